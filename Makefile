@@ -1,0 +1,37 @@
+# Each target builds what it needs in .venv. PYTHON picks the interpreter, 3.11 or newer.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-all test-bounds lint bench
+
+demo: $(VENV)/demo.installed
+	$(BIN)/python examples/digits.py build/digits.csv
+	$(BIN)/streammetrics report build/digits.csv --confused 5
+
+test: $(VENV)/test.installed
+	$(BIN)/pytest -q -m "not full" $(ARGS)
+
+# Also needs Java 17, Chromium, prometheus and promtool on the PATH.
+test-all: $(VENV)/test-all.installed
+	$(BIN)/pytest -q $(ARGS)
+
+# Numba's cache does not record this setting, so the run has a cache of its own.
+test-bounds: $(VENV)/test.installed
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(abspath build/bounds) $(BIN)/pytest -q -m "not full" $(ARGS)
+
+lint: $(VENV)/lint.installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/bench.installed
+	$(BIN)/pytest -q benchmarks $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/%.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

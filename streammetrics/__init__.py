@@ -1,0 +1,78 @@
+"""Classification metrics over data that never sits in memory at once.
+
+The names in `__all__` are public, as are the modules `functional`, `plot`, `engines.dask`,
+`engines.spark`, `engines.torch` and `monitor.prometheus`. `docs/api.md` describes them.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from streammetrics.accumulators.multilabel import MultilabelAccumulator
+    from streammetrics.accumulators.paired import PairedAccumulator
+    from streammetrics.accumulators.score import ScoreAccumulator
+    from streammetrics.accumulators.single import Accumulator
+    from streammetrics.counting.threads import set_threads
+    from streammetrics.errors import UndefinedMetricWarning
+    from streammetrics.files.evaluate import evaluate
+    from streammetrics.metrics.intervals import Interval
+    from streammetrics.monitor.alarm import Alert, DropAlarm
+    from streammetrics.monitor.count_window import CountWindow
+    from streammetrics.monitor.delayed import DelayedTruth
+    from streammetrics.monitor.time_windows import DecayWindow, TimeWindow
+    from streammetrics.reports.report import Report
+    from streammetrics.state import from_bytes, load
+
+__all__ = [
+    "Accumulator",
+    "Alert",
+    "CountWindow",
+    "DecayWindow",
+    "DelayedTruth",
+    "DropAlarm",
+    "Interval",
+    "MultilabelAccumulator",
+    "PairedAccumulator",
+    "Report",
+    "ScoreAccumulator",
+    "TimeWindow",
+    "UndefinedMetricWarning",
+    "evaluate",
+    "from_bytes",
+    "load",
+    "set_threads",
+]
+
+# Each name is imported on first use, so that `--help` does not wait for Numba.
+_HOMES = {
+    "Accumulator": "accumulators.single",
+    "Alert": "monitor.alarm",
+    "CountWindow": "monitor.count_window",
+    "DecayWindow": "monitor.time_windows",
+    "DelayedTruth": "monitor.delayed",
+    "DropAlarm": "monitor.alarm",
+    "Interval": "metrics.intervals",
+    "MultilabelAccumulator": "accumulators.multilabel",
+    "PairedAccumulator": "accumulators.paired",
+    "Report": "reports.report",
+    "ScoreAccumulator": "accumulators.score",
+    "TimeWindow": "monitor.time_windows",
+    "UndefinedMetricWarning": "errors",
+    "evaluate": "files.evaluate",
+    "from_bytes": "state",
+    "load": "state",
+    "set_threads": "counting.threads",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("engines", "functional", "monitor", "plot"):
+        return importlib.import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The life cycle that all accumulators share, then one file per kind."""

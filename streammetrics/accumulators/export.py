@@ -1,0 +1,139 @@
+"""An accumulator's contents, detached from it: what merging, saving and `groups` work on."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from streammetrics.arrays import Array
+from streammetrics.counting.table import Cells
+from streammetrics.inputs.labels import Coded, checked, one
+from streammetrics.inputs.vocabulary import Vocabulary, listed
+from streammetrics.state import State
+
+T = TypeVar("T")
+LabelAxes = dict[str, tuple[int, ...]]  # for each table, the axes that hold label codes
+
+
+class Export(NamedTuple):
+    labels: Coded  # row `c` is the label with code `c`
+    groups: Coded
+    width: int | None
+    tables: dict[str, Cells]
+    label_axes: LabelAxes
+
+    def recoded(self, labels: Array, groups: Array) -> Iterator[tuple[str, Cells]]:
+        """The tables, with each old code replaced by the new one at its place."""
+        labels_move = bool((labels != np.arange(len(labels))).any())
+        slots = np.concatenate([[0], groups + 1], dtype=np.int32) if len(groups) else None
+        for name, cells in self.tables.items():
+            coords = list(cells.coords)
+            if slots is not None:
+                coords[0] = slots[coords[0]]
+            for axis in self.label_axes.get(name, ()) if labels_move else ():
+                coords[axis] = labels[coords[axis]]
+            yield name, cells.at(*coords)
+
+    def scaled(self, factor: float) -> "Export":
+        tables = {
+            name: cells if name == "skipped" else cells._replace(weights=cells.amounts * factor)
+            for name, cells in self.tables.items()
+        }
+        return self._replace(tables=tables)
+
+    def renamed(self, labels: Callable[[Any], Any], groups: Callable[[Any], Any]) -> "Export":
+        return self._replace(
+            labels=listed("labels", list(map(labels, self.labels.tolist()))),
+            groups=listed("groups", list(map(groups, self.groups.tolist()))),
+        )
+
+    def canonical(self, label_order: Array, group_order: Array) -> State:
+        """The stored form, in which the order of arrival has left no trace."""
+        tables = {}
+        for name, cells in self.recoded(np.argsort(label_order), np.argsort(group_order)):
+            cells = cells.take(np.lexsort(cells.coords[::-1]))
+            tables[name] = {"coords": _narrow(np.stack(cells.coords)), "rows": _narrow(cells.rows)}
+            if cells.weights is not None:
+                tables[name]["weights"] = cells.weights
+        return {
+            "labels": self.labels.take(label_order).tolist(),
+            "groups": self.groups.take(group_order).tolist(),
+            "width": self.width,
+            "tables": dict(sorted(tables.items())),
+        }
+
+    @classmethod
+    def from_state(cls, state: State, label_axes: LabelAxes) -> "Export":
+        labels, groups = (listed(key, checked(state[key], key)) for key in ("labels", "groups"))
+        tables = {}
+        for name, table in state["tables"].items():
+            coords, rows = table["coords"].astype(np.int64), table["rows"].astype(np.int64)
+            bounds = {0: len(groups.codes) + 1} | dict.fromkeys(
+                label_axes.get(name, ()), len(labels.codes)
+            )
+            if len(rows) != coords.shape[1] or any(
+                coords[axis].min() < 0 or coords[axis].max() >= size
+                for axis, size in bounds.items()
+            ):
+                raise ValueError(f"its table {name!r} does not match its labels and groups")
+            tables[name] = Cells(tuple(coords), rows, table.get("weights"))
+        return cls(labels, groups, state["width"], tables, label_axes)
+
+    def trimmed(self) -> "Export":
+        """Without the labels that no cell uses. The columns of a matrix are labels regardless."""
+        axes = [
+            cells.coords[axis]
+            for name, cells in self.tables.items()
+            for axis in self.label_axes.get(name, ())
+        ]
+        if (self.width or 0) > 1 or not axes:
+            return self
+        used = np.unique(np.concatenate(axes))
+        tables = dict(self.tables)
+        for name in tables.keys() & self.label_axes:
+            coords = list(tables[name].coords)
+            for axis in self.label_axes[name]:
+                coords[axis] = np.searchsorted(used, coords[axis])
+            tables[name] = tables[name].at(*coords)
+        return self._replace(labels=self.labels.take(used), tables=tables)
+
+
+def _narrow(integers: Array) -> Array:
+    fits = integers.min() >= 0 and integers.max() < 2**32
+    return integers.astype(np.min_scalar_type(integers.max()) if fits else np.int64)
+
+
+class Groups(Mapping[Any, T]):
+    """Group keys to accumulators, each built when it is asked for."""
+
+    def __init__(self, export: Export, keys: Vocabulary, build: Callable[[Export], T]) -> None:
+        by_group = {
+            name: cells.take(np.argsort(cells.coords[0], kind="stable"))
+            for name, cells in export.tables.items()
+        }
+        self._export, self._keys, self._build = export._replace(tables=by_group), keys, build
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._keys.values(self._keys.order()))
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} groups>"
+
+    def __getitem__(self, key: Any) -> T:
+        try:
+            (code,) = self._keys.find([one(key, "group")])
+        except ValueError:
+            code = -1
+        if code < 0:
+            raise KeyError(key)
+        tables = {}
+        for name, cells in self._export.tables.items():
+            ends = np.array([code + 1, code + 2], cells.coords[0].dtype)
+            part = cells.take(slice(*cells.coords[0].searchsorted(ends)))
+            tables[name] = part.at(np.zeros_like(part.coords[0]), *part.coords[1:])
+        width = self._export.width if "counts" in tables and len(tables["counts"].rows) else None
+        alone = self._export._replace(groups=listed("groups", []), width=width, tables=tables)
+        return self._build(alone.trimmed())

@@ -1,0 +1,222 @@
+"""One true and one predicted label per row."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from streammetrics.accumulators import uncertainty
+from streammetrics.accumulators.columns import LabelColumns
+from streammetrics.accumulators.export import LabelAxes
+from streammetrics.accumulators.rates import ClassRates, Labels, ZeroDivision, stand_in
+from streammetrics.arrays import Array, Label, sum_by
+from streammetrics.counting.keys import KeyIndex, count_known
+from streammetrics.counting.table import Cells
+from streammetrics.errors import UndefinedMetricWarning, show, warn
+from streammetrics.inputs.batch import choice
+from streammetrics.inputs.column import DIRECT
+from streammetrics.inputs.labels import INT64, checked
+from streammetrics.metrics import agreement
+from streammetrics.metrics.agreement import Confusion
+from streammetrics.metrics.intervals import Interval
+from streammetrics.metrics.rates import Totals
+from streammetrics.reports.report import Report
+
+_SMALL_BATCH = 1 << 14
+
+
+class Accumulator(LabelColumns, ClassRates, kind="Accumulator"):
+    """Confusion counts, updated batch by batch.
+
+    Labels are discovered as they come, unless `labels` or `num_classes` declares them. Rows whose
+    truth is `ignore_index` are dropped. Rows with a missing value are refused, or dropped and
+    counted if `missing` is "skip".
+
+    >>> acc = Accumulator().update(["cat", "dog", "dog"], ["cat", "dog", "cat"])
+    >>> acc.update_one("cat", "cat").accuracy()
+    0.75
+    >>> acc.labels, acc.recall().tolist()
+    (['cat', 'dog'], [1.0, 0.5])
+    """
+
+    _inputs = ("y_true", "y_pred")
+    _label_axes: ClassVar[LabelAxes] = {"counts": (1, 2)}
+    _averages = (None, "binary", "micro", "macro", "weighted")
+
+    def update(
+        self, y_true: Any, y_pred: Any, *, sample_weight: Any = None, group: Any = None
+    ) -> Self:
+        """Count a batch. `y_pred` may be a matrix of scores, and `group` one key for all rows."""
+        if (
+            type(y_true) is type(y_pred) is np.ndarray
+            and y_true.ndim == y_pred.ndim == 1
+            and len(y_true) == len(y_pred) <= _SMALL_BATCH
+            and self._count_known(y_true, y_pred, sample_weight, group)
+        ):
+            return self
+        return self._update((y_true, y_pred), sample_weight, group)
+
+    def _count_known(self, true: Array, pred: Array, weights: Any, group: Any) -> bool:
+        """The short way, for a few integers that have all been seen before."""
+        with self._lock:
+            table, index, ignored = self._tables.get("counts"), self._labels.index, self._ignore
+            if table is None or table.dense is None or index is None:
+                return False
+            if true.dtype not in DIRECT or pred.dtype not in DIRECT:
+                return False
+            if self._labels.spelling is bool and not true.dtype == pred.dtype == bool:
+                return False
+            if ignored is not None and (type(ignored) is not int or ignored not in INT64):
+                return False
+            groups = weighted = None
+            if group is not None:
+                keys = self._groups.index
+                if keys is None or self._groups.spelling is bool or not _like(group, true, DIRECT):
+                    return False
+                groups = group, keys.store, keys.slots
+            if weights is not None or table.weights is not None:
+                if table.weights is None or not _like(weights, true, _FLOATS):
+                    return False
+                weighted = weights, table.weights
+            return count_known(
+                true, pred, index.store, index.slots, ignored, table.dense, groups, weighted
+            )
+
+    def update_one(
+        self, y_true: Any, y_pred: Any, *, sample_weight: Any = None, group: Any = None
+    ) -> Self:
+        """Count one event."""
+        if sample_weight is None and group is None:
+            event = y_true, y_pred, type(y_true), type(y_pred)
+            with self._lock:
+                try:
+                    self._pending[event] += 1
+                    return self
+                except (KeyError, TypeError):
+                    pass
+        return self._tally_one((y_true, y_pred), sample_weight, group)
+
+    def _confusion(self) -> Confusion:
+        with self._lock:
+            cells, (place, size) = self._cells("counts", 3), self._class_places()
+            grouped = len(self._groups) > 0
+        true, pred, amounts = place[cells.coords[1]], place[cells.coords[2]], cells.amounts
+        if grouped:
+            pairs = KeyIndex(2, np.int32)
+            amounts = sum_by(pairs.intern(true, pred), amounts, pairs.size)
+            true, pred = pairs.keys.T
+        return Confusion(size, true, pred, amounts)
+
+    def _totals(self) -> Totals:
+        return self._confusion().totals()
+
+    def _group_totals(self) -> tuple[Array, Array, Totals]:
+        cells = self._cells("counts", 3)
+        slots, true, pred = cells.coords
+        pairs = KeyIndex(2, np.int32)
+        actual, predicted = pairs.intern(slots, true), pairs.intern(slots, pred)
+        totals = Confusion(pairs.size, actual, predicted, cells.amounts).totals()
+        return pairs.keys[:, 0], pairs.keys[:, 1], totals
+
+    def _correct(self, cells: Cells) -> Array:
+        right: Array = cells.coords[1] == cells.coords[2]
+        return right
+
+    def confusion_matrix(
+        self, labels: Labels = None, normalize: Literal["true", "pred", "all"] | None = None
+    ) -> Array:
+        """True classes in rows and predicted ones in columns, as counts or as shares."""
+        choice("normalize", normalize, (None, "true", "pred", "all"))
+        return self._among(labels).dense(normalize)
+
+    def _among(self, labels: Labels) -> Confusion:
+        with self._lock:
+            confusion = self._confusion()
+            return confusion if labels is None else confusion.among(self._places(labels))
+
+    def most_confused(self, n: int = 10) -> list[tuple[Any, Any, Any]]:
+        """The `n` most common mistakes, as (true, predicted, count)."""
+        if not isinstance(n, int | np.integer) or n < 0:
+            raise ValueError(f"n must be a whole number of at least 0, not {show(n)}.")
+        with self._lock:
+            worst, classes = self._confusion().worst(n), self._classes()
+            true, pred = (self._labels.values(classes[axis]) for axis in (worst.true, worst.pred))
+        return list(zip(true, pred, worst.amounts.tolist(), strict=True))
+
+    def accuracy(self) -> float:
+        """The share of rows predicted correctly."""
+        return float(agreement.accuracy(self._confusion()))
+
+    def balanced_accuracy(self) -> float:
+        """The mean recall of the classes that have true rows."""
+        return float(agreement.balanced_accuracy(self._confusion()))
+
+    def mcc(self) -> float:
+        """Matthews' correlation between truth and prediction, from -1 to 1."""
+        return float(agreement.mcc(self._confusion()))
+
+    def cohen_kappa(self, weights: Literal["linear", "quadratic"] | None = None) -> float:
+        """Agreement beyond chance. `weights` charges a mistake by its distance in `labels`."""
+        choice("weights", weights, (None, "linear", "quadratic"))
+        confusion = self._confusion()
+        kappa = float(agreement.cohen_kappa(confusion, weights))
+        if np.isnan(kappa) and len(confusion.true):
+            warn("Kappa is undefined when all rows are of one class.", UndefinedMetricWarning)
+        return kappa
+
+    def interval(
+        self,
+        metric: str,
+        average: Literal["binary", "micro", "macro", "weighted"] | None = "macro",
+        confidence: float = 0.95,
+        seed: int = 0,
+        **options: Any,
+    ) -> Interval:
+        """A confidence interval for the method named `metric`, which also gets `options`.
+
+        With `average=None` a rate gives arrays in label order. Rows must be independent draws.
+        """
+        with self._lock:
+            measure, confusion = self._measure(metric, average, options), self._unweighted()
+        return uncertainty.interval(measure, confusion, confidence, seed)
+
+    def _measure(self, metric: str, average: Any, options: dict[str, Any]) -> uncertainty.Measure:
+        return uncertainty.Measure.of(metric, average, options, self._chosen)
+
+    def _unweighted(self) -> Confusion:
+        uncertainty.require_unweighted(self._cells("counts", 3))
+        return self._confusion()
+
+    def report(
+        self,
+        labels: Labels = None,
+        target_names: Iterable[str] | None = None,
+        digits: int = 2,
+        zero_division: ZeroDivision = "warn",
+        confidence: float | None = None,
+    ) -> Report:
+        """scikit-learn's classification report, with intervals if `confidence` is given."""
+        listed: list[Label] | None = None if labels is None else checked(labels, "labels")
+        with self._lock:
+            summary = self._summary(listed, target_names, digits, zero_division)
+            confusion = self._confusion() if confidence is None else self._unweighted()
+            places = self._chosen(None, listed, 1)
+        summary.confusion = confusion if isinstance(places, slice) else confusion.among(places)
+        # The micro average is the accuracy only if the report leaves no class out.
+        summary.shows_accuracy = bool((summary.confusion.pred < summary.confusion.size).all()) and (
+            len(summary.confusion.true) == len(confusion.true)
+        )
+        if confidence is not None:
+            fill = stand_in(zero_division)
+            summary.intervals = uncertainty.for_report(confusion, places, fill, confidence)
+        return Report(summary)
+
+    def _repr_html_(self) -> str:
+        return self.report(zero_division=0)._repr_html_()
+
+
+_FLOATS = frozenset(np.dtype(code) for code in ("f4", "f8"))
+
+
+def _like(array: Any, column: Array, dtypes: frozenset[Any]) -> bool:
+    return type(array) is np.ndarray and array.shape == column.shape and array.dtype in dtypes

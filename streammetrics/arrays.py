@@ -1,0 +1,34 @@
+"""The array vocabulary that every layer shares."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Label = bool | int | float | str
+
+
+def objects(values: Iterable[Any]) -> Array:
+    """A flat object array. `np.array` would turn [1, "b"] into text and nest sequences."""
+    return np.fromiter(values, dtype=object)
+
+
+def frozen(array: Array) -> Array:
+    """A contiguous, native, read-only view, so that a kernel compiles once per dtype."""
+    view = np.require(array, array.dtype.newbyteorder("="), "CAE").view()
+    view.flags.writeable = False
+    return view
+
+
+def sum_by(codes: Array, amounts: Array, size: int) -> Array:
+    """Like `np.bincount` with weights, along the last axis. Integers stay exact integers."""
+    sums = np.zeros((*amounts.shape[:-1], size), amounts.dtype)
+    if amounts.ndim == 1:
+        np.add.at(sums, codes, amounts)
+    elif len(codes):  # one row per resample, where `add.at` has no fast loop
+        order = np.argsort(codes, kind="stable")
+        used, starts = np.unique(codes[order], return_index=True)
+        sums[..., used] = np.add.reduceat(amounts[..., order], starts, axis=-1)
+    return sums

@@ -1,0 +1,1 @@
+"""Numba kernels, the thread pool, and the tables that they fill."""

@@ -1,0 +1,31 @@
+"""How kernels are compiled.
+
+Numba's disk cache only notices changes to a kernel's own file, so a kernel's helpers stay there.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.compiler_lock import global_compiler_lock
+
+from streammetrics.locks import hold_across_fork
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# A child forked while another thread compiles would wait for that thread forever.
+hold_across_fork(global_compiler_lock)
+
+
+def kernel(function: F) -> F:
+    """Compile on first call, without the GIL, and cache the result on disk."""
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        return cast(F, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # nowhere to write a cache, as in a read-only container
+        return cast(F, numba.njit(**options)(function))
+
+
+def inline(function: F) -> F:
+    """A helper for kernels."""
+    return cast(F, numba.njit(error_model="numpy", forceinline=True)(function))

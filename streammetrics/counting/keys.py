@@ -1,0 +1,165 @@
+"""A hash index from integer keys to consecutive codes, and the kernels that probe it."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from streammetrics.arrays import Array, frozen
+from streammetrics.counting.jit import inline, kernel
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_HALF = np.uint64(32)
+_MIN_SLOTS = 1024
+_NO_LIMIT = 2**31 - 1
+
+
+@inline
+def _first_slot(hashed: Any, slots: Array) -> Any:
+    # The top bits of a golden-ratio product spread consecutive integers with no collisions.
+    return ((hashed >> _HALF) * np.uint64(len(slots))) >> _HALF
+
+
+@inline
+def _next_slot(slot: Any, hashed: Any, slots: Array) -> Any:
+    # A step of its own per key, so that keys with an unlucky stride form no long chain.
+    step = ((hashed ^ (hashed >> _HALF)) * _GOLDEN) >> _HALF
+    return (slot + (step | np.uint64(1))) & np.uint64(len(slots) - 1)
+
+
+@kernel
+def _intern(
+    columns: tuple[Array, ...],
+    start: int,
+    keys: Array,
+    slots: Array,
+    size: int,
+    room: int,
+    codes: Array,
+) -> tuple[int, int]:
+    """Code rows from `start` until a new key finds no room; return that row and the new size."""
+    for row in range(np.uint64(start), np.uint64(len(codes))):
+        hashed = np.uint64(0)
+        for column in columns:
+            hashed = ((hashed ^ (hashed >> _HALF)) + np.uint64(column[row])) * _GOLDEN
+        slot = _first_slot(hashed, slots)
+        while True:
+            code = slots[slot]
+            if code < 0:
+                if size >= room:
+                    return np.int64(row), size  # type: ignore[return-value]
+                for axis in range(len(columns)):
+                    keys[size, axis] = columns[axis][row]
+                slots[slot] = code = size
+                size += 1
+                break
+            same = True
+            for axis in range(len(columns)):
+                same &= keys[np.uint32(code), axis] == columns[axis][row]
+            if same:
+                break
+            slot = _next_slot(slot, hashed, slots)
+        codes[row] = code
+    return len(codes), size
+
+
+class KeyIndex:
+    """Numbers the distinct rows of `width` integer columns in order of arrival."""
+
+    def __init__(self, width: int = 1, dtype: type[np.integer[Any]] = np.int64) -> None:
+        self.size = 0
+        self.store: Array = np.empty((_MIN_SLOTS // 8, width), dtype)
+        self.slots: Array = np.full(_MIN_SLOTS, -1, np.int32)
+
+    @property
+    def keys(self) -> Array:
+        """One row per code."""
+        return self.store[: self.size]
+
+    def intern(self, *columns: Array, limit: int = _NO_LIMIT) -> Array:
+        """The code of each row. Raises OverflowError rather than hold over `limit` keys."""
+        columns = tuple(frozen(column.astype(self.store.dtype, copy=False)) for column in columns)
+        codes = np.empty(len(columns[0]), np.int32)
+        row = 0
+        while True:
+            room = min(len(self.store), limit)
+            row, self.size = _intern(columns, row, self.store, self.slots, self.size, room, codes)
+            if row == len(codes):
+                return codes
+            if self.size >= limit:
+                raise OverflowError
+            self.rebuild(self.size, self.size * (8 if self.size < 1 << 17 else 2))
+
+    def find(self, values: Array) -> Array:
+        """The code of each value in a one-column index, or -1."""
+        codes = np.empty(len(values), np.int32)
+        _find_all(frozen(values), self.store, self.slots, codes)
+        return codes
+
+    def rebuild(self, size: int, capacity: int) -> None:
+        """Keep the first `size` keys, with room for `capacity`, a power of two."""
+        kept = tuple(frozen(column) for column in self.store[:size].T)
+        store = np.empty((capacity, len(kept)), self.store.dtype)
+        slots = np.full(max(2 * capacity, _MIN_SLOTS), -1, np.int32)
+        _intern(kept, 0, store, slots, 0, capacity, np.empty(size, np.int32))
+        self.store, self.slots, self.size = store, slots, size
+
+    def copy(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.size, twin.store, twin.slots = self.size, self.store.copy(), self.slots.copy()
+        return twin
+
+
+@inline
+def _find(value: Any, keys: Array, slots: Array) -> Any:
+    """The code of `value` in a one-column index. Unsigned, so an unknown value is huge."""
+    hashed = np.uint64(value) * _GOLDEN
+    slot = _first_slot(hashed, slots)
+    while slots[slot] >= 0 and keys[np.uint32(slots[slot]), 0] != value:
+        slot = _next_slot(slot, hashed, slots)
+    return np.uint64(np.uint32(slots[slot]))
+
+
+@kernel
+def _find_all(values: Array, keys: Array, slots: Array, codes: Array) -> None:
+    for row in range(len(values)):
+        codes[row] = _find(values[row], keys, slots)
+
+
+@kernel
+def count_known(
+    true: Array,
+    pred: Array,
+    keys: Array,
+    slots: Array,
+    ignored: int | None,
+    rows: Array,
+    groups: tuple[Array, Array, Array] | None,
+    weighted: tuple[Array, Array] | None,
+) -> bool:
+    """Count a small batch straight into a (group, true, pred) table, if all of it fits there.
+
+    Scratch space would cost more than these few rows, so they are checked first instead.
+    """
+    n_groups = np.uint64(rows.shape[0])
+    n_true, n_pred = np.uint64(rows.shape[1]), np.uint64(rows.shape[2])
+    cells = np.empty(len(true), np.int32)
+    for row in range(len(true)):
+        if ignored is not None and true[row] == ignored:
+            cells[row] = -1
+            continue
+        g = np.uint64(0)
+        if groups is not None:
+            g = _find(np.int64(groups[0][row]), groups[1], groups[2]) + np.uint64(1)
+        t = _find(np.int64(true[row]), keys, slots)
+        p = _find(np.int64(pred[row]), keys, slots)
+        if g >= n_groups or t >= n_true or p >= n_pred:
+            return False
+        if weighted is not None and not 0 <= weighted[0][row] < np.inf:
+            return False
+        cells[row] = (g * n_true + t) * n_pred + p
+    for row in range(len(true)):
+        if cells[row] >= 0:
+            rows.flat[np.uint32(cells[row])] += 1
+            if weighted is not None:
+                weighted[1][np.uint32(cells[row])] += weighted[0][row]
+    return True

@@ -1,0 +1,157 @@
+"""Tables of counts: dense while that is cheap, sparse beyond."""
+
+import copy
+import math
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from streammetrics.arrays import Array
+from streammetrics.counting.keys import KeyIndex
+
+ALWAYS_DENSE = 1 << 14  # cells
+DENSE_BUDGET = 1 << 23  # cells: 64 MiB of counts
+_CELLS_PER_ROW = 32  # between the two, dense only once there are rows enough to pay for it
+
+
+class Cells(NamedTuple):
+    """Coordinates, one array per axis, with the rows and the weight that fell on each.
+
+    Without `weights` each row weighs 1. Rows are kept beside weights so that a label seen only
+    with weight 0 is still seen.
+    """
+
+    coords: tuple[Array, ...]
+    rows: Array
+    weights: Array | None = None
+
+    @classmethod
+    def of_rows(cls, coords: tuple[Array, ...], weights: Array | None) -> "Cells":
+        """Rows that were not summed: each is a cell."""
+        return cls(coords, np.ones(len(coords[0]), np.int64), weights)
+
+    @property
+    def amounts(self) -> Array:
+        return self.rows if self.weights is None else self.weights
+
+    def take(self, which: Array | slice) -> "Cells":
+        weights = None if self.weights is None else self.weights[which]
+        return Cells(tuple(axis[which] for axis in self.coords), self.rows[which], weights)
+
+    def at(self, *coords: Array) -> "Cells":
+        """The same amounts at other coordinates."""
+        return Cells(coords, self.rows, self.weights)
+
+
+def concatenate(parts: list[Cells]) -> Cells:
+    if len(parts) == 1:
+        return parts[0]
+    weighted = any(part.weights is not None for part in parts)
+    return Cells(
+        tuple(np.concatenate(axis) for axis in zip(*(part.coords for part in parts), strict=True)),
+        np.concatenate([part.rows for part in parts]),
+        np.concatenate([part.amounts for part in parts], dtype=np.float64) if weighted else None,
+    )
+
+
+class Store(Protocol):
+    """What an accumulator needs from anything that holds its cells."""
+
+    def add(self, cells: Cells) -> None: ...
+    def cells(self) -> Cells: ...
+    def copy(self) -> Self: ...
+
+
+class Table:
+    """Sums cells whose coordinates are small non-negative integers. Axes grow as needed."""
+
+    def __init__(self, ndim: int) -> None:
+        self.shape: tuple[int, ...] = (0,) * ndim
+        self.rows: Array = np.zeros(0, np.int64)
+        self.weights: Array | None = None
+        self.dense: Array | None = self.rows.reshape(self.shape)  # `rows` by coordinate
+        self._index: KeyIndex | None = None  # when sparse: coordinates to places in `rows`
+        self._n_rows = 0  # kept up only while sparse
+
+    def add(self, cells: Cells) -> None:
+        if not len(cells.rows):
+            return
+        needed = tuple(int(axis.max()) + 1 for axis in cells.coords)
+        if self._index is not None or any(map(int.__gt__, needed, self.shape)):
+            self._make_room(needed, int(cells.rows.sum()))
+        self._scatter(cells)
+
+    def add_one(self, coords: tuple[int, ...], rows: int) -> bool:
+        """Add unweighted rows to one cell, if that takes no more than an increment."""
+        if self.dense is None or self.weights is not None:
+            return False
+        try:
+            self.dense[coords] += rows
+        except IndexError:
+            return False
+        return True
+
+    def cells(self) -> Cells:
+        """A copy of the occupied cells."""
+        if self._index is not None:
+            size = self._index.size
+            weights = None if self.weights is None else self.weights[:size].copy()
+            return Cells(tuple(self._index.keys.T.copy()), self.rows[:size].copy(), weights)
+        places = np.flatnonzero(self.rows != 0)
+        coords = []
+        rest = places.astype(np.int32)
+        for size in self.shape[:0:-1]:
+            above = rest // max(size, 1)
+            coords.append(rest - above * size)
+            rest = above
+        weights = None if self.weights is None else self.weights[places]
+        return Cells((rest, *reversed(coords)), self.rows[places], weights)
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.rows = self.rows.copy()
+        twin.weights = None if self.weights is None else self.weights.copy()
+        if self._index is None:
+            twin.dense = twin.rows.reshape(self.shape)
+        else:
+            twin._index = self._index.copy()
+        return twin
+
+    def _make_room(self, needed: tuple[int, ...], incoming: int) -> None:
+        # Growing an axis by a quarter keeps labels that arrive one at a time from being quadratic.
+        shape = tuple(
+            have if need <= have else max(need, have + have // 4)
+            for need, have in zip(needed, self.shape, strict=True)
+        )
+        n_rows = incoming + (int(self.rows.sum()) if self._index is None else self._n_rows)
+        size = math.prod(shape)
+        dense = size <= ALWAYS_DENSE or size <= min(DENSE_BUDGET, _CELLS_PER_ROW * n_rows)
+        if dense or self._index is None:
+            fresh = Table(len(shape))
+            fresh.shape = shape
+            if dense:
+                fresh.rows = np.zeros(size, np.int64)
+                fresh.dense = fresh.rows.reshape(shape)
+            else:
+                fresh.dense, fresh._index = None, KeyIndex(len(shape), np.int32)
+            if len(self.rows):
+                fresh._scatter(self.cells())
+            self.__dict__ = fresh.__dict__
+        self.shape, self._n_rows = shape, n_rows
+
+    def _scatter(self, cells: Cells) -> None:
+        if self._index is None:
+            places = cells.coords[0].astype(np.intp)
+            for axis, size in zip(cells.coords[1:], self.shape[1:], strict=True):
+                places *= size
+                places += axis
+        else:
+            places = self._index.intern(*cells.coords)
+            if (extra := len(self._index.store) - len(self.rows)) > 0:
+                self.rows = np.pad(self.rows, (0, extra))
+                self.weights = None if self.weights is None else np.pad(self.weights, (0, extra))
+        if self.weights is None and cells.weights is not None:
+            self.weights = self.rows.astype(np.float64)
+        np.add.at(self.rows, places, cells.rows)
+        if self.weights is not None:
+            np.add.at(self.weights, places, cells.amounts.astype(np.float64, copy=False))

@@ -1,0 +1,60 @@
+"""Errors and warnings."""
+
+import functools
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from streammetrics.arrays import Array
+
+
+class RowError(ValueError):
+    """A bad value in a batch. The parts stay apart so that a file reader can name the line."""
+
+    def __init__(self, argument: str, problem: str, row: int, remedy: str) -> None:
+        super().__init__()
+        self.argument, self.problem, self.row, self.remedy = argument, problem, int(row), remedy
+
+    def __str__(self) -> str:
+        return f"{self.argument} has {self.problem} at row {self.row}. {self.remedy}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.argument, self.problem, self.row, self.remedy)
+
+
+@contextmanager
+def renumbered(rows: range | Array) -> Iterator[None]:
+    """Turn the row of an error in part of a batch into its row in the whole."""
+    try:
+        yield
+    except RowError as error:
+        error.row = int(rows[error.row])
+        raise
+
+
+def show(value: object) -> str:
+    """A user's value for a message: quoted, escaped and short."""
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+class UndefinedMetricWarning(UserWarning):
+    """A metric divided by zero, and a stand-in value was used."""
+
+
+@functools.cache
+def _also(category: type[Warning]) -> type[Warning]:
+    return type("UndefinedMetricWarning", (UndefinedMetricWarning, category), {})
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's line, however deep in the package the cause lies."""
+    # Filters written for scikit-learn's category keep working after a change of import.
+    if category is UndefinedMetricWarning and (theirs := sys.modules.get("sklearn.exceptions")):
+        category = _also(theirs.UndefinedMetricWarning)
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("streammetrics."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

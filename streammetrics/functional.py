@@ -1,0 +1,308 @@
+"""scikit-learn's metric functions, with the same signatures, on accumulators.
+
+`docs/migrating.md` lists every difference.
+
+>>> f1_score([0, 1, 1, 0], [0, 1, 0, 0])
+0.6666666666666666
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from streammetrics.accumulators.multilabel import MultilabelAccumulator
+from streammetrics.accumulators.rates import require_beta, stand_in
+from streammetrics.accumulators.single import Accumulator
+from streammetrics.arrays import Array
+from streammetrics.counting.sets import compare_sparse
+from streammetrics.errors import UndefinedMetricWarning, show, warn
+from streammetrics.inputs.batch import choice
+from streammetrics.inputs.column import Column
+from streammetrics.inputs.containers import column
+from streammetrics.inputs.indicators import only_columns, read_indicators
+from streammetrics.inputs.labels import checked
+from streammetrics.metrics import agreement
+from streammetrics.metrics.rates import Totals
+
+__all__ = [
+    "accuracy_score",
+    "balanced_accuracy_score",
+    "classification_report",
+    "cohen_kappa_score",
+    "confusion_matrix",
+    "f1_score",
+    "fbeta_score",
+    "jaccard_score",
+    "matthews_corrcoef",
+    "multilabel_confusion_matrix",
+    "precision_recall_fscore_support",
+    "precision_score",
+    "recall_score",
+]
+
+
+def _targets(y_true: Any, y_pred: Any, labels: Any = None) -> tuple[Column, Column]:
+    """Both as labels or both as indicator matrices, the latter cut down to `labels`."""
+    true, pred = column("y_true", y_true).as_matrix(), column("y_pred", y_pred).as_matrix()
+    if not len(true) or not len(pred):
+        raise ValueError("y_true and y_pred need at least one row.")
+    if (true.width is None) != (pred.width is None):
+        raise ValueError("y_true and y_pred must both be labels, or both be indicator matrices.")
+    if labels is None or true.width is None or true.width != pred.width:
+        return true, pred
+    wanted = checked(labels, "labels")
+    if not wanted or not all(label in range(true.width) for label in wanted):
+        raise ValueError(f"labels must be columns from 0 to {true.width - 1}, not {show(wanted)}.")
+    return only_columns(true, np.array(wanted, int)), only_columns(pred, np.array(wanted, int))
+
+
+def _count(y_true: Any, y_pred: Any, sample_weight: Any, labels: Any = None) -> Any:
+    true, pred = _targets(y_true, y_pred, labels)
+    acc = Accumulator() if true.width is None else MultilabelAccumulator(labels)
+    acc.update(true, pred, sample_weight=sample_weight)
+    if sample_weight is not None and not acc._totals().total[0]:
+        raise ValueError("sample_weight is zero for every row.")
+    return acc
+
+
+def _count_single(y_true: Any, y_pred: Any, sample_weight: Any) -> Accumulator:
+    acc = _count(y_true, y_pred, sample_weight)
+    if not isinstance(acc, Accumulator):
+        raise ValueError("This metric needs one label per row, not an indicator matrix.")
+    return acc
+
+
+def _is_whole(sample_weight: Any) -> bool:
+    return sample_weight is None or np.asarray(sample_weight).dtype.kind in "biu"
+
+
+def _confusion(acc: Accumulator, labels: Any) -> agreement.Confusion:
+    if labels is not None:
+        labels = checked(labels, "labels")
+        seen = acc._places(labels)
+        if not np.isin(seen, acc._confusion().true).any():
+            raise ValueError("labels must hold at least one label that is in y_true.")
+    confusion = acc._among(labels)
+    if confusion.size == 1:
+        warn("There is only one label, so the matrix is 1 by 1. Pass all of them as labels=.")
+    return confusion
+
+
+def confusion_matrix(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    labels: Any = None,
+    sample_weight: Any = None,
+    normalize: Any = None,
+) -> Array:
+    """True classes in rows and predicted ones in columns."""
+    choice("normalize", normalize, (None, "true", "pred", "all"))
+    matrix = _confusion(_count_single(y_true, y_pred, sample_weight), labels).dense(normalize)
+    return matrix.astype(np.int64) if normalize is None and _is_whole(sample_weight) else matrix
+
+
+def multilabel_confusion_matrix(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    sample_weight: Any = None,
+    labels: Any = None,
+    samplewise: bool = False,
+) -> Array:
+    """[[TN, FP], [FN, TP]] for each class, or for each row if `samplewise`."""
+    acc = _count(y_true, y_pred, sample_weight, labels)
+    if not samplewise:
+        matrices: Array = acc._selected(labels).matrices()
+        return matrices
+    if isinstance(acc, Accumulator):
+        raise ValueError("samplewise=True needs indicator matrices.")
+    true, pred = (read_indicators(c, None).as_sets() for c in _targets(y_true, y_pred, labels))
+    width = len(acc.labels)
+    sets = (true.offsets, true.items.codes), (pred.offsets, pred.items.codes)
+    hits, missed, extra = compare_sparse(*sets, width)[0].astype(np.int64)
+    matrices = Totals(hits, hits + missed, hits + extra, np.array([width])).matrices()
+    return (
+        matrices if sample_weight is None else matrices * np.asarray(sample_weight)[:, None, None]
+    )
+
+
+def _score(name: str, y_true: Any, y_pred: Any, sample_weight: Any, *options: Any) -> Any:
+    return _count(y_true, y_pred, sample_weight, options[1])._rate(name, *options)
+
+
+def precision_recall_fscore_support(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    beta: float = 1.0,
+    labels: Any = None,
+    pos_label: Any = 1,
+    average: Any = None,
+    warn_for: Any = ("precision", "recall", "f-score"),
+    sample_weight: Any = None,
+    zero_division: Any = "warn",
+) -> tuple[Any, Any, Any, Array | None]:
+    """Precision, recall, F-beta and, if there is no average, support."""
+    beta, quiet = require_beta(beta), stand_in(zero_division)
+    acc = _count(y_true, y_pred, sample_weight, labels)
+    loud = {
+        "precision": "precision",
+        "recall": "recall",
+        "fbeta": "f-score" * (0 < beta < math.inf),
+    }
+    precision, recall, fscore = (
+        acc._rate(
+            name, average, labels, pos_label, zero_division if key in warn_for else quiet, beta
+        )
+        for name, key in loud.items()
+    )
+    return precision, recall, fscore, acc.support(labels) if average is None else None
+
+
+def precision_score(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    labels: Any = None,
+    pos_label: Any = 1,
+    average: Any = "binary",
+    sample_weight: Any = None,
+    zero_division: Any = "warn",
+) -> Any:
+    """Of the rows predicted as a class, the share that belong to it."""
+    return _score(
+        "precision", y_true, y_pred, sample_weight, average, labels, pos_label, zero_division
+    )
+
+
+def recall_score(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    labels: Any = None,
+    pos_label: Any = 1,
+    average: Any = "binary",
+    sample_weight: Any = None,
+    zero_division: Any = "warn",
+) -> Any:
+    """Of the rows that belong to a class, the share predicted as it."""
+    return _score(
+        "recall", y_true, y_pred, sample_weight, average, labels, pos_label, zero_division
+    )
+
+
+def f1_score(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    labels: Any = None,
+    pos_label: Any = 1,
+    average: Any = "binary",
+    sample_weight: Any = None,
+    zero_division: Any = "warn",
+) -> Any:
+    """The harmonic mean of precision and recall."""
+    return _score("f1", y_true, y_pred, sample_weight, average, labels, pos_label, zero_division)
+
+
+def fbeta_score(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    beta: float,
+    labels: Any = None,
+    pos_label: Any = 1,
+    average: Any = "binary",
+    sample_weight: Any = None,
+    zero_division: Any = "warn",
+) -> Any:
+    """Like F1, with recall counting `beta` times as much as precision."""
+    if require_beta(beta) in (0, math.inf):  # scikit-learn does not warn at these extremes
+        zero_division = stand_in(zero_division)
+    options = average, labels, pos_label, zero_division, float(beta)
+    return _score("fbeta", y_true, y_pred, sample_weight, *options)
+
+
+def jaccard_score(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    labels: Any = None,
+    pos_label: Any = 1,
+    average: Any = "binary",
+    sample_weight: Any = None,
+    zero_division: Any = "warn",
+) -> Any:
+    """The intersection over the union of a class's true and predicted rows."""
+    if math.isnan(stand_in(zero_division)):
+        raise ValueError('For jaccard_score, zero_division must be "warn", 0 or 1.')
+    return _score(
+        "jaccard", y_true, y_pred, sample_weight, average, labels, pos_label, zero_division
+    )
+
+
+def accuracy_score(
+    y_true: Any, y_pred: Any, *, normalize: bool = True, sample_weight: Any = None
+) -> float:
+    """The share of rows predicted correctly or, without `normalize`, their number."""
+    acc = _count(y_true, y_pred, sample_weight)
+    return float(acc.accuracy() if normalize else acc._group_accuracy()[2].sum())
+
+
+def balanced_accuracy_score(
+    y_true: Any, y_pred: Any, *, sample_weight: Any = None, adjusted: bool = False
+) -> float:
+    """The mean recall of the classes in `y_true`; if `adjusted`, chance scores 0."""
+    confusion = _confusion(_count_single(y_true, y_pred, sample_weight), None)
+    n_classes = np.count_nonzero(confusion.totals().actual)
+    if n_classes < confusion.size:
+        warn("y_pred has classes that are not in y_true. They are left out of the mean.")
+    score = agreement.balanced_accuracy(confusion)
+    return float((score - 1 / n_classes) / (1 - 1 / n_classes) if adjusted else score)
+
+
+def matthews_corrcoef(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
+    """Matthews' correlation between truth and prediction, from -1 to 1."""
+    return float(agreement.mcc(_confusion(_count_single(y_true, y_pred, sample_weight), None)))
+
+
+def cohen_kappa_score(
+    y1: Any,
+    y2: Any,
+    *,
+    labels: Any = None,
+    weights: Any = None,
+    sample_weight: Any = None,
+    replace_undefined_by: float = math.nan,
+) -> float:
+    """Agreement between two labellings beyond chance."""
+    choice("weights", weights, (None, "linear", "quadratic"))
+    if abs(replace_undefined_by) > 1:
+        raise ValueError("replace_undefined_by must be from -1 to 1, or nan.")
+    confusion = _confusion(_count_single(y1, y2, sample_weight), labels)
+    if math.isnan(kappa := float(agreement.cohen_kappa(confusion, weights))):
+        message = (
+            f"Kappa is undefined with fewer than two labels, and is set to {replace_undefined_by}."
+        )
+        warn(message, UndefinedMetricWarning)
+        return replace_undefined_by
+    return kappa
+
+
+def classification_report(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    labels: Any = None,
+    target_names: Any = None,
+    sample_weight: Any = None,
+    digits: int = 2,
+    output_dict: bool = False,
+    zero_division: Any = "warn",
+) -> Any:
+    """Precision, recall, F1 and support per class and on average, as text or as a dict."""
+    acc = _count(y_true, y_pred, sample_weight, labels)
+    report = acc.report(labels, target_names, digits, zero_division)
+    return report.to_dict() if output_dict else str(report)

@@ -1,0 +1,1 @@
+"""Any container to flat columns, and values to codes."""

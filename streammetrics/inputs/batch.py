@@ -1,0 +1,134 @@
+"""The arguments of one `update`, and the screening of missing values and weights."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from streammetrics.arrays import Array
+from streammetrics.errors import RowError, show
+from streammetrics.inputs.column import Column
+from streammetrics.inputs.containers import column, is_scalar
+from streammetrics.inputs.labels import Coded, factorize
+
+SKIP_MISSING = 'Pass missing="skip" to drop such rows.'
+_SHORT_CHUNK = 1 << 14  # rows; Arrow chunks shorter than this are joined, not read one by one
+
+
+class Part(Protocol):
+    """An argument once it has been read: labels, scores or sets."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def absent(self) -> Array | None: ...
+    def take(self, which: Array) -> Self: ...
+
+
+class Numbers(NamedTuple):
+    """A vector or matrix of floats, as a `Part`."""
+
+    name: str
+    values: Array
+    absent: Array | None
+    low: float  # of the values that are not missing
+    high: float
+
+    @classmethod
+    def of(cls, source: Column) -> "Numbers":
+        values = source.numbers()
+        low, high, absent = values.min(), values.max(), None
+        if np.isnan(low):
+            absent = np.isnan(values.reshape(len(values), -1).max(axis=1))
+            low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+        return cls(source.name, values, absent, float(low), float(high))
+
+    def take(self, which: Array) -> "Numbers":
+        return self._replace(values=self.values[which], absent=None)
+
+    def require(self, low: float, high: float, remedy: str) -> None:
+        """Refuse the first value outside [low, high]."""
+        if self.low < low or self.high > high:
+            flat = self.values.ravel()
+            place = int(((flat < np.float64(low)) | (flat > np.float64(high))).argmax())
+            row = place // (len(flat) // len(self.values))
+            raise RowError(self.name, f"the value {flat[place]:g}", row, remedy)
+
+
+class Batch(NamedTuple):
+    columns: tuple[Column, ...]
+    weights: Column | None = None
+    group: Column | None = None
+    segment: Coded | None = None  # one group key for all rows
+
+    @classmethod
+    def of(cls, arguments: dict[str, Any], sample_weight: Any, group: Any) -> "Batch":
+        columns = tuple(column(name, data) for name, data in arguments.items())
+        weights = None if sample_weight is None else column("sample_weight", sample_weight)
+        if weights is not None and (weights := weights.as_matrix()).width is not None:
+            raise ValueError(f"sample_weight has {weights.width} columns. Give one weight per row.")
+        if group is None or not is_scalar(group):
+            batch = cls(columns, weights, None if group is None else column("group", group))
+        elif (segment := factorize("group", [group])).absent is None:
+            batch = cls(columns, weights, None, segment)
+        else:
+            batch = cls(columns, weights, column("group", [None] * len(columns[0])))
+        same_length(batch.given())
+        return batch
+
+    @property
+    def size(self) -> int:
+        return len(self.columns[0])
+
+    def given(self) -> list[Column]:
+        return [c for c in (*self.columns, self.weights, self.group) if c is not None]
+
+    def take(self, which: Array | slice) -> "Batch":
+        weights, group = (None if c is None else c.take(which) for c in (self.weights, self.group))
+        return Batch(tuple(c.take(which) for c in self.columns), weights, group, self.segment)
+
+    def pieces(self, rows: range, longest: int) -> Iterator[range]:
+        """Cut `rows` into pieces, where possible at the ends of Arrow chunks, to spare a copy."""
+        cuts = [rows.start]
+        for end in sorted({end for c in self.given() for end in c.breaks() if end in rows}):
+            if end - cuts[-1] >= _SHORT_CHUNK:
+                cuts.append(end)
+        for start, stop in itertools.pairwise([*cuts, rows.stop]):
+            for first in range(start, stop, longest):
+                yield range(first, min(first + longest, stop))
+
+
+def same_length(columns: Sequence[Column]) -> None:
+    for other in columns[1:]:
+        if len(other) != len(columns[0]):
+            raise ValueError(
+                f"{columns[0].name} has {len(columns[0]):,} rows, but {other.name} has "
+                f"{len(other):,}. Give both one entry per row."
+            )
+
+
+def read_weights(source: Column) -> Numbers:
+    weights = Numbers.of(source)
+    weights.require(0, np.finfo(np.float64).max, "Weights must be finite and not negative.")
+    return weights
+
+
+def missing_rows(parts: Sequence[Part]) -> Array | None:
+    """The rows where any part is missing, or None if there are none."""
+    masks = [part.absent for part in parts if part.absent is not None]
+    rows: Array | None = np.logical_or.reduce(masks) if masks else None
+    return rows if rows is not None and rows.any() else None
+
+
+def first_missing(parts: Sequence[Part], rows: Array) -> RowError:
+    row = int(rows.argmax())
+    name = next(part.name for part in parts if part.absent is not None and part.absent[row])
+    return RowError(name, "a missing value", row, SKIP_MISSING)
+
+
+def choice(argument: str, value: Any, allowed: Sequence[Any]) -> None:
+    """Refuse an option that is not one of a few."""
+    if not isinstance(value, str | None) or value not in allowed:
+        listing = ", ".join(map(repr, allowed))
+        raise ValueError(f"{argument} must be one of {listing}, not {show(value)}.")

@@ -1,0 +1,138 @@
+"""Any container to a column. A library is only touched if the user has imported it."""
+
+import itertools
+import sys
+from collections.abc import Collection, Iterable, Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from streammetrics.arrays import Array, objects
+from streammetrics.errors import RowError, show
+from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column, SetColumn, Sets
+from streammetrics.inputs.labels import Coded, is_missing
+from streammetrics.inputs.tensors import TensorColumn, on_host, stays_in_torch
+
+
+def column(name: str, data: Any) -> Column:
+    if isinstance(data, np.ndarray):
+        return _from_numpy(name, data)
+    if isinstance(data, list | tuple):
+        return _from_objects(name, objects(data))
+    if isinstance(data, Column):
+        return data
+    if _is(data, "torch", "Tensor"):
+        return (
+            TensorColumn(name, data) if stays_in_torch(data) else _from_numpy(name, on_host(data))
+        )
+    if _is(data, "pandas", "DataFrame"):
+        return _from_frame(name, data)
+    if _is(data, "pandas", "Series", "Index") or _is(
+        data, "pandas.api.extensions", "ExtensionArray"
+    ):
+        return _from_pandas(name, getattr(data, "array", data))
+    if _is(data, "scipy.sparse", "sparray", "spmatrix"):
+        return _from_sparse(name, data)
+    if _is(data, "pyarrow", "Array", "ChunkedArray") or any(
+        hasattr(data, method) for method in ("__arrow_c_array__", "__arrow_c_stream__")
+    ):
+        return _from_arrow(name, data)
+    if is_scalar(data) or isinstance(data, Mapping | Set):
+        raise ValueError(
+            f"{name} must be a sequence with one entry per row, not {show(data)}. "
+            "For a single event, use update_one."
+        )
+    if hasattr(data, "__array__"):
+        return _from_numpy(name, np.asarray(data))
+    return _from_objects(name, objects(data))
+
+
+def is_scalar(value: Any) -> bool:
+    if isinstance(value, str | bytes) or getattr(value, "ndim", None) == 0:
+        return True
+    protocols = ("__array__", "__arrow_c_array__", "__arrow_c_stream__")
+    is_column = isinstance(value, Iterable | Column) or any(hasattr(value, p) for p in protocols)
+    return not is_column
+
+
+def _is(data: Any, module: str, *classes: str) -> bool:
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(data, tuple(getattr(loaded, c) for c in classes))
+
+
+def _from_arrow(name: str, data: Any) -> Column:
+    from streammetrics.inputs.arrow import from_arrow
+
+    return from_arrow(name, data)
+
+
+def _from_numpy(name: str, array: Array) -> Column:
+    if array.ndim not in (1, 2):
+        raise ValueError(
+            f"{name} has shape {array.shape}, and needs one entry per row. Flatten it with "
+            ".ravel(), or use MultilabelAccumulator; for a single event, use update_one."
+        )
+    masked = type(array) is not np.ndarray and np.ma.is_masked(array)
+    values, absent = np.asarray(array), np.ma.getmaskarray(array) if masked else None
+    if values.shape[1:] == (1,):
+        values, absent = values[:, 0], None if absent is None else absent[:, 0]
+    if values.dtype == object and values.ndim == 1 and absent is None:
+        return _from_objects(name, values)
+    return ArrayColumn(name, values, absent)
+
+
+def _is_nested(value: Any) -> bool:
+    return isinstance(value, Collection) and not is_scalar(value)
+
+
+def _from_objects(name: str, rows: Array) -> Column:
+    first = next((row for row in rows if not is_missing(row)), None)
+    if not _is_nested(first):
+        if isinstance(first, float) and set(map(type, rows)) == {float}:
+            return ArrayColumn(name, rows.astype(np.float64))
+        return ArrayColumn(name, rows)
+    absent = np.fromiter((not _is_nested(row) for row in rows), bool, len(rows))
+    for row in absent.nonzero()[0]:
+        if not is_missing(rows[row]):
+            remedy = "The other rows are lists; make this one a list too."
+            raise RowError(name, f"the single value {show(rows[row])}", row, remedy)
+    sizes = np.zeros(len(rows), np.int64)
+    sizes[~absent] = list(map(len, rows[~absent]))
+    items = _from_objects(name, objects(itertools.chain.from_iterable(rows[~absent])))
+    offsets = np.concatenate([[0], np.cumsum(sizes)])
+    ordered = not any(isinstance(row, Set) for row in rows)
+    return SetColumn(name, Sets(offsets, items, absent if absent.any() else None, ordered))
+
+
+def _from_pandas(name: str, array: Any) -> Column:
+    pandas = sys.modules["pandas"]
+    if isinstance(array, pandas.Categorical):
+        absent = array.codes < 0 if array.codes.min(initial=0) < 0 else None
+        return CodedColumn(Coded.of(name, array.codes, array.categories.tolist(), absent))
+    if isinstance(array, pandas.arrays.ArrowExtensionArray):
+        return _from_arrow(name, array.__arrow_array__())
+    if isinstance(array, pandas.arrays.DatetimeArray):
+        return ArrayColumn(name, np.asarray(array if array.tz is None else array.tz_convert(None)))
+    nullable = (pandas.arrays.IntegerArray, pandas.arrays.FloatingArray, pandas.arrays.BooleanArray)
+    if isinstance(array, nullable):
+        absent = array.isna()
+        values = array.to_numpy(array.dtype.numpy_dtype, na_value=False)
+        return ArrayColumn(name, values, absent if absent.any() else None)
+    return _from_numpy(name, np.asarray(array))
+
+
+def _from_frame(name: str, frame: Any) -> Column:
+    if frame.shape[1] == 1:
+        return column(name, frame.iloc[:, 0])
+    return _from_numpy(name, frame.to_numpy())
+
+
+def _from_sparse(name: str, matrix: Any) -> Column:
+    if matrix.ndim != 2:
+        raise ValueError(f"{name} is a sparse vector. Pass a matrix, or a dense column.")
+    rows = matrix.tocsr()
+    if not rows.has_canonical_format:
+        rows = rows.copy()  # summing duplicates works in place, and this may be the caller's
+        rows.sum_duplicates()
+    sets = Sets(rows.indptr, ArrayColumn(name, rows.indices))
+    return SetColumn(name, sets, rows.shape[1], rows.data)

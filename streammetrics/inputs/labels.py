@@ -1,0 +1,157 @@
+"""What counts as a label, and a column of labels in the form that kernels read."""
+
+import datetime
+import decimal
+import enum
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.arrays import Array, Label
+from streammetrics.errors import RowError, show
+
+INT64 = range(-(2**63), 2**63)
+
+
+def is_missing(value: object) -> bool:
+    if isinstance(value, float | np.floating | decimal.Decimal):
+        return math.isnan(value)
+    pandas = sys.modules.get("pandas")
+    if pandas and (value is pandas.NA or value is pandas.NaT):
+        return True
+    return value is None or (isinstance(value, np.ndarray) and np.ma.is_masked(value))
+
+
+def plain(value: Any) -> Label | None:
+    """A label as a built-in type, or None if it is missing. Raises TypeError if it is no label."""
+    if type(value) in (str, int, bool):
+        return value  # type: ignore[no-any-return]
+    if is_missing(value):
+        return None
+    if isinstance(value, enum.Enum):
+        return plain(value.value)
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, datetime.date):
+        return str(value)
+    if isinstance(value, np.datetime64):
+        return None if np.isnat(value) else str(value.astype("M8[us]").item())
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return float(value) + 0.0  # no negative zero
+    if isinstance(value, int | decimal.Decimal) and value % 1 == 0:
+        return int(value)
+    if getattr(value, "ndim", None) == 0 and not isinstance(value, np.inexact):
+        return plain(value.item())
+    if hasattr(value, "as_py"):
+        return plain(value.as_py())
+    raise TypeError
+
+
+def no_label(argument: str, value: object, row: int) -> RowError:
+    """The error for a value that `plain` refuses."""
+    remedy = "Use integers, booleans, whole floats or text."
+    if isinstance(value, float | np.floating) and argument.startswith("y_"):
+        remedy = "Labels are whole numbers or text; scores go to ScoreAccumulator."
+        return RowError(argument, f"the fractional value {value}", row, remedy)
+    if isinstance(value, list | tuple | set | frozenset | np.ndarray):
+        remedy = "Give one label per row, or use MultilabelAccumulator."
+    return RowError(argument, f"the value {show(value)}", row, remedy)
+
+
+def checked(values: Any, argument: str) -> list[Label]:
+    """An option that lists labels, in plain types."""
+    if isinstance(values, str | bytes) or not hasattr(values, "__iter__"):
+        raise ValueError(f"{argument} must be a list of labels, not {show(values)}.")
+    return [one(value, argument) for value in values]
+
+
+def one(value: Any, argument: str) -> Label:
+    """An option that names one label, in a plain type."""
+    try:
+        if (label := plain(value)) is not None:
+            return label
+    except TypeError:
+        pass
+    raise ValueError(f"{argument} has {show(value)}. Use integers, booleans, whole floats or text.")
+
+
+class Coded(NamedTuple):
+    """One integer per row: an index into `values` or, without them, the label itself."""
+
+    name: str
+    codes: Array
+    values: Sequence[Any] | None = None
+    absent: Array | None = None  # rows with no label, whose codes mean nothing
+    spelling: type = int  # how codes that are labels were written: bool, int or float
+
+    @classmethod
+    def of(cls, name: str, codes: Array, raw: Sequence[Any], absent: Array | None) -> "Coded":
+        """Codes into values that are not yet checked. A value that no row uses may be anything."""
+        if set(map(type, raw)) <= {str, int, bool}:
+            return cls(name, codes, raw, absent)
+        values: list[Label | None] = []
+        bad = np.zeros(len(raw), bool)
+        for code, value in enumerate(raw):
+            try:
+                values.append(plain(value))
+            except TypeError:
+                values.append(None)
+                bad[code] = True
+        known = True if absent is None else ~absent
+        if bad.any() and (rows := bad.take(codes, mode="clip") & known).any():
+            raise no_label(name, raw[codes[rows.argmax()]], int(rows.argmax()))
+        if None in values:
+            empty = np.array([value is None for value in values]).take(codes, mode="clip")
+            absent = empty if absent is None else absent | empty
+        return cls(name, codes, values, absent)
+
+    def at(self, codes: Array) -> "Coded":
+        """Other rows with the same meaning of codes."""
+        return Coded(self.name, codes, self.values, None, self.spelling)
+
+    def take(self, which: Array | slice) -> "Coded":
+        absent = None if self.absent is None else self.absent[which]
+        return Coded(self.name, self.codes[which], self.values, absent, self.spelling)
+
+    def equals(self, label: Label) -> Array:
+        """Which rows hold `label`."""
+        if self.values is not None:
+            matches = np.array([*(value == label for value in self.values), False])
+            rows: Array = matches.take(self.codes, mode="clip")
+        elif isinstance(label, str):
+            rows = np.zeros(len(self.codes), bool)
+        else:
+            rows = self.codes == int(label)
+        return rows if self.absent is None else rows & ~self.absent
+
+    def tolist(self) -> list[Any]:
+        """Each row's label, or None."""
+        rows = slice(None) if self.absent is None else ~self.absent
+        spell = self.spelling if self.values is None else self.values.__getitem__
+        labels = np.full(len(self.codes), None)
+        labels[rows] = np.fromiter(map(spell, self.codes[rows].tolist()), object)
+        return labels.tolist()  # type: ignore[no-any-return]
+
+
+def factorize(name: str, values: Sequence[Any], absent: Array | None = None) -> Coded:
+    """Code Python objects."""
+    types = set(map(type, values))
+    if types == {int} or types == {bool}:
+        try:
+            return Coded(name, np.array(values, np.int64), None, absent, types.pop())
+        except OverflowError:
+            pass
+    # A dict holds 1, 1.0 and True as one key, but the report spells them differently.
+    mixed = len(types - {str, type(None)}) > 1
+    keys = list(zip(map(type, values), values, strict=True)) if mixed else values
+    try:
+        index = {key: code for code, key in enumerate(dict.fromkeys(keys))}
+    except TypeError:  # something is unhashable, which `Coded.of` will explain
+        return Coded.of(name, np.arange(len(values)), values, absent)
+    codes = np.fromiter(map(index.__getitem__, keys), np.int32, len(keys))
+    return Coded.of(name, codes, [key[1] for key in index] if mixed else list(index), absent)

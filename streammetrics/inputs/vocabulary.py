@@ -1,0 +1,193 @@
+"""Values to consecutive codes, for labels and group keys alike."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from streammetrics.arrays import Array, Label, objects
+from streammetrics.counting.keys import KeyIndex
+from streammetrics.errors import RowError, show
+from streammetrics.inputs.labels import INT64, Coded, factorize
+
+_WIDTH = {None: 0, bool: 1, int: 2, float: 3}  # equal numbers take the widest spelling seen
+Mark = tuple[int, type | None]
+
+
+class _Refusal(Exception):
+    """Some value does not belong. Finding which is left to a slower pass."""
+
+
+class Vocabulary:
+    """Grows until it holds `limit` values; past that, `remedy` says what to do.
+
+    Numbers that fit 64 bits live in an index that kernels probe; all else lives in a dict.
+    """
+
+    def __init__(self, limit: int, remedy: str) -> None:
+        self.limit, self.remedy = limit, remedy
+        self.spelling: type | None = None
+        self.declared = 0  # how many values were
+        self.index: KeyIndex | None = None
+        self._codes: dict[Label, int] = {}
+        self._order: Array = np.zeros(0, np.intp)
+        self._listing: list[Any] | None = None
+
+    def declare(self, labels: Coded, remedy: str) -> None:
+        """Hold exactly these values, in this order and spelling."""
+        codes = self.encode(labels)
+        if len(self) < len(codes):
+            row = int((codes != np.arange(len(codes))).argmax())
+            raise ValueError(f"{labels.name} lists {show(labels.tolist()[row])} more than once.")
+        self.limit, self.remedy, self.declared = len(self), remedy, len(self)
+
+    def as_declared(self) -> list[Any] | None:
+        if self.declared and self._listing is None:
+            self._listing = self.values(np.arange(self.declared))
+        return self._listing
+
+    def admit(self, label: Label) -> None:
+        """Let a declared vocabulary also hold `label`, if it is of the same type."""
+        if isinstance(label, str) == (self.spelling is str) and self.find([label])[0] < 0:
+            self.limit += 1
+            self._add([label])
+
+    def __len__(self) -> int:
+        return len(self._codes) if self.index is None else self.index.size
+
+    def mark(self) -> Mark:
+        return len(self), self.spelling
+
+    def restore(self, mark: Mark) -> None:
+        """Forget everything since `mark`."""
+        size, self.spelling = mark
+        if size < len(self):
+            self._order = self._order[:0]
+            if self.index is not None:
+                self.index.rebuild(size, len(self.index.store))
+            while len(self._codes) > size:
+                self._codes.popitem()
+        if not size:
+            self.index = None
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        if not self.declared:  # nothing changes a declared vocabulary
+            twin.index = None if self.index is None else self.index.copy()
+            twin._codes = self._codes.copy()
+        return twin
+
+    def contents(self, name: str) -> Coded:
+        """All values, in order of code."""
+        if self.index is None or self.spelling is bool:
+            return Coded(name, np.arange(len(self)), self.values(np.arange(len(self))))
+        return Coded(name, self.index.keys[:, 0].copy(), None, None, self.spelling or int)
+
+    def values(self, codes: Array) -> list[Any]:
+        if self.index is None:
+            return self._spell(objects(self._codes)[codes].tolist())
+        return self._spell(self.index.keys[codes, 0].tolist())
+
+    def order(self) -> Array:
+        """The codes as reports list them: as declared, or else sorted by value."""
+        if len(self._order) != len(self):
+            if self.declared:
+                self._order = np.arange(len(self))
+            elif self.index is not None:
+                self._order = np.argsort(self.index.keys[:, 0])
+            else:
+                values: list[Any] = list(self._codes)
+                self._order = np.array(sorted(range(len(values)), key=values.__getitem__))
+        return self._order
+
+    def find(self, labels: Sequence[Label]) -> Array:
+        """The code of each label, or -1."""
+        if self.index is None:
+            return np.array([self._codes.get(label, -1) for label in labels], np.intp)
+        fits = np.array([not isinstance(x, str) and int(x) in INT64 for x in labels], bool)
+        codes = np.full(len(labels), -1, np.intp)
+        codes[fits] = self.index.find(objects(labels)[fits].astype(np.int64))
+        return codes
+
+    def encode(self, coded: Coded) -> Array:
+        """The code of each row, adding new values. If it raises, nothing was added."""
+        if not len(coded.codes):
+            return np.zeros(0, np.int32)
+        mark = self.mark()
+        try:
+            return self._encode(coded)
+        except (_Refusal, OverflowError):
+            self.restore(mark)
+        raise self._first_refusal(coded)
+
+    def _encode(self, coded: Coded) -> Array:
+        if coded.values is None and not self._codes:
+            return self._intern(coded.codes, {coded.spelling})
+        if coded.values is None:
+            distinct, codes = np.unique(coded.codes, return_inverse=True)
+            return self._add(coded.at(distinct).tolist())[codes]
+        used = np.zeros(len(coded.values), bool)
+        used[coded.codes] = True
+        lookup = np.zeros(len(used), np.int32)
+        lookup[used] = self._add([coded.values[code] for code in used.nonzero()[0].tolist()])
+        return lookup[coded.codes]
+
+    def _intern(self, numbers: Array, spellings: set[type]) -> Array:
+        self._join(spellings)
+        self.index = self.index or KeyIndex()
+        return self.index.intern(numbers, limit=self.limit)
+
+    def _add(self, labels: list[Any]) -> Array:
+        spellings = set(map(type, labels))
+        if str not in spellings and not self._codes and all(int(x) in INT64 for x in labels):
+            return self._intern(np.array([int(x) for x in labels], np.int64), spellings)
+        self._join(spellings)
+        if self.index is not None:  # a number has outgrown 64 bits
+            if len(self) >= self.limit:
+                raise _Refusal
+            self._codes = {key: code for code, key in enumerate(self.index.keys[:, 0].tolist())}
+            self.index = None
+        known = self._codes
+        new = [label for label in dict.fromkeys(labels) if label not in known]
+        if len(known) + len(new) > self.limit:
+            raise _Refusal
+        known.update(zip(new, range(len(known), len(known) + len(new)), strict=True))
+        return np.fromiter(map(known.__getitem__, labels), np.int32, len(labels))
+
+    def _join(self, spellings: set[type]) -> None:
+        seen = spellings | {self.spelling} if self.spelling else spellings
+        if str in seen and len(seen) > 1:
+            raise _Refusal
+        if not self.declared:
+            self.spelling = str if str in seen else max(seen, key=_WIDTH.__getitem__)
+
+    def _spell(self, values: list[Any]) -> list[Any]:
+        if self.spelling is float:  # an integer that no float holds stays one
+            return [float(x) if abs(x) < 1e308 and float(x) == x else x for x in values]
+        if self.spelling is bool:  # an admitted ignore_index may be any integer
+            return [bool(x) if x in (0, 1) else x for x in values]
+        return values if self.spelling is str or self.index else list(map(int, values))
+
+    def _first_refusal(self, coded: Coded) -> RowError:
+        rows = np.sort(np.unique(coded.codes, return_index=True)[1])
+        labels = coded.at(coded.codes[rows]).tolist()
+        is_text = (self.spelling or type(labels[0])) is str
+        new: set[Label] = set()
+        for row, label, code in zip(rows, labels, self.find(labels), strict=True):
+            if isinstance(label, str) != is_text:
+                this, others = ("the number", "text") if is_text else ("the text", "numbers")
+                remedy = f"The other values are {others}; convert them all to one type."
+                return RowError(coded.name, f"{this} {show(label)}", row, remedy)
+            if code < 0:
+                new.add(label)
+                if len(self) + len(new) > self.limit:
+                    return RowError(coded.name, f"the new value {show(label)}", row, self.remedy)
+        raise AssertionError("refused values that all belong")
+
+
+def listed(name: str, labels: Sequence[Label]) -> Coded:
+    """Checked labels as a column."""
+    if isinstance(labels, range):
+        return Coded(name, np.arange(labels.start, labels.stop, labels.step))
+    return factorize(name, labels)

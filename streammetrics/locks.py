@@ -1,0 +1,53 @@
+"""One lock per object, kept usable across `fork`."""
+
+import os
+import threading
+import weakref
+from typing import Any, ClassVar
+
+_owners: weakref.WeakValueDictionary[int, "Locked"] = weakref.WeakValueDictionary()
+_innermost: list[Any] = []
+_forking = threading.local()
+
+
+class Locked:
+    """An object with a `_lock`. A thread that holds one may only take locks of lower rank."""
+
+    _rank: ClassVar[int] = 0
+
+    def _create_lock(self) -> None:
+        self._lock = threading.RLock()
+        _owners[id(self)] = self
+
+
+def hold_across_fork(lock: Any) -> None:
+    """Protect another library's lock, which a thread may take while it holds one of ours."""
+    _innermost.append(lock)
+
+
+def _living() -> list[Locked]:
+    return [owner for ref in _owners.valuerefs() if (owner := ref()) is not None]
+
+
+def _hold_all() -> None:
+    # Waiting for every update in flight means that the child never sees half of one.
+    _forking.held = []
+    owners = sorted(_living(), key=lambda owner: -owner._rank)
+    for lock in [owner._lock for owner in owners] + _innermost:
+        lock.acquire()
+        _forking.held.append(lock)
+
+
+def _release_all() -> None:
+    while _forking.held:
+        _forking.held.pop().release()
+
+
+def _renew_all() -> None:
+    _release_all()
+    for owner in _living():  # another thread may have made and locked one in the meantime
+        owner._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_hold_all, after_in_parent=_release_all, after_in_child=_renew_all)

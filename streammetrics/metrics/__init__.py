@@ -1,0 +1,1 @@
+"""Pure NumPy functions of counts."""

@@ -1,0 +1,83 @@
+"""Confidence intervals and tests, from counts alone."""
+
+import math
+from collections.abc import Callable
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.arrays import Array
+from streammetrics.errors import show
+from streammetrics.metrics.rates import divide
+
+RESAMPLES = 2000
+MAX_CELLS = 200_000
+_BLOCK_VALUES = 1 << 20
+_EXACT_UP_TO = 10_000  # disagreements
+
+
+class Interval(NamedTuple):
+    """An estimate and its bounds: floats, or arrays in label order."""
+
+    estimate: Any
+    low: Any
+    high: Any
+
+
+def tail(confidence: float) -> float:
+    """The probability outside each bound."""
+    if not isinstance(confidence, float | int) or not 0 < confidence < 1:
+        raise ValueError(f"confidence must be between 0 and 1, as in 0.95, not {show(confidence)}.")
+    return (1 - confidence) / 2
+
+
+def wilson(successes: Array, trials: Array, confidence: float) -> tuple[Array, Array]:
+    """Bounds on a proportion. With no trials they are 0 and 1."""
+    z = NormalDist().inv_cdf(1 - tail(confidence))
+    share = divide(successes, trials, 0)
+    margin = z * np.sqrt(trials * share * (1 - share) + z**2 / 4)
+    low, high = ((successes + z**2 / 2 + sign * margin) / (trials + z**2) for sign in (-1, 1))
+    return np.where(successes == 0, 0, low), np.where(successes == trials, 1, high)
+
+
+def resample(
+    statistic: Callable[[Array], Array], counts: Array, confidence: float, seed: int
+) -> tuple[Array, Array]:
+    """Bounds on a statistic of a table, by redrawing the share of each cell.
+
+    This is the Bayesian bootstrap. Giving every row a random exponential weight gives a cell of
+    n rows a gamma(n) weight, so the cost depends on the cells and not on the rows.
+    """
+    outside = tail(confidence)
+    if len(counts) > MAX_CELLS:
+        raise ValueError(
+            f"This interval would resample {len(counts):,} cells; the limit is {MAX_CELLS:,}. "
+            "Intervals for accuracy and for per-class precision, recall and F1 have no limit."
+        )
+    random = np.random.default_rng(seed)
+    step = max(1, _BLOCK_VALUES // len(counts))
+    draws = [
+        statistic(random.standard_gamma(counts, (min(step, RESAMPLES - done), len(counts))))
+        for done in range(0, RESAMPLES, step)
+    ]
+    low, high = np.quantile(np.concatenate(draws), [outside, 1 - outside], axis=0)
+    return low, high
+
+
+def around(estimate: Array, low: Array, high: Array) -> Interval:
+    """An interval that holds its estimate, in floats if it is a single one."""
+    parts = estimate, np.fmin(low, estimate), np.fmax(high, estimate)
+    return Interval(*(part if np.ndim(part) else float(part) for part in parts))
+
+
+def mcnemar(only_a: int, only_b: int) -> float:
+    """The two-sided p-value for rows that only one of two models got right."""
+    n, fewer = only_a + only_b, min(only_a, only_b)
+    if n > _EXACT_UP_TO:
+        return math.erfc(max(n - 2 * fewer - 1, 0) / math.sqrt(2 * n))
+    ways = term = 1
+    for k in range(fewer):
+        term = term * (n - k) // (k + 1)
+        ways += term
+    return min(1.0, 2 * ways / (1 << n))

@@ -1,0 +1,94 @@
+"""Per-class rates and their averages. Classes run along the last axis of every array."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streammetrics.arrays import Array
+
+RATES = ("precision", "recall", "f1", "fbeta", "jaccard", "specificity")
+
+
+class Totals(NamedTuple):
+    """All that a rate needs, so that none builds a matrix."""
+
+    hits: Array
+    actual: Array
+    predicted: Array
+    total: Array  # of all rows, with a last axis of length 1
+
+    @property
+    def missed(self) -> Array:
+        return np.maximum(self.actual - self.hits, 0)  # weighted sums can round below zero
+
+    @property
+    def extra(self) -> Array:
+        return np.maximum(self.predicted - self.hits, 0)
+
+    @property
+    def negatives(self) -> Array:
+        return np.maximum(self.total - self.actual, 0)
+
+    @property
+    def rejected(self) -> Array:
+        return np.maximum(self.negatives - self.extra, 0)
+
+    def matrices(self) -> Array:
+        """[[TN, FP], [FN, TP]] for each class."""
+        return np.stack([self.rejected, self.extra, self.missed, self.hits], axis=1).reshape(
+            -1, 2, 2
+        )
+
+    def select(self, places: Array | slice) -> "Totals":
+        """Some of the classes. Place -1 is a class with no rows."""
+        if isinstance(places, slice):
+            return Totals(*(v[..., places] for v in self[:3]), self.total)
+        padded = (np.concatenate([v, np.zeros_like(self.total)], axis=-1) for v in self[:3])
+        return Totals(*(v[..., places] for v in padded), self.total)
+
+
+def fraction(name: str, totals: Totals, beta: float = 1.0) -> tuple[Array, Array]:
+    """The numerator and denominator of a rate. Both are sums, so the micro average adds them."""
+    hits, actual, predicted, _ = totals
+    if name == "precision" or (name == "fbeta" and beta == 0):
+        return hits, predicted
+    if name == "recall" or (name == "fbeta" and beta == np.inf):
+        return hits, actual
+    if name == "jaccard":
+        return hits, actual + predicted - hits
+    if name == "specificity":
+        return totals.rejected, totals.negatives
+    return (1 + beta**2) * hits, beta**2 * actual + predicted
+
+
+def divide(numerator: Array, denominator: Array, fill: float) -> Array:
+    shares = np.full(np.shape(numerator), fill, np.float64)
+    np.divide(numerator, denominator, out=shares, where=denominator != 0)
+    return shares
+
+
+def pooled(numerator: Array, denominator: Array) -> tuple[Array, Array]:
+    """The fraction behind a micro average. In floats: classes times rows can pass 2^63."""
+    return numerator.sum(axis=-1, dtype=float), denominator.sum(axis=-1, dtype=float)
+
+
+def mean(values: Array, weights: Array | None = None) -> Array:
+    """The mean of the values that are not NaN; unweighted where their weights are all zero."""
+    counted = ~np.isnan(values)
+    known = np.where(counted, values, 0)
+    plain = divide(known.sum(axis=-1), counted.sum(axis=-1), np.nan)
+    if weights is None:
+        return plain
+    mass = (weights * counted).sum(axis=-1)
+    return np.where(mass > 0, divide((known * weights).sum(axis=-1), mass, np.nan), plain)
+
+
+def rate(name: str, totals: Totals, average: str | None, fill: float, beta: float = 1.0) -> Array:
+    """A rate per class, or its micro, macro or weighted average. `fill` stands in for 0/0."""
+    parts = fraction(name, totals, beta)
+    if average == "micro":
+        return divide(*pooled(*parts), fill)
+    values = divide(*parts, fill)
+    if average is None:
+        return values
+    return mean(values, totals.actual if average == "weighted" else None)

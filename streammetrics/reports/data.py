@@ -1,0 +1,91 @@
+"""A report for programs: a dict, JSON and CSV."""
+
+import csv
+import io
+import json
+import math
+from typing import Any
+
+from streammetrics.errors import show
+from streammetrics.reports.grids import visible
+from streammetrics.reports.summary import METRICS, Summary, records
+from streammetrics.reports.text import HEADERS
+
+_SCOPES = {"groups": ("group", "group"), "timeline": ("time", "start")}
+
+
+def as_dict(summary: Summary) -> dict[str, Any]:
+    def entry(row: dict[str, Any]) -> dict[str, float]:
+        return {
+            header: float(row[key])
+            for header, key in zip(HEADERS, (*METRICS, "support"), strict=True)
+        }
+
+    result: dict[str, Any] = dict(
+        zip(summary.names, map(entry, summary.class_rows()), strict=False)
+    )
+    summaries = summary.summary_rows()
+    # scikit-learn rewrites a class named "accuracy" even when there is no such summary row.
+    for name in {"accuracy", *(name for name, _ in summaries)} & result.keys():
+        raise ValueError(
+            f"The class {show(name)} would be overwritten by the summary row of that name. "
+            "Use to_json(), or rename the class with target_names."
+        )
+    return result | {
+        name: row["f1"] if name == "accuracy" else entry(row) for name, row in summaries
+    }
+
+
+def json_text(tree: Any, indent: int | None = 2) -> str:
+    """JSON with null for NaN. It is ASCII, so no label can hold a terminal's control codes."""
+    return json.dumps(_finite(tree), indent=indent, allow_nan=False)
+
+
+def _finite(node: Any) -> Any:
+    if isinstance(node, dict):
+        return {key: _finite(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return list(map(_finite, node))
+    return None if isinstance(node, float) and not math.isfinite(node) else node
+
+
+def as_tree(summary: Summary) -> dict[str, Any]:
+    classes = []
+    for label, name, row in zip(summary.labels, summary.names, summary.class_rows(), strict=False):
+        classes.append({"label": label, **({} if name == str(label) else {"name": name}), **row})
+    tree = {
+        "n_samples": summary.n_samples,
+        "n_skipped": summary.n_skipped,
+        **summary.overall(),
+        "classes": classes,
+        "averages": {average: summary.average_row(average) for average in summary.averages},
+        **{name: records(columns) for name, columns in summary.tables.items()},
+    }
+    if summary.shows_matrix and summary.confusion is not None:
+        tree["confusion_matrix"] = summary.confusion.dense().tolist()
+    return tree
+
+
+def as_csv(summary: Summary) -> str:
+    tree = as_tree(summary)
+    rows = [
+        {"scope": "class", "name": row.pop("name", row["label"]), **row} for row in tree["classes"]
+    ]
+    rows += [{"scope": "average", "name": name, **row} for name, row in tree["averages"].items()]
+    counts = {key: tree[key] for key in ("n_samples", "n_skipped")}
+    rows.append({"scope": "overall", "name": "", **summary.overall(), **counts})
+    for table, (scope, key) in _SCOPES.items():
+        rows += [{"scope": scope, "name": row.pop(key), **row} for row in tree.get(table, ())]
+    buffer = io.StringIO()
+    header = list(dict.fromkeys(key for row in rows for key in row if key != "label"))
+    writer = csv.writer(buffer, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows([_inert(row.get(key)) for key in header] for row in _finite(rows))
+    return buffer.getvalue()
+
+
+def _inert(value: Any) -> Any:
+    """Keep a spreadsheet from reading text as a formula, and a terminal from obeying it."""
+    if not isinstance(value, str):
+        return value
+    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + visible(value)

@@ -1,0 +1,52 @@
+"""Tables of text for terminals and Markdown, in which users' text stays text."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from streammetrics.reports.summary import Columns, records
+
+Grid = Sequence[Sequence[str]]  # the first row is the header
+_AMOUNTS = ("support", "count")
+
+
+def visible(text: str) -> str:
+    """Spell out control characters, so that a terminal shows them and does not obey them."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def markdown_safe(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$@]|(?<=\w):(?=//)|(?<=www)\.", r"\\\g<0>", visible(text))
+
+
+def amount_format(amounts: Sequence[float], digits: int) -> str:
+    """Whole amounts print as integers; if any is not whole, all are rounded to `digits`."""
+    return ".0f" if all(math.isinf(x) or x == int(x) for x in amounts) else f".{digits}f"
+
+
+def grid_of(columns: Columns, digits: int) -> list[list[str]]:
+    formats = {
+        name: amount_format(column.tolist(), digits) if name in _AMOUNTS else f".{digits}f"
+        for name, column in columns.items()
+        if column.dtype.kind == "f"
+    }
+
+    def cell(name: str, value: Any) -> str:
+        return format(value, formats[name]) if name in formats else str(value)
+
+    return [list(columns), *([cell(*item) for item in row.items()] for row in records(columns))]
+
+
+def as_text(grid: Grid) -> str:
+    rows = [list(map(visible, row)) for row in grid]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "".join("  ".join(map(str.rjust, row, widths)) + "\n" for row in rows)
+
+
+def as_markdown(grid: Grid) -> str:
+    head, *body = (list(map(markdown_safe, row)) for row in grid)
+    rule = [":--", *["--:"] * (len(head) - 1)]
+    return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *body))

@@ -1,0 +1,118 @@
+"""Everything that a report shows, as plain data."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.arrays import Array, objects
+from streammetrics.errors import show
+from streammetrics.metrics.agreement import Confusion
+from streammetrics.metrics.intervals import Interval
+
+METRICS = ("precision", "recall", "f1")
+Columns = dict[str, Array]
+
+TITLES = {
+    "groups": "By group",
+    "timeline": "Over time",
+    "most_confused": "Most confused pairs",
+    "roc_auc": "ROC AUC",
+    "average_precision": "Average precision",
+    "log_loss": "Log loss",
+    "brier_score": "Brier score",
+    "calibration_error": "Calibration error",
+    "hamming_loss": "Hamming loss",
+    "exact_match": "Exact match",
+}
+
+
+class Intervals(NamedTuple):
+    confidence: float
+    accuracy: Interval
+    classes: dict[str, Interval]  # of arrays
+    averages: dict[str, dict[str, Interval]]
+
+
+class Curve(NamedTuple):
+    name: str
+    x: Array
+    y: Array
+
+
+@dataclass
+class Summary:
+    n_samples: int
+    n_skipped: int
+    accuracy: float
+    labels: list[Any]
+    names: list[str]
+    classes: Columns  # an array for each of METRICS
+    support: Array
+    averages: dict[str, dict[str, float]]
+    digits: int
+    shows_accuracy: bool = False  # in place of the micro average, which then equals it
+    shows_matrix: bool = False
+    confusion: Confusion | None = None
+    intervals: Intervals | None = None
+    figures: dict[str, float] = field(default_factory=dict)
+    curves: dict[str, list[Curve]] = field(default_factory=dict)
+    tables: dict[str, Columns] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.digits, "__index__") or not 0 <= self.digits <= 100:
+            raise ValueError(
+                f"digits must be a whole number from 0 to 100, not {show(self.digits)}."
+            )
+
+    def class_rows(self) -> list[dict[str, Any]]:
+        """Per class: its metrics, support and bounds. Names beyond the labels are left out."""
+        columns = {**self.classes, "support": self.support}
+        for name, bounds in self.intervals.classes.items() if self.intervals else ():
+            columns |= {f"{name}_low": bounds.low, f"{name}_high": bounds.high}
+        return records(columns)[: len(self.names)]
+
+    def average_row(self, average: str) -> dict[str, Any]:
+        row: dict[str, Any] = {**self.averages[average], "support": self.support.sum().item()}
+        for name, bounds in self.intervals.averages[average].items() if self.intervals else ():
+            row |= {f"{name}_low": bounds.low, f"{name}_high": bounds.high}
+        return row
+
+    def summary_rows(self) -> list[tuple[str, dict[str, Any]]]:
+        """The rows under the classes, with scikit-learn's headings."""
+        rows = [(f"{average} avg", self.average_row(average)) for average in self.averages]
+        if self.shows_accuracy:
+            kept = {
+                key: value for key, value in rows[0][1].items() if key.startswith(("f1", "sup"))
+            }
+            rows[0] = "accuracy", kept
+        return rows
+
+    def overall(self) -> dict[str, Any]:
+        figures: dict[str, Any] = {"accuracy": self.accuracy}
+        if self.intervals:
+            figures["accuracy_low"], figures["accuracy_high"] = self.intervals.accuracy[1:]
+            figures["confidence"] = self.intervals.confidence
+        return figures | self.figures
+
+    def most_confused(self, n: int) -> Columns:
+        assert self.confusion is not None
+        worst = self.confusion.worst(n)
+        true, pred = (objects(self.name(place) for place in axis) for axis in worst[1:3])
+        return {"true": true, "predicted": pred, "count": worst.amounts}
+
+    def name(self, place: int) -> str:
+        return self.names[place] if place < len(self.names) else str(self.labels[place])
+
+
+def records(columns: Columns) -> list[dict[str, Any]]:
+    """Columns as rows of Python values. Times become ISO 8601 text."""
+    values = [
+        _iso(column) if column.dtype.kind == "M" else column.tolist() for column in columns.values()
+    ]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True)]
+
+
+def _iso(times: Array) -> list[str]:
+    unit: Any = next(u for u in ("D", "s", "us") if (times.astype(f"M8[{u}]") == times).all())
+    return np.datetime_as_string(times, unit, "naive" if unit == "D" else "UTC").tolist()  # type: ignore[no-any-return]

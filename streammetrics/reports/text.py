@@ -1,0 +1,86 @@
+"""A report as plain text or Markdown."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from streammetrics.reports import grids
+from streammetrics.reports.summary import METRICS, TITLES, Summary
+
+HEADERS = ("precision", "recall", "f1-score", "support")
+NO_ROWS = "No rows were counted.\n"
+
+
+def cells(summary: Summary, bounds: bool = False) -> tuple[list[list[str]], list[list[str]]]:
+    """The class rows and the summary rows, each a name and four cells."""
+    number = f".{summary.digits}f"
+    amount = grids.amount_format(summary.support.tolist(), summary.digits)
+
+    def cell(row: dict[str, Any], name: str) -> str:
+        text = format(row[name], number) if name in row else ""
+        if bounds and f"{name}_low" in row:
+            text += f" [{row[f'{name}_low']:{number}}, {row[f'{name}_high']:{number}}]"
+        return text
+
+    def line(name: str, row: dict[str, Any]) -> list[str]:
+        return [name, *(cell(row, metric) for metric in METRICS), format(row["support"], amount)]
+
+    classes = list(map(line, summary.names, summary.class_rows()))
+    return classes, [line(*row) for row in summary.summary_rows()]
+
+
+def classic(summary: Summary, escape: Callable[[str], str] = str) -> str:
+    """scikit-learn's table. Intervals, if there are any, widen its columns."""
+    classes, summaries = cells(summary, bounds=True)
+    names = [*map(escape, summary.names), "weighted avg"]
+    first = max(*map(len, names), summary.digits)
+    wide = max(len(row[1]) for row in classes + summaries) + 1 if summary.intervals else 9
+
+    def line(name: str, *rest: str) -> str:
+        values = "".join(f" {value:>{wide}}" for value in rest[:3])
+        return f"{escape(name):>{first}} {values} {rest[3]:>9}\n"
+
+    blocks = [[["", *HEADERS]], classes, summaries]
+    return "\n".join("".join(line(*row) for row in block) for block in blocks)
+
+
+def notes(summary: Summary) -> Iterator[str]:
+    if summary.intervals:
+        yield f"In brackets: {100 * summary.intervals.confidence:g}% confidence intervals."
+    if summary.n_skipped:
+        yield f"Rows skipped for a missing value: {summary.n_skipped:,}."
+
+
+def extra_grids(summary: Summary) -> Iterator[tuple[str, grids.Grid]]:
+    if summary.figures:
+        digits = max(summary.digits, 4)
+        figures = [[TITLES[name], f"{x:.{digits}f}"] for name, x in summary.figures.items()]
+        yield "Overall", [["metric", "value"], *figures]
+    for name, columns in summary.tables.items():
+        yield TITLES[name], grids.grid_of(columns, summary.digits)
+    if summary.shows_matrix and summary.confusion is not None:
+        matrix = summary.confusion.dense()
+        names = [summary.name(place) for place in range(len(matrix))]
+        amount = grids.amount_format(summary.confusion.amounts.tolist(), summary.digits)
+        body = (
+            [name, *(format(x, amount) for x in row)]
+            for name, row in zip(names, matrix, strict=True)
+        )
+        yield "Confusion matrix (true in rows, predicted in columns)", [["", *names], *body]
+
+
+def full(summary: Summary) -> str:
+    """All of a report, safe for a terminal."""
+    blocks = [classic(summary, grids.visible) if summary.n_samples else NO_ROWS]
+    blocks += [f"{note}\n" for note in notes(summary)]
+    if summary.n_samples:
+        blocks += [f"{title}\n{grids.as_text(grid)}" for title, grid in extra_grids(summary)]
+    return "\n".join(blocks)
+
+
+def markdown(summary: Summary) -> str:
+    classes, summaries = cells(summary, bounds=True)
+    table = grids.as_markdown([["", *HEADERS], *classes, *summaries])
+    blocks = [table if summary.n_samples else NO_ROWS, *(f"{note}\n" for note in notes(summary))]
+    if summary.n_samples:
+        blocks += [f"**{title}**\n\n{grids.as_markdown(g)}" for title, g in extra_grids(summary)]
+    return "\n".join(blocks)

@@ -1,0 +1,48 @@
+import importlib.util
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import streammetrics
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def published():
+    """Reads a public prediction file. These are kept beside the repository, not in it."""
+    folder = Path(os.environ.get("STREAMMETRICS_DATA", Path(__file__).parents[2] / "shared/data"))
+    if not folder.is_dir():
+        pytest.skip("the public prediction files are absent; set STREAMMETRICS_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def needs():
+    """Skips a test whose engine is missing, except in CI, where that is a failure."""
+
+    def check(*, module=None, program=None):
+        if importlib.util.find_spec(module) if module else shutil.which(program):
+            return importlib.import_module(module) if module else shutil.which(program)
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        return stop(f"{module or program} is not installed")
+
+    return check
+
+
+@pytest.fixture
+def four_threads():
+    streammetrics.set_threads(4)
+    yield
+    streammetrics.set_threads(None)

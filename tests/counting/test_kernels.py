@@ -1,0 +1,78 @@
+"""Each kernel against a naive loop."""
+
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from streammetrics.counting.argmax import argmax
+from streammetrics.counting.keys import KeyIndex
+from streammetrics.counting.tally import tally
+from streammetrics.inputs.containers import column
+
+
+def as_counter(coords, amounts):
+    counts = Counter()
+    for *cell, amount in zip(*(axis.tolist() for axis in (*coords, amounts)), strict=True):
+        counts[tuple(cell)] += amount
+    return counts
+
+
+@given(
+    seed=st.integers(0, 99),
+    n=st.sampled_from([1, 63, 1025, 20_003]),
+    low=st.sampled_from([0, -3, 2**63 - 3, -(2**63)]),
+    n_columns=st.integers(2, 4),
+    weighted=st.booleans(),
+)
+def test_tally_sums_rows(seed, n, low, n_columns, weighted):
+    random = np.random.default_rng(seed)
+    columns = [low + random.choice(3, n, p=[0.9, 0.07, 0.03]) for _ in range(n_columns)]
+    weights = random.integers(0, 4, n) / 2 if weighted else None
+    cells = tally(columns, weights)
+    assert as_counter(cells.coords, cells.rows) == as_counter(columns, np.ones(n, int))
+    if weighted:
+        assert as_counter(cells.coords, cells.weights) == as_counter(columns, weights)
+
+
+@pytest.mark.parametrize("row", [1, 2_222_221, -2])
+@pytest.mark.parametrize("stray", [0, 2, -1, 100])
+def test_a_value_that_the_sample_missed_is_counted(stray, row, four_threads):
+    true, pred = np.random.default_rng(0).integers(0, 2, (2, 4_500_003), np.int8)
+    pred[row] = stray
+    cells = tally([true, pred], None)
+    places, rows = np.unique(true.astype(int) * 1000 + pred, return_counts=True)
+    expected = as_counter([places], rows)
+    assert as_counter([cells.coords[0] * 1000 + cells.coords[1]], cells.rows) == expected
+
+
+@given(st.lists(st.tuples(st.integers(-(2**63), 2**63 - 1), st.integers(0, 2)), min_size=1))
+def test_keys_are_numbered_in_order_of_arrival(rows):
+    rows = [*rows, *((i << 40, 0) for i in range(300)), *rows]
+    codes = {key: code for code, key in enumerate(dict.fromkeys(rows))}
+    assert KeyIndex(2).intern(*np.array(rows).T).tolist() == [codes[row] for row in rows]
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view()])
+@given(st.lists(st.text("a\0é", max_size=20) | st.none()), st.sampled_from([0, 5000]))
+def test_text_is_coded_without_confusing_neighbours(kind, texts, n_more):
+    texts = texts + [f"{'a common prefix ' * (i % 3)}{i % 3001}" for i in range(n_more)]
+    coded = column("x", pa.array(texts, kind)).labels()
+    assert coded.tolist() == texts
+    assert len(coded.values or ()) == len(set(texts) - {None})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("width", [2, 3, 10, 17, 31, 32, 100])
+def test_argmax_takes_the_first_maximum_and_marks_nan(width, dtype):
+    random = np.random.default_rng(width)
+    scores = random.choice([-np.inf, -1, -0.0, 0, 1, np.inf], (999, width)).astype(dtype)
+    scores[:300] = scores[:300].clip(max=0)
+    expected = scores.argmax(axis=1)
+    scores[np.arange(0, 999, 7), random.integers(0, width, 143)] = np.nan
+    expected[::7] = -1
+    assert_array_equal(argmax(scores), expected)

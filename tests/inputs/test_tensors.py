@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from streammetrics import Accumulator, MultilabelAccumulator, PairedAccumulator, ScoreAccumulator
+from streammetrics.inputs import tensors
+from tests import kinds
+
+pytestmark = pytest.mark.full
+T, P = kinds.integers(np.random.default_rng(0), 3000)
+
+
+@pytest.fixture(params=["cpu", "cpu as a device"])
+def torch(request, needs, monkeypatch):
+    """The second run sends CPU tensors down the path of GPU tensors, and notes what comes back."""
+    module = needs(module="torch")
+    monkeypatch.setattr(module, "fetched", None, raising=False)
+    if request.param != "cpu":
+        module.fetched, on_host = [], tensors.on_host
+        monkeypatch.setattr(tensors, "on_device", lambda _: True)
+        monkeypatch.setattr(
+            tensors, "on_host", lambda t: module.fetched.append(t.numel()) or on_host(t)
+        )
+    return module
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int32", "uint8", "bool"])
+def test_integer_tensors_send_back_only_counts(torch, dtype):
+    t, p, g = (x.astype(dtype) for x in (T, P, T % 2))
+    w = np.linspace(0, 1, len(T))
+    acc = Accumulator().update(
+        *map(torch.tensor, (t, p)), sample_weight=torch.tensor(w), group=torch.tensor(g)
+    )
+    assert acc == Accumulator().update(t, p, sample_weight=w, group=g)
+    assert repr(acc.labels) == repr(np.unique(t).tolist())
+    assert torch.fetched is None or 0 < max(torch.fetched) <= 36
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_scores_with_gradients_and_ties(torch, dtype):
+    values = np.random.default_rng(0).integers(0, 4, (len(T), 6)) / 4
+    scores = torch.tensor(values, dtype=getattr(torch, dtype), requires_grad=True)
+    acc = Accumulator(ignore_index=3).update(torch.tensor(T)[:, None], scores)
+    assert acc == Accumulator(ignore_index=3).update(T, values.argmax(axis=1))
+    assert torch.fetched is None or max(torch.fetched) <= 36
+    assert ScoreAccumulator().update(torch.tensor(T), scores) == ScoreAccumulator().update(
+        T, values
+    )
+
+
+def test_tensors_mix_with_other_containers_and_suit_every_kind(torch):
+    t, p, flags = torch.tensor(T), torch.tensor(P), torch.eye(3)
+    assert Accumulator().update(t, P.tolist()) == Accumulator().update(T, P)
+    assert PairedAccumulator().update(t, p, t) == PairedAccumulator().update(T, P, T)
+    assert MultilabelAccumulator().update(flags, flags.bool()).accuracy() == 1
+    assert Accumulator().update_one(t[0], p[0]).update([], torch.zeros(0)).n_samples == 1
+
+
+def test_bad_tensors_are_refused_by_row(torch):
+    acc, t = Accumulator(num_classes=2), torch.tensor([0, 1])
+    with pytest.raises(ValueError, match="y_pred has a missing value at row 1"):
+        acc.update(t, torch.tensor([[1.0, 0], [0, torch.nan]]))
+    with pytest.raises(ValueError, match="y_pred has the new value 2 at row 0"):
+        acc.update(t, torch.tensor([2, 1]))
+    with pytest.raises(ValueError, match="sample_weight has the value -1 at row 1"):
+        acc.update(t, t, sample_weight=torch.tensor([1, -1]))
+    assert acc.n_samples == 0

@@ -1,0 +1,106 @@
+"""Every kind and storage, with rows to feed it. The suites that hold for all run over this."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from streammetrics import Accumulator, MultilabelAccumulator, PairedAccumulator, ScoreAccumulator
+from tests.toy import Surprises
+
+WORDS = np.array(["ant", "bee", "cat", "dog", "émeu", "", "a long name " * 3], object)
+
+
+class Case(NamedTuple):
+    empty: Callable
+    columns: Callable  # (random, n) -> the positional arguments of update
+    weighted: bool = False
+    grouped: bool = False
+
+    def rows(self, seed, n):
+        random = np.random.default_rng(seed)
+        keywords = {}
+        if self.weighted:
+            keywords["sample_weight"] = random.choice([0, 0.1, 1, 2.5], n)
+        if self.grouped:
+            keywords["group"] = WORDS[random.integers(0, 4, n)]
+        return Rows(self.columns(random, n), keywords)
+
+
+class Rows(NamedTuple):
+    columns: tuple
+    keywords: dict
+
+    def take(self, which):
+        keywords = {name: values[which] for name, values in self.keywords.items()}
+        return Rows(tuple(column[which] for column in self.columns), keywords)
+
+    def into(self, target, **extra):
+        return target.update(*self.columns, **self.keywords, **extra)
+
+    def one_by_one(self, target, **extra):
+        for row in range(len(self.columns[0])):
+            keywords = {name: values[row] for name, values in (self.keywords | extra).items()}
+            target.update_one(*(column[row] for column in self.columns), **keywords)
+        return target
+
+
+def noisy(random, true, k):
+    return np.where(random.random(len(true)) < 0.7, true, random.integers(0, k, len(true)))
+
+
+def integers(random, n, k=6, models=1):
+    true = random.integers(0, k, n)
+    return true, *(noisy(random, true, k) for _ in range(models))
+
+
+def words(random, n):
+    return tuple(WORDS[column] for column in integers(random, n, len(WORDS)))
+
+
+def holes(random, n):
+    return tuple(np.where(random.random(n) < 0.1, np.nan, c) for c in integers(random, n))
+
+
+def ids(random, n):
+    return tuple(column * 1_000_003_003 - 2**40 for column in integers(random, n, 5000))
+
+
+def indicators(random, n):
+    true = random.random((n, 5)) < 0.4
+    return true, true ^ (random.random((n, 5)) < 0.2)
+
+
+def sets(random, n):
+    return tuple(
+        np.fromiter((set(WORDS[:5][row]) for row in side), object, n)
+        for side in indicators(random, n)
+    )
+
+
+def scores(random, n):
+    true = random.integers(0, 2, n)
+    return true, 1 / (1 + np.exp(-random.normal(2 * true - 1, 1.5)))
+
+
+def score_matrix(random, n):
+    true = random.integers(0, 3, n)
+    return true, random.normal(size=(n, 3)) + 2 * np.eye(3)[true]
+
+
+CASES = {
+    "integers": Case(Accumulator, integers),
+    "words": Case(Accumulator, words),
+    "declared": Case(lambda: Accumulator([5, 4, 3, 2, 1, 0, 9], ignore_index=2), integers),
+    "skipping": Case(lambda: Accumulator(missing="skip"), holes, grouped=True),
+    "weighted": Case(Accumulator, integers, weighted=True),
+    "grouped": Case(Accumulator, words, weighted=True, grouped=True),
+    "sparse": Case(Accumulator, ids, weighted=True, grouped=True),
+    "indicators": Case(MultilabelAccumulator, indicators),
+    "sets": Case(MultilabelAccumulator, sets, weighted=True, grouped=True),
+    "scores": Case(ScoreAccumulator, scores),
+    "binned": Case(lambda: ScoreAccumulator(max_bins=8), scores, weighted=True, grouped=True),
+    "logits": Case(lambda: ScoreAccumulator(logits=True, max_bins=16), score_matrix, grouped=True),
+    "paired": Case(PairedAccumulator, lambda r, n: integers(r, n, models=2), grouped=True),
+    "toy": Case(Surprises, words, weighted=True, grouped=True),
+}

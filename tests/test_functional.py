@@ -1,0 +1,132 @@
+import inspect
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn import metrics as sk
+from sklearn.datasets import load_iris
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.model_selection import cross_val_score
+from sklearn.naive_bayes import GaussianNB
+
+from streammetrics import functional
+
+OPTIONS = {
+    "average": [None, "binary", "micro", "macro", "weighted", "samples", "nonsense"],
+    "zero_division": ["warn", 0, 1, np.nan, 2],
+    "beta": [0, 0.5, 1, np.inf, -1],
+    "weights": [None, "linear", "quadratic"],
+    "samplewise": [False, True],
+    "adjusted": [False, True],
+    "output_dict": [True],
+    "warn_for": [("precision",), ("recall", "f-score")],
+    "replace_undefined_by": [0.0],
+}
+
+
+@st.composite
+def calls(draw, name):
+    pool = draw(st.sampled_from([[0, 1], [0, 1, 2, 5], ["a", "b"], "matrix"]))
+    n = draw(st.integers(1, 6))
+
+    def column(values, size=n):
+        return draw(st.lists(st.sampled_from(values), min_size=size, max_size=size))
+
+    if pool == "matrix":
+        pool, hold = [0, 1, 2], draw(st.sampled_from([np.array, list, sparse.csr_array]))
+        targets = [hold([column([0, 1], 3) for _ in range(n)]) for _ in range(2)]
+    else:
+        targets = [column(pool), column(pool)]
+    choices = OPTIONS | {
+        "labels": [None, pool[:1], pool[::-1]],
+        "pos_label": pool,
+        "sample_weight": [column([0, 1, 2]), column([0.0, 0.5])],
+        "normalize": [True, False] if name == "accuracy_score" else ["true", "pred", "all"],
+    }
+    parameters = inspect.signature(getattr(sk, name)).parameters
+    chosen = [
+        key for key in parameters if key in choices and (key == "beta" or draw(st.booleans()))
+    ]
+    return targets, {key: draw(st.sampled_from(choices[key])) for key in chosen}
+
+
+def outcome(function, targets, options):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            result = function(*targets, **options)
+        except ValueError:
+            return "refused", set()
+    kinds = [w.category for w in caught if issubclass(w.category, UserWarning)]
+    return result, {issubclass(kind, UndefinedMetricWarning) for kind in kinds}
+
+
+def assert_same(ours, theirs):
+    assert type(ours) is type(theirs)
+    if isinstance(theirs, dict):
+        assert list(ours) == list(theirs)
+        ours, theirs = tuple(ours.values()), tuple(theirs.values())
+    if isinstance(theirs, tuple):
+        for pair in zip(ours, theirs, strict=True):
+            assert_same(*pair)
+    elif isinstance(theirs, str | None):
+        assert ours == theirs
+    else:
+        assert np.shape(ours) == np.shape(theirs)
+        assert_allclose(ours, theirs, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", functional.__all__)
+def test_signatures_are_scikit_learns(name):
+    ours, theirs = (
+        [
+            (p.name, p.kind, repr(p.default))
+            for p in inspect.signature(getattr(m, name)).parameters.values()
+        ]
+        for m in (functional, sk)
+    )
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("name", functional.__all__)
+@settings(max_examples=150)
+@given(data=st.data())
+def test_results_warnings_and_refusals_are_scikit_learns(name, data):
+    targets, options = data.draw(calls(name))
+    ours, theirs = (outcome(getattr(m, name), targets, options) for m in (functional, sk))
+    assert_same(ours[0], theirs[0])
+    assert ours[1] == theirs[1]
+
+
+@pytest.mark.parametrize("name", sorted(set(functional.__all__) - {"fbeta_score"}))
+@pytest.mark.parametrize(
+    "targets",
+    [
+        ([], []),
+        ([0, 1], [0.2, 0.9]),
+        ([0, 1], np.eye(2)),
+        ([0, 1], ["a", "b"]),
+        ([0], [0, 1]),
+        ([0, np.nan], [0, 1]),
+    ],
+)
+def test_bad_targets_are_refused_as_by_scikit_learn(name, targets):
+    assert [outcome(getattr(m, name), targets, {})[0] for m in (functional, sk)] == ["refused"] * 2
+
+
+@pytest.mark.parametrize("weights", [None, [1, 2, 3], [0.5, 1, 2]])
+def test_count_dtypes_are_scikit_learns(weights):
+    ours, theirs = (
+        m.confusion_matrix([0, 1, 1], [0, 1, 0], sample_weight=weights) for m in (functional, sk)
+    )
+    assert ours.dtype == theirs.dtype
+
+
+def test_functions_work_as_scorers():
+    x, y = load_iris(return_X_y=True)
+    scorer = sk.make_scorer(functional.f1_score, average="macro")
+    expected = cross_val_score(GaussianNB(), x, y, scoring="f1_macro")
+    assert_allclose(cross_val_score(GaussianNB(), x, y, scoring=scorer), expected)
