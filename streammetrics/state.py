@@ -209,7 +209,8 @@ def _read_array(data: bytes) -> Array:
 
 def _revive(kind: str, state: State) -> Stored:
     if kind not in _kinds:  # the package imports, and so registers, its kinds on first use
-        getattr(importlib.import_module("streammetrics"), kind, None)
+        name = "evaluate" if kind == "Checkpoint" else kind
+        getattr(importlib.import_module("streammetrics"), name, None)
     if kind not in _kinds:
         raise ValueError(f"its kind, {show(kind)}, is unknown to this release")
     return _kinds[kind]._restore(state)

@@ -17,6 +17,7 @@ from streammetrics.errors import RowError, show
 from streammetrics.inputs.batch import choice
 from streammetrics.inputs.labels import checked
 from streammetrics.inputs.vocabulary import Vocabulary, listed
+from streammetrics.metrics.rates import Totals
 from streammetrics.state import State, Stored
 
 MAX_LABELS = 10_000_000
@@ -110,6 +111,10 @@ class Counts(Stored):
     def _headline(self) -> dict[str, float]:
         """The few figures that stand for this accumulator in a timeline or a gauge."""
         return {}
+
+    def _class_totals(self) -> tuple[list[Any], Totals] | None:
+        """The classes with their hits and misses, for kinds that have those."""
+        return None
 
     @property
     def groups(self) -> Mapping[Any, Self]:
@@ -237,9 +242,6 @@ class Counts(Stored):
         twin = self.empty()
         twin._add([export])
         return twin
-
-    def _scaled(self, factor: float) -> Self:
-        return self._holding(self._export().scaled(factor))
 
     def _relabelled(self, labels: Callable[[Any], Any], groups: Callable[[Any], Any]) -> Self:
         """A copy whose labels and group keys went through a function. Equal ones are joined."""

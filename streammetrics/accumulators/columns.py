@@ -12,7 +12,7 @@ from streammetrics.counting.table import Cells
 from streammetrics.counting.tally import tally
 from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs.batch import Batch
-from streammetrics.inputs.column import Column
+from streammetrics.inputs.column import CodedColumn, Column
 from streammetrics.inputs.labels import Coded, one, plain
 from streammetrics.inputs.tensors import tally_on_device
 from streammetrics.state import State
@@ -52,9 +52,7 @@ class LabelColumns(Kind):
         super()._clear()
         self._events: dict[Event, tuple[int, ...]] = {}  # those checked before, and their cells
         self._pending: dict[Event, int] = {}
-        self._weighed: dict[
-            Event, tuple[int, float]
-        ] = {}  # pending rows with weights, and their sum
+        self._weighed: dict[Event, tuple[int, float]] = {}  # of those: rows with weights, and sum
 
     def _classes(self) -> Array:
         order = self._labels.order()
@@ -76,7 +74,8 @@ class LabelColumns(Kind):
             if pred.width != (self._labels.declared or pred.width or 1):
                 raise ValueError(
                     f"{pred.name} has {pred.width} columns of scores, but there are "
-                    f"{self._labels.declared or 'more'} labels. Give one column per label, in that order."
+                    f"{self._labels.declared or 'more'} labels. Give one column per label, in "
+                    "that order."
                 )
         if true.width is not None:
             raise ValueError(
@@ -102,6 +101,22 @@ class LabelColumns(Kind):
                     "column stands for, with labels=[...]."
                 )
         return parts
+
+    def _vet(self, place: int, column: Column) -> Coded:
+        column = column.as_matrix()
+        if place and column.width is not None:
+            coded = self._name_winners((column,), [column.winners()])[0]
+        else:
+            coded = column.labels()
+        if place or self._ignore is None:
+            super()._vet(place, CodedColumn(coded))
+        else:
+            absent = coded.equals(self._ignore) | (False if coded.absent is None else coded.absent)
+            super()._vet(place, CodedColumn(coded._replace(absent=absent)))
+        return coded
+
+    def _label_type(self) -> type | None:
+        return self._labels.spelling or (None if self._ignore is None else type(self._ignore))
 
     def _ignored(self, parts: list[Any]) -> Array | None:
         return None if self._ignore is None else parts[0].equals(self._ignore)

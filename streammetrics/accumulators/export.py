@@ -47,6 +47,17 @@ class Export(NamedTuple):
             groups=listed("groups", list(map(groups, self.groups.tolist()))),
         )
 
+    def regrouped(self, kept: Array, keys: Coded) -> "Export":
+        """Only the groups with the codes `kept`, each under its new key, or under none."""
+        keyed = np.ones(len(kept), bool) if keys.absent is None else ~keys.absent
+        slots = np.full(len(self.groups.codes) + 1, -1)
+        slots[kept + 1] = np.cumsum(keyed) * keyed
+        tables = {}
+        for name, cells in self.tables.items():
+            moved = slots[cells.coords[0]]
+            tables[name] = cells.at(moved, *cells.coords[1:]).take(moved >= 0)
+        return self._replace(groups=keys.take(keyed), tables=tables).trimmed()
+
     def canonical(self, label_order: Array, group_order: Array) -> State:
         """The stored form, in which the order of arrival has left no trace."""
         tables = {}

@@ -53,6 +53,17 @@ class Kind(Counts):
         """Check what can be told from shapes alone."""
         return batch
 
+    def _vet(self, place: int, column: Column) -> Part:
+        """Read one argument without the others, and refuse what `update` is sure to refuse."""
+        coded = column.as_matrix().labels()
+        with self._lock:
+            self._labels.vet(coded)
+        return coded
+
+    def _label_type(self) -> type | None:
+        """The type that labels must have, if that is settled."""
+        return self._labels.spelling
+
     def _ignored(self, parts: list[Any]) -> Array | None:
         """Rows that may be dropped without a word, even if a value is missing."""
         return None
@@ -74,9 +85,9 @@ class Kind(Counts):
         return self._update(tuple([value] for value in values), weight, key)
 
     def _absorb(self, batch: Batch) -> Self:
-        if not batch.size:
-            return self
-        batch = self._shaped(batch)
+        return self._absorb_shaped(self._shaped(batch)) if batch.size else self
+
+    def _absorb_shaped(self, batch: Batch) -> Self:
         if self._count_whole(batch):
             return self
         longest = self._piece_rows(batch)
@@ -132,6 +143,12 @@ class Kind(Counts):
             return itertools.chain(skips, counted)
 
         self._commit(count_kept)
+
+    def _skip(self, batch: Batch) -> None:
+        """Count all these rows as skipped."""
+        group = None if batch.group is None else batch.group.as_matrix().labels()
+        rows = np.ones(batch.size, bool)
+        self._commit(lambda: [("skipped", self._skipped(rows, group, batch.segment))])
 
     def _skipped(self, skipped: Array, group: Coded | None, segment: Coded | None) -> Cells:
         """Skipped rows, each under its group if that is known."""

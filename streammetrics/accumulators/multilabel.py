@@ -104,9 +104,9 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
                 raise ValueError(f"{column.name} has {column.width} columns for {width} labels.")
             if (column.width or 0) > MAX_LABELS:
                 raise ValueError(f"{column.name} has more than {MAX_LABELS:,} columns.")
-            if isinstance(column, SetColumn) and column.amounts is not None:
-                if column is pred and self._threshold is not None and self._threshold <= 0:
-                    raise ValueError("A sparse y_pred needs a threshold above 0.")
+        sparse = isinstance(pred, SetColumn) and pred.amounts is not None
+        if sparse and self._threshold is not None and self._threshold <= 0:
+            raise ValueError("A sparse y_pred needs a threshold above 0.")
         return batch._replace(columns=(true, pred))
 
     def _piece_rows(self, batch: Batch) -> int:
@@ -115,6 +115,11 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
 
     def _read(self, columns: tuple[Column, ...]) -> list[Any]:
         return [read_indicators(columns[0], None), read_indicators(columns[1], self._threshold)]
+
+    def _vet(self, place: int, column: Column) -> Indicators | LabelSets:
+        column = _with_rows(column)
+        column = column.as_matrix() if is_matrix(column, bool(place)) else column
+        return read_indicators(column, self._threshold if place else None)
 
     def _count(self, parts: list[Any], rows: Rows) -> Additions:
         true, pred = parts

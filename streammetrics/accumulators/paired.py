@@ -111,7 +111,7 @@ class PairedAccumulator(LabelColumns, kind="PairedAccumulator"):
         return int(a.amounts[a_right & ~b_right].sum()), int(a.amounts[b_right & ~a_right].sum())
 
     def mcnemar(self) -> float:
-        """The p-value of the two models being equally accurate; exact up to 10,000 disagreements."""
+        """The p-value of both models being equally accurate; exact up to 10,000 disagreements."""
         return mcnemar(*self._disagreements()) if self.n_samples else np.nan
 
     def _headline(self) -> dict[str, float]:

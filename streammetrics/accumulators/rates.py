@@ -82,6 +82,10 @@ class ClassRates(Kind):
         macro = {name: self._rate_of(totals, name, "macro", 0) for name in METRICS}
         return {"accuracy": self.accuracy(), **macro}
 
+    def _class_totals(self) -> tuple[list[Any], Totals]:
+        with self._lock:
+            return self.labels, self._totals()
+
     @abstractmethod
     def accuracy(self) -> float: ...
 

@@ -20,7 +20,7 @@ from streammetrics.inputs.batch import choice
 from streammetrics.inputs.vocabulary import listed
 from streammetrics.metrics import ranking
 from streammetrics.metrics.ranking import Histogram
-from streammetrics.metrics.rates import divide
+from streammetrics.metrics.rates import Totals, divide
 from streammetrics.reports.report import Report
 from streammetrics.reports.summary import Curve
 
@@ -146,7 +146,7 @@ class ScoreAccumulator(ScoreCounts, kind="ScoreAccumulator"):
         return self._mean(BRIER_SLOT) / (2 if self._width == 2 else 1)
 
     def top_k_accuracy(self, k: int) -> float:
-        """The share of rows whose true class is among the `k` highest scores; `k` is at most 100."""
+        """The share of rows whose true class is among the `k` highest scores, up to 100."""
         if not isinstance(k, int | np.integer) or not 1 <= k <= MAX_RANK:
             raise ValueError(f"k must be a whole number from 1 to {MAX_RANK}, not {show(k)}.")
         if not self._is_matrix:
@@ -263,6 +263,9 @@ class ScoreAccumulator(ScoreCounts, kind="ScoreAccumulator"):
             key: figures[key] for key in ("roc_auc", "log_loss")
         }
 
+    def _class_totals(self) -> tuple[list[Any], Totals]:
+        return self._decisions()._class_totals()
+
     def _curves(self) -> dict[str, list[Curve]]:
         """Curves to draw. Of many classes, those with the lowest ROC AUC."""
         names, columns = [self._pair()[1]], [0]
@@ -277,7 +280,9 @@ class ScoreAccumulator(ScoreCounts, kind="ScoreAccumulator"):
             histogram, name = self._histogram(column), str(names[column])
             precision, recall, _ = histogram.precision_recall_curve()
             curves["roc"].append(Curve(name, *histogram.roc_curve()[:2]))
-            curves["precision_recall"].append(Curve(name, recall, precision))
+            # In steps, as average precision sums it: a straight line would overstate it.
+            steps = np.repeat(recall, 2)[1:], np.repeat(precision, 2)[:-1]
+            curves["precision_recall"].append(Curve(name, *steps))
         name = "winning class" if self._is_matrix else str(names[0])
         return curves | {"calibration": [Curve(name, *self.calibration_curve()[::-1])]}
 
@@ -289,7 +294,7 @@ class ScoreAccumulator(ScoreCounts, kind="ScoreAccumulator"):
         zero_division: ZeroDivision = "warn",
         confidence: float | None = None,
     ) -> Report:
-        """The report on predicting the likeliest class, with the figures and curves of the scores."""
+        """The report on predicting the likeliest class, with the scores' figures and curves."""
         with self._lock:
             report = self._decisions().report(
                 labels, target_names, digits, zero_division, confidence

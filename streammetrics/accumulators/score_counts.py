@@ -23,7 +23,7 @@ from streammetrics.counting.keys import KeyIndex
 from streammetrics.counting.losses import CALIBRATION_BINS
 from streammetrics.counting.table import Cells, Store
 from streammetrics.errors import RowError, renumbered, show
-from streammetrics.inputs.batch import Batch, Numbers
+from streammetrics.inputs.batch import Batch, Numbers, Part
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.labels import Coded, one
 from streammetrics.inputs.vocabulary import listed
@@ -84,12 +84,21 @@ class ScoreCounts(Kind):
         return batch.size if width > _SCRATCH_UP_TO else max(1 << 17, _PIECE_ROWS // width)
 
     def _read(self, columns: tuple[Column, ...]) -> list[Any]:
-        true, scores = columns[0].labels(), Numbers.of(columns[1])
+        return [columns[0].labels(), self._scores(columns[1])]
+
+    def _scores(self, column: Column) -> Numbers:
+        scores = Numbers.of(column)
         if self._logits:
             scores.require(-_FINITE, _FINITE, "Logits must be finite.")
         else:
             scores.require(0, 1, "Scores are probabilities; for any others, pass logits=True.")
-        return [true, scores]
+        return scores
+
+    def _vet(self, place: int, column: Column) -> Part:
+        return self._scores(column.as_matrix()) if place else super()._vet(place, column)
+
+    def _label_type(self) -> type:
+        return self._labels.spelling or type(self._positive)
 
     def _count(self, parts: list[Any], rows: Rows) -> Additions:
         true, scores = parts[0], parts[1].values

@@ -45,7 +45,7 @@ def _joined(data: Any) -> Any:
     return data.chunk(0) if data.num_chunks == 1 else data.combine_chunks()
 
 
-def _nulls(array: Any) -> Array | None:
+def nulls(array: Any) -> Array | None:
     if not array.null_count:
         return None
     if pa.types.is_null(array.type):
@@ -75,14 +75,14 @@ def _numeric(array: Any) -> Array | None:
     return None
 
 
-def _indices(which: Array) -> Any:
+def indices(which: Array) -> Any:
     places = np.ascontiguousarray(which, np.int64)
     return pa.Array.from_buffers(pa.int64(), len(places), [None, pa.py_buffer(places)])
 
 
 def _from_lists(name: str, array: Any) -> Column:
     sizes = array.value_lengths() if hasattr(array, "value_lengths") else None
-    absent = _nulls(array)
+    absent = nulls(array)
     if sizes is None:
         counts = np.full(len(array), array.type.list_size)
     else:
@@ -116,7 +116,7 @@ class ArrowColumn(Column):
             return ArrowColumn(self.name, self.data[which])
         # Arrow has no `take` for views.
         data = self.data.cast(pa.large_string()) if self.data.type in _VIEWS else self.data
-        return ArrowColumn(self.name, data.take(_indices(which)))
+        return ArrowColumn(self.name, data.take(indices(which)))
 
     def breaks(self) -> Sequence[int]:
         return list(itertools.accumulate(map(len, getattr(self.data, "chunks", ()))))
@@ -129,6 +129,15 @@ class ArrowColumn(Column):
             array = array.indices
         values = _numeric(array) if pa.types.is_integer(array.type) else None
         return None if values is None else ArrayColumn(self.name, values).integers()
+
+    def instants(self) -> Array | None:
+        array = _joined(self.data)
+        if pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
+            unit = getattr(array.type, "unit", "D" if array.type.bit_width == 32 else "ms")
+            values = _fixed(array, f"i{array.type.bit_width // 8}").astype(f"M8[{unit}]")
+            values[nulls(array) if array.null_count else slice(0)] = np.datetime64("NaT", unit)
+            return values
+        return None if _numeric(array) is None else self.numbers()
 
     def labels(self) -> Coded:
         array = _joined(self.data)
@@ -145,14 +154,14 @@ class ArrowColumn(Column):
             index = _fixed(array, np.dtype((np.int32, 4)))
         else:
             index = _fixed(array, _OFFSETS[array.type], extra=1)
-        absent = _nulls(array)
+        absent = nulls(array)
         bases = [buffer.address if buffer else 0 for buffer in array.buffers()[2:]]
         codes, distinct = intern_text(index, bases, absent)
         values = [text.decode(errors="backslashreplace") for text in distinct]
         return Coded(self.name, codes, values, absent)
 
     def _from_dictionary(self, array: Any) -> Coded:
-        absent = _nulls(array)
+        absent = nulls(array)
         codes = ArrowColumn(self.name, array.indices).labels().codes
         dictionary = ArrowColumn(self.name, array.dictionary)
         if len(dictionary) > max(len(array), 256):  # mapping all of it would cost more than rows
@@ -167,7 +176,7 @@ class ArrowColumn(Column):
         values = _numeric(array)
         if values is None:
             return ArrayColumn(self.name, objects(array.to_pylist()))
-        return ArrayColumn(self.name, values, _nulls(array))
+        return ArrayColumn(self.name, values, nulls(array))
 
     def numbers(self) -> Array:
         return self._in_numpy(_joined(self.data)).numbers()

@@ -61,6 +61,7 @@ class Batch(NamedTuple):
     weights: Column | None = None
     group: Column | None = None
     segment: Coded | None = None  # one group key for all rows
+    times: Array | None = None  # epoch seconds, for those who care when rows happened
 
     @classmethod
     def of(cls, arguments: dict[str, Any], sample_weight: Any, group: Any) -> "Batch":
@@ -86,7 +87,10 @@ class Batch(NamedTuple):
 
     def take(self, which: Array | slice) -> "Batch":
         weights, group = (None if c is None else c.take(which) for c in (self.weights, self.group))
-        return Batch(tuple(c.take(which) for c in self.columns), weights, group, self.segment)
+        times = None if self.times is None else self.times[which]
+        return Batch(
+            tuple(c.take(which) for c in self.columns), weights, group, self.segment, times
+        )
 
     def pieces(self, rows: range, longest: int) -> Iterator[range]:
         """Cut `rows` into pieces, where possible at the ends of Arrow chunks, to spare a copy."""

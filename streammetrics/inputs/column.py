@@ -46,6 +46,10 @@ class Column(ABC):
         """The labels, if kernels can read all of them where they lie."""
         return None
 
+    def instants(self) -> Array | None:
+        """The rows as datetime64 or as numbers, if they are stored as one of those."""
+        return None
+
     def as_matrix(self) -> "Column":
         """Lists of equal length as a matrix; anything else as it is."""
         return self
@@ -76,6 +80,10 @@ class ArrayColumn(Column):
         values = self.values
         direct = values.ndim == 1 and values.flags.c_contiguous and values.dtype in DIRECT
         return values if direct and self.absent is None else None
+
+    def instants(self) -> Array | None:
+        native = self.values.dtype.kind in "Miuf" and self.absent is None
+        return self.values if native else None
 
     def labels(self) -> Coded:
         if self.width is not None:

@@ -72,9 +72,12 @@ def _flags(name: str, values: Array, threshold: float | None) -> Array:
 def read_indicators(source: Column, threshold: float | None) -> Indicators | LabelSets:
     if isinstance(source, SetColumn):
         return _read_sets(source, threshold)
-    if isinstance(source, ArrayColumn) and source.absent is None and not source.is_float():
-        if source.values.dtype.kind in "biu":
-            return Indicators(source.name, _flags(source.name, source.values, None))
+    if (
+        isinstance(source, ArrayColumn)
+        and source.absent is None
+        and source.values.dtype.kind in "biu"
+    ):
+        return Indicators(source.name, _flags(source.name, source.values, None))
     numbers = Numbers.of(source)
     flags = _flags(source.name, numbers.values, threshold if source.is_float() else None)
     return Indicators(source.name, flags, numbers.absent)

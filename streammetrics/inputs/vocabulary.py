@@ -8,7 +8,7 @@ import numpy as np
 
 from streammetrics.arrays import Array, Label, objects
 from streammetrics.counting.keys import KeyIndex
-from streammetrics.errors import RowError, show
+from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs.labels import INT64, Coded, factorize
 
 _WIDTH = {None: 0, bool: 1, int: 2, float: 3}  # equal numbers take the widest spelling seen
@@ -120,6 +120,14 @@ class Vocabulary:
         except (_Refusal, OverflowError):
             self.restore(mark)
         raise self._first_refusal(coded)
+
+    def vet(self, coded: Coded) -> None:
+        """Raise as `encode` would, but for missing rows, and add nothing."""
+        rows = range(len(coded.codes)) if coded.absent is None else (~coded.absent).nonzero()[0]
+        mark = self.mark()
+        with renumbered(rows):
+            self.encode(coded if isinstance(rows, range) else coded.take(rows))
+        self.restore(mark)
 
     def _encode(self, coded: Coded) -> Array:
         if coded.values is None and not self._codes:

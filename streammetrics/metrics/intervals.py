@@ -15,6 +15,7 @@ RESAMPLES = 2000
 MAX_CELLS = 200_000
 _BLOCK_VALUES = 1 << 20
 _EXACT_UP_TO = 10_000  # disagreements
+_TAIL_TERMS = 256
 
 
 class Interval(NamedTuple):
@@ -81,3 +82,26 @@ def mcnemar(only_a: int, only_b: int) -> float:
         term = term * (n - k) // (k + 1)
         ways += term
     return min(1.0, 2 * ways / (1 << n))
+
+
+def upper_bound(errors: Array, trials: Array, risk: Array) -> Array:
+    """Clopper and Pearson's bound: rates above it give so few errors with a chance under `risk`.
+
+    The binomial tail is summed from its largest term down. What is left after `_TAIL_TERMS` is
+    bounded by a geometric series, so any inexactness makes the bound higher, never lower.
+    """
+    errors, trials = errors.astype(np.float64), trials.astype(np.float64)
+    log_gamma = np.vectorize(math.lgamma, otypes=[float])
+    ways = log_gamma(trials + 1) - log_gamma(errors + 1) - log_gamma(trials - errors + 1)
+    below = errors[:, None] - np.arange(min(errors.max(), _TAIL_TERMS) + 1)
+    steps = np.maximum(below, 0) / (trials[:, None] - below + 1)
+    low, high = divide(errors, trials, 1), np.ones(len(errors))
+    with np.errstate(all="ignore"):  # where every trial is an error, the bound stays at 1
+        for _ in range(40):
+            rate = (low + high) / 2
+            first = np.exp(ways + errors * np.log(rate) + (trials - errors) * np.log1p(-rate))
+            ratios = steps * ((1 - rate) / rate)[:, None]
+            terms = np.cumprod(ratios, axis=1)
+            chance = first * (1 + terms[:, :-1].sum(axis=1) + terms[:, -1] / (1 - ratios[:, -1]))
+            low, high = np.where(chance < risk, low, rate), np.where(chance < risk, rate, high)
+    return high

@@ -63,7 +63,7 @@ def roc_auc_by(groups: Array, negatives: Array, positives: Array, size: int) -> 
 
 
 def calibration(amounts: Array, predicted: Array, n_bins: int) -> tuple[Array, Array, Array]:
-    """Join fine bins into `n_bins`: for the occupied ones, observed share, mean score and weight."""
+    """Join fine bins into `n_bins`: the share, mean score and weight of the occupied ones."""
     negatives, positives = amounts.reshape(n_bins, -1, 2).sum(axis=1).T
     weight = negatives + positives
     used = weight > 0

@@ -31,9 +31,10 @@ class Comparison:
         a, b = self._names
         bounds = f"{100 * self._confidence:g}% interval {gap.low:+.4f} to {gap.high:+.4f}"
         if gap.low <= 0 <= gap.high:
-            return f"On {metric}, {b} and {a} are not distinguishable from noise ({bounds})."
+            return f"On {metric}, the difference is not distinguishable from noise ({bounds})."
         word = "better" if gap.estimate > 0 else "worse"
-        return f"On {metric}, {b} is {word} than {a} by {abs(gap.estimate):.4f}, beyond noise ({bounds})."
+        finding = f"{b} is {word} than {a} by {abs(gap.estimate):.4f}"
+        return f"On {metric}, {finding}, beyond noise ({bounds})."
 
     def _blocks(self) -> list[str | grids.Grid]:
         a, b = self._names

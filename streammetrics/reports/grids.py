@@ -27,6 +27,14 @@ def amount_format(amounts: Sequence[float], digits: int) -> str:
     return ".0f" if all(math.isinf(x) or x == int(x) for x in amounts) else f".{digits}f"
 
 
+def short_amount(amount: float) -> str:
+    """About four characters, for a cell of a heat map."""
+    for size, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if amount >= max(size * 0.9995, 9999.5):
+            return f"{amount / size:.3g}{suffix}"
+    return f"{amount:.0f}" if amount >= 10 else f"{amount:.2g}"
+
+
 def grid_of(columns: Columns, digits: int) -> list[list[str]]:
     formats = {
         name: amount_format(column.tolist(), digits) if name in _AMOUNTS else f".{digits}f"

@@ -7,7 +7,7 @@ from streammetrics.reports.summary import Summary
 
 
 class Report:
-    """The figures of one moment, which later updates do not change. `str` is scikit-learn's text."""
+    """Figures that later updates do not change. `str` gives scikit-learn's text."""
 
     def __init__(self, summary: Summary) -> None:
         self._summary = summary

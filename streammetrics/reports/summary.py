@@ -9,6 +9,7 @@ from streammetrics.arrays import Array, objects
 from streammetrics.errors import show
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.intervals import Interval
+from streammetrics.metrics.rates import divide
 
 METRICS = ("precision", "recall", "f1")
 Columns = dict[str, Array]
@@ -32,6 +33,16 @@ class Intervals(NamedTuple):
     accuracy: Interval
     classes: dict[str, Interval]  # of arrays
     averages: dict[str, dict[str, Interval]]
+
+
+# Each sort of curve: its title, and what its x and its y are.
+CURVES = {
+    "roc": ("ROC curve", "False positive rate", "True positive rate"),
+    "precision_recall": ("Precision and recall", "Recall", "Precision"),
+    "calibration": ("Calibration", "Predicted probability", "Observed share"),
+}
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 
 
 class Curve(NamedTuple):
@@ -65,12 +76,16 @@ class Summary:
                 f"digits must be a whole number from 0 to 100, not {show(self.digits)}."
             )
 
-    def class_rows(self) -> list[dict[str, Any]]:
-        """Per class: its metrics, support and bounds. Names beyond the labels are left out."""
+    def class_columns(self) -> Columns:
+        """Each class's metrics, support and bounds."""
         columns = {**self.classes, "support": self.support}
         for name, bounds in self.intervals.classes.items() if self.intervals else ():
             columns |= {f"{name}_low": bounds.low, f"{name}_high": bounds.high}
-        return records(columns)[: len(self.names)]
+        return columns
+
+    def class_rows(self) -> list[dict[str, Any]]:
+        """The same as rows, for those classes that have a name."""
+        return records(self.class_columns())[: len(self.names)]
 
     def average_row(self, average: str) -> dict[str, Any]:
         row: dict[str, Any] = {**self.averages[average], "support": self.support.sum().item()}
@@ -100,6 +115,30 @@ class Summary:
         worst = self.confusion.worst(n)
         true, pred = (objects(self.name(place) for place in axis) for axis in worst[1:3])
         return {"true": true, "predicted": pred, "count": worst.amounts}
+
+    def worst_classes(self, n: int) -> Array:
+        """The places of the `n` classes with the lowest F1, in label order."""
+        f1 = np.where(self.support > 0, self.classes["f1"], np.inf)[: len(self.names)]
+        return np.sort(np.lexsort((-self.support[: len(f1)], f1))[:n])
+
+    def focus(self, n: int) -> Array:
+        """Up to `n` classes for a matrix: the worst, each with the one it is most taken for."""
+        assert self.confusion is not None
+        size, true, pred, amounts = self.confusion
+        if size <= n:
+            return np.arange(size)
+        worst, chosen = self.worst_classes(n), {}
+        for place in worst[np.argsort(self.classes["f1"][worst], kind="stable")].tolist():
+            mistakes = (true == place) & (pred != place) & (pred < size)
+            rival = pred[mistakes][amounts[mistakes].argmax()] if mistakes.any() else place
+            chosen |= dict.fromkeys((place, int(rival)))
+        return np.array(list(chosen)[:n])
+
+    def matrix(self, places: Array) -> tuple[Array, Array]:
+        """The counts among some classes, and each as a share of its true class's rows."""
+        assert self.confusion is not None
+        counts = self.confusion.among(places).dense()
+        return counts, divide(counts, self.support[places, None], 0)
 
     def name(self, place: int) -> str:
         return self.names[place] if place < len(self.names) else str(self.labels[place])

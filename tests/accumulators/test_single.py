@@ -166,7 +166,7 @@ def test_an_undeclared_label_is_refused_by_row(n, stray):
 def test_missing_values_are_refused_or_counted():
     t, p = [1, np.nan, 0, np.nan, 1], [1, 0, 0, 1, 0]
     with pytest.raises(
-        ValueError, match='y_true has a missing value at row 1. Pass missing="skip"'
+        ValueError, match=r'y_true has a missing value at row 1\. Pass missing="skip"'
     ):
         Accumulator().update(t, p)
     acc = Accumulator(missing="skip").update(t, p)

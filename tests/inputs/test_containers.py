@@ -181,8 +181,9 @@ def test_dates_are_groups_in_iso_text():
 def test_no_library_is_imported_for_the_user():
     code = (
         "import sys, streammetrics as sm; print(sm.Accumulator().update(['a'], ['a']).report());"
-        "assert not {'pyarrow', 'pandas', 'polars', 'torch', 'typer', 'jinja2'} & sys.modules.keys();"
-        "import pyarrow as pa; a = pa.nulls(1, pa.string()); sm.Accumulator(missing='skip').update(a, a);"
+        "assert not {'pyarrow', 'pandas', 'polars', 'torch', 'typer', 'jinja2'} & {*sys.modules};"
+        "import pyarrow as pa; a = pa.nulls(1, pa.string());"
+        "sm.Accumulator(missing='skip').update(a, a);"
         "assert 'pandas' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)

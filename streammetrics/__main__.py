@@ -1,0 +1,3 @@
+from streammetrics.cli import main
+
+main()

@@ -1,0 +1,83 @@
+"""The options that commands share."""
+
+import enum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+class Format(enum.StrEnum):
+    text = "text"
+    json = "json"
+    markdown = "markdown"
+    csv = "csv"
+    html = "html"
+
+
+def option(flag: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text)
+
+
+Files = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="FILE...",
+        help="CSV, TSV, Parquet, Arrow or JSON Lines, also gzip or zstd: files, globs, folders, or "
+        "- for standard input.",
+    ),
+]
+Truth = Annotated[str, option("--true", "COL", "The column of true labels.")]
+Pred = Annotated[
+    str | None, option("--pred", "COL", "The column of predicted labels.  [default: y_pred]")
+]
+Score = Annotated[
+    list[str] | None,
+    option(
+        "--score", "COL", "Judge scores, not labels: one column, or repeat it for one per class."
+    ),
+]
+PosLabel = Annotated[str, option("--pos-label", "LABEL", "The class that a single --score is for.")]
+Logits = Annotated[bool, option("--logits", None, "Scores are logits, not probabilities.")]
+Labels = Annotated[
+    str | None,
+    option("--labels", "A,B,...", "All classes, in the order of the rows and of --score."),
+]
+Weight = Annotated[str | None, option("--weight", "COL", "The column of weights or counts.")]
+By = Annotated[str | None, option("--by", "COL", "Also report each value of this column.")]
+Time = Annotated[str | None, option("--time", "COL", "The column of ISO 8601 or epoch times.")]
+TimeFormat = Annotated[
+    str | None, option("--time-format", "FORMAT", "Another spelling of times, as in '%d/%m/%Y'.")
+]
+SkipMissing = Annotated[
+    bool, option("--skip-missing", None, "Drop and count rows with an empty cell.")
+]
+TextLabels = Annotated[
+    bool, option("--text-labels", None, "Keep labels such as 1 and true as text.")
+]
+IgnoreCase = Annotated[bool, option("--ignore-case", None, "Join labels that differ only in case.")]
+Encoding = Annotated[str, option("--encoding", "NAME", "The encoding of text files.")]
+Decimal = Annotated[str | None, option("--decimal", "MARK", "The decimal mark, if it is in doubt.")]
+Output = Annotated[Format, option("--format", None, "How to write the result.")]
+Digits = Annotated[
+    int, typer.Option("--digits", metavar="N", min=0, max=17, help="Decimal places.")
+]
+Confidence = Annotated[
+    float | None, option("--confidence", "LEVEL", "Add intervals at this level, as in 0.95.")
+]
+Matrix = Annotated[bool, option("--matrix", None, "Add the confusion matrix.")]
+Confused = Annotated[
+    int, typer.Option("--confused", metavar="N", min=0, help="Add the N most confused pairs.")
+]
+FailUnder = Annotated[
+    list[str] | None,
+    option(
+        "--fail-under", "GATE", "Exit with 1 below a bound, as in macro-f1=0.9 or recall:spam=0.8."
+    ),
+]
+Save = Annotated[
+    Path | None, option("--save", "STATE", "Save the counts, for merge or --reference.")
+]
+Checkpoint = Annotated[
+    Path | None, option("--checkpoint", "STATE", "Save progress here, and resume from it.")
+]

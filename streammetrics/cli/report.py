@@ -1,0 +1,84 @@
+"""`streammetrics report`"""
+
+from typing import Annotated, Any
+
+from streammetrics.cli import options as o
+
+
+def report(
+    files: o.Files,
+    true: o.Truth = "y_true",
+    pred: o.Pred = None,
+    weight: o.Weight = None,
+    by: o.By = None,
+    score: o.Score = None,
+    pos_label: o.PosLabel = "1",
+    logits: o.Logits = False,
+    labels: o.Labels = None,
+    time: o.Time = None,
+    every: Annotated[
+        str | None, o.option("--every", "SPAN", "The step of the timeline.  [default: 1d]")
+    ] = None,
+    form: o.Output = o.Format.text,
+    digits: o.Digits = 2,
+    confidence: o.Confidence = None,
+    matrix: o.Matrix = False,
+    confused: o.Confused = 0,
+    fail_under: o.FailUnder = None,
+    save: o.Save = None,
+    checkpoint: o.Checkpoint = None,
+    skip_missing: o.SkipMissing = False,
+    text_labels: o.TextLabels = False,
+    ignore_case: o.IgnoreCase = False,
+    encoding: o.Encoding = "utf-8",
+    decimal: o.Decimal = None,
+    time_format: o.TimeFormat = None,
+) -> None:
+    """Print the classification report of files of any size.
+
+    \b
+    Examples:
+      streammetrics report predictions.csv --confused 5
+      streammetrics report 'logs/*.parquet' --true label --pred guess --by region
+      streammetrics report scores.csv --score p --pos-label spam --format html > report.html
+      streammetrics report logs/ --time timestamp --every 1d --checkpoint run.state
+      streammetrics report predictions.csv --fail-under macro-f1=0.9
+    """
+    from streammetrics import Accumulator, MultilabelAccumulator, TimeWindow
+    from streammetrics.cli import counting
+    from streammetrics.cli.output import Output
+    from streammetrics.files.reading import Dialect
+    from streammetrics.files.run import Run
+    from streammetrics.files.sources import find_sources
+    from streammetrics.inputs.selection import Selection
+    from streammetrics.inputs.times import duration
+
+    output = Output(form, digits, confidence, matrix, confused, fail_under)
+    if confidence and weight:
+        raise ValueError(
+            "--confidence needs plain rows: weights do not say how much evidence there is."
+        )
+    if not score and any(gate.needs_scores for gate in output.gates):
+        raise ValueError("A gate on roc-auc or average-precision needs --score.")
+    if every and not time:
+        raise ValueError("--every needs --time, the column of times.")
+    columns, missing = counting.predictions(pred, score), "skip" if skip_missing else "raise"
+    classes = None if labels is None else counting.typed(labels.split(","), text_labels)
+    # The second is used if the truth turns out to hold lists.
+    targets: list[Any] = [
+        Accumulator(classes, missing=missing),
+        MultilabelAccumulator(classes, missing=missing),
+    ]
+    if score:
+        targets = [
+            counting.score_accumulator(
+                columns, classes, pos_label, text_labels, logits=logits, missing=missing
+            )
+        ]
+    selection = Selection.of(targets[0]._inputs, true, columns, weight, by)
+    if time:
+        step = duration(every or "1d", "--every")
+        targets = [TimeWindow(target, None, step, max_ahead=None) for target in targets]
+    dialect = Dialect(encoding, decimal, time_format, text_labels, ignore_case)
+    run = Run(find_sources(files), selection, targets[0], targets[-1], time, dialect, checkpoint)
+    output.show(counting.counted(run, save))

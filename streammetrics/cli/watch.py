@@ -1,0 +1,92 @@
+"""`streammetrics watch`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from streammetrics.cli import options as o
+
+
+def watch(
+    file: Annotated[
+        str, typer.Argument(metavar="[FILE]", help="JSON Lines, or - for a pipe.")
+    ] = "-",
+    true: o.Truth = "y_true",
+    pred: o.Pred = None,
+    weight: o.Weight = None,
+    by: o.By = None,
+    score: o.Score = None,
+    pos_label: o.PosLabel = "1",
+    logits: o.Logits = False,
+    time: Annotated[
+        str | None, o.option("--time", "COL", "The field of event times.  [default: on arrival]")
+    ] = None,
+    time_format: o.TimeFormat = None,
+    window: Annotated[str, o.option("--window", "SPAN", "How far back the figures reach.")] = "1h",
+    max_ahead: Annotated[
+        str, o.option("--max-ahead", "SPAN", "How far a time may lead the clock.")
+    ] = "5m",
+    id_field: Annotated[
+        str | None,
+        o.option("--id", "COL", "Join predictions and truths that come apart by this field."),
+    ] = None,
+    max_wait: Annotated[
+        str, o.option("--max-wait", "SPAN", "How long one waits for the other.")
+    ] = "24h",
+    reference: Annotated[
+        Path | None, o.option("--reference", "STATE", "Alert on a drop below these saved counts.")
+    ] = None,
+    false_alarm_every: Annotated[
+        float, o.option("--false-alarm-every", "EVENTS", "The least mean gap between false alerts.")
+    ] = 1_000_000,
+    checkpoint: o.Checkpoint = None,
+    port: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, max=65535, help="Serve /metrics for Prometheus."),
+    ] = None,
+    host: Annotated[str, o.option("--host", "ADDRESS", "Where to serve it.")] = "127.0.0.1",
+    interval: Annotated[str, o.option("--interval", "SPAN", "How often to show figures.")] = "2s",
+    follow: Annotated[
+        bool, typer.Option(help="Wait for a file to grow, or stop at its end.")
+    ] = True,
+) -> None:
+    """Monitor a stream of JSON events.
+
+    Shows a live table on a terminal, and writes JSON lines otherwise.
+
+    \b
+    Examples:
+      consumer | streammetrics watch --window 15m --by region
+      streammetrics watch events.jsonl --id request --time at --checkpoint watch.state
+      streammetrics watch events.jsonl --reference validation.state --port 9464
+    """
+    from streammetrics import Accumulator, DelayedTruth, DropAlarm, TimeWindow, load
+    from streammetrics.cli import counting, live
+    from streammetrics.files.watching import Fields, Watcher
+    from streammetrics.inputs.selection import Selection
+    from streammetrics.inputs.times import duration
+
+    columns, alarm = counting.predictions(pred, score), None
+    model: Any = Accumulator()
+    if reference is not None:
+        if score or weight:
+            raise ValueError("--reference watches plain labels, without --score or --weight.")
+        saved = load(reference)
+        alarm = DropAlarm(
+            saved.snapshot() if isinstance(saved, TimeWindow) else saved, false_alarm_every
+        )
+        model = alarm._reference.empty()
+    elif score:
+        model = counting.score_accumulator(columns, None, pos_label, False, logits=logits)
+    span, ahead = duration(window, "--window"), duration(max_ahead, "--max-ahead")
+    sink: Any = TimeWindow(model, span, span / 60, max_ahead=ahead)
+    if id_field is not None:
+        sink = DelayedTruth(sink, duration(max_wait, "--max-wait"), max_ahead=ahead)
+    fields = Fields(
+        Selection.of(model._inputs, true, columns, weight, by), id_field, time, time_format
+    )
+    watcher, seconds = Watcher(fields, sink, alarm, checkpoint), duration(interval, "--interval")
+    if port is not None:
+        live.serve(watcher, host, port)
+    live.run(watcher, None if file == "-" else file, follow, checkpoint, seconds, f"Last {window}")

@@ -1,0 +1,1 @@
+"""Accumulators on Dask, Spark and torch.distributed. Only states cross the network."""

@@ -1,0 +1,75 @@
+"""Counts and a position in the input, saved as one so that they never disagree."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from streammetrics.state import FilePath, State, Stored, load
+
+SECONDS_APART = 3.0
+
+
+@dataclass(eq=False)
+class Checkpoint(Stored, kind="Checkpoint"):
+    job: State  # what must be the same to resume, under names that a message can use
+    position: State = field(default_factory=dict)
+    counts: Any = None
+
+    @classmethod
+    def resumed(cls, path: FilePath | None, job: State) -> "Checkpoint":
+        """The checkpoint at `path`, or a new one if there is none."""
+        if path is None or not Path(path).exists():
+            return cls(job)
+        found = load(path)
+        if not isinstance(found, cls):
+            raise ValueError(f"{path} is a saved state, not a checkpoint. Choose another name.")
+        if changed := [name for name in job if job[name] != found.job.get(name)]:
+            raise ValueError(
+                f"{path} is the checkpoint of another run: the {' and the '.join(changed)} have "
+                "changed. Run it as before, or delete the checkpoint to start again."
+            )
+        return found
+
+    def _state(self) -> State:
+        return {"job": self.job, "position": self.position, "counts": self.counts}
+
+    @classmethod
+    def _restore(cls, state: State) -> Self:
+        return cls(**state)
+
+
+class Saver:
+    """Saves every few seconds, and less often if saving would take over a tenth of the time."""
+
+    def __init__(self, checkpoint: Checkpoint, path: FilePath | None) -> None:
+        self._checkpoint, self._path = checkpoint, path
+        self.save()  # so that a bad path is found before any work is done
+
+    def save(self) -> None:
+        start = time.monotonic()
+        if self._path is not None:
+            self._checkpoint.save(self._path)
+        self._due = start + max(SECONDS_APART, 10 * (time.monotonic() - start))
+
+    def save_if_due(self) -> None:
+        if time.monotonic() >= self._due:
+            self.save()
+
+
+@contextmanager
+def interruptions(held: bool = True) -> Iterator[list[int]]:
+    """Collect Ctrl-C and SIGTERM, which could otherwise fall between counts and position."""
+    caught: list[int] = []
+    main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if held and main else ()
+    before = [signal.signal(number, lambda n, _: caught.append(n)) for number in numbers]
+    try:
+        yield caught
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)

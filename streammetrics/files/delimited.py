@@ -1,0 +1,157 @@
+"""CSV and its relatives, as people save them. Every cell is read as text."""
+
+import csv
+import functools
+import io
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from streammetrics.counting.records import last_record_end
+from streammetrics.files.blocks import Text, count_lines, decoded, line_end
+from streammetrics.files.pieces import Loaded, Piece, PieceError, Request, plain_name
+from streammetrics.files.sources import Opened
+from streammetrics.inputs.arrow import ArrowColumn
+from streammetrics.inputs.column import CodedColumn
+
+_DELIMITERS = ",;\t|"
+_TITLE_LINES = 100  # at most, above the header
+
+
+class _Layout(NamedTuple):
+    delimiter: str
+    header: bytes  # as it was written
+    cells: list[str]
+    places: dict[str, int]
+
+
+def pieces(file: Opened, request: Request) -> Iterator[Piece]:
+    text = Text(file, request)
+    if not text.held.strip():
+        return
+    layout, size, lines = _find_header(text.held, request)
+    if not request.start:
+        yield Piece(lambda: Loaded({}, lines), text.offset + size, 0)
+    text.skip_to(max(text.offset + size, request.start))
+
+    def boundary(block: bytes) -> int:
+        return _scan(block, layout)[0] if b'"' in block else line_end(block)
+
+    for block in text.blocks(boundary):
+        yield Piece(functools.partial(_load, block, layout), text.offset, file.position())
+
+
+def _scan(block: bytes, layout: _Layout) -> tuple[int, bool]:
+    return last_record_end(np.frombuffer(block, np.uint8), ord(layout.delimiter))
+
+
+def _find_header(head: bytes, request: Request) -> tuple[_Layout, int, int]:
+    """The first line that names most of the columns, with the bytes and lines up to its end."""
+    wanted = set(map(plain_name, request.names))
+    lines = [line for _, line in zip(range(_TITLE_LINES), _lines(head), strict=False)]
+    best: tuple[tuple[int, int], int, int, str, list[str]] = (-1, 0), 0, 0, ",", []
+    for first in range(len(lines)):
+        for delimiter in _DELIMITERS:
+            rest = (line.decode(errors="replace") for line in lines[first : first + 8])
+            reader = csv.reader(rest, delimiter=delimiter)
+            try:
+                cells = next(reader)
+            except csv.Error:
+                continue
+            named = len(wanted & set(map(plain_name, cells)))
+            score = named, 0 if named == len(wanted) else sum(bool(cell.strip()) for cell in cells)
+            if score > best[0]:
+                best = score, first, first + reader.line_num, delimiter, cells
+    _, first, stop, delimiter, cells = best
+    decoded(b"".join(lines[:stop]))
+    header = b"".join(lines[first:stop]).rstrip(b"\r\n")
+    return (
+        _Layout(delimiter, header, cells, request.match(cells)),
+        sum(map(len, lines[:stop])),
+        stop,
+    )
+
+
+def _lines(text: bytes) -> Iterator[bytes]:
+    return (match[0] for match in re.finditer(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text))
+
+
+def _load(block: bytes, layout: _Layout) -> Loaded:
+    if b'"' in block and (scan := _scan(block, layout))[1]:
+        raise PieceError(count_lines(block[: scan[0]]), "A quote is opened and never closed.")
+    columns = _parse(block, layout)
+    if columns is None or _has_filler(columns, layout):
+        block = _without_filler(block, layout)
+        if (columns := _parse(block, layout)) is None:
+            raise _diagnosis(block, layout)
+
+    def place_of(row: int) -> int:
+        return [line for line, _ in _records(block, layout)][row]
+
+    return Loaded(columns, count_lines(block), place_of, layout.delimiter)
+
+
+def _parse(block: bytes, layout: _Layout) -> dict[str, Any] | None:
+    numbers = [str(place) for place in range(len(layout.cells))]
+    wanted = sorted({numbers[place] for place in layout.places.values()})
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(block or b"\n"),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(block) + 1, column_names=numbers
+            ),
+            pyarrow.csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(
+                include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return {name: table[numbers[place]] for name, place in layout.places.items()}
+
+
+def _has_filler(columns: dict[str, Any], layout: _Layout) -> bool:
+    """Whether some row may be empty, or the header again, judged by its first two columns."""
+    rows: Any = slice(None)
+    for name in list(columns)[:2]:
+        coded = ArrowColumn(name, columns[name]).take(rows).labels()
+        columns[name] = CodedColumn(coded) if isinstance(rows, slice) else columns[name]
+        filler = ("", layout.cells[layout.places[name]].strip())
+        odd = np.array([value.strip() in filler for value in coded.values or ()], bool)
+        if not odd.any():
+            return False
+        (rows,) = odd[coded.codes].nonzero()
+    return True
+
+
+def _without_filler(block: bytes, layout: _Layout) -> bytes:
+    """Empty rows and repeated headers become empty lines, so that line numbers still hold."""
+    mark = re.escape(layout.delimiter.encode())
+    filler = rb'(?<![^\r\n])(?:(?:[ \t%s]|"")++|(?:\xef\xbb\xbf)?%s)(?![^\r\n])'
+    quoted = rb'((?<![^%s\r\n])"(?:[^"]|"")*+")' % mark
+    return re.sub(filler % (mark, re.escape(layout.header)) + b"|" + quoted, rb"\1", block)
+
+
+def _records(block: bytes, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
+    """The slow way through a block, to tell on which line each row starts."""
+    reader = csv.reader(io.StringIO(block.decode(errors="replace"), ""), delimiter=layout.delimiter)
+    line = 0
+    for cells in reader:
+        if cells:
+            yield line, cells
+        line = reader.line_num
+
+
+def _diagnosis(block: bytes, layout: _Layout) -> PieceError:
+    for line, cells in _records(block, layout):
+        if len(cells) != len(layout.cells):
+            found = f"This row has {len(cells)} cells, and the header has {len(layout.cells)}."
+            return PieceError(
+                line, f"{found} Mend it, or quote cells that hold {layout.delimiter!r}."
+            )
+    decoded(block)
+    return PieceError(0, "The text from here on is not CSV.")

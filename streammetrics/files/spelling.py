@@ -1,0 +1,71 @@
+"""What the text of a label stands for."""
+
+import decimal
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from streammetrics.errors import show, warn
+
+# No leading zeros, so that 007 stays text. An exponent only as numeric libraries write it.
+_NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,99})(\.[0-9]+([eE][+-][0-9]{2})?|,00?)?")
+_BOOLEANS = {"true": True, "false": False}
+FRACTION_REMEDY = "Scores go to ScoreAccumulator; for labels, pass text_labels=True."
+
+
+def trimmed(text: str) -> str | None:
+    """A cell without its padding, or None if nothing is left."""
+    inner = text.strip()
+    if text[:1].isspace() and re.fullmatch(
+        r'".*"', inner
+    ):  # padding hid the quotes from the parser
+        inner = inner[1:-1].replace('""', '"').strip()
+    return inner or None
+
+
+def number(text: str) -> int | float | None:
+    """The value of a plainly written number, as an int if it is whole."""
+    if not _NUMBER.fullmatch(text):
+        return None
+    value = decimal.Decimal(text.replace(",", "."))
+    return int(value) if value == int(value) else float(value)
+
+
+def literal(text: str) -> Any:
+    """The number or boolean that a text spells, or else the text."""
+    value = number(text)
+    return _BOOLEANS.get(text.lower(), text) if value is None else value
+
+
+def as_text(label: Any) -> str:
+    """A label from a typed source, as a CSV would hold it."""
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def common_type(texts: Iterable[str]) -> type:
+    """bool, int or float if all texts spell one; else str."""
+    kinds = {type(literal(text)) for text in texts}
+    return float if kinds == {int, float} else kinds.pop() if len(kinds) == 1 else str
+
+
+def settled(texts: list[str], what: str, may_convert: bool) -> Callable[[Any], Any] | None:
+    """How to read all these texts, or None if they stay as they are."""
+    if may_convert and common_type(texts) in (bool, int):
+        return literal
+    _warn_of_lookalikes(texts, what, may_convert)
+    return None
+
+
+def _warn_of_lookalikes(texts: list[str], what: str, as_numbers: bool) -> None:
+    by_case, by_value = defaultdict(list), defaultdict(list)
+    for text in texts:
+        by_case[text.lower()].append(text)
+        if as_numbers and not isinstance(value := literal(text), str):
+            by_value[value].append(text.lower())
+    if alike := [names for names in by_case.values() if len(names) > 1]:
+        listing = "; ".join(" and ".join(map(show, names)) for names in alike[:5])
+        warn(f"These {what} differ only in case: {listing}. To join them, pass ignore_case=True.")
+    if alike := [sorted(set(names)) for names in by_value.values() if len(set(names)) > 1]:
+        listing = " and ".join(map(show, alike[0]))
+        warn(f"The {what} {listing} stay apart, since not all {what} are numbers, or booleans.")

@@ -1,0 +1,169 @@
+"""Lines of JSON events to a window, a join and an alarm. A bad line stops nothing."""
+
+import copy
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streammetrics.arrays import Array
+from streammetrics.errors import RowError, show
+from streammetrics.files import json_lines
+from streammetrics.files.checkpoint import Checkpoint
+from streammetrics.files.pieces import PieceError
+from streammetrics.files.reading import Dialect, Reading
+from streammetrics.files.spelling import as_text
+from streammetrics.inputs.arrow import indices, nulls
+from streammetrics.inputs.batch import SKIP_MISSING, Batch
+from streammetrics.inputs.containers import column
+from streammetrics.inputs.selection import Selection
+from streammetrics.monitor.alarm import Alert, DropAlarm
+from streammetrics.monitor.delayed import DelayedTruth, Side
+from streammetrics.monitor.time_windows import TimeWindow
+from streammetrics.reports.data import as_tree
+from streammetrics.state import FilePath
+
+
+@dataclasses.dataclass
+class Fields:
+    selection: Selection
+    id: str | None
+    time: str | None
+    time_format: str | None
+
+
+class Watcher:
+    def __init__(
+        self,
+        fields: Fields,
+        sink: TimeWindow | DelayedTruth,
+        alarm: DropAlarm | None,
+        checkpoint: FilePath | None,
+    ) -> None:
+        job = {"fields": repr(dataclasses.astuple(fields)), "window": sink, "reference": alarm}
+        self.state = Checkpoint.resumed(checkpoint, job)
+        fresh = {"sink": copy.deepcopy(sink), "alarm": copy.deepcopy(alarm), "n_malformed": 0}
+        self.state.counts = self.state.counts or fresh
+        self.sink, self.alarm = self.state.counts["sink"], self.state.counts["alarm"]
+        self.window: TimeWindow = self.sink if fields.id is None else self.sink.target
+        self._id, self._model = fields.id, alarm._reference if alarm else self.window._total
+        # With no end of the input to wait for, only a reference can settle the type of labels.
+        typed = self._model if alarm else self._model.empty()
+        dialect, (truth, *others) = (
+            Dialect(time_format=fields.time_format),
+            fields.selection.arguments.items(),
+        )
+        self._whole, self._truths, self._predictions = (
+            Reading(selection, fields.time, dialect, typed)
+            for selection in (
+                fields.selection,
+                Selection(dict([truth])),
+                fields.selection._replace(arguments=dict(others)),
+            )
+        )
+
+    def feed(self, block: bytes) -> tuple[list[Alert], list[PieceError]]:
+        """Count a block of lines. Returns the new alerts, and what was wrong with which lines."""
+        names = [*self._whole.names(), *([self._id] if self._id else [])]
+        columns, lines, faults = json_lines.parse(block, {name: name for name in names})
+        alerts: list[Alert] = []
+        has = {name: _present(data) for name, data in columns.items()}
+        lacking = np.zeros(len(lines), bool)
+        for name, needed in self._needs(has):
+            for row in (needed & ~has[name] & ~lacking).nonzero()[0].tolist():
+                faults.append(PieceError(lines[row], f"It has no {show(name)}."))
+                lacking[row] = True
+        pending = [(~lacking).nonzero()[0]] if not lacking.all() else []
+        while pending:  # halve what is refused until the bad events stand alone
+            rows = pending.pop()
+            try:
+                alerts += self._count(columns, has, rows)
+            except (ValueError, pa.ArrowException) as error:
+                if len(rows) > 1:
+                    pending += np.array_split(rows, 2)[::-1]
+                else:
+                    faults.append(PieceError(lines[rows[0]], self._explained(error)))
+        self.state.counts["n_malformed"] += len(faults)
+        return alerts, sorted(faults, key=lambda fault: fault.place)
+
+    def _sides(self, has: dict[str, Array]) -> tuple[Array, Array]:
+        """Which events hold a prediction, and which a truth."""
+        return has[self._predictions.names()[0]], has[self._truths.names()[0]]
+
+    def _needs(self, has: dict[str, Array]) -> Iterator[tuple[str, Any]]:
+        """Each field, with the events that must have it."""
+        if self._id is None:
+            yield from ((name, True) for name in has)
+            return
+        predicts, is_truth = self._sides(has)
+        yield self._id, True
+        yield from ((name, predicts | ~is_truth) for name in self._predictions.names())
+
+    def _count(self, columns: dict[str, Any], has: dict[str, Array], rows: Array) -> list[Alert]:
+        batch: Batch | None
+        if self._id is None:
+            batch = self._batch(self._whole, columns, rows)
+            self.sink._absorb(batch)
+        else:
+            sides = []
+            for is_truth, mask in enumerate(self._sides(has)):
+                if len(mine := rows[mask[rows]]):
+                    half = self._batch(
+                        self._truths if is_truth else self._predictions, columns, mine
+                    )
+                    ids = column("ids", _as_ids(_taken(columns[self._id], mine)))
+                    sides.append(
+                        Side(half._replace(columns=(ids, *half.columns)), bool(is_truth), mine)
+                    )
+            batch = self.sink._join(sides)
+        return self.alarm._absorb(batch) if self.alarm and batch else []
+
+    def _batch(self, reading: Reading, columns: dict[str, Any], rows: Array) -> Batch:
+        batch = reading.batch({name: _taken(columns[name], rows) for name in reading.names()})
+        for source in batch.columns if self.alarm else ():  # it must not refuse what is counted
+            self._model._vet(int(source.name != "y_true"), source)
+        return batch
+
+    def _explained(self, error: Exception) -> str:
+        if not isinstance(error, RowError):
+            return str(error)
+        name = show(self._id) if error.argument == "ids" else self._whole.name_of(error.argument)
+        return f"{name} has {error.problem}. {error.remedy.replace(SKIP_MISSING, '')}".strip()
+
+    def tallies(self) -> dict[str, int]:
+        """What became of all lines so far."""
+        counts = {
+            "n_events": self.window._total.n_samples,
+            "n_late": self.window.n_late,
+            "n_malformed": self.state.counts["n_malformed"],
+        }
+        joined = ("n_matched", "n_pending", "n_expired", "n_duplicate") if self._id else ()
+        return counts | {name: getattr(self.sink, name) for name in joined}
+
+    def report(self) -> Any:
+        return self.window.snapshot().report(digits=3, zero_division=0)
+
+    def status(self) -> dict[str, Any]:
+        return {**self.tallies(), "window": as_tree(self.report()._summary)}
+
+
+def _present(data: Any) -> Array:
+    if isinstance(data, list):
+        return np.array([value is not None for value in data], bool)
+    absent = nulls(data.combine_chunks())
+    return np.ones(len(data), bool) if absent is None else ~absent
+
+
+def _taken(data: Any, rows: Array) -> Any:
+    if rows[-1] - rows[0] + 1 == len(rows):
+        return data[int(rows[0]) : int(rows[-1]) + 1]
+    return (
+        [data[row] for row in rows.tolist()] if isinstance(data, list) else data.take(indices(rows))
+    )
+
+
+def _as_ids(data: Any) -> Any:
+    """As text, so that 7 in one service's events matches "7" in another's."""
+    return list(map(as_text, data)) if isinstance(data, list) else data.cast(pa.string())

@@ -1,0 +1,130 @@
+"""Instants as seconds since the epoch, and durations as seconds. Naive times are UTC."""
+
+import datetime
+import math
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from streammetrics.arrays import Array
+from streammetrics.errors import RowError, show
+from streammetrics.inputs.batch import SKIP_MISSING, same_length
+from streammetrics.inputs.column import Column
+from streammetrics.inputs.containers import column, is_scalar
+from streammetrics.inputs.labels import Coded, is_missing
+
+EARLIEST, LATEST = -62135596800.0, 253402300799.0  # the years 1 to 9999
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_TERM = r"(\d+(?:\.\d+)?)\s*(ms|min|[smhdw])\s*"
+_FORMS = "Use datetimes, ISO 8601 text or epoch seconds."
+
+
+def duration(value: Any, argument: str) -> float:
+    """Seconds from a number of them, a timedelta, or text such as "90s" and "1h30m"."""
+    seconds = math.nan
+    if isinstance(value, str) and re.fullmatch(f"(?:{_TERM})+", value.strip()):
+        seconds = sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_TERM, value))
+    elif isinstance(value, datetime.timedelta):
+        seconds = value.total_seconds()
+    elif isinstance(value, np.timedelta64):
+        seconds = float(value.astype("m8[us]") / np.timedelta64(1, "s"))
+    elif isinstance(value, int | float | np.number):
+        seconds = float(value)
+    if not 0.001 <= seconds <= LATEST:
+        raise ValueError(
+            f"{argument} must be a duration of at least 1 ms, such as 30s, 5m, 1h, 1d or 1w, "
+            f"not {show(value)}."
+        )
+    return seconds
+
+
+def seconds_of(value: Any) -> float:
+    """One instant, or NaN if it is missing. Raises ValueError or TypeError if it is no time."""
+    if is_missing(value):
+        return math.nan
+    if isinstance(value, np.datetime64):
+        return float(_from_datetime64(np.array([value]))[0])
+    if isinstance(value, str):
+        value = datetime.datetime.fromisoformat(value.strip())
+    if isinstance(value, datetime.datetime):
+        return (value if value.tzinfo else value.replace(tzinfo=datetime.UTC)).timestamp()
+    if isinstance(value, datetime.date):
+        return seconds_of(datetime.datetime.combine(value, datetime.time()))
+    return float(value)
+
+
+def _from_datetime64(values: Array) -> Array:
+    seconds: Array = (values.astype("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+    return seconds
+
+
+def parsed(coded: Coded, parse: Callable[[Any], float], remedy: str) -> Array:
+    """A float for each row, from one call of `parse` per distinct value."""
+    assert coded.values is not None
+    numbers = np.full(len(coded.values) + 1, np.nan)
+    for code, value in enumerate(coded.values):
+        try:
+            numbers[code] = parse(value)
+        except (ValueError, TypeError, OverflowError):
+            if (rows := coded.equals(value)).any():
+                raise RowError(
+                    coded.name, f"the value {show(value)}", rows.argmax(), remedy
+                ) from None
+    codes = coded.codes if coded.absent is None else np.where(coded.absent, -1, coded.codes)
+    return numbers[codes]
+
+
+def _from_column(source: Column) -> Array:
+    if source.width is not None:
+        raise ValueError(f"{source.name} has {source.width} columns. Give one time per row.")
+    if (native := source.instants()) is not None:
+        return _from_datetime64(native) if native.dtype.kind == "M" else native.astype(np.float64)
+    values = source.tolist()
+    return parsed(Coded(source.name, np.arange(len(values)), values), seconds_of, _FORMS)
+
+
+def read_times(data: Any, beside: Column) -> Array:
+    """An instant for each row of `beside`, from one for all or one each. NaN where missing."""
+    if is_scalar(data):
+        return np.broadcast_to(_from_column(column("time", [data])), len(beside))
+    source = column("time", data)
+    same_length([beside, source])
+    return _from_column(source)
+
+
+def instant(value: Any, argument: str) -> float:
+    """An option that names one instant."""
+    try:
+        if EARLIEST <= (seconds := seconds_of(value)) <= LATEST:
+            return seconds
+    except (ValueError, TypeError):
+        pass
+    raise ValueError(f"{argument} is {show(value)}. {_FORMS}")
+
+
+def horizon(max_ahead: float | None) -> float:
+    """The latest time that is believable now."""
+    return LATEST if max_ahead is None else min(LATEST, time.time() + max_ahead)
+
+
+def require_believable(times: Array, max_ahead: float | None, allow_missing: bool) -> None:
+    """Refuse times that are missing, or so far ahead that they would expire all real ones."""
+    odd = (times < EARLIEST) | (times > horizon(max_ahead))
+    if not allow_missing:
+        odd |= np.isnan(times)
+    if not odd.any():
+        return
+    row = int(odd.argmax())
+    if math.isnan(times[row]):
+        raise RowError("time", "a missing value", row, SKIP_MISSING)
+    if not EARLIEST <= times[row] <= LATEST:
+        raise RowError("time", f"the value {times[row]:g}", row, "Numbers are epoch seconds.")
+    remedy = f"That is over {max_ahead:g} s ahead of the clock. Check its zone, or raise max_ahead."
+    raise RowError("time", f"the value {as_datetime64(times[row]).astype('M8[s]')}Z", row, remedy)
+
+
+def as_datetime64(seconds: Any) -> Array:
+    return np.round(np.asarray(seconds, np.float64) * 1e6).astype(np.int64).astype("M8[us]")

@@ -1,0 +1,1 @@
+"""Watching a live model: windows, late truth, alarms and Prometheus."""

@@ -1,0 +1,122 @@
+"""Predictions and truths that wait for their other half."""
+
+import heapq
+import math
+from collections import OrderedDict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.state import State
+
+
+class Half(NamedTuple):
+    """A prediction or a truth. They sort by time, and then by arrival."""
+
+    time: float  # minus infinity for a truth that came before any time was known
+    serial: int
+    id: Any
+    is_truth: bool
+    row: tuple[Any, ...]  # the truth; or the predictions, the weight and the group
+
+
+class Step(NamedTuple):
+    """What some halves would change."""
+
+    waiting: dict[Any, Half | None]  # None for one that leaves
+    matched: dict[Any, float]
+    pairs: list[tuple[Half, Half]]  # truth first
+    places: list[int]  # of the halves that completed them
+    counts: dict[str, int]
+    now: float
+
+
+class Ledger:
+    def __init__(self, max_wait: float, max_pending: int) -> None:
+        self.max_wait, self.max_pending = max_wait, max_pending
+        self.waiting: dict[Any, Half] = {}
+        self.matched: OrderedDict[Any, float] = OrderedDict()  # recent IDs, to tell duplicates
+        self.now = -math.inf  # the latest time given
+        self.counts = dict.fromkeys(("halves", "matched", "expired", "duplicate"), 0)
+        self._by_age: list[Half] = []  # a heap, which may still hold halves that have left
+
+    def plan(
+        self, given: list[tuple[Any, bool, Any]], times: list[float], now: list[float]
+    ) -> Step:
+        """Sort out halves, given as (ID, whether a truth, row), without changing anything."""
+        step = Step({}, {}, [], [], dict(self.counts), now[-1])
+        waiting, matched, counts, first = (
+            step.waiting,
+            step.matched,
+            step.counts,
+            self.counts["halves"],
+        )
+        for place, (key, is_truth, row) in enumerate(given):
+            oldest = now[place] - self.max_wait
+            last_match = matched[key] if key in matched else self.matched.get(key)
+            other = waiting[key] if key in waiting else self.waiting.get(key)
+            if other is not None and -math.inf < other.time < oldest:
+                counts["expired"] += 1
+                other = waiting[key] = None
+            half = Half(times[place], first + place, key, is_truth, row)
+            if other is None and (last_match is None or last_match < oldest):
+                waiting[key] = half
+            elif other is None or other.is_truth == is_truth:
+                counts["duplicate"] += 1
+            else:
+                step.pairs.append((half, other) if is_truth else (other, half))
+                step.places.append(place)
+                waiting[key], matched[key] = None, now[place]
+        counts["halves"] += len(given)
+        counts["matched"] += len(step.pairs)
+        return step
+
+    def apply(self, step: Step) -> None:
+        for key, half in step.waiting.items():
+            if half is None:
+                self.waiting.pop(key, None)
+            else:
+                self.waiting[key] = half
+                heapq.heappush(self._by_age, half)
+        for key, time in step.matched.items():
+            self.matched.pop(key, None)
+            self.matched[key] = time
+        if self.now == -math.inf < step.now:  # truths that came before any time start to wait
+            for key, early in self.waiting.items():
+                self.waiting[key] = (
+                    early._replace(time=step.now) if early.time == self.now else early
+                )
+            self._by_age = sorted(self.waiting.values())
+        self.now, self.counts = step.now, step.counts
+        self._expire(self.now - self.max_wait)
+
+    def _expire(self, oldest: float) -> None:
+        waiting, matched, most = self.waiting, self.matched, self.max_pending
+        if len(self._by_age) > 2 * len(waiting):
+            self._by_age = sorted(waiting.values())
+        while self._by_age and (self._by_age[0].time < oldest or len(waiting) > most):
+            half = heapq.heappop(self._by_age)
+            if waiting.get(half.id) is half:
+                del waiting[half.id]
+                self.counts["expired"] += 1
+        while len(matched) > most or (matched and next(iter(matched.values())) < oldest):
+            matched.popitem(last=False)
+
+    def state(self) -> State:
+        halves = sorted(self.waiting.values())
+        return {
+            "now": self.now if self.now > -math.inf else None,
+            "counts": dict(self.counts),
+            "waiting": [[half.serial, half.id, half.is_truth, [*half.row]] for half in halves],
+            "waiting_times": np.array([half.time for half in halves]),
+            "matched": list(self.matched),
+            "matched_times": np.array(list(self.matched.values())),
+        }
+
+    def restore(self, state: State) -> None:
+        self.now = -math.inf if state["now"] is None else state["now"]
+        self.counts = state["counts"]
+        halves = zip(state["waiting_times"].tolist(), state["waiting"], strict=True)
+        self._by_age = [Half(at, n, key, side, tuple(row)) for at, (n, key, side, row) in halves]
+        self.waiting = {half.id: half for half in self._by_age}
+        self.matched.update(zip(state["matched"], state["matched_times"].tolist(), strict=True))

@@ -1,0 +1,137 @@
+"""Metrics for Prometheus. `docs/monitoring.md` lists the series and queries."""
+
+import json
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from streammetrics.accumulators.kind import Kind
+from streammetrics.accumulators.rates import ClassRates
+from streammetrics.arrays import Array
+from streammetrics.errors import show
+from streammetrics.extras import require
+from streammetrics.metrics import rates
+from streammetrics.monitor.alarm import DropAlarm
+from streammetrics.monitor.delayed import DelayedTruth
+from streammetrics.monitor.panes import Panes
+from streammetrics.monitor.window import Window
+from streammetrics.reports.summary import METRICS
+
+__all__ = ["Collector"]
+
+_core = require("prometheus_client.core", "prometheus")
+
+Series = list[tuple[dict[str, str], Any]]
+
+
+def _text(value: Any) -> str:
+    """A label value of its own for each class. Prometheus drops empty ones, so they are quoted."""
+    text = str(value)
+    return text if text and text.isprintable() and text[0] != '"' else json.dumps(text)
+
+
+class Collector:
+    """Exposes an accumulator, a window, a `DelayedTruth` or an alarm; pass it to a registry.
+
+    The first `max_classes` classes to be scraped, most common first, keep series of their own,
+    and the rest share one with `other="true"`. The largest `max_groups` groups have gauges.
+    """
+
+    def __init__(
+        self,
+        source: Kind | Window | DelayedTruth | DropAlarm,
+        *,
+        prefix: str = "streammetrics",
+        max_classes: int = 100,
+        max_groups: int = 100,
+    ) -> None:
+        if not isinstance(source, Kind | Window | DelayedTruth | DropAlarm):
+            raise ValueError(f"There is nothing to collect from {show(source)}.")
+        if min(max_classes, max_groups) < 0:
+            raise ValueError("max_classes and max_groups cannot be negative.")
+        self._source, self._prefix = source, prefix
+        self._max_classes, self._max_groups = max_classes, max_groups
+        # A class never loses its series, or the shared counter would jump.
+        self._named: dict[Any, dict[str, str]] = {}
+        self._lock = threading.Lock()
+
+    def collect(self) -> list[Any]:
+        """The current metric families. Prometheus' client calls this on each scrape."""
+        with self._lock:
+            return list(self._families(self._source))
+
+    def _family(self, name: str, meaning: str, series: Series | float) -> Any:
+        kind = _core.CounterMetricFamily if name.endswith("_total") else _core.GaugeMetricFamily
+        family = kind(f"{self._prefix}_{name}", meaning)
+        for labels, value in series if isinstance(series, list) else [({}, series)]:
+            family.add_sample(f"{self._prefix}_{name}", labels, float(value))
+        return family
+
+    def _families(self, source: Any) -> Iterator[Any]:
+        if isinstance(source, DelayedTruth):
+            yield self._family("matched_total", "Pairs joined by ID.", source.n_matched)
+            yield self._family("expired_total", "Halves that waited in vain.", source.n_expired)
+            yield self._family("duplicate_total", "Halves that were repeats.", source.n_duplicate)
+            yield self._family("pending", "Halves that are waiting.", source.n_pending)
+            yield from self._families(source.target)
+        elif isinstance(source, DropAlarm):
+            yield from self._drops(source)
+        else:
+            with source._lock:
+                windowed = isinstance(source, Window)
+                total = (source._total if windowed else source).copy()
+                recent = source.snapshot() if windowed else total
+            yield from self._counters(total)
+            yield from self._gauges(recent)
+            if isinstance(source, Panes):
+                yield self._family("late_total", "Events too late for the window.", source.n_late)
+
+    def _drops(self, alarm: DropAlarm) -> Iterator[Any]:
+        active = alarm.active
+        yield self._family("active_drops", "Drops that have not recovered.", len(active))
+        series: Series = [
+            ({"metric": a.metric} | ({} if a.label is None else {"class": _text(a.label)}), a.after)
+            for a in active[: self._max_classes]
+        ]
+        yield self._family("drop", "The value that a metric fell to.", series)
+
+    def _counters(self, total: Kind) -> Iterator[Any]:
+        yield self._family("events_total", "Events counted.", total.n_samples)
+        yield self._family("skipped_total", "Events with a missing value.", total.n_skipped)
+        if (found := total._class_totals()) is None:
+            return
+        labels, totals = found
+        for place in np.argsort(-totals.actual, kind="stable").tolist():
+            if len(self._named) >= self._max_classes:
+                break
+            self._named.setdefault(labels[place], {"class": _text(labels[place])})
+        others = np.array([label not in self._named for label in labels], bool)
+        for name, amounts in (
+            ("true_positives", totals.hits),
+            ("false_positives", totals.extra),
+            ("false_negatives", totals.missed),
+        ):
+            shared = [({"other": "true"}, amounts[others].sum())] if others.any() else []
+            series = self._by_class(labels, amounts, 0) + shared
+            yield self._family(f"{name}_total", f"The {name.replace('_', ' ')} of a class.", series)
+
+    def _by_class(self, labels: list[Any], values: Array, default: float) -> Series:
+        known = dict(zip(labels, values.tolist(), strict=True))
+        return [(name, known.get(label, default)) for label, name in self._named.items()]
+
+    def _gauges(self, recent: Kind) -> Iterator[Any]:
+        yield self._family("window_events", "Events in the window.", recent.n_samples)
+        for name, value in recent._headline().items():
+            yield self._family(f"window_{name}", f"{name} in the window; rates are macro.", value)
+        if (found := recent._class_totals()) is not None:
+            for name in METRICS:
+                series = self._by_class(found[0], rates.rate(name, found[1], None, np.nan), np.nan)
+                yield self._family(f"window_class_{name}", f"{name} of a class.", series)
+        if isinstance(recent, ClassRates) and len(recent._groups):
+            table = recent.group_metrics()
+            largest = np.argsort(-table["n_samples"], kind="stable")[: self._max_groups]
+            for name, key in (("events", "n_samples"), ("accuracy", "accuracy"), ("f1", "f1")):
+                series = [({"group": _text(table["group"][i])}, table[key][i]) for i in largest]
+                yield self._family(f"window_group_{name}", f"{name} of a group.", series)

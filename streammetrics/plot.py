@@ -1,0 +1,227 @@
+"""Matplotlib plots. Each draws on `ax`, or on a new figure, and returns the axes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from streammetrics.accumulators.score import ScoreAccumulator
+from streammetrics.arrays import Array
+from streammetrics.extras import require
+from streammetrics.inputs.batch import choice
+from streammetrics.monitor.alarm import Alert
+from streammetrics.monitor.time_windows import TimeWindow
+from streammetrics.reports.charts import TIMELINE
+from streammetrics.reports.grids import short_amount, visible
+from streammetrics.reports.report import Report
+from streammetrics.reports.summary import COLOURS, CURVES, METRICS, TITLES, Summary
+
+__all__ = [
+    "calibration_curve",
+    "class_metrics",
+    "confusion_matrix",
+    "group_metrics",
+    "precision_recall_curve",
+    "roc_curve",
+    "timeline",
+]
+
+_pyplot = require("matplotlib.pyplot", "plot")
+_LITERAL = {"parse_math": False, "usetex": False}  # or $x_1$ would be typeset
+_STYLES = ("-", "--", ":", "-.", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
+_NAME_LENGTH = 26
+_NAMES = {"f1": "F1", "precision": "Precision", "recall": "Recall", "accuracy": "Accuracy"} | TITLES
+
+
+def _axes(ax: Any, width: float, height: float) -> Any:
+    return _pyplot.subplots(figsize=(width, height), layout="constrained")[1] if ax is None else ax
+
+
+def _short(name: Any) -> str:
+    """Both ends of a long name, since names often differ only at one of them."""
+    text, half = visible(str(name)), _NAME_LENGTH // 2
+    return text if len(text) <= _NAME_LENGTH else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def _summary(source: Any, **options: Any) -> Summary:
+    report = source if isinstance(source, Report) else source.report(zero_division=0, **options)
+    if not report._summary.n_samples:
+        raise ValueError("There are no rows to plot.")
+    return report._summary
+
+
+def _title(ax: Any, title: str, note: str = "") -> None:
+    ax.set_title(f"{title}\n{note}".strip(), fontsize="medium")
+
+
+def confusion_matrix(source: Any, ax: Any = None, *, max_classes: int = 16) -> Any:
+    """Counts, shaded by their share of the true class. `source` is an accumulator or a report."""
+    summary = _summary(source)
+    if summary.confusion is None:
+        raise ValueError("A confusion matrix needs one label per row. Use class_metrics.")
+    places = summary.focus(max_classes)
+    (counts, shares), n = summary.matrix(places), len(places)
+    names = [_short(summary.name(place)) for place in places]
+    margin = 0.075 * (longest := max(map(len, names)))
+    side = max(3, 0.42 * n)
+    ax = _axes(ax, side + margin + 1.8, side + 1.2 + 0.75 * margin * (longest > 4))
+    scale = require("matplotlib.colors", "plot").PowerNorm(0.5, 0, 1)  # so that small shares show
+    image = ax.imshow(shares, cmap="Blues", norm=scale)
+    bar = ax.figure.colorbar(
+        image, cax=ax.inset_axes((1.03, 0, 0.04, 1)), ticks=[0, 0.1, 0.25, 0.5, 1]
+    )
+    bar.set_label("Share of the true class")
+    for row, column in zip(*counts.nonzero(), strict=True) if n <= 30 else ():
+        colour = "white" if shares[row, column] > 0.35 else "black"
+        text = short_amount(float(counts[row, column]))
+        ax.text(column, row, text, ha="center", va="center", color=colour, size=8 if n > 6 else 10)
+    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if longest > 4 else {}
+    ax.set_xticks(range(n), names, **_LITERAL, **slant)
+    ax.set_yticks(range(n), names, **_LITERAL)
+    ax.set(xlabel="Predicted", ylabel="True")
+    note = f"{n} of {len(summary.labels):,} classes: the lowest in F1, and what they are taken for"
+    _title(ax, "Confusion matrix", note if n < len(summary.labels) else "")
+    return ax
+
+
+def _bars(ax: Any, names: list[Any], values: Array, sizes: Array, bounds: Any = None) -> Any:
+    labels = [
+        f"{_short(name)} ({short_amount(size)})"
+        for name, size in zip(names, sizes.tolist(), strict=True)
+    ]
+    ax = _axes(ax, 5 + 0.075 * max(map(len, labels)), 1.5 + 0.27 * len(labels))
+    errors = None if bounds is None else np.abs(np.array(bounds) - values)
+    ax.barh(range(len(labels)), values, 0.7, xerr=errors, color=COLOURS[5], capsize=2)
+    for row, value in enumerate(values):
+        ax.text(1.02, row, f"{value:.2f}", va="center", transform=ax.get_yaxis_transform())
+    ax.set_yticks(range(len(labels)), labels, **_LITERAL)
+    ax.set(xlim=(0, 1), ylim=(len(labels) - 0.5, -0.5), axisbelow=True)
+    ax.grid(axis="x", alpha=0.3)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def class_metrics(
+    source: Any,
+    ax: Any = None,
+    *,
+    metric: str = "f1",
+    confidence: float | None = 0.95,
+    max_classes: int = 25,
+) -> Any:
+    """A bar per class, worst first, with intervals where the counts allow them."""
+    choice("metric", metric, METRICS)
+    summary = _summary(source)
+    values = summary.classes[metric]
+    places = np.argsort(np.where(summary.support > 0, values, np.inf), kind="stable")[:max_classes]
+    bounds = summary.intervals.classes[metric] if summary.intervals else None
+    counts = source._decisions() if isinstance(source, ScoreAccumulator) else source
+    if confidence and hasattr(counts, "interval") and counts.support().dtype.kind == "i":
+        bounds = counts.interval(metric, None, confidence)
+    level = summary.intervals.confidence if summary.intervals else confidence
+    ends = None if bounds is None else (bounds.low[places], bounds.high[places])
+    ax = _bars(ax, list(map(summary.name, places)), values[places], summary.support[places], ends)
+    ax.set_xlabel(_NAMES[metric] + (f", with {100 * level:g}% intervals" if ends and level else ""))
+    note = (
+        f"The lowest {len(places)} of {len(values):,} classes" if len(places) < len(values) else ""
+    )
+    _title(ax, f"{_NAMES[metric]} by class (support in brackets)", note)
+    return ax
+
+
+def group_metrics(source: Any, ax: Any = None, *, metric: str = "f1", max_groups: int = 25) -> Any:
+    """A bar per group, worst first. Precision, recall and F1 are macro averages."""
+    if (table := _summary(source).tables.get("groups")) is None:
+        raise ValueError("There are no groups. Pass group= to update.")
+    choice("metric", metric, list(table)[2:])
+    places, total = np.argsort(table[metric], kind="stable")[:max_groups], len(table[metric])
+    ax = _bars(
+        ax, table["group"][places].tolist(), table[metric][places], table["n_samples"][places]
+    )
+    ax.set_xlabel(_NAMES[metric] + ", macro average" * (metric in METRICS))
+    note = f"The lowest {len(places)} of {total:,} groups" if len(places) < total else ""
+    _title(ax, f"{_NAMES[metric]} by group (rows in brackets)", note)
+    return ax
+
+
+def _legend(ax: Any, lines: list[Any], names: list[str], **place: Any) -> None:
+    # Set afterwards, since a legend leaves out names that start with an underscore.
+    legend = ax.legend(lines, ["-"] * len(lines), fontsize="small", **place)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, **_LITERAL)
+
+
+def _curves(source: Any, ax: Any, kind: str, figure: str) -> Any:
+    summary = _summary(source)
+    if kind not in summary.curves:
+        raise ValueError("Curves need scores. Count them with ScoreAccumulator.")
+    ax, curves, (title, x_name, y_name) = _axes(ax, 5, 4.8), summary.curves[kind], CURVES[kind]
+    if kind != "precision_recall":
+        ax.plot([0, 1], [0, 1], color="0.75", linewidth=1)
+    marker = "o" if kind == "calibration" else None
+    lines = [
+        ax.plot(curve.x, curve.y, color=colour, linestyle=style, marker=marker)[0]
+        for curve, colour, style in zip(curves, COLOURS, _STYLES, strict=False)
+    ]
+    corner = {"roc": "lower right", "precision_recall": "best", "calibration": "upper left"}[kind]
+    _legend(ax, lines, [_short(curve.name) for curve in curves], loc=corner)
+    ax.set(xlabel=x_name, ylabel=y_name, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    ax.grid(alpha=0.3)
+    some = 1 < len(curves) < len(summary.labels)
+    note = f"The {len(curves)} of {len(summary.labels):,} classes with the lowest ROC AUC" * some
+    mean = "macro " * (len(curves) > 1)
+    name = TITLES[figure] if figure == "roc_auc" else TITLES[figure].lower()
+    _title(ax, f"{title} ({mean}{name} {summary.figures[figure]:.3f})", note)
+    return ax
+
+
+def roc_curve(source: Any, ax: Any = None) -> Any:
+    """The ROC curve of a `ScoreAccumulator`; of many classes, those of the worst six."""
+    return _curves(source, ax, "roc", "roc_auc")
+
+
+def precision_recall_curve(source: Any, ax: Any = None) -> Any:
+    """Precision against recall, for the same classes as `roc_curve`."""
+    return _curves(source, ax, "precision_recall", "average_precision")
+
+
+def calibration_curve(source: Any, ax: Any = None) -> Any:
+    """How often the model is right at each probability. On the diagonal it is calibrated."""
+    return _curves(source, ax, "calibration", "calibration_error")
+
+
+def timeline(window: TimeWindow, ax: Any = None, *, alerts: Iterable[Alert] = ()) -> Any:
+    """The figures of each pane, with a mark for each alert and a band back to its likely start."""
+    table, alerts = window.timeline(), list(alerts)
+    if not len(table["start"]):
+        raise ValueError("There are no rows to plot.")
+    if any(alert.time is None for alert in alerts):
+        raise ValueError("An alert has no time. Pass time= to DropAlarm.update.")
+    ax = _axes(ax, 8, 3.8)
+    keys = [key for key in table if key in TIMELINE] or list(table)[2:]
+    marker = "." if len(table["start"]) < 60 else None
+    lines = [
+        ax.plot(table["start"], table[key], color=colour, linestyle=style, marker=marker)[0]
+        for key, colour, style in zip(keys, COLOURS, _STYLES, strict=False)
+    ]
+    names = [TIMELINE.get(key, key) for key in keys]
+    for number, alert in enumerate(alerts, 1):
+        ax.axvspan(alert.since_time or alert.time, alert.time, color="0.5", alpha=0.12, linewidth=0)
+        mark = ax.axvline(
+            alert.time, color="black", linewidth=1, linestyle=_STYLES[(number - 1) % 4]
+        )
+        if number <= 4:
+            what = (
+                alert.metric if alert.label is None else f"{alert.metric} of {_short(alert.label)}"
+            )
+            lines.append(mark)
+            names.append(f"alert: {what}")
+    _legend(
+        ax, lines, names, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=3, frameon=False
+    )
+    dates = require("matplotlib.dates", "plot")
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    ax.set_xlabel("Start of each step (UTC)")
+    ax.grid(alpha=0.3)
+    _title(ax, "Over time", f"The first 4 of {len(alerts)} alerts are named" * (len(alerts) > 4))
+    return ax
