@@ -17,7 +17,7 @@ def objects(values: Iterable[Any]) -> Array:
 
 def frozen(array: Array) -> Array:
     """A contiguous, native, read-only view, so that a kernel compiles once per dtype."""
-    view = np.require(array, array.dtype.newbyteorder("="), "CAE").view()
+    view = np.require(array, array.dtype.newbyteorder("="), ("C", "A", "E")).view()
     view.flags.writeable = False
     return view
 

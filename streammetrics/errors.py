@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, SupportsInt
 
 from streammetrics.arrays import Array
 
@@ -13,7 +13,7 @@ from streammetrics.arrays import Array
 class RowError(ValueError):
     """A bad value in a batch. The parts stay apart so that a file reader can name the line."""
 
-    def __init__(self, argument: str, problem: str, row: int, remedy: str) -> None:
+    def __init__(self, argument: str, problem: str, row: SupportsInt, remedy: str) -> None:
         super().__init__()
         self.argument, self.problem, self.row, self.remedy = argument, problem, int(row), remedy
 

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import streammetrics
+from tests.command import Command
 
 settings.register_profile(
     "seeded",
@@ -46,3 +47,9 @@ def four_threads():
     streammetrics.set_threads(4)
     yield
     streammetrics.set_threads(None)
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the installed command in a scratch folder; `cli.start` does not wait for it."""
+    return Command(tmp_path)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from streammetrics import Accumulator, MultilabelAccumulator, PairedAccumulator, ScoreAccumulator
 from tests.toy import Surprises
@@ -35,6 +36,19 @@ class Rows(NamedTuple):
         keywords = {name: values[which] for name, values in self.keywords.items()}
         return Rows(tuple(column[which] for column in self.columns), keywords)
 
+    def without_blanks(self):
+        """For files, in which an empty cell is missing and padding is no part of a label."""
+
+        def filled(value):
+            if isinstance(value, set):
+                return set(map(filled, value))
+            return value.strip() or "blank"
+
+        columns = (
+            np.array([*map(filled, c)], object) if c.dtype == object else c for c in self.columns
+        )
+        return self._replace(columns=tuple(columns))
+
     def into(self, target, **extra):
         return target.update(*self.columns, **self.keywords, **extra)
 
@@ -43,6 +57,21 @@ class Rows(NamedTuple):
             keywords = {name: values[row] for name, values in (self.keywords | extra).items()}
             target.update_one(*(column[row] for column in self.columns), **keywords)
         return target
+
+
+def as_table(rows):
+    """The rows as Arrow, and the arguments that name its columns."""
+    names = ["true", "pred", "other"][: len(rows.columns)]
+    columns = dict(zip(names, rows.columns, strict=True)) | rows.keywords
+    table = pa.table(
+        {
+            name: pa.array(
+                [sorted(x) if isinstance(x, set) else x for x in c.tolist()], from_pandas=True
+            )
+            for name, c in columns.items()
+        }
+    )
+    return table, {"y_true": "true", "y_pred": names[1:], **{name: name for name in rows.keywords}}
 
 
 def noisy(random, true, k):

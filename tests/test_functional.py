@@ -1,4 +1,5 @@
 import inspect
+import re
 import warnings
 
 import numpy as np
@@ -64,6 +65,13 @@ def outcome(function, targets, options):
     return result, {issubclass(kind, UndefinedMetricWarning) for kind in kinds}
 
 
+def with_our_supports(report):
+    """The documented difference: whole supports print as integers, and others to two digits."""
+    cells = re.findall(r"(?m) +[\d.]+$", report)
+    digits = 0 if all(float(cell).is_integer() for cell in cells) else 2
+    return re.sub(r"(?m) +[\d.]+$", lambda m: f"{float(m[0]):{len(m[0])}.{digits}f}", report)
+
+
 def assert_same(ours, theirs):
     assert type(ours) is type(theirs)
     if isinstance(theirs, dict):
@@ -72,8 +80,10 @@ def assert_same(ours, theirs):
     if isinstance(theirs, tuple):
         for pair in zip(ours, theirs, strict=True):
             assert_same(*pair)
-    elif isinstance(theirs, str | None):
-        assert ours == theirs
+    elif isinstance(theirs, str):
+        assert ours == with_our_supports(theirs)
+    elif theirs is None:
+        assert ours is None
     else:
         assert np.shape(ours) == np.shape(theirs)
         assert_allclose(ours, theirs, atol=1e-12)

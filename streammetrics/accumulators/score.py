@@ -83,7 +83,7 @@ class ScoreAccumulator(ScoreCounts, kind="ScoreAccumulator"):
     def _histogram(self, column: int) -> Histogram:
         with self._lock:
             cells, logits = self._pooled(column), self._new_bins().logits
-        cells = cells.take(cells.amounts.any(axis=1)).take(slice(None, None, -1))
+        cells = cells.take(cells.amounts.sum(axis=1) > 0).take(slice(None, None, -1))
         negatives, positives = cells.amounts.astype(np.float64).T
         edges = scores_of(cells.coords[2], logits)
         return Histogram(edges, negatives, positives, not cells.coords[1].any())
@@ -213,7 +213,7 @@ class ScoreAccumulator(ScoreCounts, kind="ScoreAccumulator"):
                 for side in (0, 1)
             ]
             names = [False, True] if self._is_matrix else self._pair()
-            result = self._as_counts(Thresholded, names, concatenate(sides), None)
+            result: Thresholded = self._as_counts(Thresholded, names, concatenate(sides), None)
         result.threshold = float(threshold)
         return result
 
@@ -266,6 +266,15 @@ class ScoreAccumulator(ScoreCounts, kind="ScoreAccumulator"):
     def _class_totals(self) -> tuple[list[Any], Totals]:
         return self._decisions()._class_totals()
 
+    def _group_roc_auc(self) -> Array:
+        size, width = len(self._groups) + 1, self._width or 1
+        total = np.zeros(size)
+        for column in range(width):
+            cells = self._cells(f"bins{column}", 3)
+            negatives, positives = cells.amounts.astype(float).T
+            total += ranking.roc_auc_by(cells.coords[0], negatives, positives, size)
+        return total.take(self._groups.order() + 1) / width
+
     def _curves(self) -> dict[str, list[Curve]]:
         """Curves to draw. Of many classes, those with the lowest ROC AUC."""
         names, columns = [self._pair()[1]], [0]
@@ -302,15 +311,7 @@ class ScoreAccumulator(ScoreCounts, kind="ScoreAccumulator"):
             summary = report._summary
             summary.figures, summary.curves = self._figures(), self._curves()
             if "groups" in summary.tables:
-                size, order = len(self._groups) + 1, self._groups.order() + 1
-                columns = (self._cells(f"bins{column}", 3) for column in range(self._width or 1))
-                areas = (
-                    ranking.roc_auc_by(c.coords[0], *c.amounts.astype(float).T, size)
-                    for c in columns
-                )
-                summary.tables["groups"]["roc_auc"] = sum(areas, np.zeros(size))[order] / (
-                    self._width or 1
-                )
+                summary.tables["groups"]["roc_auc"] = self._group_roc_auc()
         return report
 
     def _repr_html_(self) -> str:

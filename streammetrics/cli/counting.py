@@ -1,5 +1,6 @@
 """From flags to counts."""
 
+import itertools
 import os
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,8 @@ def score_accumulator(
 
 def _classes_of(columns: list[str]) -> list[str]:
     """What is left of score_cat and score_dog, or p0 and p1, without the part that they share."""
-    shared = os.path.commonprefix(columns).rstrip("0123456789")
+    alike = itertools.takewhile(lambda letters: len({*letters}) == 1, zip(*columns, strict=False))
+    shared = "".join(letters[0] for letters in alike).rstrip("0123456789")
     numbered = all(name[len(shared) :].isdecimal() for name in columns)
     cut = len(shared) if numbered else max(map(shared.rfind, "_.:- ")) + 1
     return [name[cut:] for name in columns]

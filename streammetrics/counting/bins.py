@@ -45,10 +45,12 @@ def keys_of(scores: Array, logits: bool, shift: int = 0) -> Array:
 def scores_of(keys: Array, logits: bool) -> Array:
     """The lowest score whose key is at least each of these."""
     if logits:
-        return np.copysign(np.abs(keys.clip(-_LARGEST, _LARGEST)).view(np.float64), keys)
-    near = np.minimum(keys, 2 * _HALF - keys).view(np.float64)
+        size = np.abs(keys.clip(-_LARGEST, _LARGEST)).view(np.float64)
+        return np.asarray(np.copysign(size, keys))
+    near: Array = np.minimum(keys, 2 * _HALF - keys).view(np.float64)
     far = 1 - near
-    return np.where(keys <= _HALF, near, np.where(1 - far > near, np.nextafter(far, 1), far))
+    far = np.where(1 - far > near, np.nextafter(far, 1), far)
+    return np.asarray(np.where(keys <= _HALF, near, far))
 
 
 @inline

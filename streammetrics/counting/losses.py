@@ -19,12 +19,12 @@ _EPSILON = np.finfo(np.float64).eps
 def _bin(probability: float) -> int:
     """Bins hold their upper edge, as scikit-learn's do."""
     place = int(probability * CALIBRATION_BINS)
-    return max(place - (probability <= _EDGES[np.uint8(place)]), 0)  # type: ignore[no-any-return]
+    return max(place - (probability <= _EDGES[np.uint8(place)]), 0)
 
 
 @inline
 def _clipped(probability: float) -> float:
-    return min(max(probability, _EPSILON), 1 - _EPSILON)  # type: ignore[return-value]
+    return min(max(probability, _EPSILON), 1 - _EPSILON)
 
 
 @kernel
@@ -95,7 +95,7 @@ def softmax(logits: Array) -> Array:
 
 def sigmoid(logits: Array) -> Array:
     with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-logits.astype(np.float64)))
+        return np.asarray(1 / (1 + np.exp(-logits.astype(np.float64))))
 
 
 class Judged(NamedTuple):

@@ -36,7 +36,7 @@ _load_word, _load_byte = _loader(64), _loader(8)
 
 
 @inline
-def _short_words(address: int, length: int) -> tuple[Any, Any]:
+def _short_words(address: Any, length: Any) -> tuple[Any, Any]:
     """A string of up to 16 bytes as two words padded with zeros."""
     # Reading past the string is harmless as long as it stays on the string's memory page.
     if np.uint64((address & (_PAGE - 1)) - 1) < np.uint64(_PAGE - _SHORT):
@@ -53,7 +53,7 @@ def _short_words(address: int, length: int) -> tuple[Any, Any]:
 
 
 @inline
-def _long_words(address: int, length: int) -> tuple[Any, Any]:
+def _long_words(address: Any, length: Any) -> tuple[Any, Any]:
     """A hash of all but the last eight bytes, and those bytes."""
     hashed = np.uint64(0)
     at = 0
@@ -64,7 +64,7 @@ def _long_words(address: int, length: int) -> tuple[Any, Any]:
 
 
 @inline
-def _same_start(a: int, b: int, length: int) -> bool:
+def _same_start(a: Any, b: Any, length: Any) -> bool:
     at = 0
     while at < length - 8:
         if _load_word(a + at) != _load_word(b + at):

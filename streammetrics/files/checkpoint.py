@@ -30,7 +30,7 @@ class Checkpoint(Stored, kind="Checkpoint"):
             raise ValueError(f"{path} is a saved state, not a checkpoint. Choose another name.")
         if changed := [name for name in job if job[name] != found.job.get(name)]:
             raise ValueError(
-                f"{path} is the checkpoint of another run: the {' and the '.join(changed)} have "
+                f"{path} is the checkpoint of another run: the {' and the '.join(changed)} "
                 "changed. Run it as before, or delete the checkpoint to start again."
             )
         return found

@@ -72,7 +72,7 @@ class Lines:
             yield self._block(data)
 
     def _restart(self) -> None:
-        self.position.update(offset=0, line=0, head=None)
+        self.position.update(offset=0, line=0, head=None, inode=None)
         self._held, self._dropped = b"", 0
 
     def _head(self, file: BinaryIO) -> str:
@@ -104,7 +104,7 @@ class Lines:
                 inode = os.fstat(file.fileno()).st_ino
                 if not self._continues(file):
                     yield from self._from_rotated(path, True)
-                elif self.position.get("inode", inode) != inode:  # alike at the start, yet another
+                elif self.position.get("inode") not in (None, inode):  # alike, yet another file
                     yield from self._from_rotated(path, False)
                 yield from self._read(file)
                 while self.follow and self._continues(file) and not _replaced(path, inode):
@@ -131,9 +131,7 @@ class Lines:
         else:
             if not differs:  # the same content under a new inode, as after a restore from backup
                 return
-            warn(
-                f"{path} was replaced, and the old file is gone. Its unread lines, if any, are lost."
-            )
+            warn(f"{path} was replaced, and the old file is gone with any unread lines.")
         self._restart()
 
 

@@ -101,7 +101,7 @@ class Run:
         model, reading = model_of(self.target), self._reading
         return {
             "files": [source.fingerprint() for source in self.sources],
-            "columns": repr((*self.selection, self.time)),
+            "columns": [*self.selection.listed(), self.time],
             "options": [
                 self.target.empty(),
                 dataclasses.asdict(self.dialect),

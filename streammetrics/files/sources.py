@@ -111,7 +111,7 @@ def find_sources(paths: FilePath | Iterable[FilePath]) -> list[Source]:
     if not patterns:
         raise ValueError("Name at least one file.")
     found = []
-    for pattern in map(os.fspath, patterns):
+    for pattern in (os.fspath(path) for path in patterns):
         if pattern == STDIN:
             found.append((STDIN, os.fstat(sys.stdin.fileno())))
         else:

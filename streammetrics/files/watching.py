@@ -1,9 +1,8 @@
 """Lines of JSON events to a window, a join and an alarm. A bad line stops nothing."""
 
 import copy
-import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,8 +25,7 @@ from streammetrics.reports.data import as_tree
 from streammetrics.state import FilePath
 
 
-@dataclasses.dataclass
-class Fields:
+class Fields(NamedTuple):
     selection: Selection
     id: str | None
     time: str | None
@@ -42,7 +40,11 @@ class Watcher:
         alarm: DropAlarm | None,
         checkpoint: FilePath | None,
     ) -> None:
-        job = {"fields": repr(dataclasses.astuple(fields)), "window": sink, "reference": alarm}
+        job = {
+            "fields": [*fields.selection.listed(), *fields[1:]],
+            "window": sink,
+            "reference": alarm,
+        }
         self.state = Checkpoint.resumed(checkpoint, job)
         fresh = {"sink": copy.deepcopy(sink), "alarm": copy.deepcopy(alarm), "n_malformed": 0}
         self.state.counts = self.state.counts or fresh

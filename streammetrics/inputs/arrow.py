@@ -50,7 +50,7 @@ def nulls(array: Any) -> Array | None:
         return None
     if pa.types.is_null(array.type):
         return np.ones(len(array), bool)
-    return _bits(array, 0) == 0
+    return ~_bits(array, 0).view(bool)
 
 
 def _bits(array: Any, buffer: int) -> Array:
@@ -133,7 +133,7 @@ class ArrowColumn(Column):
     def instants(self) -> Array | None:
         array = _joined(self.data)
         if pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
-            unit = getattr(array.type, "unit", "D" if array.type.bit_width == 32 else "ms")
+            unit: Any = getattr(array.type, "unit", "D" if array.type.bit_width == 32 else "ms")
             values = _fixed(array, f"i{array.type.bit_width // 8}").astype(f"M8[{unit}]")
             values[nulls(array) if array.null_count else slice(0)] = np.datetime64("NaT", unit)
             return values

@@ -152,8 +152,9 @@ class ArrayColumn(Column):
         return numbers
 
     def tolist(self) -> list[Any]:
-        values = self.values if self.absent is None else np.where(self.absent, None, self.values)
-        return values.tolist()  # type: ignore[no-any-return]
+        values = self.values if self.absent is None else np.ma.array(self.values, mask=self.absent)
+        rows: list[Any] = values.tolist()
+        return rows
 
 
 # What kernels read in place. uint64 is left out: half of its range needs more than an int64.

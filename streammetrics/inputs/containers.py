@@ -82,7 +82,7 @@ def _from_numpy(name: str, array: Array) -> Column:
 
 
 def _is_nested(value: Any) -> bool:
-    return isinstance(value, Collection) and not is_scalar(value)
+    return isinstance(value, Collection) and not (is_scalar(value) or isinstance(value, Mapping))
 
 
 def _from_objects(name: str, rows: Array) -> Column:

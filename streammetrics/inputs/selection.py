@@ -40,6 +40,10 @@ class Selection(NamedTuple):
             name for name in dict.fromkeys([*names, self.weight, self.group]) if name is not None
         ]
 
+    def listed(self) -> list[Any]:
+        """As JSON values."""
+        return [*map(list, self.arguments.values()), self.weight, self.group]
+
     def batch(self, table: Any) -> Batch:
         def argument(name: str, sources: tuple[str, ...]) -> Any:
             if len(sources) == 1:

@@ -11,7 +11,7 @@ from streammetrics.counting.keys import KeyIndex
 from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs.labels import INT64, Coded, factorize
 
-_WIDTH = {None: 0, bool: 1, int: 2, float: 3}  # equal numbers take the widest spelling seen
+_WIDTH: dict[type, int] = {bool: 1, int: 2, float: 3}  # equal numbers take the widest spelling seen
 Mark = tuple[int, type | None]
 
 

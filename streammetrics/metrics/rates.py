@@ -9,6 +9,11 @@ from streammetrics.arrays import Array
 RATES = ("precision", "recall", "f1", "fbeta", "jaccard", "specificity")
 
 
+def _less(whole: Array, part: Array) -> Array:
+    rest: Array = np.maximum(whole - part, 0)  # weighted sums can round below zero
+    return rest
+
+
 class Totals(NamedTuple):
     """All that a rate needs, so that none builds a matrix."""
 
@@ -19,19 +24,19 @@ class Totals(NamedTuple):
 
     @property
     def missed(self) -> Array:
-        return np.maximum(self.actual - self.hits, 0)  # weighted sums can round below zero
+        return _less(self.actual, self.hits)
 
     @property
     def extra(self) -> Array:
-        return np.maximum(self.predicted - self.hits, 0)
+        return _less(self.predicted, self.hits)
 
     @property
     def negatives(self) -> Array:
-        return np.maximum(self.total - self.actual, 0)
+        return _less(self.total, self.actual)
 
     @property
     def rejected(self) -> Array:
-        return np.maximum(self.negatives - self.extra, 0)
+        return _less(self.negatives, self.extra)
 
     def matrices(self) -> Array:
         """[[TN, FP], [FN, TP]] for each class."""
@@ -41,10 +46,11 @@ class Totals(NamedTuple):
 
     def select(self, places: Array | slice) -> "Totals":
         """Some of the classes. Place -1 is a class with no rows."""
-        if isinstance(places, slice):
-            return Totals(*(v[..., places] for v in self[:3]), self.total)
-        padded = (np.concatenate([v, np.zeros_like(self.total)], axis=-1) for v in self[:3])
-        return Totals(*(v[..., places] for v in padded), self.total)
+        vectors = list(self[:3])
+        if not isinstance(places, slice):
+            vectors = [np.concatenate([v, np.zeros_like(self.total)], axis=-1) for v in vectors]
+        hits, actual, predicted = (v[..., places] for v in vectors)
+        return Totals(hits, actual, predicted, self.total)
 
 
 def fraction(name: str, totals: Totals, beta: float = 1.0) -> tuple[Array, Array]:

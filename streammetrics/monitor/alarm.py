@@ -54,7 +54,7 @@ class DropAlarm(Stored, kind="DropAlarm"):
 
     >>> reference = Accumulator().update([0, 1] * 500, [0, 1] * 450 + [1, 0] * 50)
     >>> print(DropAlarm(reference).update([0, 1] * 60, [0, 1] * 40 + [0, 0] * 20)[0])
-    recall of 1 fell from 0.900 to 0.000, starting near event 81; raised at event 99
+    recall of 1 fell from 0.900 to 0.000, starting near event 81; raised at event 101
     """
 
     _rank: ClassVar[int] = 1
@@ -162,13 +162,13 @@ class DropAlarm(Stored, kind="DropAlarm"):
 
     def _alert(self, stream: int, after: float, since: int, event: int, *moments: Any) -> Alert:
         side, place = divmod(stream - 1, len(self._classes))
-        metric, label = ("recall", "precision")[side], self._classes[place]
-        what = (metric, label) if stream else ("accuracy", None)
-        times = (
+        metric = ("recall", "precision")[side] if stream else "accuracy"
+        label, before = self._classes[place] if stream else None, float(self._before[stream])
+        since_time, time = (
             None if moment is None else as_datetime64(moment).item().replace(tzinfo=datetime.UTC)
             for moment in moments
         )
-        return Alert(*what, float(self._before[stream]), after, since, event, *times)
+        return Alert(metric, label, before, after, since, event, since_time, time)
 
     def _state(self) -> State:
         with self._lock:

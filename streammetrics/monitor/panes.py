@@ -65,8 +65,8 @@ class Panes(Window):
         weight, key = (None if value is None else [value] for value in (sample_weight, group))
         return self.update(*([value] for value in row), sample_weight=weight, group=key, time=time)
 
-    def _weighed(self, batch: Batch, ages: Array) -> Batch:
-        """The batch as its panes count it, given each row's place in its pane, from 0 to 1."""
+    def _weighed(self, batch: Batch, at: Array, panes: Array) -> Batch:
+        """The batch as its panes count it, given each row's time and pane."""
         return batch
 
     def _absorb(self, batch: Batch) -> Self:
@@ -84,7 +84,7 @@ class Panes(Window):
             if timed.size:
                 with renumbered(rows):
                     self._total._absorb_shaped(timed)
-                self._place(self._weighed(timed, at / self._step - panes), panes, float(at.max()))
+                self._place(self._weighed(timed, at, panes), panes, float(at.max()))
             if untimed.any():  # they leave the window with the newest rows
                 newest = self._pane_of(self._latest) if self._panes else 0
                 for counts in (self._total, self._pane(int(newest))):

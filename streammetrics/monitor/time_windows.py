@@ -116,15 +116,19 @@ class DecayWindow(Panes, kind="DecayWindow"):
     def _options(self) -> State:
         return {"half_life": self._step, "max_ahead": self._max_ahead}
 
-    def _weighed(self, batch: Batch, ages: Array) -> Batch:
+    def _decay(self, start: Any, end: Any) -> Any:
+        return np.exp2((start - end) / self._step)
+
+    def _weighed(self, batch: Batch, at: Array, panes: Array) -> Batch:
         # A pane holds weights as of its end, so that what is stored never has to be rescaled.
-        weights = np.exp2(ages - 1) * (1 if batch.weights is None else batch.weights.numbers())
+        weights = self._decay(at, (panes + 1) * self._step)
+        weights *= 1 if batch.weights is None else batch.weights.numbers()
         return batch._replace(weights=ArrayColumn("sample_weight", weights))
 
     def snapshot(self, now: Any = None) -> Any:
         """An ordinary accumulator with the weights of `now`, or of the latest event if later."""
         with self._lock:
             end, total = max(self._end(now), self._latest), self._total.empty()
-            age = end / self._step if end > -math.inf else 0
-            total._add([pane._export().scaled(2 ** (i + 1 - age)) for i, pane in self._live(end)])
+            factors = {i: self._decay((i + 1) * self._step, end) for i, _ in self._live(end)}
+            total._add([self._panes[i]._export().scaled(factor) for i, factor in factors.items()])
             return total

@@ -31,7 +31,7 @@ class Chart(NamedTuple):
 
 def _lines(curves: list[Curve]) -> list[Line]:
     styles = zip(curves, COLOURS, _DASHES, strict=False)
-    return [Line(curve.name, _path(curve.x, curve.y), *style) for curve, *style in styles]  # type: ignore[misc]
+    return [Line(curve.name, _path(curve.x, curve.y), *style) for curve, *style in styles]
 
 
 def _path(x: Array, y: Array) -> str:

@@ -16,7 +16,8 @@ _OF_SCORES = ("roc-auc", "average-precision")
 _AVERAGED = [f"{a}-{m}" for a in ("macro", "weighted", "micro", "samples") for m in METRICS]
 FORMS = (
     "accuracy, balanced-accuracy, mcc, kappa, roc-auc, average-precision; precision, recall or f1 "
-    "after macro-, weighted-, micro- or samples-; or one of those three and a class, as in recall:spam"
+    "after macro-, weighted-, micro- or samples-; or one of those three and a class, as in "
+    "recall:spam"
 )
 
 
@@ -55,7 +56,7 @@ class Gate(NamedTuple):
             by_name = dict(zip(summary.names, summary.classes[self.metric].tolist(), strict=True))
             return float(by_name.get(self.label, math.nan))
         if self.metric in _OF_MATRIX and summary.confusion is not None:
-            return float(_OF_MATRIX[self.metric](summary.confusion))  # type: ignore[operator]
+            return float(_OF_MATRIX[self.metric](summary.confusion))
         figures = {name.replace("_", "-"): x for name, x in summary.overall().items()} | {
             f"{average}-{name}": x
             for average, row in summary.averages.items()

@@ -127,7 +127,8 @@ class Summary:
         size, true, pred, amounts = self.confusion
         if size <= n:
             return np.arange(size)
-        worst, chosen = self.worst_classes(n), {}
+        worst = self.worst_classes(n)
+        chosen: dict[int, None] = {}
         for place in worst[np.argsort(self.classes["f1"][worst], kind="stable")].tolist():
             mistakes = (true == place) & (pred != place) & (pred < size)
             rival = pred[mistakes][amounts[mistakes].argmax()] if mistakes.any() else place

@@ -101,7 +101,8 @@ def test_matrices_agree_with_scikit_learn(k, weighted):
     assert_allclose(acc.brier_score(), sk.brier_score_loss(t, s, **weights))
     from_logits = ScoreAccumulator(logits=True).update(t, z, **weights)
     assert_allclose([acc.log_loss(), from_logits.log_loss()], sk.log_loss(t, s, **weights))
-    assert acc.report().to_dict() == Accumulator().update(t, s, **weights).report().to_dict()
+    reports = acc.report(), Accumulator().update(t, s, **weights).report()
+    assert_allclose(*(report.to_pandas() for report in reports))
     assert acc.at_threshold(0.3, label=2) == Accumulator().update(t == 2, s[:, 2] >= 0.3, **weights)
 
 

@@ -1,0 +1,59 @@
+"""The command, run as users run it."""
+
+import os
+import pty
+import shlex
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PROGRAM = str(Path(sys.executable).with_name("streammetrics"))
+
+
+class Command:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __call__(self, line, code=0, **options):
+        command = [PROGRAM, *shlex.split(line)]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **options)
+        assert done.returncode == code, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    @contextmanager
+    def start(self, line, program=(PROGRAM,), **options):
+        with subprocess.Popen(
+            [*program, *shlex.split(line)], cwd=self.folder, **options
+        ) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def on_terminal(self, line, stream):
+        """All that the command writes to `stream`, which is a terminal."""
+        ours, theirs = pty.openpty()
+        environment = os.environ | {"TERM": "xterm", "COLUMNS": "120", "LINES": "50"}
+        streams = {"stdout": subprocess.DEVNULL, stream: theirs}
+        with self.start(line, env=environment, **streams), os.fdopen(ours, "rb", 0) as screen:
+            os.close(theirs)
+            shown = b""
+            with suppress(OSError):  # Linux's way to say that the other end has closed
+                while more := screen.read(4096):
+                    shown += more
+        return shown.decode()
+
+
+def eventually(check, seconds=60):
+    """The first true result of `check`, which may fail until then."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(OSError, LookupError):
+            if result := check():
+                return result
+        time.sleep(0.02)
+    raise AssertionError("it never happened")

@@ -1,0 +1,79 @@
+import importlib
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from streammetrics import Accumulator, load
+from tests.engines.shards import ONE_PASS, TABLES
+from tests.kinds import CASES, as_table
+from tests.manual import blocks_of
+
+pytestmark = pytest.mark.full
+
+
+@pytest.fixture
+def engine(spark):
+    return importlib.import_module("streammetrics.engines.spark")
+
+
+@pytest.fixture
+def shards(spark):
+    rows = spark.sparkContext.parallelize([table.to_pylist() for table in TABLES], len(TABLES))
+    return spark.createDataFrame(rows.flatMap(lambda shard: shard), "y_true string, y_pred string")
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_every_kind_equals_one_pass(spark, engine, case):
+    rows = case.rows(0, 200)
+    table, columns = as_table(rows)
+    frame = spark.createDataFrame(table).repartition(3)
+    assert engine.accumulate(frame, **columns, into=case.empty()) == rows.into(case.empty())
+
+
+@pytest.mark.parametrize("fan_in", [2, 64])
+def test_uneven_empty_and_null_shards(engine, shards, fan_in, monkeypatch):
+    monkeypatch.setattr(engine, "_FAN_IN", fan_in)
+    assert engine.accumulate(shards, into=ONE_PASS.copy()) == ONE_PASS + ONE_PASS
+    assert engine.accumulate(shards.limit(0)) == Accumulator()
+
+
+def test_a_name_may_hold_a_dot_and_a_bad_row_is_explained(engine, shards):
+    dotted = shards.withColumnRenamed("y_pred", "model.v2")
+    assert engine.accumulate(dotted, y_pred="model.v2", into=ONE_PASS.empty()) == ONE_PASS
+    with pytest.raises(Exception, match="y_true has a missing value"):
+        engine.accumulate(shards)
+
+
+def test_a_task_that_fails_once_counts_once(engine, shards, tmp_path):
+    def fail_once(batches):
+        from pyspark import TaskContext
+
+        yield from batches
+        if TaskContext.get().partitionId() == TaskContext.get().attemptNumber() == 0:
+            (tmp_path / "failed").touch()
+            raise RuntimeError("on purpose")
+
+    flaky = shards.mapInArrow(fail_once, shards.schema)
+    assert engine.accumulate(flaky, into=ONE_PASS.empty()) == ONE_PASS
+    assert (tmp_path / "failed").exists()
+
+
+def test_the_manuals_stream_is_exact_when_a_batch_is_replayed(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in").mkdir()
+    for number in (0, 3):
+        pq.write_table(TABLES[number], tmp_path / f"in/{number}.parquet")
+    scope = {}
+    exec(next(b.code for b in blocks_of("docs/workers.md") if "foreachBatch" in b.code), scope)
+    source = spark.readStream.schema("y_true string, y_pred string").option("maxFilesPerTrigger", 1)
+    for _ in range(2):
+        writer = scope["counted"](source.parquet(str(tmp_path / "in")))
+        writer = writer.option("checkpointLocation", str(tmp_path / "progress"))
+        query = writer.trigger(availableNow=True).start()
+        query.awaitTermination()
+        assert query.recentProgress
+        for mark in (tmp_path / "progress/commits").glob("*1*"):  # as if it crashed before this
+            mark.unlink()
+    expected = Accumulator().update(*pa.concat_tables([TABLES[0], TABLES[3]]).columns)
+    assert sum(map(load, (tmp_path / "states").glob("*.state"))) == expected

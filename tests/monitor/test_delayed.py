@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streammetrics import Accumulator, DelayedTruth, DropAlarm, TimeWindow, from_bytes
+from tests.kinds import CASES
+
+
+def tallies(join):
+    return join.n_matched, join.n_pending, join.n_expired, join.n_duplicate
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_any_order_of_halves_gives_the_pairs_with_a_restart_between(case):
+    rows, ids = case.rows(0, 60), np.arange(60)
+    at, shuffled = ids * 100.0, np.random.default_rng(0).permutation(60)
+    join = DelayedTruth(TimeWindow(case.empty(), None, "10m"))
+    join.add_truth(shuffled[:25], rows.columns[0][shuffled[:25]])
+    join = from_bytes(join.to_bytes())
+    join.add_predictions(ids, *rows.columns[1:], time=at, **rows.keywords)
+    assert tallies(join) == (25, 35, 0, 0)
+    join = from_bytes(join.to_bytes())
+    join.add_truth(shuffled[25:], rows.columns[0][shuffled[25:]])
+    assert tallies(join) == (60, 0, 0, 0)
+    assert join.target == rows.into(join.target.empty(), time=at)
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.booleans(), st.lists(st.tuples(st.integers(0, 6), st.integers(0, 4)), max_size=4)
+        )
+    )
+)
+def test_tallies_equal_those_of_a_naive_join(calls):
+    join, now = DelayedTruth(Accumulator(), max_wait=5), 0
+    waiting, done, matched, expired, duplicate = {}, {}, 0, 0, 0
+    for is_truth, events in calls:
+        times = []
+        for key, gap in events:
+            times.append(now := now + gap)
+            expired += sum(time < now - 5 for _, time in waiting.values())
+            waiting = {k: v for k, v in waiting.items() if v[1] >= now - 5}
+            if done.get(key, -99) >= now - 5 or waiting.get(key, [None])[0] is is_truth:
+                duplicate += 1
+            elif waiting.pop(key, None):
+                matched, done[key] = matched + 1, now
+            else:
+                waiting[key] = is_truth, now
+        add = join.add_truth if is_truth else join.add_predictions
+        add([key for key, _ in events], [1] * len(events), time=times)
+        assert tallies(join) == (matched, len(waiting), expired, duplicate)
+    assert join.target.n_samples == matched
+
+
+def test_the_oldest_give_way_when_too_many_wait():
+    join = DelayedTruth(Accumulator(), max_pending=2).add_predictions(
+        [*"abc"], [1, 2, 3], time=[2, 1, 3]
+    )
+    assert tallies(join) == (0, 2, 1, 0)
+    assert join.add_truth(["a", "c"], [1, 3]).target.labels == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (
+            lambda j: j.add_predictions([3, 4], [1, 0.5]),
+            "y_pred has the fractional value 0.5 at row 1",
+        ),
+        (lambda j: j.add_predictions([3, 4], [1, 7]), "y_pred has the new value 7 at row 1"),
+        (lambda j: j.add_predictions([3], [None]), "y_pred has a missing value at row 0"),
+        (lambda j: j.add_predictions([3], [1], sample_weight=[-1]), "sample_weight"),
+        (lambda j: j.add_predictions([3], [1], group="a"), "all predictions, or with none"),
+        (lambda j: j.add_predictions([3], [1], time=4e9), "ahead of the clock"),
+        (lambda j: j.add_truth([1, 2], [1, 9]), "y_true has the new value 9 at row 1"),
+        (lambda j: j.add_truth(["1"], [1]), "Text and numbers never match"),
+        (lambda j: j.add_truth([None], [1]), "Every row needs an ID"),
+        (lambda j: j.add_truth([1, 2], [1]), "ids has 2 rows"),
+    ],
+)
+def test_a_bad_half_is_refused_at_once_and_changes_nothing(call, message):
+    join = DelayedTruth(Accumulator([0, 1])).add_predictions([1, 2], [1, 1])
+    before = join.to_bytes()
+    with pytest.raises(ValueError, match=message):
+        call(join)
+    assert join.to_bytes() == before
+
+
+def test_a_pair_that_the_target_refuses_stays_pending():
+    join = DelayedTruth(Accumulator()).add_predictions([1], ["a"])
+    with pytest.raises(ValueError, match="at row 1"):
+        join.add_truth([5, 1], [0, 0])
+    assert join.add_truth([1], ["a"]).target.accuracy() == 1
+
+
+def test_the_callers_array_is_not_kept():
+    scores = np.array([[0.1, 0.9]])
+    join = DelayedTruth(Accumulator()).add_predictions([1], scores)
+    scores[0] = 1, 0
+    assert join.add_truth([1], [1]).target.accuracy() == 1
+
+
+def test_an_alarm_can_be_the_target():
+    alarm = DropAlarm(Accumulator().update([0, 1] * 500, [0, 1] * 500))
+    DelayedTruth(alarm).add_predictions(range(50), [0] * 50, time=60).add_truth(range(50), [1] * 50)
+    assert alarm.alerts[0].time.timestamp() == 60
