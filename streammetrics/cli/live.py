@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from streammetrics.cli.terminal import say
@@ -25,14 +24,14 @@ def serve(watcher: Watcher, host: str, port: int) -> None:
     client = require("prometheus_client", "prometheus")
     from streammetrics.monitor.prometheus import Collector
 
-    registry, main = client.CollectorRegistry(), Collector(watcher.sink)
+    class WithMalformed(Collector):
+        def collect(self) -> list[Any]:
+            count = watcher.tallies()["n_malformed"]
+            lines = self._family("malformed_total", "Lines that could not be counted.", count)
+            return [*super().collect(), lines]
 
-    def malformed() -> list[Any]:
-        count = watcher.tallies()["n_malformed"]
-        return [main._family("malformed_total", "Lines that could not be counted.", count)]
-
-    registry.register(main)
-    registry.register(SimpleNamespace(collect=malformed))
+    registry = client.CollectorRegistry()
+    registry.register(WithMalformed(watcher.sink))
     if watcher.alarm is not None:
         registry.register(Collector(watcher.alarm))
     try:

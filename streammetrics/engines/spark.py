@@ -29,14 +29,17 @@ def accumulate(
     Returns `into` with the counts added, or a new `Accumulator`.
     """
     plan = Plan.of(frame.columns, into, y_true, y_pred, sample_weight, group)
-    # Backticks keep a dot in a name from being read as a field of a struct.
-    rows = frame.select(["`" + name.replace("`", "``") + "`" for name in plan.selection.names()])
+    names = plan.selection.names()
+    # Quoted and then renamed, since Spark reads a dot in a name as a field of a struct.
+    rows = frame.select(["`" + name.replace("`", "``") + "`" for name in names])
+    rows = rows.toDF(*(f"c{place}" for place in range(len(names))))
 
     # A state is a task's result, so a task that is retried counts once.
     def count(batches: Iterable[Any]) -> Iterator[Any]:
         import pyarrow as pa
 
-        yield pa.record_batch({"state": pa.array([plan.count(batches).to_bytes()], pa.binary())})
+        state = plan.count(batch.rename_columns(names) for batch in batches).to_bytes()
+        yield pa.record_batch({"state": pa.array([state], pa.binary())})
 
     states = rows.mapInArrow(count, "state binary")
     if (n := states.rdd.getNumPartitions()) <= _FAN_IN:  # a tree of one level, with no second job

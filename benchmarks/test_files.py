@@ -1,0 +1,135 @@
+"""Files in the page cache, start-up, and `watch`."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+import duckdb
+import polars as pl
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_equal
+
+from benchmarks import workloads as w
+from benchmarks.conftest import seconds
+from streammetrics import evaluate
+
+FIRST_REPORT = (
+    "import streammetrics as sm; print(sm.Accumulator().update([0, 1, 1], [0, 1, 0]).report())"
+)
+
+
+def write(path, rows):
+    table = w.words(min(rows, 10_000_000))
+    if path.suffix == ".csv":
+        writer = pyarrow.csv.CSVWriter(
+            path, table.schema, write_options=pyarrow.csv.WriteOptions(quoting_style="none")
+        )
+    else:
+        writer = pq.ParquetWriter(path, table.schema)
+    with writer:
+        for _ in range(rows // len(table)):
+            writer.write_table(table)
+    return path
+
+
+@pytest.mark.parametrize(("name", "target"), [("Parquet", 2), ("CSV", 1)])
+def test_a_file(race, tmp_path, name, target):
+    path = write(tmp_path / f"rows.{name.lower()}", w.N)
+    query = getattr(pl, f"scan_{name.lower()}")(path).group_by("y_true", "y_pred").len()
+    peers = {
+        "polars streaming": lambda: w.from_rows(query.collect(engine="streaming").rows()),
+        "DuckDB": lambda: w.from_rows(
+            duckdb.sql(f"select y_true, y_pred, count(*) from '{path}' group by all").fetchall()
+        ),
+    }
+    race(
+        f"{name}, string labels",
+        w.N,
+        lambda: evaluate(path).confusion_matrix(),
+        peers,
+        target,
+        rounds=5,
+    )
+    path.unlink()
+
+
+def command(*arguments):
+    argv = ["streammetrics", *map(str, arguments)]
+    return f"import sys, contextlib, streammetrics.cli as c\nsys.argv = {argv}\nwith contextlib.suppress(SystemExit): c.main()"
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_memory_is_flat(note, tmp_path, suffix):
+    for rows in (10**7, 10**8):
+        path = write(tmp_path / f"rows.{suffix}", rows)
+        printed, peak = w.in_new_process(command("report", path, "--format", "json"))
+        assert json.loads(printed)["n_samples"] == rows
+        note(f"report on {rows:,} rows of {suffix}: peak {peak:.0f} MB (target: under 400)")
+        path.unlink()
+
+
+def python(code, **options):
+    return subprocess.check_output([sys.executable, "-c", code], **options)
+
+
+def test_start(race, note, tmp_path):
+    theirs = (
+        "from sklearn.metrics import classification_report as r; print(r([0, 1, 1], [0, 1, 0]))"
+    )
+    peers = {"scikit-learn": lambda: python(theirs)}
+    race(
+        "start to first report, starts/s",
+        1,
+        lambda: python(FIRST_REPORT),
+        peers,
+        2,
+        threads=False,
+        agree=assert_equal,
+    )
+    large = FIRST_REPORT.replace(
+        "[0, 1, 1], [0, 1, 0]", "*[__import__('numpy').arange(10**6) % 10] * 2"
+    )
+    for number, (what, code) in enumerate(
+        {"three rows": FIRST_REPORT, "a million rows": large}.items()
+    ):
+        cold = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / str(number))}
+        spent = seconds(lambda code=code, cold=cold: python(code, env=cold))
+        kernels = len(list(tmp_path.glob(f"{number}/**/*.nbc")))
+        note(
+            f"first report of {what}, cold cache: {spent:.1f} s, {kernels} kernels (target: under 5 s)"
+        )
+    for what, code in {
+        "import streammetrics": "import streammetrics",
+        "--help": command("--help"),
+    }.items():
+        note(f"{what}: {min(seconds(lambda code=code: python(code)) for _ in range(5)):.2f} s")
+
+
+@pytest.mark.parametrize("joined", [False, True])
+def test_watch(note, tmp_path, joined):
+    """Events span a day. With IDs, each truth is an event of its own, 1,000 predictions later."""
+    path, table = tmp_path / "events.jsonl", pl.from_arrow(w.words(1_000_000))
+    for events in (2_000_000, 20_000_000):
+        with path.open("wb") as file:
+            for first in range(0, events // (1 + joined), len(table)):
+                rows = table.with_row_index("id", first).with_columns(at=1.7e9 + pl.col("id") / 200)
+                for part in rows.iter_slices(1000 if joined else len(rows)):
+                    for fields in (
+                        (["id", "at", "y_pred"], ["id", "y_true"]) if joined else [part.columns]
+                    ):
+                        part.select(fields).write_ndjson(file)
+        flags = ["--time", "at", "--no-follow", "--checkpoint", tmp_path / str(events)]
+        start = time.perf_counter()
+        printed, peak = w.in_new_process(
+            command("watch", path, *flags, *["--id", "id", "--max-wait", "10m"] * joined)
+        )
+        speed = events / (time.perf_counter() - start)
+        assert json.loads(printed.splitlines()[-1])["n_events"] == events // (1 + joined)
+        note(
+            f"watch{' --id' * joined}, {events:,} events: {speed:,.0f}/s, peak {peak:.0f} MB (target: 200,000/s)"
+        )
+    path.unlink()

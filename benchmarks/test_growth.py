@@ -1,0 +1,102 @@
+"""Time and memory at one size and at ten times that."""
+
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from benchmarks import workloads as w
+from benchmarks.conftest import seconds
+from streammetrics import Accumulator, TimeWindow
+
+
+def rows(n):
+    t, p = w.labels(n)
+    return lambda: Accumulator().update(t, p).n_samples
+
+
+def classes(k):
+    t, p = w.labels(10 * k, k)
+    return lambda: Accumulator().update(t, p).report(zero_division=0)._summary.n_samples // 10
+
+
+def groups(n):
+    (t, p), keys = w.labels(100 * n), np.arange(100 * n) % n
+    return lambda: len(Accumulator().update(t, p, group=keys).group_metrics()["f1"])
+
+
+def panes(n):
+    (t, p), at = w.labels(100 * n), np.arange(100 * n) // 100
+    return lambda: len(TimeWindow(Accumulator(), None, 1).update(t, p, time=at).timeline()["f1"])
+
+
+def merged_states(n):
+    t, p = w.labels(100)
+    parts = [Accumulator().update(t + 5 * i, p + 5 * i) for i in range(n)]
+    return lambda: Accumulator().merge(*parts).n_samples // 100
+
+
+@pytest.mark.parametrize(
+    ("job", "size"),
+    [(rows, 10**7), (classes, 10**5), (groups, 10**4), (panes, 10**3), (merged_states, 10**3)],
+)
+def test_ten_times_the_job(note, job, size):
+    found = []
+    for n in (size, 10 * size):
+        run = job(n)
+        assert run() == n
+        spent = min(seconds(run) for _ in range(3))
+        tracemalloc.start()
+        run()
+        found.append(
+            f"{n:,}: {1000 * spent:,.0f} ms, {tracemalloc.get_traced_memory()[1] / 1e6:,.2f} MB"
+        )
+        tracemalloc.stop()
+    note(f"{job.__name__.replace('_', ' ')}: {'; '.join(found)}")
+
+
+@pytest.mark.parametrize("rounds", [100, 1000])
+def test_a_long_stream(note, rounds):
+    code = f"""
+import time, streammetrics as sm
+from benchmarks.workloads import labels
+batch, acc, start = labels(10**7), sm.Accumulator(), time.perf_counter()
+for _ in range({rounds}):
+    acc.update(*batch)
+print([acc.confusion_matrix().tolist(), time.perf_counter() - start])"""
+    printed, peak = w.in_new_process(code)
+    counts, spent = json.loads(printed)
+    assert counts == (rounds * w.bincount(*w.labels(10**7), 10)).tolist()
+    note(
+        f"a stream of {rounds * 10**7:,} rows: exact, {spent:.1f} s, peak {peak:.0f} MB with its data"
+    )
+
+
+def test_a_million_classes_fit(note):
+    code = """
+import streammetrics as sm
+from benchmarks.workloads import labels
+print(sm.Accumulator().update(*labels(10**7, 10**6)).f1("macro", zero_division=0))"""
+    printed, peak = w.in_new_process(code)
+    assert 0.75 < float(printed) < 0.85
+    note(f"macro F1 of 1 M classes and 10 M rows: peak {peak:.0f} MB with its data (target: 1 GB)")
+
+
+def test_a_thousand_columns_of_scores_fit(note):
+    code = """
+import numpy as np, streammetrics as sm
+random, acc = np.random.default_rng(0), sm.ScoreAccumulator(logits=True)
+for _ in range(50):
+    acc.update(random.integers(0, 1000, 2000), random.normal(size=(2000, 1000)))
+print(acc.roc_auc())"""
+    printed, peak = w.in_new_process(code)
+    assert abs(float(printed) - 0.5) < 0.01
+    note(f"ROC AUC of 1,000 columns and 100,000 rows: peak {peak:.0f} MB (target: 1 GB)")
+
+
+def test_an_interval_over_a_billion_rows(note):
+    acc = sum([Accumulator().update(*w.labels(10**6))] * 1000)
+    assert acc.n_samples == 10**9
+    spent = min(seconds(lambda: acc.interval("f1")) for _ in range(5))
+    note(f"a macro F1 interval over 10^9 rows: {1000 * spent:.0f} ms (target: 50)")
