@@ -66,7 +66,7 @@ def test_coverage(note, name, n):
     )
 
 
-@pytest.mark.parametrize("name", ["balanced", "rare", "overconfident", "narrow"])
+@pytest.mark.parametrize("name", ["balanced", "rare", "sure", "narrow"])
 def test_binned_scores(note, name):
     t, s = shape(name, 2_000_000)
     acc, exact = ScoreAccumulator().update(t, s), sk.roc_auc_score(t, s)

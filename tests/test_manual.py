@@ -1,0 +1,75 @@
+"""Every example in the README and the docs runs."""
+
+import doctest
+import inspect
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import streammetrics
+from tests.command import ROOT
+from tests.manual import PAGES, blocks_of
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("build")
+    subprocess.run([sys.executable, ROOT / "examples/digits.py", folder / "digits.csv"], check=True)
+    return folder
+
+
+def shell(script):
+    return subprocess.check_output(["bash", "-eo", "pipefail", "-c", script], text=True)
+
+
+@pytest.mark.parametrize(
+    "page", [pytest.param(p, marks=[pytest.mark.full] * ("workers" in p)) for p in PAGES]
+)
+def test_examples_run_and_print_what_is_shown(page, demo, tmp_path, monkeypatch, request):
+    shutil.copytree(demo, tmp_path / "build")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    scope = {"spark": request.getfixturevalue("spark")} if "workers" in page else {}
+    for language, code in blocks_of(page):
+        if language == "sh":
+            shell(code)
+        elif language == "console":
+            script = "".join(re.findall(r"(?m)^\$ (.*\n)", code))
+            assert shell(script) == re.sub(r"(?m)^\$ .*\n", "", code)
+        elif language == "python" and code.startswith(">>>"):
+            # An empty line within an output is written as such, and not as doctest's marker.
+            code = re.sub(r"\n\n(?=.)", "\n<BLANKLINE>\n", code)
+            examples = doctest.DocTestParser().get_doctest(code, scope, page, page, 0)
+            runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE)
+            assert not runner.run(examples, clear_globs=False).failed
+            scope = examples.globs
+        elif language == "python":
+            exec(code, scope)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(
+        r"\]\(([^):#]*)#?([\w-]*)\)", (ROOT / page).read_text("utf-8")
+    ):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text("utf-8").lower())
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_api_page_names_all_that_is_public():
+    words = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text("utf-8")))
+    public = {name: getattr(streammetrics, name) for name in streammetrics.__all__}
+    classes = [
+        c for c in public.values() if inspect.isclass(c) and not issubclass(c, tuple | Warning)
+    ]
+    members = {name for cls in classes for name in dir(cls) if not name.startswith("_")}
+    assert (members | public.keys()) <= words
