@@ -90,6 +90,4 @@ def test_state_size_and_merge_time(note, sort):
         for f in (lambda: total.merge(acc), lambda: from_bytes(data))
     )
     assert total.n_samples == 5001 * acc.n_samples
-    note(
-        f"10 {sort} classes: {len(data):,} bytes, merge {merge:.0f} µs, from_bytes {load:.0f} µs (targets: 2 KB, 100 µs)"
-    )
+    note(f"10 {sort} classes: {len(data):,} bytes, merge {merge:.0f} µs, from_bytes {load:.0f} µs")

@@ -1,10 +1,12 @@
 """Files in the page cache, start-up, and `watch`."""
 
+import compileall
 import json
 import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import duckdb
 import polars as pl
@@ -13,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_equal
 
+import streammetrics
 from benchmarks import workloads as w
 from benchmarks.conftest import seconds
 from streammetrics import evaluate
@@ -59,7 +62,11 @@ def test_a_file(race, tmp_path, name, target):
 
 def command(*arguments):
     argv = ["streammetrics", *map(str, arguments)]
-    return f"import sys, contextlib, streammetrics.cli as c\nsys.argv = {argv}\nwith contextlib.suppress(SystemExit): c.main()"
+    return f"""
+import contextlib, sys, streammetrics.cli
+sys.argv = {argv}
+with contextlib.suppress(SystemExit):
+    streammetrics.cli.main()"""
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
@@ -77,6 +84,7 @@ def python(code, **options):
 
 
 def test_start(race, note, tmp_path):
+    compileall.compile_dir(Path(streammetrics.__file__).parent, quiet=1)  # as installing does
     theirs = (
         "from sklearn.metrics import classification_report as r; print(r([0, 1, 1], [0, 1, 0]))"
     )
@@ -99,9 +107,7 @@ def test_start(race, note, tmp_path):
         cold = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / str(number))}
         spent = seconds(lambda code=code, cold=cold: python(code, env=cold))
         kernels = len(list(tmp_path.glob(f"{number}/**/*.nbc")))
-        note(
-            f"first report of {what}, cold cache: {spent:.1f} s, {kernels} kernels (target: under 5 s)"
-        )
+        note(f"first report of {what}, cold cache: {spent:.1f} s, {kernels} kernels")
     for what, code in {
         "import streammetrics": "import streammetrics",
         "--help": command("--help"),
@@ -129,7 +135,5 @@ def test_watch(note, tmp_path, joined):
         )
         speed = events / (time.perf_counter() - start)
         assert json.loads(printed.splitlines()[-1])["n_events"] == events // (1 + joined)
-        note(
-            f"watch{' --id' * joined}, {events:,} events: {speed:,.0f}/s, peak {peak:.0f} MB (target: 200,000/s)"
-        )
+        note(f"watch{' --id' * joined}, {events:,} events: {speed:,.0f}/s, peak {peak:.0f} MB")
     path.unlink()

@@ -68,9 +68,7 @@ print([acc.confusion_matrix().tolist(), time.perf_counter() - start])"""
     printed, peak = w.in_new_process(code)
     counts, spent = json.loads(printed)
     assert counts == (rounds * w.bincount(*w.labels(10**7), 10)).tolist()
-    note(
-        f"a stream of {rounds * 10**7:,} rows: exact, {spent:.1f} s, peak {peak:.0f} MB with its data"
-    )
+    note(f"a stream of {rounds * 10**7:,} rows: exact, {spent:.1f} s, peak {peak:.0f} MB")
 
 
 def test_a_million_classes_fit(note):

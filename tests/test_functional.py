@@ -108,7 +108,9 @@ def test_results_warnings_and_refusals_are_scikit_learns(name, data):
     targets, options = data.draw(calls(name))
     ours, theirs = (outcome(getattr(m, name), targets, options) for m in (functional, sk))
     assert_same(ours[0], theirs[0])
-    assert ours[1] == theirs[1]
+    # The documented difference: scikit-learn's "samples" average warns of any row of weight 0.
+    if np.ndim(targets[0]) == 1 or 0 not in options.get("sample_weight", ()):
+        assert ours[1] == theirs[1]
 
 
 @pytest.mark.parametrize("name", sorted(set(functional.__all__) - {"fbeta_score"}))

@@ -4,8 +4,8 @@ A kind keeps its counts in named tables. Axis 0 of each is the group, where 0 is
 the key with code `c` is `c + 1`. The rows of the table "counts" add up to `n_samples`.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -57,7 +57,7 @@ class Counts(Stored):
         return Table(ndim)
 
     def _settle(self) -> None:
-        """Move into the tables whatever is held elsewhere. Runs before every read."""
+        """Move the events of `_log` into the tables. The caller holds the lock."""
 
     def _clear(self) -> None:
         if not self._labels.declared:
@@ -65,12 +65,22 @@ class Counts(Stored):
         self._groups = Vocabulary(MAX_GROUPS, _TOO_MANY_GROUPS)
         self._tables: dict[str, Any] = {}
         self._width: int | None = None  # of matrices, for kinds that need it to stay the same
+        self._log: list[Any] = []  # single events that are checked and not yet counted
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        with self._lock:
-            self._settle()
-            yield
+    def _reading(self) -> AbstractContextManager[Any]:
+        """The gateway of every read: the lock, once the log is counted.
+
+        Only the outermost read counts it, so that all parts of a result see the same rows.
+        """
+        if self._log and not self._lock._is_owned():  # type: ignore[attr-defined]
+            with self._lock:
+                self._settle()
+        return self._lock
+
+    def _table(self, name: str, ndim: int) -> Any:
+        if name not in self._tables:
+            self._tables[name] = self._new_store(name, ndim)
+        return self._tables[name]
 
     def _cells(self, name: str, ndim: int) -> Cells:
         with self._reading():
@@ -94,7 +104,7 @@ class Counts(Stored):
     @property
     def labels(self) -> list[Any]:
         """The classes: as declared, or else those seen so far, sorted."""
-        with self._lock:
+        with self._reading():
             return self._labels.values(self._classes())
 
     def _classes(self) -> Array:
@@ -165,8 +175,11 @@ class Counts(Stored):
         return self.copy()
 
     def __repr__(self) -> str:
-        groups = f", {len(self._groups):,} groups" if len(self._groups) else ""
-        return f"<{self._kind}: {self.n_samples:,} rows, {len(self._classes()):,} labels{groups}>"
+        with self._reading():
+            groups = f", {len(self._groups):,} groups" if len(self._groups) else ""
+            return (
+                f"<{self._kind}: {self.n_samples:,} rows, {len(self._classes()):,} labels{groups}>"
+            )
 
     def _require_alike(self, other: "Counts") -> None:
         if getattr(other, "_kind", None) != self._kind:
@@ -187,6 +200,7 @@ class Counts(Stored):
     def _commit(self, prepare: Callable[[], Additions]) -> None:
         """Add what `prepare` returns. If it raises, forget the labels and groups it added."""
         with self._lock:
+            self._settle()
             marks, width = (self._labels.mark(), self._groups.mark()), self._width
             try:
                 additions = prepare()
@@ -198,9 +212,7 @@ class Counts(Stored):
                 raise
             for name, cells in additions:
                 if len(cells.rows):
-                    if name not in self._tables:
-                        self._tables[name] = self._new_store(name, len(cells.coords))
-                    self._tables[name].add(cells)
+                    self._table(name, len(cells.coords)).add(cells)
 
     def _check_labels(self) -> None:
         """Refuse a set of labels that this kind cannot hold."""

@@ -1,7 +1,7 @@
 """Kinds whose arguments are all labels, counted in one table with an axis for each."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +13,11 @@ from streammetrics.counting.tally import tally
 from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import CodedColumn, Column
-from streammetrics.inputs.labels import Coded, one, plain
+from streammetrics.inputs.labels import Coded, one
 from streammetrics.inputs.tensors import tally_on_device
 from streammetrics.state import State
 
 _TALLY_FROM = 1 << 10  # rows; fewer are added as they are
-_MAX_EVENTS = 1 << 16  # distinct events to remember
-_FEW_EVENTS = 16
-_HASHED_BY_VALUE = (str, int, float, np.generic, type(None))
-
-Event = tuple[Any, ...]
 
 
 class LabelColumns(Kind):
@@ -47,12 +42,6 @@ class LabelColumns(Kind):
 
     def _options(self) -> State:
         return {**super()._options(), "ignore_index": self._ignore}
-
-    def _clear(self) -> None:
-        super()._clear()
-        self._events: dict[Event, tuple[int, ...]] = {}  # those checked before, and their cells
-        self._pending: dict[Event, int] = {}
-        self._weighed: dict[Event, tuple[int, float]] = {}  # of those: rows with weights, and sum
 
     def _classes(self) -> Array:
         order = self._labels.order()
@@ -157,57 +146,6 @@ class LabelColumns(Kind):
             labels = [self._labels.encode(axis) for axis in axes]
             slots = Rows(self._groups, None, group, segment).slots(len(kept))
         return [("counts", cells.at(slots, *labels))]
-
-    def _tally_one(self, values: tuple[Any, ...], sample_weight: Any, group: Any) -> Self:
-        """Count one event. The first of its sort goes the long way, which checks it."""
-        given = values if group is None else (*values, group)
-        if not all(isinstance(value, _HASHED_BY_VALUE) for value in given):
-            return self._update_one(values, sample_weight, group)
-        event = (*given, *map(type, given))  # 1 and True are one label, but not one spelling
-        usual = sample_weight is None or (
-            isinstance(sample_weight, float | int) and 0 <= sample_weight < 1e308
-        )
-        with self._lock:
-            if usual and event in self._events:
-                self._pending[event] = self._pending.get(event, 0) + 1
-                if sample_weight is not None:
-                    rows, total = self._weighed.get(event, (0, 0.0))
-                    self._weighed[event] = rows + 1, total + sample_weight
-                return self
-            self._update_one(values, sample_weight, group)
-            if usual:
-                self._remember(event, values, group)
-        return self
-
-    def _remember(self, event: Event, values: tuple[Any, ...], group: Any) -> None:
-        labels: list[Any] = [plain(value) for value in values]
-        key = plain(group)
-        if None in labels or labels[0] == self._ignore or (key is None and group is not None):
-            return
-        slot = 0 if key is None else int(self._groups.find([key])[0]) + 1
-        if len(self._events) >= _MAX_EVENTS:
-            self._settle()
-            self._events.clear()
-        self._events[event] = (slot, *self._labels.find(labels).tolist())
-
-    def _settle(self) -> None:
-        pending = self._pending
-        if not pending:
-            return
-        table = self._tables["counts"]
-        if len(pending) <= _FEW_EVENTS and not self._weighed:
-            for event in [e for e, rows in pending.items() if table.add_one(self._events[e], rows)]:
-                del pending[event]
-        if pending:
-            coords = np.array([self._events[event] for event in pending]).T
-            rows = np.array(list(pending.values()))
-            weights = None
-            if self._weighed:
-                weighed, sums = np.array([self._weighed.get(e, (0, 0.0)) for e in pending]).T
-                weights = (rows - weighed) + sums
-            table.add(Cells(tuple(coords), rows, weights))
-            pending.clear()
-            self._weighed.clear()
 
 
 def _tally_in_place(

@@ -16,7 +16,7 @@ from streammetrics.inputs.column import Column
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.vocabulary import Vocabulary
 
-_PIECE_ROWS = 1 << 18
+_PIECE_ROWS = 1 << 19
 _PIECE_VALUES = 1 << 21
 
 

@@ -163,7 +163,7 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
                 raise
 
     def _totals(self) -> Totals:
-        with self._lock:
+        with self._reading():
             cells, (place, size) = self._cells("labels", 3), self._class_places()
             total = self._cells("counts", 4).amounts.sum(keepdims=True)
         return _totals_by(place[cells.coords[1]], size, cells, total)
@@ -215,7 +215,7 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
         zero_division: ZeroDivision = "warn",
     ) -> Report:
         """scikit-learn's multilabel report. With only some `labels` it has no `samples avg`."""
-        with self._lock:
+        with self._reading():
             summary = self._summary(labels, target_names, digits, zero_division)
             if set(summary.labels) == set(self.labels):
                 by_row = {name: self._sample_rate(name, None, zero_division, 1) for name in METRICS}

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from streammetrics.accumulators import uncertainty
-from streammetrics.accumulators.columns import LabelColumns
+from streammetrics.accumulators.events import Events
 from streammetrics.accumulators.export import LabelAxes
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.arrays import objects
@@ -15,7 +15,7 @@ from streammetrics.metrics.intervals import Interval, mcnemar
 from streammetrics.reports.comparison import Comparison
 
 
-class PairedAccumulator(LabelColumns, kind="PairedAccumulator"):
+class PairedAccumulator(Events, kind="PairedAccumulator"):
     """Joint counts of the truth and two predictions. The options are those of `Accumulator`.
 
     >>> pair = PairedAccumulator().update([0, 1, 1, 0], [0, 0, 0, 0], [0, 1, 1, 1])
@@ -48,7 +48,7 @@ class PairedAccumulator(LabelColumns, kind="PairedAccumulator"):
         group: Any = None,
     ) -> Self:
         """Count one event."""
-        return self._tally_one((y_true, y_pred_a, y_pred_b), sample_weight, group)
+        return self._log_one((y_true, y_pred_a, y_pred_b), sample_weight, group)
 
     def _side(self, *axes: int) -> Accumulator:
         """The counts of the model on this axis; of both together if two are given."""
@@ -74,7 +74,7 @@ class PairedAccumulator(LabelColumns, kind="PairedAccumulator"):
 
     def _joint(self) -> tuple[Confusion, Confusion]:
         """Both confusion matrices, cell for cell over the same (true, a, b) triples."""
-        with self._lock:
+        with self._reading():
             cells, (place, size) = self._cells("counts", 4), self._class_places()
         uncertainty.require_unweighted(cells)
         triples = Table(3)
@@ -94,7 +94,7 @@ class PairedAccumulator(LabelColumns, kind="PairedAccumulator"):
 
         It uses the pairing: rows on which the models agree add no noise to the difference.
         """
-        with self._lock:
+        with self._reading():
             tables, both = self._joint(), self._side(2, 3)
             measure = both._measure(metric, average, options)
             measures = [measure, measure]

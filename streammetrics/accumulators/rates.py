@@ -83,7 +83,7 @@ class ClassRates(Kind):
         return {"accuracy": self.accuracy(), **macro}
 
     def _class_totals(self) -> tuple[list[Any], Totals]:
-        with self._lock:
+        with self._reading():
             return self.labels, self._totals()
 
     @abstractmethod
@@ -132,7 +132,7 @@ class ClassRates(Kind):
         zero_division: Any,
         beta: float = 1.0,
     ) -> Any:
-        with self._lock:
+        with self._reading():
             totals = self._totals().select(self._chosen(average, labels, pos_label))
             if average == "samples":
                 return self._sample_rate(name, labels, zero_division, beta)
@@ -213,7 +213,7 @@ class ClassRates(Kind):
         return self._rate("specificity", average, labels, pos_label, zero_division)
 
     def _selected(self, labels: Labels) -> Totals:
-        with self._lock:
+        with self._reading():
             return self._totals().select(self._chosen(None, labels, 1))
 
     def support(self, labels: Labels = None) -> Array:

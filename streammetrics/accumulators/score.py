@@ -81,7 +81,7 @@ class ScoreAccumulator(ScoreCounts, kind="ScoreAccumulator"):
         )
 
     def _histogram(self, column: int) -> Histogram:
-        with self._lock:
+        with self._reading():
             cells, logits = self._pooled(column), self._new_bins().logits
         cells = cells.take(cells.amounts.sum(axis=1) > 0).take(slice(None, None, -1))
         negatives, positives = cells.amounts.astype(np.float64).T
@@ -92,7 +92,7 @@ class ScoreAccumulator(ScoreCounts, kind="ScoreAccumulator"):
         self, metric: Callable[[Histogram], Any], average: Average, quiet: bool = False
     ) -> Any:
         choice("average", average, ("macro", "weighted", None))
-        with self._lock:
+        with self._reading():
             histograms = map(self._histogram, range(self._width or 1))
             found = [(metric(h), h.positives.sum(), h.negatives.sum()) for h in histograms]
             is_matrix = self._is_matrix
@@ -128,7 +128,7 @@ class ScoreAccumulator(ScoreCounts, kind="ScoreAccumulator"):
 
     def _sums(self) -> tuple[Array, Array]:
         """The weight in each (calibration bin, outcome), and the table "sums"."""
-        with self._lock:
+        with self._reading():
             cells, sums = self._cells("calibration", 3), self._cells("sums", 2)
         amounts = sum_by(2 * cells.coords[1] + cells.coords[2], cells.amounts, 2 * CALIBRATION_BINS)
         return amounts.reshape(-1, 2), sum_by(sums.coords[1], sums.amounts, BRIER_SLOT + 1)
@@ -191,7 +191,7 @@ class ScoreAccumulator(ScoreCounts, kind="ScoreAccumulator"):
         A threshold inside a bin moves down to the bin's edge; the result's `threshold` is the
         one used. For a matrix, the result's labels are False and True.
         """
-        with self._lock:
+        with self._reading():
             column, logits = self._column(label), self._new_bins().logits
             if not isinstance(threshold, int | float | np.number) or not (
                 math.isfinite(threshold) and (logits or 0 <= threshold <= 1)
@@ -234,7 +234,7 @@ class ScoreAccumulator(ScoreCounts, kind="ScoreAccumulator"):
 
     def _decisions(self) -> Accumulator:
         """The counts of predicting the likeliest class."""
-        with self._lock:
+        with self._reading():
             cells, names = self._cells("counts", 3), self.labels
             if not self._is_matrix:
                 names = self._pair()
@@ -304,7 +304,7 @@ class ScoreAccumulator(ScoreCounts, kind="ScoreAccumulator"):
         confidence: float | None = None,
     ) -> Report:
         """The report on predicting the likeliest class, with the scores' figures and curves."""
-        with self._lock:
+        with self._reading():
             report = self._decisions().report(
                 labels, target_names, digits, zero_division, confidence
             )

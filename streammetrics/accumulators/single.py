@@ -6,11 +6,11 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from streammetrics.accumulators import uncertainty
-from streammetrics.accumulators.columns import LabelColumns
+from streammetrics.accumulators.events import MAX_LOG, Events
 from streammetrics.accumulators.export import LabelAxes
 from streammetrics.accumulators.rates import ClassRates, Labels, ZeroDivision, stand_in
 from streammetrics.arrays import Array, Label, sum_by
-from streammetrics.counting.keys import KeyIndex, count_known
+from streammetrics.counting.keys import KeyIndex, count_known, count_plain
 from streammetrics.counting.table import Cells
 from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.inputs.batch import choice
@@ -25,7 +25,7 @@ from streammetrics.reports.report import Report
 _SMALL_BATCH = 1 << 14
 
 
-class Accumulator(LabelColumns, ClassRates, kind="Accumulator"):
+class Accumulator(Events, ClassRates, kind="Accumulator"):
     """Confusion counts, updated batch by batch.
 
     Labels are discovered as they come, unless `labels` or `num_classes` declares them. Rows whose
@@ -47,57 +47,60 @@ class Accumulator(LabelColumns, ClassRates, kind="Accumulator"):
         self, y_true: Any, y_pred: Any, *, sample_weight: Any = None, group: Any = None
     ) -> Self:
         """Count a batch. `y_pred` may be a matrix of scores, and `group` one key for all rows."""
-        if (
-            type(y_true) is type(y_pred) is np.ndarray
-            and y_true.ndim == y_pred.ndim == 1
-            and len(y_true) == len(y_pred) <= _SMALL_BATCH
-            and self._count_known(y_true, y_pred, sample_weight, group)
-        ):
-            return self
+        if type(y_true) is type(y_pred) is np.ndarray:
+            with self._lock:
+                if self._count_known(y_true, y_pred, sample_weight, group):
+                    return self
         return self._update((y_true, y_pred), sample_weight, group)
 
     def _count_known(self, true: Array, pred: Array, weights: Any, group: Any) -> bool:
         """The short way, for a few integers that have all been seen before."""
-        with self._lock:
-            table, index, ignored = self._tables.get("counts"), self._labels.index, self._ignore
-            if table is None or table.dense is None or index is None:
+        table, index, ignored = self._tables.get("counts"), self._labels.index, self._ignore
+        if table is None or table.dense is None or index is None:
+            return False
+        if not (true.ndim == pred.ndim == 1 and len(true) == len(pred) <= _SMALL_BATCH):
+            return False
+        if true.dtype not in DIRECT or pred.dtype not in DIRECT:
+            return False
+        if self._labels.spelling is bool and not true.dtype == pred.dtype == bool:
+            return False
+        if weights is group is ignored is table.weights is None:
+            return count_plain(true, pred, index.store, index.slots, table.dense)
+        if ignored is not None and (type(ignored) is not int or ignored not in INT64):
+            return False
+        groups = weighted = None
+        if group is not None:
+            keys = self._groups.index
+            if keys is None or self._groups.spelling is bool or not _like(group, true, DIRECT):
                 return False
-            if true.dtype not in DIRECT or pred.dtype not in DIRECT:
+            groups = group, keys.store, keys.slots
+        if weights is not None or table.weights is not None:
+            if table.weights is None or not _like(weights, true, _FLOATS):
                 return False
-            if self._labels.spelling is bool and not true.dtype == pred.dtype == bool:
-                return False
-            if ignored is not None and (type(ignored) is not int or ignored not in INT64):
-                return False
-            groups = weighted = None
-            if group is not None:
-                keys = self._groups.index
-                if keys is None or self._groups.spelling is bool or not _like(group, true, DIRECT):
-                    return False
-                groups = group, keys.store, keys.slots
-            if weights is not None or table.weights is not None:
-                if table.weights is None or not _like(weights, true, _FLOATS):
-                    return False
-                weighted = weights, table.weights
-            return count_known(
-                true, pred, index.store, index.slots, ignored, table.dense, groups, weighted
-            )
+            weighted = weights, table.weights
+        return count_known(
+            true, pred, index.store, index.slots, ignored, table.dense, groups, weighted
+        )
 
     def update_one(
         self, y_true: Any, y_pred: Any, *, sample_weight: Any = None, group: Any = None
     ) -> Self:
         """Count one event."""
         if sample_weight is None and group is None:
-            event = y_true, y_pred, type(y_true), type(y_pred)
-            with self._lock:
-                try:
-                    self._pending[event] += 1
+            log = self._log
+            try:
+                sort = self._pairs[y_true][y_pred]
+            except (KeyError, TypeError):
+                pass
+            else:
+                alike = type(y_true) is str or (type(y_true), type(y_pred)) == sort.types
+                if alike and len(log) < MAX_LOG:
+                    log.append(sort)
                     return self
-                except (KeyError, TypeError):
-                    pass
-        return self._tally_one((y_true, y_pred), sample_weight, group)
+        return self._log_one((y_true, y_pred), sample_weight, group)
 
     def _confusion(self) -> Confusion:
-        with self._lock:
+        with self._reading():
             cells, (place, size) = self._cells("counts", 3), self._class_places()
             grouped = len(self._groups) > 0
         true, pred, amounts = place[cells.coords[1]], place[cells.coords[2]], cells.amounts
@@ -107,8 +110,22 @@ class Accumulator(LabelColumns, ClassRates, kind="Accumulator"):
             true, pred = pairs.keys.T
         return Confusion(size, true, pred, amounts)
 
+    def _square(self) -> Array | None:
+        """A view of the counts by true and predicted code, if they lie in memory like that."""
+        table = self._tables.get("counts")
+        if table is None or table.dense is None or min(table.shape[1:]) < len(self._labels):
+            return None
+        cube = table.dense if table.weights is None else table.weights.reshape(table.shape)
+        square: Array = cube[0] if len(cube) == 1 else cube.sum(axis=0)
+        return square
+
     def _totals(self) -> Totals:
-        return self._confusion().totals()
+        with self._reading():
+            if (square := self._square()) is None:
+                return self._confusion().totals()
+            classes, actual = self._classes(), np.add.reduce(square, 1)
+            hits, predicted = square.diagonal()[classes], np.add.reduce(square, 0)[classes]
+            return Totals(hits, actual[classes], predicted, np.add.reduce(actual, keepdims=True))
 
     def _group_totals(self) -> tuple[Array, Array, Totals]:
         cells = self._cells("counts", 3)
@@ -127,10 +144,13 @@ class Accumulator(LabelColumns, ClassRates, kind="Accumulator"):
     ) -> Array:
         """True classes in rows and predicted ones in columns, as counts or as shares."""
         choice("normalize", normalize, (None, "true", "pred", "all"))
-        return self._among(labels).dense(normalize)
+        with self._reading():
+            if labels is None and normalize is None and (square := self._square()) is not None:
+                return square.take(self._classes(), 0).take(self._classes(), 1)
+            return self._among(labels).dense(normalize)
 
     def _among(self, labels: Labels) -> Confusion:
-        with self._lock:
+        with self._reading():
             confusion = self._confusion()
             return confusion if labels is None else confusion.among(self._places(labels))
 
@@ -138,14 +158,17 @@ class Accumulator(LabelColumns, ClassRates, kind="Accumulator"):
         """The `n` most common mistakes, as (true, predicted, count)."""
         if not isinstance(n, int | np.integer) or n < 0:
             raise ValueError(f"n must be a whole number of at least 0, not {show(n)}.")
-        with self._lock:
+        with self._reading():
             worst, classes = self._confusion().worst(n), self._classes()
             true, pred = (self._labels.values(classes[axis]) for axis in (worst.true, worst.pred))
         return list(zip(true, pred, worst.amounts.tolist(), strict=True))
 
     def accuracy(self) -> float:
         """The share of rows predicted correctly."""
-        return float(agreement.accuracy(self._confusion()))
+        with self._reading():
+            if (square := self._square()) is not None and (total := np.add.reduce(square, None)):
+                return min(float(np.add.reduce(square.diagonal()) / total), 1.0)
+            return float(agreement.accuracy(self._confusion()))
 
     def balanced_accuracy(self) -> float:
         """The mean recall of the classes that have true rows."""
@@ -176,7 +199,7 @@ class Accumulator(LabelColumns, ClassRates, kind="Accumulator"):
 
         With `average=None` a rate gives arrays in label order. Rows must be independent draws.
         """
-        with self._lock:
+        with self._reading():
             measure, confusion = self._measure(metric, average, options), self._unweighted()
         return uncertainty.interval(measure, confusion, confidence, seed)
 
@@ -197,7 +220,7 @@ class Accumulator(LabelColumns, ClassRates, kind="Accumulator"):
     ) -> Report:
         """scikit-learn's classification report, with intervals if `confidence` is given."""
         listed: list[Label] | None = None if labels is None else checked(labels, "labels")
-        with self._lock:
+        with self._reading():
             summary = self._summary(listed, target_names, digits, zero_division)
             confusion = self._confusion() if confidence is None else self._unweighted()
             places = self._chosen(None, listed, 1)

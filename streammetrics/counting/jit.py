@@ -17,13 +17,18 @@ F = TypeVar("F", bound=Callable[..., Any])
 hold_across_fork(global_compiler_lock)
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, nogil: bool = True) -> F:
     """Compile on first call, without the GIL, and cache the result on disk."""
-    options = {"nogil": True, "error_model": "numpy"}
+    options = {"nogil": nogil, "error_model": "numpy"}
     try:
         return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # nowhere to write a cache, as in a read-only container
         return cast(F, numba.njit(**options)(function))
+
+
+def brief_kernel(function: F) -> F:
+    """A kernel that is over so soon that letting go of the GIL would only cost time."""
+    return kernel(function, nogil=False)
 
 
 def inline(function: F) -> F:

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from streammetrics.arrays import Array, frozen
-from streammetrics.counting.jit import inline, kernel
+from streammetrics.counting.jit import brief_kernel, inline, kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
@@ -163,3 +163,24 @@ def count_known(
             if weighted is not None:
                 weighted[1][np.uint32(cells[row])] += weighted[0][row]
     return True
+
+
+@brief_kernel
+def count_plain(true: Array, pred: Array, keys: Array, slots: Array, rows: Array) -> bool:
+    """`count_known` with no options, each of which costs as much as dozens of rows.
+
+    It counts as it goes, and if a row does not fit, goes over the same rows again to undo that.
+    """
+    n_true, n_pred = np.uint64(rows.shape[1]), np.uint64(rows.shape[2])
+    for step in (1, -1):
+        fits = True
+        for row in range(np.uint64(len(true))):
+            t = _find(np.int64(true[row]), keys, slots)
+            p = _find(np.int64(pred[row]), keys, slots)
+            if t >= n_true or p >= n_pred:
+                fits = False
+                break
+            rows[0, t, p] += step
+        if fits:
+            break
+    return fits

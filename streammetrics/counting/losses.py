@@ -45,32 +45,32 @@ def _sum_binary(
     codes: Array, probabilities: Array, positive: Array, weights: Array | None, sums: Array
 ) -> None:
     for row in range(len(codes)):
-        cell = sums[np.uint32(codes[row])]
-        probability = np.float64(probabilities[row])
-        truth = np.float64(positive[row])
+        code = np.uint32(codes[row])
+        probability, truth = np.float64(probabilities[row]), np.float64(positive[row])
         likelihood = _clipped(abs(1 - truth - probability))
         weight = 1.0 if weights is None else weights[row]
-        cell[ROWS] += 1
-        cell[WEIGHT] += weight
-        cell[PROBABILITY] += weight * probability
-        cell[BRIER] += weight * (truth - probability) ** 2
+        sums[code, ROWS] += 1
+        sums[code, PROBABILITY] += weight * probability
+        sums[code, BRIER] += weight * (truth - probability) ** 2
         if weights is not None:
-            cell[LOSS] -= weight * math.log(likelihood)
+            sums[code, WEIGHT] += weight
+            sums[code, LOSS] -= weight * math.log(likelihood)
             continue
-        cell[_PRODUCT] *= likelihood  # one logarithm serves hundreds of rows
-        if cell[_PRODUCT] < 1e-280:
-            cell[LOSS] -= math.log(cell[_PRODUCT])
-            cell[_PRODUCT] = 1
+        sums[code, _PRODUCT] *= likelihood  # one logarithm serves hundreds of rows
+        if sums[code, _PRODUCT] < 1e-280:
+            sums[code, LOSS] -= math.log(sums[code, _PRODUCT])
+            sums[code, _PRODUCT] = 1
 
 
 def sum_binary(
     codes: Array, size: int, probabilities: Array, positive: Array, weights: Array | None
 ) -> Array:
-    """Per code: ROWS, WEIGHT, and the weighted sums of PROBABILITY, LOSS and BRIER."""
+    """Per code: ROWS, WEIGHT if any, and the weighted sums of PROBABILITY, LOSS and BRIER."""
     sums = np.zeros((size, 6))
     sums[:, _PRODUCT] = 1
     amounts = None if weights is None else frozen(weights)
-    _sum_binary(frozen(codes), frozen(probabilities), frozen(positive), amounts, sums)
+    truth = frozen(positive).view(np.uint8)  # a boolean would become a float by way of a branch
+    _sum_binary(frozen(codes), frozen(probabilities), truth, amounts, sums)
     sums[:, LOSS] -= np.log(sums[:, _PRODUCT])
     return sums
 

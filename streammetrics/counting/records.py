@@ -1,6 +1,13 @@
-"""Where text with quoted fields can be cut between two records."""
+"""Kernels for delimited text: where its records end, and the cells of plain ones."""
+
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from llvmlite import ir
+from numba import types
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
 
 from streammetrics.arrays import Array
 from streammetrics.counting.jit import kernel
@@ -22,3 +29,94 @@ def last_record_end(text: Array, delimiter: int) -> tuple[int, bool]:
             may_open = breaks or byte == delimiter
             end = np.int64(at) + 1 if breaks else end  # type: ignore[assignment]
     return end, quoted
+
+
+def _matcher(_context: Any, text: Any, at: Any, byte: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        vector = ir.VectorType(ir.IntType(8), 64)
+        chunk = builder.load(
+            builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer()), align=1
+        )
+        wanted = builder.insert_element(vector(None), args[2], ir.IntType(32)(0))
+        wanted = builder.shuffle_vector(wanted, wanted, ir.VectorType(ir.IntType(32), 64)(None))
+        return builder.bitcast(builder.icmp_unsigned("==", chunk, wanted), ir.IntType(64))
+
+    return types.uint64(text, types.int64, types.uint8), generate
+
+
+_matches = intrinsic(_matcher)  # a bit for each of 64 bytes, set where it is the one wanted
+
+
+@kernel
+def _cell_ends(text: Array, delimiter: int, width: int, ends: Array) -> int:
+    """Note where each cell ends. Returns the rows, or -1 if the text is not plain."""
+    one = np.uint64(1)
+    found = odd = last_return = np.uint64(0)
+    n_rows = 0
+    for at in range(0, len(text), 64):
+        breaks, returns = _matches(text, at, _LF), _matches(text, at, _CR)
+        odd |= _matches(text, at, _QUOTE) | (returns << one | last_return) & ~breaks
+        last_return = returns >> np.uint64(63)
+        marks = breaks | _matches(text, at, delimiter)
+        while marks:
+            ends[found] = at + trailing_zeros(marks)
+            marks &= marks - one
+            found += one
+        while breaks:  # which the compiler turns into one instruction
+            breaks &= breaks - one
+            n_rows += 1
+    if odd or np.int64(found) != n_rows * width:
+        return -1
+    for row in range(n_rows):
+        if text[ends[np.uint64(row * width + width - 1)]] != _LF:
+            return -1
+    return n_rows
+
+
+@kernel
+def _gather(
+    text: Array, words: Array, ends: Array, place: int, width: int, offsets: Array, to: Array
+) -> None:
+    size = offsets[0] = 0
+    for row in range(len(offsets) - 1):
+        cell = row * width + place
+        start, end = np.int64(ends[cell - 1]) + 1 if cell else 0, np.int64(ends[np.uint64(cell)])
+        end -= end > start and text[np.uint64(end - 1)] == _CR
+        to[np.uint64(size)] = words[np.uint64(start)]
+        to[np.uint64(size + 8)] = words[np.uint64(start + 8)]
+        for at in range(16, end - start, 8):
+            to[np.uint64(size + at)] = words[np.uint64(start + at)]
+        size += end - start
+        offsets[np.uint64(row + 1)] = size
+
+
+def _empty(size: int, dtype: Any) -> Array:
+    # Arrow's pool reuses large blocks, which malloc hands back, to be faulted in again.
+    return np.frombuffer(pa.allocate_buffer(int(size) * np.dtype(dtype).itemsize), dtype)
+
+
+def _words(data: Array) -> Array:
+    """The eight bytes that start at each byte."""
+    return np.ndarray(len(data) - 7, np.uint64, data, strides=(1,))
+
+
+def split_plain(block: bytes, delimiter: str, width: int, places: list[int]) -> list[Any] | None:
+    """Some columns as Arrow strings, if the text has no quotes and no odd lines."""
+    # A closing break if there is none, and room to read whole words.
+    closing = b"\n" * (not block.endswith(b"\n"))
+    tail = closing + bytes(64 + -(len(block) + len(closing)) % 64)
+    size = len(block) + len(tail)
+    text, scratch, ends = _empty(size, np.uint8), _empty(size, np.uint8), _empty(size, np.uint32)
+    np.concatenate([np.frombuffer(part, np.uint8) for part in (block, tail)], out=text)
+    # With one column, an empty line would pass for a row.
+    if width < 2 or (n_rows := _cell_ends(text, ord(delimiter), width, ends)) < 0:
+        return None
+    columns = []
+    for place in places:
+        offsets = _empty(n_rows + 1, np.int32)
+        _gather(text, _words(text), ends, place, width, offsets, _words(scratch))
+        data = _empty(offsets[-1], np.uint8)
+        data[:] = scratch[: len(data)]
+        columns.append(pa.StringArray.from_buffers(n_rows, *map(pa.py_buffer, (offsets, data))))
+    return columns

@@ -6,11 +6,13 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, frozen
+from streammetrics.counting.jit import kernel
 from streammetrics.counting.keys import KeyIndex
 
 ALWAYS_DENSE = 1 << 14  # cells
 DENSE_BUDGET = 1 << 23  # cells: 64 MiB of counts
+_FEW_CELLS, _MANY_CELLS = 1 << 10, 1 << 14  # where the quickest way to read, and to add, changes
 _CELLS_PER_ROW = 32  # between the two, dense only once there are rows enough to pay for it
 
 
@@ -62,6 +64,15 @@ class Store(Protocol):
     def copy(self) -> Self: ...
 
 
+@kernel
+def _add(coords: tuple[Array, ...], shape: tuple[int, ...], amounts: Array, table: Array) -> None:
+    for cell in range(np.uint64(len(amounts))):
+        place = 0
+        for axis in range(len(coords)):
+            place = place * shape[axis] + coords[axis][cell]
+        table[np.uint64(place)] += amounts[cell]
+
+
 class Table:
     """Sums cells whose coordinates are small non-negative integers. Axes grow as needed."""
 
@@ -81,12 +92,12 @@ class Table:
             self._make_room(needed, int(cells.rows.sum()))
         self._scatter(cells)
 
-    def add_one(self, coords: tuple[int, ...], rows: int) -> bool:
-        """Add unweighted rows to one cell, if that takes no more than an increment."""
+    def add_one(self, coords: tuple[int, ...]) -> bool:
+        """Add an unweighted row to a cell, if that takes no more than an increment."""
         if self.dense is None or self.weights is not None:
             return False
         try:
-            self.dense[coords] += rows
+            self.dense[coords] += 1
         except IndexError:
             return False
         return True
@@ -97,6 +108,9 @@ class Table:
             size = self._index.size
             weights = None if self.weights is None else self.weights[:size].copy()
             return Cells(tuple(self._index.keys.T.copy()), self.rows[:size].copy(), weights)
+        if self.dense is not None and self.weights is None and self.rows.size <= _FEW_CELLS:
+            occupied = self.dense.nonzero()
+            return Cells(occupied, self.dense[occupied])
         places = np.flatnonzero(self.rows != 0)
         coords = []
         rest = places.astype(np.int32)
@@ -140,6 +154,14 @@ class Table:
         self.shape, self._n_rows = shape, n_rows
 
     def _scatter(self, cells: Cells) -> None:
+        if self.weights is None and cells.weights is not None:
+            self.weights = self.rows.astype(np.float64)
+        if self._index is None and len(cells.rows) > _MANY_CELLS:
+            coords = tuple(frozen(axis.astype(np.int32, copy=False)) for axis in cells.coords)
+            _add(coords, self.shape, frozen(cells.rows), self.rows)
+            if self.weights is not None:
+                _add(coords, self.shape, frozen(cells.amounts), self.weights)
+            return
         if self._index is None:
             places = cells.coords[0].astype(np.intp)
             for axis, size in zip(cells.coords[1:], self.shape[1:], strict=True):
@@ -150,8 +172,6 @@ class Table:
             if (extra := len(self._index.store) - len(self.rows)) > 0:
                 self.rows = np.pad(self.rows, (0, extra))
                 self.weights = None if self.weights is None else np.pad(self.weights, (0, extra))
-        if self.weights is None and cells.weights is not None:
-            self.weights = self.rows.astype(np.float64)
         np.add.at(self.rows, places, cells.rows)
         if self.weights is not None:
             np.add.at(self.weights, places, cells.amounts.astype(np.float64, copy=False))

@@ -5,9 +5,9 @@ A cell's number is made of bit fields, so no multiplication is needed:
     | true XOR pred | third | fourth | true | lane |
 
 Correct predictions have a top field of zero, which packs the busy diagonal into a few cache
-lines. A counter is one byte, so that a million of them stay near the core, and a second table
-counts the times that it wrapped. Small tables are kept in four interleaved lanes, so that a run
-of equal rows does not wait on one counter.
+lines. Small tables are kept in four interleaved lanes, so that a run of equal rows does not wait
+on one counter. In large ones a counter is one byte, so that a million of them stay near the core,
+and a second table counts the times that it wrapped.
 """
 
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ from streammetrics.counting.threads import shares, spread
 _BLOCK = 64
 _AHEAD = 256  # rows between the one that is counted and the one that is fetched
 _MAX_BITS = 22
-_LANES_UP_TO_BITS = 12
+_SMALL_CELLS = 1 << 12
 _THREAD_ROWS = 1 << 17
 _SAMPLE = 512
 
@@ -64,65 +64,74 @@ def _count(
     lows: Array,
     bits: Array,
     counters: Array,
-    wraps: Array,
+    wraps: Array | None,
     sums: Array,
 ) -> bool:
-    """Count all rows; give up at the first block with a bad weight or a value out of range."""
+    """Count a block of rows or more; give up at a bad weight or a value out of range."""
     cells = np.empty(_BLOCK, np.uint32)
     low, third_low, fourth_low = lows[0], lows[1], lows[2]
-    width, third_width, fourth_width, lane_width = bits[0], bits[1], bits[2], bits[3]
+    # Masked, so that the compiler knows that they may be done on eight 32-bit cells at once.
+    width, third_width = bits[0] & np.uint64(31), bits[1] & np.uint64(31)
+    fourth_width, lane_width = bits[2] & np.uint64(31), bits[3] & np.uint64(31)
     lanes = (np.uint64(1) << lane_width) - np.uint64(1)
 
-    n = np.uint64(len(true))
-    for start in range(np.uint64(0), n, np.uint64(_BLOCK)):
-        count = min(np.uint64(_BLOCK), n - start)
-        spill = np.uint64(0)
-        for i in range(count):  # free of branches, so that it vectorizes
+    n, block = np.uint64(len(true)), np.uint64(_BLOCK)
+    for first in range(np.uint64(0), n, block):
+        start: Any = min(first, n - block)  # the last block overlaps, so that all are as long
+        pairs = thirds = fourths = bad_weights = np.uint64(0)
+        for i in range(block):  # free of branches, so that it vectorizes
             t, p = _offset(true[start + i], low), _offset(pred[start + i], low)
-            spill |= (t | p) >> width
+            pairs |= t | p
             cell = t ^ p
             if third is not None:
                 x = _offset(third[start + i], third_low)
-                spill |= x >> third_width
+                thirds |= x
                 cell = cell << third_width | x
             if fourth is not None:
                 x = _offset(fourth[start + i], fourth_low)
-                spill |= x >> fourth_width
+                fourths |= x
                 cell = cell << fourth_width | x
             if weights is not None:
-                spill |= np.uint64(not (weights[start + i] >= 0) & (weights[start + i] < np.inf))
+                weight = weights[start + i]
+                bad_weights |= np.uint64(not (weight >= 0) & (weight < np.inf))
             cells[i] = (cell << width | t) << lane_width | i & lanes
-        if spill:
+        if pairs >> width | thirds >> third_width | fourths >> fourth_width | bad_weights:
             return False
-        for eighth in range(np.uint64(0), count, np.uint64(8)):
-            _prefetch(true, start + eighth + np.uint64(_AHEAD))
-            _prefetch(pred, start + eighth + np.uint64(_AHEAD))
-            if third is not None:
-                _prefetch(third, start + eighth + np.uint64(_AHEAD))
-            if weights is not None:
-                _prefetch(weights, start + eighth + np.uint64(_AHEAD))
-            if eighth + np.uint64(8) <= count:
+        if start < first:
+            for i in range(first - start, block):
+                _increment(counters, wraps, cells[i])
+        else:
+            for eighth in range(np.uint64(0), block, np.uint64(8)):
+                _prefetch(true, start + eighth + np.uint64(_AHEAD))
+                _prefetch(pred, start + eighth + np.uint64(_AHEAD))
+                if third is not None:
+                    _prefetch(third, start + eighth + np.uint64(_AHEAD))
+                if weights is not None:
+                    _prefetch(weights, start + eighth + np.uint64(_AHEAD))
                 for step in range(8):  # a constant length, so that it unrolls
                     _increment(counters, wraps, cells[eighth + np.uint64(step)])
-            else:
-                for i in range(eighth, count):
-                    _increment(counters, wraps, cells[i])
         if weights is not None:
-            for i in range(count):
+            for i in range(first - start, block):
                 sums[cells[i]] += weights[start + i]
     return True
 
 
 @inline
-def _increment(counters: Array, wraps: Array, cell: Any) -> None:
-    counters[cell] = value = np.uint8(counters[cell] + 1)
-    if not value:
+def _increment(counters: Array, wraps: Array | None, cell: Any) -> None:
+    counters[cell] += 1
+    if wraps is not None and not counters[cell]:
         wraps[cell] += 1
 
 
 @kernel
 def _collect(
-    counters: Array, wraps: Array, sums: Array, bits: Array, coords: Array, rows: Array, to: Array
+    counters: Array,
+    wraps: Array | None,
+    sums: Array,
+    bits: Array,
+    coords: Array,
+    rows: Array,
+    to: Array,
 ) -> int:
     """List the occupied cells of scratch tables shaped (thread, cell, lane); return how many."""
     width, third_width, fourth_width = np.int64(bits[0]), np.int64(bits[1]), np.int64(bits[2])
@@ -131,7 +140,9 @@ def _collect(
         n_rows, weight = 0, 0.0
         for thread in range(len(counters)):
             for lane in range(counters.shape[2]):
-                n_rows += counters[thread, cell, lane] + 256 * np.int64(wraps[thread, cell, lane])
+                n_rows += counters[thread, cell, lane]
+                if wraps is not None:
+                    n_rows += 256 * np.int64(wraps[thread, cell, lane])
                 if len(to):
                     weight += sums[thread, cell, lane]
         if n_rows:
@@ -163,10 +174,11 @@ class _Layout(NamedTuple):
 def tally(columns: list[Array], weights: Array | None) -> Cells | None:
     """Sum two to four integer columns, of which the first two mostly agree.
 
-    Returns None if their values span too wide a range for a dense table to pay, or if a weight
-    is negative or not finite.
+    Returns None if they are too short or span too wide a range for a dense table to pay, or if a
+    weight is negative or not finite.
     """
-    n = len(columns[0])
+    if (n := len(columns[0])) < _BLOCK:
+        return None
     columns = [frozen(column) for column in columns]
     weights = None if weights is None else frozen(weights)
     # A sample nearly always finds the range, so discovering labels costs no pass of its own.
@@ -195,20 +207,21 @@ def _measure(columns: list[Array]) -> _Layout:
 
 def _scatter(columns: list[Array], weights: Array | None, layout: _Layout) -> Cells | None:
     n = len(columns[0])
-    lane_bits = 2 if layout.n_cells <= 1 << _LANES_UP_TO_BITS and n >= 1 << 14 else 0
+    small = layout.n_cells <= _SMALL_CELLS
+    lane_bits = 2 if small and n >= 1 << 14 else 0
     lows, bits = np.array(layout.lows), np.array([*layout.bits, lane_bits], np.uint64)
     pieces = shares(n, max(_THREAD_ROWS, layout.n_cells))
     size = layout.n_cells << lane_bits
-    padded = size + 128 * (len(pieces) > 1)  # so that threads never share a cache line
-    counters = np.zeros((len(pieces), padded), np.uint8)
-    wraps = np.zeros((len(pieces), padded), np.uint32)
+    padded = size + 4096 * (len(pieces) > 1)  # cores fetch ahead up to a page from each other
+    counters = np.zeros((len(pieces), padded), np.int64 if small else np.uint8)
+    wraps = None if small else np.zeros((len(pieces), padded), np.uint32)
     sums = np.zeros((len(pieces), 0 if weights is None else padded))
     given = [*columns, *[None] * (4 - len(columns)), weights]
 
     def count(thread: int) -> bool:
         mine = slice(pieces[thread].start, pieces[thread].stop)
         part: list[Any] = [None if column is None else column[mine] for column in given]
-        scratch = counters[thread], wraps[thread], sums[thread]
+        scratch = counters[thread], None if wraps is None else wraps[thread], sums[thread]
         return _count(part[0], part[1], part[2], part[3], part[4], lows, bits, *scratch)
 
     if not all(spread(count, range(len(pieces)))):
@@ -217,8 +230,15 @@ def _scatter(columns: list[Array], weights: Array | None, layout: _Layout) -> Ce
     coords, rows = np.empty((len(columns), room), np.int32), np.empty(room, np.int64)
     totals = np.empty(0 if weights is None else room)
     by_lane = (len(pieces), -1, 1 << lane_bits)
-    tables = counters.reshape(by_lane), wraps.reshape(by_lane), sums.reshape(by_lane)
-    found = _collect(*tables, bits, coords, rows, totals)
+    found = _collect(
+        counters.reshape(by_lane),
+        wraps if wraps is None else wraps[..., None],
+        sums.reshape(by_lane),
+        bits,
+        coords,
+        rows,
+        totals,
+    )
     axes = zip(coords[:, :found], (layout.lows[0], *layout.lows), strict=False)
     values = tuple(axis + np.int64(low) if low else axis for axis, low in axes)
     return Cells(values, rows[:found], None if weights is None else totals[:found])

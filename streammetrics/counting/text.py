@@ -1,4 +1,8 @@
-"""Number the distinct strings of a column by reading its buffers, with no object per row."""
+"""Number the distinct strings of a column by reading its buffers, with no object per row.
+
+Each string has a key of two words. That of a short string holds all its bytes and its length, so
+equal keys are equal strings. That of a long one is a hash, and a hit is confirmed byte by byte.
+"""
 
 import ctypes
 from typing import Any
@@ -14,11 +18,15 @@ from streammetrics.counting.jit import inline, kernel
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _SILVER = np.uint64(0xC2B2AE3D27D4EB4F)
 _HALF = np.uint64(32)
-_PAGE = 4096
-_SHORT = 16  # bytes that two words hold whole
-_INLINE = 12  # bytes that an Arrow string view holds itself
-# For each length, the bits of the two little-endian words that belong to the string.
-_MASKS = np.tril(np.full((_SHORT + 1, _SHORT), 255, np.uint8), -1).view(np.uint64)
+_SHORT = 15  # bytes that fit a key beside their length
+_INLINE = 12  # bytes that an Arrow string view holds itself; the view is then its own key
+# For each length: the bits of two little-endian words that belong to the string, and the length
+# in the last byte. The last row stands for all longer strings, and matches no key.
+_MASKS = np.tril(np.full((_SHORT + 2, 16), 255, np.uint8), -1).view(np.uint64)
+_MASKS[-1] = 0
+_TAGS = np.arange(_SHORT + 2, dtype=np.uint64) << np.uint64(56)
+# A first word that no view has, and a last byte that no short string has.
+_NO_KEY, _LONG, _LONG_TAG = ~np.uint64(0), ~np.uint64(1), np.uint64(0xFF << 56)
 
 
 def _loader(bits: int) -> Any:
@@ -36,87 +44,125 @@ _load_word, _load_byte = _loader(64), _loader(8)
 
 
 @inline
-def _short_words(address: Any, length: Any) -> tuple[Any, Any]:
-    """A string of up to 16 bytes as two words padded with zeros."""
-    # Reading past the string is harmless as long as it stays on the string's memory page.
-    if np.uint64((address & (_PAGE - 1)) - 1) < np.uint64(_PAGE - _SHORT):
-        size = np.uint64(length)
-        return _load_word(address) & _MASKS[size, 0], _load_word(address + 8) & _MASKS[size, 1]
+def _home(first: Any, second: Any, shift: Any) -> Any:
+    return (first * np.uint64(5) + second) * _GOLDEN >> shift
+
+
+@inline
+def _short_key(address: Any, length: Any) -> tuple[Any, Any]:
+    """Reads 16 bytes, whatever the length."""
+    size = min(np.uint64(length), np.uint64(_SHORT + 1))
+    second = _load_word(address + 8) & _MASKS[size, 1] | _TAGS[size]
+    return _load_word(address) & _MASKS[size, 0], second
+
+
+@inline
+def _packed(address: Any, length: Any, skip: int) -> tuple[Any, Any]:
+    """The bytes in two words, after `skip` empty ones. Reads no others."""
     first = second = np.uint64(0)
-    for i in range(length):
-        byte = _load_byte(address + i) << np.uint64(8 * (i & 7))
-        if i < 8:
-            first |= byte
-        else:
-            second |= byte
+    for at in range(skip, skip + length):
+        byte = _load_byte(address + at - skip) << np.uint64(8 * (at & 7))
+        first, second = (first | byte, second) if at < 8 else (first, second | byte)
     return first, second
 
 
 @inline
-def _long_words(address: Any, length: Any) -> tuple[Any, Any]:
-    """A hash of all but the last eight bytes, and those bytes."""
-    hashed = np.uint64(0)
+def _long_key(address: Any, length: Any) -> tuple[Any, Any]:
+    hashed = (_load_word(address + length - 8) + np.uint64(length)) * _SILVER
     at = 0
     while at < length - 8:
         hashed = (hashed ^ (hashed >> _HALF) ^ _load_word(address + at)) * _SILVER
         at += 8
-    return hashed, _load_word(address + length - 8)
+    return _LONG, hashed >> np.uint64(8) | _LONG_TAG
 
 
 @inline
-def _same_start(a: Any, b: Any, length: Any) -> bool:
+def _same(a: Any, b: Any, length: Any) -> Any:
     at = 0
-    while at < length - 8:
-        if _load_word(a + at) != _load_word(b + at):
-            return False
+    while at < length - 8 and _load_word(a + at) == _load_word(b + at):
         at += 8
-    return True
+    return at >= length - 8 and _load_word(a + length - 8) == _load_word(b + length - 8)
 
 
 @kernel
 def _intern(
-    index: Array, bases: Array, absent: Array | None, entries: Array, slots: Array, codes: Array
+    index: Array,
+    bases: Array,
+    absent: Array | None,
+    n_roomy: int,
+    entries: Array,
+    slots: Array,
+    shift: Any,
+    codes: Array,
 ) -> int:
-    """Code every row; return the number of distinct strings, or -1 if `entries` is too small."""
-    size = 0
-    views, base = np.int64(index.ctypes.data), bases[0]
-    for row in range(np.uint64(len(codes))):
+    """Code every row; return the number of distinct strings, or -1 if `entries` is too small.
+
+    An entry is a key, a length and an address. Entry 0 matches nothing, and marks a free slot.
+    The first `n_roomy` strings have 16 bytes that may be read.
+    """
+    size, row, one = 1, np.uint64(0), np.uint64(1)
+    views, keys, base = np.int64(index.ctypes.data), np.int64(entries.ctypes.data), bases[0]
+    while row < len(codes):
+        while row < np.uint64(n_roomy):  # the usual case: a known short string in its home slot
+            if index.ndim == 1:
+                start = np.int64(index[row])
+                first, second = _short_key(base + start, np.int64(index[row + one]) - start)
+            else:
+                view = views + 16 * np.int64(row)
+                first, second = _load_word(view), _load_word(view + 8)
+            entry = np.uint64(slots[_home(first, second, shift)])
+            key = keys + 32 * np.int64(entry)
+            if _load_word(key) != first or _load_word(key + 8) != second:
+                break
+            codes[row] = entry - one
+            row += one
+        if row == len(codes):
+            break
         if absent is not None and absent[row]:  # what lies under a null is undefined
             codes[row] = 0
+            row += one
             continue
         if index.ndim == 1:
             address = base + np.int64(index[row])
-            length = np.int64(index[row + np.uint64(1)]) - np.int64(index[row])
+            length = np.int64(index[row + one]) - np.int64(index[row])
+            if length > _SHORT:
+                first, second = _long_key(address, length)
+            elif row < np.uint64(n_roomy):
+                first, second = _short_key(address, length)
+            else:
+                first, second = _packed(address, length, 0)
+                second |= _TAGS[length]
         else:
-            length = np.int64(index[row, 0])
-            address = views + 16 * np.int64(row) + 4
+            length, address = np.int64(index[row, 0]), views + 16 * np.int64(row) + 4
             if length > _INLINE:
                 address = bases[np.uint32(index[row, 2])] + index[row, 3]
-        if length <= _SHORT:
-            first, second = _short_words(address, length)
-        else:
-            first, second = _long_words(address, length)
-        hashed = first * _SILVER + second + np.uint64(length)
-        hashed = (hashed ^ (hashed >> _HALF)) * _GOLDEN
-        slot = ((hashed >> _HALF) * np.uint64(len(slots))) >> _HALF
+                first, second = _long_key(address, length)
+            else:
+                first, second = _packed(address, length, 4)
+                first |= np.uint64(length)
+        is_long = length > (_SHORT if index.ndim == 1 else _INLINE)
+        slot = _home(first, second, shift)
         while True:
-            code = np.uint32(slots[slot])
-            if slots[slot] < 0:
-                if size == len(entries):
-                    return -1
-                entries[size, 0], entries[size, 1] = first, second
-                entries[size, 2], entries[size, 3] = length, address
-                slots[slot] = codes[row] = size
-                size += 1
+            entry = np.uint64(slots[slot])
+            if not entry:
                 break
-            differs = entries[code, 0] ^ first | entries[code, 1] ^ second
-            if not (differs | entries[code, 2] ^ np.uint64(length)) and (
-                length <= _SHORT or _same_start(np.int64(entries[code, 3]), address, length)
+            differs = entries[entry, 0] ^ first | entries[entry, 1] ^ second
+            if not (differs | entries[entry, 2] ^ np.uint64(length)) and (
+                not is_long or _same(np.int64(entries[entry, 3]), address, length)
             ):
-                codes[row] = code
                 break
-            slot = (slot + np.uint64(1)) & np.uint64(len(slots) - 1)
-    return size
+            slot = (slot + one) & np.uint64(len(slots) - 1)
+        if not entry:
+            if size == len(entries):
+                return -1
+            entries[size, 0], entries[size, 1] = first, second
+            entries[size, 2], entries[size, 3] = length, address
+            entry = np.uint64(size)
+            slots[slot] = entry
+            size += 1
+        codes[row] = entry - one
+        row += one
+    return size - 1
 
 
 def intern_text(index: Array, bases: list[int], absent: Array | None) -> tuple[Array, list[bytes]]:
@@ -127,12 +173,15 @@ def intern_text(index: Array, bases: list[int], absent: Array | None) -> tuple[A
     """
     codes = np.empty(len(index) - (index.ndim == 1), np.int32)
     index, addresses = frozen(index), np.array([*bases, 0], np.int64)
-    capacity = 1 << 10
+    n_roomy = len(codes) if index.ndim == 2 else int(index.searchsorted(index[-1] - 16, "right"))
+    bits = 10
     while True:
-        entries = np.empty((capacity, 4), np.uint64)
-        slots = np.full(8 * capacity if capacity < 1 << 16 else 2 * capacity, -1, np.int32)
-        size = _intern(index, addresses, absent, entries, slots, codes)
+        entries = np.empty((1 << bits, 4), np.uint64)
+        entries[0] = _NO_KEY
+        slot_bits = bits + (4 if bits < 16 else 1)
+        slots, shift = np.zeros(1 << slot_bits, np.uint32), np.uint64(64 - slot_bits)
+        size = _intern(index, addresses, absent, n_roomy, entries, slots, shift, codes)
         if size >= 0:
-            lengths, starts = entries[:size, 2:].T.tolist()
+            lengths, starts = entries[1 : size + 1, 2:].T.tolist()
             return codes, list(map(ctypes.string_at, starts, lengths))
-        capacity = min(capacity * 16, 1 << len(codes).bit_length())
+        bits = min(bits + 4, len(codes).bit_length())

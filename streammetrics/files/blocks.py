@@ -43,11 +43,15 @@ class Text:
                 pa.transcoding_input_stream(source, request.encoding, "utf-8")
             )
             self._seekable = False
-        self.held: bytes = self._stream.read(BLOCK_BYTES)
+        self.held = self._read()
         self.offset = 0
         if b"\0" in self.held[:64]:
             raise ValueError(f"It is not UTF-8 text, Parquet or Arrow. {NAME_THE_ENCODING}")
         self.skip_to(len(codecs.BOM_UTF8) * self.held.startswith(codecs.BOM_UTF8))
+
+    def _read(self) -> bytes:
+        # Ending with a line, it is nearly always a block as it is, and is not copied again.
+        return bytes(self._stream.read(BLOCK_BYTES) + self._stream.readline(BLOCK_BYTES))
 
     def skip_to(self, offset: int) -> None:
         ahead = offset - self.offset - len(self.held)
@@ -59,7 +63,7 @@ class Text:
 
     def blocks(self, boundary: Callable[[bytes], int] = line_end) -> Iterator[bytes]:
         """Blocks that end at a `boundary`. While one is out, `offset` is its end."""
-        while more := self._stream.read(BLOCK_BYTES):
+        while more := self._read():
             if len(self.held) > MAX_RECORD_BYTES:
                 limit = f"{MAX_RECORD_BYTES >> 20} MiB"
                 raise PieceError(0, f"This record is longer than {limit}. Is a quote left open?")

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from streammetrics.counting.records import last_record_end
+from streammetrics.counting.records import last_record_end, split_plain
 from streammetrics.files.blocks import Text, count_lines, decoded, line_end
 from streammetrics.files.pieces import Loaded, Piece, PieceError, Request, plain_name
 from streammetrics.files.sources import Opened
@@ -27,6 +27,10 @@ class _Layout(NamedTuple):
     header: bytes  # as it was written
     cells: list[str]
     places: dict[str, int]
+
+    @property
+    def wanted(self) -> list[int]:
+        return sorted(set(self.places.values()))
 
 
 def pieces(file: Opened, request: Request) -> Iterator[Piece]:
@@ -83,21 +87,24 @@ def _lines(text: bytes) -> Iterator[bytes]:
 def _load(block: bytes, layout: _Layout) -> Loaded:
     if b'"' in block and (scan := _scan(block, layout))[1]:
         raise PieceError(count_lines(block[: scan[0]]), "A quote is opened and never closed.")
-    columns = _parse(block, layout)
+    # Most blocks need nothing of a real parser, and splitting them is much quicker.
+    plain = split_plain(block, layout.delimiter, len(layout.cells), layout.wanted)
+    columns = _named(plain or _parse(block, layout), block, layout)
+    n_lines = len(plain[0]) if plain else count_lines(block)
     if columns is None or _has_filler(columns, layout):
         block = _without_filler(block, layout)
-        if (columns := _parse(block, layout)) is None:
+        if (columns := _named(_parse(block, layout), block, layout)) is None:
             raise _diagnosis(block, layout)
 
     def place_of(row: int) -> int:
         return [line for line, _ in _records(block, layout)][row]
 
-    return Loaded(columns, count_lines(block), place_of, layout.delimiter)
+    return Loaded(columns, n_lines, place_of, layout.delimiter)
 
 
-def _parse(block: bytes, layout: _Layout) -> dict[str, Any] | None:
+def _parse(block: bytes, layout: _Layout) -> list[Any] | None:
     numbers = [str(place) for place in range(len(layout.cells))]
-    wanted = sorted({numbers[place] for place in layout.places.values()})
+    wanted = dict.fromkeys([numbers[place] for place in layout.wanted], pa.string())
     try:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(block or b"\n"),
@@ -106,12 +113,25 @@ def _parse(block: bytes, layout: _Layout) -> dict[str, Any] | None:
             ),
             pyarrow.csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(
-                include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())
+                check_utf8=False, include_columns=[*wanted], column_types=wanted
             ),
         )
     except pa.ArrowInvalid:
         return None
-    return {name: table[numbers[place]] for name, place in layout.places.items()}
+    return list(table.columns)
+
+
+def _named(columns: list[Any] | None, block: bytes, layout: _Layout) -> dict[str, Any] | None:
+    """The columns by name, or None if there are none or their text is not UTF-8."""
+    if columns is None:
+        return None
+    try:
+        for column in () if block.isascii() else columns:
+            column.validate(full=True)
+    except pa.ArrowInvalid:
+        return None
+    by_place = dict(zip(layout.wanted, columns, strict=True))
+    return {name: by_place[place] for name, place in layout.places.items()}
 
 
 def _has_filler(columns: dict[str, Any], layout: _Layout) -> bool:

@@ -33,6 +33,7 @@ class Vocabulary:
         self._codes: dict[Label, int] = {}
         self._order: Array = np.zeros(0, np.intp)
         self._listing: list[Any] | None = None
+        self._members: frozenset[Any] = frozenset()
 
     def declare(self, labels: Coded, remedy: str) -> None:
         """Hold exactly these values, in this order and spelling."""
@@ -120,6 +121,13 @@ class Vocabulary:
         except (_Refusal, OverflowError):
             self.restore(mark)
         raise self._first_refusal(coded)
+
+    def surely_takes(self, values: list[Any], room: int) -> bool:
+        """Whether these plain values will still be taken after `room` others."""
+        if self.declared:
+            self._members = self._members or frozenset(self.as_declared() or ())
+            return self._members.issuperset(values)
+        return {*map(type, values)} == {self.spelling} and len(self) + room < self.limit
 
     def vet(self, coded: Coded) -> None:
         """Raise as `encode` would, but for missing rows, and add nothing."""

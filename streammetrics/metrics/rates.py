@@ -1,5 +1,6 @@
 """Per-class rates and their averages. Classes run along the last axis of every array."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -45,10 +46,10 @@ class Totals(NamedTuple):
         )
 
     def select(self, places: Array | slice) -> "Totals":
-        """Some of the classes. Place -1 is a class with no rows."""
-        vectors = list(self[:3])
-        if not isinstance(places, slice):
-            vectors = [np.concatenate([v, np.zeros_like(self.total)], axis=-1) for v in vectors]
+        """Some of the classes, or for a slice all. Place -1 is a class with no rows."""
+        if isinstance(places, slice):
+            return self
+        vectors = [np.concatenate([v, np.zeros_like(self.total)], axis=-1) for v in self[:3]]
         hits, actual, predicted = (v[..., places] for v in vectors)
         return Totals(hits, actual, predicted, self.total)
 
@@ -64,10 +65,14 @@ def fraction(name: str, totals: Totals, beta: float = 1.0) -> tuple[Array, Array
         return hits, actual + predicted - hits
     if name == "specificity":
         return totals.rejected, totals.negatives
+    if beta == 1:
+        return hits + hits, actual + predicted
     return (1 + beta**2) * hits, beta**2 * actual + predicted
 
 
 def divide(numerator: Array, denominator: Array, fill: float) -> Array:
+    if isinstance(denominator, np.ndarray) and np.count_nonzero(denominator) == denominator.size:
+        return numerator / denominator
     shares = np.full(np.shape(numerator), fill, np.float64)
     np.divide(numerator, denominator, out=shares, where=denominator != 0)
     return shares
@@ -97,4 +102,7 @@ def rate(name: str, totals: Totals, average: str | None, fill: float, beta: floa
     values = divide(*parts, fill)
     if average is None:
         return values
+    if average == "macro" and values.size and not math.isnan(fill):
+        macro: Array = np.add.reduce(values, -1) / values.shape[-1]
+        return macro
     return mean(values, totals.actual if average == "weighted" else None)

@@ -6,6 +6,7 @@ numbers, so the counts of any kind can be cut between any two events.
 
 import itertools
 from collections import deque
+from operator import itemgetter
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ from streammetrics.state import State
 
 MAX_SIZE = 10_000_000
 _RUN = 1 << 14  # events
+_FEW = 256  # events that are quicker to count one by one
 _IMMUTABLE = frozenset({str, int, float, bool, type(None), *np.sctypeDict.values()})
 
 
@@ -64,6 +66,8 @@ class CountWindow(Window, kind="CountWindow"):
         self._n_events = 0  # that went into runs
         # Single events that are newer than the runs. In a short window most never get further.
         self._recent: deque[tuple[Any, ...]] = deque(maxlen=self._size)
+        self._usual: dict[Any, tuple[Any, ...]] = {}  # values that were accepted before
+        self._log: list[tuple[Any, ...]] = []  # events with such values, newer than all others
 
     def update(
         self, *columns: Any, sample_weight: Any = None, group: Any = None, **named: Any
@@ -75,22 +79,45 @@ class CountWindow(Window, kind="CountWindow"):
         self, *values: Any, sample_weight: Any = None, group: Any = None, **named: Any
     ) -> Self:
         """Count one event."""
-        for value in (*values, sample_weight, group):
-            if named or type(value) not in _IMMUTABLE:  # a list could change while it waits
-                weight, key = (None if x is None else [x] for x in (sample_weight, group))
-                named = {name: [x] for name, x in named.items()}
-                return self.update(*([x] for x in values), sample_weight=weight, group=key, **named)
+        if sample_weight is None and group is None and not named:
+            log = self._log
+            try:
+                if len(log) < _RUN:
+                    log.append(self._usual[values])  # atomic, so it needs no lock
+                    return self
+            except (KeyError, TypeError):
+                pass
+        given = (*values, sample_weight, group)
+        if named or not _IMMUTABLE.issuperset(map(type, given)):  # a list could change as it waits
+            weight, key = (None if x is None else [x] for x in (sample_weight, group))
+            named = {name: [x] for name, x in named.items()}
+            return self.update(*([x] for x in values), sample_weight=weight, group=key, **named)
         with self._lock:
-            self._total.update_one(*values, sample_weight=sample_weight, group=group)
+            self._lifetime().update_one(*values, sample_weight=sample_weight, group=group)
             self._recent.append((values, sample_weight, group))
+            if len(self._usual) < _RUN and sample_weight is None and group is None:
+                self._usual[values] = values
             if len(self._recent) >= _RUN:
                 self._settle()
         return self
 
+    def _lifetime(self) -> Any:
+        with self._lock:
+            if events := self._log[:]:
+                del self._log[: len(events)]
+                if len(events) > _FEW:
+                    places = range(len(events[0]))
+                    self._total.update(*([*map(itemgetter(place), events)] for place in places))
+                else:
+                    for values in events:
+                        self._total.update_one(*values)
+                self._recent.extend((values, None, None) for values in events[-self._size :])
+            return self._total
+
     def _absorb(self, batch: Batch) -> Self:
         if batch.size:
             with self._lock:
-                batch = self._total._shaped(batch)
+                batch = self._lifetime()._shaped(batch)
                 self._total._absorb_shaped(batch)
                 self._settle()
                 self._append(batch)
@@ -140,7 +167,8 @@ class CountWindow(Window, kind="CountWindow"):
     def snapshot(self) -> Any:
         """An ordinary accumulator of the events in the window."""
         with self._lock:
-            total, first = self._total.empty(), self._n_events + len(self._recent) - self._size
+            total = self._lifetime().empty()
+            first = self._n_events + len(self._recent) - self._size
             total._add(
                 [run.since(first) for run in self._runs if run.first + len(run.keys) > first]
             )
@@ -160,9 +188,10 @@ class CountWindow(Window, kind="CountWindow"):
 
     def _state(self) -> State:
         with self._lock:
+            total = self._lifetime().copy()
             self._settle()
             runs = [[run.first, run.counts.copy(), run.keys.copy()] for run in self._runs]
-            return {"options": self._options(), "total": self._total.copy(), "runs": runs}
+            return {"options": self._options(), "total": total, "runs": runs}
 
     def _compared(self) -> State:
         return {"options": self._options(), "counts": self.snapshot()}

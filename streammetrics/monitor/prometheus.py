@@ -79,10 +79,8 @@ class Collector:
         elif isinstance(source, DropAlarm):
             yield from self._drops(source)
         else:
-            with source._lock:
-                windowed = isinstance(source, Window)
-                total = (source._total if windowed else source).copy()
-                recent = source.snapshot() if windowed else total
+            total = (source._lifetime() if isinstance(source, Window) else source).copy()
+            recent = source.snapshot() if isinstance(source, Window) else total
             yield from self._counters(total)
             yield from self._gauges(recent)
             if isinstance(source, Panes):

@@ -51,6 +51,10 @@ class Window(Stored):
     def snapshot(self) -> Any:
         """An ordinary accumulator of the rows in the window."""
 
+    def _lifetime(self) -> Any:
+        """The accumulator of all rows ever seen."""
+        return self._total
+
     def _batch(self, given: tuple[Any, ...], named: State, sample_weight: Any, group: Any) -> Batch:
         names = self._total._inputs
         arguments = dict(zip(names, in_order(names, given, named), strict=True))

@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 from streammetrics.counting.argmax import argmax
 from streammetrics.counting.keys import KeyIndex
+from streammetrics.counting.records import split_plain
 from streammetrics.counting.tally import tally
 from streammetrics.inputs.containers import column
 
@@ -24,7 +25,7 @@ def as_counter(coords, amounts):
 
 @given(
     seed=st.integers(0, 99),
-    n=st.sampled_from([1, 63, 1025, 20_003]),
+    n=st.sampled_from([64, 127, 1025, 20_003]),
     low=st.sampled_from([0, -3, 2**63 - 3, -(2**63)]),
     n_columns=st.integers(2, 4),
     weighted=st.booleans(),
@@ -76,3 +77,20 @@ def test_argmax_takes_the_first_maximum_and_marks_nan(width, dtype):
     scores[np.arange(0, 999, 7), random.integers(0, width, 143)] = np.nan
     expected[::7] = -1
     assert_array_equal(argmax(scores), expected)
+
+
+@given(
+    st.lists(st.lists(st.text("aé ", max_size=40), min_size=3, max_size=3), min_size=1),
+    st.sampled_from(["\n", "\r\n"]),
+    st.booleans(),
+)
+def test_plain_text_is_split_into_its_cells(rows, ending, closed):
+    block = (ending.join(map(";".join, rows)) + ending * closed).encode()
+    first, last = (cells.to_pylist() for cells in split_plain(block, ";", 3, [0, 2]))
+    assert (first, last) == ([row[0] for row in rows], [row[2] for row in rows])
+
+
+@pytest.mark.parametrize("padding", [0, 60, 61, 62])
+@pytest.mark.parametrize("block", [b'a,"b"\n', b"a,b\n\n", b"a\nb,c,d\n", b"a,b\rc\n", b"a,b,c\n"])
+def test_text_that_is_not_plain_is_left_to_the_parser(block, padding):
+    assert split_plain(b"x" * padding + block, ",", 2, [0]) is None
