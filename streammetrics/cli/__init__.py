@@ -1,5 +1,6 @@
 """The `streammetrics` command. Commands import what they need late, so that help is quick."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -51,5 +52,6 @@ def _root(
 
 def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    gc.set_threshold(50_000)  # imports and joins make many objects, and next to no cycles
     with plain_messages():
         app(prog_name="streammetrics")

@@ -78,7 +78,8 @@ def _cell_ends(text: Array, delimiter: int, width: int, ends: Array) -> int:
 def _gather(
     text: Array, words: Array, ends: Array, place: int, width: int, offsets: Array, to: Array
 ) -> None:
-    size = offsets[0] = 0
+    size: Any = 0
+    offsets[0] = 0
     for row in range(len(offsets) - 1):
         cell = row * width + place
         start, end = np.int64(ends[cell - 1]) + 1 if cell else 0, np.int64(ends[np.uint64(cell)])

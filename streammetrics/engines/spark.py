@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import pyarrow as pa
+
 from streammetrics.engines.plan import Plan, added
 from streammetrics.extras import require
 from streammetrics.inputs.selection import Names
@@ -13,6 +15,19 @@ __all__ = ["accumulate"]
 require("pyspark", "spark")
 
 _FAN_IN = 64
+_BUNDLE_BYTES = 1 << 23
+
+
+def _bundled(batches: Iterable[Any]) -> Iterator[Any]:
+    """Spark sends 10,000 rows at a time, which take less time to count than to set up for."""
+    bundle, size = [], 0
+    for batch in batches:
+        bundle.append(batch)
+        if (size := size + batch.nbytes) >= _BUNDLE_BYTES:
+            yield pa.Table.from_batches(bundle)
+            bundle, size = [], 0
+    if bundle:
+        yield pa.Table.from_batches(bundle)
 
 
 def accumulate(
@@ -36,9 +51,7 @@ def accumulate(
 
     # A state is a task's result, so a task that is retried counts once.
     def count(batches: Iterable[Any]) -> Iterator[Any]:
-        import pyarrow as pa
-
-        state = plan.count(batch.rename_columns(names) for batch in batches).to_bytes()
+        state = plan.count(table.rename_columns(names) for table in _bundled(batches)).to_bytes()
         yield pa.record_batch({"state": pa.array([state], pa.binary())})
 
     states = rows.mapInArrow(count, "state binary")

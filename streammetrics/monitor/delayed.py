@@ -13,7 +13,7 @@ from streammetrics.inputs.batch import Batch, first_missing, missing_rows, read_
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.rows import detached, reattached
 from streammetrics.monitor.alarm import DropAlarm
-from streammetrics.monitor.ledger import Half, Ledger
+from streammetrics.monitor.ledger import ROW, TIME, Half, Ledger
 from streammetrics.monitor.window import Window, in_order
 from streammetrics.state import State, Stored, from_bytes
 
@@ -131,15 +131,17 @@ class DelayedTruth(Stored, kind="DelayedTruth"):
                 order
             ]
             now = np.fmax.accumulate(np.fmax(at, self._ledger.now))
-            given = [
-                (key, is_truth, row)
-                for batch, is_truth, _ in sides
-                for key, row in zip(
-                    self._ids(batch.columns[0]), self._rows(batch, is_truth), strict=True
-                )
+            ids, flags, rows = [], [], []
+            for batch, is_truth, _ in sides:
+                ids += self._ids(batch.columns[0])
+                flags += [is_truth] * batch.size
+                rows += self._rows(batch, is_truth)
+            stamps, first = np.where(np.isnan(at), now, at).tolist(), self._ledger.counts["halves"]
+            halves = [
+                (stamps[n], first + n, ids[i], flags[i], rows[i])
+                for n, i in enumerate(order.tolist())
             ]
-            stamps = np.where(np.isnan(at), now, at).tolist()
-            step = self._ledger.plan([given[i] for i in order.tolist()], stamps, now.tolist())
+            step = self._ledger.plan(halves, now.tolist())
             joined = self._joined(step.pairs) if step.pairs else None
             if joined is not None:  # first, so that a refusal changes nothing
                 with renumbered(places[order][step.places]):
@@ -151,10 +153,11 @@ class DelayedTruth(Stored, kind="DelayedTruth"):
             return joined
 
     def _ids(self, column: Column) -> list[Any]:
-        coded = column.as_matrix().labels()
-        if (absent := missing_rows([coded])) is not None:
-            raise RowError("ids", "a missing value", absent.argmax(), "Every row needs an ID.")
-        ids = coded.tolist()
+        ids = column.tolist()
+        if not set(map(type, ids)) <= {str, int}:
+            ids = column.as_matrix().labels().tolist()
+        if None in ids:
+            raise RowError("ids", "a missing value", ids.index(None), "Every row needs an ID.")
         is_text = isinstance(next(iter(self._ledger.matched or self._ledger.waiting or ids)), str)
         if len({is_text, *(kind is str for kind in set(map(type, ids)))}) > 1:
             row = next(row for row, key in enumerate(ids) if isinstance(key, str) != is_text)
@@ -194,11 +197,11 @@ class DelayedTruth(Stored, kind="DelayedTruth"):
         return batch.times
 
     def _joined(self, pairs: list[tuple[Half, Half]]) -> Batch:
-        *columns, weights, keys = zip(*(t.row + p.row for t, p in pairs), strict=True)
+        *columns, weights, keys = zip(*(t[ROW] + p[ROW] for t, p in pairs), strict=True)
         amounts = [1 if w is None else w[0] for w in weights] if any(weights) else None
         group = [key[0] for key in keys] if any(keys) else None
         named = dict(zip(self._model._inputs, map(reattached, columns), strict=True))
-        return Batch.of(named, amounts, group)._replace(times=np.array([p.time for _, p in pairs]))
+        return Batch.of(named, amounts, group)._replace(times=np.array([p[TIME] for _, p in pairs]))
 
     def _state(self) -> State:
         with self._lock:

@@ -3,21 +3,20 @@
 import heapq
 import math
 from collections import OrderedDict
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 from streammetrics.state import State
 
-
-class Half(NamedTuple):
-    """A prediction or a truth. They sort by time, and then by arrival."""
-
-    time: float  # minus infinity for a truth that came before any time was known
-    serial: int
-    id: Any
-    is_truth: bool
-    row: tuple[Any, ...]  # the truth; or the predictions, the weight and the group
+# A prediction or a truth: its time, serial number, ID, whether it is a truth, and its values. A
+# plain tuple, since the garbage collector stops visiting those. They sort by time, then by arrival.
+# The time is minus infinity for a truth that came before any time was known.
+Half = tuple[float, int, Any, bool, tuple[Any, ...]]
+TIME: Final = 0
+ID: Final = 2
+IS_TRUTH: Final = 3
+ROW: Final = 4
 
 
 class Step(NamedTuple):
@@ -40,34 +39,28 @@ class Ledger:
         self.counts = dict.fromkeys(("halves", "matched", "expired", "duplicate"), 0)
         self._by_age: list[Half] = []  # a heap, which may still hold halves that have left
 
-    def plan(
-        self, given: list[tuple[Any, bool, Any]], times: list[float], now: list[float]
-    ) -> Step:
-        """Sort out halves, given as (ID, whether a truth, row), without changing anything."""
+    def plan(self, halves: list[Half], now: list[float]) -> Step:
+        """Sort out halves, each at the latest time so far, without changing anything."""
         step = Step({}, {}, [], [], dict(self.counts), now[-1])
-        waiting, matched, counts, first = (
-            step.waiting,
-            step.matched,
-            step.counts,
-            self.counts["halves"],
-        )
-        for place, (key, is_truth, row) in enumerate(given):
-            oldest = now[place] - self.max_wait
-            last_match = matched[key] if key in matched else self.matched.get(key)
+        waiting, matched, counts = step.waiting, step.matched, step.counts
+        for place, half in enumerate(halves):
+            key, oldest = half[ID], now[place] - self.max_wait
             other = waiting[key] if key in waiting else self.waiting.get(key)
-            if other is not None and -math.inf < other.time < oldest:
+            if other is not None and -math.inf < other[TIME] < oldest:
                 counts["expired"] += 1
                 other = waiting[key] = None
-            half = Half(times[place], first + place, key, is_truth, row)
-            if other is None and (last_match is None or last_match < oldest):
-                waiting[key] = half
-            elif other is None or other.is_truth == is_truth:
-                counts["duplicate"] += 1
-            else:
-                step.pairs.append((half, other) if is_truth else (other, half))
+            if other is None:
+                last_match = matched[key] if key in matched else self.matched.get(key)
+                if last_match is None or last_match < oldest:
+                    waiting[key] = half
+                    continue
+            elif other[IS_TRUTH] != half[IS_TRUTH]:
+                step.pairs.append((half, other) if half[IS_TRUTH] else (other, half))
                 step.places.append(place)
                 waiting[key], matched[key] = None, now[place]
-        counts["halves"] += len(given)
+                continue
+            counts["duplicate"] += 1
+        counts["halves"] += len(halves)
         counts["matched"] += len(step.pairs)
         return step
 
@@ -84,7 +77,8 @@ class Ledger:
         if self.now == -math.inf < step.now:  # truths that came before any time start to wait
             for key, early in self.waiting.items():
                 self.waiting[key] = (
-                    early._replace(time=step.now) if early.time == self.now else early
+                    step.now if early[TIME] == self.now else early[TIME],
+                    *early[1:],
                 )
             self._by_age = sorted(self.waiting.values())
         self.now, self.counts = step.now, step.counts
@@ -94,10 +88,10 @@ class Ledger:
         waiting, matched, most = self.waiting, self.matched, self.max_pending
         if len(self._by_age) > 2 * len(waiting):
             self._by_age = sorted(waiting.values())
-        while self._by_age and (self._by_age[0].time < oldest or len(waiting) > most):
+        while self._by_age and (self._by_age[0][TIME] < oldest or len(waiting) > most):
             half = heapq.heappop(self._by_age)
-            if waiting.get(half.id) is half:
-                del waiting[half.id]
+            if waiting.get(half[ID]) is half:
+                del waiting[half[ID]]
                 self.counts["expired"] += 1
         while len(matched) > most or (matched and next(iter(matched.values())) < oldest):
             matched.popitem(last=False)
@@ -107,8 +101,8 @@ class Ledger:
         return {
             "now": self.now if self.now > -math.inf else None,
             "counts": dict(self.counts),
-            "waiting": [[half.serial, half.id, half.is_truth, [*half.row]] for half in halves],
-            "waiting_times": np.array([half.time for half in halves]),
+            "waiting": [[*half[1:ROW], [*half[ROW]]] for half in halves],
+            "waiting_times": np.array([half[TIME] for half in halves]),
             "matched": list(self.matched),
             "matched_times": np.array(list(self.matched.values())),
         }
@@ -117,6 +111,6 @@ class Ledger:
         self.now = -math.inf if state["now"] is None else state["now"]
         self.counts = state["counts"]
         halves = zip(state["waiting_times"].tolist(), state["waiting"], strict=True)
-        self._by_age = [Half(at, n, key, side, tuple(row)) for at, (n, key, side, row) in halves]
-        self.waiting = {half.id: half for half in self._by_age}
+        self._by_age = [(at, n, key, side, tuple(row)) for at, (n, key, side, row) in halves]
+        self.waiting = {half[ID]: half for half in self._by_age}
         self.matched.update(zip(state["matched"], state["matched_times"].tolist(), strict=True))
