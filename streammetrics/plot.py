@@ -12,7 +12,7 @@ from streammetrics.inputs.batch import choice
 from streammetrics.monitor.alarm import Alert
 from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.reports.charts import TIMELINE
-from streammetrics.reports.grids import short_amount, visible
+from streammetrics.reports.grids import short_amount, short_name
 from streammetrics.reports.report import Report
 from streammetrics.reports.summary import COLOURS, CURVES, METRICS, TITLES, Summary
 
@@ -29,18 +29,11 @@ __all__ = [
 _pyplot = require("matplotlib.pyplot", "plot")
 _LITERAL = {"parse_math": False, "usetex": False}  # or $x_1$ would be typeset
 _STYLES = ("-", "--", ":", "-.", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
-_NAME_LENGTH = 26
 _NAMES = {"f1": "F1", "precision": "Precision", "recall": "Recall", "accuracy": "Accuracy"} | TITLES
 
 
 def _axes(ax: Any, width: float, height: float) -> Any:
     return _pyplot.subplots(figsize=(width, height), layout="constrained")[1] if ax is None else ax
-
-
-def _short(name: Any) -> str:
-    """Both ends of a long name, since names often differ only at one of them."""
-    text, half = visible(str(name)), _NAME_LENGTH // 2
-    return text if len(text) <= _NAME_LENGTH else f"{text[: half - 1]}…{text[-half:]}"
 
 
 def _summary(source: Any, **options: Any) -> Summary:
@@ -61,7 +54,7 @@ def confusion_matrix(source: Any, ax: Any = None, *, max_classes: int = 16) -> A
         raise ValueError("A confusion matrix needs one label per row. Use class_metrics.")
     places = summary.focus(max_classes)
     (counts, shares), n = summary.matrix(places), len(places)
-    names = [_short(summary.name(place)) for place in places]
+    names = [short_name(summary.name(place)) for place in places]
     margin = 0.075 * (longest := max(map(len, names)))
     side = max(3, 0.42 * n)
     ax = _axes(ax, side + margin + 1.8, side + 1.2 + 0.75 * margin * (longest > 4))
@@ -86,7 +79,7 @@ def confusion_matrix(source: Any, ax: Any = None, *, max_classes: int = 16) -> A
 
 def _bars(ax: Any, names: list[Any], values: Array, sizes: Array, bounds: Any = None) -> Any:
     labels = [
-        f"{_short(name)} ({short_amount(size)})"
+        f"{short_name(name)} ({short_amount(size)})"
         for name, size in zip(names, sizes.tolist(), strict=True)
     ]
     ax = _axes(ax, 5 + 0.075 * max(map(len, labels)), 1.5 + 0.27 * len(labels))
@@ -144,9 +137,11 @@ def group_metrics(source: Any, ax: Any = None, *, metric: str = "f1", max_groups
     return ax
 
 
-def _legend(ax: Any, lines: list[Any], names: list[str], **place: Any) -> None:
+def _legend(ax: Any, lines: list[Any], names: list[str], below: float) -> None:
+    columns = 2 if max(map(len, names)) > 14 else 3
+    place = {"loc": "upper center", "bbox_to_anchor": (0.5, below), "ncols": columns}
     # Set afterwards, since a legend leaves out names that start with an underscore.
-    legend = ax.legend(lines, ["-"] * len(lines), fontsize="small", **place)
+    legend = ax.legend(lines, ["-"] * len(lines), fontsize="small", frameon=False, **place)
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=name, **_LITERAL)
 
@@ -155,7 +150,7 @@ def _curves(source: Any, ax: Any, kind: str, figure: str) -> Any:
     summary = _summary(source)
     if kind not in summary.curves:
         raise ValueError("Curves need scores. Count them with ScoreAccumulator.")
-    ax, curves, (title, x_name, y_name) = _axes(ax, 5, 4.8), summary.curves[kind], CURVES[kind]
+    ax, curves, (title, x_name, y_name) = _axes(ax, 5.2, 5.6), summary.curves[kind], CURVES[kind]
     if kind != "precision_recall":
         ax.plot([0, 1], [0, 1], color="0.75", linewidth=1)
     marker = "o" if kind == "calibration" else None
@@ -163,8 +158,7 @@ def _curves(source: Any, ax: Any, kind: str, figure: str) -> Any:
         ax.plot(curve.x, curve.y, color=colour, linestyle=style, marker=marker)[0]
         for curve, colour, style in zip(curves, COLOURS, _STYLES, strict=False)
     ]
-    corner = {"roc": "lower right", "precision_recall": "best", "calibration": "upper left"}[kind]
-    _legend(ax, lines, [_short(curve.name) for curve in curves], loc=corner)
+    _legend(ax, lines, [short_name(curve.name) for curve in curves], -0.13)
     ax.set(xlabel=x_name, ylabel=y_name, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     ax.grid(alpha=0.3)
     some = 1 < len(curves) < len(summary.labels)
@@ -199,11 +193,14 @@ def timeline(window: TimeWindow, ax: Any = None, *, alerts: Iterable[Alert] = ()
         raise ValueError("An alert has no time. Pass time= to DropAlarm.update.")
     ax = _axes(ax, 8, 3.8)
     keys = [key for key in table if key in TIMELINE] or list(table)[2:]
-    marker = "." if len(table["start"]) < 60 else None
-    lines = [
-        ax.plot(table["start"], table[key], color=colour, linestyle=style, marker=marker)[0]
-        for key, colour, style in zip(keys, COLOURS, _STYLES, strict=False)
-    ]
+    # Each figure holds for its whole pane, and for no gap between panes.
+    step = np.timedelta64(round(window._step * 1e6), "us")
+    x = (table["start"][:, None] + step * np.array([0, 1, 1])).ravel()
+    joined = np.append(np.diff(table["start"]) == step, False)
+    lines = []
+    for key, colour, style in zip(keys, COLOURS, _STYLES, strict=False):
+        y = np.stack([table[key], table[key], np.where(joined, table[key], np.nan)], axis=1)
+        lines += ax.plot(x, y.ravel(), color=colour, linestyle=style)
     names = [TIMELINE.get(key, key) for key in keys]
     for number, alert in enumerate(alerts, 1):
         ax.axvspan(alert.since_time or alert.time, alert.time, color="0.5", alpha=0.12, linewidth=0)
@@ -212,16 +209,16 @@ def timeline(window: TimeWindow, ax: Any = None, *, alerts: Iterable[Alert] = ()
         )
         if number <= 4:
             what = (
-                alert.metric if alert.label is None else f"{alert.metric} of {_short(alert.label)}"
+                alert.metric
+                if alert.label is None
+                else f"{alert.metric} of {short_name(alert.label)}"
             )
             lines.append(mark)
             names.append(f"alert: {what}")
-    _legend(
-        ax, lines, names, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=3, frameon=False
-    )
+    _legend(ax, lines, names, -0.2)
     dates = require("matplotlib.dates", "plot")
     ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
-    ax.set_xlabel("Start of each step (UTC)")
+    ax.set_xlabel("Time (UTC)")
     ax.grid(alpha=0.3)
     _title(ax, "Over time", f"The first 4 of {len(alerts)} alerts are named" * (len(alerts) > 4))
     return ax

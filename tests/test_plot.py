@@ -72,7 +72,7 @@ def test_the_timeline_marks_alerts(ax):
     plot.timeline(
         TimeWindow(Accumulator(), None, "1h").update(true, pred, time=at), ax, alerts=alerts
     )
-    assert_allclose(ax.lines[0].get_ydata(), [1, 2 / 3, 0, 0])
+    assert_allclose(ax.lines[0].get_ydata()[::3], [1, 2 / 3, 0, 0])
     assert ax.lines[2].get_xdata()[0] == alerts[0].time
     assert "alert: accuracy" in texts(ax)
 

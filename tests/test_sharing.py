@@ -1,5 +1,6 @@
 """Threads, forks and read-only installs."""
 
+import json
 import multiprocessing
 import os
 import shutil
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 
 import streammetrics
-from streammetrics import Accumulator
+from streammetrics import Accumulator, CountWindow
 from tests import kinds
 
 T, P = kinds.integers(np.random.default_rng(0), 600_000)
@@ -107,3 +108,21 @@ def test_an_install_with_nowhere_to_cache_works(tmp_path):
 def test_a_bad_thread_count_is_refused(n):
     with pytest.raises(ValueError, match="threads"):
         streammetrics.set_threads(n)
+
+
+def test_reports_are_consistent_while_events_with_new_labels_arrive():
+    acc, last = Accumulator(), CountWindow(Accumulator(), 50)
+
+    def write(thread):
+        for event in range(20_000):
+            for counts in (acc, last):
+                counts.update_one(f"{event // 200}", f"{thread}")
+
+    with ThreadPoolExecutor(3) as pool:
+        writers = [pool.submit(write, thread) for thread in range(3)]
+        while not all(writer.done() for writer in writers):
+            tree = json.loads(acc.report(zero_division=0).to_json())
+            assert tree["n_samples"] == sum(row["support"] for row in tree["classes"])
+            assert last.snapshot().n_samples <= 50
+    true, pred = np.tile(np.arange(20_000) // 200, 3), np.repeat(range(3), 20_000)
+    assert acc == last._lifetime() == Accumulator().update(true.astype(str), pred.astype(str))

@@ -51,7 +51,8 @@ def of_curves(kind: str, curves: list[Curve]) -> Chart:
 
 def of_timeline(timeline: Columns) -> Chart:
     shown = {name: timeline[key] for key, name in TIMELINE.items() if key in timeline}
-    lowest = min(np.nanmin(values, initial=1) for values in shown.values())
+    shown = {name: values for name, values in shown.items() if not np.isnan(values).all()}
+    lowest = min((np.nanmin(values) for values in shown.values()), default=0)
     low = min(np.floor(lowest * 5) / 5, 0.8)
     elapsed = (timeline["start"] - timeline["start"][0]).astype(np.float64)
     x = elapsed / elapsed[-1] if elapsed[-1] else elapsed + 0.5

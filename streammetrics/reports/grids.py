@@ -27,6 +27,12 @@ def amount_format(amounts: Sequence[float], digits: int) -> str:
     return ".0f" if all(math.isinf(x) or x == int(x) for x in amounts) else f".{digits}f"
 
 
+def short_name(name: Any) -> str:
+    """Both ends of a long name, since names often differ only at one of them."""
+    text = visible(str(name))
+    return text if len(text) <= 26 else f"{text[:12]}…{text[-13:]}"
+
+
 def short_amount(amount: float) -> str:
     """About four characters, for a cell of a heat map."""
     for size, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):

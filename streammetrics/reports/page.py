@@ -1,6 +1,7 @@
 """A report as HTML. The templates escape everything that they are given."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jinja2
@@ -55,6 +56,8 @@ def _table(columns: Columns, digits: int, note: str = "") -> Table:
 def _cell(name: str, texts: dict[str, str], value: Any) -> Cell:
     if isinstance(value, str):
         return Cell(value)
+    if isinstance(value, float) and math.isnan(value):
+        return Cell("undefined", value)
     bounds = f"{texts[name + '_low']} to {texts[name + '_high']}" if f"{name}_low" in texts else ""
     is_count = name in ("support", "count", "n_samples") and value == int(value)
     return Cell(f"{int(value):,}" if is_count else texts[name], value, bounds)
@@ -104,6 +107,7 @@ def _heat(summary: Summary) -> dict[str, Any]:
     counts, shares = summary.matrix(places)
     return {
         "names": list(map(summary.name, places.tolist())),
+        "short": [grids.short_name(summary.name(place)) for place in places.tolist()],
         "rows": [list(map(_heat_cell, *pair)) for pair in zip(counts, shares, strict=True)],
         "total": len(summary.labels),
     }
