@@ -1,7 +1,7 @@
 """From flags to counts."""
 
-import itertools
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,10 @@ def typed(texts: list[str], as_text: bool) -> list[Any]:
     texts = [text.strip() for text in texts]
     plain = not as_text and spelling.common_type(texts) in (bool, int)
     return list(map(spelling.literal, texts)) if plain else texts
+
+
+def declared(labels: str | None, as_text: bool) -> list[Any] | None:
+    return None if labels is None else typed([*filter(str.strip, labels.split(","))], as_text)
 
 
 def predictions(pred: str | None, score: list[str] | None) -> list[str]:
@@ -38,12 +42,14 @@ def score_accumulator(
 
 
 def _classes_of(columns: list[str]) -> list[str]:
-    """What is left of score_cat and score_dog, or p0 and p1, without the part that they share."""
-    alike = itertools.takewhile(lambda letters: len({*letters}) == 1, zip(*columns, strict=False))
-    shared = "".join(letters[0] for letters in alike).rstrip("0123456789")
-    numbered = all(name[len(shared) :].isdecimal() for name in columns)
-    cut = len(shared) if numbered else max(map(shared.rfind, "_.:- ")) + 1
-    return [name[cut:] for name in columns]
+    """What is left of p0 and p1, or of cat_score and dog_score, without what they share."""
+    if len({name.rstrip("0123456789") for name in columns}) == 1:
+        return [name[len(name.rstrip("0123456789")) :] for name in columns]
+    words = [re.split(r"([_.: -])", name) for name in columns]
+    for end in (0, -1):
+        while min(map(len, words)) > 1 and len({parts[end] for parts in words}) == 1:
+            words = [parts[2:] if end == 0 else parts[:-2] for parts in words]
+    return list(map("".join, words))
 
 
 def counted(run: Run, save: Path | None) -> Any:

@@ -27,8 +27,10 @@ def merge(
       streammetrics report east.csv --save east.state
       streammetrics merge east.state west.state --save all.state
     """
+    from streammetrics.accumulators.kind import Kind
     from streammetrics.cli.output import Output
     from streammetrics.files.sources import refuse_repeats
+    from streammetrics.monitor.panes import Panes
     from streammetrics.state import load
 
     output = Output(form, digits, confidence, matrix, confused, fail_under)
@@ -36,7 +38,7 @@ def merge(
     total: Any = None
     for path in states:
         state = load(path)
-        if not hasattr(state, "report"):
+        if not isinstance(state, Kind | Panes):
             raise ValueError(
                 f"{path} holds a {state._kind}. Only counts, as --save writes them, merge."
             )
@@ -46,4 +48,4 @@ def merge(
             raise ValueError(f"{path}: {error}") from None
     if save is not None:
         total.save(save)
-    output.show(total)
+    output.show(total if hasattr(total, "report") else total.snapshot())

@@ -63,7 +63,7 @@ def report(
     if every and not time:
         raise ValueError("--every needs --time, the column of times.")
     columns, missing = counting.predictions(pred, score), "skip" if skip_missing else "raise"
-    classes = None if labels is None else counting.typed(labels.split(","), text_labels)
+    classes = counting.declared(labels, text_labels)
     # The second is used if the truth turns out to hold lists.
     targets: list[Any] = [
         Accumulator(classes, missing=missing),

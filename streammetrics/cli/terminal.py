@@ -15,6 +15,8 @@ _IN_FLAGS = {
     r'\b(encoding|decimal|time_format)="(.*?)"': lambda m: f"--{m[1].replace('_', '-')} '{m[2]}'",
     r"labels=\[\.\.\.\]": "--labels",
     r"needs pos_label=": "needs the positive label ",
+    r"The declared labels are": "The classes, which --labels sets, are",
+    r"(Cannot merge .*; )convert them all to one type": r"\1make the states with --text-labels",
     r"Set pos_label": "Set --pos-label",
     r"go to ScoreAccumulator": "go to --score",
     r"raise max_ahead": "raise --max-ahead",

@@ -19,6 +19,7 @@ def watch(
     score: o.Score = None,
     pos_label: o.PosLabel = "1",
     logits: o.Logits = False,
+    labels: o.Labels = None,
     time: Annotated[
         str | None, o.option("--time", "COL", "The field of event times.  [default: on arrival]")
     ] = None,
@@ -63,22 +64,20 @@ def watch(
     """
     from streammetrics import Accumulator, DelayedTruth, DropAlarm, TimeWindow, load
     from streammetrics.cli import counting, live
-    from streammetrics.files.watching import Fields, Watcher
+    from streammetrics.files.watching import Fields, Watcher, open_ended
     from streammetrics.inputs.selection import Selection
     from streammetrics.inputs.times import duration
 
     columns, alarm = counting.predictions(pred, score), None
-    model: Any = Accumulator()
+    classes = counting.declared(labels, as_text=False)
+    model: Any = Accumulator(classes)
     if reference is not None:
-        if score or weight:
-            raise ValueError("--reference watches plain labels, without --score or --weight.")
-        saved = load(reference)
-        alarm = DropAlarm(
-            saved.snapshot() if isinstance(saved, TimeWindow) else saved, false_alarm_every
-        )
+        if score or weight or labels:
+            raise ValueError("--reference cannot be used with --score, --weight or --labels.")
+        alarm = DropAlarm(open_ended(load(reference)), false_alarm_every)
         model = alarm._reference.empty()
     elif score:
-        model = counting.score_accumulator(columns, None, pos_label, False, logits=logits)
+        model = counting.score_accumulator(columns, classes, pos_label, False, logits=logits)
     span, ahead = duration(window, "--window"), duration(max_ahead, "--max-ahead")
     sink: Any = TimeWindow(model, span, span / 60, max_ahead=ahead)
     if id_field is not None:

@@ -12,23 +12,31 @@ from numba.extending import intrinsic
 from streammetrics.arrays import Array
 from streammetrics.counting.jit import kernel
 
-_QUOTE, _LF, _CR = b'"\n\r'
+_QUOTE, _SPACE, _LF, _CR = b'" \n\r'
 
 
 @kernel
-def last_record_end(text: Array, delimiter: int) -> tuple[int, bool]:
-    """The byte after the last line break outside quotes, and whether the text ends inside them."""
-    end, quoted, may_open = 0, False, True
-    for at in range(np.uint64(len(text))):
-        byte = text[at]
+def last_record_end(text: Array, delimiter: int) -> tuple[int, int]:
+    """The byte after the last line break outside quotes, and the start of a suspect record or -1.
+
+    A record is suspect if a quote in it is never closed, or takes in a line break and is closed in
+    the middle of a cell. Both come of a stray quote, which would swallow rows.
+    """
+    end, suspect, quoted, may_open, took_break = 0, -1, False, True, False
+    for at in range(len(text)):
+        byte = text[np.uint64(at)]
+        breaks = (byte == _LF) | (byte == _CR)
         if byte == _QUOTE:
             # A quote opens a field only at its start; after a closing one, it is an escaped quote.
             quoted, may_open = may_open and not quoted, may_open or quoted
-        elif not quoted:
-            breaks = (byte == _LF) | (byte == _CR)
+        elif quoted:
+            took_break |= breaks
+        else:
             may_open = breaks or byte == delimiter
-            end = np.int64(at) + 1 if breaks else end  # type: ignore[assignment]
-    return end, quoted
+            if took_break and byte != _SPACE:
+                suspect, took_break = end if suspect < 0 and not may_open else suspect, False
+            end = at + 1 if breaks else end
+    return end, end if quoted and suspect < 0 else suspect
 
 
 def _matcher(_context: Any, text: Any, at: Any, byte: Any) -> Any:

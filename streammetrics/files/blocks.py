@@ -45,7 +45,7 @@ class Text:
             self._seekable = False
         self.held = self._read()
         self.offset = 0
-        if b"\0" in self.held[:64]:
+        if b"\0" in self.held[:8]:
             raise ValueError(f"It is not UTF-8 text, Parquet or Arrow. {NAME_THE_ENCODING}")
         self.skip_to(len(codecs.BOM_UTF8) * self.held.startswith(codecs.BOM_UTF8))
 

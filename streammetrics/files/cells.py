@@ -2,7 +2,6 @@
 
 import datetime
 import math
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,16 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from streammetrics.arrays import Array
-from streammetrics.errors import RowError, renumbered, show
-from streammetrics.files.spelling import trimmed
+from streammetrics.errors import RowError, renumbered, show, warn
+from streammetrics.files.spelling import NOTHING, measurement, trimmed
 from streammetrics.inputs import times
 from streammetrics.inputs.arrow import ArrowColumn
 from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column, SetColumn
 from streammetrics.inputs.indicators import is_matrix, rows_of
 from streammetrics.inputs.labels import Coded, factorize
 
-_NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
-_FLOAT = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-]?inf")
 _THOUSANDS = r"-?[1-9]\d{{0,2}}(\{}\d{{3}})+"
 _NAME_THE_FORMAT = (
     'Times are ISO 8601 or epoch numbers. Name any other spelling, as in time_format="%d/%m/%Y".'
@@ -112,11 +109,9 @@ def _refuse(name: str, text: Any, culprits: Any, remedy: str) -> None:
 
 
 def _float(text: str) -> float:
-    if text.lower() in _NO_NUMBER:
-        return math.nan
-    if not _FLOAT.fullmatch(plain := text.replace(",", ".").lower()):
+    if (value := math.nan if text.lower() in NOTHING else measurement(text)) is None:
         raise ValueError
-    return float(plain)
+    return value
 
 
 def instants(source: Column, time_format: str | None) -> Array:
@@ -143,24 +138,34 @@ def instants(source: Column, time_format: str | None) -> Array:
     return times.parsed(ArrowColumn(source.name, text).labels(), _instant, _NAME_THE_FORMAT)
 
 
+def _time_text(cell: str) -> str | None:
+    return None if cell.strip().lower() in NOTHING else trimmed(cell)
+
+
 def _formatted(cell: str, time_format: str) -> float:
-    text = trimmed(cell)
+    text = _time_text(cell)
     return times.seconds_of(text and datetime.datetime.strptime(text, time_format))
 
 
 def _instant(cell: str) -> float:
-    text = trimmed(cell)
-    if text and _FLOAT.fullmatch(plain := text.replace(",", ".")):
-        return float(_epoch("time", np.array([float(plain)]))[0])
+    text = _time_text(cell)
+    if text and (number := measurement(text)) is not None:
+        return float(_epoch("time", np.array([number]))[0])
     return times.seconds_of(text and text.removesuffix(" UTC"))
 
 
 def _epoch(name: str, values: Array) -> Array:
-    # As epoch seconds these are days in 1970, and as milliseconds those of the 2600s.
-    dates = ((values >= 19000101) & (values < 21000000)) | ((values >= 1.9e13) & (values < 2.1e13))
+    if ((values > 36_525) & (values < 55_000)).all():
+        warn("These times are read as epoch seconds. Save a spreadsheet's dates as ISO 8601 text.")
+    # Dates written as 20240501, with or without a time. As epoch numbers they are far from today.
+    dates = np.zeros(len(values), bool)
+    for size in (1e7, 1e11, 1e13):
+        dates |= (values >= 1.9 * size) & (values < 2.1 * size)
     if dates.any():
         value = f"the value {values[dates.argmax()]:.0f}"
-        raise RowError(name, value, dates.argmax(), 'If it is a date, pass time_format="%Y%m%d".')
+        raise RowError(
+            name, value, dates.argmax(), 'For a date, pass time_format="%Y%m%d" or such.'
+        )
     scale = 1000.0 ** np.searchsorted([1e11, 1e14, 1e17], np.nan_to_num(np.abs(values)), "right")
     seconds: Array = values / scale
     return seconds

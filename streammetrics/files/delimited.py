@@ -15,16 +15,16 @@ from streammetrics.counting.records import last_record_end, split_plain
 from streammetrics.files.blocks import Text, count_lines, decoded, line_end
 from streammetrics.files.pieces import Loaded, Piece, PieceError, Request, plain_name
 from streammetrics.files.sources import Opened
-from streammetrics.inputs.arrow import ArrowColumn
 from streammetrics.inputs.column import CodedColumn
+from streammetrics.inputs.containers import column
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 100  # at most, above the header
+_OPEN_QUOTE = "A quote is opened and never closed. Quote the whole cell, and double quotes in it."
 
 
 class _Layout(NamedTuple):
     delimiter: str
-    header: bytes  # as it was written
     cells: list[str]
     places: dict[str, int]
 
@@ -49,7 +49,7 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
         yield Piece(functools.partial(_load, block, layout), text.offset, file.position())
 
 
-def _scan(block: bytes, layout: _Layout) -> tuple[int, bool]:
+def _scan(block: bytes, layout: _Layout) -> tuple[int, int]:
     return last_record_end(np.frombuffer(block, np.uint8), ord(layout.delimiter))
 
 
@@ -57,7 +57,7 @@ def _find_header(head: bytes, request: Request) -> tuple[_Layout, int, int]:
     """The first line that names most of the columns, with the bytes and lines up to its end."""
     wanted = set(map(plain_name, request.names))
     lines = [line for _, line in zip(range(_TITLE_LINES), _lines(head), strict=False)]
-    best: tuple[tuple[int, int], int, int, str, list[str]] = (-1, 0), 0, 0, ",", []
+    best: tuple[tuple[int, int], int, str, list[str]] = (-1, 0), 0, ",", []
     for first in range(len(lines)):
         for delimiter in _DELIMITERS:
             rest = (line.decode(errors="replace") for line in lines[first : first + 8])
@@ -69,12 +69,11 @@ def _find_header(head: bytes, request: Request) -> tuple[_Layout, int, int]:
             named = len(wanted & set(map(plain_name, cells)))
             score = named, 0 if named == len(wanted) else sum(bool(cell.strip()) for cell in cells)
             if score > best[0]:
-                best = score, first, first + reader.line_num, delimiter, cells
-    _, first, stop, delimiter, cells = best
+                best = score, first + reader.line_num, delimiter, cells
+    _, stop, delimiter, cells = best
     decoded(b"".join(lines[:stop]))
-    header = b"".join(lines[first:stop]).rstrip(b"\r\n")
     return (
-        _Layout(delimiter, header, cells, request.match(cells)),
+        _Layout(delimiter, cells, request.match(cells)),
         sum(map(len, lines[:stop])),
         stop,
     )
@@ -85,8 +84,8 @@ def _lines(text: bytes) -> Iterator[bytes]:
 
 
 def _load(block: bytes, layout: _Layout) -> Loaded:
-    if b'"' in block and (scan := _scan(block, layout))[1]:
-        raise PieceError(count_lines(block[: scan[0]]), "A quote is opened and never closed.")
+    if b'"' in block and (suspect := _scan(block, layout)[1]) >= 0:
+        raise PieceError(count_lines(block[:suspect]), _OPEN_QUOTE)
     # Most blocks need nothing of a real parser, and splitting them is much quicker.
     plain = split_plain(block, layout.delimiter, len(layout.cells), layout.wanted)
     columns = _named(plain or _parse(block, layout), block, layout)
@@ -95,6 +94,8 @@ def _load(block: bytes, layout: _Layout) -> Loaded:
         block = _without_filler(block, layout)
         if (columns := _named(_parse(block, layout), block, layout)) is None:
             raise _diagnosis(block, layout)
+        if _has_filler(columns, layout, empty_too=False):
+            _refuse_other_header(block, layout)
 
     def place_of(row: int) -> int:
         return [line for line, _ in _records(block, layout)][row]
@@ -126,25 +127,31 @@ def _named(columns: list[Any] | None, block: bytes, layout: _Layout) -> dict[str
     if columns is None:
         return None
     try:
-        for column in () if block.isascii() else columns:
-            column.validate(full=True)
+        for cells in () if block.isascii() else columns:
+            cells.validate(full=True)
     except pa.ArrowInvalid:
         return None
     by_place = dict(zip(layout.wanted, columns, strict=True))
     return {name: by_place[place] for name, place in layout.places.items()}
 
 
-def _has_filler(columns: dict[str, Any], layout: _Layout) -> bool:
+def _has_filler(columns: dict[str, Any], layout: _Layout, empty_too: bool = True) -> bool:
     """Whether some row may be empty, or the header again, judged by its first two columns."""
     rows: Any = slice(None)
+    filler = {*map(plain_name, list(columns)[:2]), *[""] * empty_too}
     for name in list(columns)[:2]:
-        coded = ArrowColumn(name, columns[name]).take(rows).labels()
+        coded = column(name, columns[name]).take(rows).labels()
         columns[name] = CodedColumn(coded) if isinstance(rows, slice) else columns[name]
-        filler = ("", layout.cells[layout.places[name]].strip())
-        odd = np.array([value.strip() in filler for value in coded.values or ()], bool)
+        values = coded.values or ()
+        odd = np.array([plain_name(value) in filler for value in values], bool)
         if not odd.any():
             return False
         (rows,) = odd[coded.codes].nonzero()
+        if (
+            len(found := {plain_name(values[code]) for code in map(int, odd.nonzero()[0])} - {""})
+            == 1
+        ):
+            filler -= found  # a header names no column twice, so "true,true" is a row
     return True
 
 
@@ -153,7 +160,16 @@ def _without_filler(block: bytes, layout: _Layout) -> bytes:
     mark = re.escape(layout.delimiter.encode())
     filler = rb'(?<![^\r\n])(?:(?:[ \t%s]|"")++|(?:\xef\xbb\xbf)?%s)(?![^\r\n])'
     quoted = rb'((?<![^%s\r\n])"(?:[^"]|"")*+")' % mark
-    return re.sub(filler % (mark, re.escape(layout.header)) + b"|" + quoted, rb"\1", block)
+    names = (re.escape(cell.strip().encode()) for cell in layout.cells)
+    header = mark.join(b' *"?%s"? *' % name for name in names)
+    return re.sub(filler % (mark, header) + b"|" + quoted, rb"\1", block, flags=re.IGNORECASE)
+
+
+def _refuse_other_header(block: bytes, layout: _Layout) -> None:
+    names = {plain_name(name) for name in layout.places}
+    for line, cells in _records(block, layout):
+        if len(names) > 1 and names <= set(map(plain_name, cells)):
+            raise PieceError(line, "This is another header. Give each table a file of its own.")
 
 
 def _records(block: bytes, layout: _Layout) -> Iterator[tuple[int, list[str]]]:

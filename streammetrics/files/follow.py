@@ -14,6 +14,7 @@ from typing import BinaryIO
 
 from streammetrics.errors import warn
 from streammetrics.files.blocks import MAX_RECORD_BYTES
+from streammetrics.files.sources import CODECS
 from streammetrics.state import State
 
 _READ_BYTES = 1 << 20
@@ -46,6 +47,8 @@ class Lines:
 
     def _block(self, data: bytes, last: bool = False) -> bytes:
         text = self._held + data
+        if not self.position["offset"] and text.startswith(tuple(CODECS)):
+            raise ValueError("The events are compressed. Pipe them through zcat or zstdcat.")
         cut = len(text) if last else text.rfind(b"\n") + 1
         block, self._held = text[:cut], text[cut:]
         self.first_line, at_start = self.position["line"], not self.position["offset"]
@@ -112,6 +115,8 @@ class Lines:
                     yield from self._read(file)
                 if not self.follow:
                     yield from self._read(file, last=_is_whole(self._held))
+                    if self._held.strip():
+                        warn(f"The last line of {path} is unfinished, and is not counted.")
                     return
                 if self._continues(file):
                     yield from self._read(file, last=True)

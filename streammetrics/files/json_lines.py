@@ -82,6 +82,8 @@ def parse(block: bytes, fields: dict[str, str]) -> Parsed:
 
 def _type_of(values: list[Any]) -> Any:
     kinds = set(map(type, values)) - {type(None)}
+    if any(type(value) is int and abs(value) > 2**53 for value in values):
+        return pa.int64()  # never a float, which would round it
     if kinds == {list}:
         return pa.list_(_type_of([item for value in values for item in value or ()]))
     return _TYPES.get(float if kinds == {int, float} else next(iter(kinds), str), pa.string())

@@ -1,6 +1,5 @@
 """What every reader takes and yields."""
 
-import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -32,7 +31,7 @@ class Request(NamedTuple):
 
 
 def plain_name(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().strip('"')).casefold()
+    return name.strip().strip('"').casefold().replace(" ", "_").replace("-", "_")
 
 
 class Loaded(NamedTuple):

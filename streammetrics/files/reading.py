@@ -1,6 +1,9 @@
 """A piece of a file to a batch."""
 
 import codecs
+import contextlib
+import re
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +34,11 @@ class Dialect:
     def __post_init__(self) -> None:
         choice("decimal", self.decimal, (None, ".", ","))
         try:
+            with contextlib.suppress(ValueError):
+                time.strptime("", self.time_format or "")
+        except re.error:
+            raise ValueError(f"The time format {self.time_format} has a directive twice.") from None
+        try:
             "".encode(codecs.lookup(self.encoding).name)
         except LookupError:
             raise ValueError(f"{show(self.encoding)} is no known text encoding.") from None
@@ -51,9 +59,11 @@ class Reading:
         model: Kind,
         labels_wait: bool = False,
         groups_wait: bool = False,
+        trims: bool = True,
     ) -> None:
         self.selection, self.time, self.dialect = selection, time, dialect
         self.labels_wait, self.groups_wait = labels_wait, groups_wait
+        self._trims = trims
         known = [*model.labels, *model._options().values()] if dialect.ignore_case else []
         self._label = self._speller(model._label_type(), labels_wait, known)
         self._key = self._speller(model._groups.spelling, groups_wait, [])
@@ -78,7 +88,8 @@ class Reading:
         def spell(value: Any) -> Any:
             if not (isinstance(value, str) or waits or kind is str or self.dialect.text_labels):
                 return value
-            text = spelling.trimmed(spelling.as_text(value))
+            text: Any = spelling.as_text(value)
+            text = spelling.trimmed(text) if self._trims else text
             if text is not None and self.dialect.ignore_case:
                 text = folded.get(text.lower(), text.lower())
             return text if text is None or kind in (None, str) else spelling.literal(text)
@@ -118,8 +129,8 @@ class Reading:
         for source in batch.columns if self.labels_wait and not self.dialect.text_labels else ():
             if not isinstance(source, CodedColumn):
                 continue
-            values = [value for value in source.coded.values or () if value and "." in value]
-            if fractions := [v for v in values if isinstance(spelling.number(v), float)]:
+            values = [value for value in source.coded.values or () if value and not value.isalnum()]
+            if fractions := [value for value in values if (spelling.measurement(value) or 0) % 1]:
                 row = source.coded.equals(fractions[0]).argmax()
                 problem = f"the fractional value {fractions[0]}"
                 error = RowError(source.name, problem, row, spelling.FRACTION_REMEDY)

@@ -87,7 +87,9 @@ class Run:
         )
         labels_wait = (text or in_folders) and model._label_type() is None
         groups_wait = (text or plain_name(group or "") in folders) and not model._groups.spelling
-        return Reading(self.selection, self.time, self.dialect, model, labels_wait, groups_wait)
+        return Reading(
+            self.selection, self.time, self.dialect, model, labels_wait, groups_wait, text
+        )
 
     def _is_text(self, source: Source) -> bool:
         if source.size is None:  # a pipe can be opened only once
@@ -202,7 +204,7 @@ class Run:
     def _settled(self, counts: Any, fraction: str | None) -> Any:
         """Now that every label is known, turn those that waited into what they spell."""
         model, reading, keep = model_of(counts), self._reading, self.dialect.text_labels
-        if fraction and spelling.common_type(model.labels) is float:
+        if fraction and spelling.are_scores(model.labels):
             raise ValueError(fraction)
         spells = []
         for what, waits, values in (

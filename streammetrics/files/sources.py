@@ -25,7 +25,7 @@ _FORMATS = {
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
 }
-_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _MAGIC = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
 
 
@@ -63,7 +63,7 @@ class Source(NamedTuple):
     def open(self) -> Iterator[Opened]:
         target = sys.stdin.fileno() if self.path == STDIN else self.path
         with open(target, "rb", closefd=self.path != STDIN) as raw:
-            codec = next((c for magic, c in _CODECS.items() if raw.peek(4).startswith(magic)), None)
+            codec = next((c for magic, c in CODECS.items() if raw.peek(4).startswith(magic)), None)
             stream: Any = raw
             if codec:
                 stream = io.BufferedReader(pa.CompressedInputStream(pa.PythonFile(raw, "r"), codec))

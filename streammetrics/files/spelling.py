@@ -2,6 +2,7 @@
 
 import decimal
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -10,6 +11,8 @@ from streammetrics.errors import show, warn
 
 # No leading zeros, so that 007 stays text. An exponent only as numeric libraries write it.
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,99})(\.[0-9]+([eE][+-][0-9]{2})?|,00?)?")
+_ANY_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf", re.ASCII | re.I)
+NOTHING = {"", "na", "n/a", "#n/a", "nan", "nat", "null", "none"}  # in place of a number or a time
 _BOOLEANS = {"true": True, "false": False}
 FRACTION_REMEDY = "Scores go to ScoreAccumulator; for labels, pass text_labels=True."
 
@@ -21,7 +24,7 @@ def trimmed(text: str) -> str | None:
         r'".*"', inner
     ):  # padding hid the quotes from the parser
         inner = inner[1:-1].replace('""', '"').strip()
-    return inner or None
+    return unicodedata.normalize("NFC", inner) or None
 
 
 def number(text: str) -> int | float | None:
@@ -30,6 +33,15 @@ def number(text: str) -> int | float | None:
         return None
     value = decimal.Decimal(text.replace(",", "."))
     return int(value) if value == int(value) else float(value)
+
+
+def measurement(text: str) -> float | None:
+    """The value of a number in any usual spelling, with a decimal point or comma."""
+    return float(text.replace(",", ".")) if _ANY_NUMBER.fullmatch(text) else None
+
+
+def are_scores(texts: Iterable[str]) -> bool:
+    return all(text.lower() in NOTHING or measurement(text) is not None for text in texts)
 
 
 def literal(text: str) -> Any:
@@ -46,7 +58,7 @@ def as_text(label: Any) -> str:
 def common_type(texts: Iterable[str]) -> type:
     """bool, int or float if all texts spell one; else str."""
     kinds = {type(literal(text)) for text in texts}
-    return float if kinds == {int, float} else kinds.pop() if len(kinds) == 1 else str
+    return kinds.pop() if len(kinds) == 1 else str
 
 
 def settled(texts: list[str], what: str, may_convert: bool) -> Callable[[Any], Any] | None:
@@ -68,4 +80,8 @@ def _warn_of_lookalikes(texts: list[str], what: str, as_numbers: bool) -> None:
         warn(f"These {what} differ only in case: {listing}. To join them, pass ignore_case=True.")
     if alike := [sorted(set(names)) for names in by_value.values() if len(set(names)) > 1]:
         listing = " and ".join(map(show, alike[0]))
-        warn(f"The {what} {listing} stay apart, since not all {what} are numbers, or booleans.")
+        remedy = " To join them, declare all as numbers with labels=[...]." * (what == "labels")
+        warn(f"The {what} {listing} stay apart, since not all are numbers, or booleans.{remedy}")
+    words = [text for text in texts if isinstance(literal(text), str)] if as_numbers else []
+    if 0 < len(words) < len(texts) and all(word.lower() in NOTHING for word in words):
+        warn(f"{show(words[0])} counts as one of the {what}. If it means missing, empty its cells.")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from streammetrics.accumulators.single import Accumulator
 from streammetrics.arrays import Array
 from streammetrics.errors import RowError, show
 from streammetrics.files import json_lines
@@ -51,7 +52,7 @@ class Watcher:
         self.sink, self.alarm = self.state.counts["sink"], self.state.counts["alarm"]
         self.window: TimeWindow = self.sink if fields.id is None else self.sink.target
         self._id, self._model = fields.id, alarm._reference if alarm else self.window._total
-        # With no end of the input to wait for, only a reference can settle the type of labels.
+        # With no end of the input to wait for, only options can settle the type of labels.
         typed = self._model if alarm else self._model.empty()
         dialect, (truth, *others) = (
             Dialect(time_format=fields.time_format),
@@ -149,6 +150,14 @@ class Watcher:
 
     def status(self) -> dict[str, Any]:
         return {**self.tallies(), "window": as_tree(self.report()._summary)}
+
+
+def open_ended(saved: Any) -> Any:
+    """A reference with no declared labels: a model that answers nonsense must count as wrong."""
+    counts = saved.snapshot() if isinstance(saved, TimeWindow) else saved
+    if not isinstance(counts, Accumulator):
+        return counts  # for the alarm to refuse
+    return Accumulator(**counts._options())._holding(counts._export().trimmed())
 
 
 def _present(data: Any) -> Array:

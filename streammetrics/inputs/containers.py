@@ -40,7 +40,7 @@ def column(name: str, data: Any) -> Column:
     if is_scalar(data) or isinstance(data, Mapping | Set):
         raise ValueError(
             f"{name} must be a sequence with one entry per row, not {show(data)}. "
-            "For a single event, use update_one."
+            "Put a single event in a list, or use update_one."
         )
     if hasattr(data, "__array__"):
         return _from_numpy(name, np.asarray(data))

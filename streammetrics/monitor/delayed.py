@@ -1,6 +1,7 @@
 """Joining predictions with truths that come at another time."""
 
 import time as clock
+from itertools import islice
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -168,6 +169,9 @@ class DelayedTruth(Stored, kind="DelayedTruth"):
     def _rows(self, batch: Batch, is_truth: bool) -> list[tuple[Any, ...]]:
         """Each half's values. They are checked now: a bad one must not block its partner later."""
         model, columns = self._model, batch.columns[1:]
+        if (spelling := self._waiting_type()) is not None:
+            model = model.copy()
+            model._labels.spelling = spelling
         parts = [model._vet(*item) for item in enumerate(columns, 0 if is_truth else 1)]
         values = list(map(detached, columns))
         if not is_truth:
@@ -188,6 +192,15 @@ class DelayedTruth(Stored, kind="DelayedTruth"):
         if model._missing == "raise" and (absent := missing_rows(parts)) is not None:
             raise first_missing(parts, absent)
         return list(zip(*values, strict=True))
+
+    def _waiting_type(self) -> type | None:
+        """The type of the labels that wait, which the target cannot know before its first pair."""
+        if "y_score" in self._model._inputs or self._model._label_type():
+            return None
+        firsts = (half[ROW][0] for half in self._ledger.waiting.values())
+        return next(
+            (type(x) for x in islice(firsts, 100) if isinstance(x, str | int | float)), None
+        )
 
     def _times(self, batch: Batch, is_truth: bool) -> Array:
         if batch.times is None:

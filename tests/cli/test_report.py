@@ -133,6 +133,12 @@ def test_scores_give_the_published_figures(cli, published):
     assert round(json.loads(cli(f"{many} --format json").stdout)["roc_auc"], 8) == 0.86926363
 
 
+@pytest.mark.parametrize("columns", ["p_a_b,p_c", "a_b.score,c.score"])
+def test_classes_are_named_by_their_score_columns(cli, tmp_path, columns):
+    (tmp_path / "s.csv").write_text(f"y_true,{columns}\na_b,0.9,0.1\nc,0.2,0.8\n")
+    assert json.loads(cli(f"report s.csv --score {columns} --format json").stdout)["roc_auc"] == 1
+
+
 def test_compare_says_whether_the_difference_is_noise(cli, tmp_path):
     (tmp_path / "two.csv").write_text("y_true,old,new\n" + "a,a,a\nb,a,b\nc,c,c\n" * 30)
     text = cli("compare two.csv --pred old --against new").stdout

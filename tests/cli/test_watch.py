@@ -76,6 +76,12 @@ def test_a_drop_is_printed_as_an_alert(cli, tmp_path):
     assert (found[-1]["n_events"], found[-1]["n_malformed"]) == (60, 1)
 
 
+def test_a_label_that_the_reference_does_not_declare_counts_as_wrong(cli, tmp_path):
+    Accumulator([0, 1]).update([0, 1] * 500, [0, 1] * 500).save(tmp_path / "reference")
+    found = outputs(cli("watch --reference reference", input=lines(*[pair(1, -1)] * 30)))
+    assert (found[0]["metric"], found[-1]["window"]["accuracy"]) == ("accuracy", 0)
+
+
 def test_a_terminal_gets_a_table_in_which_labels_stay_text(cli, tmp_path):
     (tmp_path / "log").write_text(lines(pair("[red]x", "\x1b[31my")))
     screen = cli.on_terminal("watch log --no-follow", "stdout")

@@ -127,8 +127,8 @@ def test_formats_mix_and_typed_text_stays_text(tmp_path):
     pq.write_table(pa.table({"y_true": [1], "y_pred": [2.0]}), tmp_path / "a.parquet")
     (tmp_path / "b.csv").write_text("y_true,y_pred\n2,2\n")
     assert evaluate(tmp_path) == Accumulator().update([1, 2], [2, 2])
-    pq.write_table(pa.table({"y_true": ["1"], "y_pred": ["2"]}), tmp_path / "c.parquet")
-    assert evaluate(tmp_path / "c.parquet").labels == ["1", "2"]
+    pq.write_table(pa.table({"y_true": ["1"], "y_pred": ["2 "]}), tmp_path / "c.parquet")
+    assert evaluate(tmp_path / "c.parquet").labels == ["1", "2 "]
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "jsonl"])

@@ -49,6 +49,9 @@ FORMS = {
     "stray quotes": text([[*row, "5 in"] for row in ROWS], [*HEADER, "size"]).replace(" in", '"'),
     "other columns": text([["", *row[::-1], ""] for row in ROWS], ["", *HEADER[::-1], ""]),
     "joined files": text(ROWS[:30]) + text(ROWS[30:]),
+    "joined unlike files": text(ROWS[:30])
+    + text(ROWS[30:], quoting=csv.QUOTE_ALL).replace("y_", "Y_"),
+    "decomposed accents": text().replace("é", "e\u0301", 7),
 }
 
 
@@ -100,6 +103,8 @@ def test_blocks_are_cut_where_the_csv_module_ends_records(read):
         ("cat,cat,heavy", "Column 'weight' has the value 'heavy'"),
         ("cat,cat,-1", "Column 'weight' has the value -1"),
         ('cat,"cat,1\ncat,cat,1', "A quote is opened and never closed"),
+        ('"cat,cat,1\ncat,cat,1\n"cat",cat,1', "A quote is opened and never closed"),
+        ("y_pred,y_true,weight", "This is another header"),
     ],
 )
 def test_a_bad_row_is_named_by_its_line_and_nothing_is_counted(read, last, message):
@@ -193,9 +198,22 @@ def test_labels_that_look_alike_stay_apart_with_a_warning(read):
         read("y_true,y_pred\n1,true\n")
 
 
-def test_scores_given_as_labels_are_refused(read):
-    with pytest.raises(ValueError, match=r"line 3: Column 'y_pred' has the fractional value 0\.7"):
-        read("y_true,y_pred\n1,1\n0,0.7\n")
+@pytest.mark.parametrize("cells", ["0.7", "0,7", ".7", "7e-05", "0.7\n1;NA"])
+def test_scores_given_as_labels_are_refused(read, cells):
+    with pytest.raises(ValueError, match="line 3: Column 'y_pred' has the fractional value"):
+        read(f"y_true;y_pred\n1;1\n0;{cells}\n")
+
+
+def test_a_word_for_nothing_among_numbers_gets_a_warning(read):
+    with pytest.warns(UserWarning, match="'NA' counts as one of the labels"):
+        assert read("y_true,y_pred\n1,NA\n").labels == ["1", "NA"]
+
+
+def test_what_may_be_a_spreadsheets_date_gets_a_warning(read):
+    with pytest.warns(UserWarning, match="read as epoch seconds"):
+        by_day(read, [45413])
+    with pytest.raises(ValueError, match="a directive twice"):
+        by_day(read, ["x"], time_format="%m %H:%m")
 
 
 def by_day(read, cells, **options):
@@ -219,7 +237,10 @@ def test_iso_and_epoch_times_are_read(read, cell):
     assert by_day(read, [cell]) == by_day(read, [cell, "2024-02-01T12:00"]) == ["2024-02-01"]
 
 
-@pytest.mark.parametrize(("cell", "spelling"), [("01/02/2024", "%d/%m/%Y"), ("20240201", "%Y%m%d")])
+@pytest.mark.parametrize(
+    ("cell", "spelling"),
+    [("01/02/2024", "%d/%m/%Y"), ("20240201", "%Y%m%d"), ("202402011200", "%Y%m%d%H%M")],
+)
 def test_other_times_need_their_format(read, cell, spelling):
     with pytest.raises(ValueError, match=r"line 2: Column 'at'.*time_format="):
         by_day(read, [cell])

@@ -3,7 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streammetrics import Accumulator, DelayedTruth, DropAlarm, TimeWindow, from_bytes
+from streammetrics import (
+    Accumulator,
+    DelayedTruth,
+    DropAlarm,
+    ScoreAccumulator,
+    TimeWindow,
+    from_bytes,
+)
 from tests.kinds import CASES
 
 
@@ -88,11 +95,17 @@ def test_a_bad_half_is_refused_at_once_and_changes_nothing(call, message):
     assert join.to_bytes() == before
 
 
-def test_a_pair_that_the_target_refuses_stays_pending():
+def test_text_and_numbers_cannot_wait_together():
     join = DelayedTruth(Accumulator()).add_predictions([1], ["a"])
-    with pytest.raises(ValueError, match="at row 1"):
-        join.add_truth([5, 1], [0, 0])
-    assert join.add_truth([1], ["a"]).target.accuracy() == 1
+    with pytest.raises(ValueError, match="y_pred has the number 0 at row 0"):
+        join.add_predictions([2], [0])
+
+
+def test_a_pair_that_the_target_refuses_stays_pending():
+    join = DelayedTruth(ScoreAccumulator()).add_predictions([1, 2], [0.2, 0.9])
+    with pytest.raises(ValueError, match="y_true has the label 7 at row 2"):
+        join.add_truth([5, 1, 2], [0, 0, 7])
+    assert join.add_truth([1, 2], [0, 1]).target.roc_auc() == 1
 
 
 def test_the_callers_array_is_not_kept():
