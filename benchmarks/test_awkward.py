@@ -10,8 +10,9 @@ from river import metrics as river_metrics
 from river.utils import Rolling
 
 from benchmarks import workloads as w
+from benchmarks.conftest import seconds
 from benchmarks.workloads import N
-from streammetrics import Accumulator, CountWindow
+from streammetrics import Accumulator, CountWindow, ScoreAccumulator
 
 
 def unwritable(array):
@@ -141,6 +142,14 @@ def test_reading_after_every_batch(race):
         return values
 
     race("macro F1 after every batch of 256", len(t), ours, {"`np.bincount`": numpy}, threads=False)
+
+
+def test_single_scores(note):
+    t, s = w.labels(2000, 2)[0].tolist(), np.random.default_rng(0).random(2000).tolist()
+    acc = ScoreAccumulator().update_one(0, 0.5)
+    spent = seconds(lambda: list(map(acc.update_one, t, s)))
+    assert acc.n_samples == 2001
+    note(f"ScoreAccumulator.update_one: {spent / 2000 * 1e6:.0f} µs")
 
 
 shared = []

@@ -25,11 +25,11 @@ FIRST_REPORT = (
 )
 
 
-def write(path, rows):
+def write(path, rows, quoting="none"):
     table = w.words(min(rows, 10_000_000))
     if path.suffix == ".csv":
         writer = pyarrow.csv.CSVWriter(
-            path, table.schema, write_options=pyarrow.csv.WriteOptions(quoting_style="none")
+            path, table.schema, write_options=pyarrow.csv.WriteOptions(quoting_style=quoting)
         )
     else:
         writer = pq.ParquetWriter(path, table.schema)
@@ -39,9 +39,11 @@ def write(path, rows):
     return path
 
 
-@pytest.mark.parametrize(("name", "target"), [("Parquet", 2), ("CSV", 1)])
-def test_a_file(race, tmp_path, name, target):
-    path = write(tmp_path / f"rows.{name.lower()}", w.N)
+@pytest.mark.parametrize(
+    ("name", "quoted", "target"), [("Parquet", False, 2), ("CSV", False, 1), ("CSV", True, 1)]
+)
+def test_a_file(race, tmp_path, name, quoted, target):
+    path = write(tmp_path / f"rows.{name.lower()}", w.N, "all_valid" if quoted else "none")
     query = getattr(pl, f"scan_{name.lower()}")(path).group_by("y_true", "y_pred").len()
     peers = {
         "polars streaming": lambda: w.from_rows(query.collect(engine="streaming").rows()),
@@ -50,7 +52,7 @@ def test_a_file(race, tmp_path, name, target):
         ),
     }
     race(
-        f"{name}, string labels",
+        f"{name}, {'quoted' if quoted else 'string'} labels",
         w.N,
         lambda: evaluate(path).confusion_matrix(),
         peers,

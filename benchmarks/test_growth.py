@@ -46,7 +46,7 @@ def test_ten_times_the_job(note, job, size):
     for n in (size, 10 * size):
         run = job(n)
         assert run() == n
-        spent = min(seconds(run) for _ in range(3))
+        spent = min(seconds(run) for _ in range(2))
         tracemalloc.start()
         run()
         found.append(

@@ -98,7 +98,8 @@ def test_signatures_are_scikit_learns(name):
         ]
         for m in (functional, sk)
     )
-    assert ours == theirs
+    # From 1.10, "warn" stands for a default of None that scikit-learn means to change.
+    assert ours == [(*p[:2], "None") if p[::2] == ("average", "'warn'") else p for p in theirs]
 
 
 @pytest.mark.parametrize("name", functional.__all__)

@@ -64,8 +64,9 @@ class Accumulator(Events, ClassRates, kind="Accumulator"):
             return False
         if self._labels.spelling is bool and not true.dtype == pred.dtype == bool:
             return False
-        if weights is group is ignored is table.weights is None:
-            return count_plain(true, pred, index.store, index.slots, table.dense)
+        plain = weights is group is ignored is table.weights is None
+        if plain and (lookup := index.lookup()) is not None:
+            return count_plain(true, pred, lookup, table.dense)
         if ignored is not None and (type(ignored) is not int or ignored not in INT64):
             return False
         groups = weighted = None

@@ -10,6 +10,7 @@ from streammetrics.counting.jit import brief_kernel, inline, kernel
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 _MIN_SLOTS = 1024
+_LOOKUP_KEYS = 1 << 14
 _NO_LIMIT = 2**31 - 1
 
 
@@ -65,6 +66,9 @@ def _intern(
 class KeyIndex:
     """Numbers the distinct rows of `width` integer columns in order of arrival."""
 
+    _lookup: Array | None = None
+    _lookup_size = -1  # the `size` that it was made for
+
     def __init__(self, width: int = 1, dtype: type[np.integer[Any]] = np.int64) -> None:
         self.size = 0
         self.store: Array = np.empty((_MIN_SLOTS // 8, width), dtype)
@@ -95,13 +99,22 @@ class KeyIndex:
         _find_all(frozen(values), self.store, self.slots, codes)
         return codes
 
+    def lookup(self) -> Array | None:
+        """Each key's code at its own place, if all are small. Any other place holds a huge one."""
+        if self._lookup_size != self.size:
+            self._lookup_size, self._lookup, keys = self.size, None, self.keys[:, 0]
+            if self.size and keys.min() >= 0 and keys.max() < _LOOKUP_KEYS:
+                self._lookup = np.full(keys.max() + 2, _NO_LIMIT, np.uint32)
+                self._lookup[keys] = np.arange(self.size)
+        return self._lookup
+
     def rebuild(self, size: int, capacity: int) -> None:
         """Keep the first `size` keys, with room for `capacity`, a power of two."""
         kept = tuple(frozen(column) for column in self.store[:size].T)
         store = np.empty((capacity, len(kept)), self.store.dtype)
         slots = np.full(max(2 * capacity, _MIN_SLOTS), -1, np.int32)
         _intern(kept, 0, store, slots, 0, capacity, np.empty(size, np.int32))
-        self.store, self.slots, self.size = store, slots, size
+        self.store, self.slots, self.size, self._lookup_size = store, slots, size, -1
 
     def copy(self) -> Self:
         twin = object.__new__(type(self))
@@ -166,17 +179,18 @@ def count_known(
 
 
 @brief_kernel
-def count_plain(true: Array, pred: Array, keys: Array, slots: Array, rows: Array) -> bool:
-    """`count_known` with no options, each of which costs as much as dozens of rows.
+def count_plain(true: Array, pred: Array, lookup: Array, rows: Array) -> bool:
+    """`count_known` for small labels and no options. Each argument costs as much as 50 rows.
 
     It counts as it goes, and if a row does not fit, goes over the same rows again to undo that.
     """
     n_true, n_pred = np.uint64(rows.shape[1]), np.uint64(rows.shape[2])
+    last = np.uint64(len(lookup) - 1)
     for step in (1, -1):
         fits = True
         for row in range(np.uint64(len(true))):
-            t = _find(np.int64(true[row]), keys, slots)
-            p = _find(np.int64(pred[row]), keys, slots)
+            t = lookup[min(np.uint64(np.int64(true[row])), last)]
+            p = lookup[min(np.uint64(np.int64(pred[row])), last)]
             if t >= n_true or p >= n_pred:
                 fits = False
                 break

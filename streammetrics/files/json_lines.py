@@ -90,7 +90,7 @@ def _type_of(values: list[Any]) -> Any:
 
 
 def _with_arrow(block: bytes, keys: set[str]) -> Any:
-    if not block.startswith(b"{"):
+    if not block.startswith(b"{") or b"\nnull" in block:  # some versions take that for a row
         return None
     sample = _sample(block, 32)
     schema = pa.schema({key: _type_of([event.get(key) for event in sample]) for key in keys})

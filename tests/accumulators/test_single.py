@@ -327,3 +327,16 @@ def test_published_binary_figures(published):
     acc = Accumulator().update(frame.y_true, frame.y_pred)
     assert_allclose([acc.accuracy(), acc.cohen_kappa()], [0.838, 0.675], atol=5e-4)
     assert acc.f1("binary", pos_label="Class1") == pytest.approx(0.84859813, abs=5e-9)
+
+
+@pytest.mark.parametrize("stray", [3, -1, 2**40])
+def test_a_small_batch_that_ends_in_an_unknown_label_is_undone(stray):
+    known = np.array([0, 1, 2, 2])
+    late = np.array([0, 1, 2, stray])
+    declared = Accumulator(num_classes=3).update(known, known).update(known, known)
+    with pytest.raises(ValueError, match="at row 3"):
+        declared.update(known, late)
+    assert declared.confusion_matrix().tolist() == np.diag([2, 2, 4]).tolist()
+    discovered = Accumulator().update(known, known).update(known, late).update(late, late)
+    expected = sk.confusion_matrix(np.r_[known, known, late], np.r_[known, late, late])
+    assert discovered.confusion_matrix().tolist() == expected.tolist()
