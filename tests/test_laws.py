@@ -56,8 +56,9 @@ def test_any_split_in_any_order_equals_one_pass(case, seed, cuts):
     assert streamed == sum(piece.into(case.empty()) for piece in pieces) == rows.into(case.empty())
 
 
-def test_single_events_equal_a_batch(case):
-    rows = case.rows(0, N)
+@pytest.mark.parametrize("bare", [False, True])
+def test_single_events_equal_a_batch(case, bare):
+    rows = (case._replace(weighted=False, grouped=False) if bare else case).rows(0, N)
     assert rows.one_by_one(case.empty()) == rows.into(case.empty())
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from streammetrics.accumulators.base import MAX_LABELS, Additions
 from streammetrics.accumulators.export import LabelAxes
 from streammetrics.accumulators.kind import Rows
+from streammetrics.accumulators.queued import Event, Queued
 from streammetrics.accumulators.rates import (
     ClassRates,
     Labels,
@@ -40,7 +41,7 @@ from streammetrics.reports.summary import METRICS
 from streammetrics.state import State
 
 
-class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
+class MultilabelAccumulator(Queued, ClassRates, kind="MultilabelAccumulator"):
     """Counts per label and per row, from indicator matrices, sparse matrices or sets of labels.
 
     The columns of a matrix follow `labels`, or else are the labels 0, 1, 2... With a `threshold`,
@@ -84,6 +85,11 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
     ) -> Self:
         """Count one event."""
         return self._update_one((y_true, y_pred), sample_weight, group)
+
+    def _event(self, true: Any, pred: Any) -> Event | None:
+        if not (_is_set(true) and _is_set(pred)):
+            return None
+        return (frozenset(true), frozenset(pred)), (*true, *pred)
 
     def _shaped(self, batch: Batch) -> Batch:
         columns = [_with_rows(column) for column in batch.columns]
@@ -231,6 +237,12 @@ def _totals_by(codes: Array, size: int, cells: Cells, total: Array) -> Totals:
     sums = sum_by(3 * codes.astype(np.intp) + cells.coords[2], cells.amounts, 3 * size)
     hits = sums[HIT::3]
     return Totals(hits, hits + sums[MISSED::3], hits + sums[EXTRA::3], total)
+
+
+def _is_set(row: Any) -> bool:
+    if isinstance(row, list | tuple):  # one of numbers may be a row of a matrix
+        return all(isinstance(label, str) for label in row)
+    return isinstance(row, set | frozenset)
 
 
 def _with_rows(column: Column) -> Column:

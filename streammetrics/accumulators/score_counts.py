@@ -8,6 +8,7 @@ bins0...     one histogram per column
 """
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
@@ -15,7 +16,8 @@ import numpy as np
 
 from streammetrics.accumulators.base import Additions
 from streammetrics.accumulators.export import LabelAxes
-from streammetrics.accumulators.kind import Kind, Rows
+from streammetrics.accumulators.kind import Rows
+from streammetrics.accumulators.queued import Event, Queued
 from streammetrics.arrays import Array, Label
 from streammetrics.counting import losses
 from streammetrics.counting.bins import Bins
@@ -36,7 +38,7 @@ _PIECE_ROWS = 1 << 20
 _SCRATCH_UP_TO = 32  # columns; wider histograms are too large to hold once more per thread
 
 
-class ScoreCounts(Kind):
+class ScoreCounts(Queued):
     _inputs = ("y_true", "y_score")
     _label_axes: ClassVar[LabelAxes] = {"counts": (1,)}
 
@@ -78,6 +80,12 @@ class ScoreCounts(Kind):
         if (scores.width or 0) > MAX_COLUMNS:
             raise ValueError(f"y_score has more than {MAX_COLUMNS:,} columns. Is it transposed?")
         return batch._replace(columns=(true, scores))
+
+    def _event(self, true: Any, score: Any) -> Event | None:
+        if not isinstance(score, float | np.float32):
+            return None
+        usual = math.isfinite(score) if self._logits else 0 <= score <= 1
+        return ((true, float(score)), (true,)) if usual else None
 
     def _piece_rows(self, batch: Batch) -> int:
         width = batch.columns[1].width or 1

@@ -19,6 +19,7 @@ from numba.extending import intrinsic
 
 from streammetrics.arrays import Array, frozen
 from streammetrics.counting.binary import tally_binary
+from streammetrics.counting.diagonal import tally_diagonal
 from streammetrics.counting.jit import inline, kernel
 from streammetrics.counting.table import Cells
 from streammetrics.counting.threads import shares, spread
@@ -174,8 +175,8 @@ class _Layout(NamedTuple):
 def tally(columns: list[Array], weights: Array | None) -> Cells | None:
     """Sum two to four integer columns, of which the first two mostly agree.
 
-    Returns None if they are too short or span too wide a range for a dense table to pay, or if a
-    weight is negative or not finite.
+    Returns None if they are too short or span too wide a range for this to pay, or if a weight is
+    negative or not finite.
     """
     if (n := len(columns[0])) < _BLOCK:
         return None
@@ -185,7 +186,9 @@ def tally(columns: list[Array], weights: Array | None) -> Cells | None:
     for step in (max(1, n // _SAMPLE), 1):
         layout = _measure([column[::-step] if step > 1 else column for column in columns])
         if layout.n_cells > min(1 << _MAX_BITS, max(1024, 2 * n)):
-            return None
+            if weights is not None or len(columns) > 2:
+                return None
+            return tally_diagonal(columns[0], columns[1], layout.lows[0], 1 << layout.bits[0])
         binary = weights is None and layout == ([0, 0, 0], [1, 0, 0])
         cells = (binary and tally_binary(*columns)) or _scatter(columns, weights, layout)
         if cells:

@@ -118,3 +118,14 @@ def test_samples_average_over_some_labels_is_refused():
     with pytest.raises(ValueError, match="covers all labels"):
         acc.f1("samples", labels=[0])
     assert "samples avg" not in str(acc.report(labels=[0]))
+
+
+def test_an_event_is_counted_as_it_was_when_given():
+    acc, tags = MultilabelAccumulator().update_one(["a", "b"], ["a"]), ["a", "b"]
+    acc.update_one(tags, []).update_one({"b"}, tags)
+    tags.append("c")
+    with pytest.raises(ValueError, match="the number 1"):
+        acc.update_one({"a"}, {1})
+    assert acc == MultilabelAccumulator().update(
+        [{"a", "b"}, {"a", "b"}, {"b"}], [{"a"}, set(), {"a", "b"}]
+    )

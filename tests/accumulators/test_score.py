@@ -205,3 +205,18 @@ def test_published_figures(published):
     parts = ScoreAccumulator().update(houses.y_true, houses.score, group=houses.partition).groups
     assert parts["reference"].roc_auc() == pytest.approx(0.9079415179034716, abs=1e-12)
     assert parts["analysis"].roc_auc() == pytest.approx(0.8402458783370228, abs=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_bad_event_is_refused_at_once_and_loses_none_that_wait(dtype):
+    t, s = kinds.scores(np.random.default_rng(0), 9000)
+    acc, s = ScoreAccumulator(), s.astype(dtype)
+    for event in zip(t, s, strict=True):
+        acc.update_one(*event)
+    for event in [(t[0], 1.5), (t[0], np.nan), (2, 0.5), ("1", 0.5), (t[0], [0.5, 0.5])]:
+        with pytest.raises(ValueError, match=r"y_true|y_score"):
+            acc.update_one(*event)
+    assert acc == ScoreAccumulator().update(t, s)
+    assert acc.reset().update_one(t[0], [0.5, 0.5]).n_samples == 1
+    with pytest.raises(ValueError, match="columns"):
+        acc.update_one(t[0], 0.5)

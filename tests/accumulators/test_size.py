@@ -31,7 +31,9 @@ def test_200_000_declared_classes_take_a_few_megabytes():
 
 
 @pytest.mark.parametrize("hold", [lambda x: x, lambda x: x[::2], lambda x: x.astype(float)])
-def test_extra_memory_does_not_grow_with_the_batch(hold):
+def test_extra_memory_does_not_grow_with_the_batch(hold, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # with more, the peak depends on how they overlap
+
     def peak(n):
         t, p = map(hold, kinds.integers(np.random.default_rng(0), n))
         return peak_bytes(lambda: Accumulator().update(t, p))
@@ -48,6 +50,11 @@ def test_sparse_tables_agree_with_scikit_learn():
         acc.confusion_matrix()
     some = t[:20].tolist()
     assert_allclose(acc.confusion_matrix(some), sk.confusion_matrix(t, p, labels=some))
+
+
+def test_many_classes_that_are_mostly_wrong_are_counted_in_pieces():
+    t, p = np.random.default_rng(0).integers(0, 3000, (2, 700_000))
+    assert (Accumulator().update(t, p).confusion_matrix() == sk.confusion_matrix(t, p)).all()
 
 
 def test_a_table_may_turn_sparse_and_dense_again():

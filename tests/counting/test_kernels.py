@@ -14,6 +14,7 @@ from streammetrics.counting.keys import KeyIndex
 from streammetrics.counting.records import split_plain
 from streammetrics.counting.tally import tally
 from streammetrics.inputs.containers import column
+from tests.kinds import integers
 
 
 def as_counter(coords, amounts):
@@ -38,6 +39,19 @@ def test_tally_sums_rows(seed, n, low, n_columns, weighted):
     assert as_counter(cells.coords, cells.rows) == as_counter(columns, np.ones(n, int))
     if weighted:
         assert as_counter(cells.coords, cells.weights) == as_counter(columns, weights)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low"), [("i2", -900), ("u4", 2**32 - 5000), ("i8", -(2**63)), ("i8", 2**63 - 5000)]
+)
+def test_many_classes_are_summed_on_the_diagonal(dtype, low):
+    true, pred = (
+        (low + column).astype(dtype) for column in integers(np.random.default_rng(0), 50_000, 5000)
+    )
+    true[1] = pred[1] = 32_000  # outside the range that a sample finds
+    cells = tally([true, pred], None)
+    assert as_counter(cells.coords, cells.rows) == as_counter([true, pred], np.ones(50_000, int))
+    assert len(cells.rows) < 25_000
 
 
 @pytest.mark.parametrize("row", [1, 2_222_221, -2])
