@@ -1,4 +1,5 @@
-# prometheus --config.file=examples/prometheus/prometheus.yml --web.listen-address=127.0.0.1:9090
+# prometheus --config.file=examples/prometheus/prometheus.yml \
+#   --storage.tsdb.path=build/metrics --web.listen-address=127.0.0.1:9090
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

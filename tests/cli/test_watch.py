@@ -174,7 +174,8 @@ def test_prometheus_scrapes_two_replicas_and_answers_the_documented_queries(cli,
             two.stdin.write(lines(pair("a", "b", shop="x"), pair("b", "b", shop="x")) * times)
 
         send(1)
-        with cli.start(f"--web.listen-address={address}", [server], stderr=subprocess.DEVNULL):
+        paths = "--config.file=prometheus.yml --storage.tsdb.path=data"  # Debian's are the system's
+        with cli.start(f"--web.listen-address={address} {paths}", [server]):
             eventually(lambda: ask("sum(streammetrics_events_total)") == {None: 6})
             send(100)
             # Recall, precision and F1 by class; accuracy; the worst replica's macro F1.
