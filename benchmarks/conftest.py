@@ -1,16 +1,13 @@
 """Races between streammetrics and its peers. `make bench` runs them and prints the ratios."""
 
-import json
 import time
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from streammetrics import set_threads
 
-RESULTS = Path(__file__).parents[1] / "build/bench.json"
 PACKAGES = (
     "numpy",
     "numba",
@@ -97,7 +94,7 @@ def pytest_terminal_summary(terminalreporter):
     )
     for row in races:
         peers = sorted(row["peers"].items(), key=lambda peer: -peer[1])
-        row["ratio"] = ratio = row["ours"] / peers[0][1]
+        ratio = row["ours"] / peers[0][1]
         share = f" ({row['ours'] / row['limit']:.0%} of a read)" if row["limit"] else ""
         cells = [
             row["name"],
@@ -110,5 +107,3 @@ def pytest_terminal_summary(terminalreporter):
         write(f"| {' | '.join(cells)} |")
     for line in ["", *notes, ", ".join(f"{name} {version(name)}" for name in PACKAGES)]:
         write(line)
-    RESULTS.parent.mkdir(exist_ok=True)
-    RESULTS.write_text(json.dumps(races, indent=1))
