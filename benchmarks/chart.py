@@ -10,7 +10,9 @@ RACE = re.compile(r"^\| (.+?) \|.*\| ([\d,.]+)x \| [\d.]+x", re.MULTILINE)
 NO_PEER = ("discovering labels", "5,000 groups, beside none")
 
 races = RACE.findall((DOCS / "performance.md").read_text())
-races = sorted((float(ratio.replace(",", "")), name) for name, ratio in races if name not in NO_PEER)
+races = sorted(
+    (float(ratio.replace(",", "")), name) for name, ratio in races if name not in NO_PEER
+)
 ratios, names = zip(*races, strict=True)
 _, ax = pyplot.subplots(figsize=(8, 0.24 * len(races) + 0.8), layout="constrained")
 colours = ["#0072b2" if ratio >= 1 else "#d55e00" for ratio in ratios]
