@@ -18,6 +18,7 @@ from streammetrics.counting.jit import inline, kernel
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _SILVER = np.uint64(0xC2B2AE3D27D4EB4F)
 _HALF = np.uint64(32)
+_GUESS_BITS = 12
 _SHORT = 15  # bytes that fit a key beside their length
 _INLINE = 12  # bytes that an Arrow string view holds itself; the view is then its own key
 # For each length: the bits of two little-endian words that belong to the string, and the length
@@ -84,6 +85,14 @@ def _same(a: Any, b: Any, length: Any) -> Any:
     return at >= length - 8 and _load_word(a + length - 8) == _load_word(b + length - 8)
 
 
+@inline
+def _glance(address: Any, length: Any) -> Any:
+    """A place for a long string, from three of its words."""
+    middle, last = _load_word(address + (length >> 1) - 4), _load_word(address + length - 8)
+    first = (_load_word(address) + np.uint64(length)) * _SILVER
+    return _home(first + middle, last, np.uint64(64 - _GUESS_BITS))
+
+
 @kernel
 def _intern(
     index: Array,
@@ -100,9 +109,10 @@ def _intern(
     An entry is a key, a length and an address. Entry 0 matches nothing, and marks a free slot.
     The first `n_roomy` strings have 16 bytes that may be read.
     """
-    size, row, one = 1, np.uint64(0), np.uint64(1)
+    size, row, one, n = 1, np.uint64(0), np.uint64(1), np.uint64(len(codes))
+    guesses = np.zeros(1 << _GUESS_BITS, np.uint32)
     views, keys, base = np.int64(index.ctypes.data), np.int64(entries.ctypes.data), bases[0]
-    while row < len(codes):
+    while row < n:
         while row < np.uint64(n_roomy):  # the usual case: a known short string in its home slot
             if index.ndim == 1:
                 start = np.int64(index[row])
@@ -116,7 +126,7 @@ def _intern(
                 break
             codes[row] = entry - one
             row += one
-        if row == len(codes):
+        if row == n:
             break
         if absent is not None and absent[row]:  # what lies under a null is undefined
             codes[row] = 0
@@ -125,22 +135,28 @@ def _intern(
         if index.ndim == 1:
             address = base + np.int64(index[row])
             length = np.int64(index[row + one]) - np.int64(index[row])
-            if length > _SHORT:
-                first, second = _long_key(address, length)
-            elif row < np.uint64(n_roomy):
-                first, second = _short_key(address, length)
-            else:
-                first, second = _packed(address, length, 0)
-                second |= _TAGS[length]
         else:
             length, address = np.int64(index[row, 0]), views + 16 * np.int64(row) + 4
             if length > _INLINE:
                 address = bases[np.uint32(index[row, 2])] + index[row, 3]
-                first, second = _long_key(address, length)
-            else:
-                first, second = _packed(address, length, 4)
-                first |= np.uint64(length)
         is_long = length > (_SHORT if index.ndim == 1 else _INLINE)
+        if is_long:  # the last string that looked like this one mostly saves hashing it
+            key = keys + 32 * np.int64(guesses[_glance(address, length)])
+            if np.int64(_load_word(key + 16)) == length and _same(
+                np.int64(_load_word(key + 24)), address, length
+            ):
+                codes[row] = (key - keys >> 5) - 1
+                row += one
+                continue
+            first, second = _long_key(address, length)
+        elif index.ndim == 2:
+            first, second = _packed(address, length, 4)
+            first |= np.uint64(length)
+        elif row < np.uint64(n_roomy):
+            first, second = _short_key(address, length)
+        else:
+            first, second = _packed(address, length, 0)
+            second |= _TAGS[length]
         slot = _home(first, second, shift)
         while True:
             entry = np.uint64(slots[slot])
@@ -160,6 +176,8 @@ def _intern(
             entry = np.uint64(size)
             slots[slot] = entry
             size += 1
+        if is_long:
+            guesses[_glance(address, length)] = entry
         codes[row] = entry - one
         row += one
     return size - 1
