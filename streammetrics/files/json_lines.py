@@ -93,6 +93,9 @@ def _with_arrow(block: bytes, keys: set[str]) -> Any:
     if not block.startswith(b"{") or b"\nnull" in block:  # some versions take that for a row
         return None
     sample = _sample(block, 32)
+    for key in keys:  # a field may first come much later, as truths do after predictions
+        if (at := block.find(json.dumps(key, ensure_ascii=False).encode())) >= 0:
+            sample += _sample(block[block.rfind(b"\n", 0, at) + 1 :], 1)
     schema = pa.schema({key: _type_of([event.get(key) for event in sample]) for key in keys})
     try:
         table = pyarrow.json.read_json(

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from streammetrics import Accumulator, ScoreAccumulator, TimeWindow, evaluate
-from streammetrics.files import blocks
+from streammetrics.files import blocks, json_lines
 
 ROWS = [["cat", "cat", "1.5"], ["émeu", "cat", "2"], ["sea lion", "émeu", "0.25"]] * 20
 HEADER = ["y_true", "y_pred", "weight"]
@@ -273,3 +273,10 @@ def test_json_lines_may_mix_types_and_leave_fields_out(read):
 def test_a_bad_json_line_is_named(read, last, message):
     with pytest.raises(ValueError, match=rf"line 21: .*{message}"):
         read(lines([{"y_true": "a", "y_pred": "a"}] * 20).encode() + last, name="data.jsonl")
+
+
+def test_a_json_field_that_first_comes_late_is_still_read_by_arrow():
+    block = b'{"id": 1}\n' * 100 + b'{"id": 2, "at": 1.5}\n'
+    columns, _, faults = json_lines.parse(block, {"id": "id", "at": "at"})
+    assert not faults
+    assert columns["at"].to_pylist() == [None] * 100 + [1.5]
