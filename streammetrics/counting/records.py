@@ -60,7 +60,7 @@ def _tidy_lines(text: Array, delimiter: int) -> int:
         if opened_late | _following(closers, closers_before) & ~marks | breaks & inside:
             break
         end = at + 64 - np.int64(leading_zeros(breaks)) if breaks else end
-    return end
+    return int(end)
 
 
 @kernel
