@@ -7,23 +7,23 @@ from streammetrics.counting.jit import kernel
 from streammetrics.counting.table import Cells
 from streammetrics.counting.threads import shares, spread
 
+_WORDS = 224  # to a block: whole vectors, and under the 255 additions that a byte of a sum takes
+_BLOCK = 8 * _WORDS  # rows
 _LEAST_ROWS = 1 << 12
-_THREAD_WORDS = 1 << 17
+_THREAD_BLOCKS = 1 << 9
 
 
 @kernel
 def _sum_words(true: Array, pred: Array, sums: Array) -> bool:
     """Add up true, pred and both, eight rows to a word. False if a byte is neither 0 nor 1."""
     ones, odd = np.uint64(0x0101010101010101), np.uint64(0x00FF00FF00FF00FF)
-    n, block = np.uint64(len(true)), np.uint64(240)  # each byte of a sum takes 255 additions
+    n, block = np.uint64(len(true)), np.uint64(_WORDS)
     seen = np.uint64(0)
     for start in range(np.uint64(0), n, block):
         n_true = n_pred = n_both = np.uint64(0)
-        for i in range(start, min(start + block, n)):
-            n_true += true[i]
-            n_pred += pred[i]
-            n_both += true[i] & pred[i]
-            seen |= true[i] | pred[i]
+        for i in range(block):  # a constant length, so that it unrolls
+            t, p = true[start + i], pred[start + i]
+            n_true, n_pred, n_both, seen = n_true + t, n_pred + p, n_both + (t & p), seen | t | p
         for place, word in enumerate((n_true, n_pred, n_both)):
             pairs = (word & odd) + (word >> np.uint64(8) & odd)
             sums[place] += np.int64(pairs * np.uint64(0x0001000100010001) >> np.uint64(48))
@@ -37,19 +37,18 @@ def tally_binary(true: Array, pred: Array) -> Cells | None:
 
     def count(share: range) -> Array | None:
         sums = np.zeros(3, np.int64)
-        mine = slice(8 * share.start, 8 * share.stop)
+        mine = slice(_BLOCK * share.start, _BLOCK * share.stop)
         fits = _sum_words(true[mine].view(np.uint64), pred[mine].view(np.uint64), sums)
         return sums if fits else None
 
-    whole = len(true) // 8 * 8
-    pieces = shares(whole // 8, _THREAD_WORDS)
+    whole = len(true) // _BLOCK * _BLOCK
+    pieces = shares(whole // _BLOCK, _THREAD_BLOCKS)
     parts = [part for part in spread(count, pieces) if part is not None]
-    rest = list(zip(true[whole:].tolist(), pred[whole:].tolist(), strict=True))
-    if len(parts) < len(pieces) or any((t | p) >> 1 for t, p in rest):
+    t, p = true[whole:].view(np.uint8), pred[whole:].view(np.uint8)
+    if len(parts) < len(pieces) or np.count_nonzero((t | p) >> 1):
         return None
-    n_true, n_pred, n_both = sum(parts[1:], parts[0]).tolist()
-    rows = np.array([whole - n_true - n_pred + n_both, n_pred - n_both, n_true - n_both, n_both])
-    for t, p in rest:
-        rows[2 * t + p] += 1
+    n_true, n_pred, n_both = sum(parts, np.array([*map(np.count_nonzero, (t, p, t & p))])).tolist()
+    neither = len(true) - n_true - n_pred + n_both
+    rows = np.array([neither, n_pred - n_both, n_true - n_both, n_both])
     (places,) = rows.nonzero()
     return Cells((places >> 1, places & 1), rows[places])

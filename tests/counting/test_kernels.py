@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from streammetrics.counting.argmax import argmax
+from streammetrics.counting.binary import tally_binary
 from streammetrics.counting.keys import KeyIndex
 from streammetrics.counting.records import last_record_end, split_plain
 from streammetrics.counting.tally import tally
@@ -135,3 +136,16 @@ def test_long_strings_that_differ_in_one_byte_stay_apart(kind, length):
     texts = ["x" * at + "y" + "x" * (length - at - 1) for at in range(length)]
     rows = [text for text in texts for _ in range(2)] + texts
     assert column("y", pa.array(rows, kind)).labels().tolist() == rows
+
+
+@pytest.mark.parametrize("n", [4096, 3 * 1792, 3 * 1792 + 1, 2_000_003])
+@pytest.mark.parametrize("share", [0.3, 1])
+def test_bytes_of_zero_and_one_are_summed_and_any_other_is_noticed(n, share):
+    true, pred = (np.random.default_rng(0).random((2, n)) < share).astype(np.int8)
+    cells = tally_binary(true, pred)
+    counts = np.bincount(2 * cells.coords[0] + cells.coords[1], cells.rows, 4)
+    assert_array_equal(counts, np.bincount(2 * true + pred, minlength=4))
+    for row, value in itertools.product([0, n // 2, n - 1], [2, -1]):
+        odd = pred.copy()
+        odd[row] = value
+        assert tally_binary(true, odd) is None
