@@ -111,7 +111,7 @@ def test_calibration_does_not_come_from_the_histogram(n_bins):
     t, s = shape("balanced", 5000)
     s[:11] = np.arange(11) / 10
     acc = ScoreAccumulator(max_bins=2).update(t, s)
-    observed, predicted = calibration_curve(t, s, n_bins=n_bins)
+    observed, predicted = calibration_curve(t, s, n_bins=n_bins, strategy="uniform")
     assert_allclose(acc.calibration_curve(n_bins), (observed, predicted))
     sizes = np.bincount(np.searchsorted(np.linspace(0, 1, n_bins + 1)[1:-1], s))
     assert_allclose(
