@@ -84,10 +84,11 @@ def _lines(text: bytes) -> Iterator[bytes]:
 
 
 def _load(block: bytes, layout: _Layout) -> Loaded:
-    if b'"' in block and (suspect := _scan(block, layout)[1]) >= 0:
-        raise PieceError(count_lines(block[:suspect]), _OPEN_QUOTE)
     # Most blocks need nothing of a real parser, and splitting them is much quicker.
     plain = split_plain(block, layout.delimiter, len(layout.cells), layout.wanted)
+    # A block that splits has no stray quote.
+    if not plain and b'"' in block and (suspect := _scan(block, layout)[1]) >= 0:
+        raise PieceError(count_lines(block[:suspect]), _OPEN_QUOTE)
     columns = _named(plain or _parse(block, layout), block, layout)
     n_lines = len(plain[0]) if plain else count_lines(block)
     if columns is None or _has_filler(columns, layout):
