@@ -1,6 +1,23 @@
-"""One object of each stored kind, from fixed rows. Run this file to write missing fixtures."""
+"""What users store, from fixed rows. Run this file to write the fixtures that are missing.
 
+A fixture must come from the release that it stands for, so put that release first on the path:
+
+    git archive COMMIT streammetrics | tar -x -C /some/folder
+    PYTHONPATH=/some/folder python tests/stored.py
+"""
+
+import contextlib
+import json
+import pickle
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
 
 import streammetrics as sm
 from streammetrics.state import VERSION
@@ -9,28 +26,181 @@ FIXTURES = Path(__file__).with_name("fixtures")
 TRUE, PRED = [*"aabbcc"], [*"abbbca"]
 EXTRAS = {"sample_weight": [1, 2, 0.5, 1, 1, 0], "group": [7, 7, 8, 8, 9, 9]}
 TIMES = [0, 30, 70, 200, 100, -9000]
+BINARY, SCORES = [0, 0, 1, 1, 1, 0], [0.1, 0.6, 0.7, 0.2, 0.9, 0.9]
+MATRIX = np.array([[2, 1, 0], [0, 1, 2], [1, 3, 0], [0, 2, 1], [-1, 0, 4], [1, 0, 0.5]])
+SETS = [{1, 2}, {2}, set()], [{1}, {2, 3}, set()]
+
+
+def one_by_one(target, *columns):
+    for row in zip(*columns, strict=True):
+        target.update_one(*row)
+    return target
 
 
 def examples():
+    """Each stored object by name, with a step that continues it."""
+
+    def more(target):
+        return target.update(TRUE, PRED)
+
+    def later(window):
+        return window.update(TRUE, PRED, time=250)
+
     alarm = sm.DropAlarm(sm.Accumulator().update(TRUE * 99, TRUE * 99))
     alarm.update(TRUE * 9, PRED * 9, time=range(54))
     join = sm.DelayedTruth(sm.Accumulator()).add_predictions(range(6), PRED, time=TIMES, **EXTRAS)
-    scores = [0.1, 0.6, 0.7, 0.2, 0.9, 0.9]
-    return [
-        sm.Accumulator(missing="skip").update(TRUE, PRED, **EXTRAS).update([None], ["a"]),
-        sm.MultilabelAccumulator().update([{1, 2}, {2}, set()], [{1}, {2, 3}, set()]),
-        sm.ScoreAccumulator(max_bins=4).update([0, 0, 1, 1, 1, 0], scores, **EXTRAS),
-        sm.PairedAccumulator([*"cba"], ignore_index="-").update(TRUE, PRED, TRUE),
-        sm.TimeWindow(sm.Accumulator()).update(TRUE, PRED, time=TIMES, **EXTRAS),
-        sm.DecayWindow(sm.Accumulator(), "1m").update(TRUE, PRED, time=TIMES),
-        sm.CountWindow(sm.Accumulator(), 4).update(TRUE, PRED, **EXTRAS),
-        join.add_truth([0, 1, 1, 99], [*"aabc"]),
-        alarm,
-    ]
+    sets = sm.DelayedTruth(sm.CountWindow(sm.MultilabelAccumulator(), 2))
+    matrices = sm.DelayedTruth(sm.TimeWindow(sm.ScoreAccumulator([*"abc"], logits=True)))
+    flags = sm.MultilabelAccumulator([*"xyz"], threshold=0.5)
+    return {
+        "Accumulator": (
+            sm.Accumulator(missing="skip").update(TRUE, PRED, **EXTRAS).update([None], ["a"]),
+            more,
+        ),
+        "Accumulator-events": (
+            one_by_one(sm.Accumulator(), [True, False] * 3, [True] * 6),
+            lambda acc: acc.update_one(2, 1.0),
+        ),
+        "Accumulator-declared": (
+            sm.Accumulator(num_classes=3, ignore_index=-100).update([0, -100, 2], [-100, 1, 2]),
+            lambda acc: acc.update([1], [0]),
+        ),
+        "MultilabelAccumulator": (
+            sm.MultilabelAccumulator().update(*SETS),
+            lambda acc: acc.update_one({4}, {1}),
+        ),
+        "MultilabelAccumulator-matrix": (
+            flags.update(MATRIX > 1, MATRIX / 8 + 0.25, **EXTRAS),
+            lambda acc: acc.update(MATRIX > 0, MATRIX > 1),
+        ),
+        "ScoreAccumulator": (
+            sm.ScoreAccumulator(max_bins=4).update(BINARY, SCORES, **EXTRAS),
+            lambda acc: acc.update_one(1, 0.3),
+        ),
+        "ScoreAccumulator-logit": (
+            sm.ScoreAccumulator(logits=True).update(BINARY, MATRIX[:, 0]),
+            lambda acc: acc.update(BINARY, MATRIX[:, 1]),
+        ),
+        "ScoreAccumulator-matrix": (
+            sm.ScoreAccumulator([*"abc"], logits=True).update(TRUE, MATRIX),
+            lambda acc: acc.update(PRED, MATRIX),
+        ),
+        "PairedAccumulator": (
+            sm.PairedAccumulator([*"cba"], ignore_index="-").update(TRUE, PRED, TRUE),
+            lambda pair: pair.update_one(*"abc"),
+        ),
+        "TimeWindow": (
+            sm.TimeWindow(sm.Accumulator()).update(TRUE, PRED, time=TIMES, **EXTRAS),
+            later,
+        ),
+        "DecayWindow": (
+            sm.DecayWindow(sm.Accumulator(), "1m").update(TRUE, PRED, time=TIMES),
+            later,
+        ),
+        "CountWindow": (
+            sm.CountWindow(sm.Accumulator(), 4).update(TRUE, PRED, **EXTRAS),
+            lambda window: window.update_one("a", "c"),
+        ),
+        "CountWindow-events": (
+            one_by_one(sm.CountWindow(sm.Accumulator(), 8), TRUE * 3, PRED * 3),
+            lambda window: window.update(PRED, TRUE),
+        ),
+        "DelayedTruth": (
+            join.add_truth([0, 1, 1, 99], [*"aabc"]),
+            lambda join: join.add_truth([2, 3], [*"bb"]),
+        ),
+        "DelayedTruth-sets": (
+            sets.add_truth([*"xyz"], SETS[0], time=5),
+            lambda join: join.add_predictions([*"xyz"], SETS[1], time=9),
+        ),
+        "DelayedTruth-matrices": (
+            matrices.add_predictions(range(6), MATRIX, time=60),
+            lambda join: join.add_truth(range(6), TRUE),
+        ),
+        "DropAlarm": (alarm, lambda alarm: alarm.update(TRUE * 9, ["c"] * 54)),
+    }
+
+
+def results():
+    """What else users pickle, by name."""
+    acc = sm.Accumulator().update(TRUE, PRED, group=EXTRAS["group"])
+    scores = sm.ScoreAccumulator().update(BINARY, SCORES)
+    objects = {name: example for name, (example, _) in examples().items()}
+    return {
+        "objects": objects,
+        "interval": acc.interval("accuracy"),
+        "alerts": objects["DropAlarm"].alerts,
+        "thresholded": scores.at_threshold(0.7),
+        "report": sm.Accumulator().update(TRUE, PRED).report(confidence=0.9),
+        "grouped report": acc.report(),
+        "score report": scores.report(),
+        "multilabel report": objects["MultilabelAccumulator"].report(zero_division=0),
+        "comparison": objects["PairedAccumulator"].report(),
+    }
+
+
+# Commands with the file that each reads. Their checkpoints are saved part of the way through it.
+COMMANDS = {
+    "csv": "report rows.csv --by shop --weight w --skip-missing",
+    "scores": "report rows.csv --true flag --score p --time at --every 1m --ignore-case",
+    "jsonl": "report rows.jsonl --true tags --pred guesses",
+    "parquet": "compare rows.parquet --against y_true",
+    "arrow": "report rows.arrow --labels c,b,a",
+    "watch": "watch events.log --time at --by shop --weight w --no-follow",
+    "join": "watch events.log --time at --id id --reference reference --no-follow",
+}
+_INTERRUPTED = """
+import sys
+from streammetrics.cli import main
+from streammetrics.files import blocks, checkpoint, columnar, follow
+blocks.BLOCK_BYTES, follow._READ_BYTES, columnar.PIECE_VALUES, left = 900, 3000, 40, [1, 2, 3]
+def save_and_stop(saver):
+    saver.save()
+    left.pop()
+    left or sys.exit()
+checkpoint.Saver.save_if_due = save_and_stop
+main()"""
+
+
+def write_inputs(folder):
+    n = 120
+    table = pa.table(
+        {
+            "y_true": TRUE * 20,
+            "y_pred": PRED * 20,
+            "shop": [f"{row % 4}" for row in range(n)],
+            "w": [row % 5 / 2 for row in range(n)],
+            "flag": BINARY * 20,
+            "p": [row * 37 % 128 / 128 for row in range(n)],
+            "at": [1_700_000_000 + 7 * row for row in range(n)],
+        }
+    )
+    pyarrow.csv.write_csv(table, folder / "rows.csv")
+    pyarrow.parquet.write_table(table, folder / "rows.parquet", row_group_size=10)
+    with pa.ipc.new_file(folder / "rows.arrow", table.schema) as writer:
+        writer.write_table(table, 10)
+    rows = [{"tags": [t, "z"], "guesses": [p]} for t, p in zip(TRUE, PRED, strict=True)] * 20
+    events = [{"id": key, **row} for key, row in enumerate(table.to_pylist())]
+    for name, lines in {"rows.jsonl": rows, "events.log": events}.items():
+        (folder / name).write_text("".join(json.dumps(line) + "\n" for line in lines))
+    sm.Accumulator().update(TRUE * 99, TRUE * 99).save(folder / "reference")
+
+
+def _write_fixtures(folder):
+    for name, (example, _) in examples().items():
+        if not (path := folder / f"{name}.state").exists():
+            example.save(path)
+    if not (path := folder / "results.pickle").exists():
+        path.write_bytes(pickle.dumps(results()))
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        write_inputs(Path())
+        for name, line in COMMANDS.items():
+            if not (path := folder / "checkpoints" / f"{name}.state").exists():
+                path.parent.mkdir(exist_ok=True)
+                program = [sys.executable, "-c", _INTERRUPTED]
+                subprocess.run([*program, *line.split(), "--checkpoint", path], check=True)
 
 
 if __name__ == "__main__":
-    for example in examples():
-        if not (path := FIXTURES / f"v{VERSION}" / f"{example._kind}.state").exists():
-            path.parent.mkdir(exist_ok=True)
-            example.save(path)
+    (FIXTURES / f"v{VERSION}").mkdir(exist_ok=True)
+    _write_fixtures((FIXTURES / f"v{VERSION}").resolve())

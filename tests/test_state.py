@@ -4,52 +4,14 @@ import json
 import os
 import pickle
 import resource
-import shutil
 import zipfile
 
 import numpy as np
 import pytest
 
-import streammetrics
 from streammetrics import Accumulator, from_bytes, load, state
-from streammetrics.files.checkpoint import Checkpoint
-from tests.stored import FIXTURES, examples
 
 SMALL = Accumulator().update([*"aab"], [*"abb"])
-
-
-@pytest.mark.parametrize("example", examples(), ids=lambda example: example._kind)
-def test_fixtures_of_every_version_load_whole(example):
-    paths = list(FIXTURES.glob(f"v*/{example._kind}.state"))
-    assert len(paths) == state.VERSION
-    assert all(load(path) == example for path in paths)
-
-
-def test_every_stored_kind_has_a_fixture():
-    kinds = {kind for kind in state._kinds if not kind.startswith("tests.")}
-    assert kinds == {path.stem for path in (FIXTURES / f"v{state.VERSION}").glob("*.state")}
-
-
-def test_a_stored_checkpoint_resumes(tmp_path):
-    # It was saved with two rows counted; a fingerprint names a place and a time, so it is renewed.
-    (path := tmp_path / "rows.csv").write_text("y_true,y_pred\n1,1\n2,1\n2,2\n")
-    stored = load(FIXTURES / "v1/Checkpoint.state")
-    assert isinstance(stored, Checkpoint)
-    stored.job["files"] = [[str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns]]
-    stored.save(tmp_path / "run")
-    assert stored.counts.n_samples == 2
-    assert streammetrics.evaluate(path, checkpoint=tmp_path / "run") == Accumulator().update(
-        [1, 2, 2], [1, 1, 2]
-    )
-
-
-def test_a_stored_watch_resumes(cli, tmp_path):
-    # It was saved after the first of these lines.
-    events = [f'{{"y_true": "a", "y_pred": "{pred}", "at": 60}}\n' for pred in "ab"]
-    (tmp_path / "log").write_text("".join(events))
-    shutil.copy(FIXTURES / "v1/watch/Checkpoint.state", tmp_path / "state")
-    last = json.loads(cli("watch log --time at --checkpoint state --no-follow").stdout)
-    assert (last["n_events"], last["window"]["accuracy"]) == (2, 0.5)
 
 
 def test_a_state_is_a_zip_of_json_and_arrays_that_standard_tools_read():
