@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all test-bounds lint bench
+.PHONY: demo test test-all test-bounds lint bench race
 
 demo: $(VENV)/demo.installed
 	$(BIN)/python examples/digits.py build/digits.csv
@@ -28,6 +28,10 @@ lint: $(VENV)/lint.installed
 
 bench: $(VENV)/bench.installed
 	$(BIN)/pytest -q benchmarks $(ARGS)
+
+# The working tree against a commit, as in: make race COMMIT=main~3 ARGS="-k csv"
+race: $(VENV)/bench.installed
+	$(BIN)/python -m benchmarks.against $(or $(COMMIT),HEAD) $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -39,11 +39,28 @@ def on_one_thread(function):
 
 
 @pytest.fixture
-def race(benchmark):
+def best_time(pytestconfig):
+    """The seconds that a job with no peer takes at best. `against.py` times it in its own way."""
+
+    def run(name, job, rounds):
+        set_threads(2)
+        if take_turns := getattr(pytestconfig, "take_turns", None):
+            take_turns(name, job)
+            rounds = 1
+        return min(seconds(job) for _ in range(rounds))
+
+    return run
+
+
+@pytest.fixture
+def race(benchmark, pytestconfig):
     """Checks that all contenders agree, then times them in turn, so that noise hits all alike."""
 
     def run(name, rows, ours, peers, target=1, *, rounds=7, limit=None, threads=True, agree=None):
         set_threads(2)
+        if take_turns := getattr(pytestconfig, "take_turns", None):
+            take_turns(name, ours)
+            return
         answer = ours()
         for peer in peers.values():
             (agree or np.testing.assert_allclose)(answer, peer())

@@ -82,12 +82,12 @@ def test_dask(race):
 
 
 @pytest.mark.parametrize("sort", ["integer", "string"])
-def test_state_size_and_merge_time(note, sort):
+def test_state_size_and_merge_time(note, best_time, sort):
     acc = Accumulator().update(*(w.labels(10**7) if sort == "integer" else w.words(10**7).columns))
     total, data = acc.copy(), acc.to_bytes()
     merge, load = (
-        min(timeit.repeat(f, number=1000, repeat=5)) * 1000
-        for f in (lambda: total.merge(acc), lambda: from_bytes(data))
+        1000 * best_time(f"{name}, {sort} labels", lambda f=f: timeit.timeit(f, number=1000), 5)
+        for name, f in {"merge": lambda: total.merge(acc), "load": lambda: from_bytes(data)}.items()
     )
-    assert total.n_samples == 5001 * acc.n_samples
+    assert total.n_samples % (1000 * acc.n_samples) == acc.n_samples < total.n_samples
     note(f"10 {sort} classes: {len(data):,} bytes, merge {merge:.0f} µs, from_bytes {load:.0f} µs")

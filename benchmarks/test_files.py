@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import duckdb
@@ -118,9 +117,16 @@ def test_start(race, note, tmp_path):
 
 
 @pytest.mark.parametrize("joined", [False, True])
-def test_watch(note, tmp_path, joined):
+def test_watch(note, best_time, tmp_path, joined):
     """Events span a day. With IDs, each truth is an event of its own, 1,000 predictions later."""
     path, table = tmp_path / "events.jsonl", pl.from_arrow(w.words(1_000_000))
+    flags = ["--time", "at", "--no-follow", *["--id", "id", "--max-wait", "10m"] * joined]
+    runs = []
+
+    def watch():
+        checkpoint = tmp_path / str(len(runs))
+        runs.append(w.in_new_process(command("watch", path, *flags, "--checkpoint", checkpoint)))
+
     for events in (2_000_000, 20_000_000):
         with path.open("wb") as file:
             for first in range(0, events // (1 + joined), len(table)):
@@ -130,12 +136,10 @@ def test_watch(note, tmp_path, joined):
                         (["id", "at", "y_pred"], ["id", "y_true"]) if joined else [part.columns]
                     ):
                         part.select(fields).write_ndjson(file)
-        flags = ["--time", "at", "--no-follow", "--checkpoint", tmp_path / str(events)]
-        start = time.perf_counter()
-        printed, peak = w.in_new_process(
-            command("watch", path, *flags, *["--id", "id", "--max-wait", "10m"] * joined)
-        )
-        speed = events / (time.perf_counter() - start)
+        name = f"watch{' --id' * joined}, {events:,} events"
+        # The longer run shows that memory is flat, and is too long to repeat.
+        spent = best_time(name, watch, 1) if events < 10**7 else seconds(watch)
+        (printed, peak), speed = runs[-1], events / spent
         assert json.loads(printed.splitlines()[-1])["n_events"] == events // (1 + joined)
-        note(f"watch{' --id' * joined}, {events:,} events: {speed:,.0f}/s, peak {peak:.0f} MB")
+        note(f"{name}: {speed:,.0f}/s, peak {peak:.0f} MB")
     path.unlink()

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from benchmarks import workloads as w
-from benchmarks.conftest import seconds
 from streammetrics import Accumulator, TimeWindow
 
 
@@ -41,12 +40,12 @@ def merged_states(n):
     ("job", "size"),
     [(rows, 10**7), (classes, 10**5), (groups, 10**4), (panes, 10**3), (merged_states, 10**3)],
 )
-def test_ten_times_the_job(note, job, size):
+def test_ten_times_the_job(note, best_time, job, size):
     found = []
     for n in (size, 10 * size):
         run = job(n)
         assert run() == n
-        spent = min(seconds(run) for _ in range(2))
+        spent = best_time(f"{n:,} {job.__name__.replace('_', ' ')}", run, 2)
         tracemalloc.start()
         run()
         found.append(
@@ -93,8 +92,8 @@ print(acc.roc_auc())"""
     note(f"ROC AUC of 1,000 columns and 100,000 rows: peak {peak:.0f} MB (target: 1 GB)")
 
 
-def test_an_interval_over_a_billion_rows(note):
+def test_an_interval_over_a_billion_rows(note, best_time):
     acc = sum([Accumulator().update(*w.labels(10**6))] * 1000)
     assert acc.n_samples == 10**9
-    spent = min(seconds(lambda: acc.interval("f1")) for _ in range(5))
+    spent = best_time("an interval", lambda: acc.interval("f1"), 5)
     note(f"a macro F1 interval over 10^9 rows: {1000 * spent:.0f} ms (target: 50)")
