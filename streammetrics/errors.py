@@ -40,6 +40,11 @@ def show(value: object) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
+def show_number(value: Any) -> str:
+    """A number with all the digits that tell it from its neighbours."""
+    return str(value).removesuffix(".0")
+
+
 class UndefinedMetricWarning(UserWarning):
     """A metric divided by zero, and a stand-in value was used."""
 

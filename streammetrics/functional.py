@@ -281,7 +281,9 @@ def cohen_kappa_score(
     choice("weights", weights, (None, "linear", "quadratic"))
     if abs(replace_undefined_by) > 1:
         raise ValueError("replace_undefined_by must be from -1 to 1, or nan.")
-    confusion = _confusion(_count_single(y1, y2, sample_weight), labels)
+    acc = _count_single(y1, y2, sample_weight)
+    acc._warn_if_unordered(weights if labels is None else None)
+    confusion = _confusion(acc, labels)
     if math.isnan(kappa := float(agreement.cohen_kappa(confusion, weights))):
         message = (
             f"Kappa is undefined with fewer than two labels, and is set to {replace_undefined_by}."

@@ -182,8 +182,18 @@ def _unpack(data: bytes, name: str) -> Stored:
                     f"{VERSION}. Upgrade streammetrics"
                 )
             return _revive(header["kind"], _rebuild(header["state"], archive))
-    except (ValueError, LookupError, TypeError, RecursionError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{name} cannot be loaded: {str(error).rstrip('.')}.") from error
+    except MemoryError:
+        raise
+    except Exception as error:  # whatever a wrong field makes the code that reads it raise
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise ValueError(f"{name} cannot be loaded: {cause}.") from error
+
+
+def tally_in(state: State, key: str) -> int:
+    """A stored number of events."""
+    if type(count := state[key]) is not int or count < 0:
+        raise ValueError(f"its {key} is {show(count)}, which is no count")
+    return count
 
 
 def _rebuild(node: Any, archive: zipfile.ZipFile) -> Any:

@@ -1,13 +1,16 @@
 import importlib.util
 import os
+import shlex
 import shutil
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import streammetrics
+from streammetrics.cli import main
 from tests.command import ROOT, Command
 
 settings.register_profile(
@@ -54,6 +57,22 @@ def four_threads():
 def cli(tmp_path):
     """Runs the installed command in a scratch folder; `cli.start` does not wait for it."""
     return Command(tmp_path)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Like `cli`, but in this process, which is much quicker. Returns what was printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(line, code=0):
+        monkeypatch.setattr(sys, "argv", ["streammetrics", *shlex.split(line)])
+        with warnings.catch_warnings(action="always"), pytest.raises(SystemExit) as leaving:
+            main()
+        printed = capsys.readouterr()
+        assert leaving.value.code == code, printed.err
+        return printed
+
+    return call
 
 
 @pytest.fixture(scope="session")

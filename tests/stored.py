@@ -151,8 +151,10 @@ COMMANDS = {
 }
 _INTERRUPTED = """
 import sys
+from streammetrics import evaluate
 from streammetrics.cli import main
-from streammetrics.files import blocks, checkpoint, columnar, follow
+from streammetrics.files import blocks, checkpoint, follow
+columnar = next(module for name, module in sys.modules.items() if name.endswith(".columnar"))
 blocks.BLOCK_BYTES, follow._READ_BYTES, columnar.PIECE_VALUES, left = 900, 3000, 40, [1, 2, 3]
 def save_and_stop(saver):
     saver.save()

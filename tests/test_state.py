@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from streammetrics import Accumulator, from_bytes, load, state
+from tests.stored import examples
 
 SMALL = Accumulator().update([*"aab"], [*"abb"])
 
@@ -97,3 +98,39 @@ def test_a_disk_that_fills_during_a_save_loses_nothing(cli, tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"a.csv", "run", "total"}
     cli("report a.csv --checkpoint run --save total")
     assert load(tmp_path / "total") == Accumulator().update(range(3000), range(3000))
+
+
+def rewritten(data, header=None, array=None):
+    """A state with another header, or with one array negated, and the right checksum."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(buffer, "w") as new:
+        for name in old.namelist():
+            content = json.dumps(header) if header and name == "header.json" else old.read(name)
+            if name == array:
+                np.save(saved := io.BytesIO(), -1 - np.load(old.open(name)).astype(np.int64))
+                content = saved.getvalue()
+            new.writestr(name, content)
+        new.comment = bytes(64)
+    body = buffer.getvalue()[:-64]
+    return body + hashlib.sha256(body).hexdigest().encode()
+
+
+def dicts_in(node):
+    children = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
+    return [node] * isinstance(node, dict) + [d for child in children for d in dicts_in(child)]
+
+
+@pytest.mark.parametrize("name", examples())
+def test_negative_counts_and_missing_fields_are_refused_by_name(name):
+    data = examples()[name][0].to_bytes()
+    header = json.loads(zipfile.ZipFile(io.BytesIO(data)).read("header.json"))
+    for node in dicts_in(header["state"]):
+        for key in {"rows", "weights", "coords"} & node.keys():
+            with pytest.raises(ValueError, match="cannot be loaded: its table"):
+                from_bytes(rewritten(data, array=node[key]["$array"]))
+        for key in [*node] if "tables" in node or "options" in node or "rows" in node else ():
+            value = node.pop(key)
+            if key != "weights":
+                with pytest.raises(ValueError, match=f"cannot be loaded: it lacks '{key}'"):
+                    from_bytes(rewritten(data, header))
+            node[key] = value

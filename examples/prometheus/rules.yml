@@ -23,13 +23,30 @@ groups:
         annotations:
           summary: 'Recall of {{ $labels.class }} is {{ $value | printf "%.2f" }}'
 
+      # A job that has died has no series left to be zero, so it is found by those that it had.
       - alert: ModelUnwatched
-        expr: sum by (job) (increase(streammetrics_events_total[30m])) == 0 or absent(streammetrics_events_total)
+        expr: |
+          sum by (job) (increase(streammetrics_events_total[30m])) == 0
+            or (
+              count by (job) (last_over_time(streammetrics_events_total[7d]))
+                unless count by (job) (streammetrics_events_total)
+            )
+            or absent(streammetrics_events_total)
         for: 15m
         labels:
           severity: ticket
         annotations:
           summary: No labelled events are arriving
+
+      # A window ends at its newest event, so one of old events looks healthy. Where truth comes
+      # late, allow for its delay.
+      - alert: WindowStale
+        expr: time() - streammetrics_latest_event_seconds > 3600
+        for: 15m
+        labels:
+          severity: ticket
+        annotations:
+          summary: 'The newest event is {{ $value | humanizeDuration }} old'
 
       - alert: TruthMissing
         expr: |

@@ -58,7 +58,7 @@ class LabelColumns(Kind):
             if not pred.is_float():
                 raise ValueError(
                     f"{pred.name} is a matrix of integers. Pass one label per row, float scores "
-                    "with a column per class, or use MultilabelAccumulator."
+                    "with a column per class or, for indicators, use MultilabelAccumulator."
                 )
             if pred.width != (self._labels.declared or pred.width or 1):
                 raise ValueError(
@@ -67,10 +67,7 @@ class LabelColumns(Kind):
                     "that order."
                 )
         if true.width is not None:
-            raise ValueError(
-                f"y_true has {true.width} columns, and needs one label per row. Flatten it with "
-                ".ravel(), or use MultilabelAccumulator."
-            )
+            true.labels()  # which explains that a matrix is none
         return batch._replace(columns=(true, *preds))
 
     def _read(self, columns: tuple[Column, ...]) -> list[Any]:
@@ -113,6 +110,9 @@ class LabelColumns(Kind):
     def _count(self, parts: list[Any], rows: Rows) -> Additions:
         coded = parts if rows.group is None else [*parts, rows.group]
         codes = [part.codes for part in coded]
+        if rows.group is not None and rows.group.absent is not None:
+            everything = Cells.of_rows(tuple(codes), rows.weights)
+            return self._place(coded, everything, None, rows.group.absent)
         if len(codes[0]) >= _TALLY_FROM and (cells := tally(codes, rows.weights)):
             marks = self._labels.mark(), self._groups.mark()
             try:
@@ -134,7 +134,13 @@ class LabelColumns(Kind):
             return False
         return True
 
-    def _place(self, coded: list[Coded], cells: Cells, segment: Coded | None) -> Additions:
+    def _place(
+        self,
+        coded: list[Coded],
+        cells: Cells,
+        segment: Coded | None,
+        ungrouped: Array | None = None,
+    ) -> Additions:
         """Move cells from the codes of their columns to those of the vocabularies."""
         kept: Array | range = range(len(cells.rows))
         if (ignored := self._ignored([coded[0].at(cells.coords[0])])) is not None:
@@ -142,6 +148,8 @@ class LabelColumns(Kind):
             cells = cells.take(kept)
         axes = [part.at(axis) for part, axis in zip(coded, cells.coords, strict=True)]
         group = axes.pop() if len(axes) > len(self._inputs) else None
+        if group is not None and ungrouped is not None:
+            group = group._replace(absent=ungrouped[kept])
         with renumbered(kept):
             labels = [self._labels.encode(axis) for axis in axes]
             slots = Rows(self._groups, None, group, segment).slots(len(kept))
@@ -151,9 +159,11 @@ class LabelColumns(Kind):
 def _tally_in_place(
     columns: list[Column], weights: Column | None
 ) -> tuple[list[Coded], Cells] | None:
-    if len(columns[0]) < _TALLY_FROM or any(column.integers() is None for column in columns):
+    if len(columns[0]) < _TALLY_FROM:
+        return None
+    coded = [found for column in columns if (found := column.in_place()) is not None]
+    if len(coded) < len(columns):
         return None
     amounts = None if weights is None else weights.numbers()
-    coded = [column.labels() for column in columns]
     cells = tally([part.codes for part in coded], amounts)
     return None if cells is None else (coded, cells)

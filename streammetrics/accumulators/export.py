@@ -87,7 +87,14 @@ class Export(NamedTuple):
                 for axis, size in bounds.items()
             ):
                 raise ValueError(f"its table {name!r} does not match its labels and groups")
-            tables[name] = Cells(tuple(coords), rows, table.get("weights"))
+            weights = table.get("weights")
+            if (
+                table["rows"].dtype.kind not in "iu"
+                or rows.min() < 0
+                or not _are_weights(weights, rows)
+            ):
+                raise ValueError(f"its table {name!r} has negative or broken counts")
+            tables[name] = Cells(tuple(coords), rows, weights)
         return cls(labels, groups, state["width"], tables, label_axes)
 
     def trimmed(self) -> "Export":
@@ -107,6 +114,10 @@ class Export(NamedTuple):
                 coords[axis] = np.searchsorted(used, coords[axis])
             tables[name] = tables[name].at(*coords)
         return self._replace(labels=self.labels.take(used), tables=tables)
+
+
+def _are_weights(weights: Array | None, rows: Array) -> bool:
+    return weights is None or (weights.shape == rows.shape and bool((weights >= 0).all()))
 
 
 def _narrow(integers: Array) -> Array:

@@ -29,7 +29,12 @@ class Rows:
         self.keys, self.weights, self.group, self.segment = keys, weights, group, segment
 
     def slots(self, n: int) -> Array:
-        """Axis 0 for each of the `n` rows."""
+        """Axis 0 for each of the `n` rows. One whose key is missing is in no group."""
+        if self.group is not None and self.group.absent is not None:
+            slots, (known,) = np.zeros(n, np.int32), (~self.group.absent).nonzero()
+            with renumbered(known):
+                slots[known] = self.keys.encode(self.group.take(known)) + 1
+            return slots
         if self.group is not None:
             return self.keys.encode(self.group) + 1
         slot = 0 if self.segment is None or not n else self.keys.encode(self.segment)[0] + 1
@@ -114,7 +119,7 @@ class Kind(Counts):
         parts = self._read(batch.columns)
         weights = None if batch.weights is None else read_weights(batch.weights)
         group = None if batch.group is None else batch.group.as_matrix().labels()
-        given: list[Part] = [*parts, *(part for part in (weights, group) if part is not None)]
+        given: list[Part] = parts if weights is None else [*parts, weights]
         amounts = None if weights is None else weights.values
         dropped = missing_rows(given)
         if dropped is None:
@@ -153,9 +158,6 @@ class Kind(Counts):
     def _skipped(self, skipped: Array, group: Coded | None, segment: Coded | None) -> Cells:
         """Skipped rows, each under its group if that is known."""
         (places,) = skipped.nonzero()
-        slots = Rows(self._groups, None, None, segment).slots(len(places)).copy()
-        if group is not None:
-            known = np.ones(len(places), bool) if group.absent is None else ~group.absent[places]
-            with renumbered(places[known]):
-                slots[known] = self._groups.encode(group.take(places[known])) + 1
-        return Cells.of_rows((slots,), None)
+        rows = Rows(self._groups, None, None if group is None else group.take(places), segment)
+        with renumbered(places):
+            return Cells.of_rows((rows.slots(len(places)),), None)

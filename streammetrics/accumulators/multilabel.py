@@ -24,15 +24,15 @@ from streammetrics.counting.table import Cells
 from streammetrics.counting.tally import tally
 from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs.batch import Batch
-from streammetrics.inputs.column import Column, SetColumn, Sets
+from streammetrics.inputs.column import Column
 from streammetrics.inputs.indicators import (
     Indicators,
     LabelSets,
     is_matrix,
     read_indicators,
-    rows_of,
 )
 from streammetrics.inputs.labels import checked, is_missing
+from streammetrics.inputs.lists import SetColumn, Sets, are_tags, rows_of
 from streammetrics.inputs.vocabulary import listed
 from streammetrics.metrics import rates
 from streammetrics.metrics.rates import Totals
@@ -91,17 +91,23 @@ class MultilabelAccumulator(Queued, ClassRates, kind="MultilabelAccumulator"):
             return None
         return (frozenset(true), frozenset(pred)), (*true, *pred)
 
+    def _has_scores(self, place: int) -> bool:
+        return place == 1 and self._threshold is not None
+
     def _shaped(self, batch: Batch) -> Batch:
         columns = [_with_rows(column) for column in batch.columns]
-        forms = [is_matrix(column, column is columns[1]) for column in columns]
+        forms = [is_matrix(column, self._has_scores(place)) for place, column in enumerate(columns)]
         sure = [form for form in forms if form is not None] or [self._width == 2]
-        if forms == [None, None] and not self._width and not self._labels.spelling:
+        in_doubt = forms == [None, None] and any(map(_has_items, columns))
+        if in_doubt and not self._width and not self._labels.spelling:
             raise ValueError(
                 "Rows of [0, 1] could be an indicator matrix or sets of the labels 0 and 1. "
                 "Pass a NumPy array for the first, and Python sets for the second."
             )
         true, pred = (
-            column.as_matrix() if (sure[0] if form is None else form) else column
+            column.as_matrix()
+            if (sure[0] and _has_items(column) if form is None else form)
+            else column
             for column, form in zip(columns, forms, strict=True)
         )
         width = self._labels.declared or true.width
@@ -124,7 +130,7 @@ class MultilabelAccumulator(Queued, ClassRates, kind="MultilabelAccumulator"):
 
     def _vet(self, place: int, column: Column) -> Indicators | LabelSets:
         column = _with_rows(column)
-        column = column.as_matrix() if is_matrix(column, bool(place)) else column
+        column = column.as_matrix() if is_matrix(column, self._has_scores(place)) else column
         return read_indicators(column, self._threshold if place else None)
 
     def _count(self, parts: list[Any], rows: Rows) -> Additions:
@@ -241,8 +247,13 @@ def _totals_by(codes: Array, size: int, cells: Cells, total: Array) -> Totals:
 
 def _is_set(row: Any) -> bool:
     if isinstance(row, list | tuple):  # one of numbers may be a row of a matrix
-        return all(isinstance(label, str) for label in row)
+        words = all(isinstance(label, str) for label in row)
+        return words and len({*row}) == len(row) and not are_tags(row)
     return isinstance(row, set | frozenset)
+
+
+def _has_items(column: Column) -> bool:
+    return isinstance(column, SetColumn) and len(column.sets.items) > 0
 
 
 def _with_rows(column: Column) -> Column:

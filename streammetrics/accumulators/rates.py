@@ -246,13 +246,18 @@ class ClassRates(Kind):
         The figures are those of `groups[key]`. `pandas.DataFrame` takes the result as it is.
         """
         choice("average", average, ("micro", "macro", "weighted", None))
-        fill = stand_in(zero_division)
+        return self._group_table(average, stand_in(zero_division), False)
+
+    def _group_table(self, average: str | None, fill: float, with_rest: bool) -> Columns:
+        """With `with_rest`, the rows that are in no group come last, under the key None."""
         with self._reading():
             slots, codes, totals = self._group_totals()
             rows, weight, right = self._group_accuracy()
             order, (class_place, size) = self._groups.order(), self._class_places()
-            keys, names = objects(self._groups.values(order)), objects(self.labels)
-            group_place = np.concatenate([[-1], np.argsort(order)])[slots]
+            rest = [None] * bool(with_rest and rows[0])
+            keys, names = objects([*self._groups.values(order), *rest]), objects(self.labels)
+            group_place = np.concatenate([[len(order) if rest else -1], np.argsort(order)])[slots]
+            order = np.append(order, -1) if rest else order
             listed_always = bool(self._labels.declared or self._width)
         (kept,) = ((group_place >= 0) & (class_place[codes] < size)).nonzero()
         kept = kept[np.lexsort((class_place[codes[kept]], group_place[kept]))]
@@ -299,7 +304,7 @@ class ClassRates(Kind):
             digits=digits,
         )
         if len(self._groups):
-            summary.tables["groups"] = self.group_metrics("macro", quiet)
+            summary.tables["groups"] = self._group_table("macro", quiet, True)
         return summary
 
 

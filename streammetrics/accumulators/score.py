@@ -198,7 +198,13 @@ class ScoreAccumulator(ScoreCounts, kind="ScoreAccumulator"):
             ):
                 raise ValueError(f"{show(threshold)} is no threshold for these scores.")
             _, shifts, keys = self._pooled(column).coords
-            cut = keys_of(np.array([float(threshold)]), logits)
+            edges = scores_of(keys, logits)
+            if logits and 0 < threshold < 1 and threshold not in edges:
+                warn(
+                    f"The threshold {threshold} applies to the logits as they are. That "
+                    f"probability is the logit {math.log(threshold / (1 - threshold)):.4g}."
+                )
+            cut = keys_of(np.array([_as_scores_hold(float(threshold), edges)]), logits)
             shift = int(shifts.max(initial=0))
             if shift and (edge := cut >> shift << shift) in keys:
                 cut, threshold = edge, scores_of(edge, logits)[0]
@@ -273,7 +279,7 @@ class ScoreAccumulator(ScoreCounts, kind="ScoreAccumulator"):
             cells = self._cells(f"bins{column}", 3)
             negatives, positives = cells.amounts.astype(float).T
             total += ranking.roc_auc_by(cells.coords[0], negatives, positives, size)
-        return total.take(self._groups.order() + 1) / width
+        return total.take(np.append(self._groups.order() + 1, 0)) / width
 
     def _curves(self) -> dict[str, list[Curve]]:
         """Curves to draw. Of many classes, those with the lowest ROC AUC."""
@@ -311,11 +317,30 @@ class ScoreAccumulator(ScoreCounts, kind="ScoreAccumulator"):
             summary = report._summary
             summary.figures, summary.curves = self._figures(), self._curves()
             if "groups" in summary.tables:
-                summary.tables["groups"]["roc_auc"] = self._group_roc_auc()
+                table = summary.tables["groups"]
+                table["roc_auc"] = self._group_roc_auc()[: len(table["group"])]
         return report
 
     def _repr_html_(self) -> str:
         return self.report(zero_division=0)._repr_html_()
+
+
+def _as_scores_hold(threshold: float, scores: Array) -> float:
+    """The threshold in the precision of the scores, so that float32's 0.7 reaches 0.7.
+
+    Only their values are kept. They show a narrow type if it holds them all, and if one of them is
+    the threshold with that type's error: a number with more digits than anyone writes.
+    """
+    with np.errstate(over="ignore"):
+        for narrow in (np.float16, np.float32):
+            rounded = float(narrow(threshold))
+            if (
+                len(repr(rounded)) > 12
+                and rounded in scores
+                and (scores.astype(narrow) == scores).all()
+            ):
+                return min(rounded, threshold)
+    return threshold
 
 
 def _plain(values: Array) -> Any:

@@ -34,6 +34,7 @@ from streammetrics.state import State
 LOSS_SLOT, BRIER_SLOT = CALIBRATION_BINS, CALIBRATION_BINS + 1
 MAX_COLUMNS = 100_000
 _FINITE = float(np.finfo(np.float64).max)
+_ROUNDING = 1e-4  # how far a sum of narrow floats may take a probability past 0 or 1
 _PIECE_ROWS = 1 << 20
 _SCRATCH_UP_TO = 32  # columns; wider histograms are too large to hold once more per thread
 
@@ -98,8 +99,12 @@ class ScoreCounts(Queued):
         scores = Numbers.of(column)
         if self._logits:
             scores.require(-_FINITE, _FINITE, "Logits must be finite.")
-        else:
-            scores.require(0, 1, "Scores are probabilities; for any others, pass logits=True.")
+        elif scores.low < 0 or scores.high > 1:
+            remedy = (
+                "Scores are probabilities. Divide percentages by 100; for logits, pass logits=True."
+            )
+            scores.require(-_ROUNDING, 1 + _ROUNDING, remedy)
+            return scores._replace(values=scores.values.clip(0, 1))
         return scores
 
     def _vet(self, place: int, column: Column) -> Part:
@@ -119,7 +124,8 @@ class ScoreCounts(Queued):
             self._binned(column, slots, probabilities[:, column], codes == column, rows.weights)
             for column in range(scores.shape[1])
         )
-        return itertools.chain(_matrix_sums(slots, codes, probabilities, rows.weights), histograms)
+        judged = losses.judge(probabilities, codes, scores if self._logits else None)
+        return itertools.chain(_matrix_sums(slots, codes, judged, rows.weights), histograms)
 
     def _binned(self, column: int, *rows: Any) -> tuple[str, Cells]:
         name = f"bins{column}"
@@ -190,6 +196,13 @@ class ScoreCounts(Queued):
             codes = pairs.intern(slots, codes)
             groups, cells = pairs.keys.T
         sums = losses.sum_binary(codes, len(cells), probabilities, positive, rows.weights)
+        if self._logits:
+            lost, extra = losses.beyond_sigmoid(scores, positive)
+            np.add.at(
+                sums[:, losses.LOSS],
+                codes[lost],
+                extra * (1 if rows.weights is None else rows.weights[lost]),
+            )
         used = sums[:, losses.ROWS] > 0
         sums, groups, (bins, sides) = sums[used].T, groups[used], np.divmod(cells[used], 2)
         weights = None if rows.weights is None else sums[losses.WEIGHT]
@@ -211,9 +224,8 @@ def _calibration(found: Cells, *sums: Array) -> Iterator[tuple[str, Cells]]:
 
 
 def _matrix_sums(
-    slots: Array, true: Array, probabilities: Array, weights: Array | None
+    slots: Array, true: Array, judged: losses.Judged, weights: Array | None
 ) -> Additions:
-    judged = losses.judge(probabilities, true)
     found = Cells.of_rows((slots, judged.bin, (judged.winner == true).astype(np.int32)), weights)
     sums = (found.amounts * values for values in (judged.confidence, judged.loss, judged.brier))
     return [

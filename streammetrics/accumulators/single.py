@@ -183,10 +183,19 @@ class Accumulator(Events, ClassRates, kind="Accumulator"):
         """Agreement beyond chance. `weights` charges a mistake by its distance in `labels`."""
         choice("weights", weights, (None, "linear", "quadratic"))
         confusion = self._confusion()
+        self._warn_if_unordered(weights)
         kappa = float(agreement.cohen_kappa(confusion, weights))
         if np.isnan(kappa) and len(confusion.true):
             warn("Kappa is undefined when all rows are of one class.", UndefinedMetricWarning)
         return kappa
+
+    def _warn_if_unordered(self, weights: str | None) -> None:
+        labels = self.labels
+        if weights and self._labels.spelling is str and not self._labels.declared and labels[2:]:
+            warn(
+                f"Weighted kappa takes the classes in alphabetical order, {show(labels)}. Give "
+                "their real order with labels=[...]."
+            )
 
     def interval(
         self,
@@ -205,7 +214,9 @@ class Accumulator(Events, ClassRates, kind="Accumulator"):
         return uncertainty.interval(measure, confusion, confidence, seed)
 
     def _measure(self, metric: str, average: Any, options: dict[str, Any]) -> uncertainty.Measure:
-        return uncertainty.Measure.of(metric, average, options, self._chosen)
+        measure = uncertainty.Measure.of(metric, average, options, self._chosen)
+        self._warn_if_unordered(measure.weights)
+        return measure
 
     def _unweighted(self) -> Confusion:
         uncertainty.require_unweighted(self._cells("counts", 3))

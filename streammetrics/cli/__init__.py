@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from streammetrics.cli.compare import compare
+from streammetrics.cli.flags import Strict
 from streammetrics.cli.merge import merge
 from streammetrics.cli.report import report
 from streammetrics.cli.terminal import plain_messages
@@ -20,7 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in (report, merge, compare, watch):
-    app.command()(command)
+    app.command(cls=Strict)(command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -51,7 +52,9 @@ def _root(
 
 
 def main() -> None:
-    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     gc.set_threshold(50_000)  # imports and joins make many objects, and next to no cycles
     with plain_messages():
+        if sys.stdout is None:
+            raise ValueError("Standard output is closed.")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
         app(prog_name="streammetrics")

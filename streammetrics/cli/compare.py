@@ -17,6 +17,7 @@ def compare(
     against: Annotated[str, o.option("--against", "COL", "The second model's predictions.")],
     pred: Annotated[str, o.option("--pred", "COL", "The first model's predictions.")] = "y_pred",
     true: o.Truth = "y_true",
+    labels: o.Labels = None,
     confidence: Annotated[float, o.option("--confidence", "LEVEL", "Of the intervals.")] = 0.95,
     form: Annotated[Format, o.option("--format", None, "How to write the result.")] = Format.text,
     save: o.Save = None,
@@ -25,6 +26,9 @@ def compare(
     text_labels: o.TextLabels = False,
     ignore_case: o.IgnoreCase = False,
     encoding: o.Encoding = "utf-8",
+    quotes: o.Quotes = None,
+    header: o.Header = True,
+    delimiter: o.Delimiter = None,
 ) -> None:
     """Say whether two models differ by more than noise on the same rows.
 
@@ -35,18 +39,20 @@ def compare(
       streammetrics compare predictions.csv --pred old --against new
     """
     from streammetrics import PairedAccumulator
-    from streammetrics.cli.counting import counted
+    from streammetrics.cli.counting import counted, declared
     from streammetrics.cli.output import write
-    from streammetrics.files.reading import Dialect
+    from streammetrics.files.dialect import Dialect
+    from streammetrics.files.discovery import find_sources
     from streammetrics.files.run import Run
-    from streammetrics.files.sources import find_sources
     from streammetrics.inputs.selection import Selection
     from streammetrics.metrics.intervals import tail
 
     tail(confidence)
-    pair = PairedAccumulator(missing="skip" if skip_missing else "raise")
+    pair = PairedAccumulator(
+        declared(labels, text_labels), missing="skip" if skip_missing else "raise"
+    )
     selection = Selection.of(pair._inputs, true, [pred, against], None, None)
-    dialect = Dialect(encoding, text_labels=text_labels, ignore_case=ignore_case)
+    dialect = Dialect(encoding, None, None, text_labels, ignore_case, quotes, header, delimiter)
     run = Run(find_sources(files), selection, pair, dialect=dialect, checkpoint=checkpoint)
     comparison = counted(run, save).report(confidence)
     comparison._names = pred, against

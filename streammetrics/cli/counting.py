@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from streammetrics.accumulators.score import ScoreAccumulator
-from streammetrics.cli.terminal import progress
+from streammetrics.cli.terminal import progress, say
 from streammetrics.files import spelling
 from streammetrics.files.run import Run
 from streammetrics.files.sources import STDIN
@@ -36,6 +36,8 @@ def predictions(pred: str | None, score: list[str] | None) -> list[str]:
 def score_accumulator(
     columns: list[str], labels: list[Any] | None, pos_label: str, as_text: bool, **options: Any
 ) -> ScoreAccumulator:
+    if len(columns) > 1 and pos_label != "1":
+        say("Warning", "--pos-label has no effect on a column of scores for each class.")
     if labels is None and len(columns) > 1:
         labels = typed(_classes_of(columns), as_text)
     return ScoreAccumulator(labels, pos_label=typed([pos_label], as_text)[0], **options)

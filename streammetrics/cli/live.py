@@ -66,6 +66,8 @@ def run(
             if time.monotonic() >= due:
                 show_figures()
                 due, shown = time.monotonic() + interval, 0
+        if not signals:
+            watcher.finish()
         saver.save()
         show_figures()
 

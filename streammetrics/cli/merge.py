@@ -29,7 +29,7 @@ def merge(
     """
     from streammetrics.accumulators.kind import Kind
     from streammetrics.cli.output import Output
-    from streammetrics.files.sources import refuse_repeats
+    from streammetrics.files.discovery import refuse_repeats
     from streammetrics.monitor.panes import Panes
     from streammetrics.state import load
 

@@ -8,11 +8,19 @@ import typer
 
 
 class Format(enum.StrEnum):
+    """How a report is written."""
+
     text = "text"
     json = "json"
     markdown = "markdown"
     csv = "csv"
     html = "html"
+
+
+class Task(enum.StrEnum):
+    """What the lists in a file's rows are."""
+
+    multilabel = "multilabel"
 
 
 def option(flag: str, metavar: str | None, text: str) -> Any:
@@ -58,6 +66,16 @@ TextLabels = Annotated[
 IgnoreCase = Annotated[bool, option("--ignore-case", None, "Join labels that differ only in case.")]
 Encoding = Annotated[str, option("--encoding", "NAME", "The encoding of text files.")]
 Decimal = Annotated[str | None, option("--decimal", "MARK", "The decimal mark, if it is in doubt.")]
+Quotes = Annotated[
+    bool | None,
+    option("--quotes/--no-quotes", None, "Whether quotes wrap cells, if that is in doubt."),
+]
+Header = Annotated[
+    bool, option("--header/--no-header", None, "With no header, columns are 1, 2, ... or -1.")
+]
+Delimiter = Annotated[
+    str | None, option("--delimiter", "CHAR", "What separates cells, if not , ; | or a tab.")
+]
 Output = Annotated[Format, option("--format", None, "How to write the result.")]
 Digits = Annotated[
     int, typer.Option("--digits", metavar="N", min=0, max=17, help="Decimal places.")

@@ -4,11 +4,9 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-import typer
-
 from streammetrics.accumulators.multilabel import MultilabelAccumulator
 from streammetrics.cli.options import Format
-from streammetrics.cli.terminal import GATE_FAILED, say
+from streammetrics.cli.terminal import GateFailed, say
 from streammetrics.metrics.intervals import tail
 from streammetrics.reports.comparison import Comparison
 from streammetrics.reports.gates import Gate
@@ -52,7 +50,11 @@ class Output:
         elif self.gates:
             raise ValueError("--fail-under needs the counts of one model.")
         report = counts.report(**options)
-        if isinstance(report, Comparison):
+        is_pair = isinstance(report, Comparison)
+        if (self.matrix or self.confused) and (is_pair or self.form is Format.csv):
+            where = "a comparison" if is_pair else "CSV"
+            say("Warning", f"--matrix and --confused have no effect on {where}.")
+        if is_pair:
             write(report, self.form)
             return
         summary = report._summary
@@ -63,7 +65,14 @@ class Output:
             summary.tables["most_confused"] = summary.most_confused(self.confused)
         write(report, self.form)
         failures = [failure for gate in self.gates if (failure := gate.failure(summary))]
+        if self.gates and summary.n_skipped:
+            total = summary.n_samples + summary.n_skipped
+            say(
+                "Warning",
+                f"The gate judged only {summary.n_samples:,} of {total:,} rows. The other "
+                f"{summary.n_skipped:,} were skipped for a missing value.",
+            )
         for failure in failures:
             say("Failed", failure)
         if failures:
-            raise typer.Exit(GATE_FAILED)
+            raise GateFailed

@@ -15,6 +15,9 @@ def report(
     pos_label: o.PosLabel = "1",
     logits: o.Logits = False,
     labels: o.Labels = None,
+    task: Annotated[
+        o.Task | None, o.option("--task", None, "What lists are, if that is in doubt.")
+    ] = None,
     time: o.Time = None,
     every: Annotated[
         str | None, o.option("--every", "SPAN", "The step of the timeline.  [default: 1d]")
@@ -33,6 +36,9 @@ def report(
     encoding: o.Encoding = "utf-8",
     decimal: o.Decimal = None,
     time_format: o.TimeFormat = None,
+    quotes: o.Quotes = None,
+    header: o.Header = True,
+    delimiter: o.Delimiter = None,
 ) -> None:
     """Print the classification report of files of any size.
 
@@ -47,9 +53,9 @@ def report(
     from streammetrics import Accumulator, MultilabelAccumulator, TimeWindow
     from streammetrics.cli import counting
     from streammetrics.cli.output import Output
-    from streammetrics.files.reading import Dialect
+    from streammetrics.files.dialect import Dialect
+    from streammetrics.files.discovery import find_sources
     from streammetrics.files.run import Run
-    from streammetrics.files.sources import find_sources
     from streammetrics.inputs.selection import Selection
     from streammetrics.inputs.times import duration
 
@@ -69,6 +75,10 @@ def report(
         Accumulator(classes, missing=missing),
         MultilabelAccumulator(classes, missing=missing),
     ]
+    if task and score:
+        raise ValueError("--score judges one class per row, and cannot be used with --task.")
+    if task:
+        targets = targets[1:]
     if score:
         targets = [
             counting.score_accumulator(
@@ -79,6 +89,9 @@ def report(
     if time:
         step = duration(every or "1d", "--every")
         targets = [TimeWindow(target, None, step, max_ahead=None) for target in targets]
-    dialect = Dialect(encoding, decimal, time_format, text_labels, ignore_case)
-    run = Run(find_sources(files), selection, targets[0], targets[-1], time, dialect, checkpoint)
+    dialect = Dialect(
+        encoding, decimal, time_format, text_labels, ignore_case, quotes, header, delimiter
+    )
+    if_lists = targets[1] if targets[1:] else None
+    run = Run(find_sources(files), selection, targets[0], if_lists, time, dialect, checkpoint)
     output.show(counting.counted(run, save))

@@ -2,17 +2,22 @@
 
 import re
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-GATE_FAILED, BAD_INPUT = 1, 2
+GATE_FAILED, BAD_INPUT, INTERNAL_ERROR, BROKEN_PIPE = 1, 2, 70, 141
 
 # The library's advice names its arguments. Here it must name flags.
 _IN_FLAGS = {
     r'missing="skip"(?= to)': "--skip-missing",
     r"\b(logits|text_labels|ignore_case)=True": lambda m: f"--{m[1].replace('_', '-')}",
     r'\b(encoding|decimal|time_format)="(.*?)"': lambda m: f"--{m[1].replace('_', '-')} '{m[2]}'",
+    r"\b(quotes|header)=(True|False)": lambda m: f"--{'no-' * (m[2] == 'False')}{m[1]}",
+    r"(use MultilabelAccumulator|pass into=MultilabelAccumulator\(\))": "pass --task multilabel",
+    r"or use Accumulator\.": "or leave out --task.",
+    r"give MultilabelAccumulator a threshold": "write whether each reaches your threshold",
     r"labels=\[\.\.\.\]": "--labels",
     r"needs pos_label=": "needs the positive label ",
     r"The declared labels are": "The classes, which --labels sets, are",
@@ -24,6 +29,10 @@ _IN_FLAGS = {
     r" Set zero_division to choose its value\.": "",
     r" Make every part from one \w+, with empty\(\)\.": " Make all states with the same options.",
 }
+
+
+class GateFailed(Exception):
+    """A figure is on the wrong side of its bound. Nothing else makes the command exit with 1."""
 
 
 def say(word: str, message: object) -> None:
@@ -38,14 +47,24 @@ def say(word: str, message: object) -> None:
 
 @contextmanager
 def plain_messages() -> Iterator[None]:
-    """Warnings and bad input as plain lines, with no traceback."""
+    """Warnings and bad input as plain lines, and every failure as its exit code."""
     warnings.showwarning = lambda message, *_, **__: say("Warning", message)
     try:
         yield
-    except (ValueError, OSError, ImportError) as error:
+    except GateFailed:
+        sys.exit(GATE_FAILED)
+    except SystemExit as leaving:  # the parser of flags has reasons of its own to exit with 1
+        if leaving.code == GATE_FAILED:
+            sys.exit(BROKEN_PIPE if isinstance(leaving.__context__, BrokenPipeError) else BAD_INPUT)
+        raise
+    except (ValueError, OSError, ImportError, MemoryError) as error:
         name = getattr(error, "filename", None)
-        say("Error", f"{name}: {error.strerror}." if name else error)  # type: ignore[union-attr]
+        cause = f"{name}: {error.strerror}." if name else str(error)  # type: ignore[union-attr]
+        say("Error", cause or "There is not enough memory.")
         sys.exit(BAD_INPUT)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(INTERNAL_ERROR)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ MAX_RANK = 100
 ROWS, WEIGHT, PROBABILITY, LOSS, BRIER, _PRODUCT = range(6)
 _EDGES = np.arange(CALIBRATION_BINS + 1) / CALIBRATION_BINS
 _EPSILON = np.finfo(np.float64).eps
+_SATURATED = 12  # a logit up to which the loss of its probability is right to 1e-10
 
 
 @inline
@@ -98,6 +99,14 @@ def sigmoid(logits: Array) -> Array:
         return np.asarray(1 / (1 + np.exp(-logits.astype(np.float64))))
 
 
+def beyond_sigmoid(logits: Array, positive: Array) -> tuple[Array, Array]:
+    """The rows so surely wrong that their probability has lost digits, and the loss left out."""
+    (rows,) = (np.abs(logits) > _SATURATED).nonzero()
+    rows = rows[(logits[rows] < 0) == positive[rows]]
+    likelihood = np.abs(1 - positive[rows] - sigmoid(logits[rows])).clip(_EPSILON)
+    return rows, np.logaddexp(0, np.abs(logits[rows], dtype=np.float64)) + np.log(likelihood)
+
+
 class Judged(NamedTuple):
     """One value for each row of a matrix of probabilities."""
 
@@ -110,9 +119,9 @@ class Judged(NamedTuple):
 
 
 @kernel
-def _judge(probabilities: Array, true: Array, whole: Array, real: Array) -> None:
+def _judge(probabilities: Array, ranked: Array, true: Array, whole: Array, real: Array) -> None:
     for row in range(len(true)):
-        scores, truth = probabilities[row], true[row]
+        chances, scores, truth = probabilities[row], ranked[row], true[row]
         winner, rank, squares = 0, 0, 0.0
         for column in range(len(scores)):
             winner = column if scores[column] > scores[winner] else winner
@@ -120,14 +129,23 @@ def _judge(probabilities: Array, true: Array, whole: Array, real: Array) -> None
             rank += (scores[column] > scores[truth]) | (scores[column] == scores[truth]) & (
                 column > truth
             )
-            squares += (np.float64(scores[column]) - (column == truth)) ** 2
-        confidence = np.float64(scores[winner])
+            squares += (np.float64(chances[column]) - (column == truth)) ** 2
+        confidence = np.float64(chances[winner])
         whole[0, row], whole[1, row], whole[2, row] = winner, min(rank, MAX_RANK), _bin(confidence)
         real[0, row], real[2, row] = confidence, squares
-        real[1, row] = -math.log(_clipped(np.float64(scores[truth])))
+        real[1, row] = -math.log(_clipped(np.float64(chances[truth])))
 
 
-def judge(probabilities: Array, true: Array) -> Judged:
+def judge(probabilities: Array, true: Array, logits: Array | None) -> Judged:
+    """Where there are logits, they rank the classes and give the losses that softmax rounds."""
     whole, real = np.empty((3, len(true)), np.int32), np.empty((3, len(true)))
-    _judge(frozen(probabilities), frozen(true), whole, real)
-    return Judged(*whole, *real)
+    ranked = frozen(probabilities if logits is None else logits)
+    _judge(frozen(probabilities), ranked, frozen(true), whole, real)
+    judged = Judged(*whole, *real)
+    if logits is not None:
+        (rows,) = (judged.loss >= -math.log(_EPSILON)).nonzero()
+        top, own = (
+            logits[rows, column[rows]].astype(np.float64) for column in (judged.winner, true)
+        )
+        judged.loss[rows] = top - own - np.log(judged.confidence[rows])
+    return judged

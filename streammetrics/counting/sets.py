@@ -23,7 +23,7 @@ def _compare_dense(true: Array, pred: Array, by_row: Array, by_label: Array) -> 
         for row in range(start, min(start + _BLOCK, n_rows)):
             n_both = n_true = n_pred = np.int32(0)
             for label in range(width):
-                t, p = true[row, label], pred[row, label]
+                t, p = np.uint8(true[row, label] != 0), np.uint8(pred[row, label] != 0)
                 both[label] += t & p
                 in_true[label] += t
                 in_pred[label] += p

@@ -7,9 +7,9 @@ from streammetrics.accumulators.kind import Kind
 from streammetrics.accumulators.multilabel import MultilabelAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.errors import show
-from streammetrics.files.reading import Dialect
+from streammetrics.files.dialect import Dialect
+from streammetrics.files.discovery import find_sources
 from streammetrics.files.run import Run, model_of
-from streammetrics.files.sources import find_sources
 from streammetrics.inputs.selection import Names, Selection
 from streammetrics.monitor.panes import Panes
 from streammetrics.state import FilePath
@@ -30,6 +30,9 @@ def evaluate(
     time_format: str | None = None,
     text_labels: bool = False,
     ignore_case: bool = False,
+    quotes: bool | None = None,
+    header: bool = True,
+    delimiter: str | None = None,
 ) -> Any:
     """Count the named columns of files, globs or folders; "-" is standard input.
 
@@ -42,13 +45,25 @@ def evaluate(
     if time is not None and not isinstance(into, Panes):
         raise ValueError("time needs a window, as in into=TimeWindow(Accumulator(), None, '1d').")
     target = Accumulator() if into is None else into
+    y_true, y_pred, sample_weight, group, time = map(
+        _spelled, (y_true, y_pred, sample_weight, group, time)
+    )
     counts = Run(
         find_sources(paths),
         Selection.of(model_of(target)._inputs, y_true, y_pred, sample_weight, group),
         target,
         MultilabelAccumulator() if into is None else None,
         time,
-        Dialect(encoding, decimal, time_format, text_labels, ignore_case),
+        Dialect(
+            encoding, decimal, time_format, text_labels, ignore_case, quotes, header, delimiter
+        ),
         checkpoint,
     ).counts()
     return counts if into is None else into.merge(counts)
+
+
+def _spelled(names: Any) -> Any:
+    """Positions as the command gives them: in text."""
+    if isinstance(names, list | tuple):
+        return list(map(_spelled, names))
+    return str(names) if isinstance(names, int) else names

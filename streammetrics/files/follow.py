@@ -2,9 +2,11 @@
 
 import codecs
 import contextlib
+import glob
 import hashlib
 import json
 import os
+import re
 import select
 import sys
 import time
@@ -18,7 +20,7 @@ from streammetrics.files.sources import CODECS
 from streammetrics.state import State
 
 _READ_BYTES = 1 << 20
-_HEAD_BYTES = 1024  # that tell a file from another with its name or inode
+_MARK_BYTES = 1024  # at the start and before the position, which tell a file from all others
 _POLL_SECONDS = 0.1
 
 
@@ -41,8 +43,10 @@ class Lines:
             yield from self._from_pipe(sys.stdin.fileno())
         elif Path(self.path).is_file():
             yield from self._from_file(Path(self.path))
-        else:
-            with Path(self.path).open("rb") as pipe:
+        else:  # a blocking open would wait for a writer, and hear no signal
+            with open(
+                self.path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)
+            ) as pipe:
                 yield from self._from_pipe(pipe.fileno())
 
     def _block(self, data: bytes, last: bool = False) -> bytes:
@@ -75,28 +79,32 @@ class Lines:
             yield self._block(data)
 
     def _restart(self) -> None:
-        self.position.update(offset=0, line=0, head=None, inode=None)
+        self.position.update(offset=0, line=0, head=None, tail=None, inode=None)
         self._held, self._dropped = b"", 0
 
-    def _head(self, file: BinaryIO) -> str:
-        start = os.pread(file.fileno(), min(_HEAD_BYTES, self.position["offset"]), 0)
-        return hashlib.sha256(start).hexdigest()
+    def _marks(self, file: BinaryIO) -> dict[str, str]:
+        size = min(_MARK_BYTES, offset := self.position["offset"])
+        return {
+            name: hashlib.sha256(os.pread(file.fileno(), size, start)).hexdigest()
+            for name, start in {"head": 0, "tail": offset - size}.items()
+        }
 
     def _continues(self, file: BinaryIO) -> bool:
-        """Whether this is the file that `position` is in."""
-        long_enough = os.fstat(file.fileno()).st_size >= self.position["offset"]
-        return not self.position["offset"] or (
-            long_enough and self._head(file) == self.position["head"]
-        )
+        """Whether this file holds all that was read, the start of an unfinished line included."""
+        offset, held = self.position["offset"], b"" if self._dropped else self._held[:_MARK_BYTES]
+        if os.fstat(file.fileno()).st_size < offset + self._dropped + len(self._held):
+            return False
+        marks = self._marks(file).items() if offset else ()
+        same = all(self.position.get(name) in (mark, None) for name, mark in marks)
+        return same and os.pread(file.fileno(), len(held), offset) == held
 
     def _read(self, file: BinaryIO, last: bool = False) -> Iterator[bytes]:
         """Up to the present end. A last line with no break is taken only if `last`."""
-        start = self.position["offset"] + self._dropped + len(self._held)
         while self._continues(file):
+            start = self.position["offset"] + self._dropped + len(self._held)
             data = os.pread(file.fileno(), _READ_BYTES, start)
-            start += len(data)
             block = self._block(data, last and not data)
-            self.position.update(head=self._head(file), inode=os.fstat(file.fileno()).st_ino)
+            self.position.update(self._marks(file), inode=os.fstat(file.fileno()).st_ino)
             yield block
             if not data:
                 return
@@ -109,35 +117,73 @@ class Lines:
                     yield from self._from_rotated(path, True)
                 elif self.position.get("inode") not in (None, inode):  # alike, yet another file
                     yield from self._from_rotated(path, False)
-                yield from self._read(file)
-                while self.follow and self._continues(file) and not _replaced(path, inode):
-                    time.sleep(_POLL_SECONDS)
+                while True:
                     yield from self._read(file)
-                if not self.follow:
-                    yield from self._read(file, last=_is_whole(self._held))
-                    if self._held.strip():
-                        warn(f"The last line of {path} is unfinished, and is not counted.")
-                    return
+                    if not self._continues(file) or (self.follow and _replaced(path, inode)):
+                        break
+                    self._warn_of_unread(path, inode)
+                    if not self.follow:
+                        yield from self._read(file, last=_is_whole(self._held))
+                        if self._held.strip():
+                            warn(f"The last line of {path} is unfinished, and is not counted.")
+                        return
+                    time.sleep(_POLL_SECONDS)
                 if self._continues(file):
-                    yield from self._read(file, last=True)
-                    self._restart()
+                    yield from self._finish(file, path)
+
+    def _finish(self, file: BinaryIO, path: Path) -> Iterator[bytes]:
+        yield from self._read(file, last=True)
+        self._warn_of_unread(path, os.fstat(file.fileno()).st_ino)
+        self._restart()
 
     def _from_rotated(self, path: Path, differs: bool) -> Iterator[bytes]:
-        """The rest of the file that had this name, which is looked for beside it."""
-        for other in sorted(path.parent.iterdir()):
-            if other == path or not other.is_file() or not os.access(other, os.R_OK):
-                continue
-            with other.open("rb") as file:
-                moved = other.stat().st_ino == self.position["inode"]
-                copied = differs and other.name.startswith(path.stem)
-                if (moved or copied) and self._continues(file):
-                    yield from self._read(file, last=True)
-                    break
-        else:
-            if not differs:  # the same content under a new inode, as after a restore from backup
-                return
+        """The rest of the file that had this name: the one that was moved, or its longest copy."""
+        stats = _files_beside(path)
+        moved = [other for other in stats if stats[other].st_ino == self.position["inode"]]
+        copies = [other for other in stats if differs and other.name.startswith(path.stem)]
+        for other in moved + sorted(copies, key=lambda other: -stats[other].st_size):
+            with contextlib.suppress(FileNotFoundError, PermissionError), other.open("rb") as file:
+                if self._continues(file):
+                    # A copy from before the rotation may lack lines, and nothing would show it.
+                    is_new = stats[other].st_mtime_ns > self.position.get("rotated", 0)
+                    if other not in moved and not (is_new and _is_rotation(other, path)):
+                        warn(f"{path} was replaced. Any lines that {other} lacks are lost.")
+                    yield from self._finish(file, path)
+                    return
+        if differs:  # or else it is the same content under a new inode, as after a restore
             warn(f"{path} was replaced, and the old file is gone with any unread lines.")
-        self._restart()
+            self._restart()
+
+    def _warn_of_unread(self, path: Path, inode: int) -> None:
+        """Warn of files that were rotated away since the last look, before they could be read."""
+        stats = {
+            p: stat for p, stat in _files_beside(path, path.stem).items() if _is_rotation(p, path)
+        }
+        newest = max((stat.st_mtime_ns for stat in stats.values()), default=0)
+        seen = self.position.setdefault("rotated", newest)
+        for other, stat in stats.items():
+            if stat.st_mtime_ns > seen and stat.st_size and stat.st_ino != inode:
+                with contextlib.suppress(OSError), other.open("rb") as file:
+                    if not (self.position["offset"] + len(self._held) and self._continues(file)):
+                        warn(f"{other} was rotated away unread. Its lines may not be counted.")
+        self.position["rotated"] = max(seen, newest)
+
+
+def _files_beside(path: Path, start: str = "") -> dict[Path, os.stat_result]:
+    stats = {}
+    for other in sorted(path.parent.glob(f"{glob.escape(start)}*")):
+        with contextlib.suppress(OSError):  # it may be rotated as we look
+            if other != path and other.is_file():
+                stats[other] = other.stat()
+    return stats
+
+
+def _is_rotation(other: Path, path: Path) -> bool:
+    """Whether it is named like events.log.1, events.log-20240513.gz or events-2024-05-13.log."""
+    name, stem, suffix = map(re.escape, (path.name, path.stem, path.suffix))
+    return bool(
+        re.fullmatch(rf"{name}[._-]\d.*|{stem}(\.\d+|[._-]\d{{4}}.*){suffix}.*", other.name)
+    )
 
 
 def _replaced(path: Path, inode: int) -> bool:

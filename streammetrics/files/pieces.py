@@ -1,29 +1,47 @@
 """What every reader takes and yields."""
 
+import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from streammetrics.errors import show
+from streammetrics.files.clues import Clues
+from streammetrics.files.dialect import Dialect
 
 
 class Request(NamedTuple):
+    """The columns to read from a file, and how."""
+
     names: list[str]  # the truth first
     optional: Collection[str] = ()
-    encoding: str = "utf-8"
+    dialect: Dialect = Dialect()
     start: int = 0  # the `end` of the last piece that was counted
+    of_labels: Collection[str] = ()  # those of `names` that hold labels
+    declared: Collection[str] = ()  # the declared labels, as plain names
+    by_position: bool = True
 
     def match(self, present: Sequence[str]) -> dict[str, int]:
-        """The place of each wanted column. Case and padding count only to break a tie."""
-        places, plain = {}, list(map(plain_name, present))
+        """The place of each wanted column. Case and padding count only to break a tie.
+
+        A number that is no column's name is a position: 1 is the first, and -1 the last.
+        """
+        places, near = {}, defaultdict(list)
+        for place, name in enumerate(present):
+            near[plain_name(name)].append(place)
         for name in self.names:
-            near = [place for place, other in enumerate(plain) if other == plain_name(name)]
-            found = [place for place in near if present[place] == name] or near
+            alike = near[plain_name(name)]
+            found = [place for place in alike if present[place] == name] or alike
             if len(found) > 1:
+                positions = " or ".join(str(place + 1) for place in found[:10])
                 raise ValueError(
-                    f"{len(found)} columns are named {show(name)}. Rename all but one."
+                    f"{len(found)} columns are named {show(name)}. Give the position of the right "
+                    f"one in place of its name: {positions}."
                 )
             if found:
                 places[name] = found[0]
+            elif self.by_position and is_position(name) and 0 < abs(int(name)) <= len(present):
+                places[name] = (int(name) - (int(name) > 0)) % len(present)
             elif name not in self.optional:
                 listing = ", ".join(map(show, present[:50])) + ", ..." * (len(present) > 50)
                 raise ValueError(f"There is no column {show(name)}. The columns are {listing}.")
@@ -31,10 +49,16 @@ class Request(NamedTuple):
 
 
 def plain_name(name: str) -> str:
-    return name.strip().strip('"').casefold().replace(" ", "_").replace("-", "_")
+    return name.strip().casefold().replace(" ", "_").replace("-", "_")
+
+
+def is_position(name: str) -> bool:
+    return re.fullmatch(r"-?[0-9]{1,9}", name) is not None
 
 
 class Loaded(NamedTuple):
+    """The wanted columns of a piece."""
+
     columns: dict[str, Any]  # each is anything that `update` takes
     extent: int  # how many lines, or rows, the piece covers
     place_of: Callable[[int], int] = int  # the line, within the piece, on which a row starts
@@ -44,7 +68,7 @@ class Loaded(NamedTuple):
 class Piece(NamedTuple):
     """Part of a file. Pieces are loaded on any thread, in any order."""
 
-    load: Callable[[], Loaded]
+    load: Callable[[Clues], Loaded]
     end: int  # where to resume after it: a byte of the text, or a row
     progress: int  # bytes of the file that are done after it
 

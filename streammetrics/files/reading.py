@@ -1,47 +1,28 @@
 """A piece of a file to a batch."""
 
-import codecs
-import contextlib
-import re
-import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from streammetrics.accumulators.kind import Kind
-from streammetrics.errors import RowError, show
-from streammetrics.files import cells, spelling
-from streammetrics.inputs.batch import Batch, choice, same_length
+from streammetrics.accumulators.multilabel import MultilabelAccumulator
+from streammetrics.arrays import Array
+from streammetrics.errors import RowError, renumbered, show
+from streammetrics.files import list_forms, spelling
+from streammetrics.files.clues import Clues, Topic
+from streammetrics.files.dialect import Dialect
+from streammetrics.files.instants import instants
+from streammetrics.files.numbers import numbers
+from streammetrics.files.pieces import Request, plain_name
+from streammetrics.inputs.batch import Batch, same_length
 from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column
 from streammetrics.inputs.containers import column
+from streammetrics.inputs.labels import Coded
+from streammetrics.inputs.lists import SetColumn, rows_of
 from streammetrics.inputs.selection import Selection
 
 _MANY_FRACTIONS = 10_000  # distinct ones in a piece, which no labels are
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """How a file spells things. The fields are the options of `evaluate`."""
-
-    encoding: str = "utf-8"
-    decimal: str | None = None
-    time_format: str | None = None
-    text_labels: bool = False
-    ignore_case: bool = False
-
-    def __post_init__(self) -> None:
-        choice("decimal", self.decimal, (None, ".", ","))
-        try:
-            with contextlib.suppress(ValueError):
-                time.strptime("", self.time_format or "")
-        except re.error:
-            raise ValueError(f"The time format {self.time_format} has a directive twice.") from None
-        try:
-            "".encode(codecs.lookup(self.encoding).name)
-        except LookupError:
-            raise ValueError(f"{show(self.encoding)} is no known text encoding.") from None
 
 
 class Reading:
@@ -60,10 +41,15 @@ class Reading:
         labels_wait: bool = False,
         groups_wait: bool = False,
         trims: bool = True,
+        if_lists: Kind | None = None,
     ) -> None:
         self.selection, self.time, self.dialect = selection, time, dialect
         self.labels_wait, self.groups_wait = labels_wait, groups_wait
         self._trims = trims
+        self._declared = model._labels.as_declared() or ()
+        of_lists = if_lists or model
+        self._takes_sets = isinstance(of_lists, MultilabelAccumulator)
+        self._has_threshold = of_lists._options().get("threshold") is not None
         known = [*model.labels, *model._options().values()] if dialect.ignore_case else []
         self._label = self._speller(model._label_type(), labels_wait, known)
         self._key = self._speller(model._groups.spelling, groups_wait, [])
@@ -71,6 +57,12 @@ class Reading:
     def names(self) -> list[str]:
         names = self.selection.names()
         return names if self.time in (None, *names) else [*names, str(self.time)]
+
+    def request(self, optional: Iterable[str], start: int) -> Request:
+        arguments = self.selection.arguments.items()
+        of_labels = [names[0] for name, names in arguments if len(names) == 1 and name != "y_score"]
+        declared = {plain_name(spelling.as_text(label)) for label in self._declared}
+        return Request(self.names(), {*optional}, self.dialect, start, of_labels, declared)
 
     def name_of(self, argument: str) -> str:
         """The column or columns behind an argument."""
@@ -96,36 +88,48 @@ class Reading:
 
         return spell
 
-    def batch(self, columns: dict[str, Any], delimiter: str | None = None) -> Batch:
-        def numbers(argument: str, name: str) -> Column:
-            return cells.numbers(_named(argument, columns[name]), delimiter, self.dialect.decimal)
+    def batch(self, columns: dict[str, Any], clues: Clues, delimiter: str | None = None) -> Batch:
+        def as_numbers(argument: str, name: str) -> Column:
+            source = _named(argument, columns[name])
+            return numbers(source, name, delimiter, self.dialect.decimal, clues)
+
+        def as_vector(argument: str, name: str) -> Array:
+            source = as_numbers(argument, name)
+            if isinstance(source, SetColumn) or source.width is not None:
+                row = np.argmax([value is not None for value in source.tolist()])
+                raise RowError(argument, "a list", row, "Give one number per row.")
+            return source.numbers()
 
         arguments: list[Column] = []
         for argument, names in self.selection.arguments.items():
             if len(names) > 1:
-                vectors = [numbers(argument, name).numbers() for name in names]
+                vectors = [as_vector(argument, name) for name in names]
                 arguments.append(ArrayColumn(argument, np.stack(vectors, axis=1)))
             elif argument == "y_score":
-                arguments.append(numbers(argument, names[0]))
+                arguments.append(as_numbers(argument, names[0]))
             else:
-                arguments.append(self.labels(argument, columns[names[0]]))
-        batch, (_, weight, group) = Batch(tuple(arguments)), self.selection
+                arguments.append(_named(argument, columns[names[0]]))
+        true, pred = arguments[0], arguments[-1]
+        if self._takes_sets and (has_lists(true) or (has_lists(pred) and not _is_filled(true))):
+            arguments = list_forms.settled(arguments, self._has_threshold, clues)
+        else:
+            arguments = [source.as_matrix() for source in arguments]
+        spelled = [c if c.name == "y_score" else _respelled(c, self._label) for c in arguments]
+        batch, (_, weight, group) = Batch(tuple(spelled)), self.selection
         if weight is not None:
-            batch = batch._replace(weights=numbers("sample_weight", weight))
+            weights = ArrayColumn("sample_weight", as_vector("sample_weight", weight))
+            batch = batch._replace(weights=weights)
         if group is not None:
-            keys = cells.respelled(_named("group", columns[group]), self._key)
-            batch = batch._replace(group=keys)
+            batch = batch._replace(group=_respelled(_named("group", columns[group]), self._key))
         if self.time is not None:
-            stamps = cells.instants(_named("time", columns[self.time]), self.dialect.time_format)
+            stamps = instants(_named("time", columns[self.time]), self.dialect.time_format)
             batch = batch._replace(times=stamps)
         same_length(batch.given())
+        self._note_fractions(batch, clues)
         return batch
 
-    def labels(self, argument: str, data: Any) -> Column:
-        return cells.respelled(_named(argument, data), self._label)
-
-    def first_fraction(self, batch: Batch) -> RowError | None:
-        """The first waiting label that is a fractional number. Raises it if there are many."""
+    def _note_fractions(self, batch: Batch, clues: Clues) -> None:
+        """Note a waiting label that is a fractional number, and refuse it if there are many."""
         for source in batch.columns if self.labels_wait and not self.dialect.text_labels else ():
             if not isinstance(source, CodedColumn):
                 continue
@@ -136,11 +140,38 @@ class Reading:
                 error = RowError(source.name, problem, row, spelling.FRACTION_REMEDY)
                 if len(fractions) > _MANY_FRACTIONS:
                     raise error
-                return error
-        return None
+                clues.note(Topic.FRACTION, fault=error)
+
+
+def has_lists(source: Column) -> bool:
+    return isinstance(source, SetColumn) or source.width is not None
+
+
+def _is_filled(source: Column) -> bool:
+    return any(value is not None for value in source.tolist())
 
 
 def _named(argument: str, data: Any) -> Column:
     if isinstance(data, CodedColumn):
         return CodedColumn(data.coded._replace(name=argument))
     return column(argument, data)
+
+
+def _respelled(source: Column, spell: Callable[[Any], Any]) -> Column:
+    """Labels, or sets of them, with `spell` applied to each distinct one."""
+    if isinstance(source, SetColumn):
+        if source.sets.ordered:  # what is left of lists is for the accumulator to refuse
+            return source
+        with renumbered(rows_of(source.sets.offsets)):
+            items = _respelled(source.sets.items, spell)
+        return SetColumn(source.name, source.sets._replace(items=items))
+    if source.width is not None:
+        return source
+    coded = source.labels()
+    if coded.values is None and spell(1) == 1:  # numbers that stay numbers
+        return CodedColumn(coded)
+    if coded.values is None:
+        distinct, codes = np.unique(coded.codes, return_inverse=True)
+        coded = coded._replace(codes=codes, values=coded.at(distinct).tolist())
+    values = [None if value is None else spell(value) for value in coded.values or ()]
+    return CodedColumn(Coded.of(source.name, coded.codes, values, coded.absent))

@@ -19,12 +19,7 @@ FRACTION_REMEDY = "Scores go to ScoreAccumulator; for labels, pass text_labels=T
 
 def trimmed(text: str) -> str | None:
     """A cell without its padding, or None if nothing is left."""
-    inner = text.strip()
-    if text[:1].isspace() and re.fullmatch(
-        r'".*"', inner
-    ):  # padding hid the quotes from the parser
-        inner = inner[1:-1].replace('""', '"').strip()
-    return unicodedata.normalize("NFC", inner) or None
+    return unicodedata.normalize("NFC", text.strip()) or None
 
 
 def number(text: str) -> int | float | None:

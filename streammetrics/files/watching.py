@@ -1,6 +1,7 @@
 """Lines of JSON events to a window, a join and an alarm. A bad line stops nothing."""
 
 import copy
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,10 +11,14 @@ import pyarrow as pa
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.arrays import Array
 from streammetrics.errors import RowError, show
-from streammetrics.files import json_lines
+from streammetrics.files.blocks import NAME_THE_ENCODING
 from streammetrics.files.checkpoint import Checkpoint
-from streammetrics.files.pieces import PieceError
-from streammetrics.files.reading import Dialect, Reading
+from streammetrics.files.clues import Clues
+from streammetrics.files.dialect import Dialect
+from streammetrics.files.formats import json_lines
+from streammetrics.files.pieces import PieceError, plain_name
+from streammetrics.files.reading import Reading
+from streammetrics.files.sources import binary_format
 from streammetrics.files.spelling import as_text
 from streammetrics.inputs.arrow import indices, nulls
 from streammetrics.inputs.batch import SKIP_MISSING, Batch
@@ -25,8 +30,12 @@ from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.reports.data import as_tree
 from streammetrics.state import FilePath
 
+_NO_EVENTS = "The input is not JSON Lines, one object per line. For a table, use report."
+
 
 class Fields(NamedTuple):
+    """Where events hold what."""
+
     selection: Selection
     id: str | None
     time: str | None
@@ -52,6 +61,7 @@ class Watcher:
         self.sink, self.alarm = self.state.counts["sink"], self.state.counts["alarm"]
         self.window: TimeWindow = self.sink if fields.id is None else self.sink.target
         self._id, self._model = fields.id, alarm._reference if alarm else self.window._total
+        self._has_json = sum(self.tallies().values()) > self.state.counts["n_malformed"]
         # With no end of the input to wait for, only options can settle the type of labels.
         typed = self._model if alarm else self._model.empty()
         dialect, (truth, *others) = (
@@ -71,6 +81,8 @@ class Watcher:
         """Count a block of lines. Returns the new alerts, and what was wrong with which lines."""
         names = [*self._whole.names(), *([self._id] if self._id else [])]
         columns, lines, faults = json_lines.parse(block, {name: name for name in names})
+        faults = [PieceError(f.place, str(f).removesuffix(f" {NAME_THE_ENCODING}")) for f in faults]
+        self._refuse_other_formats(block, len(lines))
         alerts: list[Alert] = []
         has = {name: _present(data) for name, data in columns.items()}
         lacking = np.zeros(len(lines), bool)
@@ -91,18 +103,39 @@ class Watcher:
         self.state.counts["n_malformed"] += len(faults)
         return alerts, sorted(faults, key=lambda fault: fault.place)
 
+    def _refuse_other_formats(self, block: bytes, n_objects: int) -> None:
+        """Before the first object, a bad line may be a banner. A header or a known mark is not."""
+        self._has_json = self._has_json or n_objects > 0
+        if not self._has_json:
+            cells = re.split(rb"[,;\t|]", block.lstrip().partition(b"\n")[0])
+            names = {plain_name(cell.decode(errors="replace")).strip('"') for cell in cells}
+            if binary_format(block) or names & {*map(plain_name, self._whole.names())}:
+                raise ValueError(_NO_EVENTS)
+
+    def finish(self) -> None:
+        """Refuse an input that has ended, and held only lines that are no JSON."""
+        if not self._has_json and self.state.counts["n_malformed"]:
+            raise ValueError(_NO_EVENTS)
+
     def _sides(self, has: dict[str, Array]) -> tuple[Array, Array]:
         """Which events hold a prediction, and which a truth."""
         return has[self._predictions.names()[0]], has[self._truths.names()[0]]
 
     def _needs(self, has: dict[str, Array]) -> Iterator[tuple[str, Any]]:
         """Each field, with the events that must have it."""
+        selection = self._whole.selection
+        needed = [
+            *selection._replace(group=None).names(),
+            self._whole.time,
+        ]  # a group may be absent
         if self._id is None:
-            yield from ((name, True) for name in has)
+            yield from ((name, True) for name in has if name in needed)
             return
         predicts, is_truth = self._sides(has)
         yield self._id, True
-        yield from ((name, predicts | ~is_truth) for name in self._predictions.names())
+        yield from (
+            (name, predicts | ~is_truth) for name in self._predictions.names() if name in needed
+        )
 
     def _count(self, columns: dict[str, Any], has: dict[str, Array], rows: Array) -> list[Alert]:
         batch: Batch | None
@@ -124,7 +157,9 @@ class Watcher:
         return self.alarm._absorb(batch) if self.alarm and batch else []
 
     def _batch(self, reading: Reading, columns: dict[str, Any], rows: Array) -> Batch:
-        batch = reading.batch({name: _taken(columns[name], rows) for name in reading.names()})
+        batch = reading.batch(
+            {name: _taken(columns[name], rows) for name in reading.names()}, Clues()
+        )
         for source in batch.columns if self.alarm else ():  # it must not refuse what is counted
             self._model._vet(int(source.name != "y_true"), source)
         return batch

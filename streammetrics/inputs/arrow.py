@@ -1,6 +1,7 @@
 """Columns over Arrow memory. Importing this file imports pyarrow."""
 
 import itertools
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +10,10 @@ import pyarrow as pa
 
 from streammetrics.arrays import Array, objects
 from streammetrics.counting.text import intern_text
-from streammetrics.inputs.column import ArrayColumn, Column, SetColumn, Sets
+from streammetrics.inputs.column import ArrayColumn, Column
+from streammetrics.inputs.containers import column, side_by_side
 from streammetrics.inputs.labels import Coded
+from streammetrics.inputs.lists import SetColumn, Sets, rows_of
 
 _OFFSETS = {
     pa.string(): np.int32,
@@ -18,31 +21,120 @@ _OFFSETS = {
     pa.large_string(): np.int64,
     pa.large_binary(): np.int64,
 }
-_VIEWS = (pa.string_view(), pa.binary_view())
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType)
+_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+_LISTS = (
+    pa.ListType,
+    pa.LargeListType,
+    pa.FixedSizeListType,
+    pa.ListViewType,
+    pa.LargeListViewType,
+)
+_MLLIB_VECTOR = ["type", "size", "indices", "values"]
 
 
 def from_arrow(name: str, data: Any) -> Column:
     """A column from an Arrow array, or anything else with Arrow's C interface."""
+    is_table = hasattr(data, "schema") or hasattr(data, "columns")
     if not isinstance(data, pa.Array | pa.ChunkedArray):
         data = pa.array(data) if hasattr(data, "__arrow_c_array__") else pa.chunked_array(data)
-    if pa.types.is_struct(data.type):  # a table
+    kind = data.type
+    if isinstance(kind, pa.BaseExtensionType):
+        return _from_extension(name, _joined(data))
+    if pa.types.is_run_end_encoded(kind):
+        import pyarrow.compute
+
+        return from_arrow(name, pyarrow.compute.run_end_decode(data))
+    if pa.types.is_dictionary(kind) and not _is_text(kind.value_type):
+        if not pa.types.is_integer(kind.value_type):
+            return from_arrow(name, _decoded(data))
+    elif pa.types.is_struct(kind):
+        if kind.names == _MLLIB_VECTOR:
+            return _from_vectors(name, _joined(data))
         fields = [from_arrow(name, field) for field in data.flatten()]
-        return fields[0] if len(fields) == 1 else side_by_side(name, fields)
-    if isinstance(data.type, _LISTS):
-        return _from_lists(name, _joined(data))
+        return side_by_side(name, list(zip(kind.names, fields, strict=True)), not is_table)
+    elif isinstance(kind, _LISTS) and not pa.types.is_map(kind):
+        # Numbers in rows of one declared length are a matrix, never sets.
+        fixed = isinstance(kind, pa.FixedSizeListType) and pa.types.is_primitive(kind.value_type)
+        lists = _lists(name, _joined(data))
+        return lists.as_matrix() if fixed else lists
     return ArrowColumn(name, data)
 
 
-def side_by_side(name: str, columns: list[Column]) -> Column:
-    """A matrix of numbers."""
-    return ArrayColumn(name, np.stack([column.numbers() for column in columns], axis=1))
+def with_extension(field: Any, data: Any) -> Any:
+    """A file's column with its pandas type, which Arrow knows only once pandas has used it."""
+    metadata = field.metadata or {}
+    if metadata.get(b"ARROW:extension:name") != b"pandas.period":
+        return data
+    frequency = json.loads(metadata[b"ARROW:extension:metadata"])["freq"]
+    return _periods(data.combine_chunks() if hasattr(data, "chunks") else data, frequency)
+
+
+def _periods(ordinals: Any, frequency: str) -> Any:
+    try:
+        import pandas
+    except ImportError:
+        raise ValueError("A column holds pandas periods. Install pandas to read them.") from None
+    coded = ordinals.dictionary_encode()
+    periods = pandas.PeriodIndex.from_ordinals(coded.dictionary.to_pylist(), freq=frequency)
+    return pa.DictionaryArray.from_arrays(coded.indices, pa.array(map(str, periods), pa.string()))
+
+
+def _from_extension(name: str, array: Any) -> Column:
+    """What an extension type stores may be a number that stands for something else."""
+    kind = array.type
+    if kind.extension_name == "pandas.period":
+        return ArrowColumn(name, _periods(array.storage, kind.freq))
+    if kind.extension_name == "pandas.interval":
+        return column(name, array.to_pandas())
+    if isinstance(kind, pa.FixedShapeTensorType) and sum(size > 1 for size in kind.shape) > 1:
+        raise ValueError(f"{name} has rows of shape {kind.shape}. Give each row one axis at most.")
+    if isinstance(kind.storage_type, _LISTS) or _is_text(kind.storage_type):
+        return from_arrow(name, array.storage)
+    return column(name, array.to_pylist())
+
+
+def _from_vectors(name: str, array: Any) -> Column:
+    """Spark MLlib's vectors. A dense one has only values, and a sparse one a size and indices."""
+    _, size, *lists = array.flatten()
+    sizes, (places, values) = ArrowColumn(name, size).numbers(), (_lists(name, x) for x in lists)
+    if not (sparse := ~np.isnan(sizes)).any():
+        return values.as_matrix()
+    offsets, items, absent, _ = values.sets
+    rows, widths = rows_of(offsets), np.where(sparse, sizes, np.diff(offsets)).astype(np.int64)
+    ends = np.concatenate([[0], np.cumsum(widths)])
+    within = np.arange(len(rows)) - offsets[rows]
+    within[sparse[rows]] = places.sets.items.numbers()
+    flat = np.zeros(ends[-1])
+    flat[ends[rows] + within] = items.numbers()
+    return SetColumn(name, Sets(ends, ArrayColumn(name, flat), absent)).as_matrix()
+
+
+def _is_text(kind: Any) -> bool:
+    return kind in _OFFSETS or kind in _VIEWS
+
+
+def _takeable(data: Any) -> Any:
+    """Arrow has no `take` for views."""
+    return data.cast(_VIEWS[data.type]) if data.type in _VIEWS else data
+
+
+def _decoded(data: Any) -> Any:
+    chunks = getattr(data, "chunks", [data]) or [pa.array([], data.type)]
+    return pa.chunked_array([_takeable(c.dictionary).take(c.indices) for c in chunks])
 
 
 def _joined(data: Any) -> Any:
     if isinstance(data, pa.Array):
         return data
-    return data.chunk(0) if data.num_chunks == 1 else data.combine_chunks()
+    if data.num_chunks == 1:
+        return data.chunk(0)
+    if pa.types.is_dictionary(kind := data.type):
+        # Together the chunks may have more categories than their indices can number.
+        wide = (
+            data.cast(pa.dictionary(pa.int32(), kind.value_type)) if kind.bit_width < 32 else data
+        )
+        data = _decoded(data) if any(c.dictionary.null_count for c in data.chunks) else wide
+    return data.combine_chunks()
 
 
 def nulls(array: Any) -> Array | None:
@@ -80,7 +172,7 @@ def indices(which: Array) -> Any:
     return pa.Array.from_buffers(pa.int64(), len(places), [None, pa.py_buffer(places)])
 
 
-def _from_lists(name: str, array: Any) -> Column:
+def _lists(name: str, array: Any) -> SetColumn:
     sizes = array.value_lengths() if hasattr(array, "value_lengths") else None
     absent = nulls(array)
     if sizes is None:
@@ -89,22 +181,12 @@ def _from_lists(name: str, array: Any) -> Column:
         counts = _fixed(sizes, f"i{sizes.type.bit_width // 8}")
     counts = counts if absent is None else np.where(absent, 0, counts)
     offsets = np.concatenate([[0], np.cumsum(counts)])
-    items = array.flatten()
-    sets = SetColumn(name, Sets(offsets, ArrowColumn(name, items), absent))
-    values = _numeric(items)
-    if values is None or not len(values):
-        return sets
-    if pa.types.is_floating(items.type) and absent is not None:
-        return ArrayColumn(name, sets.numbers())
-    # Numbers in rows of one declared length, floats and booleans are matrices, never sets.
-    if isinstance(array.type, pa.FixedSizeListType) or values.dtype.kind in "fb":
-        if absent is None and not items.null_count and (counts == counts[0]).all():
-            return ArrayColumn(name, values.reshape(len(array), -1))
-        return ArrayColumn(name, sets.numbers())
-    return sets
+    return SetColumn(name, Sets(offsets, from_arrow(name, array.flatten()), absent))
 
 
 class ArrowColumn(Column):
+    """One value per row, in an Arrow array or in chunks of them."""
+
     def __init__(self, name: str, data: Any) -> None:
         self.name, self.data = name, data
 
@@ -114,21 +196,20 @@ class ArrowColumn(Column):
     def take(self, which: Array | slice) -> "ArrowColumn":
         if isinstance(which, slice):
             return ArrowColumn(self.name, self.data[which])
-        # Arrow has no `take` for views.
-        data = self.data.cast(pa.large_string()) if self.data.type in _VIEWS else self.data
-        return ArrowColumn(self.name, data.take(indices(which)))
+        data = _joined(self.data) if pa.types.is_dictionary(self.data.type) else self.data
+        return ArrowColumn(self.name, _takeable(data).take(indices(which)))
 
     def breaks(self) -> Sequence[int]:
         return list(itertools.accumulate(map(len, getattr(self.data, "chunks", ()))))
 
-    def integers(self) -> Array | None:
+    def in_place(self) -> Coded | None:
         if self.data.null_count or getattr(self.data, "num_chunks", 1) != 1:
             return None
         array = _joined(self.data)
         if pa.types.is_dictionary(array.type) and not array.dictionary.null_count:
-            array = array.indices
-        values = _numeric(array) if pa.types.is_integer(array.type) else None
-        return None if values is None else ArrayColumn(self.name, values).integers()
+            direct = ArrowColumn(self.name, array.indices).in_place()
+            return direct and self._from_dictionary(array)
+        return self.in_numpy().in_place() if pa.types.is_integer(array.type) else None
 
     def instants(self) -> Array | None:
         array = _joined(self.data)
@@ -136,18 +217,19 @@ class ArrowColumn(Column):
             unit: Any = getattr(array.type, "unit", "D" if array.type.bit_width == 32 else "ms")
             values = _fixed(array, f"i{array.type.bit_width // 8}").astype(f"M8[{unit}]")
             values[nulls(array) if array.null_count else slice(0)] = np.datetime64("NaT", unit)
-            return values
+            return values.astype("M8[D]") if pa.types.is_date(array.type) else values
         return None if _numeric(array) is None else self.numbers()
 
     def labels(self) -> Coded:
         array = _joined(self.data)
         if pa.types.is_dictionary(array.type):
             return self._from_dictionary(array)
-        if len(array) and (array.type in _OFFSETS or array.type in _VIEWS):
+        if len(array) and _is_text(array.type):
             return self._from_text(array)
-        if pa.types.is_temporal(array.type):
-            return self._from_dictionary(array.dictionary_encode())
-        return self._in_numpy(array).labels()
+        if pa.types.is_decimal(array.type):  # which floats could round together
+            wide = array.cast(pa.decimal256(array.type.precision, array.type.scale))
+            return self._from_dictionary(wide.dictionary_encode())
+        return self.in_numpy().labels()
 
     def _from_text(self, array: Any) -> Coded:
         if array.type in _VIEWS:
@@ -170,16 +252,19 @@ class ArrowColumn(Column):
             dictionary = dictionary.take(used)
         return Coded.of(self.name, codes, dictionary.tolist(), absent)
 
-    def _in_numpy(self, array: Any) -> ArrayColumn:
-        if pa.types.is_decimal(array.type) and array.type.scale:
-            array = array.cast(pa.float64())
-        values = _numeric(array)
-        if values is None:
-            return ArrayColumn(self.name, objects(array.to_pylist()))
-        return ArrayColumn(self.name, values, nulls(array))
-
-    def numbers(self) -> Array:
-        return self._in_numpy(_joined(self.data)).numbers()
+    def in_numpy(self) -> ArrayColumn:
+        array = _joined(self.data)
+        if pa.types.is_dictionary(array.type):
+            array = _joined(_decoded(array))
+        if pa.types.is_decimal(array.type):  # Arrow rounds a float correctly only from text
+            array = array.cast(pa.string()).cast(pa.float64())
+        if (values := _numeric(array)) is not None:
+            return ArrayColumn(self.name, values, nulls(array))
+        if (times := ArrowColumn(self.name, array).instants()) is not None:
+            return ArrayColumn(self.name, times, nulls(array))
+        return ArrayColumn(self.name, objects(array.to_pylist()))
 
     def tolist(self) -> list[Any]:
+        if pa.types.is_timestamp(self.data.type):
+            return self.in_numpy().tolist()
         return self.data.to_pylist()  # type: ignore[no-any-return]

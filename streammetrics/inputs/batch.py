@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from streammetrics.arrays import Array
-from streammetrics.errors import RowError, show
+from streammetrics.errors import RowError, show, show_number
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.containers import column, is_scalar
 from streammetrics.inputs.labels import Coded, factorize
@@ -53,7 +53,7 @@ class Numbers(NamedTuple):
             flat = self.values.ravel()
             place = int(((flat < np.float64(low)) | (flat > np.float64(high))).argmax())
             row = place // (len(flat) // len(self.values))
-            raise RowError(self.name, f"the value {flat[place]:g}", row, remedy)
+            raise RowError(self.name, f"the value {show_number(flat[place])}", row, remedy)
 
 
 class Batch(NamedTuple):
@@ -71,10 +71,9 @@ class Batch(NamedTuple):
             raise ValueError(f"sample_weight has {weights.width} columns. Give one weight per row.")
         if group is None or not is_scalar(group):
             batch = cls(columns, weights, None if group is None else column("group", group))
-        elif (segment := factorize("group", [group])).absent is None:
-            batch = cls(columns, weights, None, segment)
         else:
-            batch = cls(columns, weights, column("group", [None] * len(columns[0])))
+            segment = factorize("group", [group])
+            batch = cls(columns, weights, None, segment if segment.absent is None else None)
         same_length(batch.given())
         return batch
 

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from streammetrics.arrays import Array, frozen
+from streammetrics.arrays import Array, frozen, objects
 from streammetrics.counting.argmax import argmax
 from streammetrics.counting.text import intern_text
 from streammetrics.errors import RowError, show
@@ -31,8 +31,8 @@ class Column(ABC):
         """One label per row."""
 
     @abstractmethod
-    def numbers(self) -> Array:
-        """A vector or matrix of float32 or float64, with NaN where a value is missing."""
+    def in_numpy(self) -> "ArrayColumn":
+        """The same values in NumPy's memory, with their type if NumPy has it."""
 
     @abstractmethod
     def tolist(self) -> list[Any]:
@@ -42,7 +42,11 @@ class Column(ABC):
         """Rows at which the memory is not contiguous."""
         return ()
 
-    def integers(self) -> Array | None:
+    def numbers(self) -> Array:
+        """A vector or matrix of float32 or float64, with NaN where a value is missing."""
+        return self.in_numpy().numbers()
+
+    def in_place(self) -> Coded | None:
         """The labels, if kernels can read all of them where they lie."""
         return None
 
@@ -58,6 +62,10 @@ class Column(ABC):
         """Whether a matrix holds floats."""
         return False
 
+    def rounded(self, number: float) -> float:
+        """A number as a float matrix would hold it, so that float32's 0.7 reaches 0.7."""
+        return number
+
     def winners(self) -> Coded:
         """The column with the highest score in each row of a matrix."""
         best = argmax(self.numbers())
@@ -65,7 +73,11 @@ class Column(ABC):
 
 
 class ArrayColumn(Column):
+    """A vector or matrix in NumPy's memory. A matrix of one column is a vector."""
+
     def __init__(self, name: str, values: Array, absent: Array | None = None) -> None:
+        if values.shape[1:] == (1,):
+            values, absent = values[:, 0], None if absent is None else absent[:, 0]
         self.name, self.values, self.absent = name, values, absent
         self.width = values.shape[1] if values.ndim == 2 else None
 
@@ -76,10 +88,17 @@ class ArrayColumn(Column):
         absent = None if self.absent is None else self.absent[which]
         return ArrayColumn(self.name, self.values[which], absent)
 
-    def integers(self) -> Array | None:
+    def in_numpy(self) -> "ArrayColumn":
+        return self
+
+    def in_place(self) -> Coded | None:
         values = self.values
         direct = values.ndim == 1 and values.flags.c_contiguous and values.dtype in DIRECT
-        return values if direct and self.absent is None else None
+        if not direct or self.absent is not None:
+            return None
+        if values.dtype == bool:
+            return Coded(self.name, values.view(np.uint8), _TRUTH_OF_BYTES)
+        return Coded(self.name, values)
 
     def instants(self) -> Array | None:
         native = self.values.dtype.kind in "Miuf" and self.absent is None
@@ -88,12 +107,16 @@ class ArrayColumn(Column):
     def labels(self) -> Coded:
         if self.width is not None:
             raise ValueError(
-                f"{self.name} has {self.width} columns, and needs one label per row. Flatten it "
-                "with .ravel(), or use MultilabelAccumulator."
+                f"{self.name} has {self.width} columns, and needs one label per row. If it is "
+                "one-hot, pass its argmax(axis=1). Flatten masks and sequences with np.ravel. For "
+                "other indicators, use MultilabelAccumulator."
             )
         kind = self.values.dtype.kind
+        if _is_foreign(self.values.dtype):
+            return ArrayColumn(self.name, self.numbers()).labels()
         if kind == "b":
-            return Coded(self.name, self.values.view(np.uint8), None, self.absent, bool)
+            flags = self.values.view(np.uint8) != 0
+            return Coded(self.name, flags.view(np.uint8), None, self.absent, bool)
         if kind == "i" or (kind == "u" and self.values.itemsize < 8):
             return Coded(self.name, self.values, None, self.absent)
         if kind == "u" and (signed := frozen(self.values).view(np.int64)).min(initial=0) >= 0:
@@ -102,13 +125,17 @@ class ArrayColumn(Column):
             return self._whole_floats()
         if kind in "US" and self.values.itemsize:
             return self._fixed_text()
-        if kind == "M":
+        if kind in "Mm":
             distinct, codes = np.unique(self.values, return_inverse=True)
             return Coded.of(self.name, codes, list(distinct), self.absent)
         return factorize(self.name, self.values.tolist(), self.absent)
 
     def is_float(self) -> bool:
-        return self.values.dtype.kind in "fO"
+        return self.values.dtype.kind not in "biu"
+
+    def rounded(self, number: float) -> float:
+        with np.errstate(over="ignore"):
+            return float(np.array(number).astype(self.values.dtype))
 
     def _whole_floats(self) -> Coded:
         with np.errstate(invalid="ignore"):
@@ -133,32 +160,68 @@ class ArrayColumn(Column):
 
     def numbers(self) -> Array:
         values = self.values
-        if values.dtype.kind not in "biuf":
+        if values.dtype.kind not in "biuf" and not _is_foreign(values.dtype):
             values = self._parsed()
         elif values.dtype not in (np.float32, np.float64):
-            values = values.astype(np.float32 if values.dtype == np.float16 else np.float64)
+            values = values.astype(np.float32 if self.is_float() and values.itemsize < 8 else float)
         return values if self.absent is None else np.where(self.absent, np.nan, values)
 
     def _parsed(self) -> Array:
         numbers = np.empty(self.values.shape)
-        for place, value in enumerate(self.values.ravel().tolist()):
+        values = objects(self.values.flat)
+        if self.absent is not None:
+            values[self.absent.ravel()] = None
+        for place, value in enumerate(values):
             try:
-                if isinstance(value, str | bytes):
+                if isinstance(value, _NO_NUMBERS):
                     raise TypeError
                 numbers.flat[place] = np.nan if is_missing(value) else float(value)
             except (TypeError, ValueError, OverflowError):
                 row = place // (self.width or 1)
-                raise RowError(self.name, f"the value {show(value)}", row, "Use numbers.") from None
+                shown = show(str(value) if isinstance(value, np.str_) else value)
+                raise RowError(self.name, f"the value {shown}", row, "Use numbers.") from None
         return numbers
 
     def tolist(self) -> list[Any]:
-        values = self.values if self.absent is None else np.ma.array(self.values, mask=self.absent)
+        values = self.values
+        if values.dtype.kind in "Mm":  # whose finest units would turn into integers
+            values = objects(values.flat).reshape(values.shape)
+        values = values if self.absent is None else np.ma.array(values, mask=self.absent)
         rows: list[Any] = values.tolist()
         return rows
 
 
 # What kernels read in place. uint64 is left out: half of its range needs more than an int64.
 DIRECT = frozenset(np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4"))
+# Any byte but 0 is true. Pillow's masks, for one, hold 255.
+_TRUTH_OF_BYTES = (False, *[True] * 255)
+_NO_NUMBERS = (str, bytes, np.datetime64, np.timedelta64, np.complexfloating)
+
+
+def _is_foreign(dtype: np.dtype[Any]) -> bool:
+    """Whether this is a narrow number that NumPy can only cast, such as JAX's bfloat16."""
+    return dtype.type.__module__ == "ml_dtypes"
+
+
+def from_objects(name: str, values: Array) -> ArrayColumn:
+    """Python objects that are all booleans, integers or floats, as an array of that type."""
+    kinds = set(map(type, values))
+    absent = None
+    if len(kinds) > 1:
+        absent = np.fromiter(map(is_missing, values), bool, len(values))
+        kinds = set(map(type, values[~absent]))
+    numeric = bool | int | float | np.bool_ | np.integer | np.floating
+    if not kinds or np.timedelta64 in kinds or not all(issubclass(k, numeric) for k in kinds):
+        return ArrayColumn(name, values)
+    known = values if absent is None else values[~absent]
+    typed = np.array(known.tolist())
+    if len(kinds) > 1 and not (typed.astype(object) == known).all():  # a large integer was rounded
+        return ArrayColumn(name, values)
+    if absent is None or not absent.any():
+        return ArrayColumn(name, typed)
+    filled = np.zeros(len(values), typed.dtype)
+    filled[~absent] = typed
+    return ArrayColumn(name, filled, absent)
 
 
 class CodedColumn(Column):
@@ -173,84 +236,15 @@ class CodedColumn(Column):
     def take(self, which: Array | slice) -> "CodedColumn":
         return CodedColumn(self.coded.take(which))
 
-    def integers(self) -> Array | None:
+    def in_place(self) -> Coded | None:
         direct = self.coded.absent is None and self.coded.codes.flags.c_contiguous
-        return self.coded.codes if direct else None
+        return self.coded if direct else None
 
     def labels(self) -> Coded:
         return self.coded
 
-    def numbers(self) -> Array:
-        return ArrayColumn(self.name, np.array(self.tolist(), object)).numbers()
+    def in_numpy(self) -> ArrayColumn:
+        return from_objects(self.name, objects(self.tolist()))
 
     def tolist(self) -> list[Any]:
         return self.coded.tolist()
-
-
-class Sets(NamedTuple):
-    """Row `i` holds `items[offsets[i]:offsets[i + 1]]`."""
-
-    offsets: Array
-    items: Column
-    absent: Array | None = None
-    ordered: bool = True  # lists, which may be the rows of a matrix, rather than sets
-
-
-class SetColumn(Column):
-    """Several labels per row. With a `width` it is a sparse matrix, and `amounts` its values."""
-
-    def __init__(
-        self, name: str, sets: Sets, width: int | None = None, amounts: Array | None = None
-    ) -> None:
-        self.name, self.sets, self.width, self.amounts = name, sets, width, amounts
-
-    def __len__(self) -> int:
-        return len(self.sets.offsets) - 1
-
-    def take(self, which: Array | slice) -> "SetColumn":
-        offsets, items, absent, ordered = self.sets
-        starts = offsets[:-1][which]
-        sizes = offsets[1:][which] - starts
-        kept = np.concatenate([[0], np.cumsum(sizes)])
-        places = np.arange(kept[-1]) + np.repeat(starts - kept[:-1], sizes)
-        sets = Sets(kept, items.take(places), None if absent is None else absent[which], ordered)
-        amounts = None if self.amounts is None else self.amounts[places]
-        return SetColumn(self.name, sets, self.width, amounts)
-
-    def as_matrix(self) -> Column:
-        offsets, items, absent, ordered = self.sets
-        sizes = np.diff(offsets) if absent is None else np.diff(offsets)[~absent]
-        if self.width is not None or not ordered or not sizes.any() or (sizes != sizes[0]).any():
-            return self
-        if sizes[0] == 1 and absent is None:
-            return items
-        values = items.tolist()
-        if any(isinstance(value, str | bytes) for value in values):
-            return self
-        whole = absent is None and all(isinstance(value, int | np.integer) for value in values)
-        return ArrayColumn(self.name, self.numbers().astype(np.int64 if whole else np.float64))
-
-    def labels(self) -> Coded:
-        raise ValueError(f"{self.name} has several labels per row. Use MultilabelAccumulator.")
-
-    def numbers(self) -> Array:
-        offsets, items, absent, _ = self.sets
-        sizes = np.diff(offsets)
-        known = np.ones(len(sizes), bool) if absent is None else ~absent
-        if self.amounts is not None:
-            raise ValueError(f"{self.name} is sparse. Scores must be a dense matrix.")
-        width = sizes[known.argmax()] if known.any() else 1
-        if (ragged := known & (sizes != width)).any():
-            row = ragged.argmax()
-            raise RowError(self.name, f"{sizes[row]} values", row, f"Every row needs {width}.")
-        matrix = np.full((len(sizes), width), np.nan)
-        matrix[known] = items.numbers()[offsets[:-1][known, None] + np.arange(width)]
-        return matrix
-
-    def tolist(self) -> list[Any]:
-        offsets, items, absent, _ = self.sets
-        flat, ends = items.tolist(), offsets.tolist()
-        return [
-            None if absent is not None and absent[row] else flat[ends[row] : ends[row + 1]]
-            for row in range(len(self))
-        ]

@@ -1,6 +1,7 @@
 """Any container to a column. A library is only touched if the user has imported it."""
 
 import itertools
+import re
 import sys
 from collections.abc import Collection, Iterable, Mapping, Set
 from typing import Any
@@ -8,10 +9,17 @@ from typing import Any
 import numpy as np
 
 from streammetrics.arrays import Array, objects
-from streammetrics.errors import RowError, show
-from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column, SetColumn, Sets
+from streammetrics.errors import RowError, show, warn
+from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column, from_objects
 from streammetrics.inputs.labels import Coded, is_missing
-from streammetrics.inputs.tensors import TensorColumn, on_host, stays_in_torch
+from streammetrics.inputs.lists import SetColumn, Sets
+from streammetrics.inputs.tensors import TensorColumn, dense, on_host, stays_in_torch
+
+_QUERY_ENGINES = {"duckdb", "_duckdb", "ibis", "dask", "datafusion"}
+_QUERIED_APART = (
+    "Each lazy column runs its query again, and may get other rows, or another order. Fetch the "
+    "table once and pass its columns, or write it to a file for evaluate."
+)
 
 
 def column(name: str, data: Any) -> Column:
@@ -22,6 +30,7 @@ def column(name: str, data: Any) -> Column:
     if isinstance(data, Column):
         return data
     if _is(data, "torch", "Tensor"):
+        data = dense(name, data)
         return (
             TensorColumn(name, data) if stays_in_torch(data) else _from_numpy(name, on_host(data))
         )
@@ -31,8 +40,18 @@ def column(name: str, data: Any) -> Column:
         data, "pandas.api.extensions", "ExtensionArray"
     ):
         return _from_pandas(name, getattr(data, "array", data))
+    if _is(data, "polars", "DataFrame"):
+        return side_by_side(name, [(s.name, column(name, s)) for s in data.get_columns()])
+    if _is(data, "polars", "Series") and re.search("Object|Int128", str(data.dtype)):
+        return column(name, data.to_list())  # Arrow has no such types, and would get addresses
     if _is(data, "scipy.sparse", "sparray", "spmatrix"):
         return _from_sparse(name, data)
+    if _is(data, "polars", "LazyFrame", "Expr") or _is(data, "pyspark.sql", "DataFrame", "Column"):
+        raise ValueError(f"{name} is a query, and holds no rows yet. {_QUERIED_APART}")
+    if type(data).__module__.partition(".")[0] in _QUERY_ENGINES:
+        warn(_QUERIED_APART)
+        if hasattr(data, "compute"):
+            return column(name, data.compute())
     if _is(data, "pyarrow", "Array", "ChunkedArray") or any(
         hasattr(data, method) for method in ("__arrow_c_array__", "__arrow_c_stream__")
     ):
@@ -45,6 +64,30 @@ def column(name: str, data: Any) -> Column:
     if hasattr(data, "__array__"):
         return _from_numpy(name, np.asarray(data))
     return _from_objects(name, objects(data))
+
+
+def side_by_side(name: str, fields: list[tuple[Any, Column]], is_record: bool = False) -> Column:
+    """The columns of a table, or the fields of a record, as a matrix of numbers.
+
+    A label beside its score is no row of scores, so integers may not stand beside floats. In a
+    table, whose reader may have taken a column of zeros for integers, the values decide.
+    """
+    if len(fields) == 1:
+        return fields[0][1]
+    refusal = ValueError(
+        f"{name} has the fields {show([field for field, _ in fields])}, which are not a score for "
+        "each class. Pass only the field that holds the label, or only scores, all as floats."
+    )
+    try:
+        vectors = [field.in_numpy() for _, field in fields]
+        matrix = np.stack([vector.numbers().reshape(len(vector)) for vector in vectors], axis=1)
+    except ValueError:
+        raise refusal from None
+    if len({vector.is_float() for vector in vectors}) > 1:
+        known = matrix[~np.isnan(matrix).any(axis=1)]
+        if is_record or ((known % 1).any() and not np.allclose(known.sum(axis=1), 1, atol=0.02)):
+            raise refusal
+    return ArrayColumn(name, matrix)
 
 
 def is_scalar(value: Any) -> bool:
@@ -70,15 +113,17 @@ def _from_numpy(name: str, array: Array) -> Column:
     if array.ndim not in (1, 2):
         raise ValueError(
             f"{name} has shape {array.shape}, and needs one entry per row. Flatten it with "
-            ".ravel(), or use MultilabelAccumulator; for a single event, use update_one."
+            "np.ravel, taking the argmax of scores first; for a single event, use update_one."
         )
     masked = type(array) is not np.ndarray and np.ma.is_masked(array)
     values, absent = np.asarray(array), np.ma.getmaskarray(array) if masked else None
-    if values.shape[1:] == (1,):
-        values, absent = values[:, 0], None if absent is None else absent[:, 0]
-    if values.dtype == object and values.ndim == 1 and absent is None:
-        return _from_objects(name, values)
-    return ArrayColumn(name, values, absent)
+    if values.dtype.names:
+        fields = [(field, _from_numpy(name, array[field])) for field in values.dtype.names]
+        return side_by_side(name, fields, is_record=True)
+    found = ArrayColumn(name, values, absent)
+    if values.dtype == object and found.width is None and absent is None:
+        return _from_objects(name, found.values)
+    return found
 
 
 def _is_nested(value: Any) -> bool:
@@ -87,10 +132,11 @@ def _is_nested(value: Any) -> bool:
 
 def _from_objects(name: str, rows: Array) -> Column:
     first = next((row for row in rows if not is_missing(row)), None)
-    if not _is_nested(first):
-        if isinstance(first, float) and set(map(type, rows)) == {float}:
-            return ArrayColumn(name, rows.astype(np.float64))
-        return ArrayColumn(name, rows)
+    if hasattr(first, "toArray"):  # MLlib's vectors
+        rows = objects(row.toArray() if hasattr(row, "toArray") else row for row in rows)
+    elif not _is_nested(first):
+        floats = isinstance(first, float | np.floating)
+        return from_objects(name, rows) if floats else ArrayColumn(name, rows)
     absent = np.fromiter((not _is_nested(row) for row in rows), bool, len(rows))
     for row in absent.nonzero()[0]:
         if not is_missing(rows[row]):
@@ -107,6 +153,8 @@ def _from_objects(name: str, rows: Array) -> Column:
 def _from_pandas(name: str, array: Any) -> Column:
     pandas = sys.modules["pandas"]
     if isinstance(array, pandas.Categorical):
+        if array.categories.dtype.kind == "f":  # they may be scores or weights
+            return _from_numpy(name, np.asarray(array))
         absent = array.codes < 0 if array.codes.min(initial=0) < 0 else None
         return CodedColumn(Coded.of(name, array.codes, array.categories.tolist(), absent))
     if isinstance(array, pandas.arrays.ArrowExtensionArray):
@@ -122,9 +170,12 @@ def _from_pandas(name: str, array: Any) -> Column:
 
 
 def _from_frame(name: str, frame: Any) -> Column:
-    if frame.shape[1] == 1:
-        return column(name, frame.iloc[:, 0])
-    return _from_numpy(name, frame.to_numpy())
+    dtypes = set(frame.dtypes)
+    if frame.shape[1] > 1 and all(isinstance(d, np.dtype) and d.kind in "biu" for d in dtypes):
+        return _from_numpy(name, frame.to_numpy(np.result_type(*dtypes)))
+    if frame.shape[1] > 1 and dtypes in ({np.dtype("f2")}, {np.dtype("f4")}, {np.dtype("f8")}):
+        return _from_numpy(name, frame.to_numpy())
+    return side_by_side(name, [(key, column(name, series)) for key, series in frame.items()])
 
 
 def _from_sparse(name: str, matrix: Any) -> Column:

@@ -5,12 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Array
-from streammetrics.errors import RowError, renumbered
+from streammetrics.errors import RowError, renumbered, show_number, warn
 from streammetrics.inputs.batch import Numbers
-from streammetrics.inputs.column import ArrayColumn, Column, SetColumn, Sets
+from streammetrics.inputs.column import ArrayColumn, Column, from_objects
 from streammetrics.inputs.labels import Coded
+from streammetrics.inputs.lists import FLATTEN, SetColumn, Sets, rows_of
 
 _REMEDY = "An indicator matrix holds 0 and 1; for scores, give MultilabelAccumulator a threshold."
+_NO_PROBABILITIES = (
+    "y_pred has scores outside 0 to 1, such as logits, and the threshold applies to them as they "
+    "are. For logits, a probability of 0.5 is threshold=0."
+)
 
 
 class Indicators(NamedTuple):
@@ -50,22 +55,17 @@ class LabelSets(NamedTuple):
         return self
 
 
-def rows_of(offsets: Array) -> Array:
-    """The row of each item."""
-    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
-
-
 def _flags(name: str, values: Array, threshold: float | None) -> Array:
     if values.dtype == bool:
         return values
     if threshold is not None and values.dtype.kind == "f":
-        return values >= np.float64(threshold)
+        return values >= threshold
     flags: Array = values == 1
     if np.count_nonzero(flags) != np.count_nonzero(values):
         odd = ~flags & (values != 0) & ~np.isnan(values)
         if odd.any():
             place = np.unravel_index(odd.argmax(), odd.shape)
-            raise RowError(name, f"the value {values[place]:g}", int(place[0]), _REMEDY)
+            raise RowError(name, f"the value {show_number(values[place])}", int(place[0]), _REMEDY)
     return flags
 
 
@@ -79,14 +79,22 @@ def read_indicators(source: Column, threshold: float | None) -> Indicators | Lab
     ):
         return Indicators(source.name, _flags(source.name, source.values, None))
     numbers = Numbers.of(source)
-    flags = _flags(source.name, numbers.values, threshold if source.is_float() else None)
-    return Indicators(source.name, flags, numbers.absent)
+    if threshold is None or not source.is_float():
+        return Indicators(source.name, _flags(source.name, numbers.values, None), numbers.absent)
+    if 0 < threshold < 1 and (numbers.low < -1e-4 or numbers.high > 1 + 1e-4):
+        warn(_NO_PROBABILITIES)
+    return Indicators(source.name, numbers.values >= source.rounded(threshold), numbers.absent)
 
 
 def _read_sets(source: SetColumn, threshold: float | None) -> LabelSets:
-    offsets, items, absent, _ = source.sets
+    offsets, _, absent, _ = source.sets
+    coded = source.item_labels()
+    if source.width is None and source.look_like_sequences(coded):
+        warn(
+            f"{source.name} has lists that look like sequences of tags. They are counted as sets, "
+            f"in which neither order nor repeats matter; pass sets if that is meant. {FLATTEN}"
+        )
     try:
-        coded = items.labels()
         flags = None if source.amounts is None else _flags(source.name, source.amounts, threshold)
     except RowError:
         with renumbered(rows_of(offsets)):
@@ -113,19 +121,41 @@ def only_columns(source: Column, wanted: Array) -> Column:
     return SetColumn(source.name, Sets(offsets, items, sets.absent), len(wanted))
 
 
-def is_matrix(source: Column, scores: bool) -> bool | None:
-    """Whether rows are those of a matrix rather than sets; None if they could be either."""
+def is_matrix(source: Column, has_threshold: bool) -> bool | None:
+    """Whether rows are those of a matrix rather than sets; None if they could be either.
+
+    Lists of 0 and 1 are indicators if one repeats a value, and must then be of one length.
+    """
     if not isinstance(source, SetColumn) or source.width is not None:
         return source.width is not None
-    offsets, items, absent, ordered = source.sets
-    sizes = np.diff(offsets) if absent is None else np.diff(offsets)[~absent]
-    if not ordered or not len(sizes) or sizes[0] < 2 or (sizes != sizes[0]).any():
+    _, items, absent, ordered = source.sets
+    if not ordered or isinstance(items, SetColumn):
         return False
+    if absent is not None and absent.all():
+        return None
+    even = (source.common_length() or 0) > 1
+    sample = items.take(slice(64)).tolist()
+    if any(isinstance(value, str | bytes) for value in sample):
+        return False
+    flat = items.in_numpy()
+    flat = from_objects(source.name, flat.values) if flat.values.dtype == object else flat
+    kind = flat.values.dtype.kind
+    if kind == "f" and even and has_threshold:
+        return True
     try:
         coded = items.labels()
-    except RowError:  # fractions
-        return scores
-    ones = coded.equals(1)
-    if not (ones | coded.equals(0)).all():
+    except RowError:  # fractions, which the matrix or the sets will explain
+        return even
+    if not (
+        coded.equals(0) | coded.equals(1) | (False if coded.absent is None else coded.absent)
+    ).all():
         return False
-    return bool(sizes[0] > 2 or (ones[0::2] == ones[1::2]).any()) or None
+    repeating = source.repeating(coded)
+    if even:
+        return True if len(repeating) or kind in "bf" or source.common_length() != 2 else None
+    if len(repeating):
+        sizes = np.diff(source.sets.offsets)
+        other = (sizes != sizes[repeating[0]]) & (True if absent is None else ~absent)
+        remedy = f"Other rows hold {sizes[repeating[0]]} indicators, so every row needs as many."
+        raise RowError(source.name, f"{sizes[other.argmax()]} values", other.argmax(), remedy)
+    return False

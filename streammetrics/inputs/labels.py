@@ -22,7 +22,9 @@ def is_missing(value: object) -> bool:
     pandas = sys.modules.get("pandas")
     if pandas and (value is pandas.NA or value is pandas.NaT):
         return True
-    return value is None or (isinstance(value, np.ndarray) and np.ma.is_masked(value))
+    if isinstance(value, np.ndarray):  # a row of a matrix is not missing for lacking one value
+        return value.ndim == 0 and np.ma.is_masked(value)
+    return value is None
 
 
 def plain(value: Any) -> Label | None:
@@ -37,14 +39,17 @@ def plain(value: Any) -> Label | None:
         return str(value)
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    if isinstance(value, datetime.date):
+    if isinstance(value, datetime.date | np.datetime64):
+        return _time_text(value)
+    if _is_named_by_text(value):
         return str(value)
-    if isinstance(value, np.datetime64):
-        return None if np.isnat(value) else str(value.astype("M8[us]").item())
+    if isinstance(value, np.timedelta64 | np.complexfloating | np.void):
+        raise TypeError
     if isinstance(value, float | np.floating) and float(value).is_integer():
-        return float(value) + 0.0  # no negative zero
-    if isinstance(value, int | decimal.Decimal) and value % 1 == 0:
-        return int(value)
+        # No negative zero. A long double may have more digits than a float.
+        return float(value) + 0.0 if float(value) == value else _whole(value)
+    if isinstance(value, int | decimal.Decimal) and abs(value) != math.inf:
+        return _whole(value)
     if getattr(value, "ndim", None) == 0 and not isinstance(value, np.inexact):
         return plain(value.item())
     if hasattr(value, "as_py"):
@@ -52,14 +57,55 @@ def plain(value: Any) -> Label | None:
     raise TypeError
 
 
+def _as_float(number: int) -> float:
+    """An integer that no float holds stays one."""
+    return float(number) if float(number) == number else number
+
+
+def _whole(value: Any) -> int:
+    if int(value) != value:
+        raise TypeError
+    return int(value)
+
+
+def _time_text(value: Any) -> str | None:
+    """One text for one day or instant, whatever held it. A time with a zone is given in UTC."""
+    nanoseconds = getattr(value, "nanosecond", 0)
+    if isinstance(value, np.datetime64):
+        if np.isnat(value):
+            return None
+        if np.datetime_data(value.dtype)[0] == "ns":
+            nanoseconds, value = int(value.astype(np.int64)) % 1000, value.astype("M8[us]")
+        value = value.item()
+    if not isinstance(value, datetime.date):  # beyond the years 1 to 9999
+        raise TypeError
+    if not isinstance(value, datetime.datetime):
+        return value.isoformat()
+    if value.tzinfo is not None:
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
+    text = datetime.datetime.isoformat(value, " ", "microseconds" if nanoseconds else "auto")
+    return f"{text}{nanoseconds:03}" if nanoseconds else text
+
+
+def _is_named_by_text(value: object) -> bool:
+    # No such value can exist before its module is imported.
+    uuid, pandas = sys.modules.get("uuid"), sys.modules.get("pandas")
+    return bool(
+        (uuid and isinstance(value, uuid.UUID))
+        or (pandas and isinstance(value, pandas.Period | pandas.Interval))
+    )
+
+
 def no_label(argument: str, value: object, row: int) -> RowError:
     """The error for a value that `plain` refuses."""
     remedy = "Use integers, booleans, whole floats or text."
-    if isinstance(value, float | np.floating) and argument.startswith("y_"):
+    if isinstance(value, float | np.floating | decimal.Decimal) and argument.startswith("y_"):
         remedy = "Labels are whole numbers or text; scores go to ScoreAccumulator."
         return RowError(argument, f"the fractional value {value}", row, remedy)
     if isinstance(value, list | tuple | set | frozenset | np.ndarray):
-        remedy = "Give one label per row, or use MultilabelAccumulator."
+        remedy = "The other rows hold one label each; give this one a single label too."
+    if isinstance(value, dict):
+        remedy = "Pass the field that holds the label."
     return RowError(argument, f"the value {show(value)}", row, remedy)
 
 
@@ -132,7 +178,8 @@ class Coded(NamedTuple):
     def tolist(self) -> list[Any]:
         """Each row's label, or None."""
         rows = slice(None) if self.absent is None else ~self.absent
-        spell = self.spelling if self.values is None else self.values.__getitem__
+        spell: Any = _as_float if self.spelling is float else self.spelling
+        spell = spell if self.values is None else self.values.__getitem__
         labels = np.full(len(self.codes), None)
         labels[rows] = np.fromiter(map(spell, self.codes[rows].tolist()), object)
         return labels.tolist()  # type: ignore[no-any-return]

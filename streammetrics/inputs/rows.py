@@ -1,5 +1,6 @@
 """Single rows as JSON values, for what must hold rows until it can count them."""
 
+import decimal
 import math
 import sys
 from collections.abc import Sequence
@@ -7,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.inputs.column import Column, SetColumn
+from streammetrics.inputs.column import Column
 from streammetrics.inputs.labels import Coded, plain
+from streammetrics.inputs.lists import SetColumn
 
 _PLAIN = {str, int, bool, type(None)}
 _LARGEST = sys.float_info.max
@@ -31,6 +33,12 @@ def detached(source: Column | Coded) -> list[Any]:
 def _json_value(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_json_value, value))
+    if getattr(value, "ndim", None) == 0 and not isinstance(value, np.datetime64):
+        value = value.item()
+    if isinstance(value, np.longdouble) and value == np.floor(value):
+        return plain(value)
+    if isinstance(value, decimal.Decimal) and value != value.to_integral_value():
+        value = float(value)
     if isinstance(value, float | np.floating):
         # JSON has no infinity; the largest float ranks the same.
         return None if math.isnan(value) else max(-_LARGEST, min(float(value), _LARGEST))

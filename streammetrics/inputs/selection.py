@@ -1,10 +1,11 @@
 """Which columns of a table go to which argument of `update`."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from streammetrics.errors import show
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import ArrayColumn
 from streammetrics.inputs.containers import column
@@ -31,6 +32,9 @@ class Selection(NamedTuple):
         predictions = [pred] if len(inputs) == 2 else [(name,) for name in pred]
         if not (true and pred) or len(predictions) != len(inputs) - 1:
             raise ValueError(f"Name a column for each of {', '.join(inputs)}.")
+        for argument, name in {"sample_weight": weight, "group": group}.items():
+            if not isinstance(name, Hashable) or isinstance(name, tuple):
+                raise ValueError(f"{argument} takes the name of one column, not {show(name)}.")
         return cls(dict(zip(inputs, [true, *predictions], strict=True)), weight, group)
 
     def names(self) -> list[str]:

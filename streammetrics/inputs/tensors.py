@@ -21,6 +21,13 @@ def on_device(tensor: Any) -> bool:
     return bool(tensor.device.type != "cpu")
 
 
+def dense(name: str, tensor: Any) -> Any:
+    """A tensor whose values lie in memory one by one."""
+    if tensor.is_meta or tensor.is_nested or (tensor.is_complex() and tensor.element_size() < 8):
+        raise ValueError(f"{name} is a meta, nested or complex tensor. Pass an ordinary one.")
+    return tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
+
+
 def stays_in_torch(tensor: Any) -> bool:
     return tensor.ndim in (1, 2) and (on_device(tensor) or _is_narrow_float(tensor))
 
@@ -45,11 +52,14 @@ class TensorColumn(Column):
     def is_float(self) -> bool:
         return bool(self.tensor.is_floating_point())
 
-    def labels(self) -> Coded:
-        return ArrayColumn(self.name, on_host(self.tensor)).labels()
+    def rounded(self, number: float) -> float:
+        return float(self.tensor.new_tensor(number).item())
 
-    def numbers(self) -> Array:
-        return ArrayColumn(self.name, on_host(self.tensor)).numbers()
+    def labels(self) -> Coded:
+        return self.in_numpy().labels()
+
+    def in_numpy(self) -> ArrayColumn:
+        return ArrayColumn(self.name, on_host(self.tensor))
 
     def tolist(self) -> list[Any]:
         return self.tensor.tolist()  # type: ignore[no-any-return]

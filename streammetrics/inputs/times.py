@@ -1,5 +1,6 @@
 """Instants as seconds since the epoch, and durations as seconds. Naive times are UTC."""
 
+import contextlib
 import datetime
 import math
 import re
@@ -19,6 +20,18 @@ from streammetrics.inputs.labels import Coded, is_missing
 EARLIEST, LATEST = -62135596800.0, 253402300799.0  # the years 1 to 9999
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _TERM = r"(\d+(?:\.\d+)?)\s*(ms|min|[smhdw])\s*"
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_DAY, _YEAR = r"(?P<day>\d\d?)(?!\d)(?:st|nd|rd|th)?", r"(?P<year>\d{4})"
+_NAMED_MONTH = r"(?P<month>[a-z]{3})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_DATES = [
+    re.compile(form, re.IGNORECASE | re.ASCII)
+    for form in (
+        rf"{_YEAR}[-/.](?P<month>\d\d?)[-/.]{_DAY}",
+        rf"{_WEEKDAY}{_DAY}\.?[- /]{_NAMED_MONTH},?[- /]{_YEAR}",
+        rf"{_WEEKDAY}{_NAMED_MONTH} {_DAY},? {_YEAR}",
+    )
+]
 _FORMS = "Use datetimes, ISO 8601 text or epoch seconds."
 
 
@@ -48,12 +61,30 @@ def seconds_of(value: Any) -> float:
     if isinstance(value, np.datetime64):
         return float(_from_datetime64(np.array([value]))[0])
     if isinstance(value, str):
-        value = datetime.datetime.fromisoformat(value.strip())
+        value = _from_text(value.strip())
     if isinstance(value, datetime.datetime):
         return (value if value.tzinfo else value.replace(tzinfo=datetime.UTC)).timestamp()
     if isinstance(value, datetime.date):
         return seconds_of(datetime.datetime.combine(value, datetime.time()))
+    if isinstance(value, bool | np.bool_ | np.timedelta64):
+        raise TypeError
     return float(value)
+
+
+def _from_text(text: str) -> datetime.datetime:
+    """ISO 8601, or a date whose order is beyond doubt: the year is first, or the month named."""
+    with contextlib.suppress(ValueError):
+        return datetime.datetime.fromisoformat(text)
+    if not (date := next(filter(None, (form.match(text) for form in _DATES)), None)):
+        raise ValueError
+    month = date["month"] if date["month"].isdigit() else _MONTHS.index(date["month"].lower()) + 1
+    clock = re.sub(r"\s*(UTC|GMT)$", "Z", text[date.end() :].lstrip(" ,T"))
+    if twelve := re.fullmatch(r"(1[0-2]|0?[1-9])(:[\d:.]+)? ?([AP])M(.*)", clock, re.I):
+        hour = int(twelve[1]) % 12 + 12 * (twelve[3] in "Pp")
+        clock = f"{hour}{twelve[2] or ':00'}{twelve[4]}"
+    clock = re.sub(r"^(?=\d:)", "0", clock).replace(" ", "")
+    day = f"{date['year']}-{int(month):02}-{int(date['day']):02}"
+    return datetime.datetime.fromisoformat(f"{day}T{clock}" if clock else day)
 
 
 def _from_datetime64(values: Array) -> Array:
@@ -121,7 +152,12 @@ def require_believable(times: Array, max_ahead: float | None, allow_missing: boo
     if math.isnan(times[row]):
         raise RowError("time", "a missing value", row, SKIP_MISSING)
     if not EARLIEST <= times[row] <= LATEST:
-        raise RowError("time", f"the value {times[row]:g}", row, "Numbers are epoch seconds.")
+        raise RowError(
+            "time",
+            f"the value {times[row]:g}",
+            row,
+            "Numbers are epoch seconds; divide milliseconds by 1000.",
+        )
     remedy = f"That is over {max_ahead:g} s ahead of the clock. Check its zone, or raise max_ahead."
     raise RowError("time", f"the value {as_datetime64(times[row]).astype('M8[s]')}Z", row, remedy)
 

@@ -16,7 +16,7 @@ from streammetrics.inputs.batch import Batch, first_missing, missing_rows
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.times import as_datetime64, read_times, require_believable
 from streammetrics.metrics.intervals import upper_bound
-from streammetrics.state import State, Stored
+from streammetrics.state import State, Stored, tally_in
 
 REFERENCE_RISK = 0.05  # that the reference flatters the model by more than is allowed for
 MAX_CLASSES = 100_000
@@ -188,7 +188,7 @@ class DropAlarm(Stored, kind="DropAlarm"):
         detectors.figures[:], detectors.states[:] = state["figures"], state["states"]
         if not np.isin(detectors.states, [detector.QUIET, *range(len(detector.ODDS))]).all():
             raise ValueError("its detectors are in no known state")
-        alarm._n_events = state["n_events"]
+        alarm._n_events = tally_in(state, "n_events")
         alarm._raised.extend(state["alerts"])
         return alarm
 

@@ -26,6 +26,10 @@ _FEW = 256  # events that are quicker to count one by one
 _IMMUTABLE = frozenset({str, int, float, bool, type(None), *np.sctypeDict.values()})
 
 
+def _is_uniform(values: tuple[Any, ...]) -> bool:
+    return len({type(value) is str for value in values}) == 1
+
+
 class _Run(NamedTuple):
     first: int  # serial number
     counts: Any
@@ -82,8 +86,10 @@ class CountWindow(Window, kind="CountWindow"):
         if sample_weight is None and group is None and not named:
             log = self._log
             try:
-                if len(log) < _RUN:
-                    log.append(self._usual[values])  # atomic, so it needs no lock
+                usual = self._usual[values]  # equal values, but True is equal to 1 and to 1+0j
+                alike = type(values[0]) is str or [*map(type, usual)] == [*map(type, values)]
+                if alike and len(log) < _RUN:
+                    log.append(usual)  # atomic, so it needs no lock
                     return self
             except (KeyError, TypeError):
                 pass
@@ -95,7 +101,12 @@ class CountWindow(Window, kind="CountWindow"):
         with self._lock:
             self._lifetime().update_one(*values, sample_weight=sample_weight, group=group)
             self._recent.append((values, sample_weight, group))
-            if len(self._usual) < _RUN and sample_weight is None and group is None:
+            if (
+                len(self._usual) < _RUN
+                and sample_weight is None
+                and group is None
+                and _is_uniform(values)
+            ):
                 self._usual[values] = values
             if len(self._recent) >= _RUN:
                 self._settle()
@@ -153,13 +164,7 @@ class CountWindow(Window, kind="CountWindow"):
     def _extend(self, run: _Run, batch: Batch) -> None:
         group = None if batch.group is None else batch.group.as_matrix().labels()
         serials = ArrayColumn("group", np.arange(self._n_events, self._n_events + batch.size))
-        numbered = batch._replace(group=serials, segment=None)
-        if group is None or group.absent is None:
-            run.counts._absorb_shaped(numbered)
-        else:
-            run.counts._skip(numbered.take(group.absent.nonzero()[0]))
-            if not group.absent.all():
-                run.counts._absorb_shaped(numbered.take((~group.absent).nonzero()[0]))
+        run.counts._absorb_shaped(batch._replace(group=serials, segment=None))
         shared = [None] if batch.segment is None else batch.segment.tolist()
         run.keys.extend(shared * batch.size if group is None else group.tolist())
         self._n_events += batch.size

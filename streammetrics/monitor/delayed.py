@@ -14,7 +14,8 @@ from streammetrics.inputs.batch import Batch, first_missing, missing_rows, read_
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.rows import detached, reattached
 from streammetrics.monitor.alarm import DropAlarm
-from streammetrics.monitor.ledger import ROW, TIME, Half, Ledger
+from streammetrics.monitor.ledger import ID, ROW, TIME, Half, Ledger, Step
+from streammetrics.monitor.panes import Panes
 from streammetrics.monitor.window import Window, in_order
 from streammetrics.state import State, Stored, from_bytes
 
@@ -143,15 +144,28 @@ class DelayedTruth(Stored, kind="DelayedTruth"):
                 for n, i in enumerate(order.tolist())
             ]
             step = self._ledger.plan(halves, now.tolist())
-            joined = self._joined(step.pairs) if step.pairs else None
-            if joined is not None:  # first, so that a refusal changes nothing
-                with renumbered(places[order][step.places]):
-                    self._target._absorb(joined)
+            joined = None
+            if step.pairs:  # first, so that a refusal changes nothing
+                joined = self._feed(step, places[order][step.places])
             self._ledger.apply(step)
             for batch in (side.batch for side in sides if not side.is_truth):
                 self._clocked |= batch.times is None
                 self._grouped = batch.group is not None or batch.segment is not None
             return joined
+
+    def _feed(self, step: Step, rows: Array) -> Batch:
+        """Give the target the new pairs, and return them in the order of their predictions.
+
+        Truths often come sorted by label, which an alarm would take for a drop.
+        """
+        joined = self._joined(step.pairs)
+        made = np.array([prediction[:ID] for _, prediction in step.pairs])
+        order = np.lexsort(made.T[::-1])
+        ordered = joined if (order[1:] > order[:-1]).all() else joined.take(order)
+        by_time = isinstance(self._target, Panes)  # what is late must not depend on the batches
+        with renumbered(rows if by_time else rows[order]):
+            self._target._absorb(joined if by_time else ordered)
+        return ordered
 
     def _ids(self, column: Column) -> list[Any]:
         ids = column.tolist()
@@ -184,7 +198,7 @@ class DelayedTruth(Stored, kind="DelayedTruth"):
             if group is not None:
                 with model._lock:
                     model._groups.vet(group)
-            parts += [part for part in (weights, group) if part is not None]
+            parts += [] if weights is None else [weights]
             # In lists, so that a missing weight or key differs from none at all.
             for extra in (batch.weights, group):
                 given = [None] if extra is None else [[value] for value in detached(extra)]

@@ -7,7 +7,7 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from streammetrics.state import State
+from streammetrics.state import State, tally_in
 
 # A prediction or a truth: its time, serial number, ID, whether it is a truth, and its values. A
 # plain tuple, since the garbage collector stops visiting those. They sort by time, then by arrival.
@@ -109,7 +109,7 @@ class Ledger:
 
     def restore(self, state: State) -> None:
         self.now = -math.inf if state["now"] is None else state["now"]
-        self.counts = state["counts"]
+        self.counts = {name: tally_in(state["counts"], name) for name in self.counts}
         halves = zip(state["waiting_times"].tolist(), state["waiting"], strict=True)
         self._by_age = [(at, n, key, side, tuple(row)) for at, (n, key, side, row) in halves]
         self.waiting = {half[ID]: half for half in self._by_age}

@@ -13,7 +13,7 @@ from streammetrics.errors import renumbered
 from streammetrics.inputs import times
 from streammetrics.inputs.batch import Batch
 from streammetrics.monitor.window import Window, in_order
-from streammetrics.state import State
+from streammetrics.state import State, tally_in
 
 MAX_PANES = 100_000
 TOO_MANY_PANES = f"That would make more than {MAX_PANES:,} panes. Use a longer step."
@@ -160,7 +160,7 @@ class Panes(Window):
 
     def _take_panes(self, state: State) -> None:
         self._advance(-math.inf if state["latest"] is None else state["latest"])
-        self._n_late += state["n_late"]
+        self._n_late += tally_in(state, "n_late")
         self._clocked |= state["clocked"]
         for index, pane in state["panes"]:
             if self._pane_of(self._latest) - index < self._length:

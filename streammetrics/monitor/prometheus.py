@@ -1,6 +1,8 @@
 """Metrics for Prometheus. `docs/monitoring.md` lists the series and queries."""
 
+import copy
 import json
+import math
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -22,13 +24,17 @@ from streammetrics.reports.summary import METRICS
 __all__ = ["Collector"]
 
 _core = require("prometheus_client.core", "prometheus")
+_ROUNDING = 1e-9  # of a weighted sum, relative to the total
 
 Series = list[tuple[dict[str, str], Any]]
 
 
 def _text(value: Any) -> str:
-    """A label value of its own for each class. Prometheus drops empty ones, so they are quoted."""
-    text = str(value)
+    """A label value of its own for each class. Prometheus drops empty ones, so they are quoted.
+
+    1, 1.0 and True are one class, so replicas must give them one series.
+    """
+    text = value if isinstance(value, str) else str(int(value))
     return text if text and text.isprintable() and text[0] != '"' else json.dumps(text)
 
 
@@ -55,7 +61,14 @@ class Collector:
         self._max_classes, self._max_groups = max_classes, max_groups
         # A class never loses its series, or the shared counter would jump.
         self._named: dict[Any, dict[str, str]] = {}
+        self._exported: dict[Any, float] | None = None  # each class's counters at the last scrape
         self._lock = threading.Lock()
+
+    def describe(self) -> list[Any]:
+        """The families, for a registry to check their names. This is no scrape."""
+        twin = copy.copy(self)
+        twin._named, twin._exported, twin._lock = {}, None, threading.Lock()
+        return twin.collect()
 
     def collect(self) -> list[Any]:
         """The current metric families. Prometheus' client calls this on each scrape."""
@@ -85,6 +98,8 @@ class Collector:
             yield from self._gauges(recent)
             if isinstance(source, Panes):
                 yield self._family("late_total", "Events too late for the window.", source.n_late)
+                latest = source._latest if source._latest > -math.inf else math.nan
+                yield self._family("latest_event_seconds", "The newest event's epoch time.", latest)
 
     def _drops(self, alarm: DropAlarm) -> Iterator[Any]:
         active = alarm.active
@@ -105,6 +120,8 @@ class Collector:
             if len(self._named) >= self._max_classes:
                 break
             self._named.setdefault(labels[place], {"class": _text(labels[place])})
+        exported: dict[Any, float] = {}
+        noise = _ROUNDING * float(totals.total[0])
         others = np.array([label not in self._named for label in labels], bool)
         for name, amounts in (
             ("true_positives", totals.hits),
@@ -112,8 +129,24 @@ class Collector:
             ("false_negatives", totals.missed),
         ):
             shared = [({"other": "true"}, amounts[others].sum())] if others.any() else []
-            series = self._by_class(labels, amounts, 0) + shared
+            series = []
+            for tags, value in self._by_class(labels, amounts, 0) + shared:
+                key = name, *tags.items()
+                exported[key] = self._next_value(key, value, noise)
+                series.append((tags, exported[key]))
             yield self._family(f"{name}_total", f"The {name.replace('_', ' ')} of a class.", series)
+        self._exported = exported
+
+    def _next_value(self, key: Any, value: float, noise: float) -> float:
+        """A counter's value, such that Prometheus' `increase` sees what happened.
+
+        That misses all that a series starts with, and takes any fall for a restart from zero.
+        """
+        if self._exported is None:
+            return value
+        if (last := self._exported.get(key)) is None:
+            return 0
+        return last if last - noise <= value < last else value
 
     def _by_class(self, labels: list[Any], values: Array, default: float) -> Series:
         known = dict(zip(labels, values.tolist(), strict=True))

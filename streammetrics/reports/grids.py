@@ -8,6 +8,7 @@ from typing import Any
 from streammetrics.reports.summary import Columns, records
 
 Grid = Sequence[Sequence[str]]  # the first row is the header
+NO_GROUP = "(no group)"
 _AMOUNTS = ("support", "count")
 
 
@@ -29,7 +30,7 @@ def amount_format(amounts: Sequence[float], digits: int) -> str:
 
 def short_name(name: Any) -> str:
     """Both ends of a long name, since names often differ only at one of them."""
-    text = visible(str(name))
+    text = NO_GROUP if name is None else visible(str(name))
     return text if len(text) <= 26 else f"{text[:12]}…{text[-13:]}"
 
 
@@ -49,6 +50,8 @@ def grid_of(columns: Columns, digits: int) -> list[list[str]]:
     }
 
     def cell(name: str, value: Any) -> str:
+        if value is None:
+            return NO_GROUP
         return format(value, formats[name]) if name in formats else str(value)
 
     return [list(columns), *([cell(*item) for item in row.items()] for row in records(columns))]

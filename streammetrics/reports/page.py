@@ -54,8 +54,8 @@ def _table(columns: Columns, digits: int, note: str = "") -> Table:
 
 
 def _cell(name: str, texts: dict[str, str], value: Any) -> Cell:
-    if isinstance(value, str):
-        return Cell(value)
+    if isinstance(value, str | None):
+        return Cell(texts[name])
     if isinstance(value, float) and math.isnan(value):
         return Cell("undefined", value)
     bounds = f"{texts[name + '_low']} to {texts[name + '_high']}" if f"{name}_low" in texts else ""

@@ -1,6 +1,6 @@
 """A report as plain text or Markdown."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from streammetrics.reports import grids
@@ -28,16 +28,16 @@ def cells(summary: Summary, bounds: bool = False) -> tuple[list[list[str]], list
     return classes, [line(*row) for row in summary.summary_rows()]
 
 
-def classic(summary: Summary, escape: Callable[[str], str] = str) -> str:
+def classic(summary: Summary) -> str:
     """scikit-learn's table. Intervals, if there are any, widen its columns."""
     classes, summaries = cells(summary, bounds=True)
-    names = [*map(escape, summary.names), "weighted avg"]
+    names = [*map(grids.visible, summary.names), "weighted avg"]
     first = max(*map(len, names), summary.digits)
     wide = max(len(row[1]) for row in classes + summaries) + 1 if summary.intervals else 9
 
     def line(name: str, *rest: str) -> str:
         values = "".join(f" {value:>{wide}}" for value in rest[:3])
-        return f"{escape(name):>{first}} {values} {rest[3]:>9}\n"
+        return f"{grids.visible(name):>{first}} {values} {rest[3]:>9}\n"
 
     blocks = [[["", *HEADERS]], classes, summaries]
     return "\n".join("".join(line(*row) for row in block) for block in blocks)
@@ -70,7 +70,7 @@ def extra_grids(summary: Summary) -> Iterator[tuple[str, grids.Grid]]:
 
 def full(summary: Summary) -> str:
     """All of a report, safe for a terminal."""
-    blocks = [classic(summary, grids.visible) if summary.n_samples else NO_ROWS]
+    blocks = [classic(summary) if summary.n_samples else NO_ROWS]
     blocks += [f"{note}\n" for note in notes(summary)]
     if summary.n_samples:
         blocks += [f"{title}\n{grids.as_text(grid)}" for title, grid in extra_grids(summary)]

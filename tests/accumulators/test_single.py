@@ -182,7 +182,7 @@ def test_missing_values_are_refused_or_counted():
         ([0, 1], [0.0, 0.7], "fractional value 0.7 at row 1.*ScoreAccumulator"),
         ([0, 1], [0, np.inf], "y_pred has .* inf at row 1"),
         ([0, 1], [0], "y_true has 2 rows, but y_pred has 1"),
-        (np.eye(2), np.eye(2), r"ravel\(\), or use MultilabelAccumulator"),
+        (np.eye(2), np.eye(2), r"np\.ravel.*MultilabelAccumulator"),
         (np.zeros((2, 2, 2)), np.zeros((2, 2, 2)), "ravel"),
         ([0, 1], np.eye(2, dtype=int), "matrix of integers"),
         (["a", "b"], np.eye(2), r"labels=\[...\]"),

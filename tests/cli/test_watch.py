@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import re
 import socket
@@ -193,3 +194,24 @@ def test_prometheus_scrapes_two_replicas_and_answers_the_documented_queries(cli,
             )
         page = fetch(f"http://{targets[1]}/metrics")
     subprocess.run([promtool, "check", "metrics"], input=page, text=True, check=True)
+
+
+def test_a_list_as_a_weight_is_malformed_and_a_missing_group_is_not(cli):
+    events = pair(w=1, g="x"), pair(w=[1], g="x"), pair(w=2)
+    last = outputs(cli("watch --weight w --by g", input=lines(*events)))[-1]
+    assert (last["n_events"], last["n_malformed"]) == (2, 1)
+    assert last["window"]["classes"][0]["support"] == 3
+
+
+@pytest.mark.parametrize(("header", "flags"), [("y_true,y_pred", ""), ("a,b", "--no-follow")])
+def test_a_table_is_refused(run, tmp_path, header, flags):
+    (tmp_path / "log").write_text(f"{header}\n1,1\n")
+    assert "not JSON Lines" in run(f"watch log {flags}", code=2).err
+
+
+def test_a_pipe_with_no_writer_does_not_keep_it_from_stopping(cli, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with cli.start("watch pipe --interval 0.1s", stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.terminate()
+        assert process.wait(30) == 0

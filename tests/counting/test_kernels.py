@@ -1,7 +1,5 @@
 """Each kernel against a naive loop."""
 
-import csv
-import io
 import itertools
 from collections import Counter
 
@@ -15,7 +13,6 @@ from numpy.testing import assert_array_equal
 from streammetrics.counting.argmax import argmax
 from streammetrics.counting.binary import tally_binary
 from streammetrics.counting.keys import KeyIndex
-from streammetrics.counting.records import last_record_end, split_plain
 from streammetrics.counting.tally import tally
 from streammetrics.inputs.containers import column
 from tests.kinds import integers
@@ -95,39 +92,6 @@ def test_argmax_takes_the_first_maximum_and_marks_nan(width, dtype):
     scores[np.arange(0, 999, 7), random.integers(0, width, 143)] = np.nan
     expected[::7] = -1
     assert_array_equal(argmax(scores), expected)
-
-
-@given(
-    st.lists(st.lists(st.text("aé ;", max_size=40), min_size=3, max_size=3), min_size=1),
-    st.sampled_from(["\n", "\r\n"]),
-    st.booleans(),
-    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
-)
-def test_plain_text_is_split_into_its_cells(rows, ending, closed, quoting):
-    text = io.StringIO()
-    csv.writer(text, delimiter=";", lineterminator=ending, quoting=quoting).writerows(rows)
-    block = text.getvalue().removesuffix("" if closed else ending).encode()
-    first, last = (cells.to_pylist() for cells in split_plain(block, ";", 3, [0, 2]))
-    assert (first, last) == ([row[0] for row in rows], [row[2] for row in rows])
-
-
-ODD_LINES = [b"a,b\n\n", b"a\nb,c,d\n", b"a,b\rc\n", b"a,b,c\n"]
-ODD_QUOTES = [b'a,"b""c"\n', b'a,"b\nc",d\n', b'a,b"c"\n', b'a,"b"c\n', b'a,"b\n', b'a,"b']
-
-
-@pytest.mark.parametrize("padding", [0, 58, 59, 60, 61, 62])
-@pytest.mark.parametrize("block", ODD_LINES + ODD_QUOTES)
-def test_text_that_is_not_plain_is_left_to_the_parser(block, padding):
-    assert split_plain(b"x" * padding + block, ",", 2, [0]) is None
-
-
-@given(st.lists(st.sampled_from(["a", "b" * 29, '"c,d"', '""', '"e\n,f"', '5" disk', '"g""\n"'])))
-def test_a_block_is_cut_after_its_last_whole_record(cells):
-    records = [f"{a},{b}\n".encode() for a, b in zip(cells, reversed(cells), strict=True)] * 4
-    text, ends = b"".join(records), list(itertools.accumulate(map(len, records), initial=0))
-    for size in range(len(text) + 1):
-        end, _ = last_record_end(np.frombuffer(text[:size], np.uint8), ord(","))
-        assert end == max(whole for whole in ends if whole <= size)
 
 
 @pytest.mark.parametrize("kind", [pa.string(), pa.string_view()])

@@ -95,3 +95,14 @@ def test_a_worker_may_die_midway(dask, tmp_path):
     frame = frame.map_partitions(die_once, meta=frame._meta)
     assert accumulate(frame, into=ONE_PASS.empty()) == sum([ONE_PASS] * 10)
     assert (tmp_path / "died").exists()
+
+
+def test_two_series_are_counted_side_by_side(needs):
+    dd = needs(module="dask.dataframe")
+    from streammetrics.engines.dask import accumulate
+
+    frame = dd.from_dict({"t": [0, 1, 1, 0], "p": [0, 1, 0, 0], "g": [*"aabb"]}, npartitions=2)
+    expected = Accumulator().update([0, 1, 1, 0], [0, 1, 0, 0], group=[*"aabb"])
+    assert accumulate(frame["t"], frame["p"], group=frame["g"]) == expected
+    with pytest.warns(UserWarning, match="runs its query again"):
+        assert Accumulator().update(frame["t"], frame["p"], group=frame["g"]) == expected

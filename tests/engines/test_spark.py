@@ -1,10 +1,11 @@
+import datetime
 import importlib
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streammetrics import Accumulator, load
+from streammetrics import Accumulator, ScoreAccumulator, evaluate, load
 from tests.engines.shards import ONE_PASS, TABLES
 from tests.kinds import CASES, as_table
 from tests.manual import blocks_of
@@ -77,3 +78,25 @@ def test_the_manuals_stream_is_exact_when_a_batch_is_replayed(spark, tmp_path, m
             mark.unlink()
     expected = Accumulator().update(*pa.concat_tables([TABLES[0], TABLES[3]]).columns)
     assert sum(map(load, (tmp_path / "states").glob("*.state"))) == expected
+
+
+def test_mllib_vectors_are_scores_and_zoned_times_are_utc(spark, tmp_path):
+    from pyspark.ml.linalg import Vectors
+
+    from streammetrics.engines.spark import accumulate
+
+    at = datetime.datetime(2024, 1, 1, tzinfo=datetime.UTC)
+    vectors = [Vectors.dense(0.25, 0.75), Vectors.sparse(2, {0: 1.0}), Vectors.dense(0.5, 0.5)]
+    rows = [(true, vector, at) for true, vector in zip([1, 0, 1], vectors, strict=True)]
+    frame = spark.createDataFrame(rows, ["y_true", "y_pred", "at"])
+    frame.write.parquet(str(tmp_path / "job"))
+    scores = [[0.25, 0.75], [1, 0], [0.5, 0.5]]
+    expected = ScoreAccumulator().update([1, 0, 1], scores, group="2024-01-01 00:00:00")
+    zone = spark.conf.get("spark.sql.session.timeZone")
+    spark.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+    try:
+        assert accumulate(frame, group="at", into=ScoreAccumulator()) == expected
+    finally:
+        spark.conf.set("spark.sql.session.timeZone", zone)
+    assert evaluate(tmp_path / "job", group="at", into=ScoreAccumulator()) == expected
+    assert ScoreAccumulator().update([1, 0, 1], vectors, group=at) == expected

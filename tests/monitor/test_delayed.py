@@ -11,7 +11,7 @@ from streammetrics import (
     TimeWindow,
     from_bytes,
 )
-from tests.kinds import CASES
+from tests.kinds import CASES, integers
 
 
 def tallies(join):
@@ -119,3 +119,11 @@ def test_an_alarm_can_be_the_target():
     alarm = DropAlarm(Accumulator().update([0, 1] * 500, [0, 1] * 500))
     DelayedTruth(alarm).add_predictions(range(50), [0] * 50, time=60).add_truth(range(50), [1] * 50)
     assert alarm.alerts[0].time.timestamp() == 60
+
+
+def test_truths_sorted_by_label_raise_no_alert():
+    true, pred = integers(np.random.default_rng(0), 20_000, 3)
+    alarm, order = DropAlarm(Accumulator().update(true, pred)), np.argsort(true, kind="stable")
+    DelayedTruth(alarm).add_predictions(range(len(pred)), pred).add_truth(order, true[order])
+    assert alarm.alerts == []
+    assert DropAlarm(Accumulator().update(true, pred)).update(true[order], pred[order])

@@ -1,11 +1,15 @@
+import json
 import math
+import subprocess
 
+import numpy as np
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from streammetrics import Accumulator, CountWindow, DelayedTruth, DropAlarm, TimeWindow
 from streammetrics.monitor.prometheus import Collector
+from tests.command import ROOT
 from tests.kinds import CASES
 
 
@@ -65,3 +69,55 @@ def test_joins_and_alarms_are_exposed():
 def test_every_kind_can_be_scraped(case):
     hour = case.rows(0, 50).into(TimeWindow(case.empty()))
     assert scrape(Collector(hour))["events_total",] == hour.snapshot().n_samples
+
+
+def test_weighted_counters_never_fall():
+    random, acc = np.random.default_rng(0), Accumulator()
+    collector, last = Collector(acc), {}
+    for n in (200_000, *[20] * 60):
+        true = random.integers(0, 3, n)
+        acc.update(true, true * (random.random(n) < 0.98), sample_weight=random.random(n))
+        now = {key: value for key, value in scrape(collector).items() if key[0].endswith("_total")}
+        assert all(now[key] >= value for key, value in last.items())
+        last = now
+    assert last["true_positives_total", "1"] == pytest.approx(acc.true_positives()[1])
+    acc.reset().update([1], [1])
+    assert scrape(collector)["true_positives_total", "1"] == 1
+
+
+def test_a_new_series_starts_at_zero():
+    acc = Accumulator().update(["a"], ["a"])
+    collector = Collector(acc)
+    scrape(collector)
+    acc.update(["b"] * 300, ["a"] * 300)
+    assert [scrape(collector)["false_negatives_total", "b"] for _ in range(2)] == [0, 300]
+
+
+def test_replicas_give_one_class_one_series():
+    pages = [scrape(Collector(Accumulator().update([x], [x], group=[x]))) for x in (1, 1.0, True)]
+    assert pages[0] == pages[1] == pages[2]
+
+
+@pytest.mark.full
+def test_the_shipped_rules_notice_stale_windows_and_dead_jobs(needs, tmp_path):
+    name = "streammetrics_latest_event_seconds"
+    assert scrape(Collector(TimeWindow(Accumulator()).update([1], [1], time=60)))[name[14:],] == 60
+    series = {
+        'streammetrics_events_total{job="live"}': "0+10x120",
+        'streammetrics_events_total{job="dead"}': "0+10x10 stale",
+        f'{name}{{job="live"}}': "0+60x120",
+        f'{name}{{job="old"}}': "-604800+60x120",
+    }
+    firing = [
+        {"labels": f'{{alertname="{alert}", job="{job}"}}', "value": 1}
+        for alert, job in {"ModelUnwatched": "dead", "WindowStale": "old"}.items()
+    ]
+    query = 'count by (alertname, job) (ALERTS{alertstate="firing"})'
+    case = {
+        "interval": "1m",
+        "input_series": [{"series": key, "values": values} for key, values in series.items()],
+        "promql_expr_test": [{"expr": query, "eval_time": "100m", "exp_samples": firing}],
+    }
+    rules = str(ROOT / "examples/prometheus/rules.yml")
+    (tmp_path / "test.yml").write_text(json.dumps({"rule_files": [rules], "tests": [case]}))
+    subprocess.run([needs(program="promtool"), "test", "rules", tmp_path / "test.yml"], check=True)

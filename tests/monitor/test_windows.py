@@ -121,9 +121,9 @@ def test_a_class_that_left_the_window_leaves_the_report():
     assert fading.snapshot().labels == ["a"]
 
 
-def test_a_row_with_no_group_is_skipped_and_takes_its_place():
+def test_a_skipped_row_takes_its_place():
     last = CountWindow(Accumulator(missing="skip"), 2).update(
-        [1, 2, 3], [1, 2, 3], group=["a", "a", None]
+        [1, 2, 3], [1, 2, None], group=["a", "a", None]
     )
     assert (last.snapshot().labels, last.snapshot().n_skipped) == ([2], 1)
     assert last.update([4, 5], [4, 5]).snapshot().n_skipped == 0

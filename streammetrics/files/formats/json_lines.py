@@ -10,15 +10,19 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.json
 
-from streammetrics.files.blocks import NAME_THE_ENCODING, Text, count_lines
+from streammetrics.files.blocks import NAME_THE_ENCODING, Text, count_lines, without_marks
+from streammetrics.files.clues import Clues
 from streammetrics.files.pieces import Loaded, Piece, PieceError, Request
 from streammetrics.files.sources import Opened
+from streammetrics.inputs.arrow import ArrowColumn
 
 _SAMPLE = 1000  # lines that are searched for the names of fields
 _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
 class Parsed(NamedTuple):
+    """The wanted fields of a block of lines."""
+
     columns: dict[str, Any]
     lines: range | list[int]  # of the rows
     faults: list[PieceError]  # of the lines that are no rows
@@ -36,7 +40,7 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
         yield Piece(functools.partial(_load, block, fields), text.offset, file.position())
 
 
-def _load(block: bytes, fields: dict[str, str]) -> Loaded:
+def _load(block: bytes, fields: dict[str, str], _: Clues) -> Loaded:
     columns, lines, faults = parse(block, fields)
     if faults:
         raise faults[0]
@@ -46,12 +50,20 @@ def _load(block: bytes, fields: dict[str, str]) -> Loaded:
 def match_fields(head: bytes, request: Request) -> dict[str, str] | None:
     """The key that each wanted name has in these lines, or None if none is an object."""
     keys = list({key: None for event in _sample(head, _SAMPLE) for key in event})
+    for name in set(request.names).difference(keys):  # a field may first come much later
+        keys += [name] * any(name in event for event in _first_with(name, head))
+    request = request._replace(by_position=False)
     return {name: keys[place] for name, place in request.match(keys).items()} if keys else None
 
 
 def _sample(block: bytes, n: int) -> list[dict[str, Any]]:
-    events = map(_event, itertools.islice(io.BytesIO(block), n))
+    events = map(_event, map(without_marks, itertools.islice(io.BytesIO(block), n)))
     return [event for event in events if isinstance(event, dict)]
+
+
+def _first_with(key: str, block: bytes) -> list[dict[str, Any]]:
+    at = block.find(json.dumps(key, ensure_ascii=False).encode())
+    return [] if at < 0 else _sample(block[block.rfind(b"\n", 0, at) + 1 :], 1)
 
 
 def _event(line: bytes) -> dict[str, Any] | str:
@@ -66,6 +78,7 @@ def _event(line: bytes) -> dict[str, Any] | str:
 
 
 def parse(block: bytes, fields: dict[str, str]) -> Parsed:
+    block = block if block.isascii() else without_marks(block)
     if (table := _with_arrow(block, set(fields.values()))) is not None:
         return Parsed({name: table[key] for name, key in fields.items()}, range(len(table)), [])
     # Arrow takes neither a bad line nor a field that is a number here and text there.
@@ -82,8 +95,6 @@ def parse(block: bytes, fields: dict[str, str]) -> Parsed:
 
 def _type_of(values: list[Any]) -> Any:
     kinds = set(map(type, values)) - {type(None)}
-    if any(type(value) is int and abs(value) > 2**53 for value in values):
-        return pa.int64()  # never a float, which would round it
     if kinds == {list}:
         return pa.list_(_type_of([item for value in values for item in value or ()]))
     return _TYPES.get(float if kinds == {int, float} else next(iter(kinds), str), pa.string())
@@ -92,10 +103,8 @@ def _type_of(values: list[Any]) -> Any:
 def _with_arrow(block: bytes, keys: set[str]) -> Any:
     if not block.startswith(b"{") or b"\nnull" in block:  # some versions take that for a row
         return None
-    sample = _sample(block, 32)
-    for key in keys:  # a field may first come much later, as truths do after predictions
-        if (at := block.find(json.dumps(key, ensure_ascii=False).encode())) >= 0:
-            sample += _sample(block[block.rfind(b"\n", 0, at) + 1 :], 1)
+    # A field may first come much later, as truths do after predictions.
+    sample = _sample(block, 32) + [event for key in keys for event in _first_with(key, block)]
     schema = pa.schema({key: _type_of([event.get(key) for event in sample]) for key in keys})
     try:
         table = pyarrow.json.read_json(
@@ -106,4 +115,13 @@ def _with_arrow(block: bytes, keys: set[str]) -> Any:
         table.validate(full=True)  # the reader does not check that text is UTF-8
     except pa.ArrowException:
         return None
-    return table if len(table) == count_lines(block) + (block[-1:] != b"\n") else None
+    is_whole = len(table) == count_lines(block) + (block[-1:] != b"\n")
+    return table if is_whole and not any(map(_may_be_rounded, table.columns)) else None
+
+
+def _may_be_rounded(column: Any) -> bool:
+    """Whether a float may stand for an integer that has more digits than it."""
+    values = column.combine_chunks()
+    values = values.flatten() if pa.types.is_list(values.type) else values
+    is_float = pa.types.is_floating(values.type)
+    return is_float and bool((abs(ArrowColumn("", values).numbers()) >= 2**53).any())

@@ -1,0 +1,76 @@
+"""What pieces show about how their files must be read.
+
+No piece decides by itself what a column means. It notes what its rows prove, and the notes of all
+pieces add up to the same in any order. A piece that needs an answer waits for one, two answers to
+one question are an error, and what only the whole can tell is judged at the end.
+"""
+
+import enum
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from streammetrics.errors import RowError
+
+
+class Topic(enum.StrEnum):
+    """What a clue is about. Checkpoints hold these names."""
+
+    # Of one file:
+    SWALLOWED = "swallowed"  # a quoted cell spans lines that are shaped like rows
+    QUOTED = "quoted"  # it cannot be read without quotes
+    TITLE = "title"  # a line above the header is shaped like a row
+    MARK = "mark"  # what the unusual mark does in a column of numbers
+    DECIMAL = "decimal"  # which mark is the decimal one there
+    # Of all files:
+    FORM = "form"  # whether a column's lists are rows of a matrix
+    REPEATS = "repeats"  # a list has a label twice
+    UNEVEN = "uneven"  # a true list and its prediction differ in length
+    HEADER = "header"  # a line was taken for a header, and has nothing but names of label columns
+    CUT = "cut"  # the last cell of a file that ends with no line break
+    FRACTION = "fraction"  # a label is a fractional number
+
+
+_OF_ONE_FILE = {Topic.SWALLOWED, Topic.QUOTED, Topic.TITLE, Topic.MARK, Topic.DECIMAL}
+
+
+class Undecided(RowError):
+    """A piece can be read in two ways. This is the error if no other piece settles it."""
+
+
+class Clue(NamedTuple):
+    """An answer, and what to tell the user if it turns out to be a fault."""
+
+    answer: Any
+    fault: Any = None  # an error that places it in its piece, and later a message with the line
+
+
+Question = tuple[str, int | None, str]  # a topic, the number of a file, and a subject
+
+
+class Clues:
+    """The answers so far. Questions of one file are asked of the file with the number `file`."""
+
+    def __init__(self, file: int = 0, found: dict[Question, Clue] | None = None) -> None:
+        self.file, self.found = file, dict(found or {})
+
+    def _question(self, topic: Topic, subject: str) -> Question:
+        return topic, self.file if topic in _OF_ONE_FILE else None, subject
+
+    def note(self, topic: Topic, subject: str = "", answer: Any = True, fault: Any = None) -> None:
+        """Keep the first clue on a question. Raises `fault` if that has another answer."""
+        if self.found.setdefault(self._question(topic, subject), Clue(answer, fault))[0] != answer:
+            raise fault
+
+    def answer(self, topic: Topic, subject: str = "") -> Any:
+        return self.found.get(self._question(topic, subject), Clue(None)).answer
+
+    def on(self, topic: Topic) -> Iterator[tuple[int | None, Clue]]:
+        """All clues on a topic, each with the number of its file."""
+        return ((file, clue) for (of, file, _), clue in self.found.items() if of == topic)
+
+    def stored(self) -> list[list[Any]]:
+        return [[*question, *clue] for question, clue in self.found.items()]
+
+    @classmethod
+    def restored(cls, rows: list[list[Any]]) -> "Clues":
+        return cls(0, {(topic, file, about): Clue(*clue) for topic, file, about, *clue in rows})

@@ -1,0 +1,48 @@
+"""What the readers of Parquet and Arrow share."""
+
+import mmap
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from streammetrics.files.clues import Clues
+from streammetrics.files.pieces import Loaded
+from streammetrics.files.sources import Opened
+from streammetrics.inputs.arrow import with_extension
+
+PIECE_VALUES = 1 << 21
+JOINED = "It holds several files, one after another. Give each a name of its own."
+
+
+def loaded(table: Any, schema: Any, places: dict[str, int], _: Clues) -> Loaded:
+    """The columns at `places` of `schema`, from a table with all columns of their names."""
+    seen: Counter[str] = Counter()
+    ranks = []  # among the columns of the same name
+    for name in schema.names:
+        ranks.append(seen[name])
+        seen[name] += 1
+    columns = {}
+    for name, place in places.items():
+        field = schema.field(place)
+        found = sorted(table.schema.get_all_field_indices(field.name))[ranks[place]]
+        columns[name] = with_extension(field, table.column(found))
+    return Loaded(columns, len(table))
+
+
+def sliced(batches: Iterable[Any], row: int, start: int, rows: int) -> Iterator[tuple[Any, int]]:
+    """Batches of at most `rows`, from the file's row `start` on, each with the row after it."""
+    for batch in batches:
+        for first in range(max(start - row, 0), len(batch), rows):
+            yield batch.slice(first, rows), row + min(first + rows, len(batch))
+        row += len(batch)
+
+
+def refuse_joined(file: Opened, unexplained: int, start: re.Pattern[bytes]) -> None:
+    """Refuse files that were joined, of which a reader would see one footer and part of the rows.
+
+    That footer leaves at least as many bytes unexplained as stand before its own file's start.
+    """
+    with mmap.mmap(file.raw.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if start.search(data, 1, max(unexplained, 0) + 16):
+            raise ValueError(JOINED)

@@ -1,0 +1,221 @@
+"""CSV and its relatives, as people save them. Every cell is read as text."""
+
+import functools
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streammetrics.arrays import Array
+from streammetrics.errors import show
+from streammetrics.files.blocks import Text, count_lines, decoded, line_end, without_marks
+from streammetrics.files.clues import Clues, Topic
+from streammetrics.files.formats.records import Records, last_record_end
+from streammetrics.files.pieces import Loaded, Piece, PieceError, Request, is_position, plain_name
+from streammetrics.files.sources import Opened
+from streammetrics.inputs.arrow import ArrowColumn
+
+_DELIMITERS = ",;\t|"
+_TITLE_LINES = 100  # at most, above the header
+_HEADER_LINES = 8  # at most, if its names hold line breaks
+_NO_QUOTES = "If quotes are plain text in this file, pass quotes=False."
+_IF_ROWS = "If such lines are rows, declare the classes with labels=[...], or rename the columns."
+
+
+class _Layout(NamedTuple):
+    """What the start of a file says about the rest."""
+
+    request: Request
+    delimiter: str
+    header: list[str]
+    places: dict[str, int]
+
+    def split(self, block: bytes) -> Records:
+        return Records(block, self.delimiter, self.request.dialect.quotes is not False)
+
+    @property
+    def label_names(self) -> list[str]:
+        names = self.request.of_labels
+        return [plain_name(self.header[self.places[n]]) for n in names if n in self.places]
+
+
+def pieces(file: Opened, request: Request) -> Iterator[Piece]:
+    text = Text(file, request)
+    if not text.held.strip():
+        return
+    lines = re.finditer(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text.held)
+    head = [line[0] for line in itertools.islice(lines, _TITLE_LINES + _HEADER_LINES)]
+    layout, start, stop = _find_header(head, request)
+    if not request.start:
+        load = functools.partial(_load_head, b"".join(head[:start]), stop, layout)
+        yield Piece(load, text.offset + sum(map(len, head[:stop])), 0)
+    text.skip_to(max(text.offset + sum(map(len, head[:stop])), request.start))
+
+    def boundary(block: bytes) -> int:
+        quoted = request.dialect.quotes is not False and b'"' in block
+        return last_record_end(block, layout.delimiter) if quoted else line_end(block)
+
+    for block in text.blocks(boundary, f"Is a quote left open? {_NO_QUOTES}"):
+        yield Piece(functools.partial(_load, block, layout), text.offset, file.position())
+
+
+def _first_records(
+    head: list[bytes], request: Request
+) -> Iterator[list[tuple[str, list[str], int]]]:
+    """For each line, the record that starts there with each delimiter, and its number of lines."""
+    for first in range(min(len(head), _TITLE_LINES)):
+        block, found = without_marks(b"".join(head[first : first + _HEADER_LINES])), []
+        for delimiter in request.dialect.delimiter or _DELIMITERS:
+            records = Records(block, delimiter, request.dialect.quotes is not False)
+            if len(records.firsts) and records.firsts[0] == 0:
+                cells = ArrowColumn("", records.cells(np.array([0]))).labels().tolist()
+                size = len(block[: records.end_of(0)].splitlines())
+                found.append((delimiter, cells, size))
+        yield found
+
+
+def _find_header(head: list[bytes], request: Request) -> tuple[_Layout, int, int]:
+    """The first line that names most of the columns, with the lines above it and up to its end.
+
+    Numbers may be positions, and say nothing: any row could hold them.
+    """
+    needed = [name for name in request.names if name not in request.optional] or request.names
+    wanted = {plain_name(name) for name in needed if not is_position(name)}
+    best: tuple[tuple[int, int], int, int, str, list[str]] = (-1, 0), 0, 0, ",", []
+    for first, found in enumerate(_first_records(head, request)):
+        for delimiter, cells, size in found:
+            score = len(wanted & set(map(plain_name, cells))), sum(bool(c.strip()) for c in cells)
+            if score > best[0]:
+                best = score, first, first + size, delimiter, cells
+        (named, filled), *_ = best
+        if (named == len(wanted) and (wanted or filled > 1)) or (
+            found and not request.dialect.header
+        ):
+            break
+    _, start, stop, delimiter, cells = best
+    decoded(b"".join(head[:stop]))
+    if not request.dialect.header:
+        start, stop, cells = 0, 0, [str(place + 1) for place in range(len(cells))]
+    return _Layout(request, delimiter, cells, request.match(cells)), start, stop
+
+
+def _load_head(titles: bytes, n_lines: int, layout: _Layout, clues: Clues) -> Loaded:
+    """No rows, but clues that lines which were passed over may be some."""
+    records = Records(titles, layout.delimiter, False)
+    for place in (records.widths == len(layout.header)).nonzero()[0]:
+        cells = ArrowColumn("", records.cells(np.array([place]))).labels().tolist()
+        if all(cells[wanted].strip() for wanted in layout.places.values()):
+            message = "This line is shaped like a row, but is above the header, and is not counted."
+            line = count_lines(titles[: records.start_of(records.firsts[place])])
+            clues.note(Topic.TITLE, fault=PieceError(line, message))
+    if n_lines and any(map(is_position, layout.request.of_labels)):
+        remedy = f"If there is no header, pass header=False. {_IF_ROWS}"
+        _note_header(count_lines(titles), remedy, layout, clues)
+    return Loaded({}, n_lines)
+
+
+def _note_header(line: int, remedy: str, layout: _Layout, clues: Clues) -> None:
+    names = layout.label_names
+    if not set(names) <= set(layout.request.declared):
+        message = f"This line was taken for a header, but {show(names)} may be labels. {remedy}"
+        clues.note(Topic.HEADER, json.dumps(names), names, PieceError(line, message))
+
+
+def _load(block: bytes, layout: _Layout, clues: Clues) -> Loaded:
+    is_ascii = block.isascii()
+    block = block if is_ascii else without_marks(block)
+    records = layout.split(block)
+
+    def line_of(first: Any) -> int:
+        return count_lines(block[: records.start_of(first)])
+
+    if (start := records.open_quote()) is not None:
+        message = (
+            "A quote is opened and never closed. Quote the whole cell, and double quotes in it."
+        )
+        raise PieceError(count_lines(block[:start]), f"{message} {_NO_QUOTES}")
+    if (ragged := records.widths != len(layout.header)).any():
+        if not is_ascii:
+            decoded(block[: records.end_of(int(ragged.argmax()))])
+        raise _ragged_error(block, records, int(ragged.argmax()), layout)
+    if layout.request.dialect.quotes is None:
+        _note_quotes(block, records, layout, clues)
+    firsts = records.firsts
+    if len(headers := _headers(records, layout, line_of)):
+        firsts = np.delete(firsts, headers)
+        if {*map(plain_name, layout.header)} <= {*layout.label_names}:
+            _note_header(line_of(records.firsts[headers[0]]), _IF_ROWS, layout, clues)
+    columns = {place: records.column(firsts, place) for place in set(layout.places.values())}
+    try:
+        for cells in () if is_ascii else columns.values():
+            cells.validate(full=True)
+    except pa.ArrowInvalid:
+        decoded(block)
+    named = {name: columns[place] for name, place in layout.places.items()}
+    last = [n for n in layout.request.of_labels if layout.places.get(n) == len(layout.header) - 1]
+    if last and len(firsts) and not block.endswith((b"\n", b"\r", b'"')):
+        cell = named[last[0]][-1].as_py().strip()
+        message = f"The file ends in {show(cell)} with no line break, and may be cut off."
+        clues.note(Topic.CUT, cell, cell, PieceError(line_of(firsts[-1]), message))
+    return Loaded(named, records.n_lines, lambda row: line_of(firsts[row]), layout.delimiter)
+
+
+def _ragged_error(block: bytes, records: Records, place: int, layout: _Layout) -> PieceError:
+    start, width = int(records.start_of(records.firsts[place])), len(layout.header)
+    plain = Records(block[start : records.end_of(place)], layout.delimiter, False)
+    remedy = f"Mend it, or quote cells that hold {layout.delimiter!r}."
+    if (plain.widths == width).all():
+        remedy = _NO_QUOTES
+    elif layout.request.dialect.quotes is False and b'"' in block[start : records.end_of(place)]:
+        remedy = "If quotes wrap cells in this file, pass quotes=True."
+    other = "the header" if layout.request.dialect.header else "the first"
+    found = f"This row has {records.widths[place]} cells, and {other} has {width}."
+    return PieceError(count_lines(block[:start]), f"{found} {remedy}")
+
+
+def _note_quotes(block: bytes, records: Records, layout: _Layout, clues: Clues) -> None:
+    """Two quotes that are tokens of a text pass for one quoted cell, and hide the rows between."""
+    if not len(spanning := records.spanning()):
+        if records.quotes_delimiters:
+            clues.note(Topic.QUOTED)
+        return
+    plain = Records(block, layout.delimiter, False)
+    shaped = plain.widths == len(layout.header)
+    if not shaped.all():
+        clues.note(Topic.QUOTED)
+    owners = records.at(plain.start_of(plain.firsts)).clip(0)
+    n_shaped, n_lines = (np.bincount(owners, x, len(records.firsts)) for x in (shaped, None))
+    if len(doubtful := spanning[2 * n_shaped[spanning] > np.maximum(n_lines[spanning], 2)]):
+        message = (
+            "A quoted cell starts here, and spans lines that are shaped like rows. "
+            f"{_NO_QUOTES} If it is one cell, pass quotes=True."
+        )
+        line = count_lines(block[: records.start_of(records.firsts[doubtful[0]])])
+        clues.note(Topic.SWALLOWED, fault=PieceError(line, message))
+
+
+def _headers(records: Records, layout: _Layout, line_of: Any) -> Array:
+    """The places of the records that repeat the header. One that is another header is refused."""
+    header = list(map(plain_name, layout.header))
+    names = {header[place] for place in layout.places.values()}
+    are_labels = layout.label_names and {*layout.label_names} <= {*layout.request.declared}
+    longest = max((layout.header[place] for place in layout.places.values()), key=len, default="")
+    places = records.naming(longest if layout.request.dialect.header and not are_labels else "")
+    if not len(places):
+        return places
+    coded = ArrowColumn("", records.cells(places)).labels()
+    numbers = {name: number for number, name in enumerate(header)}
+    lookup = np.array([numbers.get(plain_name(value), -1) for value in coded.values or ()])
+    cells = lookup[coded.codes].reshape(len(places), -1)
+    repeats = (cells == [numbers[name] for name in header]).all(axis=1)
+    others = ~repeats & (len(names) > 1)
+    for name in names if others.any() else ():
+        others &= (cells == numbers[name]).any(axis=1)
+    if others.any():
+        message = f"This is another header. Give each table a file of its own. {_IF_ROWS}"
+        raise PieceError(line_of(records.firsts[places[others.argmax()]]), message)
+    return places.compress(repeats)

@@ -1,0 +1,84 @@
+"""Parquet. Its columns keep their types."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from streammetrics.files.clues import Clues
+from streammetrics.files.formats import columnar
+from streammetrics.files.pieces import Loaded, Piece, Request
+from streammetrics.files.sources import Opened
+
+# The start of a file: its mark, and a first page or, if it has no rows, its footer.
+_START = re.compile(rb"PAR1\x15[\x00-\x06][\x15\x19]")
+
+
+def pieces(file: Opened, request: Request) -> Iterator[Piece]:
+    import pyarrow.parquet as pq
+
+    if not file.seekable:
+        raise ValueError(
+            "Parquet cannot be read from a pipe or through gzip or zstd. Give the file."
+        )
+    path, size = file.raw.name, file.raw.seek(0, 2)
+    metadata = pq.read_metadata(path)
+    schema = metadata.schema.to_arrow_schema()
+    places = request.match(schema.names)
+    columns = list({schema.field(place).name for place in places.values()})
+    paths = [metadata.schema.column(leaf).path for leaf in range(metadata.num_columns)]
+    wanted = set(columns)
+    leaves = [i for i, p in enumerate(paths) if p in wanted or p.split(".")[0] in wanted]
+    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+    described = max(map(_end_of, groups), default=4)
+    columnar.refuse_joined(file, size - 8 - metadata.serialized_size - described, _START)
+    # As dictionaries, strings are never built. Arrow cannot read delta-encoded ones that way.
+    plain = [
+        paths[leaf]
+        for leaf in leaves
+        if not any("DELTA" in name for group in groups for name in group.column(leaf).encodings)
+    ]
+
+    def reader() -> Any:  # without pre-buffering, memory stays flat
+        return pq.ParquetFile(
+            path, metadata=metadata, buffer_size=1 << 20, read_dictionary=plain, pre_buffer=False
+        )
+
+    def load(numbers: list[int], clues: Clues) -> Loaded:
+        with reader() as parquet:
+            table = parquet.read_row_groups(numbers, columns, use_threads=False)
+        return columnar.loaded(table, schema, places, clues)
+
+    end = 0
+    for numbers, rows, values in _bundles(groups, leaves):
+        first, end = end, end + rows
+        if end <= request.start or not rows:
+            continue
+        if values <= 2 * columnar.PIECE_VALUES and first >= request.start:
+            yield Piece(functools.partial(load, numbers), end, size * end // metadata.num_rows)
+            continue
+        step = max(1, rows * columnar.PIECE_VALUES // values)
+        with reader() as parquet:  # too large to hold, so it is streamed
+            batches = parquet.iter_batches(step, numbers, columns)
+            for batch, row in columnar.sliced(batches, first, request.start, step):
+                part = functools.partial(columnar.loaded, batch, schema, places)
+                yield Piece(part, row, size * row // metadata.num_rows)
+
+
+def _end_of(group: Any) -> int:
+    """The byte after a row group's last column."""
+    last = group.column(group.num_columns - 1)
+    start = last.dictionary_page_offset or last.data_page_offset
+    return int(start + last.total_compressed_size)
+
+
+def _bundles(groups: list[Any], leaves: list[int]) -> Iterator[tuple[list[int], int, int]]:
+    """Runs of row groups that are worth a thread's while, with their rows and values."""
+    numbers, rows, values = [], 0, 0
+    for number, group in enumerate(groups):
+        numbers.append(number)
+        rows += group.num_rows
+        values += sum(group.column(leaf).num_values for leaf in leaves)
+        if values >= columnar.PIECE_VALUES // 2 or number == len(groups) - 1:
+            yield numbers, rows, values
+            numbers, rows, values = [], 0, 0

@@ -1,0 +1,121 @@
+"""Each message's way out leads to the right answer, and no flag is dropped."""
+
+import json
+import os
+import re
+import sqlite3
+import subprocess
+
+import numpy as np
+import pytest
+
+from streammetrics.cli import app
+
+TAGS = '{"y_true": ["B-X", "O", "O"], "y_pred": ["O", "O", "B-X"]}'
+# A file, the flags that a user starts with, the flags that the message names, and the accuracy.
+WAYS_OUT = [
+    (
+        'w\tt\tp\n"\tO\tO\nOslo\tB\tO\nwins\tO\tB\n"\tO\tO\nok\tO\tO\n',
+        "--true t --pred p",
+        "--no-quotes",
+        0.6,
+    ),
+    (
+        'w\tt\tp\n"\tO\tO\nOslo\tB\tO\nwins\tO\tB\n"\tO\tO\nok\tO\tO\n',
+        "--true t --pred p",
+        "--quotes",
+        1,
+    ),
+    ('w\ty_true\ty_pred\n"\tO\tO\nx\tB\tO\n', "", "--no-quotes", 0.5),
+    ('w\tv\ty_true\ty_pred\n"\t"\tO\tO\nx\tx\tB\tO\n', "", "--no-quotes", 0.5),
+    ("a,b\na,a\na,b\nb,b\nb,a\n", "--true a --pred b", "--labels a,b", 0.5),
+    ("a,b\na,a\nb,b\nb,b\n", "--true 1 --pred 2", "--no-header", 0.75),
+    ("y_true,y_pred\n1,1\n1,\n", "", "--skip-missing", 1),
+    ("y_true,y_pred\n1.5,1.5\n2,1.5\n", "", "--text-labels", 0.5),
+    ("y_true,y_pred\né,é\n".encode("cp1252"), "", "--encoding 'cp1252'", 1),
+    ("y_true,y_pred\né,é\n".encode("utf-16"), "", "--encoding 'utf-16'", 1),
+    ("y_true\ty_pred\tw\n1\t1\t1.500,0\n1\t0\t500\n", "--weight w", "--decimal ','", 0.75),
+    ('y_true,y_pred,w\n1,1,"3,000"\n1,0,1000\n', "--weight w", "--decimal '.'", 0.75),
+    ("y_true,y_pred,at\n1,1,13/05/2024\n", "--time at", "--time-format '%d/%m/%Y'", 1),
+    ("y_true,y_pred,at\n1,1,20240513\n", "--time at", "--time-format '%Y%m%d'", 1),
+    ("y_true,p\n1,2.5\n1,-1\n", "--score p", "--logits", 0.5),
+    ("y_true,p\nspam,0.9\nham,0.8\n", "--score p", "--pos-label spam", 0.5),
+    ("y_true,a,b\ncat,0.9,0.1\ndog,0.8,0.2\n", "--score a,b", "--labels cat,dog", 0.5),
+    ('{"y_true": "cat", "y_pred": [0.9, 0.1]}', "", "--labels cat,dog", 1),
+    (TAGS, "", "--task multilabel", 1),
+]
+
+
+@pytest.mark.parametrize(("content", "flags", "advice", "accuracy"), WAYS_OUT)
+def test_the_way_out_leads_to_the_right_answer(run, tmp_path, content, flags, advice, accuracy):
+    (tmp_path / "data").write_bytes(content if isinstance(content, bytes) else content.encode())
+    message = run(f"report data {flags}", code=2).err
+    assert (advice.split()[0] if re.search("label", advice) else advice) in message
+    assert (
+        json.loads(run(f"report data {flags} {advice} --format json").out)["accuracy"] == accuracy
+    )
+
+
+def test_files_of_other_formats_are_named_for_what_they_are(run, tmp_path):
+    np.save(tmp_path / "a.npy", np.arange(4))
+    sqlite3.connect(tmp_path / "a.db").execute("create table t (y_true, y_pred)").connection.close()
+    assert "a NumPy array" in run("report a.npy", code=2).err
+    assert "a SQLite database" in run("report a.db", code=2).err
+
+
+def single_flags():
+    import typer.main
+
+    for name, command in typer.main.get_command(app).commands.items():
+        for option in command.params:
+            if option.opts[0].startswith("--") and not (option.multiple or option.is_flag):
+                yield name, option.opts[0]
+
+
+@pytest.mark.parametrize(("command", "flag"), single_flags())
+def test_a_flag_that_takes_one_value_is_refused_twice(run, command, flag):
+    assert f"{flag} is given 2 times" in run(f"{command} x {flag} 1 {flag}=2", code=2).err
+
+
+@pytest.fixture
+def rows(tmp_path):
+    (tmp_path / "a.csv").write_text("y_true,y_pred,g\n1,1,u\n0,0,u\n1,1,v\n0,0,v\n1,0,\n1,0,\n")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--logits", "--pos-label 0", "--time-format %d", "--decimal ,", "--matrix --format csv"],
+)
+def test_a_flag_with_no_effect_gets_a_warning(run, rows, flags):
+    assert re.search(rf"Warning: {flags.split()[0]} .*no effect", run(f"report a.csv {flags}").err)
+
+
+def test_grouping_never_changes_the_total(run, rows):
+    for flags in ("", "--skip-missing"):
+        tree = json.loads(run(f"report a.csv --by g --format json {flags}").out)
+        assert tree["accuracy"] == 4 / 6
+        groups = [(row["group"], row["n_samples"], row["accuracy"]) for row in tree["groups"]]
+        assert groups == [("u", 2, 1), ("v", 2, 1), (None, 2, 0)]
+    for flags in ("--format text", "--format markdown", "--format html", "--score y_pred"):
+        assert "(no group)" in run(f"report a.csv --by g {flags}").out
+
+
+def test_a_gate_says_how_many_rows_it_did_not_see(run, tmp_path):
+    (tmp_path / "a.csv").write_text("y_true,y_pred\n" + "1,1\n" * 2 + "1,\n" * 98)
+    printed = run("report a.csv --skip-missing --fail-under accuracy=0.95")
+    assert "Warning: The gate judged only 2 of 100 rows" in printed.err
+
+
+def test_only_a_gate_exits_with_1(cli, run, rows, monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with cli.start("report a.csv", stdout=writer, stderr=subprocess.PIPE) as process:
+        assert (process.communicate()[1], process.returncode) == (b"", 141)
+    os.close(writer)
+    for failure, code in ((MemoryError, 2), (EOFError, 2), (ZeroDivisionError, 70)):
+
+        def fail(*_, failure=failure):
+            raise failure
+
+        monkeypatch.setattr("streammetrics.cli.counting.counted", fail)
+        run("report a.csv", code)
