@@ -27,6 +27,11 @@ def count_lines(block: bytes) -> int:
     return feeds + (block.count(b"\r") - block.count(b"\r\n") if b"\r" in block else 0)
 
 
+def is_ascii(block: bytes) -> bool:
+    """Like `bytes.isascii`, which keeps other threads waiting."""
+    return bool(np.frombuffer(block, np.uint8).max(initial=0) < 128)
+
+
 def without_marks(block: bytes) -> bytes:
     """Without the byte order marks that start its lines where files were joined."""
     if codecs.BOM_UTF8 not in block:

@@ -64,15 +64,28 @@ def settled(texts: list[str], what: str, may_convert: bool) -> Callable[[Any], A
     return None
 
 
+def _look(text: str) -> str:
+    """A text without what the eye passes over: forms of letters, kinds of space, a full stop."""
+    if not (text.isascii() and text.isprintable()):
+        letters = unicodedata.normalize("NFKC", text)
+        text = "".join(c for c in letters if c.isspace() or unicodedata.category(c)[0] != "C")
+    return " ".join(text.lower().split()).removesuffix(".")
+
+
 def _warn_of_lookalikes(texts: list[str], what: str, as_numbers: bool) -> None:
     by_case, by_value = defaultdict(list), defaultdict(list)
+    by_look: dict[str, dict[str, str]] = defaultdict(dict)
     for text in texts:
         by_case[text.lower()].append(text)
+        by_look[_look(text)][text.lower()] = text
         if as_numbers and not isinstance(value := literal(text), str):
             by_value[value].append(text.lower())
     if alike := [names for names in by_case.values() if len(names) > 1]:
         listing = "; ".join(" and ".join(map(show, names)) for names in alike[:5])
         warn(f"These {what} differ only in case: {listing}. To join them, pass ignore_case=True.")
+    if twins := [names.values() for names in by_look.values() if len(names) > 1]:
+        listing = "; ".join(" and ".join(map(show, names)) for names in twins[:5])
+        warn(f"These {what} look alike, and stay apart: {listing}. If they are one, mend the file.")
     if alike := [sorted(set(names)) for names in by_value.values() if len(set(names)) > 1]:
         listing = " and ".join(map(show, alike[0]))
         remedy = " To join them, declare all as numbers with labels=[...]." * (what == "labels")

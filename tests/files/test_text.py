@@ -195,6 +195,9 @@ def test_digits_that_turn_to_text_late_read_as_if_whole(tmp_path, monkeypatch):
 def test_labels_that_look_alike_stay_apart_with_a_warning(read):
     with pytest.warns(UserWarning, match="'Spam' and 'spam'.*ignore_case=True"):
         assert read("y_true,y_pred\nSpam,spam\n").accuracy() == 0
+    for twin in ("a b.", "\uff41 b", "a\xa0b", "a b\u200b"):
+        with pytest.warns(UserWarning, match="look alike, and stay apart"):
+            read(f"y_true,y_pred\na b,a b\na b,{twin}\n")
     with pytest.warns(UserWarning, match="'1' and 'true' stay apart"):
         read("y_true,y_pred\n1,true\n")
 

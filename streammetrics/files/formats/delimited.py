@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from streammetrics.arrays import Array
 from streammetrics.errors import show
-from streammetrics.files.blocks import Text, count_lines, decoded, line_end, without_marks
+from streammetrics.files.blocks import Text, count_lines, decoded, is_ascii, line_end, without_marks
 from streammetrics.files.clues import Clues, Topic
 from streammetrics.files.formats.records import Records, last_record_end
 from streammetrics.files.pieces import Loaded, Piece, PieceError, Request, is_position, plain_name
@@ -126,8 +126,8 @@ def _note_header(line: int, remedy: str, layout: _Layout, clues: Clues) -> None:
 
 
 def _load(block: bytes, layout: _Layout, clues: Clues) -> Loaded:
-    is_ascii = block.isascii()
-    block = block if is_ascii else without_marks(block)
+    only_ascii = is_ascii(block)
+    block = block if only_ascii else without_marks(block)
     records = layout.split(block)
 
     def line_of(first: Any) -> int:
@@ -139,7 +139,7 @@ def _load(block: bytes, layout: _Layout, clues: Clues) -> Loaded:
         )
         raise PieceError(count_lines(block[:start]), f"{message} {_NO_QUOTES}")
     if (ragged := records.widths != len(layout.header)).any():
-        if not is_ascii:
+        if not only_ascii:
             decoded(block[: records.end_of(int(ragged.argmax()))])
         raise _ragged_error(block, records, int(ragged.argmax()), layout)
     if layout.request.dialect.quotes is None:
@@ -151,7 +151,7 @@ def _load(block: bytes, layout: _Layout, clues: Clues) -> Loaded:
             _note_header(line_of(records.firsts[headers[0]]), _IF_ROWS, layout, clues)
     columns = {place: records.column(firsts, place) for place in set(layout.places.values())}
     try:
-        for cells in () if is_ascii else columns.values():
+        for cells in () if only_ascii else columns.values():
             cells.validate(full=True)
     except pa.ArrowInvalid:
         decoded(block)

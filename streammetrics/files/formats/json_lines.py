@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.json
 
-from streammetrics.files.blocks import NAME_THE_ENCODING, Text, count_lines, without_marks
+from streammetrics.files.blocks import NAME_THE_ENCODING, Text, count_lines, is_ascii, without_marks
 from streammetrics.files.clues import Clues
 from streammetrics.files.pieces import Loaded, Piece, PieceError, Request
 from streammetrics.files.sources import Opened
@@ -78,7 +78,7 @@ def _event(line: bytes) -> dict[str, Any] | str:
 
 
 def parse(block: bytes, fields: dict[str, str]) -> Parsed:
-    block = block if block.isascii() else without_marks(block)
+    block = block if is_ascii(block) else without_marks(block)
     if (table := _with_arrow(block, set(fields.values()))) is not None:
         return Parsed({name: table[key] for name, key in fields.items()}, range(len(table)), [])
     # Arrow takes neither a bad line nor a field that is a number here and text there.

@@ -13,7 +13,7 @@ from numba import types
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, frozen
 from streammetrics.counting.jit import inline, kernel
 
 _QUOTE, _SPACE, _TAB, _LF, _CR = b'" \t\n\r'
@@ -111,38 +111,34 @@ def _is_padding(byte: Any) -> Any:
     return (byte == _SPACE) | (byte == _TAB) | (byte == _CR)
 
 
-@inline
-def _is_blank(text: Array, start: Any, end: Any, delimiter: int, quoting: bool) -> Any:
-    while start < end:
-        byte = text[np.uint64(start)]
-        is_pair = byte == _QUOTE and text[np.uint64(start + 1)] == _QUOTE
-        if quoting and is_pair and text[np.uint64(start + 2)] != _QUOTE:
-            start += 1
-        elif byte != delimiter and not _is_padding(byte):
-            break
-        start += 1
-    return start >= end
+@kernel
+def _group(
+    text: Array, ends: Array, delimiter: int, firsts: Array, widths: Array
+) -> tuple[int, bool]:
+    """List each record's first cell and width. Returns their number, and if one may be blank."""
+    n_records = first = start = np.uint64(0)
+    doubt = False
+    for cell in range(np.uint64(len(ends))):
+        if text[ends[cell]] != delimiter:
+            firsts[n_records], widths[n_records] = first, cell + _ONE - first
+            lead = text[start + np.uint64(text[start] == _QUOTE)]
+            doubt |= (lead <= _QUOTE) | (lead == delimiter)
+            n_records, first, start = n_records + _ONE, cell + _ONE, np.uint64(ends[cell]) + _ONE
+    return np.int64(n_records), doubt  # type: ignore[return-value]
 
 
 @kernel
-def _group(
-    text: Array, ends: Array, delimiter: int, quoting: bool, firsts: Array, widths: Array
-) -> tuple[int, int]:
-    """List the first cell and the width of each record that is not blank.
-
-    Returns their number, and that of all records.
-    """
-    start: Any = 0
-    n_filled = n_records = first = 0
-    for cell in range(len(ends)):
-        end = np.int64(ends[cell])
-        if text[np.uint64(end)] != delimiter:
-            firsts[np.uint64(n_filled)], widths[np.uint64(n_filled)] = first, cell + 1 - first
-            n_filled += text[np.uint64(start)] > max(delimiter, _QUOTE) or not _is_blank(
-                text, start, end, delimiter, quoting
-            )
-            n_records, first, start = n_records + 1, cell + 1, end + 1
-    return n_filled, n_records
+def _mark_filled(text: Array, starts: Array, delimiter: int, quoting: bool, filled: Array) -> None:
+    """Which records hold more than delimiters, padding and empty pairs of quotes."""
+    for record in range(len(filled)):
+        at, end = starts[record], starts[record + 1] - 1
+        while at < end:
+            if quoting and text[at] == text[at + 1] == _QUOTE != text[at + 2]:
+                at += 1
+            elif text[at] != delimiter and not _is_padding(text[at]):
+                break
+            at += 1
+        filled[record] = at < end
 
 
 @kernel
@@ -160,7 +156,7 @@ def _gather(
     size: Any = 0
     offsets[0] = 0
     for row in range(len(firsts)):
-        cell = np.int64(firsts[row]) + place
+        cell = np.int64(firsts[np.uint64(row)]) + place
         start = np.int64(ends[np.uint64(cell - 1)]) + 1 if cell else 0
         end = np.int64(ends[np.uint64(cell)])
         end -= end > start and text[np.uint64(end - 1)] == _CR
@@ -168,8 +164,10 @@ def _gather(
         start, end = start + quoted, end - quoted
         to[np.uint64(size)] = words[np.uint64(start)]
         to[np.uint64(size + 8)] = words[np.uint64(start + 8)]
-        for at in range(16, end - start, 8):
+        at = 16
+        while at < end - start:
             to[np.uint64(size + at)] = words[np.uint64(start + at)]
+            at += 8
         size += end - start
         offsets[np.uint64(row + 1)] = size
 
@@ -238,7 +236,13 @@ def _words(data: Array) -> Array:
 
 def last_record_end(block: bytes, delimiter: str) -> int:
     """The byte after the last line break outside quotes."""
-    return _scan(_padded(block), len(block), ord(delimiter), True, None, None)[0]
+    end = 0
+    # Only the last records need a padded copy, since the kernel reads past what it is asked for.
+    for padded in (False, True):
+        text = frozen(_padded(block[end:]) if padded else np.frombuffer(block, np.uint8))
+        size = len(block) - (end if padded else 128)
+        end += _scan(text, size, ord(delimiter), True, None, None)[0]
+    return end
 
 
 class Records:
@@ -247,7 +251,7 @@ class Records:
     def __init__(self, block: bytes, delimiter: str, quoting: bool) -> None:
         closing = b"\n" * (not block.endswith((b"\n", b"\r")))
         self._text, self._size = _padded(block, closing), len(block) + len(closing)
-        self._delimiter, self._quoting = delimiter, quoting
+        self._quoting = quoting
         ends, odd = _empty(self._size, np.uint32), _empty(self._size, np.uint32)
         self._end, n_cells, n_odd, self.quotes_delimiters = _scan(
             self._text, self._size, ord(delimiter), quoting, ends, odd
@@ -256,10 +260,15 @@ class Records:
             n_cells -= 1
         self._ends, self._odd = ends[:n_cells], odd[:n_odd]
         firsts, widths = _empty(n_cells + 1, np.uint32), _empty(n_cells + 1, np.uint32)
-        n_filled, n_records = _group(
-            self._text, self._ends, ord(delimiter), quoting, firsts, widths
-        )
-        self.firsts, self.widths = firsts[:n_filled], widths[:n_filled]
+        n_records, doubt = _group(self._text, self._ends, ord(delimiter), firsts, widths)
+        self.firsts, self.widths = firsts[:n_records], widths[:n_records]
+        if doubt:
+            starts, filled = (
+                np.append(self.start_of(self.firsts), self._end),
+                np.empty(n_records, bool),
+            )
+            _mark_filled(self._text, starts.astype(np.int64), ord(delimiter), quoting, filled)
+            self.firsts, self.widths = self.firsts[filled], self.widths[filled]
         self._is_break = np.isin(self._text[self._odd], (_LF, _CR))
         self.n_lines = n_records + int(self._is_break.sum()) - len(closing)
 
@@ -269,7 +278,8 @@ class Records:
 
     def at(self, places: Array) -> Array:
         """The place in `firsts` of the record that holds each of these bytes."""
-        return self.firsts.searchsorted(self._ends.searchsorted(places), "right") - 1
+        cells = self._ends.searchsorted(places).astype(np.uint32)  # or `firsts` would be converted
+        return self.firsts.searchsorted(cells, "right") - 1
 
     def end_of(self, place: int) -> int:
         """The byte after a record."""
@@ -308,8 +318,9 @@ class Records:
         _gather(text, _words(text), self._ends, firsts, place, quoting, offsets, _words(scratch))
         if not tidy:
             _unquote(scratch, offsets)
-        data = _empty(offsets[-1], np.uint8)
-        data[:] = scratch[: len(data)]
+        data = scratch[: offsets[-1]]
+        if 4 * len(data) < len(scratch):  # many columns must not each hold room for the block
+            data = np.concatenate([data], out=_empty(len(data), np.uint8))
         return pa.StringArray.from_buffers(len(firsts), *map(pa.py_buffer, (offsets, data)))
 
     def cells(self, places: Array) -> Any:
