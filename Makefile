@@ -10,7 +10,7 @@ demo: $(VENV)/demo.installed
 	$(BIN)/streammetrics report build/digits.csv --confused 5
 
 test: $(VENV)/test.installed
-	$(BIN)/pytest -q -m "not full" $(ARGS)
+	$(BIN)/pytest -q -n auto -m "not full" $(ARGS)
 
 # Also needs Java 17, Chromium, prometheus and promtool on the PATH.
 test-all: $(VENV)/test-all.installed
@@ -18,7 +18,7 @@ test-all: $(VENV)/test-all.installed
 
 # Numba's cache does not record this setting, so the run has a cache of its own.
 test-bounds: $(VENV)/test.installed
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(abspath build/bounds) $(BIN)/pytest -q -m "not full" $(ARGS)
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(abspath build/bounds) $(BIN)/pytest -q -n auto -m "not full" $(ARGS)
 
 lint: $(VENV)/lint.installed
 	$(BIN)/ruff check

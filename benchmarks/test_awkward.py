@@ -10,7 +10,6 @@ from river import metrics as river_metrics
 from river.utils import Rolling
 
 from benchmarks import workloads as w
-from benchmarks.conftest import seconds
 from benchmarks.workloads import N
 from streammetrics import Accumulator, CountWindow, ScoreAccumulator
 
@@ -104,15 +103,20 @@ def test_labels_keep_arriving(race, size):
 
 @pytest.mark.parametrize("case", ["accuracy", "macro F1", "macro F1 of the last 1,000"])
 def test_reading_after_every_event(race, case):
-    events = [(w.NAMES[t], w.NAMES[p]) for t, p in zip(*w.labels(5000), strict=True)]
+    n = 200_000 if case == "accuracy" else 20_000
+    events = [(w.NAMES[t], w.NAMES[p]) for t, p in zip(*w.labels(n), strict=True)]
     rolling = "last" in case
 
     def ours():
         counts = CountWindow(Accumulator(), 1000) if rolling else Accumulator()
+        if rolling:
+            for event in events:
+                counts.update_one(*event)
+                value = counts.metrics("macro-f1")["macro-f1"]
+            return value
         for event in events:
             counts.update_one(*event)
-            acc = counts.snapshot() if rolling else counts
-            value = acc.accuracy() if case == "accuracy" else acc.f1("macro", zero_division=0)
+            value = counts.accuracy() if case == "accuracy" else counts.f1("macro", zero_division=0)
         return value
 
     def river():
@@ -123,7 +127,8 @@ def test_reading_after_every_event(race, case):
             value = metric.get()
         return value
 
-    race(f"{case} after every event", len(events), ours, {"river": river}, threads=False, rounds=3)
+    target = 2 if case == "macro F1" else 1
+    race(f"{case} after every event", n, ours, {"river": river}, target, threads=False)
 
 
 def test_reading_after_every_batch(race):
@@ -144,12 +149,23 @@ def test_reading_after_every_batch(race):
     race("macro F1 after every batch of 256", len(t), ours, {"`np.bincount`": numpy}, threads=False)
 
 
-def test_single_scores(note):
-    t, s = w.labels(2000, 2)[0].tolist(), np.random.default_rng(0).random(2000).tolist()
-    acc = ScoreAccumulator().update_one(0, 0.5)
-    spent = seconds(lambda: list(map(acc.update_one, t, s)))
-    assert acc.n_samples == 2001
-    note(f"ScoreAccumulator.update_one: {spent / 2000 * 1e6:.0f} µs")
+@pytest.mark.parametrize("extra", ["nothing", "a weight", "a group"])
+def test_single_scores(race, best_time, note, extra):
+    n, random = 20_000, np.random.default_rng(0)
+    events = list(zip(w.labels(n, 2)[0].tolist(), random.random(n).tolist(), strict=True))
+    options = {"nothing": {}, "a weight": {"sample_weight": 0.5}, "a group": {"group": "eu"}}
+
+    def count(extra="nothing"):
+        acc, given = ScoreAccumulator(), options[extra]
+        for true, score in events:
+            acc.update_one(true, score, **given)
+        return acc.log_loss()
+
+    if extra == "nothing":
+        note(f"one score event: {best_time('one score event', count, 5) / n * 1e6:.1f} µs")
+    else:
+        peers = {"the same without": count}
+        race(f"one score event with {extra}", n, lambda: count(extra), peers, 0.3, threads=False)
 
 
 shared = []

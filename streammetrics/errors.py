@@ -1,6 +1,7 @@
 """Errors and warnings."""
 
 import functools
+import inspect
 import sys
 import warnings
 from collections.abc import Iterator
@@ -59,7 +60,9 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     # Filters written for scikit-learn's category keep working after a change of import.
     if category is UndefinedMetricWarning and (theirs := sys.modules.get("sklearn.exceptions")):
         category = _also(theirs.UndefinedMetricWarning)
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("streammetrics."):
+    frame, level = inspect.currentframe(), 1
+    while (
+        frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("streammetrics.")
+    ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -11,10 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.accumulators.base import recorder_of
 from streammetrics.accumulators.multilabel import MultilabelAccumulator
-from streammetrics.accumulators.rates import require_beta, stand_in
+from streammetrics.accumulators.readers import classes, totals
+from streammetrics.accumulators.readers.classes import require_beta, stand_in
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.arrays import Array
+from streammetrics.core.counts import Counts
 from streammetrics.counting.sets import compare_sparse
 from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.inputs.batch import choice
@@ -57,33 +60,38 @@ def _targets(y_true: Any, y_pred: Any, labels: Any = None) -> tuple[Column, Colu
     return only_columns(true, np.array(wanted, int)), only_columns(pred, np.array(wanted, int))
 
 
-def _count(y_true: Any, y_pred: Any, sample_weight: Any, labels: Any = None) -> Any:
+def _accumulate(
+    y_true: Any, y_pred: Any, sample_weight: Any, labels: Any = None
+) -> Accumulator | MultilabelAccumulator:
     true, pred = _targets(y_true, y_pred, labels)
     acc = Accumulator() if true.width is None else MultilabelAccumulator(labels)
     acc.update(true, pred, sample_weight=sample_weight)
-    if sample_weight is not None and not acc._totals().total[0]:
+    if sample_weight is not None and not recorder_of(acc).read(totals.by_class).total[0]:
         raise ValueError("sample_weight is zero for every row.")
     return acc
 
 
-def _count_single(y_true: Any, y_pred: Any, sample_weight: Any) -> Accumulator:
-    acc = _count(y_true, y_pred, sample_weight)
-    if not isinstance(acc, Accumulator):
+def _count(y_true: Any, y_pred: Any, sample_weight: Any, labels: Any = None) -> Counts[Any]:
+    return recorder_of(_accumulate(y_true, y_pred, sample_weight, labels)).counts
+
+
+def _count_single(y_true: Any, y_pred: Any, sample_weight: Any) -> Counts[Any]:
+    if not isinstance(acc := _accumulate(y_true, y_pred, sample_weight), Accumulator):
         raise ValueError("This metric needs one label per row, not an indicator matrix.")
-    return acc
+    return recorder_of(acc).counts
 
 
 def _is_whole(sample_weight: Any) -> bool:
     return sample_weight is None or np.asarray(sample_weight).dtype.kind in "biu"
 
 
-def _confusion(acc: Accumulator, labels: Any) -> agreement.Confusion:
+def _confusion(counts: Counts[Any], labels: Any) -> agreement.Confusion:
     if labels is not None:
         labels = checked(labels, "labels")
-        seen = acc._places(labels)
-        if not np.isin(seen, acc._confusion().true).any():
+        seen = classes.places(counts, labels)
+        if not np.isin(seen, totals.confusion(counts).true).any():
             raise ValueError("labels must hold at least one label that is in y_true.")
-    confusion = acc._among(labels)
+    confusion = classes.among(counts, labels)
     if confusion.size == 1:
         warn("There is only one label, so the matrix is 1 by 1. Pass all of them as labels=.")
     return confusion
@@ -99,8 +107,19 @@ def confusion_matrix(
 ) -> Array:
     """True classes in rows and predicted ones in columns."""
     choice("normalize", normalize, (None, "true", "pred", "all"))
-    matrix = _confusion(_count_single(y_true, y_pred, sample_weight), labels).dense(normalize)
-    return matrix.astype(np.int64) if normalize is None and _is_whole(sample_weight) else matrix
+    counts = _count_single(y_true, y_pred, sample_weight)
+    matrix = _confusion(counts, labels).dense(normalize)
+    if normalize is not None or not _is_whole(sample_weight):
+        return matrix
+    if matrix.max(initial=0) < 2**53:
+        return matrix.astype(np.int64)
+    # Floats have lost digits by now. As counts, the weights stay exact or are refused.
+    exact = Accumulator(counts.classes())
+    try:
+        exact.update(y_true, y_pred, count=sample_weight)
+    except ValueError:
+        raise ValueError("sample_weight overflows a matrix of integers. Pass floats.") from None
+    return exact.confusion_matrix(labels)
 
 
 def multilabel_confusion_matrix(
@@ -112,10 +131,9 @@ def multilabel_confusion_matrix(
     samplewise: bool = False,
 ) -> Array:
     """[[TN, FP], [FN, TP]] for each class, or for each row if `samplewise`."""
-    acc = _count(y_true, y_pred, sample_weight, labels)
+    acc = _accumulate(y_true, y_pred, sample_weight, labels)
     if not samplewise:
-        matrices: Array = acc._selected(labels).matrices()
-        return matrices
+        return recorder_of(acc).read(classes.selected, labels).matrices()
     if isinstance(acc, Accumulator):
         raise ValueError("samplewise=True needs indicator matrices.")
     true, pred = (read_indicators(c, None).as_sets() for c in _targets(y_true, y_pred, labels))
@@ -129,7 +147,7 @@ def multilabel_confusion_matrix(
 
 
 def _score(name: str, y_true: Any, y_pred: Any, sample_weight: Any, *options: Any) -> Any:
-    return _count(y_true, y_pred, sample_weight, options[1])._rate(name, *options)
+    return classes.rate(_count(y_true, y_pred, sample_weight, options[1]), name, *options)
 
 
 def precision_recall_fscore_support(
@@ -146,19 +164,26 @@ def precision_recall_fscore_support(
 ) -> tuple[Any, Any, Any, Array | None]:
     """Precision, recall, F-beta and, if there is no average, support."""
     beta, quiet = require_beta(beta), stand_in(zero_division)
-    acc = _count(y_true, y_pred, sample_weight, labels)
+    counts = _count(y_true, y_pred, sample_weight, labels)
     loud = {
         "precision": "precision",
         "recall": "recall",
         "fbeta": "f-score" * (0 < beta < math.inf),
     }
     precision, recall, fscore = (
-        acc._rate(
-            name, average, labels, pos_label, zero_division if key in warn_for else quiet, beta
+        classes.rate(
+            counts,
+            name,
+            average,
+            labels,
+            pos_label,
+            zero_division if key in warn_for else quiet,
+            beta,
         )
         for name, key in loud.items()
     )
-    return precision, recall, fscore, acc.support(labels) if average is None else None
+    support = classes.selected(counts, labels).actual if average is None else None
+    return precision, recall, fscore, support
 
 
 def precision_score(
@@ -247,8 +272,8 @@ def accuracy_score(
     y_true: Any, y_pred: Any, *, normalize: bool = True, sample_weight: Any = None
 ) -> float:
     """The share of rows predicted correctly or, without `normalize`, their number."""
-    acc = _count(y_true, y_pred, sample_weight)
-    return float(acc.accuracy() if normalize else acc._group_accuracy()[2].sum())
+    counts = _count(y_true, y_pred, sample_weight)
+    return totals.accuracy(counts) if normalize else float(totals.by_group(counts)[2].sum())
 
 
 def balanced_accuracy_score(
@@ -281,9 +306,9 @@ def cohen_kappa_score(
     choice("weights", weights, (None, "linear", "quadratic"))
     if abs(replace_undefined_by) > 1:
         raise ValueError("replace_undefined_by must be from -1 to 1, or nan.")
-    acc = _count_single(y1, y2, sample_weight)
-    acc._warn_if_unordered(weights if labels is None else None)
-    confusion = _confusion(acc, labels)
+    counts = _count_single(y1, y2, sample_weight)
+    classes.warn_if_unordered(counts, weights if labels is None else None)
+    confusion = _confusion(counts, labels)
     if math.isnan(kappa := float(agreement.cohen_kappa(confusion, weights))):
         message = (
             f"Kappa is undefined with fewer than two labels, and is set to {replace_undefined_by}."
@@ -305,6 +330,6 @@ def classification_report(
     zero_division: Any = "warn",
 ) -> Any:
     """Precision, recall, F1 and support per class and on average, as text or as a dict."""
-    acc = _count(y_true, y_pred, sample_weight, labels)
+    acc = _accumulate(y_true, y_pred, sample_weight, labels)
     report = acc.report(labels, target_names, digits, zero_division)
     return report.to_dict() if output_dict else str(report)

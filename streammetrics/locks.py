@@ -3,6 +3,7 @@
 import os
 import threading
 import weakref
+from abc import ABC
 from typing import Any, ClassVar
 
 _owners: weakref.WeakValueDictionary[int, "Locked"] = weakref.WeakValueDictionary()
@@ -10,13 +11,13 @@ _innermost: list[Any] = []
 _forking = threading.local()
 
 
-class Locked:
-    """An object with a `_lock`. A thread that holds one may only take locks of lower rank."""
+class Locked(ABC):  # noqa: B024
+    """An object with a `lock`. A thread that holds one may only take locks of lower rank."""
 
-    _rank: ClassVar[int] = 0
+    rank: ClassVar[int] = 0
 
-    def _create_lock(self) -> None:
-        self._lock = threading.RLock()
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
         _owners[id(self)] = self
 
 
@@ -32,8 +33,8 @@ def _living() -> list[Locked]:
 def _hold_all() -> None:
     # Waiting for every update in flight means that the child never sees half of one.
     _forking.held = []
-    owners = sorted(_living(), key=lambda owner: -owner._rank)
-    for lock in [owner._lock for owner in owners] + _innermost:
+    owners = sorted(_living(), key=lambda owner: -owner.rank)
+    for lock in [owner.lock for owner in owners] + _innermost:
         lock.acquire()
         _forking.held.append(lock)
 
@@ -46,7 +47,7 @@ def _release_all() -> None:
 def _renew_all() -> None:
     _release_all()
     for owner in _living():  # another thread may have made and locked one in the meantime
-        owner._lock = threading.RLock()
+        owner.lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -5,15 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.accumulators.multilabel import MultilabelAccumulator
+from streammetrics.accumulators.readers.uncertainty import Measure, interval
 from streammetrics.accumulators.score import ScoreAccumulator
+from streammetrics.accumulators.single import Accumulator
 from streammetrics.arrays import Array
 from streammetrics.extras import require
 from streammetrics.inputs.batch import choice
 from streammetrics.monitor.alarm import Alert
-from streammetrics.monitor.time_windows import TimeWindow
+from streammetrics.monitor.time_windows import TimeWindow, panes_of
 from streammetrics.reports.charts import TIMELINE
 from streammetrics.reports.grids import short_amount, short_name
-from streammetrics.reports.report import Report
+from streammetrics.reports.report import Report, summary_of
 from streammetrics.reports.summary import COLOURS, CURVES, METRICS, TITLES, Summary
 
 __all__ = [
@@ -26,6 +29,8 @@ __all__ = [
     "timeline",
 ]
 
+Source = Accumulator | MultilabelAccumulator | ScoreAccumulator | TimeWindow[Any] | Report
+
 _pyplot = require("matplotlib.pyplot", "plot")
 _LITERAL = {"parse_math": False, "usetex": False}  # or $x_1$ would be typeset
 _STYLES = ("-", "--", ":", "-.", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
@@ -36,18 +41,18 @@ def _axes(ax: Any, width: float, height: float) -> Any:
     return _pyplot.subplots(figsize=(width, height), layout="constrained")[1] if ax is None else ax
 
 
-def _summary(source: Any, **options: Any) -> Summary:
-    report = source if isinstance(source, Report) else source.report(zero_division=0, **options)
-    if not report._summary.n_samples:
+def _summary(source: Source) -> Summary:
+    report = source if isinstance(source, Report) else source.report(zero_division=0)
+    if not isinstance(report, Report) or not (summary := summary_of(report)).n_samples:
         raise ValueError("There are no rows to plot.")
-    return report._summary
+    return summary
 
 
 def _title(ax: Any, title: str, note: str = "") -> None:
     ax.set_title(f"{title}\n{note}".strip(), fontsize="medium")
 
 
-def confusion_matrix(source: Any, ax: Any = None, *, max_classes: int = 16) -> Any:
+def confusion_matrix(source: Source, ax: Any = None, *, max_classes: int = 16) -> Any:
     """Counts, shaded by their share of the true class. `source` is an accumulator or a report."""
     summary = _summary(source)
     if summary.confusion is None:
@@ -95,7 +100,7 @@ def _bars(ax: Any, names: list[Any], values: Array, sizes: Array, bounds: Any = 
 
 
 def class_metrics(
-    source: Any,
+    source: Source,
     ax: Any = None,
     *,
     metric: str = "f1",
@@ -108,9 +113,11 @@ def class_metrics(
     values = summary.classes[metric]
     places = np.argsort(np.where(summary.support > 0, values, np.inf), kind="stable")[:max_classes]
     bounds = summary.intervals.classes[metric] if summary.intervals else None
-    counts = source._decisions() if isinstance(source, ScoreAccumulator) else source
-    if confidence and hasattr(counts, "interval") and counts.support().dtype.kind == "i":
-        bounds = counts.interval(metric, None, confidence)
+    is_plain = (
+        isinstance(source, Accumulator | ScoreAccumulator) and summary.support.dtype.kind == "i"
+    )
+    if confidence and is_plain and summary.confusion is not None:
+        bounds = interval(Measure(metric), summary.confusion, confidence, 0)
     level = summary.intervals.confidence if summary.intervals else confidence
     ends = None if bounds is None else (bounds.low[places], bounds.high[places])
     ax = _bars(ax, list(map(summary.name, places)), values[places], summary.support[places], ends)
@@ -122,7 +129,9 @@ def class_metrics(
     return ax
 
 
-def group_metrics(source: Any, ax: Any = None, *, metric: str = "f1", max_groups: int = 25) -> Any:
+def group_metrics(
+    source: Source, ax: Any = None, *, metric: str = "f1", max_groups: int = 25
+) -> Any:
     """A bar per group, worst first. Precision, recall and F1 are macro averages."""
     if (table := _summary(source).tables.get("groups")) is None:
         raise ValueError("There are no groups. Pass group= to update.")
@@ -146,7 +155,7 @@ def _legend(ax: Any, lines: list[Any], names: list[str], below: float) -> None:
         text.set(text=name, **_LITERAL)
 
 
-def _curves(source: Any, ax: Any, kind: str, figure: str) -> Any:
+def _curves(source: Source, ax: Any, kind: str, figure: str) -> Any:
     summary = _summary(source)
     if kind not in summary.curves:
         raise ValueError("Curves need scores. Count them with ScoreAccumulator.")
@@ -169,22 +178,22 @@ def _curves(source: Any, ax: Any, kind: str, figure: str) -> Any:
     return ax
 
 
-def roc_curve(source: Any, ax: Any = None) -> Any:
+def roc_curve(source: Source, ax: Any = None) -> Any:
     """The ROC curve of a `ScoreAccumulator`; of many classes, those of the worst six."""
     return _curves(source, ax, "roc", "roc_auc")
 
 
-def precision_recall_curve(source: Any, ax: Any = None) -> Any:
+def precision_recall_curve(source: Source, ax: Any = None) -> Any:
     """Precision against recall, for the same classes as `roc_curve`."""
     return _curves(source, ax, "precision_recall", "average_precision")
 
 
-def calibration_curve(source: Any, ax: Any = None) -> Any:
+def calibration_curve(source: Source, ax: Any = None) -> Any:
     """How often the model is right at each probability. On the diagonal it is calibrated."""
     return _curves(source, ax, "calibration", "calibration_error")
 
 
-def timeline(window: TimeWindow, ax: Any = None, *, alerts: Iterable[Alert] = ()) -> Any:
+def timeline(window: TimeWindow[Any], ax: Any = None, *, alerts: Iterable[Alert] = ()) -> Any:
     """The figures of each pane, with a mark for each alert and a band back to its likely start."""
     table, alerts = window.timeline(), list(alerts)
     if not len(table["start"]):
@@ -194,7 +203,7 @@ def timeline(window: TimeWindow, ax: Any = None, *, alerts: Iterable[Alert] = ()
     ax = _axes(ax, 8, 3.8)
     keys = [key for key in table if key in TIMELINE] or list(table)[2:]
     # Each figure holds for its whole pane, and for no gap between panes.
-    step = np.timedelta64(round(window._step * 1e6), "us")
+    step = np.timedelta64(round(panes_of(window).step * 1e6), "us")
     x = (table["start"][:, None] + step * np.array([0, 1, 1])).ravel()
     joined = np.append(np.diff(table["start"]) == step, False)
     lines = []

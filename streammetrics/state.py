@@ -15,15 +15,29 @@ import os
 import secrets
 import shutil
 import zipfile
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 
 import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.errors import show
-from streammetrics.locks import Locked
+
+if TYPE_CHECKING:
+    import streammetrics as sm
+
+    Loaded = (
+        sm.Accumulator
+        | sm.MultilabelAccumulator
+        | sm.ScoreAccumulator
+        | sm.PairedAccumulator
+        | sm.TimeWindow[Any]
+        | sm.DecayWindow[Any]
+        | sm.CountWindow[Any]
+        | sm.DelayedTruth[Any]
+        | sm.DropAlarm
+    )
 
 VERSION = 1
 MAX_BYTES = 16 << 30
@@ -33,15 +47,18 @@ _MAGIC = b"PK\x03\x04"
 State = dict[str, Any]
 FilePath = str | os.PathLike[str]
 
+S = TypeVar("S", bound="Stored")
+
 _kinds: dict[str, type["Stored"]] = {}
 
 
-class Stored(Locked, ABC):
+class Stored(metaclass=ABCMeta):
     """Anything that can be saved. A subclass names itself with `kind=`."""
 
     _kind: ClassVar[str]
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
+        super().__init_subclass__()
         if kind is not None:
             cls._kind = kind
             _kinds[kind] = cls
@@ -147,21 +164,36 @@ def _replace(path: Path, data: bytes) -> None:
             os.close(folder)
 
 
-def load(path: FilePath) -> Any:
-    """Read an object that `save` wrote."""
+@overload
+def load(path: FilePath, expected: None = None) -> "Loaded": ...
+@overload
+def load(path: FilePath, expected: type[S]) -> S: ...
+def load(path: FilePath, expected: type[Stored] | None = None) -> Stored:
+    """Read an object that `save` wrote. With `expected`, one of any other class is refused."""
     with Path(path).open("rb") as file:
         if os.fstat(file.fileno()).st_size > MAX_BYTES:
             raise ValueError(f"{path} is larger than a state can be ({MAX_BYTES >> 30} GiB).")
         start = file.read(len(_MAGIC))
-        return _unpack(start + file.read() if start == _MAGIC else start, str(path))
+        data = start + file.read() if start == _MAGIC else start
+    return _of_class(_unpack(data, str(path)), expected, str(path))
 
 
-def from_bytes(data: bytes) -> Any:
-    """Rebuild an object from what `to_bytes` returned."""
-    return _unpack(bytes(memoryview(data)), "The data")
+@overload
+def from_bytes(data: bytes, expected: None = None) -> "Loaded": ...
+@overload
+def from_bytes(data: bytes, expected: type[S]) -> S: ...
+def from_bytes(data: bytes, expected: type[Stored] | None = None) -> Stored:
+    """Rebuild an object from what `to_bytes` returned. `expected` is as for `load`."""
+    return _of_class(_unpack(bytes(memoryview(data)), "The data"), expected, "The data")
 
 
-def _from_bytes_with(_classes: list[type], data: bytes) -> Any:
+def _of_class(found: Stored, expected: type[Stored] | None, name: str) -> Stored:
+    if expected is not None and not isinstance(found, expected):
+        raise ValueError(f"{name} holds {type(found).__name__}, not {expected.__name__}.")
+    return found
+
+
+def _from_bytes_with(_classes: list[type], data: bytes) -> Stored:
     return from_bytes(data)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from streammetrics import Accumulator, MultilabelAccumulator, PairedAccumulator, ScoreAccumulator
-from tests.toy import Surprises
+from tests.toy import Delays, Mix
 
 WORDS = np.array(["ant", "bee", "cat", "dog", "émeu", "", "a long name " * 3], object)
 
@@ -71,7 +71,8 @@ def as_table(rows):
             for name, c in columns.items()
         }
     )
-    return table, {"y_true": "true", "y_pred": names[1:], **{name: name for name in rows.keywords}}
+    sides = {"y_true": "true", "y_pred": names[1:]} if names[1:] else {"y_pred": "true"}
+    return table, sides | {name: name for name in rows.keywords}
 
 
 def noisy(random, true, k):
@@ -131,5 +132,6 @@ CASES = {
     "binned": Case(lambda: ScoreAccumulator(max_bins=8), scores, weighted=True, grouped=True),
     "logits": Case(lambda: ScoreAccumulator(logits=True, max_bins=16), score_matrix, grouped=True),
     "paired": Case(PairedAccumulator, lambda r, n: integers(r, n, models=2), grouped=True),
-    "toy": Case(Surprises, words, weighted=True, grouped=True),
+    "toy": Case(Delays, lambda r, n: (words(r, n)[0], r.exponential(size=n)), True, True),
+    "no truth": Case(Mix, lambda r, n: words(r, n)[:1], weighted=True, grouped=True),
 }

@@ -153,8 +153,11 @@ _INTERRUPTED = """
 import sys
 from streammetrics import evaluate
 from streammetrics.cli import main
-from streammetrics.files import blocks, checkpoint, follow
-columnar = next(module for name, module in sys.modules.items() if name.endswith(".columnar"))
+from streammetrics.cli import live
+blocks, checkpoint, columnar, follow = (
+    next(module for path, module in sys.modules.items() if path.endswith(f".{name}"))
+    for name in ("blocks", "checkpoint", "columnar", "follow")  # wherever a release keeps them
+)
 blocks.BLOCK_BYTES, follow._READ_BYTES, columnar.PIECE_VALUES, left = 900, 3000, 40, [1, 2, 3]
 def save_and_stop(saver):
     saver.save()

@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streammetrics import Accumulator, ScoreAccumulator, from_bytes
-from streammetrics.accumulators import kind, score_counts
 from tests.kinds import CASES
 
 N = 120
@@ -62,12 +61,11 @@ def test_single_events_equal_a_batch(case, bare):
     assert rows.one_by_one(case.empty()) == rows.into(case.empty())
 
 
-def test_threads_and_pieces_equal_one_piece(case, four_threads, monkeypatch):
+def test_threads_and_chunks_equal_one_chunk(case, four_threads, monkeypatch):
     rows = case.rows(0, 5000)
     whole = rows.into(case.empty())
-    for cls in (kind.Kind, score_counts.ScoreCounts, type(whole)):
-        monkeypatch.setattr(cls, "_piece_rows", lambda *_: 300)
-    monkeypatch.setattr(type(whole), "_count_whole", lambda *_: False)
+    monkeypatch.setattr(type(whole._sink.kind), "chunk_rows", lambda *_: 300)
+    monkeypatch.setattr(type(whole._sink.kind), "shortcuts", ())
     assert rows.into(case.empty()) == whole
 
 

@@ -87,7 +87,10 @@ def test_an_install_with_nowhere_to_cache_works(tmp_path):
         Path(streammetrics.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__")
     )
     # Root ignores permissions, so files stand where the cache folders would go.
-    for blocked in (package / "counting/__pycache__", tmp_path / "home"):
+    for blocked in (
+        *(p.parent / "__pycache__" for p in package.rglob("*/__init__.py")),
+        tmp_path / "home",
+    ):
         blocked.touch()
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("NUMBA_", "XDG_"))}
     code = (
@@ -125,4 +128,5 @@ def test_reports_are_consistent_while_events_with_new_labels_arrive():
             assert tree["n_samples"] == sum(row["support"] for row in tree["classes"])
             assert last.snapshot().n_samples <= 50
     true, pred = np.tile(np.arange(20_000) // 200, 3), np.repeat(range(3), 20_000)
-    assert acc == last._lifetime() == Accumulator().update(true.astype(str), pred.astype(str))
+    assert acc == Accumulator().update(true.astype(str), pred.astype(str))
+    assert last._state()["total"] == acc

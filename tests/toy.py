@@ -1,34 +1,67 @@
-"""A kind that the library has never heard of."""
+"""Kinds that the library has never heard of."""
 
-from typing import ClassVar
+from dataclasses import dataclass
 
 import numpy as np
 
-from streammetrics.accumulators.kind import Kind
-from streammetrics.counting.table import Cells
+from streammetrics.accumulators.base import BaseAccumulator, declared
+from streammetrics.accumulators.readers.registry import METRICS, Metric
+from streammetrics.core.kind import Input, Kind, Role, Values
 
 
-class Surprises(Kind, kind="tests.Surprises"):
-    """Counts, for each true label, how often the prediction was something else."""
-
-    _inputs = ("y_true", "y_pred")
-    _label_axes: ClassVar = {"counts": (1,)}
+class Toy(BaseAccumulator):
+    """The public face of a kind with no options of its own."""
 
     def __init__(self, labels=None, *, missing="raise"):
-        super().__init__(labels, missing)
+        super().__init__(self.KIND(declared(labels), missing))
 
-    def update(self, y_true, y_pred, *, sample_weight=None, group=None):
-        return self._update((y_true, y_pred), sample_weight, group)
+    def update(self, *columns, sample_weight=None, group=None, count=None):
+        self._sink.update(columns, sample_weight, group, count)
+        return self
 
-    def update_one(self, y_true, y_pred, *, sample_weight=None, group=None):
-        return self._update_one((y_true, y_pred), sample_weight, group)
+    def update_one(self, *values, sample_weight=None, group=None):
+        self._sink.feed_one(values, sample_weight, group)
+        return self
 
-    def _count(self, parts, rows):
-        true, pred = parts
-        wrong = np.array([t != p for t, p in zip(true.tolist(), pred.tolist(), strict=True)])
-        coords = rows.slots(len(wrong)), self._labels.encode(true), wrong.astype(np.int32)
-        return [("counts", Cells.of_rows(coords, rows.weights))]
 
-    def surprises(self):
-        cells = self._cells("counts", 3)
-        return cells.amounts[cells.coords[2] == 1].sum()
+@dataclass(frozen=True, eq=False)
+class DelayKind(Kind):
+    """For each true label, how many answers took under a second, and how many longer."""
+
+    inputs = (
+        Input("intent", Role.TRUTH, Values.LABELS),
+        Input("seconds", Role.PREDICTION, Values.SCORES),
+    )
+    tables = {"counts": ("label", range(2))}  # noqa: RUF012
+
+    def cells(self, rows):
+        intent, seconds = rows.parts
+        is_slow = (seconds.values >= 1).astype(np.int32)
+        return [("counts", rows.at(rows.slots(), rows.codes(intent), is_slow))]
+
+
+class Delays(Toy, kind="tests.Delays"):
+    KIND = DelayKind
+
+
+def slow_share(figures, name):
+    cells = figures.counts.cells("counts")
+    return float(np.average(cells.coords[2], weights=cells.amounts))
+
+
+METRICS["slow-share"] = Metric(slow_share, (DelayKind,), higher_is_better=False)
+
+
+@dataclass(frozen=True, eq=False)
+class MixKind(Kind):
+    """How often each class is predicted. It needs no truth."""
+
+    inputs = (Input("answer", Role.PREDICTION, Values.LABELS),)
+    tables = {"counts": ("label",)}  # noqa: RUF012
+
+    def cells(self, rows):
+        return [("counts", rows.at(rows.slots(), rows.codes(rows.parts[0])))]
+
+
+class Mix(Toy, kind="tests.Mix"):
+    KIND = MixKind

@@ -1,1 +1,1 @@
-"""The life cycle that all accumulators share, then one file per kind."""
+"""The public accumulators. Each joins a kind, which counts, to the readers of its counts."""

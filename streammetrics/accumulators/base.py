@@ -1,169 +1,82 @@
-"""The life cycle of every accumulator: copy, merge, split by group, save.
+"""What every accumulator can do: copy, merge, split by group, save, and give metrics by name."""
 
-A kind keeps its counts in named tables. Axis 0 of each is the group, where 0 is no group and
-the key with code `c` is `c + 1`. The rows of the table "counts" add up to `n_samples`.
-"""
-
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
-from typing import Any, ClassVar, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from streammetrics.accumulators.export import Export, Groups, LabelAxes
-from streammetrics.arrays import Array, Label
-from streammetrics.counting.table import Cells, Store, Table
-from streammetrics.errors import RowError, show
-from streammetrics.inputs.batch import choice
+from streammetrics.accumulators.readers import registry
+from streammetrics.arrays import Label
+from streammetrics.core.counts import Counts
+from streammetrics.core.export import Export, Groups
+from streammetrics.core.kind import Kind
+from streammetrics.core.recorder import Recorder, holding
+from streammetrics.errors import show
 from streammetrics.inputs.labels import checked
-from streammetrics.inputs.vocabulary import Vocabulary, listed
-from streammetrics.metrics.rates import Totals
 from streammetrics.state import State, Stored
 
-MAX_LABELS = 10_000_000
-MAX_GROUPS = 1_000_000
-_TOO_MANY = "That is more than {:,} {}. Is it a column of IDs, times or measurements?"
-_TOO_MANY_LABELS = _TOO_MANY.format(MAX_LABELS, "labels")
-_TOO_MANY_GROUPS = _TOO_MANY.format(MAX_GROUPS, "groups")
-
-Additions = Iterable[tuple[str, Cells]]
+A = TypeVar("A", bound="BaseAccumulator")
 
 
-class Counts(Stored):
-    """Tables over two vocabularies, of labels and of groups. Merging aligns those and adds."""
+class BaseAccumulator(Stored):
+    """The public face of a `Recorder`. A subclass adds its options, `update` and its figures."""
 
-    _label_axes: ClassVar[LabelAxes]
-
-    def __init__(self, labels: Iterable[Label] | None, missing: str) -> None:
-        choice("missing", missing, ("raise", "skip"))
-        self._missing = missing
-        self._labels = Vocabulary(MAX_LABELS, _TOO_MANY_LABELS)
-        if labels is not None:
-            values = labels if isinstance(labels, range) else checked(labels, "labels")
-            if not 0 < len(values) <= MAX_LABELS:
-                raise ValueError(
-                    f"There must be from 1 to {MAX_LABELS:,} labels, not {len(values):,}."
-                )
-            remedy = f"The declared labels are {show(list(values[:20]))}."
-            self._labels.declare(listed("labels", values), remedy)
-        self._create_lock()
-        self._clear()
-
-    def _options(self) -> State:
-        """The constructor's keyword arguments, but for `labels`."""
-        return {"missing": self._missing}
-
-    def _new_store(self, name: str, ndim: int) -> Store:
-        return Table(ndim)
-
-    def _settle(self) -> None:
-        """Move the events of `_log` into the tables. The caller holds the lock."""
-
-    def _clear(self) -> None:
-        if not self._labels.declared:
-            self._labels = Vocabulary(MAX_LABELS, _TOO_MANY_LABELS)
-        self._groups = Vocabulary(MAX_GROUPS, _TOO_MANY_GROUPS)
-        self._tables: dict[str, Any] = {}
-        self._width: int | None = None  # of matrices, for kinds that need it to stay the same
-        self._log: list[Any] = []  # single events that are checked and not yet counted
-
-    def _reading(self) -> AbstractContextManager[Any]:
-        """The gateway of every read: the lock, once the log is counted.
-
-        Only the outermost read counts it, so that all parts of a result see the same rows.
-        """
-        if self._log and not self._lock._is_owned():  # type: ignore[attr-defined]
-            with self._lock:
-                self._settle()
-        return self._lock
-
-    def _table(self, name: str, ndim: int) -> Any:
-        if name not in self._tables:
-            self._tables[name] = self._new_store(name, ndim)
-        return self._tables[name]
-
-    def _cells(self, name: str, ndim: int) -> Cells:
-        with self._reading():
-            cells: Cells = (self._tables.get(name) or self._new_store(name, ndim)).cells()
-            return cells
-
-    def _rows_in(self, name: str) -> int:
-        with self._reading():
-            return int(self._tables[name].rows.sum()) if name in self._tables else 0
+    def __init__(self, kind: Kind) -> None:
+        self._sink: Recorder[Any] = Recorder(kind)
 
     @property
     def n_samples(self) -> int:
         """The number of rows counted, whatever their weights."""
-        return self._rows_in("counts")
+        return self._sink.read(Counts.n_samples)
 
     @property
     def n_skipped(self) -> int:
         """The number of rows dropped under `missing="skip"`."""
-        return self._rows_in("skipped")
+        return self._sink.read(Counts.n_skipped)
 
     @property
     def labels(self) -> list[Any]:
         """The classes: as declared, or else those seen so far, sorted."""
-        with self._reading():
-            return self._labels.values(self._classes())
-
-    def _classes(self) -> Array:
-        """The codes of `labels`."""
-        return self._labels.order()
-
-    def _class_places(self) -> tuple[Array, int]:
-        """Each code's place in `labels`, and their number, which is the place of a non-class."""
-        classes = self._classes()
-        place = np.full(len(self._labels), len(classes), np.int32)
-        place[classes] = np.arange(len(classes))
-        return place, len(classes)
-
-    def _headline(self) -> dict[str, float]:
-        """The few figures that stand for this accumulator in a timeline or a gauge."""
-        return {}
-
-    def _class_totals(self) -> tuple[list[Any], Totals] | None:
-        """The classes with their hits and misses, for kinds that have those."""
-        return None
+        return self._sink.read(Counts.classes)
 
     @property
     def groups(self) -> Mapping[Any, Self]:
         """A read-only snapshot of each group's own accumulator, sorted by key."""
-        with self._reading():
-            return Groups(self._export(), self._groups.copy(), self._holding)
+        export, keys = self._sink.read(lambda counts: (counts.export(), counts.groups.copy()))
+        return Groups(export, keys, lambda part: like(self, holding(self._sink.kind, [part])))
+
+    def metrics(self, *names: str, prefix: str = "") -> dict[str, float]:
+        """Metrics by name, such as "macro-f1" and "recall:spam"; with none, this kind's usual ones.
+
+        Each key is `prefix` and the name. A rate that is 0/0 counts as 0, without a warning.
+        """
+        return prefixed(prefix, self._named(checked_names(names)))
+
+    def _named(self, names: Sequence[str]) -> dict[str, float]:
+        return self._sink.read(registry.named, names)
 
     def empty(self) -> Self:
         """A new accumulator with the same options and no counts."""
-        twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
-        twin._create_lock()
-        twin._clear()
-        return twin
+        return like(self, Recorder(self._sink.kind))
 
     def copy(self) -> Self:
         """An independent accumulator with the same options and counts."""
-        twin = self.empty()
-        with self._reading():
-            twin._labels, twin._groups = self._labels.copy(), self._groups.copy()
-            twin._tables = {name: table.copy() for name, table in self._tables.items()}
-            twin._width = self._width
-        return twin
+        return like(self, self._sink.copy())
 
     def reset(self) -> Self:
         """Forget all counts, and all labels that were not declared."""
-        with self._lock:
-            self._clear()
+        self._sink.replace(Counts(self._sink.kind))
         return self
 
     def merge(self, *others: Self) -> Self:
         """Add the counts of `others`, which stay as they are, and return this accumulator."""
         for other in others:
-            self._require_alike(other)
-        self._add([other._export() for other in others])
+            require_alike(self, other)
+        self._sink.add([recorder_of(other).read(Counts.export) for other in others])
         return self
 
     def __add__(self, other: Self) -> Self:
-        return self.copy().merge(other) if isinstance(other, Counts) else NotImplemented
+        return self.copy().merge(other) if isinstance(other, BaseAccumulator) else NotImplemented
 
     def __radd__(self, zero: int) -> Self:
         return self.copy() if isinstance(zero, int) and zero == 0 else NotImplemented
@@ -175,94 +88,16 @@ class Counts(Stored):
         return self.copy()
 
     def __repr__(self) -> str:
-        with self._reading():
-            groups = f", {len(self._groups):,} groups" if len(self._groups) else ""
-            return (
-                f"<{self._kind}: {self.n_samples:,} rows, {len(self._classes()):,} labels{groups}>"
-            )
+        def describe(counts: Counts[Kind]) -> str:
+            groups = f", {len(counts.groups):,} groups" if len(counts.groups) else ""
+            return f"{counts.n_samples():,} rows, {len(counts.class_codes()):,} labels{groups}"
 
-    def _require_alike(self, other: "Counts") -> None:
-        if getattr(other, "_kind", None) != self._kind:
-            raise ValueError(f"Cannot merge {type(other).__name__} into {self._kind}.")
-        mine, theirs = self._options(), other._options()
-        if self._labels is not other._labels:
-            mine["labels"], theirs["labels"] = (
-                self._labels.as_declared(),
-                other._labels.as_declared(),
-            )
-        for name in mine:
-            if mine[name] != theirs[name]:
-                raise ValueError(
-                    f"Cannot merge {name}={show(theirs[name])} into {name}={show(mine[name])}. "
-                    "Make every part from one accumulator, with empty()."
-                )
-
-    def _commit(self, prepare: Callable[[], Additions]) -> None:
-        """Add what `prepare` returns. If it raises, forget the labels and groups it added."""
-        with self._lock:
-            self._settle()
-            marks, width = (self._labels.mark(), self._groups.mark()), self._width
-            try:
-                additions = prepare()
-                self._check_labels()
-            except BaseException:
-                self._labels.restore(marks[0])
-                self._groups.restore(marks[1])
-                self._width = width
-                raise
-            for name, cells in additions:
-                if len(cells.rows):
-                    self._table(name, len(cells.coords)).add(cells)
-
-    def _check_labels(self) -> None:
-        """Refuse a set of labels that this kind cannot hold."""
-
-    def _keep_width(self, width: int | None, name: str) -> None:
-        if width is not None and self._width not in (None, width):
-            raise ValueError(f"{name} has {width} columns, where earlier rows had {self._width}.")
-        self._width = self._width or width
-
-    def _export(self) -> Export:
-        with self._reading():
-            tables = {name: table.cells() for name, table in self._tables.items()}
-            labels, groups = self._labels.contents("labels"), self._groups.contents("groups")
-            return Export(labels, groups, self._width, tables, self._label_axes)
-
-    def _add(self, exports: list[Export]) -> None:
-        def align() -> Additions:
-            maps = []
-            for export in exports:
-                self._keep_width(export.width, "One accumulator")
-                try:
-                    maps.append(
-                        (self._labels.encode(export.labels), self._groups.encode(export.groups))
-                    )
-                except RowError as error:
-                    raise ValueError(
-                        f"Cannot merge {error.argument} that hold {error.problem}. {error.remedy}"
-                    ) from None
-            return (
-                item
-                for export, (labels, groups) in zip(exports, maps, strict=True)
-                for item in export.recoded(labels, groups)
-            )
-
-        self._commit(align)
-
-    def _holding(self, export: Export) -> Self:
-        """A new accumulator with these options and those counts."""
-        twin = self.empty()
-        twin._add([export])
-        return twin
-
-    def _relabelled(self, labels: Callable[[Any], Any], groups: Callable[[Any], Any]) -> Self:
-        """A copy whose labels and group keys went through a function. Equal ones are joined."""
-        return self._holding(self._export().renamed(labels, groups))
+        return f"<{self._kind}: {self._sink.read(describe)}>"
 
     def _state(self) -> State:
-        with self._reading():
-            counts = self._export().canonical(self._labels.order(), self._groups.order())
-        return {"options": self._options(), "declared": self._labels.declared, **counts}
+        kind = self._sink.kind
+        tables = self._sink.read(lambda c: c.export().canonical(c.labels.order(), c.groups.order()))
+        return {"options": kind.options(), "declared": len(kind.labels or ()), **tables}
 
     def _compared(self) -> State:
         state = self._state()
@@ -272,6 +107,56 @@ class Counts(Stored):
 
     @classmethod
     def _restore(cls, state: State) -> Self:
-        restored = cls(labels=state["labels"][: state["declared"]] or None, **state["options"])
-        restored._add([Export.from_state(state, cls._label_axes)])
+        options = {"labels": state["labels"][: state["declared"]] or None, **state["options"]}
+        recorder = recorder_of(restored := cls(**options))
+        for name in recorder.kind.options().keys() - options.keys():
+            raise KeyError(name)  # its default might not be what was counted with
+        recorder.add([Export.from_state(state, recorder.kind)])
         return restored
+
+
+def recorder_of(accumulator: BaseAccumulator) -> Recorder[Any]:
+    return accumulator._sink  # noqa: SLF001
+
+
+def like(accumulator: A, recorder: Recorder[Any]) -> A:
+    """An accumulator of the same class around another recorder."""
+    twin = object.__new__(type(accumulator))
+    for name, value in (vars(accumulator) | {"_sink": recorder}).items():
+        setattr(twin, name, value)
+    return twin
+
+
+def declared(labels: Iterable[Label] | None) -> Sequence[Label] | None:
+    """The option `labels`, checked."""
+    return labels if labels is None or isinstance(labels, range) else checked(labels, "labels")
+
+
+def require_alike(accumulator: BaseAccumulator, other: object) -> None:
+    mine = recorder_of(accumulator).kind
+    if not isinstance(other, BaseAccumulator) or type(
+        theirs := recorder_of(other).kind
+    ) is not type(mine):
+        raise ValueError(f"Cannot merge {type(other).__name__} into {type(accumulator).__name__}.")
+    if theirs is mine:
+        return
+    ours, others = (kind.options() | {"labels": kind.declared_labels} for kind in (mine, theirs))
+    for name in ours:
+        if ours[name] != others[name]:
+            raise ValueError(
+                f"Cannot merge {name}={show(others[name])} into {name}={show(ours[name])}. "
+                "Make every part from one accumulator, with empty()."
+            )
+
+
+def checked_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if not isinstance(name, str):
+            raise ValueError(
+                f"Give each metric's name as an argument of its own, not {show(name)}."
+            )
+    return names
+
+
+def prefixed(prefix: str, values: dict[str, float]) -> dict[str, float]:
+    return {prefix + name: value for name, value in values.items()} if prefix else values

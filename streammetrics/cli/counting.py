@@ -8,7 +8,7 @@ from typing import Any
 from streammetrics.accumulators.score import ScoreAccumulator
 from streammetrics.cli.terminal import progress, say
 from streammetrics.files import spelling
-from streammetrics.files.run import Run
+from streammetrics.files.run import Run, Target
 from streammetrics.files.sources import STDIN
 
 
@@ -54,7 +54,7 @@ def _classes_of(columns: list[str]) -> list[str]:
     return list(map("".join, words))
 
 
-def counted(run: Run, save: Path | None) -> Any:
+def counted(run: Run, save: Path | None) -> Target:
     """Run with a progress bar, and save the counts."""
     if save is not None:  # what would go wrong at the end is refused at the start
         kept = [run.checkpoint, *(source.path for source in run.sources if source.path != STDIN)]

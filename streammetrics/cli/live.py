@@ -11,27 +11,31 @@ from typing import Any
 from streammetrics.cli.terminal import say
 from streammetrics.extras import require
 from streammetrics.files.checkpoint import Saver, interruptions
-from streammetrics.files.follow import Lines
-from streammetrics.files.watching import Watcher
 from streammetrics.monitor.alarm import Alert
+from streammetrics.reports import text
 from streammetrics.reports.data import json_text
 from streammetrics.reports.grids import visible
+from streammetrics.watch.follow import Lines
+from streammetrics.watch.watcher import Watcher
 
 _FAULTS_SHOWN = 10  # per interval; all are counted
 
 
 def serve(watcher: Watcher, host: str, port: int) -> None:
     client = require("prometheus_client", "prometheus")
+    core = require("prometheus_client.core", "prometheus")
     from streammetrics.monitor.prometheus import Collector
 
-    class WithMalformed(Collector):
+    class Malformed:
+        """The one series that belongs to the command, and to nothing that it watches."""
+
         def collect(self) -> list[Any]:
-            count = watcher.tallies()["n_malformed"]
-            lines = self._family("malformed_total", "Lines that could not be counted.", count)
-            return [*super().collect(), lines]
+            meaning, count = "Lines that could not be counted.", watcher.tallies()["n_malformed"]
+            return [core.CounterMetricFamily("streammetrics_malformed_total", meaning, count)]
 
     registry = client.CollectorRegistry()
-    registry.register(WithMalformed(watcher.sink))
+    registry.register(Malformed())
+    registry.register(Collector(watcher.watched))
     if watcher.alarm is not None:
         registry.register(Collector(watcher.alarm))
     try:
@@ -101,7 +105,7 @@ def _table(watcher: Watcher, title: str) -> Screen:
         for alert in watcher.alarm.active[:5] if watcher.alarm else ():
             screen.append(f"Not recovered: {visible(str(alert))}\n", "bold")
         screen.append(f"\n{title}\n", "bold")
-        live.update(screen.append(watcher.report()._to_text()), refresh=True)
+        live.update(screen.append(text.full(watcher.summary())), refresh=True)
 
     with Live(auto_refresh=False, redirect_stderr=sys.stderr.isatty()) as live:
         yield (

@@ -1,7 +1,7 @@
 """`streammetrics merge`"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -27,25 +27,28 @@ def merge(
       streammetrics report east.csv --save east.state
       streammetrics merge east.state west.state --save all.state
     """
-    from streammetrics.accumulators.kind import Kind
+    from streammetrics.accumulators.base import BaseAccumulator
     from streammetrics.cli.output import Output
     from streammetrics.files.discovery import refuse_repeats
-    from streammetrics.monitor.panes import Panes
+    from streammetrics.files.run import Target
+    from streammetrics.monitor.time_windows import WindowByTime
     from streammetrics.state import load
+
+    def counts_in(path: Path) -> Target:
+        if not isinstance(state := load(path), BaseAccumulator | WindowByTime):
+            held = type(state).__name__
+            raise ValueError(f"{path} holds a {held}. Only counts, as --save writes them, merge.")
+        return state
 
     output = Output(form, digits, confidence, matrix, confused, fail_under)
     refuse_repeats((str(path), path.stat()) for path in states)
-    total: Any = None
-    for path in states:
-        state = load(path)
-        if not isinstance(state, Kind | Panes):
-            raise ValueError(
-                f"{path} holds a {state._kind}. Only counts, as --save writes them, merge."
-            )
+    total = counts_in(states[0])
+    for path in states[1:]:
+        more = counts_in(path)
         try:
-            total = state if total is None else total.merge(state)
+            total.merge(more)  # type: ignore[arg-type]
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
     if save is not None:
         total.save(save)
-    output.show(total if hasattr(total, "report") else total.snapshot())
+    output.show(total)

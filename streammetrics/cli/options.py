@@ -51,7 +51,10 @@ Labels = Annotated[
     str | None,
     option("--labels", "A,B,...", "All classes, in the order of the rows and of --score."),
 ]
-Weight = Annotated[str | None, option("--weight", "COL", "The column of weights or counts.")]
+Weight = Annotated[str | None, option("--weight", "COL", "The column of weights.")]
+Count = Annotated[
+    str | None, option("--count", "COL", "The column of how many rows each row stands for.")
+]
 By = Annotated[str | None, option("--by", "COL", "Also report each value of this column.")]
 Time = Annotated[str | None, option("--time", "COL", "The column of ISO 8601 or epoch times.")]
 TimeFormat = Annotated[

@@ -4,21 +4,31 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from streammetrics.accumulators.multilabel import MultilabelAccumulator
+from streammetrics.accumulators.base import BaseAccumulator
+from streammetrics.accumulators.kinds.labels import PairKind
+from streammetrics.accumulators.kinds.sets import SetKind
+from streammetrics.cli.gates import Gate
 from streammetrics.cli.options import Format
 from streammetrics.cli.terminal import GateFailed, say
+from streammetrics.core.sink import sink_of
+from streammetrics.files.run import Target
 from streammetrics.metrics.intervals import tail
+from streammetrics.monitor.time_windows import DecayWindow
+from streammetrics.reports import text
 from streammetrics.reports.comparison import Comparison
-from streammetrics.reports.gates import Gate
+from streammetrics.reports.report import Report, summary_of
 
 _MATRIX_CLASSES = 1000
 
 
-def write(report: Any, form: Format) -> None:
-    render = getattr(report, "_to_text" if form is Format.text else f"to_{form}", None)
-    if render is None:
+def write(report: Report | Comparison, form: Format) -> None:
+    if form is Format.text:
+        written = text.full(summary_of(report)) if isinstance(report, Report) else str(report)
+    elif hasattr(report, f"to_{form}"):
+        written = getattr(report, f"to_{form}")()
+    else:
         raise ValueError("A comparison is written as text, json or markdown.")
-    sys.stdout.write(render().rstrip("\n") + "\n")
+    sys.stdout.write(written.rstrip("\n") + "\n")
     sys.stdout.flush()
 
 
@@ -38,40 +48,53 @@ class Output:
         if self.confidence is not None:
             tail(self.confidence)
 
-    def show(self, counts: Any) -> None:
-        model = getattr(counts, "_total", counts)
-        if isinstance(model, MultilabelAccumulator) and (
-            self.confidence or self.matrix or self.confused
-        ):
+    def require_gates_for(self, *targets: Target) -> None:
+        """Refuse a gate whose metric none of these has."""
+        kinds = [sink_of(target).kind for target in targets]
+        for gate in self.gates:
+            if any(isinstance(kind, PairKind) for kind in kinds):
+                raise ValueError("--fail-under needs the counts of one model.")
+            if not any(map(gate.suits, kinds)):
+                raise ValueError(
+                    f"These counts have no {gate}. Metrics of scores need --score, and those of "
+                    "sets need lists of labels."
+                )
+
+    def show(self, target: Target) -> None:
+        kind = sink_of(target).kind
+        if isinstance(kind, SetKind) and (self.confidence or self.matrix or self.confused):
             raise ValueError("--confidence, --matrix and --confused need one label per row.")
-        options = {"confidence": self.confidence} if self.confidence else {}
-        if len(model._inputs) == 2:
-            options["digits"] = self.digits
-        elif self.gates:
-            raise ValueError("--fail-under needs the counts of one model.")
-        report = counts.report(**options)
-        is_pair = isinstance(report, Comparison)
+        self.require_gates_for(target)
+        is_pair = isinstance(kind, PairKind)
         if (self.matrix or self.confused) and (is_pair or self.form is Format.csv):
             where = "a comparison" if is_pair else "CSV"
             say("Warning", f"--matrix and --confused have no effect on {where}.")
-        if is_pair:
-            write(report, self.form)
-            return
-        summary = report._summary
-        if self.matrix and len(summary.labels) > _MATRIX_CLASSES:
-            raise ValueError(f"--matrix shows up to {_MATRIX_CLASSES:,} classes. Use --confused.")
-        summary.shows_matrix = self.matrix
-        if self.confused:
-            summary.tables["most_confused"] = summary.most_confused(self.confused)
+        options: dict[str, Any] = {} if is_pair else {"digits": self.digits}
+        options |= {"confidence": self.confidence} if self.confidence else {}
+        source = target.snapshot() if isinstance(target, DecayWindow) else target
+        report: Report | Comparison = source.report(**options)  # type: ignore[union-attr]
+        if isinstance(report, Report):
+            summary = summary_of(report)
+            if self.matrix and len(summary.labels) > _MATRIX_CLASSES:
+                raise ValueError(
+                    f"--matrix shows up to {_MATRIX_CLASSES:,} classes. Use --confused."
+                )
+            summary.shows_matrix = self.matrix
+            if self.confused:
+                summary.tables["most_confused"] = summary.most_confused(self.confused)
         write(report, self.form)
-        failures = [failure for gate in self.gates if (failure := gate.failure(summary))]
-        if self.gates and summary.n_skipped:
-            total = summary.n_samples + summary.n_skipped
+        if self.gates:
+            self._judge(target if isinstance(target, BaseAccumulator) else target.snapshot())
+
+    def _judge(self, counts: BaseAccumulator) -> None:
+        if counts.n_skipped:
+            judged, skipped = counts.n_samples, counts.n_skipped
             say(
                 "Warning",
-                f"The gate judged only {summary.n_samples:,} of {total:,} rows. The other "
-                f"{summary.n_skipped:,} were skipped for a missing value.",
+                f"The gate judged only {judged:,} of {judged + skipped:,} rows. The other "
+                f"{skipped:,} were skipped for a missing value.",
             )
+        failures = [failure for gate in self.gates if (failure := gate.failure(counts))]
         for failure in failures:
             say("Failed", failure)
         if failures:

@@ -1,6 +1,6 @@
 """`streammetrics report`"""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from streammetrics.cli import options as o
 
@@ -10,6 +10,7 @@ def report(
     true: o.Truth = "y_true",
     pred: o.Pred = None,
     weight: o.Weight = None,
+    count: o.Count = None,
     by: o.By = None,
     score: o.Score = None,
     pos_label: o.PosLabel = "1",
@@ -51,44 +52,47 @@ def report(
       streammetrics report predictions.csv --fail-under macro-f1=0.9
     """
     from streammetrics import Accumulator, MultilabelAccumulator, TimeWindow
+    from streammetrics.accumulators.base import BaseAccumulator
     from streammetrics.cli import counting
     from streammetrics.cli.output import Output
+    from streammetrics.core.selection import Selection
+    from streammetrics.core.sink import sink_of
     from streammetrics.files.dialect import Dialect
     from streammetrics.files.discovery import find_sources
-    from streammetrics.files.run import Run
-    from streammetrics.inputs.selection import Selection
+    from streammetrics.files.run import Run, Target
     from streammetrics.inputs.times import duration
 
     output = Output(form, digits, confidence, matrix, confused, fail_under)
     if confidence and weight:
         raise ValueError(
-            "--confidence needs plain rows: weights do not say how much evidence there is."
+            "--confidence needs plain rows: weights do not say how much evidence there is. If the "
+            "column holds numbers of rows, pass it as --count."
         )
-    if not score and any(gate.needs_scores for gate in output.gates):
-        raise ValueError("A gate on roc-auc or average-precision needs --score.")
     if every and not time:
         raise ValueError("--every needs --time, the column of times.")
     columns, missing = counting.predictions(pred, score), "skip" if skip_missing else "raise"
     classes = counting.declared(labels, text_labels)
     # The second is used if the truth turns out to hold lists.
-    targets: list[Any] = [
+    models: list[BaseAccumulator] = [
         Accumulator(classes, missing=missing),
         MultilabelAccumulator(classes, missing=missing),
     ]
     if task and score:
         raise ValueError("--score judges one class per row, and cannot be used with --task.")
     if task:
-        targets = targets[1:]
+        models = models[1:]
     if score:
-        targets = [
+        models = [
             counting.score_accumulator(
                 columns, classes, pos_label, text_labels, logits=logits, missing=missing
             )
         ]
-    selection = Selection.of(targets[0]._inputs, true, columns, weight, by)
+    output.require_gates_for(*models)
+    selection = Selection.of(sink_of(models[0]).kind, true, columns, weight, by, count)
+    targets: list[Target] = [*models]
     if time:
         step = duration(every or "1d", "--every")
-        targets = [TimeWindow(target, None, step, max_ahead=None) for target in targets]
+        targets = [TimeWindow(model, None, step, max_ahead=None) for model in models]
     dialect = Dialect(
         encoding, decimal, time_format, text_labels, ignore_case, quotes, header, delimiter
     )

@@ -18,6 +18,8 @@ _IN_FLAGS = {
     r"(use MultilabelAccumulator|pass into=MultilabelAccumulator\(\))": "pass --task multilabel",
     r"or use Accumulator\.": "or leave out --task.",
     r"give MultilabelAccumulator a threshold": "write whether each reaches your threshold",
+    r"as count=": "as --count",
+    r"go to sample_weight": "go to --weight",
     r"labels=\[\.\.\.\]": "--labels",
     r"needs pos_label=": "needs the positive label ",
     r"The declared labels are": "The classes, which --labels sets, are",

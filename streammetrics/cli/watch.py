@@ -1,7 +1,7 @@
 """`streammetrics watch`"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -15,6 +15,7 @@ def watch(
     true: o.Truth = "y_true",
     pred: o.Pred = None,
     weight: o.Weight = None,
+    count: o.Count = None,
     by: o.By = None,
     score: o.Score = None,
     pos_label: o.PosLabel = "1",
@@ -63,29 +64,36 @@ def watch(
       streammetrics watch events.jsonl --reference validation.state --port 9464
     """
     from streammetrics import Accumulator, DelayedTruth, DropAlarm, TimeWindow, load
+    from streammetrics.accumulators.base import BaseAccumulator
     from streammetrics.cli import counting, live
-    from streammetrics.files.watching import Fields, Watcher, open_ended
-    from streammetrics.inputs.selection import Selection
+    from streammetrics.core.selection import Selection
+    from streammetrics.core.sink import sink_of
     from streammetrics.inputs.times import duration
+    from streammetrics.watch.watcher import Fields, Watched, Watcher, open_ended
 
     columns, alarm = counting.predictions(pred, score), None
     classes = counting.declared(labels, as_text=False)
-    model: Any = Accumulator(classes)
+    model: BaseAccumulator = Accumulator(classes)
     if reference is not None:
         if score or weight or labels:
             raise ValueError("--reference cannot be used with --score, --weight or --labels.")
-        alarm = DropAlarm(open_ended(load(reference)), false_alarm_every)
-        model = alarm._reference.empty()
+        saved = open_ended(load(reference))
+        alarm, model = DropAlarm(saved, false_alarm_every), saved.empty()
     elif score:
         model = counting.score_accumulator(columns, classes, pos_label, False, logits=logits)
     span, ahead = duration(window, "--window"), duration(max_ahead, "--max-ahead")
-    sink: Any = TimeWindow(model, span, span / 60, max_ahead=ahead)
+    recent = TimeWindow(model, span, span / 60, max_ahead=ahead)
+    watched: Watched = recent
     if id_field is not None:
-        sink = DelayedTruth(sink, duration(max_wait, "--max-wait"), max_ahead=ahead)
-    fields = Fields(
-        Selection.of(model._inputs, true, columns, weight, by), id_field, time, time_format
+        if count:
+            raise ValueError("--count cannot be used with --id: an ID stands for one event.")
+        watched = DelayedTruth(recent, duration(max_wait, "--max-wait"), max_ahead=ahead)
+    selection = Selection.of(sink_of(model).kind, true, columns, weight, by, count)
+    fields, seconds = (
+        Fields(selection, id_field, time, time_format),
+        duration(interval, "--interval"),
     )
-    watcher, seconds = Watcher(fields, sink, alarm, checkpoint), duration(interval, "--interval")
+    watcher = Watcher(fields, watched, alarm, checkpoint)
     if port is not None:
         live.serve(watcher, host, port)
     live.run(watcher, None if file == "-" else file, follow, checkpoint, seconds, f"Last {window}")

@@ -42,10 +42,10 @@ def tally_binary(true: Array, pred: Array) -> Cells | None:
         return sums if fits else None
 
     whole = len(true) // _BLOCK * _BLOCK
-    pieces = shares(whole // _BLOCK, _THREAD_BLOCKS)
-    parts = [part for part in spread(count, pieces) if part is not None]
+    all_shares = shares(whole // _BLOCK, _THREAD_BLOCKS)
+    parts = [part for part in spread(count, all_shares) if part is not None]
     t, p = true[whole:].view(np.uint8), pred[whole:].view(np.uint8)
-    if len(parts) < len(pieces) or np.count_nonzero((t | p) >> 1):
+    if len(parts) < len(all_shares) or np.count_nonzero((t | p) >> 1):
         return None
     n_true, n_pred, n_both = sum(parts, np.array([*map(np.count_nonzero, (t, p, t & p))])).tolist()
     neither = len(true) - n_true - n_pred + n_both

@@ -17,6 +17,7 @@ from streammetrics.arrays import Array, frozen
 from streammetrics.counting.jit import inline, kernel
 from streammetrics.counting.keys import KeyIndex
 from streammetrics.counting.table import Cells, concatenate
+from streammetrics.undo import Undo
 
 _HALF = int(np.float64(0.5).view(np.int64))
 _LARGEST = int(np.finfo(np.float64).max.view(np.int64))
@@ -130,31 +131,44 @@ class Bins:
         self.max_bins, self.logits = max_bins, logits
         nothing = np.zeros(0, np.int64)
         self._held = Cells((nothing, nothing, nothing), nothing.reshape(0, 2))
-        self._pending: list[Cells] = []
+        self._pending: tuple[Cells, ...] = ()  # not yet sorted in
         self._n_pending = 0
 
-    def add(self, cells: Cells) -> None:
-        self._pending.append(cells)
-        self._n_pending += len(cells.rows) + 32  # a small batch costs more than its cells
+    def add(self, cells: Cells, undo: Undo) -> None:
+        # Before the new cells, so that `undo` need not keep the old histogram beside a new one.
         if self._n_pending > max(len(self._held.rows) // 4, 1024):
             self.cells()
+        if undo.is_first(self):
+            undo.keep(self, "_held", "_pending", "_n_pending")
+        self._pending += (cells,)
+        self._n_pending += len(cells.rows) + 32  # a small batch costs more than its cells
 
     def cells(self) -> Cells:
         if self._pending:  # `_held` is replaced, never changed, so it can be shared
-            self._held = compacted(concatenate([self._held, *self._pending]), self.max_bins)
-            self._pending, self._n_pending = [], 0
+            held = compacted(concatenate([self._held, *self._pending]), self.max_bins)
+            self._held, self._pending, self._n_pending = held, (), 0
         return self._held
 
-    def copy(self) -> Self:
-        twin = copy.copy(self)
-        twin._pending = list(self._pending)
-        return twin
+    def n_rows(self) -> int:
+        return int(self.cells().rows.sum())
 
-    def binned(self, slots: Array, scores: Array, positive: Array, weights: Array | None) -> Cells:
+    def copy(self) -> Self:
+        return copy.copy(self)
+
+    def binned(
+        self,
+        slots: Array,
+        scores: Array,
+        positive: Array,
+        weights: Array | None,
+        counts: Array | None,
+    ) -> Cells:
         """Rows as cells for `add`."""
-        if len(scores) < _HASH_FROM or slots.strides != (0,):
+        if len(scores) < _HASH_FROM or slots.strides != (0,) or counts is not None:
             keys = keys_of(scores, self.logits)
-            return self._summed(slots, 0, keys, np.arange(len(keys)), positive, weights)
+            cells = self._summed(slots, 0, keys, np.arange(len(keys)), positive, weights)
+            cells = cells if counts is None else cells._replace(rows=cells.rows * counts[:, None])
+            return cells if len(keys) <= self.max_bins else compacted(cells, self.max_bins)
         # Many rows of one group: hash them at a prefix that is known to be short enough.
         groups, shifts, _ = self._held.coords
         shift = int(shifts[groups == slots[0]].max(initial=0))

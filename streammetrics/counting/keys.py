@@ -11,6 +11,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 _MIN_SLOTS = 1024
 _LOOKUP_KEYS = 1 << 14
+_STRIDE = 1 << 14  # slots that are emptied at a time, so that it takes no memory to speak of
 _NO_LIMIT = 2**31 - 1
 
 
@@ -83,15 +84,21 @@ class KeyIndex:
         """The code of each row. Raises OverflowError rather than hold over `limit` keys."""
         columns = tuple(frozen(column.astype(self.store.dtype, copy=False)) for column in columns)
         codes = np.empty(len(columns[0]), np.int32)
-        row = 0
-        while True:
-            room = min(len(self.store), limit)
-            row, self.size = _intern(columns, row, self.store, self.slots, self.size, room, codes)
-            if row == len(codes):
-                return codes
-            if self.size >= limit:
-                raise OverflowError
-            self.rebuild(self.size, self.size * (8 if self.size < 1 << 17 else 2))
+        row, before = 0, self.size
+        try:
+            while True:
+                room = min(len(self.store), limit)
+                row, self.size = _intern(
+                    columns, row, self.store, self.slots, self.size, room, codes
+                )
+                if row == len(codes):
+                    return codes
+                if self.size >= limit:
+                    raise OverflowError
+                self._grow(self.size * (8 if self.size < 1 << 17 else 2))
+        except BaseException:
+            self.truncate(before)
+            raise
 
     def find(self, values: Array) -> Array:
         """The code of each value in a one-column index, or -1."""
@@ -102,19 +109,26 @@ class KeyIndex:
     def lookup(self) -> Array | None:
         """Each key's code at its own place, if all are small. Any other place holds a huge one."""
         if self._lookup_size != self.size:
-            self._lookup_size, self._lookup, keys = self.size, None, self.keys[:, 0]
+            lookup, keys = None, self.keys[:, 0]
             if self.size and keys.min() >= 0 and keys.max() < _LOOKUP_KEYS:
-                self._lookup = np.full(keys.max() + 2, _NO_LIMIT, np.uint32)
-                self._lookup[keys] = np.arange(self.size)
+                lookup = np.full(keys.max() + 2, _NO_LIMIT, np.uint32)
+                lookup[keys] = np.arange(self.size)
+            self._lookup, self._lookup_size = lookup, self.size
         return self._lookup
 
-    def rebuild(self, size: int, capacity: int) -> None:
-        """Keep the first `size` keys, with room for `capacity`, a power of two."""
-        kept = tuple(frozen(column) for column in self.store[:size].T)
+    def truncate(self, size: int) -> None:
+        """Keep the first `size` keys. None probes past a later one, so their slots can stay."""
+        for start in range(0, len(self.slots), _STRIDE):
+            slots = self.slots[start : start + _STRIDE]
+            slots[slots >= size] = -1
+        self.size, self._lookup_size = size, -1
+
+    def _grow(self, capacity: int) -> None:
+        kept = tuple(frozen(column) for column in self.keys.T)
         store = np.empty((capacity, len(kept)), self.store.dtype)
         slots = np.full(max(2 * capacity, _MIN_SLOTS), -1, np.int32)
-        _intern(kept, 0, store, slots, 0, capacity, np.empty(size, np.int32))
-        self.store, self.slots, self.size, self._lookup_size = store, slots, size, -1
+        _intern(kept, 0, store, slots, 0, capacity, np.empty(self.size, np.int32))
+        self.store, self.slots = store, slots
 
     def copy(self) -> Self:
         twin = object.__new__(type(self))
@@ -180,7 +194,7 @@ def count_known(
 
 @brief_kernel
 def count_plain(true: Array, pred: Array, lookup: Array, rows: Array) -> bool:
-    """`count_known` for small labels and no options. Each argument costs as much as 50 rows.
+    """`count_known` for small labels and no options. Passing an argument takes as long as 50 rows.
 
     It counts as it goes, and if a row does not fit, goes over the same rows again to undo that.
     """

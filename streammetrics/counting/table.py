@@ -9,11 +9,12 @@ import numpy as np
 from streammetrics.arrays import Array, frozen
 from streammetrics.counting.jit import kernel
 from streammetrics.counting.keys import KeyIndex
+from streammetrics.undo import Undo
 
 ALWAYS_DENSE = 1 << 14  # cells
 DENSE_BUDGET = 1 << 23  # cells: 64 MiB of counts
-_FEW_CELLS, _MANY_CELLS = 1 << 10, 1 << 14  # where the quickest way to read, and to add, changes
-_CELLS_PER_ROW = 32  # between the two, dense only once there are rows enough to pay for it
+_FEW_CELLS, _MANY_CELLS = 1 << 10, 1 << 14  # below and above which other loops are quicker
+_CELLS_PER_ROW = 32  # a table over ALWAYS_DENSE is dense only with rows enough to pay for it
 
 
 class Cells(NamedTuple):
@@ -59,7 +60,8 @@ def concatenate(parts: list[Cells]) -> Cells:
 class Store(Protocol):
     """What an accumulator needs from anything that holds its cells."""
 
-    def add(self, cells: Cells) -> None: ...
+    def add(self, cells: Cells, undo: Undo) -> None: ...
+    def n_rows(self) -> int: ...
     def cells(self) -> Cells: ...
     def copy(self) -> Self: ...
 
@@ -84,23 +86,37 @@ class Table:
         self._index: KeyIndex | None = None  # when sparse: coordinates to places in `rows`
         self._n_rows = 0  # kept up only while sparse
 
-    def add(self, cells: Cells) -> None:
+    def add(self, cells: Cells, undo: Undo) -> None:
         if not len(cells.rows):
             return
+        if len(self.rows) <= _FEW_CELLS or len(self.rows) <= 4 * len(cells.rows):
+            self.protect(undo)
+            self._add(cells, None)
+        else:  # noting the cells that change is cheaper than a copy
+            self._keep_layout(undo)
+            self._add(cells, undo)
+
+    def protect(self, undo: Undo) -> None:
+        """Let `undo` restore the whole table, however it is changed from now on."""
+        if undo.is_first(self):
+            self._keep_layout(undo)
+            undo.add(np.copyto, self.rows, self.rows.copy())
+            if self.weights is not None:
+                undo.add(np.copyto, self.weights, self.weights.copy())
+
+    def _keep_layout(self, undo: Undo) -> None:
+        undo.keep(self, "shape", "rows", "weights", "dense", "_index", "_n_rows")
+        if self._index is not None:
+            undo.add(self._index.truncate, self._index.size)
+
+    def _add(self, cells: Cells, undo: Undo | None) -> None:
         needed = tuple(int(axis.max()) + 1 for axis in cells.coords)
         if self._index is not None or any(map(int.__gt__, needed, self.shape)):
             self._make_room(needed, int(cells.rows.sum()))
-        self._scatter(cells)
+        self._scatter(cells, undo)
 
-    def add_one(self, coords: tuple[int, ...]) -> bool:
-        """Add an unweighted row to a cell, if that takes no more than an increment."""
-        if self.dense is None or self.weights is not None:
-            return False
-        try:
-            self.dense[coords] += 1
-        except IndexError:
-            return False
-        return True
+    def n_rows(self) -> int:
+        return int(self.rows.sum())
 
     def cells(self) -> Cells:
         """A copy of the occupied cells."""
@@ -128,7 +144,7 @@ class Table:
         if self._index is None:
             twin.dense = twin.rows.reshape(self.shape)
         else:
-            twin._index = self._index.copy()
+            twin._index = self._index.copy()  # noqa: SLF001
         return twin
 
     def _make_room(self, needed: tuple[int, ...], incoming: int) -> None:
@@ -141,22 +157,18 @@ class Table:
         size = math.prod(shape)
         dense = size <= ALWAYS_DENSE or size <= min(DENSE_BUDGET, _CELLS_PER_ROW * n_rows)
         if dense or self._index is None:
-            fresh = Table(len(shape))
-            fresh.shape = shape
-            if dense:
-                fresh.rows = np.zeros(size, np.int64)
-                fresh.dense = fresh.rows.reshape(shape)
-            else:
-                fresh.dense, fresh._index = None, KeyIndex(len(shape), np.int32)
-            if len(self.rows):
-                fresh._scatter(self.cells())
-            self.__dict__ = fresh.__dict__
+            cells = self.cells() if len(self.rows) else None
+            self.shape, self.rows, self.weights = shape, np.zeros(size * dense, np.int64), None
+            self.dense = self.rows.reshape(shape) if dense else None
+            self._index = None if dense else KeyIndex(len(shape), np.int32)
+            if cells is not None:
+                self._scatter(cells, None)
         self.shape, self._n_rows = shape, n_rows
 
-    def _scatter(self, cells: Cells) -> None:
+    def _scatter(self, cells: Cells, undo: Undo | None) -> None:
         if self.weights is None and cells.weights is not None:
             self.weights = self.rows.astype(np.float64)
-        if self._index is None and len(cells.rows) > _MANY_CELLS:
+        if self._index is None and len(cells.rows) > _MANY_CELLS and undo is None:
             coords = tuple(frozen(axis.astype(np.int32, copy=False)) for axis in cells.coords)
             _add(coords, self.shape, frozen(cells.rows), self.rows)
             if self.weights is not None:
@@ -172,6 +184,10 @@ class Table:
             if (extra := len(self._index.store) - len(self.rows)) > 0:
                 self.rows = np.pad(self.rows, (0, extra))
                 self.weights = None if self.weights is None else np.pad(self.weights, (0, extra))
+        if undo is not None:
+            places = places.astype(np.intp, copy=False)  # or undoing would have to convert them
+            for sums in (self.rows,) if self.weights is None else (self.rows, self.weights):
+                undo.add(sums.put, places, sums[places])
         np.add.at(self.rows, places, cells.rows)
         if self.weights is not None:
             np.add.at(self.weights, places, cells.amounts.astype(np.float64, copy=False))

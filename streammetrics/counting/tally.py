@@ -213,26 +213,26 @@ def _scatter(columns: list[Array], weights: Array | None, layout: _Layout) -> Ce
     small = layout.n_cells <= _SMALL_CELLS
     lane_bits = 2 if small and n >= 1 << 14 else 0
     lows, bits = np.array(layout.lows), np.array([*layout.bits, lane_bits], np.uint64)
-    pieces = shares(n, max(_THREAD_ROWS, layout.n_cells))
+    parts = shares(n, max(_THREAD_ROWS, layout.n_cells))
     size = layout.n_cells << lane_bits
-    padded = size + 4096 * (len(pieces) > 1)  # cores fetch ahead up to a page from each other
-    counters = np.zeros((len(pieces), padded), np.int64 if small else np.uint8)
-    wraps = None if small else np.zeros((len(pieces), padded), np.uint32)
-    sums = np.zeros((len(pieces), 0 if weights is None else padded))
+    padded = size + 4096 * (len(parts) > 1)  # cores fetch ahead up to a page from each other
+    counters = np.zeros((len(parts), padded), np.int64 if small else np.uint8)
+    wraps = None if small else np.zeros((len(parts), padded), np.uint32)
+    sums = np.zeros((len(parts), 0 if weights is None else padded))
     given = [*columns, *[None] * (4 - len(columns)), weights]
 
     def count(thread: int) -> bool:
-        mine = slice(pieces[thread].start, pieces[thread].stop)
+        mine = slice(parts[thread].start, parts[thread].stop)
         part: list[Any] = [None if column is None else column[mine] for column in given]
         scratch = counters[thread], None if wraps is None else wraps[thread], sums[thread]
         return _count(part[0], part[1], part[2], part[3], part[4], lows, bits, *scratch)
 
-    if not all(spread(count, range(len(pieces)))):
+    if not all(spread(count, range(len(parts)))):
         return None
     room = min(n, layout.n_cells)
     coords, rows = np.empty((len(columns), room), np.int32), np.empty(room, np.int64)
     totals = np.empty(0 if weights is None else room)
-    by_lane = (len(pieces), -1, 1 << lane_bits)
+    by_lane = (len(parts), -1, 1 << lane_bits)
     found = _collect(
         counters.reshape(by_lane),
         wraps if wraps is None else wraps[..., None],

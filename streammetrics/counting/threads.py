@@ -42,7 +42,7 @@ def thread_count() -> int:
 
 
 def shares(n: int, least: int) -> list[range]:
-    """Cut `range(n)` into one piece per thread, none shorter than `least`."""
+    """Cut `range(n)` into one share per thread, none shorter than `least`."""
     count = 1 if n < 2 * least else min(thread_count(), n // least)
     return list(
         itertools.starmap(range, itertools.pairwise(n * i // count for i in range(count + 1)))

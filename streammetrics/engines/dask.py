@@ -1,7 +1,11 @@
 """Dask dataframes and arrays."""
 
-from typing import Any
+from typing import Any, Literal, overload
 
+from streammetrics.accumulators.base import A, BaseAccumulator
+from streammetrics.accumulators.single import Accumulator
+from streammetrics.core.kind import Role
+from streammetrics.core.sink import sink_of
 from streammetrics.engines.plan import Plan, added
 from streammetrics.extras import require
 
@@ -11,14 +15,25 @@ _dask = require("dask", "dask")
 _FAN_IN = 16
 
 
+@overload
 def accumulate(
+    frame: Any, *names: Any, into: None = ..., compute: Literal[True] = ..., **more: Any
+) -> Accumulator: ...
+@overload
+def accumulate(
+    frame: Any, *names: Any, into: A, compute: Literal[True] = ..., **more: Any
+) -> A: ...
+@overload
+def accumulate(frame: Any, *names: Any, compute: bool, **more: Any) -> Any: ...
+def accumulate(  # type: ignore[misc]
     frame: Any,
     y_true: Any = "y_true",
     y_pred: Any = "y_pred",
     *,
-    into: Any = None,
+    into: BaseAccumulator | None = None,
     sample_weight: Any = None,
     group: Any = None,
+    count: Any = None,
     compute: bool = True,
 ) -> Any:
     """Count each partition where it lies, and add the states up in a tree.
@@ -27,17 +42,16 @@ def accumulate(
     Returns `into` with the counts added, or a new `Accumulator`. With `compute=False` it returns
     a `Delayed` of a new accumulator, and `into` never changes.
     """
+    extras = {"sample_weight": sample_weight, "group": group, "count": count}
     if hasattr(frame, "columns") and frame.ndim == 2:
-        plan = Plan.of(list(frame.columns), into, y_true, y_pred, sample_weight, group)
+        plan = Plan.of(list(frame.columns), into, y_true, y_pred, *extras.values())
         partitions = frame[plan.selection.names()].to_delayed()
     else:
-        if isinstance(y_pred, str) and y_pred != "y_pred":
-            raise ValueError(f"y_pred={y_pred!r} names a column, but these are arrays.")
-        arrays = [frame, y_true] if isinstance(y_pred, str) else [frame, y_true, y_pred]
-        plan, partitions = _from_arrays(arrays, into, sample_weight, group)
+        given = zip((y_true, y_pred), ("y_true", "y_pred"), strict=True)
+        arrays = [frame, *(x for x, default in given if not isinstance(x, str) or x != default)]
+        plan, partitions = _from_columns(arrays, into, extras)
 
-    count = _dask.delayed(plan.count)
-    states = [count([partition]) for partition in partitions]
+    states = [_dask.delayed(plan.counted)([partition]) for partition in partitions]
     if into is not None and not compute:
         states.append(into.copy())
     while len(states) > 1:
@@ -50,35 +64,35 @@ def accumulate(
     return states[0].compute() if into is None else into.merge(states[0].compute())
 
 
-def _from_arrays(arrays: list[Any], into: Any, weight: Any, group: Any) -> tuple[Plan, list[Any]]:
-    names = ["y_true", "y_pred", "y_pred_b"][: len(arrays)]
-    named = dict(zip(names, arrays, strict=True)) | {"sample_weight": weight, "group": group}
-    named = {name: array for name, array in named.items() if array is not None}
-    if all(hasattr(array, "to_frame") and hasattr(array, "dask") for array in named.values()):
-        return _from_series(named, into)
-    if not all(hasattr(array, "rechunk") for array in named.values()):
-        raise ValueError("Pass a Dask dataframe and the names of its columns, arrays, or series.")
-    rows = arrays[0].chunks[0]
+def _from_columns(
+    arrays: list[Any], into: BaseAccumulator | None, extras: dict[str, Any]
+) -> tuple[Plan, list[Any]]:
+    """An array or a series for each input, in their order."""
+    kind = sink_of(into if isinstance(into, BaseAccumulator) else Accumulator()).kind
+    given = {name: array for name, array in extras.items() if array is not None}
+    named = dict(zip(kind.names, arrays, strict=False)) | given
+    are_series = all(
+        hasattr(array, "to_frame") and hasattr(array, "dask") for array in named.values()
+    )
+    if len(arrays) != len(kind.names) or not (
+        are_series or all(hasattr(x, "rechunk") for x in named.values())
+    ):
+        raise ValueError(
+            "Pass a Dask dataframe and the names of its columns, or Dask arrays or series for "
+            f"{', '.join(kind.names)}."
+        )
+    true, pred = ([of.name for of in kind.having(role)] for role in Role)
+    plan = Plan.of(
+        list(named), into, true, pred, *(name if name in given else None for name in extras)
+    )
+    if are_series:  # as columns of one frame, so that what they share is computed once
+        return plan, arrays[0].to_frame(kind.names[0]).assign(**named).to_delayed()
     blocks = {}
     for name, array in named.items():
         if array.shape[0] != arrays[0].shape[0]:
             raise ValueError(
-                f"y_true has {arrays[0].shape[0]} rows, but {name} has {array.shape[0]}. They must "
-                "be equal, and known: see compute_chunk_sizes()."
+                f"{kind.names[0]} has {arrays[0].shape[0]} rows, but {name} has {array.shape[0]}. "
+                "They must be equal, and known: see compute_chunk_sizes()."
             )
-        blocks[name] = array.rechunk((rows, *array.shape[1:])).to_delayed().ravel()
-    return _plan_of(named, into), [
-        dict(zip(blocks, row, strict=True)) for row in zip(*blocks.values(), strict=True)
-    ]
-
-
-def _from_series(named: dict[str, Any], into: Any) -> tuple[Plan, list[Any]]:
-    """As columns of one frame, so that what they share is computed once."""
-    frame = named["y_true"].to_frame("y_true").assign(**named)
-    return _plan_of(named, into), frame.to_delayed()
-
-
-def _plan_of(named: dict[str, Any], into: Any) -> Plan:
-    extras = (name if name in named else None for name in ("sample_weight", "group"))
-    predictions = [name for name in named if name.startswith("y_pred")]
-    return Plan.of(list(named), into, "y_true", predictions, *extras)
+        blocks[name] = array.rechunk((arrays[0].chunks[0], *array.shape[1:])).to_delayed().ravel()
+    return plan, [dict(zip(blocks, row, strict=True)) for row in zip(*blocks.values(), strict=True)]

@@ -3,7 +3,7 @@
 from collections.abc import Sized
 from typing import Any
 
-from streammetrics.engines.plan import added
+from streammetrics.engines.plan import M, added
 from streammetrics.extras import require
 
 __all__ = ["all_merge", "shard"]
@@ -17,7 +17,7 @@ def _rank_and_size(group: Any) -> tuple[int, int]:
     return _distributed.get_rank(group), _distributed.get_world_size(group)
 
 
-def all_merge(acc: Any, *, process_group: Any = None) -> Any:
+def all_merge(acc: M, *, process_group: Any = None) -> M:
     """The total over all ranks, as a new object on each. Every rank must call it.
 
     `acc` stays as it is, so calling this again counts nothing twice.

@@ -7,25 +7,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Generic, Self, TypeVar
 
 from streammetrics.state import FilePath, State, Stored, load
+
+C = TypeVar("C")
 
 SECONDS_APART = 3.0
 
 
 @dataclass(eq=False)
-class Checkpoint(Stored, kind="Checkpoint"):
+class Checkpoint(Stored, Generic[C], kind="Checkpoint"):
+    """How far a job has come, and what it has counted."""
+
     job: State  # what must be the same to resume, under names that a message can use
     position: State = field(default_factory=dict)
-    counts: Any = None
+    counts: C | None = None
 
     @classmethod
-    def resumed(cls, path: FilePath | None, job: State) -> "Checkpoint":
+    def resumed(cls, path: FilePath | None, job: State) -> Self:
         """The checkpoint at `path`, or a new one if there is none."""
         if path is None or not Path(path).exists():
             return cls(job)
-        found = load(path)
+        found: Stored = load(path)
         if not isinstance(found, cls):
             raise ValueError(f"{path} is a saved state, not a checkpoint. Choose another name.")
         if changed := [name for name in job if job[name] != found.job.get(name)]:
@@ -46,7 +50,7 @@ class Checkpoint(Stored, kind="Checkpoint"):
 class Saver:
     """Saves every few seconds, and less often if saving would take over a tenth of the time."""
 
-    def __init__(self, checkpoint: Checkpoint, path: FilePath | None) -> None:
+    def __init__(self, checkpoint: Stored, path: FilePath | None) -> None:
         self._checkpoint, self._path = checkpoint, path
         self.save()  # so that a bad path is found before any work is done
 

@@ -37,6 +37,14 @@ def cast(text: Any, kind: Any) -> ArrowColumn | None:
         return None
 
 
+def whole_numbers(source: Column) -> Column | None:
+    """A column that plainly holds integers, with all their digits."""
+    if (text := text_of(source)) is not None:
+        return (whole := cast(text, pa.int64())) and ArrowColumn(source.name, whole.data)
+    is_typed = isinstance(source, ArrowColumn) and pa.types.is_integer(source.data.type)
+    return source if is_typed else None
+
+
 def numbers(
     source: Column, column: str, delimiter: str | None, decimal: str | None, clues: Clues
 ) -> Column:

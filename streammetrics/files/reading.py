@@ -5,22 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.accumulators.kind import Kind
-from streammetrics.accumulators.multilabel import MultilabelAccumulator
+from streammetrics.accumulators.kinds.sets import SetKind
 from streammetrics.arrays import Array
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind, Values
+from streammetrics.core.selection import Selection
 from streammetrics.errors import RowError, renumbered, show
 from streammetrics.files import list_forms, spelling
 from streammetrics.files.clues import Clues, Topic
 from streammetrics.files.dialect import Dialect
 from streammetrics.files.instants import instants
-from streammetrics.files.numbers import numbers
+from streammetrics.files.numbers import numbers, whole_numbers
 from streammetrics.files.pieces import Request, plain_name
 from streammetrics.inputs.batch import Batch, same_length
 from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column
 from streammetrics.inputs.containers import column
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.lists import SetColumn, rows_of
-from streammetrics.inputs.selection import Selection
 
 _MANY_FRACTIONS = 10_000  # distinct ones in a piece, which no labels are
 
@@ -37,40 +38,38 @@ class Reading:
         selection: Selection,
         time: str | None,
         dialect: Dialect,
-        model: Kind,
+        model: Counts[Kind],
         labels_wait: bool = False,
         groups_wait: bool = False,
         trims: bool = True,
-        if_lists: Kind | None = None,
+        of_lists: Kind | None = None,
     ) -> None:
         self.selection, self.time, self.dialect = selection, time, dialect
         self.labels_wait, self.groups_wait = labels_wait, groups_wait
         self._trims = trims
-        self._declared = model._labels.as_declared() or ()
-        of_lists = if_lists or model
-        self._takes_sets = isinstance(of_lists, MultilabelAccumulator)
-        self._has_threshold = of_lists._options().get("threshold") is not None
-        known = [*model.labels, *model._options().values()] if dialect.ignore_case else []
-        self._label = self._speller(model._label_type(), labels_wait, known)
-        self._key = self._speller(model._groups.spelling, groups_wait, [])
+        self._declared = model.kind.declared_labels or ()
+        self._of_lists = of_lists or model.kind  # the kind that counts, should the truth hold lists
+        known = [*model.classes(), *model.kind.named_labels()] if dialect.ignore_case else []
+        self._label = self._speller(model.label_type(), labels_wait, known)
+        self._key = self._speller(model.groups.value_type, groups_wait, [])
 
     def names(self) -> list[str]:
         names = self.selection.names()
         return names if self.time in (None, *names) else [*names, str(self.time)]
 
     def request(self, optional: Iterable[str], start: int) -> Request:
-        arguments = self.selection.arguments.items()
-        of_labels = [names[0] for name, names in arguments if len(names) == 1 and name != "y_score"]
+        inputs = self.selection.inputs.items()
+        of_labels = [
+            name for of, (name, *more) in inputs if not more and of.values is not Values.SCORES
+        ]
         declared = {plain_name(spelling.as_text(label)) for label in self._declared}
         return Request(self.names(), {*optional}, self.dialect, start, of_labels, declared)
 
     def name_of(self, argument: str) -> str:
         """The column or columns behind an argument."""
-        selection = self.selection
-        others = {"sample_weight": selection.weight, "group": selection.group, "time": self.time}
-        return ", ".join(
-            map(show, selection.arguments.get(argument) or [others.get(argument, argument)])
-        )
+        inputs = {of.name: names for of, names in self.selection.inputs.items()}
+        others = self.selection.extras() | {"time": self.time}
+        return ", ".join(map(show, inputs.get(argument) or [others.get(argument, argument)]))
 
     def _speller(
         self, kind: type | None, waits: bool, known: Iterable[Any]
@@ -101,21 +100,29 @@ class Reading:
             return source.numbers()
 
         arguments: list[Column] = []
-        for argument, names in self.selection.arguments.items():
+        for of, names in self.selection.inputs.items():
             if len(names) > 1:
-                vectors = [as_vector(argument, name) for name in names]
-                arguments.append(ArrayColumn(argument, np.stack(vectors, axis=1)))
-            elif argument == "y_score":
-                arguments.append(as_numbers(argument, names[0]))
+                vectors = [as_vector(of.name, name) for name in names]
+                arguments.append(ArrayColumn(of.name, np.stack(vectors, axis=1)))
+            elif of.values is Values.SCORES:
+                arguments.append(as_numbers(of.name, names[0]))
             else:
-                arguments.append(_named(argument, columns[names[0]]))
-        true, pred = arguments[0], arguments[-1]
-        if self._takes_sets and (has_lists(true) or (has_lists(pred) and not _is_filled(true))):
-            arguments = list_forms.settled(arguments, self._has_threshold, clues)
+                arguments.append(_named(of.name, columns[names[0]]))
+        true, pred, kind = arguments[0], arguments[-1], self._of_lists
+        takes_sets = any(of.values is Values.SETS for of in kind.inputs)
+        if takes_sets and (has_lists(true) or (has_lists(pred) and not _is_filled(true))):
+            has_threshold = isinstance(kind, SetKind) and kind.threshold is not None
+            arguments = list_forms.settled(arguments, has_threshold, clues)
         else:
             arguments = [source.as_matrix() for source in arguments]
-        spelled = [c if c.name == "y_score" else _respelled(c, self._label) for c in arguments]
-        batch, (_, weight, group) = Batch(tuple(spelled)), self.selection
+        spelled = (
+            source if of.values is Values.SCORES else _respelled(source, self._label)
+            for of, source in zip(self.selection.inputs, arguments, strict=True)
+        )
+        batch, (_, weight, group, count) = Batch(tuple(spelled)), self.selection
+        if count is not None:
+            exact = whole_numbers(_named("count", columns[count]))
+            batch = batch._replace(counts=exact or ArrayColumn("count", as_vector("count", count)))
         if weight is not None:
             weights = ArrayColumn("sample_weight", as_vector("sample_weight", weight))
             batch = batch._replace(weights=weights)

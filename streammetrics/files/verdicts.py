@@ -1,17 +1,20 @@
-"""What can be judged only once every row has been read."""
+"""Refusals and warnings about a run as a whole, mostly once every row has been read."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from streammetrics.accumulators.kind import Kind
-from streammetrics.accumulators.paired import PairedAccumulator
-from streammetrics.accumulators.rates import ClassRates
+from streammetrics.accumulators.kinds.labels import PairKind
+from streammetrics.accumulators.kinds.scores import ScoreKind
+from streammetrics.accumulators.readers import registry, totals
 from streammetrics.arrays import objects
+from streammetrics.core.counts import Counts
 from streammetrics.errors import show, warn
 from streammetrics.files import spelling
 from streammetrics.files.clues import Clues, Topic
+from streammetrics.files.dialect import Dialect
 from streammetrics.files.list_forms import SEQUENCES
 from streammetrics.files.pieces import plain_name
+from streammetrics.files.reading import Reading
 from streammetrics.inputs.lists import are_tags
 
 
@@ -49,16 +52,31 @@ def judge_lists(clues: Clues, labels: Sequence[Any], source: str) -> None:
         raise ValueError(f"{source}: {SEQUENCES}")
 
 
-def warn_if_apart(counts: Kind) -> None:
+def warn_if_apart(counts: Counts[Any]) -> None:
     """Warn of predictions that are spelled unlike the truth, such as 1 for yes."""
-    for model in (counts.a, counts.b) if isinstance(counts, PairedAccumulator) else [counts]:
-        if not isinstance(model, ClassRates):
+    is_pair = isinstance(counts.kind, PairKind)
+    for model in [totals.side(counts, side) for side in "ab"] if is_pair else [counts]:
+        if isinstance(model.kind, ScoreKind) or (found := registry.class_totals(model)) is None:
             continue
-        totals = model._totals()
-        true, predicted = totals.actual > 0, totals.predicted > 0
+        true, predicted = found[1].actual > 0, found[1].predicted > 0
         if true.any() and predicted.any() and not (true & predicted).any():
-            sides = (objects(model.labels)[side].tolist() for side in (true, predicted))
+            sides = (objects(found[0])[side].tolist() for side in (true, predicted))
             warn(
                 f"The truth and the predictions share no label: {' and '.join(map(show, sides))}. "
                 "Check the columns, and spell both alike."
             )
+
+
+def warn_of_idle_options(reading: Reading, has_text: bool) -> None:
+    dialect, of_labels = reading.dialect, reading.request((), 0).of_labels
+    if dialect.decimal and {*reading.names()} <= {
+        *of_labels,
+        reading.selection.group,
+        reading.time,
+    }:
+        warn(f'decimal="{dialect.decimal}" has no effect, since no weights or scores are read.')
+    if dialect.time_format and reading.time is None:
+        warn(f'time_format="{dialect.time_format}" has no effect, since no times are read.')
+    for_text = ("encoding", "quotes", "header", "delimiter")
+    if not has_text and any(getattr(dialect, name) != getattr(Dialect, name) for name in for_text):
+        warn("Options for text files have no effect, since these are Parquet or Arrow.")

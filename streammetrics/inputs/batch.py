@@ -1,4 +1,4 @@
-"""The arguments of one `update`, and the screening of missing values and weights."""
+"""The arguments of one `update`, before and after they are read."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -57,42 +57,63 @@ class Numbers(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """The arguments of one `update`."""
+
     columns: tuple[Column, ...]
     weights: Column | None = None
     group: Column | None = None
     segment: Coded | None = None  # one group key for all rows
+    counts: Column | None = None  # how many rows each one stands for
     times: Array | None = None  # epoch seconds, for those who care when rows happened
 
     @classmethod
-    def of(cls, arguments: dict[str, Any], sample_weight: Any, group: Any) -> "Batch":
+    def of(
+        cls,
+        arguments: dict[str, Any],
+        sample_weight: Any = None,
+        group: Any = None,
+        count: Any = None,
+    ) -> "Batch":
         columns = tuple(column(name, data) for name, data in arguments.items())
-        weights = None if sample_weight is None else column("sample_weight", sample_weight)
-        if weights is not None and (weights := weights.as_matrix()).width is not None:
-            raise ValueError(f"sample_weight has {weights.width} columns. Give one weight per row.")
+        weights = None if sample_weight is None else _vector("sample_weight", sample_weight)
+        counts = None if count is None else _vector("count", count)
         if group is None or not is_scalar(group):
-            batch = cls(columns, weights, None if group is None else column("group", group))
+            batch = cls(
+                columns, weights, None if group is None else column("group", group), None, counts
+            )
         else:
             segment = factorize("group", [group])
-            batch = cls(columns, weights, None, segment if segment.absent is None else None)
+            batch = cls(columns, weights, None, segment if segment.absent is None else None, counts)
         same_length(batch.given())
         return batch
+
+    @classmethod
+    def of_one(
+        cls, names: Sequence[str], values: Sequence[Any], weight: Any, group: Any, time: Any = None
+    ) -> "Batch":
+        """A batch of one event. Its `time` is in epoch seconds."""
+        arguments = {name: [value] for name, value in zip(names, values, strict=True)}
+        batch = cls.of(
+            arguments, *(None if value is None else [value] for value in (weight, group))
+        )
+        return batch if time is None else batch._replace(times=np.array([time], np.float64))
 
     @property
     def size(self) -> int:
         return len(self.columns[0])
 
     def given(self) -> list[Column]:
-        return [c for c in (*self.columns, self.weights, self.group) if c is not None]
+        return [c for c in (*self.columns, self.weights, self.group, self.counts) if c is not None]
 
     def take(self, which: Array | slice) -> "Batch":
-        weights, group = (None if c is None else c.take(which) for c in (self.weights, self.group))
+        extras = self.weights, self.group, self.counts
+        weights, group, counts = (None if c is None else c.take(which) for c in extras)
         times = None if self.times is None else self.times[which]
-        return Batch(
-            tuple(c.take(which) for c in self.columns), weights, group, self.segment, times
-        )
+        columns = tuple(c.take(which) for c in self.columns)
+        return Batch(columns, weights, group, self.segment, counts, times)
 
-    def pieces(self, rows: range, longest: int) -> Iterator[range]:
-        """Cut `rows` into pieces, where possible at the ends of Arrow chunks, to spare a copy."""
+    def chunks(self, rows: range, longest: int) -> Iterator[range]:
+        """Cut `rows` up, where possible at the ends of Arrow's own chunks, to spare a copy."""
         cuts = [rows.start]
         for end in sorted({end for c in self.given() for end in c.breaks() if end in rows}):
             if end - cuts[-1] >= _SHORT_CHUNK:
@@ -102,6 +123,12 @@ class Batch(NamedTuple):
                 yield range(first, min(first + longest, stop))
 
 
+def _vector(name: str, data: Any) -> Column:
+    if (found := column(name, data).as_matrix()).width is not None:
+        raise ValueError(f"{name} has {found.width} columns. Give one number per row.")
+    return found
+
+
 def same_length(columns: Sequence[Column]) -> None:
     for other in columns[1:]:
         if len(other) != len(columns[0]):
@@ -109,25 +136,6 @@ def same_length(columns: Sequence[Column]) -> None:
                 f"{columns[0].name} has {len(columns[0]):,} rows, but {other.name} has "
                 f"{len(other):,}. Give both one entry per row."
             )
-
-
-def read_weights(source: Column) -> Numbers:
-    weights = Numbers.of(source)
-    weights.require(0, np.finfo(np.float64).max, "Weights must be finite and not negative.")
-    return weights
-
-
-def missing_rows(parts: Sequence[Part]) -> Array | None:
-    """The rows where any part is missing, or None if there are none."""
-    masks = [part.absent for part in parts if part.absent is not None]
-    rows: Array | None = np.logical_or.reduce(masks) if masks else None
-    return rows if rows is not None and rows.any() else None
-
-
-def first_missing(parts: Sequence[Part], rows: Array) -> RowError:
-    row = int(rows.argmax())
-    name = next(part.name for part in parts if part.absent is not None and part.absent[row])
-    return RowError(name, "a missing value", row, SKIP_MISSING)
 
 
 def choice(argument: str, value: Any, allowed: Sequence[Any]) -> None:

@@ -14,7 +14,7 @@ from streammetrics.inputs.labels import Coded, factorize, is_missing, no_label
 
 
 class Column(ABC):
-    """Rows that are converted only when read, so that a large batch is converted in pieces."""
+    """Rows that are converted only when read, so that a large batch is converted in chunks."""
 
     name: str
     width: int | None = None  # the number of columns, if this is a matrix

@@ -133,7 +133,8 @@ class Coded(NamedTuple):
     codes: Array
     values: Sequence[Any] | None = None
     absent: Array | None = None  # rows with no label, whose codes mean nothing
-    spelling: type = int  # how codes that are labels were written: bool, int or float
+    value_type: type = int  # of codes that are labels: bool, int or float
+    from_scores: bool = False  # whether each is the winning column of a row of scores
 
     @classmethod
     def of(cls, name: str, codes: Array, raw: Sequence[Any], absent: Array | None) -> "Coded":
@@ -158,11 +159,13 @@ class Coded(NamedTuple):
 
     def at(self, codes: Array) -> "Coded":
         """Other rows with the same meaning of codes."""
-        return Coded(self.name, codes, self.values, None, self.spelling)
+        return Coded(self.name, codes, self.values, None, self.value_type)
 
     def take(self, which: Array | slice) -> "Coded":
         absent = None if self.absent is None else self.absent[which]
-        return Coded(self.name, self.codes[which], self.values, absent, self.spelling)
+        return Coded(
+            self.name, self.codes[which], self.values, absent, self.value_type, self.from_scores
+        )
 
     def equals(self, label: Label) -> Array:
         """Which rows hold `label`."""
@@ -178,10 +181,10 @@ class Coded(NamedTuple):
     def tolist(self) -> list[Any]:
         """Each row's label, or None."""
         rows = slice(None) if self.absent is None else ~self.absent
-        spell: Any = _as_float if self.spelling is float else self.spelling
-        spell = spell if self.values is None else self.values.__getitem__
+        typed: Any = _as_float if self.value_type is float else self.value_type
+        typed = typed if self.values is None else self.values.__getitem__
         labels = np.full(len(self.codes), None)
-        labels[rows] = np.fromiter(map(spell, self.codes[rows].tolist()), object)
+        labels[rows] = np.fromiter(map(typed, self.codes[rows].tolist()), object)
         return labels.tolist()  # type: ignore[no-any-return]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.errors import RowError, show
-from streammetrics.inputs.batch import SKIP_MISSING, same_length
+from streammetrics.inputs.batch import same_length
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.containers import column, is_scalar
 from streammetrics.inputs.labels import Coded, is_missing
@@ -56,6 +56,8 @@ def duration(value: Any, argument: str) -> float:
 
 def seconds_of(value: Any) -> float:
     """One instant, or NaN if it is missing. Raises ValueError or TypeError if it is no time."""
+    if type(value) is float:
+        return value
     if is_missing(value):
         return math.nan
     if isinstance(value, np.datetime64):
@@ -69,6 +71,14 @@ def seconds_of(value: Any) -> float:
     if isinstance(value, bool | np.bool_ | np.timedelta64):
         raise TypeError
     return float(value)
+
+
+def usual(value: Any) -> float | None:
+    """One instant, if it is in a form that needs no explaining should it be wrong."""
+    if type(value) is float or type(value) is int or isinstance(value, datetime.datetime):
+        with contextlib.suppress(OverflowError):
+            return None if math.isnan(seconds := seconds_of(value)) else seconds
+    return None
 
 
 def _from_text(text: str) -> datetime.datetime:
@@ -141,16 +151,12 @@ def horizon(max_ahead: float | None) -> float:
     return LATEST if max_ahead is None else min(LATEST, time.time() + max_ahead)
 
 
-def require_believable(times: Array, max_ahead: float | None, allow_missing: bool) -> None:
-    """Refuse times that are missing, or so far ahead that they would expire all real ones."""
+def require_believable(times: Array, max_ahead: float | None) -> None:
+    """Refuse times that are no dates, or so far ahead that they would expire all real ones."""
     odd = (times < EARLIEST) | (times > horizon(max_ahead))
-    if not allow_missing:
-        odd |= np.isnan(times)
     if not odd.any():
         return
     row = int(odd.argmax())
-    if math.isnan(times[row]):
-        raise RowError("time", "a missing value", row, SKIP_MISSING)
     if not EARLIEST <= times[row] <= LATEST:
         raise RowError(
             "time",

@@ -10,9 +10,10 @@ from streammetrics.arrays import Array, Label, objects
 from streammetrics.counting.keys import KeyIndex
 from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs.labels import INT64, Coded, factorize
+from streammetrics.undo import Undo
 
-_WIDTH: dict[type, int] = {bool: 1, int: 2, float: 3}  # equal numbers take the widest spelling seen
-Mark = tuple[int, type | None]
+_WIDTH: dict[type, int] = {bool: 1, int: 2, float: 3}  # equal numbers take the widest type seen
+Mark = tuple[int, type | None, KeyIndex | None, dict[Label, int]]
 
 
 class _Refusal(Exception):
@@ -27,8 +28,8 @@ class Vocabulary:
 
     def __init__(self, limit: int, remedy: str) -> None:
         self.limit, self.remedy = limit, remedy
-        self.spelling: type | None = None
-        self.declared = 0  # how many values were
+        self.value_type: type | None = None
+        self.declared = 0  # the number of declared values, if it can take no others
         self.index: KeyIndex | None = None
         self._codes: dict[Label, int] = {}
         self._order: Array = np.zeros(0, np.intp)
@@ -36,7 +37,7 @@ class Vocabulary:
         self._members: frozenset[Any] = frozenset()
 
     def declare(self, labels: Coded, remedy: str) -> None:
-        """Hold exactly these values, in this order and spelling."""
+        """Hold exactly these values, in this order and type."""
         codes = self.encode(labels)
         if len(self) < len(codes):
             row = int((codes != np.arange(len(codes))).argmax())
@@ -50,7 +51,7 @@ class Vocabulary:
 
     def admit(self, label: Label) -> None:
         """Let a declared vocabulary also hold `label`, if it is of the same type."""
-        if isinstance(label, str) == (self.spelling is str) and self.find([label])[0] < 0:
+        if isinstance(label, str) == (self.value_type is str) and self.find([label])[0] < 0:
             self.limit += 1
             self._add([label])
 
@@ -58,37 +59,39 @@ class Vocabulary:
         return len(self._codes) if self.index is None else self.index.size
 
     def mark(self) -> Mark:
-        return len(self), self.spelling
+        return len(self), self.value_type, self.index, self._codes
 
     def restore(self, mark: Mark) -> None:
-        """Forget everything since `mark`."""
-        size, self.spelling = mark
-        if size < len(self):
-            self._order = self._order[:0]
-            if self.index is not None:
-                self.index.rebuild(size, len(self.index.store))
-            while len(self._codes) > size:
-                self._codes.popitem()
-        if not size:
-            self.index = None
+        """Forget everything since `mark`. This needs no memory, and may be repeated."""
+        size, self.value_type, self.index, self._codes = mark
+        if self.index is not None and self.index.size > size:
+            self.index.truncate(size)
+        while len(self._codes) > (size if self.index is None else 0):
+            self._codes.popitem()
+        if not self.declared:
+            self._order, self._members = (
+                self._order[: size * (len(self._order) == size)],
+                frozenset(),
+            )
 
     def copy(self) -> Self:
-        twin = copy.copy(self)
-        if not self.declared:  # nothing changes a declared vocabulary
-            twin.index = None if self.index is None else self.index.copy()
-            twin._codes = self._codes.copy()
+        if self.declared:  # nothing changes a declared vocabulary
+            return self
+        twin: Self = copy.copy(self)
+        twin.index = None if self.index is None else self.index.copy()
+        twin._codes = self._codes.copy()
         return twin
 
     def contents(self, name: str) -> Coded:
         """All values, in order of code."""
-        if self.index is None or self.spelling is bool:
+        if self.index is None or self.value_type is bool:
             return Coded(name, np.arange(len(self)), self.values(np.arange(len(self))))
-        return Coded(name, self.index.keys[:, 0].copy(), None, None, self.spelling or int)
+        return Coded(name, self.index.keys[:, 0].copy(), None, None, self.value_type or int)
 
     def values(self, codes: Array) -> list[Any]:
         if self.index is None:
-            return self._spell(objects(self._codes)[codes].tolist())
-        return self._spell(self.index.keys[codes, 0].tolist())
+            return self._typed(objects(self._codes)[codes].tolist())
+        return self._typed(self.index.keys[codes, 0].tolist())
 
     def order(self) -> Array:
         """The codes as reports list them: as declared, or else sorted by value."""
@@ -122,24 +125,37 @@ class Vocabulary:
             self.restore(mark)
         raise self._first_refusal(coded)
 
+    def holds(self, value: Label) -> bool:
+        """For a vocabulary that seldom grows."""
+        if len(self._members) != len(self):
+            self._members = frozenset(self.values(np.arange(len(self))))
+        return value in self._members
+
     def surely_takes(self, values: list[Any], room: int) -> bool:
         """Whether these plain values will still be taken after `room` others."""
         if self.declared:
-            self._members = self._members or frozenset(self.as_declared() or ())
-            return self._members.issuperset(values)
-        return {*map(type, values)} == {self.spelling} and len(self) + room < self.limit
+            return all(map(self.holds, values))
+        if self.value_type is None or len(self) + room >= self.limit:
+            return not values
+        is_text = self.value_type is str
+        return all((type(value) is str) == is_text for value in values)
 
-    def vet(self, coded: Coded) -> None:
-        """Raise as `encode` would, but for missing rows, and add nothing."""
-        rows = range(len(coded.codes)) if coded.absent is None else (~coded.absent).nonzero()[0]
-        mark = self.mark()
-        with renumbered(rows):
+    def vet(self, coded: Coded, ignored: Array | None = None, as_type: type | None = None) -> None:
+        """Raise as `encode` would, but for rows that are missing or ignored, and add nothing.
+
+        While there are no values, `as_type` is the type that they will have.
+        """
+        masks = [mask for mask in (coded.absent, ignored) if mask is not None]
+        rows = np.flatnonzero(~np.logical_or.reduce(masks)) if masks else range(len(coded.codes))
+        with Undo() as undo, renumbered(rows):
+            undo.add(self.restore, self.mark())
+            self.value_type = self.value_type or as_type
             self.encode(coded if isinstance(rows, range) else coded.take(rows))
-        self.restore(mark)
+            undo.roll_back()
 
     def _encode(self, coded: Coded) -> Array:
         if coded.values is None and not self._codes:
-            return self._intern(coded.codes, {coded.spelling})
+            return self._intern(coded.codes, {coded.value_type})
         if coded.values is None:
             distinct, codes = np.unique(coded.codes, return_inverse=True)
             return self._add(coded.at(distinct).tolist())[codes]
@@ -149,16 +165,16 @@ class Vocabulary:
         lookup[used] = self._add([coded.values[code] for code in used.nonzero()[0].tolist()])
         return lookup[coded.codes]
 
-    def _intern(self, numbers: Array, spellings: set[type]) -> Array:
-        self._join(spellings)
+    def _intern(self, numbers: Array, types: set[type]) -> Array:
+        self._join(types)
         self.index = self.index or KeyIndex()
         return self.index.intern(numbers, limit=self.limit)
 
     def _add(self, labels: list[Any]) -> Array:
-        spellings = set(map(type, labels))
-        if str not in spellings and not self._codes and all(int(x) in INT64 for x in labels):
-            return self._intern(np.array([int(x) for x in labels], np.int64), spellings)
-        self._join(spellings)
+        types = set(map(type, labels))
+        if str not in types and not self._codes and all(int(x) in INT64 for x in labels):
+            return self._intern(np.array([int(x) for x in labels], np.int64), types)
+        self._join(types)
         if self.index is not None:  # a number has outgrown 64 bits
             if len(self) >= self.limit:
                 raise _Refusal
@@ -171,24 +187,24 @@ class Vocabulary:
         known.update(zip(new, range(len(known), len(known) + len(new)), strict=True))
         return np.fromiter(map(known.__getitem__, labels), np.int32, len(labels))
 
-    def _join(self, spellings: set[type]) -> None:
-        seen = spellings | {self.spelling} if self.spelling else spellings
+    def _join(self, types: set[type]) -> None:
+        seen = types | {self.value_type} if self.value_type else types
         if str in seen and len(seen) > 1:
             raise _Refusal
         if not self.declared:
-            self.spelling = str if str in seen else max(seen, key=_WIDTH.__getitem__)
+            self.value_type = str if str in seen else max(seen, key=_WIDTH.__getitem__)
 
-    def _spell(self, values: list[Any]) -> list[Any]:
-        if self.spelling is float:  # an integer that no float holds stays one
+    def _typed(self, values: list[Any]) -> list[Any]:
+        if self.value_type is float:  # an integer that no float holds stays one
             return [float(x) if abs(x) < 1e308 and float(x) == x else x for x in values]
-        if self.spelling is bool:  # an admitted ignore_index may be any integer
+        if self.value_type is bool:  # an admitted ignore_index may be any integer
             return [bool(x) if x in (0, 1) else x for x in values]
-        return values if self.spelling is str or self.index else list(map(int, values))
+        return values if self.value_type is str or self.index else list(map(int, values))
 
     def _first_refusal(self, coded: Coded) -> RowError:
         rows = np.sort(np.unique(coded.codes, return_index=True)[1])
         labels = coded.at(coded.codes[rows]).tolist()
-        is_text = (self.spelling or type(labels[0])) is str
+        is_text = (self.value_type or type(labels[0])) is str
         new: set[Label] = set()
         for row, label, code in zip(rows, labels, self.find(labels), strict=True):
             if isinstance(label, str) != is_text:

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.errors import show
 from streammetrics.metrics.rates import divide
+
+T = TypeVar("T")
 
 RESAMPLES = 2000
 MAX_CELLS = 200_000
@@ -18,12 +20,12 @@ _EXACT_UP_TO = 10_000  # disagreements
 _TAIL_TERMS = 256
 
 
-class Interval(NamedTuple):
+class Interval(NamedTuple, Generic[T]):
     """An estimate and its bounds: floats, or arrays in label order."""
 
-    estimate: Any
-    low: Any
-    high: Any
+    estimate: T
+    low: T
+    high: T
 
 
 def tail(confidence: float) -> float:
@@ -37,7 +39,7 @@ def wilson(successes: Array, trials: Array, confidence: float) -> tuple[Array, A
     """Bounds on a proportion. With no trials they are 0 and 1."""
     z = NormalDist().inv_cdf(1 - tail(confidence))
     share = divide(successes, trials, 0)
-    margin = z * np.sqrt(trials * share * (1 - share) + z**2 / 4)
+    margin = z * np.sqrt(1.0 * trials * share * (1 - share) + z**2 / 4)
     low, high = ((successes + z**2 / 2 + sign * margin) / (trials + z**2) for sign in (-1, 1))
     return np.where(successes == 0, 0, low), np.where(successes == trials, 1, high)
 
@@ -66,7 +68,7 @@ def resample(
     return low, high
 
 
-def around(estimate: Array, low: Array, high: Array) -> Interval:
+def around(estimate: Array, low: Array, high: Array) -> Interval[Any]:
     """An interval that holds its estimate, in floats if it is a single one."""
     parts = estimate, np.fmin(low, estimate), np.fmax(high, estimate)
     return Interval(*(part if np.ndim(part) else float(part) for part in parts))

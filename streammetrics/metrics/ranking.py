@@ -29,6 +29,9 @@ class Histogram(NamedTuple):
         estimate, doubt = min(ordered + half, 1), 0 if self.exact else half + _ROUNDING
         return float(max(estimate - doubt, 0)), float(estimate), float(min(estimate + doubt, 1))
 
+    def roc_auc(self) -> float:
+        return self.roc_auc_bounds()[1]
+
     def _precisions(self) -> Array:
         hits = np.cumsum(self.positives)
         return divide(hits, hits + np.cumsum(self.negatives), 0)

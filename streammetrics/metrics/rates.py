@@ -62,11 +62,13 @@ def fraction(name: str, totals: Totals, beta: float = 1.0) -> tuple[Array, Array
     if name == "recall" or (name == "fbeta" and beta == np.inf):
         return hits, actual
     if name == "jaccard":
-        return hits, actual + predicted - hits
+        return hits, actual + predicted - hits  # which fits 64 bits again, should the sum wrap
+    if name == "selection_rate":
+        return predicted, np.broadcast_to(totals.total, predicted.shape)
     if name == "specificity":
         return totals.rejected, totals.negatives
     if beta == 1:
-        return hits + hits, actual + predicted
+        return 2.0 * hits, np.add(actual, predicted, dtype=float)  # twice the rows can pass 2^63
     return (1 + beta**2) * hits, beta**2 * actual + predicted
 
 
@@ -90,7 +92,7 @@ def mean(values: Array, weights: Array | None = None) -> Array:
     plain = divide(known.sum(axis=-1), counted.sum(axis=-1), np.nan)
     if weights is None:
         return plain
-    mass = (weights * counted).sum(axis=-1)
+    mass = (weights * counted).sum(axis=-1, dtype=float)
     return np.where(mass > 0, divide((known * weights).sum(axis=-1), mass, np.nan), plain)
 
 

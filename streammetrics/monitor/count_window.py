@@ -1,51 +1,156 @@
 """The last N events.
 
-Events are counted in runs. A run is an accumulator whose group keys are the events' serial
+Events are counted in stretches. A stretch is a recorder whose group keys are the events' serial
 numbers, so the counts of any kind can be cut between any two events.
 """
 
 import itertools
 from collections import deque
-from operator import itemgetter
-from typing import Any, NamedTuple, NoReturn, Self
+from collections.abc import Iterator
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from streammetrics.accumulators.export import Export
-from streammetrics.accumulators.kind import Kind
+from streammetrics.accumulators.base import A, like, recorder_of
+from streammetrics.accumulators.readers import live
+from streammetrics.core.counts import Counts
+from streammetrics.core.events import MAX_LOG, Event, batch_of
+from streammetrics.core.export import Export
+from streammetrics.core.kind import Kind
+from streammetrics.core.recorder import Recorder, holding
+from streammetrics.core.running import Pair, Running
 from streammetrics.errors import show
+from streammetrics.inputs.amounts import read_counts
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import ArrayColumn
 from streammetrics.inputs.labels import factorize
-from streammetrics.monitor.window import Window
+from streammetrics.monitor.window import Recent, Window, in_order
 from streammetrics.state import State
+from streammetrics.undo import Undo
 
 MAX_SIZE = 10_000_000
-_RUN = 1 << 14  # events
-_FEW = 256  # events that are quicker to count one by one
-_IMMUTABLE = frozenset({str, int, float, bool, type(None), *np.sctypeDict.values()})
+_STRETCH = 1 << 14  # events
+_MAX_RUNNING = 1 << 20  # events that running totals remember one by one
 
 
-def _is_uniform(values: tuple[Any, ...]) -> bool:
-    return len({type(value) is str for value in values}) == 1
+class _Stretch(NamedTuple):
+    """Consecutive events, each in a group of its own."""
 
-
-class _Run(NamedTuple):
     first: int  # serial number
-    counts: Any
+    recorder: Recorder[Kind]
     keys: list[Any]  # each event's real group, or None
 
     def since(self, serial: int) -> Export:
         """The counts of the events from `serial` on, under their real groups."""
-        export = self.counts._export()
+        export = self.recorder.counts.export()
         offsets = export.groups.codes.astype(np.intp) - self.first
         (kept,) = (offsets >= serial - self.first).nonzero()
         keys = [self.keys[offset] for offset in offsets[kept].tolist()]
-        cut: Export = export.regrouped(kept, factorize("groups", keys))
-        return cut
+        return export.regrouped(kept, factorize("groups", keys))
+
+    def pairs(self) -> list[Pair]:
+        """Each event's true and predicted label."""
+        counts, pairs = self.recorder.counts, list[Pair]([()] * len(self.keys))
+        slots, true, pred = counts.cells("counts").coords
+        labels = zip(counts.labels.values(true), counts.labels.values(pred), strict=True)
+        for serial, pair in zip(counts.groups.values(slots - 1), labels, strict=True):
+            pairs[serial - self.first] = pair
+        return pairs
 
 
-class CountWindow(Window, kind="CountWindow"):
+class LastEvents(Recent):
+    """Stretches of events, and then single ones, which in a short window seldom get further."""
+
+    needs_order: ClassVar[bool] = True
+
+    def __init__(self, kind: Kind, size: int) -> None:
+        super().__init__(kind)
+        self.size = size
+        self.clear()
+
+    def clear(self) -> None:
+        self.stretches: list[_Stretch] = []
+        self.n_events = 0  # that went into stretches
+        self.singles: list[Event] = []  # that are in the total, and newer than the stretches
+
+    def count(self, batch: Batch, undo: Undo) -> None:
+        batch = self.total.shaped(batch)
+        self.total.count_shaped(batch, undo)
+        self.spill(undo)
+        if batch.counts is not None:
+            batch = self._repeated(batch)
+        self._append(batch, undo)
+        is_grouped = batch.group is not None or batch.segment is not None
+        self.limit_groups(min(batch.size, self.size) * is_grouped, undo)
+
+    def _repeated(self, batch: Batch) -> Batch:
+        """The last events that rows with counts stand for."""
+        assert batch.counts is not None
+        counts = read_counts(batch.counts)
+        after = np.cumsum(counts.values[::-1])[::-1] - counts.values
+        rows = np.repeat(np.arange(batch.size), (self.size - after).clip(0, counts.values))
+        if counts.absent is None:
+            return batch._replace(counts=None).take(rows)
+        ones = ArrayColumn("count", np.ones(batch.size, np.int8), counts.absent)  # still skipped
+        return batch._replace(counts=ones).take(rows)
+
+    def count_events(self, events: list[Event], undo: Undo) -> None:
+        self.total.count(batch_of(self.kind, events, in_order=False), undo)
+        undo.keep(self, "singles")
+        self.singles = (self.singles + events[-self.size :])[-self.size :]
+        if len(self.singles) >= _STRETCH:
+            self.spill(undo)
+        self.limit_groups(len(events) if len(self.total.counts.groups) else 0, undo)
+
+    def spill(self, undo: Undo) -> None:
+        """Move the single events into stretches."""
+        if self.singles:
+            undo.keep(self, "singles")
+            self._append(self.total.shaped(batch_of(self.kind, self.singles, in_order=True)), undo)
+            self.singles = []
+
+    def _append(self, batch: Batch, undo: Undo) -> None:
+        undo.keep(self, "stretches", "n_events")
+        stretches = self.stretches.copy()
+        for start in range(max(0, batch.size - self.size), batch.size, _STRETCH):
+            if not stretches or len(stretches[-1].keys) >= min(self.size, _STRETCH):
+                stretches.append(_Stretch(self.n_events, Recorder(self.kind), []))
+            self._extend(stretches[-1], batch.take(slice(start, start + _STRETCH)), undo)
+        oldest = self.n_events - self.size
+        self.stretches = stretches[sum(later.first <= oldest for later in stretches[1:]) :]
+
+    def _extend(self, stretch: _Stretch, batch: Batch, undo: Undo) -> None:
+        serials = ArrayColumn("group", np.arange(self.n_events, self.n_events + batch.size))
+        stretch.recorder.count_shaped(batch._replace(group=serials, segment=None), undo)
+        keys = ([None] if batch.segment is None else batch.segment.tolist()) * batch.size
+        undo.add(stretch.keys.__delitem__, slice(len(stretch.keys), None))
+        stretch.keys.extend(
+            keys if batch.group is None else batch.group.as_matrix().labels().tolist()
+        )
+        self.n_events += batch.size
+
+    def keys(self) -> Iterator[Any]:
+        older = itertools.chain.from_iterable(stretch.keys for stretch in self.stretches)
+        return iter(deque(itertools.chain(older, (e.group for e in self.singles)), self.size))
+
+    def counts(self) -> Counts[Kind]:
+        """Those of the events in the window. The caller holds the lock, and has seen to the log."""
+        first = self.n_events + len(self.singles) - self.size
+        parts = [s.since(first) for s in self.stretches if s.first + len(s.keys) > first]
+        recorder = holding(self.kind, parts)
+        if self.singles:
+            recorder.feed(batch_of(self.kind, self.singles, in_order=False))
+        return recorder.counts
+
+    def start_running(self) -> Running | None:
+        if self.size > _MAX_RUNNING:
+            return None
+        older = itertools.chain.from_iterable(stretch.pairs() for stretch in self.stretches)
+        pairs = deque(itertools.chain(older, (e.values for e in self.singles)), self.size)
+        return live.start(self.counts(), pairs)
+
+
+class CountWindow(Window[A], kind="CountWindow"):
     """Exactly the last `size` events. One that is skipped or ignored still takes its place.
 
     >>> from streammetrics import Accumulator
@@ -54,132 +159,60 @@ class CountWindow(Window, kind="CountWindow"):
     ['a', 'b']
     """
 
-    def __init__(self, accumulator: Kind, size: int = 1000) -> None:
+    _sink: LastEvents
+
+    def __init__(self, accumulator: A, size: int = 1000) -> None:
         if not isinstance(size, int | np.integer) or not 1 <= size <= MAX_SIZE:
             raise ValueError(
                 f"size must be a whole number from 1 to {MAX_SIZE:,}, not {show(size)}."
             )
-        self._size = int(size)
         super().__init__(accumulator)
+        self._sink = LastEvents(recorder_of(accumulator).kind, int(size))
 
     def _options(self) -> State:
-        return {"size": self._size}
-
-    def _clear(self) -> None:
-        self._runs: deque[_Run] = deque()
-        self._n_events = 0  # that went into runs
-        # Single events that are newer than the runs. In a short window most never get further.
-        self._recent: deque[tuple[Any, ...]] = deque(maxlen=self._size)
-        self._usual: dict[Any, tuple[Any, ...]] = {}  # values that were accepted before
-        self._log: list[tuple[Any, ...]] = []  # events with such values, newer than all others
+        return {"size": self._sink.size}
 
     def update(
-        self, *columns: Any, sample_weight: Any = None, group: Any = None, **named: Any
+        self,
+        *columns: Any,
+        sample_weight: Any = None,
+        group: Any = None,
+        count: Any = None,
+        **named: Any,
     ) -> Self:
-        """Count a batch."""
-        return self._absorb(self._batch(columns, named, sample_weight, group))
+        """Count a batch. With `count`, each row stands for that many events in a row."""
+        self._sink.feed(self._batch(columns, named, sample_weight, group, count))
+        return self
 
     def update_one(
         self, *values: Any, sample_weight: Any = None, group: Any = None, **named: Any
     ) -> Self:
         """Count one event."""
         if sample_weight is None and group is None and not named:
-            log = self._log
-            try:
-                usual = self._usual[values]  # equal values, but True is equal to 1 and to 1+0j
-                alike = type(values[0]) is str or [*map(type, usual)] == [*map(type, values)]
-                if alike and len(log) < _RUN:
-                    log.append(usual)  # atomic, so it needs no lock
-                    return self
-            except (KeyError, TypeError):
+            log = self._sink.log
+            try:  # inlined, as in `Accumulator.update_one`
+                true, pred = values
+                event = log.pairs[true][pred]
+            except (KeyError, TypeError, ValueError):
                 pass
-        given = (*values, sample_weight, group)
-        if named or not _IMMUTABLE.issuperset(map(type, given)):  # a list could change as it waits
-            weight, key = (None if x is None else [x] for x in (sample_weight, group))
-            named = {name: [x] for name, x in named.items()}
-            return self.update(*([x] for x in values), sample_weight=weight, group=key, **named)
-        with self._lock:
-            self._lifetime().update_one(*values, sample_weight=sample_weight, group=group)
-            self._recent.append((values, sample_weight, group))
-            if (
-                len(self._usual) < _RUN
-                and sample_weight is None
-                and group is None
-                and _is_uniform(values)
-            ):
-                self._usual[values] = values
-            if len(self._recent) >= _RUN:
-                self._settle()
+            else:
+                alike = type(true) is str or (type(true), type(pred)) == event.types
+                if alike and len(log.events) < MAX_LOG:
+                    log.events.append(event)
+                    return self
+        self._sink.feed_one(in_order(self._sink.kind.names, values, named), sample_weight, group)
         return self
 
-    def _lifetime(self) -> Any:
-        with self._lock:
-            if events := self._log[:]:
-                del self._log[: len(events)]
-                if len(events) > _FEW:
-                    places = range(len(events[0]))
-                    self._total.update(*([*map(itemgetter(place), events)] for place in places))
-                else:
-                    for values in events:
-                        self._total.update_one(*values)
-                self._recent.extend((values, None, None) for values in events[-self._size :])
-            return self._total
-
-    def _absorb(self, batch: Batch) -> Self:
-        if batch.size:
-            with self._lock:
-                batch = self._lifetime()._shaped(batch)
-                self._total._absorb_shaped(batch)
-                self._settle()
-                self._append(batch)
-        return self
-
-    def _recent_batches(self) -> list[Batch]:
-        batches = []
-        for grouped, events in itertools.groupby(self._recent, lambda event: event[2] is not None):
-            values, weights, keys = zip(*events, strict=True)
-            weighted = weights.count(None) < len(weights)
-            amounts = [1 if weight is None else weight for weight in weights] if weighted else None
-            columns = tuple(zip(*values, strict=True))
-            batches.append(self._batch(columns, {}, amounts, keys if grouped else None))
-        return batches
-
-    def _settle(self) -> None:
-        for batch in self._recent_batches():
-            self._append(self._total._shaped(batch))
-        self._recent.clear()
-
-    def _append(self, batch: Batch) -> None:
-        start = max(0, batch.size - self._size)
-        while start < batch.size:
-            if not self._runs or len(self._runs[-1].keys) >= min(self._size, _RUN):
-                self._runs.append(_Run(self._n_events, self._total.empty(), []))
-            stop = min(batch.size, start + _RUN)
-            self._extend(self._runs[-1], batch.take(slice(start, stop)))
-            start = stop
-        while len(self._runs) > 1 and self._runs[1].first <= self._n_events - self._size:
-            self._runs.popleft()
-        self._forget_old_groups()
-
-    def _extend(self, run: _Run, batch: Batch) -> None:
-        group = None if batch.group is None else batch.group.as_matrix().labels()
-        serials = ArrayColumn("group", np.arange(self._n_events, self._n_events + batch.size))
-        run.counts._absorb_shaped(batch._replace(group=serials, segment=None))
-        shared = [None] if batch.segment is None else batch.segment.tolist()
-        run.keys.extend(shared * batch.size if group is None else group.tolist())
-        self._n_events += batch.size
-
-    def snapshot(self) -> Any:
+    def snapshot(self) -> A:
         """An ordinary accumulator of the events in the window."""
-        with self._lock:
-            total = self._lifetime().empty()
-            first = self._n_events + len(self._recent) - self._size
-            total._add(
-                [run.since(first) for run in self._runs if run.first + len(run.keys) > first]
-            )
-            for batch in self._recent_batches():
-                total._absorb(batch)
-            return total
+        with (sink := self._sink).lock:
+            sink.settle()
+            return like(self._blank, Recorder(sink.kind, sink.counts()))
+
+    def _named(self, names: tuple[str, ...]) -> dict[str, float]:
+        with (sink := self._sink).lock:
+            running = sink.running(sink.start_running) if live.can_run(sink.kind) else None
+            return (running and live.named(running, names)) or super()._named(names)
 
     def merge(self, *others: Self) -> NoReturn:
         """Always refused."""
@@ -192,18 +225,19 @@ class CountWindow(Window, kind="CountWindow"):
         self.merge(other)
 
     def _state(self) -> State:
-        with self._lock:
-            total = self._lifetime().copy()
-            self._settle()
-            runs = [[run.first, run.counts.copy(), run.keys.copy()] for run in self._runs]
-            return {"options": self._options(), "total": total, "runs": runs}
+        with (sink := self._sink).lock:
+            sink.settle()
+            with Undo() as undo:
+                sink.spill(undo)
+            runs = [[s.first, self._stored(s.recorder), s.keys.copy()] for s in sink.stretches]
+            return {"options": self._options(), "total": self._stored(sink.total), "runs": runs}
 
     def _compared(self) -> State:
         return {"options": self._options(), "counts": self.snapshot()}
 
-    @classmethod
-    def _restore(cls, state: State) -> Self:
-        window = cls(state["total"].empty(), **state["options"])
-        window._total, window._runs = state["total"], deque(_Run(*run) for run in state["runs"])
-        window._n_events = max((run.first + len(run.keys) for run in window._runs), default=0)
-        return window
+    def _take(self, state: State) -> None:
+        sink = self._sink
+        sink.total = self._part(state["total"])
+        sink.stretches = [_Stretch(n, self._part(part), keys) for n, part, keys in state["runs"]]
+        sink.n_events = max((s.first + len(s.keys) for s in sink.stretches), default=0)
+        sink.most_keys = sum(len(s.keys) for s in sink.stretches)

@@ -2,202 +2,198 @@
 
 import math
 import time as clock
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.accumulators.kind import Kind
 from streammetrics.arrays import Array
+from streammetrics.core.counts import Counts
+from streammetrics.core.events import MAX_LOG, Event
+from streammetrics.core.export import Export
+from streammetrics.core.kind import Kind
+from streammetrics.core.recorder import Recorder
+from streammetrics.core.rows import screen
 from streammetrics.errors import renumbered
 from streammetrics.inputs import times
-from streammetrics.inputs.batch import Batch
-from streammetrics.monitor.window import Window, in_order
-from streammetrics.state import State, tally_in
+from streammetrics.inputs.amounts import read_counts
+from streammetrics.inputs.batch import Batch, Numbers
+from streammetrics.inputs.column import ArrayColumn
+from streammetrics.monitor.window import Recent
+from streammetrics.undo import Undo
 
 MAX_PANES = 100_000
 TOO_MANY_PANES = f"That would make more than {MAX_PANES:,} panes. Use a longer step."
 
 
-class Panes(Window):
-    """An accumulator for each `step` seconds, of which the newest `length` are kept."""
+class Contents(NamedTuple):
+    """All that a window by time holds, detached from it."""
 
-    def __init__(self, accumulator: Kind, step: float, length: float, max_ahead: Any) -> None:
-        self._step, self._length = step, length
-        self._max_ahead = None if max_ahead is None else times.duration(max_ahead, "max_ahead")
-        super().__init__(accumulator)
+    total: Export
+    panes: list[tuple[int, Export]]
+    latest: float
+    n_late: int
+    clocked: bool
 
-    def _clear(self) -> None:
-        self._panes: dict[int, Any] = {}
-        self._latest = -math.inf  # of all event times
-        self._n_late = 0
-        self._clocked = False  # whether times came from the clock, which then also ends the window
 
-    @property
-    def n_late(self) -> int:
-        """The number of events that came after their pane had left the window."""
-        return self._n_late
+class Panes(Recent):
+    """A recorder for each `step` seconds, of which the newest `length` are kept.
 
-    def update(
-        self,
-        *columns: Any,
-        sample_weight: Any = None,
-        group: Any = None,
-        time: Any = None,
-        **named: Any,
-    ) -> Self:
-        """Count a batch. `time` is one instant or one per row; by default, now."""
-        batch = self._batch(columns, named, sample_weight, group)
-        if time is not None:
-            batch = batch._replace(times=times.read_times(time, batch.columns[0]))
-        return self._absorb(batch)
+    If it `decays`, a pane holds weights as of its end, so that nothing stored is ever rescaled.
+    """
 
-    def update_one(
-        self,
-        *values: Any,
-        sample_weight: Any = None,
-        group: Any = None,
-        time: Any = None,
-        **named: Any,
-    ) -> Self:
-        """Count one event."""
-        row = in_order(self._total._inputs, values, named)
-        weight, key = (None if value is None else [value] for value in (sample_weight, group))
-        return self.update(*([value] for value in row), sample_weight=weight, group=key, time=time)
+    def __init__(
+        self, kind: Kind, step: float, length: float, max_ahead: Any, decays: bool
+    ) -> None:
+        super().__init__(kind)
+        self.step, self.length, self._decays = step, length, decays
+        self.max_ahead = None if max_ahead is None else times.duration(max_ahead, "max_ahead")
+        self.clear()
 
-    def _weighed(self, batch: Batch, at: Array, panes: Array) -> Batch:
-        """The batch as its panes count it, given each row's time and pane."""
-        return batch
+    def clear(self) -> None:
+        self.panes: dict[int, Recorder[Kind]] = {}
+        self.latest = -math.inf  # of all event times
+        self.n_late = 0
+        self.clocked = False  # whether times came from the clock, which then also ends the window
 
-    def _absorb(self, batch: Batch) -> Self:
-        if not batch.size:
-            return self
-        with self._lock:
-            at = np.broadcast_to(clock.time(), batch.size) if batch.times is None else batch.times
-            times.require_believable(at, self._max_ahead, self._total._missing == "skip")
-            batch, untimed = self._total._shaped(batch), np.isnan(at)
-            (rows,) = (~untimed).nonzero()
-            timed, at = (batch.take(rows), at[rows]) if untimed.any() else (batch, at)
-            panes = np.floor(at / self._step)
-            if self._length == math.inf and len(self._panes) + len(panes) > MAX_PANES:
-                self._require_room(set(np.unique(panes).tolist()))
-            if timed.size:
-                with renumbered(rows):
-                    self._total._absorb_shaped(timed)
-                self._place(self._weighed(timed, at, panes), panes, float(at.max()))
-            if untimed.any():  # they leave the window with the newest rows
-                newest = self._pane_of(self._latest) if self._panes else 0
-                for counts in (self._total, self._pane(int(newest))):
-                    counts._skip(
-                        batch.take(untimed.nonzero()[0])._replace(group=None, segment=None)
-                    )
-            self._clocked |= batch.times is None
-            self._forget_old_groups()
-        return self
+    def can_wait(self, event: Event) -> bool:
+        has_room = self.length < math.inf or len(self.panes) + MAX_LOG < MAX_PANES
+        return (
+            has_room
+            and 0 <= event.time <= times.horizon(self.max_ahead)
+            and super().can_wait(event)
+        )
 
-    def _require_room(self, panes: set[int]) -> None:
-        if len(self._panes) + len(panes - self._panes.keys()) > MAX_PANES:
-            raise ValueError(TOO_MANY_PANES)
+    def count(self, batch: Batch, undo: Undo) -> None:
+        undo.keep(self, "latest", "n_late", "clocked")
+        at = np.broadcast_to(clock.time(), batch.size) if batch.times is None else batch.times
+        self.clocked |= batch.times is None
+        times.require_believable(at, self.max_ahead)
+        batch, n_untimed = self.total.shaped(batch), 0
+        ones = np.broadcast_to(1, batch.size)
+        counts = ones if batch.counts is None else read_counts(batch.counts).values
+        rows: Array | range = range(batch.size)
+        void = None if batch.counts is None else counts == 0  # their times do not move the window
+        if screened := screen(self.kind, [Numbers.of(ArrayColumn("time", at))], void):
+            rows, n_untimed = screened.kept, int(counts[screened.skipped].sum())
+            batch, at, counts = batch.take(rows), at[rows], counts[rows]
+        n_keys = 0
+        if batch.size:
+            with renumbered(rows):
+                self.total.count_shaped(batch, undo)
+            n_keys = self._place(batch, at, counts, undo)
+        if n_untimed:  # they leave the window with the newest rows
+            newest = int(self._pane_of(self.latest)) if self.panes else 0
+            for recorder in (self.total, self._pane(newest, undo)):
+                recorder.skip(n_untimed, undo)
+        self.limit_groups(n_keys, undo)
 
-    def _place(self, batch: Batch, panes: Array, latest: float) -> None:
+    def _place(self, batch: Batch, at: Array, counts: Array, undo: Undo) -> int:
+        """Count each row in its pane. Returns how many group keys the panes gained."""
+        panes = np.floor(at / self.step)
+        if self.length == math.inf and len(self.panes) + len(panes) > MAX_PANES:
+            self._require_room(np.unique(panes).tolist())
+        if self._decays:
+            weights = self.decay(at, (panes + 1) * self.step)
+            weights *= 1 if batch.weights is None else batch.weights.numbers()
+            batch = batch._replace(weights=ArrayColumn("sample_weight", weights))
         # Late by the rows before it, so that the size of batches makes no difference.
-        newest = np.maximum.accumulate(np.maximum(panes, self._pane_of(self._latest)))
-        self._n_late += int(np.count_nonzero(panes <= newest - self._length))
-        self._advance(latest)
+        newest = np.maximum.accumulate(np.maximum(panes, self._pane_of(self.latest)))
+        self.n_late += int(counts[panes <= newest - self.length].sum())
+        self._advance(float(at.max()), undo)
         order = None if (panes[1:] >= panes[:-1]).all() else np.argsort(panes, kind="stable")
         panes = panes if order is None else panes[order]
-        start = int(panes.searchsorted(newest[-1] - self._length, "right"))
+        start, n_keys = int(panes.searchsorted(newest[-1] - self.length, "right")), 0
         while start < len(panes):
             stop = int(panes.searchsorted(panes[start], "right"))
-            rows = slice(start, stop) if order is None else order[start:stop]
-            self._pane(int(panes[start]))._absorb_shaped(batch.take(rows))
-            start = stop
+            is_new, pane = int(panes[start]) not in self.panes, self._pane(int(panes[start]), undo)
+            n_keys -= len(pane.counts.groups)
+            part = batch.take(slice(start, stop) if order is None else order[start:stop])
+            pane.count_shaped(part, None if is_new else undo)  # a new pane is undone as a whole
+            start, n_keys = stop, n_keys + len(pane.counts.groups)
+        return n_keys
+
+    def decay(self, start: Any, end: Any) -> Any:
+        return np.exp2((start - end) / self.step)
+
+    def _require_room(self, panes: Iterable[int]) -> None:
+        if len(self.panes) + len({*panes} - self.panes.keys()) > MAX_PANES:
+            raise ValueError(TOO_MANY_PANES)
 
     def _pane_of(self, seconds: float) -> float:
-        return math.floor(seconds / self._step) if seconds > -math.inf else seconds
+        return math.floor(seconds / self.step) if seconds > -math.inf else seconds
 
-    def _pane(self, index: int) -> Any:
-        if index not in self._panes:
-            self._panes[index] = self._total.empty()
-        return self._panes[index]
+    def _pane(self, index: int, undo: Undo) -> Recorder[Kind]:
+        if index not in self.panes:
+            undo.add(self.panes.pop, index, None)
+            self.panes[index] = Recorder(self.kind)
+        return self.panes[index]
 
-    def _advance(self, latest: float) -> None:
-        before, self._latest = self._pane_of(self._latest), max(self._latest, latest)
-        after = self._pane_of(self._latest)
-        if after > before and self._length < math.inf:
-            gone = int(after - self._length)
-            short = after - before < len(self._panes)
-            for index in range(int(before - self._length), gone + 1) if short else [*self._panes]:
-                if index <= gone:
-                    self._panes.pop(index, None)
+    def _advance(self, latest: float, undo: Undo) -> None:
+        before, self.latest = self._pane_of(self.latest), max(self.latest, latest)
+        after = self._pane_of(self.latest)
+        if after > before and self.length < math.inf:
+            last = int(after - self.length)
+            is_short = after - before < len(self.panes)  # a step that passes only a few panes
+            passed = range(int(before - self.length), last + 1) if is_short else self.panes
+            gone = {
+                index: self.panes[index]
+                for index in passed
+                if index <= last and index in self.panes
+            }
+            undo.add(self.panes.update, gone)
+            for index in gone:
+                del self.panes[index]
 
-    def _end(self, now: Any) -> float:
+    def keys(self) -> Iterator[Any]:
+        for pane in self.panes.values():
+            yield from pane.counts.groups.contents("groups").tolist()
+
+    def end(self, now: Any) -> float:
+        """When the window ends. This counts the events that wait, so reads start with it."""
+        self.settle()
         if now is not None:
             return times.instant(now, "now")
-        return max(self._latest, clock.time()) if self._clocked else self._latest
+        return max(self.latest, clock.time()) if self.clocked else self.latest
 
-    def _live(self, end: float) -> list[tuple[int, Any]]:
+    def live(self, end: float) -> list[tuple[int, Counts[Kind]]]:
         """The panes of the window that ends then, oldest first."""
         last = self._pane_of(end) if end > -math.inf else 0
-        return sorted(item for item in self._panes.items() if 0 <= last - item[0] < self._length)
+        return [
+            (i, self.panes[i].counts) for i in sorted(self.panes) if 0 <= last - i < self.length
+        ]
 
-    def merge(self, *others: Self) -> Self:
-        """Add the rows of `others`, which stay as they are, and return this window."""
-        for other in others:
-            if type(other) is not type(self) or other._options() != self._options():
-                raise ValueError(
-                    f"Cannot merge {type(other).__name__} into a {self._kind} with other options. "
-                    "Make every part from one window, with empty()."
-                )
-        states = [other._state() for other in others]
-        with self._lock:
-            if self._length == math.inf:
-                self._require_room({index for state in states for index, _ in state["panes"]})
-            self._total.merge(*(state["total"] for state in states))
-            for state in states:
-                self._take_panes(state)
-        return self
+    def contents(self) -> Contents:
+        with self.lock:
+            self.settle()
+            panes = [(index, self.panes[index].counts.export()) for index in sorted(self.panes)]
+            return Contents(
+                self.total.counts.export(), panes, self.latest, self.n_late, self.clocked
+            )
 
-    def _take_panes(self, state: State) -> None:
-        self._advance(-math.inf if state["latest"] is None else state["latest"])
-        self._n_late += tally_in(state, "n_late")
-        self._clocked |= state["clocked"]
-        for index, pane in state["panes"]:
-            if self._pane_of(self._latest) - index < self._length:
-                self._pane(index).merge(pane)
+    def add(self, others: list[Contents]) -> None:
+        """Merge."""
+        with self.lock:
+            self.settle()
+            if self.length == math.inf:
+                self._require_room(index for other in others for index, _ in other.panes)
+            with Undo() as undo:
+                undo.keep(self, "latest", "n_late", "clocked")
+                self.total.add([other.total for other in others], undo)
+                for other in others:
+                    self._advance(other.latest, undo)
+                    self.n_late, self.clocked = (
+                        self.n_late + other.n_late,
+                        self.clocked or other.clocked,
+                    )
+                    for index, pane in other.panes:
+                        if self._pane_of(self.latest) - index < self.length:
+                            self._pane(index, undo).add([pane], undo)
+                n_keys = sum(len(pane.groups.codes) for other in others for _, pane in other.panes)
+                self.limit_groups(n_keys, undo)
 
-    def __add__(self, other: Self) -> Self:
-        return self.empty().merge(self, other) if isinstance(other, Panes) else NotImplemented
-
-    def __radd__(self, zero: int) -> Self:
-        return self.copy() if isinstance(zero, int) and zero == 0 else NotImplemented
-
-    def __iadd__(self, other: Self) -> Self:
-        return self.merge(other)
-
-    def _relabelled(self, labels: Callable[[Any], Any], groups: Callable[[Any], Any]) -> Self:
-        state = self._state()
-        state["total"] = state["total"]._relabelled(labels, groups)
-        state["panes"] = [[i, pane._relabelled(labels, groups)] for i, pane in state["panes"]]
-        return self._restore(state)
-
-    def _state(self) -> State:
-        with self._lock:
-            return {
-                "options": self._options(),
-                "total": self._total.copy(),
-                "panes": [[index, self._panes[index].copy()] for index in sorted(self._panes)],
-                "latest": self._latest if self._latest > -math.inf else None,
-                "n_late": self._n_late,
-                "clocked": self._clocked,
-            }
-
-    def _compared(self) -> State:
-        return self._state() | {"total": self._total.empty()}
-
-    @classmethod
-    def _restore(cls, state: State) -> Self:
-        window = cls(state["total"].empty(), **state["options"])
-        window._total = state["total"]
-        window._take_panes(state)
-        return window
+    def relabel(self, labels: Callable[[Any], Any], groups: Callable[[Any], Any]) -> None:
+        with self.lock:
+            self.settle()
+            for recorder in (self.total, *self.panes.values()):
+                recorder.relabel(labels, groups)

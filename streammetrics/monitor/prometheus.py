@@ -1,6 +1,5 @@
 """Metrics for Prometheus. `docs/monitoring.md` lists the series and queries."""
 
-import copy
 import json
 import math
 import threading
@@ -9,16 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.accumulators.kind import Kind
-from streammetrics.accumulators.rates import ClassRates
+from streammetrics.accumulators.base import BaseAccumulator, recorder_of
+from streammetrics.accumulators.kinds.labels import LabelKind
+from streammetrics.accumulators.kinds.sets import SetKind
+from streammetrics.accumulators.readers import registry, summaries
 from streammetrics.arrays import Array
+from streammetrics.core.counts import Counts
 from streammetrics.errors import show
 from streammetrics.extras import require
 from streammetrics.metrics import rates
 from streammetrics.monitor.alarm import DropAlarm
 from streammetrics.monitor.delayed import DelayedTruth
-from streammetrics.monitor.panes import Panes
-from streammetrics.monitor.window import Window
+from streammetrics.monitor.time_windows import WindowByTime, panes_of
+from streammetrics.monitor.window import Window, lifetime_of
 from streammetrics.reports.summary import METRICS
 
 __all__ = ["Collector"]
@@ -26,6 +28,7 @@ __all__ = ["Collector"]
 _core = require("prometheus_client.core", "prometheus")
 _ROUNDING = 1e-9  # of a weighted sum, relative to the total
 
+Source = BaseAccumulator | Window[Any] | DelayedTruth[Any] | DropAlarm
 Series = list[tuple[dict[str, str], Any]]
 
 
@@ -47,13 +50,13 @@ class Collector:
 
     def __init__(
         self,
-        source: Kind | Window | DelayedTruth | DropAlarm,
+        source: Source,
         *,
         prefix: str = "streammetrics",
         max_classes: int = 100,
         max_groups: int = 100,
     ) -> None:
-        if not isinstance(source, Kind | Window | DelayedTruth | DropAlarm):
+        if not isinstance(source, BaseAccumulator | Window | DelayedTruth | DropAlarm):
             raise ValueError(f"There is nothing to collect from {show(source)}.")
         if min(max_classes, max_groups) < 0:
             raise ValueError("max_classes and max_groups cannot be negative.")
@@ -66,9 +69,8 @@ class Collector:
 
     def describe(self) -> list[Any]:
         """The families, for a registry to check their names. This is no scrape."""
-        twin = copy.copy(self)
-        twin._named, twin._exported, twin._lock = {}, None, threading.Lock()
-        return twin.collect()
+        limits = {"max_classes": self._max_classes, "max_groups": self._max_groups}
+        return Collector(self._source, prefix=self._prefix, **limits).collect()
 
     def collect(self) -> list[Any]:
         """The current metric families. Prometheus' client calls this on each scrape."""
@@ -82,7 +84,7 @@ class Collector:
             family.add_sample(f"{self._prefix}_{name}", labels, float(value))
         return family
 
-    def _families(self, source: Any) -> Iterator[Any]:
+    def _families(self, source: Source) -> Iterator[Any]:
         if isinstance(source, DelayedTruth):
             yield self._family("matched_total", "Pairs joined by ID.", source.n_matched)
             yield self._family("expired_total", "Halves that waited in vain.", source.n_expired)
@@ -92,13 +94,16 @@ class Collector:
         elif isinstance(source, DropAlarm):
             yield from self._drops(source)
         else:
-            total = (source._lifetime() if isinstance(source, Window) else source).copy()
-            recent = source.snapshot() if isinstance(source, Window) else total
+            if isinstance(source, Window):
+                total, recent = lifetime_of(source), recorder_of(source.snapshot()).counts
+            else:
+                total = recent = recorder_of(source).read(Counts.copy)
             yield from self._counters(total)
             yield from self._gauges(recent)
-            if isinstance(source, Panes):
+            if isinstance(source, WindowByTime):
                 yield self._family("late_total", "Events too late for the window.", source.n_late)
-                latest = source._latest if source._latest > -math.inf else math.nan
+                latest = panes_of(source).latest
+                latest = latest if latest > -math.inf else math.nan
                 yield self._family("latest_event_seconds", "The newest event's epoch time.", latest)
 
     def _drops(self, alarm: DropAlarm) -> Iterator[Any]:
@@ -110,10 +115,10 @@ class Collector:
         ]
         yield self._family("drop", "The value that a metric fell to.", series)
 
-    def _counters(self, total: Kind) -> Iterator[Any]:
-        yield self._family("events_total", "Events counted.", total.n_samples)
-        yield self._family("skipped_total", "Events with a missing value.", total.n_skipped)
-        if (found := total._class_totals()) is None:
+    def _counters(self, total: Counts[Any]) -> Iterator[Any]:
+        yield self._family("events_total", "Events counted.", total.n_samples())
+        yield self._family("skipped_total", "Events with a missing value.", total.n_skipped())
+        if (found := registry.class_totals(total)) is None:
             return
         labels, totals = found
         for place in np.argsort(-totals.actual, kind="stable").tolist():
@@ -152,16 +157,16 @@ class Collector:
         known = dict(zip(labels, values.tolist(), strict=True))
         return [(name, known.get(label, default)) for label, name in self._named.items()]
 
-    def _gauges(self, recent: Kind) -> Iterator[Any]:
-        yield self._family("window_events", "Events in the window.", recent.n_samples)
-        for name, value in recent._headline().items():
+    def _gauges(self, recent: Counts[Any]) -> Iterator[Any]:
+        yield self._family("window_events", "Events in the window.", recent.n_samples())
+        for name, value in registry.headline(recent).items():
             yield self._family(f"window_{name}", f"{name} in the window; rates are macro.", value)
-        if (found := recent._class_totals()) is not None:
+        if (found := registry.class_totals(recent)) is not None:
             for name in METRICS:
                 series = self._by_class(found[0], rates.rate(name, found[1], None, np.nan), np.nan)
                 yield self._family(f"window_class_{name}", f"{name} of a class.", series)
-        if isinstance(recent, ClassRates) and len(recent._groups):
-            table = recent.group_metrics()
+        if type(recent.kind) in (LabelKind, SetKind) and len(recent.groups):
+            table = summaries.by_group(recent, "macro", 0)
             largest = np.argsort(-table["n_samples"], kind="stable")[: self._max_groups]
             for name, key in (("events", "n_samples"), ("accuracy", "accuracy"), ("f1", "f1")):
                 series = [({"group": _text(table["group"][i])}, table[key][i]) for i in largest]

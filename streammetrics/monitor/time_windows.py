@@ -2,24 +2,127 @@
 
 import math
 import time as clock
-from typing import Any, Self
+from typing import Any, Self, overload
 
 import numpy as np
 
-from streammetrics.accumulators.kind import Kind
-from streammetrics.arrays import Array
+from streammetrics.accumulators.base import A, like, recorder_of, require_alike
+from streammetrics.accumulators.paired import PairedAccumulator
+from streammetrics.accumulators.readers.registry import headline
+from streammetrics.core.counts import Counts
+from streammetrics.core.recorder import holding
 from streammetrics.inputs import times
-from streammetrics.inputs.batch import Batch
-from streammetrics.inputs.column import ArrayColumn
 from streammetrics.monitor.panes import MAX_PANES, TOO_MANY_PANES, Panes
-from streammetrics.reports.report import Report
+from streammetrics.monitor.window import Window, in_order
+from streammetrics.reports.comparison import Comparison
+from streammetrics.reports.report import Report, summary_of
 from streammetrics.reports.summary import Columns
-from streammetrics.state import State
+from streammetrics.state import State, tally_in
 
 HALF_LIVES = 30  # after which a row weighs under a billionth, and leaves
 
 
-class TimeWindow(Panes, kind="TimeWindow"):
+class WindowByTime(Window[A]):
+    """A window whose rows have times. Those of workers merge."""
+
+    _sink: Panes
+
+    @property
+    def n_late(self) -> int:
+        """The number of events that came after their pane had left the window."""
+        with self._sink.lock:
+            self._sink.settle()
+            return self._sink.n_late
+
+    def update(
+        self,
+        *columns: Any,
+        sample_weight: Any = None,
+        group: Any = None,
+        count: Any = None,
+        time: Any = None,
+        **named: Any,
+    ) -> Self:
+        """Count a batch. `time` is one instant or one per row; by default, now."""
+        batch = self._batch(columns, named, sample_weight, group, count)
+        if time is not None:
+            batch = batch._replace(times=times.read_times(time, batch.columns[0]))
+        self._sink.feed(batch)
+        return self
+
+    def update_one(
+        self,
+        *values: Any,
+        sample_weight: Any = None,
+        group: Any = None,
+        time: Any = None,
+        **named: Any,
+    ) -> Self:
+        """Count one event."""
+        row = in_order(self._sink.kind.names, values, named)
+        if (
+            at := clock.time() if time is None and self._sink.clocked else times.usual(time)
+        ) is not None:
+            self._sink.feed_one(row, sample_weight, group, at)
+            return self
+        weight, key = (None if value is None else [value] for value in (sample_weight, group))
+        return self.update(*([value] for value in row), sample_weight=weight, group=key, time=time)
+
+    def merge(self, *others: Self) -> Self:
+        """Add the rows of `others`, which stay as they are, and return this window."""
+        for other in others:
+            if type(other) is not type(self) or not self._is_like(other):
+                raise ValueError(
+                    f"Cannot merge {type(other).__name__} into a {self._kind} with other options. "
+                    "Make every part from one window, with empty()."
+                )
+        self._sink.add([panes_of(other).contents() for other in others])
+        return self
+
+    def _is_like(self, other: Self) -> bool:
+        require_alike(self._blank, other._blank)
+        return other._options() == self._options()
+
+    def __add__(self, other: Self) -> Self:
+        return (
+            self.empty().merge(self, other) if isinstance(other, WindowByTime) else NotImplemented
+        )
+
+    def __radd__(self, zero: int) -> Self:
+        return self.copy() if isinstance(zero, int) and zero == 0 else NotImplemented
+
+    def __iadd__(self, other: Self) -> Self:
+        return self.merge(other)
+
+    def _state(self) -> State:
+        with (sink := self._sink).lock:
+            sink.settle()
+            return {
+                "options": self._options(),
+                "total": self._stored(sink.total),
+                "panes": [[index, self._stored(sink.panes[index])] for index in sorted(sink.panes)],
+                "latest": sink.latest if sink.latest > -math.inf else None,
+                "n_late": sink.n_late,
+                "clocked": sink.clocked,
+            }
+
+    def _compared(self) -> State:
+        return self._state() | {"total": self._blank}
+
+    def _take(self, state: State) -> None:
+        sink = self._sink
+        sink.total = self._part(state["total"])
+        sink.panes = {index: self._part(pane) for index, pane in state["panes"]}
+        sink.latest = -math.inf if state["latest"] is None else float(state["latest"])
+        sink.n_late, sink.clocked = tally_in(state, "n_late"), state["clocked"]
+        sink.most_keys = sum(len(pane.counts.groups) for pane in sink.panes.values())
+
+
+def panes_of(window: WindowByTime[Any]) -> Panes:
+    return window._sink  # noqa: SLF001
+
+
+class TimeWindow(WindowByTime[A], kind="TimeWindow"):
     """The rows of the last `span`, which moves on by `step`. With `span=None`, all rows.
 
     The window ends at the latest event time, or at the clock's if events take their time from
@@ -33,7 +136,7 @@ class TimeWindow(Panes, kind="TimeWindow"):
     """
 
     def __init__(
-        self, accumulator: Kind, span: Any = "1h", step: Any = "1m", *, max_ahead: Any = "5m"
+        self, accumulator: A, span: Any = "1h", step: Any = "1m", *, max_ahead: Any = "5m"
     ) -> None:
         self._span = None if span is None else times.duration(span, "span")
         step, length = times.duration(step, "step"), math.inf
@@ -45,63 +148,49 @@ class TimeWindow(Panes, kind="TimeWindow"):
                 )
             if length > MAX_PANES:
                 raise ValueError(TOO_MANY_PANES)
-        super().__init__(accumulator, step, length, max_ahead)
+        super().__init__(accumulator)
+        self._sink = Panes(recorder_of(accumulator).kind, step, length, max_ahead, decays=False)
 
     def _options(self) -> State:
-        return {"span": self._span, "step": self._step, "max_ahead": self._max_ahead}
+        return {"span": self._span, "step": self._sink.step, "max_ahead": self._sink.max_ahead}
 
-    def update_one(
-        self,
-        *values: Any,
-        sample_weight: Any = None,
-        group: Any = None,
-        time: Any = None,
-        **named: Any,
-    ) -> Self:
-        """Count one event."""
-        at = clock.time() if time is None else time
-        with self._lock:
-            # The short way, for an event that opens no pane.
-            believable = type(at) in (float, int) and 0 <= at <= times.horizon(self._max_ahead)
-            if believable and (pane := self._panes.get(math.floor(at / self._step))) is not None:
-                self._total.update_one(*values, sample_weight=sample_weight, group=group, **named)
-                pane.update_one(*values, sample_weight=sample_weight, group=group, **named)
-                self._latest = max(self._latest, float(at))
-                self._clocked |= time is None
-                return self
-        return super().update_one(
-            *values, sample_weight=sample_weight, group=group, time=time, **named
-        )
-
-    def snapshot(self, now: Any = None) -> Any:
+    def snapshot(self, now: Any = None) -> A:
         """An ordinary accumulator of the window that ends at `now`. Reading changes nothing."""
-        with self._lock:
-            return self._total.empty().merge(*(pane for _, pane in self._live(self._end(now))))
+        with (sink := self._sink).lock:
+            exports = [counts.export() for _, counts in sink.live(sink.end(now))]
+        return like(self._blank, holding(sink.kind, exports))
 
     def timeline(self, now: Any = None) -> Columns:
         """A row for each pane that has rows, as a dict of columns. Rates are macro averages."""
-        with self._lock:
-            panes = [item for item in self._live(self._end(now)) if item[1].n_samples]
-            figures = [pane._headline() for _, pane in panes]
+        with (sink := self._sink).lock:
+            panes = [item for item in sink.live(sink.end(now)) if item[1].n_samples()]
+            figures = [headline(counts) for _, counts in panes]
             return {
-                "start": times.as_datetime64([index * self._step for index, _ in panes]),
-                "n_samples": np.array([pane.n_samples for _, pane in panes], np.int64),
+                "start": times.as_datetime64([index * sink.step for index, _ in panes]),
+                "n_samples": np.array([counts.n_samples() for _, counts in panes], np.int64),
                 **{
                     name: np.array([row[name] for row in figures])
-                    for name in self._total.empty()._headline()
+                    for name in headline(Counts(sink.kind))
                 },
             }
 
-    def report(self, *, now: Any = None, **options: Any) -> Any:
+    @overload
+    def report(
+        self: "TimeWindow[PairedAccumulator]", *, now: Any = None, **options: Any
+    ) -> Comparison: ...
+    @overload
+    def report(self, *, now: Any = None, **options: Any) -> Report: ...
+    def report(self, *, now: Any = None, **options: Any) -> Report | Comparison:
         """The snapshot's report, with the timeline added. `options` go to the kind's `report`."""
-        with self._lock:
-            report, timeline = self.snapshot(now).report(**options), self.timeline(now)
+        with self._sink.lock:
+            snapshot, timeline = self.snapshot(now), self.timeline(now)
+        report: Report | Comparison = snapshot.report(**options)  # type: ignore[attr-defined]
         if isinstance(report, Report):
-            report._summary.tables["timeline"] = timeline
+            summary_of(report).tables["timeline"] = timeline
         return report
 
 
-class DecayWindow(Panes, kind="DecayWindow"):
+class DecayWindow(WindowByTime[A], kind="DecayWindow"):
     """All rows, each with a weight that halves every `half_life`. After 30 halvings it leaves.
 
     >>> from streammetrics import Accumulator
@@ -110,25 +199,20 @@ class DecayWindow(Panes, kind="DecayWindow"):
     [[0.0, 0.0], [0.5, 1.0]]
     """
 
-    def __init__(self, accumulator: Kind, half_life: Any = "1h", *, max_ahead: Any = "5m") -> None:
-        super().__init__(accumulator, times.duration(half_life, "half_life"), HALF_LIVES, max_ahead)
+    def __init__(self, accumulator: A, half_life: Any = "1h", *, max_ahead: Any = "5m") -> None:
+        step = times.duration(half_life, "half_life")
+        super().__init__(accumulator)
+        self._sink = Panes(recorder_of(accumulator).kind, step, HALF_LIVES, max_ahead, decays=True)
 
     def _options(self) -> State:
-        return {"half_life": self._step, "max_ahead": self._max_ahead}
+        return {"half_life": self._sink.step, "max_ahead": self._sink.max_ahead}
 
-    def _decay(self, start: Any, end: Any) -> Any:
-        return np.exp2((start - end) / self._step)
-
-    def _weighed(self, batch: Batch, at: Array, panes: Array) -> Batch:
-        # A pane holds weights as of its end, so that what is stored never has to be rescaled.
-        weights = self._decay(at, (panes + 1) * self._step)
-        weights *= 1 if batch.weights is None else batch.weights.numbers()
-        return batch._replace(weights=ArrayColumn("sample_weight", weights))
-
-    def snapshot(self, now: Any = None) -> Any:
+    def snapshot(self, now: Any = None) -> A:
         """An ordinary accumulator with the weights of `now`, or of the latest event if later."""
-        with self._lock:
-            end, total = max(self._end(now), self._latest), self._total.empty()
-            factors = {i: self._decay((i + 1) * self._step, end) for i, _ in self._live(end)}
-            total._add([self._panes[i]._export().scaled(factor) for i, factor in factors.items()])
-            return total
+        with (sink := self._sink).lock:
+            end = max(sink.end(now), sink.latest)
+            exports = [
+                counts.export().scaled(sink.decay((index + 1) * sink.step, end))
+                for index, counts in sink.live(end)
+            ]
+        return like(self._blank, holding(sink.kind, exports))

@@ -2,73 +2,163 @@
 
 import copy
 from abc import abstractmethod
-from typing import Any, ClassVar, Self
+from collections.abc import Iterable
+from typing import Any, ClassVar, Generic, Self
 
-from streammetrics.accumulators.kind import Kind
+from streammetrics.accumulators.base import (
+    A,
+    BaseAccumulator,
+    checked_names,
+    like,
+    prefixed,
+    recorder_of,
+    require_alike,
+)
+from streammetrics.core.counts import MAX_GROUPS, TOO_MANY_GROUPS, Counts
+from streammetrics.core.events import MAX_LOG, Event, EventLog
+from streammetrics.core.kind import Kind
+from streammetrics.core.recorder import Recorder, holding
+from streammetrics.core.sink import Sink
 from streammetrics.errors import show
 from streammetrics.inputs.batch import Batch
 from streammetrics.state import State, Stored
+from streammetrics.undo import Undo
 
 _TOTAL_GROUPS = 1 << 16
 
 
-def in_order(names: tuple[str, ...], given: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+def in_order(
+    names: tuple[str, ...], given: tuple[Any, ...], named: dict[str, Any]
+) -> tuple[Any, ...]:
     """The arguments `names`, of which the first were given by position and the rest by name."""
+    if len(given) == len(names) and not named:
+        return given
     if len(given) > len(names) or named.keys() != set(names[len(given) :]):
         raise TypeError(f"This takes the arguments {', '.join(names)}.")
-    return [*given, *(named[name] for name in names[len(given) :])]
+    return (*given, *(named[name] for name in names[len(given) :]))
 
 
-class Window(Stored):
-    """The recent rows of a stream, for an accumulator of any kind.
+class Recent(Sink):
+    """The inside of a window: the recent rows of a stream, in parts that leave one by one.
 
-    Every row first goes to `_total`, which holds all rows ever seen. What it accepts, no part of
-    the window refuses, so updates are all or nothing and parts can always be merged.
+    Every row also goes to `total`. What that accepts, no part refuses, so parts always merge.
     """
 
-    _rank: ClassVar[int] = 1
+    rank: ClassVar[int] = 1
 
-    def __init__(self, accumulator: Kind) -> None:
-        if not isinstance(accumulator, Kind) or accumulator.n_samples or accumulator.n_skipped:
+    def __init__(self, kind: Kind) -> None:
+        super().__init__(kind)
+        self.total: Recorder[Kind] = Recorder(kind)
+        self.most_keys = 0  # no fewer than the distinct group keys in the window
+
+    @property
+    def model(self) -> Recorder[Kind]:
+        return self.total
+
+    def feed(self, batch: Batch, outer: Undo | None = None) -> None:
+        if batch.size:
+            with self.lock:
+                self.settle()
+                with Undo(outer) as undo:
+                    self.count(batch, undo)
+
+    def can_wait(self, event: Event) -> bool:
+        has_room = event.group is None or self.most_keys + 2 * MAX_LOG < MAX_GROUPS
+        return has_room and super().can_wait(event)
+
+    def lifetime(self) -> Counts[Kind]:
+        """A copy of the counts of all rows ever seen."""
+        with self.lock:
+            self.settle()
+            return self.total.read(Counts.copy)
+
+    @abstractmethod
+    def keys(self) -> Iterable[Any]:
+        """The group keys in the window, with repeats."""
+
+    def limit_groups(self, n_new: int, undo: Undo) -> None:
+        """End a change that brought up to `n_new` keys. Refuse more than a snapshot holds."""
+        undo.keep(self, "most_keys", "total")
+        self.most_keys += n_new
+        if self.most_keys > MAX_GROUPS:
+            self.most_keys = len({*self.keys()} - {None})
+            if self.most_keys > MAX_GROUPS:
+                raise ValueError(f"The window would hold too many groups. {TOO_MANY_GROUPS}")
+        # The total needs only the type of its keys, and must not grow with keys that come and go.
+        if len(groups := self.total.counts.groups) > _TOTAL_GROUPS:
+            (key,) = groups.values(groups.order()[:1])
+            export = self.total.read(Counts.export).renamed(lambda label: label, lambda _: key)
+            self.total = holding(self.kind, [export])
+
+    def reset(self) -> None:
+        with self.lock, Undo() as undo:
+            undo.keep(self, *vars(self))
+            self.total, self.most_keys, self.log = Recorder(self.kind), 0, EventLog(self.kind)
+            self.clear()
+
+    @abstractmethod
+    def clear(self) -> None:
+        """Start with no parts."""
+
+
+class Window(Stored, Generic[A]):
+    """The recent rows of a stream, for an accumulator of any kind."""
+
+    _sink: Recent
+
+    def __init__(self, accumulator: A) -> None:
+        is_empty = isinstance(accumulator, BaseAccumulator) and not accumulator.n_samples
+        if not is_empty or accumulator.n_skipped:
             raise ValueError(
                 f"A window wraps an empty accumulator, not {show(accumulator)}. Use its empty()."
             )
-        self._total: Any = accumulator.empty()
-        self._create_lock()
-        self._clear()
-
-    @abstractmethod
-    def _clear(self) -> None: ...
+        self._blank = accumulator.empty()
 
     @abstractmethod
     def _options(self) -> State:
         """The constructor's keyword arguments."""
 
     @abstractmethod
-    def _absorb(self, batch: Batch) -> Self: ...
-
-    @abstractmethod
-    def snapshot(self) -> Any:
+    def snapshot(self) -> A:
         """An ordinary accumulator of the rows in the window."""
 
-    def _lifetime(self) -> Any:
-        """The accumulator of all rows ever seen."""
-        return self._total
+    def metrics(self, *names: str, prefix: str = "") -> dict[str, float]:
+        """The metrics of the rows in the window, as the accumulator's `metrics` gives them."""
+        return prefixed(prefix, self._named(checked_names(names)))
 
-    def _batch(self, given: tuple[Any, ...], named: State, sample_weight: Any, group: Any) -> Batch:
-        names = self._total._inputs
-        arguments = dict(zip(names, in_order(names, given, named), strict=True))
-        return Batch.of(arguments, sample_weight, group)
+    def _named(self, names: tuple[str, ...]) -> dict[str, float]:
+        return self.snapshot().metrics(*names)
 
-    def _forget_old_groups(self) -> None:
-        # The total needs only the type of its keys, and must not grow with keys that come and go.
-        if len(self._total._groups) > _TOTAL_GROUPS:
-            key = next(iter(self._total.groups))
-            self._total = self._total._relabelled(lambda label: label, lambda _: key)
+    def _batch(
+        self, given: tuple[Any, ...], named: State, weight: Any, group: Any, count: Any
+    ) -> Batch:
+        names = self._sink.kind.names
+        return Batch.of(
+            dict(zip(names, in_order(names, given, named), strict=True)), weight, group, count
+        )
+
+    def _stored(self, recorder: Recorder[Kind]) -> A:
+        """A part as states hold it."""
+        return like(self._blank, recorder.copy())
+
+    def _part(self, stored: A) -> Recorder[Kind]:
+        """The inverse of `_stored`."""
+        require_alike(self._blank, stored)
+        return recorder_of(stored)
+
+    @classmethod
+    def _restore(cls, state: State) -> Self:
+        window = cls(state["total"].empty(), **state["options"])
+        window._take(state)
+        return window
+
+    @abstractmethod
+    def _take(self, state: State) -> None:
+        """Fill a new window from a state."""
 
     def empty(self) -> Self:
         """A new window with the same options and no rows."""
-        return type(self)(self._total.empty(), **self._options())
+        return type(self)(self._blank, **self._options())
 
     def copy(self) -> Self:
         """An independent window with the same options and rows."""
@@ -76,11 +166,13 @@ class Window(Stored):
 
     def reset(self) -> Self:
         """Forget all rows."""
-        with self._lock:
-            self._total.reset()
-            self._clear()
+        self._sink.reset()
         return self
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value}" for name, value in self._options().items())
         return f"<{self._kind}({options}) of {self.snapshot()!r}>"
+
+
+def lifetime_of(window: Window[Any]) -> Counts[Kind]:
+    return window._sink.lifetime()  # noqa: SLF001

@@ -13,6 +13,8 @@ TIMELINE = {"accuracy": "accuracy", "f1": "macro F1", "roc_auc": "ROC AUC"}
 
 
 class Line(NamedTuple):
+    """A curve as an SVG path, with its style."""
+
     name: str
     path: str
     colour: str
@@ -20,6 +22,8 @@ class Line(NamedTuple):
 
 
 class Chart(NamedTuple):
+    """Lines, and the words around them."""
+
     title: str
     x_name: str
     y_name: str

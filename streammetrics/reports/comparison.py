@@ -20,7 +20,7 @@ class Comparison:
     _n_samples: int
     _n_skipped: int
     _confidence: float
-    _metrics: dict[str, tuple[float, float, Interval]]  # of a, of b, and of b minus a
+    _metrics: dict[str, tuple[float, float, Interval[float]]]  # of a, of b, and of b minus a
     _only: tuple[int, int]  # rows that only a, and only b, got right
     _p_value: float
     _classes: Columns
@@ -55,13 +55,11 @@ class Comparison:
             moved,
         ]
 
-    def _to_text(self) -> str:
+    def __repr__(self) -> str:
         blocks = self._blocks() if self._n_samples else [NO_ROWS.strip()]
         return "\n".join(
             grids.visible(b) + "\n" if isinstance(b, str) else grids.as_text(b) for b in blocks
         )
-
-    __repr__ = _to_text
 
     def to_markdown(self) -> str:
         blocks = self._blocks() if self._n_samples else [NO_ROWS.strip()]

@@ -18,15 +18,19 @@ _PAIRS = 10
 _HEADINGS = {"n_samples": "rows", "f1": "F1", "roc_auc": "ROC AUC", "log_loss": "log loss"}
 
 
-class Cell(NamedTuple):
+class Entry(NamedTuple):
+    """One place in a table on the page."""
+
     text: str
     key: Any = None  # the number to sort by
     bounds: str = ""
 
 
 class Table(NamedTuple):
+    """A table on the page, with a note above it."""
+
     head: list[str]
-    rows: list[list[Cell]]
+    rows: list[list[Entry]]
     note: str = ""
 
 
@@ -49,18 +53,18 @@ def _table(columns: Columns, digits: int, note: str = "") -> Table:
     rows = []
     for texts, values in zip(body, records(columns), strict=True):
         by_name = dict(zip(head, texts, strict=True))
-        rows.append([_cell(name, by_name, values[name]) for name in shown])
+        rows.append([_entry(name, by_name, values[name]) for name in shown])
     return Table([_HEADINGS.get(name, name) for name in shown], rows, note)
 
 
-def _cell(name: str, texts: dict[str, str], value: Any) -> Cell:
+def _entry(name: str, texts: dict[str, str], value: Any) -> Entry:
     if isinstance(value, str | None):
-        return Cell(texts[name])
+        return Entry(texts[name])
     if isinstance(value, float) and math.isnan(value):
-        return Cell("undefined", value)
+        return Entry("undefined", value)
     bounds = f"{texts[name + '_low']} to {texts[name + '_high']}" if f"{name}_low" in texts else ""
     is_count = name in ("support", "count", "n_samples") and value == int(value)
-    return Cell(f"{int(value):,}" if is_count else texts[name], value, bounds)
+    return Entry(f"{int(value):,}" if is_count else texts[name], value, bounds)
 
 
 def _classes(summary: Summary, most: int) -> Table:
@@ -90,14 +94,14 @@ def _capped(columns: Columns, digits: int, what: str) -> Table:
     return _table({name: column[worst] for name, column in columns.items()}, digits, note)
 
 
-def _headline(summary: Summary) -> list[tuple[str, Cell]]:
+def _headline(summary: Summary) -> list[tuple[str, Entry]]:
     overall, macro = summary.overall(), summary.average_row("macro")
     found = [] if "exact_match" in overall else [("Accuracy", overall, "accuracy")]
     found += [(f"Macro {_HEADINGS.get(name, name)}", macro, name) for name in METRICS]
     found += [(TITLES[name], overall, name) for name in summary.figures]
     digits = max(summary.digits, 3)
     return [
-        (title, _cell(name, {key: f"{x:.{digits}f}" for key, x in row.items()}, row[name]))
+        (title, _entry(name, {key: f"{x:.{digits}f}" for key, x in row.items()}, row[name]))
         for title, row, name in found
     ]
 
@@ -108,12 +112,12 @@ def _heat(summary: Summary) -> dict[str, Any]:
     return {
         "names": list(map(summary.name, places.tolist())),
         "short": [grids.short_name(summary.name(place)) for place in places.tolist()],
-        "rows": [list(map(_heat_cell, *pair)) for pair in zip(counts, shares, strict=True)],
+        "rows": [list(map(_heat_entry, *pair)) for pair in zip(counts, shares, strict=True)],
         "total": len(summary.labels),
     }
 
 
-def _heat_cell(count: Array, share: Array) -> dict[str, Any]:
+def _heat_entry(count: Array, share: Array) -> dict[str, Any]:
     # The square root keeps small shares of mistakes visible beside the diagonal.
     return {
         "text": grids.short_amount(float(count)),

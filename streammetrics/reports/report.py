@@ -18,9 +18,6 @@ class Report:
             return text.full(summary)  # scikit-learn has no such report to match
         return text.classic(summary)
 
-    def _to_text(self) -> str:
-        return text.full(self._summary)
-
     def to_dict(self) -> dict[str, Any]:
         """scikit-learn's `output_dict`."""
         return data.as_dict(self._summary)
@@ -52,6 +49,14 @@ class Report:
         return render(self._summary, "page.html")
 
     def _repr_html_(self) -> str:
-        from streammetrics.reports.page import render
+        return as_notebook(self)
 
-        return render(self._summary, "notebook.html")
+
+def summary_of(report: Report) -> Summary:
+    return report._summary  # noqa: SLF001
+
+
+def as_notebook(report: Report) -> str:
+    from streammetrics.reports.page import render
+
+    return render(summary_of(report), "notebook.html")

@@ -29,10 +29,12 @@ TITLES = {
 
 
 class Intervals(NamedTuple):
+    """The bounds of a report's figures."""
+
     confidence: float
-    accuracy: Interval
-    classes: dict[str, Interval]  # of arrays
-    averages: dict[str, dict[str, Interval]]
+    accuracy: Interval[float]
+    classes: dict[str, Interval[Array]]
+    averages: dict[str, dict[str, Interval[float]]]
 
 
 # Each sort of curve: its title, and what its x and its y are.
@@ -46,6 +48,8 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 
 
 class Curve(NamedTuple):
+    """The points of one line in a chart."""
+
     name: str
     x: Array
     y: Array
@@ -53,6 +57,8 @@ class Curve(NamedTuple):
 
 @dataclass
 class Summary:
+    """The figures of one model, which every format renders."""
+
     n_samples: int
     n_skipped: int
     accuracy: float
@@ -88,7 +94,7 @@ class Summary:
         return records(self.class_columns())[: len(self.names)]
 
     def average_row(self, average: str) -> dict[str, Any]:
-        row: dict[str, Any] = {**self.averages[average], "support": self.support.sum().item()}
+        row: dict[str, Any] = {**self.averages[average], "support": _total(self.support)}
         for name, bounds in self.intervals.averages[average].items() if self.intervals else ():
             row |= {f"{name}_low": bounds.low, f"{name}_high": bounds.high}
         return row
@@ -143,6 +149,12 @@ class Summary:
 
     def name(self, place: int) -> str:
         return self.names[place] if place < len(self.names) else str(self.labels[place])
+
+
+def _total(amounts: Array) -> float:
+    """The supports of sets can add up to more than 64 bits hold."""
+    rough = amounts.sum(dtype=float)
+    return (amounts.sum() if rough < 2**63 else rough).item()  # type: ignore[no-any-return]
 
 
 def records(columns: Columns) -> list[dict[str, Any]]:

@@ -44,7 +44,7 @@ def test_extra_memory_does_not_grow_with_the_batch(hold, monkeypatch):
 def test_sparse_tables_agree_with_scikit_learn():
     t, p = kinds.integers(np.random.default_rng(0), 400_000, 100_000)
     acc = Accumulator().update(t, p)
-    assert acc._tables["counts"].dense is None
+    assert acc._sink.counts.tables["counts"].dense is None
     assert acc.f1("macro") == pytest.approx(sk.f1_score(t, p, average="macro"))
     with pytest.raises(ValueError, match=r"the limit is 2 GiB\. Pass labels="):
         acc.confusion_matrix()
@@ -61,7 +61,9 @@ def test_a_table_may_turn_sparse_and_dense_again():
     t, p = kinds.integers(np.random.default_rng(0), 60_000, 600)
     acc, storages = Accumulator(), []
     for part in np.split(np.arange(len(t)), [5, 50, 500, 5000]):
-        storages.append(acc.update(t[part], p[part])._tables["counts"].dense is not None)
+        storages.append(
+            acc.update(t[part], p[part])._sink.counts.tables["counts"].dense is not None
+        )
     assert storages == [True, True, False, False, True]
     assert_allclose(acc.confusion_matrix(), sk.confusion_matrix(t, p))
 

@@ -18,8 +18,9 @@ def tallies(join):
     return join.n_matched, join.n_pending, join.n_expired, join.n_duplicate
 
 
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_any_order_of_halves_gives_the_pairs_with_a_restart_between(case):
+@pytest.mark.parametrize("name", [n for n in CASES if n != "no truth"])
+def test_any_order_of_halves_gives_the_pairs_with_a_restart_between(name):
+    case = CASES[name]
     rows, ids = case.rows(0, 60), np.arange(60)
     at, shuffled = ids * 100.0, np.random.default_rng(0).permutation(60)
     join = DelayedTruth(TimeWindow(case.empty(), None, "10m"))
@@ -127,3 +128,12 @@ def test_truths_sorted_by_label_raise_no_alert():
     DelayedTruth(alarm).add_predictions(range(len(pred)), pred).add_truth(order, true[order])
     assert alarm.alerts == []
     assert DropAlarm(Accumulator().update(true, pred)).update(true[order], pred[order])
+
+
+def test_predictions_that_need_no_truth_count_once_as_they_come():
+    rows, join = (case := CASES["no truth"]).rows(0, 60), DelayedTruth(case.empty())
+    for _ in range(2):
+        join.add_predictions(range(60), answer=rows.columns[0], **rows.keywords)
+    assert (join.target, tallies(join)) == (rows.into(case.empty()), (60, 0, 0, 60))
+    with pytest.raises(ValueError, match="takes no truth"):
+        join.add_truth([0], ["a"])

@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import classification_report
 
 from streammetrics import Accumulator, MultilabelAccumulator
-from streammetrics.reports.gates import Gate
+from streammetrics.cli.gates import Gate
 from tests.kinds import CASES
 
 TRUE, PRED = "en en fr fr id id".split(), "en en fr fr id en".split()  # noqa: SIM905
@@ -119,11 +119,7 @@ def test_gates_read_the_figures_that_they_name():
         "kappa": acc.cohen_kappa(),
         "precision:en": 2 / 3,
     }
-    assert {
-        name: Gate.parse(f"{name}=0").value(acc.report()._summary) for name in expected
-    } == expected
-    assert Gate.parse("accuracy=0").failure(Accumulator().report()._summary)
+    assert {name: acc.metrics(name)[name] for name in expected} == expected
+    assert Gate.parse("accuracy=0").failure(Accumulator())
     with pytest.raises(ValueError, match="has no mcc"):
-        Gate.parse("mcc=0").value(
-            MultilabelAccumulator().update(np.eye(3), np.eye(3)).report()._summary
-        )
+        Gate.parse("mcc=0").failure(MultilabelAccumulator().update(np.eye(3), np.eye(3)))

@@ -6,21 +6,27 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from streammetrics.arrays import Array
+from streammetrics.core.kind import Kind
 from streammetrics.counting.table import Cells
 from streammetrics.inputs.labels import Coded, checked, one
 from streammetrics.inputs.vocabulary import Vocabulary, listed
 from streammetrics.state import State
 
 T = TypeVar("T")
-LabelAxes = dict[str, tuple[int, ...]]  # for each table, the axes that hold label codes
 
 
 class Export(NamedTuple):
+    """Tables as lists of cells, with what their codes stand for."""
+
     labels: Coded  # row `c` is the label with code `c`
     groups: Coded
     width: int | None
     tables: dict[str, Cells]
-    label_axes: LabelAxes
+    label_axes: dict[str, list[int]]
+
+    def about_rows(self) -> float:
+        tables = (self.tables.get(name) for name in ("counts", "skipped"))
+        return sum(float(cells.rows.sum(dtype=float)) for cells in tables if cells is not None)
 
     def recoded(self, labels: Array, groups: Array) -> Iterator[tuple[str, Cells]]:
         """The tables, with each old code replaced by the new one at its place."""
@@ -74,17 +80,17 @@ class Export(NamedTuple):
         }
 
     @classmethod
-    def from_state(cls, state: State, label_axes: LabelAxes) -> "Export":
+    def from_state(cls, state: State, kind: Kind) -> "Export":
         labels, groups = (listed(key, checked(state[key], key)) for key in ("labels", "groups"))
         tables = {}
         for name, table in state["tables"].items():
             coords, rows = table["coords"].astype(np.int64), table["rows"].astype(np.int64)
-            bounds = {0: len(groups.codes) + 1} | dict.fromkeys(
-                label_axes.get(name, ()), len(labels.codes)
-            )
-            if len(rows) != coords.shape[1] or any(
-                coords[axis].min() < 0 or coords[axis].max() >= size
-                for axis, size in bounds.items()
+            axes = [range(len(labels.codes)) if x == "label" else x for x in kind.axes(name)]
+            axes.insert(0, range(len(groups.codes) + 1))
+            lows, highs = coords.min(axis=1).tolist(), coords.max(axis=1).tolist()
+            if coords.shape != (len(axes), len(rows)) or not all(
+                low in axis and high in axis
+                for axis, low, high in zip(axes, lows, highs, strict=True)
             ):
                 raise ValueError(f"its table {name!r} does not match its labels and groups")
             weights = table.get("weights")
@@ -95,7 +101,7 @@ class Export(NamedTuple):
             ):
                 raise ValueError(f"its table {name!r} has negative or broken counts")
             tables[name] = Cells(tuple(coords), rows, weights)
-        return cls(labels, groups, state["width"], tables, label_axes)
+        return cls(labels, groups, state["width"], tables, kind.label_axes)
 
     def trimmed(self) -> "Export":
         """Without the labels that no cell uses. The columns of a matrix are labels regardless."""

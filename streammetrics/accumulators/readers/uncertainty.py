@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.accumulators.rates import require_beta, stand_in
+from streammetrics.accumulators.readers import totals as read
+from streammetrics.accumulators.readers.classes import require_beta, stand_in
 from streammetrics.arrays import Array
+from streammetrics.core.counts import Counts
 from streammetrics.counting.table import Cells
 from streammetrics.inputs.batch import choice
 from streammetrics.metrics import agreement, rates
@@ -21,6 +23,7 @@ _OVERALL: dict[str, Callable[..., Array]] = {
     "mcc": agreement.mcc,
     "cohen_kappa": agreement.cohen_kappa,
 }
+MEASURED = (*rates.RATES, *_OVERALL)
 _PRIOR = 0.5
 
 
@@ -38,7 +41,7 @@ class Measure(NamedTuple):
     def of(
         cls, name: str, average: Any, options: dict[str, Any], chosen: Callable[..., Array | slice]
     ) -> "Measure":
-        choice("metric", name, (*rates.RATES, *_OVERALL))
+        choice("metric", name, MEASURED)
         if name in _OVERALL:
             weights = options.pop("weights", None) if name == "cohen_kappa" else None
             choice("weights", weights, (None, "linear", "quadratic"))
@@ -66,8 +69,14 @@ def require_unweighted(cells: Cells) -> None:
     if cells.weights is not None and not np.array_equal(cells.weights, cells.rows):
         raise ValueError(
             "Intervals and tests need plain counts of independent rows. These counts are weighted "
-            "or decayed, so their sums do not say how much evidence there is."
+            "or decayed, so their sums do not say how much evidence there is. If the weights are "
+            "numbers of rows, pass them as count=."
         )
+
+
+def unweighted(counts: Counts[Any]) -> Confusion:
+    require_unweighted(counts.cells("counts"))
+    return read.confusion(counts)
 
 
 def _proportion(measure: Measure, confusion: Confusion) -> tuple[Array, Array] | None:
@@ -110,13 +119,13 @@ def _resampled(measures: list[Measure], confusion: Confusion, confidence: float,
     return zip(*resample(statistic, table.amounts, confidence, seed), strict=True)
 
 
-def interval(measure: Measure, confusion: Confusion, confidence: float, seed: int) -> Interval:
+def interval(measure: Measure, confusion: Confusion, confidence: float, seed: int) -> Interval[Any]:
     return intervals([measure], confusion, confidence, seed)[0]
 
 
 def intervals(
     measures: list[Measure], confusion: Confusion, confidence: float, seed: int
-) -> list[Interval]:
+) -> list[Interval[Any]]:
     """Wilson's bounds where a metric is a proportion; one set of resamples for all the rest."""
     tail(confidence)
     estimates = [measure(confusion) for measure in measures]
@@ -140,7 +149,7 @@ def for_report(
     averages = (None, "micro", "macro", "weighted")
     measures = [Measure(name, average, places, fill) for average in averages for name in METRICS]
     accuracy, *found = intervals([Measure("accuracy"), *measures], confusion, confidence, 0)
-    rows: dict[Any, dict[str, Interval]] = {average: {} for average in averages}
+    rows: dict[Any, dict[str, Interval[Any]]] = {average: {} for average in averages}
     for measure, bounds in zip(measures, found, strict=True):
         rows[measure.average][measure.name] = bounds
     return Intervals(confidence, accuracy, rows.pop(None), rows)
@@ -148,7 +157,7 @@ def for_report(
 
 def difference(
     measures: list[Measure], tables: tuple[Confusion, Confusion], confidence: float, seed: int
-) -> Interval:
+) -> Interval[Any]:
     """The second table's measure minus the first's. They share cells, so one draw serves both."""
     tail(confidence)
     (of_a, of_b), (a, b) = measures, tables

@@ -11,6 +11,7 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.counting.jit import inline, kernel
+from streammetrics.undo import Undo
 
 ODDS = np.array([1.25, 1.6, 2.2, 3.5, 8, 40])
 _ODDS_SHARES = np.array([0.15, 0.45, 0.2, 0.1, 0.05, 0.05])
@@ -18,6 +19,7 @@ STREAM_SHARES = np.array([0.8, 0.1, 0.1])  # accuracy, a recall, a precision
 
 # Per stream and odds. The last five describe the stretch that a CUSUM takes for the drop.
 STAKE, RATIO, EVENTS, ERRORS, SINCE, SINCE_TIME = range(6)
+NO_EVENT = -1  # in place of a true class
 QUIET, RAISED = -1, -2  # otherwise a stream's state is the index of the odds that it fired at
 
 
@@ -83,10 +85,19 @@ class Detectors:
         self.figures: Array = np.zeros((len(bounds), len(ODDS), 6))
         self.states: Array = np.full(len(bounds), QUIET, np.int64)
 
+    def protect(self, true: Array, pred: Array, undo: Undo) -> None:
+        """Let `undo` restore the streams that these events belong to."""
+        streams: Array | slice = slice(None)
+        if len(self.bounds) > 256 + 2 * len(true):
+            k = len(self.bounds) // 2
+            streams = np.concatenate([[0], 1 + true.clip(0, k - 1), 1 + k + pred.clip(0, k - 1)])
+        for array in (self.figures, self.states):
+            undo.add(array.__setitem__, streams, array[streams].copy())
+
     def scan(self, true: Array, pred: Array, times: Array, first_event: int) -> int:
         """Feed events until one raises a stream, and return how many were fed.
 
-        Classes past the last have no streams of their own, and a truth of -1 is no event.
+        Classes past the last have no streams of their own, and a truth may be `NO_EVENT`.
         """
         rest = self.bounds, self.threshold, self.figures, self.states
         return _scan(true, pred, times, first_event, *rest)

@@ -1,16 +1,24 @@
 """Lines of JSON events to a window, a join and an alarm. A bad line stops nothing."""
 
+import contextlib
 import copy
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow as pa
 
+from streammetrics.accumulators.base import like, recorder_of
+from streammetrics.accumulators.kinds.labels import LabelKind
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.arrays import Array
-from streammetrics.errors import RowError, show
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Role
+from streammetrics.core.recorder import holding
+from streammetrics.core.selection import Selection
+from streammetrics.core.sink import sink_of
+from streammetrics.errors import RowError, show, warn
 from streammetrics.files.blocks import NAME_THE_ENCODING
 from streammetrics.files.checkpoint import Checkpoint
 from streammetrics.files.clues import Clues
@@ -23,13 +31,17 @@ from streammetrics.files.spelling import as_text
 from streammetrics.inputs.arrow import indices, nulls
 from streammetrics.inputs.batch import SKIP_MISSING, Batch
 from streammetrics.inputs.containers import column
-from streammetrics.inputs.selection import Selection
-from streammetrics.monitor.alarm import Alert, DropAlarm
-from streammetrics.monitor.delayed import DelayedTruth, Side
+from streammetrics.monitor.alarm import Alert, DropAlarm, drops_of
+from streammetrics.monitor.delayed import DelayedTruth, join_of
+from streammetrics.monitor.join import Side
 from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.reports.data import as_tree
-from streammetrics.state import FilePath
+from streammetrics.reports.report import summary_of
+from streammetrics.reports.summary import Summary
+from streammetrics.state import FilePath, Stored
+from streammetrics.undo import Undo
 
+Watched = TimeWindow[Any] | DelayedTruth[TimeWindow[Any]]
 _NO_EVENTS = "The input is not JSON Lines, one object per line. For a table, use report."
 
 
@@ -42,39 +54,45 @@ class Fields(NamedTuple):
     time_format: str | None
 
 
+class _Counted(TypedDict):
+    """What a checkpoint of `watch` holds."""
+
+    sink: Watched
+    alarm: DropAlarm | None
+    n_malformed: int
+
+
 class Watcher:
+    """Counts blocks of lines, and keeps all that must be saved in `state`."""
+
     def __init__(
-        self,
-        fields: Fields,
-        sink: TimeWindow | DelayedTruth,
-        alarm: DropAlarm | None,
-        checkpoint: FilePath | None,
+        self, fields: Fields, watched: Watched, alarm: DropAlarm | None, checkpoint: FilePath | None
     ) -> None:
         job = {
-            "fields": [*fields.selection.listed(), *fields[1:]],
-            "window": sink,
+            "fields": [*fields.selection.stored(), *fields[1:]],
+            "window": watched,
             "reference": alarm,
         }
-        self.state = Checkpoint.resumed(checkpoint, job)
-        fresh = {"sink": copy.deepcopy(sink), "alarm": copy.deepcopy(alarm), "n_malformed": 0}
-        self.state.counts = self.state.counts or fresh
-        self.sink, self.alarm = self.state.counts["sink"], self.state.counts["alarm"]
-        self.window: TimeWindow = self.sink if fields.id is None else self.sink.target
-        self._id, self._model = fields.id, alarm._reference if alarm else self.window._total
-        self._has_json = sum(self.tallies().values()) > self.state.counts["n_malformed"]
-        # With no end of the input to wait for, only options can settle the type of labels.
-        typed = self._model if alarm else self._model.empty()
-        dialect, (truth, *others) = (
-            Dialect(time_format=fields.time_format),
-            fields.selection.arguments.items(),
+        self.state: Checkpoint[_Counted] = Checkpoint.resumed(checkpoint, job)
+        self._counted = self.state.counts = self.state.counts or _Counted(
+            sink=copy.deepcopy(watched), alarm=copy.deepcopy(alarm), n_malformed=0
         )
+        self.watched, self.alarm, self._id = (
+            self._counted["sink"],
+            self._counted["alarm"],
+            fields.id,
+        )
+        self.window = (
+            self.watched.target if isinstance(self.watched, DelayedTruth) else self.watched
+        )
+        self._has_json = sum(self.tallies().values()) > self._counted["n_malformed"]
+        self._has_warned = False
+        # With no end of the input to wait for, only options can settle the type of labels.
+        model = sink_of(alarm).model.counts if alarm else Counts(sink_of(self.window).kind)
+        selection, dialect = fields.selection, Dialect(time_format=fields.time_format)
         self._whole, self._truths, self._predictions = (
-            Reading(selection, fields.time, dialect, typed)
-            for selection in (
-                fields.selection,
-                Selection(dict([truth])),
-                fields.selection._replace(arguments=dict(others)),
-            )
+            Reading(part, fields.time, dialect, model)
+            for part in (selection, *map(selection.only, Role))
         )
 
     def feed(self, block: bytes) -> tuple[list[Alert], list[PieceError]]:
@@ -100,8 +118,18 @@ class Watcher:
                     pending += np.array_split(rows, 2)[::-1]
                 else:
                     faults.append(PieceError(lines[rows[0]], self._explained(error)))
-        self.state.counts["n_malformed"] += len(faults)
+        self._counted["n_malformed"] += len(faults)
+        group = self._whole.selection.group
+        if group and len(lines) and not self._has_warned and not has[group].any():
+            self._has_warned = self._warn_if_ungrouped(group)
         return alerts, sorted(faults, key=lambda fault: fault.place)
+
+    def _warn_if_ungrouped(self, group: str) -> bool:
+        """A misspelled field would leave every event in no group."""
+        counts = sink_of(self.window).model.counts
+        if counts.n_samples() and not len(counts.groups):
+            warn(f"No event so far has the field {show(group)}, so none is in a group.")
+        return bool(counts.n_samples())
 
     def _refuse_other_formats(self, block: bytes, n_objects: int) -> None:
         """Before the first object, a bad line may be a banner. A header or a known mark is not."""
@@ -114,7 +142,7 @@ class Watcher:
 
     def finish(self) -> None:
         """Refuse an input that has ended, and held only lines that are no JSON."""
-        if not self._has_json and self.state.counts["n_malformed"]:
+        if not self._has_json and self._counted["n_malformed"]:
             raise ValueError(_NO_EVENTS)
 
     def _sides(self, has: dict[str, Array]) -> tuple[Array, Array]:
@@ -138,31 +166,38 @@ class Watcher:
         )
 
     def _count(self, columns: dict[str, Any], has: dict[str, Array], rows: Array) -> list[Alert]:
-        batch: Batch | None
-        if self._id is None:
-            batch = self._batch(self._whole, columns, rows)
-            self.sink._absorb(batch)
-        else:
-            sides = []
-            for is_truth, mask in enumerate(self._sides(has)):
-                if len(mine := rows[mask[rows]]):
-                    half = self._batch(
-                        self._truths if is_truth else self._predictions, columns, mine
-                    )
-                    ids = column("ids", _as_ids(_taken(columns[self._id], mine)))
-                    sides.append(
-                        Side(half._replace(columns=(ids, *half.columns)), bool(is_truth), mine)
-                    )
-            batch = self.sink._join(sides)
-        return self.alarm._absorb(batch) if self.alarm and batch else []
+        """Give events to the window, or the join, and to the alarm: to all of them or to none."""
+        sink, batch = sink_of(self.window), None
+        with contextlib.ExitStack() as held:
+            if isinstance(self.watched, DelayedTruth):
+                held.enter_context((join := join_of(self.watched)).lock)
+            held.enter_context(sink.lock)
+            undo = held.enter_context(Undo())
+            if isinstance(self.watched, DelayedTruth):
+                batch = join.take(list(self._halves(columns, has, rows)), undo)
+            else:
+                sink.feed(batch := self._batch(self._whole, columns, rows), undo)
+            return drops_of(self.alarm).check(batch) if self.alarm and batch else []
+
+    def _halves(
+        self, columns: dict[str, Any], has: dict[str, Array], rows: Array
+    ) -> Iterator[Side]:
+        for is_truth, mask in enumerate(self._sides(has)):
+            if len(mine := rows[mask[rows]]):
+                reading = self._truths if is_truth else self._predictions
+                half = self._batch(reading, columns, mine)
+                for of, source in zip(reading.selection.inputs, half.columns, strict=True):
+                    if (
+                        self.alarm
+                    ):  # a half that it would refuse must not wait, and block its partner
+                        sink_of(self.alarm).model.vet(of, source)
+                ids = column("ids", _as_ids(_taken(columns[str(self._id)], mine)))
+                yield Side(half._replace(columns=(ids, *half.columns)), bool(is_truth), mine)
 
     def _batch(self, reading: Reading, columns: dict[str, Any], rows: Array) -> Batch:
-        batch = reading.batch(
+        return reading.batch(
             {name: _taken(columns[name], rows) for name in reading.names()}, Clues()
         )
-        for source in batch.columns if self.alarm else ():  # it must not refuse what is counted
-            self._model._vet(int(source.name != "y_true"), source)
-        return batch
 
     def _explained(self, error: Exception) -> str:
         if not isinstance(error, RowError):
@@ -173,26 +208,30 @@ class Watcher:
     def tallies(self) -> dict[str, int]:
         """What became of all lines so far."""
         counts = {
-            "n_events": self.window._total.n_samples,
+            "n_events": sink_of(self.window).model.read(Counts.n_samples),
             "n_late": self.window.n_late,
-            "n_malformed": self.state.counts["n_malformed"],
+            "n_malformed": self._counted["n_malformed"],
         }
         joined = ("n_matched", "n_pending", "n_expired", "n_duplicate") if self._id else ()
-        return counts | {name: getattr(self.sink, name) for name in joined}
+        return counts | {name: getattr(self.watched, name) for name in joined}
 
-    def report(self) -> Any:
-        return self.window.snapshot().report(digits=3, zero_division=0)
+    def summary(self) -> Summary:
+        return summary_of(self.window.snapshot().report(digits=3, zero_division=0))
 
     def status(self) -> dict[str, Any]:
-        return {**self.tallies(), "window": as_tree(self.report()._summary)}
+        return {**self.tallies(), "window": as_tree(self.summary())}
 
 
-def open_ended(saved: Any) -> Any:
+def open_ended(saved: Stored) -> Accumulator:
     """A reference with no declared labels: a model that answers nonsense must count as wrong."""
-    counts = saved.snapshot() if isinstance(saved, TimeWindow) else saved
-    if not isinstance(counts, Accumulator):
-        return counts  # for the alarm to refuse
-    return Accumulator(**counts._options())._holding(counts._export().trimmed())
+    reference = saved.snapshot() if isinstance(saved, TimeWindow) else saved
+    if not isinstance(reference, Accumulator):
+        raise ValueError(
+            f"The reference must be the counts of single labels, not {show(reference)}."
+        )
+    recorder = recorder_of(reference)
+    kind = LabelKind(**recorder.kind.options())
+    return like(reference, holding(kind, [recorder.read(Counts.export).trimmed()]))
 
 
 def _present(data: Any) -> Array:

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from streammetrics.files.follow import Lines
+from streammetrics.watch.follow import Lines
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -38,7 +38,7 @@ class Log:
 
 @pytest.fixture(params=[False, True], ids=["running", "down"])
 def log(request, tmp_path, monkeypatch):
-    monkeypatch.setattr("streammetrics.files.follow._POLL_SECONDS", 0)
+    monkeypatch.setattr("streammetrics.watch.follow._POLL_SECONDS", 0)
     return Log(tmp_path / "events.log", request.param)
 
 

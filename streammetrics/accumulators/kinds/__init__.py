@@ -1,0 +1,1 @@
+"""What each kind of accumulator takes, and which cells its rows add."""

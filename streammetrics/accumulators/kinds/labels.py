@@ -1,0 +1,96 @@
+"""Kinds whose inputs are all labels, counted in one table with an axis for each."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from streammetrics.accumulators.kinds import shortcuts
+from streammetrics.arrays import Array, Label
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Additions, Axis, Input, Kind, Role, Shortcut, Values
+from streammetrics.core.rows import Rows
+from streammetrics.counting.tally import tally
+from streammetrics.errors import RowError
+from streammetrics.inputs.batch import Part
+from streammetrics.inputs.column import Column
+from streammetrics.inputs.labels import Coded
+
+_TRUTH = Input("y_true", Role.TRUTH, Values.LABELS)
+
+
+@dataclass(frozen=True, eq=False)
+class LabelKind(Kind):
+    """A true and a predicted label. A prediction may be a row of scores, whose best one wins."""
+
+    inputs: ClassVar[tuple[Input, ...]] = (_TRUTH, Input("y_pred", Role.PREDICTION, Values.LABELS))
+    tables: ClassVar[dict[str, tuple[Axis, ...]]] = {"counts": ("label", "label")}
+    shortcuts: ClassVar[tuple[Shortcut, ...]] = shortcuts.IN_ORDER
+
+    ignore_index: Label | None = None
+
+    def named_labels(self) -> list[Label]:
+        return [] if self.ignore_index is None else [self.ignore_index]
+
+    def non_class(self) -> Label | None:
+        return self.ignore_index
+
+    def ignored(self, truth: Part) -> Array | None:
+        assert isinstance(truth, Coded)
+        return None if self.ignore_index is None else truth.equals(self.ignore_index)
+
+    def surely_takes(self, counts: Counts[Any], values: tuple[Any, ...]) -> bool:
+        return True
+
+    def shape(self, counts: Counts[Any], of: Input, column: Column) -> Column:
+        column = column.as_matrix()
+        if column.width is None:
+            return column
+        if of.role is Role.TRUTH:
+            column.labels()  # which refuses a matrix, and says what to do
+        if not column.is_float():
+            raise ValueError(
+                f"{of.name} is a matrix of integers. Pass one label per row, float scores with a "
+                "column per class or, for indicators, use MultilabelAccumulator."
+            )
+        if column.width != ((n_labels := len(self.labels or ())) or column.width or 1):
+            raise ValueError(
+                f"{of.name} has {column.width} columns of scores, but there are "
+                f"{n_labels or 'more'} labels. Give one column per label, in that order."
+            )
+        return column
+
+    def read(self, of: Input, column: Column) -> Coded:
+        if column.width is None:
+            return column.labels()
+        return column.winners()._replace(values=self.declared_labels, from_scores=True)
+
+    def cells(self, rows: Rows) -> Additions:
+        is_text = any(isinstance(value, str) for value in (rows.parts[0].values or ())[:64])
+        for part in rows.parts if is_text and self.labels is None else ():
+            if part.from_scores:
+                raise ValueError(
+                    f"{part.name} holds scores, and y_true holds text. Say which label each "
+                    "column stands for, with labels=[...]."
+                )
+        group = [] if rows.group is None else [rows.group]
+        codes = [part.codes for part in (*rows.parts, *group)]
+        is_plain = rows.counts is None and all(key.absent is None for key in group)
+        if (
+            is_plain
+            and rows.size >= shortcuts.TALLY_FROM
+            and (summed := tally(codes, rows.weights))
+        ):
+            marks = rows.into.labels.mark(), rows.into.groups.mark()
+            try:
+                return shortcuts.placed(shortcuts.as_rows(rows, summed))
+            except RowError:  # it numbers a cell, so the rows go one by one to find theirs
+                rows.into.labels.restore(marks[0])
+                rows.into.groups.restore(marks[1])
+        return shortcuts.placed(rows)
+
+
+@dataclass(frozen=True, eq=False)
+class PairKind(LabelKind):
+    """A true label, and what each of two models predicted."""
+
+    inputs = (_TRUTH, *(Input(f"y_pred_{model}", Role.PREDICTION, Values.LABELS) for model in "ab"))
+    tables: ClassVar[dict[str, tuple[Axis, ...]]] = {"counts": ("label", "label", "label")}

@@ -1,0 +1,221 @@
+"""A true label, and a score for the positive class or for each class."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from streammetrics.arrays import Array, Label, sum_by
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Additions, Axis, Input, Kind, Role, Values
+from streammetrics.core.recorder import keep_width
+from streammetrics.core.rows import Rows
+from streammetrics.counting import losses
+from streammetrics.counting.bins import Bins
+from streammetrics.counting.keys import KeyIndex
+from streammetrics.counting.losses import CALIBRATION_BINS, MAX_RANK
+from streammetrics.counting.table import Cells, Store
+from streammetrics.errors import RowError, renumbered, show
+from streammetrics.inputs.batch import Batch, Numbers, Part
+from streammetrics.inputs.column import Column
+from streammetrics.inputs.labels import INT64, Coded
+from streammetrics.inputs.vocabulary import listed
+
+LOSS_SUM, BRIER_SUM = CALIBRATION_BINS, CALIBRATION_BINS + 1
+MAX_COLUMNS = 100_000
+_FINITE = float(np.finfo(np.float64).max)
+_ROUNDING = 1e-4  # how far a sum of narrow floats may take a probability past 0 or 1
+_CHUNK_ROWS = 1 << 20
+_SCRATCH_UP_TO = 32  # columns; wider histograms are too large to hold once more per thread
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreKind(Kind):
+    """Exact sums for losses and ranks, and a histogram per column, "bins0" and on, for curves."""
+
+    inputs = (
+        Input("y_true", Role.TRUTH, Values.LABELS),
+        Input("y_score", Role.PREDICTION, Values.SCORES),
+    )
+    tables: ClassVar[dict[str, tuple[Axis, ...]]] = {
+        "counts": ("label", range(MAX_COLUMNS)),  # the winning column; a lone one gives 1 above 0.5
+        "calibration": (range(CALIBRATION_BINS), range(2)),  # whether positive, or correct
+        "sums": (range(BRIER_SUM + 1),),  # of the scores in each of those bins, then of two losses
+        "ranks": (range(MAX_RANK + 1),),  # of the true class in a matrix
+    }
+
+    pos_label: Label = 1
+    logits: bool = False
+    max_bins: int = 16384
+
+    def named_labels(self) -> list[Label]:
+        return [self.pos_label]
+
+    def axes(self, table: str) -> tuple[Axis, ...]:
+        return (range(64), INT64) if table.startswith("bins") else super().axes(table)
+
+    def new_store(self, counts: Counts[Any], table: str) -> Store:
+        if table.startswith("bins"):
+            return Bins(self.max_bins, self.bins_hold_logits(counts))
+        return super().new_store(counts, table)
+
+    def bins_hold_logits(self, counts: Counts[Any]) -> bool:
+        """A lone logit ranks as it is; those of a matrix only after softmax."""
+        return self.logits and counts.width == 1
+
+    def negatives(self, counts: Counts[Any]) -> list[Any]:
+        return [label for label in counts.classes() if label != self.pos_label]
+
+    def shape(self, counts: Counts[Any], of: Input, column: Column) -> Column:
+        column = column.as_matrix()
+        if of.role is Role.PREDICTION and column.width is not None:
+            if self.labels is not None and column.width != len(self.labels):
+                raise ValueError(
+                    f"y_score has {column.width} columns for {len(self.labels)} labels. Give one "
+                    "column per label, in that order."
+                )
+            if column.width > MAX_COLUMNS:
+                raise ValueError(
+                    f"y_score has more than {MAX_COLUMNS:,} columns. Is it transposed?"
+                )
+        return column
+
+    def chunk_rows(self, batch: Batch) -> int:
+        width = batch.columns[1].width or 1
+        return batch.size if width > _SCRATCH_UP_TO else max(1 << 17, _CHUNK_ROWS // width)
+
+    def read(self, of: Input, column: Column) -> Part:
+        if of.role is Role.TRUTH:
+            return column.labels()
+        scores = Numbers.of(column)
+        if self.logits:
+            scores.require(-_FINITE, _FINITE, "Logits must be finite.")
+        elif scores.low < 0 or scores.high > 1:
+            remedy = (
+                "Scores are probabilities. Divide percentages by 100; for logits, pass logits=True."
+            )
+            scores.require(-_ROUNDING, 1 + _ROUNDING, remedy)
+            return scores._replace(values=scores.values.clip(0, 1))
+        return scores
+
+    def surely_takes(self, counts: Counts[Any], values: tuple[Any, ...]) -> bool:
+        true, scores = values
+        row = scores if type(scores) is tuple else (scores,)
+        in_range = math.isfinite(sum(row)) and (self.logits or 0 <= min(row) <= max(row) <= 1)
+        return in_range and len(row) == counts.width and counts.labels.holds(true)
+
+    def check(self, counts: Counts[Any]) -> None:
+        if counts.width == 1 and len(others := self.negatives(counts)) > 1:
+            raise ValueError(
+                f"One column of scores needs pos_label={show(self.pos_label)} and one other label, "
+                f"not {show(others)}. Set pos_label, or give a column of scores per class."
+            )
+
+    def cells(self, rows: Rows) -> Additions:
+        true, scores = rows.parts[0], rows.parts[1].values
+        keep_width(rows.into, 1 if scores.ndim == 1 else scores.shape[1], "y_score")
+        return (self._of_vector if scores.ndim == 1 else self._of_matrix)(rows, true, scores)
+
+    def _of_matrix(self, rows: Rows, true: Coded, scores: Array) -> Additions:
+        codes, slots = self._true_columns(rows, true, scores.shape[1]), rows.slots()
+        probabilities = losses.softmax(scores) if self.logits else scores
+        judged = losses.judge(probabilities, codes, scores if self.logits else None)
+        found = rows.at(slots, judged.bin, (judged.winner == codes).astype(np.int32))
+        yield "counts", found.at(slots, codes, judged.winner)
+        yield "ranks", found.at(slots, judged.rank)
+        sums = (found.amounts * values for values in (judged.confidence, judged.loss, judged.brier))
+        yield from _calibration(found, *sums)
+        for column in range(scores.shape[1]):
+            yield _binned(rows, column, slots, probabilities[:, column], codes == column)
+
+    def _true_columns(self, rows: Rows, true: Coded, width: int) -> Array:
+        """The column of each true label. Here a label's code is its column."""
+        if self.labels is None:
+            rows.codes(listed("y_score", range(width)))
+        remedy = (
+            f"The columns of y_score stand for 0 to {width - 1}; name others with labels=[...]."
+        )
+        try:
+            codes = rows.codes(true)
+        except RowError as error:
+            error.remedy = remedy if self.labels is None else error.remedy
+            raise
+        if len(rows.into.labels) > width:
+            row = int((codes >= width).argmax())
+            raise RowError("y_true", f"the label {show(_label_at(true, row))}", row, remedy)
+        return codes
+
+    def _sides(self, rows: Rows, true: Coded) -> tuple[Array, Array]:
+        """Which rows are positive, and the codes of the negative and the positive label."""
+        self.check(rows.into)
+        positive = true.equals(self.pos_label)
+        firsts = np.array([positive.argmin(), positive.argmax()])
+        if not positive[firsts[0]]:
+            negative = (self.negatives(rows.into) or [_label_at(true, firsts[0])])[0]
+            strays = ~(positive | true.equals(negative))
+            if isinstance(negative, str) != isinstance(self.pos_label, str):
+                strays = ~positive
+            if strays[row := int(strays.argmax())]:
+                raise RowError(
+                    "y_true",
+                    f"the label {show(_label_at(true, row))}",
+                    row,
+                    f"One column of scores needs pos_label={show(self.pos_label)} and one other "
+                    "label of its type. Set pos_label, or give a column of scores per class.",
+                )
+        with renumbered(firsts):
+            return positive, rows.codes(true.take(firsts))
+
+    def _of_vector(self, rows: Rows, true: Coded, scores: Array) -> Additions:
+        (positive, label_codes), slots = self._sides(rows, true), rows.slots()
+        probabilities = losses.sigmoid(scores) if self.logits else scores
+        # Rows are summed by group, calibration bin and side. `codes` numbers those triples.
+        codes = losses.calibration_cells(probabilities, positive)
+        if rows.group is None:
+            cells = np.arange(2 * CALIBRATION_BINS)
+            groups = np.full(len(cells), slots[0])
+        else:
+            pairs = KeyIndex(2, np.int32)
+            codes = pairs.intern(slots, codes)
+            groups, cells = pairs.keys.T
+        amounts = rows.weights
+        if amounts is None and rows.counts is not None:
+            amounts = rows.counts.astype(np.float64)
+        sums = losses.sum_binary(codes, len(cells), probabilities, positive, amounts)
+        if self.logits:
+            lost, extra = losses.beyond_sigmoid(scores, positive)
+            np.add.at(
+                sums[:, losses.LOSS], codes[lost], extra * (1 if amounts is None else amounts[lost])
+            )
+        n_rows = sums[:, losses.ROWS].astype(np.int64)
+        n_rows = n_rows if rows.counts is None else sum_by(codes, rows.counts, len(cells))
+        used = n_rows > 0
+        sums, groups, (bins, sides) = sums[used].T, groups[used], np.divmod(cells[used], 2)
+        weights = None if rows.weights is None else sums[losses.WEIGHT]
+        found = Cells((groups, bins, sides), n_rows[used], weights)
+        above = (bins >= CALIBRATION_BINS // 2).astype(np.int32)
+        yield "counts", found.at(groups, label_codes[sides], above)
+        yield from _calibration(found, *sums[[losses.PROBABILITY, losses.LOSS, losses.BRIER]])
+        yield _binned(rows, 0, slots, scores, positive)
+
+
+def _label_at(true: Coded, row: int) -> Any:
+    return true.take(slice(row, row + 1)).tolist()[0]
+
+
+def _binned(
+    rows: Rows, column: int, slots: Array, scores: Array, positive: Array
+) -> tuple[str, Cells]:
+    bins = rows.into.store(name := f"bins{column}")
+    assert isinstance(bins, Bins)
+    return name, bins.binned(slots, scores, positive, rows.weights, rows.counts)
+
+
+def _calibration(found: Cells, *sums: Array) -> Iterator[tuple[str, Cells]]:
+    groups, bins, _ = found.coords
+    yield "calibration", found
+    places = bins, np.full(len(bins), LOSS_SUM), np.full(len(bins), BRIER_SUM)
+    for place, amounts in zip(places, sums, strict=True):
+        yield "sums", Cells((groups, place), found.rows, amounts)

@@ -1,0 +1,144 @@
+"""The fast paths for columns of labels. Each counts all rows of a batch, or declines."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streammetrics.accumulators.kinds.device import tally_on_device
+from streammetrics.arrays import Array
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Additions, Shortcut
+from streammetrics.core.recorder import Recorder
+from streammetrics.core.rows import Rows
+from streammetrics.counting.keys import count_known, count_plain
+from streammetrics.counting.table import Cells, Table
+from streammetrics.counting.tally import tally
+from streammetrics.errors import RowError, renumbered
+from streammetrics.inputs.batch import Batch
+from streammetrics.inputs.column import DIRECT, ArrayColumn, Column
+from streammetrics.inputs.labels import INT64, Coded
+from streammetrics.undo import Undo
+
+TALLY_FROM = 1 << 10  # rows; fewer are added as they are
+_SMALL = 1 << 14  # rows of a batch, or cells of a table
+_FLOATS = frozenset(np.dtype(code) for code in ("f4", "f8"))
+
+
+def count_seen(counts: Counts[Any], true: Array, pred: Array, weights: Any, group: Any) -> bool:
+    """Add a few integers that have all been seen before. It is one kernel call, so it is atomic."""
+    table, index = counts.tables.get("counts"), counts.labels.index
+    if type(table) is not Table or table.dense is None or index is None:
+        return False
+    if not (true.ndim == pred.ndim == 1 and len(true) == len(pred) <= _SMALL):
+        return False
+    if true.dtype not in DIRECT or pred.dtype not in DIRECT:
+        return False
+    if counts.labels.value_type is bool and not true.dtype == pred.dtype == bool:
+        return False
+    ignored = counts.kind.ignore_index
+    if (
+        weights is group is ignored is table.weights is None
+        and (lookup := index.lookup()) is not None
+    ):
+        return count_plain(true, pred, lookup, table.dense)
+    if ignored is not None and (type(ignored) is not int or ignored not in INT64):
+        return False
+    groups = weighted = None
+    if group is not None:
+        keys = counts.groups.index
+        if keys is None or counts.groups.value_type is bool or not _like(group, true, DIRECT):
+            return False
+        groups = group, keys.store, keys.slots
+    if weights is not None or table.weights is not None:
+        if table.weights is None or not _like(weights, true, _FLOATS):
+            return False
+        weighted = weights, table.weights
+    return count_known(true, pred, index.store, index.slots, ignored, table.dense, groups, weighted)
+
+
+def _like(array: Any, column: Array, dtypes: frozenset[Any]) -> bool:
+    return type(array) is np.ndarray and array.shape == column.shape and array.dtype in dtypes
+
+
+def _seen_before(recorder: Recorder[Any], batch: Batch, outer: Undo | None) -> bool:
+    arrays = [c.values for c in batch.given() if type(c) is ArrayColumn and c.absent is None]
+    if len(batch.columns) > 2 or batch.segment is not None or len(arrays) < len(batch.given()):
+        return False
+    weights, group = (
+        None if c is None else c.in_numpy().values for c in (batch.weights, batch.group)
+    )
+    with recorder.lock:
+        table = recorder.counts.tables.get("counts")
+        if not isinstance(table, Table) or table.rows.size > _SMALL:
+            return False
+        if outer is not None:
+            table.protect(outer)
+        recorder.log.running = None
+        return count_seen(recorder.counts, arrays[0], arrays[1], weights, group)
+
+
+def _on_device(recorder: Recorder[Any], batch: Batch, outer: Undo | None) -> bool:
+    if (found := tally_on_device(_coded_columns(batch), batch.weights)) is None:
+        return False
+    coded, declared = found[0], recorder.kind.declared_labels
+    for place, column in enumerate(batch.columns):
+        if column.width is not None:  # the winning columns stand for the declared labels
+            coded[place] = coded[place]._replace(values=declared)
+    return _commit(recorder, batch, coded, found[1], outer)
+
+
+def _in_place(recorder: Recorder[Any], batch: Batch, outer: Undo | None) -> bool:
+    if batch.size < TALLY_FROM:
+        return False
+    columns = _coded_columns(batch)
+    coded = [found for column in columns if (found := column.in_place()) is not None]
+    if len(coded) < len(columns):
+        return False
+    weights = None if batch.weights is None else batch.weights.numbers()
+    cells = tally([part.codes for part in coded], weights)
+    return cells is not None and _commit(recorder, batch, coded, cells, outer)
+
+
+IN_ORDER: tuple[Shortcut, ...] = (_seen_before, _on_device, _in_place)
+
+
+def _coded_columns(batch: Batch) -> list[Column]:
+    return [*batch.columns] if batch.group is None else [*batch.columns, batch.group]
+
+
+def _commit(
+    recorder: Recorder[Any], batch: Batch, coded: Sequence[Coded], cells: Cells, outer: Undo | None
+) -> bool:
+    n_inputs = len(batch.columns)
+    group = coded[n_inputs] if batch.group is not None else None
+
+    def additions(into: Counts[Any]) -> Additions:
+        rows = Rows(into, coded[:n_inputs], batch.size, group=group, segment=batch.segment)
+        return placed(as_rows(rows, cells))
+
+    try:
+        recorder.commit(additions, batch.size, outer)
+    except RowError:  # it numbers a cell, so the ordinary path must find the row
+        return False
+    return True
+
+
+def as_rows(rows: Rows, summed: Cells) -> Rows:
+    """Cells over the codes of these rows' columns, as fewer rows with counts."""
+    parts = [part.at(axis) for part, axis in zip(rows.parts, summed.coords, strict=False)]
+    group = None if rows.group is None else rows.group.at(summed.coords[-1])
+    return Rows(
+        rows.into, parts, len(summed.rows), summed.weights, summed.rows, group, rows.segment
+    )
+
+
+def placed(rows: Rows) -> Additions:
+    """Rows of labels as cells of the table "counts", without those that are ignored."""
+    kept: Array | range = range(rows.size)
+    if (ignored := rows.into.kind.ignored(rows.parts[0])) is not None:
+        (kept,) = (~ignored).nonzero()
+        rows = rows.take(kept)
+    with renumbered(kept):
+        codes = [rows.codes(part) for part in rows.parts]
+        return [("counts", rows.at(rows.slots(), *codes))]

@@ -1,0 +1,73 @@
+"""Reads between single events. Running totals answer them, with the result of a full count."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streammetrics.accumulators.kinds.labels import LabelKind
+from streammetrics.accumulators.readers import registry, totals
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
+from streammetrics.core.running import Pair, Running
+from streammetrics.metrics.rates import RATES
+
+_MAX_CLASSES = 4096
+
+
+def can_run(kind: Kind) -> bool:
+    return type(kind) is LabelKind and kind.ignore_index is None
+
+
+def start(counts: Counts[Any], window: deque[Pair] | None = None) -> Running | None:
+    """Running totals of these counts, unless they are weighted or have very many classes."""
+    if len(counts.labels) > _MAX_CLASSES:
+        return None
+    found = totals.by_class(counts)
+    if found.total.dtype.kind == "f":
+        return None
+    return Running(counts.classes(), found, counts.kind.labels is not None, window)
+
+
+def accuracy(running: Running) -> float:
+    right, total = sum(running.hits), sum(running.actual)
+    running.score = running.seen, right, total
+    return right / total if total else math.nan
+
+
+def macro(running: Running, name: str) -> float | None:
+    """The commonest averages, without a NumPy call per step. None if a class's rate is 0/0."""
+    try:
+        if name == "f1":
+            sums = zip(running.hits, running.actual, running.predicted, strict=False)
+            values = [2 * hits / (actual + predicted) for hits, actual, predicted in sums]
+        elif name in ("precision", "recall"):
+            below = running.actual if name == "recall" else running.predicted
+            values = [hits / rows for hits, rows in zip(running.hits, below, strict=False)]
+        else:
+            return None
+        # NumPy's sum, so that the last digit is that of a full count.
+        return float(np.add.reduce(np.array(values))) / len(values)
+    except ZeroDivisionError:
+        return None
+
+
+def named(running: Running, names: Sequence[str]) -> dict[str, float] | None:
+    """Like `registry.named`, or None if one of the metrics needs more than totals."""
+    values = {}
+    for text in names or _USUAL:
+        name = registry.parse(text)
+        if name.metric == "accuracy":
+            values[text] = accuracy(running)
+        elif name.average == "macro" and (value := macro(running, name.metric)) is not None:
+            values[text] = value
+        elif name.metric in RATES and name.average != "samples":
+            values[text] = registry.rate(name, *running.classes_and_totals())
+        else:
+            return None
+    return values
+
+
+_USUAL = [text for text in registry.USUAL if registry.is_of(LabelKind(), registry.parse(text))]

@@ -1,0 +1,242 @@
+"""Every metric by its name: how to compute it, and which way is better.
+
+A name is a metric of the whole (`accuracy`), an average (`macro-f1`) or a class's (`recall:spam`).
+"""
+
+import functools
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.accumulators.kinds.labels import LabelKind, PairKind
+from streammetrics.accumulators.kinds.scores import ScoreKind
+from streammetrics.accumulators.kinds.sets import SetKind
+from streammetrics.accumulators.readers import classes, scores, totals
+from streammetrics.accumulators.readers.uncertainty import MEASURED, Measure
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
+from streammetrics.errors import show
+from streammetrics.metrics import agreement, rates
+from streammetrics.metrics.agreement import Confusion
+from streammetrics.metrics.ranking import Histogram
+from streammetrics.metrics.rates import Totals
+
+
+class Name(NamedTuple):
+    """A metric's name, taken apart."""
+
+    metric: str  # its key in METRICS
+    average: str | None = None
+    label: str | None = None
+    number: float = 1.0  # the beta of an F score, or the k of top-k accuracy
+
+
+class Figures:
+    """What metrics are computed from. Each part is made once, when one of them needs it."""
+
+    def __init__(self, counts: Counts[Any]) -> None:
+        self.counts = counts
+
+    @functools.cached_property
+    def decided(self) -> Counts[Any]:
+        """Counts of predicted labels. Scores predict their likeliest class."""
+        counts = self.counts
+        return scores.decisions(counts) if isinstance(counts.kind, ScoreKind) else counts
+
+    @functools.cached_property
+    def classes(self) -> list[Any]:
+        return self.decided.classes()
+
+    @functools.cached_property
+    def totals(self) -> Totals:
+        return totals.by_class(self.decided)
+
+    @functools.cached_property
+    def confusion(self) -> Confusion:
+        return totals.confusion(self.decided)
+
+
+class Metric(NamedTuple):
+    """An entry of the registry."""
+
+    function: Callable[[Figures, Name], float]
+    kinds: tuple[type[Kind], ...]  # that have it
+    higher_is_better: bool | None = True  # None if neither way is
+    forms: tuple[str, ...] = ("",)  # "" alone, an average before it, or ":" with a class
+
+
+def place_of(text: str, labels: Sequence[Any]) -> int:
+    """The place of the class that a name spells, or -1. 1, 1.0 and true are one class."""
+    if labels and not isinstance(labels[0], str):
+        number = {"true": "1", "false": "0"}.get(text.lower(), re.sub(r"\.0+$", "", text))
+        wanted: Any = int(number) if re.fullmatch(r"[+-]?[0-9]+", number) else None
+    else:
+        wanted = text
+    return labels.index(wanted) if wanted in labels else -1
+
+
+def rate(name: Name, labels: Sequence[Any], found: Totals) -> float:
+    """A rate, in which 0/0 counts as 0. It is NaN for a class that does not occur."""
+    fill, metric = 0.0 if found.total[0] else math.nan, name.metric.replace("-", "_")
+    if name.label is None:
+        return float(rates.rate(metric, found, name.average, fill, name.number))
+    if (place := place_of(name.label, labels)) < 0:
+        return math.nan
+    return float(rates.rate(metric, found.select(np.array([place])), None, fill, name.number)[0])
+
+
+def _rate(figures: Figures, name: Name) -> float:
+    if name.average == "samples":
+        return classes.sample_rate(figures.counts, name.metric, None, 0, name.number)
+    return rate(name, figures.classes if name.label is not None else (), figures.totals)
+
+
+def _kappa(weights: str | None) -> Callable[[Figures, Name], float]:
+    def function(figures: Figures, _: Name) -> float:
+        classes.warn_if_unordered(figures.decided, weights)
+        return float(agreement.cohen_kappa(figures.confusion, weights))
+
+    return function
+
+
+def _ranked(of_histogram: Callable[[Histogram], float]) -> Callable[[Figures, Name], float]:
+    def function(figures: Figures, name: Name) -> float:
+        counts = figures.counts
+        if name.label is None:
+            return float(scores.ranked(counts, of_histogram, name.average or "macro", quiet=True))
+        if (place := place_of(name.label, counts.classes())) < 0:
+            return math.nan
+        return of_histogram(scores.histogram(counts, counts.classes()[place]))
+
+    return function
+
+
+def _coverage(figures: Figures, _: Name) -> float:
+    counted, skipped = figures.counts.n_samples(), figures.counts.n_skipped()
+    return counted / (counted + skipped) if counted + skipped else math.nan
+
+
+_SINGLE, _CLASSES = (LabelKind, ScoreKind), (LabelKind, ScoreKind, SetKind)
+_OF_RATES = ("macro", "weighted", "micro", "samples", ":")
+_OF_RANKINGS = ("", "macro", "weighted", ":")
+METRICS: dict[str, Metric] = {
+    "accuracy": Metric(lambda f, _: totals.accuracy(f.decided), _CLASSES),
+    "balanced-accuracy": Metric(
+        lambda f, _: float(agreement.balanced_accuracy(f.confusion)), _SINGLE
+    ),
+    "mcc": Metric(lambda f, _: float(agreement.mcc(f.confusion)), _SINGLE),
+    "kappa": Metric(_kappa(None), _SINGLE),
+    "linear-kappa": Metric(_kappa("linear"), _SINGLE),
+    "quadratic-kappa": Metric(_kappa("quadratic"), _SINGLE),
+    **{name: Metric(_rate, _CLASSES, True, _OF_RATES) for name in rates.RATES},
+    "selection-rate": Metric(_rate, _CLASSES, None, (":",)),
+    "exact-match": Metric(lambda f, _: totals.accuracy(f.counts), (SetKind,)),
+    "hamming-loss": Metric(lambda f, _: totals.hamming_loss(f.counts), (SetKind,), False),
+    "roc-auc": Metric(_ranked(Histogram.roc_auc), (ScoreKind,), True, _OF_RANKINGS),
+    "average-precision": Metric(
+        _ranked(Histogram.average_precision), (ScoreKind,), True, _OF_RANKINGS
+    ),
+    "log-loss": Metric(lambda f, _: scores.log_loss(f.counts), (ScoreKind,), False),
+    "brier-score": Metric(lambda f, _: scores.brier_score(f.counts), (ScoreKind,), False),
+    "calibration-error": Metric(
+        lambda f, _: scores.calibration_error(f.counts), (ScoreKind,), False
+    ),
+    "top-k-accuracy": Metric(
+        lambda f, n: scores.top_k_accuracy(f.counts, int(n.number)), (ScoreKind,)
+    ),
+    "coverage": Metric(_coverage, (Kind,)),
+}
+# What `metrics()` gives with no names, as far as a kind has them, and their keys in timelines.
+USUAL = {
+    "accuracy": "accuracy",
+    "macro-precision": "precision",
+    "macro-recall": "recall",
+    "macro-f1": "f1",
+    "roc-auc": "roc_auc",
+    "log-loss": "log_loss",
+}
+
+
+@functools.lru_cache(1024)
+def parse(text: str) -> Name:
+    """Case does not matter before the colon, and `_` may stand for `-`."""
+    metric, colon, label = (part.strip() for part in str(text).partition(":"))
+    metric, number = metric.lower().replace("_", "-"), None
+    average = next((a for a in _OF_RATES if metric.startswith(f"{a}-")), "")
+    metric = metric.removeprefix(f"{average}-")
+    if found := re.fullmatch(r"top-(\d+)-accuracy|f(?!1$)(\d+(?:\.\d+)?)", metric):
+        metric, number = "top-k-accuracy" if found[1] else "fbeta", float(found[1] or found[2])
+    known = metric in METRICS and (number is not None or metric not in ("fbeta", "top-k-accuracy"))
+    if not known or average + colon not in METRICS[metric].forms:
+        raise ValueError(f"{show(text)} names no metric. {listing()}")
+    return Name(
+        metric, average or None, label if colon else None, 1.0 if number is None else number
+    )
+
+
+def listing() -> str:
+    alone = [name.replace("-k-", "-5-") for name, metric in METRICS.items() if "" in metric.forms]
+    return (
+        f"The metrics are {', '.join(alone)}; precision, recall, f1, f2, jaccard or specificity "
+        "after macro-, weighted-, micro- or samples-; or one of those, or selection-rate, with a "
+        "class, as in recall:spam."
+    )
+
+
+def is_of(kind: Kind, name: Name) -> bool:
+    """Whether a kind has this metric."""
+    of_rows = name.average != "samples" or isinstance(kind, SetKind)
+    return of_rows and isinstance(kind, METRICS[name.metric].kinds)
+
+
+def named(counts: Counts[Any], names: Sequence[str]) -> dict[str, float]:
+    """The value of each name, by default the usual ones. A pair has "a/" and "b/" before each."""
+    if isinstance(counts.kind, PairKind):
+        sides = {model: named(totals.side(counts, model), names) for model in "ab"}
+        return {f"{model}/{name}": sides[model][name] for name in sides["a"] for model in sides}
+    figures, values = Figures(counts), {}
+    for text in names or [text for text in USUAL if is_of(counts.kind, parse(text))]:
+        if not is_of(counts.kind, name := parse(text)):
+            raise ValueError(f"This kind of accumulator has no {text}.")
+        values[text] = METRICS[name.metric].function(figures, name)
+    return values
+
+
+def headline(counts: Counts[Any]) -> dict[str, float]:
+    """The usual figures under their keys in timelines and gauges."""
+    if isinstance(counts.kind, PairKind):
+        values = named(counts, ("accuracy", "macro-f1"))
+        return {f"{USUAL[name[2:]]}_{name[0]}": value for name, value in values.items()}
+    return {USUAL[name]: value for name, value in named(counts, ()).items()}
+
+
+def class_totals(counts: Counts[Any]) -> tuple[list[Any], Totals] | None:
+    """The classes with their hits and misses, for kinds that have those."""
+    if isinstance(counts.kind, PairKind) or not isinstance(counts.kind, _CLASSES):
+        return None
+    return (figures := Figures(counts)).classes, figures.totals
+
+
+def measure_of(counts: Counts[Any], metric: str, average: Any, options: dict[str, Any]) -> Measure:
+    """What an interval is of: a method with its options, or a metric by its name."""
+    if metric in MEASURED:
+        measure = Measure.of(metric, average, options, functools.partial(classes.chosen, counts))
+    else:
+        name = parse(metric)
+        weights, _, kappa = name.metric.rpartition("-")
+        method = "cohen_kappa" if kappa == "kappa" else name.metric.replace("-", "_")
+        if method not in MEASURED or name.average == "samples":
+            raise ValueError(f"There is no interval of {metric}.")
+        if options or average not in ("macro", name.average):
+            raise ValueError(f"{show(metric)} says it all, and takes no average or other option.")
+        measure = Measure(method, name.average, beta=name.number)
+        if kappa == "kappa":
+            measure = measure._replace(weights=weights or None)
+        if name.label is not None:
+            place = place_of(name.label, counts.classes())
+            measure = measure._replace(average="binary", places=np.array([place]))
+    classes.warn_if_unordered(counts, measure.weights)
+    return measure

@@ -1,0 +1,240 @@
+"""Figures of scores: how they rank, what they lose, and the labels that they predict."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from streammetrics.accumulators.kinds.labels import LabelKind
+from streammetrics.accumulators.kinds.scores import BRIER_SUM, LOSS_SUM, ScoreKind
+from streammetrics.accumulators.readers import totals
+from streammetrics.arrays import Array, Label, sum_by
+from streammetrics.core.counts import Counts
+from streammetrics.core.export import Export
+from streammetrics.core.recorder import holding
+from streammetrics.counting.bins import compacted, keys_of, scores_of
+from streammetrics.counting.losses import CALIBRATION_BINS, MAX_RANK
+from streammetrics.counting.table import Cells, concatenate
+from streammetrics.errors import UndefinedMetricWarning, show, warn
+from streammetrics.inputs.batch import choice
+from streammetrics.inputs.vocabulary import listed
+from streammetrics.metrics import ranking
+from streammetrics.metrics.ranking import Histogram
+from streammetrics.metrics.rates import divide
+from streammetrics.reports.summary import Curve, Summary
+
+Scores = Counts[ScoreKind]
+_CURVES = 6  # classes whose curves a report holds
+
+
+def is_matrix(counts: Scores) -> bool:
+    return (counts.width or 0) > 1
+
+
+def column_of(counts: Scores, label: Label | None) -> int:
+    positive = counts.kind.pos_label
+    if not is_matrix(counts) and label in (None, positive):
+        return 0
+    labels = counts.classes() if is_matrix(counts) else [positive]
+    label = positive if label is None and len(labels) == 2 else label
+    if label not in labels:
+        raise ValueError(f"label must be one of {show(labels)}, not {show(label)}.")
+    return labels.index(label)
+
+
+def _pooled(counts: Scores, column: int) -> Cells:
+    """One column's bins over all groups."""
+    cells = counts.cells(f"bins{column}")
+    if not len(counts.groups):
+        return cells
+    ungrouped = cells.at(np.zeros_like(cells.coords[0]), *cells.coords[1:])
+    return compacted(ungrouped, counts.kind.max_bins)
+
+
+def histogram(counts: Scores, label: Label | None) -> Histogram:
+    return _histogram(counts, column_of(counts, label))
+
+
+def _histogram(counts: Scores, column: int) -> Histogram:
+    cells = _pooled(counts, column)
+    cells = cells.take(cells.amounts.sum(axis=1) > 0).take(slice(None, None, -1))
+    negatives, positives = cells.amounts.astype(np.float64).T
+    edges = scores_of(cells.coords[2], counts.kind.bins_hold_logits(counts))
+    return Histogram(edges, negatives, positives, not cells.coords[1].any())
+
+
+def ranked(
+    counts: Scores, metric: Callable[[Histogram], Any], average: str | None, quiet: bool = False
+) -> Any:
+    """A metric of each column against the rest, or its average."""
+    choice("average", average, ("macro", "weighted", None))
+    histograms = (_histogram(counts, column) for column in range(counts.width or 1))
+    found = [(metric(h), h.positives.sum(), h.negatives.sum()) for h in histograms]
+    values, positives, negatives = map(np.array, zip(*found, strict=True))
+    if not quiet and counts.n_samples() and not (positives * negatives).all():
+        warn("A class has no rows, so scores cannot rank it.", UndefinedMetricWarning)
+    if is_matrix(counts) and average == "weighted" and positives.any():
+        values = np.average(values[positives > 0], axis=0, weights=positives[positives > 0])
+    elif not is_matrix(counts) or average is not None:
+        values = values.mean(axis=0)
+    return values if np.ndim(values) else float(values)
+
+
+def _sums(counts: Scores) -> tuple[Array, Array]:
+    """The weight in each (calibration bin, outcome), and the table "sums"."""
+    cells, sums = counts.cells("calibration"), counts.cells("sums")
+    amounts = sum_by(2 * cells.coords[1] + cells.coords[2], cells.amounts, 2 * CALIBRATION_BINS)
+    return amounts.reshape(-1, 2), sum_by(sums.coords[1], sums.amounts, BRIER_SUM + 1)
+
+
+def log_loss(counts: Scores) -> float:
+    amounts, sums = _sums(counts)
+    return float(divide(sums[LOSS_SUM], amounts.sum(), np.nan))
+
+
+def brier_score(counts: Scores) -> float:
+    amounts, sums = _sums(counts)
+    return float(divide(sums[BRIER_SUM], amounts.sum(), np.nan)) / (2 if counts.width == 2 else 1)
+
+
+def top_k_accuracy(counts: Scores, k: int) -> float:
+    if not isinstance(k, int | np.integer) or not 1 <= k <= MAX_RANK:
+        raise ValueError(f"k must be a whole number from 1 to {MAX_RANK}, not {show(k)}.")
+    if not is_matrix(counts):
+        accuracy = totals.accuracy(decisions(counts))
+        return accuracy if k == 1 or math.isnan(accuracy) else 1.0
+    cells = counts.cells("ranks")
+    return float(divide(cells.amounts[cells.coords[1] < k].sum(), cells.amounts.sum(), np.nan))
+
+
+def calibration(counts: Scores, n_bins: int) -> tuple[Array, Array, Array]:
+    allowed = [n for n in range(1, CALIBRATION_BINS + 1) if CALIBRATION_BINS % n == 0]
+    if not isinstance(n_bins, int | np.integer) or n_bins not in allowed:
+        raise ValueError(f"n_bins must be one of {allowed}, not {show(n_bins)}.")
+    amounts, sums = _sums(counts)
+    return ranking.calibration(amounts, sums[:CALIBRATION_BINS], n_bins)
+
+
+def calibration_error(counts: Scores, n_bins: int = 10) -> float:
+    observed, predicted, weight = calibration(counts, n_bins)
+    return float(divide((weight * np.abs(observed - predicted)).sum(), weight.sum(), np.nan))
+
+
+def at_threshold(
+    counts: Scores, threshold: float, label: Label | None
+) -> tuple[Counts[LabelKind], float]:
+    """The counts of predicting positive from a threshold on, and the threshold that was used."""
+    column, logits = column_of(counts, label), counts.kind.bins_hold_logits(counts)
+    if not isinstance(threshold, int | float | np.number) or not (
+        math.isfinite(threshold) and (logits or 0 <= threshold <= 1)
+    ):
+        raise ValueError(f"{show(threshold)} is no threshold for these scores.")
+    _, shifts, keys = _pooled(counts, column).coords
+    edges = scores_of(keys, logits)
+    if logits and 0 < threshold < 1 and threshold not in edges:
+        warn(
+            f"The threshold {threshold} applies to the logits as they are. That probability is "
+            f"the logit {math.log(threshold / (1 - threshold)):.4g}."
+        )
+    cut = keys_of(np.array([_as_scores_hold(float(threshold), edges)]), logits)
+    shift = int(shifts.max(initial=0))
+    if shift and (edge := cut >> shift << shift) in keys:
+        cut, threshold = edge, scores_of(edge, logits)[0]
+    cells = counts.cells(f"bins{column}")
+    groups, above = cells.coords[0], (cells.coords[2] >= cut).astype(np.int32)
+    sides = [
+        Cells(
+            (groups, np.full(len(groups), side), above),
+            cells.rows[:, side],
+            None if cells.weights is None else cells.weights[:, side],
+        ).take(cells.rows[:, side] > 0)
+        for side in (0, 1)
+    ]
+    names = [False, True] if is_matrix(counts) else _sides(counts)
+    return _as_labels(counts, names, concatenate(sides), declared=False), float(threshold)
+
+
+def _as_scores_hold(threshold: float, scores: Array) -> float:
+    """The threshold in the precision of the scores, so that float32's 0.7 reaches 0.7.
+
+    Only their values are kept. They show a narrow type if it holds them all, and if one of them is
+    the threshold with that type's error: a number with more digits than anyone writes.
+    """
+    with np.errstate(over="ignore"):
+        for narrow in (np.float16, np.float32):
+            rounded = float(narrow(threshold))
+            if (
+                len(repr(rounded)) > 12
+                and rounded in scores
+                and (scores.astype(narrow) == scores).all()
+            ):
+                return min(rounded, threshold)
+    return threshold
+
+
+def _sides(counts: Scores) -> list[Any]:
+    """The negative and the positive label, in the types of the data."""
+    named = counts.kind.pos_label
+    positive = next((label for label in counts.classes() if label == named), named)
+    unseen = f"not {positive}" if isinstance(positive, str) else type(positive)(not positive)
+    return [(counts.kind.negatives(counts) or [unseen])[0], positive]
+
+
+def _as_labels(counts: Scores, names: list[Any], cells: Cells, declared: bool) -> Counts[LabelKind]:
+    kind = LabelKind(counts.kind.labels if declared else None, counts.kind.missing)
+    tables = {"counts": cells, "skipped": counts.cells("skipped")}
+    labels, groups = listed("labels", names), counts.groups.contents("groups")
+    return holding(kind, [Export(labels, groups, None, tables, kind.label_axes).trimmed()]).counts
+
+
+def decisions(counts: Scores) -> Counts[LabelKind]:
+    """The counts of predicting the likeliest class."""
+    cells, names = counts.cells("counts"), counts.classes()
+    if not is_matrix(counts):
+        names, (groups, true, above) = _sides(counts), cells.coords
+        is_positive = true == counts.labels.find([counts.kind.pos_label])[0]
+        cells = cells.at(groups, is_positive.astype(np.int32), above)
+    return _as_labels(counts, names, cells, declared=True)
+
+
+def add_to(summary: Summary, counts: Scores) -> None:
+    """Complete the summary of the decisions with the figures and curves of the scores."""
+    both = ranked(counts, lambda h: (h.roc_auc(), h.average_precision()), None, quiet=True)
+    areas, precisions = np.atleast_2d(both).T
+    summary.figures = {
+        "roc_auc": float(areas.mean()),
+        "average_precision": float(precisions.mean()),
+        "log_loss": log_loss(counts),
+        "brier_score": brier_score(counts),
+        "calibration_error": calibration_error(counts),
+    }
+    summary.curves = _curves(counts, sorted(np.argsort(areas, kind="stable")[:_CURVES].tolist()))
+    if table := summary.tables.get("groups"):
+        table["roc_auc"] = _group_roc_auc(counts)[: len(table["group"])]
+
+
+def _group_roc_auc(counts: Scores) -> Array:
+    """In the order of the groups, and then for the rows in none."""
+    size, width = len(counts.groups) + 1, counts.width or 1
+    total = np.zeros(size)
+    for column in range(width):
+        cells = counts.cells(f"bins{column}")
+        negatives, positives = cells.amounts.astype(float).T
+        total += ranking.roc_auc_by(cells.coords[0], negatives, positives, size)
+    return total.take(np.append(counts.groups.order() + 1, 0)) / width
+
+
+def _curves(counts: Scores, columns: list[int]) -> dict[str, list[Curve]]:
+    names = counts.classes() if is_matrix(counts) else _sides(counts)[1:]
+    curves: dict[str, list[Curve]] = {"roc": [], "precision_recall": []}
+    for column in columns:
+        found, name = _histogram(counts, column), str(names[column])
+        precision, recall, _ = found.precision_recall_curve()
+        curves["roc"].append(Curve(name, *found.roc_curve()[:2]))
+        # In steps, as average precision sums it: a straight line would overstate it.
+        steps = np.repeat(recall, 2)[1:], np.repeat(precision, 2)[:-1]
+        curves["precision_recall"].append(Curve(name, *steps))
+    observed, predicted, _ = calibration(counts, 10)
+    name = "winning class" if is_matrix(counts) else str(names[0])
+    return curves | {"calibration": [Curve(name, predicted, observed)]}

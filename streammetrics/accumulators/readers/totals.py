@@ -1,0 +1,116 @@
+"""Counts to the few vectors that metrics are functions of."""
+
+from typing import Any
+
+import numpy as np
+
+from streammetrics.accumulators.kinds.labels import LabelKind, PairKind
+from streammetrics.accumulators.kinds.sets import SetKind
+from streammetrics.arrays import Array, sum_by
+from streammetrics.core.counts import Counts
+from streammetrics.core.recorder import holding
+from streammetrics.counting.keys import KeyIndex
+from streammetrics.counting.sets import EXTRA, HIT, MISSED
+from streammetrics.counting.table import Cells, Table, concatenate
+from streammetrics.metrics import agreement, rates
+from streammetrics.metrics.agreement import Confusion
+from streammetrics.metrics.rates import Totals
+
+
+def square(counts: Counts[Any]) -> Array | None:
+    """A view of single labels' counts by true and predicted code, if they lie in memory so."""
+    table = counts.tables.get("counts")
+    if type(table) is not Table or table.dense is None or min(table.shape[1:]) < len(counts.labels):
+        return None
+    cube = table.dense if table.weights is None else table.weights.reshape(table.shape)
+    found: Array = cube[0] if len(cube) == 1 else cube.sum(axis=0)
+    return found
+
+
+def confusion(counts: Counts[Any]) -> Confusion:
+    """The occupied cells of single labels, over all groups."""
+    cells, (place, size) = counts.cells("counts"), counts.class_places()
+    true, pred, amounts = place[cells.coords[1]], place[cells.coords[2]], cells.amounts
+    if len(counts.groups):
+        pairs = KeyIndex(2, np.int32)
+        amounts = sum_by(pairs.intern(true, pred), amounts, pairs.size)
+        true, pred = pairs.keys.T
+    return Confusion(size, true, pred, amounts)
+
+
+def by_class(counts: Counts[Any]) -> Totals:
+    """The totals of single labels or of sets, in the order of the classes."""
+    if type(counts.kind) is SetKind:
+        cells, (place, size) = counts.cells("labels"), counts.class_places()
+        total = counts.cells("counts").amounts.sum(keepdims=True)
+        return _of_outcomes(place[cells.coords[1]], size, cells, total)
+    if (table := square(counts)) is None:
+        return confusion(counts).totals()
+    classes, actual = counts.class_codes(), np.add.reduce(table, 1)
+    hits, predicted = table.diagonal()[classes], np.add.reduce(table, 0)[classes]
+    return Totals(hits, actual[classes], predicted, np.add.reduce(actual, keepdims=True))
+
+
+def by_group_and_class(counts: Counts[Any]) -> tuple[Array, Array, Totals]:
+    """The group slot and label code of each such pair that occurs, and its totals."""
+    pairs = KeyIndex(2, np.int32)
+    if type(counts.kind) is SetKind:
+        cells = counts.cells("labels")
+        totals = _of_outcomes(pairs.intern(*cells.coords[:2]), pairs.size, cells, np.zeros(1))
+    else:
+        cells = counts.cells("counts")
+        slots, true, pred = cells.coords
+        actual, predicted = pairs.intern(slots, true), pairs.intern(slots, pred)
+        totals = Confusion(pairs.size, actual, predicted, cells.amounts).totals()
+    return pairs.keys[:, 0], pairs.keys[:, 1], totals
+
+
+def _of_outcomes(codes: Array, size: int, cells: Cells, total: Array) -> Totals:
+    sums = sum_by(3 * codes.astype(np.intp) + cells.coords[2], cells.amounts, 3 * size)
+    hits = sums[HIT::3]
+    return Totals(hits, hits + sums[MISSED::3], hits + sums[EXTRA::3], total)
+
+
+def _correct(counts: Counts[Any], cells: Cells) -> Array:
+    """Which cells of the table "counts" hold rows that are wholly right."""
+    if type(counts.kind) is SetKind:
+        return np.asarray((cells.coords[1 + MISSED] == 0) & (cells.coords[1 + EXTRA] == 0))
+    return np.asarray(cells.coords[1] == cells.coords[2])
+
+
+def by_group(counts: Counts[Any]) -> tuple[Array, Array, Array]:
+    """For each group slot: its rows, their weight, and the weight of the correct ones."""
+    cells, size = counts.cells("counts"), len(counts.groups) + 1
+    right = cells.amounts * _correct(counts, cells)
+    rows, weight, right = (
+        sum_by(cells.coords[0], x, size) for x in (cells.rows, cells.amounts, right)
+    )
+    return rows, weight, right
+
+
+def accuracy(counts: Counts[Any]) -> float:
+    if type(counts.kind) is SetKind:
+        cells = counts.cells("counts")
+        right = cells.amounts[_correct(counts, cells)].sum()
+        return float(rates.divide(right, cells.amounts.sum(), np.nan))
+    if (table := square(counts)) is not None and (total := np.add.reduce(table, None)):
+        return min(float(np.add.reduce(table.diagonal()) / total), 1.0)
+    return float(agreement.accuracy(confusion(counts)))
+
+
+def hamming_loss(counts: Counts[Any]) -> float:
+    totals = by_class(counts)
+    wrong = (totals.missed + totals.extra).sum(dtype=float)
+    return float(rates.divide(wrong, totals.total[0] * float(len(totals.hits)), np.nan))
+
+
+def side(pair: Counts[PairKind], models: str) -> Counts[LabelKind]:
+    """The counts of the model "a" or "b" of a pair, or with "ab" those of both together."""
+    export, kind = pair.export(), LabelKind(pair.kind.labels, **pair.kind.options())
+    tables = dict(export.tables)
+    if cells := tables.get("counts"):
+        predictions = (cells.coords[2 + "ab".index(model)] for model in models)
+        tables["counts"] = concatenate([cells.at(*cells.coords[:2], axis) for axis in predictions])
+    return holding(
+        kind, [export._replace(tables=tables, label_axes=kind.label_axes).trimmed()]
+    ).counts

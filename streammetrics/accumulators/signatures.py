@@ -1,0 +1,76 @@
+"""Types for methods that give an array by class, or a float if they are given an average.
+
+The decorators change nothing when the program runs. They spare each method its overloads.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal, Protocol, cast, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streammetrics.accumulators.readers.classes import Average, Labels, ZeroDivision
+from streammetrics.arrays import Label
+from streammetrics.metrics.intervals import Interval
+
+Floats = NDArray[np.float64]
+
+
+class Rate(Protocol):
+    """A bound method such as `f1`."""
+
+    @overload
+    def __call__(
+        self,
+        average: None = None,
+        labels: Labels = None,
+        pos_label: Label = 1,
+        zero_division: ZeroDivision = "warn",
+    ) -> Floats: ...
+    @overload
+    def __call__(
+        self,
+        average: Average,
+        labels: Labels = None,
+        pos_label: Label = 1,
+        zero_division: ZeroDivision = "warn",
+    ) -> float: ...
+
+
+class Ranking(Protocol):
+    """A bound method such as `roc_auc`. A single column gives a float in any case."""
+
+    @overload
+    def __call__(self, average: Literal["macro", "weighted"] = "macro") -> float: ...
+    @overload
+    def __call__(self, average: None) -> Floats | float: ...
+
+
+class Bounds(Protocol):
+    """A bound method such as `interval`."""
+
+    @overload
+    def __call__(
+        self,
+        metric: str,
+        average: Average = "macro",
+        confidence: float = 0.95,
+        seed: int = 0,
+        **options: Any,
+    ) -> Interval[float]: ...
+    @overload
+    def __call__(
+        self, metric: str, average: None, confidence: float = 0.95, seed: int = 0, **options: Any
+    ) -> Interval[Floats]: ...
+
+
+def rate(method: Callable[..., object]) -> Rate:
+    return cast(Rate, method)
+
+
+def ranking(method: Callable[..., object]) -> Ranking:
+    return cast(Ranking, method)
+
+
+def bounds(method: Callable[..., object]) -> Bounds:
+    return cast(Bounds, method)

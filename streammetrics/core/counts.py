@@ -1,0 +1,80 @@
+"""All that an accumulator has seen: two vocabularies, and tables over their codes."""
+
+from typing import Any, Generic, Self, TypeVar, final
+
+import numpy as np
+
+from streammetrics.arrays import Array
+from streammetrics.core.export import Export
+from streammetrics.core.kind import MAX_LABELS, Kind
+from streammetrics.counting.table import Cells, Store
+from streammetrics.inputs.vocabulary import Vocabulary
+
+K = TypeVar("K", bound=Kind, covariant=True)
+
+MAX_GROUPS = 1_000_000
+_TOO_MANY = "That is more than {:,} {}. Is it a column of IDs, times or measurements?"
+_TOO_MANY_LABELS = _TOO_MANY.format(MAX_LABELS, "labels")
+TOO_MANY_GROUPS = _TOO_MANY.format(MAX_GROUPS, "groups")
+
+
+@final
+class Counts(Generic[K]):
+    """Plain data, which only a `Recorder` changes.
+
+    Axis 0 of every table is the group's slot: 0 for none, and `c + 1` for the key with code `c`.
+    """
+
+    def __init__(self, kind: K) -> None:
+        self.kind = kind
+        self.labels = kind.declared or Vocabulary(MAX_LABELS, _TOO_MANY_LABELS)
+        self.groups = Vocabulary(MAX_GROUPS, TOO_MANY_GROUPS)
+        self.tables: dict[str, Store] = {}
+        self.width: int | None = None  # of matrices, for kinds that need it to stay the same
+        self.about_rows = 0.0  # near enough to refuse what would overflow
+
+    def store(self, table: str) -> Store:
+        """A table, which is new and empty if it has no cells yet."""
+        return self.tables.get(table) or self.kind.new_store(self, table)
+
+    def cells(self, table: str) -> Cells:
+        return self.store(table).cells()
+
+    def n_samples(self) -> int:
+        return self.tables["counts"].n_rows() if "counts" in self.tables else 0
+
+    def n_skipped(self) -> int:
+        return self.tables["skipped"].n_rows() if "skipped" in self.tables else 0
+
+    def class_codes(self) -> Array:
+        """The codes of the classes, in the order of reports."""
+        order = self.labels.order()
+        if (other := self.kind.non_class()) is None:
+            return order
+        return order.compress(order != self.labels.find([other])[0])
+
+    def classes(self) -> list[Any]:
+        return self.labels.values(self.class_codes())
+
+    def class_places(self) -> tuple[Array, int]:
+        """Each code's place among the classes, and their number: the place of a non-class."""
+        codes = self.class_codes()
+        place = np.full(len(self.labels), len(codes), np.int32)
+        place[codes] = np.arange(len(codes))
+        return place, len(codes)
+
+    def label_type(self) -> type | None:
+        """The type that labels must have, if that is settled."""
+        return self.labels.value_type or next(map(type, self.kind.named_labels()), None)
+
+    def export(self) -> Export:
+        tables = {name: table.cells() for name, table in self.tables.items()}
+        labels, groups = self.labels.contents("labels"), self.groups.contents("groups")
+        return Export(labels, groups, self.width, tables, self.kind.label_axes)
+
+    def copy(self) -> Self:
+        twin = Counts(self.kind)
+        twin.labels, twin.groups = self.labels.copy(), self.groups.copy()
+        twin.tables = {name: table.copy() for name, table in self.tables.items()}
+        twin.width, twin.about_rows = self.width, self.about_rows
+        return twin

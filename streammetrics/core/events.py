@@ -1,0 +1,151 @@
+"""Single events, at the cost of a lookup and an append.
+
+An event that is sure to be accepted waits in a log, and the next read counts the log as a batch. So
+events and batches take one path, and cannot disagree.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind, Values
+from streammetrics.core.running import Running
+from streammetrics.inputs.amounts import is_weight
+from streammetrics.inputs.batch import Batch
+from streammetrics.inputs.labels import plain
+from streammetrics.inputs.lists import are_tags
+from streammetrics.undo import Undo
+
+MAX_LOG = 1 << 16  # events
+_MAX_SET = 64  # labels in a set that waits
+_SCALARS = (str, int, float, np.generic)  # which nobody can change, and which hash by value
+
+
+class Event:
+    """One row in plain values. Equal events may be one object, which is quick to count."""
+
+    __slots__ = ("group", "time", "types", "values", "weight")
+
+    def __init__(
+        self, values: tuple[Any, ...], weight: Any = None, group: Any = None, time: Any = None
+    ) -> None:
+        self.values, self.weight, self.group, self.time = values, weight, group, time
+        self.types: tuple[type, ...] = ()  # as they were given, since 1 is equal to True
+
+
+_DRAINING = Event(())
+
+
+def _label(value: Any) -> Any:
+    if type(value) is str or type(value) is int:
+        return value
+    if not isinstance(value, _SCALARS) or (label := plain(value)) is None:
+        raise TypeError
+    return label
+
+
+def _scores(value: Any) -> Any:
+    if isinstance(value, float | np.float32):
+        return float(value)
+    row = value.tolist() if type(value) is np.ndarray and value.ndim == 1 else value
+    if type(row) not in (list, tuple) or len(row) < 2 or {*map(type, row)} != {float}:
+        raise TypeError
+    return tuple(row)
+
+
+def _set(value: Any) -> Any:
+    if not isinstance(value, set | frozenset | list | tuple) or len(value) > _MAX_SET:
+        raise TypeError
+    labels = frozenset(map(_label, value))
+    # A list may be a row of a matrix, or a sequence. The batch path tells.
+    is_list = isinstance(value, list | tuple)
+    if is_list and ({*map(type, labels)} - {str} or len(labels) < len(value) or are_tags(labels)):
+        raise TypeError
+    return labels
+
+
+_DETACH = {Values.LABELS: _label, Values.SCORES: _scores, Values.SETS: _set}
+
+
+class EventLog:
+    """Events that are checked and not yet counted. Appending is atomic, and needs no lock."""
+
+    def __init__(self, kind: Kind) -> None:
+        self.events: list[Event] = []
+        # Accepted pairs of labels, by truth and then by prediction, for `update_one` to inline.
+        self.pairs: dict[Any, dict[Any, Event]] = {}
+        self.running: Running | None = None  # valid until the counts or the start of the log change
+        self._kind, self._known = kind, dict[Any, Event]()
+
+    def known(self, values: tuple[Any, ...], group: Any) -> Event | None:
+        """The unweighted event with these labels and this group, if it was accepted before."""
+        try:
+            return self._known.get((values, group, type(group), *map(type, values)))
+        except TypeError:
+            return None
+
+    def remember(self, event: Event, values: tuple[Any, ...], group: Any) -> None:
+        if any(of.values is not Values.LABELS for of in self._kind.inputs):
+            return  # scores and sets seldom come again
+        if len(self._known) >= MAX_LOG:
+            self._known, self.pairs = {}, {}
+        event.types = tuple(map(type, values))
+        self._known[values, group, type(group), *event.types] = event
+        if group is None and len(values) == 2:
+            self.pairs.setdefault(values[0], {})[values[1]] = event
+
+    def detached(self, values: tuple[Any, ...], weight: Any, group: Any, time: Any) -> Event | None:
+        """An event that shares nothing with the caller, or None if it is not a usual one."""
+        if weight is not None and not is_weight(weight):
+            return None
+        try:
+            held = [_DETACH[of.values](x) for of, x in zip(self._kind.inputs, values, strict=True)]
+            return Event(tuple(held), weight, None if group is None else _label(group), time)
+        except TypeError:
+            return None
+
+    def can_wait(self, event: Event, counts: Counts[Kind]) -> bool:
+        """Whether these counts will still accept an event after a whole log of others."""
+        labels: list[Any] = []
+        for of, value in zip(self._kind.inputs, event.values, strict=True):
+            if of.values is not Values.SCORES:
+                labels += value if of.values is Values.SETS else (value,)
+        return (
+            counts.labels.surely_takes(labels, 2 * _MAX_SET * MAX_LOG)
+            and (event.group is None or counts.groups.surely_takes([event.group], 2 * MAX_LOG))
+            and self._kind.surely_takes(counts, event.values)
+        )
+
+    def drain(self, count: Callable[[list[Event], Undo], None]) -> None:
+        """Have the events counted and take them off, or neither. The caller holds the lock."""
+        log, undo, self.running = self.events, Undo(), None
+        # The mark leaves with the events in one step, so it shows whether that step was reached.
+        try:
+            log.insert(0, _DRAINING)
+            events = log[1:]
+            count(events, undo)
+            del log[: 1 + len(events)]  # and no more: other threads may have added to it
+        except BaseException:
+            if log and log[0] is _DRAINING:
+                try:
+                    undo.roll_back()
+                finally:
+                    del log[0]
+            raise
+
+
+def batch_of(kind: Kind, events: Sequence[Event], in_order: bool) -> Batch:
+    """Events as a batch. Unless their order matters, equal ones become one row with a count."""
+    counts = None
+    if not in_order and len(repeats := Counter(events)) < len(events):
+        events, counts = list(repeats), np.fromiter(repeats.values(), np.int64, len(repeats))
+    columns = dict(zip(kind.names, zip(*(e.values for e in events), strict=True), strict=True))
+    weights, groups = [e.weight for e in events], [e.group for e in events]
+    weighted, grouped = (column.count(None) < len(events) for column in (weights, groups))
+    amounts = np.array([1 if w is None else w for w in weights], float) if weighted else None
+    batch = Batch.of(columns, amounts, groups if grouped else None, counts)
+    timed = events[0].time is not None
+    return batch._replace(times=np.array([e.time for e in events], float)) if timed else batch

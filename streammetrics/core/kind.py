@@ -1,0 +1,166 @@
+"""What a kind of accumulator must say about itself. It holds no counts, and changes none."""
+
+import dataclasses
+import enum
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+
+from streammetrics.arrays import Array, Label
+from streammetrics.counting.table import Cells, Store, Table
+from streammetrics.errors import show
+from streammetrics.inputs.batch import Batch, Numbers, Part, choice
+from streammetrics.inputs.column import Column
+from streammetrics.inputs.indicators import read_indicators
+from streammetrics.inputs.vocabulary import Vocabulary, listed
+from streammetrics.state import State
+from streammetrics.undo import Undo
+
+if TYPE_CHECKING:
+    from streammetrics.core.counts import Counts
+    from streammetrics.core.recorder import Recorder
+    from streammetrics.core.rows import Rows
+
+MAX_LABELS = 10_000_000
+_CHUNK_ROWS = 1 << 19
+_CHUNK_VALUES = 1 << 21
+
+Axis = Literal["label"] | range  # the codes of labels, or these numbers
+Additions = Iterable[tuple[str, Cells]]  # cells, each with the name of their table
+# A fast path. It counts all rows of a batch and returns True, or changes nothing.
+Shortcut = Callable[["Recorder[Any]", Batch, Undo | None], bool]
+
+
+class Role(enum.Enum):
+    """Which side of a row an input is on."""
+
+    TRUTH = enum.auto()
+    PREDICTION = enum.auto()
+
+
+class Values(enum.Enum):
+    """What an input holds in each row."""
+
+    LABELS = enum.auto()
+    SCORES = enum.auto()  # a float, or a row of them
+    SETS = enum.auto()  # of labels
+
+
+class Input(NamedTuple):
+    """A positional argument of `update`. Files, engines and joins go by its role and values."""
+
+    name: str
+    role: Role
+    values: Values
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Kind(ABC):
+    """Options, inputs, tables, and a function from rows to cells. The rest has defaults."""
+
+    inputs: ClassVar[tuple[Input, ...]]  # the truth first
+    # Each table's axes after the first, which is the group. The rows of "counts" are `n_samples`.
+    tables: ClassVar[dict[str, tuple[Axis, ...]]]
+    shortcuts: ClassVar[tuple[Shortcut, ...]] = ()  # in the order in which they are tried
+
+    labels: Sequence[Label] | None = None
+    missing: str = "raise"
+
+    def __post_init__(self) -> None:
+        choice("missing", self.missing, ("raise", "skip"))
+        _ = self.declared  # so that bad labels are refused at once
+
+    @abstractmethod
+    def cells(self, rows: "Rows") -> Additions:
+        """What rows with nothing missing add to the tables. It may refuse them."""
+
+    def shape(self, counts: "Counts[Any]", of: Input, column: Column) -> Column:
+        """One argument in the form that `read` takes, judged by the whole batch."""
+        return column if of.values is Values.SETS else column.as_matrix()
+
+    def align(self, counts: "Counts[Any]", columns: Sequence[Column]) -> Sequence[Column]:
+        """Settle what only all arguments together can tell about their forms."""
+        return columns
+
+    def read(self, of: Input, column: Column) -> Part:
+        """One argument of a chunk, checked as far as it can be without the others."""
+        if of.values is Values.SETS:
+            return read_indicators(column, None)
+        return column.labels() if of.values is Values.LABELS else Numbers.of(column)
+
+    def widened(self, of: Input, column: Column) -> Column:
+        """An argument that will be read alike after it has waited as Python's values."""
+        return column
+
+    def ignored(self, truth: Part) -> Array | None:
+        """Rows that are dropped without a word, even if a value is missing."""
+        return None
+
+    def check(self, counts: "Counts[Any]") -> None:  # noqa: B027
+        """Refuse counts that this kind cannot hold, whether rows or a merge made them."""
+
+    def surely_takes(self, counts: "Counts[Any]", values: tuple[Any, ...]) -> bool:
+        """Whether nothing but its labels could have an event refused. Others cannot wait."""
+        scores = (
+            x for of, x in zip(self.inputs, values, strict=True) if of.values is Values.SCORES
+        )
+        return all(type(score) is float and math.isfinite(score) for score in scores)
+
+    def chunk_rows(self, batch: Batch) -> int:
+        """How many rows to convert at a time."""
+        widest = max(column.width or 1 for column in batch.columns)
+        return max(256, min(_CHUNK_ROWS, _CHUNK_VALUES // widest))
+
+    def axes(self, table: str) -> tuple[Axis, ...]:
+        return () if table == "skipped" else self.tables[table]
+
+    def new_store(self, counts: "Counts[Any]", table: str) -> Store:
+        return Table(1 + len(self.axes(table)))
+
+    def named_labels(self) -> list[Label]:
+        """The labels that options other than `labels` name. They settle the type of all."""
+        return []
+
+    def non_class(self) -> Label | None:
+        """A label that may be predicted, and is no class."""
+        return None
+
+    def options(self) -> State:
+        """The accumulator's keyword arguments, but for `labels`."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(of.name for of in self.inputs)
+
+    def having(self, role: Role) -> list[Input]:
+        return [of for of in self.inputs if of.role is role]
+
+    @functools.cached_property
+    def label_axes(self) -> dict[str, list[int]]:
+        """For each table that has any, the places of the axes that hold the codes of labels."""
+        places = {
+            table: [place for place, axis in enumerate(axes, 1) if axis == "label"]
+            for table, axes in self.tables.items()
+        }
+        return {table: found for table, found in places.items() if found}
+
+    @functools.cached_property
+    def declared(self) -> Vocabulary | None:
+        """The declared labels. Nothing changes them, so all counts of this kind share them."""
+        if self.labels is None:
+            return None
+        if not 0 < (n := len(self.labels)) <= MAX_LABELS:
+            raise ValueError(f"There must be from 1 to {MAX_LABELS:,} labels, not {n:,}.")
+        vocabulary = Vocabulary(MAX_LABELS, "")
+        remedy = f"The declared labels are {show(list(self.labels[:20]))}."
+        vocabulary.declare(listed("labels", self.labels), remedy)
+        if (extra := self.non_class()) is not None:
+            vocabulary.admit(extra)
+        return vocabulary
+
+    @property
+    def declared_labels(self) -> list[Any] | None:
+        return self.declared and self.declared.as_declared()  # type: ignore[return-value]

@@ -1,0 +1,224 @@
+"""The only thing that changes `Counts`. An update reads from top to bottom here."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+import numpy as np
+
+from streammetrics.arrays import Array
+from streammetrics.core.counts import Counts, K
+from streammetrics.core.events import EventLog
+from streammetrics.core.export import Export
+from streammetrics.core.kind import Additions, Input, Kind, Values
+from streammetrics.core.rows import Rows, screen
+from streammetrics.core.sink import Sink
+from streammetrics.counting.threads import shares, spread
+from streammetrics.errors import RowError, renumbered, show_number
+from streammetrics.inputs.amounts import MAX_ROWS, TOO_MANY_ROWS, read_counts, read_weights
+from streammetrics.inputs.batch import Batch, Part
+from streammetrics.inputs.column import Column
+from streammetrics.inputs.labels import Coded
+from streammetrics.undo import Undo
+
+P = ParamSpec("P")
+R = TypeVar("R")
+AnyKind = TypeVar("AnyKind", bound=Kind)
+
+
+class Recorder(Sink, Generic[K]):
+    """Counts behind a lock. Whatever goes wrong in a call, all of it is counted or none."""
+
+    kind: K
+
+    def __init__(self, kind: K, counts: Counts[K] | None = None) -> None:
+        super().__init__(kind)
+        self.counts = counts or Counts(kind)
+
+    @property
+    def model(self) -> "Recorder[K]":
+        return self
+
+    def update(self, arguments: tuple[Any, ...], weight: Any, group: Any, count: Any) -> None:
+        """1. Containers become columns, which are views. Nothing is converted yet."""
+        named = dict(zip(self.kind.names, arguments, strict=True))
+        self.feed(Batch.of(named, weight, group, count))
+
+    def feed(self, batch: Batch, outer: Undo | None = None) -> None:
+        if self.log.events or self.log.running:
+            with self.lock:
+                self.settle()
+        if batch.size:
+            self.count_shaped(self.shaped(batch), outer)
+
+    def count(self, batch: Batch, undo: Undo) -> None:
+        self.count_shaped(self.shaped(batch), undo)
+
+    def shaped(self, batch: Batch) -> Batch:
+        """2. The kind says what form each column has. No chunk can then decide otherwise."""
+        kind, counts = self.kind, self.counts
+        columns = [
+            kind.shape(counts, *pair) for pair in zip(kind.inputs, batch.columns, strict=True)
+        ]
+        return batch._replace(columns=tuple(kind.align(counts, columns)))
+
+    def count_shaped(self, batch: Batch, outer: Undo | None) -> None:
+        """3. A fast path takes the whole batch, or else chunks bound the memory."""
+        if batch.counts is None and any(fast(self, batch, outer) for fast in self.kind.shortcuts):
+            return
+        longest = self.kind.chunk_rows(batch)
+        if batch.size <= longest:
+            self._count_chunk(batch, outer)
+            return
+
+        def fill(scratch: Recorder[K], rows: range) -> Export:
+            for chunk in batch.chunks(rows, longest):
+                with renumbered(chunk):
+                    scratch._count_chunk(batch.take(slice(chunk.start, chunk.stop)), None)
+            return scratch.counts.export()
+
+        # Each thread fills a recorder of its own, and those are added in one commit.
+        parts = spread(
+            lambda rows: fill(Recorder(self.kind), rows), shares(batch.size, longest // 2)
+        )
+        try:
+            self.add(parts, outer)
+        except ValueError:
+            with self.lock:
+                scratch = Recorder(self.kind, self.counts.copy())
+            fill(scratch, range(batch.size))  # in order, to name the row
+            raise
+
+    def _count_chunk(self, batch: Batch, outer: Undo | None) -> None:
+        """4. Each column is read and checked, and rows with a missing value are screened out."""
+        kind = self.kind
+        parts = [kind.read(*pair) for pair in zip(kind.inputs, batch.columns, strict=True)]
+        weights = None if batch.weights is None else read_weights(batch.weights)
+        counts = None if batch.counts is None else read_counts(batch.counts)
+        group = None if batch.group is None else batch.group.as_matrix().labels()
+        times = None if counts is None else counts.values
+        amounts = None if weights is None else _multiplied(weights.values, times)
+        extras = [part for part in (weights, counts) if part is not None]
+        screened = screen(kind, [*parts, *extras], None if times is None else times == 0)
+
+        def additions(into: Counts[K]) -> Additions:
+            """5. The kind turns the rest into cells."""
+            rows = Rows(into, parts, batch.size, amounts, times, group, batch.segment)
+            if screened is None:
+                yield from kind.cells(rows)
+                return
+            with renumbered(screened.skipped):
+                skipped = rows._replace(parts=(), weights=None).take(screened.skipped)
+                yield "skipped", skipped.at(skipped.slots())
+            if len(screened.kept):
+                with renumbered(screened.kept):
+                    yield from kind.cells(rows.take(screened.kept))
+
+        self.commit(additions, batch.size if times is None else float(times.sum()), outer)
+
+    def commit(
+        self, additions: Callable[[Counts[K]], Additions], n_rows: float, outer: Undo | None
+    ) -> None:
+        """6. The cells are added. Any exception takes them back, with their new labels and keys."""
+        with self.lock:
+            if outer is None:
+                self.settle()  # what waits was accepted first, and may have settled a type
+            counts, self.log.running = self.counts, None
+            if counts.about_rows + n_rows > MAX_ROWS:
+                raise ValueError(TOO_MANY_ROWS)
+            with Undo(outer) as undo:
+                undo.keep(counts, "width", "about_rows")
+                undo.add(counts.labels.restore, counts.labels.mark())
+                undo.add(counts.groups.restore, counts.groups.mark())
+                counts.about_rows += n_rows
+                for name, cells in additions(counts):
+                    if not len(cells.rows):
+                        continue
+                    if name not in counts.tables:
+                        undo.add(counts.tables.pop, name, None)
+                        counts.tables[name] = counts.store(name)
+                    counts.tables[name].add(cells, undo)
+                self.kind.check(counts)
+
+    def add(self, exports: Sequence[Export], outer: Undo | None = None) -> None:
+        """Merge: give other counts' labels and keys their codes here, and commit their cells."""
+
+        def additions(into: Counts[K]) -> Additions:
+            for export in exports:
+                keep_width(into, export.width, "One accumulator")
+                try:
+                    codes = into.labels.encode(export.labels), into.groups.encode(export.groups)
+                except RowError as error:
+                    raise ValueError(
+                        f"Cannot merge {error.argument} that hold {error.problem}. {error.remedy}"
+                    ) from None
+                yield from export.recoded(*codes)
+
+        self.commit(additions, sum(export.about_rows() for export in exports), outer)
+
+    def skip(self, n_rows: int, undo: Undo) -> None:
+        """Report rows as skipped, in no group."""
+
+        def additions(into: Counts[K]) -> Additions:
+            rows = Rows(into, (), 1, counts=np.array([n_rows]))
+            return [("skipped", rows.at(rows.slots()))]
+
+        self.commit(additions, n_rows, undo)
+
+    def vet(self, of: Input, column: Column, label_type: type | None = None) -> Part:
+        """Read one argument without the others, and refuse what `update` is sure to refuse."""
+        with self.lock:
+            self.settle()
+            part = self.kind.read(of, self.kind.shape(self.counts, of, column))
+            if of.values is Values.LABELS and isinstance(part, Coded):
+                ignored = self.kind.ignored(part) if of is self.kind.inputs[0] else None
+                self.counts.labels.vet(part, ignored, label_type)
+            return part
+
+    def read(
+        self, reader: Callable[Concatenate[Counts[K], P], R], /, *a: P.args, **k: P.kwargs
+    ) -> R:
+        """What a function makes of the counts, with every event so far in them."""
+        with self.lock:
+            if self.log.events:
+                self.settle()
+            return reader(self.counts, *a, **k)
+
+    def copy(self) -> "Recorder[K]":
+        return Recorder(self.kind, self.read(Counts.copy))
+
+    def replace(self, counts: Counts[K]) -> None:
+        """Start again from these counts."""
+        with self.lock:
+            self.counts, self.log = counts, EventLog(self.kind)
+
+    def relabel(self, labels: Callable[[Any], Any], groups: Callable[[Any], Any]) -> None:
+        """Send each label and group key through a function. Those that become equal are joined."""
+        with self.lock:
+            self.replace(
+                holding(self.kind, [self.read(Counts.export).renamed(labels, groups)]).counts
+            )
+
+
+def holding(kind: AnyKind, exports: Sequence[Export]) -> Recorder[AnyKind]:
+    """A new recorder with the sum of these counts."""
+    recorder = Recorder(kind)
+    recorder.add(exports)
+    return recorder
+
+
+def keep_width(counts: Counts[Any], width: int | None, name: str) -> None:
+    """Within a commit: fix the number of columns that matrices must have from now on."""
+    if width is not None and counts.width not in (None, width):
+        raise ValueError(f"{name} has {width} columns, where earlier rows had {counts.width}.")
+    counts.width = counts.width or width
+
+
+def _multiplied(weights: Array, counts: Array | None) -> Array:
+    if counts is None:
+        return weights
+    with np.errstate(over="ignore"):
+        amounts: Array = weights * counts
+    if (endless := np.isinf(amounts)).any():
+        value = f"the value {show_number(weights[endless.argmax()])}"
+        raise RowError("sample_weight", value, endless.argmax(), "Times its count, it is infinite.")
+    return amounts

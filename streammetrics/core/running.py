@@ -1,0 +1,62 @@
+"""Totals by class that follow the event log, so that a read after each event counts no batch."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streammetrics.metrics.rates import Totals
+
+if TYPE_CHECKING:
+    from streammetrics.core.events import Event
+
+_BACKLOG = 512  # events; more are quicker to count as a batch
+
+Pair = tuple[Any, ...]  # a true and a predicted label; empty for an event that was skipped
+
+
+class Running:
+    """A cache for unweighted pairs of labels. It changes no counts, and may be dropped any time."""
+
+    def __init__(
+        self, labels: list[Any], totals: Totals, declared: bool, window: deque[Pair] | None = None
+    ) -> None:
+        self.labels, self.declared, self._window = labels, declared, window
+        self._place = {label: place for place, label in enumerate(labels)}
+        self.hits, self.actual, self.predicted = (column.tolist() for column in totals[:3])
+        self.seen = 0  # events of the log
+        # For accuracy alone, which needs no lock: events seen, right rows, and all rows.
+        self.score: tuple[int, int, int] = 0, sum(self.hits), sum(self.actual)
+
+    def catch_up(self, events: Sequence["Event"]) -> bool:
+        """Take in the new events of the log. After False, these totals are of no more use."""
+        fresh, place, window = events[self.seen :], self._place, self._window
+        if len(fresh) > _BACKLOG:
+            return False
+        for event in fresh:
+            true, pred = event.values
+            if true not in place or pred not in place:
+                return False
+            self._add(place[true], place[pred], 1)
+            if window is not None:
+                if len(window) == window.maxlen and (old := window[0]):
+                    self._add(place[old[0]], place[old[1]], -1)
+                window.append(event.values)
+        self.seen += len(fresh)
+        return True
+
+    def _add(self, true: int, pred: int, step: int) -> None:
+        self.actual[true] += step
+        self.predicted[pred] += step
+        if true == pred:
+            self.hits[true] += step
+
+    def classes_and_totals(self) -> tuple[list[Any], Totals]:
+        """As a snapshot would give them: a class that has left a window is not among them."""
+        hits, actual, predicted = columns = np.array([self.hits, self.actual, self.predicted], int)
+        labels = self.labels
+        if not (self.declared or (present := np.logical_or(actual, predicted)).all()):
+            hits, actual, predicted = columns[:, present]
+            labels = [labels[place] for place in present.nonzero()[0].tolist()]
+        return labels, Totals(hits, actual, predicted, actual.sum(keepdims=True))

@@ -1,0 +1,79 @@
+"""Which columns of a table go to which argument of `update`."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.core.kind import Input, Kind, Role
+from streammetrics.errors import show
+from streammetrics.inputs.batch import Batch
+from streammetrics.inputs.column import ArrayColumn
+from streammetrics.inputs.containers import column
+
+Names = str | Sequence[str]
+
+
+class Selection(NamedTuple):
+    """The names of the columns behind each argument."""
+
+    inputs: dict[Input, tuple[str, ...]]  # several columns stand side by side, as a matrix
+    weight: str | None = None
+    group: str | None = None
+    count: str | None = None  # type: ignore[assignment]
+
+    @classmethod
+    def of(
+        cls,
+        kind: Kind,
+        y_true: Names,
+        y_pred: Names,
+        weight: str | None = None,
+        group: str | None = None,
+        count: str | None = None,
+    ) -> "Selection":
+        """Several names are a column for each input of that role, or else those of one matrix."""
+        inputs: dict[Input, tuple[str, ...]] = {}
+        for role, given in ((Role.TRUTH, y_true), (Role.PREDICTION, y_pred)):
+            wanted, names = kind.having(role), given if isinstance(given, list | tuple) else [given]
+            if not wanted and given in ("y_true", []):
+                continue
+            columns = [tuple(names)] if len(wanted) == 1 else [(name,) for name in names]
+            if not names or len(columns) != len(wanted):
+                raise ValueError(f"Name a column for each of {', '.join(kind.names)}, and no more.")
+            inputs |= zip(wanted, columns, strict=True)  # type: ignore[arg-type]
+        selection = cls(inputs, weight, group, count)
+        for argument, name in selection.extras().items():
+            if not isinstance(name, Hashable) or isinstance(name, tuple):
+                raise ValueError(f"{argument} takes the name of one column, not {show(name)}.")
+        return selection
+
+    def extras(self) -> dict[str, str]:
+        """The keyword arguments that have a column."""
+        names = {"sample_weight": self.weight, "group": self.group, "count": self.count}
+        return {argument: name for argument, name in names.items() if name is not None}
+
+    def only(self, role: Role) -> "Selection":
+        """One side of each row. Weight and group go with the prediction."""
+        inputs = {of: names for of, names in self.inputs.items() if of.role is role}
+        return Selection(inputs) if role is Role.TRUTH else self._replace(inputs=inputs)
+
+    def names(self) -> list[str]:
+        """Each column once, the truth first."""
+        names = [name for names in self.inputs.values() for name in names]
+        return list(dict.fromkeys([*names, *self.extras().values()]))
+
+    def stored(self) -> list[Any]:
+        """As checkpoints hold it. A count appears only when used, so that old ones match."""
+        counted = [] if self.count is None else [{"count": self.count}]
+        return [*map(list, self.inputs.values()), self.weight, self.group, *counted]
+
+    def batch(self, table: Any) -> Batch:
+        def argument(name: str, sources: tuple[str, ...]) -> Any:
+            if len(sources) == 1:
+                return table[sources[0]]
+            vectors = [column(name, table[source]).numbers() for source in sources]
+            return ArrayColumn(name, np.stack(vectors, axis=1))
+
+        named = {of.name: argument(of.name, sources) for of, sources in self.inputs.items()}
+        return Batch.of(named, **{key: table[name] for key, name in self.extras().items()})

@@ -1,0 +1,97 @@
+"""The one door through which files, engines, joins and commands feed what counts rows."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+from streammetrics.core.events import MAX_LOG, Event, EventLog, batch_of
+from streammetrics.core.kind import Kind
+from streammetrics.core.running import Running
+from streammetrics.inputs.batch import Batch
+from streammetrics.locks import Locked
+from streammetrics.undo import Undo
+
+if TYPE_CHECKING:
+    from streammetrics.core.recorder import Recorder
+
+
+class Sink(Locked):
+    """The inside of an accumulator, a window or an alarm."""
+
+    needs_order: ClassVar[bool] = (
+        False  # whether rows must come in the order in which they happened
+    )
+    takes_weights: ClassVar[bool] = True
+    max_ahead: float | None = None  # seconds by which a row's time may lead the clock
+
+    def __init__(self, kind: Kind) -> None:
+        super().__init__()
+        self.kind, self.log = kind, EventLog(kind)
+
+    @property
+    @abstractmethod
+    def model(self) -> "Recorder[Kind]":
+        """The recorder whose labels and groups say what this sink accepts."""
+
+    @abstractmethod
+    def feed(self, batch: Batch, outer: Undo | None = None) -> None:
+        """Count all rows or none. With `outer`, the caller holds the lock until that has ended."""
+
+    def feed_one(self, values: tuple[Any, ...], weight: Any, group: Any, time: Any = None) -> None:
+        """Count one event, later if it is sure to be accepted then."""
+        with self.lock:
+            log, is_bare = self.log, weight is None and time is None
+            if is_bare and (event := log.known(values, group)):
+                log.events.append(event)
+            elif (event := log.detached(values, weight, group, time)) is None:
+                self.feed(Batch.of_one(self.kind.names, values, weight, group, time))
+            elif self.can_wait(event):
+                log.running = log.running if weight is None else None
+                log.events.append(event)
+                if is_bare:
+                    log.remember(event, values, group)
+            else:
+                self.settle()
+                with Undo() as undo:
+                    self.count_events([event], undo)
+            if len(log.events) >= MAX_LOG:
+                self.settle()
+
+    def can_wait(self, event: Event) -> bool:
+        return self.log.can_wait(event, self.model.counts)
+
+    def settle(self) -> None:
+        """Count the events that wait, before anything else changes. The caller holds the lock."""
+        self.log.running = None
+        if self.log.events:
+            self.log.drain(self.count_events)
+
+    def count_events(self, events: list[Event], undo: Undo) -> None:
+        self.count(batch_of(self.kind, events, in_order=events[0].time is not None), undo)
+
+    @abstractmethod
+    def count(self, batch: Batch, undo: Undo) -> None:
+        """Like `feed`, for a caller that holds the lock and has seen to the log."""
+
+    def running(self, start: Callable[[], Running | None]) -> Running | None:
+        """Totals that are up to date, if events come one by one. The caller holds the lock."""
+        log = self.log
+        running, log.running = log.running, None  # so that an interruption drops them
+        if running is None or not running.catch_up(log.events):
+            if not log.events:
+                return None
+            self.settle()
+            running = start()
+        log.running = running
+        return running
+
+
+class Fed(Protocol):
+    """A public object that has a sink. Its users never see that."""
+
+    @property
+    def _sink(self) -> Sink: ...
+
+
+def sink_of(target: Fed) -> Sink:
+    return target._sink  # noqa: SLF001

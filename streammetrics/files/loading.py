@@ -1,0 +1,168 @@
+"""Threads load the pieces of files. They come out in order, once it is known how to read them."""
+
+import functools
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streammetrics.counting.threads import submit, thread_count
+from streammetrics.errors import RowError
+from streammetrics.files.blocks import NAME_THE_ENCODING
+from streammetrics.files.clues import Clue, Clues, Undecided
+from streammetrics.files.formats import arrow, delimited, json_lines, parquet
+from streammetrics.files.pieces import Loaded, Piece, PieceError, plain_name
+from streammetrics.files.reading import Reading
+from streammetrics.files.sources import TEXT_FORMATS, Source
+from streammetrics.inputs.batch import Batch
+from streammetrics.inputs.column import CodedColumn
+from streammetrics.inputs.labels import Coded
+
+_READERS = {
+    "csv": delimited.pieces,
+    "jsonl": json_lines.pieces,
+    "parquet": parquet.pieces,
+    "arrow": arrow.pieces,
+}
+_MAX_IN_FLIGHT = 32
+_MAX_WAITING_ROWS = 1 << 20  # of pieces that a later one must show how to read
+
+
+class Ready(NamedTuple):
+    """A piece that has been loaded."""
+
+    file: int
+    unit: str  # what a place in this file is called
+    piece: Piece
+    loaded: Loaded
+    batch: Batch | RowError | None
+    clues: Clues
+    start: int = 0  # the line or row of the file at which it starts
+
+
+class Loader:
+    """Hands out the batches of files, and gathers their clues in `clues`."""
+
+    def __init__(self, sources: list[Source], reading: Reading, clues: Clues) -> None:
+        self._sources, self._reading, self.clues = sources, reading, clues
+
+    def pieces(self, file: int, end: int, place: int) -> Iterator[Ready]:
+        """From a checkpoint's position on. One that stays undecided comes with that error."""
+        waiting: deque[Ready] = deque()
+        n_waiting = 0
+        for ready in self._placed(file, end, place):
+            n_clues = len(self.clues.found)
+            self._take_clues(ready)
+            is_stuck = bool(waiting) and len(self.clues.found) == n_clues
+            waiting.append(ready)
+            n_waiting += ready.loaded.extent
+            while waiting and (not is_stuck or n_waiting > _MAX_WAITING_ROWS):
+                if isinstance((first := waiting[0]).batch, Undecided):
+                    first = self._interpreted(
+                        first._replace(clues=Clues(first.file, self.clues.found))
+                    )
+                    self._take_clues(first)
+                is_stuck = isinstance(first.batch, Undecided)
+                if not is_stuck or n_waiting > _MAX_WAITING_ROWS:
+                    n_waiting -= waiting.popleft().loaded.extent
+                    yield first
+        yield from waiting
+
+    def _placed(self, file: int, end: int, place: int) -> Iterator[Ready]:
+        queue: deque[tuple[int, str, Future[Ready]]] = deque()
+        ahead = min(thread_count(), _MAX_IN_FLIGHT) if thread_count() > 1 else 0
+        tasks = self._tasks(file, end)
+        try:
+            while True:
+                while len(queue) <= ahead and (task := next(tasks, None)):
+                    queue.append(task)
+                if not queue:
+                    return
+                number, unit, future = queue.popleft()
+                file, place = number, place if number == file else 0
+                with blamed(self._sources[file], self._reading, unit, place):
+                    ready = future.result()
+                yield ready._replace(start=place)
+                place += ready.loaded.extent
+        finally:
+            wait([future for *_, future in queue])
+
+    def _tasks(self, first: int, end: int) -> Iterator[tuple[int, str, "Future[Ready]"]]:
+        for file, source in list(enumerate(self._sources))[first:]:
+            folders = {plain_name(key): value for key, value in source.partitions().items()}
+            names = self._reading.names()
+            fixed = {
+                name: folders[plain_name(name)] for name in names if plain_name(name) in folders
+            }
+            request, unit = self._reading.request(fixed, end if file == first else 0), "line"
+            try:
+                with source.open() as opened:
+                    unit = "line" if opened.format in TEXT_FORMATS else "row"
+                    for piece in _READERS[opened.format](opened, request):
+                        yield (
+                            file,
+                            unit,
+                            submit(functools.partial(self._load, file, unit, fixed), piece),
+                        )
+            except (ValueError, OSError, pa.ArrowException) as error:
+                # It waits its turn, so that a fault in an earlier row is the one reported.
+                failed: Future[Ready] = Future()
+                failed.set_exception(error)
+                yield file, unit, failed
+                return
+
+    def _load(self, file: int, unit: str, fixed: dict[str, str | None], piece: Piece) -> Ready:
+        loaded = piece.load(clues := Clues(file))
+        if not (size := max(map(len, loaded.columns.values()), default=0)):
+            return Ready(file, unit, piece, loaded, None, clues)
+        same = np.zeros(size, np.int8)
+        constants = {name: CodedColumn(Coded.of(name, same, [fixed[name]], None)) for name in fixed}
+        loaded = loaded._replace(columns=constants | loaded.columns)
+        return self._interpreted(Ready(file, unit, piece, loaded, None, clues))
+
+    def _interpreted(self, ready: Ready) -> Ready:
+        try:
+            batch = self._reading.batch(ready.loaded.columns, ready.clues, ready.loaded.delimiter)
+        except RowError as error:
+            return ready._replace(batch=error)
+        return ready._replace(batch=batch)
+
+    def _take_clues(self, ready: Ready) -> None:
+        for question, (answer, fault) in ready.clues.found.items():
+            if (known := self.clues.found.get(question)) is None:
+                self.clues.found[question] = Clue(answer, fault and self.explained(ready, fault))
+            elif known.answer != answer:
+                raise ValueError(self.explained(ready, fault))
+
+    def explained(self, ready: Ready, error: Exception) -> str:
+        """A fault in a piece, with its file, line and column."""
+        if isinstance(error, RowError):
+            column = self._reading.name_of(error.argument)
+            message = f"Column {column} has {error.problem}. {error.remedy}"
+            error = PieceError(ready.loaded.place_of(error.row), message)
+        return _message(self._sources[ready.file], ready.unit, ready.start, error)
+
+
+@contextmanager
+def blamed(
+    source: Source, reading: Reading | None, unit: str = "line", start: int = 0
+) -> Iterator[None]:
+    """Name the source in whatever goes wrong as it is read."""
+    try:
+        yield
+    except UnicodeError:
+        encoding = "UTF-8" if reading is None else reading.dialect.encoding
+        raise ValueError(f"{source}: The text is not {encoding}. {NAME_THE_ENCODING}") from None
+    except (ValueError, OSError, pa.ArrowException) as error:
+        if getattr(error, "filename", None):
+            raise
+        raise ValueError(_message(source, unit, start, error)) from None
+
+
+def _message(source: Source, unit: str, start: int, error: Exception) -> str:
+    where = f", {unit} {start + error.place + 1}" if isinstance(error, PieceError) else ""
+    return f"{source}{where}: {error}"

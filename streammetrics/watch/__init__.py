@@ -1,0 +1,1 @@
+"""The `watch` command's work: following a stream of JSON events, and counting them."""

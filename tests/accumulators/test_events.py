@@ -1,0 +1,101 @@
+"""Single events, and reads between them, give exactly what a batch gives."""
+
+import itertools
+import random
+import warnings
+
+import numpy as np
+import pytest
+
+from streammetrics import (
+    Accumulator,
+    CountWindow,
+    MultilabelAccumulator,
+    PairedAccumulator,
+    ScoreAccumulator,
+    TimeWindow,
+)
+from streammetrics.core import sink
+
+NAMES = ("accuracy", "macro-f1", "macro-precision", "macro-recall", "weighted-jaccard", "recall:3")
+
+
+def figures(acc):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        found = acc.accuracy(), acc.f1("macro"), acc.precision("macro"), acc.recall()
+    return found, len(caught)
+
+
+@pytest.mark.parametrize("size", [None, 1, 30])
+@pytest.mark.parametrize(
+    "options", [{}, {"num_classes": 14}, {"ignore_index": 2}, {"missing": "skip"}]
+)
+def test_reads_between_events_equal_a_count_from_the_start(size, options, monkeypatch):
+    monkeypatch.setattr(sink, "MAX_LOG", 50)
+    chance, rows, empty = random.Random(0), [], Accumulator(**options)
+    target = empty.empty() if size is None else CountWindow(empty, size)
+    for step in range(400):
+        true = chance.randrange(2 + step // 35)
+        pred = chance.choice([true, true, chance.randrange(2 + step // 35)])
+        pred = None if "missing" in options and chance.random() < 0.05 else pred
+        rows.append((true, pred, 2 if step == 380 else 1))
+        if chance.random() < 0.05:
+            target.update(
+                np.array([true]), np.array([pred]), sample_weight=[2] if step == 380 else None
+            )
+        else:
+            target.update_one(true, pred, sample_weight=2 if step == 380 else None)
+        true, pred, weights = zip(*rows[-(size or 0) :], strict=True)
+        expected = empty.empty().update(true, pred, sample_weight=weights)
+        if size is None and step % 7:
+            np.testing.assert_equal(target.accuracy(), expected.accuracy())
+        if size is None and step % 3 == 0:
+            np.testing.assert_equal(figures(target), figures(expected))
+        if size is not None or step % 5 == 0:
+            np.testing.assert_equal(target.metrics(*NAMES), expected.metrics(*NAMES))
+
+
+SPELLINGS = [True, 1, 1.0, np.True_, np.int8(1), np.float32(1), 1 + 0j, "1", 1.5, None]
+ROWS = {
+    Accumulator: lambda x: (x, x),
+    PairedAccumulator: lambda x: (x, x, x),
+    ScoreAccumulator: lambda x: (x, 0.5),
+    MultilabelAccumulator: lambda x: ({x}, {x}),
+}
+
+
+def outcome(target, feed):
+    try:
+        feed(target)
+    except ValueError:
+        return "refused"
+    counts = target.snapshot() if hasattr(target, "snapshot") else target
+    return repr((counts.labels, list(counts.groups), counts.n_samples))
+
+
+@pytest.mark.parametrize("wrap", [lambda acc: acc, CountWindow, TimeWindow])
+@pytest.mark.parametrize("kind", ROWS)
+@pytest.mark.parametrize("as_group", [False, True])
+def test_events_and_batches_agree_on_the_types_of_labels(kind, wrap, as_group):
+    for first, second in itertools.product(SPELLINGS[:3], SPELLINGS):
+        values = [first] * 3 + [second]
+        rows = [ROWS[kind](1 if as_group else value) for value in values]
+        groups = values if as_group else [None] * 4
+
+        def one_by_one(target, rows=rows, groups=groups):
+            for row, group in zip(rows, groups, strict=True):
+                target.update_one(*row, group=group)
+
+        def at_once(target, rows=rows, groups=groups):
+            target.update(*zip(*rows, strict=True), group=groups)
+
+        assert outcome(wrap(kind()), one_by_one) == outcome(wrap(kind()), at_once), values
+
+
+@pytest.mark.parametrize("weight", [-1, np.inf, np.nan, "1", 10**400])
+@pytest.mark.parametrize("kind", ROWS)
+def test_a_bad_weight_is_refused_at_its_own_event(kind, weight):
+    acc = kind().update_one(*ROWS[kind](1)).update_one(*ROWS[kind](1), sample_weight=2)
+    with pytest.raises(ValueError, match="sample_weight has"):
+        acc.update_one(*ROWS[kind](1), sample_weight=weight)
+    assert acc.n_samples == 2
