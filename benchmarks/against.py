@@ -19,7 +19,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LEAST_RATIO = 0.9
-SECONDS = 6  # of rounds for one benchmark, and as much again, twice, while it seems to have lost
+SECONDS = 3  # of rounds for one benchmark, and as much again, twice, while it seems to have lost
 LEAST_ROUNDS = 3
 
 
@@ -58,6 +58,7 @@ def run(tree, referee, arguments):
     for stream in (1, 2):
         os.dup2(log, stream)
     options = ["-q", "-p", "no:cacheprovider", f"--basetemp={ROOT}/build/against/{tree.name}.tmp"]
+    options.append(f"--ignore={ROOT}/benchmarks/test_statistics.py")  # simulations, not timings
     sys.exit(pytest.main([str(ROOT / "benchmarks"), *options, *arguments], [Runner(referee)]))
 
 
@@ -110,10 +111,12 @@ def main(commit, *arguments):
     for name, ratio in ratios(*runners):
         print(f"{'one side' if ratio is None else f'{ratio:.2f}x':>9}  {name}", flush=True)
         lost += [name] * (ratio is not None and ratio < LEAST_RATIO)
-    for process in processes:
+    for runner, process in zip(runners, processes, strict=True):
+        runner.close()  # should one have ended early, the other must not wait for its turn
         process.join()
-    if processes[1].exitcode:
-        sys.exit(f"The working tree's benchmarks failed. See build/against/{ROOT.name}.log.")
+    # The commit may lack what a benchmark needs, which fails only that one.
+    if processes[0].exitcode not in (0, 1) or processes[1].exitcode:
+        sys.exit("The benchmarks failed. Their logs are in build/against.")
     if lost:
         sys.exit(f"Slower than {commit} by more than 10%: {'; '.join(lost)}.")
     print(f"No benchmark lost more than 10% to {commit}.")

@@ -107,11 +107,6 @@ class Accumulator(ClassRates, kind="Accumulator"):
         self._sink.feed_one((y_true, y_pred), sample_weight, group)
         return self
 
-    def _running(self) -> Running | None:
-        """Totals for a read between single events. The caller holds the lock."""
-        recorder = self._sink
-        return recorder.running(self._start) if live.can_run(recorder.kind) else None
-
     def _start(self) -> Running | None:
         return live.start(self._sink.counts)
 
@@ -126,7 +121,8 @@ class Accumulator(ClassRates, kind="Accumulator"):
     ) -> Floats | float:
         recorder, found = self._sink, None
         with recorder.lock:
-            if (running := self._running()) is not None:
+            # With no event waiting, as between batches, the counts are all there is.
+            if recorder.log.events and (running := recorder.running(self._start)) is not None:
                 is_usual = average == "macro" and labels is None and pos_label == 1
                 if (
                     is_usual
@@ -135,8 +131,6 @@ class Accumulator(ClassRates, kind="Accumulator"):
                 ):
                     return value
                 found = running.classes_and_totals()[1]
-            elif recorder.log.events:
-                recorder.settle()
             rate: Floats | float = classes.rate(
                 recorder.counts, name, average, labels, pos_label, zero_division, beta, found
             )
@@ -144,7 +138,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
 
     def _named(self, names: Sequence[str]) -> dict[str, float]:
         with self._sink.lock:
-            running = self._running()
+            running = self._sink.running(self._start)
             return (running and live.named(running, names)) or super()._named(names)
 
     def accuracy(self) -> float:
@@ -153,12 +147,18 @@ class Accumulator(ClassRates, kind="Accumulator"):
         if (running := log.running) is not None:
             # One event after the last read. The score is replaced whole, so this needs no lock.
             seen, right, total = running.score
-            if len(fresh := log.events[seen:]) == 1 and log.running is running:
-                true, pred = fresh[0].values
-                running.score = _, right, total = seen + 1, right + (true == pred), total + 1
-                return right / total  # type: ignore[no-any-return]
+            events = log.events
+            if len(events) == seen + 1:
+                try:
+                    true, pred = events[seen].values
+                except (IndexError, ValueError):  # another thread has begun to count the log
+                    return self._sink.read(totals.accuracy)
+                if log.running is running:
+                    right, total = right + 1 if true == pred else right, total + 1
+                    running.score = seen + 1, right, total
+                    return right / total
         with self._sink.lock:
-            running = self._running()
+            running = self._sink.running(self._start)
             return self._sink.read(totals.accuracy) if running is None else live.accuracy(running)
 
     def confusion_matrix(

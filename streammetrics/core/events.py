@@ -4,6 +4,8 @@ An event that is sure to be accepted waits in a log, and the next read counts th
 events and batches take one path, and cannot disagree.
 """
 
+import functools
+import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,6 +23,7 @@ from streammetrics.undo import Undo
 
 MAX_LOG = 1 << 16  # events
 _MAX_SET = 64  # labels in a set that waits
+_FLOATS = (float, np.float32)
 _SCALARS = (str, int, float, np.generic)  # which nobody can change, and which hash by value
 
 
@@ -48,7 +51,7 @@ def _label(value: Any) -> Any:
 
 
 def _scores(value: Any) -> Any:
-    if isinstance(value, float | np.float32):
+    if isinstance(value, _FLOATS):
         return float(value)
     row = value.tolist() if type(value) is np.ndarray and value.ndim == 1 else value
     if type(row) not in (list, tuple) or len(row) < 2 or {*map(type, row)} != {float}:
@@ -78,7 +81,8 @@ class EventLog:
         # Accepted pairs of labels, by truth and then by prediction, for `update_one` to inline.
         self.pairs: dict[Any, dict[Any, Event]] = {}
         self.running: Running | None = None  # valid until the counts or the start of the log change
-        self._kind, self._known = kind, dict[Any, Event]()
+        self.repeats = all(of.values is Values.LABELS for of in kind.inputs)  # scores seldom do
+        self._kind, self._known, self._sure = kind, dict[Any, Event](), set[Any]()
 
     def known(self, values: tuple[Any, ...], group: Any) -> Event | None:
         """The unweighted event with these labels and this group, if it was accepted before."""
@@ -88,8 +92,6 @@ class EventLog:
             return None
 
     def remember(self, event: Event, values: tuple[Any, ...], group: Any) -> None:
-        if any(of.values is not Values.LABELS for of in self._kind.inputs):
-            return  # scores and sets seldom come again
         if len(self._known) >= MAX_LOG:
             self._known, self.pairs = {}, {}
         event.types = tuple(map(type, values))
@@ -97,27 +99,43 @@ class EventLog:
         if group is None and len(values) == 2:
             self.pairs.setdefault(values[0], {})[values[1]] = event
 
+    @functools.cached_property
+    def _detachers(self) -> list[Callable[[Any], Any]]:
+        return [_DETACH[of.values] for of in self._kind.inputs]
+
+    @functools.cached_property
+    def _labels_of(self) -> Callable[[tuple[Any, ...]], Any]:
+        inputs = enumerate(self._kind.inputs)
+        places: list[Any] = [n for n, of in inputs if of.values is not Values.SCORES]
+        return operator.itemgetter(*places or [slice(0)])
+
     def detached(self, values: tuple[Any, ...], weight: Any, group: Any, time: Any) -> Event | None:
         """An event that shares nothing with the caller, or None if it is not a usual one."""
-        if weight is not None and not is_weight(weight):
+        if len(values) != len(self._detachers) or not (weight is None or is_weight(weight)):
             return None
         try:
-            held = [_DETACH[of.values](x) for of, x in zip(self._kind.inputs, values, strict=True)]
-            return Event(tuple(held), weight, None if group is None else _label(group), time)
+            held = tuple(map(operator.call, self._detachers, values))
+            return Event(held, weight, None if group is None else _label(group), time)
         except TypeError:
             return None
 
     def can_wait(self, event: Event, counts: Counts[Kind]) -> bool:
         """Whether these counts will still accept an event after a whole log of others."""
-        labels: list[Any] = []
-        for of, value in zip(self._kind.inputs, event.values, strict=True):
-            if of.values is not Values.SCORES:
-                labels += value if of.values is Values.SETS else (value,)
-        return (
-            counts.labels.surely_takes(labels, 2 * _MAX_SET * MAX_LOG)
-            and (event.group is None or counts.groups.surely_takes([event.group], 2 * MAX_LOG))
-            and self._kind.surely_takes(counts, event.values)
-        )
+        if (key := (self._labels_of(event.values), event.group)) not in self._sure:
+            labels: list[Any] = []
+            for of, value in zip(self._kind.inputs, event.values, strict=True):
+                if of.values is not Values.SCORES:
+                    labels += value if of.values is Values.SETS else (value,)
+            keys = [] if event.group is None else [event.group]
+            if not (
+                counts.labels.surely_takes(labels, 2 * _MAX_SET * MAX_LOG)
+                and counts.groups.surely_takes(keys, 2 * MAX_LOG)
+                and self._kind.takes_labels(counts, labels)
+            ):
+                return False
+            self._sure = self._sure if len(self._sure) < MAX_LOG else set()
+            self._sure.add(key)
+        return self._kind.takes_scores(counts, event.values)
 
     def drain(self, count: Callable[[list[Event], Undo], None]) -> None:
         """Have the events counted and take them off, or neither. The caller holds the lock."""
@@ -142,7 +160,7 @@ def batch_of(kind: Kind, events: Sequence[Event], in_order: bool) -> Batch:
     counts = None
     if not in_order and len(repeats := Counter(events)) < len(events):
         events, counts = list(repeats), np.fromiter(repeats.values(), np.int64, len(repeats))
-    columns = dict(zip(kind.names, zip(*(e.values for e in events), strict=True), strict=True))
+    columns = {name: [e.values[place] for e in events] for place, name in enumerate(kind.names)}
     weights, groups = [e.weight for e in events], [e.group for e in events]
     weighted, grouped = (column.count(None) < len(events) for column in (weights, groups))
     amounts = np.array([1 if w is None else w for w in weights], float) if weighted else None

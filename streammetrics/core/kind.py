@@ -3,7 +3,6 @@
 import dataclasses
 import enum
 import functools
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
@@ -101,12 +100,13 @@ class Kind(ABC):
     def check(self, counts: "Counts[Any]") -> None:  # noqa: B027
         """Refuse counts that this kind cannot hold, whether rows or a merge made them."""
 
-    def surely_takes(self, counts: "Counts[Any]", values: tuple[Any, ...]) -> bool:
-        """Whether nothing but its labels could have an event refused. Others cannot wait."""
-        scores = (
-            x for of, x in zip(self.inputs, values, strict=True) if of.values is Values.SCORES
-        )
-        return all(type(score) is float and math.isfinite(score) for score in scores)
+    def takes_labels(self, counts: "Counts[Any]", labels: list[Any]) -> bool:
+        """Whether an event's labels, which the vocabulary takes, are sure to be accepted."""
+        return True
+
+    def takes_scores(self, counts: "Counts[Any]", values: tuple[Any, ...]) -> bool:
+        """The same for its scores. Only an event that is sure in both may wait in the log."""
+        return all(of.values is not Values.SCORES for of in self.inputs)
 
     def chunk_rows(self, batch: Batch) -> int:
         """How many rows to convert at a time."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts, K
-from streammetrics.core.events import EventLog
+from streammetrics.core.events import Event, EventLog
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Additions, Input, Kind, Values
 from streammetrics.core.rows import Rows, screen
@@ -37,6 +37,9 @@ class Recorder(Sink, Generic[K]):
     @property
     def model(self) -> "Recorder[K]":
         return self
+
+    def can_wait(self, event: Event) -> bool:
+        return self.log.can_wait(event, self.counts)
 
     def update(self, arguments: tuple[Any, ...], weight: Any, group: Any, count: Any) -> None:
         """1. Containers become columns, which are views. Nothing is converted yet."""

@@ -1,12 +1,13 @@
 """Totals by class that follow the event log, so that a read after each event counts no batch."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streammetrics.metrics.rates import Totals
+from streammetrics.metrics.rates import Totals, rate
 
 if TYPE_CHECKING:
     from streammetrics.core.events import Event
@@ -25,6 +26,9 @@ class Running:
         self.labels, self.declared, self._window = labels, declared, window
         self._place = {label: place for place, label in enumerate(labels)}
         self.hits, self.actual, self.predicted = (column.tolist() for column in totals[:3])
+        # Each class's F1, in memory that NumPy sums and Python changes quickly. NaN for 0/0.
+        self.f1 = rate("f1", totals, None, math.nan)
+        self._f1 = self.f1.data
         self.seen = 0  # events of the log
         # For accuracy alone, which needs no lock: events seen, right rows, and all rows.
         self.score: tuple[int, int, int] = 0, sum(self.hits), sum(self.actual)
@@ -47,10 +51,14 @@ class Running:
         return True
 
     def _add(self, true: int, pred: int, step: int) -> None:
-        self.actual[true] += step
-        self.predicted[pred] += step
+        hits, actual, predicted = self.hits, self.actual, self.predicted
+        actual[true] += step
+        predicted[pred] += step
         if true == pred:
-            self.hits[true] += step
+            hits[true] += step
+        for place in (true,) if true == pred else (true, pred):
+            rows = actual[place] + predicted[place]
+            self._f1[place] = 2 * hits[place] / rows if rows else math.nan  # type: ignore[assignment]
 
     def classes_and_totals(self) -> tuple[list[Any], Totals]:
         """As a snapshot would give them: a class that has left a window is not among them."""

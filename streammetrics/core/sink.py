@@ -40,7 +40,8 @@ class Sink(Locked):
     def feed_one(self, values: tuple[Any, ...], weight: Any, group: Any, time: Any = None) -> None:
         """Count one event, later if it is sure to be accepted then."""
         with self.lock:
-            log, is_bare = self.log, weight is None and time is None
+            log = self.log
+            is_bare = log.repeats and weight is None and time is None
             if is_bare and (event := log.known(values, group)):
                 log.events.append(event)
             elif (event := log.detached(values, weight, group, time)) is None:
@@ -58,7 +59,8 @@ class Sink(Locked):
                 self.settle()
 
     def can_wait(self, event: Event) -> bool:
-        return self.log.can_wait(event, self.model.counts)
+        """Whether an event may be counted later."""
+        return False
 
     def settle(self) -> None:
         """Count the events that wait, before anything else changes. The caller holds the lock."""
@@ -67,7 +69,8 @@ class Sink(Locked):
             self.log.drain(self.count_events)
 
     def count_events(self, events: list[Event], undo: Undo) -> None:
-        self.count(batch_of(self.kind, events, in_order=events[0].time is not None), undo)
+        in_order = not self.log.repeats or events[0].time is not None
+        self.count(batch_of(self.kind, events, in_order), undo)
 
     @abstractmethod
     def count(self, batch: Batch, undo: Undo) -> None:

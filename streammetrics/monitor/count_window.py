@@ -143,7 +143,7 @@ class LastEvents(Recent):
         return recorder.counts
 
     def start_running(self) -> Running | None:
-        if self.size > _MAX_RUNNING:
+        if self.size > _MAX_RUNNING or not live.can_run(self.kind):
             return None
         older = itertools.chain.from_iterable(stretch.pairs() for stretch in self.stretches)
         pairs = deque(itertools.chain(older, (e.values for e in self.singles)), self.size)
@@ -211,7 +211,7 @@ class CountWindow(Window[A], kind="CountWindow"):
 
     def _named(self, names: tuple[str, ...]) -> dict[str, float]:
         with (sink := self._sink).lock:
-            running = sink.running(sink.start_running) if live.can_run(sink.kind) else None
+            running = sink.running(sink.start_running)
             return (running and live.named(running, names)) or super()._named(names)
 
     def merge(self, *others: Self) -> NoReturn:

@@ -64,7 +64,7 @@ class Recent(Sink):
 
     def can_wait(self, event: Event) -> bool:
         has_room = event.group is None or self.most_keys + 2 * MAX_LOG < MAX_GROUPS
-        return has_room and super().can_wait(event)
+        return has_room and self.log.can_wait(event, self.total.counts)
 
     def lifetime(self) -> Counts[Kind]:
         """A copy of the counts of all rows ever seen."""

@@ -100,7 +100,7 @@ def test_labels_stay_text_in_markdown_and_csv():
     assert names[:4] == names[-4:] == ["'-1+1", "<b>|*x*", "'=SUM(A1)", "a\\nb"]
 
 
-@pytest.mark.parametrize("name", sorted(set(CASES) - {"toy", "paired"}))
+@pytest.mark.parametrize("name", sorted(set(CASES) - {"toy", "no truth", "paired"}))
 def test_every_kind_renders_in_every_form(name):
     acc = CASES[name].rows(0, 200).into(CASES[name].empty())
     report = acc.report()

@@ -37,7 +37,7 @@ class LabelKind(Kind):
         assert isinstance(truth, Coded)
         return None if self.ignore_index is None else truth.equals(self.ignore_index)
 
-    def surely_takes(self, counts: Counts[Any], values: tuple[Any, ...]) -> bool:
+    def takes_scores(self, counts: Counts[Any], values: tuple[Any, ...]) -> bool:
         return True
 
     def shape(self, counts: Counts[Any], of: Input, column: Column) -> Column:

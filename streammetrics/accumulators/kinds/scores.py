@@ -1,6 +1,5 @@
 """A true label, and a score for the positive class or for each class."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -100,11 +99,14 @@ class ScoreKind(Kind):
             return scores._replace(values=scores.values.clip(0, 1))
         return scores
 
-    def surely_takes(self, counts: Counts[Any], values: tuple[Any, ...]) -> bool:
-        true, scores = values
-        row = scores if type(scores) is tuple else (scores,)
-        in_range = math.isfinite(sum(row)) and (self.logits or 0 <= min(row) <= max(row) <= 1)
-        return in_range and len(row) == counts.width and counts.labels.holds(true)
+    def takes_labels(self, counts: Counts[Any], labels: list[Any]) -> bool:
+        return counts.labels.holds(labels[0])
+
+    def takes_scores(self, counts: Counts[Any], values: tuple[Any, ...]) -> bool:
+        low, high = (-_FINITE, _FINITE) if self.logits else (0, 1)
+        if type(scores := values[1]) is float:
+            return counts.width == 1 and low <= scores <= high
+        return counts.width == len(scores) and all(low <= score <= high for score in scores)
 
     def check(self, counts: Counts[Any]) -> None:
         if counts.width == 1 and len(others := self.negatives(counts)) > 1:

@@ -21,6 +21,7 @@ Average = Literal["binary", "micro", "macro", "weighted", "samples"]
 ZeroDivision = Literal["warn"] | float
 Labels = Iterable[Label] | None
 
+_ALL = slice(None)
 _OF_LABELS = (None, "binary", "micro", "macro", "weighted")
 _OF_SETS = (None, "micro", "macro", "weighted", "samples")
 _WHY_UNDEFINED = {
@@ -117,7 +118,8 @@ def rate(
     totals: Totals | None = None,
 ) -> Any:
     """An array by class, or a float. `totals` are those of the counts, if they are at hand."""
-    which = chosen(counts, average, labels, pos_label)
+    is_plain = average == "macro" and labels is None and pos_label == 1
+    which = _ALL if is_plain else chosen(counts, average, labels, pos_label)
     if average == "samples":
         return sample_rate(counts, name, labels, zero_division, beta)
     totals = (totals or read.by_class(counts)).select(which)

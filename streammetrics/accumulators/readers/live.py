@@ -1,6 +1,7 @@
 """Reads between single events. Running totals answer them, with the result of a full count."""
 
 import math
+import operator
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from streammetrics.core.running import Pair, Running
 from streammetrics.metrics.rates import RATES
 
 _MAX_CLASSES = 4096
+_SUM = np.add.reduce
 
 
 def can_run(kind: Kind) -> bool:
@@ -23,10 +25,10 @@ def can_run(kind: Kind) -> bool:
 
 def start(counts: Counts[Any], window: deque[Pair] | None = None) -> Running | None:
     """Running totals of these counts, unless they are weighted or have very many classes."""
-    if len(counts.labels) > _MAX_CLASSES:
+    if not can_run(counts.kind) or len(counts.labels) > _MAX_CLASSES:
         return None
     found = totals.by_class(counts)
-    if found.total.dtype.kind == "f":
+    if found.total.dtype.kind == "f" or found.total[0] >= 2**50:  # where floats would round
         return None
     return Running(counts.classes(), found, counts.kind.labels is not None, window)
 
@@ -39,19 +41,15 @@ def accuracy(running: Running) -> float:
 
 def macro(running: Running, name: str) -> float | None:
     """The commonest averages, without a NumPy call per step. None if a class's rate is 0/0."""
-    try:
-        if name == "f1":
-            sums = zip(running.hits, running.actual, running.predicted, strict=False)
-            values = [2 * hits / (actual + predicted) for hits, actual, predicted in sums]
-        elif name in ("precision", "recall"):
-            below = running.actual if name == "recall" else running.predicted
-            values = [hits / rows for hits, rows in zip(running.hits, below, strict=False)]
-        else:
-            return None
-        # NumPy's sum, so that the last digit is that of a full count.
-        return float(np.add.reduce(np.array(values))) / len(values)
-    except ZeroDivisionError:
+    below = running.actual if name == "recall" else running.predicted
+    if name == "f1":
+        values = running.f1
+    elif name in ("precision", "recall") and 0 not in below:
+        values = np.array([*map(operator.truediv, running.hits, below)])
+    else:
         return None
+    total = float(_SUM(values))  # by NumPy, so that the last digit is that of a full count
+    return total / len(values) if len(values) and total == total else None
 
 
 def named(running: Running, names: Sequence[str]) -> dict[str, float] | None:
