@@ -1,6 +1,5 @@
 """Which files stand behind paths, globs and folders."""
 
-import fnmatch
 import glob
 import os
 import re
@@ -17,9 +16,15 @@ from streammetrics.files.table_logs import live_files
 from streammetrics.state import FilePath
 
 # What Spark, Hadoop and Delta keep beside the data. A shell's `job/*` names these too.
-_BOOKKEEPING = re.compile(
-    r"_(temporary|SUCCESS|(common_|spark_)?metadata|delta_log|(started|committed)_\w+)"
-)
+_WORK_FOLDERS = {"_temporary", "_spark_metadata", "_delta_log", "_change_data"}
+_MARKERS = re.compile(r"_(SUCCESS|(common_)?metadata|(started|committed)_\w+)")
+
+
+def _is_bookkeeping(path: Path, asked_for: Iterable[str]) -> bool:
+    """Whether a writer keeps this for itself. Names that were `asked_for` do not count."""
+    unasked = set(path.parts).difference(asked_for)
+    marker = path.name in unasked and _MARKERS.fullmatch(path.name) and path.is_file()
+    return bool(marker or unasked & _WORK_FOLDERS)
 
 
 def _is_hidden(name: str) -> bool:
@@ -36,11 +41,12 @@ def _in_folder(top: Path, seen: set[tuple[int, int]]) -> list[Path]:
             continue
         seen.add(identity)
         for path in (path for path in folder.iterdir() if not _is_hidden(path.name)):
-            if not path.exists():
+            wanted = suffix_of(path) in ("", *FORMATS)
+            if wanted and not path.exists():
                 raise ValueError(f"{path} is a link to nothing. Mend it, or remove it.")
             if path.is_dir():  # links go last, since a folder's own name may hold a column
                 (folders.append if path.is_symlink() else folders.appendleft)(path)
-            elif path.is_file() and suffix_of(path) in ("", *FORMATS):
+            elif wanted and path.is_file():
                 files.append(path)
             else:
                 others.append(path.name)
@@ -50,19 +56,10 @@ def _in_folder(top: Path, seen: set[tuple[int, int]]) -> list[Path]:
 
 
 def _matches(pattern: str) -> list[Path]:
-    """What a pattern matches. Wildcards pass over what a folder's reader would."""
-    parts = Path(pattern).parts
-    spelled = [part for part in parts if _is_hidden(part)]
-    # `*.csv` asks for every CSV file, whatever its name.
-    depth = slice(None, -1) if suffix_of(pattern) in FORMATS else slice(None)
-    return [
-        path
-        for path in map(Path, sorted(glob.glob(pattern, recursive=True)))  # noqa: PTH207
-        if all(
-            not _is_hidden(part) or any(fnmatch.fnmatchcase(part, own) for own in spelled)
-            for part in path.parts[depth]
-        )
-    ]
+    """What a pattern matches, without bookkeeping that it does not spell out."""
+    spelled = Path(pattern).parts
+    matches = map(Path, sorted(glob.glob(pattern, recursive=True)))  # noqa: PTH207
+    return [path for path in matches if not _is_bookkeeping(path, spelled)]
 
 
 def _found_by(pattern: str) -> list[Path]:
@@ -88,13 +85,13 @@ def _found_by(pattern: str) -> list[Path]:
 
 
 def _without_bookkeeping(patterns: list[str]) -> list[str]:
+    """Drops what a shell's wildcard swept in. A file in a work folder may be meant, so it stays."""
     places = [Path(pattern).absolute() for pattern in patterns]
-    shared = len(Path(os.path.commonpath(places)).parts)
-    return [
-        pattern
-        for pattern, place in zip(patterns, places, strict=True)
-        if not any(map(_BOOKKEEPING.fullmatch, place.parts[shared:]))
-    ]
+    shared = Path(os.path.commonpath(places)).parts
+    kept = [n for n, place in enumerate(places) if not _is_bookkeeping(place, place.parts[:-1])]
+    if doubtful := [patterns[n] for n in kept if _is_bookkeeping(places[n], shared)]:
+        warn(f"Files in a writer's work folder are read if named, such as {doubtful[0]}.")
+    return patterns if len(patterns) == 1 else [patterns[n] for n in kept]
 
 
 def find_sources(paths: FilePath | Iterable[FilePath]) -> list[Source]:
@@ -117,6 +114,11 @@ def find_sources(paths: FilePath | Iterable[FilePath]) -> list[Source]:
         else:
             found += [(str(path), path.stat()) for path in _found_by(pattern)]
     live_files(named, named=True)
+    if not found:
+        raise ValueError(
+            f"No live file is left in {', '.join(patterns)}: all are bookkeeping, or not in a "
+            "table's log."
+        )
     refuse_repeats(found)
     return [
         Source(path, stat.st_size if path != STDIN and S_ISREG(stat.st_mode) else None)
