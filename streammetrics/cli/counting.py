@@ -5,11 +5,17 @@ import re
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from streammetrics.accumulators.score import ScoreAccumulator
 from streammetrics.cli.terminal import progress, say
 from streammetrics.files import spelling
+from streammetrics.files.formats import arrow, delimited, parquet
+from streammetrics.files.pieces import Request, is_position
 from streammetrics.files.run import Run, Target
-from streammetrics.files.sources import STDIN
+from streammetrics.files.sources import STDIN, Source
+
+_WITH_POSITIONS = {"csv": delimited.pieces, "parquet": parquet.pieces, "arrow": arrow.pieces}
 
 
 def typed(texts: list[str], as_text: bool) -> list[Any]:
@@ -33,13 +39,19 @@ def predictions(pred: str | None, score: list[str] | None) -> list[str]:
     )
 
 
+class _ClassColumn(str):
+    """A column of scores whose name gave its class, so that it must not be a position."""
+
+
 def score_accumulator(
     columns: list[str], labels: list[Any] | None, pos_label: str, as_text: bool, **options: Any
 ) -> ScoreAccumulator:
+    """Marks the `columns` that name its classes, since only the files show if they are names."""
     if len(columns) > 1 and pos_label != "1":
         say("Warning", "--pos-label has no effect on a column of scores for each class.")
     if labels is None and len(columns) > 1:
         labels = typed(_classes_of(columns), as_text)
+        columns[:] = map(_ClassColumn, columns)
     return ScoreAccumulator(labels, pos_label=typed([pos_label], as_text)[0], **options)
 
 
@@ -54,6 +66,34 @@ def _classes_of(columns: list[str]) -> list[str]:
     return list(map("".join, words))
 
 
+def _require_named_classes(run: Run) -> None:
+    true, *_, scores = run.selection.inputs.values()
+    numbers = [name for name in scores if isinstance(name, _ClassColumn) and is_position(name)]
+    names = [name for name in true if not is_position(name)] + numbers
+    for source in run.sources if numbers else ():
+        request = Request(names, source.partitions(), run.dialect)
+        if source.size is None or not run.dialect.header:  # no names to look at ahead of the run
+            are_positions = "0" not in numbers
+        else:
+            by_name = request._replace(by_position=False)
+            are_positions = not _has_columns(source, by_name) and _has_columns(source, request)
+        if are_positions:
+            raise ValueError(
+                f"--score {','.join(scores)} is taken for positions, which name no classes. "
+                "List the classes with --labels, in the same order."
+            )
+
+
+def _has_columns(source: Source, request: Request) -> bool:
+    try:
+        with source.open() as file:
+            if file.format in _WITH_POSITIONS:
+                next(_WITH_POSITIONS[file.format](file, request), None)
+    except (ValueError, OSError, pa.ArrowException):  # the run says what else is wrong
+        return False
+    return True
+
+
 def counted(run: Run, save: Path | None) -> Target:
     """Run with a progress bar, and save the counts."""
     if save is not None:  # what would go wrong at the end is refused at the start
@@ -62,6 +102,7 @@ def counted(run: Run, save: Path | None) -> Target:
             raise ValueError(f"--save would overwrite {save}, which this run needs.")
         if not os.access(save.resolve().parent, os.W_OK):
             raise ValueError(f"{save} cannot be saved: its folder is missing or read-only.")
+    _require_named_classes(run)
     sizes = [source.size for source in run.sources]
     with progress(None if None in sizes else sum(filter(None, sizes))) as run.progress:
         counts = run.counts()

@@ -18,7 +18,7 @@ class Topic(enum.StrEnum):
     # Of one file:
     SWALLOWED = "swallowed"  # a quoted cell spans lines that are shaped like rows
     QUOTED = "quoted"  # it cannot be read without quotes
-    TITLE = "title"  # a line above the header is shaped like a row
+    TITLE = "title"  # a line above the header, or the header, is shaped like a row
     MARK = "mark"  # what the unusual mark does in a column of numbers
     DECIMAL = "decimal"  # which mark is the decimal one there
     # Of all files:

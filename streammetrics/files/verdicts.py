@@ -34,7 +34,8 @@ def judge_rows(clues: Clues, labels: Sequence[Any]) -> None:
         seen = set(clue.answer) & {plain_name(spelling.as_text(label)) for label in labels}
         if seen == set(clue.answer):
             raise ValueError(clue.fault)
-        if seen or not labels:
+        is_hit = len(clue.answer) > 1 == len(set(clue.answer))  # headers seldom repeat a name
+        if seen or is_hit or not labels:
             warn(clue.fault)
     for _, clue in clues.on(Topic.CUT):
         texts = map(spelling.as_text, labels)

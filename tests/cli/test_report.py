@@ -139,6 +139,21 @@ def test_classes_are_named_by_their_score_columns(cli, tmp_path, columns):
     assert json.loads(cli(f"report s.csv --score {columns} --format json").stdout)["roc_auc"] == 1
 
 
+@pytest.mark.parametrize("flags", ["--score -2,-1", "--score 2,3", "--score 2,3 --no-header"])
+def test_score_columns_by_position_need_their_classes(cli, tmp_path, flags):
+    header = "" if "no-header" in flags else "y,three,two\n"
+    (tmp_path / "s.csv").write_text(f"{header}3,0.9,0.1\n2,0.2,0.8\n")
+    command = f"report s.csv --true 1 {flags} --format json"
+    assert "with --labels" in cli(command, code=2).stderr
+    assert json.loads(cli(f"{command} --labels 3,2").stdout)["roc_auc"] == 1
+
+
+@pytest.mark.parametrize(("a", "b"), [(0, 1), (1, 2), (-1, 1)])
+def test_score_columns_named_by_numbers_are_no_positions(cli, tmp_path, a, b):
+    (tmp_path / "s.csv").write_text(f"y_true,{a},{b}\n{a},0.9,0.1\n{b},0.2,0.8\n")
+    assert json.loads(cli(f"report s.csv --score {a},{b} --format json").stdout)["roc_auc"] == 1
+
+
 def test_compare_says_whether_the_difference_is_noise(cli, tmp_path):
     (tmp_path / "two.csv").write_text("y_true,old,new\n" + "a,a,a\nb,a,b\nc,c,c\n" * 30)
     text = cli("compare two.csv --pred old --against new").stdout

@@ -73,6 +73,55 @@ def test_a_first_row_is_not_lost_for_a_header(read):
         read("a,a / y_true,y_pred / a,a / ")
 
 
+@pytest.mark.parametrize("last", ["cat,cat", "dog,cat"])
+@pytest.mark.parametrize("labels", [None, ["cat", "dog"]])
+def test_declared_labels_are_no_way_out_for_positions(read, labels, last):
+    content = f"cat,dog / dog,dog / {last} / "
+    with pytest.raises(ValueError, match="header=False") as refusal:
+        read(content, 1, 2, into=Accumulator(labels))
+    assert "labels=" not in str(refusal.value)
+    assert read(content, 1, 2, into=Accumulator(labels), header=False).n_samples == 3
+    assert read(content, "cat", "dog", into=Accumulator(["cat", "dog"])).n_samples == 2
+
+
+def test_a_header_that_may_well_be_a_row_gets_a_warning(read):
+    with pytest.warns(UserWarning, match="line 1: .*header=False"):
+        assert read("fox,fox / cat,cat / dog,cat / ", 1, 2).n_samples == 2
+    with pytest.warns(UserWarning, match="line 1: .*header=False"):
+        assert read("1,2 / 1,1 / 2,1 / ", 1, 2, into=Accumulator([1, 2])).n_samples == 2
+
+
+@pytest.mark.parametrize("title", ["Results", "Results, by year", "Results, by year, v2, final"])
+def test_names_that_are_numbers_are_found_under_a_title(read, title):
+    counts = read(f"{title} / id,2023,2024 / 1,a,a / 2,b,a / ", 2023, 2024)
+    assert counts.confusion_matrix().tolist() == [[1, 0], [1, 0]]
+
+
+def test_a_row_is_no_header_for_positions_out_of_range(read):
+    with pytest.raises(ValueError, match="There is no column '0'"):
+        read("t,p / 1,1 / 0,1 / 0,0 / 1,1 / ", 0, 1)
+    with pytest.raises(ValueError, match="There is no column '5'"):
+        read("t,p / 1,1 / 3,5 / 2,2 / ", 1, 5)
+
+
+def test_the_default_header_of_pandas(read):
+    content = "0,1 / 0,0.2 / 1,0.9 / 1,0.1 / "
+    counts = read(content, 0, 1, into=ScoreAccumulator())
+    assert (counts.n_samples, counts.roc_auc()) == (3, 0.5)
+    with pytest.raises(ValueError, match=r"line 5: .*may be labels"):
+        read(f"{content}0,1 / ", 0, 1, into=ScoreAccumulator())
+    assert read(f"{content}0,1 / ", 0, 1, into=ScoreAccumulator([0, 1])).n_samples == 4
+
+
+def test_the_extension_picks_the_delimiter_where_no_names_do(read, tmp_path):
+    content = "a, b, c, d\tx\tx\ne\ty\tx\n"
+    (tmp_path / "a.tsv").write_text(content)
+    counts = evaluate(tmp_path / "a.tsv", 2, 3, header=False)
+    assert counts.confusion_matrix().tolist() == [[1, 0], [1, 0]]
+    with pytest.raises(ValueError, match=r"line 2: This row has 1 cells.*--delimiter"):
+        read(content, 2, 3, header=False)
+
+
 def test_a_name_that_occurs_twice_is_picked_by_position(read, tmp_path):
     content = "y_true,p,p / 1,1,0 / 0,0,0 / "
     with pytest.raises(ValueError, match=r"2 columns are named 'p'.*2 or 3"):

@@ -4,7 +4,7 @@ import functools
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,14 +16,16 @@ from streammetrics.files.blocks import Text, count_lines, decoded, is_ascii, lin
 from streammetrics.files.clues import Clues, Topic
 from streammetrics.files.formats.records import Records, last_record_end
 from streammetrics.files.pieces import Loaded, Piece, PieceError, Request, is_position, plain_name
-from streammetrics.files.sources import Opened
+from streammetrics.files.sources import Opened, suffix_of
 from streammetrics.inputs.arrow import ArrowColumn
 
 _DELIMITERS = ",;\t|"
+_BY_SUFFIX = {".tsv": "\t", ".tab": "\t", ".psv": "|"}
 _TITLE_LINES = 100  # at most, above the header
 _HEADER_LINES = 8  # at most, if its names hold line breaks
 _NO_QUOTES = "If quotes are plain text in this file, pass quotes=False."
 _IF_ROWS = "If such lines are rows, declare the classes with labels=[...], or rename the columns."
+_NO_HEADER = "If there is no header, pass header=False."
 
 
 class _Layout(NamedTuple):
@@ -42,6 +44,32 @@ class _Layout(NamedTuple):
         names = self.request.of_labels
         return [plain_name(self.header[self.places[n]]) for n in names if n in self.places]
 
+    @property
+    def has_positions(self) -> bool:
+        """Whether a column was found by its place, and not by its name."""
+        return any(plain_name(self.header[at]) != plain_name(n) for n, at in self.places.items())
+
+    @property
+    def may_be_row(self) -> bool:
+        """Whether the columns could have been asked for like this in a file with no header."""
+        if not all(map(is_position, self.places)):
+            return False
+        return self.has_positions or not _beyond(self.places, len(self.header))
+
+    @property
+    def remedy(self) -> str:
+        """For a line that reads both as a header and as a row."""
+        if not self.may_be_row:
+            return _IF_ROWS
+        if self.has_positions:  # declared labels do not say whether the first line is a row
+            return f"{_NO_HEADER} If there is one, give the columns by name."
+        return f"{_NO_HEADER} If there is one, rename the columns."
+
+
+def _beyond(names: Iterable[str], width: int) -> set[str]:
+    """The numbers that are no position in a row of this width, and so can only be names."""
+    return {plain_name(n) for n in names if is_position(n) and not 0 < abs(int(n)) <= width}
+
 
 def pieces(file: Opened, request: Request) -> Iterator[Piece]:
     text = Text(file, request)
@@ -49,7 +77,7 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
         return
     lines = re.finditer(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text.held)
     head = [line[0] for line in itertools.islice(lines, _TITLE_LINES + _HEADER_LINES)]
-    layout, start, stop = _find_header(head, request)
+    layout, start, stop = _find_header(head, request, _BY_SUFFIX.get(suffix_of(str(file.raw.name))))
     if not request.start:
         load = functools.partial(_load_head, b"".join(head[:start]), stop, layout)
         yield Piece(load, text.offset + sum(map(len, head[:stop])), 0)
@@ -78,21 +106,32 @@ def _first_records(
         yield found
 
 
-def _find_header(head: list[bytes], request: Request) -> tuple[_Layout, int, int]:
+def _find_header(
+    head: list[bytes], request: Request, usual: str | None
+) -> tuple[_Layout, int, int]:
     """The first line that names most of the columns, with the lines above it and up to its end.
 
-    Numbers may be positions, and say nothing: any row could hold them.
+    Numbers that may be positions say nothing: any row could hold them. Where names do not decide,
+    the `usual` delimiter of the file's extension does.
     """
     needed = [name for name in request.names if name not in request.optional] or request.names
-    wanted = {plain_name(name) for name in needed if not is_position(name)}
-    best: tuple[tuple[int, int], int, int, str, list[str]] = (-1, 0), 0, 0, ",", []
+    words = {plain_name(name) for name in needed if not is_position(name)}
+    best: tuple[tuple[int, bool, int], int, int, str, list[str]] = (-1, False, 0), 0, 0, ",", []
+    will_do = False  # from then on, only a line that names every column is better
     for first, found in enumerate(_first_records(head, request)):
         for delimiter, cells, size in found:
-            score = len(wanted & set(map(plain_name, cells))), sum(bool(c.strip()) for c in cells)
-            if score > best[0]:
+            wanted = words | _beyond(needed if request.dialect.header else (), len(cells))
+            named = len(wanted & set(map(plain_name, cells)))
+            filled = sum(bool(cell.strip()) for cell in cells)
+            score = named, delimiter == usual and filled > 1, filled
+            has_all = {*map(plain_name, needed)} <= {*map(plain_name, cells)}
+            if will_do and "0" in wanted and len(cells) == len(best[-1]):
+                continue  # a row under a header, and positions that were counted from 0
+            if (has_all and named > best[0][0]) if will_do else score > best[0]:
                 best = score, first, first + size, delimiter, cells
-        (named, filled), *_ = best
-        if (named == len(wanted) and (wanted or filled > 1)) or (
+        (named, _, filled), *_, cells = best
+        will_do = named >= len(words) and (named > 0 or filled > 1)
+        if (will_do and named == len(words | _beyond(needed, len(cells)))) or (
             found and not request.dialect.header
         ):
             break
@@ -105,24 +144,26 @@ def _find_header(head: list[bytes], request: Request) -> tuple[_Layout, int, int
 
 def _load_head(titles: bytes, n_lines: int, layout: _Layout, clues: Clues) -> Loaded:
     """No rows, but clues that lines which were passed over may be some."""
-    records = Records(titles, layout.delimiter, False)
+    records, has_rows = Records(titles, layout.delimiter, False), False
     for place in (records.widths == len(layout.header)).nonzero()[0]:
         cells = ArrowColumn("", records.cells(np.array([place]))).labels().tolist()
         if all(cells[wanted].strip() for wanted in layout.places.values()):
             message = "This line is shaped like a row, but is above the header, and is not counted."
             line = count_lines(titles[: records.start_of(records.firsts[place])])
             clues.note(Topic.TITLE, fault=PieceError(line, message))
-    if n_lines and any(map(is_position, layout.request.of_labels)):
-        remedy = f"If there is no header, pass header=False. {_IF_ROWS}"
-        _note_header(count_lines(titles), remedy, layout, clues)
+            has_rows = True
+    if n_lines and (layout.may_be_row or (has_rows and all(map(is_position, layout.places)))):
+        _note_header(count_lines(titles), layout, clues)
     return Loaded({}, n_lines)
 
 
-def _note_header(line: int, remedy: str, layout: _Layout, clues: Clues) -> None:
+def _note_header(line: int, layout: _Layout, clues: Clues) -> None:
     names = layout.label_names
-    if not set(names) <= set(layout.request.declared):
-        message = f"This line was taken for a header, but {show(names)} may be labels. {remedy}"
+    message = f"This line was taken for a header, but {show(names)} may be labels. {layout.remedy}"
+    if layout.has_positions or not set(names) <= set(layout.request.declared):
         clues.note(Topic.HEADER, json.dumps(names), names, PieceError(line, message))
+    elif layout.may_be_row:  # columns named 1 and 2 are as likely as a row
+        clues.note(Topic.TITLE, "header", fault=PieceError(line, message))
 
 
 def _load(block: bytes, layout: _Layout, clues: Clues) -> Loaded:
@@ -147,8 +188,8 @@ def _load(block: bytes, layout: _Layout, clues: Clues) -> Loaded:
     firsts = records.firsts
     if len(headers := _headers(records, layout, line_of)):
         firsts = np.delete(firsts, headers)
-        if {*map(plain_name, layout.header)} <= {*layout.label_names}:
-            _note_header(line_of(records.firsts[headers[0]]), _IF_ROWS, layout, clues)
+        if {plain_name(n) for n in layout.header if not is_position(n)} <= {*layout.label_names}:
+            _note_header(line_of(records.firsts[headers[0]]), layout, clues)
     columns = {place: records.column(firsts, place) for place in set(layout.places.values())}
     try:
         for cells in () if only_ascii else columns.values():
@@ -168,6 +209,8 @@ def _ragged_error(block: bytes, records: Records, place: int, layout: _Layout) -
     start, width = int(records.start_of(records.firsts[place])), len(layout.header)
     plain = Records(block[start : records.end_of(place)], layout.delimiter, False)
     remedy = f"Mend it, or quote cells that hold {layout.delimiter!r}."
+    if layout.request.dialect.delimiter is None:
+        remedy += " If another character separates the cells, pass delimiter= (--delimiter)."
     if (plain.widths == width).all():
         remedy = _NO_QUOTES
     elif layout.request.dialect.quotes is False and b'"' in block[start : records.end_of(place)]:
@@ -216,6 +259,6 @@ def _headers(records: Records, layout: _Layout, line_of: Any) -> Array:
     for name in names if others.any() else ():
         others &= (cells == numbers[name]).any(axis=1)
     if others.any():
-        message = f"This is another header. Give each table a file of its own. {_IF_ROWS}"
+        message = f"This is another header. Give each table a file of its own. {layout.remedy}"
         raise PieceError(line_of(records.firsts[places[others.argmax()]]), message)
     return places.compress(repeats)
