@@ -12,27 +12,21 @@ class Undo:
     steps with `outer`, which can still take them back after the inner one has succeeded.
     """
 
-    __slots__ = ("_first", "_seen", "steps")
+    __slots__ = ("_first", "protected", "steps")
 
     def __init__(self, outer: "Undo | None" = None) -> None:
         self.steps: list[tuple[Callable[..., object], tuple[Any, ...]]] = (
             [] if outer is None else outer.steps
         )
         self._first = len(self.steps)
-        self._seen: set[object] = set()
+        self.protected: set[object] = set()  # what this block restores, however it is changed
 
     def add(self, step: Callable[..., object], *arguments: Any) -> None:
         self.steps.append((step, arguments))
 
     def keep(self, owner: object, *names: str) -> None:
         """Note the present values of some attributes."""
-        self.add(_assign, owner, [(name, getattr(owner, name)) for name in names])
-
-    def is_first(self, owner: object) -> bool:
-        """Whether this block asks about `owner` for the first time."""
-        first = owner not in self._seen
-        self._seen.add(owner)
-        return first
+        self.steps.append((_assign, (owner, names, [getattr(owner, name) for name in names])))
 
     def __enter__(self) -> Self:
         return self
@@ -55,6 +49,6 @@ class Undo:
             raise interruption
 
 
-def _assign(owner: object, values: list[tuple[str, object]]) -> None:
-    for name, value in values:
+def _assign(owner: object, names: tuple[str, ...], values: list[object]) -> None:
+    for name, value in zip(names, values, strict=True):
         setattr(owner, name, value)

@@ -152,13 +152,28 @@ def test_an_error_at_any_line_leaves_the_state_before_or_after(start, call, monk
 
 @contextlib.contextmanager
 def ctrl_c_after(seconds):
-    """A real signal, with the handler that Python gives to Ctrl-C."""
-    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    """A real signal that raises what Ctrl-C does, in the block or just after it."""
+
+    def interrupt(_, frame):
+        caller = frame.f_back if frame.f_code.co_filename == contextlib.__file__ else None
+        if frame.f_code.co_name in ("ctrl_c_after", "interrupt") or (
+            caller and caller.f_globals is globals()
+        ):
+            signal.setitimer(signal.ITIMER_REAL, 0.0001)  # on the way in or out, it would escape
+        else:
+            raise KeyboardInterrupt
+
+    def wait():
+        while signal.getitimer(signal.ITIMER_REAL)[0]:
+            time.sleep(0.001)
+        time.sleep(0.1)
+
+    before = signal.signal(signal.SIGALRM, interrupt)
     try:
         with contextlib.suppress(KeyboardInterrupt):
             signal.setitimer(signal.ITIMER_REAL, seconds)
             yield
-            time.sleep(60)
+            wait()
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)

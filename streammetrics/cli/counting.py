@@ -39,19 +39,13 @@ def predictions(pred: str | None, score: list[str] | None) -> list[str]:
     )
 
 
-class _ClassColumn(str):
-    """A column of scores whose name gave its class, so that it must not be a position."""
-
-
 def score_accumulator(
     columns: list[str], labels: list[Any] | None, pos_label: str, as_text: bool, **options: Any
 ) -> ScoreAccumulator:
-    """Marks the `columns` that name its classes, since only the files show if they are names."""
     if len(columns) > 1 and pos_label != "1":
         say("Warning", "--pos-label has no effect on a column of scores for each class.")
     if labels is None and len(columns) > 1:
         labels = typed(_classes_of(columns), as_text)
-        columns[:] = map(_ClassColumn, columns)
     return ScoreAccumulator(labels, pos_label=typed([pos_label], as_text)[0], **options)
 
 
@@ -66,22 +60,25 @@ def _classes_of(columns: list[str]) -> list[str]:
     return list(map("".join, words))
 
 
-def _require_named_classes(run: Run) -> None:
+def require_named_classes(run: Run) -> None:
+    """Refuse score columns by position, where their names were to give the classes."""
     true, *_, scores = run.selection.inputs.values()
-    numbers = [name for name in scores if isinstance(name, _ClassColumn) and is_position(name)]
+    numbers = list(filter(is_position, scores)) if len(scores) > 1 else []
     names = [name for name in true if not is_position(name)] + numbers
+    problem = "positions, which name no classes. List the classes with --labels, in the same order."
     for source in run.sources if numbers else ():
         request = Request(names, source.partitions(), run.dialect)
-        if source.size is None or not run.dialect.header:  # no names to look at ahead of the run
-            are_positions = "0" not in numbers
+        if not run.dialect.header:
+            are_positions = True
+        elif source.size is None:  # a pipe's names cannot be read ahead of the run
+            are_positions = False
+            if "0" not in numbers:
+                say("Warning", f"--score {','.join(scores)} may be {problem}")
         else:
             by_name = request._replace(by_position=False)
             are_positions = not _has_columns(source, by_name) and _has_columns(source, request)
         if are_positions:
-            raise ValueError(
-                f"--score {','.join(scores)} is taken for positions, which name no classes. "
-                "List the classes with --labels, in the same order."
-            )
+            raise ValueError(f"--score {','.join(scores)} is taken for {problem}")
 
 
 def _has_columns(source: Source, request: Request) -> bool:
@@ -102,7 +99,6 @@ def counted(run: Run, save: Path | None) -> Target:
             raise ValueError(f"--save would overwrite {save}, which this run needs.")
         if not os.access(save.resolve().parent, os.W_OK):
             raise ValueError(f"{save} cannot be saved: its folder is missing or read-only.")
-    _require_named_classes(run)
     sizes = [source.size for source in run.sources]
     with progress(None if None in sizes else sum(filter(None, sizes))) as run.progress:
         counts = run.counts()

@@ -98,4 +98,6 @@ def report(
     )
     if_lists = targets[1] if targets[1:] else None
     run = Run(find_sources(files), selection, targets[0], if_lists, time, dialect, checkpoint)
+    if score and classes is None:
+        counting.require_named_classes(run)
     output.show(counting.counted(run, save))

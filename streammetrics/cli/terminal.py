@@ -18,6 +18,7 @@ _IN_FLAGS = {
     r"(use MultilabelAccumulator|pass into=MultilabelAccumulator\(\))": "pass --task multilabel",
     r"or use Accumulator\.": "or leave out --task.",
     r"give MultilabelAccumulator a threshold": "write whether each reaches your threshold",
+    r"pass delimiter=\.": "pass --delimiter.",
     r"as count=": "as --count",
     r"go to sample_weight": "go to --weight",
     r"labels=\[\.\.\.\]": "--labels",

@@ -5,10 +5,11 @@ events and batches take one path, and cannot disagree.
 """
 
 import functools
+import itertools
 import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,6 +72,28 @@ def _set(value: Any) -> Any:
 
 
 _DETACH = {Values.LABELS: _label, Values.SCORES: _scores, Values.SETS: _set}
+_PLAIN = {Values.LABELS: (str, int), Values.SCORES: (float,), Values.SETS: ()}
+
+
+class _Plan(NamedTuple):
+    """How to handle the events of one kind."""
+
+    detachers: list[Callable[[Any], Any]]
+    plain_types: set[tuple[type, ...]]  # of events that need no detaching
+    labels_of: Callable[[tuple[Any, ...]], Any]
+    repeats: bool  # whether equal events are common, which with scores they are not
+
+
+@functools.cache
+def _plan(kind: type[Kind]) -> _Plan:
+    held = [of.values for of in kind.inputs]
+    places: list[Any] = [n for n, values in enumerate(held) if values is not Values.SCORES]
+    return _Plan(
+        [_DETACH[values] for values in held],
+        set(itertools.product(*(_PLAIN[values] for values in held))),
+        operator.itemgetter(*places or [slice(0)]),
+        set(held) == {Values.LABELS},
+    )
 
 
 class EventLog:
@@ -81,8 +104,10 @@ class EventLog:
         # Accepted pairs of labels, by truth and then by prediction, for `update_one` to inline.
         self.pairs: dict[Any, dict[Any, Event]] = {}
         self.running: Running | None = None  # valid until the counts or the start of the log change
-        self.repeats = all(of.values is Values.LABELS for of in kind.inputs)  # scores seldom do
-        self._kind, self._known, self._sure = kind, dict[Any, Event](), set[Any]()
+        self._kind, self._plan = kind, _plan(type(kind))
+        self.repeats = self._plan.repeats
+        self._known: dict[Any, Event] = {}
+        self._sure: set[Any] = set()
 
     def known(self, values: tuple[Any, ...], group: Any) -> Event | None:
         """The unweighted event with these labels and this group, if it was accepted before."""
@@ -99,29 +124,22 @@ class EventLog:
         if group is None and len(values) == 2:
             self.pairs.setdefault(values[0], {})[values[1]] = event
 
-    @functools.cached_property
-    def _detachers(self) -> list[Callable[[Any], Any]]:
-        return [_DETACH[of.values] for of in self._kind.inputs]
-
-    @functools.cached_property
-    def _labels_of(self) -> Callable[[tuple[Any, ...]], Any]:
-        inputs = enumerate(self._kind.inputs)
-        places: list[Any] = [n for n, of in inputs if of.values is not Values.SCORES]
-        return operator.itemgetter(*places or [slice(0)])
-
     def detached(self, values: tuple[Any, ...], weight: Any, group: Any, time: Any) -> Event | None:
         """An event that shares nothing with the caller, or None if it is not a usual one."""
-        if len(values) != len(self._detachers) or not (weight is None or is_weight(weight)):
+        if not (weight is None or is_weight(weight)):
             return None
         try:
-            held = tuple(map(operator.call, self._detachers, values))
-            return Event(held, weight, None if group is None else _label(group), time)
+            if tuple(map(type, values)) not in self._plan.plain_types:
+                if len(values) != len(self._plan.detachers):
+                    return None
+                values = tuple(map(operator.call, self._plan.detachers, values))
+            return Event(values, weight, None if group is None else _label(group), time)
         except TypeError:
             return None
 
     def can_wait(self, event: Event, counts: Counts[Kind]) -> bool:
         """Whether these counts will still accept an event after a whole log of others."""
-        if (key := (self._labels_of(event.values), event.group)) not in self._sure:
+        if (key := (self._plan.labels_of(event.values), event.group)) not in self._sure:
             labels: list[Any] = []
             for of, value in zip(self._kind.inputs, event.values, strict=True):
                 if of.values is not Values.SCORES:

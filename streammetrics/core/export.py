@@ -30,7 +30,7 @@ class Export(NamedTuple):
 
     def recoded(self, labels: Array, groups: Array) -> Iterator[tuple[str, Cells]]:
         """The tables, with each old code replaced by the new one at its place."""
-        labels_move = bool((labels != np.arange(len(labels))).any())
+        labels_move = np.count_nonzero(labels != np.arange(len(labels)))
         slots = np.concatenate([[0], groups + 1], dtype=np.int32) if len(groups) else None
         for name, cells in self.tables.items():
             coords = list(cells.coords)

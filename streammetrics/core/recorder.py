@@ -17,6 +17,7 @@ from streammetrics.errors import RowError, renumbered, show_number
 from streammetrics.inputs.amounts import MAX_ROWS, TOO_MANY_ROWS, read_counts, read_weights
 from streammetrics.inputs.batch import Batch, Part
 from streammetrics.inputs.column import Column
+from streammetrics.inputs.containers import require_order
 from streammetrics.inputs.labels import Coded
 from streammetrics.undo import Undo
 
@@ -59,6 +60,8 @@ class Recorder(Sink, Generic[K]):
     def shaped(self, batch: Batch) -> Batch:
         """2. The kind says what form each column has. No chunk can then decide otherwise."""
         kind, counts = self.kind, self.counts
+        if batch.columns[-1].fields or batch.columns[0].fields:
+            require_order(batch.columns, kind.declared_labels)
         columns = [
             kind.shape(counts, *pair) for pair in zip(kind.inputs, batch.columns, strict=True)
         ]
@@ -171,6 +174,8 @@ class Recorder(Sink, Generic[K]):
         """Read one argument without the others, and refuse what `update` is sure to refuse."""
         with self.lock:
             self.settle()
+            if column.fields:
+                require_order([column], self.kind.declared_labels)
             part = self.kind.read(of, self.kind.shape(self.counts, of, column))
             if of.values is Values.LABELS and isinstance(part, Coded):
                 ignored = self.kind.ignored(part) if of is self.kind.inputs[0] else None

@@ -138,8 +138,9 @@ class Bins:
         # Before the new cells, so that `undo` need not keep the old histogram beside a new one.
         if self._n_pending > max(len(self._held.rows) // 4, 1024):
             self.cells()
-        if undo.is_first(self):
+        if self not in undo.protected:
             undo.keep(self, "_held", "_pending", "_n_pending")
+            undo.protected.add(self)
         self._pending += (cells,)
         self._n_pending += len(cells.rows) + 32  # a small batch costs more than its cells
 

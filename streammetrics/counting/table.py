@@ -89,7 +89,7 @@ class Table:
     def add(self, cells: Cells, undo: Undo) -> None:
         if not len(cells.rows):
             return
-        if len(self.rows) <= _FEW_CELLS or len(self.rows) <= 4 * len(cells.rows):
+        if self in undo.protected or len(self.rows) <= max(_FEW_CELLS, 4 * len(cells.rows)):
             self.protect(undo)
             self._add(cells, None)
         else:  # noting the cells that change is cheaper than a copy
@@ -98,11 +98,12 @@ class Table:
 
     def protect(self, undo: Undo) -> None:
         """Let `undo` restore the whole table, however it is changed from now on."""
-        if undo.is_first(self):
+        if self not in undo.protected:
             self._keep_layout(undo)
             undo.add(np.copyto, self.rows, self.rows.copy())
             if self.weights is not None:
                 undo.add(np.copyto, self.weights, self.weights.copy())
+            undo.protected.add(self)
 
     def _keep_layout(self, undo: Undo) -> None:
         undo.keep(self, "shape", "rows", "weights", "dense", "_index", "_n_rows")
@@ -110,7 +111,7 @@ class Table:
             undo.add(self._index.truncate, self._index.size)
 
     def _add(self, cells: Cells, undo: Undo | None) -> None:
-        needed = tuple(int(axis.max()) + 1 for axis in cells.coords)
+        needed = tuple([int(axis[axis.argmax()]) + 1 for axis in cells.coords])  # quicker than max
         if self._index is not None or any(map(int.__gt__, needed, self.shape)):
             self._make_room(needed, int(cells.rows.sum()))
         self._scatter(cells, undo)

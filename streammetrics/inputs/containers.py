@@ -3,7 +3,7 @@
 import itertools
 import re
 import sys
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -83,11 +83,42 @@ def side_by_side(name: str, fields: list[tuple[Any, Column]], is_record: bool = 
         matrix = np.stack([vector.numbers().reshape(len(vector)) for vector in vectors], axis=1)
     except ValueError:
         raise refusal from None
+    table = TableColumn(name, matrix, [field for field, _ in fields])
     if len({vector.is_float() for vector in vectors}) > 1:
-        known = matrix[~np.isnan(matrix).any(axis=1)]
-        if is_record or ((known % 1).any() and not np.allclose(known.sum(axis=1), 1, atol=0.02)):
+        if is_record:
             raise refusal
-    return ArrayColumn(name, matrix)
+        known = matrix[~np.isnan(matrix).any(axis=1)]
+        if (known % 1).any() and not np.allclose(known.sum(axis=1), 1, atol=0.02):
+            table.refusal = refusal
+    return table
+
+
+class TableColumn(ArrayColumn):
+    """A matrix whose columns have names."""
+
+    refusal: ValueError | None = None  # of reading it as classes; multilabel scores need no sum
+
+    def __init__(self, name: str, values: Array, fields: Iterable[Any]) -> None:
+        super().__init__(name, values)
+        self.fields = list(map(str, fields))
+
+    def as_matrix(self) -> Column:
+        if self.refusal is not None:
+            raise self.refusal
+        return self
+
+
+def require_order(columns: Sequence[Column], labels: Sequence[Any] | None) -> None:
+    """Columns go by their order. Refuse tables whose names say that another one was meant."""
+    tables = [table for table in columns if table.fields]
+    for table in tables:
+        classes = range(len(table.fields)) if labels is None else labels
+        for meant in ([str(label) for label in classes], tables[0].fields):
+            if table.fields != meant and sorted(table.fields) == sorted(meant):
+                raise ValueError(
+                    f"{table.name} has the columns {show(table.fields)}, which are read by their "
+                    f"order. Put them in the order {show(meant)}."
+                )
 
 
 def is_scalar(value: Any) -> bool:
@@ -172,9 +203,9 @@ def _from_pandas(name: str, array: Any) -> Column:
 def _from_frame(name: str, frame: Any) -> Column:
     dtypes = set(frame.dtypes)
     if frame.shape[1] > 1 and all(isinstance(d, np.dtype) and d.kind in "biu" for d in dtypes):
-        return _from_numpy(name, frame.to_numpy(np.result_type(*dtypes)))
+        return TableColumn(name, frame.to_numpy(np.result_type(*dtypes)), frame.columns)
     if frame.shape[1] > 1 and dtypes in ({np.dtype("f2")}, {np.dtype("f4")}, {np.dtype("f8")}):
-        return _from_numpy(name, frame.to_numpy())
+        return TableColumn(name, frame.to_numpy(), frame.columns)
     return side_by_side(name, [(key, column(name, series)) for key, series in frame.items()])
 
 

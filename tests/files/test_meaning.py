@@ -118,7 +118,7 @@ def test_the_extension_picks_the_delimiter_where_no_names_do(read, tmp_path):
     (tmp_path / "a.tsv").write_text(content)
     counts = evaluate(tmp_path / "a.tsv", 2, 3, header=False)
     assert counts.confusion_matrix().tolist() == [[1, 0], [1, 0]]
-    with pytest.raises(ValueError, match=r"line 2: This row has 1 cells.*--delimiter"):
+    with pytest.raises(ValueError, match=r"line 2: This row has 1 cells.*delimiter="):
         read(content, 2, 3, header=False)
 
 

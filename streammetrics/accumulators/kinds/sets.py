@@ -45,9 +45,9 @@ class SetKind(Kind):
 
     def shape(self, counts: Counts[Any], of: Input, column: Column) -> Column:
         column = _with_rows(column)
-        return (
-            column.as_matrix() if is_matrix(column, self.threshold_of(of) is not None) else column
-        )
+        if column.width is None and is_matrix(column, self.threshold_of(of) is not None):
+            return column.as_matrix()
+        return column
 
     def align(self, counts: Counts[Any], columns: Sequence[Column]) -> Sequence[Column]:
         """Lists of one 0 and one 1 take the form of the other argument, or of earlier rows."""

@@ -68,4 +68,4 @@ def named(running: Running, names: Sequence[str]) -> dict[str, float] | None:
     return values
 
 
-_USUAL = [text for text in registry.USUAL if registry.is_of(LabelKind(), registry.parse(text))]
+_USUAL = [text for text in registry.USUAL if registry.is_of(LabelKind, registry.parse(text))]

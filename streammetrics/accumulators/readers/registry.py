@@ -186,10 +186,18 @@ def listing() -> str:
     )
 
 
-def is_of(kind: Kind, name: Name) -> bool:
+def is_of(kind: type[Kind], name: Name) -> bool:
     """Whether a kind has this metric."""
-    of_rows = name.average != "samples" or isinstance(kind, SetKind)
-    return of_rows and isinstance(kind, METRICS[name.metric].kinds)
+    of_rows = name.average != "samples" or issubclass(kind, SetKind)
+    return of_rows and issubclass(kind, METRICS[name.metric].kinds)
+
+
+@functools.lru_cache(256)
+def _offered(kind: type[Kind], names: tuple[str, ...]) -> list[tuple[str, Name]]:
+    for text in names:
+        if not is_of(kind, parse(text)):
+            raise ValueError(f"This kind of accumulator has no {text}.")
+    return [(text, parse(text)) for text in names or USUAL if is_of(kind, parse(text))]
 
 
 def named(counts: Counts[Any], names: Sequence[str]) -> dict[str, float]:
@@ -197,10 +205,9 @@ def named(counts: Counts[Any], names: Sequence[str]) -> dict[str, float]:
     if isinstance(counts.kind, PairKind):
         sides = {model: named(totals.side(counts, model), names) for model in "ab"}
         return {f"{model}/{name}": sides[model][name] for name in sides["a"] for model in sides}
+    kind: type = type(counts.kind)
     figures, values = Figures(counts), {}
-    for text in names or [text for text in USUAL if is_of(counts.kind, parse(text))]:
-        if not is_of(counts.kind, name := parse(text)):
-            raise ValueError(f"This kind of accumulator has no {text}.")
+    for text, name in _offered(kind, tuple(names)):
         values[text] = METRICS[name.metric].function(figures, name)
     return values
 

@@ -210,7 +210,7 @@ def _ragged_error(block: bytes, records: Records, place: int, layout: _Layout) -
     plain = Records(block[start : records.end_of(place)], layout.delimiter, False)
     remedy = f"Mend it, or quote cells that hold {layout.delimiter!r}."
     if layout.request.dialect.delimiter is None:
-        remedy += " If another character separates the cells, pass delimiter= (--delimiter)."
+        remedy += " If another character separates the cells, pass delimiter=."
     if (plain.widths == width).all():
         remedy = _NO_QUOTES
     elif layout.request.dialect.quotes is False and b'"' in block[start : records.end_of(place)]:
