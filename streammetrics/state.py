@@ -6,6 +6,7 @@ ZIP archive, entries stored uncompressed
 +-- comment        the SHA-256, in hex, of every byte before it
 """
 
+import functools
 import hashlib
 import importlib
 import io
@@ -241,12 +242,19 @@ def _rebuild(node: Any, archive: zipfile.ZipFile) -> Any:
 
 def _read_array(data: bytes) -> Array:
     # np.load would allocate whatever shape the entry claims before reading it.
-    stream = io.BytesIO(data)
+    start = 10 + int.from_bytes(data[8:10], "little")  # after the magic, the length and the header
+    shape, dtype = _array_layout(data[:start])
+    if dtype.kind not in "biuf" or math.prod(shape) * dtype.itemsize != len(data) - start:
+        raise ValueError(f"an array is not the {dtype} of shape {shape} that it claims to be")
+    return np.frombuffer(data, dtype, offset=start).reshape(shape)
+
+
+@functools.lru_cache(256)  # parsing is slow, and the states of workers and panes are much alike
+def _array_layout(header: bytes) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    stream = io.BytesIO(header)
     np.lib.format.read_magic(stream)
     shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
-    if dtype.kind not in "biuf" or math.prod(shape) * dtype.itemsize != len(data) - stream.tell():
-        raise ValueError(f"an array is not the {dtype} of shape {shape} that it claims to be")
-    return np.frombuffer(data, dtype, offset=stream.tell()).reshape(shape)
+    return shape, dtype
 
 
 def _revive(kind: str, state: State) -> Stored:

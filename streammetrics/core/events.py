@@ -23,6 +23,7 @@ from streammetrics.inputs.lists import are_tags
 from streammetrics.undo import Undo
 
 MAX_LOG = 1 << 16  # events
+MAX_UNLIKE = 1 << 12  # events that do not repeat, of which more would burden the garbage collector
 _MAX_SET = 64  # labels in a set that waits
 _FLOATS = (float, np.float32)
 _SCALARS = (str, int, float, np.generic)  # which nobody can change, and which hash by value

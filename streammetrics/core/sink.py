@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
-from streammetrics.core.events import MAX_LOG, Event, EventLog, batch_of
+from streammetrics.core.events import MAX_LOG, MAX_UNLIKE, Event, EventLog, batch_of
 from streammetrics.core.kind import Kind
 from streammetrics.core.running import Running
 from streammetrics.inputs.batch import Batch
@@ -55,7 +55,7 @@ class Sink(Locked):
                 self.settle()
                 with Undo() as undo:
                     self.count_events([event], undo)
-            if len(log.events) >= MAX_LOG:
+            if len(log.events) >= (MAX_LOG if log.repeats else MAX_UNLIKE):
                 self.settle()
 
     def can_wait(self, event: Event) -> bool:
