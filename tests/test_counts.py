@@ -131,3 +131,9 @@ def test_integer_weights_in_a_confusion_matrix_are_exact_or_refused():
     )
     with pytest.raises(ValueError, match="overflows"):
         functional.confusion_matrix([0, 0, 1], [0, 0, 1], sample_weight=[2**62, 2**62, 1])
+
+
+def test_one_count_for_a_batch_is_refused_with_advice_that_works():
+    with pytest.raises(ValueError, match="in a list"):
+        Accumulator().update([1], [1], count=3)
+    assert Accumulator().update([1], [1], count=[3]).n_samples == 3

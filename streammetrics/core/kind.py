@@ -87,7 +87,10 @@ class Kind(ABC):
         """One argument of a chunk, checked as far as it can be without the others."""
         if of.values is Values.SETS:
             return read_indicators(column, None)
-        return column.labels() if of.values is Values.LABELS else Numbers.of(column)
+        if of.values is Values.LABELS:
+            return column.labels()
+        numbers = Numbers.of(column)  # events arrive as float64, and batches must compare alike
+        return numbers._replace(values=numbers.values.astype(float, copy=False))
 
     def widened(self, of: Input, column: Column) -> Column:
         """An argument that will be read alike after it has waited as Python's values."""

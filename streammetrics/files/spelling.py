@@ -90,6 +90,8 @@ def _warn_of_lookalikes(texts: list[str], what: str, as_numbers: bool) -> None:
         listing = " and ".join(map(show, alike[0]))
         remedy = " To join them, declare all as numbers with labels=[...]." * (what == "labels")
         warn(f"The {what} {listing} stay apart, since not all are numbers, or booleans.{remedy}")
+    if rules := [text for text in texts if "---" in text and not text.strip("-: ")]:
+        warn(f"{show(rules[0])} counts as one of the {what}. If it is a table's rule, delete it.")
     words = [text for text in texts if isinstance(literal(text), str)] if as_numbers else []
     if 0 < len(words) < len(texts) and all(word.lower() in NOTHING for word in words):
         warn(f"{show(words[0])} counts as one of the {what}. If it means missing, empty its cells.")

@@ -76,6 +76,8 @@ class Batch(NamedTuple):
     ) -> "Batch":
         columns = tuple(column(name, data) for name, data in arguments.items())
         weights = None if sample_weight is None else _vector("sample_weight", sample_weight)
+        if count is not None and is_scalar(count):
+            raise ValueError("count needs one entry per row. Put a single one in a list.")
         counts = None if count is None else _vector("count", count)
         if group is None or not is_scalar(group):
             batch = cls(

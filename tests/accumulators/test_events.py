@@ -16,6 +16,8 @@ from streammetrics import (
     TimeWindow,
 )
 from streammetrics.core import sink
+from streammetrics.inputs.containers import column
+from tests.toy import DelayKind
 
 NAMES = ("accuracy", "macro-f1", "macro-precision", "macro-recall", "weighted-jaccard", "recall:3")
 
@@ -99,3 +101,8 @@ def test_a_bad_weight_is_refused_at_its_own_event(kind, weight):
     with pytest.raises(ValueError, match="sample_weight has"):
         acc.update_one(*ROWS[kind](1), sample_weight=weight)
     assert acc.n_samples == 2
+
+
+def test_a_new_kind_gets_narrow_floats_as_its_events_would_be():
+    part = DelayKind().read(DelayKind.inputs[1], column("seconds", np.float32([0.7])))
+    assert (part.values >= 0.7).tolist() == [float(np.float32(0.7)) >= 0.7] == [False]

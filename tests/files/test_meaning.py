@@ -239,3 +239,8 @@ def test_typed_columns_keep_their_values(tmp_path):
         ["2024-01-01 00:00:00"],
     ]
     assert found[0].roc_curve()[2][1:].tolist() == [0.7, 0.1]
+
+
+def test_the_rule_of_a_markdown_table_gets_a_warning(read):
+    with pytest.warns(UserWarning, match="a table's rule"):
+        read("y_true|y_pred / ---|--- / a|a / ")

@@ -49,7 +49,8 @@ class LabelKind(Kind):
         if not column.is_float():
             raise ValueError(
                 f"{of.name} is a matrix of integers. Pass one label per row, float scores with a "
-                "column per class or, for indicators, use MultilabelAccumulator."
+                "column per class or, for indicators, use MultilabelAccumulator. Beside one true "
+                "label per row, give the argmax of each one-hot row."
             )
         if column.width != ((n_labels := len(self.labels or ())) or column.width or 1):
             raise ValueError(

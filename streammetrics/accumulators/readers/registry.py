@@ -171,7 +171,9 @@ def parse(text: str) -> Name:
         metric, number = "top-k-accuracy" if found[1] else "fbeta", float(found[1] or found[2])
     known = metric in METRICS and (number is not None or metric not in ("fbeta", "top-k-accuracy"))
     if not known or average + colon not in METRICS[metric].forms:
-        raise ValueError(f"{show(text)} names no metric. {listing()}")
+        is_bare = known and not average + colon and metric in rates.RATES
+        remedy = f"Say which, such as macro-{text} or {text}:CLASS."
+        raise ValueError(f"{show(text)} names no metric. {remedy if is_bare else listing()}")
     return Name(
         metric, average or None, label if colon else None, 1.0 if number is None else number
     )
