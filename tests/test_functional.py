@@ -1,4 +1,5 @@
 import inspect
+import pickle
 import re
 import warnings
 
@@ -16,6 +17,7 @@ from sklearn.naive_bayes import GaussianNB
 
 from streammetrics import functional
 
+OF_LABELS = [name for name in functional.__all__ if hasattr(functional.labels, name)]
 OPTIONS = {
     "average": [None, "binary", "micro", "macro", "weighted", "samples", "nonsense"],
     "zero_division": ["warn", 0, 1, np.nan, 2],
@@ -102,19 +104,21 @@ def test_signatures_are_scikit_learns(name):
     assert ours == [(*p[:2], "None") if p[::2] == ("average", "'warn'") else p for p in theirs]
 
 
-@pytest.mark.parametrize("name", functional.__all__)
+@pytest.mark.parametrize("name", OF_LABELS)
 @settings(max_examples=150)
 @given(data=st.data())
 def test_results_warnings_and_refusals_are_scikit_learns(name, data):
     targets, options = data.draw(calls(name))
     ours, theirs = (outcome(getattr(m, name), targets, options) for m in (functional, sk))
-    assert_same(ours[0], theirs[0])
+    # The documented difference: a weighted Hamming loss is a Python float too.
+    plain = name == "hamming_loss" and theirs[0] != "refused"
+    assert_same(ours[0], float(theirs[0]) if plain else theirs[0])
     # The documented difference: scikit-learn's "samples" average warns of any row of weight 0.
     if np.ndim(targets[0]) == 1 or 0 not in options.get("sample_weight", ()):
         assert ours[1] == theirs[1]
 
 
-@pytest.mark.parametrize("name", sorted(set(functional.__all__) - {"fbeta_score"}))
+@pytest.mark.parametrize("name", sorted(set(OF_LABELS) - {"fbeta_score"}))
 @pytest.mark.parametrize(
     "targets",
     [
@@ -143,3 +147,7 @@ def test_functions_work_as_scorers():
     scorer = sk.make_scorer(functional.f1_score, average="macro")
     expected = cross_val_score(GaussianNB(), x, y, scoring="f1_macro")
     assert_allclose(cross_val_score(GaussianNB(), x, y, scoring=scorer), expected)
+
+
+def test_pickles_that_name_the_package_load():
+    assert pickle.loads(b"cstreammetrics.functional\nf1_score\n.") is functional.f1_score

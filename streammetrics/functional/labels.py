@@ -1,10 +1,4 @@
-"""scikit-learn's metric functions, with the same signatures, on accumulators.
-
-`docs/migrating.md` lists every difference.
-
->>> f1_score([0, 1, 1, 0], [0, 1, 0, 0])
-0.6666666666666666
-"""
+"""The functions that compare predicted labels with true ones, on accumulators."""
 
 import math
 from typing import Any
@@ -27,22 +21,6 @@ from streammetrics.inputs.indicators import only_columns, read_indicators
 from streammetrics.inputs.labels import checked
 from streammetrics.metrics import agreement
 from streammetrics.metrics.rates import Totals
-
-__all__ = [
-    "accuracy_score",
-    "balanced_accuracy_score",
-    "classification_report",
-    "cohen_kappa_score",
-    "confusion_matrix",
-    "f1_score",
-    "fbeta_score",
-    "jaccard_score",
-    "matthews_corrcoef",
-    "multilabel_confusion_matrix",
-    "precision_recall_fscore_support",
-    "precision_score",
-    "recall_score",
-]
 
 
 def _targets(y_true: Any, y_pred: Any, labels: Any = None) -> tuple[Column, Column]:
@@ -274,6 +252,15 @@ def accuracy_score(
     """The share of rows predicted correctly or, without `normalize`, their number."""
     counts = _count(y_true, y_pred, sample_weight)
     return totals.accuracy(counts) if normalize else float(totals.by_group(counts)[2].sum())
+
+
+def hamming_loss(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
+    """The share of labels, or of an indicator matrix's entries, that are predicted wrongly."""
+    acc = _accumulate(y_true, y_pred, sample_weight)
+    if isinstance(acc, MultilabelAccumulator):
+        return acc.hamming_loss()
+    found = recorder_of(acc).read(totals.by_class)
+    return float(found.missed.sum() / found.total[0])
 
 
 def balanced_accuracy_score(
