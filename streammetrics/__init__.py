@@ -1,7 +1,7 @@
 """Classification metrics over data that never sits in memory at once.
 
-The names in `__all__` are public, as are the modules `functional`, `plot`, `engines.dask`,
-`engines.spark`, `engines.torch` and `monitor.prometheus`. `docs/api.md` describes them.
+The names in `__all__` are public, as are the modules `functional`, `plot`, `monitor.prometheus`
+and those of `engines` that have an `__all__`. `docs/api.md` describes them.
 """
 
 import importlib
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from streammetrics.accumulators.paired import PairedAccumulator
     from streammetrics.accumulators.score import ScoreAccumulator
     from streammetrics.accumulators.single import Accumulator
+    from streammetrics.accumulators.span import SpanAccumulator
     from streammetrics.counting.threads import set_threads
     from streammetrics.errors import UndefinedMetricWarning
     from streammetrics.files.evaluate import evaluate
@@ -35,6 +36,7 @@ __all__ = [
     "PairedAccumulator",
     "Report",
     "ScoreAccumulator",
+    "SpanAccumulator",
     "TimeWindow",
     "UndefinedMetricWarning",
     "evaluate",
@@ -56,6 +58,7 @@ _HOMES = {
     "PairedAccumulator": "accumulators.paired",
     "Report": "reports.report",
     "ScoreAccumulator": "accumulators.score",
+    "SpanAccumulator": "accumulators.span",
     "TimeWindow": "monitor.time_windows",
     "UndefinedMetricWarning": "errors",
     "evaluate": "files.evaluate",

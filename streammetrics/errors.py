@@ -14,15 +14,21 @@ from streammetrics.arrays import Array
 class RowError(ValueError):
     """A bad value in a batch. The parts stay apart so that a file reader can name the line."""
 
+    index: str | None = None  # where that row is, in an argument with several axes
+
     def __init__(self, argument: str, problem: str, row: SupportsInt, remedy: str) -> None:
         super().__init__()
         self.argument, self.problem, self.row, self.remedy = argument, problem, int(row), remedy
 
     def __str__(self) -> str:
-        return f"{self.argument} has {self.problem} at row {self.row}. {self.remedy}"
+        place = f"row {self.row}" if self.index is None else f"index [{self.index}]"
+        return f"{self.argument} has {self.problem} at {place}. {self.remedy}"
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.argument, self.problem, self.row, self.remedy)
+        return type(self), (self.argument, self.problem, self.row, self.remedy), vars(self)
 
 
 @contextmanager

@@ -132,15 +132,15 @@ def class_metrics(
 def group_metrics(
     source: Source, ax: Any = None, *, metric: str = "f1", max_groups: int = 25
 ) -> Any:
-    """A bar per group, worst first. Precision, recall and F1 are macro averages."""
-    if (table := _summary(source).tables.get("groups")) is None:
+    """A bar per group, worst first. Precision, recall and F1 are the report's averages."""
+    if (table := (summary := _summary(source)).tables.get("groups")) is None:
         raise ValueError("There are no groups. Pass group= to update.")
     choice("metric", metric, list(table)[2:])
     places, total = np.argsort(table[metric], kind="stable")[:max_groups], len(table[metric])
     ax = _bars(
         ax, table["group"][places].tolist(), table[metric][places], table["n_samples"][places]
     )
-    ax.set_xlabel(_NAMES[metric] + ", macro average" * (metric in METRICS))
+    ax.set_xlabel(_NAMES[metric] + f", {summary.average} average" * (metric in METRICS))
     note = f"The lowest {len(places)} of {total:,} groups" if len(places) < total else ""
     _title(ax, f"{_NAMES[metric]} by group (rows in brackets)", note)
     return ax
@@ -158,7 +158,9 @@ def _legend(ax: Any, lines: list[Any], names: list[str], below: float) -> None:
 def _curves(source: Source, ax: Any, kind: str, figure: str) -> Any:
     summary = _summary(source)
     if kind not in summary.curves:
-        raise ValueError("Curves need scores. Count them with ScoreAccumulator.")
+        raise ValueError(
+            "Curves need scores. Count them with ScoreAccumulator, and max_bins above 0."
+        )
     ax, curves, (title, x_name, y_name) = _axes(ax, 5.2, 5.6), summary.curves[kind], CURVES[kind]
     if kind != "precision_recall":
         ax.plot([0, 1], [0, 1], color="0.75", linewidth=1)

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         | sm.MultilabelAccumulator
         | sm.ScoreAccumulator
         | sm.PairedAccumulator
+        | sm.SpanAccumulator
         | sm.TimeWindow[Any]
         | sm.DecayWindow[Any]
         | sm.CountWindow[Any]

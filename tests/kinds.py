@@ -6,7 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streammetrics import Accumulator, MultilabelAccumulator, PairedAccumulator, ScoreAccumulator
+from streammetrics import (
+    Accumulator,
+    MultilabelAccumulator,
+    PairedAccumulator,
+    ScoreAccumulator,
+    SpanAccumulator,
+)
 from tests.toy import Delays, Mix
 
 WORDS = np.array(["ant", "bee", "cat", "dog", "émeu", "", "a long name " * 3], object)
@@ -40,12 +46,12 @@ class Rows(NamedTuple):
         """For files, in which an empty cell is missing and padding is no part of a label."""
 
         def filled(value):
-            if isinstance(value, set):
-                return set(map(filled, value))
-            return value.strip() or "blank"
+            if isinstance(value, set | list):
+                return type(value)(map(filled, value))
+            return (value.strip() or "blank") if isinstance(value, str) else value
 
         columns = (
-            np.array([*map(filled, c)], object) if c.dtype == object else c for c in self.columns
+            np.fromiter(map(filled, c), object) if c.dtype == object else c for c in self.columns
         )
         return self._replace(columns=tuple(columns))
 
@@ -118,6 +124,23 @@ def score_matrix(random, n):
     return true, random.normal(size=(n, 3)) + 2 * np.eye(3)[true]
 
 
+TAGS = np.array(["O", "B-ant", "I-ant", "B-émeu", "I-émeu"], object)
+
+
+def sequences(random, n, names=TAGS):
+    cuts = np.cumsum(random.integers(0, 7, n))
+    sides = integers(random, cuts[-1] if n else 0, len(names))
+    return tuple(
+        np.fromiter((part.tolist() for part in np.split(names[side], cuts)), object, n)
+        for side in sides
+    )
+
+
+def label_scores(random, n):
+    true = indicators(random, n)[0]
+    return true, random.normal(size=true.shape) + 2 * true - 1
+
+
 CASES = {
     "integers": Case(Accumulator, integers),
     "words": Case(Accumulator, words),
@@ -131,6 +154,20 @@ CASES = {
     "scores": Case(ScoreAccumulator, scores),
     "binned": Case(lambda: ScoreAccumulator(max_bins=8), scores, weighted=True, grouped=True),
     "logits": Case(lambda: ScoreAccumulator(logits=True, max_bins=16), score_matrix, grouped=True),
+    "no curves": Case(
+        lambda: ScoreAccumulator(logits=True, max_bins=0, ignore_index=-100), score_matrix, True
+    ),
+    "threshold": Case(lambda: ScoreAccumulator(threshold=0.3), scores, grouped=True),
+    "label scores": Case(
+        lambda: ScoreAccumulator(multilabel=True, logits=True, max_bins=16),
+        label_scores,
+        True,
+        True,
+    ),
+    "spans": Case(SpanAccumulator, sequences, weighted=True, grouped=True),
+    "tag IDs": Case(
+        lambda: SpanAccumulator(TAGS, scheme="IOB2"), lambda r, n: sequences(r, n, np.arange(5))
+    ),
     "paired": Case(PairedAccumulator, lambda r, n: integers(r, n, models=2), grouped=True),
     "toy": Case(Delays, lambda r, n: (words(r, n)[0], r.exponential(size=n)), True, True),
     "no truth": Case(Mix, lambda r, n: words(r, n)[:1], weighted=True, grouped=True),

@@ -37,6 +37,30 @@ def one_by_one(target, *columns):
     return target
 
 
+def later_examples():
+    """What the first release could not store."""
+    if not hasattr(sm, "SpanAccumulator"):
+        return {}
+    tags = ["O", "B-x", "I-x"]
+    spans = sm.SpanAccumulator(tags, scheme="IOB2", ignore_index=-100)
+    sets = sm.ScoreAccumulator([*"xyz"], multilabel=True, logits=True, ignore_index=-1)
+    bare = sm.ScoreAccumulator(max_bins=0, threshold=0.2, ignore_index=255)
+    return {
+        "SpanAccumulator": (
+            spans.update([[1, 2, -100], [0, 1]], [[1, 2, 0], [1, 1]], group=[7, 8]),
+            lambda acc: acc.update_one(tags, tags),
+        ),
+        "ScoreAccumulator-multilabel": (
+            sets.update(np.sign(MATRIX - 1), MATRIX, **EXTRAS),
+            lambda acc: acc.update_one({"x"}, [0.5, 1.0, -2.0]),
+        ),
+        "ScoreAccumulator-bare": (
+            bare.update([*BINARY, 255], [*SCORES, 0.5]),
+            lambda acc: acc.update_one(1, 0.3),
+        ),
+    }
+
+
 def examples():
     """Each stored object by name, with a step that continues it."""
 
@@ -85,6 +109,7 @@ def examples():
             sm.ScoreAccumulator([*"abc"], logits=True).update(TRUE, MATRIX),
             lambda acc: acc.update(PRED, MATRIX),
         ),
+        **later_examples(),
         "PairedAccumulator": (
             sm.PairedAccumulator([*"cba"], ignore_index="-").update(TRUE, PRED, TRUE),
             lambda pair: pair.update_one(*"abc"),

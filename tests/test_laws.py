@@ -90,7 +90,7 @@ def test_operands_and_arguments_are_neither_changed_nor_kept(case):
     for column, original in zip(rows.columns, untouched.columns, strict=True):
         np.testing.assert_array_equal(column, original)
     for column in (*rows.columns, *rows.keywords.values()):
-        column[:] = column[0]
+        column[:] = column[:1]
     assert a == expected
     a.merge(c)
     assert b.to_bytes() == before
@@ -130,5 +130,5 @@ def test_unlike_operands_are_refused(case):
     with pytest.raises(ValueError, match="Cannot merge"):
         acc.merge(acc, other)
     with pytest.raises(ValueError, match="Cannot merge"):
-        acc.merge(type(acc)(labels=[100, 200]))
+        acc.merge(type(acc)(["B-x", "B-y"]))
     assert acc == three(case)[0]

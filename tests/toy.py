@@ -33,6 +33,7 @@ class DelayKind(Kind):
         Input("seconds", Role.PREDICTION, Values.SCORES),
     )
     tables = {"counts": ("label", range(2))}  # noqa: RUF012
+    offers = frozenset({"delays"})
 
     def cells(self, rows):
         intent, seconds = rows.parts
@@ -49,7 +50,7 @@ def slow_share(figures, name):
     return float(np.average(cells.coords[2], weights=cells.amounts))
 
 
-METRICS["slow-share"] = Metric(slow_share, (DelayKind,), higher_is_better=False)
+METRICS["slow-share"] = Metric(slow_share, {"delays"}, higher_is_better=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -107,7 +107,8 @@ class BaseAccumulator(Stored):
 
     @classmethod
     def _restore(cls, state: State) -> Self:
-        options = {"labels": state["labels"][: state["declared"]] or None, **state["options"]}
+        labels = state["labels"][: state["declared"]]
+        options = state["options"] | ({"labels": labels} if labels else {})
         recorder = recorder_of(restored := cls(**options))
         for name in recorder.kind.options().keys() - options.keys():
             raise KeyError(name)  # its default might not be what was counted with
@@ -134,17 +135,15 @@ def declared(labels: Iterable[Label] | None) -> Sequence[Label] | None:
 
 def require_alike(accumulator: BaseAccumulator, other: object) -> None:
     mine = recorder_of(accumulator).kind
-    if not isinstance(other, BaseAccumulator) or type(
-        theirs := recorder_of(other).kind
-    ) is not type(mine):
+    if not isinstance(other, BaseAccumulator) or other._kind != accumulator._kind:  # noqa: SLF001
         raise ValueError(f"Cannot merge {type(other).__name__} into {type(accumulator).__name__}.")
-    if theirs is mine:
+    if (theirs := recorder_of(other).kind) is mine:
         return
     ours, others = (kind.options() | {"labels": kind.declared_labels} for kind in (mine, theirs))
-    for name in ours:
-        if ours[name] != others[name]:
+    for name in ours | others:
+        if ours.get(name) != others.get(name):
             raise ValueError(
-                f"Cannot merge {name}={show(others[name])} into {name}={show(ours[name])}. "
+                f"Cannot merge {name}={show(others.get(name))} into {name}={show(ours.get(name))}. "
                 "Make every part from one accumulator, with empty()."
             )
 

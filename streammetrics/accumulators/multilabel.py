@@ -49,9 +49,10 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
         sample_weight: Any = None,
         group: Any = None,
         count: Any = None,
+        class_axis: int | None = None,
     ) -> Self:
         """Count a batch. With `count`, each row stands for that many rows."""
-        self._sink.update((y_true, y_pred), sample_weight, group, count)
+        self._sink.update((y_true, y_pred), sample_weight, group, count, class_axis)
         return self
 
     def update_one(
@@ -79,10 +80,12 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
         target_names: Iterable[str] | None = None,
         digits: int = 2,
         zero_division: ZeroDivision = "warn",
+        *,
+        iou: bool = False,
     ) -> Report:
         """scikit-learn's multilabel report. With only some `labels` it has no `samples avg`."""
         return Report(
-            self._sink.read(summaries.of_sets, labels, target_names, digits, zero_division)
+            self._sink.read(summaries.of_sets, labels, target_names, digits, zero_division, iou)
         )
 
     def _repr_html_(self) -> str:

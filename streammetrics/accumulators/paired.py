@@ -42,9 +42,13 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
         sample_weight: Any = None,
         group: Any = None,
         count: Any = None,
+        class_axis: int | None = None,
+        flatten: bool = False,
     ) -> Self:
         """Count a batch. A row that is skipped is skipped for both models."""
-        self._sink.update((y_true, y_pred_a, y_pred_b), sample_weight, group, count)
+        self._sink.update(
+            (y_true, y_pred_a, y_pred_b), sample_weight, group, count, class_axis, flatten
+        )
         return self
 
     def update_one(

@@ -1,4 +1,4 @@
-"""The methods by class that single labels and sets of labels share."""
+"""The methods by class that single labels, sets of labels and entities share."""
 
 from typing import Any, Literal, overload
 
@@ -121,6 +121,7 @@ class ClassRates(BaseAccumulator):
         zero_division: ZeroDivision = "warn",
     ) -> Floats | float:
         """Of the rows outside a class, the share not predicted as it."""
+        classes.require_negatives(self._sink.counts)
         return self._rate("specificity", average, labels, pos_label, zero_division)
 
     def support(self, labels: Labels = None) -> Array:
@@ -141,16 +142,20 @@ class ClassRates(BaseAccumulator):
 
     def true_negatives(self, labels: Labels = None) -> Array:
         """Per class, the rows of other classes that were not predicted as it."""
+        classes.require_negatives(self._sink.counts)
         return self._sink.read(classes.selected, labels).rejected
 
     def group_metrics(
         self,
         average: Literal["micro", "macro", "weighted"] | None = "macro",
         zero_division: float = 0.0,
+        *,
+        iou: bool = False,
     ) -> Columns:
         """One row per group, or per group and class if `average` is None, as a dict of columns.
 
         The figures are those of `groups[key]`. `pandas.DataFrame` takes the result as it is.
+        With `iou` it also has the Jaccard index.
         """
         choice("average", average, ("micro", "macro", "weighted", None))
-        return self._sink.read(summaries.by_group, average, classes.stand_in(zero_division))
+        return self._sink.read(summaries.by_group, average, classes.stand_in(zero_division), iou)

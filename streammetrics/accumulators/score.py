@@ -1,13 +1,13 @@
 """Metrics of scores, in fixed memory."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from streammetrics.accumulators import signatures
 from streammetrics.accumulators.base import BaseAccumulator, declared, like
+from streammetrics.accumulators.kinds.score_sets import ScoreSetKind
 from streammetrics.accumulators.kinds.scores import ScoreKind
 from streammetrics.accumulators.readers import scores, summaries
 from streammetrics.accumulators.readers.classes import Labels, ZeroDivision
@@ -22,7 +22,7 @@ from streammetrics.metrics.ranking import Histogram
 from streammetrics.reports.report import Report, as_notebook
 from streammetrics.reports.summary import Summary
 
-Average = Literal["macro", "weighted"] | None
+Average = Literal["macro", "weighted", "micro"] | None
 
 
 class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
@@ -31,6 +31,10 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
     `y_score` is the score of `pos_label`, or a matrix whose columns follow `labels` (by default
     0, 1, 2...). Ranking metrics are exact while a column has at most `max_bins` distinct scores.
     With a matrix, `label` picks the class that a curve or threshold sets against the rest.
+
+    With `multilabel`, the truth is a matrix of indicators or a set per row. `max_bins=0` keeps no
+    curves, and so only losses, calibration and top-k. Reports and rates take the likeliest class
+    or, given a `threshold`, each score that reaches it. Truths that are `ignore_index` are dropped.
 
     >>> acc = ScoreAccumulator().update([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])
     >>> acc.roc_auc(), acc.best_threshold("f1"), acc.at_threshold(0.35).accuracy()
@@ -45,15 +49,28 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         logits: bool = False,
         max_bins: int = 16384,
         missing: str = "raise",
+        multilabel: bool = False,
+        ignore_index: Label | None = None,
+        threshold: float | None = None,
     ) -> None:
-        if not isinstance(max_bins, int | np.integer) or max_bins < 2:
+        if not isinstance(max_bins, int | np.integer) or max_bins < 0 or max_bins == 1:
             raise ValueError(
-                f"max_bins must be a whole number of at least 2, not {show(max_bins)}."
+                f"max_bins must be 0, or a whole number of at least 2, not {show(max_bins)}."
             )
         positive = one(pos_label, "pos_label")
-        super().__init__(
-            ScoreKind(declared(labels), missing, positive, bool(logits), int(max_bins))
-        )
+        ignored = None if ignore_index is None else one(ignore_index, "ignore_index")
+        if multilabel and (isinstance(ignored, str) or ignored in (0, 1) or positive != 1):
+            raise ValueError(
+                "With multilabel=True, 1 marks a label and 0 its absence. So there is no "
+                "pos_label, and ignore_index must be another number."
+            )
+        if threshold is not None:
+            threshold = scores.checked_threshold(threshold, bool(logits))
+            if logits and 0 < threshold < 1:
+                scores.warn_of_logits(threshold)
+        options = positive, bool(logits), int(max_bins), ignored, threshold
+        kind = ScoreSetKind if multilabel else ScoreKind
+        super().__init__(kind(declared(labels), missing, *options))
 
     def update(
         self,
@@ -63,9 +80,11 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         sample_weight: Any = None,
         group: Any = None,
         count: Any = None,
+        class_axis: int | None = None,
+        flatten: bool = False,
     ) -> Self:
-        """Count a batch. With `count`, each row stands for that many rows."""
-        self._sink.update((y_true, y_score), sample_weight, group, count)
+        """Count a batch. `count`, `class_axis` and `flatten` are those of `Accumulator.update`."""
+        self._sink.update((y_true, y_score), sample_weight, group, count, class_axis, flatten)
         return self
 
     def update_one(
@@ -122,15 +141,31 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         return self._sink.read(scores.calibration_error, n_bins)
 
     def best_threshold(
-        self, metric: str = "f1", label: Label | None = None, **options: Any
+        self,
+        metric: str = "f1",
+        label: Label | None = None,
+        *,
+        at_least: Mapping[str, float] | None = None,
+        **options: Any,
     ) -> float:
-        """The threshold that maximizes a count metric. `at_threshold` uses exactly this one."""
-        measure = Measure.of(metric, "binary", options, lambda *_: np.array([1]))
-        histogram = self._sink.read(scores.histogram, label)
-        if not len(histogram.edges):
-            return math.nan
-        values = np.nan_to_num(measure(histogram.confusions()), nan=-np.inf)
-        return float(histogram.edges[values.argmax()])
+        """The threshold that maximizes a count metric. `at_threshold` uses exactly this one.
+
+        `at_least` bounds other metrics, as in `{"precision": 0.9}`. It is NaN if none can be met.
+        """
+
+        def measure(name: str, options: dict[str, Any]) -> Measure:
+            return Measure.of(name, "binary", options, lambda *_: np.array([1]))
+
+        if not isinstance(at_least, Mapping | None) or not all(
+            isinstance(x, int | float | np.number) and -1 <= x <= 1
+            for x in (at_least or {}).values()
+        ):
+            raise ValueError(
+                'at_least gives metrics a bound up to 1, as in {"precision": 0.9}, not '
+                f"{show(at_least)}."
+            )
+        bounds = [(measure(name, {}), least) for name, least in (at_least or {}).items()]
+        return self._sink.read(scores.best_threshold, measure(metric, options), bounds, label)
 
     def at_threshold(self, threshold: float, label: Label | None = None) -> Accumulator:
         """The counts of predicting positive where the score is at least `threshold`.
@@ -150,12 +185,21 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         digits: int = 2,
         zero_division: ZeroDivision = "warn",
         confidence: float | None = None,
+        *,
+        iou: bool = False,
     ) -> Report:
-        """The report on predicting the likeliest class, with the scores' figures and curves."""
+        """The report on what the scores predict, with their own figures and curves."""
+        is_multilabel = isinstance(self._sink.kind, ScoreSetKind)
+        if is_multilabel and confidence is not None:
+            raise ValueError("Intervals need one label per row, not multilabel=True.")
 
         def summary(counts: scores.Scores) -> Summary:
-            options = labels, target_names, digits, zero_division, confidence
-            scores.add_to(found := summaries.of_labels(scores.decisions(counts), *options), counts)
+            options = scores.decisions(counts), labels, target_names, digits, zero_division
+            if is_multilabel:
+                found = summaries.of_sets(*options, iou)
+            else:
+                found = summaries.of_labels(*options, confidence, iou)
+            scores.add_to(found, counts)
             return found
 
         return Report(self._sink.read(summary))

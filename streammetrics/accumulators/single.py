@@ -21,6 +21,7 @@ from streammetrics.core.running import Running
 from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.inputs.batch import choice
 from streammetrics.inputs.labels import one
+from streammetrics.inputs.tensors import viewed
 from streammetrics.metrics import agreement
 from streammetrics.metrics.intervals import Interval
 from streammetrics.reports.report import Report, as_notebook
@@ -74,19 +75,28 @@ class Accumulator(ClassRates, kind="Accumulator"):
         sample_weight: Any = None,
         group: Any = None,
         count: Any = None,
+        class_axis: int | None = None,
+        flatten: bool = False,
     ) -> Self:
         """Count a batch. `y_pred` may be a matrix of scores, and `group` one key for all rows.
 
-        With `count`, each row stands for that many rows.
+        With `count`, each row stands for that many rows. For masks and padded sequences, name the
+        `class_axis` of their scores, or `flatten` two equal shapes.
         """
         recorder = self._sink
-        if type(y_true) is type(y_pred) is np.ndarray and count is None:
+        if count is None and not flatten:
             # The first fast path, before any column is made: that would take longer than it does.
-            with recorder.lock:
-                recorder.log.running = None
-                if count_seen(recorder.counts, y_true, y_pred, sample_weight, group):
-                    return self
-        recorder.update((y_true, y_pred), sample_weight, group, count)
+            true, pred = y_true, y_pred
+            if type(true) is not np.ndarray:
+                true, pred = viewed(true), viewed(pred)
+            if type(true) is type(pred) is np.ndarray and (
+                class_axis is None or (pred.ndim == 2 and class_axis in (1, -1))
+            ):
+                with recorder.lock:
+                    recorder.log.running = None
+                    if count_seen(recorder.counts, true, pred, sample_weight, group):
+                        return self
+        recorder.update((y_true, y_pred), sample_weight, group, count, class_axis, flatten)
         return self
 
     def update_one(
@@ -236,9 +246,11 @@ class Accumulator(ClassRates, kind="Accumulator"):
         digits: int = 2,
         zero_division: ZeroDivision = "warn",
         confidence: float | None = None,
+        *,
+        iou: bool = False,
     ) -> Report:
-        """scikit-learn's classification report, with intervals if `confidence` is given."""
-        options = labels, target_names, digits, zero_division, confidence
+        """scikit-learn's report, with intervals if `confidence` is given, and IoU if asked for."""
+        options = labels, target_names, digits, zero_division, confidence, iou
         return Report(self._sink.read(summaries.of_labels, *options))
 
     def _repr_html_(self) -> str:

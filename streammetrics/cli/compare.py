@@ -43,7 +43,8 @@ def compare(
       streammetrics compare predictions.csv --pred old --against new
     """
     from streammetrics import PairedAccumulator
-    from streammetrics.cli.counting import counted, declared
+    from streammetrics.cli.counting import counted
+    from streammetrics.cli.models import declared
     from streammetrics.cli.output import write
     from streammetrics.core.selection import Selection
     from streammetrics.core.sink import sink_of

@@ -1,63 +1,17 @@
-"""From flags to counts."""
+"""Running a count for a command."""
 
 import os
-import re
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
-from streammetrics.accumulators.score import ScoreAccumulator
 from streammetrics.cli.terminal import progress, say
-from streammetrics.files import spelling
 from streammetrics.files.formats import arrow, delimited, parquet
 from streammetrics.files.pieces import Request, is_position
 from streammetrics.files.run import Run, Target
 from streammetrics.files.sources import STDIN, Source
 
 _WITH_POSITIONS = {"csv": delimited.pieces, "parquet": parquet.pieces, "arrow": arrow.pieces}
-
-
-def typed(texts: list[str], as_text: bool) -> list[Any]:
-    """Labels from the command line, read by the rule for those in files."""
-    texts = [text.strip() for text in texts]
-    plain = not as_text and spelling.common_type(texts) in (bool, int)
-    return list(map(spelling.literal, texts)) if plain else texts
-
-
-def declared(labels: str | None, as_text: bool) -> list[Any] | None:
-    return None if labels is None else typed([*filter(str.strip, labels.split(","))], as_text)
-
-
-def predictions(pred: str | None, score: list[str] | None) -> list[str]:
-    if pred is not None and score:
-        raise ValueError("Give --pred or --score, not both: scores predict their likeliest class.")
-    return (
-        [name.strip() for names in score for name in names.split(",")]
-        if score
-        else [pred or "y_pred"]
-    )
-
-
-def score_accumulator(
-    columns: list[str], labels: list[Any] | None, pos_label: str, as_text: bool, **options: Any
-) -> ScoreAccumulator:
-    if len(columns) > 1 and pos_label != "1":
-        say("Warning", "--pos-label has no effect on a column of scores for each class.")
-    if labels is None and len(columns) > 1:
-        labels = typed(_classes_of(columns), as_text)
-    return ScoreAccumulator(labels, pos_label=typed([pos_label], as_text)[0], **options)
-
-
-def _classes_of(columns: list[str]) -> list[str]:
-    """What is left of p0 and p1, or of cat_score and dog_score, without what they share."""
-    if len({name.rstrip("0123456789") for name in columns}) == 1:
-        return [name[len(name.rstrip("0123456789")) :] for name in columns]
-    words = [re.split(r"([_.: -])", name) for name in columns]
-    for end in (0, -1):
-        while min(map(len, words)) > 1 and len({parts[end] for parts in words}) == 1:
-            words = [parts[2:] if end == 0 else parts[:-2] for parts in words]
-    return list(map("".join, words))
 
 
 def require_named_classes(run: Run) -> None:

@@ -32,7 +32,7 @@ class Gate(NamedTuple):
         return cls(name, least)
 
     def suits(self, kind: Kind) -> bool:
-        return registry.is_of(type(kind), registry.parse(self.name))
+        return registry.is_of(kind.offers, registry.parse(self.name))
 
     def __str__(self) -> str:
         metric, colon, label = (part.strip() for part in self.name.partition(":"))

@@ -17,6 +17,7 @@ def merge(
     digits: o.Digits = 2,
     confidence: o.Confidence = None,
     matrix: o.Matrix = False,
+    iou: o.Iou = False,
     confused: o.Confused = 0,
     fail_under: o.FailUnder = None,
 ) -> None:
@@ -40,7 +41,7 @@ def merge(
             raise ValueError(f"{path} holds a {held}. Only counts, as --save writes them, merge.")
         return state
 
-    output = Output(form, digits, confidence, matrix, confused, fail_under)
+    output = Output(form, digits, confidence, matrix, confused, fail_under, iou)
     refuse_repeats((str(path), path.stat()) for path in states)
     total = counts_in(states[0])
     for path in states[1:]:

@@ -21,6 +21,7 @@ class Task(enum.StrEnum):
     """What the lists in a file's rows are."""
 
     multilabel = "multilabel"
+    spans = "spans"
 
 
 def option(flag: str, metavar: str | None, text: str) -> Any:
@@ -47,6 +48,10 @@ Score = Annotated[
 ]
 PosLabel = Annotated[str, option("--pos-label", "LABEL", "The class that a single --score is for.")]
 Logits = Annotated[bool, option("--logits", None, "Scores are logits, not probabilities.")]
+Threshold = Annotated[
+    float | None,
+    option("--threshold", "SCORE", "Predict positive from this score on.  [default: above 0.5]"),
+]
 Labels = Annotated[
     str | None,
     option("--labels", "A,B,...", "All classes, in the order of the rows and of --score."),
@@ -86,6 +91,7 @@ Digits = Annotated[
 Confidence = Annotated[
     float | None, option("--confidence", "LEVEL", "Add intervals at this level, as in 0.95.")
 ]
+Iou = Annotated[bool, option("--iou", None, "Add the intersection over union.")]
 Matrix = Annotated[bool, option("--matrix", None, "Add the confusion matrix.")]
 Confused = Annotated[
     int, typer.Option("--confused", metavar="N", min=0, help="Add the N most confused pairs.")

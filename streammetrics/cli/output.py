@@ -6,7 +6,6 @@ from typing import Any
 
 from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.accumulators.kinds.labels import PairKind
-from streammetrics.accumulators.kinds.sets import SetKind
 from streammetrics.cli.gates import Gate
 from streammetrics.cli.options import Format
 from streammetrics.cli.terminal import GateFailed, say
@@ -42,6 +41,7 @@ class Output:
     matrix: bool
     confused: int
     fail_under: list[str] | None
+    iou: bool
 
     def __post_init__(self) -> None:
         self.gates = list(map(Gate.parse, self.fail_under or ()))
@@ -62,7 +62,7 @@ class Output:
 
     def show(self, target: Target) -> None:
         kind = sink_of(target).kind
-        if isinstance(kind, SetKind) and (self.confidence or self.matrix or self.confused):
+        if "matrix" not in kind.offers and (self.confidence or self.matrix or self.confused):
             raise ValueError("--confidence, --matrix and --confused need one label per row.")
         self.require_gates_for(target)
         is_pair = isinstance(kind, PairKind)
@@ -71,6 +71,9 @@ class Output:
             say("Warning", f"--matrix and --confused have no effect on {where}.")
         options: dict[str, Any] = {} if is_pair else {"digits": self.digits}
         options |= {"confidence": self.confidence} if self.confidence else {}
+        if self.iou and (is_pair or "entities" in kind.offers):
+            raise ValueError("--iou needs the counts of one model, and not of entities.")
+        options |= {"iou": True} if self.iou else {}
         source = target.snapshot() if isinstance(target, DecayWindow) else target
         report: Report | Comparison = source.report(**options)  # type: ignore[union-attr]
         if isinstance(report, Report):

@@ -15,9 +15,14 @@ def report(
     score: o.Score = None,
     pos_label: o.PosLabel = "1",
     logits: o.Logits = False,
+    threshold: o.Threshold = None,
     labels: o.Labels = None,
     task: Annotated[
-        o.Task | None, o.option("--task", None, "What lists are, if that is in doubt.")
+        o.Task | None, o.option("--task", None, "Rows are sets of labels, or sequences of tags.")
+    ] = None,
+    scheme: Annotated[
+        str | None,
+        o.option("--scheme", "NAME", "Count only entities that are valid in IOB2, BILOU or such."),
     ] = None,
     time: o.Time = None,
     every: Annotated[
@@ -27,6 +32,7 @@ def report(
     digits: o.Digits = 2,
     confidence: o.Confidence = None,
     matrix: o.Matrix = False,
+    iou: o.Iou = False,
     confused: o.Confused = 0,
     fail_under: o.FailUnder = None,
     save: o.Save = None,
@@ -49,11 +55,11 @@ def report(
       streammetrics report 'logs/*.parquet' --true label --pred guess --by region
       streammetrics report scores.csv --score p --pos-label spam --format html > report.html
       streammetrics report logs/ --time timestamp --every 1d --checkpoint run.state
+      streammetrics report tagged.conll --task spans --scheme IOB2
       streammetrics report predictions.csv --fail-under macro-f1=0.9
     """
-    from streammetrics import Accumulator, MultilabelAccumulator, TimeWindow
-    from streammetrics.accumulators.base import BaseAccumulator
-    from streammetrics.cli import counting
+    from streammetrics import TimeWindow
+    from streammetrics.cli import counting, models
     from streammetrics.cli.output import Output
     from streammetrics.core.selection import Selection
     from streammetrics.core.sink import sink_of
@@ -62,7 +68,7 @@ def report(
     from streammetrics.files.run import Run, Target
     from streammetrics.inputs.times import duration
 
-    output = Output(form, digits, confidence, matrix, confused, fail_under)
+    output = Output(form, digits, confidence, matrix, confused, fail_under, iou)
     if confidence and weight:
         raise ValueError(
             "--confidence needs plain rows: weights do not say how much evidence there is. If the "
@@ -70,34 +76,22 @@ def report(
         )
     if every and not time:
         raise ValueError("--every needs --time, the column of times.")
-    columns, missing = counting.predictions(pred, score), "skip" if skip_missing else "raise"
-    classes = counting.declared(labels, text_labels)
-    # The second is used if the truth turns out to hold lists.
-    models: list[BaseAccumulator] = [
-        Accumulator(classes, missing=missing),
-        MultilabelAccumulator(classes, missing=missing),
-    ]
-    if task and score:
-        raise ValueError("--score judges one class per row, and cannot be used with --task.")
-    if task:
-        models = models[1:]
-    if score:
-        models = [
-            counting.score_accumulator(
-                columns, classes, pos_label, text_labels, logits=logits, missing=missing
-            )
-        ]
-    output.require_gates_for(*models)
-    selection = Selection.of(sink_of(models[0]).kind, true, columns, weight, by, count)
-    targets: list[Target] = [*models]
+    described = models.Flags(
+        pred, score, pos_label, logits, threshold, labels, text_labels, task, scheme
+    )
+    columns, accumulators = described.columns(), described.accumulators(skip_missing)
+    truths = models.split([true]) if task is o.Task.multilabel else [true]
+    output.require_gates_for(*accumulators)
+    selection = Selection.of(sink_of(accumulators[0]).kind, truths, columns, weight, by, count)
+    targets: list[Target] = [*accumulators]
     if time:
         step = duration(every or "1d", "--every")
-        targets = [TimeWindow(model, None, step, max_ahead=None) for model in models]
+        targets = [TimeWindow(model, None, step, max_ahead=None) for model in accumulators]
     dialect = Dialect(
         encoding, decimal, time_format, text_labels, ignore_case, quotes, header, delimiter
     )
     if_lists = targets[1] if targets[1:] else None
     run = Run(find_sources(files), selection, targets[0], if_lists, time, dialect, checkpoint)
-    if score and classes is None:
+    if score and labels is None:
         counting.require_named_classes(run)
     output.show(counting.counted(run, save))

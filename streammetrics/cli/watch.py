@@ -20,6 +20,7 @@ def watch(
     score: o.Score = None,
     pos_label: o.PosLabel = "1",
     logits: o.Logits = False,
+    threshold: o.Threshold = None,
     labels: o.Labels = None,
     time: Annotated[
         str | None, o.option("--time", "COL", "The field of event times.  [default: on arrival]")
@@ -63,24 +64,20 @@ def watch(
       streammetrics watch events.jsonl --id request --time at --checkpoint watch.state
       streammetrics watch events.jsonl --reference validation.state --port 9464
     """
-    from streammetrics import Accumulator, DelayedTruth, DropAlarm, TimeWindow, load
-    from streammetrics.accumulators.base import BaseAccumulator
-    from streammetrics.cli import counting, live
+    from streammetrics import DelayedTruth, DropAlarm, TimeWindow, load
+    from streammetrics.cli import live, models
     from streammetrics.core.selection import Selection
     from streammetrics.core.sink import sink_of
     from streammetrics.inputs.times import duration
     from streammetrics.watch.watcher import Fields, Watched, Watcher, open_ended
 
-    columns, alarm = counting.predictions(pred, score), None
-    classes = counting.declared(labels, as_text=False)
-    model: BaseAccumulator = Accumulator(classes)
+    described = models.Flags(pred, score, pos_label, logits, threshold, labels)
+    columns, model, alarm = described.columns(), described.accumulators()[0], None
     if reference is not None:
         if score or weight or labels:
             raise ValueError("--reference cannot be used with --score, --weight or --labels.")
         saved = open_ended(load(reference))
         alarm, model = DropAlarm(saved, false_alarm_every), saved.empty()
-    elif score:
-        model = counting.score_accumulator(columns, classes, pos_label, False, logits=logits)
     span, ahead = duration(window, "--window"), duration(max_ahead, "--max-ahead")
     recent = TimeWindow(model, span, span / 60, max_ahead=ahead)
     watched: Watched = recent

@@ -72,8 +72,12 @@ def _set(value: Any) -> Any:
     return labels
 
 
-_DETACH = {Values.LABELS: _label, Values.SCORES: _scores, Values.SETS: _set}
-_PLAIN = {Values.LABELS: (str, int), Values.SCORES: (float,), Values.SETS: ()}
+def _never(value: Any) -> Any:
+    raise TypeError
+
+
+_DETACH = {Values.LABELS: _label, Values.SCORES: _scores, Values.SETS: _set, Values.TAGS: _never}
+_PLAIN = {Values.LABELS: (str, int), Values.SCORES: (float,), Values.SETS: (), Values.TAGS: ()}
 
 
 class _Plan(NamedTuple):

@@ -3,6 +3,8 @@
 import dataclasses
 import enum
 import functools
+import itertools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from streammetrics.core.rows import Rows
 
 MAX_LABELS = 10_000_000
+# Marks an option that a release lacked. It is stored only if set, so old states keep their bytes.
+LATER = {"later": True}
 _CHUNK_ROWS = 1 << 19
 _CHUNK_VALUES = 1 << 21
 
@@ -45,6 +49,7 @@ class Values(enum.Enum):
     LABELS = enum.auto()
     SCORES = enum.auto()  # a float, or a row of them
     SETS = enum.auto()  # of labels
+    TAGS = enum.auto()  # a sequence of them
 
 
 class Input(NamedTuple):
@@ -100,6 +105,10 @@ class Kind(ABC):
         """Rows that are dropped without a word, even if a value is missing."""
         return None
 
+    def kept(self, batch: Batch) -> Array | None:
+        """The rows to read at all, if there are others, whose values need not even be valid."""
+        return None
+
     def check(self, counts: "Counts[Any]") -> None:  # noqa: B027
         """Refuse counts that this kind cannot hold, whether rows or a merge made them."""
 
@@ -131,12 +140,24 @@ class Kind(ABC):
         return None
 
     def options(self) -> State:
-        """The accumulator's keyword arguments, but for `labels`."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
+        """The accumulator's keyword arguments, but for `labels` and for later ones not in use."""
+        return {
+            field.name: value
+            for field in dataclasses.fields(self)[1:]
+            if (value := getattr(self, field.name)) is not None or field.metadata != LATER
+        }
+
+    @functools.cached_property
+    def offers(self) -> frozenset[str]:
+        """What its counts can tell, in the words by which the registry's metrics ask for it."""
+        return frozenset()
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(of.name for of in self.inputs)
+
+    def takes(self, *values: Values) -> bool:
+        return any(of.values in values for of in self.inputs)
 
     def having(self, role: Role) -> list[Input]:
         return [of for of in self.inputs if of.role is role]
@@ -163,6 +184,12 @@ class Kind(ABC):
         if (extra := self.non_class()) is not None:
             vocabulary.admit(extra)
         return vocabulary
+
+    @functools.cached_property
+    def n_numbered(self) -> int | None:
+        """The number of declared labels, if they are 0, 1, 2 and on."""
+        labels = self.labels or ()
+        return len(labels) if all(map(operator.eq, labels, itertools.count())) else None
 
     @property
     def declared_labels(self) -> list[Any] | None:

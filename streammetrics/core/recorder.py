@@ -42,12 +42,8 @@ class Recorder(Sink, Generic[K]):
     def can_wait(self, event: Event) -> bool:
         return self.log.can_wait(event, self.counts)
 
-    def update(self, arguments: tuple[Any, ...], weight: Any, group: Any, count: Any) -> None:
-        """1. Containers become columns, which are views. Nothing is converted yet."""
-        named = dict(zip(self.kind.names, arguments, strict=True))
-        self.feed(Batch.of(named, weight, group, count))
-
     def feed(self, batch: Batch, outer: Undo | None = None) -> None:
+        """1. A batch holds columns, which are views. Nothing is converted yet."""
         if self.log.events or self.log.running:
             with self.lock:
                 self.settle()
@@ -97,6 +93,11 @@ class Recorder(Sink, Generic[K]):
     def _count_chunk(self, batch: Batch, outer: Undo | None) -> None:
         """4. Each column is read and checked, and rows with a missing value are screened out."""
         kind = self.kind
+        if (kept := kind.kept(batch)) is not None:
+            with renumbered(kept):
+                if len(kept):
+                    self._count_chunk(batch.take(kept), outer)
+            return
         parts = [kind.read(*pair) for pair in zip(kind.inputs, batch.columns, strict=True)]
         weights = None if batch.weights is None else read_weights(batch.weights)
         counts = None if batch.counts is None else read_counts(batch.counts)

@@ -4,10 +4,13 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
+from streammetrics.core.axes import flattened
 from streammetrics.core.events import MAX_LOG, MAX_UNLIKE, Event, EventLog, batch_of
-from streammetrics.core.kind import Kind
+from streammetrics.core.kind import Kind, Values
 from streammetrics.core.running import Running
+from streammetrics.errors import RowError
 from streammetrics.inputs.batch import Batch
+from streammetrics.inputs.times import read_times
 from streammetrics.locks import Locked
 from streammetrics.undo import Undo
 
@@ -32,6 +35,34 @@ class Sink(Locked):
     @abstractmethod
     def model(self) -> "Recorder[Kind]":
         """The recorder whose labels and groups say what this sink accepts."""
+
+    def update(
+        self,
+        arguments: tuple[Any, ...],
+        weight: Any,
+        group: Any,
+        count: Any,
+        class_axis: int | None = None,
+        flatten: bool = False,
+        time: Any = None,
+    ) -> None:
+        """Feed the arguments of a public `update`, in whatever holds them."""
+        names, flat = self.kind.names, None
+        named = dict(zip(names, arguments, strict=True))
+        if class_axis is not None or flatten or self.kind.inputs[0].values is Values.TAGS:
+            extras = {"sample_weight": weight, "group": group, "count": count, "time": time}
+            flat = flattened(self.kind, named | extras, class_axis, flatten)
+            named = {name: flat.arguments[name] for name in names}
+            weight, group, count, time = (flat.arguments[name] for name in extras)
+        try:
+            batch = Batch.of(named, weight, group, count)
+            if time is not None:
+                batch = batch._replace(times=read_times(time, batch.columns[0]))
+            self.feed(batch)
+        except RowError as error:
+            if flat is not None:
+                flat.locate(error)
+            raise
 
     @abstractmethod
     def feed(self, batch: Batch, outer: Undo | None = None) -> None:

@@ -17,9 +17,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 hold_across_fork(global_compiler_lock)
 
 
-def kernel(function: F, nogil: bool = True) -> F:
+def kernel(function: F, **options: Any) -> F:
     """Compile on first call, without the GIL, and cache the result on disk."""
-    options = {"nogil": nogil, "error_model": "numpy"}
+    options = {"nogil": True, "error_model": "numpy"} | options
     try:
         return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # nowhere to write a cache, as in a read-only container
@@ -29,6 +29,11 @@ def kernel(function: F, nogil: bool = True) -> F:
 def brief_kernel(function: F) -> F:
     """A kernel that is over so soon that letting go of the GIL would only cost time."""
     return kernel(function, nogil=False)
+
+
+def summing_kernel(function: F) -> F:
+    """A kernel that may add floats in another order, and so many at once."""
+    return kernel(function, fastmath={"reassoc"})
 
 
 def inline(function: F) -> F:

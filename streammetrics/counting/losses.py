@@ -6,13 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Array, frozen
-from streammetrics.counting.jit import inline, kernel
+from streammetrics.counting.argmax import argmax
+from streammetrics.counting.jit import inline, kernel, summing_kernel
 
 CALIBRATION_BINS = 60  # so that 2 to 6, 10, 12, 15, 20 and 30 bins can be made from them
 MAX_RANK = 100
 ROWS, WEIGHT, PROBABILITY, LOSS, BRIER, _PRODUCT = range(6)
 _EDGES = np.arange(CALIBRATION_BINS + 1) / CALIBRATION_BINS
 _EPSILON = np.finfo(np.float64).eps
+_BLOCK = 1 << 15  # scores
 _SATURATED = 12  # a logit up to which the loss of its probability is right to 1e-10
 
 
@@ -108,7 +110,7 @@ def beyond_sigmoid(logits: Array, positive: Array) -> tuple[Array, Array]:
 
 
 class Judged(NamedTuple):
-    """One value for each row of a matrix of probabilities."""
+    """One value for each row of a matrix of scores."""
 
     winner: Array
     rank: Array  # of the true class, from 0, and at most MAX_RANK
@@ -119,33 +121,48 @@ class Judged(NamedTuple):
 
 
 @kernel
-def _judge(probabilities: Array, ranked: Array, true: Array, whole: Array, real: Array) -> None:
+def _lowered(logits: Array, winners: Array, lowered: Array) -> None:
+    for row in range(len(logits)):
+        top = np.float64(logits[row, winners[row]])
+        for column in range(logits.shape[1]):
+            lowered[row, column] = logits[row, column] - top
+
+
+@summing_kernel
+def _judge(scores: Array, odds: Array, logits: bool, true: Array, judged: Judged) -> None:
+    """`odds` are the probabilities or, if the scores are `logits`, any multiple of them."""
     for row in range(len(true)):
-        chances, scores, truth = probabilities[row], ranked[row], true[row]
-        winner, rank, squares = 0, 0, 0.0
-        for column in range(len(scores)):
-            winner = column if scores[column] > scores[winner] else winner
+        truth, winner = np.uint64(true[row]), judged.winner[row]
+        own, rank, total, squares = scores[row, truth], 0, 0.0, 0.0
+        for column in range(np.uint64(scores.shape[1])):
+            score, chance = scores[row, column], np.float64(odds[row, column])
             # Of equal scores scikit-learn ranks the later column first.
-            rank += (scores[column] > scores[truth]) | (scores[column] == scores[truth]) & (
-                column > truth
-            )
-            squares += (np.float64(chances[column]) - (column == truth)) ** 2
-        confidence = np.float64(chances[winner])
-        whole[0, row], whole[1, row], whole[2, row] = winner, min(rank, MAX_RANK), _bin(confidence)
-        real[0, row], real[2, row] = confidence, squares
-        real[1, row] = -math.log(_clipped(np.float64(chances[truth])))
+            rank += (score > own) | (score == own) & (column > truth)
+            total += chance
+            squares += chance * chance * (column != truth)
+        total = total if logits else 1.0
+        likelihood, confidence = odds[row, truth] / total, odds[row, winner] / total
+        judged.rank[row], judged.bin[row] = min(rank, MAX_RANK), _bin(confidence)
+        judged.confidence[row] = confidence
+        judged.brier[row] = squares / total**2 + (1 - likelihood) ** 2
+        judged.loss[row] = -math.log(_clipped(likelihood))
+        if logits and likelihood <= _EPSILON:  # which has lost digits, unlike the logits
+            judged.loss[row] = np.float64(scores[row, winner]) - own + math.log(total)
 
 
-def judge(probabilities: Array, true: Array, logits: Array | None) -> Judged:
-    """Where there are logits, they rank the classes and give the losses that softmax rounds."""
-    whole, real = np.empty((3, len(true)), np.int32), np.empty((3, len(true)))
-    ranked = frozen(probabilities if logits is None else logits)
-    _judge(frozen(probabilities), ranked, frozen(true), whole, real)
-    judged = Judged(*whole, *real)
-    if logits is not None:
-        (rows,) = (judged.loss >= -math.log(_EPSILON)).nonzero()
-        top, own = (
-            logits[rows, column[rows]].astype(np.float64) for column in (judged.winner, true)
-        )
-        judged.loss[rows] = top - own - np.log(judged.confidence[rows])
+def judge(scores: Array, true: Array, logits: bool) -> Judged:
+    """Of probabilities or of logits, whose softmax is taken a few rows at a time."""
+    scores, true = frozen(scores), frozen(true)
+    whole, real = np.empty((2, len(true)), np.int32), np.empty((3, len(true)))
+    judged = Judged(argmax(scores).astype(np.int32), *whole, *real)
+    if not logits:
+        _judge(scores, scores, False, true, judged)
+        return judged
+    step = max(1, _BLOCK // scores.shape[1])
+    scratch = np.empty((min(step, len(true)), scores.shape[1]))
+    for start in range(0, len(true), step):
+        rows = slice(start, start + step)
+        part, odds = Judged(*(column[rows] for column in judged)), scratch[: len(true[rows])]
+        _lowered(scores[rows], part.winner, odds)
+        _judge(scores[rows], np.exp(odds, out=odds), True, true[rows], part)
     return judged

@@ -1,1 +1,1 @@
-"""Accumulators on Dask, Spark and torch.distributed. Only states cross the network."""
+"""Accumulators on Dask, Spark, torch.distributed and trainers. Only states cross the network."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streammetrics.core.kind import Kind, Values
 from streammetrics.errors import RowError
 from streammetrics.files.clues import Clues, Topic, Undecided
 from streammetrics.inputs.column import Column
@@ -18,9 +19,20 @@ SEQUENCES = (
 )
 
 
-def settled(columns: list[Column], has_threshold: bool, clues: Clues) -> list[Column]:
+def settled(columns: list[Column], kind: Kind, clues: Clues) -> list[Column]:
     """The truth and the prediction, each as a matrix or as sets that nothing takes for one."""
+    if kind.takes(Values.SCORES):
+        # Scores are always a matrix, which says nothing of the truth's form.
+        is_marked = getattr(kind, "ignore_index", None) is not None
+        true = columns[0].as_matrix() if is_marked else columns[0]
+        if (form := is_matrix(true, False)) is not None:
+            _note_form(true, form, clues)
+        return [
+            _in_form(true, [clues.answer(Topic.FORM, true.name)], clues),
+            columns[1].as_matrix(),
+        ]
     lists = [c for c in columns if isinstance(c, SetColumn)]
+    has_threshold = getattr(kind, "threshold", None) is not None
     for column in columns:
         if (form := is_matrix(column, has_threshold and column is columns[1])) is not None:
             _note_form(column, form, clues)

@@ -14,10 +14,10 @@ from streammetrics.counting.threads import submit, thread_count
 from streammetrics.errors import RowError
 from streammetrics.files.blocks import NAME_THE_ENCODING
 from streammetrics.files.clues import Clue, Clues, Undecided
-from streammetrics.files.formats import arrow, delimited, json_lines, parquet
-from streammetrics.files.pieces import Loaded, Piece, PieceError, plain_name
+from streammetrics.files.formats import arrow, conll, delimited, json_lines, parquet
+from streammetrics.files.pieces import Loaded, Piece, PieceError, Request, plain_name
 from streammetrics.files.reading import Reading
-from streammetrics.files.sources import TEXT_FORMATS, Source
+from streammetrics.files.sources import TEXT_FORMATS, Opened, Source
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import CodedColumn
 from streammetrics.inputs.labels import Coded
@@ -30,6 +30,11 @@ _READERS = {
 }
 _MAX_IN_FLIGHT = 32
 _MAX_WAITING_ROWS = 1 << 20  # of pieces that a later one must show how to read
+
+
+def _pieces(file: Opened, request: Request) -> Iterator[Piece]:
+    is_conll = request.of_tags and file.format == "csv"  # a cell of which never holds a list
+    return (conll.pieces if is_conll else _READERS[file.format])(file, request)
 
 
 class Ready(NamedTuple):
@@ -102,7 +107,7 @@ class Loader:
             try:
                 with source.open() as opened:
                     unit = "line" if opened.format in TEXT_FORMATS else "row"
-                    for piece in _READERS[opened.format](opened, request):
+                    for piece in _pieces(opened, request):
                         yield (
                             file,
                             unit,

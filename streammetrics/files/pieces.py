@@ -20,6 +20,7 @@ class Request(NamedTuple):
     of_labels: Collection[str] = ()  # those of `names` that hold labels
     declared: Collection[str] = ()  # the declared labels, as plain names
     by_position: bool = True
+    of_tags: Collection[str] = ()  # those of `names` that hold sequences of tags
 
     def match(self, present: Sequence[str]) -> dict[str, int]:
         """The place of each wanted column. Case and padding count only to break a tie.

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.accumulators.kinds.sets import SetKind
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind, Values
@@ -23,6 +22,7 @@ from streammetrics.inputs.containers import column
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.lists import SetColumn, rows_of
 
+_SPELLED = (Values.LABELS, Values.SETS)
 _MANY_FRACTIONS = 10_000  # distinct ones in a piece, which no labels are
 
 
@@ -63,7 +63,8 @@ class Reading:
             name for of, (name, *more) in inputs if not more and of.values is not Values.SCORES
         ]
         declared = {plain_name(spelling.as_text(label)) for label in self._declared}
-        return Request(self.names(), {*optional}, self.dialect, start, of_labels, declared)
+        request = Request(self.names(), {*optional}, self.dialect, start, of_labels, declared)
+        return request._replace(of_tags=of_labels) if self._of_lists.takes(Values.TAGS) else request
 
     def name_of(self, argument: str) -> str:
         """The column or columns behind an argument."""
@@ -109,14 +110,14 @@ class Reading:
             else:
                 arguments.append(_named(of.name, columns[names[0]]))
         true, pred, kind = arguments[0], arguments[-1], self._of_lists
-        takes_sets = any(of.values is Values.SETS for of in kind.inputs)
-        if takes_sets and (has_lists(true) or (has_lists(pred) and not _is_filled(true))):
-            has_threshold = isinstance(kind, SetKind) and kind.threshold is not None
-            arguments = list_forms.settled(arguments, has_threshold, clues)
-        else:
+        if kind.takes(Values.SETS) and (
+            has_lists(true) or (has_lists(pred) and not _is_filled(true))
+        ):
+            arguments = list_forms.settled(arguments, kind, clues)
+        elif not kind.takes(Values.TAGS):
             arguments = [source.as_matrix() for source in arguments]
         spelled = (
-            source if of.values is Values.SCORES else _respelled(source, self._label)
+            _respelled(source, self._label) if of.values in _SPELLED else source
             for of, source in zip(self.selection.inputs, arguments, strict=True)
         )
         batch, (_, weight, group, count) = Batch(tuple(spelled)), self.selection

@@ -9,7 +9,7 @@ import numpy as np
 
 from streammetrics.accumulators.base import BaseAccumulator, recorder_of
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Kind
+from streammetrics.core.kind import Kind, Values
 from streammetrics.core.selection import Selection
 from streammetrics.core.sink import sink_of
 from streammetrics.errors import RowError, warn
@@ -78,7 +78,8 @@ class Run:
         in_folders = any(
             plain_name(names[0]) in folders for names in self.selection.inputs.values()
         )
-        labels_wait = (text or in_folders) and model.label_type() is None
+        is_open = model.label_type() is None and not model.kind.takes(Values.TAGS)
+        labels_wait = (text or in_folders) and is_open
         groups_wait = (text or plain_name(group or "") in folders) and not model.groups.value_type
         of_lists = sink_of(self.if_lists or self.target).kind
         reading = Reading(
@@ -138,6 +139,7 @@ class Run:
                 recorder_of(target) if isinstance(target, BaseAccumulator) else panes_of(target)
             )
             inside.relabel(*(spell or (lambda value: value) for spell in spells))
+        verdicts.warn_if_unbroken(counts)
         verdicts.warn_if_apart(_counts_of(target))
         return target
 

@@ -17,7 +17,7 @@ from streammetrics.state import FilePath
 STDIN = "-"
 TEXT_FORMATS = ("csv", "jsonl")
 FORMATS = {
-    **dict.fromkeys((".csv", ".tsv", ".psv", ".tab"), "csv"),
+    **dict.fromkeys((".csv", ".tsv", ".psv", ".tab", ".conll"), "csv"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),

@@ -17,6 +17,8 @@ from streammetrics.files.pieces import plain_name
 from streammetrics.files.reading import Reading
 from streammetrics.inputs.lists import are_tags
 
+_LONG_SEQUENCE = 500
+
 
 def judge_rows(clues: Clues, labels: Sequence[Any]) -> None:
     """Refuse, or warn of, lines that may have been lost or taken for what they are not."""
@@ -53,6 +55,13 @@ def judge_lists(clues: Clues, labels: Sequence[Any], source: str) -> None:
         raise ValueError(f"{source}: {SEQUENCES}")
 
 
+def warn_if_unbroken(counts: Counts[Any]) -> None:
+    """Warn of a table of tokens whose sequences only a column tells apart."""
+    is_one = "entities" in counts.kind.offers and counts.n_samples() == 1
+    if is_one and (n_tags := counts.store("tokens").n_rows()) > _LONG_SEQUENCE:
+        warn(f"All {n_tags:,} tags are read as one sequence. Put an empty line after each.")
+
+
 def warn_if_apart(counts: Counts[Any]) -> None:
     """Warn of predictions that are spelled unlike the truth, such as 1 for yes."""
     is_pair = isinstance(counts.kind, PairKind)
@@ -69,7 +78,10 @@ def warn_if_apart(counts: Counts[Any]) -> None:
 
 
 def warn_of_idle_options(reading: Reading, has_text: bool) -> None:
-    dialect, of_labels = reading.dialect, reading.request((), 0).of_labels
+    dialect, request = reading.dialect, reading.request((), 0)
+    of_labels = request.of_labels
+    if request.of_tags and dialect.ignore_case and reading.selection.group is None:
+        warn("ignore_case=True has no effect on tags.")
     if dialect.decimal and {*reading.names()} <= {
         *of_labels,
         reading.selection.group,

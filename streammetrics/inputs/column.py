@@ -69,8 +69,11 @@ class Column(ABC):
 
     def winners(self) -> Coded:
         """The column with the highest score in each row of a matrix."""
-        best = argmax(self.numbers())
-        return Coded(self.name, best, None, best < 0 if best.min() < 0 else None)
+        return Coded.of_winners(self.name, argmax(self.numbers()))
+
+    def on_device(self) -> Any:
+        """The tensor, with any classes along its last axis, if it lies on a GPU."""
+        return None
 
 
 class ArrayColumn(Column):
@@ -109,8 +112,9 @@ class ArrayColumn(Column):
         if self.width is not None:
             raise ValueError(
                 f"{self.name} has {self.width} columns, and needs one label per row. If it is "
-                "one-hot, pass its argmax(axis=1). Flatten masks and sequences with np.ravel. For "
-                "other indicators, use MultilabelAccumulator."
+                "one-hot, pass its argmax(axis=1). For masks and padded sequences, pass "
+                "flatten=True, or the class_axis of their scores. For other indicators, use "
+                "MultilabelAccumulator."
             )
         kind = self.values.dtype.kind
         if _is_foreign(self.values.dtype):

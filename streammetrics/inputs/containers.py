@@ -13,7 +13,7 @@ from streammetrics.errors import RowError, show, warn
 from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column, from_objects
 from streammetrics.inputs.labels import Coded, is_missing
 from streammetrics.inputs.lists import SetColumn, Sets
-from streammetrics.inputs.tensors import TensorColumn, dense, on_host, stays_in_torch
+from streammetrics.inputs.tensors import TensorColumn, dense, is_tensor, on_host, stays_in_torch
 
 _QUERY_ENGINES = {"duckdb", "_duckdb", "ibis", "dask", "datafusion"}
 _QUERIED_APART = (
@@ -29,8 +29,9 @@ def column(name: str, data: Any) -> Column:
         return _from_objects(name, objects(data))
     if isinstance(data, Column):
         return data
-    if _is(data, "torch", "Tensor"):
+    if is_tensor(data):
         data = dense(name, data)
+        _require_rows(name, tuple(data.shape))
         return (
             TensorColumn(name, data) if stays_in_torch(data) else _from_numpy(name, on_host(data))
         )
@@ -140,12 +141,18 @@ def _from_arrow(name: str, data: Any) -> Column:
     return from_arrow(name, data)
 
 
-def _from_numpy(name: str, array: Array) -> Column:
-    if array.ndim not in (1, 2):
+def _require_rows(name: str, shape: tuple[int, ...]) -> None:
+    if len(shape) not in (1, 2):
         raise ValueError(
-            f"{name} has shape {array.shape}, and needs one entry per row. Flatten it with "
-            "np.ravel, taking the argmax of scores first; for a single event, use update_one."
+            f"{name} has shape {shape}, and needs one entry per row. For scores, name the "
+            "axis of their classes, as in class_axis=1; for two equal shapes, pass flatten=True."
+            if shape
+            else f"{name} is a single value. Put it in a list, or use update_one."
         )
+
+
+def _from_numpy(name: str, array: Array) -> Column:
+    _require_rows(name, array.shape)
     masked = type(array) is not np.ndarray and np.ma.is_masked(array)
     values, absent = np.asarray(array), np.ma.getmaskarray(array) if masked else None
     if values.dtype.names:
@@ -168,17 +175,33 @@ def _from_objects(name: str, rows: Array) -> Column:
     elif not _is_nested(first):
         floats = isinstance(first, float | np.floating)
         return from_objects(name, rows) if floats else ArrayColumn(name, rows)
-    absent = np.fromiter((not _is_nested(row) for row in rows), bool, len(rows))
+    kinds = set(map(type, rows))
+    if kinds <= {list, tuple, set}:
+        absent = np.zeros(len(rows), bool)
+    else:
+        absent = np.fromiter((not _is_nested(row) for row in rows), bool, len(rows))
     for row in absent.nonzero()[0]:
         if not is_missing(rows[row]):
             remedy = "The other rows are lists; make this one a list too."
             raise RowError(name, f"the single value {show(rows[row])}", row, remedy)
     sizes = np.zeros(len(rows), np.int64)
     sizes[~absent] = list(map(len, rows[~absent]))
-    items = _from_objects(name, objects(itertools.chain.from_iterable(rows[~absent])))
+    items = _items(name, rows[~absent])
     offsets = np.concatenate([[0], np.cumsum(sizes)])
-    ordered = not any(isinstance(row, Set) for row in rows)
+    ordered = not any(issubclass(kind, Set) for kind in kinds)
     return SetColumn(name, Sets(offsets, items, absent if absent.any() else None, ordered))
+
+
+def _items(name: str, rows: Array) -> Column:
+    """What lists hold, one after another. Arrays of one sort are joined without a Python loop."""
+    first = rows[0]
+    is_array = is_tensor(first) or (type(first) is np.ndarray and first.dtype.kind in "biuf")
+    if is_array and all(
+        type(row) is type(first) and row.ndim == 1 and row.dtype == first.dtype for row in rows
+    ):
+        join = sys.modules["torch"].cat if is_tensor(first) else np.concatenate
+        return column(name, join(list(rows)))
+    return _from_objects(name, objects(itertools.chain.from_iterable(rows)))
 
 
 def _from_pandas(name: str, array: Any) -> Column:

@@ -157,6 +157,11 @@ class Coded(NamedTuple):
             absent = empty if absent is None else absent | empty
         return cls(name, codes, values, absent)
 
+    @classmethod
+    def of_winners(cls, name: str, columns: Array) -> "Coded":
+        """The best column of each row of scores, where -1 stands for a row with a NaN."""
+        return cls(name, columns, None, columns < 0 if columns.min(initial=0) < 0 else None)
+
     def at(self, codes: Array) -> "Coded":
         """Other rows with the same meaning of codes."""
         return Coded(self.name, codes, self.values, None, self.value_type)

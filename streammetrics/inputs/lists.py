@@ -13,7 +13,7 @@ from streammetrics.inputs.column import ArrayColumn, Column, from_objects
 from streammetrics.inputs.labels import Coded
 
 _TAG = re.compile(r"O|[BIESLU]-.+|[BI]")
-FLATTEN = "To score each position of a sequence, give each position a row of its own."
+FLATTEN = "For entities, use SpanAccumulator; to score each position, give it a row of its own."
 
 
 class Sets(NamedTuple):
@@ -45,16 +45,29 @@ class SetColumn(Column):
     ) -> None:
         self.name, self.sets, self.width, self.amounts = name, sets, width, amounts
 
+    @classmethod
+    def of_missing(cls, source: Column) -> "SetColumn":
+        """For a column with nothing in it, which might as well be one of lists."""
+        nothing = np.zeros(len(source) + 1, np.int64)
+        return cls(source.name, Sets(nothing, source.take(slice(0)), np.ones(len(source), bool)))
+
     def __len__(self) -> int:
         return len(self.sets.offsets) - 1
 
     def take(self, which: Array | slice) -> "SetColumn":
-        offsets, items, absent, ordered = self.sets
+        offsets = self.sets.offsets
+        if isinstance(which, slice) and which.step is None:
+            rows = range(len(self))[which]
+            kept = offsets[rows.start : rows.start + len(rows) + 1]
+            return self._part(which, kept - kept[0], slice(int(kept[0]), int(kept[-1])))
         starts = offsets[:-1][which]
         sizes = offsets[1:][which] - starts
         kept = np.concatenate([[0], np.cumsum(sizes)])
-        places = np.arange(kept[-1]) + np.repeat(starts - kept[:-1], sizes)
-        sets = Sets(kept, items.take(places), None if absent is None else absent[which], ordered)
+        return self._part(which, kept, np.arange(kept[-1]) + np.repeat(starts - kept[:-1], sizes))
+
+    def _part(self, which: Array | slice, offsets: Array, places: Array | slice) -> "SetColumn":
+        _, items, absent, ordered = self.sets
+        sets = Sets(offsets, items.take(places), None if absent is None else absent[which], ordered)
         amounts = None if self.amounts is None else self.amounts[places]
         return SetColumn(self.name, sets, self.width, amounts)
 

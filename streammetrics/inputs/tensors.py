@@ -1,5 +1,6 @@
 """torch tensors that NumPy cannot view: those on a GPU, and narrow floats."""
 
+import sys
 from typing import Any
 
 from streammetrics.arrays import Array
@@ -7,12 +8,31 @@ from streammetrics.inputs.column import ArrayColumn, Column
 from streammetrics.inputs.labels import Coded
 
 
+def is_tensor(data: Any) -> bool:
+    return (torch := sys.modules.get("torch")) is not None and isinstance(data, torch.Tensor)
+
+
+def viewed(data: Any) -> Any:
+    """A NumPy view of an ordinary tensor in the host's memory; anything else as it is."""
+    if is_tensor(data) and not on_device(data):
+        try:
+            return (data.detach() if data.requires_grad else data).numpy()
+        except (TypeError, RuntimeError):  # a type or a layout that NumPy lacks
+            pass
+    return data
+
+
+def bits(tensor: Any) -> Array:
+    """A view of floats as integers, which NumPy can hold even of bfloat16."""
+    return on_host(tensor.view(getattr(sys.modules["torch"], f"int{8 * tensor.element_size()}")))
+
+
 def _is_narrow_float(tensor: Any) -> bool:
     return bool(tensor.is_floating_point() and tensor.element_size() < 4)
 
 
 def on_device(tensor: Any) -> bool:
-    return bool(tensor.device.type != "cpu")
+    return not tensor.is_cpu
 
 
 def dense(name: str, tensor: Any) -> Any:
@@ -23,12 +43,18 @@ def dense(name: str, tensor: Any) -> Any:
 
 
 def stays_in_torch(tensor: Any) -> bool:
-    return tensor.ndim in (1, 2) and (on_device(tensor) or _is_narrow_float(tensor))
+    return on_device(tensor) or _is_narrow_float(tensor)
 
 
 def on_host(tensor: Any) -> Array:
     wide = tensor.float() if _is_narrow_float(tensor) else tensor
     return wide.numpy(force=True)  # type: ignore[no-any-return]
+
+
+def winners(scores: Any) -> Any:
+    """The first highest class of each row, or -1 for a NaN, on the device of the scores."""
+    best, found = (scores.half() if scores.element_size() < 2 else scores).max(dim=-1)
+    return found.masked_fill_(best.isnan(), -1).reshape(-1)
 
 
 class TensorColumn(Column):
@@ -50,6 +76,14 @@ class TensorColumn(Column):
 
     def rounded(self, number: float) -> float:
         return float(self.tensor.new_tensor(number).item())
+
+    def on_device(self) -> Any:
+        return self.tensor if on_device(self.tensor) else None
+
+    def winners(self) -> Coded:
+        if not on_device(self.tensor):
+            return super().winners()
+        return Coded.of_winners(self.name, on_host(winners(self.tensor)))
 
     def labels(self) -> Coded:
         return self.in_numpy().labels()

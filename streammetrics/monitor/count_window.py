@@ -178,10 +178,13 @@ class CountWindow(Window[A], kind="CountWindow"):
         sample_weight: Any = None,
         group: Any = None,
         count: Any = None,
+        class_axis: int | None = None,
+        flatten: bool = False,
         **named: Any,
     ) -> Self:
         """Count a batch. With `count`, each row stands for that many events in a row."""
-        self._sink.feed(self._batch(columns, named, sample_weight, group, count))
+        arguments = in_order(self._sink.kind.names, columns, named)
+        self._sink.update(arguments, sample_weight, group, count, class_axis, flatten)
         return self
 
     def update_one(

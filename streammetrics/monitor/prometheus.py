@@ -11,6 +11,7 @@ import numpy as np
 from streammetrics.accumulators.base import BaseAccumulator, recorder_of
 from streammetrics.accumulators.kinds.labels import LabelKind
 from streammetrics.accumulators.kinds.sets import SetKind
+from streammetrics.accumulators.kinds.spans import SpanKind
 from streammetrics.accumulators.readers import registry, summaries
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
@@ -160,13 +161,14 @@ class Collector:
     def _gauges(self, recent: Counts[Any]) -> Iterator[Any]:
         yield self._family("window_events", "Events in the window.", recent.n_samples())
         for name, value in registry.headline(recent).items():
-            yield self._family(f"window_{name}", f"{name} in the window; rates are macro.", value)
+            meaning = f"{name} in the window; rates are {registry.usual_average(recent.kind)}."
+            yield self._family(f"window_{name}", meaning, value)
         if (found := registry.class_totals(recent)) is not None:
             for name in METRICS:
                 series = self._by_class(found[0], rates.rate(name, found[1], None, np.nan), np.nan)
                 yield self._family(f"window_class_{name}", f"{name} of a class.", series)
-        if type(recent.kind) in (LabelKind, SetKind) and len(recent.groups):
-            table = summaries.by_group(recent, "macro", 0)
+        if type(recent.kind) in (LabelKind, SetKind, SpanKind) and len(recent.groups):
+            table = summaries.by_group(recent, registry.usual_average(recent.kind), 0)
             largest = np.argsort(-table["n_samples"], kind="stable")[: self._max_groups]
             for name, key in (("events", "n_samples"), ("accuracy", "accuracy"), ("f1", "f1")):
                 series = [({"group": _text(table["group"][i])}, table[key][i]) for i in largest]

@@ -41,13 +41,13 @@ class WindowByTime(Window[A]):
         group: Any = None,
         count: Any = None,
         time: Any = None,
+        class_axis: int | None = None,
+        flatten: bool = False,
         **named: Any,
     ) -> Self:
         """Count a batch. `time` is one instant or one per row; by default, now."""
-        batch = self._batch(columns, named, sample_weight, group, count)
-        if time is not None:
-            batch = batch._replace(times=times.read_times(time, batch.columns[0]))
-        self._sink.feed(batch)
+        arguments = in_order(self._sink.kind.names, columns, named)
+        self._sink.update(arguments, sample_weight, group, count, class_axis, flatten, time)
         return self
 
     def update_one(

@@ -129,14 +129,6 @@ class Window(Stored, Generic[A]):
     def _named(self, names: tuple[str, ...]) -> dict[str, float]:
         return self.snapshot().metrics(*names)
 
-    def _batch(
-        self, given: tuple[Any, ...], named: State, weight: Any, group: Any, count: Any
-    ) -> Batch:
-        names = self._sink.kind.names
-        return Batch.of(
-            dict(zip(names, in_order(names, given, named), strict=True)), weight, group, count
-        )
-
     def _stored(self, recorder: Recorder[Kind]) -> A:
         """A part as states hold it."""
         return like(self._blank, recorder.copy())

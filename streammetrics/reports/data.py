@@ -8,8 +8,8 @@ from typing import Any
 
 from streammetrics.errors import show
 from streammetrics.reports.grids import visible
-from streammetrics.reports.summary import METRICS, Summary, records
-from streammetrics.reports.text import HEADERS
+from streammetrics.reports.summary import Summary, records
+from streammetrics.reports.text import headers
 
 _SCOPES = {"groups": ("group", "group"), "timeline": ("time", "start")}
 
@@ -18,7 +18,7 @@ def as_dict(summary: Summary) -> dict[str, Any]:
     def entry(row: dict[str, Any]) -> dict[str, float]:
         return {
             header: float(row[key])
-            for header, key in zip(HEADERS, (*METRICS, "support"), strict=True)
+            for header, key in zip(headers(summary), (*summary.classes, "support"), strict=True)
         }
 
     result: dict[str, Any] = dict(

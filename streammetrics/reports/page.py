@@ -9,13 +9,19 @@ import numpy as np
 
 from streammetrics.arrays import Array, objects
 from streammetrics.reports import charts, grids, text
-from streammetrics.reports.summary import METRICS, TITLES, Columns, Summary, records
+from streammetrics.reports.summary import TITLES, Columns, Summary, records
 
 _MAX_ROWS = 2000  # in a table on a page
 _NOTEBOOK_ROWS = 30
 _HEAT_CLASSES = 16
 _PAIRS = 10
-_HEADINGS = {"n_samples": "rows", "f1": "F1", "roc_auc": "ROC AUC", "log_loss": "log loss"}
+_HEADINGS = {
+    "n_samples": "rows",
+    "f1": "F1",
+    "jaccard": "IoU",
+    "roc_auc": "ROC AUC",
+    "log_loss": "log loss",
+}
 
 
 class Entry(NamedTuple):
@@ -95,9 +101,13 @@ def _capped(columns: Columns, digits: int, what: str) -> Table:
 
 
 def _headline(summary: Summary) -> list[tuple[str, Entry]]:
-    overall, macro = summary.overall(), summary.average_row("macro")
-    found = [] if "exact_match" in overall else [("Accuracy", overall, "accuracy")]
-    found += [(f"Macro {_HEADINGS.get(name, name)}", macro, name) for name in METRICS]
+    overall, average = summary.overall(), summary.average_row(summary.average)
+    is_named_apart = overall.keys() & {"exact_match", "token_accuracy"}
+    found = [] if is_named_apart else [("Accuracy", overall, "accuracy")]
+    found += [
+        (f"{summary.average.title()} {_HEADINGS.get(name, name)}", average, name)
+        for name in summary.classes
+    ]
     found += [(TITLES[name], overall, name) for name in summary.figures]
     digits = max(summary.digits, 3)
     return [

@@ -3,7 +3,7 @@
 from typing import Any
 
 from streammetrics.reports import data, text
-from streammetrics.reports.summary import Summary
+from streammetrics.reports.summary import IOU, Summary
 
 
 class Report:
@@ -14,7 +14,7 @@ class Report:
 
     def __repr__(self) -> str:
         summary = self._summary
-        if summary.intervals or "roc_auc" in summary.figures or not summary.n_samples:
+        if summary.intervals or "log_loss" in summary.figures or not summary.n_samples:
             return text.full(summary)  # scikit-learn has no such report to match
         return text.classic(summary)
 
@@ -40,7 +40,7 @@ class Report:
         summary = self._summary
         rows = [*zip(summary.names, summary.class_rows(), strict=False), *summary.summary_rows()]
         frame = pandas.DataFrame([row for _, row in rows], [name for name, _ in rows])
-        return frame.rename(columns={"f1": "f1-score"})
+        return frame.rename(columns={"f1": "f1-score", IOU: "iou"})
 
     def to_html(self) -> str:
         """One page that needs no other file and no network."""

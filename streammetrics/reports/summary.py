@@ -12,6 +12,7 @@ from streammetrics.metrics.intervals import Interval
 from streammetrics.metrics.rates import divide
 
 METRICS = ("precision", "recall", "f1")
+IOU = "jaccard"  # which a report has only if asked
 Columns = dict[str, Array]
 
 TITLES = {
@@ -25,6 +26,7 @@ TITLES = {
     "calibration_error": "Calibration error",
     "hamming_loss": "Hamming loss",
     "exact_match": "Exact match",
+    "token_accuracy": "Token accuracy",
 }
 
 
@@ -64,7 +66,7 @@ class Summary:
     accuracy: float
     labels: list[Any]
     names: list[str]
-    classes: Columns  # an array for each of METRICS
+    classes: Columns  # an array for each of METRICS, and perhaps for IOU
     support: Array
     averages: dict[str, dict[str, float]]
     digits: int
@@ -75,12 +77,19 @@ class Summary:
     figures: dict[str, float] = field(default_factory=dict)
     curves: dict[str, list[Curve]] = field(default_factory=dict)
     tables: dict[str, Columns] = field(default_factory=dict)
+    threshold: float | None = None  # from which on scores predict, if one was chosen
+    entities: str | None = None  # the rules by which they were read, if the classes are their types
 
     def __post_init__(self) -> None:
         if not hasattr(self.digits, "__index__") or not 0 <= self.digits <= 100:
             raise ValueError(
                 f"digits must be a whole number from 0 to 100, not {show(self.digits)}."
             )
+
+    @property
+    def average(self) -> str:
+        """The one that leads, and that the tables by group and by time hold."""
+        return "micro" if self.entities else "macro"
 
     def class_columns(self) -> Columns:
         """Each class's metrics, support and bounds."""
@@ -114,6 +123,8 @@ class Summary:
         if self.intervals:
             figures["accuracy_low"], figures["accuracy_high"] = self.intervals.accuracy[1:]
             figures["confidence"] = self.intervals.confidence
+        if self.threshold is not None:
+            figures["threshold"] = self.threshold
         return figures | self.figures
 
     def most_confused(self, n: int) -> Columns:

@@ -4,14 +4,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from streammetrics.reports import grids
-from streammetrics.reports.summary import METRICS, TITLES, Summary
+from streammetrics.reports.summary import IOU, TITLES, Summary
 
-HEADERS = ("precision", "recall", "f1-score", "support")
+_HEADERS = {"f1": "f1-score", IOU: "iou"}
 NO_ROWS = "No rows were counted.\n"
 
 
+def headers(summary: Summary) -> list[str]:
+    return [*(_HEADERS.get(name, name) for name in summary.classes), "support"]
+
+
 def cells(summary: Summary, bounds: bool = False) -> tuple[list[list[str]], list[list[str]]]:
-    """The class rows and the summary rows, each a name and four cells."""
+    """The class rows and the summary rows, each a name and a cell under each header."""
     number = f".{summary.digits}f"
     amount = grids.amount_format(summary.support.tolist(), summary.digits)
 
@@ -22,7 +26,11 @@ def cells(summary: Summary, bounds: bool = False) -> tuple[list[list[str]], list
         return text
 
     def line(name: str, row: dict[str, Any]) -> list[str]:
-        return [name, *(cell(row, metric) for metric in METRICS), format(row["support"], amount)]
+        return [
+            name,
+            *(cell(row, metric) for metric in summary.classes),
+            format(row["support"], amount),
+        ]
 
     classes = list(map(line, summary.names, summary.class_rows()))
     return classes, [line(*row) for row in summary.summary_rows()]
@@ -36,16 +44,24 @@ def classic(summary: Summary) -> str:
     wide = max(len(row[1]) for row in classes + summaries) + 1 if summary.intervals else 9
 
     def line(name: str, *rest: str) -> str:
-        values = "".join(f" {value:>{wide}}" for value in rest[:3])
-        return f"{grids.visible(name):>{first}} {values} {rest[3]:>9}\n"
+        values = "".join(f" {value:>{wide}}" for value in rest[:-1])
+        return f"{grids.visible(name):>{first}} {values} {rest[-1]:>9}\n"
 
-    blocks = [[["", *HEADERS]], classes, summaries]
+    blocks = [[["", *headers(summary)]], classes, summaries]
     return "\n".join("".join(line(*row) for row in block) for block in blocks)
 
 
 def notes(summary: Summary) -> Iterator[str]:
     if summary.intervals:
         yield f"In brackets: {100 * summary.intervals.confidence:g}% confidence intervals."
+    if IOU in summary.classes:
+        yield "IoU is the Jaccard index, and F1 is the Dice coefficient."
+    if summary.threshold is not None:
+        yield f"A score of {summary.threshold:g} or more is a positive prediction."
+    if summary.entities:
+        pooled = " Groups and times have micro averages." * bool(summary.tables)
+        rows = f"{summary.n_samples:,} sequence{'s' * (summary.n_samples != 1)}"
+        yield f"Entities of {rows}, by the rules of {summary.entities}.{pooled}"
     if summary.n_skipped:
         yield f"Rows skipped for a missing value: {summary.n_skipped:,}."
 
@@ -79,7 +95,7 @@ def full(summary: Summary) -> str:
 
 def markdown(summary: Summary) -> str:
     classes, summaries = cells(summary, bounds=True)
-    table = grids.as_markdown([["", *HEADERS], *classes, *summaries])
+    table = grids.as_markdown([["", *headers(summary)], *classes, *summaries])
     blocks = [table if summary.n_samples else NO_ROWS, *(f"{note}\n" for note in notes(summary))]
     if summary.n_samples:
         blocks += [f"**{title}**\n\n{grids.as_markdown(g)}" for title, g in extra_grids(summary)]

@@ -25,6 +25,8 @@ class LabelKind(Kind):
     tables: ClassVar[dict[str, tuple[Axis, ...]]] = {"counts": ("label", "label")}
     shortcuts: ClassVar[tuple[Shortcut, ...]] = shortcuts.IN_ORDER
 
+    offers = frozenset({"classes", "negatives", "matrix"})
+
     ignore_index: Label | None = None
 
     def named_labels(self) -> list[Label]:

@@ -1,14 +1,15 @@
 """A true label, and a score for the positive class or for each class."""
 
+import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
 from streammetrics.arrays import Array, Label, sum_by
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Additions, Axis, Input, Kind, Role, Values
+from streammetrics.core.kind import LATER, Additions, Axis, Input, Kind, Role, Values
 from streammetrics.core.recorder import keep_width
 from streammetrics.core.rows import Rows
 from streammetrics.counting import losses
@@ -23,7 +24,8 @@ from streammetrics.inputs.labels import INT64, Coded
 from streammetrics.inputs.vocabulary import listed
 
 LOSS_SUM, BRIER_SUM = CALIBRATION_BINS, CALIBRATION_BINS + 1
-MAX_COLUMNS = 100_000
+MAX_COLUMNS, _MAX_CURVES = 1_000_000, 100_000
+_CELLS = 2, CALIBRATION_BINS, 2  # prediction, bin and side
 _FINITE = float(np.finfo(np.float64).max)
 _ROUNDING = 1e-4  # how far a sum of narrow floats may take a probability past 0 or 1
 _CHUNK_ROWS = 1 << 20
@@ -39,7 +41,10 @@ class ScoreKind(Kind):
         Input("y_score", Role.PREDICTION, Values.SCORES),
     )
     tables: ClassVar[dict[str, tuple[Axis, ...]]] = {
-        "counts": ("label", range(MAX_COLUMNS)),  # the winning column; a lone one gives 1 above 0.5
+        "counts": (
+            "label",
+            range(MAX_COLUMNS),
+        ),  # the winning column; a lone one gives 1 if positive
         "calibration": (range(CALIBRATION_BINS), range(2)),  # whether positive, or correct
         "sums": (range(BRIER_SUM + 1),),  # of the scores in each of those bins, then of two losses
         "ranks": (range(MAX_RANK + 1),),  # of the true class in a matrix
@@ -48,6 +53,15 @@ class ScoreKind(Kind):
     pos_label: Label = 1
     logits: bool = False
     max_bins: int = 16384
+    ignore_index: Label | None = field(default=None, metadata=LATER)
+    threshold: float | None = field(default=None, metadata=LATER)
+
+    @functools.cached_property
+    def offers(self) -> frozenset[str]:
+        return frozenset({"classes", "negatives", "matrix", "ranks"} | self.of_scores())
+
+    def of_scores(self) -> set[str]:
+        return {"losses", "curves"} if self.max_bins else {"losses"}
 
     def named_labels(self) -> list[Label]:
         return [self.pos_label]
@@ -75,15 +89,26 @@ class ScoreKind(Kind):
                     f"y_score has {column.width} columns for {len(self.labels)} labels. Give one "
                     "column per label, in that order."
                 )
-            if column.width > MAX_COLUMNS:
+            if column.width > (most := _MAX_CURVES if self.max_bins else MAX_COLUMNS):
+                remedy = "With max_bins=0 it may have a million." * bool(self.max_bins)
                 raise ValueError(
-                    f"y_score has more than {MAX_COLUMNS:,} columns. Is it transposed?"
+                    f"y_score has more than {most:,} columns. Is it transposed? {remedy}".strip()
                 )
         return column
 
     def chunk_rows(self, batch: Batch) -> int:
+        if not self.max_bins:
+            return super().chunk_rows(batch)
         width = batch.columns[1].width or 1
         return batch.size if width > _SCRATCH_UP_TO else max(1 << 17, _CHUNK_ROWS // width)
+
+    def ignored(self, truth: Part) -> Array | None:
+        is_set = self.ignore_index is not None and isinstance(truth, Coded)
+        return truth.equals(self.ignore_index) if is_set else None  # type: ignore[attr-defined]
+
+    def kept(self, batch: Batch) -> Array | None:
+        ignored = None if self.ignore_index is None else self.ignored(batch.columns[0].labels())
+        return None if ignored is None or not ignored.any() else np.flatnonzero(~ignored)
 
     def read(self, of: Input, column: Column) -> Part:
         if of.role is Role.TRUTH:
@@ -121,18 +146,24 @@ class ScoreKind(Kind):
         return (self._of_vector if scores.ndim == 1 else self._of_matrix)(rows, true, scores)
 
     def _of_matrix(self, rows: Rows, true: Coded, scores: Array) -> Additions:
-        codes, slots = self._true_columns(rows, true, scores.shape[1]), rows.slots()
-        probabilities = losses.softmax(scores) if self.logits else scores
-        judged = losses.judge(probabilities, codes, scores if self.logits else None)
+        if self.threshold is not None:
+            raise ValueError(
+                "A threshold needs one column of scores, that of pos_label. With a column for each "
+                "class, the highest wins."
+            )
+        codes, slots = self.true_columns(rows, true, scores.shape[1]), rows.slots()
+        judged = losses.judge(scores, codes, self.logits)
         found = rows.at(slots, judged.bin, (judged.winner == codes).astype(np.int32))
         yield "counts", found.at(slots, codes, judged.winner)
         yield "ranks", found.at(slots, judged.rank)
         sums = (found.amounts * values for values in (judged.confidence, judged.loss, judged.brier))
-        yield from _calibration(found, *sums)
-        for column in range(scores.shape[1]):
-            yield _binned(rows, column, slots, probabilities[:, column], codes == column)
+        yield from calibration(found, *sums)
+        if self.max_bins:
+            probabilities = losses.softmax(scores) if self.logits else scores
+            for column in range(scores.shape[1]):
+                yield self.binned(rows, column, slots, probabilities[:, column], codes == column)
 
-    def _true_columns(self, rows: Rows, true: Coded, width: int) -> Array:
+    def true_columns(self, rows: Rows, true: Coded, width: int) -> Array:
         """The column of each true label. Here a label's code is its column."""
         if self.labels is None:
             rows.codes(listed("y_score", range(width)))
@@ -171,12 +202,34 @@ class ScoreKind(Kind):
             return positive, rows.codes(true.take(firsts))
 
     def _of_vector(self, rows: Rows, true: Coded, scores: Array) -> Additions:
-        (positive, label_codes), slots = self._sides(rows, true), rows.slots()
-        probabilities = losses.sigmoid(scores) if self.logits else scores
-        # Rows are summed by group, calibration bin and side. `codes` numbers those triples.
+        positive, label_codes = self._sides(rows, true)
+        found, sums = self.summed(rows, scores, positive)
+        groups, bins, sides, above = found.coords
+        yield "counts", found.at(groups, label_codes[sides], above)
+        yield from calibration(found.at(groups, bins, sides), *sums)
+        if self.max_bins:
+            yield self.binned(rows, 0, rows.slots(), scores, positive)
+
+    def predicts(self, scores: Array) -> Array:
+        """Which scores predict the positive class: those that reach the threshold, or pass 0.5."""
+        if self.threshold is None:
+            return scores > (0 if self.logits else 0.5)
+        with np.errstate(over="ignore"):  # float32's 0.7 reaches 0.7, also once it is widened
+            return np.asarray(
+                (scores >= np.float64(self.threshold)) | (scores == np.float32(self.threshold))
+            )
+
+    def summed(self, rows: Rows, scores: Array, positive: Array) -> tuple[Cells, Array]:
+        """Scores of two classes by group, calibration bin, side and prediction.
+
+        With those cells come the sums of their probabilities, log losses and Brier scores.
+        """
+        probabilities, slots = losses.sigmoid(scores) if self.logits else scores, rows.slots()
         codes = losses.calibration_cells(probabilities, positive)
+        if self.threshold is not None:
+            codes += self.predicts(scores) * np.uint8(2 * CALIBRATION_BINS)
         if rows.group is None:
-            cells = np.arange(2 * CALIBRATION_BINS)
+            cells = np.arange(4 * CALIBRATION_BINS)
             groups = np.full(len(cells), slots[0])
         else:
             pairs = KeyIndex(2, np.int32)
@@ -193,29 +246,28 @@ class ScoreKind(Kind):
             )
         n_rows = sums[:, losses.ROWS].astype(np.int64)
         n_rows = n_rows if rows.counts is None else sum_by(codes, rows.counts, len(cells))
+
         used = n_rows > 0
-        sums, groups, (bins, sides) = sums[used].T, groups[used], np.divmod(cells[used], 2)
+        sums, (above, bins, sides) = sums[used].T, np.unravel_index(cells[used], _CELLS)
+        if self.threshold is None:  # the bins tell, without another pass
+            above = (bins >= CALIBRATION_BINS // 2).astype(np.int32)
         weights = None if rows.weights is None else sums[losses.WEIGHT]
-        found = Cells((groups, bins, sides), n_rows[used], weights)
-        above = (bins >= CALIBRATION_BINS // 2).astype(np.int32)
-        yield "counts", found.at(groups, label_codes[sides], above)
-        yield from _calibration(found, *sums[[losses.PROBABILITY, losses.LOSS, losses.BRIER]])
-        yield _binned(rows, 0, slots, scores, positive)
+        found = Cells((groups[used], bins, sides, above), n_rows[used], weights)
+        return found, sums[[losses.PROBABILITY, losses.LOSS, losses.BRIER]]
+
+    def binned(
+        self, rows: Rows, column: int, slots: Array, scores: Array, positive: Array
+    ) -> tuple[str, Cells]:
+        bins = rows.into.store(name := f"bins{column}")
+        assert isinstance(bins, Bins)
+        return name, bins.binned(slots, scores, positive, rows.weights, rows.counts)
 
 
 def _label_at(true: Coded, row: int) -> Any:
     return true.take(slice(row, row + 1)).tolist()[0]
 
 
-def _binned(
-    rows: Rows, column: int, slots: Array, scores: Array, positive: Array
-) -> tuple[str, Cells]:
-    bins = rows.into.store(name := f"bins{column}")
-    assert isinstance(bins, Bins)
-    return name, bins.binned(slots, scores, positive, rows.weights, rows.counts)
-
-
-def _calibration(found: Cells, *sums: Array) -> Iterator[tuple[str, Cells]]:
+def calibration(found: Cells, *sums: Array) -> Iterator[tuple[str, Cells]]:
     groups, bins, _ = found.coords
     yield "calibration", found
     places = bins, np.full(len(bins), LOSS_SUM), np.full(len(bins), BRIER_SUM)

@@ -19,7 +19,7 @@ from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import ArrayColumn, Column
 from streammetrics.inputs.indicators import Indicators, LabelSets, is_matrix, read_indicators
 from streammetrics.inputs.labels import is_missing
-from streammetrics.inputs.lists import SetColumn, Sets, rows_of
+from streammetrics.inputs.lists import SetColumn, rows_of
 from streammetrics.inputs.vocabulary import listed
 
 _SIZES = range(MAX_LABELS + 1)
@@ -37,6 +37,8 @@ class SetKind(Kind):
         "labels": ("label", range(3)),  # whether it was hit, missed or extra
         "counts": (_SIZES, _SIZES, _SIZES),  # how many labels of a row were each of those
     }
+
+    offers = frozenset({"classes", "negatives", "sets"})
 
     threshold: float | None = None
 
@@ -147,11 +149,8 @@ def _has_items(column: Column) -> bool:
 def _with_rows(column: Column) -> Column:
     if column.width is not None or isinstance(column, SetColumn):
         return column
-    if all(map(is_missing, column.tolist())):  # nothing says that these are not sets
-        nothing = np.zeros(len(column) + 1, np.int64)
-        return SetColumn(
-            column.name, Sets(nothing, column.take(slice(0)), np.ones(len(column), bool))
-        )
+    if all(map(is_missing, column.tolist())):
+        return SetColumn.of_missing(column)
     raise ValueError(
         f"{column.name} has one value per row. Pass a matrix or a set of labels per row, or use "
         "Accumulator."

@@ -8,30 +8,41 @@ import numpy as np
 from streammetrics.accumulators.kinds.device import tally_on_device
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Additions, Shortcut
+from streammetrics.core.kind import Additions, Kind, Shortcut
 from streammetrics.core.recorder import Recorder
 from streammetrics.core.rows import Rows
+from streammetrics.counting.argmax import argmax
 from streammetrics.counting.keys import count_known, count_plain
+from streammetrics.counting.strided import count_winners
 from streammetrics.counting.table import Cells, Table
 from streammetrics.counting.tally import tally
 from streammetrics.errors import RowError, renumbered
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import DIRECT, ArrayColumn, Column
+from streammetrics.inputs.grids import GridColumn
 from streammetrics.inputs.labels import INT64, Coded
 from streammetrics.undo import Undo
 
 TALLY_FROM = 1 << 10  # rows; fewer are added as they are
 _SMALL = 1 << 14  # rows of a batch, or cells of a table
+_FEW_SCORES = 1 << 19
+_FUSED_CLASSES = 1 << 9
 _FLOATS = frozenset(np.dtype(code) for code in ("f4", "f8"))
 
 
 def count_seen(counts: Counts[Any], true: Array, pred: Array, weights: Any, group: Any) -> bool:
-    """Add a few integers that have all been seen before. It is one kernel call, so it is atomic."""
+    """Add a few labels that have all been seen before. One kernel call does, so it is atomic."""
     table, index = counts.tables.get("counts"), counts.labels.index
     if type(table) is not Table or table.dense is None or index is None:
         return False
-    if not (true.ndim == pred.ndim == 1 and len(true) == len(pred) <= _SMALL):
+    if not (true.ndim == 1 and pred.ndim in (1, 2) and len(true) == len(pred) <= _SMALL):
         return False
+    if pred.ndim == 2:
+        is_few = pred.dtype in _FLOATS and 0 < pred.size <= _FEW_SCORES
+        if not (is_few and _labels_are_columns(counts.kind, pred.shape[1])):
+            return False
+        if (pred := argmax(pred))[pred.argmin()] < 0:
+            return False
     if true.dtype not in DIRECT or pred.dtype not in DIRECT:
         return False
     if counts.labels.value_type is bool and not true.dtype == pred.dtype == bool:
@@ -55,6 +66,11 @@ def count_seen(counts: Counts[Any], true: Array, pred: Array, weights: Any, grou
             return False
         weighted = weights, table.weights
     return count_known(true, pred, index.store, index.slots, ignored, table.dense, groups, weighted)
+
+
+def _labels_are_columns(kind: Kind, width: int) -> bool:
+    """Whether the columns of scores stand for 0, 1, 2 and on."""
+    return width > 1 and (kind.labels is None or kind.n_numbered == width)
 
 
 def _like(array: Any, column: Array, dtypes: frozenset[Any]) -> bool:
@@ -81,11 +97,31 @@ def _seen_before(recorder: Recorder[Any], batch: Batch, outer: Undo | None) -> b
 def _on_device(recorder: Recorder[Any], batch: Batch, outer: Undo | None) -> bool:
     if (found := tally_on_device(_coded_columns(batch), batch.weights)) is None:
         return False
-    coded, declared = found[0], recorder.kind.declared_labels
+    (coded, cells), declared = found, recorder.kind.declared_labels
+    if (ignored := recorder.kind.ignored(coded[0])) is not None:
+        coded, cells = [part.take(~ignored) for part in coded], cells.take(~ignored)
     for place, column in enumerate(batch.columns):
         if column.width is not None:  # the winning columns stand for the declared labels
+            if coded[place].codes.min(initial=0) < 0:
+                return False
             coded[place] = coded[place]._replace(values=declared)
-    return _commit(recorder, batch, coded, found[1], outer)
+    return _commit(recorder, batch, coded, cells, outer)
+
+
+def _fused(recorder: Recorder[Any], batch: Batch, outer: Undo | None) -> bool:
+    """Find the winners of a model's scores and count them, in one pass over its memory."""
+    true, scores, ignored = *batch.columns[:2], recorder.kind.ignore_index
+    if not (isinstance(scores, GridColumn) and scores.is_whole() and len(batch.given()) == 2):
+        return False
+    if scores.width > _FUSED_CLASSES or not _labels_are_columns(recorder.kind, scores.width):
+        return False
+    if ignored is not None and (type(ignored) is not int or ignored not in INT64):
+        return False
+    if (labels := true.in_place()) is None or labels.values or not (memory := scores.strided()):
+        return False
+    cells = count_winners(memory, labels.codes, ignored)
+    coded = [labels, Coded(scores.name, labels.codes)]
+    return cells is not None and _commit(recorder, batch, coded, cells, outer)
 
 
 def _in_place(recorder: Recorder[Any], batch: Batch, outer: Undo | None) -> bool:
@@ -100,7 +136,7 @@ def _in_place(recorder: Recorder[Any], batch: Batch, outer: Undo | None) -> bool
     return cells is not None and _commit(recorder, batch, coded, cells, outer)
 
 
-IN_ORDER: tuple[Shortcut, ...] = (_seen_before, _on_device, _in_place)
+IN_ORDER: tuple[Shortcut, ...] = (_seen_before, _fused, _on_device, _in_place)
 
 
 def _coded_columns(batch: Batch) -> list[Column]:

@@ -98,6 +98,11 @@ def chosen(
     return np.array([classes.index(positive) if positive in classes else -1])
 
 
+def require_negatives(counts: Counts[Any]) -> None:
+    if "negatives" not in counts.kind.offers:
+        raise ValueError("Entities have no true negatives: any stretch of tags would be one.")
+
+
 def selected(counts: Counts[Any], labels: Labels) -> Totals:
     return read.by_class(counts).select(chosen(counts, None, labels, 1))
 

@@ -16,6 +16,7 @@ from streammetrics.core.running import Pair, Running
 from streammetrics.metrics.rates import RATES
 
 _MAX_CLASSES = 4096
+_OFFERS = LabelKind().offers
 _SUM = np.add.reduce
 
 
@@ -55,8 +56,7 @@ def macro(running: Running, name: str) -> float | None:
 def named(running: Running, names: Sequence[str]) -> dict[str, float] | None:
     """Like `registry.named`, or None if one of the metrics needs more than totals."""
     values = {}
-    for text in names or _USUAL:
-        name = registry.parse(text)
+    for text, name in registry.offered(_OFFERS, tuple(names)):
         if name.metric == "accuracy":
             values[text] = accuracy(running)
         elif name.average == "macro" and (value := macro(running, name.metric)) is not None:
@@ -66,6 +66,3 @@ def named(running: Running, names: Sequence[str]) -> dict[str, float] | None:
         else:
             return None
     return values
-
-
-_USUAL = [text for text in registry.USUAL if registry.is_of(LabelKind, registry.parse(text))]

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.accumulators.kinds.labels import LabelKind, PairKind
+from streammetrics.accumulators.kinds.labels import PairKind
 from streammetrics.accumulators.kinds.scores import ScoreKind
-from streammetrics.accumulators.kinds.sets import SetKind
 from streammetrics.accumulators.readers import classes, scores, totals
 from streammetrics.accumulators.readers.uncertainty import MEASURED, Measure
 from streammetrics.core.counts import Counts
@@ -63,7 +62,7 @@ class Metric(NamedTuple):
     """An entry of the registry."""
 
     function: Callable[[Figures, Name], float]
-    kinds: tuple[type[Kind], ...]  # that have it
+    needs: set[str]  # of what a kind `offers`
     higher_is_better: bool | None = True  # None if neither way is
     forms: tuple[str, ...] = ("",)  # "" alone, an average before it, or ":" with a class
 
@@ -90,7 +89,7 @@ def rate(name: Name, labels: Sequence[Any], found: Totals) -> float:
 
 def _rate(figures: Figures, name: Name) -> float:
     if name.average == "samples":
-        return classes.sample_rate(figures.counts, name.metric, None, 0, name.number)
+        return classes.sample_rate(figures.decided, name.metric, None, 0, name.number)
     return rate(name, figures.classes if name.label is not None else (), figures.totals)
 
 
@@ -119,38 +118,42 @@ def _coverage(figures: Figures, _: Name) -> float:
     return counted / (counted + skipped) if counted + skipped else math.nan
 
 
-_SINGLE, _CLASSES = (LabelKind, ScoreKind), (LabelKind, ScoreKind, SetKind)
+_CLASSES, _NEGATIVES, _MATRIX, _LOSSES = {"classes"}, {"negatives"}, {"matrix"}, {"losses"}
 _OF_RATES = ("macro", "weighted", "micro", "samples", ":")
-_OF_RANKINGS = ("", "macro", "weighted", ":")
+_OF_RANKINGS = ("", "macro", "weighted", "micro", ":")
+_ALIASES = {"iou": "jaccard", "dice": "f1"}
+
 METRICS: dict[str, Metric] = {
     "accuracy": Metric(lambda f, _: totals.accuracy(f.decided), _CLASSES),
     "balanced-accuracy": Metric(
-        lambda f, _: float(agreement.balanced_accuracy(f.confusion)), _SINGLE
+        lambda f, _: float(agreement.balanced_accuracy(f.confusion)), _MATRIX
     ),
-    "mcc": Metric(lambda f, _: float(agreement.mcc(f.confusion)), _SINGLE),
-    "kappa": Metric(_kappa(None), _SINGLE),
-    "linear-kappa": Metric(_kappa("linear"), _SINGLE),
-    "quadratic-kappa": Metric(_kappa("quadratic"), _SINGLE),
+    "mcc": Metric(lambda f, _: float(agreement.mcc(f.confusion)), _MATRIX),
+    "kappa": Metric(_kappa(None), _MATRIX),
+    "linear-kappa": Metric(_kappa("linear"), _MATRIX),
+    "quadratic-kappa": Metric(_kappa("quadratic"), _MATRIX),
     **{name: Metric(_rate, _CLASSES, True, _OF_RATES) for name in rates.RATES},
-    "selection-rate": Metric(_rate, _CLASSES, None, (":",)),
-    "exact-match": Metric(lambda f, _: totals.accuracy(f.counts), (SetKind,)),
-    "hamming-loss": Metric(lambda f, _: totals.hamming_loss(f.counts), (SetKind,), False),
-    "roc-auc": Metric(_ranked(Histogram.roc_auc), (ScoreKind,), True, _OF_RANKINGS),
+    "specificity": Metric(_rate, _NEGATIVES, True, _OF_RATES),
+    "selection-rate": Metric(_rate, _NEGATIVES, None, (":",)),
+    "exact-match": Metric(lambda f, _: totals.accuracy(f.decided), {"sets"}),
+    "hamming-loss": Metric(
+        lambda f, _: totals.hamming_loss(f.decided), {"sets", "negatives"}, False
+    ),
+    "roc-auc": Metric(_ranked(Histogram.roc_auc), {"curves"}, True, _OF_RANKINGS),
     "average-precision": Metric(
-        _ranked(Histogram.average_precision), (ScoreKind,), True, _OF_RANKINGS
+        _ranked(Histogram.average_precision), {"curves"}, True, _OF_RANKINGS
     ),
-    "log-loss": Metric(lambda f, _: scores.log_loss(f.counts), (ScoreKind,), False),
-    "brier-score": Metric(lambda f, _: scores.brier_score(f.counts), (ScoreKind,), False),
-    "calibration-error": Metric(
-        lambda f, _: scores.calibration_error(f.counts), (ScoreKind,), False
-    ),
+    "log-loss": Metric(lambda f, _: scores.log_loss(f.counts), _LOSSES, False),
+    "brier-score": Metric(lambda f, _: scores.brier_score(f.counts), _LOSSES, False),
+    "calibration-error": Metric(lambda f, _: scores.calibration_error(f.counts), _LOSSES, False),
     "top-k-accuracy": Metric(
-        lambda f, n: scores.top_k_accuracy(f.counts, int(n.number)), (ScoreKind,)
+        lambda f, n: scores.top_k_accuracy(f.counts, int(n.number)), {"ranks"}
     ),
-    "coverage": Metric(_coverage, (Kind,)),
+    "coverage": Metric(_coverage, set()),
 }
+
 # What `metrics()` gives with no names, as far as a kind has them, and their keys in timelines.
-USUAL = {
+_USUAL = {
     "accuracy": "accuracy",
     "macro-precision": "precision",
     "macro-recall": "recall",
@@ -158,6 +161,8 @@ USUAL = {
     "roc-auc": "roc_auc",
     "log-loss": "log_loss",
 }
+# The figures of entities are pooled, as those of seqeval and conlleval are.
+_OF_ENTITIES = {name.replace("macro", "micro"): key for name, key in _USUAL.items()}
 
 
 @functools.lru_cache(1024)
@@ -166,7 +171,7 @@ def parse(text: str) -> Name:
     metric, colon, label = (part.strip() for part in str(text).partition(":"))
     metric, number = metric.lower().replace("_", "-"), None
     average = next((a for a in _OF_RATES if metric.startswith(f"{a}-")), "")
-    metric = metric.removeprefix(f"{average}-")
+    metric = _ALIASES.get(metric := metric.removeprefix(f"{average}-"), metric)
     if found := re.fullmatch(r"top-(\d+)-accuracy|f(?!1$)(\d+(?:\.\d+)?)", metric):
         metric, number = "top-k-accuracy" if found[1] else "fbeta", float(found[1] or found[2])
     known = metric in METRICS and (number is not None or metric not in ("fbeta", "top-k-accuracy"))
@@ -182,24 +187,27 @@ def parse(text: str) -> Name:
 def listing() -> str:
     alone = [name.replace("-k-", "-5-") for name, metric in METRICS.items() if "" in metric.forms]
     return (
-        f"The metrics are {', '.join(alone)}; precision, recall, f1, f2, jaccard or specificity "
-        "after macro-, weighted-, micro- or samples-; or one of those, or selection-rate, with a "
-        "class, as in recall:spam."
+        f"The metrics are {', '.join(alone)}; precision, recall, f1 (dice), f2, jaccard (iou) or "
+        "specificity after macro-, weighted-, micro- or samples-; or one of those, or "
+        "selection-rate, with a class, as in recall:spam."
     )
 
 
-def is_of(kind: type[Kind], name: Name) -> bool:
-    """Whether a kind has this metric."""
-    of_rows = name.average != "samples" or issubclass(kind, SetKind)
-    return of_rows and issubclass(kind, METRICS[name.metric].kinds)
+def is_of(offers: frozenset[str], name: Name) -> bool:
+    """Whether a kind that `offers` this has the metric."""
+    return METRICS[name.metric].needs <= offers and (name.average != "samples" or "sets" in offers)
 
 
 @functools.lru_cache(256)
-def _offered(kind: type[Kind], names: tuple[str, ...]) -> list[tuple[str, Name]]:
+def offered(offers: frozenset[str], names: tuple[str, ...]) -> list[tuple[str, Name]]:
+    """These names, or else the usual ones, taken apart."""
     for text in names:
-        if not is_of(kind, parse(text)):
-            raise ValueError(f"This kind of accumulator has no {text}.")
-    return [(text, parse(text)) for text in names or USUAL if is_of(kind, parse(text))]
+        if not is_of(offers, parse(text)):
+            has_no_bins = "losses" in offers and METRICS[parse(text).metric].needs == {"curves"}
+            remedy = f" {scores.NO_CURVES}" * has_no_bins
+            raise ValueError(f"This kind of accumulator has no {text}.{remedy}")
+    usual = _OF_ENTITIES if "entities" in offers else _USUAL
+    return [(text, parse(text)) for text in names or usual if is_of(offers, parse(text))]
 
 
 def named(counts: Counts[Any], names: Sequence[str]) -> dict[str, float]:
@@ -207,24 +215,28 @@ def named(counts: Counts[Any], names: Sequence[str]) -> dict[str, float]:
     if isinstance(counts.kind, PairKind):
         sides = {model: named(totals.side(counts, model), names) for model in "ab"}
         return {f"{model}/{name}": sides[model][name] for name in sides["a"] for model in sides}
-    kind: type = type(counts.kind)
     figures, values = Figures(counts), {}
-    for text, name in _offered(kind, tuple(names)):
+    for text, name in offered(counts.kind.offers, tuple(names)):
         values[text] = METRICS[name.metric].function(figures, name)
     return values
+
+
+def usual_average(kind: Kind) -> str:
+    return "micro" if "entities" in kind.offers else "macro"
 
 
 def headline(counts: Counts[Any]) -> dict[str, float]:
     """The usual figures under their keys in timelines and gauges."""
     if isinstance(counts.kind, PairKind):
         values = named(counts, ("accuracy", "macro-f1"))
-        return {f"{USUAL[name[2:]]}_{name[0]}": value for name, value in values.items()}
-    return {USUAL[name]: value for name, value in named(counts, ()).items()}
+        return {f"{_USUAL[name[2:]]}_{name[0]}": value for name, value in values.items()}
+    keys = _USUAL | _OF_ENTITIES
+    return {keys[name]: value for name, value in named(counts, ()).items()}
 
 
 def class_totals(counts: Counts[Any]) -> tuple[list[Any], Totals] | None:
     """The classes with their hits and misses, for kinds that have those."""
-    if isinstance(counts.kind, PairKind) or not isinstance(counts.kind, _CLASSES):
+    if isinstance(counts.kind, PairKind) or "classes" not in counts.kind.offers:
         return None
     return (figures := Figures(counts)).classes, figures.totals
 

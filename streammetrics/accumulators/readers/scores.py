@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from streammetrics.accumulators.kinds.labels import LabelKind
+from streammetrics.accumulators.kinds.score_sets import ScoreSetKind
 from streammetrics.accumulators.kinds.scores import BRIER_SUM, LOSS_SUM, ScoreKind
 from streammetrics.accumulators.readers import totals
+from streammetrics.accumulators.readers.uncertainty import Measure
 from streammetrics.arrays import Array, Label, sum_by
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export
@@ -26,6 +28,7 @@ from streammetrics.reports.summary import Curve, Summary
 
 Scores = Counts[ScoreKind]
 _CURVES = 6  # classes whose curves a report holds
+NO_CURVES = "With max_bins=0, no curves are kept."
 
 
 def is_matrix(counts: Scores) -> bool:
@@ -37,14 +40,25 @@ def column_of(counts: Scores, label: Label | None) -> int:
     if not is_matrix(counts) and label in (None, positive):
         return 0
     labels = counts.classes() if is_matrix(counts) else [positive]
-    label = positive if label is None and len(labels) == 2 else label
+    is_binary = len(labels) == 2 and not isinstance(counts.kind, ScoreSetKind)
+    label = positive if label is None and is_binary else label
     if label not in labels:
         raise ValueError(f"label must be one of {show(labels)}, not {show(label)}.")
     return labels.index(label)
 
 
+def _columns(counts: Scores) -> list[int]:
+    """Those that averages are over: all but that of a class which is ignored."""
+    ignored, width = counts.kind.ignore_index, counts.width or 1
+    if ignored is None or width == 1 or isinstance(counts.kind, ScoreSetKind):
+        return list(range(width))
+    return [column for column, label in enumerate(counts.classes()) if label != ignored]
+
+
 def _pooled(counts: Scores, column: int) -> Cells:
     """One column's bins over all groups."""
+    if not counts.kind.max_bins:
+        raise ValueError(NO_CURVES)
     cells = counts.cells(f"bins{column}")
     if not len(counts.groups):
         return cells
@@ -56,8 +70,10 @@ def histogram(counts: Scores, label: Label | None) -> Histogram:
     return _histogram(counts, column_of(counts, label))
 
 
-def _histogram(counts: Scores, column: int) -> Histogram:
-    cells = _pooled(counts, column)
+def _histogram(counts: Scores, *columns: int) -> Histogram:
+    cells = concatenate([_pooled(counts, column) for column in columns])
+    if len(columns) > 1:
+        cells = compacted(cells, len(cells.rows))
     cells = cells.take(cells.amounts.sum(axis=1) > 0).take(slice(None, None, -1))
     negatives, positives = cells.amounts.astype(np.float64).T
     edges = scores_of(cells.coords[2], counts.kind.bins_hold_logits(counts))
@@ -68,8 +84,10 @@ def ranked(
     counts: Scores, metric: Callable[[Histogram], Any], average: str | None, quiet: bool = False
 ) -> Any:
     """A metric of each column against the rest, or its average."""
-    choice("average", average, ("macro", "weighted", None))
-    histograms = (_histogram(counts, column) for column in range(counts.width or 1))
+    choice("average", average, ("macro", "weighted", "micro", None))
+    columns = range(counts.width or 1) if average is None else _columns(counts)
+    tasks = [columns] if average == "micro" else [[column] for column in columns]
+    histograms = (_histogram(counts, *task) for task in tasks)
     found = [(metric(h), h.positives.sum(), h.negatives.sum()) for h in histograms]
     values, positives, negatives = map(np.array, zip(*found, strict=True))
     if not quiet and counts.n_samples() and not (positives * negatives).all():
@@ -95,12 +113,15 @@ def log_loss(counts: Scores) -> float:
 
 def brier_score(counts: Scores) -> float:
     amounts, sums = _sums(counts)
-    return float(divide(sums[BRIER_SUM], amounts.sum(), np.nan)) / (2 if counts.width == 2 else 1)
+    is_binary = counts.width == 2 and not isinstance(counts.kind, ScoreSetKind)
+    return float(divide(sums[BRIER_SUM], amounts.sum(), np.nan)) / (2 if is_binary else 1)
 
 
 def top_k_accuracy(counts: Scores, k: int) -> float:
     if not isinstance(k, int | np.integer) or not 1 <= k <= MAX_RANK:
         raise ValueError(f"k must be a whole number from 1 to {MAX_RANK}, not {show(k)}.")
+    if isinstance(counts.kind, ScoreSetKind):
+        raise ValueError("Top-k accuracy needs one true class per row, not multilabel=True.")
     if not is_matrix(counts):
         accuracy = totals.accuracy(decisions(counts))
         return accuracy if k == 1 or math.isnan(accuracy) else 1.0
@@ -121,22 +142,44 @@ def calibration_error(counts: Scores, n_bins: int = 10) -> float:
     return float(divide((weight * np.abs(observed - predicted)).sum(), weight.sum(), np.nan))
 
 
+def best_threshold(
+    counts: Scores, measure: Measure, bounds: list[tuple[Measure, float]], label: Label | None
+) -> float:
+    """Of equally good thresholds, the highest."""
+    if not len((found := histogram(counts, label)).edges):
+        return math.nan
+    confusions, allowed = found.confusions(), np.ones(len(found.edges), bool)
+    for other, least in bounds:
+        allowed &= other(confusions) >= least
+    values = np.nan_to_num(measure(confusions), nan=-np.inf)[allowed]
+    return float(found.edges[allowed][values.argmax()]) if allowed.any() else math.nan
+
+
+def checked_threshold(threshold: Any, logits: bool) -> float:
+    if not isinstance(threshold, int | float | np.number) or not (
+        math.isfinite(threshold) and (logits or 0 <= threshold <= 1)
+    ):
+        raise ValueError(f"{show(threshold)} is no threshold for these scores.")
+    return float(threshold)
+
+
+def warn_of_logits(threshold: float) -> None:
+    warn(
+        f"The threshold {threshold} applies to the logits as they are. That probability is the "
+        f"logit {math.log(threshold / (1 - threshold)):.4g}."
+    )
+
+
 def at_threshold(
     counts: Scores, threshold: float, label: Label | None
 ) -> tuple[Counts[LabelKind], float]:
     """The counts of predicting positive from a threshold on, and the threshold that was used."""
     column, logits = column_of(counts, label), counts.kind.bins_hold_logits(counts)
-    if not isinstance(threshold, int | float | np.number) or not (
-        math.isfinite(threshold) and (logits or 0 <= threshold <= 1)
-    ):
-        raise ValueError(f"{show(threshold)} is no threshold for these scores.")
+    threshold = checked_threshold(threshold, logits)
     _, shifts, keys = _pooled(counts, column).coords
     edges = scores_of(keys, logits)
     if logits and 0 < threshold < 1 and threshold not in edges:
-        warn(
-            f"The threshold {threshold} applies to the logits as they are. That probability is "
-            f"the logit {math.log(threshold / (1 - threshold)):.4g}."
-        )
+        warn_of_logits(threshold)
     cut = keys_of(np.array([_as_scores_hold(float(threshold), edges)]), logits)
     shift = int(shifts.max(initial=0))
     if shift and (edge := cut >> shift << shift) in keys:
@@ -182,14 +225,20 @@ def _sides(counts: Scores) -> list[Any]:
 
 
 def _as_labels(counts: Scores, names: list[Any], cells: Cells, declared: bool) -> Counts[LabelKind]:
-    kind = LabelKind(counts.kind.labels if declared else None, counts.kind.missing)
+    ignored = counts.kind.ignore_index if declared and is_matrix(counts) else None
+    kind = LabelKind(counts.kind.labels if declared else None, counts.kind.missing, ignored)
     tables = {"counts": cells, "skipped": counts.cells("skipped")}
     labels, groups = listed("labels", names), counts.groups.contents("groups")
     return holding(kind, [Export(labels, groups, None, tables, kind.label_axes).trimmed()]).counts
 
 
-def decisions(counts: Scores) -> Counts[LabelKind]:
-    """The counts of predicting the likeliest class."""
+def decisions(counts: Scores) -> Counts[Any]:
+    """The counts of predicting the likeliest class, or what reaches the threshold."""
+    if isinstance(counts.kind, ScoreSetKind):
+        sets = counts.kind.of_decisions
+        tables = {name: counts.cells(name) for name in (*sets.tables, "skipped")}
+        labels, keys = counts.labels.contents("labels"), counts.groups.contents("groups")
+        return holding(sets, [Export(labels, keys, counts.width, tables, sets.label_axes)]).counts
     cells, names = counts.cells("counts"), counts.classes()
     if not is_matrix(counts):
         names, (groups, true, above) = _sides(counts), cells.coords
@@ -200,34 +249,39 @@ def decisions(counts: Scores) -> Counts[LabelKind]:
 
 def add_to(summary: Summary, counts: Scores) -> None:
     """Complete the summary of the decisions with the figures and curves of the scores."""
-    both = ranked(counts, lambda h: (h.roc_auc(), h.average_precision()), None, quiet=True)
-    areas, precisions = np.atleast_2d(both).T
-    summary.figures = {
-        "roc_auc": float(areas.mean()),
-        "average_precision": float(precisions.mean()),
+    figures, columns = {}, np.array(_columns(counts))
+    if counts.kind.max_bins:
+        both = ranked(counts, lambda h: (h.roc_auc(), h.average_precision()), None, quiet=True)
+        areas, precisions = np.atleast_2d(both)[columns].T
+        figures = {"roc_auc": float(areas.mean()), "average_precision": float(precisions.mean())}
+        columns = columns[np.sort(np.argsort(areas, kind="stable")[:_CURVES])]
+        if table := summary.tables.get("groups"):
+            table["roc_auc"] = _group_roc_auc(counts)[: len(table["group"])]
+    if "negatives" not in counts.kind.offers:
+        del summary.figures["hamming_loss"]
+    summary.figures |= figures | {
         "log_loss": log_loss(counts),
         "brier_score": brier_score(counts),
         "calibration_error": calibration_error(counts),
     }
-    summary.curves = _curves(counts, sorted(np.argsort(areas, kind="stable")[:_CURVES].tolist()))
-    if table := summary.tables.get("groups"):
-        table["roc_auc"] = _group_roc_auc(counts)[: len(table["group"])]
+    summary.curves = _curves(counts, columns.tolist() if counts.kind.max_bins else [])
+    summary.threshold = counts.kind.threshold
 
 
 def _group_roc_auc(counts: Scores) -> Array:
     """In the order of the groups, and then for the rows in none."""
-    size, width = len(counts.groups) + 1, counts.width or 1
+    size, columns = len(counts.groups) + 1, _columns(counts)
     total = np.zeros(size)
-    for column in range(width):
+    for column in columns:
         cells = counts.cells(f"bins{column}")
         negatives, positives = cells.amounts.astype(float).T
         total += ranking.roc_auc_by(cells.coords[0], negatives, positives, size)
-    return total.take(np.append(counts.groups.order() + 1, 0)) / width
+    return total.take(np.append(counts.groups.order() + 1, 0)) / len(columns)
 
 
 def _curves(counts: Scores, columns: list[int]) -> dict[str, list[Curve]]:
     names = counts.classes() if is_matrix(counts) else _sides(counts)[1:]
-    curves: dict[str, list[Curve]] = {"roc": [], "precision_recall": []}
+    curves: dict[str, list[Curve]] = {"roc": [], "precision_recall": []} if columns else {}
     for column in columns:
         found, name = _histogram(counts, column), str(names[column])
         precision, recall, _ = found.precision_recall_curve()
@@ -237,4 +291,5 @@ def _curves(counts: Scores, columns: list[int]) -> dict[str, list[Curve]]:
         curves["precision_recall"].append(Curve(name, *steps))
     observed, predicted, _ = calibration(counts, 10)
     name = "winning class" if is_matrix(counts) else str(names[0])
+    name = "all labels" if isinstance(counts.kind, ScoreSetKind) else name
     return curves | {"calibration": [Curve(name, predicted, observed)]}

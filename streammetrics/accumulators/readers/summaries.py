@@ -14,9 +14,13 @@ from streammetrics.errors import warn
 from streammetrics.inputs.labels import checked
 from streammetrics.metrics import rates
 from streammetrics.metrics.rates import Totals
-from streammetrics.reports.summary import METRICS, Columns, Summary
+from streammetrics.reports.summary import IOU, METRICS, Columns, Summary
 
 Names = Iterable[str] | None
+
+
+def _rates(iou: bool) -> tuple[str, ...]:
+    return (*METRICS, IOU) if iou else METRICS
 
 
 def of_labels(
@@ -26,9 +30,10 @@ def of_labels(
     digits: int,
     zero_division: Any,
     confidence: float | None,
+    iou: bool = False,
 ) -> Summary:
     listed = None if labels is None else checked(labels, "labels")
-    summary = _by_class(counts, listed, names, digits, zero_division)
+    summary = _by_class(counts, listed, names, digits, zero_division, iou)
     whole = totals.confusion(counts) if confidence is None else uncertainty.unweighted(counts)
     places = classes.chosen(counts, None, listed, 1)
     shown = summary.confusion = whole if isinstance(places, slice) else whole.among(places)
@@ -38,25 +43,40 @@ def of_labels(
     )
     if confidence is not None:
         summary.intervals = uncertainty.for_report(
-            whole, places, stand_in(zero_division), confidence
+            whole, places, stand_in(zero_division), confidence, _rates(iou)
         )
     return summary
 
 
 def of_sets(
-    counts: Counts[Any], labels: Labels, names: Names, digits: int, zero_division: Any
+    counts: Counts[Any], labels: Labels, names: Names, digits: int, zero_division: Any, iou: bool
 ) -> Summary:
-    summary = _by_class(counts, labels, names, digits, zero_division)
+    summary = _by_class(counts, labels, names, digits, zero_division, iou)
     if set(summary.labels) == set(counts.classes()):
         summary.averages["samples"] = {
-            name: classes.sample_rate(counts, name, None, zero_division, 1) for name in METRICS
+            name: classes.sample_rate(counts, name, None, zero_division, 1) for name in _rates(iou)
         }
     summary.figures = {"exact_match": summary.accuracy, "hamming_loss": totals.hamming_loss(counts)}
     return summary
 
 
-def _by_class(
+def of_spans(
     counts: Counts[Any], labels: Labels, names: Names, digits: int, zero_division: Any
+) -> Summary:
+    summary = _by_class(counts, labels, names, digits, zero_division, iou=False, of_groups="micro")
+    summary.figures = {"token_accuracy": summary.accuracy}
+    summary.entities = counts.kind.scheme or "conlleval"
+    return summary
+
+
+def _by_class(
+    counts: Counts[Any],
+    labels: Labels,
+    names: Names,
+    digits: int,
+    zero_division: Any,
+    iou: bool,
+    of_groups: str = "macro",
 ) -> Summary:
     listed = counts.classes() if labels is None else checked(labels, "labels")
     found = classes.selected(counts, None if labels is None else listed)
@@ -64,7 +84,8 @@ def _by_class(
 
     def row(average: str | None, zero_division: Any) -> dict[str, Any]:
         return {
-            n: classes.rate_of(found, n, average, zero_division, 1, not n_samples) for n in METRICS
+            n: classes.rate_of(found, n, average, zero_division, 1, not n_samples)
+            for n in _rates(iou)
         }
 
     summary = Summary(
@@ -79,12 +100,16 @@ def _by_class(
         digits=digits,
     )
     if len(counts.groups):
-        summary.tables["groups"] = by_group(counts, "macro", quiet, with_rest=True)
+        summary.tables["groups"] = by_group(counts, of_groups, quiet, iou, with_rest=True)
     return summary
 
 
 def by_group(
-    counts: Counts[Any], average: str | None, fill: float, with_rest: bool = False
+    counts: Counts[Any],
+    average: str | None,
+    fill: float,
+    iou: bool = False,
+    with_rest: bool = False,
 ) -> Columns:
     """With `with_rest`, the rows that are in no group come last, under the key None."""
     slots, codes, found = totals.by_group_and_class(counts)
@@ -97,7 +122,7 @@ def by_group(
     kept = kept[np.lexsort((class_place[codes[kept]], group_place[kept]))]
     found, group_place = found.select(kept), group_place[kept]
     if average is None:
-        per_class = {name: rates.rate(name, found, None, fill) for name in METRICS}
+        per_class = {name: rates.rate(name, found, None, fill) for name in _rates(iou)}
         labels = objects(counts.classes())[class_place[codes[kept]]]
         return {"group": keys[group_place], "label": labels, **per_class, "support": found.actual}
     shown = np.append(order + 1, 0) if rest else order + 1
@@ -106,7 +131,7 @@ def by_group(
     unseen = size - np.bincount(group_place, minlength=len(keys)) if listed_always else 0
     table: Columns = {"group": keys, "n_samples": rows[shown]}
     table["accuracy"] = rates.divide(right, weight, np.nan)[shown]
-    for name in METRICS:
+    for name in _rates(iou):
         means = _average_by(group_place, len(keys), name, found, average, fill, unseen)
         table[name] = np.where(rows[shown] > 0, means, np.nan)
     return table

@@ -6,6 +6,7 @@ import numpy as np
 
 from streammetrics.accumulators.kinds.labels import LabelKind, PairKind
 from streammetrics.accumulators.kinds.sets import SetKind
+from streammetrics.accumulators.kinds.spans import SpanKind
 from streammetrics.arrays import Array, sum_by
 from streammetrics.core.counts import Counts
 from streammetrics.core.recorder import holding
@@ -39,10 +40,10 @@ def confusion(counts: Counts[Any]) -> Confusion:
 
 
 def by_class(counts: Counts[Any]) -> Totals:
-    """The totals of single labels or of sets, in the order of the classes."""
-    if type(counts.kind) is SetKind:
+    """The totals of single labels, of sets or of entities, in the order of the classes."""
+    if "labels" in counts.kind.tables:
         cells, (place, size) = counts.cells("labels"), counts.class_places()
-        total = counts.cells("counts").amounts.sum(keepdims=True)
+        total = _judged(counts)[0].amounts.sum(keepdims=True)
         return _of_outcomes(place[cells.coords[1]], size, cells, total)
     if (table := square(counts)) is None:
         return confusion(counts).totals()
@@ -54,7 +55,7 @@ def by_class(counts: Counts[Any]) -> Totals:
 def by_group_and_class(counts: Counts[Any]) -> tuple[Array, Array, Totals]:
     """The group slot and label code of each such pair that occurs, and its totals."""
     pairs = KeyIndex(2, np.int32)
-    if type(counts.kind) is SetKind:
+    if "labels" in counts.kind.tables:
         cells = counts.cells("labels")
         totals = _of_outcomes(pairs.intern(*cells.coords[:2]), pairs.size, cells, np.zeros(1))
     else:
@@ -71,28 +72,27 @@ def _of_outcomes(codes: Array, size: int, cells: Cells, total: Array) -> Totals:
     return Totals(hits, hits + sums[MISSED::3], hits + sums[EXTRA::3], total)
 
 
-def _correct(counts: Counts[Any], cells: Cells) -> Array:
-    """Which cells of the table "counts" hold rows that are wholly right."""
+def _judged(counts: Counts[Any]) -> tuple[Cells, Array]:
+    """What accuracy is a share of, which is rows or tags, and which of those cells are right."""
+    if type(counts.kind) is SpanKind:
+        return (cells := counts.cells("tokens")), cells.coords[1] == 1
+    coords = (cells := counts.cells("counts")).coords
     if type(counts.kind) is SetKind:
-        return np.asarray((cells.coords[1 + MISSED] == 0) & (cells.coords[1 + EXTRA] == 0))
-    return np.asarray(cells.coords[1] == cells.coords[2])
+        return cells, (coords[1 + MISSED] == 0) & (coords[1 + EXTRA] == 0)
+    return cells, coords[1] == coords[2]
 
 
 def by_group(counts: Counts[Any]) -> tuple[Array, Array, Array]:
-    """For each group slot: its rows, their weight, and the weight of the correct ones."""
-    cells, size = counts.cells("counts"), len(counts.groups) + 1
-    right = cells.amounts * _correct(counts, cells)
-    rows, weight, right = (
-        sum_by(cells.coords[0], x, size) for x in (cells.rows, cells.amounts, right)
-    )
-    return rows, weight, right
+    """For each group slot: its rows, the weight that accuracy is of, and how much is right."""
+    rows, (cells, is_right), size = counts.cells("counts"), _judged(counts), len(counts.groups) + 1
+    weight, right = (sum_by(cells.coords[0], cells.amounts * x, size) for x in (1, is_right))
+    return sum_by(rows.coords[0], rows.rows, size), weight, right
 
 
 def accuracy(counts: Counts[Any]) -> float:
-    if type(counts.kind) is SetKind:
-        cells = counts.cells("counts")
-        right = cells.amounts[_correct(counts, cells)].sum()
-        return float(rates.divide(right, cells.amounts.sum(), np.nan))
+    if "labels" in counts.kind.tables:
+        cells, is_right = _judged(counts)
+        return float(rates.divide(cells.amounts[is_right].sum(), cells.amounts.sum(), np.nan))
     if (table := square(counts)) is not None and (total := np.add.reduce(table, None)):
         return min(float(np.add.reduce(table.diagonal()) / total), 1.0)
     return float(agreement.accuracy(confusion(counts)))

@@ -1,7 +1,7 @@
 """Intervals for the metrics of a confusion matrix, and for the difference between two."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,10 +144,14 @@ def intervals(
 
 
 def for_report(
-    confusion: Confusion, places: Array | slice, fill: float, confidence: float
+    confusion: Confusion,
+    places: Array | slice,
+    fill: float,
+    confidence: float,
+    names: Sequence[str],
 ) -> Intervals:
     averages = (None, "micro", "macro", "weighted")
-    measures = [Measure(name, average, places, fill) for average in averages for name in METRICS]
+    measures = [Measure(name, average, places, fill) for average in averages for name in names]
     accuracy, *found = intervals([Measure("accuracy"), *measures], confusion, confidence, 0)
     rows: dict[Any, dict[str, Interval[Any]]] = {average: {} for average in averages}
     for measure, bounds in zip(measures, found, strict=True):

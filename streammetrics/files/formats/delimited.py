@@ -21,6 +21,7 @@ from streammetrics.inputs.arrow import ArrowColumn
 
 _DELIMITERS = ",;\t|"
 _BY_SUFFIX = {".tsv": "\t", ".tab": "\t", ".psv": "|"}
+_TAGGED = re.compile(rb"\S(?:[ \t]+(?:O|[BIESLU]-\S+)){2}\s*$")
 _TITLE_LINES = 100  # at most, above the header
 _HEADER_LINES = 8  # at most, if its names hold line breaks
 _NO_QUOTES = "If quotes are plain text in this file, pass quotes=False."
@@ -137,6 +138,8 @@ def _find_header(
             break
     _, start, stop, delimiter, cells = best
     decoded(b"".join(head[:stop]))
+    if not will_do and words and sum(bool(_TAGGED.search(line)) for line in head) > len(head) / 2:
+        raise ValueError("It looks like a CoNLL file. For entities, use SpanAccumulator.")
     if not request.dialect.header:
         start, stop, cells = 0, 0, [str(place + 1) for place in range(len(cells))]
     return _Layout(request, delimiter, cells, request.match(cells)), start, stop

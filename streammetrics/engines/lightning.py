@@ -1,0 +1,113 @@
+"""An accumulator as a torchmetrics `Metric`, which Lightning can log."""
+
+import sys
+import traceback
+from typing import Any
+
+from streammetrics.accumulators.base import BaseAccumulator, checked_names, require_alike
+from streammetrics.accumulators.readers import registry
+from streammetrics.engines.models import blank_of, update
+from streammetrics.engines.torch import all_merge
+from streammetrics.extras import require
+from streammetrics.state import from_bytes
+
+__all__ = ["Metric"]
+
+_torch = require("torch", "lightning")
+_Base: Any = require("torchmetrics", "lightning").Metric
+_KEY = "counts"
+
+
+def _is_called_by_lightning() -> bool:
+    frames = traceback.walk_stack(sys._getframe())  # noqa: SLF001
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    return any(name.startswith(("lightning.pytorch.", "pytorch_lightning.")) for name in modules)
+
+
+class Metric(_Base):  # type: ignore[misc]
+    """The metrics `names` of an empty accumulator: a tensor for one, and else a dict of them.
+
+    **Predictions come first**, as everywhere in torchmetrics. `accumulator` holds this rank's
+    counts since the last reset. The keyword arguments are those of any torchmetrics `Metric`.
+    """
+
+    is_differentiable = False
+    full_state_update = False
+
+    def __init__(self, accumulator: BaseAccumulator, *names: str, **options: Any) -> None:
+        # A rank that answered from its cache would leave the others waiting for its counts.
+        super().__init__(**{"compute_with_cache": False} | options)
+        self.accumulator, self.names = blank_of(accumulator, names), checked_names(names)
+        self._is_saved: bool | None = None  # None: except by Lightning
+
+    @property
+    def higher_is_better(self) -> bool | None:
+        ways = {
+            registry.METRICS[registry.parse(name).metric].higher_is_better for name in self.names
+        }
+        return ways.pop() if len(ways) == 1 else None
+
+    def update(
+        self,
+        preds: Any,
+        target: Any,
+        *,
+        sample_weight: Any = None,
+        group: Any = None,
+        class_axis: int = 1,
+    ) -> None:
+        """Count a batch. Scores have their classes along axis 1, unless `class_axis` differs."""
+        update(self.accumulator, target, preds, class_axis, sample_weight, group)
+
+    def forward(self, preds: Any, target: Any, **options: Any) -> Any:
+        """Count a batch, and return the figures of that batch alone."""
+        total, self.accumulator = self.accumulator, self.accumulator.empty()
+        try:
+            self.update(preds, target, **options)
+        finally:
+            batch, self.accumulator = self.accumulator, total
+        total.merge(batch)
+        self._forward_cache = self._figures(batch, self.dist_sync_on_step)
+        return self._forward_cache
+
+    def compute(self) -> Any:
+        """The figures of all ranks. Each must call this, even one that has seen no rows."""
+        return self._figures(self.accumulator, self.sync_on_compute)
+
+    def _figures(self, counts: BaseAccumulator, of_all_ranks: bool) -> Any:
+        if of_all_ranks and self.distributed_available_fn():
+            counts = all_merge(counts, process_group=self.process_group)
+        dtype = _torch.float64 if self.device.type == "cpu" else _torch.float32
+        figures = {
+            name: _torch.tensor(value, dtype=dtype, device=self.device)
+            for name, value in counts.metrics(*self.names).items()
+        }
+        return figures[self.names[0]] if len(self.names) == 1 else figures
+
+    def reset(self) -> None:
+        super().reset()
+        self.accumulator = self.accumulator.empty()
+
+    def merge_state(self, incoming_state: "Metric") -> None:
+        self.accumulator.merge(incoming_state.accumulator)
+
+    def persistent(self, mode: bool = False) -> None:
+        """Whether every `state_dict` holds the counts, or none."""
+        self._is_saved = mode
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        # Lightning saves before it resets, so a resumed run would count an epoch twice.
+        if not _is_called_by_lightning() if self._is_saved is None else self._is_saved:
+            data = bytearray(self.accumulator.to_bytes())  # as a tensor, which `torch.load` allows
+            destination[prefix + _KEY] = _torch.frombuffer(data, dtype=_torch.uint8)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
+        if (data := state_dict.pop(prefix + _KEY, None)) is not None:
+            counts = from_bytes(data.to("cpu", _torch.uint8).numpy(), BaseAccumulator)
+            require_alike(self.accumulator, counts)
+            self.accumulator, self._computed = counts, None
+            self._update_count = int(bool(counts.n_samples))
+        super()._load_from_state_dict(state_dict, prefix, *others)
+
+    def extra_repr(self) -> str:
+        return ", ".join(map(repr, (self.accumulator, *self.names)))

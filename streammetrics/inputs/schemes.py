@@ -1,0 +1,84 @@
+"""What a tag says, and where each scheme of tags starts and ends an entity.
+
+The rules are seqeval's. Each is two sets of prefixes, of a tag and of the next, and between them
+`=` if their types must be the same, `!` if they must differ, or `:` for either.
+"""
+
+import functools
+import itertools
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streammetrics.arrays import Array
+from streammetrics.counting.spans import ENDS, KEEPS, STARTS
+
+_PREFIXES = "OBIESLU"  # O is first, since the kernel starts from there
+_ANY = _PREFIXES
+_UNTYPED = "_"  # the type of a bare prefix
+TAG = re.compile(r"O|([BIESLU])(?:-(.+))?", re.DOTALL)
+
+
+class _Scheme(NamedTuple):
+    """An entity counts if it starts, goes on and ends by these rules."""
+
+    prefixes: str
+    starts: str
+    goes_on: str
+    ends: str
+
+
+SCHEMES = {
+    "IOB1": _Scheme("IB", "OB:I I!I IB=B", "IB=I", "IB!I IB:O I:B B=B"),
+    "IOB2": _Scheme("IB", f"{_ANY}:B", "IB=I", "IB!I IB:OB"),
+    "IOE1": _Scheme("IE", "OE:I I!I E=E", "I=IE", "I!IE I:O E=IE"),
+    "IOE2": _Scheme("IE", "OE:IE I!IE", "I=IE", f"E:{_ANY}"),
+    "IOBES": _Scheme("IBES", f"{_ANY}:BS", "BI=IE", f"ES:{_ANY}"),
+    "BILOU": _Scheme("BILU", f"{_ANY}:BU", "BI=IL", f"LU:{_ANY}"),
+}
+# conlleval makes the best of any sequence: an entity goes on until another starts.
+_LENIENT = _Scheme(
+    "BIESLU", f"{_ANY}:BS OES:IE {_ANY}!BIESLU", "", f"ES:{_ANY} BI:OBS BIESLU!{_ANY}"
+)
+
+
+def parsed(tag: str, scheme: str | None) -> tuple[str, str] | None:
+    """A tag's prefix and type, or None if it is no tag of this scheme."""
+    if not (found := TAG.fullmatch(tag)):
+        return None
+    prefix, name = found[1] or "O", found[2] or _UNTYPED
+    if scheme is None:  # nothing would start an entity at a bare L or U
+        return None if prefix in "LU" and name == _UNTYPED else (prefix, name)
+    return (prefix, name) if prefix in "O" + SCHEMES[scheme].prefixes else None
+
+
+def advice(scheme: str | None) -> str:
+    prefixes = ", ".join(f"{p}-" for p in ("BIES" if scheme is None else SCHEMES[scheme].prefixes))
+    return f"A tag{f' of {scheme}' if scheme else ''} is O, or a type after one of {prefixes}."
+
+
+def numbered(tags: Sequence[tuple[str, str]], types: dict[str, int]) -> Array:
+    """The numbers of each tag's prefix and type, and then those of O."""
+    pairs = [(_PREFIXES.index(prefix), types[name]) for prefix, name in tags]
+    return np.array([*pairs, (0, types.get(_UNTYPED, -1))], np.int32)
+
+
+def _fits(rules: str, before: str, after: str, is_same: bool) -> bool:
+    return any(
+        before in left and after in right and sign != ("!" if is_same else "=")
+        for left, sign, right in re.findall(r"(\w+)(\W)(\w+) ?", rules)
+    )
+
+
+@functools.cache
+def moves(scheme: str | None) -> Array:
+    """What happens between two tags: by their prefixes, and by whether their types are the same."""
+    _, starts, goes_on, ends = _LENIENT if scheme is None else SCHEMES[scheme]
+    table = []
+    for pair in itertools.product(_PREFIXES, _PREFIXES, (False, True)):
+        start, inside, end = (_fits(rules, *pair) for rules in (starts, goes_on, ends))
+        keeps = not start if scheme is None else inside
+        table.append(STARTS * start | KEEPS * keeps | ENDS * (end and not inside))
+    return np.array(table, np.uint8).reshape(len(_PREFIXES), len(_PREFIXES), 2)
