@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.core.kind import Input, Kind, Role
+from streammetrics.core.where import Where, conditions
 from streammetrics.errors import show
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import ArrayColumn
@@ -21,6 +22,7 @@ class Selection(NamedTuple):
     weight: str | None = None
     group: str | None = None
     count: str | None = None  # type: ignore[assignment]
+    where: Where = ()
 
     @classmethod
     def of(
@@ -31,6 +33,7 @@ class Selection(NamedTuple):
         weight: str | None = None,
         group: str | None = None,
         count: str | None = None,
+        where: Any = None,
     ) -> "Selection":
         """Several names are a column for each input of that role, or else those of one matrix."""
         inputs: dict[Input, tuple[str, ...]] = {}
@@ -42,7 +45,7 @@ class Selection(NamedTuple):
             if not names or len(columns) != len(wanted):
                 raise ValueError(f"Name a column for each of {', '.join(kind.names)}, and no more.")
             inputs |= zip(wanted, columns, strict=True)  # type: ignore[arg-type]
-        selection = cls(inputs, weight, group, count)
+        selection = cls(inputs, weight, group, count, conditions(where))
         for argument, name in selection.extras().items():
             if not isinstance(name, Hashable) or isinstance(name, tuple):
                 raise ValueError(f"{argument} takes the name of one column, not {show(name)}.")
@@ -61,12 +64,13 @@ class Selection(NamedTuple):
     def names(self) -> list[str]:
         """Each column once, the truth first."""
         names = [name for names in self.inputs.values() for name in names]
-        return list(dict.fromkeys([*names, *self.extras().values()]))
+        return list(dict.fromkeys([*names, *self.extras().values(), *dict(self.where)]))
 
     def stored(self) -> list[Any]:
-        """As checkpoints hold it. A count appears only when used, so that old ones match."""
-        counted = [] if self.count is None else [{"count": self.count}]
-        return [*map(list, self.inputs.values()), self.weight, self.group, *counted]
+        """As checkpoints hold it. Later options appear only when used, so that old ones match."""
+        later: list[Any] = [] if self.count is None else [{"count": self.count}]
+        later += [{"where": [name, *values]} for name, values in self.where]
+        return [*map(list, self.inputs.values()), self.weight, self.group, *later]
 
     def batch(self, table: Any) -> Batch:
         def argument(name: str, sources: tuple[str, ...]) -> Any:

@@ -120,7 +120,7 @@ class Reading:
             _respelled(source, self._label) if of.values in _SPELLED else source
             for of, source in zip(self.selection.inputs, arguments, strict=True)
         )
-        batch, (_, weight, group, count) = Batch(tuple(spelled)), self.selection
+        batch, (_, weight, group, count, _) = Batch(tuple(spelled)), self.selection
         if count is not None:
             exact = whole_numbers(_named("count", columns[count]))
             batch = batch._replace(counts=exact or ArrayColumn("count", as_vector("count", count)))
