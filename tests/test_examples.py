@@ -33,12 +33,21 @@ def test_two_ranks_count_each_row_of_a_real_model_once(needs):
     assert re.search(r"accuracy +0\.9\d +797\n", run("torch_ranks.py"))
 
 
+@pytest.mark.full
+def test_lightning_keeps_the_checkpoint_that_its_report_describes(needs, tmp_path):
+    needs(module="lightning")
+    printed = run("lightning_digits.py", tmp_path)
+    f1 = re.search(r"Best macro F1: (0\.9\d)", printed)[1]
+    assert re.search(rf"macro avg .* {f1} +797\n", printed)
+
+
 @pytest.mark.parametrize(
     ("module", "extra"),
     [
         ("engines.dask", "dask"),
         ("engines.spark", "spark"),
         ("engines.torch", "torch"),
+        ("engines.lightning", "lightning"),
         ("plot", "plot"),
         ("monitor.prometheus", "prometheus"),
     ],
@@ -48,6 +57,7 @@ def test_a_missing_extra_gets_its_install_command(module, extra, monkeypatch):
         "dask",
         "pyspark",
         "torch.distributed",
+        "torchmetrics",
         "matplotlib.pyplot",
         "prometheus_client.core",
     ):

@@ -19,7 +19,7 @@ _IN_FLAGS = {
     r"use SpanAccumulator": "pass --task spans",
     r"with tags=\[\.\.\.\]": "with --labels",
     r'scheme="(\w+)"': r"--scheme \1",
-    r"With multilabel=True": "With --task multilabel",
+    r"(?<=With |pass )multilabel=True": "--task multilabel",
     r"Put a single sequence in a list, or use update_one\.": "Or leave out --task.",
     r"or use Accumulator\.": "or leave out --task.",
     r"give MultilabelAccumulator a threshold": "pass --threshold",

@@ -1,5 +1,6 @@
 """An accumulator as a torchmetrics `Metric`, which Lightning can log."""
 
+import math
 import sys
 import traceback
 from typing import Any
@@ -7,14 +8,13 @@ from typing import Any
 from streammetrics.accumulators.base import BaseAccumulator, checked_names, require_alike
 from streammetrics.accumulators.readers import registry
 from streammetrics.engines.models import blank_of, update
-from streammetrics.engines.torch import all_merge
 from streammetrics.extras import require
 from streammetrics.state import from_bytes
 
 __all__ = ["Metric"]
 
-_torch = require("torch", "lightning")
 _Base: Any = require("torchmetrics", "lightning").Metric
+_torch = require("torch", "lightning")
 _KEY = "counts"
 
 
@@ -57,6 +57,11 @@ class Metric(_Base):  # type: ignore[misc]
         class_axis: int = 1,
     ) -> None:
         """Count a batch. Scores have their classes along axis 1, unless `class_axis` differs."""
+        if (
+            getattr(target, "ndim", 0) > getattr(preds, "ndim", math.inf)
+            and 1 not in target.shape[1:]
+        ):
+            raise ValueError("target has more axes than preds. Here predictions come first.")
         update(self.accumulator, target, preds, class_axis, sample_weight, group)
 
     def forward(self, preds: Any, target: Any, **options: Any) -> Any:
@@ -75,6 +80,8 @@ class Metric(_Base):  # type: ignore[misc]
         return self._figures(self.accumulator, self.sync_on_compute)
 
     def _figures(self, counts: BaseAccumulator, of_all_ranks: bool) -> Any:
+        from streammetrics.engines.torch import all_merge
+
         if of_all_ranks and self.distributed_available_fn():
             counts = all_merge(counts, process_group=self.process_group)
         dtype = _torch.float64 if self.device.type == "cpu" else _torch.float32

@@ -1,7 +1,13 @@
 import numpy as np
 import pytest
 
-from streammetrics import Accumulator, MultilabelAccumulator, PairedAccumulator, ScoreAccumulator
+from streammetrics import (
+    Accumulator,
+    MultilabelAccumulator,
+    PairedAccumulator,
+    ScoreAccumulator,
+    SpanAccumulator,
+)
 from streammetrics.inputs import tensors
 from tests import kinds
 
@@ -64,3 +70,50 @@ def test_bad_tensors_are_refused_by_row(torch):
     with pytest.raises(ValueError, match="sample_weight has the value -1 at row 1"):
         acc.update(t, t, sample_weight=torch.tensor([1, -1]))
     assert acc.n_samples == 0
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("layout", ["contiguous_format", "channels_last"])
+def test_segmentation_sends_back_only_counts(torch, dtype, layout):
+    logits = torch.tensor(np.random.default_rng(0).integers(-3, 3, (3, 6, 25, 40)) / 4)
+    masks, expected = torch.tensor(T).reshape(3, 25, 40).byte(), Accumulator(ignore_index=255)
+    masks[:, 0], logits[:, 1, 0] = 255, torch.nan
+    weights, keys = torch.tensor([0.1, 2.0, 1e-40]), torch.tensor([7, 8, 7])
+    given = logits.to(getattr(torch, dtype), memory_format=getattr(torch, layout)).requires_grad_()
+    flat = masks.numpy().ravel(), logits.numpy().argmax(axis=1).ravel()
+    acc = expected.empty().update(masks, given, class_axis=1)
+    assert acc == expected.update(*flat)
+    acc.update(masks, given, class_axis=1, sample_weight=weights, group=keys)
+    extras = {"sample_weight": weights.numpy().repeat(1000), "group": keys.numpy().repeat(1000)}
+    assert acc == expected.update(*flat, **extras)
+    assert torch.fetched is None or max(torch.fetched) <= 3 * 42
+    masks[2, 0, 9] = 1
+    with pytest.raises(ValueError, match=r"y_pred has a missing value at index \[2, :, 0, 9\]"):
+        acc.update(masks, given, class_axis=1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64", "bool"])
+def test_weights_stay_exact_with_no_float64_on_the_device(torch, dtype):
+    from torch.overrides import TorchFunctionMode
+
+    class NoDoubles(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            assert getattr(result, "dtype", None) != torch.float64
+            return result
+
+    weights = torch.tensor(np.random.default_rng(0).exponential(size=len(T))).to(
+        getattr(torch, dtype)
+    )
+    with NoDoubles():
+        acc = Accumulator().update(torch.tensor(T), torch.tensor(P), sample_weight=weights)
+    expected = Accumulator().update(T, P, sample_weight=weights.double().numpy())
+    assert acc.confusion_matrix() == pytest.approx(expected.confusion_matrix(), rel=1e-13)
+
+
+def test_sequences_of_tensors_are_tags(torch):
+    blank, ids = SpanAccumulator(kinds.TAGS), torch.tensor(T % 5).reshape(-1, 10)
+    logits = torch.nn.functional.one_hot(ids.roll(1)).bfloat16()
+    expected = blank.empty().update(ids.tolist(), ids.roll(1).tolist())
+    assert blank.empty().update(ids, logits, class_axis=-1) == expected
+    assert blank.update(list(ids), list(ids.roll(1))) == expected

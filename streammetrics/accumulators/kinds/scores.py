@@ -21,6 +21,7 @@ from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs.batch import Batch, Numbers, Part
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.labels import INT64, Coded
+from streammetrics.inputs.lists import SetColumn
 from streammetrics.inputs.vocabulary import listed
 
 LOSS_SUM, BRIER_SUM = CALIBRATION_BINS, CALIBRATION_BINS + 1
@@ -83,6 +84,12 @@ class ScoreKind(Kind):
 
     def shape(self, counts: Counts[Any], of: Input, column: Column) -> Column:
         column = column.as_matrix()
+        if of.role is Role.TRUTH and (column.width or isinstance(column, SetColumn)):
+            raise ValueError(
+                "y_true has several values per row. For indicators or sets, pass multilabel=True; "
+                "for masks and padded sequences, flatten=True or the class_axis of their scores. "
+                "If it is one-hot, pass its argmax(axis=1)."
+            )
         if of.role is Role.PREDICTION and column.width is not None:
             if self.labels is not None and column.width != len(self.labels):
                 raise ValueError(
