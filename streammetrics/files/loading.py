@@ -14,6 +14,7 @@ from streammetrics.counting.threads import submit, thread_count
 from streammetrics.errors import RowError
 from streammetrics.files.blocks import NAME_THE_ENCODING
 from streammetrics.files.clues import Clue, Clues, Undecided
+from streammetrics.files.filtering import Left, filtered
 from streammetrics.files.formats import arrow, conll, delimited, json_lines, parquet
 from streammetrics.files.pieces import Loaded, Piece, PieceError, Request, plain_name
 from streammetrics.files.reading import Reading
@@ -47,6 +48,7 @@ class Ready(NamedTuple):
     batch: Batch | RowError | None
     clues: Clues
     start: int = 0  # the line or row of the file at which it starts
+    left: Left = Left()
 
 
 class Loader:
@@ -122,12 +124,18 @@ class Loader:
 
     def _load(self, file: int, unit: str, fixed: dict[str, str | None], piece: Piece) -> Ready:
         loaded = piece.load(clues := Clues(file))
-        if not (size := max(map(len, loaded.columns.values()), default=0)):
+        if not (size := max([loaded.n_rows, *map(len, loaded.columns.values())])):
             return Ready(file, unit, piece, loaded, None, clues)
         same = np.zeros(size, np.int8)
         constants = {name: CodedColumn(Coded.of(name, same, [fixed[name]], None)) for name in fixed}
-        loaded = loaded._replace(columns=constants | loaded.columns)
-        return self._interpreted(Ready(file, unit, piece, loaded, None, clues))
+        columns, left, reading = constants | loaded.columns, Left(), self._reading
+        if where := reading.selection.where:
+            spelled = columns.keys() - (() if reading.trims else loaded.columns)
+            columns, rows, left = filtered(columns, where, reading.dialect, spelled)
+            place_of = loaded.place_of
+            loaded = loaded._replace(place_of=lambda row: place_of(int(rows[row])))
+        ready = Ready(file, unit, piece, loaded._replace(columns=columns), None, clues, left=left)
+        return self._interpreted(ready) if columns else ready
 
     def _interpreted(self, ready: Ready) -> Ready:
         try:

@@ -48,6 +48,19 @@ class Request(NamedTuple):
                 raise ValueError(f"There is no column {show(name)}. The columns are {listing}.")
         return places
 
+    def paths(self, present: Sequence[str]) -> dict[str, tuple[int, tuple[str, ...]]]:
+        """Like `match`, with the steps into the column for a name such as `out.label`."""
+        known, split = set(map(plain_name, present)), {}
+        for name in self.names:
+            parts = name.split(".")
+            heads = (
+                n for n in range(len(parts), 0, -1) if plain_name(".".join(parts[:n])) in known
+            )
+            n = next(heads, len(parts))  # the longest, as a column's name may hold a dot
+            split[name] = ".".join(parts[:n]), tuple(parts[n:])
+        places = self._replace(names=[head for head, _ in split.values()]).match(present)
+        return {name: (places[at], steps) for name, (at, steps) in split.items() if at in places}
+
 
 def plain_name(name: str) -> str:
     return name.strip().casefold().replace(" ", "_").replace("-", "_")
@@ -64,6 +77,7 @@ class Loaded(NamedTuple):
     extent: int  # how many lines, or rows, the piece covers
     place_of: Callable[[int], int] = int  # the line, within the piece, on which a row starts
     delimiter: str | None = None
+    n_rows: int = 0  # needed where folders give every wanted column
 
 
 class Piece(NamedTuple):

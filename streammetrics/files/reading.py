@@ -13,6 +13,7 @@ from streammetrics.errors import RowError, renumbered, show
 from streammetrics.files import list_forms, spelling
 from streammetrics.files.clues import Clues, Topic
 from streammetrics.files.dialect import Dialect
+from streammetrics.files.filtering import Kept
 from streammetrics.files.instants import instants
 from streammetrics.files.numbers import numbers, whole_numbers
 from streammetrics.files.pieces import Request, plain_name
@@ -46,7 +47,7 @@ class Reading:
     ) -> None:
         self.selection, self.time, self.dialect = selection, time, dialect
         self.labels_wait, self.groups_wait = labels_wait, groups_wait
-        self._trims = trims
+        self.trims = trims
         self._declared = model.kind.declared_labels or ()
         self._of_lists = of_lists or model.kind  # the kind that counts, should the truth hold lists
         known = [*model.classes(), *model.kind.named_labels()] if dialect.ignore_case else []
@@ -81,7 +82,7 @@ class Reading:
             if not (isinstance(value, str) or waits or kind is str or self.dialect.text_labels):
                 return value
             text: Any = spelling.as_text(value)
-            text = spelling.trimmed(text) if self._trims else text
+            text = spelling.trimmed(text) if self.trims else text
             if text is not None and self.dialect.ignore_case:
                 text = folded.get(text.lower(), text.lower())
             return text if text is None or kind in (None, str) else spelling.literal(text)
@@ -120,7 +121,8 @@ class Reading:
             _respelled(source, self._label) if of.values in _SPELLED else source
             for of, source in zip(self.selection.inputs, arguments, strict=True)
         )
-        batch, (_, weight, group, count, _) = Batch(tuple(spelled)), self.selection
+        batch, chosen = Batch(tuple(spelled)), self.selection
+        weight, group, count = chosen.weight, chosen.group, chosen.count
         if count is not None:
             exact = whole_numbers(_named("count", columns[count]))
             batch = batch._replace(counts=exact or ArrayColumn("count", as_vector("count", count)))
@@ -160,6 +162,8 @@ def _is_filled(source: Column) -> bool:
 
 
 def _named(argument: str, data: Any) -> Column:
+    if isinstance(data, Kept):
+        return column(argument, data.data).take(data.rows)
     if isinstance(data, CodedColumn):
         return CodedColumn(data.coded._replace(name=argument))
     return column(argument, data)

@@ -13,7 +13,7 @@ from streammetrics.core.kind import Kind, Values
 from streammetrics.core.selection import Selection
 from streammetrics.core.sink import sink_of
 from streammetrics.errors import RowError, warn
-from streammetrics.files import spelling, verdicts
+from streammetrics.files import filtering, spelling, verdicts
 from streammetrics.files.checkpoint import Checkpoint, Saver, interruptions
 from streammetrics.files.clues import Clues, Topic
 from streammetrics.files.dialect import Dialect
@@ -46,6 +46,7 @@ class Run:
     dialect: Dialect = dataclasses.field(default_factory=Dialect)
     checkpoint: FilePath | None = None
     progress: Callable[[int, int], None] = lambda done_bytes, rows: None
+    n_filtered: int = dataclasses.field(default=0, init=False)  # rows that `where` left out
 
     def counts(self) -> Target:
         """A new accumulator, or window, of all rows."""
@@ -69,6 +70,8 @@ class Run:
         if signals:
             signal.raise_signal(signals[0])
             raise KeyboardInterrupt  # a handler that returns must not be given half a result
+        self.n_filtered = at.get("filtered", 0)
+        filtering.warn_if_none_matched(at, self.selection.where)
         return self._finished(state.counts or self.target.empty(), reading, loader.clues)
 
     def _plan_reading(self) -> Reading:
@@ -116,7 +119,10 @@ class Run:
         state.position.update(file=ready.file, end=ready.piece.end, place=place)
         if self.checkpoint and loader.clues.found:
             state.position["clues"] = loader.clues.stored()
-        return 0 if batch is None else batch.size
+        n_rows = 0 if batch is None else batch.size
+        if self.selection.where:
+            filtering.add_up(state.position, ready.left, n_rows)
+        return n_rows
 
     def _finished(self, target: Target, reading: Reading, clues: Clues) -> Target:
         """Now that every label is known, turn those that waited into what they spell."""

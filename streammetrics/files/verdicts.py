@@ -86,6 +86,7 @@ def warn_of_idle_options(reading: Reading, has_text: bool) -> None:
         *of_labels,
         reading.selection.group,
         reading.time,
+        *dict(reading.selection.where),
     }:
         warn(f'decimal="{dialect.decimal}" has no effect, since no weights or scores are read.')
     if dialect.time_format and reading.time is None:

@@ -30,8 +30,8 @@ def _from_file(file: Opened, request: Request) -> Iterator[Piece]:
     with pa.OSFile(file.raw.name) as native:
         schema = pa.ipc.open_file(native).schema
         columnar.refuse_joined(file, _unexplained(native), _START)
-        places = request.match(schema.names)
-        wanted = {schema.field(place).name for place in places.values()}
+        places = columnar.located(schema, request)
+        wanted = {schema.field(place).name for place, _ in places.values()}
         only = [place for place, name in enumerate(schema.names) if name in wanted]
         reader = pa.ipc.open_file(native, options=pa.ipc.IpcReadOptions(included_fields=only))
         numbers = iter(range(n := reader.num_record_batches))
@@ -40,11 +40,12 @@ def _from_file(file: Opened, request: Request) -> Iterator[Piece]:
             yield Piece(functools.partial(_load, batch, schema, places), row, progress)
 
 
-def _load(batch: Any, schema: Any, places: dict[str, int], clues: Clues) -> Loaded:
-    loaded = columnar.loaded(batch, schema, places, clues)
-    for column in loaded.columns.values():
-        column.validate(full=True)  # the reader trusts offsets, and kernels would follow them
-    return loaded
+def _load(batch: Any, schema: Any, places: columnar.Places, clues: Clues) -> Loaded:
+    for name in {schema.field(place).name for place, _ in places.values()}:
+        for found in batch.schema.get_all_field_indices(name):
+            # The reader trusts offsets, and kernels would follow them.
+            batch.column(found).validate(full=True)
+    return columnar.loaded(batch, schema, places, clues)
 
 
 def _unexplained(native: Any) -> int:
@@ -89,7 +90,7 @@ def _from_streams(file: Opened, request: Request) -> Iterator[Piece]:
         is_file = file.stream.peek(6).startswith(_MAGIC)
         file.stream.read(8 * is_file)
         reader = pa.ipc.open_stream(source := _Remembering(file.stream))
-        places = request.match(reader.schema.names)
+        places = columnar.located(reader.schema, request)
         for whole in reader:
             for batch, end in columnar.sliced([whole], row, request.start, _ROWS):
                 load = functools.partial(_load, batch, reader.schema, places)

@@ -6,16 +6,34 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import pyarrow as pa
+
+from streammetrics.errors import show
 from streammetrics.files.clues import Clues
-from streammetrics.files.pieces import Loaded
+from streammetrics.files.pieces import Loaded, Request
 from streammetrics.files.sources import Opened
 from streammetrics.inputs.arrow import with_extension
+from streammetrics.inputs.nested import field_at
 
 PIECE_VALUES = 1 << 21
 JOINED = "It holds several files, one after another. Give each a name of its own."
 
+Places = dict[str, tuple[int, tuple[str, ...]]]  # a column's place, and the steps into it
 
-def loaded(table: Any, schema: Any, places: dict[str, int], _: Clues) -> Loaded:
+
+def located(schema: Any, request: Request) -> Places:
+    """Where each wanted name lies. A path that the schema does not have is refused."""
+    places = request.paths(schema.names)
+    for name, (place, steps) in places.items():
+        try:
+            if steps:
+                field_at(pa.nulls(0, schema.field(place).type), steps)
+        except ValueError as error:
+            raise ValueError(f"There is no column {show(name)}. {error}") from None
+    return places
+
+
+def loaded(table: Any, schema: Any, places: Places, _: Clues) -> Loaded:
     """The columns at `places` of `schema`, from a table with all columns of their names."""
     seen: Counter[str] = Counter()
     ranks = []  # among the columns of the same name
@@ -23,11 +41,11 @@ def loaded(table: Any, schema: Any, places: dict[str, int], _: Clues) -> Loaded:
         ranks.append(seen[name])
         seen[name] += 1
     columns = {}
-    for name, place in places.items():
+    for name, (place, steps) in places.items():
         field = schema.field(place)
         found = sorted(table.schema.get_all_field_indices(field.name))[ranks[place]]
-        columns[name] = with_extension(field, table.column(found))
-    return Loaded(columns, len(table))
+        columns[name] = field_at(with_extension(field, table.column(found)), steps)
+    return Loaded(columns, len(table), n_rows=len(table))
 
 
 def sliced(batches: Iterable[Any], row: int, start: int, rows: int) -> Iterator[tuple[Any, int]]:

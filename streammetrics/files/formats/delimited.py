@@ -205,7 +205,9 @@ def _load(block: bytes, layout: _Layout, clues: Clues) -> Loaded:
         cell = named[last[0]][-1].as_py().strip()
         message = f"The file ends in {show(cell)} with no line break, and may be cut off."
         clues.note(Topic.CUT, cell, cell, PieceError(line_of(firsts[-1]), message))
-    return Loaded(named, records.n_lines, lambda row: line_of(firsts[row]), layout.delimiter)
+    return Loaded(
+        named, records.n_lines, lambda row: line_of(firsts[row]), layout.delimiter, len(firsts)
+    )
 
 
 def _ragged_error(block: bytes, records: Records, place: int, layout: _Layout) -> PieceError:

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.json
 
+from streammetrics.errors import show
 from streammetrics.files.blocks import NAME_THE_ENCODING, Text, count_lines, is_ascii, without_marks
 from streammetrics.files.clues import Clues
+from streammetrics.files.formats import json_paths
 from streammetrics.files.pieces import Loaded, Piece, PieceError, Request
 from streammetrics.files.sources import Opened
 from streammetrics.inputs.arrow import ArrowColumn
+from streammetrics.inputs.nested import field_at, is_index
 
 _SAMPLE = 1000  # lines that are searched for the names of fields
-_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
 class Parsed(NamedTuple):
@@ -44,16 +46,28 @@ def _load(block: bytes, fields: dict[str, str], _: Clues) -> Loaded:
     columns, lines, faults = parse(block, fields)
     if faults:
         raise faults[0]
-    return Loaded(columns, count_lines(block), lines.__getitem__)
+    return Loaded(columns, count_lines(block), lines.__getitem__, n_rows=len(lines))
 
 
 def match_fields(head: bytes, request: Request) -> dict[str, str] | None:
-    """The key that each wanted name has in these lines, or None if none is an object."""
-    keys = list({key: None for event in _sample(head, _SAMPLE) for key in event})
-    for name in set(request.names).difference(keys):  # a field may first come much later
-        keys += [name] * any(name in event for event in _first_with(name, head))
-    request = request._replace(by_position=False)
-    return {name: keys[place] for name, place in request.match(keys).items()} if keys else None
+    """The key, or path, that each wanted name has in these lines, or None if none is an object."""
+    for n_lines in (_SAMPLE, len(head)):  # a field may first come much later
+        if not (events := _sample(head, n_lines)):
+            continue
+        keys = list({key: None for event in events for key in event})
+        lenient = request._replace(optional=request.names, by_position=False)
+        paths = {n: ".".join([keys[at], *steps]) for n, (at, steps) in lenient.paths(keys).items()}
+        fields = {n: path for n, path in paths.items() if json_paths.is_in(events, path)}
+        if all(fields.get(name) == name or name in request.optional for name in request.names):
+            break
+    if not events:
+        return None
+    for name in request.names:
+        if name not in fields and name not in request.optional:
+            there = json_paths.listed(events[:_SAMPLE])
+            listing = ", ".join(map(show, there[:50])) + ", ..." * (len(there) > 50)
+            raise ValueError(f"There is no column {show(name)}. The columns are {listing}.")
+    return fields
 
 
 def _sample(block: bytes, n: int) -> list[dict[str, Any]]:
@@ -79,8 +93,9 @@ def _event(line: bytes) -> dict[str, Any] | str:
 
 def parse(block: bytes, fields: dict[str, str]) -> Parsed:
     block = block if is_ascii(block) else without_marks(block)
-    if (table := _with_arrow(block, set(fields.values()))) is not None:
-        return Parsed({name: table[key] for name, key in fields.items()}, range(len(table)), [])
+    if (found := _with_arrow(block, set(fields.values()))) is not None:
+        n_rows = count_lines(block) + (block[-1:] != b"\n")
+        return Parsed({name: found[key] for name, key in fields.items()}, range(n_rows), [])
     # Arrow takes neither a bad line nor a field that is a number here and text there.
     events, lines, faults = [], [], []
     for number, line in enumerate(block.splitlines()):
@@ -89,23 +104,24 @@ def parse(block: bytes, fields: dict[str, str]) -> Parsed:
             lines.append(number)
         elif line.strip():
             faults.append(PieceError(number, event))
-    columns = {name: [event.get(key) for event in events] for name, key in fields.items()}
+    columns = {name: json_paths.values_at(events, key) for name, key in fields.items()}
     return Parsed(columns, lines, faults)
 
 
-def _type_of(values: list[Any]) -> Any:
-    kinds = set(map(type, values)) - {type(None)}
-    if kinds == {list}:
-        return pa.list_(_type_of([item for value in values for item in value or ()]))
-    return _TYPES.get(float if kinds == {int, float} else next(iter(kinds), str), pa.string())
-
-
-def _with_arrow(block: bytes, keys: set[str]) -> Any:
+def _with_arrow(block: bytes, keys: set[str]) -> dict[str, Any] | None:
     if not block.startswith(b"{") or b"\nnull" in block:  # some versions take that for a row
         return None
+    paths = {key: steps for key in keys if (steps := json_paths.steps_in(block, key))}
+    if len(paths) < len(keys):
+        return None
     # A field may first come much later, as truths do after predictions.
-    sample = _sample(block, 32) + [event for key in keys for event in _first_with(key, block)]
-    schema = pa.schema({key: _type_of([event.get(key) for event in sample]) for key in keys})
+    named = {
+        step for steps in paths.values() for step in steps if len(steps) == 1 or not is_index(step)
+    }
+    sample = _sample(block, 32) + [event for key in named for event in _first_with(key, block)]
+    if not keys or not pa.types.is_struct(kind := json_paths.type_of(sample, [*paths.values()])):
+        return None
+    schema = pa.schema(list(kind))
     try:
         table = pyarrow.json.read_json(
             pa.py_buffer(block),
@@ -113,10 +129,11 @@ def _with_arrow(block: bytes, keys: set[str]) -> Any:
             pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
         )
         table.validate(full=True)  # the reader does not check that text is UTF-8
-    except pa.ArrowException:
+        columns = {key: field_at(table[head], steps) for key, (head, *steps) in paths.items()}
+    except (pa.ArrowException, ValueError):
         return None
     is_whole = len(table) == count_lines(block) + (block[-1:] != b"\n")
-    return table if is_whole and not any(map(_may_be_rounded, table.columns)) else None
+    return columns if is_whole and not any(map(_may_be_rounded, columns.values())) else None
 
 
 def _may_be_rounded(column: Any) -> bool:

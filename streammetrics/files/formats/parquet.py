@@ -2,8 +2,11 @@
 
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
+
+import pyarrow as pa
 
 from streammetrics.files.clues import Clues
 from streammetrics.files.formats import columnar
@@ -24,18 +27,18 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
     path, size = file.raw.name, file.raw.seek(0, 2)
     metadata = pq.read_metadata(path)
     schema = metadata.schema.to_arrow_schema()
-    places = request.match(schema.names)
-    columns = list({schema.field(place).name for place in places.values()})
+    places = columnar.located(schema, request)
     paths = [metadata.schema.column(leaf).path for leaf in range(metadata.num_columns)]
-    wanted = set(columns)
-    leaves = [i for i, p in enumerate(paths) if p in wanted or p.split(".")[0] in wanted]
+    whole, nested = (_leaves(schema, places, within) for within in (False, True))
+    leaves = sorted(whole | nested)
+    columns = list(dict.fromkeys(paths[leaf] for leaf in leaves))
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
     described = max(map(_end_of, groups), default=4)
     columnar.refuse_joined(file, size - 8 - metadata.serialized_size - described, _START)
     # As dictionaries, strings are never built. Arrow cannot read delta-encoded ones that way.
     plain = [
         paths[leaf]
-        for leaf in leaves
+        for leaf in whole - nested
         if not any("DELTA" in name for group in groups for name in group.column(leaf).encodings)
     ]
 
@@ -57,12 +60,33 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
         if values <= 2 * columnar.PIECE_VALUES and first >= request.start:
             yield Piece(functools.partial(load, numbers), end, size * end // metadata.num_rows)
             continue
-        step = max(1, rows * columnar.PIECE_VALUES // values)
+        step = max(1, rows * columnar.PIECE_VALUES // max(values, 1))
         with reader() as parquet:  # too large to hold, so it is streamed
             batches = parquet.iter_batches(step, numbers, columns)
             for batch, row in columnar.sliced(batches, first, request.start, step):
                 part = functools.partial(columnar.loaded, batch, schema, places)
                 yield Piece(part, row, size * row // metadata.num_rows)
+
+
+def _leaves(schema: Any, places: columnar.Places, within: bool) -> set[int]:
+    """The stored columns behind the names that are paths `within` a column, or else the others."""
+    wanted = defaultdict(list)
+    for place, steps in places.values():
+        if bool(steps) == within:
+            wanted[schema.field(place).name].append(steps)
+    needed = (flag for field in schema for flag in _needed(field.type, wanted[field.name]))
+    return {leaf for leaf, flag in enumerate(needed) if flag}
+
+
+def _needed(kind: Any, paths: list[tuple[str, ...]]) -> Iterator[bool]:
+    """For each leaf of a type, in Parquet's order, whether one of the paths leads to it."""
+    kind = getattr(kind, "storage_type", kind)
+    if not kind.num_fields:
+        yield bool(paths)
+    for field in map(kind.field, range(kind.num_fields)):
+        mine = [p for p in paths if not pa.types.is_struct(kind) or p[:1] in ((), (field.name,))]
+        # A map is read whole, keys and values.
+        yield from _needed(field.type, [() if pa.types.is_map(kind) else p[1:] for p in mine])
 
 
 def _end_of(group: Any) -> int:

@@ -1,0 +1,110 @@
+"""`where` on the raw columns of a piece, before anything else is made of them."""
+
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.arrays import Array, Label
+from streammetrics.core.where import Where, matching
+from streammetrics.errors import show, warn
+from streammetrics.files import spelling
+from streammetrics.files.cells import as_cells, is_text
+from streammetrics.files.dialect import Dialect
+from streammetrics.inputs.arrow import ArrowColumn
+from streammetrics.inputs.column import CodedColumn, Column
+from streammetrics.inputs.containers import column
+from streammetrics.state import State
+
+_EXAMPLES = 8
+_EXAMPLE_ROWS = 10_000
+
+
+class Kept(NamedTuple):
+    """Some rows of an Arrow column. Only a `Column` can take rows of every type."""
+
+    data: Any
+    rows: Array
+
+
+class Left(NamedTuple):
+    """The rows of a piece that were left out."""
+
+    n_rows: int = 0
+    examples: dict[str, list[str | None]] | None = None  # of each column, if no row was kept
+
+
+def filtered(
+    columns: dict[str, Any], where: Where, dialect: Dialect, spelled: Collection[str]
+) -> tuple[dict[str, Any], Array, Left]:
+    """The columns of the rows that match, and their places. `spelled` names columns of cells."""
+    found = np.logical_and.reduce(
+        [_matching(name, columns[name], wanted, dialect, name in spelled) for name, wanted in where]
+    )
+    (rows,) = found.nonzero()
+    if not len(rows):
+        return {}, rows, Left(len(found), {n: _examples(n, columns[n]) for n, _ in where})
+    if len(rows) < len(found):
+        columns = {name: _taken(data, rows) for name, data in columns.items()}
+    return columns, rows, Left(len(found) - len(rows))
+
+
+def _taken(data: Any, rows: Array) -> Any:
+    if isinstance(data, list):
+        return [data[row] for row in rows.tolist()]
+    return data.take(rows) if isinstance(data, Column) else Kept(data, rows)
+
+
+def _matching(
+    name: str, data: Any, wanted: Iterable[Label | None], dialect: Dialect, is_spelled: bool
+) -> Array:
+    if not (is_spelled or (dialect.ignore_case and is_text(data))):
+        if (source := column(name, data)).width is None and isinstance(source, ArrowColumn):
+            return matching(source, wanted)
+        is_spelled = True  # lists and records are refused below
+
+    def key(value: Label | None) -> str | None:
+        """One text for all spellings that would be one label."""
+        text = None if value is None else spelling.as_text(value)
+        text = spelling.trimmed(text) if text is not None and is_spelled else text
+        if text is not None and is_spelled and not dialect.text_labels:
+            # Fractions stay as they are written: the versions 1.1 and 1.10 differ.
+            meant = spelling.literal(text)
+            text = str(meant) if isinstance(meant, int) else text
+        return text.lower() if text and dialect.ignore_case else text
+
+    keys, fractions = set(map(key, wanted)), {x for x in wanted if isinstance(x, float)}
+    cells = data if isinstance(data, CodedColumn) else ArrowColumn(name, as_cells(name, data))
+    coded = cells.labels()
+    hits = [
+        key(text) in keys or bool(fractions and text and spelling.number(text.strip()) in fractions)
+        for text in coded.values or ()
+    ]
+    found = np.array([*hits, False]).take(coded.codes, mode="clip")
+    return found if coded.absent is None else np.where(coded.absent, None in keys, found)
+
+
+def _examples(name: str, data: Any) -> list[str | None]:
+    step = max(len(data) // _EXAMPLE_ROWS, 1)
+    rows = np.arange(0, len(data), step)
+    some = _taken(data if isinstance(data, list) else column(name, data), rows)
+    return [*dict.fromkeys(as_cells(name, some).to_pylist())][:_EXAMPLES]
+
+
+def add_up(position: State, left: Left, n_kept: int) -> None:
+    """Add a piece's figures to those of a run, which lie where a checkpoint saves them."""
+    position["filtered"] = position.get("filtered", 0) + left.n_rows
+    position["matched"] = position.get("matched", False) or n_kept > 0
+    for name, values in (left.examples or {}).items():
+        seen = position.setdefault("examples", {})
+        seen[name] = [*dict.fromkeys(seen.get(name, []) + values)][:_EXAMPLES]
+
+
+def warn_if_none_matched(position: State, where: Where) -> None:
+    if position.get("filtered") and not position["matched"]:
+        wanted = " and ".join(f"{show(n)} is {' or '.join(map(show, v))}" for n, v in where)
+        held = " ".join(
+            f"{show(name)} holds values such as {', '.join(map(show, values))}."
+            for name, values in position["examples"].items()
+        )
+        warn(f"In none of the {position['filtered']:,} rows {wanted}. {held}")

@@ -1,0 +1,87 @@
+"""Paths such as `choices.0.label` into parsed JSON. A key that holds the dots itself wins."""
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from streammetrics.inputs.nested import is_index
+
+_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_ABSENT = object()
+_LISTED_DEPTH = 8
+
+
+def _at(value: Any, path: str, absent: object = None) -> Any:
+    if isinstance(value, list):
+        step, dot, rest = path.partition(".")
+        if not is_index(step) or int(step) >= len(value):
+            return absent
+        return _at(value[int(step)], rest, absent) if dot else value[int(step)]
+    if not isinstance(value, dict):
+        return absent
+    key = path
+    while key not in value and "." in key:
+        key = key.rpartition(".")[0]
+    if key not in value:
+        return absent
+    return value[key] if key == path else _at(value[key], path[len(key) + 1 :], absent)
+
+
+def values_at(events: list[dict[str, Any]], path: str) -> list[Any]:
+    if "." not in path:
+        return [event.get(path) for event in events]
+    return [_at(event, path) for event in events]
+
+
+def is_in(events: Iterable[dict[str, Any]], path: str) -> bool:
+    """Whether an event has the path, if only with a null."""
+    return any(_at(event, path, _ABSENT) is not _ABSENT for event in events)
+
+
+def listed(events: Iterable[dict[str, Any]]) -> list[str]:
+    """The paths that lead to values. The first item of a list of objects stands for all."""
+
+    def paths(value: Any, steps: tuple[str, ...]) -> Iterator[str]:
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            value = {"0": value[0]}
+        if isinstance(value, dict) and len(steps) < _LISTED_DEPTH:
+            for key, inner in value.items():
+                yield from paths(inner, (*steps, key))
+        else:
+            yield ".".join(steps)
+
+    return list(dict.fromkeys(path for event in events for path in paths(event, ())))
+
+
+def steps_in(block: bytes, path: str) -> tuple[str, ...] | None:
+    """The keys and positions of a path in all of these lines, or None if lines may differ."""
+
+    def occurs(*steps: str) -> bool:
+        spellings = {json.dumps(".".join(steps), ensure_ascii=escaped) for escaped in (False, True)}
+        return any(spelling.encode() in block for spelling in spellings)
+
+    steps = tuple(path.split("."))
+    spans = itertools.combinations(range(len(steps) + 1), 2)
+    dotted = [steps[a:b] for a, b in spans if b - a > 1 and occurs(*steps[a:b])]
+    if not dotted:
+        return steps
+    return (path,) if dotted == [steps] and not occurs(steps[0]) else None
+
+
+def type_of(values: list[Any], paths: list[tuple[str, ...]]) -> Any:
+    """An Arrow type for values like these, with only the fields that lie on the paths."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {list}:
+        items = [item for value in values for item in value or ()]
+        return pa.list_(type_of(items, [path[1:] for path in paths]))
+    if paths and all(paths):
+        records = [value for value in values if isinstance(value, dict)]
+        fields = {
+            key: type_of([r.get(key) for r in records], [p[1:] for p in paths if p[0] == key])
+            for key in {path[0] for path in paths}
+        }
+        return pa.struct(fields)
+    return _TYPES.get(float if kinds == {int, float} else next(iter(kinds), str), pa.string())
