@@ -17,8 +17,11 @@ def objects(values: Iterable[Any]) -> Array:
 
 def frozen(array: Array) -> Array:
     """A contiguous, native, read-only view, so that a kernel compiles once per dtype."""
-    view = np.require(array, array.dtype.newbyteorder("="), ("C", "A", "E")).view()
-    view.flags.writeable = False
+    flags = array.flags
+    if not (flags.c_contiguous and flags.aligned and array.dtype.isnative):  # `require` is slow
+        array = np.require(array, array.dtype.newbyteorder("="), ("C", "A"))
+    view = array.view(np.ndarray)
+    view.setflags(write=False)
     return view
 
 

@@ -28,7 +28,11 @@ def shell(script):
 
 
 @pytest.mark.parametrize(
-    "page", [pytest.param(p, marks=[pytest.mark.full] * ("workers" in p)) for p in PAGES]
+    "page",
+    [
+        pytest.param(p, marks=[pytest.mark.full] * ("workers" in p or "training" in p))
+        for p in PAGES
+    ],
 )
 def test_examples_run_and_print_what_is_shown(page, demo, tmp_path, monkeypatch, request):
     shutil.copytree(demo, tmp_path / "build")

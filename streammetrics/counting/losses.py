@@ -14,7 +14,7 @@ MAX_RANK = 100
 ROWS, WEIGHT, PROBABILITY, LOSS, BRIER, _PRODUCT = range(6)
 _EDGES = np.arange(CALIBRATION_BINS + 1) / CALIBRATION_BINS
 _EPSILON = np.finfo(np.float64).eps
-_BLOCK = 1 << 15  # scores
+_BLOCK = 1 << 14  # scores
 _SATURATED = 12  # a logit up to which the loss of its probability is right to 1e-10
 
 
@@ -152,9 +152,10 @@ def _judge(scores: Array, odds: Array, logits: bool, true: Array, judged: Judged
 
 def judge(scores: Array, true: Array, logits: bool) -> Judged:
     """Of probabilities or of logits, whose softmax is taken a few rows at a time."""
+    winners = argmax(scores).astype(np.int32)  # first, since NumPy would copy a read-only array
     scores, true = frozen(scores), frozen(true)
     whole, real = np.empty((2, len(true)), np.int32), np.empty((3, len(true)))
-    judged = Judged(argmax(scores).astype(np.int32), *whole, *real)
+    judged = Judged(winners, *whole, *real)
     if not logits:
         _judge(scores, scores, False, true, judged)
         return judged

@@ -5,8 +5,13 @@ import sys
 import traceback
 from typing import Any
 
-from streammetrics.accumulators.base import BaseAccumulator, checked_names, require_alike
-from streammetrics.accumulators.readers import registry
+from streammetrics.accumulators.base import (
+    BaseAccumulator,
+    checked_names,
+    recorder_of,
+    require_alike,
+)
+from streammetrics.accumulators.readers import live, registry
 from streammetrics.engines.models import blank_of, update
 from streammetrics.extras import require
 from streammetrics.state import from_bytes
@@ -22,6 +27,19 @@ def _is_called_by_lightning() -> bool:
     frames = traceback.walk_stack(sys._getframe())  # noqa: SLF001
     modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
     return any(name.startswith(("lightning.pytorch.", "pytorch_lightning.")) for name in modules)
+
+
+def _count(
+    counts: BaseAccumulator,
+    preds: Any,
+    target: Any,
+    sample_weight: Any = None,
+    group: Any = None,
+    class_axis: int = 1,
+) -> None:
+    if getattr(target, "ndim", 0) > getattr(preds, "ndim", math.inf) and 1 not in target.shape[1:]:
+        raise ValueError("target has more axes than preds. Here predictions come first.")
+    update(counts, target, preds, class_axis, sample_weight, group)
 
 
 class Metric(_Base):  # type: ignore[misc]
@@ -57,39 +75,37 @@ class Metric(_Base):  # type: ignore[misc]
         class_axis: int = 1,
     ) -> None:
         """Count a batch. Scores have their classes along axis 1, unless `class_axis` differs."""
-        if (
-            getattr(target, "ndim", 0) > getattr(preds, "ndim", math.inf)
-            and 1 not in target.shape[1:]
-        ):
-            raise ValueError("target has more axes than preds. Here predictions come first.")
-        update(self.accumulator, target, preds, class_axis, sample_weight, group)
+        _count(self.accumulator, preds, target, sample_weight, group, class_axis)
 
     def forward(self, preds: Any, target: Any, **options: Any) -> Any:
         """Count a batch, and return the figures of that batch alone."""
-        total, self.accumulator = self.accumulator, self.accumulator.empty()
-        try:
-            self.update(preds, target, **options)
-        finally:
-            batch, self.accumulator = self.accumulator, total
-        total.merge(batch)
-        self._forward_cache = self._figures(batch, self.dist_sync_on_step)
+        recorder = recorder_of(self.accumulator)
+        before = None if self.dist_sync_on_step else recorder.read(live.plain_totals)
+        self.update(preds, target, **options)
+        if (figures := recorder.read(live.since, before, self.names)) is None:
+            _count(batch := self.accumulator.empty(), preds, target, **options)
+            figures = self._figures(batch, self.dist_sync_on_step)
+        self._forward_cache = self._as_tensors(figures)
         return self._forward_cache
 
     def compute(self) -> Any:
         """The figures of all ranks. Each must call this, even one that has seen no rows."""
-        return self._figures(self.accumulator, self.sync_on_compute)
+        return self._as_tensors(self._figures(self.accumulator, self.sync_on_compute))
 
-    def _figures(self, counts: BaseAccumulator, of_all_ranks: bool) -> Any:
-        from streammetrics.engines.torch import all_merge
+    def _figures(self, counts: BaseAccumulator, of_all_ranks: bool) -> dict[str, float]:
+        from streammetrics.engines.torch import all_merge  # late, so that the hint names this extra
 
         if of_all_ranks and self.distributed_available_fn():
             counts = all_merge(counts, process_group=self.process_group)
+        return counts.metrics(*self.names)
+
+    def _as_tensors(self, figures: dict[str, float]) -> Any:
         dtype = _torch.float64 if self.device.type == "cpu" else _torch.float32
-        figures = {
-            name: _torch.tensor(value, dtype=dtype, device=self.device)
-            for name, value in counts.metrics(*self.names).items()
+        tensors = {
+            name: _torch.scalar_tensor(value, dtype=dtype, device=self.device)
+            for name, value in figures.items()
         }
-        return figures[self.names[0]] if len(self.names) == 1 else figures
+        return tensors[self.names[0]] if len(self.names) == 1 else tensors
 
     def reset(self) -> None:
         super().reset()

@@ -33,12 +33,12 @@ def update(
 ) -> None:
     """Count labels, masks or scores. `class_axis` is where classes are, if there are any."""
     sink, flatten = recorder_of(accumulator), False
-    n_true, n_pred = (getattr(data, "ndim", 1) for data in (truth, output))
-    if sink.kind.takes(Values.TAGS, Values.SETS):
+    n_true, n_pred = getattr(truth, "ndim", 1), getattr(output, "ndim", 1)
+    if sink.kind.inputs[0].values is not Values.LABELS:
         has_classes = n_pred > 2
     else:  # a truth may keep the class axis, with a size of 1
         has_classes = n_pred > 2 and (n_pred > n_true or np.shape(truth) != np.shape(output))
-        flatten = n_pred > 1 and not has_classes and np.shape(truth) == np.shape(output)
+        flatten = n_true == n_pred > 1 and not has_classes and np.shape(truth) == np.shape(output)
     axis = class_axis if has_classes else None
     if type(accumulator) is Accumulator:  # which has a quicker way for small batches
         accumulator.update(

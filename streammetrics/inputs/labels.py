@@ -1,8 +1,11 @@
 """What counts as a label, and a column of labels in the form that kernels read."""
 
+import collections
+import contextlib
 import datetime
 import decimal
 import enum
+import itertools
 import math
 import sys
 from collections.abc import Sequence
@@ -195,6 +198,11 @@ class Coded(NamedTuple):
 
 def factorize(name: str, values: Sequence[Any], absent: Array | None = None) -> Coded:
     """Code Python objects."""
+    if len(values) and type(values[0]) is str:  # the usual text takes a single pass
+        with contextlib.suppress(TypeError):
+            codes, distinct = _numbered(values)
+            if set(map(type, distinct)) <= {str, type(None)}:
+                return Coded.of(name, codes, distinct, absent)
     types = set(map(type, values))
     if types == {int} or types == {bool}:
         try:
@@ -203,10 +211,15 @@ def factorize(name: str, values: Sequence[Any], absent: Array | None = None) -> 
             pass
     # A dict holds 1, 1.0 and True as one key, but the report spells them differently.
     mixed = len(types - {str, type(None)}) > 1
-    keys = list(zip(map(type, values), values, strict=True)) if mixed else values
     try:
-        index = {key: code for code, key in enumerate(dict.fromkeys(keys))}
+        codes, distinct = _numbered(
+            [*zip(map(type, values), values, strict=True)] if mixed else values
+        )
     except TypeError:  # something is unhashable, which `Coded.of` will explain
         return Coded.of(name, np.arange(len(values)), values, absent)
-    codes = np.fromiter(map(index.__getitem__, keys), np.int32, len(keys))
-    return Coded.of(name, codes, [key[1] for key in index] if mixed else list(index), absent)
+    return Coded.of(name, codes, [key[1] for key in distinct] if mixed else distinct, absent)
+
+
+def _numbered(keys: Sequence[Any]) -> tuple[Array, list[Any]]:
+    index: dict[Any, int] = collections.defaultdict(itertools.count().__next__)
+    return np.fromiter(map(index.__getitem__, keys), np.int32, len(keys)), list(index)

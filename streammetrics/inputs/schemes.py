@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Array
-from streammetrics.counting.spans import ENDS, KEEPS, STARTS
+from streammetrics.counting.spans import ENDS, KEEPS, PREFIX_BITS, STARTS
 
 _PREFIXES = "OBIESLU"  # O is first, since the kernel starts from there
 _ANY = _PREFIXES
-_UNTYPED = "_"  # the type of a bare prefix
+UNTYPED = "_"  # the type of a bare prefix
 TAG = re.compile(r"O|([BIESLU])(?:-(.+))?", re.DOTALL)
 
 
@@ -48,9 +48,9 @@ def parsed(tag: str, scheme: str | None) -> tuple[str, str] | None:
     """A tag's prefix and type, or None if it is no tag of this scheme."""
     if not (found := TAG.fullmatch(tag)):
         return None
-    prefix, name = found[1] or "O", found[2] or _UNTYPED
+    prefix, name = found[1] or "O", found[2] or UNTYPED
     if scheme is None:  # nothing would start an entity at a bare L or U
-        return None if prefix in "LU" and name == _UNTYPED else (prefix, name)
+        return None if prefix in "LU" and name == UNTYPED else (prefix, name)
     return (prefix, name) if prefix in "O" + SCHEMES[scheme].prefixes else None
 
 
@@ -60,9 +60,11 @@ def advice(scheme: str | None) -> str:
 
 
 def numbered(tags: Sequence[tuple[str, str]], types: dict[str, int]) -> Array:
-    """The numbers of each tag's prefix and type, and then those of O."""
-    pairs = [(_PREFIXES.index(prefix), types[name]) for prefix, name in tags]
-    return np.array([*pairs, (0, types.get(_UNTYPED, -1))], np.int32)
+    """Each tag as the kernel takes it, and then O."""
+    pairs = (*tags, ("O", UNTYPED))
+    return np.array(
+        [types[name] << PREFIX_BITS | _PREFIXES.index(prefix) for prefix, name in pairs]
+    )
 
 
 def _fits(rules: str, before: str, after: str, is_same: bool) -> bool:
@@ -77,8 +79,9 @@ def moves(scheme: str | None) -> Array:
     """What happens between two tags: by their prefixes, and by whether their types are the same."""
     _, starts, goes_on, ends = _LENIENT if scheme is None else SCHEMES[scheme]
     table = []
-    for pair in itertools.product(_PREFIXES, _PREFIXES, (False, True)):
+    prefixes = _PREFIXES.ljust(1 << PREFIX_BITS)
+    for pair in itertools.product(prefixes, prefixes, (False, True)):
         start, inside, end = (_fits(rules, *pair) for rules in (starts, goes_on, ends))
         keeps = not start if scheme is None else inside
         table.append(STARTS * start | KEEPS * keeps | ENDS * (end and not inside))
-    return np.array(table, np.uint8).reshape(len(_PREFIXES), len(_PREFIXES), 2)
+    return np.array(table, np.uint8)

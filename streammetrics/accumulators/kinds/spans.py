@@ -143,18 +143,14 @@ class SpanKind(Kind):
         found = self._by_id
         if coded.values is not None:
             found = [None if value is None else self._parsed(value) for value in coded.values]
-        # An ID out of range meets one of the two ends.
-        known = np.array([False, *(tag is not None for tag in found), False])
-        is_fine = known.take(np.add(coded.codes, 1, dtype=np.int64), mode="clip")
-        if not (is_fine := is_fine if void is None else is_fine | void).all():
-            (value,) = coded.take(slice(place := int(is_fine.argmin()), place + 1)).tolist()
+        is_known = np.array([tag is not None for tag in found], bool)
+        codes, place = spans.narrowed(coded.codes, is_known, void)
+        if place >= 0:
+            (value,) = coded.take(slice(place, place + 1)).tolist()
             raise RowError(coded.name, f"the unknown tag {show(value)}", place, self._advice(value))
-        codes = coded.codes.astype(np.int32)
-        if void is not None:
-            np.copyto(codes, spans.VOID, where=void)
         if self.scheme is None and any(tag and tag[0] in "LU" for tag in found):
             warn(_LENIENT_BILOU)
-        return codes, [tag or ("O", "") for tag in found]
+        return codes, [tag or ("O", schemes.UNTYPED) for tag in found]
 
     def _advice(self, value: Any) -> str:
         if value == -100:
@@ -167,23 +163,29 @@ class SpanKind(Kind):
     def cells(self, rows: Rows) -> Additions:
         true, pred = rows.parts
         _require_pairs(true, pred)
-        types = list(dict.fromkeys(name for _, name in (*true.tags, *pred.tags)))
+        types = list({schemes.UNTYPED, *(name for _, name in (*true.tags, *pred.tags))})
         place = {name: number for number, name in enumerate(types)}
         true_side, pred_side = (
             (part.codes, schemes.numbered(part.tags, place)) for part in (true, pred)
         )
         moves = schemes.moves(self.scheme)
-        tokens, (row, kinds, outcomes) = spans.compare(true.offsets, true_side, pred_side, moves)
+        tokens, row, found = spans.compare(true.offsets, true_side, pred_side, moves)
         each = rows.at(slots := rows.slots())
         if rows.counts is not None and tokens.sum(axis=0) @ rows.counts.astype(float) > MAX_ROWS:
             raise ValueError(TOO_MANY_ROWS)
         yield "counts", each
-        entities, codes = each.take(row), rows.codes(Coded(true.name, kinds, types))
+        if rows.weights is None and rows.counts is None and rows.group is None:
+            (found,) = (n_found := np.bincount(found)).nonzero()
+            entities = Cells((slots[:1].repeat(len(found)),), n_found[found])
+        else:
+            entities = each.take(row)
+        kinds, outcomes = np.divmod(found, 3)
+        codes = rows.codes(Coded(true.name, kinds, types))
         yield "labels", entities.at(*entities.coords, codes, outcomes)
         for is_right, n_tags in enumerate(tokens):
             weights = None if each.weights is None else each.weights * n_tags
-            found = Cells((slots, np.full(rows.size, is_right)), each.rows * n_tags, weights)
-            yield "tokens", found.take(n_tags > 0)
+            tags = Cells((slots, np.full(rows.size, is_right)), each.rows * n_tags, weights)
+            yield "tokens", tags.take(n_tags > 0)
 
     def check(self, counts: Counts[Any]) -> None:
         if counts.about_rows > 2**32:  # or no machine could have held so many tags
@@ -205,6 +207,8 @@ def _require_pairs(true: Tagged, pred: Tagged) -> None:
         n_true, n_pred = (np.diff(part.offsets)[uneven.argmax()] for part in (true, pred))
         remedy = f"y_true has {n_true} there; give one prediction for each true tag."
         raise RowError(pred.name, f"{n_pred} tags", uneven.argmax(), remedy)
+    if pred.codes.min(initial=0) != spans.VOID:
+        return
     if (lacking := (pred.codes == spans.VOID) & (true.codes != spans.VOID)).any():
         remedy = "Predict a tag wherever the truth is not ignore_index."
         raise _in_sequence(RowError(pred.name, "no tag", lacking.argmax(), remedy), pred.offsets)

@@ -1,4 +1,4 @@
-"""Reads between single events. Running totals answer them, with the result of a full count."""
+"""Reads between events and small batches. Totals answer them, with the result of a full count."""
 
 import math
 import operator
@@ -13,7 +13,7 @@ from streammetrics.accumulators.readers import registry, totals
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.core.running import Pair, Running
-from streammetrics.metrics.rates import RATES
+from streammetrics.metrics.rates import RATES, Totals
 
 _MAX_CLASSES = 4096
 _OFFERS = LabelKind().offers
@@ -66,3 +66,21 @@ def named(running: Running, names: Sequence[str]) -> dict[str, float] | None:
         else:
             return None
     return values
+
+
+def plain_totals(counts: Counts[Any]) -> Totals | None:
+    """Those of a small table of unweighted labels, which can be subtracted exactly."""
+    if type(counts.kind) is not LabelKind or len(counts.labels) > _MAX_CLASSES:
+        return None
+    return found if (found := totals.by_class(counts)).total.dtype.kind == "i" else None
+
+
+def since(
+    counts: Counts[Any], before: Totals | None, names: Sequence[str]
+) -> dict[str, float] | None:
+    """The metrics of the rows that came after `before`, unless they need more than its totals."""
+    now = None if before is None else plain_totals(counts)
+    if before is None or now is None or len(now.hits) != len(before.hits):
+        return None
+    added = Totals(*map(np.subtract, now, before))
+    return named(Running(counts.classes(), added, counts.kind.labels is not None), names)
