@@ -2,7 +2,7 @@
 
 import functools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -15,10 +15,10 @@ from streammetrics.errors import RowError
 from streammetrics.files.blocks import NAME_THE_ENCODING
 from streammetrics.files.clues import Clue, Clues, Undecided
 from streammetrics.files.filtering import Left, filtered
-from streammetrics.files.formats import arrow, conll, delimited, json_lines, parquet
+from streammetrics.files.formats import arrow, batches, conll, delimited, json_lines, parquet
 from streammetrics.files.pieces import Loaded, Piece, PieceError, Request, plain_name
 from streammetrics.files.reading import Reading
-from streammetrics.files.sources import TEXT_FORMATS, Opened, Source
+from streammetrics.files.sources import Opened, Source, Unit
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import CodedColumn
 from streammetrics.inputs.labels import Coded
@@ -28,7 +28,9 @@ _READERS = {
     "jsonl": json_lines.pieces,
     "parquet": parquet.pieces,
     "arrow": arrow.pieces,
+    "batches": batches.pieces,
 }
+_LINES = Unit()
 _MAX_IN_FLIGHT = 32
 _MAX_WAITING_ROWS = 1 << 20  # of pieces that a later one must show how to read
 
@@ -42,7 +44,7 @@ class Ready(NamedTuple):
     """A piece that has been loaded."""
 
     file: int
-    unit: str  # what a place in this file is called
+    unit: Unit
     piece: Piece
     loaded: Loaded
     batch: Batch | RowError | None
@@ -54,7 +56,10 @@ class Ready(NamedTuple):
 class Loader:
     """Hands out the batches of files, and gathers their clues in `clues`."""
 
-    def __init__(self, sources: list[Source], reading: Reading, clues: Clues) -> None:
+    def __init__(
+        self, sources: Sequence[Source], reading: Reading, clues: Clues, interprets: bool = True
+    ) -> None:
+        self._interprets = interprets  # or else pieces keep their raw columns, and all their rows
         self._sources, self._reading, self.clues = sources, reading, clues
 
     def pieces(self, file: int, end: int, place: int) -> Iterator[Ready]:
@@ -80,7 +85,7 @@ class Loader:
         yield from waiting
 
     def _placed(self, file: int, end: int, place: int) -> Iterator[Ready]:
-        queue: deque[tuple[int, str, Future[Ready]]] = deque()
+        queue: deque[tuple[int, Unit, Future[Ready]]] = deque()
         ahead = min(thread_count(), _MAX_IN_FLIGHT) if thread_count() > 1 else 0
         tasks = self._tasks(file, end)
         try:
@@ -98,17 +103,17 @@ class Loader:
         finally:
             wait([future for *_, future in queue])
 
-    def _tasks(self, first: int, end: int) -> Iterator[tuple[int, str, "Future[Ready]"]]:
+    def _tasks(self, first: int, end: int) -> Iterator[tuple[int, Unit, "Future[Ready]"]]:
         for file, source in list(enumerate(self._sources))[first:]:
             folders = {plain_name(key): value for key, value in source.partitions().items()}
             names = self._reading.names()
             fixed = {
                 name: folders[plain_name(name)] for name in names if plain_name(name) in folders
             }
-            request, unit = self._reading.request(fixed, end if file == first else 0), "line"
+            request, unit = self._reading.request(fixed, end if file == first else 0), _LINES
             try:
                 with source.open() as opened:
-                    unit = "line" if opened.format in TEXT_FORMATS else "row"
+                    unit = opened.unit
                     for piece in _pieces(opened, request):
                         yield (
                             file,
@@ -122,20 +127,20 @@ class Loader:
                 yield file, unit, failed
                 return
 
-    def _load(self, file: int, unit: str, fixed: dict[str, str | None], piece: Piece) -> Ready:
+    def _load(self, file: int, unit: Unit, fixed: dict[str, str | None], piece: Piece) -> Ready:
         loaded = piece.load(clues := Clues(file))
         if not (size := max([loaded.n_rows, *map(len, loaded.columns.values())])):
-            return Ready(file, unit, piece, loaded, None, clues)
+            return Ready(file, unit, piece, loaded._replace(columns={}), None, clues)
         same = np.zeros(size, np.int8)
         constants = {name: CodedColumn(Coded.of(name, same, [fixed[name]], None)) for name in fixed}
         columns, left, reading = constants | loaded.columns, Left(), self._reading
-        if where := reading.selection.where:
+        if self._interprets and (where := reading.selection.where):
             spelled = columns.keys() - (() if reading.trims else loaded.columns)
             columns, rows, left = filtered(columns, where, reading.dialect, spelled)
             place_of = loaded.place_of
             loaded = loaded._replace(place_of=lambda row: place_of(int(rows[row])))
         ready = Ready(file, unit, piece, loaded._replace(columns=columns), None, clues, left=left)
-        return self._interpreted(ready) if columns else ready
+        return self._interpreted(ready) if columns and self._interprets else ready
 
     def _interpreted(self, ready: Ready) -> Ready:
         try:
@@ -162,7 +167,7 @@ class Loader:
 
 @contextmanager
 def blamed(
-    source: Source, reading: Reading | None, unit: str = "line", start: int = 0
+    source: Source, reading: Reading | None, unit: Unit = _LINES, start: int = 0
 ) -> Iterator[None]:
     """Name the source in whatever goes wrong as it is read."""
     try:
@@ -176,6 +181,6 @@ def blamed(
         raise ValueError(_message(source, unit, start, error)) from None
 
 
-def _message(source: Source, unit: str, start: int, error: Exception) -> str:
-    where = f", {unit} {start + error.place + 1}" if isinstance(error, PieceError) else ""
+def _message(source: Source, unit: Unit, start: int, error: Exception) -> str:
+    where = f", {unit.named(start + error.place)}" if isinstance(error, PieceError) else ""
     return f"{source}{where}: {error}"

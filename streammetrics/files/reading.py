@@ -1,6 +1,6 @@
 """A piece of a file to a batch."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,10 +44,11 @@ class Reading:
         groups_wait: bool = False,
         trims: bool = True,
         of_lists: Kind | None = None,
+        others: Sequence[str] = (),  # more columns to read
     ) -> None:
         self.selection, self.time, self.dialect = selection, time, dialect
         self.labels_wait, self.groups_wait = labels_wait, groups_wait
-        self.trims = trims
+        self.trims, self._others = trims, [*others] if time is None else [time, *others]
         self._declared = model.kind.declared_labels or ()
         self._of_lists = of_lists or model.kind  # the kind that counts, should the truth hold lists
         known = [*model.classes(), *model.kind.named_labels()] if dialect.ignore_case else []
@@ -55,8 +56,7 @@ class Reading:
         self._key = self._speller(model.groups.value_type, groups_wait, [])
 
     def names(self) -> list[str]:
-        names = self.selection.names()
-        return names if self.time in (None, *names) else [*names, str(self.time)]
+        return list(dict.fromkeys([*self.selection.names(), *self._others]))
 
     def request(self, optional: Iterable[str], start: int) -> Request:
         inputs = self.selection.inputs.items()

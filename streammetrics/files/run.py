@@ -2,7 +2,7 @@
 
 import dataclasses
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from streammetrics.files.dialect import Dialect
 from streammetrics.files.loading import Loader, Ready, blamed
 from streammetrics.files.pieces import plain_name
 from streammetrics.files.reading import Reading, has_lists
-from streammetrics.files.sources import TEXT_FORMATS, Source
+from streammetrics.files.sources import Source
 from streammetrics.monitor.time_windows import WindowByTime, panes_of
 from streammetrics.state import FilePath, State
 
@@ -38,7 +38,7 @@ def _counts_of(target: Target) -> Counts[Kind]:
 class Run:
     """What to count, and how."""
 
-    sources: list[Source]
+    sources: Sequence[Source]
     selection: Selection
     target: Target  # only its options and the types of its labels are used
     if_lists: Target | None = None  # to use instead if the truth turns out to hold lists
@@ -92,8 +92,8 @@ class Run:
         return reading
 
     def _job(self, reading: Reading) -> State:
-        if any(source.size is None for source in self.sources):
-            raise ValueError("A pipe cannot be read again, so it cannot have a checkpoint.")
+        if once := [source for source in self.sources if source.size is None]:
+            raise ValueError(f"{once[0]} cannot be read again, so it cannot have a checkpoint.")
         is_text = _counts_of(self.target).label_type() is str
         return {
             "files": [source.fingerprint() for source in self.sources],
@@ -151,7 +151,5 @@ class Run:
 
 
 def _is_text(source: Source) -> bool:
-    if source.size is None:  # a pipe can be opened only once
-        return True
-    with blamed(source, None), source.open() as file:
-        return file.format in TEXT_FORMATS
+    with blamed(source, None):
+        return source.holds_text()

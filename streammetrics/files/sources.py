@@ -4,8 +4,9 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -42,6 +43,17 @@ _UNREAD = {
 }
 
 
+class Unit(NamedTuple):
+    """What the places of a source are."""
+
+    is_text: bool = True  # and so they are lines, whose cells are spelled as in a CSV
+    named: Callable[[int], str] = lambda place: f"line {place + 1}"
+
+
+def row_named(place: int) -> str:
+    return f"row {place + 1}"
+
+
 class Opened(NamedTuple):
     """A source that is being read."""
 
@@ -49,13 +61,15 @@ class Opened(NamedTuple):
     stream: Any  # decompressed, with `peek`
     raw: Any
     seekable: bool
+    unit: Unit
 
     def position(self) -> int:
         """How far into the file reading has come."""
         return int(self.raw.tell()) if self.raw.seekable() else 0
 
 
-class Source(NamedTuple):
+@dataclass(frozen=True)
+class Source:
     """A file or a pipe."""
 
     path: str
@@ -85,12 +99,41 @@ class Source(NamedTuple):
             if codec:
                 stream = io.BufferedReader(pa.CompressedInputStream(pa.PythonFile(raw, "r"), codec))
             seekable = not codec and self.size is not None
-            yield Opened(self._format(stream.peek(512)), stream, raw, seekable)
+            found = self._format(stream.peek(512))
+            unit = Unit() if found in TEXT_FORMATS else Unit(False, row_named)
+            yield Opened(found, stream, raw, seekable, unit)
+
+    def holds_text(self) -> bool:
+        if self.size is None:  # a pipe can be opened only once
+            return True
+        with self.open() as file:
+            return file.unit.is_text
 
     def _format(self, start: bytes) -> str:
         braced = re.match(rb"\W*?\{", start)
         by_name = FORMATS.get(suffix_of(self.path))
         return binary_format(start) or by_name or ("jsonl" if braced else "csv")
+
+
+@dataclass(frozen=True)
+class Stream(Source):
+    """Arrow batches or tables, which can be read once. `path` is their name in messages."""
+
+    size: None = field(default=None, init=False)
+    batches: Iterable[Any] = field(kw_only=True, repr=False)
+    is_text: bool = field(kw_only=True)  # whether the cells are spelled like those of a CSV
+    delimiter: str | None = field(kw_only=True, default=None)  # of that CSV
+
+    def partitions(self) -> dict[str, str | None]:
+        return {}
+
+    @contextmanager
+    def open(self) -> Iterator[Opened]:
+        rows = self.batches, self.delimiter
+        yield Opened("batches", rows, None, False, Unit(self.is_text, row_named))
+
+    def holds_text(self) -> bool:
+        return self.is_text
 
 
 def binary_format(start: bytes) -> str | None:

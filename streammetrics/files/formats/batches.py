@@ -1,0 +1,25 @@
+"""Arrow batches that are in memory already."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from streammetrics.files.clues import Clues
+from streammetrics.files.formats import columnar
+from streammetrics.files.pieces import Loaded, Piece, Request
+from streammetrics.files.sources import Opened
+
+_ROWS = 1 << 20
+
+
+def pieces(file: Opened, request: Request) -> Iterator[Piece]:
+    batches, delimiter = file.stream
+
+    def load(batch: Any, clues: Clues) -> Loaded:
+        loaded = columnar.loaded(
+            batch, batch.schema, columnar.located(batch.schema, request), clues
+        )
+        return loaded._replace(delimiter=delimiter)
+
+    for batch, row in columnar.sliced(batches, 0, 0, _ROWS):
+        yield Piece(functools.partial(load, batch), row, 0)
