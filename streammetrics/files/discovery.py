@@ -1,35 +1,42 @@
 """Which files stand behind paths, globs and folders."""
 
+import dataclasses
 import glob
 import os
 import re
 import sys
 from collections import deque
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path, PurePath, PurePosixPath
 from stat import S_ISREG
 from typing import Any
+from urllib.parse import unquote
 
 from streammetrics.errors import show, warn
-from streammetrics.files.sources import FORMATS, STDIN, Source, suffix_of
+from streammetrics.files.remote import is_url, is_web, redacted
+from streammetrics.files.sources import FORMATS, STDIN, Entry, Source, suffix_of
+from streammetrics.files.stores import Bucket, Disk, Listings
 from streammetrics.files.table_logs import live_files
 from streammetrics.state import FilePath
 
 # What Spark, Hadoop and Delta keep beside the data. A shell's `job/*` names these too.
 _WORK_FOLDERS = {"_temporary", "_spark_metadata", "_delta_log", "_change_data"}
+_NO_DATA = "holds no CSV, Parquet, Arrow, JSON Lines or Excel file."
 _MARKERS = re.compile(r"_(SUCCESS|(common_)?metadata|(started|committed)_\w+)")
 
 
-def _is_bookkeeping(path: Path, asked_for: Iterable[str]) -> bool:
+def _is_bookkeeping(
+    path: PurePath, asked_for: Iterable[str], is_file: Callable[[Any], bool] = Path.is_file
+) -> bool:
     """Whether a writer keeps this for itself. Names that were `asked_for` do not count."""
     unasked = set(path.parts).difference(asked_for)
-    marker = path.name in unasked and _MARKERS.fullmatch(path.name) and path.is_file()
+    marker = path.name in unasked and _MARKERS.fullmatch(path.name) and is_file(path)
     return bool(marker or unasked & _WORK_FOLDERS)
 
 
 def _is_hidden(name: str) -> bool:
     """Writers mark what is not data with a first character. `_day=1` is a column, though."""
-    return name.startswith((".", "_")) and not re.match(r"_\w+=", name)
+    return name.startswith((".", "_", "~$")) and not re.match(r"_\w+=", name)
 
 
 def _in_folder(top: Path, seen: set[tuple[int, int]]) -> list[Path]:
@@ -50,9 +57,14 @@ def _in_folder(top: Path, seen: set[tuple[int, int]]) -> list[Path]:
                 files.append(path)
             else:
                 others.append(path.name)
-    if others:
-        warn(f"In {top}, these are not read, since their type is unknown: {show(sorted(others))}.")
+    _warn_of_unread(str(top), others)
     return sorted(files)
+
+
+def _warn_of_unread(folder: str, names: list[str]) -> None:
+    if names:
+        listing = show(sorted(names))
+        warn(f"In {folder}, these are not read, since their type is unknown: {listing}.")
 
 
 def _matches(pattern: str) -> list[Path]:
@@ -62,11 +74,9 @@ def _matches(pattern: str) -> list[Path]:
     return [path for path in matches if not _is_bookkeeping(path, spelled)]
 
 
-def _found_by(pattern: str) -> list[Path]:
+def _found_by(pattern: str) -> dict[Path, Entry]:
     """The files in a folder, or behind a pattern."""
     if not (matches := [Path(pattern)] if os.path.lexists(pattern) else _matches(pattern)):
-        if re.match(r"\w+://?", pattern):
-            raise ValueError(f"{pattern}: Only local files are read. Copy it here, or pipe it in.")
         raise FileNotFoundError(f"{pattern}: No such file or folder.")
     # With ** a file is matched itself, by way of its folders, and by way of links to those.
     seen: set[tuple[int, int]] = set()
@@ -75,27 +85,70 @@ def _found_by(pattern: str) -> list[Path]:
         for path in _in_folder(match, seen) if match.is_dir() else [match]:
             files.setdefault(path.parent.resolve() / path.name, path)
     if not files:
-        raise ValueError(f"{pattern} holds no CSV, Parquet, Arrow or JSON Lines file.")
+        raise ValueError(f"{pattern} {_NO_DATA}")
     order = {path: place for place, path in enumerate(matches)}
     ranks = {
         path: min(order.get(p, len(order)) for p in (path, *path.parents))
         for path in files.values()
     }
-    return live_files(sorted(ranks, key=lambda path: (ranks[path], path)), named=False)
+    return live_files(Disk(), sorted(ranks, key=lambda path: (ranks[path], path)), named=False)
+
+
+def _behind(url: str, listings: Listings) -> list[Source]:
+    """The same for a URL. A store is listed in one go, where a disk is walked folder by folder."""
+    bucket = Bucket(url, listings)
+    found = bucket.find()
+    if found is not None and bucket.is_file(found):
+        files = {found: Entry()} if is_web(url) else live_files(bucket, [found], named=True)
+    else:
+        matches = [found] if found else [] if is_web(url) else bucket.matches()
+        spelled, paths = PurePosixPath(bucket.path).parts, dict[PurePath, None]()
+        if not (matches := [m for m in matches if not _is_swept_in(m, spelled, bucket)]):
+            raise FileNotFoundError(f"{redacted(url)}: No such file or folder.")
+        for match in matches:
+            paths |= dict.fromkeys([match] if bucket.is_file(match) else _in_prefix(bucket, match))
+        if not paths:
+            raise ValueError(f"{redacted(url)} {_NO_DATA}")
+        files = live_files(bucket, list(paths), named=False)
+    return [
+        Source(bucket.name(path), (remote := bucket.remote(path)).size, entry=entry, remote=remote)
+        for path, entry in files.items()
+    ]
+
+
+def _is_swept_in(path: PurePath, spelled: tuple[str, ...], bucket: Bucket) -> bool:
+    """fsspec's wildcards match hidden names too."""
+    is_hidden = any(p.startswith(".") for p in path.parts) and not any(
+        p.startswith(".") for p in spelled
+    )
+    return is_hidden or _is_bookkeeping(path, spelled, bucket.is_file)
+
+
+def _in_prefix(bucket: Bucket, top: PurePath) -> list[PurePath]:
+    paths = [p for p in bucket.below(top) if not any(map(_is_hidden, p.relative_to(top).parts))]
+    known = {"", *FORMATS}
+    _warn_of_unread(bucket.name(top), [p.name for p in paths if suffix_of(p) not in known])
+    return [path for path in paths if suffix_of(path) in known]
 
 
 def _without_bookkeeping(patterns: list[str]) -> list[str]:
     """Drops what a shell's wildcard swept in. A file in a work folder may be meant, so it stays."""
-    places = [Path(pattern).absolute() for pattern in patterns]
-    shared = Path(os.path.commonpath(places)).parts
-    kept = [n for n, place in enumerate(places) if not _is_bookkeeping(place, place.parts[:-1])]
-    if doubtful := [patterns[n] for n in kept if _is_bookkeeping(places[n], shared)]:
+    places = {p: Path(p).absolute() for p in patterns if not is_url(p)}
+    shared = Path(os.path.commonpath([*places.values()] or [Path()])).parts
+    swept = {p for p, place in places.items() if _is_bookkeeping(place, place.parts[:-1])}
+    if doubtful := [p for p in places if p not in swept and _is_bookkeeping(places[p], shared)]:
         warn(f"Files in a writer's work folder are read if named, such as {doubtful[0]}.")
-    return patterns if len(patterns) == 1 else [patterns[n] for n in kept]
+    return patterns if len(patterns) == 1 else [p for p in patterns if p not in swept]
+
+
+def _expanded(path: str) -> str:
+    if path.startswith("file://"):  # as a local path, it is known under its other names
+        return unquote(path.removeprefix("file://").removeprefix("localhost"))
+    return path if path == STDIN or is_url(path) else str(Path(path).expanduser())
 
 
 def find_sources(paths: FilePath | Iterable[FilePath]) -> list[Source]:
-    """The files behind paths, globs and folders. One that would be counted twice is refused."""
+    """The files behind paths, URLs, globs and folders. One that would count twice is refused."""
     given: list[Any] = [paths]
     if isinstance(paths, Iterable) and not (isinstance(paths, str) or hasattr(paths, "columns")):
         given = list(paths)
@@ -103,33 +156,53 @@ def find_sources(paths: FilePath | Iterable[FilePath]) -> list[Source]:
         raise ValueError(f"This reads files by path, not a {type(paths).__name__}. Use update.")
     if not given:
         raise ValueError("Name at least one file.")
-    patterns = [p if p == STDIN else str(Path(p).expanduser()) for p in map(os.fspath, given)]
-    found, named = [], []
+    patterns = [_expanded(os.fspath(path)) for path in given]
+    found: list[Source] = []
+    named: dict[int, Path] = {}
+    listings: Listings = {}
     for pattern in _without_bookkeeping(patterns):
-        if pattern == STDIN:
-            found.append((STDIN, os.fstat(0 if sys.stdin is None else sys.stdin.fileno())))
+        if is_url(pattern):
+            found += _behind(pattern, listings)
+        elif pattern == STDIN:
+            found.append(Source(STDIN, None))
         elif os.path.lexists(pattern) and not Path(pattern).is_dir():
-            named.append(Path(pattern))
-            found.append((pattern, named[-1].stat()))
+            named[len(found)] = Path(pattern)
+            found.append(_local(pattern, Entry()))
         else:
-            found += [(str(path), path.stat()) for path in _found_by(pattern)]
-    live_files(named, named=True)
+            found += [_local(str(path), entry) for path, entry in _found_by(pattern).items()]
+    entries = live_files(Disk(), [*named.values()], named=True)
+    for place, path in named.items():
+        found[place] = dataclasses.replace(found[place], entry=entries.get(path, Entry()))
     if not found:
         raise ValueError(
-            f"No live file is left in {', '.join(patterns)}: all are bookkeeping, or not in a "
-            "table's log."
+            f"No live file is left in {', '.join(map(redacted, patterns))}: all are bookkeeping, "
+            "or not in a table's log."
         )
-    refuse_repeats(found)
-    return [
-        Source(path, stat.st_size if path != STDIN and S_ISREG(stat.st_mode) else None)
-        for path, stat in found
-    ]
+    _refuse_twice((source.path, _identity(source)) for source in found)
+    return found
+
+
+def _local(path: str, entry: Entry) -> Source:
+    stat = Path(path).stat()
+    return Source(path, stat.st_size if S_ISREG(stat.st_mode) else None, entry=entry)
+
+
+def _identity(source: Source) -> Hashable:
+    if remote := source.remote:  # two signatures of one URL lead to one version
+        return source.path.partition("://")[2], remote.size, remote.version or remote.path
+    stdin = 0 if sys.stdin is None or source.path != STDIN else sys.stdin.fileno()
+    stat = os.fstat(stdin) if source.path == STDIN else Path(source.path).stat()
+    return stat.st_dev, stat.st_ino
 
 
 def refuse_repeats(files: Iterable[tuple[str, os.stat_result]]) -> None:
-    seen: dict[tuple[int, int], str] = {}
-    for path, stat in files:
-        if (first := seen.get((stat.st_dev, stat.st_ino))) is not None:
+    _refuse_twice((path, (stat.st_dev, stat.st_ino)) for path, stat in files)
+
+
+def _refuse_twice(files: Iterable[tuple[str, Hashable]]) -> None:
+    seen: dict[Hashable, str] = {}
+    for path, identity in files:
+        if (first := seen.get(identity)) is not None:
             alias = "" if first == path else f" (it is the same file as {first})"
             raise ValueError(f"{path} is given twice{alias}. Its rows would count twice.")
-        seen[stat.st_dev, stat.st_ino] = path
+        seen[identity] = path

@@ -15,7 +15,15 @@ from streammetrics.errors import RowError
 from streammetrics.files.blocks import NAME_THE_ENCODING
 from streammetrics.files.clues import Clue, Clues, Undecided
 from streammetrics.files.filtering import Left, filtered
-from streammetrics.files.formats import arrow, batches, conll, delimited, json_lines, parquet
+from streammetrics.files.formats import (
+    arrow,
+    batches,
+    conll,
+    delimited,
+    json_lines,
+    parquet,
+    workbook,
+)
 from streammetrics.files.pieces import Loaded, Piece, PieceError, Request, plain_name
 from streammetrics.files.reading import Reading
 from streammetrics.files.sources import Opened, Source, Unit
@@ -38,6 +46,18 @@ _MAX_WAITING_ROWS = 1 << 20  # of pieces that a later one must show how to read
 def _pieces(file: Opened, request: Request) -> Iterator[Piece]:
     is_conll = request.of_tags and file.format == "csv"  # a cell of which never holds a list
     return (conll.pieces if is_conll else _READERS[file.format])(file, request)
+
+
+def _constants(source: Source, names: list[str]) -> dict[str, str | None]:
+    """The value of each wanted column that the file itself need not have."""
+    lacking = set(map(plain_name, source.entry.columns))
+    folders = {plain_name(key): value for key, value in source.partitions().items()}
+    return {
+        name: folders.get(plain_name(name))
+        for name in names
+        if plain_name(name) in folders
+        or {plain_name(name), plain_name(name.partition(".")[0])} & lacking
+    }
 
 
 class Ready(NamedTuple):
@@ -105,14 +125,12 @@ class Loader:
 
     def _tasks(self, first: int, end: int) -> Iterator[tuple[int, Unit, "Future[Ready]"]]:
         for file, source in list(enumerate(self._sources))[first:]:
-            folders = {plain_name(key): value for key, value in source.partitions().items()}
-            names = self._reading.names()
-            fixed = {
-                name: folders[plain_name(name)] for name in names if plain_name(name) in folders
-            }
+            fixed = _constants(source, self._reading.names())
             request, unit = self._reading.request(fixed, end if file == first else 0), _LINES
             try:
                 with source.open() as opened:
+                    if opened.format == "workbook":
+                        opened, request = workbook.sheet_as_text(opened, request, _pieces)
                     unit = opened.unit
                     for piece in _pieces(opened, request):
                         yield (

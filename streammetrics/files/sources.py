@@ -4,7 +4,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,22 +13,27 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from streammetrics.files.remote import Remote
 from streammetrics.state import FilePath
 
 STDIN = "-"
-TEXT_FORMATS = ("csv", "jsonl")
+TEXT_FORMATS = ("csv", "jsonl", "workbook")
 FORMATS = {
     **dict.fromkeys((".csv", ".tsv", ".psv", ".tab", ".conll"), "csv"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "workbook"),
 }
 CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _MAGIC = {rb"PAR1\x15": "parquet", rb"ARROW1\0": "arrow", rb"\xff{4}": "arrow"}
 _AS_TABLE = "Save its rows as CSV or Parquet."
+_AS_WORKBOOK = f"A workbook is read from a file named .xlsx, .xls or .ods. Else: {_AS_TABLE}"
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_REQUEST_BYTES = 1 << 22
 _UNREAD = {
-    rb"PK\x03\x04": f"a spreadsheet, a ZIP or NumPy archive, or a state. {_AS_TABLE}",
-    rb"\xd0\xcf\x11\xe0": f"an Excel workbook. {_AS_TABLE}",
+    rb"PK\x03\x04": f"a spreadsheet, a ZIP or NumPy archive, or a state. {_AS_WORKBOOK}",
+    rb"\xd0\xcf\x11\xe0": f"an Excel workbook. {_AS_WORKBOOK}",
     rb"\x93NUMPY": "a NumPy array (.npy). Load it with np.load, and pass it to update.",
     rb"SQLite format 3\0": f"a SQLite database. {_AS_TABLE}",
     rb"(?s).{8}DUCK.\0": f"a DuckDB database. {_AS_TABLE}",
@@ -59,21 +64,29 @@ class Opened(NamedTuple):
 
     format: str
     stream: Any  # decompressed, with `peek`
-    raw: Any
     seekable: bool
     unit: Unit
+    suffix: str = ""
+    # Opens it again for Arrow, at random and on any thread, unless it is compressed or a pipe.
+    native: Callable[[], Any] | None = None
+    position: Callable[[], int] = int  # how far into the file reading has come
 
-    def position(self) -> int:
-        """How far into the file reading has come."""
-        return int(self.raw.tell()) if self.raw.seekable() else 0
+
+class Entry(NamedTuple):
+    """What the log of a table says of one of its files."""
+
+    partitions: Mapping[str, str | None] = {}
+    columns: tuple[str, ...] = ()  # of the table, which a file from before they were added lacks
 
 
 @dataclass(frozen=True)
 class Source:
-    """A file or a pipe."""
+    """A file, a pipe, or an object behind a URL."""
 
-    path: str
+    path: str  # of a URL, only the part that can hold no secret
     size: int | None  # None for a pipe
+    entry: Entry = field(default_factory=Entry, kw_only=True)
+    remote: Remote | None = field(default=None, kw_only=True)
 
     def __str__(self) -> str:
         return "standard input" if self.path == STDIN else self.path
@@ -81,27 +94,50 @@ class Source:
     def partitions(self) -> dict[str, str | None]:
         """The columns that folders such as region=EU stand for."""
         pairs = (part.split("=", 1) for part in Path(self.path).parts[:-1] if "=" in part)
-        return {
+        return dict(self.entry.partitions) | {
             unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
             for key, value in pairs
         }
 
     def fingerprint(self) -> list[Any]:
+        if self.remote is not None:
+            if self.remote.version is None:
+                raise ValueError(
+                    f"{self} has no version or time of change, so it cannot have a checkpoint."
+                )
+            return [self.path, self.size, self.remote.version]
         path = Path(self.path).resolve()
         return [str(path), self.size, path.stat().st_mtime_ns]
 
     @contextmanager
     def open(self) -> Iterator[Opened]:
-        target = sys.stdin.fileno() if self.path == STDIN else self.path
-        with open(target, "rb", closefd=self.path != STDIN) as raw:
+        with self._bytes() as raw:
             codec = next((c for magic, c in CODECS.items() if raw.peek(4).startswith(magic)), None)
             stream: Any = raw
             if codec:
-                stream = io.BufferedReader(pa.CompressedInputStream(pa.PythonFile(raw, "r"), codec))
-            seekable = not codec and self.size is not None
-            found = self._format(stream.peek(512))
-            unit = Unit() if found in TEXT_FORMATS else Unit(False, row_named)
-            yield Opened(found, stream, raw, seekable, unit)
+                packed = io.BufferedReader(raw, _REQUEST_BYTES) if self.remote else raw
+                stream = io.BufferedReader(
+                    pa.CompressedInputStream(pa.PythonFile(packed, "r"), codec)
+                )
+            is_whole, found = not codec and self.size is not None, self._format(stream.peek(512))
+            yield Opened(
+                found,
+                stream,
+                is_whole and raw.seekable(),
+                Unit() if found in TEXT_FORMATS else Unit(False, row_named),
+                suffix_of(self.path),
+                self._native if is_whole else None,
+                int if self.size is None else raw.tell,
+            )
+
+    def _bytes(self) -> Any:
+        if self.remote is not None:
+            return io.BufferedReader(self.remote.open(in_order=True), 1 << 16)
+        target = sys.stdin.fileno() if self.path == STDIN else self.path
+        return open(target, "rb", closefd=self.path != STDIN)
+
+    def _native(self) -> Any:
+        return pa.PythonFile(self.remote.open(), "r") if self.remote else pa.OSFile(self.path)
 
     def holds_text(self) -> bool:
         if self.size is None:  # a pipe can be opened only once
@@ -112,6 +148,8 @@ class Source:
     def _format(self, start: bytes) -> str:
         braced = re.match(rb"\W*?\{", start)
         by_name = FORMATS.get(suffix_of(self.path))
+        if by_name == "workbook" and start.startswith(_WORKBOOKS):
+            return by_name
         return binary_format(start) or by_name or ("jsonl" if braced else "csv")
 
 
@@ -130,7 +168,7 @@ class Stream(Source):
     @contextmanager
     def open(self) -> Iterator[Opened]:
         rows = self.batches, self.delimiter
-        yield Opened("batches", rows, None, False, Unit(self.is_text, row_named))
+        yield Opened("batches", rows, False, Unit(self.is_text, row_named))
 
     def holds_text(self) -> bool:
         return self.is_text

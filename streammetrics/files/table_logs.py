@@ -1,142 +1,141 @@
 """Folders whose log says which files are live. Those that were replaced lie beside them."""
 
 import json
+import re
 from collections import defaultdict
-from collections.abc import Callable
-from functools import cache
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from pathlib import PurePath
+from typing import TypeVar
 from urllib.parse import unquote
 
 from streammetrics.errors import warn
-from streammetrics.files.sources import FORMATS, suffix_of
+from streammetrics.files import delta
+from streammetrics.files.sources import FORMATS, Entry, suffix_of
+from streammetrics.files.stores import Store
 
-# Whether each file that a log names is live, or None if the log is beyond this reader.
-Live = dict[str, bool] | None
+P = TypeVar("P", bound=PurePath)
+Live = dict[str, Entry]  # by a file's path in the table, or by its name
 
-
-def _name_in(entry: dict[str, str]) -> str:
-    return unquote(entry["path"]).rpartition("/")[2]
-
-
-def _delta(log: Path) -> Live:
-    commits = sorted(log.glob("[0-9]" * 20 + ".json"))
-    live: dict[str, bool] = {}
-    if [int(commit.stem) for commit in commits] != [*range(len(commits) or 1)]:
-        return None  # earlier commits are in a checkpoint
-    for commit in commits:
-        actions = [json.loads(line) for line in commit.read_bytes().splitlines() if line.strip()]
-        added = [action["add"] for action in actions if action.get("add")]
-        if any(entry.get("deletionVector") for entry in added):
-            return None
-        for verb in ("cdc", "remove", "add"):
-            live |= {
-                _name_in(action[verb]): verb == "add" for action in actions if action.get(verb)
-            }
-    return live
+_IN_DOUBT = "whose files may hold deleted rows"
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-def _spark_stream(log: Path) -> Live:
-    batches = (path.read_bytes().splitlines()[1:] for path in log.glob("[0-9]*"))
-    return {_name_in(json.loads(line)): True for lines in batches for line in lines}
+def _delta(store: Store, log: PurePath) -> Live:
+    return delta.live_in(store.address(log.parent))
 
 
-def _iceberg(log: Path) -> Live:
+def _spark_stream(store: Store, log: PurePath) -> Live:
+    lines = (
+        line for path in store.glob(log, "[0-9]*") for line in store.read(path).splitlines()[1:]
+    )
+    return {unquote(json.loads(line)["path"]).rpartition("/")[2]: Entry() for line in lines}
+
+
+def _iceberg(store: Store, log: PurePath) -> Live:
     """Its lists of files are in Avro, but their number shows whether all that lie here are live."""
-    versions = (json.loads(path.read_bytes()) for path in log.glob("*.metadata.json"))
+    versions = (json.loads(store.read(path)) for path in store.glob(log, "*.metadata.json"))
     table = max(versions, key=lambda version: version["last-updated-ms"])
     current = [
         s for s in table.get("snapshots", ()) if s["snapshot-id"] == table["current-snapshot-id"]
     ]
     totals = current[0].get("summary", {}) if current else {}
-    present = {path.name for path in log.parent.rglob("[!.]*.parquet")}
-    whole = (
-        totals.get("total-data-files") == str(len(present))
-        and totals.get("total-delete-files") == "0"
-    )
-    return dict.fromkeys(present, True) if whole else None
+    present = {path.name for path in store.below(log.parent) if path.match("[!.]*.parquet")}
+    if (totals.get("total-data-files"), totals.get("total-delete-files")) != (
+        str(len(present)),
+        "0",
+    ):
+        raise ValueError(_IN_DOUBT)
+    return dict.fromkeys(present, Entry())
+
+
+def _hudi(store: Store, log: PurePath) -> Live:
+    raise ValueError(_IN_DOUBT)
 
 
 # Each sort of table: the folder of its log, what must be in that, and its reader.
-_LOGS: dict[str, tuple[str, str, Callable[[Path], Live]]] = {
+_LOGS: dict[str, tuple[str, str, Callable[[Store, PurePath], Live]]] = {
     "a Delta table": ("_delta_log", "*", _delta),
     "the output of a Spark stream": ("_spark_metadata", "*", _spark_stream),
     "an Iceberg table": ("metadata", "*.metadata.json", _iceberg),
-    "a Hudi table": (".hoodie", "*", lambda _: None),
+    "a Hudi table": (".hoodie", "*", _hudi),
 }
 
 
-def _routes(path: Path) -> set[Path]:
-    """The path with more and more of it resolved, since a link may lead into a table or out."""
-    splits = ((start, path.relative_to(start)) for start in (path, *path.parents))
-    return {start.resolve() / rest for start, rest in splits if ".." not in rest.parts}
-
-
-def live_files(files: list[Path], named: bool) -> list[Path]:
+def live_files(store: Store, files: Sequence[P], named: bool) -> dict[P, Entry]:
     """The files that no log calls dead. A dead one that was `named` is refused."""
-    routes = cache(_routes)
-    within: dict[Path, list[tuple[Path, Path]]] = defaultdict(list)
+    within: dict[PurePath, list[tuple[P, PurePath]]] = defaultdict(list)
     for path in files:
-        places = {folder / path.name for folder in routes(path.absolute().parent)}
-        for place in places | {path.resolve()} if path.is_symlink() else places:
+        for place in store.places(path):
             within[place.parent].append((path, place))
-    below: dict[Path, list[tuple[Path, Path]]] = defaultdict(list)
+    below: dict[PurePath, list[tuple[P, PurePath]]] = defaultdict(list)
     for folder, paths in within.items():
         for root in (folder, *folder.parents):
             below[root] += paths
-    dead: set[Path] = set()
+    verdicts: dict[P, Entry | None] = dict.fromkeys(files, Entry())
     for root, paths in below.items():
-        for sort, (name, mark, read) in _LOGS.items():
-            if any((root / name).glob(mark)):
-                if (live := _tried(read, root / name)) is not None:  # the log itself is no data
-                    dead |= {path for path, place in paths if place.match(f"{name}/{mark}")}
-                dead |= _dead(root, sort, [p for p in paths if p[0] not in dead], live, named)
-    return [path for path in files if path not in dead]
+        for sort, (name, mark, _) in _LOGS.items():
+            if store.glob(root / name, mark):
+                alive = [pair for pair in paths if verdicts[pair[0]] is not None]
+                verdicts |= _judged(store, root, sort, alive, named)
+    return {path: entry for path, entry in verdicts.items() if entry is not None}
 
 
-def _tried(read: Callable[[Path], Live], log: Path) -> Live:
+def _judged(
+    store: Store, root: PurePath, sort: str, paths: list[tuple[P, PurePath]], named: bool
+) -> dict[P, Entry | None]:
+    """The entry of each file that a log speaks for, or None if the file is no live data."""
+    (name, mark, read), table = _LOGS[sort], f"{store.name(root)} is {sort}"
     try:
-        return read(log)
-    except (ValueError, LookupError, TypeError):
-        return None
+        live = read(store, root / name)
+    except (ValueError, LookupError, TypeError, ImportError) as error:
+        if not _own(root, paths, None):
+            return {}
+        if isinstance(error, ImportError):
+            raise ImportError(f"{table}. {error}") from None
+        why = error if type(error) is ValueError else _IN_DOUBT
+        message = f"{table} {why}. Export its live rows with its own library, to a Parquet file."
+        # A named file of the others may well be live, and there is no telling.
+        if not named or read is _delta:
+            raise ValueError(message) from None
+        warn(message)
+        return {}
+    log = {path for path, place in paths if place.match(f"{name}/{mark}")}
+    own = _own(root, [pair for pair in paths if pair[0] not in log], live)
+    if named and (dead := [path for path, key in own.items() if key not in live]):
+        raise ValueError(
+            f"{table}, and {store.name(min(dead))} is no longer in it. Name the folder."
+        )
+    lost = live.keys() - own.values() if own and not named else set()
+    if lost and (lost := lost - {_key(root, place, live) for place in store.below(root)}):
+        raise ValueError(f"{table}, and its file {min(lost)} is missing.")
+    if own and (others := [path for path, _ in paths if path not in own and path not in log]):
+        first = store.name(min(others))
+        warn(f"{table}. Files that are no part of it are read too, such as {first}.")
+    return dict.fromkeys(log) | {path: live.get(key) for path, key in own.items()}
 
 
-def _own(root: Path, paths: list[tuple[Path, Path]], live: Live) -> dict[Path, str]:
-    """The files that the log speaks for, each with its name in the table."""
+def _key(root: PurePath, place: PurePath, live: Live) -> str:
+    """Spark gives the files of several partitions one name, so a path goes before a name."""
+    inner = "/".join(place.parts[len(root.parts) :])
+    return inner if inner in live else place.name
+
+
+def _own(root: PurePath, paths: list[tuple[P, PurePath]], live: Live | None) -> dict[P, str]:
+    """The files that the log speaks for, each with its key there."""
     # A Spark stream may write text too.
     suffixes = {s for s in FORMATS if FORMATS[s] == "parquet"} | set(map(suffix_of, live or ()))
-    return {
-        path: place.name
-        for path, place in paths
-        if suffix_of(place) in suffixes
-        # A file that was never committed lies in the table's folder, or in a partition.
-        and (
-            live is None
-            or place.name in live
-            or all("=" in part for part in place.parts[len(root.parts) : -1])
+    own: dict[P, str] = {}
+    for path, place in paths:
+        key = _key(root, place, live or {})
+        # A dead file lies in the table's folder or in a partition, or has a writer's random name.
+        is_own = _UUID.search(place.name) or all(
+            "=" in p for p in place.parts[len(root.parts) : -1]
         )
-    }
-
-
-def _dead(
-    root: Path, sort: str, paths: list[tuple[Path, Path]], live: Live, named: bool
-) -> set[Path]:
-    if not (own := _own(root, paths, live)):
-        return set()
-    if live is None:
-        message = (
-            f"{root} is {sort} whose files may hold deleted rows. Export its live rows with its "
-            "own library, to a Parquet file elsewhere."
-        )
-        if not named:
-            raise ValueError(message)
-        warn(message)
-        return set()
-    dead = {path for path, name in own.items() if not live.get(name)}
-    if named and dead:
-        raise ValueError(f"{root} is {sort}, and {min(dead)} is no longer in it. Name the folder.")
-    lost = {name for name in live if live[name]}.difference(own.values())
-    if not named and lost and (lost := lost - {path.name for path in root.rglob("*")}):
-        raise ValueError(f"{root} is {sort}, and its file {min(lost)} is missing.")
-    if others := [path for path, _ in paths if path not in own]:
-        warn(f"{root} is {sort}. Files that are no part of it are read too, such as {min(others)}.")
-    return dead
+        is_known = own.get(path) in (live or ())  # as live, by another route
+        if (
+            suffix_of(place) in suffixes
+            and (live is None or key in live or is_own)
+            and not is_known
+        ):
+            own[path] = key
+    return own

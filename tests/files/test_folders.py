@@ -55,7 +55,7 @@ def test_a_delta_table_gives_its_live_rows(tmp_path):
     with pytest.raises(ValueError, match="is missing"):
         evaluate(tmp_path)
     (tmp_path / f"_delta_log/{0:020}.json").unlink()
-    with pytest.raises(ValueError, match="a Delta table whose files may hold deleted rows"):
+    with pytest.raises(ValueError, match="a Delta table whose log cannot be read"):
         evaluate(tmp_path)
 
 

@@ -5,7 +5,7 @@ import io
 import operator
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -23,13 +23,15 @@ _MAX_FOOTER_BYTES = 1 << 26
 
 def pieces(file: Opened, request: Request) -> Iterator[Piece]:
     is_file = file.stream.peek(6).startswith(_MAGIC)
-    return _from_file(file, request) if is_file and file.seekable else _from_streams(file, request)
+    if is_file and file.native is not None:
+        return _from_file(file.native, request)
+    return _from_streams(file, request)
 
 
-def _from_file(file: Opened, request: Request) -> Iterator[Piece]:
-    with pa.OSFile(file.raw.name) as native:
+def _from_file(opener: Callable[[], Any], request: Request) -> Iterator[Piece]:
+    with opener() as native:
         schema = pa.ipc.open_file(native).schema
-        columnar.refuse_joined(file, _unexplained(native), _START)
+        columnar.refuse_joined(native, _unexplained(native), _START)
         places = columnar.located(schema, request)
         wanted = {schema.field(place).name for place, _ in places.values()}
         only = [place for place, name in enumerate(schema.names) if name in wanted]

@@ -1,6 +1,5 @@
 """What the readers of Parquet and Arrow share."""
 
-import mmap
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -11,11 +10,11 @@ import pyarrow as pa
 from streammetrics.errors import show
 from streammetrics.files.clues import Clues
 from streammetrics.files.pieces import Loaded, Request
-from streammetrics.files.sources import Opened
 from streammetrics.inputs.arrow import with_extension
 from streammetrics.inputs.nested import field_at
 
 PIECE_VALUES = 1 << 21
+_SEARCH_BYTES = 1 << 22
 JOINED = "It holds several files, one after another. Give each a name of its own."
 
 Places = dict[str, tuple[int, tuple[str, ...]]]  # a column's place, and the steps into it
@@ -56,11 +55,12 @@ def sliced(batches: Iterable[Any], row: int, start: int, rows: int) -> Iterator[
         row += len(batch)
 
 
-def refuse_joined(file: Opened, unexplained: int, start: re.Pattern[bytes]) -> None:
+def refuse_joined(native: Any, unexplained: int, start: re.Pattern[bytes]) -> None:
     """Refuse files that were joined, of which a reader would see one footer and part of the rows.
 
     That footer leaves at least as many bytes unexplained as stand before its own file's start.
     """
-    with mmap.mmap(file.raw.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        if start.search(data, 1, max(unexplained, 0) + 16):
+    end = min(max(unexplained, 0) + 16, native.size())
+    for at in range(1, end, _SEARCH_BYTES):
+        if start.search(native.read_at(min(_SEARCH_BYTES + 16, end - at), at)):
             raise ValueError(JOINED)

@@ -16,7 +16,7 @@ from streammetrics.files.blocks import Text, count_lines, decoded, is_ascii, lin
 from streammetrics.files.clues import Clues, Topic
 from streammetrics.files.formats.records import Records, last_record_end
 from streammetrics.files.pieces import Loaded, Piece, PieceError, Request, is_position, plain_name
-from streammetrics.files.sources import Opened, suffix_of
+from streammetrics.files.sources import Opened
 from streammetrics.inputs.arrow import ArrowColumn
 
 _DELIMITERS = ",;\t|"
@@ -78,7 +78,7 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
         return
     lines = re.finditer(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text.held)
     head = [line[0] for line in itertools.islice(lines, _TITLE_LINES + _HEADER_LINES)]
-    layout, start, stop = _find_header(head, request, _BY_SUFFIX.get(suffix_of(str(file.raw.name))))
+    layout, start, stop = _find_header(head, request, _BY_SUFFIX.get(file.suffix))
     if not request.start:
         load = functools.partial(_load_head, b"".join(head[:start]), stop, layout)
         yield Piece(load, text.offset + sum(map(len, head[:stop])), 0)

@@ -4,6 +4,7 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
@@ -20,21 +21,21 @@ _START = re.compile(rb"PAR1\x15[\x00-\x06][\x15\x19]")
 def pieces(file: Opened, request: Request) -> Iterator[Piece]:
     import pyarrow.parquet as pq
 
-    if not file.seekable:
+    if (opener := file.native) is None:
         raise ValueError(
             "Parquet cannot be read from a pipe or through gzip or zstd. Give the file."
         )
-    path, size = file.raw.name, file.raw.seek(0, 2)
-    metadata = pq.read_metadata(path)
+    with opener() as native:
+        size, metadata = native.size(), pq.read_metadata(native)
+        groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+        described = max(map(_end_of, groups), default=4)
+        columnar.refuse_joined(native, size - 8 - metadata.serialized_size - described, _START)
     schema = metadata.schema.to_arrow_schema()
     places = columnar.located(schema, request)
     paths = [metadata.schema.column(leaf).path for leaf in range(metadata.num_columns)]
     whole, nested = (_leaves(schema, places, within) for within in (False, True))
     leaves = sorted(whole | nested)
     columns = list(dict.fromkeys(paths[leaf] for leaf in leaves))
-    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
-    described = max(map(_end_of, groups), default=4)
-    columnar.refuse_joined(file, size - 8 - metadata.serialized_size - described, _START)
     # As dictionaries, strings are never built. Arrow cannot read delta-encoded ones that way.
     plain = [
         paths[leaf]
@@ -42,10 +43,16 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
         if not any("DELTA" in name for group in groups for name in group.column(leaf).encodings)
     ]
 
-    def reader() -> Any:  # without pre-buffering, memory stays flat
-        return pq.ParquetFile(
-            path, metadata=metadata, buffer_size=1 << 20, read_dictionary=plain, pre_buffer=False
-        )
+    @contextmanager
+    def reader() -> Iterator[Any]:
+        with opener() as native:  # without pre-buffering, memory stays flat
+            yield pq.ParquetFile(
+                native,
+                metadata=metadata,
+                buffer_size=1 << 20,
+                read_dictionary=plain,
+                pre_buffer=False,
+            )
 
     def load(numbers: list[int], clues: Clues) -> Loaded:
         with reader() as parquet:
