@@ -98,6 +98,11 @@ def holes(random, n):
     return tuple(np.where(random.random(n) < 0.1, np.nan, c) for c in integers(random, n))
 
 
+def gaps(random, n, models=1):
+    true, *predictions = integers(random, n, models=models)
+    return true, *(np.where(random.random(n) < 0.2, np.nan, c) for c in predictions)
+
+
 def ids(random, n):
     return tuple(column * 1_000_003_003 - 2**40 for column in integers(random, n, 5000))
 
@@ -146,6 +151,7 @@ CASES = {
     "words": Case(Accumulator, words),
     "declared": Case(lambda: Accumulator([5, 4, 3, 2, 1, 0, 9], ignore_index=2), integers),
     "skipping": Case(lambda: Accumulator(missing="skip"), holes, grouped=True),
+    "unanswered": Case(lambda: Accumulator(missing="wrong"), gaps, weighted=True, grouped=True),
     "weighted": Case(Accumulator, integers, weighted=True),
     "grouped": Case(Accumulator, words, weighted=True, grouped=True),
     "sparse": Case(Accumulator, ids, weighted=True, grouped=True),

@@ -54,6 +54,12 @@ def later_examples():
             sets.update(np.sign(MATRIX - 1), MATRIX, **EXTRAS),
             lambda acc: acc.update_one({"x"}, [0.5, 1.0, -2.0]),
         ),
+        "PairedAccumulator-unanswered": (
+            sm.PairedAccumulator(missing="wrong").update(
+                [*"abb"], ["a", None, None], ["b", "b", None]
+            ),
+            lambda pair: pair.update_one("a", "a", None),
+        ),
         "ScoreAccumulator-bare": (
             bare.update([*BINARY, 255], [*SCORES, 0.5]),
             lambda acc: acc.update_one(1, 0.3),

@@ -46,7 +46,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
 
     Labels are discovered as they come, unless `labels` or `num_classes` declares them. Rows whose
     truth is `ignore_index` are dropped. Rows with a missing value are refused, or dropped and
-    counted if `missing` is "skip".
+    counted if `missing` is "skip". If it is "wrong", a missing prediction is a miss, and no class.
 
     >>> acc = Accumulator().update(["cat", "dog", "dog"], ["cat", "dog", "cat"])
     >>> acc.update_one("cat", "cat").accuracy()

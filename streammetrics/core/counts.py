@@ -41,10 +41,13 @@ class Counts(Generic[K]):
         return self.store(table).cells()
 
     def n_samples(self) -> int:
-        return self.tables["counts"].n_rows() if "counts" in self.tables else 0
+        return self.n_rows("counts") + self.n_rows("unanswered")
 
     def n_skipped(self) -> int:
-        return self.tables["skipped"].n_rows() if "skipped" in self.tables else 0
+        return self.n_rows("skipped")
+
+    def n_rows(self, table: str) -> int:
+        return self.tables[table].n_rows() if table in self.tables else 0
 
     def class_codes(self) -> Array:
         """The codes of the classes, in the order of reports."""
@@ -57,9 +60,12 @@ class Counts(Generic[K]):
         return self.labels.values(self.class_codes())
 
     def class_places(self) -> tuple[Array, int]:
-        """Each code's place among the classes, and their number: the place of a non-class."""
+        """Each code's place among the classes, and their number: the place of a non-class.
+
+        One more code than there are labels stands for no prediction.
+        """
         codes = self.class_codes()
-        place = np.full(len(self.labels), len(codes), np.int32)
+        place = np.full(len(self.labels) + 1, len(codes), np.int32)
         place[codes] = np.arange(len(codes))
         return place, len(codes)
 

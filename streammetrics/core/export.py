@@ -25,7 +25,7 @@ class Export(NamedTuple):
     label_axes: dict[str, list[int]]
 
     def about_rows(self) -> float:
-        tables = (self.tables.get(name) for name in ("counts", "skipped"))
+        tables = (self.tables.get(name) for name in ("counts", "unanswered", "skipped"))
         return sum(float(cells.rows.sum(dtype=float)) for cells in tables if cells is not None)
 
     def recoded(self, labels: Array, groups: Array) -> Iterator[tuple[str, Cells]]:

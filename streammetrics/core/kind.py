@@ -65,7 +65,8 @@ class Kind(ABC):
     """Options, inputs, tables, and a function from rows to cells. The rest has defaults."""
 
     inputs: ClassVar[tuple[Input, ...]]  # the truth first
-    # Each table's axes after the first, which is the group. The rows of "counts" are `n_samples`.
+    # Each table's axes after the first, which is the group. The rows of "counts" are `n_samples`,
+    # with those of "unanswered": a kind that has it gets missing predictions, if they are "wrong".
     tables: ClassVar[dict[str, tuple[Axis, ...]]]
     shortcuts: ClassVar[tuple[Shortcut, ...]] = ()  # in the order in which they are tried
 
@@ -73,7 +74,11 @@ class Kind(ABC):
     missing: str = "raise"
 
     def __post_init__(self) -> None:
-        choice("missing", self.missing, ("raise", "skip"))
+        choice("missing", self.missing, ("raise", "skip", "wrong"))
+        if self.missing == "wrong" and "unanswered" not in self.tables:
+            raise ValueError(
+                'missing="wrong" needs one predicted label per row, not scores or lists.'
+            )
         _ = self.declared  # so that bad labels are refused at once
 
     @abstractmethod

@@ -7,11 +7,13 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Kind
+from streammetrics.core.kind import Kind, Role
 from streammetrics.counting.table import Cells
 from streammetrics.errors import RowError, renumbered
 from streammetrics.inputs.batch import SKIP_MISSING, Part
 from streammetrics.inputs.labels import Coded
+
+_ONLY_PREDICTIONS = "Only a missing prediction can count as wrong. Leave such rows out."
 
 
 class Screened(NamedTuple):
@@ -26,6 +28,10 @@ def screen(kind: Kind, parts: Sequence[Part], void: Array | None = None) -> Scre
 
     Rows that are `void` are dropped whatever they hold.
     """
+    remedy = SKIP_MISSING
+    if kind.missing == "wrong":
+        optional = [of.name for of in kind.having(Role.PREDICTION)]
+        parts, remedy = [part for part in parts if part.name not in optional], _ONLY_PREDICTIONS
     masks = [part.absent for part in parts if part.absent is not None]
     if not masks and void is None:
         return None
@@ -33,12 +39,12 @@ def screen(kind: Kind, parts: Sequence[Part], void: Array | None = None) -> Scre
     if not (dropped := absent if void is None else absent | void).any():  # type: ignore[union-attr]
         return None
     skipped = dropped if void is None else dropped & ~void
-    if parts[0].name == kind.names[0] and (ignored := kind.ignored(parts[0])) is not None:
+    if parts and parts[0].name == kind.names[0] and (ignored := kind.ignored(parts[0])) is not None:
         skipped = skipped & ~ignored
-    if kind.missing == "raise" and skipped.any():  # type: ignore[union-attr]
+    if kind.missing != "skip" and skipped.any():  # type: ignore[union-attr]
         row = int(np.argmax(skipped))
         name = next(part.name for part in parts if part.absent is not None and part.absent[row])
-        raise RowError(name, "a missing value", row, SKIP_MISSING)
+        raise RowError(name, "a missing value", row, remedy)
     return Screened(np.flatnonzero(~dropped), np.flatnonzero(skipped))
 
 

@@ -104,6 +104,8 @@ class Drops(Sink):
         if len(both := ((true == unknown) & (pred == unknown)).nonzero()[0]):
             pairs = zip(*(part.take(both).tolist() for part in labels), strict=True)
             pred[both] += [t != p for t, p in pairs]
+        if labels[1].absent is not None:  # no class, and not the truth either
+            pred = np.where(labels[1].absent, unknown + (true == unknown), pred)
         if screened := screen(self.kind, [*parts, *counts], self.kind.ignored(parts[0])):
             true[np.delete(np.arange(batch.size), screened.kept)] = NO_EVENT
         times = np.full(batch.size, np.nan) if batch.times is None else np.array(batch.times)

@@ -49,6 +49,12 @@ def _finite(node: Any) -> Any:
     return None if isinstance(node, float) and not math.isfinite(node) else node
 
 
+def _tallies(summary: Summary) -> dict[str, int]:
+    """Those that only some reports have."""
+    tallies = {"n_unanswered": summary.n_unanswered, "n_filtered": summary.n_filtered}
+    return {name: n_rows for name, n_rows in tallies.items() if n_rows is not None}
+
+
 def as_tree(summary: Summary) -> dict[str, Any]:
     classes = []
     for label, name, row in zip(summary.labels, summary.names, summary.class_rows(), strict=False):
@@ -56,6 +62,7 @@ def as_tree(summary: Summary) -> dict[str, Any]:
     tree = {
         "n_samples": summary.n_samples,
         "n_skipped": summary.n_skipped,
+        **_tallies(summary),
         **summary.overall(),
         "classes": classes,
         "averages": {average: summary.average_row(average) for average in summary.averages},
@@ -72,7 +79,7 @@ def as_csv(summary: Summary) -> str:
         {"scope": "class", "name": row.pop("name", row["label"]), **row} for row in tree["classes"]
     ]
     rows += [{"scope": "average", "name": name, **row} for name, row in tree["averages"].items()]
-    counts = {key: tree[key] for key in ("n_samples", "n_skipped")}
+    counts = {key: tree[key] for key in ("n_samples", "n_skipped")} | _tallies(summary)
     rows.append({"scope": "overall", "name": "", **summary.overall(), **counts})
     for table, (scope, key) in _SCOPES.items():
         rows += [{"scope": scope, "name": row.pop(key), **row} for row in tree.get(table, ())]

@@ -78,6 +78,8 @@ class Summary:
     curves: dict[str, list[Curve]] = field(default_factory=dict)
     tables: dict[str, Columns] = field(default_factory=dict)
     threshold: float | None = None  # from which on scores predict, if one was chosen
+    n_unanswered: int | None = None  # rows with no prediction, if those count as wrong
+    n_filtered: int | None = None  # rows that a command's --where left out, if that is known
     entities: str | None = None  # the rules by which they were read, if the classes are their types
 
     def __post_init__(self) -> None:

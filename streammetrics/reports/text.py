@@ -62,6 +62,13 @@ def notes(summary: Summary) -> Iterator[str]:
         pooled = " Groups and times have micro averages." * bool(summary.tables)
         rows = f"{summary.n_samples:,} sequence{'s' * (summary.n_samples != 1)}"
         yield f"Entities of {rows}, by the rules of {summary.entities}.{pooled}"
+    if summary.n_unanswered:
+        yield (
+            f"Rows with no prediction, which count as wrong: {summary.n_unanswered:,} of "
+            f"{summary.n_samples:,}. The accuracy is {summary.accuracy:.{summary.digits}f}."
+        )
+    if summary.n_filtered:
+        yield f"Rows that --where left out: {summary.n_filtered:,}."
     if summary.n_skipped:
         yield f"Rows skipped for a missing value: {summary.n_skipped:,}."
 

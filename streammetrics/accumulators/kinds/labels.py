@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from streammetrics.accumulators.kinds import shortcuts
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Additions, Axis, Input, Kind, Role, Shortcut, Values
 from streammetrics.core.rows import Rows
 from streammetrics.counting.tally import tally
-from streammetrics.errors import RowError
+from streammetrics.errors import RowError, renumbered
 from streammetrics.inputs.batch import Part
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.labels import Coded
@@ -22,7 +24,11 @@ class LabelKind(Kind):
     """A true and a predicted label. A prediction may be a row of scores, whose best one wins."""
 
     inputs: ClassVar[tuple[Input, ...]] = (_TRUTH, Input("y_pred", Role.PREDICTION, Values.LABELS))
-    tables: ClassVar[dict[str, tuple[Axis, ...]]] = {"counts": ("label", "label")}
+    tables: ClassVar[dict[str, tuple[Axis, ...]]] = {
+        "counts": ("label", "label"),
+        # The last axis has a bit for each missing prediction, in whose place the truth stands.
+        "unanswered": ("label", "label", range(1, 2)),
+    }
     shortcuts: ClassVar[tuple[Shortcut, ...]] = shortcuts.IN_ORDER
 
     offers = frozenset({"classes", "negatives", "matrix"})
@@ -74,6 +80,26 @@ class LabelKind(Kind):
                     f"{part.name} holds scores, and y_true holds text. Say which label each "
                     "column stands for, with labels=[...]."
                 )
+        if self.missing == "wrong" and (gaps := _gaps(rows)).any():
+            return self._with_gaps(rows, gaps)
+        return self._answered(rows)
+
+    def _with_gaps(self, rows: Rows, gaps: Array) -> Additions:
+        if len(whole := np.flatnonzero(gaps == 0)):
+            with renumbered(whole):
+                yield from self._answered(rows.take(whole))
+        ignored = self.ignored(rows.parts[0])
+        rest = np.flatnonzero(gaps if ignored is None else gaps * ~ignored)
+        rows, gaps = rows.take(rest), gaps[rest]
+        with renumbered(rest):
+            codes = [rows.codes(rows.parts[0])]
+            for model, part in enumerate(rows.parts[1:]):
+                codes.append(codes[0].copy())
+                with renumbered(given := np.flatnonzero(~gaps >> model & 1)):
+                    codes[-1][given] = rows.codes(part.take(given))
+            yield "unanswered", rows.at(rows.slots(), *codes, gaps)
+
+    def _answered(self, rows: Rows) -> Additions:
         group = [] if rows.group is None else [rows.group]
         codes = [part.codes for part in (*rows.parts, *group)]
         is_plain = rows.counts is None and all(key.absent is None for key in group)
@@ -91,9 +117,20 @@ class LabelKind(Kind):
         return shortcuts.placed(rows)
 
 
+def _gaps(rows: Rows) -> Array:
+    """For each row, a bit for each prediction that is missing."""
+    gaps = np.zeros(rows.size, np.int8)
+    for model, part in enumerate(rows.parts[1:]):
+        gaps |= 0 if part.absent is None else part.absent * np.int8(1 << model)
+    return gaps
+
+
 @dataclass(frozen=True, eq=False)
 class PairKind(LabelKind):
     """A true label, and what each of two models predicted."""
 
     inputs = (_TRUTH, *(Input(f"y_pred_{model}", Role.PREDICTION, Values.LABELS) for model in "ab"))
-    tables: ClassVar[dict[str, tuple[Axis, ...]]] = {"counts": ("label", "label", "label")}
+    tables: ClassVar[dict[str, tuple[Axis, ...]]] = {
+        "counts": ("label", "label", "label"),
+        "unanswered": ("label", "label", "label", range(1, 4)),
+    }

@@ -21,7 +21,7 @@ _SUM = np.add.reduce
 
 
 def can_run(kind: Kind) -> bool:
-    return type(kind) is LabelKind and kind.ignore_index is None
+    return type(kind) is LabelKind and kind.ignore_index is None and kind.missing != "wrong"
 
 
 def start(counts: Counts[Any], window: deque[Pair] | None = None) -> Running | None:

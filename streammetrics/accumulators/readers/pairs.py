@@ -20,7 +20,7 @@ Pair = Counts[PairKind]
 
 def _joint(counts: Pair) -> tuple[Confusion, Confusion]:
     """Both confusion matrices, cell for cell over the same (true, a, b) triples."""
-    cells, (place, size) = counts.cells("counts"), counts.class_places()
+    cells, (place, size) = totals.answers(counts), counts.class_places()
     uncertainty.require_unweighted(cells)
     triples = KeyIndex(3, np.int32)
     rows = sum_by(

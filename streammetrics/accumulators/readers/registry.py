@@ -115,7 +115,8 @@ def _ranked(of_histogram: Callable[[Histogram], float]) -> Callable[[Figures, Na
 
 def _coverage(figures: Figures, _: Name) -> float:
     counted, skipped = figures.counts.n_samples(), figures.counts.n_skipped()
-    return counted / (counted + skipped) if counted + skipped else math.nan
+    answered = counted - figures.counts.n_rows("unanswered")
+    return answered / (counted + skipped) if counted + skipped else math.nan
 
 
 _CLASSES, _NEGATIVES, _MATRIX, _LOSSES = {"classes"}, {"negatives"}, {"matrix"}, {"losses"}

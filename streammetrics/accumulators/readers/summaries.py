@@ -98,6 +98,7 @@ def _by_class(
         support=found.actual,
         averages={average: row(average, quiet) for average in ("micro", "macro", "weighted")},
         digits=digits,
+        n_unanswered=counts.n_rows("unanswered") if counts.kind.missing == "wrong" else None,
     )
     if len(counts.groups):
         summary.tables["groups"] = by_group(counts, of_groups, quiet, iou, with_rest=True)

@@ -18,9 +18,18 @@ from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.rates import Totals
 
 
+def answers(counts: Counts[Any]) -> Cells:
+    """The cells of single labels. A missing prediction has the code after the last label's."""
+    if "unanswered" not in counts.tables:
+        return counts.cells("counts")
+    slots, true, *predictions, gaps = (cells := counts.cells("unanswered")).coords
+    marked = (np.where(gaps >> n & 1, len(counts.labels), x) for n, x in enumerate(predictions))
+    return concatenate([counts.cells("counts"), cells.at(slots, true, *marked)])
+
+
 def square(counts: Counts[Any]) -> Array | None:
     """A view of single labels' counts by true and predicted code, if they lie in memory so."""
-    table = counts.tables.get("counts")
+    table = None if "unanswered" in counts.tables else counts.tables.get("counts")
     if type(table) is not Table or table.dense is None or min(table.shape[1:]) < len(counts.labels):
         return None
     cube = table.dense if table.weights is None else table.weights.reshape(table.shape)
@@ -30,7 +39,7 @@ def square(counts: Counts[Any]) -> Array | None:
 
 def confusion(counts: Counts[Any]) -> Confusion:
     """The occupied cells of single labels, over all groups."""
-    cells, (place, size) = counts.cells("counts"), counts.class_places()
+    cells, (place, size) = answers(counts), counts.class_places()
     true, pred, amounts = place[cells.coords[1]], place[cells.coords[2]], cells.amounts
     if len(counts.groups):
         pairs = KeyIndex(2, np.int32)
@@ -59,7 +68,7 @@ def by_group_and_class(counts: Counts[Any]) -> tuple[Array, Array, Totals]:
         cells = counts.cells("labels")
         totals = _of_outcomes(pairs.intern(*cells.coords[:2]), pairs.size, cells, np.zeros(1))
     else:
-        cells = counts.cells("counts")
+        cells = answers(counts)
         slots, true, pred = cells.coords
         actual, predicted = pairs.intern(slots, true), pairs.intern(slots, pred)
         totals = Confusion(pairs.size, actual, predicted, cells.amounts).totals()
@@ -76,7 +85,7 @@ def _judged(counts: Counts[Any]) -> tuple[Cells, Array]:
     """What accuracy is a share of, which is rows or tags, and which of those cells are right."""
     if type(counts.kind) is SpanKind:
         return (cells := counts.cells("tokens")), cells.coords[1] == 1
-    coords = (cells := counts.cells("counts")).coords
+    coords = (cells := answers(counts)).coords
     if type(counts.kind) is SetKind:
         return cells, (coords[1 + MISSED] == 0) & (coords[1 + EXTRA] == 0)
     return cells, coords[1] == coords[2]
@@ -84,7 +93,7 @@ def _judged(counts: Counts[Any]) -> tuple[Cells, Array]:
 
 def by_group(counts: Counts[Any]) -> tuple[Array, Array, Array]:
     """For each group slot: its rows, the weight that accuracy is of, and how much is right."""
-    rows, (cells, is_right), size = counts.cells("counts"), _judged(counts), len(counts.groups) + 1
+    rows, (cells, is_right), size = answers(counts), _judged(counts), len(counts.groups) + 1
     weight, right = (sum_by(cells.coords[0], cells.amounts * x, size) for x in (1, is_right))
     return sum_by(rows.coords[0], rows.rows, size), weight, right
 
@@ -107,10 +116,16 @@ def hamming_loss(counts: Counts[Any]) -> float:
 def side(pair: Counts[PairKind], models: str) -> Counts[LabelKind]:
     """The counts of the model "a" or "b" of a pair, or with "ab" those of both together."""
     export, kind = pair.export(), LabelKind(pair.kind.labels, **pair.kind.options())
-    tables = dict(export.tables)
-    if cells := tables.get("counts"):
-        predictions = (cells.coords[2 + "ab".index(model)] for model in models)
-        tables["counts"] = concatenate([cells.at(*cells.coords[:2], axis) for axis in predictions])
+    cells = answers(pair)
+    cells = concatenate(
+        [cells.at(*cells.coords[:2], cells.coords[2 + "ab".index(m)]) for m in models]
+    )
+    lacking = cells.take(is_lacking := cells.coords[2] == len(pair.labels))
+    slots, true, _ = lacking.coords
+    tables = export.tables | {
+        "counts": cells.take(~is_lacking),
+        "unanswered": lacking.at(slots, true, true, np.ones_like(true)),
+    }
     return holding(
         kind, [export._replace(tables=tables, label_axes=kind.label_axes).trimmed()]
     ).counts

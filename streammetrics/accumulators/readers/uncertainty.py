@@ -75,7 +75,7 @@ def require_unweighted(cells: Cells) -> None:
 
 
 def unweighted(counts: Counts[Any]) -> Confusion:
-    require_unweighted(counts.cells("counts"))
+    require_unweighted(read.answers(counts))
     return read.confusion(counts)
 
 
