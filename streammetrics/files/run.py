@@ -71,7 +71,7 @@ class Run:
             signal.raise_signal(signals[0])
             raise KeyboardInterrupt  # a handler that returns must not be given half a result
         self.n_filtered = at.get("filtered", 0)
-        filtering.warn_if_none_matched(at, self.selection.where)
+        filtering.warn_of_misses(at, self.selection.where)
         return self._finished(state.counts or self.target.empty(), reading, loader.clues)
 
     def _plan_reading(self) -> Reading:

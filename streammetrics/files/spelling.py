@@ -64,7 +64,7 @@ def settled(texts: list[str], what: str, may_convert: bool) -> Callable[[Any], A
     return None
 
 
-def _look(text: str) -> str:
+def look(text: str) -> str:
     """A text without what the eye passes over: forms of letters, kinds of space, a full stop."""
     if not (text.isascii() and text.isprintable()):
         letters = unicodedata.normalize("NFKC", text)
@@ -77,7 +77,7 @@ def _warn_of_lookalikes(texts: list[str], what: str, as_numbers: bool) -> None:
     by_look: dict[str, dict[str, str]] = defaultdict(dict)
     for text in texts:
         by_case[text.lower()].append(text)
-        by_look[_look(text)][text.lower()] = text
+        by_look[look(text)][text.lower()] = text
         if as_numbers and not isinstance(value := literal(text), str):
             by_value[value].append(text.lower())
     if alike := [names for names in by_case.values() if len(names) > 1]:

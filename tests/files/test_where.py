@@ -83,6 +83,14 @@ def test_cells_match_in_the_spellings_that_labels_join(wanted, rows, tmp_path):
     assert run_of(tmp_path, {"k": wanted}).counts().labels == rows
 
 
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_a_value_that_only_looks_like_the_wanted_one_gets_a_warning(suffix, tmp_path):
+    frame = pd.DataFrame({"y_true": 1, "y_pred": 1, "split": ["test", "Test."]})
+    WRITERS[suffix](frame, path := tmp_path / f"a.{suffix}")
+    with pytest.warns(UserWarning, match=r"'split' is 'Test\.' are left out"):
+        assert run_of(path, {"split": "test"}).counts().n_samples == 1
+
+
 def test_only_kept_rows_can_be_at_fault_and_their_lines_are_named(tmp_path):
     (tmp_path / "a.csv").write_text("y_true,y_pred,w,k\n1,,x,a\n\n1,1,2,b\n0.5,1,-1,a\n1,1,?,c\n")
     assert run_of(tmp_path, {"k": "b"}, weight="w").counts().labels == [1]

@@ -73,5 +73,9 @@ def test_an_error_names_the_row_of_the_sheet(tmp_path):
 
 def test_empty_rows_end_sequences_of_tags(tmp_path):
     rows = [["word", *HEADER], ["Ann", "B-X", "B-X"], [",", "O", "O"], [], ["Bo", "B-X", "O"]]
+    rows = [["Tags of 2024"], [], *rows]
     expected = SpanAccumulator().update([["B-X", "O"], ["B-X"]], [["B-X", "O"], ["O"]])
     assert evaluate(write(tmp_path / "a.xlsx", May=rows), into=SpanAccumulator()) == expected
+    rows[-1][-1] = "X"
+    with pytest.raises(ValueError, match="sheet 'May', row 7: Column 'y_pred'"):
+        evaluate(write(tmp_path / "a.xlsx", May=rows), into=SpanAccumulator())

@@ -4,6 +4,8 @@ Tokens may hold anything, so quotes mean nothing, and columns are found from the
 """
 
 import functools
+import io
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -28,6 +30,7 @@ _DEFAULTS = {"y_true": "-2", "y_pred": "-1"}
 _BREAK = r'^[ \t,;"]*$|^(-DOCSTART-|-X-)([ \t,;]|$)'
 _EMPTY_LINE = re.compile(rb'(?:\r\n|\r(?!\n)|\n)[ \t,;"]*(?:\r\n|\r|\n)')
 _HEAD_LINES = 1000
+_TITLE_LINES = 100  # at most, above a header
 
 
 class _Layout(NamedTuple):
@@ -42,6 +45,11 @@ class _Layout(NamedTuple):
 
 def pieces(file: Opened, request: Request) -> Iterator[Piece]:
     text = Text(file, request)
+    head = [*itertools.islice(io.BytesIO(text.held), _TITLE_LINES)]
+    if titles := b"".join(head[: _n_titles(head, request)]):
+        text.skip_to(text.offset + len(titles))
+        if not request.start:
+            yield Piece(lambda _: Loaded({}, count_lines(titles)), text.offset, 0)
     lines = (decoded(line) for line in without_marks(text.held).splitlines()[:_HEAD_LINES])
     tokens = [line for line in lines if not re.search(_BREAK, line)]
     if not tokens:
@@ -50,6 +58,19 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
     text.skip_to(request.start)
     for block in text.blocks(_sequence_end, "Put an empty line after each sequence."):
         yield Piece(functools.partial(_load, block, layout), text.offset, file.position())
+
+
+def _n_titles(head: list[bytes], request: Request) -> int:
+    """How many lines stand above a header. A token with its tags is no title."""
+    named = {plain_name(name) for name in request.of_tags if not is_position(name)}
+    for number, line in enumerate(head if named and request.dialect.header else ()):
+        text = without_marks(line).decode(errors="replace").replace('"', "")
+        words = re.split(r"[\s,;|]+", text)
+        if sum(map(_is_tag, words)) >= len(request.of_tags):
+            break
+        if named <= {*map(plain_name, words + re.split(r"[\t,;|]", text))}:
+            return number
+    return 0
 
 
 def _sequence_end(block: bytes) -> int:

@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import datetime
 import io
 import re
 import zipfile
@@ -73,6 +74,8 @@ def _as_text(name: str, rows: list[list[Any]], mark: str) -> tuple[bytes, Unit]:
     def spelled(value: Any) -> str:
         if isinstance(value, float):
             return str(int(value)) if value.is_integer() else repr(value).replace(".", mark)
+        if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+            return str(value.date())  # as the library has it for Excel, but not for OpenDocument
         return str(value).upper() if isinstance(value, bool) else str(value)
 
     def row_named(line: int) -> str:
