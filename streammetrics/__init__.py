@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from streammetrics.accumulators.span import SpanAccumulator
     from streammetrics.counting.threads import set_threads
     from streammetrics.errors import UndefinedMetricWarning
-    from streammetrics.files.evaluate import evaluate
     from streammetrics.metrics.intervals import Interval
     from streammetrics.monitor.alarm import Alert, DropAlarm
     from streammetrics.monitor.count_window import CountWindow
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from streammetrics.monitor.time_windows import DecayWindow, TimeWindow
     from streammetrics.reports.report import Report
     from streammetrics.state import from_bytes, load
+    from streammetrics.tables.evaluate import evaluate
 
 __all__ = [
     "Accumulator",
@@ -61,7 +61,7 @@ _HOMES = {
     "SpanAccumulator": "accumulators.span",
     "TimeWindow": "monitor.time_windows",
     "UndefinedMetricWarning": "errors",
-    "evaluate": "files.evaluate",
+    "evaluate": "tables.evaluate",
     "from_bytes": "state",
     "load": "state",
     "set_threads": "counting.threads",

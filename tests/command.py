@@ -3,6 +3,7 @@
 import os
 import pty
 import shlex
+import socket
 import subprocess
 import sys
 import time
@@ -57,3 +58,8 @@ def eventually(check, seconds=60):
                 return result
         time.sleep(0.02)
     raise AssertionError("it never happened")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]

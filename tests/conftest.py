@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 
 import streammetrics
 from streammetrics.cli import main
-from tests.command import ROOT, Command
+from tests.command import ROOT, Command, free_port
 
 settings.register_profile(
     "seeded",
@@ -86,6 +86,9 @@ def spark(needs, tmp_path_factory):
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.ui.enabled": "false",
+        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": str(free_port()),
         "spark.executorEnv.PYTHONPATH": str(ROOT),
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),

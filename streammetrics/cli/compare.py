@@ -21,11 +21,16 @@ def compare(
     pred: Annotated[str, o.option("--pred", "COL", "The first model's predictions.")] = "y_pred",
     true: o.Truth = "y_true",
     count: o.Count = None,
+    table: o.Table = None,
+    truth: o.TruthFile = None,
+    id_column: o.Id = None,
+    where: o.Where = None,
     labels: o.Labels = None,
     confidence: Annotated[float, o.option("--confidence", "LEVEL", "Of the intervals.")] = 0.95,
     form: Annotated[Format, o.option("--format", None, "How to write the result.")] = Format.text,
     save: o.Save = None,
     checkpoint: o.Checkpoint = None,
+    missing: o.WhenMissing = None,
     skip_missing: o.SkipMissing = False,
     text_labels: o.TextLabels = False,
     ignore_case: o.IgnoreCase = False,
@@ -43,23 +48,28 @@ def compare(
       streammetrics compare predictions.csv --pred old --against new
     """
     from streammetrics import PairedAccumulator
-    from streammetrics.cli.counting import counted
-    from streammetrics.cli.models import declared
+    from streammetrics.cli import counting
+    from streammetrics.cli.models import declared, when_missing
     from streammetrics.cli.output import write
+    from streammetrics.cli.terminal import say
     from streammetrics.core.selection import Selection
     from streammetrics.core.sink import sink_of
     from streammetrics.files.dialect import Dialect
-    from streammetrics.files.discovery import find_sources
-    from streammetrics.files.run import Run
     from streammetrics.metrics.intervals import tail
+    from streammetrics.tables.job import Job
 
     tail(confidence)
     pair = PairedAccumulator(
-        declared(labels, text_labels), missing="skip" if skip_missing else "raise"
+        declared(labels, text_labels), missing=when_missing(missing, skip_missing)
     )
-    selection = Selection.of(sink_of(pair).kind, true, [pred, against], count=count)
+    selection = Selection.of(
+        sink_of(pair).kind, true, [pred, against], count=count, where=counting.conditions(where)
+    )
     dialect = Dialect(encoding, None, None, text_labels, ignore_case, quotes, header, delimiter)
-    run = Run(find_sources(files), selection, pair, dialect=dialect, checkpoint=checkpoint)
-    counts = counted(run, save)
+    with counting.opened(files, table, truth) as (rows, true_rows):
+        job = Job(rows, selection, pair, None, None, dialect, checkpoint, true_rows, id_column)
+        counts = counting.counted(job, save)
+    if job.n_filtered:
+        say("Note", f"Rows that --where left out: {job.n_filtered:,}.")
     assert isinstance(counts, PairedAccumulator)
     write(dataclasses.replace(counts.report(confidence), _names=(pred, against)), o.Format(form))

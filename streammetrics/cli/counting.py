@@ -1,28 +1,33 @@
 """Running a count for a command."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
 
 from streammetrics.cli.terminal import progress, say
+from streammetrics.errors import show
 from streammetrics.files.formats import arrow, delimited, parquet
 from streammetrics.files.pieces import Request, is_position
-from streammetrics.files.run import Run, Target
+from streammetrics.files.run import Target
 from streammetrics.files.sources import STDIN, Source
+from streammetrics.tables import databases
+from streammetrics.tables.job import Job, Table
 
 _WITH_POSITIONS = {"csv": delimited.pieces, "parquet": parquet.pieces, "arrow": arrow.pieces}
 
 
-def require_named_classes(run: Run) -> None:
+def require_named_classes(job: Job) -> None:
     """Refuse score columns by position, where their names were to give the classes."""
-    true, *_, scores = run.selection.inputs.values()
+    true, *_, scores = job.selection.inputs.values()
     numbers = list(filter(is_position, scores)) if len(scores) > 1 else []
     names = [name for name in true if not is_position(name)] + numbers
     problem = "positions, which name no classes. List the classes with --labels, in the same order."
-    for source in run.sources if numbers else ():
-        request = Request(names, source.partitions(), run.dialect)
-        if not run.dialect.header:
+    for source in job.table.files if numbers else ():
+        request = Request(names, source.partitions(), job.dialect)
+        if not job.dialect.header:
             are_positions = True
         elif source.size is None:  # a pipe's names cannot be read ahead of the run
             are_positions = False
@@ -45,17 +50,49 @@ def _has_columns(source: Source, request: Request) -> bool:
     return True
 
 
-def counted(run: Run, save: Path | None) -> Target:
+def conditions(flags: list[str] | None) -> dict[str, list[str | None]]:
+    """Those of --where. An empty value stands for a missing one."""
+    where: dict[str, list[str | None]] = {}
+    for flag in flags or ():
+        name, equals, value = flag.partition("=")
+        if not (name and equals) or name[-1] in "!<>~" or value.startswith("="):
+            raise ValueError(f"--where takes COL=VALUE and nothing else, not {show(flag)}.")
+        where.setdefault(name.strip(), []).append(value or None)
+    return where
+
+
+@contextmanager
+def opened(
+    files: list[str], table: str | None, truth: list[str] | None
+) -> Iterator[tuple[Table, Table | None]]:
+    """The tables of the predictions and of the truth."""
+    if any(map(databases.is_database, truth or ())):
+        raise ValueError("--truth takes files. Join two tables of a database there, in a view.")
+    if table is None and any(map(databases.is_database, files)):
+        raise ValueError("That is a database. Name one of its tables with --table.")
+    if table is not None and len(files) > 1:
+        raise ValueError("--table takes one database.")
+    truths = Table.of(truth) if truth else None
+    if table is None:
+        yield Table.of(files), truths
+        return
+    with databases.opened(files[0], table) as frame:
+        yield Table(frame=frame), truths
+
+
+def counted(job: Job, save: Path | None) -> Target:
     """Run with a progress bar, and save the counts."""
+    sources = [*job.table.files, *(job.truth.files if job.truth else ())]
     if save is not None:  # what would go wrong at the end is refused at the start
-        kept = [run.checkpoint, *(source.path for source in run.sources if source.path != STDIN)]
+        kept = [job.checkpoint, *(source.path for source in sources if source.path != STDIN)]
         if save.resolve() in (Path(path).resolve() for path in kept if path is not None):
             raise ValueError(f"--save would overwrite {save}, which this run needs.")
         if not os.access(save.resolve().parent, os.W_OK):
             raise ValueError(f"{save} cannot be saved: its folder is missing or read-only.")
-    sizes = [source.size for source in run.sources]
-    with progress(None if None in sizes else sum(filter(None, sizes))) as run.progress:
-        counts = run.counts()
+    sizes = [source.size for source in sources]
+    is_measured = sizes and None not in sizes and job.truth is None
+    with progress(sum(filter(None, sizes)) if is_measured else None) as job.progress:
+        counts = job.counts()
     if save is not None:
         counts.save(save)
     return counts

@@ -26,6 +26,12 @@ def declared(labels: str | None, as_text: bool) -> list[Any] | None:
     return None if labels is None else typed([*filter(str.strip, labels.split(","))], as_text)
 
 
+def when_missing(missing: str | None, skips: bool) -> str:
+    if skips and missing not in (None, "skip"):
+        raise ValueError(f"Give --skip-missing or --missing {missing}, not both.")
+    return "skip" if skips else str(missing or "raise")
+
+
 def split(flags: list[str]) -> list[str]:
     return [name.strip() for names in flags for name in names.split(",")]
 
@@ -51,9 +57,9 @@ class Flags(NamedTuple):
         pred = [self.pred or "y_pred"]
         return split(self.score or pred) if self.score or self.task is Task.multilabel else pred
 
-    def accumulators(self, skips: bool = False) -> list[BaseAccumulator]:
+    def accumulators(self, missing: str = "raise") -> list[BaseAccumulator]:
         """The one to count with, and perhaps another for a truth that turns out to hold lists."""
-        classes, missing = declared(self.labels, self.as_text), "skip" if skips else "raise"
+        classes = declared(self.labels, self.as_text)
         if self.scheme and self.task is Task.multilabel:
             raise ValueError("--scheme is for --task spans.")
         if self.task is Task.spans:
@@ -64,6 +70,8 @@ class Flags(NamedTuple):
             ]
         if self.score:
             return [self._of_scores(classes, missing)]
+        if missing == "wrong" and not self.task and self.threshold is None:
+            return [Accumulator(classes, missing=missing)]
         sets = MultilabelAccumulator(classes, threshold=self.threshold, missing=missing)
         if self.task:
             return [sets]

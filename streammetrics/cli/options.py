@@ -24,6 +24,14 @@ class Task(enum.StrEnum):
     spans = "spans"
 
 
+class Missing(enum.StrEnum):
+    """What a missing value does to its row."""
+
+    refuse = "raise"
+    skip = "skip"
+    wrong = "wrong"
+
+
 def option(flag: str, metavar: str | None, text: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=text)
 
@@ -32,8 +40,8 @@ Files = Annotated[
     list[str],
     typer.Argument(
         metavar="FILE...",
-        help="CSV, TSV, Parquet, Arrow or JSON Lines, also gzip or zstd: files, globs, folders, or "
-        "- for standard input.",
+        help="CSV, TSV, Parquet, Arrow, JSON Lines or Excel, also gzip or zstd: files, URLs, "
+        "globs, folders, or - for standard input. With --table, a database.",
     ),
 ]
 Truth = Annotated[str, option("--true", "COL", "The column of true labels.")]
@@ -64,6 +72,18 @@ By = Annotated[str | None, option("--by", "COL", "Also report each value of this
 Time = Annotated[str | None, option("--time", "COL", "The column of ISO 8601 or epoch times.")]
 TimeFormat = Annotated[
     str | None, option("--time-format", "FORMAT", "Another spelling of times, as in '%d/%m/%Y'.")
+]
+Table = Annotated[str | None, option("--table", "NAME", "The table, if FILE is a database's URL.")]
+TruthFile = Annotated[
+    list[str] | None, option("--truth", "FILE", "Take the true labels from here, joined by --id.")
+]
+Id = Annotated[str | None, option("--id", "COL", "The column that --truth is joined by.")]
+Where = Annotated[
+    list[str] | None,
+    option("--where", "COL=VALUE", "Count only such rows. Repeat a column to allow more values."),
+]
+WhenMissing = Annotated[
+    Missing | None, option("--missing", None, "With wrong, a missing prediction is a miss.")
 ]
 SkipMissing = Annotated[
     bool, option("--skip-missing", None, "Drop and count rows with an empty cell.")

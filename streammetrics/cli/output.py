@@ -60,7 +60,7 @@ class Output:
                     "sets need lists of labels."
                 )
 
-    def show(self, target: Target) -> None:
+    def show(self, target: Target, n_filtered: int | None = None) -> None:
         kind = sink_of(target).kind
         if "matrix" not in kind.offers and (self.confidence or self.matrix or self.confused):
             raise ValueError("--confidence, --matrix and --confused need one label per row.")
@@ -82,7 +82,7 @@ class Output:
                 raise ValueError(
                     f"--matrix shows up to {_MATRIX_CLASSES:,} classes. Use --confused."
                 )
-            summary.shows_matrix = self.matrix
+            summary.shows_matrix, summary.n_filtered = self.matrix, n_filtered
             if self.confused:
                 summary.tables["most_confused"] = summary.most_confused(self.confused)
         write(report, self.form)

@@ -11,6 +11,10 @@ def report(
     pred: o.Pred = None,
     weight: o.Weight = None,
     count: o.Count = None,
+    table: o.Table = None,
+    truth: o.TruthFile = None,
+    id_column: o.Id = None,
+    where: o.Where = None,
     by: o.By = None,
     score: o.Score = None,
     pos_label: o.PosLabel = "1",
@@ -37,6 +41,7 @@ def report(
     fail_under: o.FailUnder = None,
     save: o.Save = None,
     checkpoint: o.Checkpoint = None,
+    missing: o.WhenMissing = None,
     skip_missing: o.SkipMissing = False,
     text_labels: o.TextLabels = False,
     ignore_case: o.IgnoreCase = False,
@@ -55,6 +60,8 @@ def report(
       streammetrics report 'logs/*.parquet' --true label --pred guess --by region
       streammetrics report scores.csv --score p --pos-label spam --format html > report.html
       streammetrics report logs/ --time timestamp --every 1d --checkpoint run.state
+      streammetrics report answers.jsonl --pred out.label --truth gold.csv --id id --missing wrong
+      streammetrics report postgresql://me@db/shop --table predictions --where model=v2
       streammetrics report tagged.conll --task spans --scheme IOB2
       streammetrics report predictions.csv --fail-under macro-f1=0.9
     """
@@ -64,9 +71,9 @@ def report(
     from streammetrics.core.selection import Selection
     from streammetrics.core.sink import sink_of
     from streammetrics.files.dialect import Dialect
-    from streammetrics.files.discovery import find_sources
-    from streammetrics.files.run import Run, Target
+    from streammetrics.files.run import Target
     from streammetrics.inputs.times import duration
+    from streammetrics.tables.job import Job
 
     output = Output(form, digits, confidence, matrix, confused, fail_under, iou)
     if confidence and weight:
@@ -79,10 +86,21 @@ def report(
     described = models.Flags(
         pred, score, pos_label, logits, threshold, labels, text_labels, task, scheme
     )
-    columns, accumulators = described.columns(), described.accumulators(skip_missing)
+    columns, accumulators = (
+        described.columns(),
+        described.accumulators(models.when_missing(missing, skip_missing)),
+    )
     truths = models.split([true]) if task is o.Task.multilabel else [true]
     output.require_gates_for(*accumulators)
-    selection = Selection.of(sink_of(accumulators[0]).kind, truths, columns, weight, by, count)
+    selection = Selection.of(
+        sink_of(accumulators[0]).kind,
+        truths,
+        columns,
+        weight,
+        by,
+        count,
+        counting.conditions(where),
+    )
     targets: list[Target] = [*accumulators]
     if time:
         step = duration(every or "1d", "--every")
@@ -91,7 +109,11 @@ def report(
         encoding, decimal, time_format, text_labels, ignore_case, quotes, header, delimiter
     )
     if_lists = targets[1] if targets[1:] else None
-    run = Run(find_sources(files), selection, targets[0], if_lists, time, dialect, checkpoint)
-    if score and labels is None:
-        counting.require_named_classes(run)
-    output.show(counting.counted(run, save))
+    with counting.opened(files, table, truth) as (rows, true_rows):
+        job = Job(
+            rows, selection, targets[0], if_lists, time, dialect, checkpoint, true_rows, id_column
+        )
+        if score and labels is None:
+            counting.require_named_classes(job)
+        counts = counting.counted(job, save)
+    output.show(counts, job.n_filtered)

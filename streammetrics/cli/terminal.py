@@ -9,6 +9,8 @@ from contextlib import contextmanager
 
 GATE_FAILED, BAD_INPUT, INTERNAL_ERROR, BROKEN_PIPE = 1, 2, 70, 141
 
+_PASSWORD = re.compile(r"(\w:/+[^\s:/@]*:)\S*@")  # of a URL that was given in place of a file
+
 # The library's advice names its arguments. Here it must name flags.
 _IN_FLAGS = {
     r'missing="skip"(?= to)': "--skip-missing",
@@ -24,6 +26,8 @@ _IN_FLAGS = {
     r"or use Accumulator\.": "or leave out --task.",
     r"give MultilabelAccumulator a threshold": "pass --threshold",
     r"pass delimiter=\.": "pass --delimiter.",
+    r"\b(truth|id|where)=(?=[ ,.])": r"--\1",
+    r'missing="wrong"': "--missing wrong",
     r"as count=": "as --count",
     r"go to sample_weight": "go to --weight",
     r"labels=\[\.\.\.\]": "--labels",
@@ -47,7 +51,7 @@ def say(word: str, message: object) -> None:
     """One line on standard error, in which no text from a file can act on the terminal."""
     from streammetrics.reports.grids import visible
 
-    text = str(message)
+    text = _PASSWORD.sub(r"\1***@", str(message))
     for advice, flags in _IN_FLAGS.items():
         text = re.sub(advice, flags, text)  # type: ignore[call-overload]
     print(f"{word}: {visible(text)}", file=sys.stderr)

@@ -6,13 +6,13 @@ from streammetrics.accumulators.base import A, BaseAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.core.kind import Role
 from streammetrics.core.sink import sink_of
-from streammetrics.engines.plan import Plan, added
 from streammetrics.extras import require
+from streammetrics.tables.plan import Plan
+from streammetrics.tables.workers import on_dask, partitions_of
 
 __all__ = ["accumulate"]
 
-_dask = require("dask", "dask")
-_FAN_IN = 16
+require("dask", "dask")
 
 
 @overload
@@ -44,24 +44,17 @@ def accumulate(  # type: ignore[misc]
     """
     extras = {"sample_weight": sample_weight, "group": group, "count": count}
     if hasattr(frame, "columns") and frame.ndim == 2:
-        plan = Plan.of(list(frame.columns), into, y_true, y_pred, *extras.values())
-        partitions = frame[plan.selection.names()].to_delayed()
+        plan = Plan.of(into, y_true, y_pred, *extras.values())
+        partitions = partitions_of(frame, plan)
     else:
         given = zip((y_true, y_pred), ("y_true", "y_pred"), strict=True)
         arrays = [frame, *(x for x, default in given if not isinstance(x, str) or x != default)]
         plan, partitions = _from_columns(arrays, into, extras)
 
-    states = [_dask.delayed(plan.counted)([partition]) for partition in partitions]
-    if into is not None and not compute:
-        states.append(into.copy())
-    while len(states) > 1:
-        states = [
-            _dask.delayed(added)(*states[start : start + _FAN_IN])
-            for start in range(0, len(states), _FAN_IN)
-        ]
     if not compute:
-        return states[0]
-    return states[0].compute() if into is None else into.merge(states[0].compute())
+        return on_dask(partitions, plan, *[] if into is None else [into.copy()])
+    counts = on_dask(partitions, plan).compute()
+    return counts if into is None else into.merge(counts)
 
 
 def _from_columns(
@@ -82,9 +75,7 @@ def _from_columns(
             f"{', '.join(kind.names)}."
         )
     true, pred = ([of.name for of in kind.having(role)] for role in Role)
-    plan = Plan.of(
-        list(named), into, true, pred, *(name if name in given else None for name in extras)
-    )
+    plan = Plan.of(into, true, pred, *(name if name in given else None for name in extras))
     if are_series:  # as columns of one frame, so that what they share is computed once
         return plan, arrays[0].to_frame(kind.names[0]).assign(**named).to_delayed()
     blocks = {}

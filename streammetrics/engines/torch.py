@@ -3,8 +3,8 @@
 from collections.abc import Sized
 from typing import Any
 
-from streammetrics.engines.plan import M, added
 from streammetrics.extras import require
+from streammetrics.tables.plan import M, added
 
 __all__ = ["all_merge", "shard"]
 

@@ -32,9 +32,7 @@ def test_every_kind_equals_one_pass(spark, engine, case):
     assert engine.accumulate(frame, **columns, into=case.empty()) == rows.into(case.empty())
 
 
-@pytest.mark.parametrize("fan_in", [2, 64])
-def test_uneven_empty_and_null_shards(engine, shards, fan_in, monkeypatch):
-    monkeypatch.setattr(engine, "_FAN_IN", fan_in)
+def test_uneven_empty_and_null_shards(engine, shards):
     assert engine.accumulate(shards, into=ONE_PASS.copy()) == ONE_PASS + ONE_PASS
     assert engine.accumulate(shards.limit(0)) == Accumulator()
 
@@ -42,11 +40,14 @@ def test_uneven_empty_and_null_shards(engine, shards, fan_in, monkeypatch):
 def test_a_name_may_hold_a_dot_and_a_bad_row_is_explained(engine, shards):
     dotted = shards.withColumnRenamed("y_pred", "model.v2")
     assert engine.accumulate(dotted, y_pred="model.v2", into=ONE_PASS.empty()) == ONE_PASS
-    with pytest.raises(Exception, match="y_true has a missing value"):
+    with pytest.raises(ValueError, match="y_true has a missing value"):
         engine.accumulate(shards)
 
 
-def test_a_task_that_fails_once_counts_once(engine, shards, tmp_path):
+@pytest.mark.parametrize("is_pushed_down", [True, False])
+def test_a_task_that_fails_once_counts_once(engine, shards, tmp_path, is_pushed_down, monkeypatch):
+    monkeypatch.setattr("streammetrics.tables.queries.can_sum", lambda *_: is_pushed_down)
+
     def fail_once(batches):
         from pyspark import TaskContext
 

@@ -1,6 +1,6 @@
-"""Files to an accumulator."""
+"""Any table to an accumulator."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from streammetrics.accumulators.base import BaseAccumulator
@@ -10,13 +10,12 @@ from streammetrics.core.selection import Names, Selection
 from streammetrics.core.sink import sink_of
 from streammetrics.errors import show
 from streammetrics.files.dialect import Dialect
-from streammetrics.files.discovery import find_sources
-from streammetrics.files.run import Run, Target
+from streammetrics.files.run import Target
 from streammetrics.monitor.time_windows import WindowByTime
 from streammetrics.state import FilePath
+from streammetrics.tables.job import Job, Table
 
 T = TypeVar("T", bound=Target)
-Paths = FilePath | Iterable[FilePath]
 Column = str | int  # a name or a position
 
 
@@ -27,6 +26,9 @@ class _Options(TypedDict, total=False):
     group: Column | None
     count: Column | None
     time: Column | None
+    truth: Any
+    id: Column | None
+    where: Mapping[str, Any] | None
     checkpoint: FilePath | None
     encoding: str
     decimal: str | None
@@ -40,7 +42,7 @@ class _Options(TypedDict, total=False):
 
 @overload
 def evaluate(
-    paths: Paths,
+    paths: Any,
     y_true: Names | int = ...,
     y_pred: Names | int = ...,
     *,
@@ -49,7 +51,7 @@ def evaluate(
 ) -> Accumulator | MultilabelAccumulator: ...
 @overload
 def evaluate(
-    paths: Paths,
+    paths: Any,
     y_true: Names | int = ...,
     y_pred: Names | int = ...,
     *,
@@ -57,7 +59,7 @@ def evaluate(
     **options: Unpack[_Options],
 ) -> T: ...
 def evaluate(
-    paths: Paths,
+    paths: Any,
     y_true: Names | int = "y_true",
     y_pred: Names | int = "y_pred",
     *,
@@ -66,6 +68,9 @@ def evaluate(
     group: Column | None = None,
     count: Column | None = None,
     time: Column | None = None,
+    truth: Any = None,
+    id: Column | None = None,
+    where: Mapping[str, Any] | None = None,
     checkpoint: FilePath | None = None,
     encoding: str = "utf-8",
     decimal: str | None = None,
@@ -76,29 +81,34 @@ def evaluate(
     header: bool = True,
     delimiter: str | None = None,
 ) -> Target:
-    """Count the named columns of files, globs or folders; "-" is standard input.
+    """Count the named columns of files, URLs, a frame, a lazy query or an iterable of frames.
 
     Returns `into`, an accumulator or a window by time, with the rows added. Without it, returns
     an `Accumulator`, or a `MultilabelAccumulator` if the truth holds lists. If any row is refused,
-    `into` stays as it was. `docs/files.md` describes the formats and the other options.
+    `into` stays as it was. `truth` is another table, which is joined by the column `id`. `where`
+    maps columns to the values that rows must have. `docs/tables.md` describes the sources, and
+    `docs/files.md` the formats and the other options.
     """
     if not isinstance(into, BaseAccumulator | WindowByTime | None):
         raise ValueError(f"into must be an accumulator or a window by time, not {show(into)}.")
     if time is not None and not isinstance(into, WindowByTime):
         raise ValueError("time needs a window, as in into=TimeWindow(Accumulator(), None, '1d').")
     target = Accumulator() if into is None else into
-    counts = Run(
-        find_sources(paths),
-        Selection.of(
-            sink_of(target).kind, *map(_as_text, (y_true, y_pred, sample_weight, group, count))
-        ),
+    table = Table.of(paths)
+    names: Iterable[Any] = y_true, y_pred, sample_weight, group, count, time
+    *names, time_name = map(_as_text, names) if table.files or truth is not None else names
+    counts = Job(
+        table,
+        Selection.of(sink_of(target).kind, *names, where=where),  # type: ignore[misc]
         target,
         MultilabelAccumulator() if into is None else None,
-        _as_text(time),
+        time_name,
         Dialect(
             encoding, decimal, time_format, text_labels, ignore_case, quotes, header, delimiter
         ),
         checkpoint,
+        None if truth is None else Table.of(truth),
+        _as_text(id),
     ).counts()
     return counts if into is None else into.merge(counts)  # type: ignore[arg-type]
 

@@ -1,0 +1,128 @@
+"""What `evaluate` and the commands share: a source, perhaps its truth, and how to count them."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from streammetrics.core.kind import Role
+from streammetrics.core.selection import Selection
+from streammetrics.core.sink import sink_of
+from streammetrics.errors import warn
+from streammetrics.files.dialect import Dialect
+from streammetrics.files.discovery import find_sources
+from streammetrics.files.run import Run, Target
+from streammetrics.files.sources import Source
+from streammetrics.state import FilePath
+from streammetrics.tables.databases import is_database
+
+
+class Table(NamedTuple):
+    """Files, or else a frame."""
+
+    files: Sequence[Source] = ()
+    frame: Any = None
+
+    @classmethod
+    def of(cls, source: Any) -> "Table":
+        paths = [source]
+        if _may_list_paths(source):
+            items = iter(source)
+            paths = list(itertools.islice(items, 1))
+            source = itertools.chain(paths, items)
+            paths = list(source) if all(map(_is_path, paths)) else paths
+        if paths and not _is_path(paths[0]):
+            return cls(frame=source)
+        if any(map(is_database, paths)):
+            raise ValueError("That is a database. Pass one of its tables, from ibis.connect.")
+        return cls(find_sources(paths))
+
+    def name(self, otherwise: str) -> str:
+        others = f" and {len(self.files) - 1:,} more" * (len(self.files) > 1)
+        return f"{self.files[0]}{others}" if self.files else otherwise
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _may_list_paths(source: Any) -> bool:
+    """Whether to look at its first item, which in a table would be a name, or would run a query."""
+    marks = "columns", "column_names", "schema"
+    is_table = isinstance(source, Mapping) or any(hasattr(type(source), name) for name in marks)
+    return isinstance(source, Iterable) and not (is_table or _is_path(source))
+
+
+@dataclass
+class Job:
+    """The fields from `selection` to `checkpoint` are those of a `Run`."""
+
+    table: Table
+    selection: Selection
+    target: Target
+    if_lists: Target | None = None
+    time: str | None = None
+    dialect: Dialect = field(default_factory=Dialect)
+    checkpoint: FilePath | None = None
+    truth: Table | None = None
+    id: str | None = None
+    progress: Callable[[int, int], None] = lambda done_bytes, rows: None
+    n_filtered: int | None = field(default=None, init=False)  # unknown if an engine filters
+
+    def counts(self) -> Target:
+        """A new accumulator, or window, of all rows."""
+        if (self.truth is None) != (self.id is None):
+            raise ValueError("truth= and id= go together: a table, and the column to join it by.")
+        if self.checkpoint is not None and (self.truth or not self.table.files):
+            raise ValueError("Only files that are read in order can have a checkpoint.")
+        if self.truth is not None:
+            return self._joined(self.truth, str(self.id))
+        if not self.table.files:
+            return self._of_frames()
+        counts = (run := self._run(self.table.files, self.selection)).counts()
+        self.n_filtered = run.n_filtered if self.selection.where else None
+        return counts
+
+    def _run(self, sources: Sequence[Source], selection: Selection) -> Run:
+        options = self.time, self.dialect, self.checkpoint, self.progress
+        return Run(sources, selection, self.target, self.if_lists, *options)
+
+    def _of_frames(self) -> Target:
+        from streammetrics.tables import frames
+        from streammetrics.tables.plan import Plan
+
+        if self.dialect != Dialect(time_format=self.dialect.time_format):
+            warn("Options for the text of files have no effect, since these columns have types.")
+        plan = Plan(self.selection, self.target.empty(), self.time, self.dialect.time_format)
+        if_lists = None
+        if self.if_lists is not None:
+            inputs = zip(
+                sink_of(self.if_lists).kind.inputs, self.selection.inputs.values(), strict=True
+            )
+            selection = self.selection._replace(inputs=dict(inputs))
+            if_lists = plan._replace(selection=selection, blank=self.if_lists.empty())
+        counts = frames.counted(self.table.frame, plan, if_lists)
+        if self.selection.where and counts == counts.empty():
+            warn("No row meets the conditions of where=.")
+        return counts
+
+    def _joined(self, truth: Table, key: str) -> Target:
+        from streammetrics.tables.join import Join
+        from streammetrics.tables.sides import Side
+
+        kind = sink_of(self.target).kind
+
+        def side(table: Table, role: Role, name: str) -> Side:
+            selection = Selection(self.selection.only(role).inputs)
+            return Side(table.name(name), *table, selection, kind, self.dialect)
+
+        sides = (
+            side(self.table, Role.PREDICTION, "the predictions"),
+            side(truth, Role.TRUTH, "the truth"),
+        )
+        join = Join(*sides, key, self.selection, self.time, kind)
+        with join.opened() as (rows, selection):
+            counts = self._run([rows], selection).counts()
+        self.n_filtered = join.n_filtered if self.selection.where else None
+        return counts

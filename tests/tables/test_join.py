@@ -1,0 +1,169 @@
+"""Truth that is joined by ID gives what a merge in pandas does."""
+
+import json
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import streammetrics as sm
+from streammetrics import Accumulator, evaluate
+
+RANDOM, N = np.random.default_rng(0), 500
+ROWS = pd.DataFrame(
+    {
+        "id": 2**53 + RANDOM.permutation(N),
+        "y_true": RANDOM.integers(0, 2, N),
+        "y_pred": RANDOM.integers(0, 2, N),
+        "p": RANDOM.random(N).round(3),
+        "w": RANDOM.integers(0, 9, N) / 2,
+        "shop": RANDOM.choice(["x", "y"], N),
+    }
+)
+PRED, TRUTH = ROWS[["id", "y_pred", "p", "w"]], ROWS[["shop", "y_true", "id"]][::-1]
+WRITERS = {
+    "csv": lambda frame, path: frame.to_csv(path, index=False),
+    "parquet": lambda frame, path: frame.to_parquet(path, index=False),
+    "jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(frame, name):
+        if (suffix := name.rpartition(".")[2]) not in WRITERS:
+            return frame if suffix == "pandas" else pl.from_pandas(frame).lazy()
+        WRITERS[suffix](frame, tmp_path / name)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ("parquet", "parquet"),
+        ("csv", "csv"),
+        ("jsonl", "parquet"),
+        ("pandas", "csv"),
+        ("lazy", "pandas"),
+    ],
+)
+def test_any_two_sources_equal_the_merged_rows(saved, left, right):
+    given = {"paths": saved(PRED, f"p[1].{left}"), "truth": saved(TRUTH, f"t.{right}"), "id": "id"}
+    assert evaluate(**given, group="shop") == evaluate(ROWS, group="shop")
+    options = {"y_pred": "p", "sample_weight": "w", "group": "shop"}
+    assert evaluate(**given, **options, into=sm.ScoreAccumulator()) == evaluate(
+        ROWS, **options, into=sm.ScoreAccumulator()
+    )
+
+
+def test_folders_and_nested_fields(saved, tmp_path):
+    (tmp_path / "parts").mkdir()
+    for number, suffix in enumerate(["csv", "parquet", "parquet"]):
+        saved(PRED[number::3], f"parts/{number}.{suffix}")
+    truth = saved(
+        pd.DataFrame({"id": ROWS["id"], "gold": [{"label": y} for y in ROWS["y_true"]]}), "t.jsonl"
+    )
+    assert evaluate(tmp_path / "parts", "gold.label", truth=truth, id="id") == evaluate(ROWS)
+    files = sorted(tmp_path.glob("parts/*.parquet"))
+    with pytest.warns(UserWarning, match="with no prediction: 167"):
+        assert (
+            evaluate(
+                files, "gold.label", truth=truth, id="id", into=Accumulator(missing="skip")
+            ).n_samples
+            == 333
+        )
+
+
+def write(tmp_path, pred, truth):
+    (tmp_path / "p.csv").write_text("id,y_pred,model\n" + pred.replace(" ", "\n").replace("_", " "))
+    (tmp_path / "t.csv").write_text("id,y_true\n" + truth.replace(" ", "\n"))
+    return "report p.csv --truth t.csv --id id --format json"
+
+
+def test_ids_are_text_as_it_is_written(run, tmp_path):
+    line = write(tmp_path, "007,a,m _7_,b,m 7.0,c,m NA,d,m", "7,b 007,a NA,d 7.0,c")
+    assert json.loads(run(line).out)["accuracy"] == 1
+
+
+@pytest.mark.parametrize(
+    ("pred", "truth", "flags", "message"),
+    [
+        (
+            "1,a,m 2,a,m 3,a,m",
+            "1,a 4,a",
+            "",
+            "Rows of p.csv with no truth: 2, such as '2', '3'. "
+            "Rows of t.csv with no prediction: 1, such as '4'. Pass --skip-missing",
+        ),
+        ("1,a,m ,a,m", "1,a ,a", "", "no truth: 1, such as one with no ID"),
+        ("1,a,m 1,a,n 3,a,m", "1,a 2,a 3,a", "", "repeated in p.csv: 1, such as '1'"),
+        ("1,a,m 2,a,m", "1,a 2,a 2,b", "--skip-missing", "repeated in t.csv: 1, such as '2'"),
+        ("1,a,m", "1,a 2,a 2,a", "--missing wrong", "repeated in t.csv: 1"),
+        ("1,a,m 2,a,m", "1,a", "--missing wrong", "with no truth: 1"),
+        ("1,a,m 2,,m", "1,a 2,a", "", "ID '2': Column 'y_pred' has a missing value"),
+        ("1,a,m 2,a", "1,a 2,a", "", "p.csv, line 3"),
+        ("1,a,m", "1,a", "--by nothing", "There is no column 'nothing'"),
+        ("1,a,m", "1,a", "--checkpoint state", "Only files that are read in order"),
+        ("1,a,m", "1,a", "--save t.csv", "would overwrite"),
+        ("1,a,m", "1,a", "--where model!=m", "COL=VALUE and nothing else"),
+    ],
+)
+def test_what_does_not_pair_is_refused(run, tmp_path, pred, truth, flags, message):
+    assert message in run(f"{write(tmp_path, pred, truth)} {flags}", 2).err
+
+
+def test_unmatched_rows_may_be_skipped_or_count_as_wrong(run, tmp_path):
+    line = write(tmp_path, "1,a,m 2,b,m 1,b,n 9,b,n", "1,a 2,a 3,a")
+    printed = run(f"{line} --where model=n --skip-missing")
+    found = json.loads(printed.out)
+    assert [found[key] for key in ("n_samples", "n_skipped", "n_filtered", "accuracy")] == [
+        1,
+        3,
+        2,
+        0,
+    ]
+    assert "no truth: 1, such as '9'" in printed.err
+    printed = run(f"{line} --where model=m --missing wrong --fail-under coverage=0.9", 1)
+    assert json.loads(printed.out)["accuracy"] == pytest.approx(1 / 3)
+    assert "coverage is 0.666667" in printed.err
+
+
+def test_a_condition_applies_to_each_side_that_has_its_column():
+    both = evaluate(ROWS.drop(columns="y_true"), truth=TRUTH, id="id", where={"shop": "x"})
+    assert both == evaluate(ROWS[ROWS["shop"] == "x"])
+
+
+def test_an_id_that_repeats_on_both_sides_is_refused_without_all_its_pairs():
+    frame = pd.DataFrame({"id": 0, "y_true": np.zeros(1_000_000, int), "y_pred": 0})
+    with pytest.raises(ValueError, match="repeated in the predictions: 1, such as 0"):
+        evaluate(frame, truth=frame, id="id")
+
+
+def test_floats_are_ids_only_while_they_are_exact():
+    small = ROWS.assign(id=ROWS["id"] - 2**53)
+    assert evaluate(
+        small.astype({"id": float}), truth=small.astype({"id": str}), id="id"
+    ) == evaluate(ROWS)
+    with pytest.raises(ValueError, match="may have lost digits"):
+        evaluate(ROWS.astype({"id": float}), truth=ROWS, id="id")
+
+
+def test_no_rows_and_half_the_options(saved):
+    assert evaluate(saved(PRED[:0], "p.csv"), truth=TRUTH[:0], id="id") == Accumulator()
+    for options in ({"truth": TRUTH}, {"id": "id"}):
+        with pytest.raises(ValueError, match="go together"):
+            evaluate(PRED, **options)
+
+
+@pytest.mark.parametrize(
+    ("module", "flags", "extra"),
+    [("duckdb", "p.csv --truth t.csv --id id", "join"), ("ibis", "a.db --table t", "database")],
+)
+def test_a_missing_extra_gets_its_install_command(run, tmp_path, monkeypatch, module, flags, extra):
+    write(tmp_path, "", "")
+    monkeypatch.setitem(sys.modules, module, None)
+    assert f"pip install '.[{extra}]'" in run(f"report {flags}", 2).err
