@@ -6,7 +6,7 @@ import torch
 from seqeval.metrics import f1_score
 from torchmetrics import classification as peers
 
-from streammetrics import Accumulator, ScoreAccumulator, SpanAccumulator
+from streammetrics import Accumulator, MultilabelAccumulator, ScoreAccumulator, SpanAccumulator
 
 torch.manual_seed(0)
 torch.set_num_threads(2)
@@ -114,9 +114,7 @@ def test_top_5(race, note):
     acc = counted()
     held, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    note(
-        f"Top-5 of {acc.n_samples:,} rows holds {held / 1e6:.2f} MB, peak {peak / 1e6:.2f} MB."
-    )
+    note(f"Top-5 of {acc.n_samples:,} rows holds {held / 1e6:.2f} MB, peak {peak / 1e6:.2f} MB.")
 
 
 @pytest.mark.parametrize(("form", "target"), [("lists", 10), ("integer arrays", 100)])
@@ -138,3 +136,22 @@ def test_entities(race, form, target):
         target,
         threads=False,
     )
+
+
+@pytest.mark.parametrize("task", ["binary", "multilabel"])
+def test_small_batches_of_scores(race, task):
+    from streammetrics.engines.lightning import Metric
+
+    scores = torch.rand(64_000) if task == "binary" else torch.rand(64_000, 28)
+    batches = list(zip(scores.split(64), torch.bernoulli(scores).long().split(64), strict=True))
+    if task == "binary":
+        ours, theirs = (
+            Metric(ScoreAccumulator(max_bins=0), "f1:1"),
+            peers.BinaryF1Score(validate_args=False),
+        )
+    else:
+        ours = Metric(MultilabelAccumulator(threshold=0.5), "macro-f1")
+        theirs = peers.MultilabelF1Score(28, validate_args=False)
+    peer = {"torchmetrics, unchecked": lambda: looped(theirs, batches)}
+    name = f"torch batches of 64, {task} F1, `Metric.update`"
+    race(name, len(scores), lambda: looped(ours, batches), peer, threads=False, agree=close)

@@ -10,6 +10,7 @@ from streammetrics.accumulators.single import Accumulator
 from streammetrics.accumulators.span import SpanAccumulator
 from streammetrics.cli.options import Task
 from streammetrics.cli.terminal import say
+from streammetrics.errors import show
 from streammetrics.files import spelling
 
 _PADDING = -100  # which is no tag's ID, and which tokenizers pad with
@@ -48,6 +49,7 @@ class Flags(NamedTuple):
     as_text: bool = False
     task: Task | None = None
     scheme: str | None = None
+    true: str = "y_true"
 
     def columns(self) -> list[str]:
         if self.pred is not None and self.score:
@@ -57,9 +59,26 @@ class Flags(NamedTuple):
         pred = [self.pred or "y_pred"]
         return split(self.score or pred) if self.score or self.task is Task.multilabel else pred
 
+    def truths(self) -> list[str]:
+        return split([self.true]) if self.task is Task.multilabel else [self.true]
+
+    def _classes(self) -> list[Any] | None:
+        """Those of --labels, or else those that several columns are named after."""
+        named = [
+            typed(_classes_of(x), self.as_text) for x in (self.truths(), self.columns()) if x[1:]
+        ]
+        classes = declared(self.labels, self.as_text) or next(iter(named), None)
+        for other in named:  # numbers may as well be places as classes
+            if other != classes and set(other) == set(classes or ()) and isinstance(other[0], str):
+                raise ValueError(
+                    f"Columns go by their order, and these are named after {show(other)}. Put "
+                    f"them in the order {show(classes)}."
+                )
+        return classes
+
     def accumulators(self, missing: str = "raise") -> list[BaseAccumulator]:
         """The one to count with, and perhaps another for a truth that turns out to hold lists."""
-        classes = declared(self.labels, self.as_text)
+        classes = self._classes()
         if self.scheme and self.task is Task.multilabel:
             raise ValueError("--scheme is for --task spans.")
         if self.task is Task.spans:
@@ -83,8 +102,6 @@ class Flags(NamedTuple):
         columns = self.columns()
         if len(columns) > 1 and self.pos_label != "1":
             say("Warning", "--pos-label has no effect on a column of scores for each class.")
-        if classes is None and len(columns) > 1:
-            classes = typed(_classes_of(columns), self.as_text)
         return ScoreAccumulator(
             classes,
             pos_label=typed([self.pos_label], self.as_text)[0],

@@ -84,17 +84,16 @@ def report(
     if every and not time:
         raise ValueError("--every needs --time, the column of times.")
     described = models.Flags(
-        pred, score, pos_label, logits, threshold, labels, text_labels, task, scheme
+        pred, score, pos_label, logits, threshold, labels, text_labels, task, scheme, true
     )
     columns, accumulators = (
         described.columns(),
         described.accumulators(models.when_missing(missing, skip_missing)),
     )
-    truths = models.split([true]) if task is o.Task.multilabel else [true]
     output.require_gates_for(*accumulators)
     selection = Selection.of(
         sink_of(accumulators[0]).kind,
-        truths,
+        described.truths(),
         columns,
         weight,
         by,

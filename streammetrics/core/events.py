@@ -8,7 +8,7 @@ import functools
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from streammetrics.core.kind import Kind, Values
 from streammetrics.core.running import Running
 from streammetrics.inputs.amounts import is_weight
 from streammetrics.inputs.batch import Batch
+from streammetrics.inputs.column import ArrayColumn
 from streammetrics.inputs.labels import plain
 from streammetrics.inputs.lists import are_tags
 from streammetrics.undo import Undo
@@ -39,6 +40,12 @@ class Event:
     ) -> None:
         self.values, self.weight, self.group, self.time = values, weight, group, time
         self.types: tuple[type, ...] = ()  # as they were given, since 1 is equal to True
+
+
+class Bundle(Event):
+    """A small batch that waits: a copy of each of its arrays."""
+
+    __slots__ = ()
 
 
 _DRAINING = Event(())
@@ -190,3 +197,17 @@ def batch_of(kind: Kind, events: Sequence[Event], in_order: bool) -> Batch:
     batch = Batch.of(columns, amounts, groups if grouped else None, counts)
     timed = events[0].time is not None
     return batch._replace(times=np.array([e.time for e in events], float)) if timed else batch
+
+
+def unbundled(kind: Kind, events: Sequence[Event]) -> Iterator[Batch]:
+    """Bundles and single events as few batches. Arrays are joined only with those of their type."""
+
+    def sort(event: Event) -> list[Any]:
+        return [array.dtype for array in event.values] if type(event) is Bundle else []
+
+    for dtypes, run in itertools.groupby(events, sort):
+        if dtypes:
+            arrays = map(np.concatenate, zip(*(bundle.values for bundle in run), strict=True))
+            yield Batch(tuple(map(ArrayColumn, kind.names, arrays)))
+        else:
+            yield batch_of(kind, list(run), in_order=True)

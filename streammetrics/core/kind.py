@@ -110,8 +110,8 @@ class Kind(ABC):
         """Rows that are dropped without a word, even if a value is missing."""
         return None
 
-    def kept(self, batch: Batch) -> Array | None:
-        """The rows to read at all, if there are others, whose values need not even be valid."""
+    def cleared(self, batch: Batch) -> tuple[Batch, Array] | None:
+        """A chunk without what is ignored and so need not even be valid, and its rows' places."""
         return None
 
     def check(self, counts: "Counts[Any]") -> None:  # noqa: B027

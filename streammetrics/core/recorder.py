@@ -7,7 +7,7 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts, K
-from streammetrics.core.events import Event, EventLog
+from streammetrics.core.events import Bundle, Event, EventLog
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Additions, Input, Kind, Values
 from streammetrics.core.rows import Rows, screen
@@ -16,10 +16,12 @@ from streammetrics.counting.threads import shares, spread
 from streammetrics.errors import RowError, renumbered, show_number
 from streammetrics.inputs.amounts import MAX_ROWS, TOO_MANY_ROWS, read_counts, read_weights
 from streammetrics.inputs.batch import Batch, Part
-from streammetrics.inputs.column import Column
+from streammetrics.inputs.column import ArrayColumn, Column
 from streammetrics.inputs.containers import require_order
 from streammetrics.inputs.labels import Coded
 from streammetrics.undo import Undo
+
+_WAITING_VALUES, _WAITING_BATCHES = 1 << 16, 128
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -41,6 +43,41 @@ class Recorder(Sink, Generic[K]):
 
     def can_wait(self, event: Event) -> bool:
         return self.log.can_wait(event, self.counts)
+
+    def offer(self, batch: Batch) -> None:
+        """Scores and indicators cost as much to count for 64 rows as for thousands."""
+        width = self.counts.width
+        if width == (batch.columns[-1].width or 1) and 0 < batch.size * width <= _WAITING_VALUES:
+            with self.lock:
+                if (bundle := self._bundled(batch)) is not None:
+                    self.log.events.append(bundle)
+                    if len(self.log.events) >= _WAITING_BATCHES:
+                        self.settle()
+                    return
+        self.feed(batch)
+
+    def _bundled(self, batch: Batch) -> Bundle | None:
+        """A copy of plain arrays, if they are sure to be accepted later."""
+        kind, counts = self.kind, self.counts
+        arrays = [c.values for c in batch.given() if type(c) is ArrayColumn and c.absent is None]
+        if batch.segment is not None or not len(arrays) == len(batch.given()) == len(kind.inputs):
+            return None
+        if counts.width is None or counts.about_rows > MAX_ROWS / 2:
+            return None
+        if any(array.dtype.kind not in "biuf" for array in arrays):
+            return None
+        try:
+            parts = list(map(kind.read, kind.inputs, self.shaped(batch).columns))
+        except RowError:  # which may be of a row that is ignored
+            return None
+        if any(part.absent is not None for part in parts):
+            return None
+        if isinstance(truth := parts[0], Coded):
+            ignored = kind.ignored(truth)
+            codes = truth.codes if ignored is None else truth.codes[~ignored]
+            if truth.values is not None or not counts.labels.holds_all(codes):
+                return None
+        return Bundle(tuple(array.copy() for array in arrays))
 
     def feed(self, batch: Batch, outer: Undo | None = None) -> None:
         """1. A batch holds columns, which are views. Nothing is converted yet."""
@@ -91,13 +128,15 @@ class Recorder(Sink, Generic[K]):
             raise
 
     def _count_chunk(self, batch: Batch, outer: Undo | None) -> None:
+        if (cleared := self.kind.cleared(batch)) is None:
+            self._count_rows(batch, outer)
+        elif len(cleared[1]):
+            with renumbered(cleared[1]):
+                self._count_rows(cleared[0], outer)
+
+    def _count_rows(self, batch: Batch, outer: Undo | None) -> None:
         """4. Each column is read and checked, and rows with a missing value are screened out."""
         kind = self.kind
-        if (kept := kind.kept(batch)) is not None:
-            with renumbered(kept):
-                if len(kept):
-                    self._count_chunk(batch.take(kept), outer)
-            return
         parts = [kind.read(*pair) for pair in zip(kind.inputs, batch.columns, strict=True)]
         weights = None if batch.weights is None else read_weights(batch.weights)
         counts = None if batch.counts is None else read_counts(batch.counts)

@@ -5,7 +5,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from streammetrics.core.axes import flattened
-from streammetrics.core.events import MAX_LOG, MAX_UNLIKE, Event, EventLog, batch_of
+from streammetrics.core.events import (
+    MAX_LOG,
+    MAX_UNLIKE,
+    Bundle,
+    Event,
+    EventLog,
+    batch_of,
+    unbundled,
+)
 from streammetrics.core.kind import Kind, Values
 from streammetrics.core.running import Running
 from streammetrics.errors import RowError
@@ -58,11 +66,15 @@ class Sink(Locked):
             batch = Batch.of(named, weight, group, count)
             if time is not None:
                 batch = batch._replace(times=read_times(time, batch.columns[0]))
-            self.feed(batch)
+            self.offer(batch)
         except RowError as error:
             if flat is not None:
                 flat.locate(error)
             raise
+
+    def offer(self, batch: Batch) -> None:
+        """Like `feed`, but a small batch may wait, as an event does."""
+        self.feed(batch)
 
     @abstractmethod
     def feed(self, batch: Batch, outer: Undo | None = None) -> None:
@@ -100,6 +112,10 @@ class Sink(Locked):
             self.log.drain(self.count_events)
 
     def count_events(self, events: list[Event], undo: Undo) -> None:
+        if not self.log.repeats and Bundle in set(map(type, events)):
+            for batch in unbundled(self.kind, events):
+                self.count(batch, undo)
+            return
         in_order = not self.log.repeats or events[0].time is not None
         self.count(batch_of(self.kind, events, in_order), undo)
 

@@ -56,7 +56,7 @@ class Metric(_Base):  # type: ignore[misc]
         # A rank that answered from its cache would leave the others waiting for its counts.
         super().__init__(**{"compute_with_cache": False} | options)
         self.accumulator, self.names = blank_of(accumulator, names), checked_names(names)
-        self._is_saved: bool | None = None  # None: except by Lightning
+        self._is_saved: bool | None = None  # None: if there are any, except by Lightning
 
     @property
     def higher_is_better(self) -> bool | None:
@@ -77,6 +77,7 @@ class Metric(_Base):  # type: ignore[misc]
         """Count a batch. Scores have their classes along axis 1, unless `class_axis` differs."""
         _count(self.accumulator, preds, target, sample_weight, group, class_axis)
 
+    @_torch.jit.unused  # type: ignore[untyped-decorator]
     def forward(self, preds: Any, target: Any, **options: Any) -> Any:
         """Count a batch, and return the figures of that batch alone."""
         recorder = recorder_of(self.accumulator)
@@ -120,7 +121,9 @@ class Metric(_Base):  # type: ignore[misc]
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         # Lightning saves before it resets, so a resumed run would count an epoch twice.
-        if not _is_called_by_lightning() if self._is_saved is None else self._is_saved:
+        if (is_saved := self._is_saved) is None:
+            is_saved = self.accumulator.n_samples > 0 and not _is_called_by_lightning()
+        if is_saved:
             data = bytearray(self.accumulator.to_bytes())  # as a tensor, which `torch.load` allows
             destination[prefix + _KEY] = _torch.frombuffer(data, dtype=_torch.uint8)
 

@@ -1,13 +1,16 @@
 """What the adapters for training loops share: a model's outputs, as `update` takes them."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from streammetrics.accumulators.base import A, BaseAccumulator, recorder_of
 from streammetrics.accumulators.single import Accumulator
-from streammetrics.core.kind import Values
+from streammetrics.core.kind import Kind, Values
 from streammetrics.errors import show
+
+_SURE = 4  # elements
 
 
 def blank_of(accumulator: A, names: tuple[str, ...]) -> A:
@@ -32,17 +35,39 @@ def update(
     group: Any = None,
 ) -> None:
     """Count labels, masks or scores. `class_axis` is where classes are, if there are any."""
-    sink, flatten = recorder_of(accumulator), False
-    n_true, n_pred = getattr(truth, "ndim", 1), getattr(output, "ndim", 1)
-    if sink.kind.inputs[0].values is not Values.LABELS:
-        has_classes = n_pred > 2
-    else:  # a truth may keep the class axis, with a size of 1
-        has_classes = n_pred > 2 and (n_pred > n_true or np.shape(truth) != np.shape(output))
-        flatten = n_true == n_pred > 1 and not has_classes and np.shape(truth) == np.shape(output)
-    axis = class_axis if has_classes else None
+    sink, axis, flatten = recorder_of(accumulator), None, False
+    if getattr(output, "ndim", 1) > 1:
+        # A truth may keep the class axis, with a size of 1.
+        if sink.kind.inputs[0].values is not Values.LABELS or np.shape(truth) != output.shape:
+            axis = class_axis if output.ndim > 2 else None
+        else:
+            _require_masks(sink.kind, truth, class_axis)
+            flatten = True
     if type(accumulator) is Accumulator:  # which has a quicker way for small batches
         accumulator.update(
             truth, output, sample_weight=weight, group=group, class_axis=axis, flatten=flatten
         )
     else:
         sink.update((truth, output), weight, group, None, axis, flatten)
+
+
+def _require_masks(kind: Kind, truth: Any, class_axis: int) -> None:
+    """Refuse a truth in the shape of its prediction, unless it has a label per element."""
+    if (n_classes := truth.shape[class_axis]) == 1 or not math.prod(truth.shape):
+        return
+    if kind.takes(Values.SCORES):
+        is_in_doubt = truth.ndim != 3
+    else:
+        # A few rows could look so by chance. The first ones nearly always spare a pass over all.
+        is_many = math.prod(truth.shape) >= _SURE * n_classes
+        is_in_doubt = is_many and all(_is_one_hot(x, class_axis) for x in (truth[:1], truth))
+    if is_in_doubt:
+        raise ValueError(
+            f"The truth has the predictions' shape, and its axis {class_axis} may hold {n_classes} "
+            "classes. If it is one-hot, pass its argmax. For several labels per row, use "
+            "multilabel=True or MultilabelAccumulator. For a label per element, flatten both."
+        )
+
+
+def _is_one_hot(truth: Any, axis: int) -> bool:
+    return bool(((truth == 0) | (truth == 1)).all() and (truth.sum(axis) == 1).all())

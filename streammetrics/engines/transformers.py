@@ -30,7 +30,7 @@ class Evaluation(Generic[A]):
         counts, self._open = self._open, None  # an error must leave nothing for the next one
         if counts is None or self._loader is not _active_loader():  # the last one was interrupted
             counts = self.accumulator.empty()
-        outputs, labels = evaluated.predictions, evaluated.label_ids
+        outputs, labels = evaluated[0], evaluated[1]
         if isinstance(labels, tuple):
             raise ValueError("The model has several labels. Set label_names to the one to judge.")
         # Unless they were joined, these are lists of batches.
@@ -46,7 +46,7 @@ class Evaluation(Generic[A]):
         return counts.metrics(*self._names)
 
     def _count(self, counts: A, truth: Any, output: Any) -> None:
-        if self._ignored not in (None, _PADDING) and truth.min() == _PADDING:
+        if isinstance(self._ignored, int) and self._ignored != _PADDING == truth.min():
             truth = truth + (truth == _PADDING) * (self._ignored - _PADDING)
         update(counts, truth, output, class_axis=1 if output.ndim > 3 else -1)
 

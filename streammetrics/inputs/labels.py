@@ -137,7 +137,7 @@ class Coded(NamedTuple):
     values: Sequence[Any] | None = None
     absent: Array | None = None  # rows with no label, whose codes mean nothing
     value_type: type = int  # of codes that are labels: bool, int or float
-    from_scores: bool = False  # whether each is the winning column of a row of scores
+    n_scores: int = 0  # if each is the winning column of a row of scores, how many those were
 
     @classmethod
     def of(cls, name: str, codes: Array, raw: Sequence[Any], absent: Array | None) -> "Coded":
@@ -172,7 +172,7 @@ class Coded(NamedTuple):
     def take(self, which: Array | slice) -> "Coded":
         absent = None if self.absent is None else self.absent[which]
         return Coded(
-            self.name, self.codes[which], self.values, absent, self.value_type, self.from_scores
+            self.name, self.codes[which], self.values, absent, self.value_type, self.n_scores
         )
 
     def equals(self, label: Label) -> Array:

@@ -18,7 +18,8 @@ from streammetrics.counting.spans import ENDS, KEEPS, PREFIX_BITS, STARTS
 _PREFIXES = "OBIESLU"  # O is first, since the kernel starts from there
 _ANY = _PREFIXES
 UNTYPED = "_"  # the type of a bare prefix
-TAG = re.compile(r"O|([BIESLU])(?:-(.+))?", re.DOTALL)
+# A type may hold spaces, but not at its ends, and not before what would be a next tag.
+TAG = re.compile(r"O|([BIESLU])(?:-(?!.*\s(?:O(?:\s|$)|[BIESLU]-))(\S(?:.*\S)?))?")
 
 
 class _Scheme(NamedTuple):

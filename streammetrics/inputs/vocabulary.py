@@ -131,6 +131,9 @@ class Vocabulary:
             self._members = frozenset(self.values(np.arange(len(self))))
         return value in self._members
 
+    def holds_all(self, numbers: Array) -> bool:
+        return self.index is not None and self.index.find(numbers).min(initial=0) >= 0
+
     def surely_takes(self, values: list[Any], room: int) -> bool:
         """Whether these plain values will still be taken after `room` others."""
         if self.declared:

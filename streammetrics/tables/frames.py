@@ -24,9 +24,14 @@ def _is(source: Any, module: str, *classes: str) -> bool:
     return loaded is not None and isinstance(source, tuple(getattr(loaded, c) for c in classes))
 
 
+def _is_dask(source: Any) -> bool:
+    """narwhals is dropping Dask, whose own group-by is anyway far slower than the kernels."""
+    return _is(source, "dask.dataframe", "DataFrame")
+
+
 def _query(source: Any) -> Any:
     """The source as a lazy narwhals frame, or None."""
-    found = nw.from_native(source, pass_through=True)
+    found = None if _is_dask(source) else nw.from_native(source, pass_through=True)
     return found if isinstance(found, nw.LazyFrame) else None
 
 
@@ -41,9 +46,11 @@ def names_of(source: Any) -> Sequence[Any] | None:
 
 
 def parts(source: Any, names: Sequence[Any]) -> Iterator[Any]:
-    """Tables in memory and lazy narwhals frames, which between them hold all its rows."""
+    """Tables in memory, lazy narwhals frames and Dask's, which between them hold all its rows."""
     if (query := _query(source)) is not None:
         yield query
+    elif _is_dask(source):
+        yield source
     elif _is(source, "datasets", "DatasetDict", "IterableDatasetDict"):
         raise ValueError(f"This holds the splits {show(list(source))}. Pass one of them.")
     elif _is(source, "datasets", "Dataset", "IterableDataset"):
@@ -77,11 +84,10 @@ def parts(source: Any, names: Sequence[Any]) -> Iterator[Any]:
 def in_memory(source: Any, names: Sequence[Any]) -> Iterator[dict[Any, Any]]:
     """These columns, a few rows at a time."""
     for part in parts(source, names):
-        tables: Iterable[Any] = [part]
-        if isinstance(part, nw.LazyFrame):
-            if drivers.is_spark(part) or part.implementation.is_dask():
-                raise ValueError("Join the truth in Spark or Dask, where the rows are.")
-            tables = queries.narrowed(part, names).tables()
+        is_query = isinstance(part, nw.LazyFrame)
+        if _is_dask(part) or (is_query and drivers.is_spark(part)):
+            raise ValueError("Join the truth in Spark or Dask, where the rows are.")
+        tables = queries.narrowed(part, names).tables() if is_query else [part]
         yield from (columns_of(table, names) for table in tables)
 
 
@@ -90,7 +96,7 @@ def counted(source: Any, plan: Plan, if_lists: Plan | None = None) -> Target:
     counts: Any = None
     n_before = 0  # rows, while they come in order
     for part in parts(source, plan.names()):
-        is_lazy = isinstance(part, nw.LazyFrame)
+        is_lazy = isinstance(part, nw.LazyFrame) or _is_dask(part)
         if not is_lazy and not len(part[path_of(plan.names()[0], names_in(part))[0]]):
             columns_of(part, [path_of(name, names_in(part))[0] for name in plan.names()])
             continue
@@ -109,18 +115,18 @@ def counted(source: Any, plan: Plan, if_lists: Plan | None = None) -> Target:
 
 
 def _holds_lists(part: Any, name: Any) -> bool:
+    if _is_dask(part):  # whose types do not tell
+        return False
     if not isinstance(part, nw.LazyFrame):
         truth = columns_of(part, [name])[name]
         return has_lists(column("y_true", truth[:100] if hasattr(truth, "iloc") else truth))
-    if part.implementation.is_dask():
-        return False
     query, aliases = queries.narrowed(part, [name])
     return name in aliases and query.collect_schema()[aliases[name]] in (nw.List, nw.Array)
 
 
 def _of_query(query: Any, plan: Plan) -> Any:
-    if query.implementation.is_dask():  # whose own group-by is far slower than the kernels
-        return workers.on_dask(workers.partitions_of(query.to_native(), plan), plan).compute()
+    if _is_dask(query):
+        return workers.on_dask(workers.partitions_of(query, plan), plan).compute()
     source = queries.prepared(query, plan)
     if queries.can_sum(source, plan):
         return queries.summed(source, plan)

@@ -168,7 +168,7 @@ class _Query:
         if self.is_summed:
             sql = f"SELECT * EXCLUDE (id), any_value(id) id, count(*) n FROM ({sql}) GROUP BY ALL"
         found, first = dict.fromkeys(("has_p", "has_t", "all"), 0), 0
-        for batch in self._db.execute(sql).to_arrow_reader(_ROWS):
+        for batch in self._db.sql(sql).to_arrow_reader(_ROWS):
             n_rows = batch["n"] if self.is_summed else pa.repeat(1, len(batch))
             for key in found:
                 found[key] += (

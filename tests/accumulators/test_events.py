@@ -17,6 +17,7 @@ from streammetrics import (
 )
 from streammetrics.core import sink
 from streammetrics.inputs.containers import column
+from tests.kinds import CASES
 from tests.toy import DelayKind
 
 NAMES = ("accuracy", "macro-f1", "macro-precision", "macro-recall", "weighted-jaccard", "recall:3")
@@ -106,3 +107,30 @@ def test_a_bad_weight_is_refused_at_its_own_event(kind, weight):
 def test_a_new_kind_gets_narrow_floats_as_its_events_would_be():
     part = DelayKind().read(DelayKind.inputs[1], column("seconds", np.float32([0.7])))
     assert (part.values >= 0.7).tolist() == [float(np.float32(0.7)) >= 0.7] == [False]
+
+
+@pytest.mark.parametrize("name", ["indicators", "scores", "logits", "no curves", "label scores"])
+def test_small_batches_wait_and_equal_one_pass(name):
+    case = CASES[name]._replace(weighted=False, grouped=False)
+    rows, acc = case.rows(0, 3000), case.empty()
+    whole = rows.into(case.empty())
+    for start in range(0, 2990, 10):
+        rows.take(slice(start, start + 10)).into(acc)
+    rows.take(slice(2990, None)).one_by_one(acc)
+    for array in rows.columns:
+        array[:] = 0  # what waits is a copy
+    assert acc == whole
+
+
+def test_a_small_batch_waits_only_if_it_is_sure_to_count():
+    acc = ScoreAccumulator(ignore_index=9).update([0, 1], [0.2, 0.7])
+    acc.update(np.array([1, 9]), np.array([0.1, 0.5]))
+    assert acc._sink.log.events
+    for true, score in ((2, 0.5), (0.5, 0.5), (1, 1.5), (1, np.nan)):
+        with pytest.raises(ValueError, match="at row 1"):
+            acc.update(np.array([0, true]), np.array([0.5, score]))
+    assert acc.update(np.array([9]), np.array([7.0])).n_samples == 3
+    sets = MultilabelAccumulator(threshold=0.7).update(np.eye(2), np.eye(2))
+    for scores in (np.eye(2, dtype="f4") * 0.7, np.eye(2) * 0.7, np.eye(2, dtype=int)):
+        sets.update(np.eye(2), scores)
+    assert sets.accuracy() == 1

@@ -52,7 +52,7 @@ def test_multilabel_losses_and_decisions():
 def test_a_multilabel_truth_may_be_ignored_label_by_label():
     true = np.where(RANDOM.random(FLAGS.shape) < 0.4, -1, FLAGS)
     acc = ScoreAccumulator(multilabel=True, logits=True, ignore_index=-1).update(
-        true.tolist(), LOGITS
+        true.tolist(), np.where(true < 0, np.nan, LOGITS)
     )
     known = true >= 0
     expected = [
@@ -190,6 +190,8 @@ def test_the_command_judges_a_threshold_and_multilabel_scores(run, tmp_path):
         sk.f1_score(FLAGS, chances >= 0.3, average="micro")
     )
     assert figures("lists.parquet --task multilabel --score p --labels a,b,c,d") == found
+    for flags in ("--task multilabel --true a,b --score p_b,p_a", "--labels a,b --score p_b,p_a"):
+        assert "Put them in the order ['a', 'b']" in run(f"report wide.csv {flags}", 2).err
     assert "0.3 or more" in run("report wide.csv --true b --score p_b --threshold 0.3").out
     assert "needs --score" in run("report wide.csv --true a --pred b --threshold 0.3", 2).err
 

@@ -84,6 +84,17 @@ def test_ids_logits_and_padding_equal_the_tags():
     assert blank.update(true[:, :1], ids[:, :1]).n_samples == 40
 
 
+@pytest.mark.parametrize("ignored", [0, "PAD"])
+def test_padding_may_have_a_tag_of_its_own(ignored):
+    for true, pred in (
+        ([2, 0, 1], [2, 2, 1]),
+        ([*"201"], [*"221"]),
+        (["B-x", "PAD"], ["B-x", "B-x"]),
+    ):
+        acc = SpanAccumulator(["PAD", "O", "B-x"], ignore_index=ignored).update_one(true, pred)
+        assert acc.f1("micro") == acc.accuracy() == 1
+
+
 def test_a_sequence_has_one_weight_group_and_count():
     acc = SpanAccumulator().update(TRUE, PRED, count=[2, 1, 1], group=["x", "y", "y"])
     twice = [TRUE[0], *TRUE], [PRED[0], *PRED]
@@ -114,6 +125,8 @@ def test_a_sequence_has_one_weight_group_and_count():
         ),
         ({}, [["O"], ["O", "O"]], [["O"], ["O"]], "y_pred has 1 tags at row 1. y_true has 2"),
         ({}, [["O", "O"], ["O"]], [["O"], ["O", "O"]], "at row 0"),
+        ({}, [["B-P I-P O"]], [["O"]], "unknown tag"),
+        ({}, [["B-P\n"]], [["O"]], "unknown tag"),
         ({}, ["O", "B-X"], ["O", "B-X"], "Put a single sequence in a list"),
         ({}, [[0, 1]], [[0, 1]], r"Name the IDs with tags="),
         ({}, [["O"], None], [["O"], ["O"]], "missing value at row 1"),

@@ -86,7 +86,7 @@ def test_scores_and_sets_equal_torchmetrics(torch, peers, Metric, shape):
         (scores, "average-precision", peers.MulticlassAveragePrecision(4, **off), logits, true),
         (scores, "top-2-accuracy", peers.MulticlassAccuracy(4, 2, "micro", **off), logits, true),
         (scores, "calibration-error", peers.MulticlassCalibrationError(4, 10, **off), logits, true),
-        (scores, "roc-auc", peers.BinaryAUROC(**off), logits, marks)
+        (scores, "roc-auc", peers.BinaryAUROC(**off), logits[:, :, 0], marks[:, :, 0])
         if shape
         else (scores, "f1:1", peers.BinaryF1Score(**off), logits[..., 0], marks[..., 0]),
         (labels, "roc-auc", peers.MultilabelAUROC(4, **off), logits, marks),
@@ -185,6 +185,26 @@ def test_wrong_calls_are_refused_at_once(torch, Metric):
     with pytest.raises(ValueError, match="predictions come first"):
         metric(true, logits)
     assert metric.accumulator.n_samples == 5
+    one_hot = torch.nn.functional.one_hot(torch.randint(3, (2, 4, 4)), 3).movedim(-1, 1)
+    for acc, preds, target in (
+        (Accumulator(), one_hot, one_hot),
+        (ScoreAccumulator(), logits.sigmoid(), logits > 0),
+    ):
+        with pytest.raises(ValueError, match="may hold 3 classes"):
+            Metric(acc, "accuracy")(preds, target)
+
+
+def test_a_module_that_holds_one_can_be_scripted(torch, Metric):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.f1 = Metric(Accumulator(), "macro-f1")
+
+        def forward(self, x):
+            return x + 1
+
+    assert torch.jit.script(Model())(torch.zeros(1)) == 1
+    assert not Model().state_dict()
 
 
 def test_lightning_logs_resets_checkpoints_and_resumes(needs, torch, peers, Metric, tmp_path):

@@ -203,3 +203,10 @@ def test_small_batches_of_scores_count_as_their_winners_do():
         acc.update(true, scores)
     turned = Accumulator([2, 1, 0]).update([0, 1, 2], [0, 1, 2])
     assert turned.update(np.array([2, 1, 0]), np.eye(3)).accuracy() == 1
+
+
+def test_padding_that_is_not_ignored_gets_a_warning():
+    with pytest.warns(
+        UserWarning, match="y_true has -100, .* 0 to 2. Pass padding as ignore_index"
+    ):
+        Accumulator().update(np.array([[0, -100]]), np.eye(3)[None, :2], class_axis=-1)

@@ -70,16 +70,17 @@ class LabelKind(Kind):
     def read(self, of: Input, column: Column) -> Coded:
         if column.width is None:
             return column.labels()
-        return column.winners()._replace(values=self.declared_labels, from_scores=True)
+        return column.winners()._replace(values=self.declared_labels, n_scores=column.width)
 
     def cells(self, rows: Rows) -> Additions:
         is_text = any(isinstance(value, str) for value in (rows.parts[0].values or ())[:64])
         for part in rows.parts if is_text and self.labels is None else ():
-            if part.from_scores:
+            if part.n_scores:
                 raise ValueError(
                     f"{part.name} holds scores, and y_true holds text. Say which label each "
                     "column stands for, with labels=[...]."
                 )
+        shortcuts.warn_of_strays(self, rows.parts[0], rows.parts[1].n_scores)
         if self.missing == "wrong" and (gaps := _gaps(rows)).any():
             return self._with_gaps(rows, gaps)
         return self._answered(rows)

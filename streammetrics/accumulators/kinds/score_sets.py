@@ -71,10 +71,13 @@ class ScoreSetKind(ScoreKind):
             return None
         return np.asarray(truth.numbers() == self.ignore_index)
 
-    def kept(self, batch: Batch) -> Array | None:
-        ignored = self._ignored_in(batch.columns[0])
-        void = None if ignored is None else ignored.all(axis=1)
-        return None if void is None or not void.any() else np.flatnonzero(~void)
+    def cleared(self, batch: Batch) -> tuple[Batch, Array] | None:
+        true, scores = batch.columns
+        if (ignored := self._ignored_in(true)) is None or not ignored.any() or not scores.width:
+            return None
+        scores = ArrayColumn(scores.name, np.where(ignored, 0, scores.numbers()))
+        kept = np.flatnonzero(~ignored.all(axis=1))
+        return batch._replace(columns=(true, scores)).take(kept), kept
 
     def read(self, of: Input, column: Column) -> Part:
         if of.role is Role.PREDICTION:

@@ -113,9 +113,11 @@ class ScoreKind(Kind):
         is_set = self.ignore_index is not None and isinstance(truth, Coded)
         return truth.equals(self.ignore_index) if is_set else None  # type: ignore[attr-defined]
 
-    def kept(self, batch: Batch) -> Array | None:
+    def cleared(self, batch: Batch) -> tuple[Batch, Array] | None:
         ignored = None if self.ignore_index is None else self.ignored(batch.columns[0].labels())
-        return None if ignored is None or not ignored.any() else np.flatnonzero(~ignored)
+        if ignored is None or not ignored.any():
+            return None
+        return batch.take(kept := np.flatnonzero(~ignored)), kept
 
     def read(self, of: Input, column: Column) -> Part:
         if of.role is Role.TRUTH:

@@ -16,7 +16,7 @@ from streammetrics.counting.keys import count_known, count_plain
 from streammetrics.counting.strided import count_winners
 from streammetrics.counting.table import Cells, Table
 from streammetrics.counting.tally import tally
-from streammetrics.errors import RowError, renumbered
+from streammetrics.errors import RowError, renumbered, warn
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import DIRECT, ArrayColumn, Column
 from streammetrics.inputs.grids import GridColumn
@@ -73,6 +73,20 @@ def _labels_are_columns(kind: Kind, width: int) -> bool:
     return width > 1 and (kind.labels is None or kind.n_numbered == width)
 
 
+def warn_of_strays(kind: Kind, true: Coded, n_scores: int) -> None:
+    """Warn of a true number that no column of scores stands for, as padding is."""
+    if not n_scores or kind.labels is not None or true.values is not None:
+        return
+    is_stray = (true.codes < 0) | (true.codes >= n_scores)
+    if (ignored := kind.ignored(true)) is not None:
+        is_stray &= ~ignored
+    if is_stray.any():
+        warn(
+            f"y_true has {true.codes[is_stray.argmax()]}, and the columns of scores stand for 0 to "
+            f"{n_scores - 1}. Pass padding as ignore_index, or name the columns with labels=[...]."
+        )
+
+
 def _like(array: Any, column: Array, dtypes: frozenset[Any]) -> bool:
     return type(array) is np.ndarray and array.shape == column.shape and array.dtype in dtypes
 
@@ -104,6 +118,7 @@ def _on_device(recorder: Recorder[Any], batch: Batch, outer: Undo | None) -> boo
         if column.width is not None:  # the winning columns stand for the declared labels
             if coded[place].codes.min(initial=0) < 0:
                 return False
+            warn_of_strays(recorder.kind, coded[0], column.width)
             coded[place] = coded[place]._replace(values=declared)
     return _commit(recorder, batch, coded, cells, outer)
 

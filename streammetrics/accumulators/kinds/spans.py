@@ -1,6 +1,7 @@
 """A true and a predicted sequence of tags, counted by the entities that they mark."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -64,15 +65,22 @@ class SpanKind(Kind):
     def __post_init__(self) -> None:
         super().__post_init__()
         for tag in self.tags or ():
-            if tag != self.ignore_index and self._parsed(tag) is None:
+            if tag not in self._padding and self._parsed(tag) is None:
                 raise ValueError(f"tags has {show(tag)}. {schemes.advice(self.scheme)}")
 
     def _parsed(self, value: Any) -> tuple[str, str] | None:
         """The prefix and type of a tag, or of its ID, if it is known."""
-        if self.tags is not None and not isinstance(value, str):
-            value = self.tags[int(value)] if 0 <= value < len(self.tags) else None
+        if self.tags is not None and (not isinstance(value, str) or value.isdecimal()):
+            value = self.tags[int(value)] if 0 <= int(value) < len(self.tags) else None
         is_known = isinstance(value, str) and (self.tags is None or value in self._listed)
         return schemes.parsed(value, self.scheme) if is_known else None
+
+    @functools.cached_property
+    def _padding(self) -> set[Any]:
+        """What is ignored: as a tag, as its ID, and as that ID in a file's text."""
+        pairs = (pair for pair in enumerate(self.tags or ()) if self.ignore_index in pair)
+        values = {self.ignore_index, *itertools.chain.from_iterable(pairs)} - {None}
+        return values | set(map(str, values))
 
     @functools.cached_property
     def _listed(self) -> frozenset[str]:
@@ -138,8 +146,9 @@ class SpanKind(Kind):
     def _coded(self, coded: Coded) -> tuple[Array, list[tuple[str, str]]]:
         """Each item's place among the tags. Refuses the first that is none."""
         void = coded.absent
-        if self.ignore_index is not None:
-            void = coded.equals(self.ignore_index) | (False if void is None else void)
+        for value in self._padding:
+            if coded.values is not None or not isinstance(value, str):
+                void = coded.equals(value) | (False if void is None else void)
         found = self._by_id
         if coded.values is not None:
             found = [None if value is None else self._parsed(value) for value in coded.values]
