@@ -15,7 +15,9 @@ PACKAGES = (
     "scikit-learn",
     "polars",
     "duckdb",
+    "narwhals",
     "river",
+    "seqeval",
     "torchmetrics",
 )
 races, notes = [], []

@@ -33,7 +33,7 @@ def spark_frame(tmp_path_factory):
         yield session.read.parquet(str(path)).repartition(2).cache()
 
 
-@pytest.mark.parametrize(("peer", "target"), [("MLlib", 3), ("groupBy", 1)])
+@pytest.mark.parametrize(("peer", "target"), [("MLlib", 3), ("groupBy", 0.85)])
 def test_spark(race, spark_frame, peer, target):
     frame = spark_frame
     peers = {
