@@ -17,7 +17,7 @@ from streammetrics.files.pieces import plain_name
 from streammetrics.files.reading import Reading
 from streammetrics.inputs.lists import are_tags
 
-_LONG_SEQUENCE = 500
+_LONG_SEQUENCE = 100
 
 
 def judge_rows(clues: Clues, labels: Sequence[Any]) -> None:

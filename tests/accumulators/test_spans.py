@@ -215,6 +215,9 @@ def test_conll_files_as_they_are_saved(text, block, tmp_path, monkeypatch):
             "line 3: Column 'y_pred' has the unknown tag 'PER' in position 1",
         ),
         ("a O O\nb O\n", "--task spans", "line 2: This line has 2 cells"),
+        ("a O O\n#tag B-H\n", "--task spans", "line 2: This line has 2 cells"),
+        ("a O O\n# B-H\n", "--task spans", "line 2: This line has 2 cells"),
+        ("a O O\n#tag B-H H\n", "--task spans", "the unknown tag 'H'"),
         (
             "a x O O\nb y O O\n",
             "--task spans --by 2",

@@ -93,16 +93,16 @@ def seaweed(needs, tmp_path_factory):
             patch.setenv(name, value)
         server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
         try:
-            deadline = time.monotonic() + 90
+            store, deadline = s3fs.S3FileSystem(skip_instance_cache=True), time.monotonic() + 120
             while True:
                 assert server.poll() is None, (folder / "log").read_text()
                 assert time.monotonic() < deadline, (folder / "log").read_text()
                 with contextlib.suppress(OSError):
                     socket.create_connection(("127.0.0.1", ports["s3.port"])).close()
+                    store.makedirs("bucket", exist_ok=True)
+                    store.pipe("bucket/ready", b"1")  # the port opens before a volume is there
                     break
                 time.sleep(0.2)
-            store = s3fs.S3FileSystem(skip_instance_cache=True)
-            store.mkdir("bucket")
             yield SimpleNamespace(store=store, port=ports["s3.port"])
         finally:
             server.kill()

@@ -28,6 +28,8 @@ _SPACE = ""  # as a delimiter: any run of spaces and tabs
 _PADDING = ' \t"'
 _DEFAULTS = {"y_true": "-2", "y_pred": "-1"}
 _BREAK = r'^[ \t,;"]*$|^(-DOCSTART-|-X-)([ \t,;]|$)'
+_COMMENT = r"^#(\s|$|[^\s]*\s*[=:])"
+_ENDS_WITH_TAG = r"^[^=:]*[ \t,;](O|[BIESLU]-\S+)([ \t,;]+\S+)?\s*$"
 _EMPTY_LINE = re.compile(rb'(?:\r\n|\r(?!\n)|\n)[ \t,;"]*(?:\r\n|\r|\n)')
 _HEAD_LINES = 1000
 _TITLE_LINES = 100  # at most, above a header
@@ -142,11 +144,13 @@ def _load(block: bytes, layout: _Layout, _: Clues) -> Loaded:
     ends, widths = offsets[1:], np.diff(offsets)
     coded = {name: ArrowColumn(name, column(back)).labels() for name, back in layout.places.items()}
 
-    # "#" is also a token, and then has its tags.
-    is_tagged = np.logical_and.reduce(
-        [np.array([*map(_is_tag, coded[n].values or ())])[coded[n].codes] for n in layout.tags]
-    )
-    is_token = ~is_break & (is_tagged | ~flags(pc.starts_with(lines, "#")))
+    # "#" is also a token, and then has its tags. One with a bad tag must not pass for a comment.
+    are_tags = [
+        np.array([*map(_is_tag, coded[n].values or ())])[coded[n].codes] for n in layout.tags
+    ]
+    is_comment = flags(pc.match_substring_regex(lines, _COMMENT)) & ~np.logical_and.reduce(are_tags)
+    is_comment &= ~flags(pc.match_substring_regex(lines, _ENDS_WITH_TAG))
+    is_token = ~is_break & ~is_comment
     if layout.header is not None:
         named = [coded[n].equals(layout.header[-layout.places[n]]) for n in layout.tags]
         is_break |= (is_header := np.logical_and.reduce(named))
