@@ -24,10 +24,8 @@ from streammetrics.inputs.vocabulary import listed
 from streammetrics.metrics import ranking
 from streammetrics.metrics.ranking import Histogram
 from streammetrics.metrics.rates import divide
-from streammetrics.reports.summary import Curve, Summary
 
 Scores = Counts[ScoreKind]
-_CURVES = 6  # classes whose curves a report holds
 NO_CURVES = "With max_bins=0, no curves are kept."
 
 
@@ -47,7 +45,7 @@ def column_of(counts: Scores, label: Label | None) -> int:
     return labels.index(label)
 
 
-def _columns(counts: Scores) -> list[int]:
+def averaged_columns(counts: Scores) -> list[int]:
     """Those that averages are over: all but that of a class which is ignored."""
     ignored, width = counts.kind.ignore_index, counts.width or 1
     if ignored is None or width == 1 or isinstance(counts.kind, ScoreSetKind):
@@ -67,10 +65,10 @@ def _pooled(counts: Scores, column: int) -> Cells:
 
 
 def histogram(counts: Scores, label: Label | None) -> Histogram:
-    return _histogram(counts, column_of(counts, label))
+    return histogram_of(counts, column_of(counts, label))
 
 
-def _histogram(counts: Scores, *columns: int) -> Histogram:
+def histogram_of(counts: Scores, *columns: int) -> Histogram:
     cells = concatenate([_pooled(counts, column) for column in columns])
     if len(columns) > 1:
         cells = compacted(cells, len(cells.rows))
@@ -85,9 +83,9 @@ def ranked(
 ) -> Any:
     """A metric of each column against the rest, or its average."""
     choice("average", average, ("macro", "weighted", "micro", None))
-    columns = range(counts.width or 1) if average is None else _columns(counts)
+    columns = range(counts.width or 1) if average is None else averaged_columns(counts)
     tasks = [columns] if average == "micro" else [[column] for column in columns]
-    histograms = (_histogram(counts, *task) for task in tasks)
+    histograms = (histogram_of(counts, *task) for task in tasks)
     found = [(metric(h), h.positives.sum(), h.negatives.sum()) for h in histograms]
     values, positives, negatives = map(np.array, zip(*found, strict=True))
     if not quiet and counts.n_samples() and not (positives * negatives).all():
@@ -194,7 +192,7 @@ def at_threshold(
         ).take(cells.rows[:, side] > 0)
         for side in (0, 1)
     ]
-    names = [False, True] if is_matrix(counts) else _sides(counts)
+    names = [False, True] if is_matrix(counts) else side_labels(counts)
     return _as_labels(counts, names, concatenate(sides), declared=False), float(threshold)
 
 
@@ -216,7 +214,7 @@ def _as_scores_hold(threshold: float, scores: Array) -> float:
     return threshold
 
 
-def _sides(counts: Scores) -> list[Any]:
+def side_labels(counts: Scores) -> list[Any]:
     """The negative and the positive label, in the types of the data."""
     named = counts.kind.pos_label
     positive = next((label for label in counts.classes() if label == named), named)
@@ -241,55 +239,7 @@ def decisions(counts: Scores) -> Counts[Any]:
         return holding(sets, [Export(labels, keys, counts.width, tables, sets.label_axes)]).counts
     cells, names = counts.cells("counts"), counts.classes()
     if not is_matrix(counts):
-        names, (groups, true, above) = _sides(counts), cells.coords
+        names, (groups, true, above) = side_labels(counts), cells.coords
         is_positive = true == counts.labels.find([counts.kind.pos_label])[0]
         cells = cells.at(groups, is_positive.astype(np.int32), above)
     return _as_labels(counts, names, cells, declared=True)
-
-
-def add_to(summary: Summary, counts: Scores) -> None:
-    """Complete the summary of the decisions with the figures and curves of the scores."""
-    figures, columns = {}, np.array(_columns(counts))
-    if counts.kind.max_bins:
-        both = ranked(counts, lambda h: (h.roc_auc(), h.average_precision()), None, quiet=True)
-        areas, precisions = np.atleast_2d(both)[columns].T
-        figures = {"roc_auc": float(areas.mean()), "average_precision": float(precisions.mean())}
-        columns = columns[np.sort(np.argsort(areas, kind="stable")[:_CURVES])]
-        if table := summary.tables.get("groups"):
-            table["roc_auc"] = _group_roc_auc(counts)[: len(table["group"])]
-    if "negatives" not in counts.kind.offers:
-        del summary.figures["hamming_loss"]
-    summary.figures |= figures | {
-        "log_loss": log_loss(counts),
-        "brier_score": brier_score(counts),
-        "calibration_error": calibration_error(counts),
-    }
-    summary.curves = _curves(counts, columns.tolist() if counts.kind.max_bins else [])
-    summary.threshold = counts.kind.threshold
-
-
-def _group_roc_auc(counts: Scores) -> Array:
-    """In the order of the groups, and then for the rows in none."""
-    size, columns = len(counts.groups) + 1, _columns(counts)
-    total = np.zeros(size)
-    for column in columns:
-        cells = counts.cells(f"bins{column}")
-        negatives, positives = cells.amounts.astype(float).T
-        total += ranking.roc_auc_by(cells.coords[0], negatives, positives, size)
-    return total.take(np.append(counts.groups.order() + 1, 0)) / len(columns)
-
-
-def _curves(counts: Scores, columns: list[int]) -> dict[str, list[Curve]]:
-    names = counts.classes() if is_matrix(counts) else _sides(counts)[1:]
-    curves: dict[str, list[Curve]] = {"roc": [], "precision_recall": []} if columns else {}
-    for column in columns:
-        found, name = _histogram(counts, column), str(names[column])
-        precision, recall, _ = found.precision_recall_curve()
-        curves["roc"].append(Curve(name, *found.roc_curve()[:2]))
-        # In steps, as average precision sums it: a straight line would overstate it.
-        steps = np.repeat(recall, 2)[1:], np.repeat(precision, 2)[:-1]
-        curves["precision_recall"].append(Curve(name, *steps))
-    observed, predicted, _ = calibration(counts, 10)
-    name = "winning class" if is_matrix(counts) else str(names[0])
-    name = "all labels" if isinstance(counts.kind, ScoreSetKind) else name
-    return curves | {"calibration": [Curve(name, predicted, observed)]}
