@@ -1,14 +1,14 @@
 """The methods by class that single labels, sets of labels and entities share."""
 
-from typing import Any, Literal, overload
+from typing import Any, overload
 
 from streammetrics.accumulators import signatures
 from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.accumulators.readers import classes, summaries
 from streammetrics.accumulators.readers.classes import Average, Labels, ZeroDivision
+from streammetrics.accumulators.readers.groups import GroupAverage
 from streammetrics.accumulators.signatures import Floats
 from streammetrics.arrays import Array, Label
-from streammetrics.inputs.batch import choice
 from streammetrics.reports.summary import Columns
 
 
@@ -147,15 +147,17 @@ class ClassRates(BaseAccumulator):
 
     def group_metrics(
         self,
-        average: Literal["micro", "macro", "weighted"] | None = "macro",
+        average: GroupAverage = "macro",
         zero_division: float = 0.0,
         *,
         iou: bool = False,
+        pos_label: Label = 1,
     ) -> Columns:
         """One row per group, or per group and class if `average` is None, as a dict of columns.
 
         The figures are those of `groups[key]`. `pandas.DataFrame` takes the result as it is.
-        With `iou` it also has the Jaccard index.
+        With `iou` it also has the Jaccard index. "binary" gives the rates and support of
+        `pos_label`.
         """
-        choice("average", average, ("micro", "macro", "weighted", None))
-        return self._sink.read(summaries.by_group, average, classes.stand_in(zero_division), iou)
+        fill = classes.stand_in(zero_division)
+        return self._sink.read(summaries.by_group, average, fill, iou, False, pos_label)

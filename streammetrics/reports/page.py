@@ -1,43 +1,24 @@
 """A report as HTML. The templates escape everything that they are given."""
 
 import functools
-import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
-import numpy as np
 
-from streammetrics.arrays import Array, objects
-from streammetrics.reports import charts, grids, text
-from streammetrics.reports.summary import TITLES, Columns, Summary, records
+from streammetrics.reports import (
+    breakdowns,
+    charts,
+    classes,
+    findings,
+    grids,
+    tables,
+    text,
+    wording,
+)
+from streammetrics.reports.summary import Columns, Summary
 
-_MAX_ROWS = 2000  # in a table on a page
 _NOTEBOOK_ROWS = 30
-_HEAT_CLASSES = 16
 _PAIRS = 10
-_HEADINGS = {
-    "n_samples": "rows",
-    "f1": "F1",
-    "jaccard": "IoU",
-    "roc_auc": "ROC AUC",
-    "log_loss": "log loss",
-}
-
-
-class Entry(NamedTuple):
-    """One place in a table on the page."""
-
-    text: str
-    key: Any = None  # the number to sort by
-    bounds: str = ""
-
-
-class Table(NamedTuple):
-    """A table on the page, with a note above it."""
-
-    head: list[str]
-    rows: list[list[Entry]]
-    note: str = ""
 
 
 @functools.cache
@@ -52,111 +33,67 @@ def _environment() -> jinja2.Environment:
     )
 
 
-def _table(columns: Columns, digits: int, note: str = "") -> Table:
-    """Columns named like `f1_low` are not shown apart, but as the bounds of `f1`."""
-    head, *body = grids.grid_of(columns, digits)
-    shown = [name for name in head if not name.endswith(("_low", "_high"))]
-    rows = []
-    for texts, values in zip(body, records(columns), strict=True):
-        by_name = dict(zip(head, texts, strict=True))
-        rows.append([_entry(name, by_name, values[name]) for name in shown])
-    return Table([_HEADINGS.get(name, name) for name in shown], rows, note)
+def _trends(summary: Summary, timeline: Columns) -> list[charts.Chart]:
+    """The positive class has a chart to itself, since figures of all rows can hide it."""
+    of_all = [wording.accuracy_name(summary), "macro F1", "ROC AUC", "macro ROC AUC"]
+    drawn = {"All rows": of_all}
+    if "caught" in timeline:
+        name = "Entities" if summary.positive is None else "The positive class"
+        drawn = {name: [wording.lead_name(summary, n) for n in ("recall", "precision")]} | drawn
+    found = (charts.of_timeline(title, timeline, headings) for title, headings in drawn.items())
+    return [chart for chart in found if chart]
 
 
-def _entry(name: str, texts: dict[str, str], value: Any) -> Entry:
-    if isinstance(value, str | None):
-        return Entry(texts[name])
-    if isinstance(value, float) and math.isnan(value):
-        return Entry("undefined", value)
-    bounds = f"{texts[name + '_low']} to {texts[name + '_high']}" if f"{name}_low" in texts else ""
-    is_count = name in ("support", "count", "n_samples") and value == int(value)
-    return Entry(f"{int(value):,}" if is_count else texts[name], value, bounds)
-
-
-def _classes(summary: Summary, most: int) -> Table:
-    places, total = summary.worst_classes(most), len(summary.labels)
-    names = (
-        summary.name(p) if summary.name(p) != str(summary.labels[p]) else summary.labels[p]
-        for p in places
-    )
-    columns = {"class": objects(names)} | {
-        name: c[places] for name, c in summary.class_columns().items()
-    }
-    note = f"The {most:,} classes with the lowest F1, of {total:,}." if total > most else ""
-    return _table(columns, summary.digits, note)
-
-
-def _averages(summary: Summary) -> Table:
-    rows = [summary.average_row(average) for average in summary.averages]
-    columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-    return _table({"average": objects(summary.averages), **columns}, summary.digits)
-
-
-def _capped(columns: Columns, digits: int, what: str) -> Table:
-    if (total := len(columns["n_samples"])) <= _MAX_ROWS:
-        return _table(columns, digits)
-    worst = np.sort(np.argsort(columns.get("f1", columns["n_samples"]), kind="stable")[:_MAX_ROWS])
-    note = f"The {_MAX_ROWS:,} {what} with the lowest F1, of {total:,}."
-    return _table({name: column[worst] for name, column in columns.items()}, digits, note)
-
-
-def _headline(summary: Summary) -> list[tuple[str, Entry]]:
-    overall, average = summary.overall(), summary.average_row(summary.average)
-    is_named_apart = overall.keys() & {"exact_match", "token_accuracy"}
-    found = [] if is_named_apart else [("Accuracy", overall, "accuracy")]
-    found += [
-        (f"{summary.average.title()} {_HEADINGS.get(name, name)}", average, name)
-        for name in summary.classes
-    ]
-    found += [(TITLES[name], overall, name) for name in summary.figures]
-    digits = max(summary.digits, 3)
-    return [
-        (title, _entry(name, {key: f"{x:.{digits}f}" for key, x in row.items()}, row[name]))
-        for title, row, name in found
-    ]
-
-
-def _heat(summary: Summary) -> dict[str, Any]:
-    places = summary.focus(_HEAT_CLASSES)
-    counts, shares = summary.matrix(places)
-    return {
-        "names": list(map(summary.name, places.tolist())),
-        "short": [grids.short_name(summary.name(place)) for place in places.tolist()],
-        "rows": [list(map(_heat_entry, *pair)) for pair in zip(counts, shares, strict=True)],
-        "total": len(summary.labels),
-    }
-
-
-def _heat_entry(count: Array, share: Array) -> dict[str, Any]:
-    # The square root keeps small shares of mistakes visible beside the diagonal.
-    return {
-        "text": grids.short_amount(float(count)),
-        "share": f"{share:.1%}",
-        "ink": round(float(share) ** 0.5, 2),
+def _sections(summary: Summary) -> dict[str, Any]:
+    """What the page has beyond the notebook's view. A section that does not apply is left out."""
+    given, found = summary.tables, dict[str, Any]()
+    if summary.confusion is not None:
+        found["heat"] = classes.heat(summary)
+        if "most_confused" in given or len(summary.labels) > 2:
+            pairs = given.get("most_confused") or summary.most_confused(_PAIRS)
+            found["pairs"] = tables.table(pairs, summary.digits)
+    if summary.thresholds is not None:
+        found["thresholds"] = breakdowns.thresholds(summary, summary.thresholds)
+    found["curves"] = {kind: charts.of_curves(summary, kind) for kind in summary.curves}
+    if summary.calibration is not None:
+        bins = {"mean probability": summary.calibration["predicted"]}
+        bins |= {
+            "came true": summary.calibration["observed"],
+            "count": summary.calibration["count"],
+        }
+        found["bins"] = tables.table(bins, summary.digits, headings={"count": "cases"})
+    if "groups" in given:
+        found["groups"] = breakdowns.groups(summary)
+        found["groups_caveat"] = breakdowns.caveat(
+            summary, summary.group_details, summary.clustered
+        )
+    if "timeline" in given and len(given["timeline"]["start"]):
+        timeline = breakdowns.named(summary, given["timeline"], summary.time_details)
+        found["trends"] = _trends(summary, timeline)
+        found["timeline"] = breakdowns.timeline(summary, timeline)
+        found["timeline_caveat"] = breakdowns.caveat(summary, summary.time_details)
+    of_slices = breakdowns.weak_slices, breakdowns.gaps, breakdowns.slices
+    return found | {
+        table.__name__: table(summary) for table in of_slices if table.__name__ in given
     }
 
 
 def render(summary: Summary, template: str) -> str:
+    is_page = template == "page.html"
+    # The page says these in its own words.
+    said = ("In brackets", "A score of") if is_page else ("In brackets",)
     context: dict[str, Any] = {
         "summary": summary,
-        "notes": list(text.notes(summary))[bool(summary.intervals) :],
+        "facts": wording.facts(summary),
+        "words": wording.class_words(summary),
+        "notes": [note for note in text.notes(summary) if not note.startswith(said)],
     }
     if summary.n_samples:
-        most = _NOTEBOOK_ROWS if template == "notebook.html" else _MAX_ROWS
         context |= {
-            "headline": _headline(summary),
-            "classes": _classes(summary, most),
-            "averages": _averages(summary),
+            "headline": classes.headline(summary),
+            "classes": classes.by_class(summary, tables.MAX_ROWS if is_page else _NOTEBOOK_ROWS),
+            "averages": classes.averages(summary),
         }
-    if summary.n_samples and template == "page.html":
-        tables, digits, single = summary.tables, summary.digits, summary.confusion is not None
-        pairs = tables.get("most_confused") or (summary.most_confused(_PAIRS) if single else None)
-        context |= {
-            "heat": _heat(summary) if single else None,
-            "pairs": pairs and _table(pairs, digits),
-            "curves": [charts.of_curves(*item) for item in summary.curves.items()],
-            "groups": "groups" in tables and _capped(tables["groups"], digits, "groups"),
-            "timeline": "timeline" in tables and _capped(tables["timeline"], digits, "steps"),
-            "trend": "timeline" in tables and charts.of_timeline(tables["timeline"]),
-        }
+    if summary.n_samples and is_page:
+        context |= {"findings": findings.of(summary), **_sections(summary)}
     return _environment().get_template(template).render(context)

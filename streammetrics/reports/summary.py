@@ -27,7 +27,18 @@ TITLES = {
     "hamming_loss": "Hamming loss",
     "exact_match": "Exact match",
     "token_accuracy": "Token accuracy",
+    "weak_slices": "Weak slices",
+    "gaps": "Gaps between groups",
+    "slices": "By slice",
 }
+# Rates that are plain shares, with the columns of details that hold their part and their whole.
+SHARES = {
+    "recall": ("hits", "actual"),
+    "precision": ("hits", "predicted"),
+    "accuracy": ("right", "n_samples"),
+}
+USUAL_CONFIDENCE = 0.95
+IN_USE, BEST_F1 = "in use", "best F1"  # why a threshold is listed
 
 
 class Intervals(NamedTuple):
@@ -82,6 +93,21 @@ class Summary:
     n_filtered: int | None = None  # rows that a command's --where left out, if that is known
     entities: str | None = None  # the rules by which they were read, if the classes are their types
 
+    # Only the page shows the rest. Older pickles lack it, so each default is a plain value.
+    about: dict[str, str] | None = None  # what was judged, such as {"Source": "a.csv"}
+    positive: int | None = None  # the place of the class to lead with, if there are two
+    weighted: bool = False
+    clustered: bool = False  # whether the bounds in details allow for clusters of rows
+    class_details: Columns | None = None  # hits and predicted; of a matrix, its ranking metrics
+    group_details: Columns | None = None  # the counts and bounds of SHARES, for the table "groups"
+    time_details: Columns | None = None  # and for the table "timeline"
+    score_columns: int | None = None
+    set_threshold: float | None = None  # that of sets, whose scores were not kept
+    logits: bool = False
+    thresholds: Columns | None = None  # threshold, hits, predicted, actual and why
+    binned: bool = False  # whether the counts at those thresholds are only near
+    calibration: Columns | None = None  # predicted, observed and count
+
     def __post_init__(self) -> None:
         if not hasattr(self.digits, "__index__") or not 0 <= self.digits <= 100:
             raise ValueError(
@@ -92,6 +118,19 @@ class Summary:
     def average(self) -> str:
         """The one that leads, and that the tables by group and by time hold."""
         return "micro" if self.entities else "macro"
+
+    @property
+    def confidence(self) -> float:
+        """That of the bounds in details, which a report has unasked."""
+        return self.intervals.confidence if self.intervals else USUAL_CONFIDENCE
+
+    @property
+    def is_multilabel(self) -> bool:
+        return "exact_match" in self.figures
+
+    @property
+    def has_scores(self) -> bool:
+        return "log_loss" in self.figures
 
     def class_columns(self) -> Columns:
         """Each class's metrics, support and bounds."""

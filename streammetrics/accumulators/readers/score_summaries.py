@@ -3,68 +3,113 @@
 import numpy as np
 
 from streammetrics.accumulators.kinds.score_sets import ScoreSetKind
-from streammetrics.accumulators.readers.scores import (
-    Scores,
-    averaged_columns,
-    brier_score,
-    calibration,
-    calibration_error,
-    histogram_of,
-    is_matrix,
-    log_loss,
-    ranked,
-    side_labels,
-)
+from streammetrics.accumulators.readers import details, group_scores, scores, thresholds, totals
+from streammetrics.accumulators.readers.groups import Grouped
+from streammetrics.accumulators.readers.scores import Scores
 from streammetrics.arrays import Array
-from streammetrics.metrics import ranking
-from streammetrics.reports.summary import Curve, Summary
+from streammetrics.metrics.ranking import roc_auc_by
+from streammetrics.reports.summary import Columns, Curve, Summary
 
 _CURVES = 6  # classes whose curves a report holds
 
 
 def add_to(summary: Summary, counts: Scores) -> None:
     """Complete the summary of the decisions with the figures and curves of the scores."""
-    figures, columns = {}, np.array(averaged_columns(counts))
-    if counts.kind.max_bins:
-        both = ranked(counts, lambda h: (h.roc_auc(), h.average_precision()), None, quiet=True)
-        areas, precisions = np.atleast_2d(both)[columns].T
-        figures = {"roc_auc": float(areas.mean()), "average_precision": float(precisions.mean())}
-        columns = columns[np.sort(np.argsort(areas, kind="stable")[:_CURVES])]
-        if table := summary.tables.get("groups"):
-            table["roc_auc"] = _group_roc_auc(counts)[: len(table["group"])]
     if "negatives" not in counts.kind.offers:
         del summary.figures["hamming_loss"]
-    summary.figures |= figures | {
-        "log_loss": log_loss(counts),
-        "brier_score": brier_score(counts),
-        "calibration_error": calibration_error(counts),
+    summary.threshold, summary.logits = counts.kind.threshold, counts.kind.logits
+    summary.score_columns = counts.width
+    _lead_with_pos_label(summary, counts)
+    if counts.kind.max_bins:
+        _add_rankings(summary, counts)
+    summary.figures |= {
+        "log_loss": scores.log_loss(counts),
+        "brier_score": scores.brier_score(counts),
+        "calibration_error": scores.calibration_error(counts),
     }
-    summary.curves = _curves(counts, columns.tolist() if counts.kind.max_bins else [])
-    summary.threshold = counts.kind.threshold
+    observed, predicted, weight = scores.calibration(counts, 10)
+    name = "winning class" if scores.is_matrix(counts) else str(scores.side_labels(counts)[1])
+    name = "all labels" if summary.is_multilabel else name
+    summary.curves["calibration"] = [Curve(name, predicted, observed)]
+    summary.calibration = {"predicted": predicted, "observed": observed, "count": weight}
 
 
-def _group_roc_auc(counts: Scores) -> Array:
-    """In the order of the groups, and then for the rows in none."""
-    size, columns = len(counts.groups) + 1, averaged_columns(counts)
-    total = np.zeros(size)
+def _lead_with_pos_label(summary: Summary, counts: Scores) -> None:
+    label = counts.kind.pos_label
+    if summary.positive is None or (scores.is_matrix(counts) and label not in counts.classes()):
+        return
+    if (
+        place := summary.labels.index(label) if label in summary.labels else None
+    ) != summary.positive:
+        summary.positive = place
+        if summary.group_details is not None:
+            grouped = Grouped.of(scores.decisions(counts), with_rest=True)
+            summary.group_details = details.of_groups(summary, grouped, summary.confidence)
+
+
+def _add_rankings(summary: Summary, counts: Scores) -> None:
+    columns, grid = scores.averaged_columns(counts), _grid(counts)
+    # One more place, which stays NaN, for a class that has no column.
+    areas, precisions = np.full((2, (counts.width or 1) + 1), np.nan)
+    pooled = np.zeros((2, len(grid)))
     for column in columns:
-        cells = counts.cells(f"bins{column}")
-        negatives, positives = cells.amounts.astype(float).T
-        total += ranking.roc_auc_by(cells.coords[0], negatives, positives, size)
-    return total.take(np.append(counts.groups.order() + 1, 0)) / len(columns)
+        found = scores.histogram_of(counts, column)
+        areas[column], precisions[column] = found.roc_auc(), found.average_precision()
+        if summary.is_multilabel:
+            pooled += thresholds.counts_at(found, grid)
+            summary.binned |= not found.exact
+    summary.figures["roc_auc"] = float(areas[columns].mean())
+    summary.figures["average_precision"] = float(precisions[columns].mean())
+    if scores.is_matrix(counts) and summary.class_details is not None:
+        column_of = group_scores.columns_of(counts)
+        places = [column_of.get(label, -1) for label in summary.labels]
+        summary.class_details |= {"roc_auc": areas[places], "average_precision": precisions[places]}
+    if table := summary.tables.get("groups"):
+        slots = np.append(counts.groups.order() + 1, 0)[: len(table["group"])]
+        table["roc_auc"] = group_scores.ranked(counts, roc_auc_by, "macro", columns)[slots]
+    worst = np.sort(np.argsort(areas[columns], kind="stable")[:_CURVES])
+    summary.curves = _curves(counts, [columns[place] for place in worst])
+    summary.thresholds = _thresholds(summary, counts, pooled)
+
+
+def _grid(counts: Scores) -> Array:
+    return thresholds.round_ones(counts.kind.bins_hold_logits(counts))
+
+
+def _thresholds(summary: Summary, counts: Scores, pooled: Array) -> Columns | None:
+    """Those of the positive class, or of all labels together. Many classes have none."""
+    grid, others = _grid(counts), []
+    if isinstance(counts.kind, ScoreSetKind):
+        all_labels = totals.by_class(scores.decisions(counts))
+        hits, actual, predicted = (float(amounts.sum(dtype=float)) for amounts in all_labels[:3])
+    elif (place := summary.positive) is not None and summary.class_details is not None:
+        column = group_scores.columns_of(counts).get(summary.labels[place])
+        if (
+            column is None
+            or (counts.width or 1) > 2
+            or not (actual := float(summary.support[place]))
+        ):
+            return None
+        hits, predicted = (summary.class_details[name][place] for name in ("hits", "predicted"))
+        found = scores.histogram_of(counts, column)
+        pooled, others = thresholds.counts_at(found, grid), thresholds.notable(found)
+        summary.binned = not found.exact
+    else:
+        return None
+    usual = 0.0 if counts.kind.bins_hold_logits(counts) else 0.5
+    in_use = usual if summary.threshold is None else summary.threshold
+    others = [(*row, "") for row in zip(grid, pooled[0], pooled[1], strict=True)] + others
+    return thresholds.table((in_use, hits, predicted), others, actual)
 
 
 def _curves(counts: Scores, columns: list[int]) -> dict[str, list[Curve]]:
-    names = counts.classes() if is_matrix(counts) else side_labels(counts)[1:]
-    curves: dict[str, list[Curve]] = {"roc": [], "precision_recall": []} if columns else {}
+    names = counts.classes() if scores.is_matrix(counts) else scores.side_labels(counts)[1:]
+    curves: dict[str, list[Curve]] = {"roc": [], "precision_recall": []}
     for column in columns:
-        found, name = histogram_of(counts, column), str(names[column])
+        found, name = scores.histogram_of(counts, column), str(names[column])
         precision, recall, _ = found.precision_recall_curve()
         curves["roc"].append(Curve(name, *found.roc_curve()[:2]))
         # In steps, as average precision sums it: a straight line would overstate it.
         steps = np.repeat(recall, 2)[1:], np.repeat(precision, 2)[:-1]
         curves["precision_recall"].append(Curve(name, *steps))
-    observed, predicted, _ = calibration(counts, 10)
-    name = "winning class" if is_matrix(counts) else str(names[0])
-    name = "all labels" if isinstance(counts.kind, ScoreSetKind) else name
-    return curves | {"calibration": [Curve(name, predicted, observed)]}
+    return curves

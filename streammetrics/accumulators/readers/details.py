@@ -1,0 +1,80 @@
+"""The counts behind the rates of groups and of times, which only the page shows."""
+
+from typing import Any
+
+import numpy as np
+
+from streammetrics.accumulators.readers import totals
+from streammetrics.accumulators.readers.groups import Grouped
+from streammetrics.arrays import Array
+from streammetrics.core.counts import Counts
+from streammetrics.metrics.intervals import wilson
+from streammetrics.metrics.rates import Totals
+from streammetrics.reports.summary import SHARES, Columns, Summary
+
+_TOTALS = ("hits", "actual", "predicted")
+
+
+def is_weighted(counts: Counts[Any]) -> bool:
+    cells = totals.answers(counts)
+    return cells.weights is not None and not np.array_equal(cells.weights, cells.rows)
+
+
+def usual_positive(classes: list[Any], summary: Summary) -> int | None:
+    """The place of the class to lead with, of two: 1 beside 0 or -1, and else the rarer."""
+    places = [place for place, label in enumerate(summary.labels) if label in classes]
+    if len(classes) != 2 or not places:
+        return None
+    if set(classes) in ({0, 1}, {-1, 1}) and 1 in summary.labels:
+        return summary.labels.index(1)
+    return min(reversed(places), key=lambda place: summary.support[place])
+
+
+def bounds(details: Columns, confidence: float) -> Columns:
+    """The intervals of the shares in `details`, which take each case as independent."""
+    found: Columns = {}
+    for name, (part, whole) in SHARES.items():
+        if part in details:
+            low, high = wilson(details[part], details[whole], confidence)
+            found |= {f"{name}_low": low, f"{name}_high": high}
+    return found
+
+
+def _details(
+    summary: Summary, rows: Array, right: Array, found: Totals | None, confidence: float
+) -> Columns:
+    details = {} if found is None else dict(zip(_TOTALS, found, strict=False))
+    if summary.weighted:
+        return details
+    if not summary.entities:  # whose accuracy is of tokens, which are far from independent
+        details |= {"right": right, "n_samples": rows}
+    return details | bounds(details, confidence)
+
+
+def of_groups(summary: Summary, grouped: Grouped, confidence: float) -> Columns:
+    """With the counts of the positive class, or of all entities."""
+    found = grouped.of_class(None) if summary.entities else None
+    if summary.positive is not None:
+        found = grouped.of_class(grouped.labels.index(summary.labels[summary.positive]))
+    return _details(summary, grouped.rows, grouped.right, found, confidence)
+
+
+def needs_totals(counts: Counts[Any]) -> bool:
+    """Whether the report of these counts may follow a class, or all entities, through time."""
+    return len(counts.labels) <= 3 or "entities" in counts.kind.offers  # one may be ignored
+
+
+def of_timeline(summary: Summary, panes: list[tuple[list[Any], Totals]]) -> Columns:
+    """The same for the summary's timeline, given each pane's classes and their totals."""
+    timeline, found = summary.tables["timeline"], None
+    if panes and (summary.entities or summary.positive is not None):
+        label = None if summary.positive is None else summary.labels[summary.positive]
+        sums = np.zeros((3, len(panes)), np.result_type(summary.support))
+        for step, (labels, pane) in enumerate(panes):
+            if label is None:
+                sums[:, step] = [amounts.sum() for amounts in pane[:3]]
+            elif label in labels:
+                sums[:, step] = [amounts[labels.index(label)] for amounts in pane[:3]]
+        found = Totals(sums[0], sums[1], sums[2], timeline["n_samples"])
+    rows = timeline["n_samples"]
+    return _details(summary, rows, np.rint(timeline["accuracy"] * rows), found, summary.confidence)

@@ -1,0 +1,64 @@
+"""Whether a low share is more than noise, given that it was picked from many."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from streammetrics.arrays import Array
+from streammetrics.metrics.intervals import wilson
+from streammetrics.metrics.rates import divide
+
+RISK = 0.01  # of a false finding in one search. A page makes up to five.
+
+
+def cutoff(n_tests: int) -> float:
+    """The z-score that one of so many passes by chance with the probability RISK."""
+    return -NormalDist().inv_cdf(RISK / max(n_tests, 1))
+
+
+def shortfall(part: Array, whole: Array) -> Array:
+    """The z-score of each share lying below that of all the others, or 0 if it does not.
+
+    It is the root of the likelihood ratio with half a case given back, which stays close to
+    Fisher's exact test in small counts, where the usual z-test finds too much.
+    """
+    part, whole = part.astype(float), whole.astype(float)
+    expected = whole * (share := part.sum() / max(whole.sum(), 1))
+    rest = whole.sum() - whole
+    gap = np.maximum(expected - part - 0.5, 0)
+    deviance = np.zeros(len(part))
+    cells = (expected, -1), (whole - expected, 1), (rest * share, 1), (rest * (1 - share), -1)
+    for count, sign in cells:
+        ratio = np.maximum(divide(sign * gap, count, 0), 1e-12 - 1)
+        deviance += 2 * count * ((1 + ratio) * np.log1p(ratio) - ratio)
+    return np.sqrt(np.maximum(deviance, 0))
+
+
+def clearly_low(
+    part: Array, whole: Array, width: Array | None, confidence: float, n_searches: int = 1
+) -> Array:
+    """The places of the shares that are below the rest beyond noise, the surest low first.
+
+    Where an interval's `width` is more than independent cases would give, they count as fewer.
+    """
+    part, whole = part.astype(float), whole.astype(float)
+    if width is not None:
+        low, high = wilson(part, whole, confidence)
+        worth = np.minimum(np.nan_to_num(divide(high - low, width, 1)), 1) ** 2
+        scores = shortfall(part, whole) * np.sqrt(worth)
+    else:
+        scores = shortfall(part, whole)
+    (places,) = (scores > cutoff(n_searches * int(np.count_nonzero(whole)))).nonzero()
+    tops = wilson(part[places], whole[places], confidence)[1]
+    surest: Array = places[np.argsort(tops, kind="stable")]
+    return surest
+
+
+def lowest(part: Array, whole: Array, n_cases: float) -> int:
+    """The place of the share whose interval ends lowest, were there `n_cases` in all.
+
+    A share with a miss comes before any without.
+    """
+    scale = n_cases / whole.sum(dtype=float)
+    tops = wilson(np.minimum(part, whole) * scale, whole * scale, 0.95)[1]
+    return int(np.where(part < whole, tops, np.where(whole > 0, 2, 3)).argmin())
