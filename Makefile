@@ -12,7 +12,7 @@ demo: $(VENV)/demo.installed
 test: $(VENV)/test.installed
 	$(BIN)/pytest -q -n auto -m "not full" $(ARGS)
 
-# Also needs Java 17, Chromium, prometheus and promtool on the PATH.
+# Also needs the programs that .ci/run installs, on the PATH.
 test-all: $(VENV)/test-all.installed
 	$(BIN)/pytest -q $(ARGS)
 

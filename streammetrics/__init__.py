@@ -8,10 +8,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from streammetrics.accumulators.difference import difference
     from streammetrics.accumulators.multilabel import MultilabelAccumulator
     from streammetrics.accumulators.paired import PairedAccumulator
+    from streammetrics.accumulators.readers.slices import Slice
     from streammetrics.accumulators.score import ScoreAccumulator
     from streammetrics.accumulators.single import Accumulator
+    from streammetrics.accumulators.slices import Slices
     from streammetrics.accumulators.span import SpanAccumulator
     from streammetrics.counting.threads import set_threads
     from streammetrics.errors import UndefinedMetricWarning
@@ -36,9 +39,12 @@ __all__ = [
     "PairedAccumulator",
     "Report",
     "ScoreAccumulator",
+    "Slice",
+    "Slices",
     "SpanAccumulator",
     "TimeWindow",
     "UndefinedMetricWarning",
+    "difference",
     "evaluate",
     "from_bytes",
     "load",
@@ -58,9 +64,12 @@ _HOMES = {
     "PairedAccumulator": "accumulators.paired",
     "Report": "reports.report",
     "ScoreAccumulator": "accumulators.score",
+    "Slice": "accumulators.readers.slices",
+    "Slices": "accumulators.slices",
     "SpanAccumulator": "accumulators.span",
     "TimeWindow": "monitor.time_windows",
     "UndefinedMetricWarning": "errors",
+    "difference": "accumulators.difference",
     "evaluate": "tables.evaluate",
     "from_bytes": "state",
     "load": "state",

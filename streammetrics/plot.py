@@ -1,12 +1,13 @@
 """Matplotlib plots. Each draws on `ax`, or on a new figure, and returns the axes."""
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from streammetrics.accumulators.multilabel import MultilabelAccumulator
-from streammetrics.accumulators.readers.uncertainty import Measure, interval
+from streammetrics.accumulators.readers.jackknife import TooFew
 from streammetrics.accumulators.score import ScoreAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.arrays import Array
@@ -117,7 +118,8 @@ def class_metrics(
         isinstance(source, Accumulator | ScoreAccumulator) and summary.support.dtype.kind == "i"
     )
     if confidence and is_plain and summary.confusion is not None:
-        bounds = interval(Measure(metric), summary.confusion, confidence, 0)
+        with contextlib.suppress(TooFew):
+            bounds = source.interval(metric, None, confidence)  # type: ignore[union-attr]
     level = summary.intervals.confidence if summary.intervals else confidence
     ends = None if bounds is None else (bounds.low[places], bounds.high[places])
     ax = _bars(ax, list(map(summary.name, places)), values[places], summary.support[places], ends)

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         | sm.ScoreAccumulator
         | sm.PairedAccumulator
         | sm.SpanAccumulator
+        | sm.Slices[Any]
         | sm.TimeWindow[Any]
         | sm.DecayWindow[Any]
         | sm.CountWindow[Any]

@@ -64,6 +64,16 @@ def later_examples():
             bare.update([*BINARY, 255], [*SCORES, 0.5]),
             lambda acc: acc.update_one(1, 0.3),
         ),
+        "Accumulator-clustered": (
+            sm.Accumulator().update(TRUE, PRED, cluster=[*"uuvwxy"], **EXTRAS),
+            lambda acc: acc.update_one(TRUE[0], PRED[0], cluster="z"),
+        ),
+        "Slices": (
+            sm.Slices(sm.Accumulator(), bins={"age": [30]}).update(
+                TRUE, PRED, group={"age": range(27, 33), "area": [*"aabbc", None]}, cluster=True
+            ),
+            lambda acc: acc.update_one(TRUE[0], PRED[0], group={"age": 1, "area": "d"}, cluster=7),
+        ),
     }
 
 

@@ -15,12 +15,12 @@ class Toy(BaseAccumulator):
     def __init__(self, labels=None, *, missing="raise"):
         super().__init__(self.KIND(declared(labels), missing))
 
-    def update(self, *columns, sample_weight=None, group=None, count=None):
-        self._sink.update(columns, sample_weight, group, count)
+    def update(self, *columns, sample_weight=None, group=None, count=None, cluster=None):
+        self._sink.update(columns, sample_weight, group, count, cluster=cluster)
         return self
 
-    def update_one(self, *values, sample_weight=None, group=None):
-        self._sink.feed_one(values, sample_weight, group)
+    def update_one(self, *values, sample_weight=None, group=None, cluster=None):
+        self._sink.feed_one(values, sample_weight, group, cluster=cluster)
         return self
 
 

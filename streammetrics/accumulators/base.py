@@ -5,7 +5,11 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from streammetrics.accumulators.readers import registry
+from streammetrics.accumulators import signatures
+from streammetrics.accumulators.readers import estimates, registry
+from streammetrics.accumulators.readers.classes import Average
+from streammetrics.accumulators.readers.estimates import Level
+from streammetrics.accumulators.readers.subjects import Subject
 from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export, Groups
@@ -13,6 +17,7 @@ from streammetrics.core.kind import Kind
 from streammetrics.core.recorder import Recorder, holding
 from streammetrics.errors import show
 from streammetrics.inputs.labels import checked
+from streammetrics.metrics.intervals import Interval
 from streammetrics.state import State, Stored
 
 A = TypeVar("A", bound="BaseAccumulator")
@@ -54,6 +59,26 @@ class BaseAccumulator(Stored):
 
     def _named(self, names: Sequence[str]) -> dict[str, float]:
         return self._sink.read(registry.named, names)
+
+    @signatures.bounds
+    def interval(
+        self,
+        metric: str,
+        average: Average | None = "macro",
+        confidence: float = 0.95,
+        seed: int = 0,
+        *,
+        sequential: bool = False,
+        **options: Any,
+    ) -> Interval[Any]:
+        """A confidence interval for a metric by its name, or for a method with its `options`.
+
+        With `average=None` a rate gives arrays in label order. Rows that were counted without
+        `cluster` must be independent draws. To look more than once as rows come in, and stop at
+        what you see, pass `sequential`.
+        """
+        subject = Subject.of(snapshot_of(self), metric, average, options)
+        return estimates.interval(subject, Level(confidence, sequential), seed)
 
     def empty(self) -> Self:
         """A new accumulator with the same options and no counts."""
@@ -120,6 +145,14 @@ def recorder_of(accumulator: BaseAccumulator) -> Recorder[Any]:
     return accumulator._sink  # noqa: SLF001
 
 
+def snapshot_of(accumulator: BaseAccumulator) -> Counts[Any]:
+    """A copy of all its rows' counts, so that a long read keeps no update waiting."""
+    recorder = recorder_of(accumulator)
+    if recorder.kind.slicing:
+        return holding(recorder.kind.unsliced, [recorder.read(Counts.export).total()]).counts
+    return recorder.read(Counts.copy)
+
+
 def like(accumulator: A, recorder: Recorder[Any]) -> A:
     """An accumulator of the same class around another recorder."""
     twin = object.__new__(type(accumulator))
@@ -139,13 +172,31 @@ def require_alike(accumulator: BaseAccumulator, other: object) -> None:
         raise ValueError(f"Cannot merge {type(other).__name__} into {type(accumulator).__name__}.")
     if (theirs := recorder_of(other).kind) is mine:
         return
-    ours, others = (kind.options() | {"labels": kind.declared_labels} for kind in (mine, theirs))
+    if mine.slicing and type(mine) is not type(theirs):
+        raise ValueError("Cannot merge the slices of unlike kinds of accumulator.")
+    ours, others = (
+        kind.options()
+        | {"labels": kind.declared_labels}
+        | (kind.slicing._asdict() if kind.slicing else {})
+        for kind in (mine, theirs)
+    )
     for name in ours | others:
         if ours.get(name) != others.get(name):
             raise ValueError(
                 f"Cannot merge {name}={show(others.get(name))} into {name}={show(ours.get(name))}. "
                 "Make every part from one accumulator, with empty()."
             )
+
+
+def in_order(
+    names: tuple[str, ...], given: tuple[Any, ...], named: dict[str, Any]
+) -> tuple[Any, ...]:
+    """The arguments `names`, of which the first were given by position and the rest by name."""
+    if len(given) == len(names) and not named:
+        return given
+    if len(given) > len(names) or named.keys() != set(names[len(given) :]):
+        raise TypeError(f"This takes the arguments {', '.join(names)}.")
+    return (*given, *(named[name] for name in names[len(given) :]))
 
 
 def checked_names(names: tuple[str, ...]) -> tuple[str, ...]:

@@ -49,17 +49,26 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
         sample_weight: Any = None,
         group: Any = None,
         count: Any = None,
+        cluster: Any = None,
         class_axis: int | None = None,
     ) -> Self:
         """Count a batch. With `count`, each row stands for that many rows."""
-        self._sink.update((y_true, y_pred), sample_weight, group, count, class_axis)
+        self._sink.update(
+            (y_true, y_pred), sample_weight, group, count, class_axis, cluster=cluster
+        )
         return self
 
     def update_one(
-        self, y_true: Any, y_pred: Any, *, sample_weight: Any = None, group: Any = None
+        self,
+        y_true: Any,
+        y_pred: Any,
+        *,
+        sample_weight: Any = None,
+        group: Any = None,
+        cluster: Any = None,
     ) -> Self:
         """Count one event."""
-        self._sink.feed_one((y_true, y_pred), sample_weight, group)
+        self._sink.feed_one((y_true, y_pred), sample_weight, group, cluster=cluster)
         return self
 
     def accuracy(self) -> float:
@@ -80,13 +89,16 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
         target_names: Iterable[str] | None = None,
         digits: int = 2,
         zero_division: ZeroDivision = "warn",
+        confidence: float | None = None,
         *,
         iou: bool = False,
     ) -> Report:
-        """scikit-learn's multilabel report. With only some `labels` it has no `samples avg`."""
-        return Report(
-            self._sink.read(summaries.of_sets, labels, target_names, digits, zero_division, iou)
-        )
+        """scikit-learn's multilabel report. With only some `labels` it has no `samples avg`.
+
+        Intervals need rows that were counted with `cluster`.
+        """
+        options = labels, target_names, digits, zero_division, confidence, iou
+        return Report(self._sink.read(summaries.of_sets, *options))
 
     def _repr_html_(self) -> str:
         return as_notebook(self.report(zero_division=0))

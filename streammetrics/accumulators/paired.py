@@ -6,13 +6,15 @@ from typing import Any, Self
 from streammetrics.accumulators import signatures
 from streammetrics.accumulators.base import BaseAccumulator, like
 from streammetrics.accumulators.kinds.labels import PairKind
-from streammetrics.accumulators.readers import pairs, totals
-from streammetrics.accumulators.readers.classes import Average
+from streammetrics.accumulators.readers import groups, pairs, rivals, totals
+from streammetrics.accumulators.readers.classes import Average, stand_in
+from streammetrics.accumulators.readers.estimates import Level
 from streammetrics.accumulators.single import Accumulator, label_options
 from streammetrics.arrays import Label
 from streammetrics.core.recorder import Recorder
 from streammetrics.metrics.intervals import Interval
 from streammetrics.reports.comparison import Comparison
+from streammetrics.reports.summary import Columns
 
 
 class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
@@ -42,12 +44,19 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
         sample_weight: Any = None,
         group: Any = None,
         count: Any = None,
+        cluster: Any = None,
         class_axis: int | None = None,
         flatten: bool = False,
     ) -> Self:
         """Count a batch. A row that is skipped is skipped for both models."""
         self._sink.update(
-            (y_true, y_pred_a, y_pred_b), sample_weight, group, count, class_axis, flatten
+            (y_true, y_pred_a, y_pred_b),
+            sample_weight,
+            group,
+            count,
+            class_axis,
+            flatten,
+            cluster=cluster,
         )
         return self
 
@@ -59,9 +68,10 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
         *,
         sample_weight: Any = None,
         group: Any = None,
+        cluster: Any = None,
     ) -> Self:
         """Count one event."""
-        self._sink.feed_one((y_true, y_pred_a, y_pred_b), sample_weight, group)
+        self._sink.feed_one((y_true, y_pred_a, y_pred_b), sample_weight, group, cluster=cluster)
         return self
 
     def _side(self, model: str) -> Accumulator:
@@ -85,6 +95,8 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
         average: Average | None = "macro",
         confidence: float = 0.95,
         seed: int = 0,
+        *,
+        sequential: bool = False,
         **options: Any,
     ) -> Interval[Any]:
         """The interval of b minus a, with the arguments of `Accumulator.interval`.
@@ -92,14 +104,27 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
         It uses the pairing: rows on which the models agree add no noise to the difference.
         """
         # Of a copy, so that resampling keeps no update waiting.
-        return pairs.difference(
-            self._sink.copy().counts, metric, average, confidence, seed, options
-        )
+        counts, level = self._sink.copy().counts, Level(confidence, sequential)
+        return pairs.difference(counts, metric, average, level, seed, options)
 
     def mcnemar(self) -> float:
-        """The p-value of both models being equally accurate; exact up to 10,000 disagreements."""
+        """The p-value of both models being equally accurate, if it is looked at only once.
+
+        Of independent rows it is exact up to 10,000 disagreements. Of clusters it is a jackknife's.
+        """
         return self._sink.read(pairs.mcnemar)
+
+    def group_metrics(
+        self,
+        average: groups.GroupAverage = "macro",
+        zero_division: float = 0.0,
+        *,
+        iou: bool = False,
+        pos_label: Label = 1,
+    ) -> Columns:
+        """`Accumulator.group_metrics` of both models, in columns such as `f1_a` and `f1_b`."""
+        return self._sink.read(groups.of_pair, average, stand_in(zero_division), iou, pos_label)
 
     def report(self, confidence: float = 0.95) -> Comparison:
         """Whether the models differ by more than noise, and in which classes."""
-        return pairs.comparison(self._sink.copy().counts, confidence)
+        return rivals.comparisons([rivals.Duel.of(self._sink.copy().counts)], confidence)[0]

@@ -9,18 +9,20 @@ from streammetrics.accumulators import signatures
 from streammetrics.accumulators.base import BaseAccumulator, declared, like
 from streammetrics.accumulators.kinds.score_sets import ScoreSetKind
 from streammetrics.accumulators.kinds.scores import ScoreKind
-from streammetrics.accumulators.readers import scores, summaries
-from streammetrics.accumulators.readers.classes import Labels, ZeroDivision
+from streammetrics.accumulators.readers import group_scores, score_summaries, scores, summaries
+from streammetrics.accumulators.readers.classes import Labels, ZeroDivision, stand_in
+from streammetrics.accumulators.readers.groups import GroupAverage
 from streammetrics.accumulators.readers.uncertainty import Measure
 from streammetrics.accumulators.signatures import Floats
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.arrays import Array, Label
+from streammetrics.core import layers
 from streammetrics.core.recorder import Recorder
 from streammetrics.errors import show
 from streammetrics.inputs.labels import one
 from streammetrics.metrics.ranking import Histogram
 from streammetrics.reports.report import Report, as_notebook
-from streammetrics.reports.summary import Summary
+from streammetrics.reports.summary import Columns, Summary
 
 Average = Literal["macro", "weighted", "micro"] | None
 
@@ -80,18 +82,27 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         sample_weight: Any = None,
         group: Any = None,
         count: Any = None,
+        cluster: Any = None,
         class_axis: int | None = None,
         flatten: bool = False,
     ) -> Self:
         """Count a batch. `count`, `class_axis` and `flatten` are those of `Accumulator.update`."""
-        self._sink.update((y_true, y_score), sample_weight, group, count, class_axis, flatten)
+        self._sink.update(
+            (y_true, y_score), sample_weight, group, count, class_axis, flatten, cluster=cluster
+        )
         return self
 
     def update_one(
-        self, y_true: Any, y_score: Any, *, sample_weight: Any = None, group: Any = None
+        self,
+        y_true: Any,
+        y_score: Any,
+        *,
+        sample_weight: Any = None,
+        group: Any = None,
+        cluster: Any = None,
     ) -> Self:
         """Count one event."""
-        self._sink.feed_one((y_true, y_score), sample_weight, group)
+        self._sink.feed_one((y_true, y_score), sample_weight, group, cluster=cluster)
         return self
 
     @signatures.ranking
@@ -178,6 +189,21 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         result.threshold = used
         return result
 
+    def group_metrics(
+        self,
+        average: GroupAverage = "macro",
+        zero_division: float = 0.0,
+        *,
+        iou: bool = False,
+        pos_label: Label | None = None,
+    ) -> Columns:
+        """`Accumulator.group_metrics` of what the scores predict, with their own figures.
+
+        Those are ROC AUC and average precision and, unless `average` is None, log loss, Brier
+        score and calibration error. `pos_label` is by default this accumulator's.
+        """
+        return self._sink.read(group_scores.table, average, stand_in(zero_division), iou, pos_label)
+
     def report(
         self,
         labels: Labels = None,
@@ -189,17 +215,12 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         iou: bool = False,
     ) -> Report:
         """The report on what the scores predict, with their own figures and curves."""
-        is_multilabel = isinstance(self._sink.kind, ScoreSetKind)
-        if is_multilabel and confidence is not None:
-            raise ValueError("Intervals need one label per row, not multilabel=True.")
+        of = summaries.of_sets if isinstance(self._sink.kind, ScoreSetKind) else summaries.of_labels
 
         def summary(counts: scores.Scores) -> Summary:
-            options = scores.decisions(counts), labels, target_names, digits, zero_division
-            if is_multilabel:
-                found = summaries.of_sets(*options, iou)
-            else:
-                found = summaries.of_labels(*options, confidence, iou)
-            scores.add_to(found, counts)
+            decided = scores.decisions(counts, layers.ALL)
+            found = of(decided, labels, target_names, digits, zero_division, confidence, iou)
+            score_summaries.add_to(found, counts)
             return found
 
         return Report(self._sink.read(summary))

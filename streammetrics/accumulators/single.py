@@ -5,14 +5,12 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from streammetrics.accumulators import signatures
 from streammetrics.accumulators.base import declared
 from streammetrics.accumulators.kinds.labels import LabelKind
 from streammetrics.accumulators.kinds.shortcuts import count_seen
 from streammetrics.accumulators.rates import ClassRates
-from streammetrics.accumulators.readers import classes, live, summaries, totals, uncertainty
-from streammetrics.accumulators.readers.classes import Average, Labels, ZeroDivision
-from streammetrics.accumulators.readers.registry import measure_of
+from streammetrics.accumulators.readers import classes, live, summaries, totals
+from streammetrics.accumulators.readers.classes import Labels, ZeroDivision
 from streammetrics.accumulators.signatures import Floats
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
@@ -23,7 +21,6 @@ from streammetrics.inputs.batch import choice
 from streammetrics.inputs.labels import one
 from streammetrics.inputs.tensors import viewed
 from streammetrics.metrics import agreement
-from streammetrics.metrics.intervals import Interval
 from streammetrics.reports.report import Report, as_notebook
 
 
@@ -75,6 +72,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
         sample_weight: Any = None,
         group: Any = None,
         count: Any = None,
+        cluster: Any = None,
         class_axis: int | None = None,
         flatten: bool = False,
     ) -> Self:
@@ -84,7 +82,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
         `class_axis` of their scores, or `flatten` two equal shapes.
         """
         recorder = self._sink
-        if count is None and not flatten:
+        if count is None and cluster is None and not flatten:
             # The first fast path, before any column is made: that would take longer than it does.
             true, pred = y_true, y_pred
             if type(true) is not np.ndarray:
@@ -96,14 +94,22 @@ class Accumulator(ClassRates, kind="Accumulator"):
                     recorder.log.running = None
                     if count_seen(recorder.counts, true, pred, sample_weight, group):
                         return self
-        recorder.update((y_true, y_pred), sample_weight, group, count, class_axis, flatten)
+        recorder.update(
+            (y_true, y_pred), sample_weight, group, count, class_axis, flatten, cluster=cluster
+        )
         return self
 
     def update_one(
-        self, y_true: Any, y_pred: Any, *, sample_weight: Any = None, group: Any = None
+        self,
+        y_true: Any,
+        y_pred: Any,
+        *,
+        sample_weight: Any = None,
+        group: Any = None,
+        cluster: Any = None,
     ) -> Self:
         """Count one event."""
-        if sample_weight is None and group is None:
+        if sample_weight is None and group is None and cluster is None:
             log = self._sink.log
             try:  # what `feed_one` does with a known event, inlined: a call would double the time
                 event = log.pairs[y_true][y_pred]
@@ -114,7 +120,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
                 if alike and len(log.events) < MAX_LOG:
                     log.events.append(event)
                     return self
-        self._sink.feed_one((y_true, y_pred), sample_weight, group)
+        self._sink.feed_one((y_true, y_pred), sample_weight, group, cluster=cluster)
         return self
 
     def _start(self) -> Running | None:
@@ -218,27 +224,6 @@ class Accumulator(ClassRates, kind="Accumulator"):
             warn("Kappa is undefined when all rows are of one class.", UndefinedMetricWarning)
         return kappa
 
-    @signatures.bounds
-    def interval(
-        self,
-        metric: str,
-        average: Average | None = "macro",
-        confidence: float = 0.95,
-        seed: int = 0,
-        **options: Any,
-    ) -> Interval[Any]:
-        """A confidence interval for a metric by its name, or for a method with its `options`.
-
-        With `average=None` a rate gives arrays in label order. Rows must be independent draws.
-        """
-        measure, confusion = self._sink.read(
-            lambda counts: (
-                measure_of(counts, metric, average, options),
-                uncertainty.unweighted(counts),
-            )
-        )
-        return uncertainty.interval(measure, confusion, confidence, seed)
-
     def report(
         self,
         labels: Labels = None,
@@ -251,7 +236,9 @@ class Accumulator(ClassRates, kind="Accumulator"):
     ) -> Report:
         """scikit-learn's report, with intervals if `confidence` is given, and IoU if asked for."""
         options = labels, target_names, digits, zero_division, confidence, iou
-        return Report(self._sink.read(summaries.of_labels, *options))
+        summary = self._sink.read(summaries.of_labels, *options)
+        summary.threshold = getattr(self, "threshold", None)
+        return Report(summary)
 
     def _repr_html_(self) -> str:
         return as_notebook(self.report(zero_division=0))

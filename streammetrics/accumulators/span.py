@@ -62,17 +62,26 @@ class SpanAccumulator(ClassRates, kind="SpanAccumulator"):
         sample_weight: Any = None,
         group: Any = None,
         count: Any = None,
+        cluster: Any = None,
         class_axis: int | None = None,
     ) -> Self:
         """Count a batch of sequences. With `class_axis`, `y_pred` holds a score for each tag."""
-        self._sink.update((y_true, y_pred), sample_weight, group, count, class_axis)
+        self._sink.update(
+            (y_true, y_pred), sample_weight, group, count, class_axis, cluster=cluster
+        )
         return self
 
     def update_one(
-        self, y_true: Any, y_pred: Any, *, sample_weight: Any = None, group: Any = None
+        self,
+        y_true: Any,
+        y_pred: Any,
+        *,
+        sample_weight: Any = None,
+        group: Any = None,
+        cluster: Any = None,
     ) -> Self:
         """Count one sequence."""
-        self._sink.feed_one((y_true, y_pred), sample_weight, group)
+        self._sink.feed_one((y_true, y_pred), sample_weight, group, cluster=cluster)
         return self
 
     def accuracy(self) -> float:
@@ -85,11 +94,14 @@ class SpanAccumulator(ClassRates, kind="SpanAccumulator"):
         target_names: Iterable[str] | None = None,
         digits: int = 2,
         zero_division: ZeroDivision = "warn",
+        confidence: float | None = None,
     ) -> Report:
-        """seqeval's report. Support is a number of entities."""
-        return Report(
-            self._sink.read(summaries.of_spans, labels, target_names, digits, zero_division)
-        )
+        """seqeval's report. Support is a number of entities.
+
+        Intervals need rows that were counted with `cluster`.
+        """
+        options = labels, target_names, digits, zero_division, confidence
+        return Report(self._sink.read(summaries.of_spans, *options))
 
     def _repr_html_(self) -> str:
         return as_notebook(self.report(zero_division=0))

@@ -47,7 +47,7 @@ def _root(
       streammetrics compare predictions.csv --pred old --against new
       streammetrics watch events.jsonl --window 1h
 
-    The exit code is 0 on success, 1 if a --fail-under gate fails, and 2 for bad input.
+    The exit code is 0 on success, 1 if a gate fails, and 2 for bad input.
     """
 
 

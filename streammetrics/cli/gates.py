@@ -1,6 +1,7 @@
-"""Bounds that a metric must reach, such as macro-f1=0.9 or recall:spam=0.8."""
+"""Bounds that a metric must keep, such as macro-f1=0.9 or recall:spam=0.8."""
 
 import math
+import sys
 from typing import NamedTuple
 
 from streammetrics.accumulators.base import BaseAccumulator
@@ -8,28 +9,43 @@ from streammetrics.accumulators.readers import registry
 from streammetrics.core.kind import Kind
 from streammetrics.errors import show
 
+UNDER, OVER, WORSE = "--fail-under", "--fail-over", "--fail-if-worse"
+# The bounds that each flag takes.
+_BOUNDS = {
+    UNDER: (-1, 1, "a bound up to 1, as in macro-f1=0.9"),
+    OVER: (0, sys.float_info.max, "a bound from 0 on, as in log-loss=0.3"),
+    WORSE: (0, sys.float_info.max, "a margin from 0 on, as in macro-f1=0.005"),
+}
+
 
 class Gate(NamedTuple):
-    """A metric's name, and the least value that passes."""
+    """A metric's name, and its bound or margin."""
 
     name: str
-    least: float
+    bound: float
+    flag: str = UNDER
 
     @classmethod
-    def parse(cls, text: str) -> "Gate":
-        name, _, bound = text.rpartition("=")
+    def parse(cls, text: str, flag: str = UNDER) -> "Gate":
+        (name, _, number), (low, high, example) = text.rpartition("="), _BOUNDS[flag]
         try:
-            metric, least = registry.METRICS[registry.parse(name).metric], float(bound)
+            metric, bound = registry.METRICS[registry.parse(name).metric], float(number)
         except ValueError:
-            least = math.nan
-        if not -1 <= least <= 1:
+            bound = math.nan
+        if not low <= bound <= high:
             raise ValueError(
-                f"{show(text)} is no gate. Write a metric and a bound up to 1, as in macro-f1=0.9. "
-                + registry.listing()
+                f"{show(text)} is no gate. Write a metric and {example}. {registry.listing()}"
             )
-        if metric.higher_is_better is False:
-            raise ValueError(f"A lower {name} is better, so --fail-under would pass a bad model.")
-        return cls(name, least)
+        if flag != UNDER and bound >= metric.limits[1] - metric.limits[0]:
+            raise ValueError(f"{flag} {show(text)} could never fail. Write 1% as 0.01.")
+        if flag == WORSE and metric.higher_is_better is None:
+            raise ValueError(f"No {name} is worse than another. Use {UNDER} or {OVER}.")
+        if flag != WORSE and metric.higher_is_better is (flag == OVER):
+            way, other = ("higher", UNDER) if flag == OVER else ("lower", OVER)
+            raise ValueError(
+                f"A {way} {name} is better, so {flag} would pass a bad model. Use {other}."
+            )
+        return cls(name, bound, flag)
 
     def suits(self, kind: Kind) -> bool:
         return registry.is_of(kind.offers, registry.parse(self.name))
@@ -39,7 +55,23 @@ class Gate(NamedTuple):
         return metric.lower().replace("_", "-") + f" of {show(label)}" * bool(colon)
 
     def failure(self, counts: BaseAccumulator) -> str | None:
-        if (value := counts.metrics(self.name)[self.name]) >= self.least:
+        value = counts.metrics(self.name)[self.name]
+        if value >= self.bound if self.flag == UNDER else value <= self.bound:
             return None
         found = "has no rows" if math.isnan(value) else f"is {value:.6g}"
-        return f"{self} {found}, and must be at least {self.least:g}."
+        limit = "at least" if self.flag == UNDER else "at most"
+        return f"{self} {found}, and must be {limit} {self.bound:g}."
+
+
+def parsed(flag: str, texts: list[str] | None) -> list[Gate]:
+    return [Gate.parse(text, flag) for text in texts or ()]
+
+
+def require_offered(gates: list[Gate], *kinds: Kind) -> None:
+    """Refuse a gate whose metric none of these has."""
+    for gate in gates:
+        if not any(map(gate.suits, kinds)):
+            raise ValueError(
+                f"These counts have no {gate}. Metrics of scores need --score, and those of "
+                "sets need lists of labels."
+            )

@@ -20,6 +20,9 @@ def merge(
     iou: o.Iou = False,
     confused: o.Confused = 0,
     fail_under: o.FailUnder = None,
+    fail_over: o.FailOver = None,
+    baseline: o.Baseline = None,
+    fail_if_worse: o.FailIfWorse = None,
 ) -> None:
     """Add up saved states, and print their report.
 
@@ -41,7 +44,18 @@ def merge(
             raise ValueError(f"{path} holds a {held}. Only counts, as --save writes them, merge.")
         return state
 
-    output = Output(form, digits, confidence, matrix, confused, fail_under, iou)
+    output = Output(
+        form,
+        digits,
+        confidence,
+        matrix,
+        confused,
+        fail_under,
+        iou,
+        fail_over,
+        baseline,
+        fail_if_worse,
+    )
     refuse_repeats((str(path), path.stat()) for path in states)
     total = counts_in(states[0])
     for path in states[1:]:
@@ -52,4 +66,7 @@ def merge(
             raise ValueError(f"{path}: {error}") from None
     if save is not None:
         total.save(save)
-    output.show(total)
+    output.show(
+        total,
+        about={"Source": ", ".join(path.name for path in states[:5]) + ", …" * (len(states) > 5)},
+    )

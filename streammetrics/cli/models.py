@@ -7,6 +7,7 @@ from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.accumulators.multilabel import MultilabelAccumulator
 from streammetrics.accumulators.score import ScoreAccumulator
 from streammetrics.accumulators.single import Accumulator
+from streammetrics.accumulators.slices import Slices
 from streammetrics.accumulators.span import SpanAccumulator
 from streammetrics.cli.options import Task
 from streammetrics.cli.terminal import say
@@ -35,6 +36,39 @@ def when_missing(missing: str | None, skips: bool) -> str:
 
 def split(flags: list[str]) -> list[str]:
     return [name.strip() for names in flags for name in names.split(",")]
+
+
+class Grouping(NamedTuple):
+    """--by and --bins. One column of values gives groups, and anything more gives slices."""
+
+    columns: list[str]
+    bins: dict[str, list[float]]
+
+    @classmethod
+    def of(cls, by: list[str] | None, flags: list[str] | None) -> "Grouping":
+        bins: dict[str, list[float]] = {}
+        for flag in flags or ():
+            name, _, edges = (part.strip() for part in flag.rpartition("="))
+            try:
+                numbers = list(map(float, edges.split(",")))
+            except ValueError:
+                numbers = []
+            if not name or not numbers or name in bins:
+                raise ValueError(
+                    f"--bins takes each column once, as in age=30,50, not {show(flag)}."
+                )
+            bins[name] = numbers
+        return cls([*(by or ()), *(name for name in bins if name not in (by or ()))], bins)
+
+    @property
+    def argument(self) -> list[str] | str | None:
+        """As `evaluate` takes its `group`."""
+        return self.columns if self.bins or self.columns[1:] else next(iter(self.columns), None)
+
+    def applied(self, accumulator: BaseAccumulator) -> BaseAccumulator:
+        return (
+            Slices(accumulator, bins=self.bins) if isinstance(self.argument, list) else accumulator
+        )
 
 
 class Flags(NamedTuple):

@@ -69,6 +69,23 @@ Count = Annotated[
     str | None, option("--count", "COL", "The column of how many rows each row stands for.")
 ]
 By = Annotated[str | None, option("--by", "COL", "Also report each value of this column.")]
+ByMany = Annotated[
+    list[str] | None,
+    option("--by", "COL", "Also judge each value of this column. Repeat it to search for slices."),
+]
+Bins = Annotated[
+    list[str] | None, option("--bins", "COL=EDGES", "Slice numbers by range, as in age=30,50.")
+]
+Cluster = Annotated[
+    str | None, option("--cluster", "COL", "The column of users or documents that have many rows.")
+]
+OfLists = Annotated[
+    Task | None, option("--task", None, "Rows are sets of labels, or sequences of tags.")
+]
+Scheme = Annotated[
+    str | None,
+    option("--scheme", "NAME", "Count only entities that are valid in IOB2, BILOU or such."),
+]
 Time = Annotated[str | None, option("--time", "COL", "The column of ISO 8601 or epoch times.")]
 TimeFormat = Annotated[
     str | None, option("--time-format", "FORMAT", "Another spelling of times, as in '%d/%m/%Y'.")
@@ -122,8 +139,23 @@ FailUnder = Annotated[
         "--fail-under", "GATE", "Exit with 1 below a bound, as in macro-f1=0.9 or recall:spam=0.8."
     ),
 ]
+FailOver = Annotated[
+    list[str] | None,
+    option("--fail-over", "GATE", "Exit with 1 above a bound, as in log-loss=0.3."),
+]
+FailIfWorse = Annotated[
+    list[str] | None,
+    option(
+        "--fail-if-worse",
+        "GATE",
+        "Exit with 1 if surely worse by over a margin, as in macro-f1=0.005.",
+    ),
+]
+Baseline = Annotated[
+    Path | None, option("--baseline", "STATE", "Compare with the counts of an earlier --save.")
+]
 Save = Annotated[
-    Path | None, option("--save", "STATE", "Save the counts, for merge or --reference.")
+    Path | None, option("--save", "STATE", "Save the counts, for merge, --baseline or --reference.")
 ]
 Checkpoint = Annotated[
     Path | None, option("--checkpoint", "STATE", "Save progress here, and resume from it.")

@@ -15,19 +15,16 @@ def report(
     truth: o.TruthFile = None,
     id_column: o.Id = None,
     where: o.Where = None,
-    by: o.By = None,
+    by: o.ByMany = None,
+    bins: o.Bins = None,
+    cluster: o.Cluster = None,
     score: o.Score = None,
     pos_label: o.PosLabel = "1",
     logits: o.Logits = False,
     threshold: o.Threshold = None,
     labels: o.Labels = None,
-    task: Annotated[
-        o.Task | None, o.option("--task", None, "Rows are sets of labels, or sequences of tags.")
-    ] = None,
-    scheme: Annotated[
-        str | None,
-        o.option("--scheme", "NAME", "Count only entities that are valid in IOB2, BILOU or such."),
-    ] = None,
+    task: o.OfLists = None,
+    scheme: o.Scheme = None,
     time: o.Time = None,
     every: Annotated[
         str | None, o.option("--every", "SPAN", "The step of the timeline.  [default: 1d]")
@@ -39,6 +36,9 @@ def report(
     iou: o.Iou = False,
     confused: o.Confused = 0,
     fail_under: o.FailUnder = None,
+    fail_over: o.FailOver = None,
+    baseline: o.Baseline = None,
+    fail_if_worse: o.FailIfWorse = None,
     save: o.Save = None,
     checkpoint: o.Checkpoint = None,
     missing: o.WhenMissing = None,
@@ -64,10 +64,13 @@ def report(
       streammetrics report postgresql://me@db/shop --table predictions --where model=v2
       streammetrics report tagged.conll --task spans --scheme IOB2
       streammetrics report predictions.csv --fail-under macro-f1=0.9
+      streammetrics report predictions.csv --by region --by device --bins age=30,50
+      streammetrics report new.csv --cluster user --baseline old.state --fail-if-worse accuracy=0.01
     """
     from streammetrics import TimeWindow
     from streammetrics.cli import counting, models
     from streammetrics.cli.output import Output
+    from streammetrics.cli.terminal import say
     from streammetrics.core.selection import Selection
     from streammetrics.core.sink import sink_of
     from streammetrics.files.dialect import Dialect
@@ -75,31 +78,45 @@ def report(
     from streammetrics.inputs.times import duration
     from streammetrics.tables.job import Job
 
-    output = Output(form, digits, confidence, matrix, confused, fail_under, iou)
-    if confidence and weight:
-        raise ValueError(
-            "--confidence needs plain rows: weights do not say how much evidence there is. If the "
-            "column holds numbers of rows, pass it as --count."
-        )
+    output = Output(
+        form,
+        digits,
+        confidence,
+        matrix,
+        confused,
+        fail_under,
+        iou,
+        fail_over,
+        baseline,
+        fail_if_worse,
+    )
+    if weight and (confidence or baseline):
+        say("Note", "A row is one draw. If its weight is a number of rows, pass it as --count.")
     if every and not time:
         raise ValueError("--every needs --time, the column of times.")
     described = models.Flags(
         pred, score, pos_label, logits, threshold, labels, text_labels, task, scheme, true
     )
-    columns, accumulators = (
-        described.columns(),
-        described.accumulators(models.when_missing(missing, skip_missing)),
-    )
+    columns, grouping = described.columns(), models.Grouping.of(by, bins)
+    accumulators = described.accumulators(models.when_missing(missing, skip_missing))
+    accumulators = list(map(grouping.applied, accumulators))
     output.require_gates_for(*accumulators)
+    if output.baseline:
+        output.baseline.require_clusters_alike(cluster is not None)
+    # Plain counts give most intervals by themselves, and stay mergeable with all other plain ones.
+    kind, is_tested = sink_of(accumulators[0]).kind, bool(confidence or baseline)
+    is_plain = weight is None and "matrix" in kind.offers
+    deals = cluster is None and (is_tested or kind.slicing is not None) and not is_plain
     selection = Selection.of(
-        sink_of(accumulators[0]).kind,
+        kind,
         described.truths(),
         columns,
         weight,
-        by,
+        grouping.argument,
         count,
-        counting.conditions(where),
-    )
+        where=counting.conditions(where),
+        cluster=True if deals else cluster,
+    )._replace(deals_lists=is_tested and cluster is None and len(accumulators) > 1)
     targets: list[Target] = [*accumulators]
     if time:
         step = duration(every or "1d", "--every")
@@ -115,4 +132,13 @@ def report(
         if score and labels is None:
             counting.require_named_classes(job)
         counts = counting.counted(job, save)
-    output.show(counts, job.n_filtered)
+    about = {
+        "Source": table or rows.name(""),
+        "Truth": true + (f", from {true_rows.name('')}" if true_rows else ""),
+        "Scores" if score else "Prediction": ", ".join(columns),
+        "Groups": ", ".join(grouping.columns),
+        "Clusters": cluster,
+        "Weights": weight,
+        "Only where": ", ".join(where or ()),
+    }
+    output.show(counts, job.n_filtered, {title: text for title, text in about.items() if text})

@@ -11,6 +11,7 @@ from streammetrics.inputs import grids
 from streammetrics.inputs.containers import column, is_scalar
 
 Shape = tuple[int, ...]
+_KEYS = ("group", "cluster")
 
 
 class Flat(NamedTuple):
@@ -93,7 +94,7 @@ def _spread(name: str, data: Any, shape: Shape) -> tuple[Any, list[int | None]]:
     found = (len(array),) if is_vector else tuple(array.shape)
     if shape and _squeezed(found) == _squeezed(shape[:1]):
         array = array if is_vector else array.reshape(-1)
-        return grids.repeated(name, array, math.prod(shape[1:]), name == "group"), [0]
+        return grids.repeated(name, array, math.prod(shape[1:]), name.startswith(_KEYS)), [0]
     if _squeezed(found) == _squeezed(shape):
         return array if is_vector else array.reshape(-1), list(range(len(shape)))
     raise ValueError(

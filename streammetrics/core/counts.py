@@ -1,12 +1,16 @@
 """All that an accumulator has seen: two vocabularies, and tables over their codes."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, Self, TypeVar, final
 
 import numpy as np
 
 from streammetrics.arrays import Array
+from streammetrics.core import layers
 from streammetrics.core.export import Export
 from streammetrics.core.kind import MAX_LABELS, Kind
+from streammetrics.core.slicing import Seen
+from streammetrics.counting.buckets import N_BUCKETS
 from streammetrics.counting.table import Cells, Store
 from streammetrics.inputs.vocabulary import Vocabulary
 
@@ -16,6 +20,9 @@ MAX_GROUPS = 1_000_000
 _TOO_MANY = "That is more than {:,} {}. Is it a column of IDs, times or measurements?"
 _TOO_MANY_LABELS = _TOO_MANY.format(MAX_LABELS, "labels")
 TOO_MANY_GROUPS = _TOO_MANY.format(MAX_GROUPS, "groups")
+_TOO_MANY_SLICES = _TOO_MANY.format(MAX_GROUPS, "slices")
+
+MIXED = "Rows with and without clusters cannot be counted together. Give cluster= to all, or none."
 
 
 @final
@@ -28,14 +35,16 @@ class Counts(Generic[K]):
     def __init__(self, kind: K) -> None:
         self.kind = kind
         self.labels = kind.declared or Vocabulary(MAX_LABELS, _TOO_MANY_LABELS)
-        self.groups = Vocabulary(MAX_GROUPS, TOO_MANY_GROUPS)
+        self.groups = Vocabulary(MAX_GROUPS, _TOO_MANY_SLICES if kind.slicing else TOO_MANY_GROUPS)
         self.tables: dict[str, Store] = {}
         self.width: int | None = None  # of matrices, for kinds that need it to stay the same
         self.about_rows = 0.0  # near enough to refuse what would overflow
+        self.is_clustered = False
+        self.columns: dict[str, Seen] = {}  # of slices; it is replaced, and never changed
 
     def store(self, table: str) -> Store:
         """A table, which is new and empty if it has no cells yet."""
-        return self.tables.get(table) or self.kind.new_store(self, table)
+        return self.tables.get(table) or self.kind.new_store(self, layers.plain(table))
 
     def cells(self, table: str) -> Cells:
         return self.store(table).cells()
@@ -48,6 +57,11 @@ class Counts(Generic[K]):
 
     def n_rows(self, table: str) -> int:
         return self.tables[table].n_rows() if table in self.tables else 0
+
+    def has_cluster_ids(self) -> bool:
+        """Whether any row's bucket is that of an ID, and was not dealt."""
+        tables = (self.cells(name) for name in self.tables if layers.of(name) == layers.BUCKETS)
+        return any((cells.coords[0] % layers.STRIDE < N_BUCKETS).any() for cells in tables)
 
     def class_codes(self) -> Array:
         """The codes of the classes, in the order of reports."""
@@ -73,6 +87,22 @@ class Counts(Generic[K]):
         """The type that labels must have, if that is settled."""
         return self.labels.value_type or next(map(type, self.kind.named_labels()), None)
 
+    def holding(self, tables: dict[str, Store]) -> "Counts[K]":
+        """A view, only to be read, with the same labels and these tables, in no groups."""
+        view = Counts(self.kind)
+        view.labels, view.width, view.tables = self.labels, self.width, tables
+        return view
+
+    def in_layers(
+        self, build: Callable[["Counts[K]"], dict[str, Cells]], wanted: Sequence[str] = layers.ALL
+    ) -> dict[str, Cells]:
+        """The tables that `build` makes of each layer in turn. It must leave slots as they are."""
+        built: dict[str, Cells] = {}
+        for layer in {"", *map(layers.of, self.tables)} & {*wanted}:
+            mine = {layers.plain(n): x for n, x in self.tables.items() if layers.of(n) == layer}
+            built |= {layer + name: cells for name, cells in build(self.holding(mine)).items()}
+        return built
+
     def export(self) -> Export:
         tables = {name: table.cells() for name, table in self.tables.items()}
         labels, groups = self.labels.contents("labels"), self.groups.contents("groups")
@@ -83,4 +113,5 @@ class Counts(Generic[K]):
         twin.labels, twin.groups = self.labels.copy(), self.groups.copy()
         twin.tables = {name: table.copy() for name, table in self.tables.items()}
         twin.width, twin.about_rows = self.width, self.about_rows
+        twin.is_clustered, twin.columns = self.is_clustered, self.columns
         return twin

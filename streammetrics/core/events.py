@@ -16,6 +16,7 @@ import numpy as np
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind, Values
 from streammetrics.core.running import Running
+from streammetrics.inputs import clusters
 from streammetrics.inputs.amounts import is_weight
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import ArrayColumn
@@ -33,12 +34,13 @@ _SCALARS = (str, int, float, np.generic)  # which nobody can change, and which h
 class Event:
     """One row in plain values. Equal events may be one object, which is quick to count."""
 
-    __slots__ = ("group", "time", "types", "values", "weight")
+    __slots__ = ("bucket", "group", "time", "types", "values", "weight")
 
     def __init__(
         self, values: tuple[Any, ...], weight: Any = None, group: Any = None, time: Any = None
     ) -> None:
         self.values, self.weight, self.group, self.time = values, weight, group, time
+        self.bucket: int | None = None
         self.types: tuple[type, ...] = ()  # as they were given, since 1 is equal to True
 
 
@@ -136,7 +138,9 @@ class EventLog:
         if group is None and len(values) == 2:
             self.pairs.setdefault(values[0], {})[values[1]] = event
 
-    def detached(self, values: tuple[Any, ...], weight: Any, group: Any, time: Any) -> Event | None:
+    def detached(
+        self, values: tuple[Any, ...], weight: Any, group: Any, time: Any, cluster: Any = None
+    ) -> Event | None:
         """An event that shares nothing with the caller, or None if it is not a usual one."""
         if not (weight is None or is_weight(weight)):
             return None
@@ -145,18 +149,26 @@ class EventLog:
                 if len(values) != len(self._plan.detachers):
                     return None
                 values = tuple(map(operator.call, self._plan.detachers, values))
-            return Event(values, weight, None if group is None else _label(group), time)
+            event = Event(values, weight, None if group is None else _label(group), time)
+            if cluster is not None:
+                event.bucket = int(clusters.of_argument(_label(cluster), 1)[0])
+            return event
         except TypeError:
             return None
 
     def can_wait(self, event: Event, counts: Counts[Kind]) -> bool:
         """Whether these counts will still accept an event after a whole log of others."""
+        if (event.bucket is not None) != counts.is_clustered:
+            return False
         if (key := (self._plan.labels_of(event.values), event.group)) not in self._sure:
             labels: list[Any] = []
             for of, value in zip(self._kind.inputs, event.values, strict=True):
                 if of.values is not Values.SCORES:
                     labels += value if of.values is Values.SETS else (value,)
             keys = [] if event.group is None else [event.group]
+            slicing = self._kind.slicing
+            if slicing and not _are_known(list(slicing.slices_of(event.group)), counts):
+                return False
             if not (
                 counts.labels.surely_takes(labels, 2 * _MAX_SET * MAX_LOG)
                 and counts.groups.surely_takes(keys, 2 * MAX_LOG)
@@ -185,6 +197,12 @@ class EventLog:
             raise
 
 
+def _are_known(slices: list[Any], counts: Counts[Kind]) -> bool:
+    """Whether a row has all columns, and is in no new slice."""
+    n_columns = sum("\n" not in key for key in slices)
+    return n_columns == len(counts.columns) and bool(counts.groups.find(slices).min() >= 0)
+
+
 def batch_of(kind: Kind, events: Sequence[Event], in_order: bool) -> Batch:
     """Events as a batch. Unless their order matters, equal ones become one row with a count."""
     counts = None
@@ -195,6 +213,8 @@ def batch_of(kind: Kind, events: Sequence[Event], in_order: bool) -> Batch:
     weighted, grouped = (column.count(None) < len(events) for column in (weights, groups))
     amounts = np.array([1 if w is None else w for w in weights], float) if weighted else None
     batch = Batch.of(columns, amounts, groups if grouped else None, counts)
+    if events[0].bucket is not None:
+        batch = batch._replace(buckets=np.array([e.bucket for e in events], np.uint8))
     timed = events[0].time is not None
     return batch._replace(times=np.array([e.time for e in events], float)) if timed else batch
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from streammetrics.arrays import Array
+from streammetrics.core import layers
 from streammetrics.core.kind import Kind
 from streammetrics.counting.table import Cells
 from streammetrics.inputs.labels import Coded, checked, one
@@ -28,6 +29,24 @@ class Export(NamedTuple):
         tables = (self.tables.get(name) for name in ("counts", "unanswered", "skipped"))
         return sum(float(cells.rows.sum(dtype=float)) for cells in tables if cells is not None)
 
+    def has_rows(self, layer: str = "") -> bool:
+        named = (name for name, cells in self.tables.items() if len(cells.rows))
+        return any(layers.of(name) == layer and name != "skipped" for name in named)
+
+    def total(self) -> "Export":
+        """Of slices: the counts of all rows."""
+        tables = {name: x for name, x in self.tables.items() if layers.SLICES not in name}
+        return self._replace(groups=listed("groups", []), tables=tables)
+
+    def by_slice(self) -> "Export":
+        """Of slices: counts in which each is a group."""
+        tables = {
+            name.replace(layers.SLICES, ""): cells
+            for name, cells in self.tables.items()
+            if layers.SLICES in name
+        }
+        return self._replace(tables=tables)
+
     def recoded(self, labels: Array, groups: Array) -> Iterator[tuple[str, Cells]]:
         """The tables, with each old code replaced by the new one at its place."""
         labels_move = np.count_nonzero(labels != np.arange(len(labels)))
@@ -35,14 +54,16 @@ class Export(NamedTuple):
         for name, cells in self.tables.items():
             coords = list(cells.coords)
             if slots is not None:
-                coords[0] = slots[coords[0]]
+                coords[0] = layers.moved(name, coords[0], slots)
             for axis in self.label_axes.get(name, ()) if labels_move else ():
                 coords[axis] = labels[coords[axis]]
             yield name, cells.at(*coords)
 
     def scaled(self, factor: float) -> "Export":
         tables = {
-            name: cells if name == "skipped" else cells._replace(weights=cells.amounts * factor)
+            name: cells
+            if name.endswith("skipped")
+            else cells._replace(weights=cells.amounts * factor)
             for name, cells in self.tables.items()
         }
         return self._replace(tables=tables)
@@ -60,7 +81,7 @@ class Export(NamedTuple):
         slots[kept + 1] = np.cumsum(keyed) * keyed
         tables = {}
         for name, cells in self.tables.items():
-            moved = slots[cells.coords[0]]
+            moved = layers.moved(name, cells.coords[0], slots)
             tables[name] = cells.at(moved, *cells.coords[1:]).take(moved >= 0)
         return self._replace(groups=keys.take(keyed), tables=tables).trimmed()
 
@@ -85,8 +106,13 @@ class Export(NamedTuple):
         tables = {}
         for name, table in state["tables"].items():
             coords, rows = table["coords"].astype(np.int64), table["rows"].astype(np.int64)
-            axes = [range(len(labels.codes)) if x == "label" else x for x in kind.axes(name)]
-            axes.insert(0, range(len(groups.codes) + 1))
+            axes = [
+                range(len(labels.codes)) if x == "label" else x
+                for x in kind.axes(layers.plain(name))
+            ]
+            axes.insert(0, range((len(groups.codes) + 1) * layers.stride(name)))
+            if layers.of(name) not in (layers.ALL if kind.slicing else ("", layers.BUCKETS)):
+                raise KeyError(name)
             lows, highs = coords.min(axis=1).tolist(), coords.max(axis=1).tolist()
             if coords.shape != (len(axes), len(rows)) or not all(
                 low in axis and high in axis
@@ -159,9 +185,9 @@ class Groups(Mapping[Any, T]):
             raise KeyError(key)
         tables = {}
         for name, cells in self._export.tables.items():
-            ends = np.array([code + 1, code + 2], cells.coords[0].dtype)
+            ends = np.array([code + 1, code + 2], cells.coords[0].dtype) * layers.stride(name)
             part = cells.take(slice(*cells.coords[0].searchsorted(ends)))
-            tables[name] = part.at(np.zeros_like(part.coords[0]), *part.coords[1:])
+            tables[name] = part.at(part.coords[0] - ends[0], *part.coords[1:])
         width = self._export.width if "counts" in tables and len(tables["counts"].rows) else None
         alone = self._export._replace(groups=listed("groups", []), width=width, tables=tables)
         return self._build(alone.trimmed())

@@ -7,9 +7,11 @@ import itertools
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 from streammetrics.arrays import Array, Label
+from streammetrics.core import layers
+from streammetrics.core.slicing import Slicing
 from streammetrics.counting.table import Cells, Store, Table
 from streammetrics.errors import show
 from streammetrics.inputs.batch import Batch, Numbers, Part, choice
@@ -72,6 +74,7 @@ class Kind(ABC):
 
     labels: Sequence[Label] | None = None
     missing: str = "raise"
+    slicing: Slicing | None = dataclasses.field(default=None, kw_only=True)  # set by `Slices`
 
     def __post_init__(self) -> None:
         choice("missing", self.missing, ("raise", "skip", "wrong"))
@@ -149,8 +152,13 @@ class Kind(ABC):
         return {
             field.name: value
             for field in dataclasses.fields(self)[1:]
+            if field.name != "slicing"
             if (value := getattr(self, field.name)) is not None or field.metadata != LATER
         }
+
+    @functools.cached_property
+    def unsliced(self) -> Self:
+        return dataclasses.replace(self, slicing=None) if self.slicing else self
 
     @functools.cached_property
     def offers(self) -> frozenset[str]:
@@ -174,7 +182,7 @@ class Kind(ABC):
             table: [place for place, axis in enumerate(axes, 1) if axis == "label"]
             for table, axes in self.tables.items()
         }
-        return {table: found for table, found in places.items() if found}
+        return {layer + table: x for table, x in places.items() if x for layer in layers.ALL}
 
     @functools.cached_property
     def declared(self) -> Vocabulary | None:

@@ -6,7 +6,8 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 import numpy as np
 
 from streammetrics.arrays import Array
-from streammetrics.core.counts import Counts, K
+from streammetrics.core import crossing, layers, slicing
+from streammetrics.core.counts import MIXED, Counts, K
 from streammetrics.core.events import Bundle, Event, EventLog
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Additions, Input, Kind, Values
@@ -14,6 +15,7 @@ from streammetrics.core.rows import Rows, screen
 from streammetrics.core.sink import Sink
 from streammetrics.counting.threads import shares, spread
 from streammetrics.errors import RowError, renumbered, show_number
+from streammetrics.inputs import clusters
 from streammetrics.inputs.amounts import MAX_ROWS, TOO_MANY_ROWS, read_counts, read_weights
 from streammetrics.inputs.batch import Batch, Part
 from streammetrics.inputs.column import ArrayColumn, Column
@@ -64,6 +66,8 @@ class Recorder(Sink, Generic[K]):
             return None
         if counts.width is None or counts.about_rows > MAX_ROWS / 2:
             return None
+        if counts.is_clustered or batch.buckets is not None:
+            return None
         if any(array.dtype.kind not in "biuf" for array in arrays):
             return None
         try:
@@ -98,13 +102,20 @@ class Recorder(Sink, Generic[K]):
         columns = [
             kind.shape(counts, *pair) for pair in zip(kind.inputs, batch.columns, strict=True)
         ]
+        if batch.buckets is not None:
+            batch = batch._replace(buckets=clusters.dealt(batch.buckets, int(counts.about_rows)))
         return batch._replace(columns=tuple(kind.align(counts, columns)))
 
     def count_shaped(self, batch: Batch, outer: Undo | None) -> None:
         """3. A fast path takes the whole batch, or else chunks bound the memory."""
-        if batch.counts is None and any(fast(self, batch, outer) for fast in self.kind.shortcuts):
+        if self.counts.is_clustered and batch.buckets is None:
+            raise ValueError(MIXED)
+        if self.kind.slicing or batch.buckets is not None:
+            longest = crossing.chunk_rows(batch)
+        elif batch.counts is None and any(fast(self, batch, outer) for fast in self.kind.shortcuts):
             return
-        longest = self.kind.chunk_rows(batch)
+        else:
+            longest = self.kind.chunk_rows(batch)
         if batch.size <= longest:
             self._count_chunk(batch, outer)
             return
@@ -128,11 +139,36 @@ class Recorder(Sink, Generic[K]):
             raise
 
     def _count_chunk(self, batch: Batch, outer: Undo | None) -> None:
-        if (cleared := self.kind.cleared(batch)) is None:
+        if self.kind.slicing or batch.buckets is not None:
+            self._count_layers(batch, outer)
+        elif (cleared := self.kind.cleared(batch)) is None:
             self._count_rows(batch, outer)
         elif len(cleared[1]):
             with renumbered(cleared[1]):
                 self._count_rows(cleared[0], outer)
+
+    def _count_layers(self, batch: Batch, outer: Undo | None) -> None:
+        """Slices and buckets are counted as the groups of scratch recorders, and then merged."""
+        kind = self.kind
+
+        def count(crossed: Batch) -> Export:
+            scratch = Recorder(kind.unsliced)
+            scratch.counts.groups.limit = crossed.size
+            scratch.count_shaped(crossed, None)
+            return scratch.counts.export()
+
+        parts = list(crossing.exports(kind, batch, count))
+        try:
+            self.add(parts, outer)
+        except ValueError:  # if a row is to blame, plain counting names it
+            with self.lock:
+                counts = self.counts
+                tables = counts.in_layers(lambda plain: plain.export().tables, [""])
+                earlier = counts.export()._replace(tables=tables)
+            if kind.slicing:
+                earlier, batch = earlier.total(), batch._replace(group=None)
+            holding(kind.unsliced, [earlier]).count_shaped(batch._replace(buckets=None), None)
+            raise
 
     def _count_rows(self, batch: Batch, outer: Undo | None) -> None:
         """4. Each column is read and checked, and rows with a missing value are screened out."""
@@ -172,7 +208,7 @@ class Recorder(Sink, Generic[K]):
             if counts.about_rows + n_rows > MAX_ROWS:
                 raise ValueError(TOO_MANY_ROWS)
             with Undo(outer) as undo:
-                undo.keep(counts, "width", "about_rows")
+                undo.keep(counts, "width", "about_rows", "is_clustered", "columns")
                 undo.add(counts.labels.restore, counts.labels.mark())
                 undo.add(counts.groups.restore, counts.groups.mark())
                 counts.about_rows += n_rows
@@ -191,12 +227,17 @@ class Recorder(Sink, Generic[K]):
         def additions(into: Counts[K]) -> Additions:
             for export in exports:
                 keep_width(into, export.width, "One accumulator")
+                _keep_clustered(into, export)
+                n_keys = len(into.groups)
                 try:
                     codes = into.labels.encode(export.labels), into.groups.encode(export.groups)
                 except RowError as error:
                     raise ValueError(
                         f"Cannot merge {error.argument} that hold {error.problem}. {error.remedy}"
                     ) from None
+                if into.kind.slicing:
+                    keys, new = export.groups.tolist(), export.groups.take(codes[1] >= n_keys)
+                    into.columns = slicing.joined(into.columns, keys, dict.fromkeys(new.tolist()))
                 yield from export.recoded(*codes)
 
         self.commit(additions, sum(export.about_rows() for export in exports), outer)
@@ -259,6 +300,15 @@ def keep_width(counts: Counts[Any], width: int | None, name: str) -> None:
     if width is not None and counts.width not in (None, width):
         raise ValueError(f"{name} has {width} columns, where earlier rows had {counts.width}.")
     counts.width = counts.width or width
+
+
+def _keep_clustered(counts: Counts[Any], export: Export) -> None:
+    if export.has_rows(layers.BUCKETS):
+        if not counts.is_clustered and counts.tables.keys() - {"skipped", "slices/skipped"}:
+            raise ValueError(MIXED)
+        counts.is_clustered = True
+    elif counts.is_clustered and export.has_rows():
+        raise ValueError(MIXED)
 
 
 def _multiplied(weights: Array, counts: Array | None) -> Array:

@@ -9,7 +9,7 @@ from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind, Role
 from streammetrics.counting.table import Cells
-from streammetrics.errors import RowError, renumbered
+from streammetrics.errors import RowError
 from streammetrics.inputs.batch import SKIP_MISSING, Part
 from streammetrics.inputs.labels import Coded
 
@@ -74,12 +74,7 @@ class Rows(NamedTuple):
         if group is None:
             slot = 0 if self.segment is None or not self.size else keys.encode(self.segment)[0] + 1
             return np.broadcast_to(np.int32(slot), self.size)
-        if group.absent is None:
-            return keys.encode(group) + 1
-        slots, (known,) = np.zeros(self.size, np.int32), (~group.absent).nonzero()
-        with renumbered(known):
-            slots[known] = keys.encode(group.take(known)) + 1
-        return slots
+        return keys.slots(group)
 
     def at(self, *coords: Array) -> Cells:
         """Each row as a cell with these coordinates."""

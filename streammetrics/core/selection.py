@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.core.kind import Input, Kind, Role
+from streammetrics.core.slicing import Slicing
 from streammetrics.core.where import Where, conditions
 from streammetrics.errors import show
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import ArrayColumn
 from streammetrics.inputs.containers import column
+from streammetrics.inputs.lists import has_lists
 
 Names = str | Sequence[str]
 
@@ -23,6 +25,11 @@ class Selection(NamedTuple):
     group: str | None = None
     count: str | None = None  # type: ignore[assignment]
     where: Where = ()
+    cluster: str | None = None
+    deals: bool = False  # whether the rows are independent, and go to buckets as such
+    keys: tuple[str, ...] = ()  # the columns of slices, in place of a group
+    slicing: Slicing | None = None
+    deals_lists: bool = False  # the same as `deals`, if the truth turns out to hold lists
 
     @classmethod
     def of(
@@ -31,9 +38,11 @@ class Selection(NamedTuple):
         y_true: Names,
         y_pred: Names,
         weight: str | None = None,
-        group: str | None = None,
+        group: Any = None,
         count: str | None = None,
+        *,
         where: Any = None,
+        cluster: Any = None,
     ) -> "Selection":
         """Several names are a column for each input of that role, or else those of one matrix."""
         inputs: dict[Input, tuple[str, ...]] = {}
@@ -45,7 +54,18 @@ class Selection(NamedTuple):
             if not names or len(columns) != len(wanted):
                 raise ValueError(f"Name a column for each of {', '.join(kind.names)}, and no more.")
             inputs |= zip(wanted, columns, strict=True)  # type: ignore[arg-type]
-        selection = cls(inputs, weight, group, count, conditions(where))
+        ids = None if isinstance(cluster, bool) else cluster
+        selection = cls(inputs, weight, group, count, conditions(where), ids, cluster is True)
+        if kind.slicing and group is not None:
+            keys = tuple(group) if isinstance(group, list | tuple) else (group,)
+            if len({*keys}) < len(keys):
+                raise ValueError(f"Name each column of the slices once, not {show(group)}.")
+            keys = tuple(kind.slicing.named(dict(zip(keys, keys, strict=True))).values())
+            selection = selection._replace(group=None, keys=keys, slicing=kind.slicing)
+        elif kind.slicing:
+            raise ValueError("Slices need the names of their columns, as group=[...].")
+        elif isinstance(group, list):
+            raise ValueError("Several columns of groups need slices: pass into=Slices(...).")
         for argument, name in selection.extras().items():
             if not isinstance(name, Hashable) or isinstance(name, tuple):
                 raise ValueError(f"{argument} takes the name of one column, not {show(name)}.")
@@ -54,6 +74,7 @@ class Selection(NamedTuple):
     def extras(self) -> dict[str, str]:
         """The keyword arguments that have a column."""
         names = {"sample_weight": self.weight, "group": self.group, "count": self.count}
+        names["cluster"] = self.cluster
         return {argument: name for argument, name in names.items() if name is not None}
 
     def only(self, role: Role) -> "Selection":
@@ -64,12 +85,14 @@ class Selection(NamedTuple):
     def names(self) -> list[str]:
         """Each column once, the truth first."""
         names = [name for names in self.inputs.values() for name in names]
-        return list(dict.fromkeys([*names, *self.extras().values(), *dict(self.where)]))
+        return list(dict.fromkeys([*names, *self.extras().values(), *self.keys, *dict(self.where)]))
 
     def stored(self) -> list[Any]:
         """As checkpoints hold it. Later options appear only when used, so that old ones match."""
         later: list[Any] = [] if self.count is None else [{"count": self.count}]
         later += [{"where": [name, *values]} for name, values in self.where]
+        later += [{"cluster": self.cluster or True}] * (self.deals or self.cluster is not None)
+        later += [{"keys": [*self.keys]}] * bool(self.keys)
         return [*map(list, self.inputs.values()), self.weight, self.group, *later]
 
     def batch(self, table: Any) -> Batch:
@@ -80,4 +103,12 @@ class Selection(NamedTuple):
             return ArrayColumn(name, np.stack(vectors, axis=1))
 
         named = {of.name: argument(of.name, sources) for of, sources in self.inputs.items()}
-        return Batch.of(named, **{key: table[name] for key, name in self.extras().items()})
+        batch = Batch.of(named, **{key: table[name] for key, name in self.extras().items()})
+        return self.completed(batch, {str(name): table[name] for name in self.keys})
+
+    def completed(self, batch: Batch, keys: dict[str, Any]) -> Batch:
+        """With the columns of its slices, and as independent rows if they are."""
+        if self.slicing:
+            batch = batch._replace(group=self.slicing.columns(keys, batch.size))
+        deals = self.deals or (self.deals_lists and has_lists(batch.columns[0]))
+        return batch.clustered(True) if deals else batch

@@ -53,17 +53,24 @@ class Sink(Locked):
         class_axis: int | None = None,
         flatten: bool = False,
         time: Any = None,
+        cluster: Any = None,
     ) -> None:
         """Feed the arguments of a public `update`, in whatever holds them."""
-        names, flat = self.kind.names, None
+        names, flat, slicing = self.kind.names, None, self.kind.slicing
         named = dict(zip(names, arguments, strict=True))
+        keys = slicing.named(group) if slicing else {}
         if class_axis is not None or flatten or self.kind.inputs[0].values is Values.TAGS:
-            extras = {"sample_weight": weight, "group": group, "count": count, "time": time}
-            flat = flattened(self.kind, named | extras, class_axis, flatten)
+            extras = {"sample_weight": weight, "count": count, "cluster": cluster, "time": time}
+            groups = {f"group[{name!r}]": x for name, x in keys.items()} or {"group": group}
+            flat = flattened(self.kind, named | extras | groups, class_axis, flatten)
             named = {name: flat.arguments[name] for name in names}
-            weight, group, count, time = (flat.arguments[name] for name in extras)
+            weight, count, cluster, time = (flat.arguments[name] for name in extras)
+            keys = dict(zip(keys, map(flat.arguments.get, groups), strict=False))
+            group = flat.arguments.get("group")
         try:
-            batch = Batch.of(named, weight, group, count)
+            batch = Batch.of(named, weight, None if slicing else group, count, cluster)
+            if slicing:
+                batch = batch._replace(group=slicing.columns(keys, batch.size))
             if time is not None:
                 batch = batch._replace(times=read_times(time, batch.columns[0]))
             self.offer(batch)
@@ -80,15 +87,25 @@ class Sink(Locked):
     def feed(self, batch: Batch, outer: Undo | None = None) -> None:
         """Count all rows or none. With `outer`, the caller holds the lock until that has ended."""
 
-    def feed_one(self, values: tuple[Any, ...], weight: Any, group: Any, time: Any = None) -> None:
+    def feed_one(
+        self,
+        values: tuple[Any, ...],
+        weight: Any,
+        group: Any,
+        time: Any = None,
+        cluster: Any = None,
+    ) -> None:
         """Count one event, later if it is sure to be accepted then."""
+        if self.kind.slicing:
+            group = self.kind.slicing.key_of_event(group)
         with self.lock:
             log = self.log
-            is_bare = log.repeats and weight is None and time is None
+            is_bare = log.repeats and weight is None and time is None and cluster is None
             if is_bare and (event := log.known(values, group)):
                 log.events.append(event)
-            elif (event := log.detached(values, weight, group, time)) is None:
-                self.feed(Batch.of_one(self.kind.names, values, weight, group, time))
+            elif (event := log.detached(values, weight, group, time, cluster)) is None:
+                batch = Batch.of_one(self.kind.names, values, weight, group, time)
+                self.feed(batch.clustered(cluster))
             elif self.can_wait(event):
                 log.running = log.running if weight is None else None
                 log.events.append(event)

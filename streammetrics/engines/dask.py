@@ -34,6 +34,7 @@ def accumulate(  # type: ignore[misc]
     sample_weight: Any = None,
     group: Any = None,
     count: Any = None,
+    cluster: Any = None,
     compute: bool = True,
 ) -> Any:
     """Count each partition where it lies, and add the states up in a tree.
@@ -44,12 +45,12 @@ def accumulate(  # type: ignore[misc]
     """
     extras = {"sample_weight": sample_weight, "group": group, "count": count}
     if hasattr(frame, "columns") and frame.ndim == 2:
-        plan = Plan.of(into, y_true, y_pred, *extras.values())
+        plan = Plan.of(into, y_true, y_pred, *extras.values(), cluster=cluster)
         partitions = partitions_of(frame, plan)
     else:
         given = zip((y_true, y_pred), ("y_true", "y_pred"), strict=True)
         arrays = [frame, *(x for x, default in given if not isinstance(x, str) or x != default)]
-        plan, partitions = _from_columns(arrays, into, extras)
+        plan, partitions = _from_columns(arrays, into, extras, cluster)
 
     if not compute:
         return on_dask(partitions, plan, *[] if into is None else [into.copy()])
@@ -58,11 +59,13 @@ def accumulate(  # type: ignore[misc]
 
 
 def _from_columns(
-    arrays: list[Any], into: BaseAccumulator | None, extras: dict[str, Any]
+    arrays: list[Any], into: BaseAccumulator | None, extras: dict[str, Any], cluster: Any
 ) -> tuple[Plan, list[Any]]:
     """An array or a series for each input, in their order."""
     kind = sink_of(into if isinstance(into, BaseAccumulator) else Accumulator()).kind
     given = {name: array for name, array in extras.items() if array is not None}
+    if cluster is not None and cluster is not True:
+        given["cluster"], cluster = cluster, "cluster"
     named = dict(zip(kind.names, arrays, strict=False)) | given
     are_series = all(
         hasattr(array, "to_frame") and hasattr(array, "dask") for array in named.values()
@@ -75,7 +78,9 @@ def _from_columns(
             f"{', '.join(kind.names)}."
         )
     true, pred = ([of.name for of in kind.having(role)] for role in Role)
-    plan = Plan.of(into, true, pred, *(name if name in given else None for name in extras))
+    plan = Plan.of(
+        into, true, pred, *(name if name in given else None for name in extras), cluster=cluster
+    )
     if are_series:  # as columns of one frame, so that what they share is computed once
         return plan, arrays[0].to_frame(kind.names[0]).assign(**named).to_delayed()
     blocks = {}

@@ -24,6 +24,7 @@ def accumulate(
     sample_weight: str | None = ...,
     group: str | None = ...,
     count: str | None = ...,
+    cluster: str | bool | None = ...,
 ) -> Accumulator: ...
 @overload
 def accumulate(
@@ -33,8 +34,9 @@ def accumulate(
     *,
     into: A,
     sample_weight: str | None = ...,
-    group: str | None = ...,
+    group: str | list[str] | None = ...,
     count: str | None = ...,
+    cluster: str | bool | None = ...,
 ) -> A: ...
 def accumulate(
     frame: Any,
@@ -43,12 +45,14 @@ def accumulate(
     *,
     into: BaseAccumulator | None = None,
     sample_weight: str | None = None,
-    group: str | None = None,
+    group: str | list[str] | None = None,
     count: str | None = None,
+    cluster: str | bool | None = None,
 ) -> BaseAccumulator:
     """Count a frame where it lies, as `evaluate` does.
 
     Returns `into` with the counts added, or a new `Accumulator`.
     """
-    counts: Any = frames.counted(frame, Plan.of(into, y_true, y_pred, sample_weight, group, count))
+    plan = Plan.of(into, y_true, y_pred, sample_weight, group, count, cluster=cluster)
+    counts: Any = frames.counted(frame, plan)
     return counts if into is None else into.merge(counts)

@@ -21,7 +21,7 @@ from streammetrics.inputs.batch import Batch, same_length
 from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column
 from streammetrics.inputs.containers import column
 from streammetrics.inputs.labels import Coded
-from streammetrics.inputs.lists import SetColumn, rows_of
+from streammetrics.inputs.lists import SetColumn, has_lists, rows_of
 
 _SPELLED = (Values.LABELS, Values.SETS)
 _MANY_FRACTIONS = 10_000  # distinct ones in a piece, which no labels are
@@ -53,7 +53,10 @@ class Reading:
         self._of_lists = of_lists or model.kind  # the kind that counts, should the truth hold lists
         known = [*model.classes(), *model.kind.named_labels()] if dialect.ignore_case else []
         self._label = self._speller(model.label_type(), labels_wait, known)
-        self._key = self._speller(model.groups.value_type, groups_wait, [])
+        self._key = self._speller(
+            None if selection.keys else model.groups.value_type, groups_wait, []
+        )
+        self._id = self._speller(None, False, [])
 
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self.selection.names(), *self._others]))
@@ -71,6 +74,8 @@ class Reading:
         """The column or columns behind an argument."""
         inputs = {of.name: names for of, names in self.selection.inputs.items()}
         others = self.selection.extras() | {"time": self.time}
+        if argument in self.selection.keys and argument not in inputs:
+            return show(argument)
         return ", ".join(map(show, inputs.get(argument) or [others.get(argument, argument)]))
 
     def _speller(
@@ -134,6 +139,17 @@ class Reading:
         if self.time is not None:
             stamps = instants(_named("time", columns[self.time]), self.dialect.time_format)
             batch = batch._replace(times=stamps)
+        if chosen.cluster is not None:
+            batch = batch.clustered(
+                _respelled(_named("cluster", columns[chosen.cluster]), self._id)
+            )
+        keys = {
+            name: as_vector(name, name)
+            if chosen.slicing and name in chosen.slicing.bins
+            else _respelled(_named(name, columns[name]), self._key)
+            for name in chosen.keys
+        }
+        batch = chosen.completed(batch, keys)
         same_length(batch.given())
         self._note_fractions(batch, clues)
         return batch
@@ -151,10 +167,6 @@ class Reading:
                 if len(fractions) > _MANY_FRACTIONS:
                     raise error
                 clues.note(Topic.FRACTION, fault=error)
-
-
-def has_lists(source: Column) -> bool:
-    return isinstance(source, SetColumn) or source.width is not None
 
 
 def _is_filled(source: Column) -> bool:

@@ -12,18 +12,22 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind, Values
 from streammetrics.core.selection import Selection
 from streammetrics.core.sink import sink_of
-from streammetrics.errors import RowError, warn
+from streammetrics.core.slicing import Seen, key_of, where
+from streammetrics.errors import RowError, show, warn
 from streammetrics.files import filtering, spelling, verdicts
 from streammetrics.files.checkpoint import Checkpoint, Saver, interruptions
 from streammetrics.files.clues import Clues, Topic
 from streammetrics.files.dialect import Dialect
 from streammetrics.files.loading import Loader, Ready, blamed
 from streammetrics.files.pieces import plain_name
-from streammetrics.files.reading import Reading, has_lists
+from streammetrics.files.reading import Reading
 from streammetrics.files.sources import Source
+from streammetrics.inputs.lists import has_lists
+from streammetrics.inputs.vocabulary import Vocabulary
 from streammetrics.monitor.time_windows import WindowByTime, panes_of
 from streammetrics.state import FilePath, State
 
+Spell = Callable[[Any], Any]
 Target = BaseAccumulator | WindowByTime[Any]
 
 
@@ -83,7 +87,9 @@ class Run:
         )
         is_open = model.label_type() is None and not model.kind.takes(Values.TAGS)
         labels_wait = (text or in_folders) and is_open
-        groups_wait = (text or plain_name(group or "") in folders) and not model.groups.value_type
+        keys = {plain_name(name) for name in self.selection.keys or [group or ""]}
+        is_typed = model.groups.value_type and not model.kind.slicing
+        groups_wait = bool(text or keys & folders) and not is_typed
         of_lists = sink_of(self.if_lists or self.target).kind
         reading = Reading(
             self.selection, self.time, self.dialect, model, labels_wait, groups_wait, text, of_lists
@@ -133,13 +139,12 @@ class Run:
             verdicts.judge_lists(clues, counts.classes(), str(self.sources[0]))
         if self.selection.group is not None and counts.n_samples() and not len(counts.groups):
             warn(f"No row has a group: the column {reading.name_of('group')} is empty.")
-        spells = []
-        for what, waits, values in (
-            ("labels", reading.labels_wait, counts.labels),
-            ("groups", reading.groups_wait, counts.groups),
-        ):
-            texts = values.values(values.order()) if values.value_type is str else []
-            spells.append(spelling.settled(texts, what, waits and not self.dialect.text_labels))
+        may_convert = not self.dialect.text_labels
+        spells = [_settled(counts.labels, "labels", reading.labels_wait and may_convert)]
+        if counts.kind.slicing:
+            spells.append(self._settled_slices(counts, reading.groups_wait and may_convert))
+        else:
+            spells.append(_settled(counts.groups, "groups", reading.groups_wait and may_convert))
         if any(spells):
             inside = (
                 recorder_of(target) if isinstance(target, BaseAccumulator) else panes_of(target)
@@ -148,6 +153,33 @@ class Run:
         verdicts.warn_if_unbroken(counts)
         verdicts.warn_if_apart(_counts_of(target))
         return target
+
+    def _settled_slices(self, counts: Counts[Kind], may_convert: bool) -> Spell | None:
+        """Each column's values are settled apart, and stay text where the target's are."""
+        texts: dict[str, list[str]] = {name: [] for name in counts.columns}
+        for key in sorted(key for key in counts.groups.contents("").tolist() if "\n" not in key):
+            ((name, value),) = where(key).items()
+            texts[name] += [value] * isinstance(value, str)
+        earlier, spells = _counts_of(self.target).columns, {}
+        for name, values in texts.items():
+            if counts.n_samples() and not counts.columns[name].n_values:
+                warn(f"No row has a group: the column {show(name)} is empty.")
+            converts = may_convert and earlier.get(name, Seen()).value_type is not str
+            if spell := spelling.settled(values, f"groups of {show(name)}", converts):
+                spells[name] = spell
+
+        def respelled(key: str) -> str:
+            values = where(key)
+            return key_of(
+                values | {n: spells[n](x) for n, x in values.items() if x and n in spells}
+            )
+
+        return respelled if spells else None
+
+
+def _settled(values: Vocabulary, what: str, may_convert: bool) -> Spell | None:
+    texts = values.values(values.order()) if values.value_type is str else []
+    return spelling.settled(texts, what, may_convert)
 
 
 def _is_text(source: Source) -> bool:

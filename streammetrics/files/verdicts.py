@@ -80,7 +80,8 @@ def warn_if_apart(counts: Counts[Any]) -> None:
 def warn_of_idle_options(reading: Reading, has_text: bool) -> None:
     dialect, request = reading.dialect, reading.request((), 0)
     of_labels = request.of_labels
-    if request.of_tags and dialect.ignore_case and reading.selection.group is None:
+    has_groups = reading.selection.group is not None or reading.selection.keys
+    if request.of_tags and dialect.ignore_case and not has_groups:
         warn("ignore_case=True has no effect on tags.")
     if dialect.decimal and {*reading.names()} <= {
         *of_labels,

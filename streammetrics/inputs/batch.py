@@ -8,6 +8,7 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.errors import RowError, show, show_number
+from streammetrics.inputs import clusters
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.containers import column, is_scalar
 from streammetrics.inputs.labels import Coded, factorize
@@ -65,6 +66,7 @@ class Batch(NamedTuple):
     segment: Coded | None = None  # one group key for all rows
     counts: Column | None = None  # how many rows each one stands for
     times: Array | None = None  # epoch seconds, for those who care when rows happened
+    buckets: Array | None = None  # of each row's cluster
 
     @classmethod
     def of(
@@ -73,6 +75,7 @@ class Batch(NamedTuple):
         sample_weight: Any = None,
         group: Any = None,
         count: Any = None,
+        cluster: Any = None,
     ) -> "Batch":
         columns = tuple(column(name, data) for name, data in arguments.items())
         weights = None if sample_weight is None else _vector("sample_weight", sample_weight)
@@ -87,7 +90,7 @@ class Batch(NamedTuple):
             segment = factorize("group", [group])
             batch = cls(columns, weights, None, segment if segment.absent is None else None, counts)
         same_length(batch.given())
-        return batch
+        return batch.clustered(cluster)
 
     @classmethod
     def of_one(
@@ -100,6 +103,11 @@ class Batch(NamedTuple):
         )
         return batch if time is None else batch._replace(times=np.array([time], np.float64))
 
+    def clustered(self, cluster: Any) -> "Batch":
+        if cluster is None:
+            return self
+        return self._replace(buckets=clusters.of_argument(cluster, self.size))
+
     @property
     def size(self) -> int:
         return len(self.columns[0])
@@ -110,9 +118,9 @@ class Batch(NamedTuple):
     def take(self, which: Array | slice) -> "Batch":
         extras = self.weights, self.group, self.counts
         weights, group, counts = (None if c is None else c.take(which) for c in extras)
-        times = None if self.times is None else self.times[which]
+        times, buckets = (None if x is None else x[which] for x in (self.times, self.buckets))
         columns = tuple(c.take(which) for c in self.columns)
-        return Batch(columns, weights, group, self.segment, counts, times)
+        return Batch(columns, weights, group, self.segment, counts, times, buckets)
 
     def chunks(self, rows: range, longest: int) -> Iterator[range]:
         """Cut `rows` up, where possible at the ends of Arrow's own chunks, to spare a copy."""

@@ -156,3 +156,7 @@ class SetColumn(Column):
             None if absent is not None and absent[row] else flat[ends[row] : ends[row + 1]]
             for row in range(len(self))
         ]
+
+
+def has_lists(source: Column) -> bool:
+    return isinstance(source, SetColumn) or source.width is not None

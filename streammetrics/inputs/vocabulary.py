@@ -125,6 +125,15 @@ class Vocabulary:
             self.restore(mark)
         raise self._first_refusal(coded)
 
+    def slots(self, coded: Coded) -> Array:
+        """Each row's code plus one, and 0 where it has no value."""
+        if coded.absent is None:
+            return self.encode(coded) + 1
+        slots, (known,) = np.zeros(len(coded.codes), np.int32), (~coded.absent).nonzero()
+        with renumbered(known):
+            slots[known] = self.encode(coded.take(known)) + 1
+        return slots
+
     def holds(self, value: Label) -> bool:
         """For a vocabulary that seldom grows."""
         if len(self._members) != len(self):

@@ -37,7 +37,10 @@ def tail(confidence: float) -> float:
 
 def wilson(successes: Array, trials: Array, confidence: float) -> tuple[Array, Array]:
     """Bounds on a proportion. With no trials they are 0 and 1."""
-    z = NormalDist().inv_cdf(1 - tail(confidence))
+    return wilson_at(successes, trials, NormalDist().inv_cdf(1 - tail(confidence)))
+
+
+def wilson_at(successes: Array, trials: Array, z: float) -> tuple[Array, Array]:
     share = divide(successes, trials, 0)
     margin = z * np.sqrt(1.0 * trials * share * (1 - share) + z**2 / 4)
     low, high = ((successes + z**2 / 2 + sign * margin) / (trials + z**2) for sign in (-1, 1))

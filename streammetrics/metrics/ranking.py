@@ -32,6 +32,20 @@ class Histogram(NamedTuple):
     def roc_auc(self) -> float:
         return self.roc_auc_bounds()[1]
 
+    def roc_auc_variance(self) -> float:
+        """DeLong's, from the share of the other class that each row is in the right order with."""
+        area, variance = self.roc_auc(), 0.0
+        above = np.cumsum(self.positives) - self.positives / 2
+        below = np.cumsum(self.negatives[::-1])[::-1] - self.negatives / 2
+        for rows, others, right in (
+            (self.positives, self.negatives, below),
+            (self.negatives, self.positives, above),
+        ):
+            if (n := rows.sum()) < 2 or not others.any():
+                return np.nan
+            variance += (rows * (right / others.sum() - area) ** 2).sum() / (n * (n - 1))
+        return float(variance)
+
     def _precisions(self) -> Array:
         hits = np.cumsum(self.positives)
         return divide(hits, hits + np.cumsum(self.negatives), 0)

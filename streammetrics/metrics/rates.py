@@ -65,6 +65,8 @@ def fraction(name: str, totals: Totals, beta: float = 1.0) -> tuple[Array, Array
         return hits, actual + predicted - hits  # which fits 64 bits again, should the sum wrap
     if name == "selection_rate":
         return predicted, np.broadcast_to(totals.total, predicted.shape)
+    if name == "false_positive_rate":
+        return totals.extra, totals.negatives
     if name == "specificity":
         return totals.rejected, totals.negatives
     if beta == 1:

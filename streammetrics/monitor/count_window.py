@@ -11,20 +11,23 @@ from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from streammetrics.accumulators.base import A, like, recorder_of
+from streammetrics.accumulators.base import A, in_order, like, recorder_of, require_alike
 from streammetrics.accumulators.readers import live
+from streammetrics.accumulators.slices import unsliced
 from streammetrics.core.counts import Counts
+from streammetrics.core.crossing import sliced
 from streammetrics.core.events import MAX_LOG, Event, batch_of
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Kind
 from streammetrics.core.recorder import Recorder, holding
 from streammetrics.core.running import Pair, Running
 from streammetrics.errors import show
+from streammetrics.inputs import clusters
 from streammetrics.inputs.amounts import read_counts
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import ArrayColumn
 from streammetrics.inputs.labels import factorize
-from streammetrics.monitor.window import Recent, Window, in_order
+from streammetrics.monitor.window import Recent, Window
 from streammetrics.state import State
 from streammetrics.undo import Undo
 
@@ -89,10 +92,11 @@ class LastEvents(Recent):
         counts = read_counts(batch.counts)
         after = np.cumsum(counts.values[::-1])[::-1] - counts.values
         rows = np.repeat(np.arange(batch.size), (self.size - after).clip(0, counts.values))
-        if counts.absent is None:
-            return batch._replace(counts=None).take(rows)
         ones = ArrayColumn("count", np.ones(batch.size, np.int8), counts.absent)  # still skipped
-        return batch._replace(counts=ones).take(rows)
+        batch = batch._replace(counts=None if counts.absent is None else ones).take(rows)
+        if batch.buckets is None:
+            return batch
+        return batch._replace(buckets=clusters.dealt_again(batch.buckets, self.n_events))
 
     def count_events(self, events: list[Event], undo: Undo) -> None:
         self.total.count(batch_of(self.kind, events, in_order=False), undo)
@@ -114,7 +118,7 @@ class LastEvents(Recent):
         stretches = self.stretches.copy()
         for start in range(max(0, batch.size - self.size), batch.size, _STRETCH):
             if not stretches or len(stretches[-1].keys) >= min(self.size, _STRETCH):
-                stretches.append(_Stretch(self.n_events, Recorder(self.kind), []))
+                stretches.append(_Stretch(self.n_events, Recorder(self.kind.unsliced), []))
             self._extend(stretches[-1], batch.take(slice(start, start + _STRETCH)), undo)
         oldest = self.n_events - self.size
         self.stretches = stretches[sum(later.first <= oldest for later in stretches[1:]) :]
@@ -137,6 +141,8 @@ class LastEvents(Recent):
         """Those of the events in the window. The caller holds the lock, and has seen to the log."""
         first = self.n_events + len(self.singles) - self.size
         parts = [s.since(first) for s in self.stretches if s.first + len(s.keys) > first]
+        if slicing := self.kind.slicing:
+            parts = [sliced(part, slicing) for part in parts]
         recorder = holding(self.kind, parts)
         if self.singles:
             recorder.feed(batch_of(self.kind, self.singles, in_order=False))
@@ -178,20 +184,28 @@ class CountWindow(Window[A], kind="CountWindow"):
         sample_weight: Any = None,
         group: Any = None,
         count: Any = None,
+        cluster: Any = None,
         class_axis: int | None = None,
         flatten: bool = False,
         **named: Any,
     ) -> Self:
         """Count a batch. With `count`, each row stands for that many events in a row."""
         arguments = in_order(self._sink.kind.names, columns, named)
-        self._sink.update(arguments, sample_weight, group, count, class_axis, flatten)
+        self._sink.update(
+            arguments, sample_weight, group, count, class_axis, flatten, cluster=cluster
+        )
         return self
 
     def update_one(
-        self, *values: Any, sample_weight: Any = None, group: Any = None, **named: Any
+        self,
+        *values: Any,
+        sample_weight: Any = None,
+        group: Any = None,
+        cluster: Any = None,
+        **named: Any,
     ) -> Self:
         """Count one event."""
-        if sample_weight is None and group is None and not named:
+        if sample_weight is None and group is None and cluster is None and not named:
             log = self._sink.log
             try:  # inlined, as in `Accumulator.update_one`
                 true, pred = values
@@ -203,7 +217,9 @@ class CountWindow(Window[A], kind="CountWindow"):
                 if alike and len(log.events) < MAX_LOG:
                     log.events.append(event)
                     return self
-        self._sink.feed_one(in_order(self._sink.kind.names, values, named), sample_weight, group)
+        self._sink.feed_one(
+            in_order(self._sink.kind.names, values, named), sample_weight, group, cluster=cluster
+        )
         return self
 
     def snapshot(self) -> A:
@@ -232,7 +248,10 @@ class CountWindow(Window[A], kind="CountWindow"):
             sink.settle()
             with Undo() as undo:
                 sink.spill(undo)
-            runs = [[s.first, self._stored(s.recorder), s.keys.copy()] for s in sink.stretches]
+            plain = unsliced(self._blank)
+            runs = [
+                [s.first, like(plain, s.recorder.copy()), s.keys.copy()] for s in sink.stretches
+            ]
             return {"options": self._options(), "total": self._stored(sink.total), "runs": runs}
 
     def _compared(self) -> State:
@@ -241,6 +260,8 @@ class CountWindow(Window[A], kind="CountWindow"):
     def _take(self, state: State) -> None:
         sink = self._sink
         sink.total = self._part(state["total"])
-        sink.stretches = [_Stretch(n, self._part(part), keys) for n, part, keys in state["runs"]]
+        for first, part, keys in state["runs"]:
+            require_alike(unsliced(self._blank), part)
+            sink.stretches.append(_Stretch(first, recorder_of(part), keys))
         sink.n_events = max((s.first + len(s.keys) for s in sink.stretches), default=0)
         sink.most_keys = sum(len(s.keys) for s in sink.stretches)

@@ -4,7 +4,7 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from streammetrics.accumulators.base import BaseAccumulator
+from streammetrics.accumulators.base import BaseAccumulator, in_order
 from streammetrics.core.kind import Role
 from streammetrics.core.sink import sink_of
 from streammetrics.errors import show
@@ -13,7 +13,7 @@ from streammetrics.inputs.batch import Batch
 from streammetrics.monitor.alarm import DropAlarm
 from streammetrics.monitor.join import Join, Side
 from streammetrics.monitor.ledger import Ledger
-from streammetrics.monitor.window import Window, in_order
+from streammetrics.monitor.window import Window
 from streammetrics.state import State, Stored, from_bytes
 
 T = TypeVar("T", bound="BaseAccumulator | Window[Any] | DropAlarm")
@@ -91,7 +91,11 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
         """
         names = tuple(of.name for of in self._join.sink.kind.having(Role.PREDICTION))
         given = dict(zip(names, in_order(names, predictions, named), strict=True))
-        return self._add(Batch.of({"ids": ids, **given}, sample_weight, group), time, False)
+        slicing = self._join.sink.kind.slicing
+        batch = Batch.of({"ids": ids, **given}, sample_weight, None if slicing else group)
+        if slicing:
+            batch = batch._replace(group=slicing.columns(slicing.named(group), batch.size))
+        return self._add(batch, time, False)
 
     def add_truth(self, ids: Any, y_true: Any, *, time: Any = None) -> Self:
         """Take truths. Without a `time`, they come at the time of the latest prediction."""

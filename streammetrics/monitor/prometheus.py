@@ -167,7 +167,11 @@ class Collector:
             for name in METRICS:
                 series = self._by_class(found[0], rates.rate(name, found[1], None, np.nan), np.nan)
                 yield self._family(f"window_class_{name}", f"{name} of a class.", series)
-        if type(recent.kind) in (LabelKind, SetKind, SpanKind) and len(recent.groups):
+        if (
+            type(recent.kind) in (LabelKind, SetKind, SpanKind)
+            and len(recent.groups)
+            and not recent.kind.slicing
+        ):
             table = summaries.by_group(recent, registry.usual_average(recent.kind), 0)
             largest = np.argsort(-table["n_samples"], kind="stable")[: self._max_groups]
             for name, key in (("events", "n_samples"), ("accuracy", "accuracy"), ("f1", "f1")):

@@ -6,14 +6,15 @@ from typing import Any, Self, overload
 
 import numpy as np
 
-from streammetrics.accumulators.base import A, like, recorder_of, require_alike
+from streammetrics.accumulators.base import A, in_order, like, recorder_of, require_alike
 from streammetrics.accumulators.paired import PairedAccumulator
-from streammetrics.accumulators.readers.registry import headline
+from streammetrics.accumulators.readers import details
+from streammetrics.accumulators.readers.registry import class_totals, headline
 from streammetrics.core.counts import Counts
 from streammetrics.core.recorder import holding
 from streammetrics.inputs import times
 from streammetrics.monitor.panes import MAX_PANES, TOO_MANY_PANES, Panes
-from streammetrics.monitor.window import Window, in_order
+from streammetrics.monitor.window import Window
 from streammetrics.reports.comparison import Comparison
 from streammetrics.reports.report import Report, summary_of
 from streammetrics.reports.summary import Columns
@@ -40,6 +41,7 @@ class WindowByTime(Window[A]):
         sample_weight: Any = None,
         group: Any = None,
         count: Any = None,
+        cluster: Any = None,
         time: Any = None,
         class_axis: int | None = None,
         flatten: bool = False,
@@ -47,7 +49,9 @@ class WindowByTime(Window[A]):
     ) -> Self:
         """Count a batch. `time` is one instant or one per row; by default, now."""
         arguments = in_order(self._sink.kind.names, columns, named)
-        self._sink.update(arguments, sample_weight, group, count, class_axis, flatten, time)
+        self._sink.update(
+            arguments, sample_weight, group, count, class_axis, flatten, time, cluster=cluster
+        )
         return self
 
     def update_one(
@@ -55,6 +59,7 @@ class WindowByTime(Window[A]):
         *values: Any,
         sample_weight: Any = None,
         group: Any = None,
+        cluster: Any = None,
         time: Any = None,
         **named: Any,
     ) -> Self:
@@ -63,10 +68,12 @@ class WindowByTime(Window[A]):
         if (
             at := clock.time() if time is None and self._sink.clocked else times.usual(time)
         ) is not None:
-            self._sink.feed_one(row, sample_weight, group, at)
+            self._sink.feed_one(row, sample_weight, group, at, cluster=cluster)
             return self
-        weight, key = (None if value is None else [value] for value in (sample_weight, group))
-        return self.update(*([value] for value in row), sample_weight=weight, group=key, time=time)
+        weight = None if sample_weight is None else [sample_weight]
+        key = group if group is None or self._sink.kind.slicing else [group]
+        columns = ([value] for value in row)
+        return self.update(*columns, sample_weight=weight, group=key, cluster=cluster, time=time)
 
     def merge(self, *others: Self) -> Self:
         """Add the rows of `others`, which stay as they are, and return this window."""
@@ -162,17 +169,22 @@ class TimeWindow(WindowByTime[A], kind="TimeWindow"):
 
     def timeline(self, now: Any = None) -> Columns:
         """A row for each pane that has rows, as a dict of columns. Rates are macro averages."""
-        with (sink := self._sink).lock:
-            panes = [item for item in sink.live(sink.end(now)) if item[1].n_samples()]
-            figures = [headline(counts) for _, counts in panes]
-            return {
-                "start": times.as_datetime64([index * sink.step for index, _ in panes]),
-                "n_samples": np.array([counts.n_samples() for _, counts in panes], np.int64),
-                **{
-                    name: np.array([row[name] for row in figures])
-                    for name in headline(Counts(sink.kind))
-                },
-            }
+        with self._sink.lock:
+            return self._timeline(self._filled(now))
+
+    def _filled(self, now: Any) -> list[tuple[int, Counts[Any]]]:
+        return [item for item in self._sink.live(self._sink.end(now)) if item[1].n_samples()]
+
+    def _timeline(self, panes: list[tuple[int, Counts[Any]]]) -> Columns:
+        figures = [headline(counts) for _, counts in panes]
+        return {
+            "start": times.as_datetime64([index * self._sink.step for index, _ in panes]),
+            "n_samples": np.array([counts.n_samples() for _, counts in panes], np.int64),
+            **{
+                name: np.array([row[name] for row in figures])
+                for name in headline(Counts(self._sink.kind))
+            },
+        }
 
     @overload
     def report(
@@ -183,10 +195,13 @@ class TimeWindow(WindowByTime[A], kind="TimeWindow"):
     def report(self, *, now: Any = None, **options: Any) -> Report | Comparison:
         """The snapshot's report, with the timeline added. `options` go to the kind's `report`."""
         with self._sink.lock:
-            snapshot, timeline = self.snapshot(now), self.timeline(now)
+            snapshot, timeline = self.snapshot(now), self._timeline(panes := self._filled(now))
+            followed = panes if details.needs_totals(recorder_of(snapshot).counts) else []
+            totals = [found for _, counts in followed if (found := class_totals(counts))]
         report: Report | Comparison = snapshot.report(**options)  # type: ignore[attr-defined]
         if isinstance(report, Report):
-            summary_of(report).tables["timeline"] = timeline
+            (summary := summary_of(report)).tables["timeline"] = timeline
+            summary.time_details = details.of_timeline(summary, totals)
         return report
 
 

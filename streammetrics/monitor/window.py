@@ -27,17 +27,6 @@ from streammetrics.undo import Undo
 _TOTAL_GROUPS = 1 << 16
 
 
-def in_order(
-    names: tuple[str, ...], given: tuple[Any, ...], named: dict[str, Any]
-) -> tuple[Any, ...]:
-    """The arguments `names`, of which the first were given by position and the rest by name."""
-    if len(given) == len(names) and not named:
-        return given
-    if len(given) > len(names) or named.keys() != set(names[len(given) :]):
-        raise TypeError(f"This takes the arguments {', '.join(names)}.")
-    return (*given, *(named[name] for name in names[len(given) :]))
-
-
 class Recent(Sink):
     """The inside of a window: the recent rows of a stream, in parts that leave one by one.
 
@@ -85,7 +74,7 @@ class Recent(Sink):
             if self.most_keys > MAX_GROUPS:
                 raise ValueError(f"The window would hold too many groups. {TOO_MANY_GROUPS}")
         # The total needs only the type of its keys, and must not grow with keys that come and go.
-        if len(groups := self.total.counts.groups) > _TOTAL_GROUPS:
+        if len(groups := self.total.counts.groups) > _TOTAL_GROUPS and not self.kind.slicing:
             (key,) = groups.values(groups.order()[:1])
             export = self.total.read(Counts.export).renamed(lambda label: label, lambda _: key)
             self.total = holding(self.kind, [export])

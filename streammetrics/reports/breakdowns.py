@@ -5,6 +5,7 @@ import numpy as np
 from streammetrics.arrays import Array, objects
 from streammetrics.metrics.rates import divide
 from streammetrics.reports import tables, wording
+from streammetrics.reports.changes import Changes
 from streammetrics.reports.summary import IN_USE, IOU, METRICS, Columns, Summary
 from streammetrics.reports.tables import MAX_ROWS, Entry, Table
 
@@ -124,6 +125,13 @@ def slices(summary: Summary) -> Table:
     note = f"The {MAX_ROWS:,} worst slices, of {total:,}. " * (total > MAX_ROWS)
     note += f"Lowest {headings['accuracy']} first; a small slice may be low by chance."
     return tables.table(tables.taken(columns, order), summary.digits, note, headings)
+
+
+def changes(found: Changes) -> Table:
+    head, *rows = found.grid()
+    is_text = [name in ("metric", "where", "verdict") for name in head]
+    entries = [[Entry(x, is_text=y) for x, y in zip(row, is_text, strict=True)] for row in rows]
+    return Table(head, entries, found.note())
 
 
 def thresholds(summary: Summary, found: Columns) -> Table:

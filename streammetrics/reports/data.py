@@ -11,7 +11,15 @@ from streammetrics.reports.grids import visible
 from streammetrics.reports.summary import Summary, records
 from streammetrics.reports.text import headers
 
-_SCOPES = {"groups": ("group", "group"), "timeline": ("time", "start")}
+# For each table, its scope in CSV and the column that names its rows.
+_SCOPES = {
+    "groups": ("group", "group"),
+    "timeline": ("time", "start"),
+    "weak_slices": ("weak_slice", "slice"),
+    "gaps": ("gap", "column"),
+    "slices": ("slice", "value"),
+    "changes": ("change", "where"),
+}
 
 
 def as_dict(summary: Summary) -> dict[str, Any]:
@@ -68,6 +76,10 @@ def as_tree(summary: Summary) -> dict[str, Any]:
         "averages": {average: summary.average_row(average) for average in summary.averages},
         **{name: records(columns) for name, columns in summary.tables.items()},
     }
+    if summary.intervals or "weak_slices" in summary.tables:
+        tree["clustered"] = summary.clustered
+    if summary.changes:
+        tree["changes"] = summary.changes.records()
     if summary.shows_matrix and summary.confusion is not None:
         tree["confusion_matrix"] = summary.confusion.dense().tolist()
     return tree

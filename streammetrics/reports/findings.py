@@ -14,6 +14,13 @@ _SLICES = 3  # that are named
 _WORTH_SAYING = 0.05  # the least gap in calibration, or gain in F1
 
 
+def _gate(summary: Summary) -> Iterator[Finding]:
+    if (found := summary.changes) and found.is_gate:
+        yield Finding(
+            f"{found.headline()}.", " ".join(found.sentences()), "changes", bool(found.failures())
+        )
+
+
 def _overall(summary: Summary) -> Iterator[Finding]:
     details, place = summary.class_details, summary.positive
     if details is None or not summary.support.any():
@@ -152,6 +159,7 @@ def _calibration(summary: Summary) -> Iterator[Finding]:
 
 # In the order of the page. Each yields what it has to say, which may be nothing.
 _SOURCES = (
+    _gate,
     _overall,
     _baseline,
     _slices,

@@ -42,19 +42,26 @@ def short_amount(amount: float) -> str:
     return f"{amount:.0f}" if amount >= 10 else f"{amount:.2g}"
 
 
-def grid_of(columns: Columns, digits: int) -> list[list[str]]:
+def grid_of(columns: Columns, digits: int, brackets: bool = False) -> list[list[str]]:
+    """With `brackets`, columns named like `f1_low` and `f1_high` follow `f1` in its cells."""
     formats = {
         name: amount_format(column.tolist(), digits) if name in _AMOUNTS else f".{digits}f"
         for name, column in columns.items()
         if column.dtype.kind == "f"
     }
+    bounded = {name for name in formats if brackets and f"{name}_low" in columns}
+    ends = {f"{name}_{end}" for name in bounded for end in ("low", "high")}
+    shown = [name for name in columns if name not in ends]
 
-    def cell(name: str, value: Any) -> str:
-        if value is None:
+    def cell(row: dict[str, Any], name: str) -> str:
+        if (value := row[name]) is None:
             return NO_GROUP
-        return format(value, formats[name]) if name in formats else str(value)
+        text = format(value, formats[name]) if name in formats else str(value)
+        if name in bounded and not math.isnan(value):
+            return f"{text} [{cell(row, f'{name}_low')}, {cell(row, f'{name}_high')}]"
+        return text
 
-    return [list(columns), *([cell(*item) for item in row.items()] for row in records(columns))]
+    return [shown, *([cell(row, name) for name in shown] for row in records(columns))]
 
 
 def as_text(grid: Grid) -> str:

@@ -72,6 +72,8 @@ def _sections(summary: Summary) -> dict[str, Any]:
         found["trends"] = _trends(summary, timeline)
         found["timeline"] = breakdowns.timeline(summary, timeline)
         found["timeline_caveat"] = breakdowns.caveat(summary, summary.time_details)
+    if summary.changes:
+        found["changes"] = breakdowns.changes(summary.changes)
     of_slices = breakdowns.weak_slices, breakdowns.gaps, breakdowns.slices
     return found | {
         table.__name__: table(summary) for table in of_slices if table.__name__ in given

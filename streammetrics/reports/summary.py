@@ -10,6 +10,7 @@ from streammetrics.errors import show
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.intervals import Interval
 from streammetrics.metrics.rates import divide
+from streammetrics.reports.changes import Changes
 
 METRICS = ("precision", "recall", "f1")
 IOU = "jaccard"  # which a report has only if asked
@@ -93,11 +94,15 @@ class Summary:
     n_filtered: int | None = None  # rows that a command's --where left out, if that is known
     entities: str | None = None  # the rules by which they were read, if the classes are their types
 
-    # Only the page shows the rest. Older pickles lack it, so each default is a plain value.
+    # Older pickles lack the rest, so each default is a plain value.
+    figure_bounds: dict[str, Interval[float]] | None = None
+    changes: Changes | None = None  # from a baseline
+    clustered: bool = False  # whether rows came with the IDs of their clusters
+
+    # Only the page shows these.
     about: dict[str, str] | None = None  # what was judged, such as {"Source": "a.csv"}
     positive: int | None = None  # the place of the class to lead with, if there are two
     weighted: bool = False
-    clustered: bool = False  # whether the bounds in details allow for clusters of rows
     class_details: Columns | None = None  # hits and predicted; of a matrix, its ranking metrics
     group_details: Columns | None = None  # the counts and bounds of SHARES, for the table "groups"
     time_details: Columns | None = None  # and for the table "timeline"
@@ -166,7 +171,11 @@ class Summary:
             figures["confidence"] = self.intervals.confidence
         if self.threshold is not None:
             figures["threshold"] = self.threshold
-        return figures | self.figures
+        for name, value in self.figures.items():
+            figures[name] = value
+            if bounds := (self.figure_bounds or {}).get(name):
+                figures[f"{name}_low"], figures[f"{name}_high"] = bounds[1:]
+        return figures
 
     def most_confused(self, n: int) -> Columns:
         assert self.confusion is not None

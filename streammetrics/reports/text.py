@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from streammetrics.reports import grids
+from streammetrics.reports.changes import Changes
 from streammetrics.reports.summary import IOU, TITLES, Summary
 
 _HEADERS = {"f1": "f1-score", IOU: "iou"}
+_OF_SLICES = ("weak_slices", "gaps", "slices")
 NO_ROWS = "No rows were counted.\n"
 
 
@@ -51,9 +53,16 @@ def classic(summary: Summary) -> str:
     return "\n".join("".join(line(*row) for row in block) for block in blocks)
 
 
+def assumption(clustered: bool) -> str:
+    if clustered:
+        return "Intervals allow for the rows of a cluster being alike."
+    return "Intervals take rows as independent, and are too narrow if a user or document has many."
+
+
 def notes(summary: Summary) -> Iterator[str]:
     if summary.intervals:
         yield f"In brackets: {100 * summary.intervals.confidence:g}% confidence intervals."
+        yield assumption(summary.clustered)
     if IOU in summary.classes:
         yield "IoU is the Jaccard index, and F1 is the Dice coefficient."
     if summary.threshold is not None:
@@ -62,6 +71,12 @@ def notes(summary: Summary) -> Iterator[str]:
         pooled = " Groups and times have micro averages." * bool(summary.tables)
         rows = f"{summary.n_samples:,} sequence{'s' * (summary.n_samples != 1)}"
         yield f"Entities of {rows}, by the rules of {summary.entities}.{pooled}"
+    if (weak := summary.tables.get("weak_slices")) is not None:
+        if not len(weak["slice"]):
+            yield "No slice is worse than the other rows beyond noise."
+        if not summary.intervals:
+            yield f"In brackets: {100 * summary.confidence:g}% confidence intervals."
+            yield assumption(summary.clustered)
     if summary.n_unanswered:
         yield (
             f"Rows with no prediction, which count as wrong: {summary.n_unanswered:,} of "
@@ -76,10 +91,16 @@ def notes(summary: Summary) -> Iterator[str]:
 def extra_grids(summary: Summary) -> Iterator[tuple[str, grids.Grid]]:
     if summary.figures:
         digits = max(summary.digits, 4)
-        figures = [[TITLES[name], f"{x:.{digits}f}"] for name, x in summary.figures.items()]
+        figures = []
+        for name, value in summary.figures.items():
+            ends = (f"{x:.{digits}f}" for x in (summary.figure_bounds or {}).get(name, ())[1:])
+            figures.append(
+                [TITLES[name], f"{value:.{digits}f} [{', '.join(ends)}]".removesuffix(" []")]
+            )
         yield "Overall", [["metric", "value"], *figures]
     for name, columns in summary.tables.items():
-        yield TITLES[name], grids.grid_of(columns, summary.digits)
+        if name != "weak_slices" or len(columns["slice"]):
+            yield TITLES[name], grids.grid_of(columns, summary.digits, name in _OF_SLICES)
     if summary.shows_matrix and summary.confusion is not None:
         matrix = summary.confusion.dense()
         names = [summary.name(place) for place in range(len(matrix))]
@@ -91,13 +112,24 @@ def extra_grids(summary: Summary) -> Iterator[tuple[str, grids.Grid]]:
         yield "Confusion matrix (true in rows, predicted in columns)", [["", *names], *body]
 
 
+def of_changes(changes: Changes) -> list[str]:
+    lines = [f"{grids.visible(line)}\n" for line in (changes.headline(), *changes.sentences())]
+    return ["".join(lines), grids.as_text(changes.grid()), f"{changes.note()}\n"]
+
+
+def markdown_of_changes(changes: Changes) -> list[str]:
+    items = "".join(f"- {grids.markdown_safe(line)}\n" for line in changes.sentences())
+    blocks = f"### {changes.headline()}\n", items, grids.as_markdown(changes.grid())
+    return [*filter(None, blocks), f"{changes.note()}\n"]
+
+
 def full(summary: Summary) -> str:
     """All of a report, safe for a terminal."""
     blocks = [classic(summary) if summary.n_samples else NO_ROWS]
     blocks += [f"{note}\n" for note in notes(summary)]
     if summary.n_samples:
         blocks += [f"{title}\n{grids.as_text(grid)}" for title, grid in extra_grids(summary)]
-    return "\n".join(blocks)
+    return "\n".join(blocks + (of_changes(summary.changes) if summary.changes else []))
 
 
 def markdown(summary: Summary) -> str:
@@ -106,4 +138,5 @@ def markdown(summary: Summary) -> str:
     blocks = [table if summary.n_samples else NO_ROWS, *(f"{note}\n" for note in notes(summary))]
     if summary.n_samples:
         blocks += [f"**{title}**\n\n{grids.as_markdown(g)}" for title, g in extra_grids(summary)]
-    return "\n".join(blocks)
+    # A terminal shows the last lines, and a pull request the first.
+    return "\n".join((markdown_of_changes(summary.changes) if summary.changes else []) + blocks)

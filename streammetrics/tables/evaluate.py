@@ -6,6 +6,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.accumulators.multilabel import MultilabelAccumulator
 from streammetrics.accumulators.single import Accumulator
+from streammetrics.accumulators.slices import Slices, for_groups
 from streammetrics.core.selection import Names, Selection
 from streammetrics.core.sink import sink_of
 from streammetrics.errors import show
@@ -23,8 +24,8 @@ class _Options(TypedDict, total=False):
     """The other arguments of `evaluate`, for its overloads."""
 
     sample_weight: Column | None
-    group: Column | None
     count: Column | None
+    cluster: Column | bool | None
     time: Column | None
     truth: Any
     id: Column | None
@@ -47,6 +48,7 @@ def evaluate(
     y_pred: Names | int = ...,
     *,
     into: None = None,
+    group: Column | None = None,
     **options: Unpack[_Options],
 ) -> Accumulator | MultilabelAccumulator: ...
 @overload
@@ -55,7 +57,18 @@ def evaluate(
     y_true: Names | int = ...,
     y_pred: Names | int = ...,
     *,
+    into: None = None,
+    group: list[Any],
+    **options: Unpack[_Options],
+) -> Slices[Any]: ...
+@overload
+def evaluate(
+    paths: Any,
+    y_true: Names | int = ...,
+    y_pred: Names | int = ...,
+    *,
     into: T,
+    group: Column | list[Any] | None = None,
     **options: Unpack[_Options],
 ) -> T: ...
 def evaluate(
@@ -65,8 +78,9 @@ def evaluate(
     *,
     into: Target | None = None,
     sample_weight: Column | None = None,
-    group: Column | None = None,
+    group: Column | list[Any] | None = None,
     count: Column | None = None,
+    cluster: Column | bool | None = None,
     time: Column | None = None,
     truth: Any = None,
     id: Column | None = None,
@@ -84,24 +98,25 @@ def evaluate(
     """Count the named columns of files, URLs, a frame, a lazy query or an iterable of frames.
 
     Returns `into`, an accumulator or a window by time, with the rows added. Without it, returns
-    an `Accumulator`, or a `MultilabelAccumulator` if the truth holds lists. If any row is refused,
-    `into` stays as it was. `truth` is another table, which is joined by the column `id`. `where`
-    maps columns to the values that rows must have. `docs/tables.md` describes the sources, and
-    `docs/files.md` the formats and the other options.
+    an `Accumulator`, or a `MultilabelAccumulator` if the truth holds lists; with a list as
+    `group`, `Slices` of one. `cluster` names a column of IDs, or is True for independent rows. If
+    any row is refused, `into` stays as it was. `truth` is another table, which is joined by the
+    column `id`. `where` maps columns to the values that rows must have. `docs/tables.md` describes
+    the sources, and `docs/files.md` the formats and the other options.
     """
     if not isinstance(into, BaseAccumulator | WindowByTime | None):
         raise ValueError(f"into must be an accumulator or a window by time, not {show(into)}.")
     if time is not None and not isinstance(into, WindowByTime):
         raise ValueError("time needs a window, as in into=TimeWindow(Accumulator(), None, '1d').")
-    target = Accumulator() if into is None else into
+    target = for_groups(Accumulator(), group) if into is None else into
     table = Table.of(paths)
-    names: Iterable[Any] = y_true, y_pred, sample_weight, group, count, time
-    *names, time_name = map(_as_text, names) if table.files or truth is not None else names
+    names: Iterable[Any] = y_true, y_pred, sample_weight, group, count, cluster, time
+    *names, cluster, time_name = map(_as_text, names) if table.files or truth is not None else names
     counts = Job(
         table,
-        Selection.of(sink_of(target).kind, *names, where=where),  # type: ignore[misc]
+        Selection.of(sink_of(target).kind, *names, where=where, cluster=cluster),
         target,
-        MultilabelAccumulator() if into is None else None,
+        for_groups(MultilabelAccumulator(), group) if into is None else None,
         time_name,
         Dialect(
             encoding, decimal, time_format, text_labels, ignore_case, quotes, header, delimiter
@@ -117,4 +132,4 @@ def _as_text(names: Any) -> Any:
     """Positions as the command gives them: in text."""
     if isinstance(names, list | tuple):
         return list(map(_as_text, names))
-    return str(names) if isinstance(names, int) else names
+    return str(names) if type(names) is int else names

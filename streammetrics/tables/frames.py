@@ -10,9 +10,9 @@ import narwhals as nw
 import pyarrow as pa
 
 from streammetrics.errors import RowError, show
-from streammetrics.files.reading import has_lists
 from streammetrics.files.run import Target
 from streammetrics.inputs.containers import column, is_scalar
+from streammetrics.inputs.lists import has_lists
 from streammetrics.tables import drivers, queries, workers
 from streammetrics.tables.plan import Plan, columns_of, names_in, path_of
 

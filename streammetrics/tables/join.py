@@ -46,7 +46,7 @@ class Join:
         )
         if not true or {*true} & {*pred}:
             raise ValueError("With truth=, the true and the predicted columns need unlike names.")
-        for name in (*self.selection.extras().values(), self.time):
+        for name in (*self.selection.extras().values(), *self.selection.keys, self.time):
             if name is not None and name not in (*pred, *true):
                 is_theirs = not self.predictions.has(name) and self.truths.has(name)
                 (true if is_theirs else pred).append(name)
@@ -74,6 +74,7 @@ class Join:
             t = self.truths.spooled(self.id, true, of_truths, Path(folder, "t"))
             self.n_filtered = p.n_filtered
             with duckdb.connect(config=settings) as connection:
+                connection.execute("SET enable_progress_bar = false")  # it writes to stdout
                 query = _Query(connection, p, t, self.kind.missing, self._is_summed())
                 selection = self.selection._replace(where=())
                 try:

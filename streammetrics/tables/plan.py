@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.accumulators.single import Accumulator
+from streammetrics.accumulators.slices import for_groups
 from streammetrics.arrays import Array
 from streammetrics.core.selection import Selection
 from streammetrics.core.sink import sink_of
@@ -76,12 +77,12 @@ class Plan(NamedTuple):
     time_format: str | None = None
 
     @classmethod
-    def of(cls, into: BaseAccumulator | None, *names: Any) -> "Plan":
-        """`names` are those of the truth, the prediction, and any weights, groups and counts."""
+    def of(cls, into: BaseAccumulator | None, *names: Any, cluster: Any = None) -> "Plan":
+        """`names` are those of the truth, the prediction, and the weights, groups and counts."""
         if not isinstance(into, BaseAccumulator | None):
             raise ValueError(f"into must be an accumulator, not {show(into)}.")
-        blank = Accumulator() if into is None else into.empty()
-        return cls(Selection.of(sink_of(blank).kind, *names), blank)
+        blank = for_groups(Accumulator(), names[3]) if into is None else into.empty()
+        return cls(Selection.of(sink_of(blank).kind, *names, cluster=cluster), blank)
 
     def names(self) -> list[Any]:
         times = [] if self.time is None else [self.time]

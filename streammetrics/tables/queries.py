@@ -23,6 +23,7 @@ from streammetrics.tables import drivers
 from streammetrics.tables.drivers import Query
 from streammetrics.tables.plan import Plan, path_of, unplaced
 
+_MAX_EDGES = 32  # of a column that the engine cuts; more would nest a query too deeply
 _TEXT = (nw.String, nw.Categorical, nw.Enum)
 
 
@@ -105,6 +106,7 @@ def can_sum(source: Narrowed, plan: Plan) -> bool:
         and all(name in kinds for name in plan.names())
         and not any(kind.is_nested() or kind in (nw.Unknown, nw.Object) for kind in kinds.values())
         and (selection.weight is None or kinds[selection.weight].is_numeric())
+        and (selection.weight is None or not selection.deals)  # a sum of weights cannot be dealt
     )
 
 
@@ -115,6 +117,14 @@ def summed(source: Narrowed, plan: Plan) -> Target:
     schema, sums = query.collect_schema(), {"n": nw.len()}
     texts = [alias for alias in keys.values() if schema[alias] == nw.String]
     query, more = drivers.exactly(query, texts)
+    others = {*selection._replace(keys=()).names()}
+    for name, edges in selection.slicing.bins.items() if selection.slicing else ():
+        if (
+            name in keys.keys() - others
+            and schema[keys[name]].is_numeric()
+            and len(edges) <= _MAX_EDGES
+        ):
+            query = query.with_columns(_cut(keys[name], schema[keys[name]], edges))
     if selection.weight is not None:
         # A sum hides nulls, NaNs and negative weights. Narrow types would round or wrap.
         weight, more = nw.col(aliases[selection.weight]), [*more, "is_negative", "odd"]
@@ -128,6 +138,16 @@ def summed(source: Narrowed, plan: Plan) -> Target:
     except RowError as error:
         raise unplaced(error) from None
     return counts
+
+
+def _cut(alias: str, kind: Any, edges: list[float]) -> nw.Expr:
+    """One number for each range, so that its rows are one group. What is not finite stays."""
+    cells = nw.col(alias).cast(nw.Float64)
+    bounds = np.array(edges, np.float32 if kind == nw.Float32 else np.float64).tolist()
+    cut = nw.when(cells <= sys.float_info.max).then(nw.lit(edges[-1])).otherwise(cells)
+    for bound, below in zip(bounds[::-1], [*edges[-2::-1], -sys.float_info.max], strict=True):
+        cut = nw.when(cells < bound).then(nw.lit(below)).otherwise(cut)
+    return cut.alias(alias)
 
 
 def _feed(counts: Target, plan: Plan, keys: dict[str, Any], sums: Any) -> None:

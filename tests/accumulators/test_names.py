@@ -37,6 +37,7 @@ OF_LABELS = {
     "recall:1.0": sk.recall_score(TRUE == 1, PRED == 1),
     "specificity:2": sk.recall_score(TRUE != 2, PRED != 2),
     "selection-rate:1": np.mean(PRED == 1),
+    "false-positive-rate:1": np.mean(PRED[TRUE != 1] == 1),
     "coverage": 1,
 }
 OF_SCORES = {

@@ -225,7 +225,7 @@ def test_conll_files_as_they_are_saved(text, block, tmp_path, monkeypatch):
         ),
         ("a O O\n", "--task spans --true gold", "lacks a column"),
         ("a O O\nb B-X B-X\n", "", "pass --task spans"),
-        ("a O O\n", "--task spans --confidence 0.9", "need one label per row"),
+        ("a O O\n", "--task spans --matrix", "need one label per row"),
     ],
 )
 def test_bad_conll_files_name_the_line(run, tmp_path, text, flags, message):

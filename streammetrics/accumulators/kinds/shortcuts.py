@@ -37,6 +37,8 @@ def count_seen(counts: Counts[Any], true: Array, pred: Array, weights: Any, grou
         return False
     if not (true.ndim == 1 and pred.ndim in (1, 2) and len(true) == len(pred) <= _SMALL):
         return False
+    if counts.is_clustered:
+        return False
     if pred.ndim == 2:
         is_few = pred.dtype in _FLOATS and 0 < pred.size <= _FEW_SCORES
         if not (is_few and _labels_are_columns(counts.kind, pred.shape[1])):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.accumulators.readers import totals
+from streammetrics.accumulators.readers import jackknife
 from streammetrics.accumulators.readers.groups import Grouped
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
@@ -13,11 +13,6 @@ from streammetrics.metrics.rates import Totals
 from streammetrics.reports.summary import SHARES, Columns, Summary
 
 _TOTALS = ("hits", "actual", "predicted")
-
-
-def is_weighted(counts: Counts[Any]) -> bool:
-    cells = totals.answers(counts)
-    return cells.weights is not None and not np.array_equal(cells.weights, cells.rows)
 
 
 def usual_positive(classes: list[Any], summary: Summary) -> int | None:
@@ -51,8 +46,23 @@ def _details(
     return details | bounds(details, confidence)
 
 
-def of_groups(summary: Summary, grouped: Grouped, confidence: float) -> Columns:
+def of_groups(
+    summary: Summary, counts: Counts[Any], grouped: Grouped, confidence: float
+) -> Columns:
     """With the counts of the positive class, or of all entities."""
+    details = _of_groups(summary, grouped, confidence)
+    if not summary.clustered or summary.weighted:
+        return details
+    by_bucket, group = Grouped.by_bucket(counts)
+    parts = _of_groups(summary, by_bucket, confidence)
+    for name, (part, whole) in SHARES.items():
+        if part in details:
+            found = jackknife.of_shares(group, parts[part], parts[whole], confidence)
+            details[f"{name}_low"], details[f"{name}_high"] = found[1:]
+    return details
+
+
+def _of_groups(summary: Summary, grouped: Grouped, confidence: float) -> Columns:
     found = grouped.of_class(None) if summary.entities else None
     if summary.positive is not None:
         found = grouped.of_class(grouped.labels.index(summary.labels[summary.positive]))

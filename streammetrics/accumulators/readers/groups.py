@@ -7,11 +7,16 @@ import numpy as np
 
 from streammetrics.accumulators.readers import classes, totals
 from streammetrics.arrays import Array, Label, objects, sum_by
+from streammetrics.core import layers
 from streammetrics.core.counts import Counts
+from streammetrics.counting.table import Table
 from streammetrics.inputs.batch import choice
+from streammetrics.inputs.labels import Coded
+from streammetrics.inputs.vocabulary import Vocabulary
 from streammetrics.metrics import rates
 from streammetrics.metrics.rates import Totals
 from streammetrics.reports.summary import IOU, METRICS, Columns
+from streammetrics.undo import Undo
 
 GroupAverage = Literal["binary", "micro", "macro", "weighted"] | None
 _AVERAGES = ("binary", "micro", "macro", "weighted", None)
@@ -57,6 +62,22 @@ class Grouped(NamedTuple):
             label[kept],
             found.select(kept),
         )
+
+    @classmethod
+    def by_bucket(cls, counts: Counts[Any]) -> tuple["Grouped", Array]:
+        """Each group's rows in each bucket as a group, and the place of the one it is part of."""
+        names = [name for name in counts.tables if layers.of(name) == layers.BUCKETS]
+        names = [name for name in names if layers.plain(name) != "skipped"]
+        tables = {layers.plain(name): counts.cells(name) for name in names}
+        used = np.unique(np.concatenate([cells.coords[0] for cells in tables.values()]))
+        view = counts.holding({name: Table(len(cells.coords)) for name, cells in tables.items()})
+        for name, cells in tables.items():
+            slots = (used.searchsorted(cells.coords[0]) + 1).astype(np.int32)
+            view.tables[name].add(cells.at(slots, *cells.coords[1:]), Undo())
+        view.groups = Vocabulary(len(used), "")
+        view.groups.encode(Coded("buckets", np.arange(len(used))))
+        places = np.append(len(counts.groups), np.argsort(counts.groups.order()))
+        return cls.of(view), places[used // layers.STRIDE]
 
     def of_class(self, place: int | None) -> Totals:
         """Each group's totals of one class, or with None of all classes together."""

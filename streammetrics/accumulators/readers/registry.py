@@ -34,10 +34,13 @@ class Name(NamedTuple):
 
 
 class Figures:
-    """What metrics are computed from. Each part is made once, when one of them needs it."""
+    """What metrics are computed from. Each part is made once, when one of them needs it.
 
-    def __init__(self, counts: Counts[Any]) -> None:
-        self.counts = counts
+    If `strict`, a class's rate that is 0/0 is NaN, and averages are over the classes that occur.
+    """
+
+    def __init__(self, counts: Counts[Any], strict: bool = False) -> None:
+        self.counts, self.strict = counts, strict
 
     @functools.cached_property
     def decided(self) -> Counts[Any]:
@@ -65,6 +68,7 @@ class Metric(NamedTuple):
     needs: set[str]  # of what a kind `offers`
     higher_is_better: bool | None = True  # None if neither way is
     forms: tuple[str, ...] = ("",)  # "" alone, an average before it, or ":" with a class
+    limits: tuple[float, float] = (0, 1)
 
 
 def place_of(text: str, labels: Sequence[Any]) -> int:
@@ -77,9 +81,13 @@ def place_of(text: str, labels: Sequence[Any]) -> int:
     return labels.index(wanted) if wanted in labels else -1
 
 
-def rate(name: Name, labels: Sequence[Any], found: Totals) -> float:
+def rate(name: Name, labels: Sequence[Any], found: Totals, strict: bool = False) -> float:
     """A rate, in which 0/0 counts as 0. It is NaN for a class that does not occur."""
     fill, metric = 0.0 if found.total[0] else math.nan, name.metric.replace("-", "_")
+    if strict and name.average in (None, "micro"):
+        fill = math.nan
+    elif strict:
+        found = found.select(np.flatnonzero(found.actual + found.predicted))
     if name.label is None:
         return float(rates.rate(metric, found, name.average, fill, name.number))
     if (place := place_of(name.label, labels)) < 0:
@@ -90,7 +98,8 @@ def rate(name: Name, labels: Sequence[Any], found: Totals) -> float:
 def _rate(figures: Figures, name: Name) -> float:
     if name.average == "samples":
         return classes.sample_rate(figures.decided, name.metric, None, 0, name.number)
-    return rate(name, figures.classes if name.label is not None else (), figures.totals)
+    labels = figures.classes if name.label is not None else ()
+    return rate(name, labels, figures.totals, figures.strict)
 
 
 def _kappa(weights: str | None) -> Callable[[Figures, Name], float]:
@@ -122,20 +131,22 @@ def _coverage(figures: Figures, _: Name) -> float:
 _CLASSES, _NEGATIVES, _MATRIX, _LOSSES = {"classes"}, {"negatives"}, {"matrix"}, {"losses"}
 _OF_RATES = ("macro", "weighted", "micro", "samples", ":")
 _OF_RANKINGS = ("", "macro", "weighted", "micro", ":")
-_ALIASES = {"iou": "jaccard", "dice": "f1"}
+_ALIASES = {"iou": "jaccard", "dice": "f1", "true-positive-rate": "recall"}
+_SIGNED = (-1, 1)
 
 METRICS: dict[str, Metric] = {
     "accuracy": Metric(lambda f, _: totals.accuracy(f.decided), _CLASSES),
     "balanced-accuracy": Metric(
         lambda f, _: float(agreement.balanced_accuracy(f.confusion)), _MATRIX
     ),
-    "mcc": Metric(lambda f, _: float(agreement.mcc(f.confusion)), _MATRIX),
-    "kappa": Metric(_kappa(None), _MATRIX),
-    "linear-kappa": Metric(_kappa("linear"), _MATRIX),
-    "quadratic-kappa": Metric(_kappa("quadratic"), _MATRIX),
+    "mcc": Metric(lambda f, _: float(agreement.mcc(f.confusion)), _MATRIX, limits=_SIGNED),
+    "kappa": Metric(_kappa(None), _MATRIX, limits=_SIGNED),
+    "linear-kappa": Metric(_kappa("linear"), _MATRIX, limits=_SIGNED),
+    "quadratic-kappa": Metric(_kappa("quadratic"), _MATRIX, limits=_SIGNED),
     **{name: Metric(_rate, _CLASSES, True, _OF_RATES) for name in rates.RATES},
     "specificity": Metric(_rate, _NEGATIVES, True, _OF_RATES),
     "selection-rate": Metric(_rate, _NEGATIVES, None, (":",)),
+    "false-positive-rate": Metric(_rate, _NEGATIVES, False, (":",)),
     "exact-match": Metric(lambda f, _: totals.accuracy(f.decided), {"sets"}),
     "hamming-loss": Metric(
         lambda f, _: totals.hamming_loss(f.decided), {"sets", "negatives"}, False
@@ -144,8 +155,10 @@ METRICS: dict[str, Metric] = {
     "average-precision": Metric(
         _ranked(Histogram.average_precision), {"curves"}, True, _OF_RANKINGS
     ),
-    "log-loss": Metric(lambda f, _: scores.log_loss(f.counts), _LOSSES, False),
-    "brier-score": Metric(lambda f, _: scores.brier_score(f.counts), _LOSSES, False),
+    "log-loss": Metric(
+        lambda f, _: scores.log_loss(f.counts), _LOSSES, False, limits=(0, math.inf)
+    ),
+    "brier-score": Metric(lambda f, _: scores.brier_score(f.counts), _LOSSES, False, limits=(0, 2)),
     "calibration-error": Metric(lambda f, _: scores.calibration_error(f.counts), _LOSSES, False),
     "top-k-accuracy": Metric(
         lambda f, n: scores.top_k_accuracy(f.counts, int(n.number)), {"ranks"}
@@ -189,8 +202,8 @@ def listing() -> str:
     alone = [name.replace("-k-", "-5-") for name, metric in METRICS.items() if "" in metric.forms]
     return (
         f"The metrics are {', '.join(alone)}; precision, recall, f1 (dice), f2, jaccard (iou) or "
-        "specificity after macro-, weighted-, micro- or samples-; or one of those, or "
-        "selection-rate, with a class, as in recall:spam."
+        "specificity after macro-, weighted-, micro- or samples-; or one of those, "
+        "selection-rate or false-positive-rate with a class, as in recall:spam."
     )
 
 
@@ -214,7 +227,7 @@ def offered(offers: frozenset[str], names: tuple[str, ...]) -> list[tuple[str, N
 def named(counts: Counts[Any], names: Sequence[str]) -> dict[str, float]:
     """The value of each name, by default the usual ones. A pair has "a/" and "b/" before each."""
     if isinstance(counts.kind, PairKind):
-        sides = {model: named(totals.side(counts, model), names) for model in "ab"}
+        sides = {model: named(totals.side(counts, model, [""]), names) for model in "ab"}
         return {f"{model}/{name}": sides[model][name] for name in sides["a"] for model in sides}
     figures, values = Figures(counts), {}
     for text, name in offered(counts.kind.offers, tuple(names)):
@@ -242,23 +255,16 @@ def class_totals(counts: Counts[Any]) -> tuple[list[Any], Totals] | None:
     return (figures := Figures(counts)).classes, figures.totals
 
 
-def measure_of(counts: Counts[Any], metric: str, average: Any, options: dict[str, Any]) -> Measure:
-    """What an interval is of: a method with its options, or a metric by its name."""
-    if metric in MEASURED:
-        measure = Measure.of(metric, average, options, functools.partial(classes.chosen, counts))
-    else:
-        name = parse(metric)
-        weights, _, kappa = name.metric.rpartition("-")
-        method = "cohen_kappa" if kappa == "kappa" else name.metric.replace("-", "_")
-        if method not in MEASURED or name.average == "samples":
-            raise ValueError(f"There is no interval of {metric}.")
-        if options or average not in ("macro", name.average):
-            raise ValueError(f"{show(metric)} says it all, and takes no average or other option.")
-        measure = Measure(method, name.average, beta=name.number)
-        if kappa == "kappa":
-            measure = measure._replace(weights=weights or None)
-        if name.label is not None:
-            place = place_of(name.label, counts.classes())
-            measure = measure._replace(average="binary", places=np.array([place]))
-    classes.warn_if_unordered(counts, measure.weights)
-    return measure
+def measure_of(counts: Counts[Any], name: Name) -> Measure | None:
+    """The same metric as a function of a confusion matrix, if it is one."""
+    weights, _, kappa = name.metric.rpartition("-")
+    method = "cohen_kappa" if kappa == "kappa" else name.metric.replace("-", "_")
+    if method not in MEASURED or "matrix" not in counts.kind.offers:
+        return None
+    measure = Measure(method, name.average, beta=name.number)
+    if kappa == "kappa":
+        return measure._replace(weights=weights or None)
+    if name.label is None:
+        return measure
+    place = place_of(name.label, counts.classes())
+    return measure._replace(average="binary", places=np.array([place]))

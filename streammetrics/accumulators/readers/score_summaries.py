@@ -3,10 +3,18 @@
 import numpy as np
 
 from streammetrics.accumulators.kinds.score_sets import ScoreSetKind
-from streammetrics.accumulators.readers import details, group_scores, scores, thresholds, totals
+from streammetrics.accumulators.readers import (
+    details,
+    group_scores,
+    report_bounds,
+    scores,
+    thresholds,
+    totals,
+)
 from streammetrics.accumulators.readers.groups import Grouped
 from streammetrics.accumulators.readers.scores import Scores
 from streammetrics.arrays import Array
+from streammetrics.core import layers
 from streammetrics.metrics.ranking import roc_auc_by
 from streammetrics.reports.summary import Columns, Curve, Summary
 
@@ -27,6 +35,7 @@ def add_to(summary: Summary, counts: Scores) -> None:
         "brier_score": scores.brier_score(counts),
         "calibration_error": scores.calibration_error(counts),
     }
+    report_bounds.add_to_figures(summary, counts)
     observed, predicted, weight = scores.calibration(counts, 10)
     name = "winning class" if scores.is_matrix(counts) else str(scores.side_labels(counts)[1])
     name = "all labels" if summary.is_multilabel else name
@@ -43,8 +52,9 @@ def _lead_with_pos_label(summary: Summary, counts: Scores) -> None:
     ) != summary.positive:
         summary.positive = place
         if summary.group_details is not None:
-            grouped = Grouped.of(scores.decisions(counts), with_rest=True)
-            summary.group_details = details.of_groups(summary, grouped, summary.confidence)
+            decided = scores.decisions(counts, layers.ALL)
+            grouped = Grouped.of(decided, with_rest=True)
+            summary.group_details = details.of_groups(summary, decided, grouped, summary.confidence)
 
 
 def _add_rankings(summary: Summary, counts: Scores) -> None:

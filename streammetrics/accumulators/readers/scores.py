@@ -1,7 +1,8 @@
 """Figures of scores: how they rank, what they lose, and the labels that they predict."""
 
+import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from streammetrics.accumulators.kinds.scores import BRIER_SUM, LOSS_SUM, ScoreKi
 from streammetrics.accumulators.readers import totals
 from streammetrics.accumulators.readers.uncertainty import Measure
 from streammetrics.arrays import Array, Label, sum_by
+from streammetrics.core import layers
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export
 from streammetrics.core.recorder import holding
@@ -182,18 +184,22 @@ def at_threshold(
     shift = int(shifts.max(initial=0))
     if shift and (edge := cut >> shift << shift) in keys:
         cut, threshold = edge, scores_of(edge, logits)[0]
-    cells = counts.cells(f"bins{column}")
-    groups, above = cells.coords[0], (cells.coords[2] >= cut).astype(np.int32)
-    sides = [
-        Cells(
-            (groups, np.full(len(groups), side), above),
-            cells.rows[:, side],
-            None if cells.weights is None else cells.weights[:, side],
-        ).take(cells.rows[:, side] > 0)
-        for side in (0, 1)
-    ]
+
+    def decided(layer: Scores) -> Cells:
+        cells = layer.cells(f"bins{column}")
+        groups, above = cells.coords[0], (cells.coords[2] >= cut).astype(np.int32)
+        sides = [
+            Cells(
+                (groups, np.full(len(groups), side), above),
+                cells.rows[:, side],
+                None if cells.weights is None else cells.weights[:, side],
+            ).take(cells.rows[:, side] > 0)
+            for side in (0, 1)
+        ]
+        return concatenate(sides)
+
     names = [False, True] if is_matrix(counts) else side_labels(counts)
-    return _as_labels(counts, names, concatenate(sides), declared=False), float(threshold)
+    return _as_labels(counts, names, decided, False, layers.ALL), float(threshold)
 
 
 def _as_scores_hold(threshold: float, scores: Array) -> float:
@@ -222,24 +228,39 @@ def side_labels(counts: Scores) -> list[Any]:
     return [(counts.kind.negatives(counts) or [unseen])[0], positive]
 
 
-def _as_labels(counts: Scores, names: list[Any], cells: Cells, declared: bool) -> Counts[LabelKind]:
+def _as_labels(
+    counts: Scores,
+    names: list[Any],
+    decided: Callable[[Scores], Cells],
+    declared: bool,
+    wanted: Sequence[str],
+) -> Counts[LabelKind]:
     ignored = counts.kind.ignore_index if declared and is_matrix(counts) else None
-    kind = LabelKind(counts.kind.labels if declared else None, counts.kind.missing, ignored)
-    tables = {"counts": cells, "skipped": counts.cells("skipped")}
+    options = counts.kind.labels if declared else None, counts.kind.missing, ignored
+    kind = LabelKind(*options, slicing=counts.kind.slicing)
+    tables = counts.in_layers(
+        lambda x: {"counts": decided(x), "skipped": x.cells("skipped")}, wanted
+    )
     labels, groups = listed("labels", names), counts.groups.contents("groups")
     return holding(kind, [Export(labels, groups, None, tables, kind.label_axes).trimmed()]).counts
 
 
-def decisions(counts: Scores) -> Counts[Any]:
-    """The counts of predicting the likeliest class, or what reaches the threshold."""
+def decisions(counts: Scores, wanted: Sequence[str] = ("",)) -> Counts[Any]:
+    """The counts of predicting the likeliest class, or what reaches the threshold, by layer."""
     if isinstance(counts.kind, ScoreSetKind):
-        sets = counts.kind.of_decisions
-        tables = {name: counts.cells(name) for name in (*sets.tables, "skipped")}
+        sets, slicing = counts.kind.of_decisions, counts.kind.slicing
+        sets = dataclasses.replace(sets, slicing=slicing) if slicing else sets
+        names = *sets.tables, "skipped"
+        tables = counts.in_layers(lambda layer: {n: layer.cells(n) for n in names}, wanted)
         labels, keys = counts.labels.contents("labels"), counts.groups.contents("groups")
         return holding(sets, [Export(labels, keys, counts.width, tables, sets.label_axes)]).counts
-    cells, names = counts.cells("counts"), counts.classes()
-    if not is_matrix(counts):
-        names, (groups, true, above) = side_labels(counts), cells.coords
+
+    def decided(layer: Scores) -> Cells:
+        groups, true, above = (cells := layer.cells("counts")).coords
+        if is_matrix(counts):
+            return cells
         is_positive = true == counts.labels.find([counts.kind.pos_label])[0]
-        cells = cells.at(groups, is_positive.astype(np.int32), above)
-    return _as_labels(counts, names, cells, declared=True)
+        return cells.at(groups, is_positive.astype(np.int32), above)
+
+    classes = counts.classes() if is_matrix(counts) else side_labels(counts)
+    return _as_labels(counts, classes, decided, True, wanted)

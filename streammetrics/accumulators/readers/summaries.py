@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from streammetrics.accumulators.readers import classes, details, totals, uncertainty
+from streammetrics.accumulators.readers import classes, details, report_bounds, totals, uncertainty
 from streammetrics.accumulators.readers.classes import Labels, stand_in
 from streammetrics.accumulators.readers.groups import Grouped, positive_place, rate_names
 from streammetrics.arrays import Label
@@ -26,7 +26,7 @@ def of_labels(
 ) -> Summary:
     listed = None if labels is None else checked(labels, "labels")
     summary = _by_class(counts, listed, names, digits, zero_division, iou, confidence)
-    whole = totals.confusion(counts) if confidence is None else uncertainty.unweighted(counts)
+    whole = totals.confusion(counts)
     places = classes.chosen(counts, None, listed, 1)
     shown = summary.confusion = whole if isinstance(places, slice) else whole.among(places)
     # The micro average is the accuracy only if the report leaves no class out.
@@ -34,16 +34,20 @@ def of_labels(
         whole.true
     )
     if confidence is not None:
-        summary.intervals = uncertainty.for_report(
-            whole, places, stand_in(zero_division), confidence, rate_names(iou)
-        )
+        report_bounds.add_to(summary, counts, places, stand_in(zero_division), confidence)
     return summary
 
 
 def of_sets(
-    counts: Counts[Any], labels: Labels, names: Names, digits: int, zero_division: Any, iou: bool
+    counts: Counts[Any],
+    labels: Labels,
+    names: Names,
+    digits: int,
+    zero_division: Any,
+    confidence: float | None,
+    iou: bool,
 ) -> Summary:
-    summary = _by_class(counts, labels, names, digits, zero_division, iou)
+    summary = _by_class(counts, labels, names, digits, zero_division, iou, confidence)
     if set(summary.labels) == set(counts.classes()):
         summary.averages["samples"] = {
             name: classes.sample_rate(counts, name, None, zero_division, 1)
@@ -51,14 +55,29 @@ def of_sets(
         }
     summary.figures = {"exact_match": summary.accuracy, "hamming_loss": totals.hamming_loss(counts)}
     summary.set_threshold = counts.kind.threshold
-    return summary
+    return _bounded(summary, counts, zero_division, confidence)
 
 
 def of_spans(
-    counts: Counts[Any], labels: Labels, names: Names, digits: int, zero_division: Any
+    counts: Counts[Any],
+    labels: Labels,
+    names: Names,
+    digits: int,
+    zero_division: Any,
+    confidence: float | None,
 ) -> Summary:
-    summary = _by_class(counts, labels, names, digits, zero_division, iou=False)
+    summary = _by_class(counts, labels, names, digits, zero_division, False, confidence)
     summary.figures = {"token_accuracy": summary.accuracy}
+    return _bounded(summary, counts, zero_division, confidence)
+
+
+def _bounded(
+    summary: Summary, counts: Counts[Any], zero_division: Any, confidence: float | None
+) -> Summary:
+    if confidence is not None:
+        places = classes.places(counts, summary.labels) if summary.labels else slice(None)
+        report_bounds.add_to(summary, counts, places, stand_in(zero_division), confidence)
+        report_bounds.add_to_figures(summary, counts)
     return summary
 
 
@@ -69,7 +88,7 @@ def _by_class(
     digits: int,
     zero_division: Any,
     iou: bool,
-    confidence: float | None = None,
+    confidence: float | None,
 ) -> Summary:
     listed = counts.classes() if labels is None else checked(labels, "labels")
     found = classes.selected(counts, None if labels is None else listed)
@@ -93,7 +112,8 @@ def _by_class(
         digits=digits,
         n_unanswered=counts.n_rows("unanswered") if counts.kind.missing == "wrong" else None,
         entities=(counts.kind.scheme or "conlleval") if "entities" in counts.kind.offers else None,
-        weighted=found.actual.dtype.kind == "f" and details.is_weighted(counts),
+        weighted=found.actual.dtype.kind == "f" and uncertainty.is_weighted(counts),
+        clustered=counts.has_cluster_ids(),
         class_details={"hits": found.hits, "predicted": found.predicted},
     )
     if "matrix" in counts.kind.offers:
@@ -102,7 +122,7 @@ def _by_class(
         grouped = Grouped.of(counts, with_rest=True)
         summary.tables["groups"] = grouped.table(summary.average, quiet, iou)
         level = USUAL_CONFIDENCE if confidence is None else confidence
-        summary.group_details = details.of_groups(summary, grouped, level)
+        summary.group_details = details.of_groups(summary, counts, grouped, level)
     return summary
 
 

@@ -1,5 +1,6 @@
 """Counts to the few vectors that metrics are functions of."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ from streammetrics.accumulators.kinds.labels import LabelKind, PairKind
 from streammetrics.accumulators.kinds.sets import SetKind
 from streammetrics.accumulators.kinds.spans import SpanKind
 from streammetrics.arrays import Array, sum_by
+from streammetrics.core import layers
 from streammetrics.core.counts import Counts
+from streammetrics.core.export import Export
 from streammetrics.core.recorder import holding
 from streammetrics.counting.keys import KeyIndex
 from streammetrics.counting.sets import EXTRA, HIT, MISSED
@@ -113,19 +116,25 @@ def hamming_loss(counts: Counts[Any]) -> float:
     return float(rates.divide(wrong, totals.total[0] * float(len(totals.hits)), np.nan))
 
 
-def side(pair: Counts[PairKind], models: str) -> Counts[LabelKind]:
+def side(
+    pair: Counts[PairKind], models: str, wanted: Sequence[str] = layers.ALL
+) -> Counts[LabelKind]:
     """The counts of the model "a" or "b" of a pair, or with "ab" those of both together."""
-    export, kind = pair.export(), LabelKind(pair.kind.labels, **pair.kind.options())
-    cells = answers(pair)
-    cells = concatenate(
-        [cells.at(*cells.coords[:2], cells.coords[2 + "ab".index(m)]) for m in models]
-    )
-    lacking = cells.take(is_lacking := cells.coords[2] == len(pair.labels))
-    slots, true, _ = lacking.coords
-    tables = export.tables | {
-        "counts": cells.take(~is_lacking),
-        "unanswered": lacking.at(slots, true, true, np.ones_like(true)),
-    }
-    return holding(
-        kind, [export._replace(tables=tables, label_axes=kind.label_axes).trimmed()]
-    ).counts
+
+    def tables(layer: Counts[PairKind]) -> dict[str, Cells]:
+        cells = answers(layer)
+        cells = concatenate(
+            [cells.at(*cells.coords[:2], cells.coords[2 + "ab".index(m)]) for m in models]
+        )
+        lacking = cells.take(is_lacking := cells.coords[2] == len(pair.labels))
+        slots, true, _ = lacking.coords
+        return {
+            "counts": cells.take(~is_lacking),
+            "unanswered": lacking.at(slots, true, true, np.ones_like(true)),
+            "skipped": layer.cells("skipped"),
+        }
+
+    kind = LabelKind(pair.kind.labels, **pair.kind.options(), slicing=pair.kind.slicing)
+    labels, groups = pair.labels.contents("labels"), pair.groups.contents("groups")
+    export = Export(labels, groups, None, pair.in_layers(tables, wanted), kind.label_axes)
+    return holding(kind, [export.trimmed()]).counts

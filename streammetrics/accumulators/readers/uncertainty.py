@@ -8,13 +8,16 @@ import numpy as np
 
 from streammetrics.accumulators.readers import totals as read
 from streammetrics.accumulators.readers.classes import require_beta, stand_in
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, sum_by
 from streammetrics.core.counts import Counts
-from streammetrics.counting.table import Cells
+from streammetrics.counting.sets import EXTRA
+from streammetrics.errors import show, warn
 from streammetrics.inputs.batch import choice
 from streammetrics.metrics import agreement, rates
 from streammetrics.metrics.agreement import Confusion
-from streammetrics.metrics.intervals import Interval, around, resample, tail, wilson
+from streammetrics.metrics.intervals import Interval, around, resample, wilson_at
+from streammetrics.metrics.rates import Totals
+from streammetrics.metrics.spread import normal_quantile, normal_tail
 from streammetrics.reports.summary import METRICS, Intervals
 
 _OVERALL: dict[str, Callable[..., Array]] = {
@@ -25,6 +28,8 @@ _OVERALL: dict[str, Callable[..., Array]] = {
 }
 MEASURED = (*rates.RATES, *_OVERALL)
 _PRIOR = 0.5
+_ENOUGH_ROWS = 10
+_MOST_DRAWN = 2.6  # standard errors, beyond which too few resamples lie
 
 
 class Measure(NamedTuple):
@@ -58,25 +63,46 @@ class Measure(NamedTuple):
     def __call__(self, confusion: Confusion) -> Array:
         if self.name in _OVERALL:
             return _OVERALL[self.name](confusion, *([self.weights] if self.weights else []))
-        fill = self.fill if len(confusion.true) else math.nan
+        measure = self if len(confusion.true) else self._replace(fill=math.nan)
+        return measure.of_totals(confusion.totals())
+
+    def of_totals(self, totals: Totals) -> Array:
         average = "macro" if self.average == "binary" else self.average
-        return rates.rate(
-            self.name, confusion.totals().select(self.places), average, fill, self.beta
-        )
+        return rates.rate(self.name, totals.select(self.places), average, self.fill, self.beta)
 
 
-def require_unweighted(cells: Cells) -> None:
-    if cells.weights is not None and not np.array_equal(cells.weights, cells.rows):
+def is_weighted(counts: Counts[Any]) -> bool:
+    cells = read.answers(counts)
+    return cells.weights is not None and not np.array_equal(cells.weights, cells.rows)
+
+
+def require_unweighted(counts: Counts[Any]) -> None:
+    if is_weighted(counts):
         raise ValueError(
             "Intervals and tests need plain counts of independent rows. These counts are weighted "
-            "or decayed, so their sums do not say how much evidence there is. If the weights are "
-            "numbers of rows, pass them as count=."
+            "or decayed, so their sums do not say how much evidence there is. Count the rows with "
+            "cluster=True or, if the weights are numbers of rows, pass them as count=."
         )
 
 
 def unweighted(counts: Counts[Any]) -> Confusion:
-    require_unweighted(read.answers(counts))
+    require_unweighted(counts)
     return read.confusion(counts)
+
+
+def warn_if_rare(counts: Counts[Any], measure: Measure | None) -> None:
+    """In an average over classes, one with a few rows counts as much as any."""
+    if measure is None or (measure.average != "macro" and measure.name != "balanced_accuracy"):
+        return
+    cells = counts.cells("labels") if "labels" in counts.kind.tables else read.answers(counts)
+    is_true = cells.coords[2] != EXTRA if "labels" in counts.kind.tables else slice(None)
+    rows = sum_by(cells.coords[1][is_true], cells.rows[is_true], len(counts.labels))
+    codes = counts.class_codes()[measure.places]
+    if len(rare := codes[(rows[codes] > 0) & (rows[codes] < _ENOUGH_ROWS)]):
+        warn(
+            f"Classes with under {_ENOUGH_ROWS} rows: {show(counts.labels.values(rare[:20]))}. "
+            "Intervals of averages over classes may then be too narrow."
+        )
 
 
 def _proportion(measure: Measure, confusion: Confusion) -> tuple[Array, Array] | None:
@@ -109,34 +135,45 @@ def _smoothed(confusion: Confusion) -> Confusion:
     )
 
 
-def _resampled(measures: list[Measure], confusion: Confusion, confidence: float, seed: int) -> Any:
+def _drawn(
+    statistic: Callable[[Array], Array], estimate: Array, amounts: Array, z: float, seed: int
+) -> tuple[Array, Array]:
+    """Resampled bounds. Those that lie further out than resamples reach are stretched there."""
+    reached = min(z, _MOST_DRAWN)
+    low, high = resample(statistic, amounts, 1 - 2 * normal_tail(reached), seed)
+    if reached == z:
+        return low, high
+    return estimate + (low - estimate) * z / reached, estimate + (high - estimate) * z / reached
+
+
+def _resampled(measures: list[Measure], confusion: Confusion, z: float, seed: int) -> Any:
     # Sorted, so that a seed gives the same draws in whatever order the cells arrived.
     table = _smoothed(confusion.take(np.lexsort((confusion.pred, confusion.true))))
 
     def statistic(amounts: Array) -> Array:
-        return np.stack([measure(table._replace(amounts=amounts)) for measure in measures], axis=1)
+        totals = (drawn := table._replace(amounts=amounts)).totals()
+        found = [m(drawn) if m.name in _OVERALL else m.of_totals(totals) for m in measures]
+        return np.stack(found, axis=1)
 
-    return zip(*resample(statistic, table.amounts, confidence, seed), strict=True)
-
-
-def interval(measure: Measure, confusion: Confusion, confidence: float, seed: int) -> Interval[Any]:
-    return intervals([measure], confusion, confidence, seed)[0]
+    estimates = np.array([measure(confusion) for measure in measures])
+    floors = [-1 if measure.name in ("mcc", "cohen_kappa") else 0 for measure in measures]
+    low, high = _drawn(statistic, estimates, table.amounts, z, seed)
+    return zip(np.maximum(low, floors), np.minimum(high, 1), strict=True)
 
 
 def intervals(
-    measures: list[Measure], confusion: Confusion, confidence: float, seed: int
+    measures: list[Measure], confusion: Confusion, z: float, seed: int
 ) -> list[Interval[Any]]:
     """Wilson's bounds where a metric is a proportion; one set of resamples for all the rest."""
-    tail(confidence)
     estimates = [measure(confusion) for measure in measures]
     if not len(confusion.true):
         return [around(estimate, estimate, estimate) for estimate in estimates]
     shares = [_proportion(measure, confusion) for measure in measures]
     rest = [measure for measure, share in zip(measures, shares, strict=True) if share is None]
-    drawn = _resampled(rest, confusion, confidence, seed) if rest else iter(())
+    drawn = _resampled(rest, confusion, z, seed) if rest else iter(())
     found = []
     for measure, estimate, share in zip(measures, estimates, shares, strict=True):
-        low, high = next(drawn) if share is None else wilson(*share, confidence)
+        low, high = next(drawn) if share is None else wilson_at(*share, z)
         if share is not None and measure.name == "f1" and measure.average != "micro":
             low, high = 2 * low / (1 + low), 2 * high / (1 + high)  # F1 rises with Jaccard
         found.append(around(estimate, low, high))
@@ -152,7 +189,9 @@ def for_report(
 ) -> Intervals:
     averages = (None, "micro", "macro", "weighted")
     measures = [Measure(name, average, places, fill) for average in averages for name in names]
-    accuracy, *found = intervals([Measure("accuracy"), *measures], confusion, confidence, 0)
+    accuracy, *found = intervals(
+        [Measure("accuracy"), *measures], confusion, normal_quantile(confidence), 0
+    )
     rows: dict[Any, dict[str, Interval[Any]]] = {average: {} for average in averages}
     for measure, bounds in zip(measures, found, strict=True):
         rows[measure.average][measure.name] = bounds
@@ -160,10 +199,9 @@ def for_report(
 
 
 def difference(
-    measures: list[Measure], tables: tuple[Confusion, Confusion], confidence: float, seed: int
+    measures: list[Measure], tables: tuple[Confusion, Confusion], z: float, seed: int
 ) -> Interval[Any]:
     """The second table's measure minus the first's. They share cells, so one draw serves both."""
-    tail(confidence)
     (of_a, of_b), (a, b) = measures, tables
     estimate = of_b(b) - of_a(a)
     if not len(a.true):
@@ -177,4 +215,4 @@ def difference(
         gap: Array = of_b(b._replace(amounts=amounts)) - of_a(a._replace(amounts=amounts))
         return gap
 
-    return around(estimate, *resample(statistic, a.amounts, confidence, seed))
+    return around(estimate, *_drawn(statistic, estimate, a.amounts, z, seed))

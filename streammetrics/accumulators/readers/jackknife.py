@@ -1,0 +1,92 @@
+"""The uncertainty of any figure, from how far it moves as each bucket of clusters is left out."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from streammetrics.accumulators.readers.samples import Sample, Samples
+from streammetrics.arrays import Array
+from streammetrics.core import layers
+from streammetrics.core.counts import Counts
+from streammetrics.counting.buckets import N_BUCKETS
+from streammetrics.metrics import spread
+from streammetrics.metrics.intervals import Interval
+from streammetrics.metrics.rates import divide
+from streammetrics.metrics.spread import Range, Spread
+
+MIN_BUCKETS = 10
+# One figure of counts, or an array. With `True` it is NaN wherever they say nothing of it.
+Statistic = Callable[[Counts[Any], bool], Any]
+
+
+class TooFew(ValueError):
+    """Too few clusters for an interval."""
+
+
+class Jackknife:
+    """A statistic of a sample, and its shift without each bucket."""
+
+    def __init__(self, samples: Samples, sample: Sample, statistic: Statistic) -> None:
+        self._samples, self._sample, self._statistic = samples, sample, statistic
+        self.occupied = sample.occupied
+        self.estimate = np.asarray(statistic(samples.counts(sample.whole), False))
+
+    @classmethod
+    def of(cls, counts: Counts[Any], statistic: Statistic) -> "Jackknife":
+        samples = Samples(counts)
+        found = cls(samples, samples[0], statistic)
+        if len(found.occupied) < MIN_BUCKETS:
+            raise TooFew(
+                f"There are too few {'clusters' if counts.has_cluster_ids() else 'rows'} for an "
+                f"interval. They fill {len(found.occupied)} buckets, and it takes {MIN_BUCKETS}, "
+                "which about a dozen do."
+            )
+        return found
+
+    @functools.cached_property
+    def shifts(self) -> Array:
+        """A row for every bucket, which is 0 for an empty one."""
+        shifts = np.zeros((layers.STRIDE, *self.estimate.shape))
+        for bucket, part in self._sample.by_bucket():
+            others = self._samples.counts(self._sample.whole - part)
+            shifts[bucket] = self._statistic(others, False) - self.estimate
+        return shifts
+
+    @functools.cached_property
+    def spread(self) -> Spread:
+        return Spread.of_jackknife(self.shifts[self.occupied])
+
+    @functools.cached_property
+    def _n_telling(self) -> Array:
+        parts = (self._samples.counts(part) for _, part in self._sample.by_bucket())
+        return np.asarray(sum(~np.isnan(self._statistic(part, True)) for part in parts))
+
+    def interval(self, z: float, limits: Range, exact: Any = None) -> Interval[Any]:
+        """`exact` is the estimate, where samples hold scores too coarsely to give it."""
+        estimate = self.estimate if exact is None else np.asarray(exact)
+        found = spread.within(estimate, self.spread.margin(z), limits)
+        if spread.is_unvaried(found, limits).any():
+            return spread.unvaried(found, self._n_telling, z, limits)
+        return found
+
+
+def of_difference(a: Jackknife, b: Jackknife, same_rows: bool) -> Spread:
+    """Equal IDs share a bucket. Independent rows do so only if they were dealt together."""
+    shared = np.union1d(a.occupied, b.occupied)
+    shared = shared if same_rows else shared[shared < N_BUCKETS]
+    own = (x.shifts[np.setdiff1d(x.occupied, shared)] for x in (a, b))
+    return Spread.of_jackknife(np.concatenate([(b.shifts - a.shifts)[shared], *own]))
+
+
+def of_shares(group: Array, parts: Array, wholes: Array, confidence: float) -> Interval[Array]:
+    """A share for each of many groups at once, from its part and whole in each of its buckets."""
+    z, size = spread.normal_quantile(confidence), int(group.max()) + 1
+    part, whole = (np.bincount(group, x, size) for x in (parts, wholes))
+    share, n_buckets = divide(part, whole, np.nan), np.bincount(group, minlength=size)
+    squares = np.square(divide(part[group] - parts, whole[group] - wholes, np.nan) - share[group])
+    sums = (np.bincount(group, x, size) for x in (squares, np.square(squares)))
+    found = Spread.of_sums(np.where(n_buckets < MIN_BUCKETS, np.nan, n_buckets), *sums)
+    bounds = spread.within(share, found.margin(z), spread.SHARE)
+    return spread.unvaried(bounds, np.bincount(group, wholes > 0, size), z, spread.SHARE)

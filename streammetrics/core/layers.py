@@ -1,0 +1,34 @@
+"""Rows are counted once by group, and for slices and clusters again, in layers of tables.
+
+    counts                   slot: the group's, and always 0 if there are slices
+    slices/counts            slot: the slice's. A row is in one slice of each set of columns
+    buckets/counts           slot: the group's times STRIDE, plus the bucket
+    buckets/slices/counts    the same for slices
+
+Whoever reads only the plain tables sees each row once, and needs to know of no others.
+"""
+
+from streammetrics.arrays import Array
+from streammetrics.counting.buckets import N_BUCKETS
+
+SLICES, BUCKETS = "slices/", "buckets/"
+ALL = ("", SLICES, BUCKETS, BUCKETS + SLICES)
+STRIDE = 2 * N_BUCKETS  # those of IDs, and those of independent rows
+
+
+def plain(table: str) -> str:
+    return table.rpartition("/")[2]
+
+
+def of(table: str) -> str:
+    return table.removesuffix(plain(table))
+
+
+def stride(table: str) -> int:
+    return STRIDE if table.startswith(BUCKETS) else 1
+
+
+def moved(table: str, slots: Array, to: Array) -> Array:
+    """Slots after each group has gone to its place in `to`. They are negative where that is."""
+    new: Array = to[slots] if stride(table) == 1 else to[slots // STRIDE] * STRIDE + slots % STRIDE
+    return new

@@ -1,0 +1,97 @@
+"""The bucket of each row. Those of IDs come first, and then as many for independent rows."""
+
+import re
+import zlib
+from typing import Any
+
+import numpy as np
+
+from streammetrics.arrays import Array
+from streammetrics.counting.buckets import N_BUCKETS, hashed
+from streammetrics.errors import renumbered, show
+from streammetrics.inputs.column import Column
+from streammetrics.inputs.containers import column, is_scalar
+
+UNDEALT, NO_ID = 254, 255  # in place of a bucket
+_CHUNK_ROWS = 1 << 18
+_WHOLE = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,99}))(?:\.0+)?")
+_BOOLEANS = {"true": 1, "false": 0}
+
+
+def _number(value: Any) -> int:
+    """1, 1.0, True and a file's "1" are one ID. Stored buckets depend on this never changing."""
+    if isinstance(value, str):
+        if whole := _WHOLE.fullmatch(value):
+            value = whole[1]
+        elif value.lower() in _BOOLEANS:
+            value = _BOOLEANS[value.lower()]
+        else:
+            value = zlib.crc32(value.encode(errors="surrogatepass"))
+    return int(value or 0) % 2**64
+
+
+def of_ids(ids: Column) -> Array:
+    if ids.width is not None:
+        raise ValueError(f"cluster has {ids.width} columns. Give one ID per row.")
+    if (coded := ids.in_place()) is not None and coded.values is None:
+        return hashed(coded.codes)
+    buckets = np.empty(len(ids), np.uint8)
+    for start in range(0, len(ids), _CHUNK_ROWS):
+        with renumbered(range(start, len(ids))):
+            coded = ids.take(rows := slice(start, start + _CHUNK_ROWS)).labels()
+        if coded.values is None:
+            buckets[rows] = hashed(coded.codes)
+        else:
+            numbers = np.fromiter(map(_number, [*coded.values, 0]), np.uint64).view(np.int64)
+            buckets[rows] = hashed(numbers).take(coded.codes, mode="clip")
+        if coded.absent is not None:
+            buckets[rows][coded.absent] = NO_ID
+    return buckets
+
+
+def of_argument(cluster: Any, n_rows: int) -> Array:
+    """An ID per row, one for all, or True for independent rows."""
+    if cluster is True:
+        return np.broadcast_to(np.uint8(UNDEALT), n_rows)
+    if isinstance(cluster, bool | np.bool_):
+        raise ValueError(f"cluster takes IDs, or True for independent rows, not {show(cluster)}.")
+    if is_scalar(cluster):
+        return np.broadcast_to(of_ids(column("cluster", [cluster])), n_rows)
+    ids = column("cluster", cluster).as_matrix()
+    if len(ids) != n_rows:
+        raise ValueError(f"cluster has {len(ids):,} rows, not {n_rows:,}. Give one ID per row.")
+    return of_ids(ids)
+
+
+def dealt(buckets: Array, n_before: int) -> Array:
+    """Give independent rows their buckets.
+
+    Dealt in turn, sorted rows would make all buckets alike, and so every interval too narrow.
+    """
+    if buckets.max(initial=0) < UNDEALT:
+        return buckets
+    at_random = hashed(np.arange(n_before, n_before + len(buckets))) + np.uint8(N_BUCKETS)
+    return np.where(buckets == UNDEALT, at_random, buckets)
+
+
+def dealt_again(buckets: Array, n_before: int) -> Array:
+    """For copies of independent rows, which are as independent."""
+    is_dealt = (buckets >= N_BUCKETS) & (buckets != NO_ID)
+    return dealt(np.where(is_dealt, np.uint8(UNDEALT), buckets), n_before)
+
+
+def scattered(buckets: Array, counts: Array) -> tuple[Array, Array, Array]:
+    """Spread what each independent row stands for over the buckets: new rows, buckets and counts.
+
+    The seed follows the counts, so that two models' like tables are not dealt alike.
+    """
+    is_many = (counts > 1) & (buckets >= N_BUCKETS)
+    (many,), (others,) = is_many.nonzero(), (~is_many).nonzero()
+    random = np.random.default_rng(zlib.crc32(counts.tobytes() + buckets.tobytes()))
+    parts = random.multinomial(counts[many], np.full(N_BUCKETS, 1 / N_BUCKETS))
+    rows, places = parts.nonzero()
+    return (
+        np.concatenate([others, many[rows]]),
+        np.concatenate([buckets[others], (places + N_BUCKETS).astype(np.uint8)]),
+        np.concatenate([counts[others], parts[rows, places]]),
+    )
