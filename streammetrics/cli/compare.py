@@ -116,6 +116,7 @@ def compare(
         changes = None
         if margins or grouping.columns:
             changes = regressions.changes(by_group, margins, confidence, len(against))
+            changes = changes._replace(name=name)
             failures += [f"With {name}, {failure}" for failure in changes.failures()]
             doubts += [f"{name}: {doubt}" for doubt in [changes.doubt()] if doubt]
         names = ",".join(first.columns()), name

@@ -26,8 +26,8 @@ def passes(
     for name, other in zip(against, flags, strict=True):
         if len(other.columns()) != len(first.columns()):
             raise ValueError(
-                f"--against {name} must name {len(first.columns())} columns as the first model "
-                "does, in the same order and with commas between."
+                f"--against {name} must name as many columns as the first model has, "
+                "in the same order and with commas between."
             )
     blank, *others = (x.accumulators(missing)[0] for x in (first, *flags))
     for name, accumulator in zip(against, others, strict=True):

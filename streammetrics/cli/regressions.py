@@ -62,7 +62,7 @@ def changes(
             if is_clustered
             else " They are unpaired: for narrower ones, count both runs with --cluster."
         )
-    return Changes(checks, confidence, bool(gates), method)
+    return Changes(checks, confidence, bool(gates), method, n_rivals)
 
 
 def _check(duel: Duel, where: str, gate: Gate, level: float) -> Change:

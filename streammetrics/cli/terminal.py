@@ -31,7 +31,10 @@ _IN_FLAGS = {
     r"as count=": "as --count",
     r"with bins=\.": "with --bins.",
     r"Give cluster= to all, or none\.": "Make all states with the same --cluster and --confidence.",
-    r"Count the rows with cluster=True if .*": "Name the users or rows with --cluster.",
+    r"Count the rows with cluster=True if .*": (
+        "Count with --cluster, a column of users or of row IDs. "
+        "For sets and tags, --confidence will do."
+    ),
     r"with cluster=True or,": "with --confidence or --cluster or,",
     r"go to sample_weight": "go to --weight",
     r"labels=\[\.\.\.\]": "--labels",

@@ -117,8 +117,7 @@ def gaps(summary: Summary) -> Table:
 
 def slices(summary: Summary) -> Table:
     columns = summary.tables["slices"]
-    headings = {name: wording.heading(f"{summary.average}_{name}") for name in (*METRICS, IOU)}
-    headings["accuracy"] = wording.accuracy_name(summary)
+    headings = {"accuracy": wording.accuracy_name(summary)}
     if (total := len(columns.get("accuracy", ()))) <= tables.LONG:
         return _first(columns, summary.digits, "slices", headings)
     order = _worst_first(columns, "accuracy")[:MAX_ROWS]

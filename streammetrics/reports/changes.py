@@ -54,6 +54,8 @@ class Changes(NamedTuple):
     confidence: float
     is_gate: bool
     method: str  # what the intervals assume
+    n_rivals: int = 1  # models that are checked alike, and share the risk
+    name: str = ""  # of this one
 
     def failures(self) -> list[Change]:
         return [check for check in self.ranked() if check.fails and self.is_gate]
@@ -81,20 +83,23 @@ class Changes(NamedTuple):
         )
 
     def headline(self) -> str:
+        gate = f"The gate on {self.name}" if self.name else "The gate"
         if not self.is_gate:
-            return "Changes from the baseline"
+            return f"Changes with {self.name}" if self.name else "Changes from the baseline"
         if failures := self.failures():
-            return f"The gate failed {len(failures):,} of {len(self.checks):,} checks"
-        return "The gate passed, but not surely" if self.doubt() else "The gate passed"
+            return f"{gate} failed" + f" {len(failures):,} of {len(self.checks):,} checks" * (
+                len(self.checks) > 1
+            )
+        return f"{gate} passed" + ", but the data leave doubt" * bool(self.doubt())
 
     def sentences(self) -> list[str]:
         failures = list(map(str, self.failures()[:5]))
         return [*failures, *filter(None, [self.doubt()])]
 
     def note(self) -> str:
-        n_checks = len(self.checks)
+        n_checks = len(self.checks) * self.n_rivals
         together = f", for all {n_checks:,} checks together" * (n_checks > 1)
-        cut = f" Shown are {_ROWS_SHOWN}; JSON has all." * (n_checks > _ROWS_SHOWN)
+        cut = f" Shown are {_ROWS_SHOWN}; JSON has all." * (len(self.checks) > _ROWS_SHOWN)
         return f"Intervals are at {100 * self.confidence:g}%{together}. {self.method}{cut}"
 
     def grid(self) -> list[list[str]]:

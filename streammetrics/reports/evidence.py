@@ -5,6 +5,7 @@ from statistics import NormalDist
 import numpy as np
 
 from streammetrics.arrays import Array
+from streammetrics.metrics import spread
 from streammetrics.metrics.intervals import wilson
 from streammetrics.metrics.rates import divide
 
@@ -17,21 +18,9 @@ def cutoff(n_tests: int) -> float:
 
 
 def shortfall(part: Array, whole: Array) -> Array:
-    """The z-score of each share lying below that of all the others, or 0 if it does not.
-
-    It is the root of the likelihood ratio with half a case given back, which stays close to
-    Fisher's exact test in small counts, where the usual z-test finds too much.
-    """
+    """The z-score of each share lying below that of all the others, or 0 if it does not."""
     part, whole = part.astype(float), whole.astype(float)
-    expected = whole * (share := part.sum() / max(whole.sum(), 1))
-    rest = whole.sum() - whole
-    gap = np.maximum(expected - part - 0.5, 0)
-    deviance = np.zeros(len(part))
-    cells = (expected, -1), (whole - expected, 1), (rest * share, 1), (rest * (1 - share), -1)
-    for count, sign in cells:
-        ratio = np.maximum(divide(sign * gap, count, 0), 1e-12 - 1)
-        deviance += 2 * count * ((1 + ratio) * np.log1p(ratio) - ratio)
-    return np.sqrt(np.maximum(deviance, 0))
+    return spread.shortfall(part, whole, part.sum(), whole.sum())
 
 
 def clearly_low(

@@ -119,7 +119,11 @@ def of_changes(changes: Changes) -> list[str]:
 
 def markdown_of_changes(changes: Changes) -> list[str]:
     items = "".join(f"- {grids.markdown_safe(line)}\n" for line in changes.sentences())
-    blocks = f"### {changes.headline()}\n", items, grids.as_markdown(changes.grid())
+    blocks = (
+        f"### {grids.markdown_safe(changes.headline())}\n",
+        items,
+        grids.as_markdown(changes.grid()),
+    )
     return [*filter(None, blocks), f"{changes.note()}\n"]
 
 

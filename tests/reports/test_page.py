@@ -10,10 +10,10 @@ from streammetrics import (
     Accumulator,
     MultilabelAccumulator,
     ScoreAccumulator,
+    Slices,
     SpanAccumulator,
     TimeWindow,
 )
-from streammetrics.arrays import objects
 from streammetrics.reports import ticks
 from streammetrics.reports.report import summary_of
 
@@ -173,20 +173,21 @@ def test_ticks_fall_on_round_dates(first, last, expected):
 
 
 def test_the_page_shows_tables_of_slices():
-    report, one = Accumulator().update([0, 1], [0, 1]).report(), np.ones(1)
-    weak = {"slice": objects(["os=ios"]), "metric": objects(["macro-f1"]), "n_samples": 900 * one}
-    weak |= {"value": 0.3 * one, "value_low": 0.2 * one, "value_high": 0.4 * one, "rest": 0.8 * one}
-    gaps = {"column": objects(["os"]), "best": objects(["mac"]), "worst": objects(["ios"])}
-    gaps |= {"gap": 0.5 * one, "gap_low": 0.4 * one, "gap_high": 0.6 * one}
-    slices = {"column": objects(["os"]), "value": objects([3]), "recall": np.nan * one}
-    summary_of(report).tables |= {"weak_slices": weak, "gaps": gaps, "slices": slices}
-    assert "weak where os=ios. Macro F1 is 0.300 in its 900 rows" in words(report.to_html())
-    assert rows(report, "weak")["os=ios"]["in the slice"] == "0.30 0.20 to 0.40"
-    assert rows(report, "gaps")["os"]["gap"] == "0.50 0.40 to 0.60"
-    assert rows(report, "slices")["os"] == {
-        "column": "os",
-        "value": "3",
-        "macro recall": "undefined",
-    }
-    summary_of(report).tables["weak_slices"] = {name: column[:0] for name, column in weak.items()}
+    def report_of(n_wrong):
+        group = {"os": ["<b>ios", "<b>ios", "<b>ios", "mac", "mac", "mac"], "v": [3] * 6}
+        count = [900 - n_wrong, n_wrong, 1000, 810, 90, 1000]
+        slices = Slices(Accumulator()).update(
+            [1, 1, 0] * 2, [1, 0, 0] * 2, group=group, count=count
+        )
+        return slices.report()
+
+    report = report_of(630)
+    assert "<b>ios" not in report.to_html()
+    assert "weak where os is <b>ios. Recall of 1 is 0.300 in its 1,900 rows" in words(
+        report.to_html()
+    )
+    assert rows(report, "weak")["os is <b>ios"]["in the slice"] == "0.30 0.27 to 0.33"
+    assert rows(report, "gaps")["os"]["metric"] == "false positive rate of 1"
+    assert rows(report, "slices")["v"]["recall of 1"] == "0.60 0.58 to 0.62"
+    report = report_of(90)
     assert "No slice stands out as worse." in report.to_html()

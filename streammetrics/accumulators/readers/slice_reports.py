@@ -75,6 +75,7 @@ def _by_value(summary: Summary, counts: Counts[Any]) -> Columns:
     view.groups = counts.groups
     grouped = Grouped.of(view)
     table = grouped.table(summary.average, 0, IOU in summary.classes)
+    table = {f"{summary.average}-{n}" if n in summary.classes else n: x for n, x in table.items()}
     found = details.of_groups(summary, view, grouped, summary.confidence)
     table |= {name: found[name] for name in ("accuracy_low", "accuracy_high") if name in found}
     if summary.positive is not None:
@@ -83,7 +84,7 @@ def _by_value(summary: Summary, counts: Counts[Any]) -> Columns:
             table[name] = divide(found["hits"], found[whole], np.nan)
             ends = (end for end in ("_low", "_high") if rate + end in found)
             table |= {name + end: found[rate + end] for end in ends}
-            del table[rate]
+            del table[f"{summary.average}-{rate}"]
     place_of = {key: place for place, key in enumerate(table.pop("group").tolist())}
     singles = [key for key in place_of if "\n" not in key]
     keys = [key for name in counts.columns for key in counts.kind.slicing.in_order(singles, [name])]
