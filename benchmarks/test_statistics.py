@@ -1,5 +1,7 @@
 """Simulations: how often intervals cover, how close binned scores come, and how alarms do."""
 
+import warnings
+
 import numpy as np
 import pytest
 from river import drift
@@ -64,6 +66,18 @@ def test_coverage(note, name, n):
         f"coverage, {name}, {n:,} rows: "
         + ", ".join(f"{key} {100 * x / TRIALS:.1f}" for key, x in covered.items())
     )
+
+
+@pytest.mark.parametrize("n_each", [20, 200, 300])
+def test_coverage_with_many_classes(note, n_each):
+    k, trials, covered = 120_000 // n_each, 100 if n_each == 20 else 200, 0
+    for trial in range(trials):
+        acc = Accumulator().update(*w.labels(k * n_each, k, seed=trial))
+        with warnings.catch_warnings(record=True, action="always") as warned:
+            _, low, high = acc.interval("f1", seed=trial)
+        covered += low <= 0.8 <= high
+    assert covered >= 0.9 * trials or warned
+    note(f"coverage of macro F1, {k:,} classes of {n_each} rows: {100 * covered / trials:.1f}")
 
 
 @pytest.mark.parametrize("name", ["balanced", "rare", "sure", "narrow"])

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Label = bool | int | float | str
+_LONG_ROW = 1000
 
 
 def objects(values: Iterable[Any]) -> Array:
@@ -30,7 +31,10 @@ def sum_by(codes: Array, amounts: Array, size: int) -> Array:
     sums = np.zeros((*amounts.shape[:-1], size), amounts.dtype)
     if amounts.ndim == 1:
         np.add.at(sums, codes, amounts)
-    elif len(codes):  # one row per resample, where `add.at` has no fast loop
+    elif len(codes) > _LONG_ROW:
+        for row in np.ndindex(amounts.shape[:-1]):
+            np.add.at(sums[row], codes, amounts[row])
+    elif len(codes):  # many short rows, one per resample, where `add.at` has no fast loop
         order = np.argsort(codes, kind="stable")
         used, starts = np.unique(codes[order], return_index=True)
         sums[..., used] = np.add.reduceat(amounts[..., order], starts, axis=-1)

@@ -13,7 +13,6 @@ from streammetrics.metrics.rates import divide
 
 T = TypeVar("T")
 
-RESAMPLES = 2000
 MAX_CELLS = 200_000
 _BLOCK_VALUES = 1 << 20
 _EXACT_UP_TO = 10_000  # disagreements
@@ -47,28 +46,25 @@ def wilson_at(successes: Array, trials: Array, z: float) -> tuple[Array, Array]:
     return np.where(successes == 0, 0, low), np.where(successes == trials, 1, high)
 
 
-def resample(
-    statistic: Callable[[Array], Array], counts: Array, confidence: float, seed: int
-) -> tuple[Array, Array]:
-    """Bounds on a statistic of a table, by redrawing the share of each cell.
+def redrawn(statistic: Callable[[Array], Array], counts: Array, n_draws: int, seed: int) -> Array:
+    """A statistic of a table, each time with the share of each cell drawn anew.
 
     This is the Bayesian bootstrap. Giving every row a random exponential weight gives a cell of
     n rows a gamma(n) weight, so the cost depends on the cells and not on the rows.
     """
-    outside = tail(confidence)
     if len(counts) > MAX_CELLS:
         raise ValueError(
             f"This interval would resample {len(counts):,} cells; the limit is {MAX_CELLS:,}. "
-            "Intervals for accuracy and for per-class precision, recall and F1 have no limit."
+            "Intervals for accuracy and for per-class precision, recall and F1 have no limit, and "
+            "nor have those of rows that were counted with cluster=."
         )
     random = np.random.default_rng(seed)
     step = max(1, _BLOCK_VALUES // len(counts))
     draws = [
-        statistic(random.standard_gamma(counts, (min(step, RESAMPLES - done), len(counts))))
-        for done in range(0, RESAMPLES, step)
+        statistic(random.standard_gamma(counts, (min(step, n_draws - done), len(counts))))
+        for done in range(0, n_draws, step)
     ]
-    low, high = np.quantile(np.concatenate(draws), [outside, 1 - outside], axis=0)
-    return low, high
+    return np.concatenate(draws)
 
 
 def around(estimate: Array, low: Array, high: Array) -> Interval[Any]:

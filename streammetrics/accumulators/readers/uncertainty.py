@@ -15,7 +15,7 @@ from streammetrics.errors import show, warn
 from streammetrics.inputs.batch import choice
 from streammetrics.metrics import agreement, rates
 from streammetrics.metrics.agreement import Confusion
-from streammetrics.metrics.intervals import Interval, around, resample, wilson_at
+from streammetrics.metrics.intervals import Interval, around, redrawn, wilson_at
 from streammetrics.metrics.rates import Totals
 from streammetrics.metrics.spread import normal_quantile, normal_tail
 from streammetrics.reports.summary import METRICS, Intervals
@@ -29,6 +29,11 @@ _OVERALL: dict[str, Callable[..., Array]] = {
 MEASURED = (*rates.RATES, *_OVERALL)
 _PRIOR = 0.5
 _ENOUGH_ROWS = 10
+# Noise averages out over classes, and bias does not. Where the sum of 1 / rows over the classes
+# reaches this, the bias is about half a standard error.
+_MOST_BIAS, _BIASED = 4, ("f1", "fbeta", "jaccard")
+_RESAMPLES, _FEW_RESAMPLES = 2000, 400
+_MANY_CELLS, _MANY_CLASSES = 20_000, 100
 _MOST_DRAWN = 2.6  # standard errors, beyond which too few resamples lie
 
 
@@ -59,6 +64,12 @@ class Measure(NamedTuple):
         if options:
             raise ValueError(f"{name} has no option {next(iter(options))}.")
         return measure
+
+    @property
+    def is_of_many(self) -> bool:
+        """Whether it is one figure of all classes, or of many."""
+        has_many = isinstance(self.places, slice) or len(self.places) > _MANY_CLASSES
+        return has_many and (self.average is not None or self.name in _OVERALL)
 
     def __call__(self, confusion: Confusion) -> Array:
         if self.name in _OVERALL:
@@ -103,6 +114,11 @@ def warn_if_rare(counts: Counts[Any], measure: Measure | None) -> None:
             f"Classes with under {_ENOUGH_ROWS} rows: {show(counts.labels.values(rare[:20]))}. "
             "Intervals of averages over classes may then be too narrow."
         )
+    elif (1 / rows[codes][rows[codes] > 0]).sum() > _MOST_BIAS and measure.name in _BIASED:
+        warn(
+            f"{len(codes):,} classes have few rows each. Their macro F1 or IoU is then lower than "
+            "it would be on more rows, and its interval does not allow for that."
+        )
 
 
 def _proportion(measure: Measure, confusion: Confusion) -> tuple[Array, Array] | None:
@@ -136,11 +152,21 @@ def _smoothed(confusion: Confusion) -> Confusion:
 
 
 def _drawn(
-    statistic: Callable[[Array], Array], estimate: Array, amounts: Array, z: float, seed: int
+    statistic: Callable[[Array], Array],
+    measures: list[Measure],
+    estimate: Array,
+    table: Confusion,
+    z: float,
+    seed: int,
 ) -> tuple[Array, Array]:
     """Resampled bounds. Those that lie further out than resamples reach are stretched there."""
-    reached = min(z, _MOST_DRAWN)
-    low, high = resample(statistic, amounts, 1 - 2 * normal_tail(reached), seed)
+    if len(table.true) > _MANY_CELLS and all(measure.is_of_many for measure in measures):
+        # A mean of so many parts is normal, and a few resamples tell its spread.
+        margin = z * redrawn(statistic, table.amounts, _FEW_RESAMPLES, seed).std(axis=0)
+        return estimate - margin, estimate + margin
+    outside = normal_tail(reached := min(z, _MOST_DRAWN))
+    draws = redrawn(statistic, table.amounts, _RESAMPLES, seed)
+    low, high = np.quantile(draws, [outside, 1 - outside], axis=0)
     if reached == z:
         return low, high
     return estimate + (low - estimate) * z / reached, estimate + (high - estimate) * z / reached
@@ -157,7 +183,7 @@ def _resampled(measures: list[Measure], confusion: Confusion, z: float, seed: in
 
     estimates = np.array([measure(confusion) for measure in measures])
     floors = [-1 if measure.name in ("mcc", "cohen_kappa") else 0 for measure in measures]
-    low, high = _drawn(statistic, estimates, table.amounts, z, seed)
+    low, high = _drawn(statistic, measures, estimates, table, z, seed)
     return zip(np.maximum(low, floors), np.minimum(high, 1), strict=True)
 
 
@@ -215,4 +241,4 @@ def difference(
         gap: Array = of_b(b._replace(amounts=amounts)) - of_a(a._replace(amounts=amounts))
         return gap
 
-    return around(estimate, *_drawn(statistic, estimate, a.amounts, z, seed))
+    return around(estimate, *_drawn(statistic, measures, estimate, a, z, seed))
