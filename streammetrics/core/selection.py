@@ -12,7 +12,6 @@ from streammetrics.errors import show
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import ArrayColumn
 from streammetrics.inputs.containers import column
-from streammetrics.inputs.lists import has_lists
 
 Names = str | Sequence[str]
 
@@ -110,5 +109,4 @@ class Selection(NamedTuple):
         """With the columns of its slices, and as independent rows if they are."""
         if self.slicing:
             batch = batch._replace(group=self.slicing.columns(keys, batch.size))
-        deals = self.deals or (self.deals_lists and has_lists(batch.columns[0]))
-        return batch.clustered(True) if deals else batch
+        return batch.clustered(True) if self.deals else batch

@@ -1,11 +1,13 @@
 """Dask dataframes and arrays."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, overload
 
 from streammetrics.accumulators.base import A, BaseAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.core.kind import Role
 from streammetrics.core.sink import sink_of
+from streammetrics.errors import show
 from streammetrics.extras import require
 from streammetrics.tables.plan import Plan
 from streammetrics.tables.workers import on_dask, partitions_of
@@ -64,6 +66,12 @@ def _from_columns(
     """An array or a series for each input, in their order."""
     kind = sink_of(into if isinstance(into, BaseAccumulator) else Accumulator()).kind
     given = {name: array for name, array in extras.items() if array is not None}
+    names: dict[str, Any] = {name: name if name in given else None for name in extras}
+    if isinstance(keys := given.get("group"), Mapping):  # the columns of slices
+        if taken := {*keys} & {*kind.names, *extras, "cluster"} - {"group"}:
+            raise ValueError(f"Give the column {show(min(taken))} of the slices another name.")
+        del given["group"]
+        given, names["group"] = given | dict(keys), list(keys)
     if cluster is not None and cluster is not True:
         given["cluster"], cluster = cluster, "cluster"
     named = dict(zip(kind.names, arrays, strict=False)) | given
@@ -78,9 +86,7 @@ def _from_columns(
             f"{', '.join(kind.names)}."
         )
     true, pred = ([of.name for of in kind.having(role)] for role in Role)
-    plan = Plan.of(
-        into, true, pred, *(name if name in given else None for name in extras), cluster=cluster
-    )
+    plan = Plan.of(into, true, pred, *names.values(), cluster=cluster)
     if are_series:  # as columns of one frame, so that what they share is computed once
         return plan, arrays[0].to_frame(kind.names[0]).assign(**named).to_delayed()
     blocks = {}

@@ -1,6 +1,6 @@
 """A piece of a file to a batch."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,8 @@ _MANY_FRACTIONS = 10_000  # distinct ones in a piece, which no labels are
 class Reading:
     """Turns columns into a batch for `model`.
 
-    Where `labels_wait` or `groups_wait`, those stay text until all files are read, since a later
-    row could still show that they are no numbers.
+    Labels if `labels_wait`, and the columns of groups in `groups_wait`, stay text until all files
+    are read, since a later row could still show that they are no numbers.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class Reading:
         dialect: Dialect,
         model: Counts[Kind],
         labels_wait: bool = False,
-        groups_wait: bool = False,
+        groups_wait: Collection[str] = (),
         trims: bool = True,
         of_lists: Kind | None = None,
         others: Sequence[str] = (),  # more columns to read
@@ -53,10 +53,11 @@ class Reading:
         self._of_lists = of_lists or model.kind  # the kind that counts, should the truth hold lists
         known = [*model.classes(), *model.kind.named_labels()] if dialect.ignore_case else []
         self._label = self._speller(model.label_type(), labels_wait, known)
-        self._key = self._speller(
-            None if selection.keys else model.groups.value_type, groups_wait, []
-        )
-        self._id = self._speller(None, False, [])
+        key_type = None if selection.keys else model.groups.value_type
+        self._keys = {
+            name: self._speller(key_type, name in groups_wait, [])
+            for name in selection.keys or [selection.group]
+        }
 
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self.selection.names(), *self._others]))
@@ -135,18 +136,18 @@ class Reading:
             weights = ArrayColumn("sample_weight", as_vector("sample_weight", weight))
             batch = batch._replace(weights=weights)
         if group is not None:
-            batch = batch._replace(group=_respelled(_named("group", columns[group]), self._key))
+            source = _named("group", columns[group])
+            batch = batch._replace(group=_respelled(source, self._keys[group]))
         if self.time is not None:
             stamps = instants(_named("time", columns[self.time]), self.dialect.time_format)
             batch = batch._replace(times=stamps)
         if chosen.cluster is not None:
-            batch = batch.clustered(
-                _respelled(_named("cluster", columns[chosen.cluster]), self._id)
-            )
+            ids = _named("cluster", columns[chosen.cluster])
+            batch = batch.clustered(_respelled(ids, _unless_blank) if self.trims else ids)
         keys = {
             name: as_vector(name, name)
             if chosen.slicing and name in chosen.slicing.bins
-            else _respelled(_named(name, columns[name]), self._key)
+            else _respelled(_named(name, columns[name]), self._keys[name])
             for name in chosen.keys
         }
         batch = chosen.completed(batch, keys)
@@ -167,6 +168,10 @@ class Reading:
                 if len(fractions) > _MANY_FRACTIONS:
                     raise error
                 clues.note(Topic.FRACTION, fault=error)
+
+
+def _unless_blank(value: Any) -> Any:
+    return None if isinstance(value, str) and not value.strip() else value
 
 
 def _is_filled(source: Column) -> bool:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -87,9 +87,9 @@ class Run:
         )
         is_open = model.label_type() is None and not model.kind.takes(Values.TAGS)
         labels_wait = (text or in_folders) and is_open
-        keys = {plain_name(name) for name in self.selection.keys or [group or ""]}
+        keys = self.selection.keys or [group or ""]
         is_typed = model.groups.value_type and not model.kind.slicing
-        groups_wait = bool(text or keys & folders) and not is_typed
+        groups_wait = {key for key in keys if (text or plain_name(key) in folders) and not is_typed}
         of_lists = sink_of(self.if_lists or self.target).kind
         reading = Reading(
             self.selection, self.time, self.dialect, model, labels_wait, groups_wait, text, of_lists
@@ -107,7 +107,7 @@ class Run:
             "options": [
                 self.target.empty(),
                 self.dialect.stored(),
-                [reading.labels_wait, reading.groups_wait, is_text],
+                [reading.labels_wait, bool(reading.groups_wait), is_text],
             ],
         }
 
@@ -117,8 +117,11 @@ class Run:
         if batch is not None:
             blank = (self.if_lists if has_lists(batch.columns[0]) else None) or self.target
             state.counts = state.counts or blank.empty()
+            sink = sink_of(state.counts)
+            if self.selection.deals_lists and sink.kind.takes(Values.SETS):
+                batch = batch.clustered(True)
             try:
-                sink_of(state.counts).feed(batch)
+                sink.feed(batch)
             except ValueError as error:
                 raise ValueError(loader.explained(ready, error)) from None
         place = ready.start + ready.loaded.extent
@@ -141,10 +144,11 @@ class Run:
             warn(f"No row has a group: the column {reading.name_of('group')} is empty.")
         may_convert = not self.dialect.text_labels
         spells = [_settled(counts.labels, "labels", reading.labels_wait and may_convert)]
+        waited = reading.groups_wait if may_convert else ()
         if counts.kind.slicing:
-            spells.append(self._settled_slices(counts, reading.groups_wait and may_convert))
+            spells.append(self._settled_slices(counts, waited))
         else:
-            spells.append(_settled(counts.groups, "groups", reading.groups_wait and may_convert))
+            spells.append(_settled(counts.groups, "groups", bool(waited)))
         if any(spells):
             inside = (
                 recorder_of(target) if isinstance(target, BaseAccumulator) else panes_of(target)
@@ -154,7 +158,7 @@ class Run:
         verdicts.warn_if_apart(_counts_of(target))
         return target
 
-    def _settled_slices(self, counts: Counts[Kind], may_convert: bool) -> Spell | None:
+    def _settled_slices(self, counts: Counts[Kind], waited: Collection[str]) -> Spell | None:
         """Each column's values are settled apart, and stay text where the target's are."""
         texts: dict[str, list[str]] = {name: [] for name in counts.columns}
         for key in sorted(key for key in counts.groups.contents("").tolist() if "\n" not in key):
@@ -164,7 +168,7 @@ class Run:
         for name, values in texts.items():
             if counts.n_samples() and not counts.columns[name].n_values:
                 warn(f"No row has a group: the column {show(name)} is empty.")
-            converts = may_convert and earlier.get(name, Seen()).value_type is not str
+            converts = name in waited and earlier.get(name, Seen()).value_type is not str
             if spell := spelling.settled(values, f"groups of {show(name)}", converts):
                 spells[name] = spell
 

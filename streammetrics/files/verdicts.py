@@ -1,6 +1,6 @@
 """Refusals and warnings about a run as a whole, mostly once every row has been read."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from streammetrics.accumulators.kinds.labels import PairKind
@@ -8,6 +8,7 @@ from streammetrics.accumulators.kinds.scores import ScoreKind
 from streammetrics.accumulators.readers import registry, totals
 from streammetrics.arrays import objects
 from streammetrics.core.counts import Counts
+from streammetrics.core.selection import Selection
 from streammetrics.errors import show, warn
 from streammetrics.files import spelling
 from streammetrics.files.clues import Clues, Topic
@@ -77,18 +78,19 @@ def warn_if_apart(counts: Counts[Any]) -> None:
             )
 
 
+def _reads_numbers(selection: Selection, of_labels: Collection[str]) -> bool:
+    inputs = (name for names in selection.inputs.values() for name in names)
+    others = selection.weight, selection.count, selection.slicing and selection.slicing.bins
+    return any(others) or any(name not in of_labels for name in inputs)
+
+
 def warn_of_idle_options(reading: Reading, has_text: bool) -> None:
     dialect, request = reading.dialect, reading.request((), 0)
     of_labels = request.of_labels
     has_groups = reading.selection.group is not None or reading.selection.keys
     if request.of_tags and dialect.ignore_case and not has_groups:
         warn("ignore_case=True has no effect on tags.")
-    if dialect.decimal and {*reading.names()} <= {
-        *of_labels,
-        reading.selection.group,
-        reading.time,
-        *dict(reading.selection.where),
-    }:
+    if dialect.decimal and not _reads_numbers(reading.selection, of_labels):
         warn(f'decimal="{dialect.decimal}" has no effect, since no weights or scores are read.')
     if dialect.time_format and reading.time is None:
         warn(f'time_format="{dialect.time_format}" has no effect, since no times are read.')

@@ -1,7 +1,11 @@
 """The bucket of each row. Those of IDs come first, and then as many for independent rows."""
 
+import contextlib
+import decimal
 import re
+import unicodedata
 import zlib
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -11,23 +15,36 @@ from streammetrics.counting.buckets import N_BUCKETS, hashed
 from streammetrics.errors import renumbered, show
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.containers import column, is_scalar
+from streammetrics.inputs.labels import plain
 
 UNDEALT, NO_ID = 254, 255  # in place of a bucket
 _CHUNK_ROWS = 1 << 18
-_WHOLE = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,99}))(?:\.0+)?")
+_NUMBER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,99})([.,][0-9]+)?(e\+[0-9]{2})?")
+_TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[t ]")
 _BOOLEANS = {"true": 1, "false": 0}
 
 
 def _number(value: Any) -> int:
-    """1, 1.0, True and a file's "1" are one ID. Stored buckets depend on this never changing."""
-    if isinstance(value, str):
-        if whole := _WHOLE.fullmatch(value):
-            value = whole[1]
-        elif value.lower() in _BOOLEANS:
-            value = _BOOLEANS[value.lower()]
-        else:
-            value = zlib.crc32(value.encode(errors="surrogatepass"))
-    return int(value or 0) % 2**64
+    """1, 1.0, True and a file's "1" are one ID. Stored buckets depend on this never changing.
+
+    Two IDs in one bucket do no harm, but one ID in two undoes a pairing. So text goes by what
+    is left of it however a file or a database spells it.
+    """
+    return int(_spelled(value.strip().lower()) if isinstance(value, str) else value or 0) % 2**64
+
+
+def _spelled(text: str) -> int:
+    if found := _NUMBER.fullmatch(text):
+        if not found.lastindex:
+            return int(text)
+        if (number := decimal.Decimal(text.replace(",", "."))) == int(number):
+            return int(number)
+    elif text in _BOOLEANS:
+        return _BOOLEANS[text]
+    elif _TIME.match(text):
+        with contextlib.suppress(ValueError, OverflowError):
+            text = str(plain(datetime.fromisoformat(text.upper()))).removesuffix(" 00:00:00")
+    return zlib.crc32(unicodedata.normalize("NFC", text).encode(errors="surrogatepass"))
 
 
 def of_ids(ids: Column) -> Array:

@@ -19,6 +19,17 @@ def is_spark(query: Query) -> bool:
     return query.implementation.is_spark_like()
 
 
+def holds_groups(query: Query) -> bool:
+    """Whether all groups of a GROUP BY would be in this process's memory. Databases spill them."""
+    return query.implementation.is_polars() or is_spark(query)
+
+
+def as_floats(query: Query, name: str) -> nw.Expr:
+    """SQLite needs no cast. It keeps text in any column, which a cast would turn into 0."""
+    is_sqlite = getattr(_backend(query), "name", None) == "sqlite"
+    return nw.col(name) if is_sqlite else nw.col(name).cast(nw.Float64)
+
+
 def by_position(query: Query) -> Query:
     """With plain names, since an engine may take a name for a path or a pattern."""
     native, names = query.to_native(), [f"p{place}" for place in range(len(query.collect_schema()))]

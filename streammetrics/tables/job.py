@@ -100,7 +100,8 @@ class Job:
             inputs = zip(
                 sink_of(self.if_lists).kind.inputs, self.selection.inputs.values(), strict=True
             )
-            selection = self.selection._replace(inputs=dict(inputs))
+            deals = self.selection.deals or self.selection.deals_lists
+            selection = self.selection._replace(inputs=dict(inputs), deals=deals)
             if_lists = plan._replace(selection=selection, blank=self.if_lists.empty())
         counts = frames.counted(self.table.frame, plan, if_lists)
         if self.selection.where and counts == counts.empty():

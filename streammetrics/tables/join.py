@@ -39,7 +39,7 @@ class Join:
     n_filtered: int = field(default=0, init=False)  # of the predictions
 
     def _columns(self) -> tuple[list[str], list[str]]:
-        """Those of the predictions and of the truths. One that both have goes with the first."""
+        """Those of the predictions and of the truths."""
         inputs = self.selection.inputs.items()
         pred, true = (
             [n for of, x in inputs if of.role is role for n in x] for role in reversed(Role)
@@ -48,9 +48,14 @@ class Join:
             raise ValueError("With truth=, the true and the predicted columns need unlike names.")
         for name in (*self.selection.extras().values(), *self.selection.keys, self.time):
             if name is not None and name not in (*pred, *true):
-                is_theirs = not self.predictions.has(name) and self.truths.has(name)
-                (true if is_theirs else pred).append(name)
+                (true if self._is_of_truths(name) else pred).append(name)
         return list(dict.fromkeys(pred)), list(dict.fromkeys(true))
+
+    def _is_of_truths(self, name: str) -> bool:
+        """A column that both have is the predictions', unless rows count without one of those."""
+        if self.kind.missing == "wrong":
+            return name == self.id or bool(self.truths.has(name))
+        return not self.predictions.has(name) and bool(self.truths.has(name))
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[tuple[Stream, Selection]]:
@@ -86,9 +91,14 @@ class Join:
                     raise ValueError(f"{p.name} and {t.name} cannot be joined: {error}") from None
 
     def _is_summed(self) -> bool:
+        """Whether the joined rows repeat, so that counting them there leaves few."""
         selection = self.selection
-        return self.time is selection.weight is selection.count is None and all(
-            of.values is Values.LABELS and len(x) == 1 for of, x in selection.inputs.items()
+        return (
+            self.time is selection.weight is selection.count is selection.cluster is None
+            and not selection.keys
+            and all(
+                of.values is Values.LABELS and len(x) == 1 for of, x in selection.inputs.items()
+            )
         )
 
 

@@ -107,6 +107,8 @@ def can_sum(source: Narrowed, plan: Plan) -> bool:
         and not any(kind.is_nested() or kind in (nw.Unknown, nw.Object) for kind in kinds.values())
         and (selection.weight is None or kinds[selection.weight].is_numeric())
         and (selection.weight is None or not selection.deals)  # a sum of weights cannot be dealt
+        # IDs, and the columns of slices together, may make as many groups as there are rows.
+        and not (drivers.holds_groups(source.query) and (selection.keys or selection.cluster))
     )
 
 
@@ -124,7 +126,7 @@ def summed(source: Narrowed, plan: Plan) -> Target:
             and schema[keys[name]].is_numeric()
             and len(edges) <= _MAX_EDGES
         ):
-            query = query.with_columns(_cut(keys[name], schema[keys[name]], edges))
+            query = query.with_columns(_cut(query, keys[name], edges))
     if selection.weight is not None:
         # A sum hides nulls, NaNs and negative weights. Narrow types would round or wrap.
         weight, more = nw.col(aliases[selection.weight]), [*more, "is_negative", "odd"]
@@ -140,9 +142,9 @@ def summed(source: Narrowed, plan: Plan) -> Target:
     return counts
 
 
-def _cut(alias: str, kind: Any, edges: list[float]) -> nw.Expr:
+def _cut(query: Query, alias: str, edges: list[float]) -> nw.Expr:
     """One number for each range, so that its rows are one group. What is not finite stays."""
-    cells = nw.col(alias).cast(nw.Float64)
+    kind, cells = query.collect_schema()[alias], drivers.as_floats(query, alias)
     bounds = np.array(edges, np.float32 if kind == nw.Float32 else np.float64).tolist()
     cut = nw.when(cells <= sys.float_info.max).then(nw.lit(edges[-1])).otherwise(cells)
     for bound, below in zip(bounds[::-1], [*edges[-2::-1], -sys.float_info.max], strict=True):

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import streammetrics
-from streammetrics import Accumulator
+from streammetrics import Accumulator, Slices
 from tests.command import ROOT
 from tests.engines.shards import ONE_PASS, TABLES
 from tests.kinds import CASES, as_table
@@ -52,6 +52,22 @@ def test_every_kind_equals_one_pass(dask, case):
     table, columns = as_table(rows)
     frame = frame_of(dask, [table[start : start + 10] for start in range(0, 200, 10)])
     assert accumulate(frame, **columns, into=case.empty()) == rows.into(case.empty())
+
+
+def test_slices_and_clusters_come_from_frames_arrays_and_series(dask):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.integers(0, 40, (400, 5)) % [2, 2, 3, 40, 40], columns=[*"tpabu"])
+    blank, frame = Slices(Accumulator(), bins={"b": [9]}), dask.dataframe.from_pandas(rows, 4)
+    expected = blank.empty().update(rows.t, rows.p, group=rows[["a", "b"]], cluster=rows.u)
+    assert accumulate(frame, *"tp", group=[*"ab"], cluster="u", into=blank.empty()) == expected
+    for x in (frame, {name: dask.array.from_array(rows[name].to_numpy(), 70) for name in rows}):
+        keys = {"a": x["a"], "b": x["b"]}
+        found = accumulate(x["t"], x["p"], group=keys, cluster=x["u"], into=blank.empty())
+        assert found == expected
+        dealt = accumulate(x["t"], x["p"], group=keys, cluster=True)
+        assert dealt.total.interval("macro-f1").estimate == expected.total.f1("macro")
+        with pytest.raises(ValueError, match="'count' of the slices another name"):
+            accumulate(x["t"], x["p"], group={"count": x["a"]})
 
 
 def test_uneven_empty_and_null_shards(dask):

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streammetrics import Accumulator, ScoreAccumulator, evaluate, load
+from streammetrics import Accumulator, ScoreAccumulator, Slices, evaluate, load
 from tests.engines.shards import ONE_PASS, TABLES
 from tests.kinds import CASES, as_table
 from tests.manual import blocks_of
@@ -30,6 +30,20 @@ def test_every_kind_equals_one_pass(spark, engine, case):
     table, columns = as_table(rows)
     frame = spark.createDataFrame(table).repartition(3)
     assert engine.accumulate(frame, **columns, into=case.empty()) == rows.into(case.empty())
+
+
+def test_slices_and_clusters_are_counted_on_the_workers(spark, engine, monkeypatch):
+    rows = pa.table(
+        {name: [n % k for n in range(200)] for name, k in {"t": 2, "p": 3, "a": 5, "u": 41}.items()}
+    )
+    frame = spark.createDataFrame(rows).repartition(3)
+    dealt = engine.accumulate(frame, *"tp", cluster=True).interval("macro-f1")
+    monkeypatch.delattr("streammetrics.tables.queries.summed")  # it would fetch a row for each ID
+    expected = Slices(Accumulator()).update(
+        *rows.columns[:2], group=rows.select("a"), cluster=rows["u"]
+    )
+    assert engine.accumulate(frame, *"tp", group=["a"], cluster="u") == expected
+    assert dealt.low < expected.total.f1("macro") == dealt.estimate < dealt.high
 
 
 def test_uneven_empty_and_null_shards(engine, shards):
