@@ -57,6 +57,12 @@ class Spread(NamedTuple):
         even = np.where(fourth_powers > 0, divide(np.square(squares), fourth_powers, 1), n)
         return cls(squares * (n - 1) / n, np.minimum(3 * even - 2, n - 1))
 
+    @classmethod
+    def mean(cls, spreads: list["Spread"]) -> "Spread":
+        """Of independent estimates of one variance."""
+        variances, freedoms = np.array(spreads).T
+        return cls(variances.mean(), freedoms.sum())
+
     def margin(self, z: float) -> Array:
         widened = z * (8 * self.freedom + 3) / (8 * self.freedom + 1)
         t = np.sqrt(self.freedom * np.expm1(np.minimum(widened**2 / self.freedom, 600)))

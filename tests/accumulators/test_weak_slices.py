@@ -20,7 +20,10 @@ from streammetrics.metrics import spread
 N = 12_000
 random = np.random.default_rng(0)
 GROUP = {name: random.integers(0, size, N) for name, size in {"a": 4, "b": 5, "c": 3}.items()}
-TRUE, DRAW, NOISE = random.integers(0, 2, N), random.random(N), random.normal(size=N)
+TRUE, NOISE = random.integers(0, 2, N), random.normal(size=N)
+# Spread evenly over 0 to 1 within every slice and class. Random draws would now and then make a
+# slice weak by chance, as the false discovery rate allows.
+DRAW = np.lexsort([TRUE, *GROUP.values()]).argsort() * (5**0.5 - 1) / 2 % 1
 PAIR = (GROUP["a"] == 1) & (GROUP["b"] == 2)
 
 
@@ -35,7 +38,7 @@ def found(weak, metric="accuracy", group=GROUP, **more):
 
 @pytest.mark.parametrize("metric", ["accuracy", "macro-f1", "recall:1", "false-positive-rate:1"])
 @pytest.mark.parametrize("cluster", [None, True])
-def test_a_finding_is_told_once_and_noise_never(metric, cluster):
+def test_a_finding_is_told_once_and_equal_slices_never(metric, cluster):
     assert found(False, metric, cluster=cluster) == []
     assert [x.where for x in found(PAIR, metric, cluster=cluster)] == [{"a": 1, "b": 2}]
     assert [x.where for x in found(GROUP["c"] == 0, metric, cluster=cluster)] == [{"c": 0}]
@@ -66,9 +69,10 @@ def test_one_bad_user_is_no_weak_slice():
 
 
 def test_small_slices_of_many_classes_are_not_weak_for_being_small():
-    true = random.integers(0, 100, N)
-    pred = np.where(DRAW < 0.1, np.roll(true, 1), true)
-    slices = Slices(Accumulator(num_classes=100)).update(true, pred, group={"x": np.arange(N) % 99})
+    true, rows = np.random.default_rng(0).integers(0, 100, N), np.arange(N)
+    pred = np.where(rows < N // 10, (true + 1) % 100, true)  # 12 errors in each slice
+    slices = Slices(Accumulator()).update(true, pred, group={"x": rows % 100})
+    assert np.mean([x.f1("macro") for x in slices["x"].values()]) < slices.total.f1("macro") - 0.05
     assert slices.worst("macro-f1") == []
 
 

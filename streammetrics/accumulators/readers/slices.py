@@ -21,8 +21,12 @@ from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.metrics import spread
 from streammetrics.metrics.intervals import Interval, around
 from streammetrics.metrics.rates import divide
+from streammetrics.metrics.spread import Spread
 
 _VERIFIED = 50  # of the best candidates at least, where each takes a jackknife
+_SPENT = 0.8  # of the false discovery rate: the rest is for p-values being approximate
+_DEALS = 4  # of independent rows to buckets: each is a chance draw, whose noise costs power
+_SURE = 6  # standard errors, from which one deal will do
 _NAMED = 20  # groups in which a metric is undefined
 
 
@@ -64,9 +68,9 @@ class Judge:
     def share(self, rows: Sample) -> tuple[float, float]:
         return self.subject.share(self.samples.counts(rows.whole))
 
-    def jackknife(self, rows: Sample) -> Jackknife | None:
+    def jackknife(self, rows: Sample, deal: int = 0) -> Jackknife | None:
         if not self.counts.is_clustered:
-            rows = rows.dealt(np.random.default_rng(self.n_samples(rows)))
+            rows = rows.dealt(np.random.default_rng([self.n_samples(rows), deal]))
         if len(rows.occupied) < MIN_BUCKETS:
             return None
         return Jackknife(self.samples, rows, lambda counts, _: self.subject.value(counts, True))
@@ -88,19 +92,37 @@ class _Search(Judge):
     def _good(self, hits: Any, trials: Any) -> tuple[Any, Any]:
         return hits if self.subject.sign > 0 else trials - hits, trials
 
+    @property
+    def _deals(self) -> range:
+        return range(1 if self.counts.is_clustered else _DEALS)
+
     @functools.cached_property
-    def _variance_of_a_row(self) -> float:
-        found = self.jackknife(everything := self.samples[0])
-        return (
-            math.nan if found is None else float(found.spread.variance) * self.n_samples(everything)
-        )
+    def _of_a_row(self) -> tuple[float, Spread]:
+        """The value of all rows, and how much one row varies."""
+        everything = self.samples[0]
+        found = [x.spread for deal in self._deals if (x := self.jackknife(everything, deal))]
+        variance, freedom = Spread.mean(found) if found else np.full(2, np.nan)
+        return self.value(everything), Spread(variance * self.n_samples(everything), freedom)
 
     def _rough(self, drop: Any, n_part: Any, n_whole: Any) -> Array:
         """Of a part that is `drop` worse than its whole, if its rows vary as all rows do."""
-        variance = self._variance_of_a_row * divide(
-            1.0 * n_whole - n_part, 1.0 * n_part * n_whole, 0
+        scale = divide(1.0 * n_whole - n_part, 1.0 * n_part * n_whole, 0)
+        return np.nan_to_num(divide(drop, np.sqrt(self._of_a_row[1].variance * scale), 0))
+
+    def _as_a_share(self, drop: float, value: float, n_part: int, n_whole: int) -> float:
+        """The same for a metric with limits, whose rare errors are as skewed as those of a share.
+
+        A row counts for as many trials as make a share vary as much as the metric does.
+        """
+        (low, high), (overall, of_a_row) = self.subject.limits, self._of_a_row
+        if not (of_a_row.variance > 0 and low < overall < high):
+            return 0.0
+        trials = (
+            np.array([n_part, n_whole]) * (overall - low) * (high - overall) / of_a_row.variance
         )
-        return np.nan_to_num(divide(drop, np.sqrt(variance), 0))
+        good, _ = self._good(value - low, high - low)
+        hits = trials * np.maximum([good - drop, good], 0) / (high - low)
+        return float(spread.shortfall(hits[0], trials[0], hits[1], trials[1]))
 
     def screened(self) -> tuple[Array, Array, int]:
         """By slot, the score against all rows and the least against any whole; and the tests."""
@@ -134,23 +156,35 @@ class _Search(Judge):
             for fewer in itertools.combinations(lines, len(lines) - 1):
                 yield self.slots["\n".join(fewer)]
 
-    def score(self, part: Sample, whole: Sample) -> float:
-        """The least of two, since each way to judge a part errs where the other does not."""
-        rest, sign = whole - part, self.subject.sign
+    def quick_score(self, part: Sample, whole: Sample) -> float:
+        """If the part's rows vary as all rows do."""
         if self.is_share:
             shares = (*self._good(*self.share(part)), *self._good(*self.share(whole)))
-            first = float(spread.shortfall(*(np.asarray(x, float) for x in shares)))
-        else:  # by how much the whole is better without it, which no bias of small samples fakes
-            n_part, n_whole = self.n_samples(part), self.n_samples(whole)
-            gain = sign * (self.value(rest) - self.value(whole))
-            first = float(self._rough(gain * (n_whole - n_part) / max(n_part, 1), n_part, n_whole))
+            return float(spread.shortfall(*(np.asarray(x, float) for x in shares)))
+        # By how much the whole is better without it, which no bias of small samples fakes.
+        value, sizes = self.value(whole), (self.n_samples(part), self.n_samples(whole))
+        gain = self.subject.sign * (self.value(whole - part) - value)
+        if not (drop := gain * (sizes[1] - sizes[0]) / max(sizes[0], 1)) > 0:
+            return 0.0
+        is_bounded = math.isfinite(self.subject.limits[1])
+        z = self._as_a_share(drop, value, *sizes) if is_bounded else self._rough(drop, *sizes)
+        return self._of_a_row[1]._replace(variance=np.ones(())).score(float(z))
+
+    def score(self, part: Sample, whole: Sample) -> float:
+        """The least of two, since each way to judge a part errs where the other does not."""
+        first = self.quick_score(part, whole)
         if first <= 0 or (self.is_share and not self.counts.is_clustered):
             return first
-        a, b = self.jackknife(part), self.jackknife(rest)
-        if a is None or b is None:
-            return 0.0
-        found = jackknife.of_difference(a, b, self.counts.is_clustered)
-        return min(first, found.score(sign * float(b.estimate - a.estimate)))
+        rest, spreads = whole - part, []
+        for deal in self._deals:
+            a, b = self.jackknife(part, deal), self.jackknife(rest, deal)
+            if a is None or b is None:
+                return 0.0
+            spreads.append(jackknife.of_difference(a, b, self.counts.is_clustered))
+            second = Spread.mean(spreads).score(self.subject.sign * float(b.estimate - a.estimate))
+            if second >= min(first, _SURE):
+                break
+        return min(first, second)
 
     def is_news(self, slot: int, known: list[int], least: float) -> bool:
         """Whether a slice is still weak apart from those known, as far as tables tell."""
@@ -178,7 +212,18 @@ def worst(counts: Counts[Any], metric: str, n: int, fdr: float) -> list[Slice]:
     if not search.keys:
         return []
     overall, scores, n_tests = search.screened()
-    (passed,) = (scores >= spread.discoveries(scores, n_tests, fdr)).nonzero()
+    bar = functools.partial(spread.discoveries, n_tests=n_tests, rate=_SPENT * fdr)
+    if not search.is_share:  # or small slices, whose metric is biased, would use up the jackknifes
+        everything = search.samples[0]
+        for slot in np.flatnonzero(scores >= (least := bar(scores))).tolist():
+            overall[slot] = search.quick_score(part := search.samples[slot], everything)
+            scores[slot] = min(scores[slot], overall[slot])
+            for whole in filter(None, search.wholes(slot)):
+                if scores[slot] >= least:
+                    scores[slot] = min(
+                        scores[slot], search.quick_score(part, search.samples[whole])
+                    )
+    (passed,) = (scores >= bar(scores)).nonzero()
     slots = sorted(passed.tolist(), key=lambda s: (-overall[s], search.keys[s - 1]))
     if search.counts.is_clustered or not search.is_share:
         slots = slots[: max(_VERIFIED, 3 * n)]
@@ -188,12 +233,12 @@ def worst(counts: Counts[Any], metric: str, n: int, fdr: float) -> list[Slice]:
                 scores[slot], *(search.score(part, search.samples[w]) for w in wholes)
             )
     kept: list[int] = []
-    least = spread.discoveries(scores[slots], n_tests, fdr)
+    least = bar(scores[slots])
     # Narrower slices first: each has beaten the wider ones that it lies in, and may explain them.
     for slot in sorted(slots, key=lambda s: -search.keys[s - 1].count("\n")):
         if scores[slot] >= least and search.is_news(slot, kept, least):
             kept.append(slot)
-    least = spread.discoveries(scores[kept], n_tests, fdr)  # repeats must not have lowered the bar
+    least = bar(scores[kept])  # repeats must not have lowered the bar
     found, z = [], spread.normal_quantile(0.95)
     for slot in [slot for slot in slots if scores[slot] >= least and slot in {*kept}][:n]:
         rows = search.samples[slot]
