@@ -163,7 +163,7 @@ class Stream(Source):
     delimiter: str | None = field(kw_only=True, default=None)  # of that CSV
 
     def partitions(self) -> dict[str, str | None]:
-        return {}
+        return dict(self.entry.partitions)
 
     @contextmanager
     def open(self) -> Iterator[Opened]:

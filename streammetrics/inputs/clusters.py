@@ -4,6 +4,7 @@ import contextlib
 import decimal
 import re
 import unicodedata
+import uuid
 import zlib
 from datetime import datetime
 from typing import Any
@@ -19,8 +20,10 @@ from streammetrics.inputs.labels import plain
 
 UNDEALT, NO_ID = 254, 255  # in place of a bucket
 _CHUNK_ROWS = 1 << 18
-_NUMBER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,99})([.,][0-9]+)?(e\+[0-9]{2})?")
+_NUMBER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,99})(\.[0-9]+|,00?)?(e\+[0-9]{2})?")
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(?:[,.\s][0-9]{3}){1,9}")
 _TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[t ]")
+_ESCAPED = re.compile(rb"\\x([89a-f][0-9a-f])")  # what a byte that is no text has become
 _BOOLEANS = {"true": 1, "false": 0}
 
 
@@ -30,7 +33,12 @@ def _number(value: Any) -> int:
     Two IDs in one bucket do no harm, but one ID in two undoes a pairing. So text goes by what
     is left of it however a file or a database spells it.
     """
-    return int(_spelled(value.strip().lower()) if isinstance(value, str) else value or 0) % 2**64
+    if not isinstance(value, str):
+        return int(value or 0) % 2**64
+    if "\\x" in value:  # polars, for one, holds a UUID as its bytes
+        data = _ESCAPED.sub(lambda x: bytes([int(x[1], 16)]), value.encode(errors="surrogatepass"))
+        value = str(uuid.UUID(bytes=data)) if len(data) == 16 else value
+    return _spelled(value.strip().lower()) % 2**64
 
 
 def _spelled(text: str) -> int:
@@ -39,9 +47,11 @@ def _spelled(text: str) -> int:
             return int(text)
         if (number := decimal.Decimal(text.replace(",", "."))) == int(number):
             return int(number)
-    elif text in _BOOLEANS:
+    if text in _BOOLEANS:
         return _BOOLEANS[text]
-    elif _TIME.match(text):
+    if _THOUSANDS.fullmatch(text):
+        return int("".join(filter(str.isdigit, text)))
+    if _TIME.match(text):
         with contextlib.suppress(ValueError, OverflowError):
             text = str(plain(datetime.fromisoformat(text.upper()))).removesuffix(" 00:00:00")
     return zlib.crc32(unicodedata.normalize("NFC", text).encode(errors="surrogatepass"))

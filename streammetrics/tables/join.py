@@ -17,7 +17,7 @@ from streammetrics.core.selection import Selection
 from streammetrics.counting.threads import thread_count
 from streammetrics.errors import show, warn
 from streammetrics.extras import require
-from streammetrics.files.sources import Opened, Stream, Unit
+from streammetrics.files.sources import Entry, Opened, Stream, Unit
 from streammetrics.tables.sides import Side, Spooled
 
 _MEMORY = "1200MB"  # DuckDB's share, which leaves the process under 2 GB
@@ -154,6 +154,7 @@ class _Query:
         marks = {p.delimiter, t.delimiter}  # beside a semicolon, fewer numbers are taken on trust
         return _Joined(
             f"{p.name} joined to {t.name}",
+            entry=Entry(dict.fromkeys(p.folders | t.folders)),
             batches=self._batches(),
             is_text=p.is_text or t.is_text,
             delimiter=";" if ";" in marks else p.delimiter or t.delimiter,

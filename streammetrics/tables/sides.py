@@ -34,6 +34,7 @@ class Spooled:
     n_filtered: int = 0
     is_text: bool = False
     delimiter: str | None = None
+    folders: set[str] = field(default_factory=set)  # the columns that folder names gave, as text
 
     def relation(self, connection: Any, prefix: str) -> Any:
         aliases = ["id", *(f"{prefix}{n}" for n in range(len(self.names)))]
@@ -61,12 +62,18 @@ class Side:
         if not self.files:
             present = frames.names_of(self.frame)
             return None if present is None else any(f"{name}.".startswith(f"{x}.") for x in present)
-        if self.files[0].size is None:
-            return None
-        try:
-            next(raw_tables(self.files[:1], self.selection, self.kind, self.dialect, [name]), None)
-        except ValueError:  # if it is for another reason, reading will say so
-            return False
+        for source in self.files:  # up to the first that has rows
+            if source.size is None:
+                return None
+            try:
+                if next(
+                    raw_tables([source], self.selection, self.kind, self.dialect, [name]), None
+                ):
+                    break
+            except ValueError as error:
+                if "There is no column" not in str(error):  # or the other side would be blamed
+                    raise
+                return False
         return True
 
     def _tables(self, names: list[str]) -> Iterator[Raw]:
@@ -116,6 +123,7 @@ class Side:
             columns[0] = pc.if_else(pc.equal(ids, ""), None, ids)
         found.n_rows += len(columns[0])
         found.is_text |= raw.is_text
+        found.folders.update(raw.source.partitions())
         found.delimiter = ";" if found.delimiter == ";" else raw.delimiter or found.delimiter
         return pa.table(columns, [f"c{place}" for place in found.places])
 

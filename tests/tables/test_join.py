@@ -167,3 +167,15 @@ def test_a_missing_extra_gets_its_install_command(run, tmp_path, monkeypatch, mo
     write(tmp_path, "", "")
     monkeypatch.setitem(sys.modules, module, None)
     assert f"pip install '.[{extra}]'" in run(f"report {flags}", 2).err
+
+
+def test_a_column_is_sought_past_empty_files_and_not_past_faults(tmp_path):
+    pred, true = [tmp_path / "empty.csv", tmp_path / "p.csv"], tmp_path / "t.csv"
+    pred[0].touch()
+    pred[1].write_text("id,y_pred\n1,a\n")
+    true.write_text("id,y_true,shop\n1,a,x\n")
+    assert [*evaluate(pred, truth=true, id="id", group="shop").groups] == ["x"]
+    true.write_text("id,y_true,shop,shop\n1,a,x,y\n")
+    for options in ({"group": "shop"}, {"where": {"shop": "x"}}):
+        with pytest.raises(ValueError, match=r"t\.csv: 2 columns are named 'shop'"):
+            evaluate(pred, truth=true, id="id", **options)

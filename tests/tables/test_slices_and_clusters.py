@@ -216,11 +216,14 @@ def test_cells_are_read_column_by_column(tmp_path):
 
 def test_folders_give_columns_and_typed_text_beside_them_stays_text(tmp_path):
     columns = {"age": [20, 40, None] * 2, "shop": [1, 2] * 3, "code": [*"112233"], "u": [*"abcabc"]}
-    table = pa.table(ROWS | columns)
+    table = pa.table(ROWS | columns | {"id": range(6)})
     pq.write_to_dataset(table, tmp_path, partition_cols=["age", "shop", "u"])
     blank = Slices(Accumulator(), bins=BINS)
     names = {"group": ["age", "shop", "code"], "cluster": "u"}
-    assert evaluate(tmp_path, **names, into=blank.empty()) == plain(table, blank, **names)
+    for join in ({}, {"truth": table.select(["id", "y_true"]), "id": "id"}):
+        assert evaluate(tmp_path, **names, **join, into=blank.empty()) == plain(
+            table, blank, **names
+        )
 
 
 def test_nested_fields_are_slices_and_ids(saved):
@@ -232,12 +235,16 @@ def test_nested_fields_are_slices_and_ids(saved):
         assert evaluate(source, **names) == plain(flat, **names)
 
 
-UUIDS = [uuid.UUID(int=n * 0xABCDEF**5) for n in range(1, 7)]
+UUIDS = [uuid.uuid5(uuid.NAMESPACE_OID, name) for name in "abcdef"]
 NUMBERS = [1, 0, -7, 100_000, 12, 10**15]
 IDS = {
     "integers": (NUMBERS, NUMBERS),
     "floats": ([float(n) for n in NUMBERS], NUMBERS),
     "numbers in text": (["1", "0.0", "-7", "1e+05", " 12", "1e+15"], NUMBERS),
+    "thousands": (
+        ["1,000", "1.001", "1 002", "1,0", "2.000", "1,000,000"],
+        [1000, 1001, 1002, 1, 2, 10**6],
+    ),
     "beyond floats": ([2**53 + n for n in range(6)],) * 2,
     "text": (["007", "7", "Ann", "e\u0301", "a b", "1.5"], ["007", 7, "Ann", "é", "a b", "1.5"]),
     "UUIDs": ([str(x).upper() for x in UUIDS], UUIDS),
@@ -283,7 +290,7 @@ def test_ids_of_a_databases_own_types_keep_their_buckets(kind, meant, tmp_path):
     rows = rows.select(f"y_true, y_pred, u::{kind} AS u")
     rows.write_parquet(parquet := str(tmp_path / "a.parquet"))
     rows.write_csv(text := str(tmp_path / "a.csv"))
-    for source in (rows, parquet, text, rows.pl(), pd.read_parquet(parquet)):
+    for source in (rows, parquet, text, pl.scan_parquet(parquet), pd.read_parquet(parquet)):
         assert evaluate(source, cluster="u") == by_ids(meant)
 
 
