@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from streammetrics.accumulators.difference import difference
+    from streammetrics.accumulators.estimate import EstimateAccumulator
     from streammetrics.accumulators.multilabel import MultilabelAccumulator
     from streammetrics.accumulators.paired import PairedAccumulator
+    from streammetrics.accumulators.readers.expected import Drift
     from streammetrics.accumulators.readers.slices import Slice
     from streammetrics.accumulators.score import ScoreAccumulator
     from streammetrics.accumulators.single import Accumulator
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
     from streammetrics.monitor.alarm import Alert, DropAlarm
     from streammetrics.monitor.count_window import CountWindow
     from streammetrics.monitor.delayed import DelayedTruth
+    from streammetrics.monitor.history.alarm import HistoryAlarm
+    from streammetrics.monitor.history.incidents import Incident
     from streammetrics.monitor.time_windows import DecayWindow, TimeWindow
     from streammetrics.reports.report import Report
     from streammetrics.state import from_bytes, load
@@ -33,7 +37,11 @@ __all__ = [
     "CountWindow",
     "DecayWindow",
     "DelayedTruth",
+    "Drift",
     "DropAlarm",
+    "EstimateAccumulator",
+    "HistoryAlarm",
+    "Incident",
     "Interval",
     "MultilabelAccumulator",
     "PairedAccumulator",
@@ -58,7 +66,11 @@ _HOMES = {
     "CountWindow": "monitor.count_window",
     "DecayWindow": "monitor.time_windows",
     "DelayedTruth": "monitor.delayed",
+    "Drift": "accumulators.readers.expected",
     "DropAlarm": "monitor.alarm",
+    "EstimateAccumulator": "accumulators.estimate",
+    "HistoryAlarm": "monitor.history.alarm",
+    "Incident": "monitor.history.incidents",
     "Interval": "metrics.intervals",
     "MultilabelAccumulator": "accumulators.multilabel",
     "PairedAccumulator": "accumulators.paired",

@@ -13,6 +13,7 @@ from streammetrics.accumulators.single import Accumulator
 from streammetrics.arrays import Array
 from streammetrics.extras import require
 from streammetrics.inputs.batch import choice
+from streammetrics.inputs.times import as_datetime64
 from streammetrics.monitor.alarm import Alert
 from streammetrics.monitor.time_windows import TimeWindow, panes_of
 from streammetrics.reports.charts import TIMELINE
@@ -207,9 +208,10 @@ def timeline(window: TimeWindow[Any], ax: Any = None, *, alerts: Iterable[Alert]
     ax = _axes(ax, 8, 3.8)
     keys = [key for key in table if key in TIMELINE] or list(table)[2:]
     # Each figure holds for its whole pane, and for no gap between panes.
-    step = np.timedelta64(round(panes_of(window).step * 1e6), "us")
-    x = (table["start"][:, None] + step * np.array([0, 1, 1])).ravel()
-    joined = np.append(np.diff(table["start"]) == step, False)
+    calendar, starts = panes_of(window).calendar, table["start"]
+    inside = (starts - np.datetime64(0, "us")) / np.timedelta64(1, "s") + calendar.step / 4
+    ends = as_datetime64([calendar.start(calendar.index(at) + 1) for at in inside.tolist()])
+    x, joined = np.stack([starts, ends, ends], 1).ravel(), np.append(starts[1:] == ends[:-1], False)
     lines = []
     for key, colour, style in zip(keys, COLOURS, _STYLES, strict=False):
         y = np.stack([table[key], table[key], np.where(joined, table[key], np.nan)], axis=1)

@@ -34,12 +34,14 @@ if TYPE_CHECKING:
         | sm.ScoreAccumulator
         | sm.PairedAccumulator
         | sm.SpanAccumulator
+        | sm.EstimateAccumulator
         | sm.Slices[Any]
         | sm.TimeWindow[Any]
         | sm.DecayWindow[Any]
         | sm.CountWindow[Any]
         | sm.DelayedTruth[Any]
         | sm.DropAlarm
+        | sm.HistoryAlarm
     )
 
 VERSION = 1

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from streammetrics.cli.backtest import backtest
 from streammetrics.cli.compare import compare
 from streammetrics.cli.flags import Strict
 from streammetrics.cli.merge import merge
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (report, merge, compare, watch):
+for command in (report, merge, compare, backtest, watch):
     app.command(cls=Strict)(command)
 
 
@@ -45,6 +46,7 @@ def _root(
       streammetrics report predictions.csv
       streammetrics merge monday.state tuesday.state
       streammetrics compare predictions.csv --pred old --against new
+      streammetrics backtest logs/ --time at --reference-until 2024-05-15
       streammetrics watch events.jsonl --window 1h
 
     The exit code is 0 on success, 1 if a gate fails, and 2 for bad input.

@@ -11,6 +11,7 @@ from streammetrics.cli.terminal import say
 _NEEDS = {
     "--pos-label": "--score",
     "--logits": "--score",
+    "--tz": "--time",
     "--scheme": "--task",
     "--max-wait": "--id",
     "--false-alarm-every": "--reference",

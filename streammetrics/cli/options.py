@@ -87,6 +87,9 @@ Scheme = Annotated[
     option("--scheme", "NAME", "Count only entities that are valid in IOB2, BILOU or such."),
 ]
 Time = Annotated[str | None, option("--time", "COL", "The column of ISO 8601 or epoch times.")]
+Zone = Annotated[
+    str | None, option("--tz", "ZONE", "Follow this zone's calendar, as in Europe/Paris.")
+]
 TimeFormat = Annotated[
     str | None, option("--time-format", "FORMAT", "Another spelling of times, as in '%d/%m/%Y'.")
 ]

@@ -108,6 +108,8 @@ class Output:
         if self.iou and (is_pair or "entities" in kind.offers):
             raise ValueError("--iou needs the counts of one model, and not of entities.")
         options |= {"iou": True} if self.iou else {}
+        if "estimates" in kind.offers and (self.confidence or self.iou):
+            raise ValueError("Estimates take no --confidence or --iou.")
         source = target.snapshot() if isinstance(target, DecayWindow) else target
         report: Report | Comparison = source.report(**options)  # type: ignore[union-attr]
         changes = None

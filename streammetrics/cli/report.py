@@ -27,8 +27,10 @@ def report(
     scheme: o.Scheme = None,
     time: o.Time = None,
     every: Annotated[
-        str | None, o.option("--every", "SPAN", "The step of the timeline.  [default: 1d]")
+        str | None,
+        o.option("--every", "SPAN", "The timeline's step, as 1h, 1w or 1mo.  [default: 1d]"),
     ] = None,
+    tz: o.Zone = None,
     form: o.Output = o.Format.text,
     digits: o.Digits = 2,
     confidence: o.Confidence = None,
@@ -75,7 +77,7 @@ def report(
     from streammetrics.core.sink import sink_of
     from streammetrics.files.dialect import Dialect
     from streammetrics.files.run import Target
-    from streammetrics.inputs.times import duration
+    from streammetrics.monitor.calendars import length_of
     from streammetrics.tables.job import Job
 
     output = Output(
@@ -119,8 +121,8 @@ def report(
     )._replace(deals_lists=is_tested and cluster is None and len(accumulators) > 1)
     targets: list[Target] = [*accumulators]
     if time:
-        step = duration(every or "1d", "--every")
-        targets = [TimeWindow(model, None, step, max_ahead=None) for model in accumulators]
+        length_of(step := every or "1d", "--every")
+        targets = [TimeWindow(model, None, step, max_ahead=None, tz=tz) for model in accumulators]
     dialect = Dialect(
         encoding, decimal, time_format, text_labels, ignore_case, quotes, header, delimiter
     )

@@ -93,6 +93,13 @@ class Counts(Generic[K]):
         view.labels, view.width, view.tables = self.labels, self.width, tables
         return view
 
+    def by_slice(self) -> "Counts[K]":
+        """A view in which slices are groups. They overlap, so their sum means nothing."""
+        names = (name for name in self.tables if layers.SLICES in name)
+        view = self.holding({name.replace(layers.SLICES, ""): self.tables[name] for name in names})
+        view.groups = self.groups
+        return view
+
     def in_layers(
         self, build: Callable[["Counts[K]"], dict[str, Cells]], wanted: Sequence[str] = layers.ALL
     ) -> dict[str, Cells]:

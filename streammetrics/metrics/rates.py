@@ -74,10 +74,10 @@ def fraction(name: str, totals: Totals, beta: float = 1.0) -> tuple[Array, Array
     return (1 + beta**2) * hits, beta**2 * actual + predicted
 
 
-def divide(numerator: Array, denominator: Array, fill: float) -> Array:
+def divide(numerator: Array | float, denominator: Array, fill: float) -> Array:
     if isinstance(denominator, np.ndarray) and np.count_nonzero(denominator) == denominator.size:
         return numerator / denominator
-    shares = np.full(np.shape(numerator), fill, np.float64)
+    shares = np.full(np.broadcast(numerator, denominator).shape, fill, np.float64)
     np.divide(numerator, denominator, out=shares, where=denominator != 0)
     return shares
 

@@ -139,6 +139,7 @@ class Drops(Sink):
                 done, self.n_events = done + fed, self.n_events + fed
                 for stream, drop in self.detectors.raised():
                     after = float(1 - drop[detector.ERRORS] / drop[detector.EVENTS])
+                    self.detectors.current[stream] = after
                     events = int(drop[detector.SINCE]), self.n_events - 1
                     moments = drop[detector.SINCE_TIME], times[done - 1]
                     stamps = (None if math.isnan(moment) else float(moment) for moment in moments)
@@ -146,6 +147,13 @@ class Drops(Sink):
             if records:
                 self.raised = (self.raised + records)[-_ALERTS_KEPT:]
             return [self.alert(*record) for record in records]
+
+    def active(self) -> list[tuple[Alert, float]]:
+        """The alerts that have not recovered, each with its metric's value of late."""
+        with self.lock:
+            latest, found = {record[0]: record for record in self.raised}, self.detectors
+            streams = (stream for stream in latest if found.states[stream] != detector.QUIET)
+            return [(self.alert(*latest[x]), float(found.current[x])) for x in streams]
 
     def alert(self, stream: int, after: float, since: int, event: int, *moments: Any) -> Alert:
         side, place = divmod(stream - 1, len(self._classes))
@@ -201,12 +209,7 @@ class DropAlarm(Stored, kind="DropAlarm"):
     @property
     def active(self) -> list[Alert]:
         """Those of `alerts` whose metric has not recovered. Until it has, it raises no other."""
-        with (sink := self._sink).lock:
-            latest = {record[0]: record for record in sink.raised}
-            states = sink.detectors.states
-            return [
-                sink.alert(*latest[stream]) for stream in latest if states[stream] != detector.QUIET
-            ]
+        return [alert for alert, _ in self._sink.active()]
 
     def update(
         self, y_true: Any, y_pred: Any, *, time: Any = None, count: Any = None
@@ -244,6 +247,8 @@ class DropAlarm(Stored, kind="DropAlarm"):
         if not np.isin(detectors.states, [detector.QUIET, *range(len(detector.ODDS))]).all():
             raise ValueError("its detectors are in no known state")
         sink.n_events, sink.raised = tally_in(state, "n_events"), state["alerts"]
+        for stream, after, *_ in sink.raised:  # gauges are not stored, and start from the alert
+            detectors.current[stream] = after
         return alarm
 
     def __repr__(self) -> str:

@@ -11,12 +11,13 @@ from streammetrics.errors import show
 from streammetrics.inputs import times
 from streammetrics.inputs.batch import Batch
 from streammetrics.monitor.alarm import DropAlarm
+from streammetrics.monitor.history.alarm import HistoryAlarm
 from streammetrics.monitor.join import Join, Side
 from streammetrics.monitor.ledger import Ledger
 from streammetrics.monitor.window import Window
 from streammetrics.state import State, Stored, from_bytes
 
-T = TypeVar("T", bound="BaseAccumulator | Window[Any] | DropAlarm")
+T = TypeVar("T", bound="BaseAccumulator | Window[Any] | DropAlarm | HistoryAlarm")
 
 
 class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
@@ -40,7 +41,7 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
         max_pending: int = 1_000_000,
         max_ahead: Any = "5m",
     ) -> None:
-        if not isinstance(target, BaseAccumulator | Window | DropAlarm):
+        if not isinstance(target, BaseAccumulator | Window | DropAlarm | HistoryAlarm):
             raise ValueError(f"target must be an accumulator, window or alarm, not {show(target)}.")
         if not isinstance(max_pending, int | np.integer) or max_pending < 1:
             raise ValueError(

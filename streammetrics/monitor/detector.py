@@ -19,6 +19,7 @@ STREAM_SHARES = np.array([0.8, 0.1, 0.1])  # accuracy, a recall, a precision
 
 # Per stream and odds. The last five describe the stretch that a CUSUM takes for the drop.
 STAKE, RATIO, EVENTS, ERRORS, SINCE, SINCE_TIME = range(6)
+MEMORY = 500  # events, over which the current rate of a stream that has fired fades
 NO_EVENT = -1  # in place of a true class
 QUIET, RAISED = -1, -2  # otherwise a stream's state is the index of the odds that it fired at
 
@@ -49,6 +50,7 @@ def _scan(
     threshold: float,
     figures: Array,
     states: Array,
+    current: Array,
 ) -> int:
     """Feed events up to the first that raises a stream; return how many were fed."""
     n_classes = len(bounds) // 2
@@ -67,6 +69,7 @@ def _scan(
                 if _watch(figures[s], bounds[s], wrong, share, event, times[i]) >= threshold:
                     states[s], raised = RAISED, True
                 continue
+            current[s] += (1 - wrong - current[s]) / MEMORY
             # A stream that has fired rests until the evidence, capped here, has drained away.
             ratio = (ODDS[j] if wrong else 1.0) / (1 + (ODDS[j] - 1) * bounds[s])
             figures[s, j, STAKE] = min(figures[s, j, STAKE] * ratio, threshold)
@@ -84,6 +87,7 @@ class Detectors:
         self.bounds, self.threshold = bounds, threshold
         self.figures: Array = np.zeros((len(bounds), len(ODDS), 6))
         self.states: Array = np.full(len(bounds), QUIET, np.int64)
+        self.current: Array = np.zeros(len(bounds))
 
     def protect(self, true: Array, pred: Array, undo: Undo) -> None:
         """Let `undo` restore the streams that these events belong to."""
@@ -91,7 +95,7 @@ class Detectors:
         if len(self.bounds) > 256 + 2 * len(true):
             k = len(self.bounds) // 2
             streams = np.concatenate([[0], 1 + true.clip(0, k - 1), 1 + k + pred.clip(0, k - 1)])
-        for array in (self.figures, self.states):
+        for array in (self.figures, self.states, self.current):
             undo.add(array.__setitem__, streams, array[streams].copy())
 
     def scan(self, true: Array, pred: Array, times: Array, first_event: int) -> int:
@@ -99,7 +103,7 @@ class Detectors:
 
         Classes past the last have no streams of their own, and a truth may be `NO_EVENT`.
         """
-        rest = self.bounds, self.threshold, self.figures, self.states
+        rest = self.bounds, self.threshold, self.figures, self.states, self.current
         return _scan(true, pred, times, first_event, *rest)
 
     def raised(self) -> list[tuple[int, Array]]:

@@ -1,4 +1,4 @@
-"""Panes of event time. They are aligned to the epoch, so workers merge exactly."""
+"""Panes of event time."""
 
 import math
 import time as clock
@@ -19,6 +19,7 @@ from streammetrics.inputs import times
 from streammetrics.inputs.amounts import read_counts
 from streammetrics.inputs.batch import Batch, Numbers
 from streammetrics.inputs.column import ArrayColumn
+from streammetrics.monitor.calendars import Calendar
 from streammetrics.monitor.window import Recent
 from streammetrics.undo import Undo
 
@@ -37,16 +38,17 @@ class Contents(NamedTuple):
 
 
 class Panes(Recent):
-    """A recorder for each `step` seconds, of which the newest `length` are kept.
+    """A recorder for each step of a calendar, of which the newest `length` are kept.
 
     If it `decays`, a pane holds weights as of its end, so that nothing stored is ever rescaled.
     """
 
     def __init__(
-        self, kind: Kind, step: float, length: float, max_ahead: Any, decays: bool
+        self, kind: Kind, calendar: Calendar, length: float, max_ahead: Any, decays: bool
     ) -> None:
         super().__init__(kind)
-        self.step, self.length, self._decays = step, length, decays
+        self.calendar, self.length, self._decays = calendar, length, decays
+        self.step = calendar.step
         self.max_ahead = None if max_ahead is None else times.duration(max_ahead, "max_ahead")
         self.clear()
 
@@ -90,7 +92,7 @@ class Panes(Recent):
 
     def _place(self, batch: Batch, at: Array, counts: Array, undo: Undo) -> int:
         """Count each row in its pane. Returns how many group keys the panes gained."""
-        panes = np.floor(at / self.step)
+        panes = self.calendar.indices(at)
         if self.length == math.inf and len(self.panes) + len(panes) > MAX_PANES:
             self._require_room(np.unique(panes).tolist())
         if self._decays:
@@ -121,7 +123,7 @@ class Panes(Recent):
             raise ValueError(TOO_MANY_PANES)
 
     def _pane_of(self, seconds: float) -> float:
-        return math.floor(seconds / self.step) if seconds > -math.inf else seconds
+        return self.calendar.index(seconds) if seconds > -math.inf else seconds
 
     def _pane(self, index: int, undo: Undo) -> Recorder[Kind]:
         if index not in self.panes:

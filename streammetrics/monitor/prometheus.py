@@ -12,14 +12,16 @@ from streammetrics.accumulators.base import BaseAccumulator, recorder_of
 from streammetrics.accumulators.kinds.labels import LabelKind
 from streammetrics.accumulators.kinds.sets import SetKind
 from streammetrics.accumulators.kinds.spans import SpanKind
-from streammetrics.accumulators.readers import registry, summaries
+from streammetrics.accumulators.readers import expected, registry, summaries
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.errors import show
 from streammetrics.extras import require
 from streammetrics.metrics import rates
-from streammetrics.monitor.alarm import DropAlarm
+from streammetrics.monitor.alarm import DropAlarm, drops_of
 from streammetrics.monitor.delayed import DelayedTruth
+from streammetrics.monitor.history.alarm import HistoryAlarm, vigil_of
+from streammetrics.monitor.history.incidents import group_name
 from streammetrics.monitor.time_windows import WindowByTime, panes_of
 from streammetrics.monitor.window import Window, lifetime_of
 from streammetrics.reports.summary import METRICS
@@ -29,7 +31,7 @@ __all__ = ["Collector"]
 _core = require("prometheus_client.core", "prometheus")
 _ROUNDING = 1e-9  # of a weighted sum, relative to the total
 
-Source = BaseAccumulator | Window[Any] | DelayedTruth[Any] | DropAlarm
+Source = BaseAccumulator | Window[Any] | DelayedTruth[Any] | DropAlarm | HistoryAlarm
 Series = list[tuple[dict[str, str], Any]]
 
 
@@ -57,7 +59,9 @@ class Collector:
         max_classes: int = 100,
         max_groups: int = 100,
     ) -> None:
-        if not isinstance(source, BaseAccumulator | Window | DelayedTruth | DropAlarm):
+        if not isinstance(
+            source, BaseAccumulator | Window | DelayedTruth | DropAlarm | HistoryAlarm
+        ):
             raise ValueError(f"There is nothing to collect from {show(source)}.")
         if min(max_classes, max_groups) < 0:
             raise ValueError("max_classes and max_groups cannot be negative.")
@@ -94,6 +98,8 @@ class Collector:
             yield from self._families(source.target)
         elif isinstance(source, DropAlarm):
             yield from self._drops(source)
+        elif isinstance(source, HistoryAlarm):
+            yield from self._incidents(source)
         else:
             if isinstance(source, Window):
                 total, recent = lifetime_of(source), recorder_of(source.snapshot()).counts
@@ -108,18 +114,36 @@ class Collector:
                 yield self._family("latest_event_seconds", "The newest event's epoch time.", latest)
 
     def _drops(self, alarm: DropAlarm) -> Iterator[Any]:
-        active = alarm.active
+        active = drops_of(alarm).active()
         yield self._family("active_drops", "Drops that have not recovered.", len(active))
         series: Series = [
-            ({"metric": a.metric} | ({} if a.label is None else {"class": _text(a.label)}), a.after)
-            for a in active[: self._max_classes]
+            ({"metric": a.metric} | ({} if a.label is None else {"class": _text(a.label)}), value)
+            for a, value in active[: self._max_classes]
         ]
-        yield self._family("drop", "The value that a metric fell to.", series)
+        yield self._family(
+            "drop", "The value of a metric that fell, over its latest events.", series
+        )
+
+    def _incidents(self, alarm: HistoryAlarm) -> Iterator[Any]:
+        found = alarm.active
+        tags = [
+            {"metric": "estimated " * x.is_estimate + x.metric}
+            | ({} if x.group is None else {"group": _text(group_name(x.group))})
+            for x in found
+        ]
+        yield self._family("open_incidents", "1 while an incident is open.", len(found))
+        yield self._family("incidents_total", "Incidents opened.", vigil_of(alarm).n_opened)
+        for name, meaning, values in (
+            ("value", "The latest value of what explains it best.", [x.value for x in found]),
+            ("expected", "What history expects of that.", [x.expected for x in found]),
+            ("since_seconds", "When it began.", [x.since_time.timestamp() for x in found]),
+        ):
+            yield self._family(f"incident_{name}", meaning, list(zip(tags, values, strict=True)))
 
     def _counters(self, total: Counts[Any]) -> Iterator[Any]:
         yield self._family("events_total", "Events counted.", total.n_samples())
         yield self._family("skipped_total", "Events with a missing value.", total.n_skipped())
-        if (found := registry.class_totals(total)) is None:
+        if (found := registry.class_totals(total)) is None or "estimates" in total.kind.offers:
             return
         labels, totals = found
         for place in np.argsort(-totals.actual, kind="stable").tolist():
@@ -160,10 +184,15 @@ class Collector:
 
     def _gauges(self, recent: Counts[Any]) -> Iterator[Any]:
         yield self._family("window_events", "Events in the window.", recent.n_samples())
+        is_estimate = "estimates" in recent.kind.offers
         for name, value in registry.headline(recent).items():
+            name = "estimated_" * is_estimate + name
             meaning = f"{name} in the window; rates are {registry.usual_average(recent.kind)}."
             yield self._family(f"window_{name}", meaning, value)
-        if (found := registry.class_totals(recent)) is not None:
+        if is_estimate:
+            distance = expected.drift(recent).distance
+            yield self._family("window_drift", "How far scores lie from the reference's.", distance)
+        elif (found := registry.class_totals(recent)) is not None:
             for name in METRICS:
                 series = self._by_class(found[0], rates.rate(name, found[1], None, np.nan), np.nan)
                 yield self._family(f"window_class_{name}", f"{name} of a class.", series)

@@ -3,6 +3,7 @@
 import math
 import time as clock
 from typing import Any, Self, overload
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from streammetrics.accumulators.readers.registry import class_totals, headline
 from streammetrics.core.counts import Counts
 from streammetrics.core.recorder import holding
 from streammetrics.inputs import times
+from streammetrics.monitor.calendars import DAY, Calendar, length_of
 from streammetrics.monitor.panes import MAX_PANES, TOO_MANY_PANES, Panes
 from streammetrics.monitor.window import Window
 from streammetrics.reports.comparison import Comparison
@@ -133,7 +135,8 @@ class TimeWindow(WindowByTime[A], kind="TimeWindow"):
     """The rows of the last `span`, which moves on by `step`. With `span=None`, all rows.
 
     The window ends at the latest event time, or at the clock's if events take their time from
-    it. Times more than `max_ahead` ahead of the clock are refused; None allows any.
+    it. Times more than `max_ahead` ahead of the clock are refused; None allows any. With
+    `tz`, steps such as "1d", "1w" and "1mo" follow that zone's calendar.
 
     >>> from streammetrics import Accumulator
     >>> window = TimeWindow(Accumulator(), span="1h", step="1m")
@@ -143,23 +146,35 @@ class TimeWindow(WindowByTime[A], kind="TimeWindow"):
     """
 
     def __init__(
-        self, accumulator: A, span: Any = "1h", step: Any = "1m", *, max_ahead: Any = "5m"
+        self,
+        accumulator: A,
+        span: Any = "1h",
+        step: Any = "1m",
+        *,
+        max_ahead: Any = "5m",
+        tz: str | ZoneInfo | None = None,
     ) -> None:
-        self._span = None if span is None else times.duration(span, "span")
-        step, length = times.duration(step, "step"), math.inf
-        if self._span is not None:
-            length = round(self._span / step)
-            if not math.isclose(length * step, self._span):
+        seconds, months = (None, 0) if span is None else length_of(span, "span")
+        calendar, length = Calendar.of(step, tz), math.inf
+        if seconds is not None:
+            length = round(seconds / calendar.step)
+            if bool(months) != bool(calendar.months):
                 raise ValueError(
-                    f"span ({self._span:g} s) must be a multiple of step ({step:g} s)."
+                    "Months are of unlike lengths. Give span and step in them, or neither."
+                )
+            if not math.isclose(length * calendar.step, seconds):
+                raise ValueError(
+                    f"span ({seconds:g} s) must be a multiple of step ({calendar.step:g} s)."
                 )
             if length > MAX_PANES:
                 raise ValueError(TOO_MANY_PANES)
         super().__init__(accumulator)
-        self._sink = Panes(recorder_of(accumulator).kind, step, length, max_ahead, decays=False)
+        self._span = f"{months}mo" if months else seconds
+        self._sink = Panes(recorder_of(accumulator).kind, calendar, length, max_ahead, decays=False)
 
     def _options(self) -> State:
-        return {"span": self._span, "step": self._sink.step, "max_ahead": self._sink.max_ahead}
+        sink = self._sink
+        return {"span": self._span, **sink.calendar.options(), "max_ahead": sink.max_ahead}
 
     def snapshot(self, now: Any = None) -> A:
         """An ordinary accumulator of the window that ends at `now`. Reading changes nothing."""
@@ -178,7 +193,7 @@ class TimeWindow(WindowByTime[A], kind="TimeWindow"):
     def _timeline(self, panes: list[tuple[int, Counts[Any]]]) -> Columns:
         figures = [headline(counts) for _, counts in panes]
         return {
-            "start": times.as_datetime64([index * self._sink.step for index, _ in panes]),
+            "start": times.as_datetime64([self._sink.calendar.start(index) for index, _ in panes]),
             "n_samples": np.array([counts.n_samples() for _, counts in panes], np.int64),
             **{
                 name: np.array([row[name] for row in figures])
@@ -202,6 +217,10 @@ class TimeWindow(WindowByTime[A], kind="TimeWindow"):
         if isinstance(report, Report):
             (summary := summary_of(report)).tables["timeline"] = timeline
             summary.time_details = details.of_timeline(summary, totals)
+            if (calendar := self._sink.calendar).has_days:
+                walls = [calendar.wall_clock(calendar.start(index)) for index, _ in panes]
+                summary.zone = calendar.tz
+                timeline["start"] = times.as_datetime64(np.floor(np.array(walls) / DAY) * DAY)
         return report
 
 
@@ -215,9 +234,9 @@ class DecayWindow(WindowByTime[A], kind="DecayWindow"):
     """
 
     def __init__(self, accumulator: A, half_life: Any = "1h", *, max_ahead: Any = "5m") -> None:
-        step = times.duration(half_life, "half_life")
+        steps = Calendar(times.duration(half_life, "half_life"))
         super().__init__(accumulator)
-        self._sink = Panes(recorder_of(accumulator).kind, step, HALF_LIVES, max_ahead, decays=True)
+        self._sink = Panes(recorder_of(accumulator).kind, steps, HALF_LIVES, max_ahead, decays=True)
 
     def _options(self) -> State:
         return {"half_life": self._sink.step, "max_ahead": self._sink.max_ahead}

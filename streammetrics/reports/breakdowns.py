@@ -87,7 +87,7 @@ def caveat(summary: Summary, details: Columns | None, clustered: bool = False) -
     """What the small figures under the rates of groups or times are, or why there are none."""
     if summary.weighted:
         return "Rows are weighted, so there are no intervals."
-    if details is None:
+    if details is None or summary.is_estimate:
         return ""
     cases = "entities" if summary.entities else "rows"
     assumed = "allow for clusters of rows" if clustered else f"take {cases} as independent"

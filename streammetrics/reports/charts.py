@@ -41,6 +41,7 @@ class Chart(NamedTuple):
     band: str = ""  # a path around the first line's intervals
     mark: Reading | None = None  # a point that is always labelled
     by_time: bool = False
+    shades: tuple[tuple[str, str], ...] = ()  # the name and path of some periods
 
 
 def _points(x: Array, y: Array) -> Array:
@@ -84,7 +85,7 @@ def of_curves(summary: Summary, kind: str) -> Chart:
             if kind == "calibration" and summary.calibration:
                 text += f", of {wording.counted(summary.calibration['count'][i], 'case')}"
             readings.append(_reading(curve.x[i], curve.y[i], text))
-    marks, mark = ticks.of_shares()[1], _in_use(summary, kind)
+    marks, mark = ticks.of_figures()[2], _in_use(summary, kind)
     diagonal = kind != "precision_recall"
     return Chart(title, x_name, y_name, marks, marks, lines, readings, diagonal, mark=mark)
 
@@ -102,17 +103,20 @@ def _in_use(summary: Summary, kind: str) -> Reading | None:
     return _reading(alarms / negatives, recall, text) if negatives > 0 else None
 
 
-def of_timeline(title: str, columns: Columns, headings: list[str]) -> Chart | None:
+def of_timeline(
+    title: str, columns: Columns, headings: list[str], zone: str | None = None
+) -> Chart | None:
     """Some columns of a timeline. The first has a band, if it has intervals."""
     shown = {h: columns[h] for h in headings if h in columns and not np.isnan(columns[h]).all()}
     if not shown:
         return None
     starts, first = columns["start"], next(iter(shown))
     x = ticks.positions(starts, starts[0], starts[-1])
-    floor, y_ticks = ticks.of_shares(min(np.nanmin(values) for values in shown.values()))
+    figures = np.concatenate(list(shown.values()))
+    floor, top, y_ticks = ticks.of_figures(np.nanmin(figures), np.nanmax(figures))
 
     def scaled(values: Array) -> Array:
-        return np.clip((values - floor) / (1 - floor), 0, 1)
+        return np.clip((values - floor) / (top - floor), 0, 1)
 
     lines = [
         _line(Curve(name, x, scaled(values)), dashes, len(x) <= _DOTS)
@@ -133,9 +137,20 @@ def of_timeline(title: str, columns: Columns, headings: list[str]) -> Chart | No
         if "caught" in columns:
             caught, cases = (wording.amount(columns[name][step]) for name in ("caught", "support"))
             parts.append(f"caught {caught} of {cases}")
-        parts.append(wording.counted(columns["n_samples"][step], "row"))
+        if "n_samples" in columns:
+            parts.append(wording.counted(columns["n_samples"][step], "row"))
         height = float(np.nan_to_num(scaled(shown[first][step])))
         readings.append(_reading(x[step], height, f"{when}: {', '.join(parts)}"))
     span = " to ".join(dict.fromkeys(wording.times(starts[[0, -1]])))
-    x_name, x_ticks = f"Start of each step, {span} (UTC)", ticks.of_times(starts)
+    x_name, x_ticks = f"Start of each step, {span} ({zone or 'UTC'})", ticks.of_times(starts)
     return Chart(title, x_name, "", x_ticks, y_ticks, lines, readings, band=band, by_time=True)
+
+
+def shaded(chart: Chart, starts: Array, periods: dict[str, Array]) -> Chart:
+    """A timeline with named periods behind it, each a start and an end."""
+    shades = []
+    for name, ends in periods.items():
+        if len(ends):
+            places = 100 * ticks.positions(ends, starts[0], starts[-1]).clip(0, 1)
+            shades.append((name, "".join(f"M{a:.2f},0H{b:.2f}V100H{a:.2f}z" for a, b in places)))
+    return chart._replace(shades=tuple(shades))

@@ -95,6 +95,7 @@ def as_csv(summary: Summary) -> str:
     rows.append({"scope": "overall", "name": "", **summary.overall(), **counts})
     for table, (scope, key) in _SCOPES.items():
         rows += [{"scope": scope, "name": row.pop(key), **row} for row in tree.get(table, ())]
+    rows = [row | {"estimate": True} for row in rows] if summary.is_estimate else rows
     buffer = io.StringIO()
     header = list(dict.fromkeys(key for row in rows for key in row if key != "label"))
     writer = csv.writer(buffer, lineterminator="\n")

@@ -172,4 +172,10 @@ _SOURCES = (
 
 
 def of(summary: Summary) -> list[Finding]:
+    if summary.is_estimate:  # of which no count is a fact
+        lead = f"Accuracy is estimated at {percent(summary.accuracy)}."
+        return [
+            *_gate(summary),
+            Finding(lead, "No truth was seen, so it can be far off.", "by-class"),
+        ]
     return [finding for source in _SOURCES for finding in source(summary)]

@@ -33,6 +33,10 @@ def _environment() -> jinja2.Environment:
     )
 
 
+def filled(template: str, **context: Any) -> str:
+    return _environment().get_template(template).render(context)
+
+
 def _trends(summary: Summary, timeline: Columns) -> list[charts.Chart]:
     """The positive class has a chart to itself, since figures of all rows can hide it."""
     of_all = [wording.accuracy_name(summary), "macro F1", "ROC AUC", "macro ROC AUC"]
@@ -40,7 +44,10 @@ def _trends(summary: Summary, timeline: Columns) -> list[charts.Chart]:
     if "caught" in timeline:
         name = "Entities" if summary.positive is None else "The positive class"
         drawn = {name: [wording.lead_name(summary, n) for n in ("recall", "precision")]} | drawn
-    found = (charts.of_timeline(title, timeline, headings) for title, headings in drawn.items())
+    found = (
+        charts.of_timeline(title, timeline, headings, summary.zone)
+        for title, headings in drawn.items()
+    )
     return [chart for chart in found if chart]
 
 
@@ -98,4 +105,4 @@ def render(summary: Summary, template: str) -> str:
         }
     if summary.n_samples and is_page:
         context |= {"findings": findings.of(summary), **_sections(summary)}
-    return _environment().get_template(template).render(context)
+    return filled(template, **context)

@@ -28,6 +28,8 @@ TITLES = {
     "hamming_loss": "Hamming loss",
     "exact_match": "Exact match",
     "token_accuracy": "Token accuracy",
+    "drift": "Drift of scores",
+    "drift_p_value": "P-value of drift",
     "weak_slices": "Weak slices",
     "gaps": "Gaps between groups",
     "slices": "By slice",
@@ -98,6 +100,8 @@ class Summary:
     figure_bounds: dict[str, Interval[float]] | None = None
     changes: Changes | None = None  # from a baseline
     clustered: bool = False  # whether rows came with the IDs of their clusters
+    is_estimate: bool = False  # whether all figures come from scores alone
+    zone: str | None = None  # that of the timeline's dates, if not UTC
 
     # Only the page shows these.
     about: dict[str, str] | None = None  # what was judged, such as {"Source": "a.csv"}
@@ -169,6 +173,10 @@ class Summary:
         if self.intervals:
             figures["accuracy_low"], figures["accuracy_high"] = self.intervals.accuracy[1:]
             figures["confidence"] = self.intervals.confidence
+        if self.is_estimate:
+            figures["estimate"] = True
+        if self.zone is not None:
+            figures["tz"] = self.zone
         if self.threshold is not None:
             figures["threshold"] = self.threshold
         for name, value in self.figures.items():

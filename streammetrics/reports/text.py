@@ -9,6 +9,10 @@ from streammetrics.reports.summary import IOU, TITLES, Summary
 
 _HEADERS = {"f1": "f1-score", IOU: "iou"}
 _OF_SLICES = ("weak_slices", "gaps", "slices")
+ESTIMATE = (
+    "These are estimates from scores alone, not measured against the truth. They hold only while "
+    "a score is right as often as in the reference."
+)
 NO_ROWS = "No rows were counted.\n"
 
 
@@ -63,6 +67,10 @@ def notes(summary: Summary) -> Iterator[str]:
     if summary.intervals:
         yield f"In brackets: {100 * summary.intervals.confidence:g}% confidence intervals."
         yield assumption(summary.clustered)
+    if summary.is_estimate:
+        yield ESTIMATE
+    if summary.zone is not None:
+        yield f"Dates are those of {summary.zone}."
     if IOU in summary.classes:
         yield "IoU is the Jaccard index, and F1 is the Dice coefficient."
     if summary.threshold is not None:

@@ -27,12 +27,14 @@ class Tick(NamedTuple):
     text: str
 
 
-def of_shares(lowest: float = 0) -> tuple[float, list[Tick]]:
-    """Where an axis that ends at 1 starts, and its ticks."""
-    step = next((s for s in (0.01, 0.02, 0.05, 0.1) if 1 - lowest <= 6 * s), 0.2)
-    n = max(math.ceil((1 - lowest) / step - 1e-9), 2)
-    values = [round(1 - (n - i) * step, 2) for i in range(n + 1)]
-    return values[0], [Tick(round(100 * i / n, 2), f"{abs(x):g}") for i, x in enumerate(values)]
+def of_figures(lowest: float = 0, highest: float = 1) -> tuple[float, float, list[Tick]]:
+    """Where an axis starts and ends, and its ticks. It ends at 1, unless a loss goes beyond."""
+    top = 2.0 ** math.ceil(math.log2(max(highest - 1e-9, 1)))
+    reach = 1 - lowest / top
+    step = next((s for s in (0.01, 0.02, 0.05, 0.1) if reach <= 6 * s), 0.2)
+    n = max(math.ceil(reach / step - 1e-9), 2)
+    values = [top * round(1 - (n - i) * step, 2) + 0.0 for i in range(n + 1)]  # never -0
+    return values[0], top, [Tick(round(100 * i / n, 2), f"{x:g}") for i, x in enumerate(values)]
 
 
 def positions(instants: Array, first: Any, last: Any) -> Array:

@@ -84,6 +84,8 @@ def lead_name(summary: Summary, metric: str) -> str:
 
 
 def kind(summary: Summary) -> str:
+    if summary.is_estimate:
+        return "An estimate: scores with no truth, judged by a reference"
     if summary.entities:
         return "Entities: each counts as found only if its type and both its ends are right"
     if summary.is_multilabel:
@@ -124,7 +126,7 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
 
 
 def times(instants: Array) -> list[str]:
-    """In UTC, each as short as all of them allow."""
+    """Each as short as all of them allow."""
     unit: Any = next(
         u for u in ("D", "m", "s", "us") if (instants.astype(f"M8[{u}]") == instants).all()
     )

@@ -39,7 +39,7 @@ def _details(
     summary: Summary, rows: Array, right: Array, found: Totals | None, confidence: float
 ) -> Columns:
     details = {} if found is None else dict(zip(_TOTALS, found, strict=False))
-    if summary.weighted:
+    if summary.weighted or summary.is_estimate:
         return details
     if not summary.entities:  # whose accuracy is of tokens, which are far from independent
         details |= {"right": right, "n_samples": rows}

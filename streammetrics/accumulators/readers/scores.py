@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.accumulators.kinds.estimate import N_BINS, EstimateKind
 from streammetrics.accumulators.kinds.labels import LabelKind
 from streammetrics.accumulators.kinds.score_sets import ScoreSetKind
 from streammetrics.accumulators.kinds.scores import BRIER_SUM, LOSS_SUM, ScoreKind
@@ -70,7 +71,21 @@ def histogram(counts: Scores, label: Label | None) -> Histogram:
     return histogram_of(counts, column_of(counts, label))
 
 
-def histogram_of(counts: Scores, *columns: int) -> Histogram:
+def _expected_histogram(counts: Counts[EstimateKind], columns: Sequence[int]) -> Histogram:
+    if len(columns) > 1:
+        raise ValueError("An estimate has bins of its own for each class, and no micro average.")
+    cells, present = counts.kind.expected(counts)
+    mine = cells.coords[1] == columns[0]
+    rows, positives = (
+        sum_by(cells.coords[2][mine], x[mine] * 1.0, N_BINS) for x in (cells.amounts, present)
+    )
+    used = rows.nonzero()[0][::-1]
+    return Histogram(used, (rows - positives)[used], positives[used], False)
+
+
+def histogram_of(counts: Counts[Any], *columns: int) -> Histogram:
+    if isinstance(counts.kind, EstimateKind):
+        return _expected_histogram(counts, columns)
     cells = concatenate([_pooled(counts, column) for column in columns])
     if len(columns) > 1:
         cells = compacted(cells, len(cells.rows))

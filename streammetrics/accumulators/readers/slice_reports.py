@@ -8,7 +8,6 @@ from streammetrics.accumulators.readers import details, slices
 from streammetrics.accumulators.readers.groups import Grouped
 from streammetrics.accumulators.readers.subjects import decided
 from streammetrics.arrays import objects
-from streammetrics.core import layers
 from streammetrics.core.counts import Counts
 from streammetrics.core.slicing import described, where
 from streammetrics.errors import warn
@@ -69,11 +68,7 @@ def _gaps(counts: Counts[Any], metrics: list[str], confidence: float) -> Columns
 
 
 def _by_value(summary: Summary, counts: Counts[Any]) -> Columns:
-    """Slices are read as if they were groups, although they overlap."""
-    names = (name for name in counts.tables if layers.SLICES in name)
-    view = counts.holding({name.replace(layers.SLICES, ""): counts.tables[name] for name in names})
-    view.groups = counts.groups
-    grouped = Grouped.of(view)
+    grouped = Grouped.of(view := counts.by_slice())
     table = grouped.table(summary.average, 0, IOU in summary.classes)
     table = {f"{summary.average}-{n}" if n in summary.classes else n: x for n, x in table.items()}
     found = details.of_groups(summary, view, grouped, summary.confidence)

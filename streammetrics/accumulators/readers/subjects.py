@@ -90,7 +90,7 @@ class Subject(NamedTuple):
     @property
     def is_share(self) -> bool:
         """Whether it is the share of some rows that are one way, which needs no approximation."""
-        if (name := self.name) is None or "entities" in self.counts.kind.offers:
+        if (name := self.name) is None or self.counts.kind.offers & {"entities", "estimates"}:
             return False
         is_of_class = name.label is not None and not METRICS[name.metric].needs & _OF_SCORES
         is_plain = is_of_class and name.metric not in ("f1", "fbeta")

@@ -3,7 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-from streammetrics.accumulators.readers import classes, details, report_bounds, totals, uncertainty
+from streammetrics.accumulators.readers import (
+    classes,
+    details,
+    expected,
+    registry,
+    report_bounds,
+    totals,
+    uncertainty,
+)
 from streammetrics.accumulators.readers.classes import Labels, stand_in
 from streammetrics.accumulators.readers.groups import Grouped, positive_place, rate_names
 from streammetrics.arrays import Label
@@ -69,6 +77,19 @@ def of_spans(
     summary = _by_class(counts, labels, names, digits, zero_division, False, confidence)
     summary.figures = {"token_accuracy": summary.accuracy}
     return _bounded(summary, counts, zero_division, confidence)
+
+
+def of_estimates(counts: Counts[Any], digits: int) -> Summary:
+    summary = _by_class(counts, None, None, digits, 0, False, None)
+    summary.is_estimate, summary.shows_accuracy = True, True
+    summary.threshold, summary.logits = counts.kind.threshold, counts.kind.logits
+    summary.score_columns = counts.width
+    if counts.kind.pos_label in summary.labels and len(summary.labels) == 2:
+        summary.positive = summary.labels.index(counts.kind.pos_label)
+    summary.group_details = None  # their bounds would be those of counted rows
+    summary.figures = registry.named(counts, ["roc_auc"])
+    summary.figures["drift"], summary.figures["drift_p_value"] = expected.drift(counts)
+    return summary
 
 
 def _bounded(

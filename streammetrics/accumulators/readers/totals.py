@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.accumulators.kinds.estimate import EstimateKind
 from streammetrics.accumulators.kinds.labels import LabelKind, PairKind
 from streammetrics.accumulators.kinds.sets import SetKind
 from streammetrics.accumulators.kinds.spans import SpanKind
@@ -51,10 +52,17 @@ def confusion(counts: Counts[Any]) -> Confusion:
     return Confusion(size, true, pred, amounts)
 
 
+def _outcomes(counts: Counts[Any], by_group: bool) -> Cells | None:
+    """Cells by group, label and outcome, of kinds that keep no matrix."""
+    if isinstance(counts.kind, EstimateKind):
+        return counts.kind.outcomes(counts, by_group)
+    return counts.cells("labels") if "labels" in counts.kind.tables else None
+
+
 def by_class(counts: Counts[Any]) -> Totals:
     """The totals of single labels, of sets or of entities, in the order of the classes."""
-    if "labels" in counts.kind.tables:
-        cells, (place, size) = counts.cells("labels"), counts.class_places()
+    if (cells := _outcomes(counts, by_group=False)) is not None:
+        place, size = counts.class_places()
         total = _judged(counts)[0].amounts.sum(keepdims=True)
         return _of_outcomes(place[cells.coords[1]], size, cells, total)
     if (table := square(counts)) is None:
@@ -67,8 +75,7 @@ def by_class(counts: Counts[Any]) -> Totals:
 def by_group_and_class(counts: Counts[Any]) -> tuple[Array, Array, Totals]:
     """The group slot and label code of each such pair that occurs, and its totals."""
     pairs = KeyIndex(2, np.int32)
-    if "labels" in counts.kind.tables:
-        cells = counts.cells("labels")
+    if (cells := _outcomes(counts, by_group=True)) is not None:
         totals = _of_outcomes(pairs.intern(*cells.coords[:2]), pairs.size, cells, np.zeros(1))
     else:
         cells = answers(counts)
@@ -88,6 +95,10 @@ def _judged(counts: Counts[Any]) -> tuple[Cells, Array]:
     """What accuracy is a share of, which is rows or tags, and which of those cells are right."""
     if type(counts.kind) is SpanKind:
         return (cells := counts.cells("tokens")), cells.coords[1] == 1
+    if isinstance(counts.kind, EstimateKind):
+        cells = counts.kind.outcomes(counts)
+        cells = cells.take(cells.coords[2] != MISSED)
+        return cells, cells.coords[2] == HIT
     coords = (cells := answers(counts)).coords
     if type(counts.kind) is SetKind:
         return cells, (coords[1 + MISSED] == 0) & (coords[1 + EXTRA] == 0)
@@ -102,7 +113,7 @@ def by_group(counts: Counts[Any]) -> tuple[Array, Array, Array]:
 
 
 def accuracy(counts: Counts[Any]) -> float:
-    if "labels" in counts.kind.tables:
+    if "labels" in counts.kind.tables or isinstance(counts.kind, EstimateKind):
         cells, is_right = _judged(counts)
         return float(rates.divide(cells.amounts[is_right].sum(), cells.amounts.sum(), np.nan))
     if (table := square(counts)) is not None and (total := np.add.reduce(table, None)):

@@ -1,0 +1,123 @@
+"""Quality before the truth arrives."""
+
+import dataclasses
+from typing import Any, Self
+
+from streammetrics.accumulators.base import BaseAccumulator, recorder_of, snapshot_of
+from streammetrics.accumulators.kinds.estimate import EstimateKind
+from streammetrics.accumulators.readers import expected, scores, summaries, uncertainty
+from streammetrics.accumulators.readers.classes import stand_in
+from streammetrics.accumulators.readers.expected import Drift
+from streammetrics.accumulators.readers.groups import GroupAverage
+from streammetrics.accumulators.score import ScoreAccumulator
+from streammetrics.arrays import Label
+from streammetrics.core.export import Export
+from streammetrics.errors import show, warn
+from streammetrics.reports.report import Report, as_notebook
+from streammetrics.reports.summary import Columns
+from streammetrics.state import State
+
+_ENOUGH_ROWS = 1000
+_MOST_MISCALIBRATION = 0.03  # beyond which several columns err by over 0.01
+
+
+class EstimateAccumulator(BaseAccumulator, kind="EstimateAccumulator"):
+    """Estimates of accuracy, precision, recall, F1 and ROC AUC, from scores alone.
+
+    `reference` holds scores of the same model with their truth, on rows that it was not trained
+    on. The estimates hold only while a score is right as often as it was there.
+
+    >>> true, score = [1, 0, 0, 1], [0.9, 0.9, 0.4, 0.4]
+    >>> reference = ScoreAccumulator().update(true, score, count=[900, 100, 600, 400])
+    >>> EstimateAccumulator(reference).update([0.9, 0.4, 0.4]).metrics("accuracy")
+    {'accuracy': 0.7}
+    """
+
+    def __init__(
+        self, reference: ScoreAccumulator, threshold: float | None = None, *, missing: str = "raise"
+    ) -> None:
+        if not isinstance(reference, ScoreAccumulator):
+            raise ValueError(f"reference must be a ScoreAccumulator, not {show(reference)}.")
+        counts = snapshot_of(reference)
+        kind, width = counts.kind, counts.width or 1
+        if "matrix" not in kind.offers or "curves" not in kind.offers:
+            raise ValueError("reference needs one true class per row, and max_bins above 0.")
+        true = scores.histogram_of(counts, 0) if counts.n_samples() else None
+        if true is None or (width == 1 and not (true.positives.any() and true.negatives.any())):
+            raise ValueError("reference needs rows of two classes or more.")
+        if threshold is not None and width > 1:
+            raise ValueError("A threshold needs one column of scores, that of pos_label.")
+        if counts.n_samples() < _ENOUGH_ROWS:
+            warn(
+                f"The reference has {counts.n_samples():,} rows. Estimates are as unsure as it is."
+            )
+        elif width > 2 and (error := scores.calibration_error(counts)) > _MOST_MISCALIBRATION:
+            warn(
+                f"The reference has a calibration error of {error:.2f}, so estimates for its "
+                f"{width} classes can be as far off. Scale the model's temperature first."
+            )
+        cut = (
+            kind.threshold
+            if threshold is None
+            else scores.checked_threshold(threshold, kind.logits)
+        )
+        is_plain = not (uncertainty.is_weighted(counts) or counts.has_cluster_ids())
+        scales = [list(expected.scale_of(counts, column)) for column in range(width)]
+        options = kind.pos_label, kind.logits, cut, counts.n_samples() * is_plain, scales
+        super().__init__(EstimateKind(counts.classes(), missing, *options))
+
+    def update(
+        self,
+        y_score: Any,
+        *,
+        sample_weight: Any = None,
+        group: Any = None,
+        count: Any = None,
+        cluster: Any = None,
+    ) -> Self:
+        """Count a batch of scores, in the columns of the reference."""
+        self._sink.update((y_score,), sample_weight, group, count, cluster=cluster)
+        return self
+
+    def update_one(
+        self, y_score: Any, *, sample_weight: Any = None, group: Any = None, cluster: Any = None
+    ) -> Self:
+        """Count one event."""
+        self._sink.feed_one((y_score,), sample_weight, group, cluster=cluster)
+        return self
+
+    def drift(self) -> Drift:
+        """How far these scores lie from the reference's; of several columns, the furthest.
+
+        The p-value is for independent rows, and NaN where either side has weights or clusters.
+        """
+        return self._sink.read(expected.drift)
+
+    def group_metrics(
+        self,
+        average: GroupAverage = "macro",
+        zero_division: float = 0.0,
+        *,
+        iou: bool = False,
+        pos_label: Label | None = None,
+    ) -> Columns:
+        """Estimates of what `Accumulator.group_metrics` gives."""
+        positive = self._sink.kind.pos_label if pos_label is None else pos_label
+        options = average, stand_in(zero_division), iou, False, positive
+        return self._sink.read(summaries.by_group, *options)
+
+    def report(self, digits: int = 2) -> Report:
+        """The report that the truth is expected to give, with the drift."""
+        return Report(self._sink.read(summaries.of_estimates, digits))
+
+    def _repr_html_(self) -> str:
+        return as_notebook(self.report())
+
+    @classmethod
+    def _restore(cls, state: State) -> Self:
+        names = (field.name for field in dataclasses.fields(EstimateKind)[1:] if not field.kw_only)
+        options = {name: state["options"][name] for name in names}
+        kind = EstimateKind(state["labels"][: state["declared"]], **options)
+        BaseAccumulator.__init__(restored := object.__new__(cls), kind)
+        recorder_of(restored).add([Export.from_state(state, kind)])
+        return restored

@@ -1,0 +1,122 @@
+"""`streammetrics backtest`"""
+
+import enum
+from typing import Annotated
+
+from streammetrics.cli import options as o
+
+
+class Format(enum.StrEnum):
+    """How a backtest is written."""
+
+    text = "text"
+    json = "json"
+    html = "html"
+
+
+def backtest(
+    files: o.Files,
+    time: Annotated[str, o.option("--time", "COL", "The column of ISO 8601 or epoch times.")],
+    reference_until: Annotated[
+        str,
+        o.option("--reference-until", "DATE", "Learn from the rows before, and judge the rest."),
+    ],
+    every: Annotated[str, o.option("--every", "SPAN", "The step, as 1h or 1d.")] = "1h",
+    tz: o.Zone = None,
+    metric: Annotated[
+        list[str] | None,
+        o.option("--metric", "NAME", "Follow only this, as in recall:spam. Repeat it for more."),
+    ] = None,
+    min_drop: Annotated[float, o.option("--min-drop", "SIZE", "Pass over a smaller drop.")] = 0.01,
+    false_alarm_every: Annotated[
+        str, o.option("--false-alarm-every", "SPAN", "How rare false incidents are to be.")
+    ] = "90d",
+    true: o.Truth = "y_true",
+    pred: o.Pred = None,
+    score: o.Score = None,
+    pos_label: o.PosLabel = "1",
+    logits: o.Logits = False,
+    threshold: o.Threshold = None,
+    labels: o.Labels = None,
+    task: o.OfLists = None,
+    scheme: o.Scheme = None,
+    by: o.ByMany = None,
+    bins: o.Bins = None,
+    weight: o.Weight = None,
+    count: o.Count = None,
+    table: o.Table = None,
+    truth: o.TruthFile = None,
+    id_column: o.Id = None,
+    where: o.Where = None,
+    form: Annotated[Format, o.option("--format", None, "How to write the result.")] = Format.text,
+    missing: o.WhenMissing = None,
+    skip_missing: o.SkipMissing = False,
+    text_labels: o.TextLabels = False,
+    ignore_case: o.IgnoreCase = False,
+    encoding: o.Encoding = "utf-8",
+    decimal: o.Decimal = None,
+    time_format: o.TimeFormat = None,
+    quotes: o.Quotes = None,
+    header: o.Header = True,
+    delimiter: o.Delimiter = None,
+) -> None:
+    """List the incidents that the alarm would have opened on past rows.
+
+    \b
+    Examples:
+      streammetrics backtest logs/ --time at --reference-until 2024-05-15 --by region
+      streammetrics backtest log.csv --time at --reference-until 2024-03-01 --every 1d --format html
+    """
+    from streammetrics import HistoryAlarm, TimeWindow
+    from streammetrics.cli import counting, models
+    from streammetrics.cli.terminal import say
+    from streammetrics.core.selection import Selection
+    from streammetrics.core.sink import sink_of
+    from streammetrics.files.dialect import Dialect
+    from streammetrics.monitor.calendars import length_of
+    from streammetrics.monitor.history.alarm import checked_options
+    from streammetrics.monitor.history.replay import replay
+    from streammetrics.monitor.time_windows import panes_of
+    from streammetrics.tables.job import Job
+
+    length_of(every, "--every")
+    described = models.Flags(
+        pred, score, pos_label, logits, threshold, labels, text_labels, task, scheme, true
+    )
+    grouping = models.Grouping.of(by, bins)
+    blank, *others = (
+        TimeWindow(grouping.applied(model), None, every, max_ahead=None, tz=tz)
+        for model in described.accumulators(models.when_missing(missing, skip_missing))
+    )
+    calendar = panes_of(blank).calendar
+    until = calendar.instant(reference_until, "--reference-until")
+    options = checked_options(metric, min_drop, false_alarm_every, calendar.step)
+    selection = Selection.of(
+        sink_of(blank).kind,
+        described.truths(),
+        described.columns(),
+        weight,
+        grouping.argument,
+        count,
+        where=counting.conditions(where),
+    )
+    dialect = Dialect(
+        encoding, decimal, time_format, text_labels, ignore_case, quotes, header, delimiter
+    )
+    with counting.opened(files, table, truth) as (rows, true_rows):
+        if_lists = next(iter(others), None)
+        job = Job(rows, selection, blank, if_lists, time, dialect, None, true_rows, id_column)
+        if score and labels is None:
+            counting.require_named_classes(job)
+        window = counting.counted(job, None)
+    assert isinstance(window, TimeWindow)
+    n_skipped = panes_of(window).total.counts.n_skipped()
+    for what, n in (("--where left out", job.n_filtered), ("lack a value", n_skipped)):
+        if n:
+            say("Note", f"Rows that {what}: {n:,}.")
+    found = replay(window, until, lambda history: HistoryAlarm(history, *options))
+    if form is Format.html:
+        about = {"Source": table or rows.name(""), "Step": every, "Least drop": f"{min_drop:g}"}
+        print(found.to_html(about | {"A false incident every": false_alarm_every}))
+    else:
+        print(found.to_json() if form is Format.json else found.to_text().rstrip("\n"))

@@ -1,0 +1,1 @@
+"""The alarm that learns from history: its signals, their normal course, and incidents."""
