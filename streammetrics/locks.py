@@ -1,12 +1,13 @@
 """One lock per object, kept usable across `fork`."""
 
+import functools
 import os
 import threading
 import weakref
 from abc import ABC
 from typing import Any, ClassVar
 
-_owners: weakref.WeakValueDictionary[int, "Locked"] = weakref.WeakValueDictionary()
+_owners: dict[int, weakref.ref["Locked"]] = {}
 _innermost: list[Any] = []
 _forking = threading.local()
 
@@ -18,7 +19,8 @@ class Locked(ABC):  # noqa: B024
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        _owners[id(self)] = self
+        # A callback written in Python, as a weak dictionary has, would swallow a Ctrl-C.
+        _owners[id(self)] = weakref.ref(self, functools.partial(_owners.pop, id(self)))
 
 
 def hold_across_fork(lock: Any) -> None:
@@ -27,7 +29,7 @@ def hold_across_fork(lock: Any) -> None:
 
 
 def _living() -> list[Locked]:
-    return [owner for ref in _owners.valuerefs() if (owner := ref()) is not None]
+    return [owner for ref in _owners.copy().values() if (owner := ref()) is not None]
 
 
 def _hold_all() -> None:

@@ -161,6 +161,7 @@ def ctrl_c_after(seconds):
         ):
             signal.setitimer(signal.ITIMER_REAL, 0.0001)  # on the way in or out, it would escape
         else:
+            signal.setitimer(signal.ITIMER_REAL, 1)  # again, should a finalizer swallow this one
             raise KeyboardInterrupt
 
     def wait():
@@ -185,7 +186,11 @@ def ctrl_c_after(seconds):
     [(Accumulator, 1), (ScoreAccumulator, 0.5), (lambda: TimeWindow(ScoreAccumulator()), 0.5)],
 )
 def test_ctrl_c_in_a_loop_of_events_loses_none(empty, pred, reads):
-    chance, target, n = random.Random(0), empty().update_one(1, pred).update_one(1, pred), 2
+    chance, target, n = random.Random(0), empty(), 3000
+    for _ in range(n):  # Numba does not survive an interrupt while it loads a kernel
+        target.update_one(1, pred)
+        if reads:
+            target.metrics("accuracy")
     target.metrics("accuracy")
     for _ in range(25):
         accepted = 0
