@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from streammetrics import (
     Accumulator,
+    EstimateAccumulator,
     MultilabelAccumulator,
     PairedAccumulator,
     ScoreAccumulator,
@@ -146,6 +147,16 @@ def label_scores(random, n):
     return true, random.normal(size=true.shape) + 2 * true - 1
 
 
+def estimate(columns, **options):
+    true, score = columns(np.random.default_rng(0), 2000)
+    return EstimateAccumulator(ScoreAccumulator(**options).update(true, score))
+
+
+def calibrated(random, n):
+    true, logits = score_matrix(random, n)
+    return true, 2 * logits
+
+
 CASES = {
     "integers": Case(Accumulator, integers),
     "words": Case(Accumulator, words),
@@ -175,6 +186,10 @@ CASES = {
         lambda: SpanAccumulator(TAGS, scheme="IOB2"), lambda r, n: sequences(r, n, np.arange(5))
     ),
     "paired": Case(PairedAccumulator, lambda r, n: integers(r, n, models=2), grouped=True),
+    "estimate": Case(lambda: estimate(scores), lambda r, n: scores(r, n)[1:]),
+    "estimates": Case(
+        lambda: estimate(calibrated, logits=True), lambda r, n: calibrated(r, n)[1:], True, True
+    ),
     "toy": Case(Delays, lambda r, n: (words(r, n)[0], r.exponential(size=n)), True, True),
     "no truth": Case(Mix, lambda r, n: words(r, n)[:1], weighted=True, grouped=True),
 }

@@ -45,7 +45,28 @@ def later_examples():
     spans = sm.SpanAccumulator(tags, scheme="IOB2", ignore_index=-100)
     sets = sm.ScoreAccumulator([*"xyz"], multilabel=True, logits=True, ignore_index=-1)
     bare = sm.ScoreAccumulator(max_bins=0, threshold=0.2, ignore_index=255)
+    reference = sm.ScoreAccumulator().update(BINARY, SCORES, count=[200] * 6)
+    days = sm.TimeWindow(sm.Accumulator(), None, "1d", tz="Asia/Tokyo")
+    for day in range(28):
+        days.update(TRUE, PRED, time=day * 86400, count=[90, 5, 90, 90, 90, 3 + day % 4], group="x")
+    alarm = sm.HistoryAlarm(days, ["accuracy", "recall:a"])
+    for day in range(28, 31):
+        alarm.update(TRUE, PRED, time=day * 86400, count=[60] * 6, group="x")
     return {
+        "EstimateAccumulator": (
+            sm.EstimateAccumulator(reference, 0.65).update(SCORES, **EXTRAS),
+            lambda acc: acc.update_one(0.3),
+        ),
+        "TimeWindow-months": (
+            sm.TimeWindow(sm.Accumulator(), None, "1mo", tz="Europe/Paris").update(
+                TRUE, PRED, time=TIMES
+            ),
+            lambda window: window.update(TRUE, PRED, time=3e6),
+        ),
+        "HistoryAlarm": (
+            alarm,
+            lambda alarm: alarm.update(TRUE, PRED, time=31 * 86400, count=[60] * 6, group="x"),
+        ),
         "SpanAccumulator": (
             spans.update([[1, 2, -100], [0, 1]], [[1, 2, 0], [1, 1]], group=[7, 8]),
             lambda acc: acc.update_one(tags, tags),

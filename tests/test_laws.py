@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streammetrics import Accumulator, ScoreAccumulator, from_bytes
-from tests.kinds import CASES
+from streammetrics import Accumulator, EstimateAccumulator, ScoreAccumulator, from_bytes
+from tests.kinds import CASES, estimate, scores
 
 N = 120
 
@@ -129,6 +129,8 @@ def test_unlike_operands_are_refused(case):
     other = ScoreAccumulator() if isinstance(acc, Accumulator) else Accumulator()
     with pytest.raises(ValueError, match="Cannot merge"):
         acc.merge(acc, other)
+    is_estimate = isinstance(acc, EstimateAccumulator)
+    unlike = estimate(scores, threshold=0.1) if is_estimate else type(acc)(["B-x", "B-y"])
     with pytest.raises(ValueError, match="Cannot merge"):
-        acc.merge(type(acc)(["B-x", "B-y"]))
+        acc.merge(unlike)
     assert acc == three(case)[0]

@@ -1,6 +1,8 @@
-"""Hourly traffic of a binary model that errs in 10% of 20,000 events a day, in many shapes."""
+"""Live traffic in many shapes: hours of a model that errs in 10% of 20,000 events a day."""
 
 import numpy as np
+
+from streammetrics import Accumulator, TimeWindow
 
 DAYS, SEGMENTS = 14, 50  # of history; each segment has 2% of the rows
 START = 1_700_006_400  # a midnight
@@ -65,3 +67,35 @@ def feed(target, found, first_hour, grouped):
     count = (found if grouped else found.sum(1, keepdims=True))[hour, segment, true, wrong]
     time, group = START + 3600 * (hour + first_hour), segment if grouped else None
     return target.update(true, true ^ wrong, time=time, group=group, count=count)
+
+
+def history(found, grouped=False):
+    return feed(TimeWindow(Accumulator(), None, "1h"), found[: 24 * DAYS], 0, grouped)
+
+
+def later(alarm, found, grouped=False):
+    return feed(alarm, found[24 * DAYS :], 24 * DAYS, grouped)
+
+
+def hours_in(time):
+    """Since the history ended."""
+    return (time.timestamp() - START) / 3600 - 24 * DAYS
+
+
+def events(found, seed=0):
+    """The truth, prediction, time and segment of each event, in order. Hours count from START."""
+    cells, random = found.nonzero(), np.random.default_rng(seed)
+    hour, segment, true, wrong = np.repeat(cells, found[cells], axis=1)
+    order = (time := START + 3600 * (hour + random.random(len(hour)))).argsort()
+    return true[order], (true ^ wrong)[order], time[order], segment[order]
+
+
+def shifted_scores(random, n, n_classes=2, shift=0.0, scale=1.0, temperature=1.0, flipped=0.0):
+    """The truth, and a model's probabilities. Only `flipped` changes what an input means."""
+    logits = random.normal(shift, scale, (n, 1 if n_classes == 2 else n_classes)) * 2
+    logits = np.c_[np.zeros(n), logits] if n_classes == 2 else logits + shift * np.arange(n_classes)
+    true = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+    true = np.where(random.random(n) < flipped, (true + 1) % n_classes, true)
+    scores = np.exp((logits - logits.max(axis=1, keepdims=True)) / temperature)
+    scores /= scores.sum(axis=1, keepdims=True)
+    return true, scores[:, 1] if n_classes == 2 else scores

@@ -8,6 +8,13 @@ groups:
         annotations:
           summary: '{{ $labels.metric }} {{ $labels.class }} fell to {{ $value | printf "%.3f" }}'
 
+      - alert: ModelIncident
+        expr: streammetrics_incident_value
+        labels:
+          severity: page
+        annotations:
+          summary: '{{ $labels.metric }} {{ $labels.group }} is {{ $value | printf "%.3f" }}'
+
       # A fixed floor, over all replicas. The second line keeps a handful of cases from firing it.
       - alert: ClassRecallLow
         expr: |

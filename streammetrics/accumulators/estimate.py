@@ -29,8 +29,8 @@ class EstimateAccumulator(BaseAccumulator, kind="EstimateAccumulator"):
 
     >>> true, score = [1, 0, 0, 1], [0.9, 0.9, 0.4, 0.4]
     >>> reference = ScoreAccumulator().update(true, score, count=[900, 100, 600, 400])
-    >>> EstimateAccumulator(reference).update([0.9, 0.4, 0.4]).metrics("accuracy")
-    {'accuracy': 0.7}
+    >>> EstimateAccumulator(reference).update([0.9, 0.4]).metrics("accuracy")
+    {'accuracy': 0.75}
     """
 
     def __init__(

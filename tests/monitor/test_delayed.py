@@ -18,7 +18,7 @@ def tallies(join):
     return join.n_matched, join.n_pending, join.n_expired, join.n_duplicate
 
 
-@pytest.mark.parametrize("name", [n for n in CASES if n != "no truth"])
+@pytest.mark.parametrize("name", [n for n in CASES if n != "no truth" and "estimate" not in n])
 def test_any_order_of_halves_gives_the_pairs_with_a_restart_between(name):
     case = CASES[name]
     rows, ids = case.rows(0, 60), np.arange(60)

@@ -15,6 +15,7 @@ from streammetrics.metrics.rates import divide
 from streammetrics.monitor.history.normal import SPANS, Normal, Sums, deviance, steady
 
 OPENED, WORSENED, RESOLVED = "opened", "worsened", "resolved"
+_LENGTHS = 2  # what all lengths of span are worth as independent tests, by simulation
 _ALONE = 2.0  # how many times the usual evidence a single pane needs
 _BACK, _RECOVERED = 1.0, 3.0  # standard errors above normal, and below the incident's level
 
@@ -74,9 +75,10 @@ class Judge:
 
     @functools.cached_property
     def _limits(self) -> Array:
-        """By span. Those of one length overlap, so a longer one has fewer chances to err."""
-        spans = np.array(SPANS[: len(self.normal.cases)])
-        risks = self._shares * (self.risk * spans / len(spans))[:, None, None]
+        """By span. Neighbours overlap, so a long span or a slow signal has few chances to err."""
+        spans, variance = np.array(SPANS[: len(self.normal.cases)]), self.normal.variance
+        apart = divide(spans[-1] * variance[-1], variance, 0).clip(spans[:, None, None], spans[-1])
+        risks = self._shares * self.risk * apart / _LENGTHS
         limits = np.vectorize(lambda risk: -NormalDist().inv_cdf(min(risk, 0.05)))(risks)
         # One pane alone may be a burst. It counts only if it is plain to see in all rows.
         limits[0, 0] *= math.sqrt(_ALONE)
