@@ -282,9 +282,5 @@ def test_a_rare_class(note, cluster, declared):
         tally.add("covered or warned", tally["covered"][-1] or warned)
         tally.add("no row of it", 2 not in true)
         tally.add("not among the labels", 2 not in acc.labels)
-        if 2 in true:
-            tally.add("covered or warned, given a row", tally["covered or warned"][-1])
     note(f"a class of two rows, {cluster=}, labels {'un' * (not declared)}declared: {tally}")
-    assert tally.meets("covered or warned, given a row", low=0.9)
-    if tally.share("covered or warned") < 0.9:
-        pytest.xfail("A class with no true row counts in the average, and brings no warning.")
+    assert tally.meets("covered or warned", low=0.9)

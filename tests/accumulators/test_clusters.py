@@ -202,6 +202,8 @@ def test_a_difference_without_clusters_is_newcombes():
 def test_a_rare_class_is_warned_of():
     with pytest.warns(UserWarning, match=r"Classes with under 10 rows: \['b'\]"):
         Accumulator().update(["a"] * 50 + ["b"] * 2, ["a"] * 51 + ["b"]).interval("macro-f1")
+    with pytest.warns(UserWarning, match=r"Classes with under 10 rows: \['b'\]"):
+        Accumulator().update(["a"] * 52, ["a"] * 51 + ["b"]).interval("macro-f1")
 
 
 def test_holm():
