@@ -125,8 +125,9 @@ def test_memory_of_a_query(note, kind, n):
     prediction = "range % 3 // 2" if kind == "Accumulator" else "random()"
     query = f"SELECT range % 2 y_true, {prediction} y_pred FROM range({n})"
     counts = f"sm.evaluate(duckdb.sql('{query}'), into=sm.{kind}())"
+    quiet = "duckdb.sql('SET enable_progress_bar = false')"
     printed, peak = w.in_new_process(
-        f"import duckdb, streammetrics as sm; print({counts}.n_samples)"
+        f"import duckdb, streammetrics as sm; {quiet}; print({counts}.n_samples)"
     )
     assert int(printed) == n
     note(f"{kind} of a DuckDB query of {n:,} rows: peak {peak:,.0f} MB")

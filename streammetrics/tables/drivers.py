@@ -1,5 +1,7 @@
 """What narwhals leaves to each engine: odd names, streaming a result, and exact text."""
 
+import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -56,6 +58,22 @@ def tables(query: Query) -> Iterator[Any]:
         yield from _embedded(backend, backend.compile(native), native.columns)
     else:
         yield from native.to_pyarrow_batches(chunk_size=_ROWS)
+
+
+def summaries(query: Query) -> Iterator[Any]:
+    """Run a GROUP BY, once. Ibis would declare a cursor, for which PostgreSQL uses one core."""
+    native, backend = query.to_native(), _backend(query)
+    if getattr(backend, "name", None) != "postgres":
+        yield from tables(query)
+        return
+    native.limit(0).to_pyarrow()
+    row = native.schema().as_struct().to_pyarrow()
+    with (
+        backend.con.transaction(),
+        contextlib.closing(backend.con.cursor().stream(backend.compile(native))) as rows,
+    ):
+        while some := list(itertools.islice(rows, _ROWS)):
+            yield pa.RecordBatch.from_struct_array(pa.array(some, row))
 
 
 def _embedded(backend: Any, sql: str, names: Sequence[str]) -> Iterator[Any]:

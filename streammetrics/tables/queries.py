@@ -135,7 +135,7 @@ def summed(source: Narrowed, plan: Plan) -> Target:
         sums |= {"total": nw.col("w").sum(), "least": nw.col("w").min()}
     counts = plan.blank.empty()
     try:
-        for table in drivers.tables(query.group_by(*keys.values(), *more).agg(**sums)):
+        for table in drivers.summaries(query.group_by(*keys.values(), *more).agg(**sums)):
             _feed(counts, plan, {name: table[alias] for name, alias in keys.items()}, table)
     except RowError as error:
         raise unplaced(error) from None
