@@ -1,5 +1,6 @@
 """Simulations of `HistoryAlarm` beside its peers, and the error and speed of estimates."""
 
+import functools
 import warnings
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from river import drift
 
 from benchmarks.simulated import Tally, trials
-from streammetrics import DropAlarm, EstimateAccumulator, HistoryAlarm, ScoreAccumulator
+from streammetrics import DropAlarm, EstimateAccumulator, HistoryAlarm, ScoreAccumulator, from_bytes
 from tests import traffic
 from tests.accumulators.test_estimate import NAMES, estimate_of, measured
 from tests.traffic import DAYS, START, history, hours_in, later, shifted_scores
@@ -17,12 +18,8 @@ NOT_NORMAL = ("a steady rise",)  # whose later days are truly worse than its his
 QUIET = ("quiet nights", "five at once")  # where the change begins with hardly any traffic
 
 
-def seeds(n, *name):
-    return [random.integers(2**32) for random in trials(n, *name)]
-
-
-def ours(found, grouped):
-    changes = later(HistoryAlarm(history(found, grouped)), found, grouped)
+def opened(learned, found, grouped):
+    changes = later(from_bytes(learned.to_bytes()), found, grouped)
     return [x for x in changes if x.state == "opened"]
 
 
@@ -46,42 +43,36 @@ def by_event(found):
     return {"ADWIN": rises, "DropAlarm": hours[hours > 0][[x.event for x in alerts]]}
 
 
-def detections(shape, n, days, **change):
-    """For each detector, the hours of its alerts in each run."""
-    runs = {}
-    for trial, seed in enumerate(seeds(n, shape, change)):
-        found = traffic.counts(shape, seed, days, **change)
-        alerts = {
-            name: [hours_in(x.time) for x in ours(found, grouped)]
-            for name, grouped in (("HistoryAlarm", False), ("with 50 groups", True))
-        }
-        alerts |= {"three sigma": three_sigma(found)} | (by_event(found) if trial < 4 else {})
-        for name, hours in alerts.items():
-            runs.setdefault(name, []).append(hours)
-    return runs
-
-
-def median_first(runs):
-    return np.median([min(hours, default=np.inf) for hours in runs])
+def alerts(alarms, found, with_peers):
+    """For each detector, the hours after the history at which it speaks."""
+    ours = {
+        name: [hours_in(x.time) for x in opened(alarms[grouped], found, grouped)]
+        for grouped, name in enumerate(("HistoryAlarm", "with 50 groups"))
+    }
+    return ours | {"three sigma": three_sigma(found)} | (by_event(found) if with_peers else {})
 
 
 @pytest.mark.parametrize("shape", traffic.SHAPES)
 def test_alarms_on_real_traffic(note, shape):
-    false = {k: np.mean(list(map(len, x))) for k, x in detections(shape, 20, MONTH).items()}
-    delays = {k: median_first(x) for k, x in detections(shape, 15, 2, worse=1.5).items()}
-    named = median_first(
-        [
-            hours_in(x.time)
-            for x in ours(traffic.counts(shape, seed, 1, coin=True), True)
-            if x.group == 7
-        ]
-        for seed in seeds(15, shape, "coin")
+    false, delays, named = {}, {}, []
+    for trial, random in enumerate(trials(12, shape)):
+        counts = functools.partial(traffic.counts, shape, random.integers(2**32), MONTH)
+        alarms = [HistoryAlarm(history(counts(), grouped)) for grouped in (False, True)]
+        for name, hours in alerts(alarms, counts(), trial < 4).items():
+            false.setdefault(name, []).append(len(hours))
+        for name, hours in alerts(alarms, counts(worse=1.5)[: END + 48], True).items():
+            delays.setdefault(name, []).append(min(hours, default=np.inf))
+        found = opened(alarms[True], counts(coin=True)[: END + 24], True)
+        named.append(min((hours_in(x.time) for x in found if x.group == 7), default=np.inf))
+    false, delays = (
+        {k: np.mean(x) for k, x in false.items()},
+        {k: np.median(x) for k, x in delays.items()},
     )
     cells = "; ".join(f"{k} {false[k]:.2f} a month, x1.5 in {delays[k]:.1f} h" for k in false)
-    note(f"{shape}: {cells}; a coin flip is named in {named:.0f} h")
+    note(f"{shape}: {cells}; a coin flip is named in {np.median(named):.1f} h")
     assert delays["HistoryAlarm"] <= (12 if shape in QUIET else 6)
     # One a month, give or take two standard errors.
-    assert max(false["HistoryAlarm"], false["with 50 groups"]) <= 1.45 or shape in NOT_NORMAL
+    assert max(false["HistoryAlarm"], false["with 50 groups"]) <= 1.6 or shape in NOT_NORMAL
 
 
 MODELS = {

@@ -1,11 +1,13 @@
 import re
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from streammetrics import Accumulator
+from tests.cli.test_backtest import LINE, NAMES, write_log
 from tests.reports.test_page import LABELS, busy_report
 
 pytestmark = pytest.mark.full
@@ -88,3 +90,17 @@ def test_printing_keeps_every_row_and_repeats_the_headings(opened):
     text = subprocess.run(command, input=pdf, capture_output=True, check=True).stdout.decode()
     assert len(set(re.findall(r"item (\d+) +\d\.\d\d", text))) == 1000
     assert re.match(r"\s*class +precision", text.split("\f")[2])
+
+
+def test_a_backtest_charts_the_group_that_it_names(opened, run, tmp_path):
+    write_log(tmp_path)
+    page = opened(SimpleNamespace(to_html=lambda: run(f"{LINE} --by shop --format html").out))
+    page.set_viewport_size({"width": 360, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert page.get_by_role("cell", name=NAMES[7]).count() == 1
+    (plot := page.locator(".plot").last).hover(
+        position={"x": plot.bounding_box()["width"] - 2, "y": 50}
+    )
+    assert re.search(
+        r"measured 0\.[0-7].*expected 0\.[89]", page.locator("output").last.inner_text()
+    )
