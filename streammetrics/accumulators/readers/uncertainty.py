@@ -109,7 +109,8 @@ def warn_if_rare(counts: Counts[Any], measure: Measure | None) -> None:
     is_true = cells.coords[2] != EXTRA if "labels" in counts.kind.tables else slice(None)
     rows = sum_by(cells.coords[1][is_true], cells.rows[is_true], len(counts.labels))
     codes = counts.class_codes()[measure.places]
-    least = measure.name == "balanced_accuracy"  # which leaves out a class with no rows
+    # A class with no rows is in a macro average, if there is one, but not in balanced accuracy.
+    least = measure.name == "balanced_accuracy" or not rows.any()
     if len(rare := codes[(rows[codes] >= least) & (rows[codes] < _ENOUGH_ROWS)]):
         warn(
             f"Classes with under {_ENOUGH_ROWS} rows: {show(counts.labels.values(rare[:20]))}. "
