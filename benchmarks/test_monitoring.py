@@ -4,6 +4,7 @@ import functools
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from river import drift
 
@@ -110,18 +111,28 @@ def test_false_drift(note):
     assert false.meets("independent rows", high=0.05)
 
 
-def test_the_speed_of_estimates(race):
-    """NannyML's own pins clash with this project's, so its method stands in for it."""
-    from sklearn.isotonic import IsotonicRegression
-
+def test_the_speed_of_estimates(race, monkeypatch):
+    """NannyML is no extra: pip takes very long to match its cloud clients with each other."""
+    monkeypatch.setenv("NML_DISABLE_USAGE_LOGGING", "1")
+    nannyml = pytest.importorskip("nannyml")
     random = np.random.default_rng(0)
     reference, (_, score) = shifted_scores(random, 100_000), shifted_scores(random, 2_000_000)
     blank = EstimateAccumulator(ScoreAccumulator().update(*reference))
-    fit = IsotonicRegression(out_of_bounds="clip").fit(*reference[::-1])
+
+    def frame(score):
+        return pd.DataFrame({"score": score, "pred": (score >= 0.5).astype(int)})
+
+    columns = {"y_pred_proba": "score", "y_pred": "pred", "y_true": "true"}
+    peer = nannyml.CBPE(
+        ["accuracy"], problem_type="classification_binary", chunk_number=1, **columns
+    )
+    peer.fit(frame(reference[1]).assign(true=reference[0]))
+    rows = frame(score)
     race(
         "estimated accuracy, 2 M scores",
         len(score),
         lambda: blank.empty().update(score).metrics("accuracy")["accuracy"],
-        {"scikit-learn's isotonic fit": lambda: np.abs(fit.predict(score) - (score < 0.5)).mean()},
+        {"NannyML": lambda: peer.estimate(rows).to_df()["accuracy", "value"].iloc[-1]},
+        10,
         agree=lambda a, b: np.testing.assert_allclose(a, b, atol=0.002),
     )

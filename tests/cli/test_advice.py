@@ -72,7 +72,7 @@ def single_flags():
                 yield name, option.opts[0]
 
 
-@pytest.mark.parametrize(("command", "flag"), single_flags())
+@pytest.mark.parametrize(("command", "flag"), list(single_flags()))
 def test_a_flag_that_takes_one_value_is_refused_twice(run, command, flag):
     assert f"{flag} is given 2 times" in run(f"{command} x {flag} 1 {flag}=2", code=2).err
 
