@@ -7,11 +7,11 @@ from matplotlib import pyplot
 
 DOCS = Path(__file__).parents[1] / "docs"
 RACE = re.compile(r"^\| (.+?) \|.*\| ([\d,.]+)x \| [\d.]+x", re.MULTILINE)
-NO_PEER = ("discovering labels", "5,000 groups, beside none")
+NO_PEER = re.compile("discovering labels|beside none|one score event")
 
 races = RACE.findall((DOCS / "performance.md").read_text())
 races = sorted(
-    (float(ratio.replace(",", "")), name) for name, ratio in races if name not in NO_PEER
+    (float(ratio.replace(",", "")), name) for name, ratio in races if not NO_PEER.search(name)
 )
 ratios, names = zip(*races, strict=True)
 _, ax = pyplot.subplots(figsize=(8, 0.24 * len(races) + 0.8), layout="constrained")

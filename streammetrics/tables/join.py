@@ -20,7 +20,7 @@ from streammetrics.extras import require
 from streammetrics.files.sources import Entry, Opened, Stream, Unit
 from streammetrics.tables.sides import Side, Spooled
 
-_MEMORY = "1200MB"  # DuckDB's share, which leaves the process under 2 GB
+_MEMORY = "1200MB"  # DuckDB's share, which keeps the process within about 2 GB
 _ROWS = 1 << 17
 _EXAMPLES = 5
 ROWS = "\0rows"  # the column of how many rows each stands for, named like none of the user's
