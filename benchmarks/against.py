@@ -58,7 +58,7 @@ def run(tree, referee, arguments):
     for stream in (1, 2):
         os.dup2(log, stream)
     options = ["-q", "-p", "no:cacheprovider", f"--basetemp={ROOT}/build/against/{tree.name}.tmp"]
-    simulations = "statistics", "inference", "slice_findings"
+    simulations = "statistics", "inference", "monitoring", "slice_findings"
     options += [f"--ignore={ROOT}/benchmarks/test_{name}.py" for name in simulations]
     sys.exit(pytest.main([str(ROOT / "benchmarks"), *options, *arguments], [Runner(referee)]))
 

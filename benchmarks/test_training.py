@@ -6,7 +6,7 @@ import torch
 from seqeval.metrics import f1_score
 from torchmetrics import classification as peers
 
-from streammetrics import Accumulator, MultilabelAccumulator, ScoreAccumulator, SpanAccumulator
+from streammetrics import Accumulator, MultilabelAccumulator, ScoreAccumulator
 
 torch.manual_seed(0)
 torch.set_num_threads(2)
@@ -119,6 +119,8 @@ def test_top_5(race, note):
 
 @pytest.mark.parametrize(("form", "target"), [("lists", 10), ("integer arrays", 100)])
 def test_entities(race, form, target):
+    from streammetrics import SpanAccumulator  # here, so that an older commit can run the rest
+
     tags = np.array(
         ["O", *(f"{p}-{t}" for t in ("PER", "LOC", "ORG", "MISC") for p in "BI")], object
     )
