@@ -1,5 +1,4 @@
 import re
-import shutil
 import subprocess
 from types import SimpleNamespace
 
@@ -81,12 +80,10 @@ def test_a_long_table_sorts_from_the_top_and_filters(opened):
     assert page.locator(".tools output").inner_text().startswith("1 of 1,000 classes")
 
 
-def test_printing_keeps_every_row_and_repeats_the_headings(opened):
+def test_printing_keeps_every_row_and_repeats_the_headings(opened, needs):
     (page := opened(thousand_classes())).emulate_media(media="print")
     assert page.locator(".scroll.long").evaluate("box => box.scrollHeight <= box.clientHeight")
-    if not shutil.which("pdftotext"):
-        pytest.skip("pdftotext is not installed")
-    pdf, command = page.pdf(), ["pdftotext", "-layout", "-", "-"]
+    pdf, command = page.pdf(), [needs(program="pdftotext"), "-layout", "-", "-"]
     text = subprocess.run(command, input=pdf, capture_output=True, check=True).stdout.decode()
     assert len(set(re.findall(r"item (\d+) +\d\.\d\d", text))) == 1000
     assert re.match(r"\s*class +precision", text.split("\f")[2])
