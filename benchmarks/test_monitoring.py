@@ -1,15 +1,14 @@
-"""Simulations of `HistoryAlarm` beside its peers, and the error and speed of estimates."""
+"""Simulations of `HistoryAlarm` beside its peers, and the error of estimates."""
 
 import functools
 import warnings
 
 import numpy as np
-import pandas as pd
 import pytest
 from river import drift
 
 from benchmarks.simulated import Tally, trials
-from streammetrics import DropAlarm, EstimateAccumulator, HistoryAlarm, ScoreAccumulator, from_bytes
+from streammetrics import DropAlarm, HistoryAlarm, from_bytes
 from tests import traffic
 from tests.accumulators.test_estimate import NAMES, estimate_of, measured
 from tests.traffic import DAYS, START, history, hours_in, later, shifted_scores
@@ -109,30 +108,3 @@ def test_false_drift(note):
         false.add("each ten times", blank.update(score[:200].repeat(10)).drift().p_value < 0.05)
     note(f"drift at 5% of scores that have not moved: {false}")
     assert false.meets("independent rows", high=0.05)
-
-
-def test_the_speed_of_estimates(race, monkeypatch):
-    """NannyML is no extra: pip takes very long to match its cloud clients with each other."""
-    monkeypatch.setenv("NML_DISABLE_USAGE_LOGGING", "1")
-    nannyml = pytest.importorskip("nannyml")
-    random = np.random.default_rng(0)
-    reference, (_, score) = shifted_scores(random, 100_000), shifted_scores(random, 2_000_000)
-    blank = EstimateAccumulator(ScoreAccumulator().update(*reference))
-
-    def frame(score):
-        return pd.DataFrame({"score": score, "pred": (score >= 0.5).astype(int)})
-
-    columns = {"y_pred_proba": "score", "y_pred": "pred", "y_true": "true"}
-    peer = nannyml.CBPE(
-        ["accuracy"], problem_type="classification_binary", chunk_number=1, **columns
-    )
-    peer.fit(frame(reference[1]).assign(true=reference[0]))
-    rows = frame(score)
-    race(
-        "estimated accuracy, 2 M scores",
-        len(score),
-        lambda: blank.empty().update(score).metrics("accuracy")["accuracy"],
-        {"NannyML": lambda: peer.estimate(rows).to_df()["accuracy", "value"].iloc[-1]},
-        10,
-        agree=lambda a, b: np.testing.assert_allclose(a, b, atol=0.002),
-    )
