@@ -8,17 +8,32 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, SupportsInt
 
+import numpy as np
+
 from streammetrics.arrays import Array
 
 
 class RowError(ValueError):
-    """A bad value in a batch. The parts stay apart so that a file reader can name the line."""
+    """A bad value in a batch. The parts stay apart so that a file reader can name the line.
+
+    `row` may be a mask of all rows with this sort of fault, for a reader that drops them at once.
+    """
 
     index: str | None = None  # where that row is, in an argument with several axes
 
     def __init__(self, argument: str, problem: str, row: SupportsInt, remedy: str) -> None:
         super().__init__()
-        self.argument, self.problem, self.row, self.remedy = argument, problem, int(row), remedy
+        self.argument, self.problem, self.remedy = argument, problem, remedy
+        is_mask = isinstance(row, np.ndarray) and row.ndim
+        self.rows: Array = np.asarray(row).nonzero()[0] if is_mask else np.array([int(row)])
+
+    @property
+    def row(self) -> int:
+        return int(self.rows[0])
+
+    @row.setter
+    def row(self, row: int) -> None:
+        self.rows = np.array([row])
 
     def __str__(self) -> str:
         place = f"row {self.row}" if self.index is None else f"index [{self.index}]"
@@ -37,7 +52,10 @@ def renumbered(rows: range | Array) -> Iterator[None]:
     try:
         yield
     except RowError as error:
-        error.row = int(rows[error.row])
+        if isinstance(rows, range):
+            error.rows = rows.start + rows.step * error.rows
+        else:
+            error.rows = rows[error.rows]
         raise
 
 

@@ -9,6 +9,7 @@ A fixture must come from the release that it stands for, so put that release fir
 import contextlib
 import json
 import pickle
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -227,6 +228,14 @@ def save_and_stop(saver):
     left or sys.exit()
 checkpoint.Saver.save_if_due = save_and_stop
 main()"""
+
+
+def checkpoint_in(path):
+    """That of a state, or of a database that no watcher has open."""
+    if not path.read_bytes().startswith(b"SQLite"):
+        return sm.load(path)
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        return sm.from_bytes(database.execute("select state from checkpoint").fetchone()[0])
 
 
 def write_inputs(folder):

@@ -10,7 +10,7 @@ import pytest
 
 import streammetrics
 from streammetrics import Accumulator, load, state
-from tests.stored import COMMANDS, FIXTURES, examples, results, write_inputs
+from tests.stored import COMMANDS, FIXTURES, checkpoint_in, examples, results, write_inputs
 
 STATES = sorted(path for path in FIXTURES.glob("v*/*.state") if path.stem != "Checkpoint")
 each_state = pytest.mark.parametrize("path", STATES, ids=lambda p: f"{p.parent.name}/{p.stem}")
@@ -86,7 +86,7 @@ def test_a_checkpoint_resumes_to_the_result_of_one_run(cli, tmp_path, name):
     before = moved(FIXTURES / f"v1/checkpoints/{name}.state", tmp_path)
     assert before.counts is not None
     assert result("--checkpoint run") == result("")
-    assert load(tmp_path / "run").counts != before.counts
+    assert checkpoint_in(tmp_path / "run").counts != before.counts
 
 
 def test_a_checkpoint_of_evaluate_resumes(tmp_path):

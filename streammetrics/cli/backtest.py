@@ -23,11 +23,8 @@ def backtest(
     ],
     every: Annotated[str, o.option("--every", "SPAN", "The step, as 1h or 1d.")] = "1h",
     tz: o.Zone = None,
-    metric: Annotated[
-        list[str] | None,
-        o.option("--metric", "NAME", "Follow only this, as in recall:spam. Repeat it for more."),
-    ] = None,
-    min_drop: Annotated[float, o.option("--min-drop", "SIZE", "Pass over a smaller drop.")] = 0.01,
+    metric: o.Followed = None,
+    min_drop: o.MinDrop = 0.01,
     false_alarm_every: Annotated[
         str, o.option("--false-alarm-every", "SPAN", "How rare false incidents are to be.")
     ] = "90d",

@@ -13,9 +13,14 @@ _NEEDS = {
     "--logits": "--score",
     "--tz": "--time",
     "--scheme": "--task",
-    "--max-wait": "--id",
-    "--false-alarm-every": "--reference",
+}
+_WATCH_NEEDS = {
+    "--time-format": "--time",
     "--host": "--port",
+    **dict.fromkeys(("--max-wait", "--max-pending", "--correct-within", "--default-truth"), "--id"),
+    **dict.fromkeys(
+        ("--every", "--tz", "--min-drop", "--reference-until", "--judge-after"), "--history"
+    ),
 }
 
 
@@ -30,7 +35,7 @@ class Strict(TyperCommand):
                 flag = "/".join([*option.opts, *option.secondary_opts])
                 raise ValueError(f"{flag} is given {times} times, and takes one value. Keep one.")
         given = {option.opts[0] for option in order}
-        needs = _NEEDS | ({"--time-format": "--time"} if self.name == "watch" else {})
+        needs = _NEEDS | (_WATCH_NEEDS if self.name == "watch" else {})
         for flag in sorted(given & needs.keys()):
             if needs[flag] not in given:
                 say("Warning", f"{flag} has no effect without {needs[flag]}.")

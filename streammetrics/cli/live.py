@@ -1,114 +1,143 @@
-"""The loop of `watch`, and what it shows."""
+"""The loop of `watch`."""
 
-import datetime
+import collections
+import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from streammetrics.cli.terminal import say
-from streammetrics.extras import require
+from streammetrics.cli import screens
+from streammetrics.cli.terminal import in_flags, say
+from streammetrics.errors import warn
 from streammetrics.files.checkpoint import Saver, interruptions
-from streammetrics.monitor.alarm import Alert
-from streammetrics.reports import text
-from streammetrics.reports.data import json_text
-from streammetrics.reports.grids import visible
-from streammetrics.watch.follow import Lines
+from streammetrics.watch.outputs.figures import Figures
+from streammetrics.watch.outputs.webhook import Webhook, payload
+from streammetrics.watch.plan import Plan
+from streammetrics.watch.sources.stream import Names, Stream
+from streammetrics.watch.store import Store, explained
 from streammetrics.watch.watcher import Watcher
 
 _FAULTS_SHOWN = 10  # per interval; all are counted
+_WARNINGS_KEPT = 10
+_QUIET_SECONDS = 600  # before a warning is repeated
+_LAST_POST_SECONDS = 10
 
 
-def serve(watcher: Watcher, host: str, port: int) -> None:
-    client = require("prometheus_client", "prometheus")
-    core = require("prometheus_client.core", "prometheus")
-    from streammetrics.monitor.prometheus import Collector
+class Outputs(NamedTuple):
+    """Where figures and incidents go."""
 
-    class Malformed:
-        """The one series that belongs to the command, and to nothing that it watches."""
-
-        def collect(self) -> list[Any]:
-            meaning, count = "Lines that could not be counted.", watcher.tallies()["n_malformed"]
-            return [core.CounterMetricFamily("streammetrics_malformed_total", meaning, count)]
-
-    registry = client.CollectorRegistry()
-    registry.register(Malformed())
-    registry.register(Collector(watcher.watched))
-    if watcher.alarm is not None:
-        registry.register(Collector(watcher.alarm))
-    try:
-        server, _ = client.start_http_server(port, host, registry)
-    except OSError as error:
-        raise ValueError(f"Cannot serve on {host}, port {port}: {error.strerror}.") from None
-    say("Serving", f"http://{host}:{server.server_port}/metrics")
+    interval: float
+    title: str
+    about: dict[str, str]
+    address: tuple[str, int] | None
+    webhook: str | None
 
 
-def run(
-    watcher: Watcher,
-    path: str | None,
-    follow: bool,
-    checkpoint: Path | None,
-    interval: float,
-    title: str,
-) -> None:
-    lines, saver = Lines(path, watcher.state.position, follow), Saver(watcher.state, checkpoint)
-    screen = _table(watcher, title) if sys.stdout.isatty() else _json_lines(watcher)
-    due, shown = time.monotonic() + (0 if sys.stdout.isatty() else interval), 0
-    with interruptions() as signals, screen as (show_figures, show_alert):
-        for block in lines:
-            alerts, faults = watcher.feed(block) if block else ([], [])
-            for fault in faults[: max(_FAULTS_SHOWN - shown, 0)]:
-                say("Skipped", f"line {lines.first_line + fault.place + 1}: {fault}")
+@contextlib.contextmanager
+def _paced_warnings() -> Iterator[collections.deque[tuple[float, str]]]:
+    """A lasting fault is told again now and then. Gives the latest warnings, for the page."""
+    latest = collections.deque[tuple[float, str]](maxlen=_WARNINGS_KEPT)
+
+    def show(message: Any, *_: Any, **__: Any) -> None:
+        text, now = in_flags(message), time.time()
+        if not any(text == told and now < at + _QUIET_SECONDS for at, told in [*latest]):
+            latest.append((now, text))
+            say("Warning", message)
+
+    with warnings.catch_warnings(action="always", category=UserWarning):
+        warnings.showwarning = show
+        yield latest
+
+
+class Run:
+    """A watcher with its stream, its checkpoint and its webhook."""
+
+    def __init__(
+        self, watcher: Watcher, stream: Stream, hook: Webhook | None, unsent: list[Any]
+    ) -> None:
+        self._watcher, self._stream, self._hook = watcher, stream, hook
+        self._unsent, self._saved, self._has_ended = unsent, (0, 0), False
+        self._n_turns = 0
+        self._saver = Saver(self._save)
+
+    def _progress(self) -> tuple[int, int]:
+        return self._n_turns, self._hook.n_sent if self._hook else 0
+
+    def _save(self) -> None:
+        self._saved = self._progress()
+        unsent = self._hook.unsent() if self._hook else self._unsent
+        self._watcher.save(self._stream.position(), unsent, self._has_ended)
+        if self._hook is not None:
+            self._hook.release()
+
+    def until_stopped(self, screen: screens.Screen, interval: float, signals: list[int]) -> None:
+        due, shown = time.monotonic() + (0 if sys.stdout.isatty() else interval), 0
+        for turn in self._stream:
+            news, faults = self._watcher.feed(turn)
+            for place in sorted(faults)[: max(_FAULTS_SHOWN - shown, 0)]:
+                where = turn.name_of(place) if place >= 0 else "a pair that expired"
+                say("Skipped", f"{where}: {faults[place]}")
             shown += len(faults)
-            for alert in alerts:  # before the checkpoint: a crash may repeat one, but loses none
-                show_alert(alert)
-            saver.save_if_due()
+            for item in news:  # before the checkpoint: a crash may repeat one, but loses none
+                screen.tell(item)
+                if self._hook is not None:
+                    self._hook.add(payload(screens.sentence(item), screens.record(item)))
+            self._n_turns += bool(turn.parts or news)
+            if self._progress() != self._saved:
+                self._saver.save_if_due()
             if signals:
                 break
-            if time.monotonic() >= due:
-                show_figures()
-                due, shown = time.monotonic() + interval, 0
-        if not signals:
-            watcher.finish()
-        saver.save()
-        show_figures()
+            if (start := time.monotonic()) >= due:
+                screen.show()
+                due, shown = (
+                    time.monotonic()
+                    + max(interval, min(4 * (time.monotonic() - start), 10 * interval)),
+                    0,
+                )
+        else:
+            self._watcher.finish()
+            self._has_ended = True
+        self._saver.save()
+        if self._hook is not None:
+            self._hook.close(_LAST_POST_SECONDS)
+            self._saver.save()
+            if n_unsent := len(self._hook.unsent()):
+                warn(f"Messages not posted: {n_unsent:,}. A checkpoint keeps them.")
 
 
-Screen = Iterator[tuple[Callable[[], None], Callable[[Alert], None]]]
-
-
-@contextmanager
-def _json_lines(watcher: Watcher) -> Screen:
-    def write(kind: str, fields: dict[str, Any]) -> None:
-        dated = {
-            name: value.isoformat() if isinstance(value, datetime.datetime) else value
-            for name, value in fields.items()
-        }
-        print(json_text({"type": kind, **dated}, indent=None), flush=True)
-
-    yield (
-        lambda: write("metrics", {"time": datetime.datetime.now(datetime.UTC), **watcher.status()}),
-        lambda alert: write("alert", {**alert._asdict(), "message": str(alert)}),
-    )
-
-
-@contextmanager
-def _table(watcher: Watcher, title: str) -> Screen:
-    from rich.live import Live
-    from rich.text import Text  # which, unlike a string, is never read as markup
-
-    def figures() -> None:
-        tallies = ", ".join(f"{n:,} {name[2:]}" for name, n in watcher.tallies().items())
-        screen = Text(f"So far: {tallies}\n")
-        for alert in watcher.alarm.active[:5] if watcher.alarm else ():
-            screen.append(f"Not recovered: {visible(str(alert))}\n", "bold")
-        screen.append(f"\n{title}\n", "bold")
-        live.update(screen.append(text.full(watcher.summary())), refresh=True)
-
-    with Live(auto_refresh=False, redirect_stderr=sys.stderr.isatty()) as live:
-        yield (
-            figures,
-            lambda alert: live.console.print(Text(f"ALERT: {visible(str(alert))}", "bold red")),
+def run(plan: Plan, names: Names, checkpoint: Path | None, outputs: Outputs) -> None:
+    if plan.history is not None:
+        plan.history.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(explained(checkpoint))
+        warned = stack.enter_context(_paced_warnings())
+        store = stack.enter_context(
+            contextlib.closing(Store(checkpoint, plan, plan.is_plain and names.is_lone))
         )
+        watcher = Watcher(plan, store)
+        own = [
+            x for x in (plan.history, checkpoint, checkpoint and Path(f"{checkpoint}-journal")) if x
+        ]
+        stream = Stream(
+            names, store.found.position, own, watcher.reader.times_of, watcher.reader.vet
+        )
+        stack.callback(stream.close)
+        figures = Figures(watcher)
+        if outputs.address is not None:
+            from streammetrics.watch.outputs.page import Page
+            from streammetrics.watch.outputs.server import serving
+
+            render, host = Page(figures, outputs.about, warned).render, outputs.address[0]
+            port, has_metrics = stack.enter_context(serving(figures, render, *outputs.address))
+            url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+            say("Serving", f"{url} and {url}metrics" if has_metrics else url)
+        unsent = (store.found.counts or {}).get("outbox", [])
+        hook = Webhook(outputs.webhook, unsent) if outputs.webhook else None
+        signals = stack.enter_context(interruptions())
+        screen = stack.enter_context(screens.opened(figures, outputs.title))
+        Run(watcher, stream, hook, unsent).until_stopped(screen, outputs.interval, signals)
+        figures.standings.expire()
+        screen.show()

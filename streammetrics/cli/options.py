@@ -157,6 +157,11 @@ FailIfWorse = Annotated[
 Baseline = Annotated[
     Path | None, option("--baseline", "STATE", "Compare with the counts of an earlier --save.")
 ]
+Followed = Annotated[
+    list[str] | None,
+    option("--metric", "NAME", "Follow only this, as in recall:spam. Repeat it for more."),
+]
+MinDrop = Annotated[float, option("--min-drop", "SIZE", "Pass over a smaller drop.")]
 Save = Annotated[
     Path | None, option("--save", "STATE", "Save the counts, for merge, --baseline or --reference.")
 ]

@@ -54,14 +54,18 @@ class GateFailed(Exception):
     """A figure is on the wrong side of its bound. Nothing else makes the command exit with 1."""
 
 
+def in_flags(message: object) -> str:
+    text = _PASSWORD.sub(r"\1***@", str(message))
+    for advice, flags in _IN_FLAGS.items():
+        text = re.sub(advice, flags, text)  # type: ignore[call-overload]
+    return text
+
+
 def say(word: str, message: object) -> None:
     """One line on standard error, in which no text from a file can act on the terminal."""
     from streammetrics.reports.grids import visible
 
-    text = _PASSWORD.sub(r"\1***@", str(message))
-    for advice, flags in _IN_FLAGS.items():
-        text = re.sub(advice, flags, text)  # type: ignore[call-overload]
-    print(f"{word}: {visible(text)}", file=sys.stderr)
+    print(f"{word}: {visible(in_flags(message))}", file=sys.stderr)
 
 
 @contextmanager

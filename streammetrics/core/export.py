@@ -68,6 +68,26 @@ class Export(NamedTuple):
         }
         return self._replace(tables=tables)
 
+    def negated(self) -> "Export":
+        tables = {
+            name: Cells(x.coords, -x.rows, None if x.weights is None else -x.weights)
+            for name, x in self.tables.items()
+        }
+        return self._replace(tables=tables)
+
+    def occupied(self) -> "Export":
+        """After a negated one was added: without the cells, and the rounding, that are left."""
+        tables = {}
+        for name, (coords, rows, weights) in self.tables.items():
+            if not len(rows):
+                continue
+            if rows.min() < 0:
+                raise ValueError("What it corrects was not counted.")
+            weights = None if weights is None else np.where(rows > 0, weights.clip(0), 0)
+            if len(kept := np.flatnonzero(rows.reshape(len(rows), -1).max(axis=1))):
+                tables[name] = Cells(coords, rows, weights).take(kept)
+        return self._replace(tables=tables).trimmed()
+
     def renamed(self, labels: Callable[[Any], Any], groups: Callable[[Any], Any]) -> "Export":
         return self._replace(
             labels=listed("labels", list(map(labels, self.labels.tolist()))),

@@ -242,6 +242,17 @@ class Recorder(Sink, Generic[K]):
 
         self.commit(additions, sum(export.about_rows() for export in exports), outer)
 
+    def correct(self, old: Batch, new: Batch, undo: Undo) -> None:
+        """Replace rows that were counted by the same rows with other truths."""
+        before, after = Recorder(self.kind), Recorder(self.kind)
+        before.feed(old)
+        after.feed(new)
+        with self.lock:
+            parts = [self.read(Counts.export), after.counts.export()]
+            net = holding(self.kind, [*parts, before.counts.export().negated()]).counts.export()
+            undo.keep(self, "counts", "log")
+            self.replace(holding(self.kind, [net.occupied()]).counts)
+
     def skip(self, n_rows: int, undo: Undo) -> None:
         """Report rows as skipped, in no group."""
 

@@ -43,8 +43,8 @@ def screen(kind: Kind, parts: Sequence[Part], void: Array | None = None) -> Scre
         skipped = skipped & ~ignored
     if kind.missing != "skip" and skipped.any():  # type: ignore[union-attr]
         row = int(np.argmax(skipped))
-        name = next(part.name for part in parts if part.absent is not None and part.absent[row])
-        raise RowError(name, "a missing value", row, remedy)
+        first = next(part for part in parts if part.absent is not None and part.absent[row])
+        raise RowError(first.name, "a missing value", skipped & np.asarray(first.absent), remedy)
     return Screened(np.flatnonzero(~dropped), np.flatnonzero(skipped))
 
 

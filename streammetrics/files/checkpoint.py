@@ -3,7 +3,7 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,7 +29,10 @@ class Checkpoint(Stored, Generic[C], kind="Checkpoint"):
         """The checkpoint at `path`, or a new one if there is none."""
         if path is None or not Path(path).exists():
             return cls(job)
-        found: Stored = load(path)
+        return cls.checked(load(path), path, job)
+
+    @classmethod
+    def checked(cls, found: Stored, path: FilePath, job: State) -> Self:
         if not isinstance(found, cls):
             raise ValueError(f"{path} is a saved state, not a checkpoint. Choose another name.")
         if changed := [name for name in job if job[name] != found.job.get(name)]:
@@ -50,14 +53,13 @@ class Checkpoint(Stored, Generic[C], kind="Checkpoint"):
 class Saver:
     """Saves every few seconds, and less often if saving would take over a tenth of the time."""
 
-    def __init__(self, checkpoint: Stored, path: FilePath | None) -> None:
-        self._checkpoint, self._path = checkpoint, path
+    def __init__(self, save: Callable[[], None]) -> None:
+        self._save = save
         self.save()  # so that a bad path is found before any work is done
 
     def save(self) -> None:
         start = time.monotonic()
-        if self._path is not None:
-            self._checkpoint.save(self._path)
+        self._save()
         self._due = start + max(SECONDS_APART, 10 * (time.monotonic() - start))
 
     def save_if_due(self) -> None:

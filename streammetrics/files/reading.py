@@ -103,8 +103,10 @@ class Reading:
         def as_vector(argument: str, name: str) -> Array:
             source = as_numbers(argument, name)
             if isinstance(source, SetColumn) or source.width is not None:
-                row = np.argmax([value is not None for value in source.tolist()])
-                raise RowError(argument, "a list", row, "Give one number per row.")
+                rows = np.array([value is not None for value in source.tolist()])
+                raise RowError(
+                    argument, "a list", rows if rows.any() else 0, "Give one number per row."
+                )
             return source.numbers()
 
         arguments: list[Column] = []

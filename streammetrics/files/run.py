@@ -61,7 +61,7 @@ class Run:
         loader = Loader(self.sources, reading, Clues.restored(at.get("clues", [])))
         if at["fraction"]:  # where the first release kept this clue
             loader.clues.note(Topic.FRACTION, fault=at["fraction"])
-        saver, rows = Saver(state, self.checkpoint), 0
+        saver, rows = Saver(lambda: state.save(self.checkpoint) if self.checkpoint else None), 0
         before = np.cumsum([0, *(source.size or 0 for source in self.sources)]).tolist()
         with interruptions(self.checkpoint is not None) as signals:
             for ready in loader.pieces(at["file"], at["end"], at["place"]):

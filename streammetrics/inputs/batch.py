@@ -51,10 +51,9 @@ class Numbers(NamedTuple):
     def require(self, low: float, high: float, remedy: str) -> None:
         """Refuse the first value outside [low, high]."""
         if self.low < low or self.high > high:
-            flat = self.values.ravel()
-            place = int(((flat < np.float64(low)) | (flat > np.float64(high))).argmax())
-            row = place // (len(flat) // len(self.values))
-            raise RowError(self.name, f"the value {show_number(flat[place])}", row, remedy)
+            odd = (self.values < np.float64(low)) | (self.values > np.float64(high))
+            value, rows = self.values.flat[odd.argmax()], odd.reshape(len(odd), -1).any(axis=1)
+            raise RowError(self.name, f"the value {show_number(value)}", rows, remedy)
 
 
 class Batch(NamedTuple):

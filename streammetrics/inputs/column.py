@@ -151,8 +151,10 @@ class ArrayColumn(Column):
         absent = np.isnan(self.values)
         absent |= False if self.absent is None else self.absent
         if (odd := odd & ~absent).any():
-            if not float(value := self.values[odd.argmax()]).is_integer():
-                raise no_label(self.name, value, odd.argmax())
+            if (
+                broken := odd & (np.isinf(self.values) | (self.values != np.floor(self.values)))
+            ).any():
+                raise no_label(self.name, self.values[broken.argmax()], broken)
             return factorize(self.name, self.values.tolist(), absent)  # beyond 64 bits
         return Coded(self.name, codes, None, absent, float)
 

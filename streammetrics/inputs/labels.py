@@ -9,7 +9,7 @@ import itertools
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
 
@@ -99,7 +99,7 @@ def _is_named_by_text(value: object) -> bool:
     )
 
 
-def no_label(argument: str, value: object, row: int) -> RowError:
+def no_label(argument: str, value: object, row: SupportsInt) -> RowError:
     """The error for a value that `plain` refuses."""
     remedy = "Use integers, booleans, whole floats or text."
     if isinstance(value, float | np.floating | decimal.Decimal) and argument.startswith("y_"):
@@ -154,7 +154,7 @@ class Coded(NamedTuple):
                 bad[code] = True
         known = True if absent is None else ~absent
         if bad.any() and (rows := bad.take(codes, mode="clip") & known).any():
-            raise no_label(name, raw[codes[rows.argmax()]], int(rows.argmax()))
+            raise no_label(name, raw[codes[rows.argmax()]], rows)
         if None in values:
             empty = np.array([value is None for value in values]).take(codes, mode="clip")
             absent = empty if absent is None else absent | empty

@@ -146,8 +146,8 @@ class SetColumn(Column):
         width = sizes[known.argmax()]
         if (ragged := known & (sizes != width)).any():
             row = ragged.argmax()
-            return RowError(self.name, f"{sizes[row]} values", row, f"Every row needs {width}.")
-        return RowError(self.name, "a list", known.argmax(), "Give a number, or a list of numbers.")
+            return RowError(self.name, f"{sizes[row]} values", ragged, f"Every row needs {width}.")
+        return RowError(self.name, "a list", known, "Give a number, or a list of numbers.")
 
     def tolist(self) -> list[Any]:
         offsets, items, absent, _ = self.sets

@@ -106,15 +106,16 @@ def parsed(coded: Coded, parse: Callable[[Any], float], remedy: str) -> Array:
     """A float for each row, from one call of `parse` per distinct value."""
     assert coded.values is not None
     numbers = np.full(len(coded.values) + 1, np.nan)
+    is_bad = np.zeros(len(numbers), bool)
     for code, value in enumerate(coded.values):
         try:
             numbers[code] = parse(value)
         except (ValueError, TypeError, OverflowError):
-            if (rows := coded.equals(value)).any():
-                raise RowError(
-                    coded.name, f"the value {show(value)}", rows.argmax(), remedy
-                ) from None
+            is_bad[code] = True
     codes = coded.codes if coded.absent is None else np.where(coded.absent, -1, coded.codes)
+    if is_bad.any() and (rows := is_bad[codes]).any():
+        value = coded.values[codes[rows.argmax()]]
+        raise RowError(coded.name, f"the value {show(value)}", rows, remedy)
     return numbers[codes]
 
 
@@ -161,11 +162,11 @@ def require_believable(times: Array, max_ahead: float | None) -> None:
         raise RowError(
             "time",
             f"the value {times[row]:g}",
-            row,
+            odd,
             "Numbers are epoch seconds; divide milliseconds by 1000.",
         )
     remedy = f"That is over {max_ahead:g} s ahead of the clock. Check its zone, or raise max_ahead."
-    raise RowError("time", f"the value {as_datetime64(times[row]).astype('M8[s]')}Z", row, remedy)
+    raise RowError("time", f"the value {as_datetime64(times[row]).astype('M8[s]')}Z", odd, remedy)
 
 
 def as_datetime64(seconds: Any) -> Array:

@@ -218,15 +218,22 @@ class Vocabulary:
         labels = coded.at(coded.codes[rows]).tolist()
         is_text = (self.value_type or type(labels[0])) is str
         new: set[Label] = set()
-        for row, label, code in zip(rows, labels, self.find(labels), strict=True):
+        codes = self.find(labels)
+
+        def alike(which: Array) -> Array:
+            return np.isin(coded.codes, coded.codes[rows[which]])
+
+        for row, label, code in zip(rows, labels, codes, strict=True):
             if isinstance(label, str) != is_text:
                 this, others = ("the number", "text") if is_text else ("the text", "numbers")
                 remedy = f"The other values are {others}; convert them all to one type."
-                return RowError(coded.name, f"{this} {show(label)}", row, remedy)
+                unlike = alike(np.array([isinstance(x, str) != is_text for x in labels]))
+                return RowError(coded.name, f"{this} {show(label)}", unlike, remedy)
             if code < 0:
                 new.add(label)
                 if len(self) + len(new) > self.limit:
-                    return RowError(coded.name, f"the new value {show(label)}", row, self.remedy)
+                    late = alike((codes < 0) & (rows >= row))
+                    return RowError(coded.name, f"the new value {show(label)}", late, self.remedy)
         raise AssertionError("refused values that all belong")
 
 

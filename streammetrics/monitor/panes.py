@@ -115,6 +115,15 @@ class Panes(Recent):
             start, n_keys = stop, n_keys + len(pane.counts.groups)
         return n_keys
 
+    def correct(self, old: Batch, new: Batch, undo: Undo) -> None:
+        """As a recorder does. The caller holds the lock, and the panes do not decay."""
+        self.settle()
+        self.total.correct(old, new, undo)
+        panes = self.calendar.indices(np.asarray(old.times))
+        for index in self.panes.keys() & set(panes.tolist()):
+            rows = np.flatnonzero(panes == index)
+            self.panes[int(index)].correct(old.take(rows), new.take(rows), undo)
+
     def decay(self, start: Any, end: Any) -> Any:
         return np.exp2((start - end) / self.step)
 

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from streammetrics.accumulators.base import BaseAccumulator, recorder_of
-from streammetrics.accumulators.kinds.labels import LabelKind
-from streammetrics.accumulators.kinds.sets import SetKind
-from streammetrics.accumulators.kinds.spans import SpanKind
-from streammetrics.accumulators.readers import expected, registry, summaries
+from streammetrics.accumulators.kinds.scores import ScoreKind
+from streammetrics.accumulators.readers import expected, group_scores, registry, summaries
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
+from streammetrics.core.slicing import described, where
 from streammetrics.errors import show
 from streammetrics.extras import require
 from streammetrics.metrics import rates
@@ -29,7 +28,13 @@ from streammetrics.reports.summary import METRICS
 __all__ = ["Collector"]
 
 _core = require("prometheus_client.core", "prometheus")
-_ROUNDING = 1e-9  # of a weighted sum, relative to the total
+_OF_GROUPS = ("n_samples", "accuracy", "f1", "roc_auc", "log_loss")
+OF_JOINS = {
+    "matched_total": "Pairs joined by ID.",
+    "expired_total": "Halves that waited in vain.",
+    "duplicate_total": "Halves that were repeats.",
+    "pending": "Halves that are waiting.",
+}
 
 Source = BaseAccumulator | Window[Any] | DelayedTruth[Any] | DropAlarm | HistoryAlarm
 Series = list[tuple[dict[str, str], Any]]
@@ -42,6 +47,14 @@ def _text(value: Any) -> str:
     """
     text = value if isinstance(value, str) else str(int(value))
     return text if text and text.isprintable() and text[0] != '"' else json.dumps(text)
+
+
+def family(name: str, meaning: str, series: Series | float) -> Any:
+    kind = _core.CounterMetricFamily if name.endswith("_total") else _core.GaugeMetricFamily
+    found = kind(name, meaning)
+    for labels, value in series if isinstance(series, list) else [({}, series)]:
+        found.add_sample(name, labels, float(value))
+    return found
 
 
 class Collector:
@@ -70,6 +83,7 @@ class Collector:
         # A class never loses its series, or the shared counter would jump.
         self._named: dict[Any, dict[str, str]] = {}
         self._exported: dict[Any, float] | None = None  # each class's counters at the last scrape
+        self._n_events = 0  # at the last scrape
         self._lock = threading.Lock()
 
     def describe(self) -> list[Any]:
@@ -83,18 +97,14 @@ class Collector:
             return list(self._families(self._source))
 
     def _family(self, name: str, meaning: str, series: Series | float) -> Any:
-        kind = _core.CounterMetricFamily if name.endswith("_total") else _core.GaugeMetricFamily
-        family = kind(f"{self._prefix}_{name}", meaning)
-        for labels, value in series if isinstance(series, list) else [({}, series)]:
-            family.add_sample(f"{self._prefix}_{name}", labels, float(value))
-        return family
+        return family(f"{self._prefix}_{name}", meaning, series)
 
     def _families(self, source: Source) -> Iterator[Any]:
         if isinstance(source, DelayedTruth):
-            yield self._family("matched_total", "Pairs joined by ID.", source.n_matched)
-            yield self._family("expired_total", "Halves that waited in vain.", source.n_expired)
-            yield self._family("duplicate_total", "Halves that were repeats.", source.n_duplicate)
-            yield self._family("pending", "Halves that are waiting.", source.n_pending)
+            for name, meaning in OF_JOINS.items():
+                yield self._family(
+                    name, meaning, getattr(source, f"n_{name}".removesuffix("_total"))
+                )
             yield from self._families(source.target)
         elif isinstance(source, DropAlarm):
             yield from self._drops(source)
@@ -151,7 +161,7 @@ class Collector:
                 break
             self._named.setdefault(labels[place], {"class": _text(labels[place])})
         exported: dict[Any, float] = {}
-        noise = _ROUNDING * float(totals.total[0])
+        is_reset, self._n_events = total.n_samples() < self._n_events, total.n_samples()
         others = np.array([label not in self._named for label in labels], bool)
         for name, amounts in (
             ("true_positives", totals.hits),
@@ -162,21 +172,22 @@ class Collector:
             series = []
             for tags, value in self._by_class(labels, amounts, 0) + shared:
                 key = name, *tags.items()
-                exported[key] = self._next_value(key, value, noise)
+                exported[key] = self._next_value(key, value, is_reset)
                 series.append((tags, exported[key]))
             yield self._family(f"{name}_total", f"The {name.replace('_', ' ')} of a class.", series)
         self._exported = exported
 
-    def _next_value(self, key: Any, value: float, noise: float) -> float:
+    def _next_value(self, key: Any, value: float, is_reset: bool) -> float:
         """A counter's value, such that Prometheus' `increase` sees what happened.
 
         That misses all that a series starts with, and takes any fall for a restart from zero.
+        So after rounding or a corrected truth, a counter stands still until its count catches up.
         """
         if self._exported is None:
             return value
         if (last := self._exported.get(key)) is None:
             return 0
-        return last if last - noise <= value < last else value
+        return value if is_reset else max(last, value)
 
     def _by_class(self, labels: list[Any], values: Array, default: float) -> Series:
         known = dict(zip(labels, values.tolist(), strict=True))
@@ -196,13 +207,25 @@ class Collector:
             for name in METRICS:
                 series = self._by_class(found[0], rates.rate(name, found[1], None, np.nan), np.nan)
                 yield self._family(f"window_class_{name}", f"{name} of a class.", series)
-        if (
-            type(recent.kind) in (LabelKind, SetKind, SpanKind)
-            and len(recent.groups)
-            and not recent.kind.slicing
-        ):
-            table = summaries.by_group(recent, registry.usual_average(recent.kind), 0)
-            largest = np.argsort(-table["n_samples"], kind="stable")[: self._max_groups]
-            for name, key in (("events", "n_samples"), ("accuracy", "accuracy"), ("f1", "f1")):
-                series = [({"group": _text(table["group"][i])}, table[key][i]) for i in largest]
-                yield self._family(f"window_group_{name}", f"{name} of a group.", series)
+        if len(recent.groups) and registry.class_totals(recent) is not None:
+            yield from self._groups(recent, "estimated_" * is_estimate)
+
+    def _groups(self, recent: Counts[Any], sort: str) -> Iterator[Any]:
+        """Slices overlap, and are named as an incident names them."""
+        view, average = (
+            recent.by_slice() if recent.kind.slicing else recent,
+            registry.usual_average(recent.kind),
+        )
+        if isinstance(recent.kind, ScoreKind):
+            table = group_scores.table(view, average, 0, False, None)
+        else:
+            table = summaries.by_group(view, average, 0)
+        largest = np.argsort(-table["n_samples"], kind="stable")[: self._max_groups]
+        keys = table["group"][largest].tolist()
+        tags = [{"group": _text(described(where(x)) if recent.kind.slicing else x)} for x in keys]
+        for key in filter(table.__contains__, _OF_GROUPS):
+            name, series = (
+                key.replace("n_samples", "events"),
+                zip(tags, table[key][largest], strict=True),
+            )
+            yield self._family(f"window_group_{sort}{name}", f"{sort}{name} of a group.", [*series])

@@ -13,6 +13,26 @@ from streammetrics.reports.summary import Columns
 _DIGITS = 3
 
 
+def incident_columns(incidents: list[dict[str, Any]]) -> Columns:
+    def column(name: str, spelled: Callable[[Any], Any] = str) -> Array:
+        return objects([spelled(row[name]) for row in incidents])
+
+    return {
+        "time (UTC)": column("time", lambda x: f"{x:%Y-%m-%d %H:%M}"),
+        "state": column("state"),
+        "metric": objects(["estimated " * x["is_estimate"] + x["metric"] for x in incidents]),
+        "group": column("group", lambda x: "(all rows)" if x is None else str(x)),
+        "expected": column("expected", float).astype(float),
+        "value": column("value", float).astype(float),
+        "since": column("since_time", lambda x: f"{x:%Y-%m-%d %H:%M}"),
+    }
+
+
+def title(metric: str, group: Any) -> str:
+    where = "of all rows" if group is None else f"in {wording.quoted(group)}"
+    return f"{wording.capital(wording.heading(metric))} {where}"
+
+
 class Course(NamedTuple):
     """One metric of one group over time, beside what history expects of it."""
 
@@ -42,22 +62,8 @@ class Backtest(NamedTuple):
             f"rows{groups}."
         )
 
-    def _columns(self) -> Columns:
-        def column(name: str, spelled: Callable[[Any], Any] = str) -> Array:
-            return objects([spelled(row[name]) for row in self.incidents])
-
-        return {
-            "time (UTC)": column("time", lambda x: f"{x:%Y-%m-%d %H:%M}"),
-            "state": column("state"),
-            "metric": column("metric"),
-            "group": column("group", lambda x: "(all rows)" if x is None else str(x)),
-            "expected": column("expected", float).astype(float),
-            "value": column("value", float).astype(float),
-            "since": column("since_time", lambda x: f"{x:%Y-%m-%d %H:%M}"),
-        }
-
     def to_text(self) -> str:
-        table = grids.as_text(grids.grid_of(self._columns(), _DIGITS))
+        table = grids.as_text(grids.grid_of(incident_columns(self.incidents), _DIGITS))
         return self._verdict() + f"\n\n{table}" * bool(self.incidents)
 
     def to_json(self) -> str:
@@ -67,9 +73,9 @@ class Backtest(NamedTuple):
         return json.dumps(found | more, indent=2, default=lambda time: time.isoformat())
 
     def _chart(self, course: Course) -> charts.Chart | None:
-        title = wording.capital(wording.heading(course.metric))
-        title += " of all rows" if course.group is None else f" in {wording.quoted(course.group)}"
-        chart = charts.of_timeline(title, course.columns, ["measured", "expected"])
+        chart = charts.of_timeline(
+            title(course.metric, course.group), course.columns, ["measured", "expected"]
+        )
         periods = {"history": self.edges[None, :2], "incident": self.periods}
         return chart and charts.shaded(chart, course.columns["start"], periods)
 
@@ -78,6 +84,6 @@ class Backtest(NamedTuple):
             "backtest.html",
             about=about | {"Metrics": ", ".join(map(wording.heading, self.metrics))},
             verdict=self._verdict(),
-            incidents=tables.table(self._columns(), _DIGITS),
+            incidents=tables.table(incident_columns(self.incidents), _DIGITS),
             trends=[chart for chart in map(self._chart, self.courses()) if chart],
         )

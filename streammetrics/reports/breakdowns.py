@@ -76,6 +76,12 @@ def groups(summary: Summary) -> Table:
     return _table(tables.taken(columns, order), summary.digits, f"{note}.")
 
 
+def worst_groups(summary: Summary, most: int) -> Table:
+    columns = named(summary, summary.tables["groups"], summary.group_details)
+    order = _worst_first(columns, lead(summary, columns))[:most]
+    return _table(tables.taken(columns, order), summary.digits, "")
+
+
 def timeline(summary: Summary, columns: Columns) -> Table:
     by, total = lead(summary, columns), len(columns["start"])
     note = f"The {MAX_ROWS:,} steps with the lowest {by}, of {total:,}." * (total > MAX_ROWS)
@@ -120,9 +126,14 @@ def slices(summary: Summary) -> Table:
     headings = {"accuracy": wording.accuracy_name(summary)}
     if (total := len(columns.get("accuracy", ()))) <= tables.LONG:
         return _first(columns, summary.digits, "slices", headings)
-    order = _worst_first(columns, "accuracy")[:MAX_ROWS]
     note = f"The {MAX_ROWS:,} worst slices, of {total:,}. " * (total > MAX_ROWS)
     note += f"Lowest {headings['accuracy']} first; a small slice may be low by chance."
+    return worst_slices(summary, MAX_ROWS, note)
+
+
+def worst_slices(summary: Summary, most: int, note: str = "") -> Table:
+    columns, headings = summary.tables["slices"], {"accuracy": wording.accuracy_name(summary)}
+    order = _worst_first(columns, "accuracy")[:most]
     return tables.table(tables.taken(columns, order), summary.digits, note, headings)
 
 

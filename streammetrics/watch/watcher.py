@@ -1,254 +1,342 @@
-"""Lines of JSON events to a window, a join and an alarm. A bad line stops nothing."""
+"""Turns of lines to counts, incidents and a checkpoint."""
 
 import contextlib
 import copy
-import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple, TypedDict
+import functools
+import itertools
+import math
+import time as clock
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
 
 import numpy as np
-import pyarrow as pa
 
-from streammetrics.accumulators.base import like, recorder_of
-from streammetrics.accumulators.kinds.labels import LabelKind
-from streammetrics.accumulators.single import Accumulator
+from streammetrics.accumulators.kinds.estimate import EstimateKind
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Role
-from streammetrics.core.recorder import holding
-from streammetrics.core.selection import Selection
-from streammetrics.core.sink import sink_of
-from streammetrics.errors import RowError, show, warn
-from streammetrics.files.blocks import NAME_THE_ENCODING
+from streammetrics.errors import renumbered, show, warn
+from streammetrics.files import filtering
 from streammetrics.files.checkpoint import Checkpoint
-from streammetrics.files.clues import Clues
-from streammetrics.files.dialect import Dialect
-from streammetrics.files.formats import json_lines
-from streammetrics.files.pieces import PieceError, plain_name
-from streammetrics.files.reading import Reading
-from streammetrics.files.sources import binary_format
-from streammetrics.files.spelling import as_text
-from streammetrics.inputs.arrow import indices, nulls
-from streammetrics.inputs.batch import SKIP_MISSING, Batch
-from streammetrics.inputs.containers import column
+from streammetrics.locks import Locked
 from streammetrics.monitor.alarm import Alert, DropAlarm, drops_of
-from streammetrics.monitor.delayed import DelayedTruth, join_of
-from streammetrics.monitor.join import Side
-from streammetrics.monitor.time_windows import TimeWindow
-from streammetrics.reports.data import as_tree
-from streammetrics.reports.report import summary_of
-from streammetrics.reports.summary import Summary
-from streammetrics.state import FilePath, Stored
+from streammetrics.monitor.calendars import HOUR
+from streammetrics.monitor.history.incidents import Incident
+from streammetrics.state import State
 from streammetrics.undo import Undo
+from streammetrics.watch.challenger import Challenger
+from streammetrics.watch.events import NO_EVENTS, Faults, Reader
+from streammetrics.watch.join.joiner import Joiner
+from streammetrics.watch.join.pairing import Outcome
+from streammetrics.watch.plan import Plan
+from streammetrics.watch.rows import CONTEST, IS_RIVAL, KEY, Rows, sifted
+from streammetrics.watch.sources.stream import Turn
+from streammetrics.watch.store import Store
+from streammetrics.watch.track import Track
 
-Watched = TimeWindow[Any] | DelayedTruth[TimeWindow[Any]]
-_NO_EVENTS = "The input is not JSON Lines, one object per line. For a table, use report."
-
-
-class Fields(NamedTuple):
-    """Where events hold what."""
-
-    selection: Selection
-    id: str | None
-    time: str | None
-    time_format: str | None
-
-
-class _Counted(TypedDict):
-    """What a checkpoint of `watch` holds."""
-
-    sink: Watched
-    alarm: DropAlarm | None
-    n_malformed: int
+News = list[Alert | Incident]
+_MANY_FILTERED = 1000
+_DISAGREEMENT = 0.01  # which the rounding of logged scores may explain
 
 
-class Watcher:
-    """Counts blocks of lines, and keeps all that must be saved in `state`."""
+class Watcher(Locked):
+    """Only one thread feeds it. Others read it under its lock, and copy what takes them long."""
 
-    def __init__(
-        self, fields: Fields, watched: Watched, alarm: DropAlarm | None, checkpoint: FilePath | None
-    ) -> None:
-        job = {
-            "fields": [*fields.selection.stored(), *fields[1:]],
-            "window": watched,
-            "reference": alarm,
-        }
-        self.state: Checkpoint[_Counted] = Checkpoint.resumed(checkpoint, job)
-        self._counted = self.state.counts = self.state.counts or _Counted(
-            sink=copy.deepcopy(watched), alarm=copy.deepcopy(alarm), n_malformed=0
+    rank: ClassVar[int] = 3
+
+    def __init__(self, plan: Plan, store: Store) -> None:
+        super().__init__()
+        self.plan, self._store = plan, store
+        saved = store.found.counts or {}
+        tracks: dict[str, State] = saved.get("tracks", {})
+        if "history" in tracks.get("measured", ()) and plan.history is None:
+            raise ValueError(
+                f"{store.path} has steps that are not in its --history yet. Give that."
+            )
+        if "sink" in saved:
+            tracks["measured"] = tracks.get("measured", {}) | {"window": saved["sink"]}
+        self.tracks = {name: Track(plan, name, tracks.get(name, {})) for name in plan.models}
+        self._estimated = self.tracks.get("estimated")
+        self._measured = [x for x in self.tracks.values() if x is not self._estimated]
+        self.drops = _continued(saved.get("alarm"), store.found.job.get("reference"), plan.drops)
+        self.reader = Reader(plan, saved.get("filtered", {}))
+        self.joiner = self.challenger = None
+        if plan.rules and store.database:
+            self.joiner = Joiner(plan, store.database, saved.get("join", {}))
+        self._contest: int = saved.get("contest", 0)  # the number of the latest challenger
+        if plan.fields.against or plan.fields.rival:
+            self.challenger = Challenger(plan, saved.get("challenger"), self._contest)
+            self._contest = self.challenger.number
+        self.n_malformed: int = saved.get("n_malformed", 0)
+        self._n_lines: int = saved.get("n_lines", 0)
+        now = saved.get("now")
+        self.now: float = self._measured[0].sink.latest if now is None else now  # of all events
+        self.reader.has_json = self.now > -math.inf or bool(saved.get("join"))
+        self._news: News = [
+            x for t in self.tracks.values() if t.sentry for x in t.sentry.catch_up()
+        ]
+        self._faults, self._has_checked = Faults({}), False
+        # Steps close only at such moments of event time, so a replay judges what a live run would.
+        waits = plan.rules is not None or plan.judge_after is not None
+        self._tick = (
+            min(plan.calendar.step / (4 if waits else 1), HOUR) if plan.history else math.inf
         )
-        self.watched, self.alarm, self._id = (
-            self._counted["sink"],
-            self._counted["alarm"],
-            fields.id,
+
+    def feed(self, turn: Turn) -> tuple[News, dict[int, str]]:
+        """Returns what the alarms raised, and what was wrong with the lines at which places."""
+        faults = self._faults = Faults(self.plan.fields.by_argument())
+        found = [self.reader.read(part, faults) for part in turn.parts]
+        predictions, truths = (
+            next(filter(None, side), None) for side in zip((None, None), *found, strict=True)
         )
-        self.window = (
-            self.watched.target if isinstance(self.watched, DelayedTruth) else self.watched
-        )
-        self._has_json = sum(self.tallies().values()) > self._counted["n_malformed"]
-        self._has_warned = False
-        # With no end of the input to wait for, only options can settle the type of labels.
-        model = sink_of(alarm).model.counts if alarm else Counts(sink_of(self.window).kind)
-        selection, dialect = fields.selection, Dialect(time_format=fields.time_format)
-        self._whole, self._truths, self._predictions = (
-            Reading(part, fields.time, dialect, model)
-            for part in (selection, *map(selection.only, Role))
+        with self.lock:
+            predictions = predictions and self._vetted(self._numbered(predictions), Role.PREDICTION)
+            if self.joiner is not None and turn.parts:
+                self._join(self.joiner, predictions, truths and self._vetted(truths, Role.TRUTH))
+            elif predictions is not None:
+                self._count_whole(predictions)
+            elif self.plan.fields.time is None and self.now > -math.inf and not self.plan.is_plain:
+                self._advance(clock.time())
+            self.n_malformed += len(faults)
+            self._check_names(is_last=False)
+        news, self._news = self._news, []
+        return news, faults
+
+    def _numbered(self, rows: Rows) -> Rows:
+        more = {CONTEST: np.full(rows.size, self.challenger.number if self.challenger else 0)}
+        if self.challenger and KEY not in rows.columns:
+            more[KEY] = np.arange(self._n_lines, self._n_lines + rows.size)
+            self._n_lines += rows.size
+        return rows._replace(columns=rows.columns | more)
+
+    def _vetted(self, rows: Rows, role: Role) -> Rows:
+        """Where a row's parts are counted at different moments, all are checked at the first."""
+        tracks = [x for x in self.tracks.values() if self.joiner or x is self._estimated]
+
+        def vet(some: Rows, _: Array) -> None:
+            for track in tracks:
+                track.vet(some, role)
+
+        return rows.take(sifted(rows, vet, self._faults.refuse)) if tracks else rows
+
+    def _spells(self, latest: Array) -> Iterator[slice]:
+        """Stretches of events in which no step can close, with the time moved on around each."""
+        ticks = np.floor(latest.clip(-1e18) / self._tick) if self._tick < math.inf else latest[:0]
+        cuts = [0, *(np.flatnonzero(np.diff(ticks)) + 1).tolist(), len(latest)]
+        for start, stop in itertools.pairwise(cuts if len(latest) else ()):
+            if self._is_tick(float(latest[start])):
+                self._advance(float(latest[start]))
+            yield slice(start, stop)
+            self._advance(float(latest[stop - 1]))
+
+    def _is_tick(self, now: float) -> bool:
+        is_first = self.now == -math.inf
+        return (
+            self._tick < math.inf
+            and now > self.now
+            and (is_first or now // self._tick > self.now // self._tick)
         )
 
-    def feed(self, block: bytes) -> tuple[list[Alert], list[PieceError]]:
-        """Count a block of lines. Returns the new alerts, and what was wrong with which lines."""
-        names = [*self._whole.names(), *([self._id] if self._id else [])]
-        columns, lines, faults = json_lines.parse(block, {name: name for name in names})
-        faults = [PieceError(f.place, str(f).removesuffix(f" {NAME_THE_ENCODING}")) for f in faults]
-        self._refuse_other_formats(block, len(lines))
-        alerts: list[Alert] = []
-        has = {name: _present(data) for name, data in columns.items()}
-        lacking = np.zeros(len(lines), bool)
-        for name, needed in self._needs(has):
-            for row in (needed & ~has[name] & ~lacking).nonzero()[0].tolist():
-                faults.append(PieceError(lines[row], f"It has no {show(name)}."))
-                lacking[row] = True
-        pending = [(~lacking).nonzero()[0]] if not lacking.all() else []
-        while pending:  # halve what is refused until the bad events stand alone
-            rows = pending.pop()
-            try:
-                alerts += self._count(columns, has, rows)
-            except (ValueError, pa.ArrowException) as error:
-                if len(rows) > 1:
-                    pending += np.array_split(rows, 2)[::-1]
-                else:
-                    faults.append(PieceError(lines[rows[0]], self._explained(error)))
-        self._counted["n_malformed"] += len(faults)
-        group = self._whole.selection.group
-        if group and len(lines) and not self._has_warned and not has[group].any():
-            self._has_warned = self._warn_if_ungrouped(group)
-        return alerts, sorted(faults, key=lambda fault: fault.place)
+    def _count_whole(self, rows: Rows) -> None:
+        latest = np.maximum.accumulate(np.maximum(rows.times, self.now))
+        for spell in self._spells(latest):
+            some = rows.take(np.arange(spell.start, spell.stop))
+            self._count_pairs(
+                some.take(some.has(self.plan.fields.truth_key)) if self._estimated else some
+            )
+            self._count_predictions(
+                some.take(~np.isin(some.places, [*self._faults])) if self._estimated else some
+            )
 
-    def _warn_if_ungrouped(self, group: str) -> bool:
-        """A misspelled field would leave every event in no group."""
-        counts = sink_of(self.window).model.counts
-        if counts.n_samples() and not len(counts.groups):
-            warn(f"No event so far has the field {show(group)}, so none is in a group.")
-        return bool(counts.n_samples())
+    def _join(self, joiner: Joiner, predictions: Rows | None, truths: Rows | None) -> None:
+        if bad := [*self._faults]:  # a line that holds both halves counts whole or not at all
+            predictions, truths = (
+                x and x.take(~np.isin(x.places, bad)) for x in (predictions, truths)
+            )
+        halves, latest = joiner.halves(predictions, truths, self.now)
+        for spell in self._spells(latest):
+            self._count_outcome(joiner, joiner.take(halves[spell]))
 
-    def _refuse_other_formats(self, block: bytes, n_objects: int) -> None:
-        """Before the first object, a bad line may be a banner. A header or a known mark is not."""
-        self._has_json = self._has_json or n_objects > 0
-        if not self._has_json:
-            cells = re.split(rb"[,;\t|]", block.lstrip().partition(b"\n")[0])
-            names = {plain_name(cell.decode(errors="replace")).strip('"') for cell in cells}
-            if binary_format(block) or names & {*map(plain_name, self._whole.names())}:
-                raise ValueError(_NO_EVENTS)
+    def _count_outcome(self, joiner: Joiner, outcome: Outcome) -> None:
+        if outcome.predicted and self._estimated:
+            self._count_predictions(joiner.rows(outcome.predicted))
+        if pairs := outcome.matched + outcome.defaulted:
+            if joiner.rules.default is not None:
+                pairs.sort(key=lambda pair: pair[3][0])
+            self._count_pairs(self._placed(joiner.rows(pairs)))
+        if outcome.corrected:
+            old, new = map(joiner.rows, zip(*outcome.corrected, strict=True))
+            self._count_pairs(new, old)
+
+    def _placed(self, rows: Rows) -> Rows:
+        """Pairs that no line completed get places of their own, below all that have a fault."""
+        free = min([0, *self._faults]) - 1 - np.arange(rows.size)
+        places = np.where(rows.places < 0, free, rows.places)
+        return rows._replace(places=places)
+
+    def _all_or_none(
+        self, tracks: list[Track], rows: Rows, count: Callable[[Rows, Array, Undo], object]
+    ) -> Array:
+        """Count the champion's rows that all these tracks take. Returns those not refused."""
+        is_fine = np.asarray(rows.columns[IS_RIVAL], bool).copy()
+        (mine,) = (~is_fine).nonzero()
+
+        def attempt(some: Rows, numbers: Array) -> None:
+            with contextlib.ExitStack() as held:
+                for sink in (sink for track in tracks for sink in track.sinks()):
+                    held.enter_context(sink.lock)
+                count(some, mine[numbers], held.enter_context(Undo()))
+
+        is_fine[mine] = sifted(rows.take(mine), attempt, self._faults.refuse)
+        return is_fine
+
+    def _count_predictions(self, rows: Rows) -> None:
+        if (track := self._estimated) is not None:
+            self._all_or_none([track], rows, functools.partial(self._estimate, track))
+
+    def _estimate(self, track: Track, rows: Rows, _: Array, undo: Undo) -> None:
+        scores, kind = track.count(rows, undo).columns[0], track.kind
+        if (
+            self.plan.fields.pred is not None
+            and scores.width is None
+            and isinstance(kind, EstimateKind)
+        ):
+            logged = self._measured[0].answers(rows).equals(kind.pos_label)
+            if np.mean(logged != kind.predicts(scores.numbers())) > _DISAGREEMENT:
+                warn(
+                    "The logged predictions are not those that the estimate's threshold gives. "
+                    "Pass the deployed one as --threshold."
+                )
+
+    def _count_pairs(self, rows: Rows, old: Rows | None = None) -> None:
+        """With `old`, these are corrections."""
+
+        def count(some: Rows, numbers: Array, undo: Undo) -> None:
+            if old is not None:
+                for track in self._measured:
+                    track.correct(old.take(numbers), some, undo)
+                return
+            batch, *_ = [track.count(some, undo) for track in self._measured]
+            if self.drops is not None:
+                # Truths often come sorted by label, which the alarm would take for a drop.
+                order = np.argsort(some.times, kind="stable") if self.joiner else slice(None)
+                batch = batch._replace(times=None) if self._measured[0].sink.clocked else batch
+                with renumbered(np.arange(some.size)[order]):
+                    self._news += drops_of(self.drops).check(batch.take(order), undo)
+
+        is_fine = self._all_or_none(self._measured, rows, count)
+        if (challenger := self.challenger) is not None:
+            for entrants, sides in challenger.entrants(rows):
+                before = old and old.take(entrants & is_fine)
+                sifted(
+                    rows.take(entrants & is_fine),
+                    functools.partial(_enter, challenger, sides, before),
+                    lambda *_: warn(
+                        f"Some answers of {challenger.name} are no good, and are not compared."
+                    ),
+                )
+
+    def _advance(self, now: float) -> None:
+        """Move the time on. At a tick, close the steps that are ripe."""
+        is_tick, self.now = self._is_tick(now), max(now, self.now)
+        if self.joiner is not None:
+            for outcome in self.joiner.expire(self.now):
+                self._count_outcome(self.joiner, outcome)
+        if self.now == -math.inf or not (is_tick or self.plan.history is None):
+            return
+        ended = ripe = self.plan.calendar.index(self.now)
+        if self.joiner is not None:
+            ripe = self.joiner.coverage.first_unripe(self.now, self.joiner.rules.max_wait)
+        if self.plan.judge_after is not None:
+            ripe = self.plan.calendar.index(self.now - self.plan.judge_after)
+        for track in self.tracks.values():
+            self._news += track.close_before(ended if track is self._estimated else ripe)
+
+    def _check_names(self, is_last: bool) -> None:
+        """A misspelled name would leave all events in no group, or filter them all out."""
+        tally, fields = self.reader.filtered, self.plan.fields
+        if not tally.get("said") and tally.get("filtered", 0) >= (1 if is_last else _MANY_FILTERED):
+            filtering.warn_of_misses(tally, fields.where)
+            tally["said"] = True
+        counts = self._measured[0].sink.model.counts
+        if not self._has_checked and fields.group and counts.n_samples():
+            self._has_checked = True
+            for name in fields.groups():
+                if not (
+                    counts.columns[name].n_values if counts.kind.slicing else len(counts.groups)
+                ):
+                    warn(
+                        f"No event so far has the field {show(name)}, so none is in a group of it."
+                    )
 
     def finish(self) -> None:
         """Refuse an input that has ended, and held only lines that are no JSON."""
-        if not self._has_json and self._counted["n_malformed"]:
-            raise ValueError(_NO_EVENTS)
-
-    def _sides(self, has: dict[str, Array]) -> tuple[Array, Array]:
-        """Which events hold a prediction, and which a truth."""
-        return has[self._predictions.names()[0]], has[self._truths.names()[0]]
-
-    def _needs(self, has: dict[str, Array]) -> Iterator[tuple[str, Any]]:
-        """Each field, with the events that must have it."""
-        selection = self._whole.selection
-        needed = [
-            *selection._replace(group=None).names(),
-            self._whole.time,
-        ]  # a group may be absent
-        if self._id is None:
-            yield from ((name, True) for name in has if name in needed)
-            return
-        predicts, is_truth = self._sides(has)
-        yield self._id, True
-        yield from (
-            (name, predicts | ~is_truth) for name in self._predictions.names() if name in needed
-        )
-
-    def _count(self, columns: dict[str, Any], has: dict[str, Array], rows: Array) -> list[Alert]:
-        """Give events to the window, or the join, and to the alarm: to all of them or to none."""
-        sink, batch = sink_of(self.window), None
-        with contextlib.ExitStack() as held:
-            if isinstance(self.watched, DelayedTruth):
-                held.enter_context((join := join_of(self.watched)).lock)
-            held.enter_context(sink.lock)
-            undo = held.enter_context(Undo())
-            if isinstance(self.watched, DelayedTruth):
-                batch = join.take(list(self._halves(columns, has, rows)), undo)
-            else:
-                sink.feed(batch := self._batch(self._whole, columns, rows), undo)
-            return drops_of(self.alarm).check(batch) if self.alarm and batch else []
-
-    def _halves(
-        self, columns: dict[str, Any], has: dict[str, Array], rows: Array
-    ) -> Iterator[Side]:
-        for is_truth, mask in enumerate(self._sides(has)):
-            if len(mine := rows[mask[rows]]):
-                reading = self._truths if is_truth else self._predictions
-                half = self._batch(reading, columns, mine)
-                for of, source in zip(reading.selection.inputs, half.columns, strict=True):
-                    if (
-                        self.alarm
-                    ):  # a half that it would refuse must not wait, and block its partner
-                        sink_of(self.alarm).model.vet(of, source)
-                ids = column("ids", _as_ids(_taken(columns[str(self._id)], mine)))
-                yield Side(half._replace(columns=(ids, *half.columns)), bool(is_truth), mine)
-
-    def _batch(self, reading: Reading, columns: dict[str, Any], rows: Array) -> Batch:
-        return reading.batch(
-            {name: _taken(columns[name], rows) for name in reading.names()}, Clues()
-        )
-
-    def _explained(self, error: Exception) -> str:
-        if not isinstance(error, RowError):
-            return str(error)
-        name = show(self._id) if error.argument == "ids" else self._whole.name_of(error.argument)
-        return f"{name} has {error.problem}. {error.remedy.replace(SKIP_MISSING, '')}".strip()
+        if not self.reader.has_json and self.n_malformed:
+            raise ValueError(NO_EVENTS)
+        self._check_names(is_last=True)
 
     def tallies(self) -> dict[str, int]:
         """What became of all lines so far."""
-        counts = {
-            "n_events": sink_of(self.window).model.read(Counts.n_samples),
-            "n_late": self.window.n_late,
-            "n_malformed": self._counted["n_malformed"],
+        main, rules = self._measured[0], self.plan.rules
+        found = {
+            "n_events": main.sink.model.read(Counts.n_samples),
+            "n_late": main.window.n_late,
+            "n_malformed": self.n_malformed,
         }
-        joined = ("n_matched", "n_pending", "n_expired", "n_duplicate") if self._id else ()
-        return counts | {name: getattr(self.watched, name) for name in joined}
+        if self.plan.fields.where:
+            found["n_filtered"] = self.reader.filtered.get("filtered", 0)
+        if self._estimated is not None:
+            found["n_estimated"] = self._estimated.sink.model.read(Counts.n_samples)
+        if self.joiner is not None and rules is not None:
+            unused = {
+                "corrected": rules.correct_within,
+                "defaulted": rules.default,
+                "evicted": None,
+            }
+            tallies = self.joiner.tallies.items()
+            found |= {f"n_{x}": n for x, n in tallies if n or unused.get(x, True) is not None}
+        return found
 
-    def summary(self) -> Summary:
-        return summary_of(self.window.snapshot().report(digits=3, zero_division=0))
-
-    def status(self) -> dict[str, Any]:
-        return {**self.tallies(), "window": as_tree(self.summary())}
-
-
-def open_ended(saved: Stored) -> Accumulator:
-    """A reference with no declared labels: a model that answers nonsense must count as wrong."""
-    reference = saved.snapshot() if isinstance(saved, TimeWindow) else saved
-    if not isinstance(reference, Accumulator):
-        raise ValueError(
-            f"The reference must be the counts of single labels, not {show(reference)}."
+    def save(self, position: State, outbox: list[Any], is_last: bool = False) -> None:
+        """Only then may the history's files change."""
+        tracks = {name: track.state() for name, track in self.tracks.items()}
+        counts = {
+            "sink": tracks["measured"].pop("window"),
+            "alarm": self.drops,
+            "n_malformed": self.n_malformed,
+        }
+        counts |= {"filtered": self.reader.filtered} if self.plan.fields.where else {}
+        if self._store.database is not None:
+            counts |= {
+                "tracks": tracks,
+                "now": self.now if self.now > -math.inf else None,
+                "join": self.joiner.state() if self.joiner else {},
+                "challenger": self.challenger and self.challenger.state(),
+                "contest": self._contest,
+                "n_lines": self._n_lines,
+                "outbox": outbox,
+            }
+        self._store.save(
+            Checkpoint(self.plan.job() | {"reference": self.plan.drops}, position, counts)
         )
-    recorder = recorder_of(reference)
-    kind = LabelKind(**recorder.kind.options())
-    return like(reference, holding(kind, [recorder.read(Counts.export).trimmed()]))
+        for track in self.tracks.values():
+            if track.history is not None:
+                track.history.write(is_last)
 
 
-def _present(data: Any) -> Array:
-    if isinstance(data, list):
-        return np.array([value is not None for value in data], bool)
-    absent = nulls(data.combine_chunks())
-    return np.ones(len(data), bool) if absent is None else ~absent
+def _enter(
+    challenger: Challenger, sides: list[int], old: Rows | None, rows: Rows, numbers: Array
+) -> None:
+    challenger.count(sides, rows, old and old.take(numbers))
 
 
-def _taken(data: Any, rows: Array) -> Any:
-    if rows[-1] - rows[0] + 1 == len(rows):
-        return data[int(rows[0]) : int(rows[-1]) + 1]
-    return (
-        [data[row] for row in rows.tolist()] if isinstance(data, list) else data.take(indices(rows))
-    )
-
-
-def _as_ids(data: Any) -> Any:
-    """As text, so that 7 in one service's events matches "7" in another's."""
-    return list(map(as_text, data)) if isinstance(data, list) else data.cast(pa.string())
+def _continued(
+    saved: DropAlarm | None, was: DropAlarm | None, new: DropAlarm | None
+) -> DropAlarm | None:
+    """The saved alarm with the new limit, if its reference is the same, or else a new one."""
+    if saved is not None and was is not None and new is not None:
+        for alarm in (saved, was):
+            drops_of(alarm).detectors.threshold = drops_of(new).detectors.threshold
+        if was == new:
+            return saved
+    return new and copy.deepcopy(new)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from streammetrics.watch.follow import Lines
+from streammetrics.watch.sources.follow import Lines
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -37,8 +37,7 @@ class Log:
 
 
 @pytest.fixture(params=[False, True], ids=["running", "down"])
-def log(request, tmp_path, monkeypatch):
-    monkeypatch.setattr("streammetrics.watch.follow._POLL_SECONDS", 0)
+def log(request, tmp_path):
     return Log(tmp_path / "events.log", request.param)
 
 

@@ -92,6 +92,9 @@ class EstimateKind(Kind):
     def read(self, of: Input, column: Column) -> Part:
         return self._of_scores.read(of, column)
 
+    def predicts(self, scores: Array) -> Array:
+        return self._of_scores.predicts(scores)
+
     def takes_scores(self, counts: Counts[Any], values: tuple[Any, ...]) -> bool:
         return self._of_scores.takes_scores(counts, (None, *values))
 
@@ -102,7 +105,7 @@ class EstimateKind(Kind):
         scores = losses.softmax(scores) if self.logits and width > 1 else scores
         is_plain = rows.group is None and rows.weights is None and rows.counts is None
         for column, values in enumerate(scores.reshape(rows.size, width).T):
-            won = self._of_scores.predicts(values) if winners is None else winners == column
+            won = self.predicts(values) if winners is None else winners == column
             _binned(frozen(values), self._padded[0][column], bins := np.empty(rows.size, np.uint8))
             if is_plain:
                 (used,) = (sums := np.bincount(2 * bins + won)).nonzero()

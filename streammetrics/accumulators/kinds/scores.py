@@ -185,8 +185,8 @@ class ScoreKind(Kind):
             error.remedy = remedy if self.labels is None else error.remedy
             raise
         if len(rows.into.labels) > width:
-            row = int((codes >= width).argmax())
-            raise RowError("y_true", f"the label {show(_label_at(true, row))}", row, remedy)
+            row = int((strays := codes >= width).argmax())
+            raise RowError("y_true", f"the label {show(_label_at(true, row))}", strays, remedy)
         return codes
 
     def _sides(self, rows: Rows, true: Coded) -> tuple[Array, Array]:
@@ -203,7 +203,7 @@ class ScoreKind(Kind):
                 raise RowError(
                     "y_true",
                     f"the label {show(_label_at(true, row))}",
-                    row,
+                    strays,
                     f"One column of scores needs pos_label={show(self.pos_label)} and one other "
                     "label of its type. Set pos_label, or give a column of scores per class.",
                 )

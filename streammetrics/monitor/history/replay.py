@@ -14,7 +14,6 @@ from streammetrics.monitor.history.normal import Sums, seasons
 from streammetrics.monitor.history.vigil import Notice, Vigil
 from streammetrics.monitor.time_windows import TimeWindow, panes_of
 from streammetrics.reports.backtest import Backtest, Course
-from streammetrics.undo import Undo
 
 _COURSES = 8  # that get a chart
 _POINTS = 500  # of one, beyond which each stands for several panes
@@ -37,13 +36,7 @@ def replay(
     history = window.empty()
     panes_of(history).add([contents._replace(panes=earlier)])
     vigil = vigil_of(learn(history))
-    notices: list[Notice] = []
-    for index, pane in [*contents.panes[len(earlier) :], (indices[-1] + 1, None)]:
-        if pane is None:
-            vigil.close_before(index, Undo())
-        else:
-            vigil.replay(index, pane)
-        notices += vigil.notices[len(vigil.notices) - (vigil.n_notices - len(notices)) :]
+    notices = [x for pane in contents.panes[len(earlier) :] for x in vigil.judge_whole(*pane)]
     edges = times.as_datetime64([calendar.start(x) for x in (indices[0], first, indices[-1] + 1)])
     return Backtest(
         [x._replace(group=group_name(x.group))._asdict() for x in map(vigil.incident, notices)],

@@ -82,12 +82,16 @@ class Vigil(Panes):
             with renumbered(range(start, stop)):
                 super().count(batch.take(slice(start, stop)), undo)
 
-    def replay(self, index: int, pane: Export) -> None:
-        """Take a whole pane, which is later than all so far."""
+    def judge_whole(self, index: int, *parts: Export) -> list[Notice]:
+        """Take a whole pane, which is later than all so far, and judge it at once."""
         with self.lock, Undo() as undo:
-            self.close_before(index, undo)
-            self._advance(self.calendar.start(index) + self.step / 2, undo)
-            self._pane(index, undo).add([pane], undo)
+            before = self.n_notices
+            for step in (index, index + 1):
+                self.close_before(step, undo)
+                self._advance(self.calendar.start(step) + self.step / 2, undo)
+                if step == index:
+                    self._pane(index, undo).add(parts, undo)
+            return self.notices[len(self.notices) - (self.n_notices - before) :]
 
     def close_before(self, following: float, undo: Undo) -> None:
         if self.latest == -math.inf or following <= (last := int(self._pane_of(self.latest))):
@@ -96,7 +100,8 @@ class Vigil(Panes):
         self._read = {index: x for index, x in self._read.items() if index in self.panes}
         indices = np.arange(last - _MEMORY + 1, last + 1)
         panes = self._sums(indices)
-        self._judge(panes, last)
+        if last in self.panes:
+            self._judge(panes, last)
         if self.current is not None:
             leaving = (indices >= self.current.level_since) & (indices <= following - _MEMORY)
             self.gone = self.gone + np.array(panes)[:, leaving].sum(axis=1)

@@ -48,7 +48,7 @@ for (const hint of document.querySelectorAll(".sideways")) {
   new ResizeObserver(() => (hint.hidden = box.scrollWidth <= box.clientWidth)).observe(box);
 }
 
-for (const plot of document.querySelectorAll(".plot")) {
+function makeReadable(plot) {
   const readings = JSON.parse(plot.dataset.readings);
   const [pointer, output] = plot.querySelectorAll(".pointer, output");
   const upright = plot.closest(".by-time") ? 0 : 1;
@@ -69,3 +69,5 @@ for (const plot of document.querySelectorAll(".plot")) {
   // A finger leaves as it lifts, before the values can be read.
   plot.addEventListener("mouseleave", () => (pointer.hidden = output.hidden = true));
 }
+
+document.querySelectorAll(".plot").forEach(makeReadable);

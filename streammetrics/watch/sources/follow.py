@@ -9,56 +9,80 @@ import os
 import re
 import select
 import sys
-import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import pyarrow as pa
+
 from streammetrics.errors import warn
-from streammetrics.files.blocks import MAX_RECORD_BYTES
+from streammetrics.files.blocks import MAX_RECORD_BYTES, count_lines
 from streammetrics.files.sources import CODECS
 from streammetrics.state import State
 
+COMPRESSED = (".gz", ".zst")
 _READ_BYTES = 1 << 20
+_FIRST_BYTES = 1 << 14  # which is all that a file holds in memory while others have their turn
 _MARK_BYTES = 1024  # at the start and before the position, which tell a file from all others
-_POLL_SECONDS = 0.1
+_IDENTITY = ("inode", "offset", "head", "tail")
 
 
 class Lines:
-    """Blocks of lines, with an empty one now and then while nothing comes.
+    """Blocks of lines, with an empty one whenever nothing more has come.
 
     `position` is always just after the last block, so it can be saved with that block's counts.
+    A file that is read `once` has no successor under its name. `left` gets the position at which
+    each file was left.
     """
 
-    def __init__(self, path: str | None, position: State, follow: bool) -> None:
-        self.path, self.position, self.follow = path, position, follow
+    def __init__(
+        self,
+        path: str | None,
+        position: State,
+        follow: bool,
+        once: bool = False,
+        left: list[State] | None = None,
+    ) -> None:
+        self.path, self.position, self.follow = path, position, follow and not once
+        self._once, self._left = once, [] if left is None else left
         self.first_line = 0  # of the last block
+        self.is_at_end = False
         self._held = b""
         self._dropped = 0  # bytes of a line that is too long to hold
         position.setdefault("offset", 0)
         position.setdefault("line", 0)
 
-    def __iter__(self) -> Iterator[bytes]:
-        if self.path is None:
+    def __iter__(self) -> Generator[bytes, None, None]:
+        if self.path is not None and (path := Path(self.path)).is_file():
+            is_packed = path.suffix in COMPRESSED
+            yield from self._from_packed(path) if is_packed else self._from_file(path)
+        elif os.name == "nt":  # whose `select` takes only sockets
+            raise ValueError("On Windows, watch reads files and Kafka, but no pipe.")
+        elif self.path is None:
             yield from self._from_pipe(sys.stdin.fileno())
-        elif Path(self.path).is_file():
-            yield from self._from_file(Path(self.path))
         else:  # a blocking open would wait for a writer, and hear no signal
             with open(
                 self.path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)
             ) as pipe:
                 yield from self._from_pipe(pipe.fileno())
 
+    def _size(self) -> int:
+        return (
+            _READ_BYTES if self.position["offset"] or self._held else min(_FIRST_BYTES, _READ_BYTES)
+        )
+
     def _block(self, data: bytes, last: bool = False) -> bytes:
-        text = self._held + data
+        text, self.is_at_end = self._held + data, not data
         if not self.position["offset"] and text.startswith(tuple(CODECS)):
-            raise ValueError("The events are compressed. Pipe them through zcat or zstdcat.")
-        cut = len(text) if last else text.rfind(b"\n") + 1
+            raise ValueError(
+                "The events are compressed. Name the file .gz or .zst, or pipe it through zcat."
+            )
+        cut = len(text) if last else text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
         block, self._held = text[:cut], text[cut:]
         self.first_line, at_start = self.position["line"], not self.position["offset"]
         if block:
             self.position["offset"] += cut + self._dropped
-            self.position["line"] += block.count(b"\n")
+            self.position["line"] += count_lines(block)
             self._dropped = 0
         if len(self._held) > MAX_RECORD_BYTES:  # what stays of it is reported as malformed
             self._held, self._dropped = b"?", self._dropped + len(self._held) - 1
@@ -68,55 +92,62 @@ class Lines:
         self._restart()
         while True:
             data = b""
-            while (
-                len(data) < _READ_BYTES
-                and select.select([descriptor], [], [], 0.001 if data else _POLL_SECONDS)[0]
-            ):
+            while len(data) < _READ_BYTES and select.select([descriptor], [], [], 0.001)[0]:
                 if not (more := os.read(descriptor, _READ_BYTES)):
                     yield self._block(data, last=True)
                     return
                 data += more
             yield self._block(data)
 
+    def _from_packed(self, path: Path) -> Iterator[bytes]:
+        if self.position.setdefault("size", size := path.stat().st_size) != size:
+            warn(f"{path} was replaced while it was being read. Its other lines are not counted.")
+            return
+        with pa.input_stream(path) as file:
+            for start in range(0, offset := self.position["offset"], _READ_BYTES):
+                file.read(min(_READ_BYTES, offset - start))
+            while data := file.read(self._size()):
+                yield self._block(data)
+        yield self._block(b"", last=True)
+
     def _restart(self) -> None:
+        if self.position.get("head"):
+            self._left.append({name: self.position.get(name) for name in _IDENTITY})
         self.position.update(offset=0, line=0, head=None, tail=None, inode=None)
         self._held, self._dropped = b"", 0
-
-    def _marks(self, file: BinaryIO) -> dict[str, str]:
-        size = min(_MARK_BYTES, offset := self.position["offset"])
-        return {
-            name: hashlib.sha256(os.pread(file.fileno(), size, start)).hexdigest()
-            for name, start in {"head": 0, "tail": offset - size}.items()
-        }
 
     def _continues(self, file: BinaryIO) -> bool:
         """Whether this file holds all that was read, the start of an unfinished line included."""
         offset, held = self.position["offset"], b"" if self._dropped else self._held[:_MARK_BYTES]
         if os.fstat(file.fileno()).st_size < offset + self._dropped + len(self._held):
             return False
-        marks = self._marks(file).items() if offset else ()
-        same = all(self.position.get(name) in (mark, None) for name, mark in marks)
-        return same and os.pread(file.fileno(), len(held), offset) == held
+        return has_marks(file, self.position) and _bytes_at(file, offset, len(held)) == held
 
     def _read(self, file: BinaryIO, last: bool = False) -> Iterator[bytes]:
         """Up to the present end. A last line with no break is taken only if `last`."""
         while self._continues(file):
             start = self.position["offset"] + self._dropped + len(self._held)
-            data = os.pread(file.fileno(), _READ_BYTES, start)
+            data = _bytes_at(file, start, self._size())
             block = self._block(data, last and not data)
-            self.position.update(self._marks(file), inode=os.fstat(file.fileno()).st_ino)
+            marks = _marks(file, self.position["offset"])
+            self.position.update(marks, inode=os.fstat(file.fileno()).st_ino)
+            self.is_at_end &= not last and not _replaced(
+                Path(self.path or ""), self.position["inode"]
+            )
             yield block
             if not data:
                 return
 
     def _from_file(self, path: Path) -> Iterator[bytes]:
         while True:
-            with path.open("rb") as file:
-                inode = os.fstat(file.fileno()).st_ino
+            with path.open("rb", 0) as file:
+                inode, n_left = os.fstat(file.fileno()).st_ino, len(self._left)
                 if not self._continues(file):
                     yield from self._from_rotated(path, True)
                 elif self.position.get("inode") not in (None, inode):  # alike, yet another file
                     yield from self._from_rotated(path, False)
+                if self._once and len(self._left) > n_left:
+                    return
                 while True:
                     yield from self._read(file)
                     if not self._continues(file) or (self.follow and _replaced(path, inode)):
@@ -127,7 +158,6 @@ class Lines:
                         if self._held.strip():
                             warn(f"The last line of {path} is unfinished, and is not counted.")
                         return
-                    time.sleep(_POLL_SECONDS)
                 if self._continues(file):
                     yield from self._finish(file, path)
 
@@ -142,11 +172,14 @@ class Lines:
         moved = [other for other in stats if stats[other].st_ino == self.position["inode"]]
         copies = [other for other in stats if differs and other.name.startswith(path.stem)]
         for other in moved + sorted(copies, key=lambda other: -stats[other].st_size):
-            with contextlib.suppress(FileNotFoundError, PermissionError), other.open("rb") as file:
+            with (
+                contextlib.suppress(FileNotFoundError, PermissionError),
+                other.open("rb", 0) as file,
+            ):
                 if self._continues(file):
                     # A copy from before the rotation may lack lines, and nothing would show it.
                     is_new = stats[other].st_mtime_ns > self.position.get("rotated", 0)
-                    if other not in moved and not (is_new and _is_rotation(other, path)):
+                    if other not in moved and not (is_new and is_rotation(other, path)):
                         warn(f"{path} was replaced. Any lines that {other} lacks are lost.")
                     yield from self._finish(file, path)
                     return
@@ -157,16 +190,35 @@ class Lines:
     def _warn_of_unread(self, path: Path, inode: int) -> None:
         """Warn of files that were rotated away since the last look, before they could be read."""
         stats = {
-            p: stat for p, stat in _files_beside(path, path.stem).items() if _is_rotation(p, path)
+            p: stat for p, stat in _files_beside(path, path.stem).items() if is_rotation(p, path)
         }
         newest = max((stat.st_mtime_ns for stat in stats.values()), default=0)
         seen = self.position.setdefault("rotated", newest)
         for other, stat in stats.items():
             if stat.st_mtime_ns > seen and stat.st_size and stat.st_ino != inode:
-                with contextlib.suppress(OSError), other.open("rb") as file:
+                with contextlib.suppress(OSError), other.open("rb", 0) as file:
                     if not (self.position["offset"] + len(self._held) and self._continues(file)):
                         warn(f"{other} was rotated away unread. Its lines may not be counted.")
         self.position["rotated"] = max(seen, newest)
+
+
+def _bytes_at(file: BinaryIO, start: int, size: int) -> bytes:
+    file.seek(start)
+    return file.read(size)
+
+
+def _marks(file: BinaryIO, offset: int) -> dict[str, str]:
+    size = min(_MARK_BYTES, offset)
+    return {
+        name: hashlib.sha256(_bytes_at(file, start, size)).hexdigest()
+        for name, start in {"head": 0, "tail": offset - size}.items()
+    }
+
+
+def has_marks(file: BinaryIO, position: State) -> bool:
+    """Whether a file starts with what was read up to this position."""
+    marks = _marks(file, position["offset"]).items() if position["offset"] else ()
+    return all(position.get(name) in (mark, None) for name, mark in marks)
 
 
 def _files_beside(path: Path, start: str = "") -> dict[Path, os.stat_result]:
@@ -178,7 +230,7 @@ def _files_beside(path: Path, start: str = "") -> dict[Path, os.stat_result]:
     return stats
 
 
-def _is_rotation(other: Path, path: Path) -> bool:
+def is_rotation(other: Path, path: Path) -> bool:
     """Whether it is named like events.log.1, events.log-20240513.gz or events-2024-05-13.log."""
     name, stem, suffix = map(re.escape, (path.name, path.stem, path.suffix))
     return bool(

@@ -1,0 +1,88 @@
+"""What `watch` writes to standard output: a live table on a terminal, and JSON lines otherwise."""
+
+import datetime
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from streammetrics.monitor.alarm import Alert
+from streammetrics.monitor.history.incidents import Incident
+from streammetrics.reports import text, wording
+from streammetrics.reports.data import json_text
+from streammetrics.reports.grids import visible
+from streammetrics.watch.outputs.figures import Figures
+
+
+class Screen(NamedTuple):
+    """One function shows the figures, and the other tells what an alarm has raised."""
+
+    show: Callable[[], None]
+    tell: Callable[[Alert | Incident], None]
+
+
+def sentence(item: Alert | Incident) -> str:
+    return f"Alert: {item}" if isinstance(item, Alert) else f"Incident {item}"
+
+
+def record(item: Alert | Incident) -> dict[str, Any]:
+    fields = {
+        name: value.isoformat() if isinstance(value, datetime.datetime) else value
+        for name, value in item._asdict().items()
+    }
+    return {
+        "type": "alert" if isinstance(item, Alert) else "incident",
+        **fields,
+        "message": str(item),
+    }
+
+
+@contextmanager
+def opened(figures: Figures, title: str) -> Iterator[Screen]:
+    if sys.stdout.isatty():
+        yield from _table(figures, title)
+        return
+
+    def write(fields: dict[str, Any]) -> None:
+        print(json_text(fields, indent=None), flush=True)
+
+    def show() -> None:
+        now = datetime.datetime.now(datetime.UTC).isoformat()
+        write({"type": "metrics", "time": now, **figures.status()})
+
+    yield Screen(show, lambda item: write(record(item)))
+
+
+def _lines(figures: Figures) -> Iterator[str]:
+    """Those above the window's report."""
+    tallies = figures.watcher.tallies()
+    yield "So far: " + ", ".join(f"{n:,} {name[2:]}" for name, n in tallies.items())
+    yield from filter(None, [figures.alarm_state()])
+    for name, values in figures.extras().items():
+        shown = (f"{wording.heading(x)} {y:.3f}" for x, y in values.items() if x != "n_samples")
+        yield f"{wording.capital(name)}: {', '.join(shown)}"
+    for x in figures.standings():
+        change = f"{x.difference:+.4f} ({x.low:+.4f} to {x.high:+.4f})"
+        yield f"Challenger's {wording.heading(x.metric)}: {change}, {x.verdict}"
+
+
+def _table(figures: Figures, title: str) -> Iterator[Screen]:
+    from rich.live import Live
+    from rich.text import Text  # which, unlike a string, is never read as markup
+
+    def show() -> None:
+        screen, drops = (
+            Text("".join(f"{visible(x)}\n" for x in _lines(figures))),
+            figures.watcher.drops,
+        )
+        for item in [*figures.active(), *(drops.active if drops else ())][:5]:
+            screen.append(f"Not recovered: {visible(str(item))}\n", "bold")
+        screen.append(f"\n{title}\n", "bold")
+        live.update(screen.append(text.full(figures.summary())), refresh=True)
+
+    def tell(item: Alert | Incident) -> None:
+        word = "ALERT" if isinstance(item, Alert) else "INCIDENT"
+        live.console.print(Text(f"{word}: {visible(str(item))}", "bold red"))
+
+    with Live(auto_refresh=False, redirect_stderr=sys.stderr.isatty()) as live:
+        yield Screen(show, tell)

@@ -1,0 +1,106 @@
+"""A second model beside the first, with an interval that holds however often it is read."""
+
+import contextlib
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streammetrics.accumulators.base import BaseAccumulator, recorder_of
+from streammetrics.accumulators.difference import difference
+from streammetrics.accumulators.readers import registry
+from streammetrics.accumulators.readers.jackknife import TooFew
+from streammetrics.accumulators.slices import unsliced
+from streammetrics.arrays import Array
+from streammetrics.core.kind import Values
+from streammetrics.files.clues import Clues
+from streammetrics.files.dialect import Dialect
+from streammetrics.files.reading import Reading
+from streammetrics.inputs.batch import Batch
+from streammetrics.state import State
+from streammetrics.undo import Undo
+from streammetrics.watch.plan import Plan
+from streammetrics.watch.rows import CONTEST, IS_RIVAL, KEY, Rows
+from streammetrics.watch.track import spelling_model
+
+_RISK = 0.05  # which the metrics share
+_LEAST_ROWS = 100
+
+
+class Standing(NamedTuple):
+    """The interval is that of the challenger minus the champion."""
+
+    metric: str
+    champion: float
+    challenger: float
+    difference: float
+    low: float
+    high: float
+    verdict: str
+
+
+class Challenger:
+    """Both models are counted in buckets by request, which pairs those that both answered."""
+
+    def __init__(self, plan: Plan, saved: State | None, n_contests: int) -> None:
+        fields, blank = plan.fields._replace(group=None), unsliced(plan.models["measured"])
+        self._against, kind = fields.against, recorder_of(blank).kind
+        self.name = ",".join(fields.against) or "=".join(
+            map(str, (fields.rival[0][0], *fields.rival[0][1]))
+        )
+        is_same = saved is not None and saved["name"] == self.name
+        self.number: int = saved["number"] if saved and is_same else n_contests + 1
+        self.sides: list[BaseAccumulator] = (
+            saved["sides"] if saved and is_same else [blank, blank.empty()]
+        )
+        other = fields
+        if fields.against and kind.takes(Values.SCORES):
+            other = fields._replace(score=[*fields.against])
+        elif fields.against:
+            other = fields._replace(pred=fields.against[0])
+        true = next(iter(fields.selection(kind).inputs.items()))
+        model = spelling_model(plan, "measured")
+        self._readings = [
+            Reading(x._replace(inputs=x.inputs | dict([true])), None, Dialect(), model)
+            for x in (fields.selection(kind), other.selection(kind))
+        ]
+        named = [x for x in plan.alarming.metrics if registry.is_of(kind.offers, registry.parse(x))]
+        self.metrics = named or ["accuracy", "macro-f1", *["roc-auc"] * ("curves" in kind.offers)]
+
+    def entrants(self, rows: Rows) -> list[tuple[Array, list[int]]]:
+        """Which rows go to which sides. In one event, a row counts only if both have answered."""
+        is_in = np.asarray(rows.columns[CONTEST]) == self.number
+        if self._against:
+            return [(np.logical_and.reduce([is_in, *map(rows.has, self._against)]), [0, 1])]
+        is_rival = np.asarray(rows.columns[IS_RIVAL], bool)
+        return [(is_in & ~is_rival, [0]), (is_in & is_rival, [1])]
+
+    def _batch(self, side: int, rows: Rows) -> Batch:
+        return self._readings[side].batch(rows.columns, Clues()).clustered(rows.columns[KEY])
+
+    def count(self, sides: list[int], rows: Rows, old: Rows | None) -> None:
+        """Count rows, in place of the `old` ones if there are any."""
+        with Undo() as undo:
+            for side in sides:
+                recorder, batch = recorder_of(self.sides[side]), self._batch(side, rows)
+                if old is None:
+                    recorder.feed(batch, undo)
+                else:
+                    recorder.correct(self._batch(side, old), batch, undo)
+
+    def standing(self, old: BaseAccumulator, new: BaseAccumulator, metric: str) -> Standing:
+        """Of copies of the sides."""
+        before, after = (side.metrics(metric)[metric] for side in (old, new))
+        low = high = math.nan
+        if min(old.n_samples, new.n_samples) >= _LEAST_ROWS:
+            with contextlib.suppress(TooFew):
+                level = 1 - _RISK / len(self.metrics)
+                _, low, high = difference(old, new, metric, level, sequential=True)
+        verdict = "too close to tell"
+        if low > 0 or high < 0:
+            is_up = registry.METRICS[registry.parse(metric).metric].higher_is_better
+            verdict = "better" if (low > 0) == is_up else "worse"
+        return Standing(metric, before, after, after - before, low, high, verdict)
+
+    def state(self) -> State:
+        return {"name": self.name, "number": self.number, "sides": self.sides}

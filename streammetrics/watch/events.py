@@ -1,0 +1,186 @@
+"""Lines of JSON to predictions and truths. A bad line stops nothing."""
+
+import re
+import time as clock
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streammetrics.arrays import Array
+from streammetrics.core.where import Where
+from streammetrics.errors import RowError, show
+from streammetrics.files import filtering
+from streammetrics.files.blocks import NAME_THE_ENCODING
+from streammetrics.files.dialect import Dialect
+from streammetrics.files.formats import json_lines
+from streammetrics.files.instants import instants
+from streammetrics.files.pieces import plain_name
+from streammetrics.files.sources import binary_format
+from streammetrics.files.spelling import as_text
+from streammetrics.inputs.batch import SKIP_MISSING
+from streammetrics.inputs.containers import column
+from streammetrics.inputs.times import require_believable
+from streammetrics.state import State
+from streammetrics.watch.plan import Plan
+from streammetrics.watch.rows import IS_RIVAL, KEY, Rows, sifted
+from streammetrics.watch.sources.stream import Part
+
+NO_EVENTS = "The input is not JSON Lines, one object per line. For a table, use report."
+
+
+class Faults(dict[int, str]):
+    """What is wrong with the line at each place of a turn."""
+
+    def __init__(self, names: dict[str, str]) -> None:
+        self._names = names
+
+    def add(self, places: Array, text: str) -> None:
+        self.update(dict.fromkeys(places.tolist(), text) | self)
+
+    def refuse(self, places: Array, error: Exception) -> None:
+        if not isinstance(error, RowError):
+            self.add(places, str(error))
+            return
+        name = self._names.get(error.argument) or show(error.argument)
+        remedy = error.remedy.replace(SKIP_MISSING, "")
+        if error.argument.startswith("y_"):
+            remedy = remedy.replace("to one type.", "to one type, or declare them with --labels.")
+        self.add(places[:1], f"{name} has {error.problem}. {remedy}".strip())
+        self.add(places[1:], f"{name} has another such value.")
+
+
+class Events(NamedTuple):
+    """Without IDs there are no truths apart: each stands in its prediction's row."""
+
+    predictions: Rows | None = None
+    truths: Rows | None = None
+
+
+class Reader:
+    """`filtered` holds the figures of `--where`, and is saved."""
+
+    def __init__(self, plan: Plan, filtered: State) -> None:
+        self._plan, self._fields, self.filtered = plan, plan.fields, filtered
+        self.has_json = False
+
+    def vet(self, block: bytes) -> None:
+        """Before the first object, a bad line may be a banner. A header or a known mark is not."""
+        first = block.lstrip().partition(b"\n")[0]
+        if not first.startswith(b"{"):
+            cells = re.split(rb"[,;\t|\r]", first)
+            names = {plain_name(cell.decode(errors="replace")).strip('"') for cell in cells}
+            wanted = {*self._fields.of_predictions(), self._fields.true, self._fields.id or ""}
+            if binary_format(block) or names & {*map(plain_name, wanted - {""})}:
+                raise ValueError(NO_EVENTS)
+
+    def times_of(self, block: bytes) -> Array:
+        """Of each line, or NaN where it has none that holds."""
+        found = np.full(len(block.splitlines()), np.nan)
+        if (name := self._fields.time) is not None:
+            columns, lines, _ = json_lines.parse(block, {name: name})
+            rows = self._timed(Rows(columns, found[: len(lines)], np.array(lines, int)), Faults({}))
+            found[rows.places] = rows.times
+        return found
+
+    def _timed(self, rows: Rows, faults: Faults) -> Rows:
+        if (name := self._fields.time) is None:
+            return rows._replace(times=np.full(rows.size, clock.time()))
+        found = np.full(rows.size, np.nan)
+
+        def read(some: Rows, numbers: Array) -> None:
+            seconds = instants(column("time", some.columns[name]), self._fields.time_format)
+            require_believable(seconds, self._plan.max_ahead)
+            found[numbers] = seconds
+
+        return rows._replace(times=found).take(sifted(rows, read, faults.refuse))
+
+    def read(self, part: Part, faults: Faults) -> Events:
+        fields, plan = self._fields, self._plan
+        paths = {name: name for name in (fields.id, fields.time) if name is not None}
+        if not part.is_truth:
+            others = [*dict(fields.where), *dict(fields.rival), *fields.against]
+            paths |= {name: name for name in (*fields.of_predictions(), *others)}
+        if part.is_truth or not fields.has_truth_apart:
+            paths[fields.truth_key] = fields.true
+        columns, lines, unread = json_lines.parse(part.data, paths)
+        numbers = np.arange(len(lines)) if isinstance(lines, range) else np.array(lines, int)
+        places = numbers if part.places is None else part.places[numbers]
+        for fault in unread:
+            place = fault.place if part.places is None else int(part.places[fault.place])
+            faults[place] = str(fault).removesuffix(f" {NAME_THE_ENCODING}")
+        self.has_json |= len(lines) > 0
+        rows = Rows(columns, np.zeros(len(lines)), places)
+        if part.is_truth:
+            rows = _having(rows, [fields.id, fields.truth_key], faults, paths)
+            return Events(None, self._keyed(self._timed(rows, faults), faults))
+        if fields.id is None or fields.has_truth_apart:
+            predicts = np.ones(rows.size, bool)
+        else:
+            has_any = np.logical_or.reduce([rows.has(name) for name in fields.answers()])
+            predicts = has_any | ~rows.has(fields.truth_key)
+        rows, predicts = self._wanted(rows, predicts, faults)
+        needs_truth = fields.id is None and "estimated" not in plan.models
+        needed = [fields.truth_key if needs_truth else None, *fields.answers(), fields.weight]
+        rows = _having(rows, [*needed, fields.count, fields.time], faults, paths, predicts)
+        rows = self._timed(_having(rows, [fields.id], faults, paths), faults)
+        if fields.id is not None:
+            rows = self._keyed(rows, faults)
+        predicts = rows.has(fields.answers()[0]) if fields.id else np.ones(rows.size, bool)
+        if (untimed := predicts & np.isnan(rows.times)).any():
+            faults.add(rows.places[untimed], f"{show(fields.time)} has a missing value.")
+            rows, predicts = rows.take(~untimed), predicts[~untimed]
+        if fields.id is None or fields.has_truth_apart:
+            return Events(rows)
+        return Events(rows.take(predicts), rows.take(rows.has(fields.truth_key)))
+
+    def _wanted(self, rows: Rows, predicts: Array, faults: Faults) -> tuple[Rows, Array]:
+        """Conditions are for predictions. A truth need not say which model it is for."""
+        fields, is_rival = self._fields, np.zeros(rows.size, bool)
+        if fields.rival:
+            others = tuple(x for x in fields.where if x[0] not in dict(fields.rival))
+            is_rival = self._matching(rows, predicts, (*fields.rival, *others), faults, {})
+        rows = rows._replace(columns=rows.columns | {IS_RIVAL: is_rival})
+        if not (fields.where or fields.rival):
+            return rows, predicts
+        kept = self._matching(rows, predicts & ~is_rival, fields.where, faults, self.filtered)
+        kept = (kept | is_rival | ~predicts) & ~np.isin(rows.places, [*faults])
+        return rows.take(kept), predicts[kept]
+
+    def _matching(
+        self, rows: Rows, among: Array, where: Where, faults: Faults, tally: State
+    ) -> Array:
+        if not where:
+            return among
+        found, (numbers,) = np.zeros(rows.size, bool), among.nonzero()
+
+        def match(some: Rows, which: Array) -> None:
+            _, kept, left = filtering.filtered(some.columns, where, Dialect(), ())
+            filtering.add_up(tally, left, len(kept))
+            found[numbers[which[kept]]] = True
+
+        narrow = rows._replace(columns={name: rows.columns[name] for name, _ in where})
+        sifted(narrow.take(numbers), match, faults.refuse)
+        return found
+
+    def _keyed(self, rows: Rows, faults: Faults) -> Rows:
+        """With IDs as text, so that 7 in one service's events matches "7" in another's."""
+        data: Any = rows.columns[str(self._fields.id)]
+        if not isinstance(data, list) and data.type in (pa.string(), pa.int64()):
+            return rows._replace(columns=rows.columns | {KEY: data.cast(pa.string()).to_pylist()})
+        values = rows.values(str(self._fields.id))
+        is_nested = np.array([isinstance(value, list | dict) for value in values], bool)
+        faults.add(rows.places[is_nested], f"{show(self._fields.id)} has no single value.")
+        keys = list(map(as_text, values))
+        return rows._replace(columns=rows.columns | {KEY: keys}).take(~is_nested)
+
+
+def _having(
+    rows: Rows, names: list[str | None], faults: Faults, paths: dict[str, str], among: Any = True
+) -> Rows:
+    is_whole = np.ones(rows.size, bool)
+    for name in names:
+        if name is not None and (lacks := among & is_whole & ~rows.has(name)).any():
+            faults.add(rows.places[lacks], f"It has no {show(paths[name])}.")
+            is_whole &= ~lacks
+    return rows.take(is_whole)

@@ -1,0 +1,147 @@
+"""A folder with the counts of each closed step of time, each as an ordinary state.
+
+A step is in the checkpoint before its file is written, and a late row brings it back there. So a
+crash at any point leaves each row counted once.
+"""
+
+import contextlib
+import datetime
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streammetrics.accumulators.base import BaseAccumulator
+from streammetrics.core.export import Export
+from streammetrics.core.recorder import holding
+from streammetrics.errors import renumbered, warn
+from streammetrics.inputs.batch import Batch
+from streammetrics.monitor.calendars import Calendar
+from streammetrics.monitor.panes import Contents
+from streammetrics.monitor.time_windows import TimeWindow, panes_of
+from streammetrics.state import State, load
+from streammetrics.undo import Undo
+
+_NAME = "%Y-%m-%dT%H%M%SZ.state"
+
+
+class History:
+    """Steps go by their index in the calendar."""
+
+    def __init__(
+        self, folder: Path, model: BaseAccumulator, calendar: Calendar, saved: State | None
+    ) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.calendar = folder, calendar
+        self._blank = TimeWindow(model, None, **calendar.options(), max_ahead=None)
+        self._written: set[int] = set()
+        given = self._blank.empty()  # the states of others, such as `report --save`
+        for path in sorted(folder.glob("*.state")):
+            if (index := self._index_of(path)) is None:
+                given = self._merged(given, path)
+            else:
+                self._written.add(index)
+        if self._written:
+            self._merged(self._blank.empty(), self._path(max(self._written)))
+        self._given = dict(panes_of(given).contents().panes)
+        self._open: TimeWindow[Any] = saved["open"] if saved else self._blank.empty()
+        if saved and self._open.empty() != self._blank:
+            raise ValueError(
+                "--every or --tz changed. Run it as before, or with another --history."
+            )
+        self.sink = panes_of(self._open)
+        # The last step that the folder had before this checkpoint: its rows are in there already.
+        self._floor: int | None = saved["floor"] if saved else max(self.steps(), default=None)
+        self.closed: int | None = saved["closed"] if saved else None  # the first step that is not
+        if not saved and self._floor is not None:
+            self.closed = self._floor + 1
+        self.versions = Counter[int]()  # how often each step has changed
+
+    def _path(self, index: int) -> Path:
+        start = datetime.datetime(1970, 1, 1) + datetime.timedelta(
+            seconds=self.calendar.start(index)
+        )
+        return self.folder / f"{start.year:04}{start.strftime(_NAME[2:])}"
+
+    def _index_of(self, path: Path) -> int | None:
+        with contextlib.suppress(ValueError):
+            start = datetime.datetime.strptime(path.name, _NAME).replace(tzinfo=datetime.UTC)
+            if self._path(index := self.calendar.index(start.timestamp())) == path:
+                return index
+        return None
+
+    def _merged(self, window: TimeWindow[Any], path: Path) -> TimeWindow[Any]:
+        found = load(path)
+        try:
+            return window.merge(found)  # type: ignore[arg-type]
+        except ValueError:
+            raise ValueError(
+                f"{path} was not counted as this run counts. It needs the same --score, --labels, "
+                "--threshold, --by, --every and --tz."
+            ) from None
+
+    def _from_file(self, index: int) -> Export:
+        window = self._merged(self._blank.empty(), self._path(index))
+        return panes_of(window).panes[index].counts.export()
+
+    def steps(self) -> list[int]:
+        return sorted({*self._written, *self._given, *self.sink.panes})
+
+    def parts(self, index: int) -> list[Export]:
+        """The counts of a step."""
+        with self.sink.lock:
+            pane = self.sink.panes.get(index)
+            parts = [] if pane is None else [pane.counts.export()]
+        if not parts and index in self._written:
+            parts = [self._from_file(index)]
+        return [*parts, self._given[index]] if index in self._given else parts
+
+    def window(self, indices: Iterable[int]) -> TimeWindow[Any]:
+        """An ordinary window of some steps."""
+        return self._holding((index, part) for index in indices for part in self.parts(index))
+
+    def _holding(self, panes: Iterable[tuple[int, Export]]) -> TimeWindow[Any]:
+        window = self._blank.empty()
+        for index, part in panes:
+            latest = self.calendar.start(index) + self.calendar.step / 2
+            panes_of(window).add([Contents(part, [(index, part)], latest, 0, False)])
+        return window
+
+    def _opened(self, batch: Batch) -> Any:
+        """The rows that belong here, once their steps are in memory."""
+        indices = self.calendar.indices(np.asarray(batch.times))
+        (rows,) = (indices > (-np.inf if self._floor is None else self._floor)).nonzero()
+        if len(rows) < batch.size:
+            warn(f"{self.folder} had the steps of some events already. They are not added again.")
+        for index in np.unique(indices[rows]).astype(int).tolist():
+            self.versions[index] += 1
+            if index in self._written and index not in self.sink.panes:
+                try:
+                    self.sink.panes[index] = holding(self.sink.kind, [self._from_file(index)])
+                except ValueError as error:  # which must not be taken for a fault of the rows
+                    raise OSError(str(error)) from None
+        return rows
+
+    def count(self, batch: Batch, undo: Undo) -> None:
+        with renumbered(rows := self._opened(batch)):
+            self.sink.feed(batch if len(rows) == batch.size else batch.take(rows), undo)
+
+    def correct(self, old: Batch, new: Batch, undo: Undo) -> None:
+        if len(rows := self._opened(old)):
+            with renumbered(rows):
+                self.sink.correct(old.take(rows), new.take(rows), undo)
+
+    def write(self, is_last: bool) -> None:
+        """After a checkpoint: move the closed steps to their files, or at the input's end, all."""
+        for index in sorted(self.sink.panes):
+            if is_last or (self.closed is not None and index < self.closed):
+                pane = self.sink.panes[index].counts.export()
+                self._holding([(index, pane)]).save(self._path(index))
+                with self.sink.lock:
+                    self._written.add(index)
+                    del self.sink.panes[index]
+
+    def state(self) -> State:
+        return {"open": self._open, "floor": self._floor, "closed": self.closed}

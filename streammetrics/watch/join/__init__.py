@@ -1,0 +1,1 @@
+"""The join of `watch`, whose IDs wait on disk."""

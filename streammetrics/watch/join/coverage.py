@@ -1,0 +1,82 @@
+"""How many predictions of each step have their truth, and whether that share has collapsed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from streammetrics.errors import warn
+from streammetrics.monitor.calendars import Calendar
+from streammetrics.state import State
+
+PREDICTED, MATCHED, GIVEN_UP = range(3)
+KEPT_STEPS = 720  # beyond those whose predictions can still wait
+_RIPE = 0.95
+_LEAST_TRIALS, _LEAST_HITS = 1000, 50
+
+
+class Rate:
+    """A share that is judged in spells, each long enough that chance does not halve it."""
+
+    def __init__(self, what: str, saved: Sequence[float] = (0, 0, 0, 0)) -> None:
+        self._what = what
+        self._hits, self._trials, self._usual, self._is_low = saved
+
+    def add(self, hits: int, trials: int) -> None:
+        self._hits, self._trials = self._hits + hits, self._trials + trials
+        if self._trials < (
+            max(_LEAST_TRIALS, _LEAST_HITS / self._usual) if self._usual else _LEAST_TRIALS
+        ):
+            return
+        share, was_low = min(self._hits / self._trials, 1), self._is_low
+        self._is_low = share <= self._usual / 2
+        if not self._is_low:
+            self._usual += (share - self._usual) / 4 if self._usual else share
+        elif not was_low:
+            before = f", against {self._usual:.1%} before" * bool(self._usual)
+            warn(
+                f"Of the latest {self._trials:,.0f} {self._what} {share:.1%} were matched{before}. "
+                "Check the feed of truths, the IDs and --max-wait."
+            )
+        self._hits = self._trials = 0
+
+    def state(self) -> list[float]:
+        return [self._hits, self._trials, self._usual, self._is_low]
+
+
+class Coverage:
+    """Predictions, by the step of their time."""
+
+    def __init__(self, calendar: Calendar, saved: State | None) -> None:
+        self.calendar = calendar
+        saved = saved if saved and saved["calendar"] == calendar.options() else {}
+        self.steps: dict[int, list[int]] = {step: rest for step, *rest in saved.get("steps", ())}
+        self._ripe: int | None = saved.get("ripe")  # the first step that is not
+        self._rate = Rate("predictions,", *saved.get("rate", ()))
+
+    def add(self, what: int, times: Sequence[float]) -> None:
+        if times:
+            steps, counts = np.unique(self.calendar.indices(np.array(times)), return_counts=True)
+            for step, count in zip(steps.astype(int).tolist(), counts.tolist(), strict=True):
+                self.steps.setdefault(step, [0, 0, 0])[what] += count
+
+    def first_unripe(self, now: float, max_wait: float) -> int:
+        """The first step that has not ended, or in which many predictions still wait."""
+        stop, oldest = self.calendar.index(now), self.calendar.index(now - max_wait)
+        for step in sorted(x for x in self.steps if self._ripe is None or x >= self._ripe):
+            predicted, matched, given_up = self.steps[step]
+            if step >= stop or (step >= oldest and matched + given_up < _RIPE * predicted):
+                stop = min(step, stop)
+                break
+            self._rate.add(matched, predicted)
+        if self._ripe is None or stop > self._ripe:
+            self._ripe = stop
+            self.steps = {x: row for x, row in self.steps.items() if x >= oldest - KEPT_STEPS}
+        return self._ripe
+
+    def state(self) -> State:
+        return {
+            "calendar": self.calendar.options(),
+            "steps": [[step, *row] for step, row in self.steps.items()],
+            "ripe": self._ripe,
+            "rate": [self._rate.state()],
+        }

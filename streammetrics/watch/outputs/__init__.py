@@ -1,0 +1,1 @@
+"""What `watch` tells others: a page, series for Prometheus, and a webhook."""

@@ -1,0 +1,92 @@
+"""What the screen, the page and Prometheus show of a watcher, read without holding it up."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from streammetrics.accumulators.base import BaseAccumulator, snapshot_of
+from streammetrics.accumulators.readers import expected, registry
+from streammetrics.monitor.history.incidents import Incident
+from streammetrics.reports.data import as_tree
+from streammetrics.reports.report import summary_of
+from streammetrics.reports.summary import Summary
+from streammetrics.watch.challenger import Standing
+from streammetrics.watch.watcher import Watcher
+
+T = TypeVar("T")
+
+OF_SCORES = ("roc-auc", "average-precision", "log-loss", "brier-score", "calibration-error")
+_OF_ESTIMATES = ("accuracy", "macro-precision", "macro-recall", "macro-f1", "roc-auc")
+
+
+class Paced(Generic[T]):
+    """A result that is made anew only so often that making it takes a tenth of the time."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make, self._lock, self._due = make, threading.Lock(), -math.inf
+
+    def __call__(self) -> T:
+        with self._lock:
+            if (start := time.monotonic()) >= self._due:
+                self._result = self._make()
+                self._due = time.monotonic() + min(9 * (time.monotonic() - start), 30)
+            return self._result
+
+    def expire(self) -> None:
+        self._due = -math.inf
+
+
+class Figures:
+    """Those of the windows are of each one's own latest span."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        self.watcher, self.standings = watcher, Paced(self._standings)
+
+    def _snapshot(self, name: str) -> BaseAccumulator:
+        return self.watcher.tracks[name].window.snapshot()  # type: ignore[no-any-return]
+
+    def summary(self) -> Summary:
+        return summary_of(self._snapshot("measured").report(digits=3, zero_division=0))  # type: ignore[attr-defined]
+
+    def of_scores(self) -> dict[str, float]:
+        """Of the scores beside the logged predictions."""
+        return registry.named(snapshot_of(self._snapshot("scores")), OF_SCORES)
+
+    def estimates(self) -> dict[str, float]:
+        counts = snapshot_of(self._snapshot("estimated"))
+        found = registry.named(counts, _OF_ESTIMATES)
+        return {"n_samples": counts.n_samples(), **found, "drift": expected.drift(counts).distance}
+
+    def _standings(self) -> list[Standing]:
+        if (challenger := self.watcher.challenger) is None:
+            return []
+        with self.watcher.lock:
+            old, new = (side.copy() for side in challenger.sides)
+        return [challenger.standing(old, new, metric) for metric in challenger.metrics]
+
+    def active(self) -> list[Incident]:
+        return [x for t in self.watcher.tracks.values() if t.sentry for x in t.sentry.active]
+
+    def extras(self) -> dict[str, dict[str, float]]:
+        """The figures that the window's report lacks."""
+        parts = {"scores": self.of_scores, "estimated": self.estimates}
+        return {name: read() for name, read in parts.items() if name in self.watcher.tracks}
+
+    def status(self) -> dict[str, Any]:
+        found = {**self.watcher.tallies(), "window": as_tree(self.summary())}
+        for name, figures in self.extras().items():
+            found[name] = {metric.replace("-", "_"): value for metric, value in figures.items()}
+        if self.watcher.challenger is not None:
+            found["challenger"] = [standing._asdict() for standing in self.standings()]
+        if self.watcher.plan.history is not None:
+            found["n_open_incidents"] = len(self.active())
+        return found
+
+    def alarm_state(self) -> str:
+        """Why no incident can open yet, if that is so."""
+        with self.watcher.lock:
+            return next(
+                (t.sentry.hindrance() for t in self.watcher.tracks.values() if t.sentry), ""
+            )

@@ -1,0 +1,113 @@
+"""What a run of `watch` is to do."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from streammetrics.accumulators.base import BaseAccumulator
+from streammetrics.core.kind import Kind, Role, Values
+from streammetrics.core.selection import Selection
+from streammetrics.core.sink import sink_of
+from streammetrics.core.where import Where
+from streammetrics.errors import show
+from streammetrics.monitor.alarm import DropAlarm
+from streammetrics.monitor.calendars import Calendar
+from streammetrics.monitor.time_windows import TimeWindow
+from streammetrics.state import State
+from streammetrics.watch.join.pairing import Rules
+
+
+class Fields(NamedTuple):
+    """Where events hold what."""
+
+    true: str
+    pred: str | None
+    score: list[str]
+    weight: str | None = None
+    count: str | None = None  # type: ignore[assignment]
+    group: list[str] | str | None = None
+    where: Where = ()
+    id: str | None = None
+    time: str | None = None
+    time_format: str | None = None
+    has_truth_apart: bool = False
+    against: tuple[str, ...] = ()  # a challenger's answers in the champion's events
+    rival: Where = ()  # or what marks the challenger's own events
+
+    def answers(self) -> list[str]:
+        return [*[self.pred or ""] * (self.pred is not None), *self.score]
+
+    def groups(self) -> list[str]:
+        return [self.group] if isinstance(self.group, str) else [*(self.group or ())]
+
+    def of_predictions(self) -> list[str]:
+        """The fields that a prediction is counted by, its groups first."""
+        amounts = [name for name in (self.weight, self.count) if name is not None]
+        return list(dict.fromkeys([*self.groups(), *self.answers(), *amounts]))
+
+    @property
+    def truth_key(self) -> str:
+        """The name of the truth's column. Another source may call it as predictions are called."""
+        is_taken = self.has_truth_apart and self.true in self.of_predictions()
+        return f"{self.true} of the truth" if is_taken else self.true
+
+    def selection(self, kind: Kind) -> Selection:
+        answers = self.score if kind.takes(Values.SCORES) else self.answers()[:1]
+        true = [self.truth_key] * len(kind.having(Role.TRUTH))
+        return Selection.of(kind, true, answers, self.weight, self.group, self.count)
+
+    def by_argument(self) -> dict[str, str]:
+        """For messages, the fields behind each argument of `update`."""
+        names: dict[str, Any] = {
+            "y_true": [self.true],
+            "y_pred": [self.pred],
+            "y_score": self.score,
+            "sample_weight": [self.weight],
+            "count": [self.count],
+            "group": self.groups(),
+            "time": [self.time],
+        }
+        return {argument: ", ".join(map(show, fields)) for argument, fields in names.items()}
+
+
+class Alarming(NamedTuple):
+    """The settings of the alarm that learns from the history."""
+
+    metrics: list[str]
+    min_drop: float
+    false_alarm_every: float
+    until: float | None  # the end of what it learns from
+
+
+class Plan(NamedTuple):
+    """`models` are empty. "measured" is always one, and "scores" and "estimated" may follow."""
+
+    fields: Fields
+    models: dict[str, BaseAccumulator]
+    span: float
+    max_ahead: float
+    calendar: Calendar  # of the history, and of the share of predictions that have their truth
+    rules: Rules | None = None
+    drops: DropAlarm | None = None
+    history: Path | None = None
+    alarming: Alarming = Alarming([], 0.01, 0, None)
+    judge_after: float | None = None
+    posts: bool = False  # to a webhook
+
+    def window(self, name: str) -> TimeWindow[Any]:
+        return TimeWindow(self.models[name], self.span, self.span / 60, max_ahead=self.max_ahead)
+
+    def job(self) -> State:
+        """What must stay as it is, for the counts to go on."""
+        fields, kind = self.fields, sink_of(self.models["measured"]).kind
+        named = fields._replace(has_truth_apart=False).selection(kind)._replace(where=fields.where)
+        stored = [*named.stored(), fields.id, fields.time, fields.time_format]
+        job = {"fields": stored, "window": self.window("measured")}
+        if "scores" in self.models:
+            job |= {"fields": [*stored, fields.score], "scores": self.models["scores"]}
+        return job
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether there is no more to save than a window and a `DropAlarm`."""
+        has_rival = self.fields.against or self.fields.rival
+        return not (self.rules or self.history or self.posts or has_rival or len(self.models) > 1)

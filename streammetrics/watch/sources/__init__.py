@@ -1,0 +1,1 @@
+"""Where events come from: files, pipes and Kafka, merged by time."""

@@ -1,0 +1,30 @@
+"""What all sources of events have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from streammetrics.state import State
+
+
+class Block(NamedTuple):
+    """Whole lines, and the number by which a message names each."""
+
+    data: bytes = b""
+    numbers: Sequence[int] = ()
+
+
+class Source(ABC):
+    """Lines in order. `position` is always just after the last block, and can be saved."""
+
+    name: str  # as a message puts it before a number
+    position: State
+    is_idle = False  # whether all that there is so far has been read
+    is_done = False
+
+    @abstractmethod
+    def read(self) -> Block:
+        """The next lines, or none. It does not wait for them."""
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,123 @@
+"""One way to count the events: by their labels, by their scores, or as estimates."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from streammetrics.accumulators.readers import registry
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Role
+from streammetrics.core.rows import screen
+from streammetrics.core.sink import Sink, sink_of
+from streammetrics.core.slicing import keys_in
+from streammetrics.files.clues import Clues
+from streammetrics.files.dialect import Dialect
+from streammetrics.files.reading import Reading
+from streammetrics.inputs.amounts import read_weights
+from streammetrics.inputs.batch import Batch
+from streammetrics.inputs.labels import Coded
+from streammetrics.monitor.history.incidents import Incident
+from streammetrics.monitor.time_windows import TimeWindow, panes_of
+from streammetrics.state import State
+from streammetrics.undo import Undo
+from streammetrics.watch.history import History
+from streammetrics.watch.plan import Plan
+from streammetrics.watch.rows import Rows
+from streammetrics.watch.sentry import Sentry
+
+
+def spelling_model(plan: Plan, name: str) -> Counts[Any]:
+    """With no end of the input to wait for, only options can settle the type of labels."""
+    if plan.drops and name == "measured":
+        return sink_of(plan.drops).model.counts
+    return Counts(sink_of(plan.models[name]).kind)
+
+
+class Track:
+    """A window and, if there is a folder for it, a history with its alarm."""
+
+    def __init__(self, plan: Plan, name: str, saved: State) -> None:
+        blank = plan.window(name)
+        if "window" in saved and saved["window"].empty() != blank:
+            saved = {}  # estimates from another reference
+        self.window: TimeWindow[Any] = saved.get("window", blank)
+        self.sink, self.kind = panes_of(self.window), panes_of(blank).kind
+        self.sink.clocked |= plan.fields.time is None and plan.rules is None
+        selection, model = plan.fields.selection(self.kind), spelling_model(plan, name)
+        self._whole = Reading(selection, None, Dialect(), model)
+        self._sides = {x: Reading(selection.only(x), None, Dialect(), model) for x in Role}
+        self._label_type = model.label_type()
+        self.history = self.sentry = None
+        if plan.history is None:
+            return
+        folder = _folder(plan.history, name, plan.models[name].to_bytes())
+        self.history = History(folder, plan.models[name], plan.calendar, saved.get("history"))
+        if (metrics := _followed(plan, name)) is not None:
+            settings = plan.alarming._replace(metrics=metrics)
+            self.sentry = Sentry(self.history, settings, saved.get("sentry"))
+
+    def sinks(self) -> list[Sink]:
+        return [self.sink, self.history.sink] if self.history else [self.sink]
+
+    def batch(self, rows: Rows) -> Batch:
+        return self._whole.batch(rows.columns, Clues())._replace(times=rows.times)
+
+    def answers(self, rows: Rows) -> Coded:
+        return self._sides[Role.PREDICTION].batch(rows.columns, Clues()).columns[0].labels()
+
+    def vet(self, rows: Rows, role: Role) -> None:
+        """Refuse a half that would be refused with its partner, which it must not use up."""
+        reading, model = self._sides[role], self.sink.model
+        if not reading.selection.inputs:
+            return
+        batch = reading.batch(rows.columns, Clues())
+        given = zip(reading.selection.inputs, batch.columns, strict=True)
+        parts = [model.vet(of, source, self._label_type) for of, source in given]
+        screen(self.kind, parts if batch.weights is None else [*parts, read_weights(batch.weights)])
+        if batch.group is not None and self.kind.slicing:
+            keys_in(batch.group)
+        elif batch.group is not None:
+            with model.lock:
+                model.counts.groups.vet(batch.group.as_matrix().labels())
+        if self._label_type is None and isinstance(first := parts[0], Coded):
+            self._label_type = type(first.take(slice(1)).tolist()[0])
+
+    def count(self, rows: Rows, undo: Undo) -> Batch:
+        self.sink.feed(batch := self.batch(rows), undo)
+        if self.history:
+            self.history.count(batch, undo)
+        return batch
+
+    def correct(self, old: Rows, new: Rows, undo: Undo) -> None:
+        self.sink.correct(*(batches := (self.batch(old), self.batch(new))), undo)
+        if self.history:
+            self.history.correct(*batches, undo)
+
+    def close_before(self, stop: int) -> list[Incident]:
+        if not self.history or (self.history.closed is not None and stop <= self.history.closed):
+            return []
+        start, self.history.closed = self.history.closed, stop
+        return self.sentry.judge(start, stop) if self.sentry else []
+
+    def state(self) -> State:
+        parts = {"history": self.history, "sentry": self.sentry}
+        return {"window": self.window} | {name: x.state() for name, x in parts.items() if x}
+
+
+def _folder(top: Path, name: str, model: bytes) -> Path:
+    """Estimates from unlike references do not merge, so each has its own."""
+    if name == "estimated":
+        return top / f"estimates-{hashlib.sha256(model).hexdigest()[:8]}"
+    return top if name == "measured" else top / name
+
+
+def _followed(plan: Plan, name: str) -> list[str] | None:
+    """The metrics of a track's alarm: none for the usual ones, and None if it has no alarm."""
+
+    def has(track: str, metric: str) -> bool:
+        return registry.is_of(sink_of(plan.models[track]).kind.offers, registry.parse(metric))
+
+    mine = [metric for metric in plan.alarming.metrics if has(name, metric)]
+    if name == "scores":  # only what labels cannot tell, so that one drop is one incident
+        return [metric for metric in mine if not has("measured", metric)] or None
+    return mine or None if plan.alarming.metrics else []
