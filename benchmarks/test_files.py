@@ -1,4 +1,4 @@
-"""Files in the page cache, start-up, and `watch`."""
+"""Files in the page cache, and start-up."""
 
 import compileall
 import json
@@ -61,20 +61,11 @@ def test_a_file(race, tmp_path, name, quoted, target):
     path.unlink()
 
 
-def command(*arguments):
-    argv = ["streammetrics", *map(str, arguments)]
-    return f"""
-import contextlib, sys, streammetrics.cli
-sys.argv = {argv}
-with contextlib.suppress(SystemExit):
-    streammetrics.cli.main()"""
-
-
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
 def test_memory_is_flat(note, tmp_path, suffix):
     for rows in (10**7, 10**8):
         path = write(tmp_path / f"rows.{suffix}", rows)
-        printed, peak = w.in_new_process(command("report", path, "--format", "json"))
+        printed, peak = w.in_new_process(w.command("report", path, "--format", "json"))
         assert json.loads(printed)["n_samples"] == rows
         note(f"report on {rows:,} rows of {suffix}: peak {peak:.0f} MB (target: under 400)")
         path.unlink()
@@ -111,35 +102,6 @@ def test_start(race, note, tmp_path):
         note(f"first report of {what}, cold cache: {spent:.1f} s, {kernels} kernels")
     for what, code in {
         "import streammetrics": "import streammetrics",
-        "--help": command("--help"),
+        "--help": w.command("--help"),
     }.items():
         note(f"{what}: {min(seconds(lambda code=code: python(code)) for _ in range(5)):.2f} s")
-
-
-@pytest.mark.parametrize("joined", [False, True])
-def test_watch(note, best_time, tmp_path, joined):
-    """Events span a day. With IDs, each truth is an event of its own, 1,000 predictions later."""
-    path, table = tmp_path / "events.jsonl", pl.from_arrow(w.words(1_000_000))
-    flags = ["--time", "at", "--no-follow", *["--id", "id", "--max-wait", "10m"] * joined]
-    runs = []
-
-    def watch():
-        checkpoint = tmp_path / str(len(runs))
-        runs.append(w.in_new_process(command("watch", path, *flags, "--checkpoint", checkpoint)))
-
-    for events in (2_000_000, 20_000_000):
-        with path.open("wb") as file:
-            for first in range(0, events // (1 + joined), len(table)):
-                rows = table.with_row_index("id", first).with_columns(at=1.7e9 + pl.col("id") / 200)
-                for part in rows.iter_slices(1000 if joined else len(rows)):
-                    for fields in (
-                        (["id", "at", "y_pred"], ["id", "y_true"]) if joined else [part.columns]
-                    ):
-                        part.select(fields).write_ndjson(file)
-        name = f"watch{' --id' * joined}, {events:,} events"
-        # The longer run shows that memory is flat, and is too long to repeat.
-        spent = best_time(name, watch, 1) if events < 10**7 else seconds(watch)
-        (printed, peak), speed = runs[-1], events / spent
-        assert json.loads(printed.splitlines()[-1])["n_events"] == events // (1 + joined)
-        note(f"{name}: {speed:,.0f}/s, peak {peak:.0f} MB")
-    path.unlink()

@@ -104,3 +104,12 @@ def in_new_process(code, **options):
     command = [sys.executable, "-c", code + peak]
     *lines, kilobytes = subprocess.check_output(command, text=True, **options).splitlines()
     return "\n".join(lines), int(kilobytes) * 1024 / 1e6
+
+
+def command(*arguments):
+    argv = ["streammetrics", *map(str, arguments)]
+    return f"""
+import contextlib, sys, streammetrics.cli
+sys.argv = {argv}
+with contextlib.suppress(SystemExit):
+    streammetrics.cli.main()"""

@@ -1,9 +1,14 @@
 """`streammetrics backtest`"""
 
 import enum
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
 
 from streammetrics.cli import options as o
+
+_FOR_STATES = {"files", "reference_until", "metric", "min_drop", "false_alarm_every", "form"}
 
 
 class Format(enum.StrEnum):
@@ -15,12 +20,13 @@ class Format(enum.StrEnum):
 
 
 def backtest(
+    context: typer.Context,
     files: o.Files,
-    time: Annotated[str, o.option("--time", "COL", "The column of ISO 8601 or epoch times.")],
     reference_until: Annotated[
         str,
         o.option("--reference-until", "DATE", "Learn from the rows before, and judge the rest."),
     ],
+    time: o.Time = None,
     every: Annotated[str, o.option("--every", "SPAN", "The step, as 1h or 1d.")] = "1h",
     tz: o.Zone = None,
     metric: o.Followed = None,
@@ -57,12 +63,13 @@ def backtest(
     header: o.Header = True,
     delimiter: o.Delimiter = None,
 ) -> None:
-    """List the incidents that the alarm would have opened on past rows.
+    """List the incidents that the alarm would have opened on past rows, or on a --history.
 
     \b
     Examples:
       streammetrics backtest logs/ --time at --reference-until 2024-05-15 --by region
       streammetrics backtest log.csv --time at --reference-until 2024-03-01 --every 1d --format html
+      streammetrics backtest quality/ --reference-until 2024-05-15 --min-drop 0.02
     """
     from streammetrics import HistoryAlarm, TimeWindow
     from streammetrics.cli import counting, models
@@ -76,44 +83,64 @@ def backtest(
     from streammetrics.monitor.time_windows import panes_of
     from streammetrics.tables.job import Job
 
-    length_of(every, "--every")
-    described = models.Flags(
-        pred, score, pos_label, logits, threshold, labels, text_labels, task, scheme, true
-    )
-    grouping = models.Grouping.of(by, bins)
-    blank, *others = (
-        TimeWindow(grouping.applied(model), None, every, max_ahead=None, tz=tz)
-        for model in described.accumulators(models.when_missing(missing, skip_missing))
-    )
-    calendar = panes_of(blank).calendar
-    until = calendar.instant(reference_until, "--reference-until")
-    options = checked_options(metric, min_drop, false_alarm_every, calendar.step)
-    selection = Selection.of(
-        sink_of(blank).kind,
-        described.truths(),
-        described.columns(),
-        weight,
-        grouping.argument,
-        count,
-        where=counting.conditions(where),
-    )
-    dialect = Dialect(
-        encoding, decimal, time_format, text_labels, ignore_case, quotes, header, delimiter
-    )
-    with counting.opened(files, table, truth) as (rows, true_rows):
-        if_lists = next(iter(others), None)
-        job = Job(rows, selection, blank, if_lists, time, dialect, None, true_rows, id_column)
-        if score and labels is None:
-            counting.require_named_classes(job)
-        window = counting.counted(job, None)
-    assert isinstance(window, TimeWindow)
+    def settings(of: TimeWindow[Any]) -> tuple[float, tuple[Any, ...]]:
+        calendar = panes_of(of).calendar
+        until = calendar.instant(reference_until, "--reference-until")
+        return until, checked_options(metric, min_drop, false_alarm_every, calendar.step)
+
+    n_filtered: int | None = None
+    if time is None:
+        if not counting.are_states(files):
+            raise ValueError("Name the column of times with --time, or give states or a --history.")
+        for option in context.command.params:
+            given = context.params[option.name or ""]
+            if option.name not in _FOR_STATES and given not in (option.default, (), []):
+                raise ValueError(f"States are counted already, and take no {option.opts[0]}.")
+        window, source = counting.merged([*map(Path, files)]), ", ".join(files)
+    else:
+        length_of(every, "--every")
+        described = models.Flags(
+            pred, score, pos_label, logits, threshold, labels, text_labels, task, scheme, true
+        )
+        grouping = models.Grouping.of(by, bins)
+        blank, *others = (
+            TimeWindow(grouping.applied(model), None, every, max_ahead=None, tz=tz)
+            for model in described.accumulators(models.when_missing(missing, skip_missing))
+        )
+        settings(blank)  # so that bad ones are refused before the rows are read
+        selection = Selection.of(
+            sink_of(blank).kind,
+            described.truths(),
+            described.columns(),
+            weight,
+            grouping.argument,
+            count,
+            where=counting.conditions(where),
+        )
+        dialect = Dialect(
+            encoding, decimal, time_format, text_labels, ignore_case, quotes, header, delimiter
+        )
+        with counting.opened(files, table, truth) as (rows, true_rows):
+            if_lists = next(iter(others), None)
+            job = Job(rows, selection, blank, if_lists, time, dialect, None, true_rows, id_column)
+            if score and labels is None:
+                counting.require_named_classes(job)
+            window = counting.counted(job, None)
+        source, n_filtered = table or rows.name(""), job.n_filtered
+    if not isinstance(window, TimeWindow):
+        raise ValueError("These states have no times. Save them with --time and --every.")
+    until, options = settings(window)
     n_skipped = panes_of(window).total.counts.n_skipped()
-    for what, n in (("--where left out", job.n_filtered), ("lack a value", n_skipped)):
+    for what, n in (("--where left out", n_filtered), ("lack a value", n_skipped)):
         if n:
             say("Note", f"Rows that {what}: {n:,}.")
     found = replay(window, until, lambda history: HistoryAlarm(history, *options))
     if form is Format.html:
-        about = {"Source": table or rows.name(""), "Step": every, "Least drop": f"{min_drop:g}"}
+        about = {
+            "Source": source,
+            "Step": every if time else "that of the states",
+            "Least drop": f"{min_drop:g}",
+        }
         print(found.to_html(about | {"A false incident every": false_alarm_every}))
     else:
         print(found.to_json() if form is Format.json else found.to_text().rstrip("\n"))

@@ -7,12 +7,16 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.cli.terminal import progress, say
 from streammetrics.errors import show
+from streammetrics.files.discovery import refuse_repeats
 from streammetrics.files.formats import arrow, delimited, parquet
 from streammetrics.files.pieces import Request, is_position
 from streammetrics.files.run import Target
 from streammetrics.files.sources import STDIN, Source
+from streammetrics.monitor.time_windows import WindowByTime
+from streammetrics.state import load
 from streammetrics.tables import databases
 from streammetrics.tables.job import Job, Table
 
@@ -78,6 +82,37 @@ def opened(
         return
     with databases.opened(files[0], table) as frame:
         yield Table(frame=frame), truths
+
+
+def are_states(names: list[str]) -> bool:
+    """Whether each is a state, or a folder that has some."""
+    paths = map(Path, names)
+    return all(any(x.glob("*.state")) if x.is_dir() else x.suffix == ".state" for x in paths)
+
+
+def merged(given: list[Path]) -> Target:
+    """The sum of some states, and of those in folders."""
+
+    def counts_in(path: Path) -> Target:
+        if not isinstance(state := load(path), BaseAccumulator | WindowByTime):
+            held = type(state).__name__
+            raise ValueError(f"{path} holds a {held}. Only counts, as --save writes them, merge.")
+        return state
+
+    paths = []
+    for path in given:
+        if not (found := sorted(path.glob("*.state")) if path.is_dir() else [path]):
+            raise ValueError(f"{path} has no file named *.state.")
+        paths += found
+    refuse_repeats((str(path), path.stat()) for path in paths)
+    total = counts_in(paths[0])
+    for path in paths[1:]:
+        more = counts_in(path)
+        try:
+            total.merge(more)  # type: ignore[arg-type]
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+    return total
 
 
 def counted(job: Job, save: Path | None) -> Target:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import gc
 import sys
 import time
 import warnings
@@ -76,7 +77,11 @@ class Run:
     def until_stopped(self, screen: screens.Screen, interval: float, signals: list[int]) -> None:
         due, shown = time.monotonic() + (0 if sys.stdout.isatty() else interval), 0
         for turn in self._stream:
-            news, faults = self._watcher.feed(turn)
+            gc.disable()  # which would only walk the turn's events, again and again
+            try:
+                news, faults = self._watcher.feed(turn)
+            finally:
+                gc.enable()
             for place in sorted(faults)[: max(_FAULTS_SHOWN - shown, 0)]:
                 where = turn.name_of(place) if place >= 0 else "a pair that expired"
                 say("Skipped", f"{where}: {faults[place]}")

@@ -10,7 +10,8 @@ from streammetrics.cli import options as o
 
 def merge(
     states: Annotated[
-        list[Path], typer.Argument(metavar="STATE...", help="Files from --save, or from save().")
+        list[Path],
+        typer.Argument(metavar="STATE...", help="Files from --save, or folders from --history."),
     ],
     save: o.Save = None,
     form: o.Output = o.Format.text,
@@ -31,18 +32,8 @@ def merge(
       streammetrics report east.csv --save east.state
       streammetrics merge east.state west.state --save all.state
     """
-    from streammetrics.accumulators.base import BaseAccumulator
+    from streammetrics.cli import counting
     from streammetrics.cli.output import Output
-    from streammetrics.files.discovery import refuse_repeats
-    from streammetrics.files.run import Target
-    from streammetrics.monitor.time_windows import WindowByTime
-    from streammetrics.state import load
-
-    def counts_in(path: Path) -> Target:
-        if not isinstance(state := load(path), BaseAccumulator | WindowByTime):
-            held = type(state).__name__
-            raise ValueError(f"{path} holds a {held}. Only counts, as --save writes them, merge.")
-        return state
 
     output = Output(
         form,
@@ -56,14 +47,7 @@ def merge(
         baseline,
         fail_if_worse,
     )
-    refuse_repeats((str(path), path.stat()) for path in states)
-    total = counts_in(states[0])
-    for path in states[1:]:
-        more = counts_in(path)
-        try:
-            total.merge(more)  # type: ignore[arg-type]
-        except ValueError as error:
-            raise ValueError(f"{path}: {error}") from None
+    total = counting.merged(states)
     if save is not None:
         total.save(save)
     output.show(

@@ -71,12 +71,9 @@ def _table(figures: Figures, title: str) -> Iterator[Screen]:
     from rich.text import Text  # which, unlike a string, is never read as markup
 
     def show() -> None:
-        screen, drops = (
-            Text("".join(f"{visible(x)}\n" for x in _lines(figures))),
-            figures.watcher.drops,
-        )
-        for item in [*figures.active(), *(drops.active if drops else ())][:5]:
-            screen.append(f"Not recovered: {visible(str(item))}\n", "bold")
+        screen = Text("".join(f"{visible(x)}\n" for x in _lines(figures)))
+        for drop in figures.unrecovered()[:5]:
+            screen.append(f"Not recovered: {visible(drop)}\n", "bold")
         screen.append(f"\n{title}\n", "bold")
         live.update(screen.append(text.full(figures.summary())), refresh=True)
 

@@ -77,8 +77,9 @@ def groups(summary: Summary) -> Table:
 
 
 def worst_groups(summary: Summary, most: int) -> Table:
+    """By accuracy, since a model that flags everything has a perfect recall."""
     columns = named(summary, summary.tables["groups"], summary.group_details)
-    order = _worst_first(columns, lead(summary, columns))[:most]
+    order = _worst_first(columns, wording.accuracy_name(summary))[:most]
     return _table(tables.taken(columns, order), summary.digits, "")
 
 

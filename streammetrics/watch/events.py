@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from streammetrics.arrays import Array
 from streammetrics.core.where import Where
+from streammetrics.counting.threads import thread_count
 from streammetrics.errors import RowError, show
 from streammetrics.files import filtering
 from streammetrics.files.blocks import NAME_THE_ENCODING
@@ -17,16 +18,17 @@ from streammetrics.files.formats import json_lines
 from streammetrics.files.instants import instants
 from streammetrics.files.pieces import plain_name
 from streammetrics.files.sources import binary_format
-from streammetrics.files.spelling import as_text
 from streammetrics.inputs.batch import SKIP_MISSING
 from streammetrics.inputs.containers import column
 from streammetrics.inputs.times import require_believable
 from streammetrics.state import State
+from streammetrics.watch.join.entries import as_id
 from streammetrics.watch.plan import Plan
 from streammetrics.watch.rows import IS_RIVAL, KEY, Rows, sifted
 from streammetrics.watch.sources.stream import Part
 
 NO_EVENTS = "The input is not JSON Lines, one object per line. For a table, use report."
+_BYTES_TO_A_THREAD = 1 << 18
 
 
 class Faults(dict[int, str]):
@@ -78,7 +80,7 @@ class Reader:
         """Of each line, or NaN where it has none that holds."""
         found = np.full(len(block.splitlines()), np.nan)
         if (name := self._fields.time) is not None:
-            columns, lines, _ = json_lines.parse(block, {name: name})
+            columns, lines, _ = _parsed(block, {name: name})
             rows = self._timed(Rows(columns, found[: len(lines)], np.array(lines, int)), Faults({}))
             found[rows.places] = rows.times
         return found
@@ -103,7 +105,7 @@ class Reader:
             paths |= {name: name for name in (*fields.of_predictions(), *others)}
         if part.is_truth or not fields.has_truth_apart:
             paths[fields.truth_key] = fields.true
-        columns, lines, unread = json_lines.parse(part.data, paths)
+        columns, lines, unread = _parsed(part.data, paths)
         numbers = np.arange(len(lines)) if isinstance(lines, range) else np.array(lines, int)
         places = numbers if part.places is None else part.places[numbers]
         for fault in unread:
@@ -164,15 +166,18 @@ class Reader:
         return found
 
     def _keyed(self, rows: Rows, faults: Faults) -> Rows:
-        """With IDs as text, so that 7 in one service's events matches "7" in another's."""
         data: Any = rows.columns[str(self._fields.id)]
         if not isinstance(data, list) and data.type in (pa.string(), pa.int64()):
             return rows._replace(columns=rows.columns | {KEY: data.cast(pa.string()).to_pylist()})
         values = rows.values(str(self._fields.id))
         is_nested = np.array([isinstance(value, list | dict) for value in values], bool)
         faults.add(rows.places[is_nested], f"{show(self._fields.id)} has no single value.")
-        keys = list(map(as_text, values))
+        keys = list(map(as_id, values))
         return rows._replace(columns=rows.columns | {KEY: keys}).take(~is_nested)
+
+
+def _parsed(block: bytes, paths: dict[str, str]) -> json_lines.Parsed:
+    return json_lines.parse(block, paths, min(thread_count(), 1 + len(block) // _BYTES_TO_A_THREAD))
 
 
 def _having(

@@ -14,7 +14,7 @@ from streammetrics.files.checkpoint import Checkpoint
 from streammetrics.monitor.delayed import DelayedTruth, join_of
 from streammetrics.state import State, from_bytes, load
 from streammetrics.watch.join.coverage import PREDICTED, Coverage
-from streammetrics.watch.join.entries import Entries, Entry
+from streammetrics.watch.join.entries import Entries, Entry, as_id
 from streammetrics.watch.plan import Fields, Plan
 
 VERSION = 1
@@ -87,7 +87,7 @@ def explained(path: Path | None) -> Iterator[None]:
     try:
         yield
     except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
             raise ValueError(f"Another watch is using {path}. Give each its own.") from None
         remedy = " The last checkpoint holds, and a new start goes on from it." * (
             path is not None and isinstance(error, sqlite3.OperationalError)
@@ -109,12 +109,12 @@ def _migrate(found: Checkpoint[State], path: Path, plan: Plan) -> None:
     with contextlib.closing(_connected(draft)) as database:
         if found.counts and isinstance(delayed := found.counts["sink"], DelayedTruth):
             ledger, coverage = join_of(delayed).ledger, Coverage(plan.calendar, None)
-            entries = [Entry(key, [], None, False, at) for key, at in ledger.matched.items()]
+            entries = [Entry(as_id(key), [], None, at, False) for key, at in ledger.matched.items()]
             for at, _, key, is_truth, row in sorted(ledger.waiting.values()):
                 since = at if at > -math.inf else clock.time()
                 made = [] if is_truth else [[at, *_fields(row, plan.fields)]]
                 truth = [row[0], since, since] if is_truth else None
-                entries.append(Entry(key, made, truth, True, since))
+                entries.append(Entry(as_id(key), made, truth, since, True))
             Entries(database).add(entries)
             coverage.add(PREDICTED, [x[0] for entry in entries for x in entry.predictions])
             tallies = {name: ledger.counts[name] for name in ("matched", "expired", "duplicate")}

@@ -91,9 +91,9 @@ def _event(line: bytes) -> dict[str, Any] | str:
     return event if isinstance(event, dict) else "This line is not a JSON object."
 
 
-def parse(block: bytes, fields: dict[str, str]) -> Parsed:
+def parse(block: bytes, fields: dict[str, str], n_threads: int = 1) -> Parsed:
     block = block if is_ascii(block) else without_marks(block)
-    if (found := _with_arrow(block, set(fields.values()))) is not None:
+    if (found := _with_arrow(block, set(fields.values()), n_threads)) is not None:
         n_rows = count_lines(block) + (block[-1:] != b"\n")
         return Parsed({name: found[key] for name, key in fields.items()}, range(n_rows), [])
     # Arrow takes neither a bad line nor a field that is a number here and text there.
@@ -108,7 +108,7 @@ def parse(block: bytes, fields: dict[str, str]) -> Parsed:
     return Parsed(columns, lines, faults)
 
 
-def _with_arrow(block: bytes, keys: set[str]) -> dict[str, Any] | None:
+def _with_arrow(block: bytes, keys: set[str], n_threads: int) -> dict[str, Any] | None:
     if not block.startswith(b"{") or b"\nnull" in block:  # some versions take that for a row
         return None
     paths = {key: steps for key in keys if (steps := json_paths.steps_in(block, key))}
@@ -125,7 +125,7 @@ def _with_arrow(block: bytes, keys: set[str]) -> dict[str, Any] | None:
     try:
         table = pyarrow.json.read_json(
             pa.py_buffer(block),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1),
+            pyarrow.json.ReadOptions(n_threads > 1, block_size=len(block) // n_threads + 1),
             pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
         )
         table.validate(full=True)  # the reader does not check that text is UTF-8

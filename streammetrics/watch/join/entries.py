@@ -1,25 +1,36 @@
-"""What is known of each ID, as the rows of a table in SQLite."""
+"""What is known of each ID, in two tables of SQLite.
 
+An ID that waits has a row, which is deleted when it leaves. Matched ones are seldom read again, so
+they are only appended, many to a row, and the latest entry of an ID holds.
+"""
+
+import io
 import itertools
 import json
+import operator
+import pickle
 import sqlite3
 import zlib
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from streammetrics.arrays import Array
-from streammetrics.watch.join.fingerprints import LONGEST_RUN, Fingerprints
+from streammetrics.files.spelling import as_text
+from streammetrics.watch.join.fingerprints import Fingerprints
 
 _TABLES = (
-    "create table if not exists ids"
-    " (serial integer primary key, hash integer, waits integer, since real, entry text)",
-    "create index if not exists ids_by_age on ids (waits, since)",
+    "create table if not exists waiting"
+    " (serial integer primary key, hash integer, since real, entry blob)",
+    "create index if not exists waiting_by_age on waiting (since)",
+    "create table if not exists matched"
+    " (serial integer primary key, hashes blob, latest real, entries blob)",
 )
 _AT_ONCE = 20_000
-_flat = itertools.chain.from_iterable
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_TO_A_ROW = 32  # of matched IDs. Their serial numbers start from a multiple of this.
+_AMONG = "serial in (select value from json_each(?))"
+_PROTOCOL = 4  # of pickle, which writes plain values seven times as fast as JSON does
 
 
 class Entry:
@@ -29,88 +40,129 @@ class Entry:
     and that of the latest.
     """
 
-    __slots__ = ("id", "predictions", "serial", "since", "truth", "waits")
+    __slots__ = ("id", "predictions", "since", "truth", "waits")
 
     def __init__(
-        self,
-        key: str,
-        predictions: list[Any],
-        truth: Any,
-        waits: bool,
-        since: float,
-        serial: int | None = None,
+        self, key: str, predictions: list[Any], truth: Any, since: float, waits: bool
     ) -> None:
         self.id, self.predictions, self.truth = key, predictions, truth
-        self.waits, self.since, self.serial = waits, since, serial
+        self.since, self.waits = since, waits
+
+
+_stored = operator.attrgetter("id", "predictions", "truth", "since")
+
+
+def as_id(value: Any) -> str:
+    """As text, so that 7 in one service's events matches "7" in another's."""
+    return as_text(value).encode(errors="backslashreplace").decode()
 
 
 def _hashes(ids: Iterable[str]) -> Array:
-    return np.array([zlib.crc32(x.encode("utf-8", "surrogatepass")) for x in ids], np.int64)
+    return np.fromiter(map(zlib.crc32, map(str.encode, ids)), "<u4")
+
+
+class _PlainValues(pickle.Unpickler):
+    """It looks up no class or function, so a file cannot make it run code."""
+
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError
+
+
+def _loaded(data: bytes) -> Any:
+    try:
+        return _PlainValues(io.BytesIO(data)).load()
+    except (pickle.UnpicklingError, EOFError, ValueError):
+        raise sqlite3.DatabaseError("an entry is damaged") from None
+
+
+def _members(rows: list[tuple[int, bytes]]) -> tuple[Array, Array]:
+    """The hashes and serial numbers in rows of matched IDs."""
+    serials = [np.arange(first, first + len(hashes) // 4) for first, hashes in rows]
+    return np.frombuffer(b"".join(hashes for _, hashes in rows), "<u4"), np.concatenate(serials)
 
 
 class Entries:
-    """Rows are only appended and deleted. The owner of the connection commits."""
+    """The owner of the connection commits."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
-        self._database, self._index = database, Fingerprints()
+        self._database = database
         for statement in _TABLES:
             database.execute(statement)
-        self.size = self._last = 0
-        rows = database.execute("select serial, hash from ids order by serial")
-        while len(found := np.fromiter(_flat(rows.fetchmany(LONGEST_RUN // 32)), np.int64)):
-            self._index.add(found[1::2], found[::2])
-            self.size, self._last = self.size + len(found) // 2, int(found[-2])
+        self._waiting, self._matched = Fingerprints(), Fingerprints()
+        rows = database.execute("select hash, serial from waiting order by serial")
+        while found := rows.fetchmany(_AT_ONCE):
+            numbers = np.fromiter(itertools.chain.from_iterable(found), np.int64)
+            self._waiting.add(numbers[::2], numbers[1::2])
+        rows = database.execute("select serial, hashes from matched order by serial")
+        while found := rows.fetchmany(_AT_ONCE):
+            self._matched.add(*_members(found))
 
-    def _select(self, condition: str, *values: Any) -> list[Entry]:
-        query = f"select waits, since, serial, entry from ids where {condition}"
-        rows = self._database.execute(query, values).fetchall()
-        parsed = json.loads(f"[{','.join([row[3] for row in rows])}]")
-        return [
-            Entry(key, predictions, truth, waits, since, serial)
-            for (key, predictions, truth), (waits, since, serial, _) in zip(
-                parsed, rows, strict=True
-            )
-        ]
+    @property
+    def size(self) -> int:
+        return self._waiting.size + self._matched.size
 
-    def find(self, ids: Collection[str]) -> dict[str, Entry]:
-        serials = self._index.candidates(_hashes(ids))
-        found = self._select("serial in (select value from json_each(?))", _encode(serials))
-        return {entry.id: entry for entry in found if entry.id in ids}
+    def _rows(self, query: str, *values: Any) -> list[Any]:
+        return self._database.execute(query, values).fetchall()
 
-    def add(self, entries: list[Entry]) -> None:
-        hashes, first = _hashes(entry.id for entry in entries), self._last + 1
-        self._database.executemany(
-            "insert into ids values (?, ?, ?, ?, ?)",
-            [
-                (serial, hashed, int(x.waits), x.since, _encode((x.id, x.predictions, x.truth)))
-                for serial, (hashed, x) in enumerate(
-                    zip(hashes.tolist(), entries, strict=True), first
-                )
-            ],
+    def take(self, ids: Collection[str]) -> dict[str, Entry]:
+        """What is known of these. Those that wait are removed, until they are added again."""
+        hashes = np.sort(_hashes(ids))
+        serials = self._matched.candidates(hashes)
+        firsts = json.dumps(sorted({serial - serial % _TO_A_ROW for serial in serials}))
+        rows = self._rows(f"select entries from matched where {_AMONG} order by serial", firsts)
+        stored = itertools.chain.from_iterable(_loaded(data) for (data,) in rows)
+        found = {x[0]: Entry(*x, waits=False) for x in stored if x[0] in ids}
+        serials = self._waiting.candidates(hashes)
+        return found | {x.id: x for x in self._removed(_AMONG, [json.dumps(serials)], ids)}
+
+    def _removed(
+        self, condition: str, values: list[Any], ids: Collection[str] | None = None
+    ) -> list[Entry]:
+        rows = self._rows(f"select hash, serial, entry from waiting where {condition}", *values)
+        found = [(row, _loaded(row[2])) for row in rows]
+        if not (kept := [(row, x) for row, x in found if ids is None or x[0] in ids]):
+            return []
+        hashes, serials = ([row[place] for row, _ in kept] for place in (0, 1))
+        self._rows(f"delete from waiting where {_AMONG}", json.dumps(serials))
+        self._waiting.remove(np.array(hashes), np.array(serials))
+        return [Entry(*x, waits=True) for _, x in kept]
+
+    def add(self, entries: Collection[Entry]) -> None:
+        waiting = [entry for entry in entries if entry.waits]
+        hashes = _hashes([entry.id for entry in waiting])
+        serials = np.arange(len(waiting)) + self._waiting.last + 1
+        blobs = [pickle.dumps(_stored(entry), _PROTOCOL) for entry in waiting]
+        rows = zip(
+            serials.tolist(), hashes.tolist(), [x.since for x in waiting], blobs, strict=True
         )
-        self._index.add(hashes, np.arange(first, first + len(entries)))
-        self.size, self._last = self.size + len(entries), self._last + len(entries)
+        self._database.executemany("insert into waiting values (?, ?, ?, ?)", rows)
+        self._waiting.add(hashes, serials)
+        self._append([entry for entry in entries if not entry.waits])
 
-    def remove(self, entries: list[Entry]) -> None:
-        self._delete(np.array([x.serial for x in entries]), _hashes(x.id for x in entries))
+    def _append(self, matched: list[Entry]) -> None:
+        hashes = _hashes([x.id for x in matched])
+        first = (self._matched.last // _TO_A_ROW + 1) * _TO_A_ROW
+        rows = []
+        for start in range(0, len(matched), _TO_A_ROW):
+            some = list(map(_stored, matched[(part := slice(start, start + _TO_A_ROW))]))
+            latest = max([x[3] for x in some])
+            rows.append(
+                (first + start, hashes[part].tobytes(), latest, pickle.dumps(some, _PROTOCOL))
+            )
+        self._database.executemany("insert into matched values (?, ?, ?, ?)", rows)
+        self._matched.add(hashes, np.arange(first, first + len(matched)))
 
-    def _delete(self, serials: Array, hashes: Array) -> None:
-        if len(serials):
-            query = "delete from ids where serial in (select value from json_each(?))"
-            self._database.execute(query, [_encode(serials.tolist())])
-            self._index.remove(hashes, serials)
-            self.size -= len(serials)
+    def take_oldest(self, before: float, most: int = _AT_ONCE) -> list[Entry]:
+        """Remove some of those that wait since before a time."""
+        return self._removed("since < ? order by since limit ?", [before, min(most, _AT_ONCE)])
 
-    def take_waiting(self, before: float, most: int = _AT_ONCE) -> list[Entry]:
-        """Remove some of the oldest that wait since before a time."""
-        condition = "waits = 1 and since < ? order by since limit ?"
-        self.remove(found := self._select(condition, before, min(most, _AT_ONCE)))
-        return found
-
-    def forget_matched(self, before: float, most: int = _AT_ONCE) -> int:
-        """The same for those that were matched. Returns how many."""
-        query = "select serial, hash from ids where waits = 0 and since < ? order by since limit ?"
-        rows = self._database.execute(query, (before, min(most, _AT_ONCE)))
-        found = np.fromiter(_flat(rows), np.int64)
-        self._delete(found[::2], found[1::2])
-        return len(found) // 2
+    def forget_matched(self, before: float, most: int = _AT_ONCE) -> bool:
+        """Remove some that were matched before a time, in the order in which they were added."""
+        query = "select serial, hashes, latest from matched order by serial limit ?"
+        rows = self._database.execute(query, [-(-min(most, _AT_ONCE) // _TO_A_ROW)])
+        old = [row[:2] for row in itertools.takewhile(lambda row: row[2] < before, rows)]
+        rows.close()
+        if old:
+            self._rows("delete from matched where serial <= ?", old[-1][0])
+            self._matched.remove(*_members(old))
+        return bool(old)

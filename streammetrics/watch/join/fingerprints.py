@@ -9,7 +9,7 @@ import numpy as np
 
 from streammetrics.arrays import Array
 
-LONGEST_RUN = 1 << 21  # which bounds the memory that a merge takes
+_LONGEST_RUN = 1 << 21  # which bounds the memory that a merge takes
 _BITS, _LOW = np.uint64(32), np.uint64(2**32 - 1)
 
 
@@ -41,9 +41,11 @@ class Fingerprints:
 
     def __init__(self) -> None:
         self._runs: list[_Run] = []
+        self.size = self.last = 0  # the number of rows, and the highest serial number so far
 
     def add(self, hashes: Array, serials: Array) -> None:
         """Take rows whose numbers rise, and are above all so far."""
+        self.size, self.last = self.size + len(serials), int(serials.max(initial=self.last))
         while len(serials):
             first = int(serials[0])
             cut = serials.searchsorted(first + int(_LOW), "right")
@@ -52,13 +54,14 @@ class Fingerprints:
             hashes, serials = hashes[cut:], serials[cut:]
         for place in range(len(self._runs) - 1, 0, -1):
             a, b = self._runs[place - 1 : place + 1]
-            fits = len(a.keys) + len(b.keys) <= LONGEST_RUN and b.last - a.first <= _LOW
+            fits = len(a.keys) + len(b.keys) <= _LONGEST_RUN and b.last - a.first <= _LOW
             if fits and len(a.keys) <= 2 * len(b.keys):
                 keys = np.concatenate([a.swept(), b.swept() + np.uint64(b.first - a.first)])
                 keys.sort(kind="stable")  # which merges sorted stretches
                 self._runs[place - 1 : place + 1] = [_Run(a.first, b.last, keys)]
 
     def remove(self, hashes: Array, serials: Array) -> None:
+        self.size -= len(serials)
         places = np.searchsorted([run.last for run in self._runs], serials)
         for place in np.unique(places).tolist():
             run, mine = self._runs[place], places == place
@@ -69,8 +72,8 @@ class Fingerprints:
         self._runs = [run for run in self._runs if len(run.keys)]
 
     def candidates(self, hashes: Array) -> list[int]:
-        """The serial numbers of all rows with these hashes, and of a few that were removed."""
-        wanted, found = np.unique(hashes).astype(np.uint64), [np.zeros(0, np.int64)]
+        """The serial numbers of all rows with these sorted hashes, and of a few removed ones."""
+        wanted, found = hashes.astype(np.uint64), [np.zeros(0, np.int64)]
         for run in self._runs:
             places, mine = run.keys.searchsorted(wanted << _BITS), wanted
             while len(places):
@@ -78,4 +81,4 @@ class Fingerprints:
                 hits = (keys >> _BITS == mine) & (places < len(run.keys))
                 found.append((keys[hits] & _LOW).astype(np.int64) + run.first)
                 places, mine = places[hits] + 1, mine[hits]
-        return np.sort(np.concatenate(found)).tolist()  # type: ignore[no-any-return]
+        return np.unique(np.concatenate(found)).tolist()  # type: ignore[no-any-return]

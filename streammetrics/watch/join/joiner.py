@@ -83,8 +83,7 @@ class Joiner:
         outcome = self._noted(self._pairing.take(halves))
         # Truths that come before their predictions, as those with no time do, cannot match yet.
         if self.coverage.steps:
-            n_truths = sum(half[4] is None and half[2] <= half[3] for half in halves)
-            self._rate.add(outcome.n_met, n_truths)
+            self._rate.add(outcome.n_met, outcome.n_truths)
         return outcome
 
     def expire(self, now: float) -> Iterator[Outcome]:

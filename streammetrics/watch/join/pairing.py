@@ -35,6 +35,7 @@ class Outcome:
     defaulted: list[Pair] = field(default_factory=list)
     expired: list[Sequence[Any]] = field(default_factory=list)  # predictions
     corrected: list[tuple[Pair, Pair]] = field(default_factory=list)  # as it was, and as it is
+    n_truths: int = 0  # that are no later than the latest event
     n_met: int = 0  # halves that found their other one
     oddities: set[str] = field(default_factory=set)
 
@@ -48,20 +49,21 @@ class Pairing:
         self._memory = max(rules.max_wait, rules.correct_within or 0)  # of matched IDs
 
     def take(self, halves: list[Half]) -> Outcome:
-        known = self._entries.find({half[1] for half in halves})
-        stored, outcome = list(known.values()), Outcome()
+        known = self._entries.take({half[1] for half in halves})
+        outcome = Outcome()
         max_wait, memory = self.rules.max_wait, self._memory
         # With a default, only positives would be counted of late. So all pairs wait for their time.
-        is_prompt, n_waiting = self.rules.default is None, 0
+        is_prompt, n_waiting, n_truths, n_met = self.rules.default is None, 0, 0, 0
         for place, key, time, now, prediction, truth in halves:
             entry = known.get(key)
+            n_truths += prediction is None and time <= now
             if entry is not None and entry.since < now - (max_wait if entry.waits else memory):
                 if entry.waits:
                     self._expire(entry, outcome)
                 entry = None
             if prediction is not None:
                 if entry is None:
-                    known[key] = Entry(key, [prediction], None, True, time)
+                    known[key] = Entry(key, [prediction], None, time, True)
                     outcome.predicted.append((place, key, None, prediction))
                     n_waiting += 1
                     continue
@@ -71,7 +73,7 @@ class Pairing:
                 entry.predictions.append(prediction)
                 new = entry.predictions[-1:]
             elif entry is None:
-                known[key] = Entry(key, [], [truth, time, time], True, time)
+                known[key] = Entry(key, [], [truth, time, time], time, True)
                 n_waiting += 1
                 continue
             elif entry.truth is not None or not entry.waits:
@@ -79,7 +81,7 @@ class Pairing:
                 continue
             else:
                 entry.truth, new = [truth, time, time], entry.predictions
-            outcome.n_met += entry.truth is not None
+            n_met += entry.truth is not None
             if entry.truth is None or (entry.waits and not is_prompt):
                 n_waiting += 1
                 continue
@@ -88,9 +90,9 @@ class Pairing:
                 entry.waits, entry.since, new = False, now, entry.predictions
             for prediction in new:
                 outcome.matched.append((place, key, entry.truth[0], prediction))
-        self._entries.remove(stored)
-        self._entries.add(list(known.values()))
+        self._entries.add(known.values())
         self.tallies["pending"] += n_waiting
+        outcome.n_truths, outcome.n_met = n_truths, n_met
         return self._tallied(outcome)
 
     def _is_repeat(self, entry: Entry, prediction: Sequence[Any], outcome: Outcome) -> bool:
@@ -139,13 +141,13 @@ class Pairing:
         entries, most = self._entries, self.rules.max_pending
         while entries.forget_matched(now - self._memory):
             pass
-        while found := entries.take_waiting(now - self.rules.max_wait):
+        while found := entries.take_oldest(now - self.rules.max_wait):
             yield self._left(found, is_early=False)
         while entries.size > most:
             if entries.forget_matched(math.inf, entries.size - most):
                 yield Outcome(oddities={"forgotten"})
             else:
-                found = entries.take_waiting(math.inf, entries.size - most)
+                found = entries.take_oldest(math.inf, entries.size - most)
                 self.tallies["evicted"] += len(found)
                 yield self._left(found, is_early=True)
 

@@ -47,6 +47,9 @@ class Figures:
     def _snapshot(self, name: str) -> BaseAccumulator:
         return self.watcher.tracks[name].window.snapshot()  # type: ignore[no-any-return]
 
+    def estimate_summary(self) -> Summary:
+        return summary_of(self._snapshot("estimated").report(digits=3))  # type: ignore[attr-defined]
+
     def summary(self) -> Summary:
         return summary_of(self._snapshot("measured").report(digits=3, zero_division=0))  # type: ignore[attr-defined]
 
@@ -68,6 +71,11 @@ class Figures:
 
     def active(self) -> list[Incident]:
         return [x for t in self.watcher.tracks.values() if t.sentry for x in t.sentry.active]
+
+    def unrecovered(self) -> list[str]:
+        """An open incident has the time of its latest figures, not that of its opening."""
+        drops = self.watcher.drops.active if self.watcher.drops else ()
+        return [*(str(x).partition(" UTC: ")[2] for x in self.active()), *map(str, drops)]
 
     def extras(self) -> dict[str, dict[str, float]]:
         """The figures that the window's report lacks."""

@@ -45,7 +45,6 @@ def _cards(figures: dict[str, float]) -> list[tuple[str, Entry]]:
     return [
         (wording.capital(wording.heading(name)), tables.figure(value, _DIGITS))
         for name, value in figures.items()
-        if name != "n_samples"
     ]
 
 
@@ -121,35 +120,35 @@ class Page:
             incidents = sorted(
                 (x for alarm in alarms for x in alarm.incidents), key=lambda x: x.time
             )
-            active = [*figures.active(), *(watcher.drops.active if watcher.drops else ())]
+            active = figures.unrecovered()
             steps = (
                 {x: [*row] for x, row in watcher.joiner.coverage.steps.items()}
                 if watcher.joiner
                 else {}
             )
-        summary, extras = figures.summary(), figures.extras()
+        summary = figures.summary()
+        of_scores = figures.of_scores() if "scores" in watcher.tracks else {}
         context: dict[str, Any] = {
             "about": self._about,
             "tallies": ", ".join(f"{n:,} {name[2:]}" for name, n in tallies.items()),
             "age": f"{_ago(time.time() - now)}, at {_moment(now)}"
             if now > -math.inf
             else "none yet",
-            "active": [wording.capital(str(x)) for x in active[:_ROWS]],
+            "active": active[:_ROWS],
             "hindrance": figures.alarm_state(),
             "has_alarm": bool(watcher.plan.history or watcher.drops),
             "warnings": [(_moment(at), text) for at, text in [*self._warnings]],
             "n_measured": wording.counted(summary.n_samples, "row"),
             "measured_span": _span(watcher.tracks["measured"]),
-            "measured": classes.headline(summary) + _cards(extras.get("scores", {}))
-            if summary.n_samples
-            else [],
+            "measured": classes.headline(summary) + _cards(of_scores) if summary.n_samples else [],
             "trends": self._trends(incidents, now),
             **self._coverage(steps),
             **_worst(summary),
         }
-        if estimates := extras.get("estimated"):
-            context["estimated"] = _cards(estimates) if estimates["n_samples"] else []
-            context["n_estimated"] = wording.counted(estimates["n_samples"], "row")
+        if "estimated" in watcher.tracks:
+            guess = figures.estimate_summary()
+            context["estimated"] = classes.headline(guess)[:-1] if guess.n_samples else []
+            context["n_estimated"] = wording.counted(guess.n_samples, "row")
             context["estimated_span"] = _span(watcher.tracks["estimated"])
         if incidents:
             records = [x._replace(group=group_name(x.group))._asdict() for x in incidents[::-1]]
