@@ -45,7 +45,7 @@ def test_watch(note, best_time, tmp_path, joined):
 
 
 def test_a_month_of_pending_ids(note, tmp_path):
-    """Random IDs of 32 letters. The truths of a tenth of them then come in no order."""
+    """Random IDs of 32 letters. The truths of three in ten then come in no order."""
     n, size = 20_000_000, 1_000_000
     table, log = pl.from_arrow(w.words(size)), tmp_path / "log"
     flags = ["--id", "id", "--time", "at", "--max-wait", "31d", "--by", "shop", "--no-follow"]
@@ -63,7 +63,7 @@ def test_a_month_of_pending_ids(note, tmp_path):
         spent = seconds(lambda: runs.append(w.in_new_process(line)))
         (printed, peak), size = runs[0], (tmp_path / "state").stat().st_size
         note(
-            f"{what}: {n_events / spent:,.0f}/s, {spent:.0f} s, peak {peak:.0f} MB, {size / 1e9:.1f} GB"
+            f"{what}: {n_events / spent:,.0f}/s, {spent:.0f} s, {peak:.0f} MB, {size / 1e9:.1f} GB"
         )
         return json.loads(printed.splitlines()[-1])
 
@@ -71,9 +71,9 @@ def test_a_month_of_pending_ids(note, tmp_path):
         append(np.arange(first, first + size), "at", "shop", "y_pred")
     assert watch("20 M predictions that wait", n)["n_pending"] == n
     assert watch("a restart", 0)["n_pending"] == n
-    for numbers in np.random.default_rng(0).permutation(n)[: 2 * size].reshape(2, size):
+    for numbers in np.random.default_rng(0).permutation(n)[: 6 * size].reshape(6, size):
         append(numbers, "y_true")
-    assert watch("2 M of their truths, with a restart", 2 * size)["n_matched"] == 2 * size
+    assert watch("6 M of their truths, with a restart", 6 * size)["n_matched"] == 6 * size
     for path in tmp_path.iterdir():
         path.unlink()
 
@@ -98,7 +98,7 @@ def test_refused_lines(race, tmp_path, pytestconfig, fault):
     def written(name, event):
         first = {"y_true": "a", "y_pred": "a", "at": 0}
         lines = (x if isinstance(x, str) else json.dumps(x) for x in map(event, range(n)))
-        (tmp_path / name).write_text("\n".join([json.dumps(first), *lines]))
+        (tmp_path / name).write_text("\n".join([json.dumps(first), *lines, ""]))
         line = [sys.executable, "-m", "streammetrics", "watch", name, "--time", "at", "--no-follow"]
 
         def watch():

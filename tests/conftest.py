@@ -47,6 +47,20 @@ def needs():
 
 
 @pytest.fixture
+def browser(needs):
+    """Chromium, which can reach nothing but 127.0.0.1."""
+    needs(module="playwright")
+    from playwright.sync_api import sync_playwright
+
+    flags = ["--disable-background-networking"]
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        opened = playwright.chromium.launch(executable_path=needs(program="chromium"), args=flags)
+        yield opened
+        opened.close()
+
+
+@pytest.fixture
 def four_threads():
     streammetrics.set_threads(4)
     yield

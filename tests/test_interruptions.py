@@ -79,6 +79,12 @@ def of_joins():
         waiting.add_truth([*range(8, 16), 5, 99], true[:10], time=[21] * 8 + [55] * 2)
 
     yield "join", lambda: join(TimeWindow(Accumulator(), "10s", "5s")), finish
+    for name, key in {"completes": 15, "waits": 99}.items():
+        yield (
+            f"a half that {name}",
+            lambda: join(Accumulator()),
+            lambda waiting, key=key: waiting.add_truth([key], [1], time=40),
+        )
     yield "join to an alarm", lambda: join(DropAlarm(reference, 10)), finish
     yield (
         "alarm",

@@ -119,9 +119,7 @@ def run(plan: Plan, names: Names, checkpoint: Path | None, outputs: Outputs) -> 
     with contextlib.ExitStack() as stack:
         stack.enter_context(explained(checkpoint))
         warned = stack.enter_context(_paced_warnings())
-        store = stack.enter_context(
-            contextlib.closing(Store(checkpoint, plan, plan.is_plain and names.is_lone))
-        )
+        store = Store(checkpoint, plan, plan.is_plain and names.is_lone, stack)
         watcher = Watcher(plan, store)
         own = [
             x for x in (plan.history, checkpoint, checkpoint and Path(f"{checkpoint}-journal")) if x

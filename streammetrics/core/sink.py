@@ -33,6 +33,7 @@ class Sink(Locked):
         False  # whether rows must come in the order in which they happened
     )
     takes_weights: ClassVar[bool] = True
+    takes_times: ClassVar[bool] = False  # whether its events have them
     max_ahead: float | None = None  # seconds by which a row's time may lead the clock
 
     def __init__(self, kind: Kind) -> None:

@@ -90,6 +90,9 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
 
         A pair is credited to its prediction's `time`, by default now, weight and group.
         """
+        is_single = len(predictions) == 1 and sample_weight is None and not named
+        if is_single and self._took_one(ids, predictions[0], False, time, group):
+            return self
         names = tuple(of.name for of in self._join.sink.kind.having(Role.PREDICTION))
         given = dict(zip(names, in_order(names, predictions, named), strict=True))
         slicing = self._join.sink.kind.slicing
@@ -100,9 +103,21 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
 
     def add_truth(self, ids: Any, y_true: Any, *, time: Any = None) -> Self:
         """Take truths. Without a `time`, they come at the time of the latest prediction."""
+        if self._took_one(ids, y_true, True, time, None):
+            return self
         if len(truths := self._join.sink.kind.having(Role.TRUTH)) != 1:
             raise ValueError("This target takes no truth: its predictions count as they come.")
         return self._add(Batch.of({"ids": ids, truths[0].name: y_true}), time, True)
+
+    def _took_one(self, ids: Any, values: Any, is_truth: bool, time: Any, group: Any) -> bool:
+        """A service adds its events one by one, each in a list."""
+        if not (type(ids) is type(values) is list and len(ids) == len(values) == 1):
+            return False
+        time = time[0] if type(time) is list and len(time) == 1 and time[0] is not None else time
+        group = (
+            group[0] if type(group) is list and len(group) == 1 and self._join.grouped else group
+        )
+        return self._join.take_one(ids[0], values[0], is_truth, time, group)
 
     def _add(self, batch: Batch, time: Any, is_truth: bool) -> Self:
         if time is not None:

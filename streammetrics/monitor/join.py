@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Array
+from streammetrics.core.events import MAX_UNLIKE, Event
 from streammetrics.core.kind import Role, Values
 from streammetrics.core.rows import screen
 from streammetrics.core.sink import Sink
@@ -19,6 +20,8 @@ from streammetrics.inputs.detached import detached, reattached
 from streammetrics.locks import Locked
 from streammetrics.monitor.ledger import ID, IS_TRUTH, ROW, TIME, Half, Ledger, Step
 from streammetrics.undo import Undo
+
+_USUAL = (str, int, bool, float)
 
 
 class Side(NamedTuple):
@@ -39,6 +42,54 @@ class Join(Locked):
         self.sink, self.ledger, self.max_ahead = sink, ledger, max_ahead
         self.clocked = False  # whether predictions take their time from the clock
         self.grouped: bool | None = None  # whether predictions have groups
+        # An ID, a truth and a prediction that were accepted, to stand in for a missing half.
+        self._sample: tuple[Any, Any, Any] | None = None
+
+    def take_one(self, key: Any, value: Any, is_truth: bool, time: Any, group: Any) -> bool:
+        """`take` for one usual half, whose pair can wait as an event does. Else nothing changes."""
+        sink, ledger, sample = self.sink, self.ledger, self._sample
+        if sample is None or type(key) is not type(sample[0]) or type(value) not in _USUAL:
+            return False
+        with self.lock, sink.lock:
+            if time is None:
+                time = clock.time() if self.clocked or not is_truth else ledger.now
+                is_usual = self.clocked or is_truth
+            else:
+                time = times.usual(time)
+                is_usual = time is not None and 0 <= time <= self._horizon()
+            if not is_usual or key in ledger.matched or not (is_truth or self._fits(group)):
+                return False
+            now, other = max(time, ledger.now), ledger.waiting.get(key)
+            row = (value,) if is_truth else (value, None, None if group is None else [group])
+            half = time, ledger.counts["halves"], key, is_truth, row
+            if other is None:
+                values = (value, sample[2]) if is_truth else (sample[1], value)
+            elif other[IS_TRUTH] == is_truth or other[TIME] < now - ledger.max_wait:
+                return False
+            elif not is_truth:
+                values = other[ROW][0], value
+            elif other[ROW][1] is None:
+                values, time = (value, other[ROW][0]), other[TIME]
+                group = other[ROW][2] and other[ROW][2][0]
+            else:
+                return False
+            event = sink.log.detached(values, None, group, time if sink.takes_times else None)
+            if event is None or not sink.can_wait(event):
+                return False
+            if len(sink.log.events) >= MAX_UNLIKE:
+                sink.settle()
+            with Undo() as undo:
+                ledger.enter(half, now, other is not None, undo)
+                if other is not None:
+                    undo.steps.append((_withdraw, (sink.log.events, event)))
+                    sink.log.events.append(event)
+        return True
+
+    def _horizon(self) -> float:
+        return min(times.horizon(self.max_ahead), times.horizon(self.sink.max_ahead))
+
+    def _fits(self, group: Any) -> bool:
+        return type(group) in (str, int) if self.grouped else group is None
 
     def take(self, sides: list[Side], outer: Undo | None = None) -> Batch | None:
         """Take halves in the order of their rows. Returns the pairs that they completed.
@@ -68,10 +119,21 @@ class Join(Locked):
                 undo.keep(self, "clocked", "grouped")
                 joined = self._feed(step, places[order][step.places], undo) if step.pairs else None
                 self.ledger.apply(step, undo)
+                self._note_sample(step)
                 for batch in (side.batch for side in sides if not side.is_truth):
                     self.clocked |= batch.times is None
                     self.grouped = batch.group is not None or batch.segment is not None
             return joined
+
+    def _note_sample(self, step: Step) -> None:
+        kind = self.sink.kind
+        is_simple = len(kind.inputs) == 2 and not (kind.slicing or kind.takes(Values.SETS))
+        ids = [*islice(step.waiting, 1)]
+        if self._sample and ids and type(ids[0]) is not type(self._sample[0]):
+            self._sample = None
+        if is_simple and step.pairs:
+            truth, prediction = step.pairs[-1]
+            self._sample = truth[ID], truth[ROW][0], prediction[ROW][0]
 
     def _feed(self, step: Step, rows: Array, undo: Undo) -> Batch:
         """Feed the new pairs, and return them in the order of their predictions.
@@ -151,3 +213,8 @@ class Join(Locked):
         group = [key[0] for key in keys] if any(keys) else None
         named = dict(zip(self.sink.kind.names, map(reattached, columns), strict=True))
         return Batch.of(named, amounts, group)._replace(times=np.array([p[TIME] for _, p in pairs]))
+
+
+def _withdraw(events: list[Event], event: Event) -> None:
+    if event in events:
+        events.remove(event)

@@ -99,6 +99,32 @@ class Ledger:
         self._expire(by_age, oldest, undo)
         self._remember(step.matched, oldest, undo)
 
+    def enter(self, half: Half, now: float, completes: bool, undo: Undo) -> None:
+        """`apply` for one half of an ID that is new, or that waits in time for it."""
+        key, waiting, matched, counts = half[ID], self.waiting, self.matched, self.counts
+        by_age, oldest = self._by_age, now - self.max_wait
+        undo.steps.append((self._take_back, (key, waiting.get(key), self.now, counts)))
+        self.now, self.counts = now, counts.copy()
+        self.counts["halves"] += 1
+        if by_age is None or len(by_age) > 2 * len(waiting) + 1024:
+            by_age = self._by_age = sorted(waiting.values())
+        if completes:
+            del waiting[key]
+            matched[key] = now
+            self.counts["matched"] += 1
+        else:
+            waiting[key] = half
+            heapq.heappush(by_age, half)
+        if len(waiting) > self.max_pending or (by_age and by_age[0][TIME] < oldest):
+            self._expire(by_age, oldest, undo)
+        if len(matched) > self.max_pending or next(iter(matched.values()), now) < oldest:
+            self._remember({}, oldest, undo)
+
+    def _take_back(self, key: Any, other: Half | None, now: float, counts: dict[str, int]) -> None:
+        _put_back(self.waiting, [key], [other])
+        self.matched.pop(key, None)
+        self.now, self.counts, self._by_age = now, counts, None
+
     def _expire(self, by_age: list[Half], oldest: float, undo: Undo) -> None:
         waiting, gone = self.waiting, dict[Any, Half]()
         undo.add(waiting.update, gone)

@@ -3,7 +3,7 @@
 import math
 import time as clock
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,8 @@ class Panes(Recent):
 
     If it `decays`, a pane holds weights as of its end, so that nothing stored is ever rescaled.
     """
+
+    takes_times: ClassVar[bool] = True
 
     def __init__(
         self, kind: Kind, calendar: Calendar, length: float, max_ahead: Any, decays: bool

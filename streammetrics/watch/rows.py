@@ -63,10 +63,12 @@ def sifted(rows: Rows, attempt: Callable[[Rows, Array], object], refuse: Refusal
 
     It also gets the rows' numbers. An error that names no rows is traced by halving.
     """
-    is_taken = np.ones(rows.size, bool)
-    pending = [np.arange(rows.size)] * bool(rows.size)
+    is_fine = np.ones(rows.size, bool)
+    pending = [np.arange(rows.size)]
     while pending:
         numbers = pending.pop()
+        if not len(numbers := numbers[is_fine[numbers]]):
+            continue
         try:
             attempt(rows.take(numbers), numbers)
         except (ValueError, pa.ArrowException) as error:
@@ -75,9 +77,24 @@ def sifted(rows: Rows, attempt: Callable[[Rows, Array], object], refuse: Refusal
                 pending += np.split(numbers, [error.row])[::-1]
                 continue
             if isinstance(error, RowError) or len(numbers) == 1:
-                bad = error.rows if isinstance(error, RowError) else np.zeros(1, int)
-                refuse(rows.places[numbers[bad]], error)
-                is_taken[numbers[bad]] = False
-                numbers = np.delete(numbers, bad)
-            pending += [half for half in np.array_split(numbers, 2)[::-1] if len(half)]
-    return is_taken
+                bad = (
+                    numbers[error.rows] if isinstance(error, RowError) else _alike(rows, numbers[0])
+                )
+                refuse(rows.places[bad], error)
+                is_fine[bad] = False
+            pending += np.array_split(numbers, 2)[::-1]
+    return is_fine
+
+
+def _alike(rows: Rows, first: int) -> Array:
+    """A row whose lists or objects are refused for their form, and the later ones of that form."""
+
+    def form(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(type, value))
+        return value.keys() if isinstance(value, dict) else None
+
+    one = rows.take(np.array([first]))
+    forms = {name: x for name in rows.columns if (x := form(one.values(name)[0])) is not None}
+    same = [[form(value) == x for value in rows.values(name)[first:]] for name, x in forms.items()]
+    return first + np.flatnonzero(np.logical_and.reduce(same) if same else [True])

@@ -22,9 +22,17 @@ _APPLICATION = int.from_bytes(b"smWt")
 _MAGIC = b"SQLite format 3\0"
 
 
-def _connected(path: Path | None) -> sqlite3.Connection:
-    """With no path, to a temporary file that SQLite deletes."""
-    database = sqlite3.connect(path.absolute() if path else "", timeout=2)
+@contextlib.contextmanager
+def _connected(path: Path | None) -> Iterator[sqlite3.Connection]:
+    """With no path, to a temporary file. What was not committed is taken back."""
+    with contextlib.closing(
+        sqlite3.connect(path.absolute() if path else "", timeout=1)
+    ) as database:
+        _claim(database, path)
+        yield database
+
+
+def _claim(database: sqlite3.Connection, path: Path | None) -> None:
     database.execute("pragma locking_mode = exclusive")
     database.execute("begin exclusive")
     marks = [
@@ -42,7 +50,6 @@ def _connected(path: Path | None) -> sqlite3.Connection:
     ):
         database.execute(f"pragma {setting}")
     database.execute("create table if not exists checkpoint (id integer primary key, state blob)")
-    return database
 
 
 def _commit(database: sqlite3.Connection, checkpoint: Checkpoint[State]) -> None:
@@ -51,9 +58,11 @@ def _commit(database: sqlite3.Connection, checkpoint: Checkpoint[State]) -> None
 
 
 class Store:
-    """`found` is what was saved, or else an empty checkpoint."""
+    """`found` is what was saved, or else an empty checkpoint. `stack` closes the database."""
 
-    def __init__(self, path: Path | None, plan: Plan, is_plain: bool) -> None:
+    def __init__(
+        self, path: Path | None, plan: Plan, is_plain: bool, stack: contextlib.ExitStack
+    ) -> None:
         self.path, self.database = path, None
         self.found: Checkpoint[State] = Checkpoint(job := plan.job())
         if path is not None and path.exists() and not _is_database(path):
@@ -66,7 +75,7 @@ class Store:
             if not is_plain:
                 _migrate(self.found, path, plan)
         if not is_plain or (path is not None and path.exists() and _is_database(path)):
-            self.database = _connected(path)
+            self.database = stack.enter_context(_connected(path))
             for (data,) in self.database.execute("select state from checkpoint"):
                 self.found = Checkpoint.checked(from_bytes(data), path or "", job)
 
@@ -75,11 +84,6 @@ class Store:
             _commit(self.database, checkpoint)
         elif self.path is not None:
             checkpoint.save(self.path)
-
-    def close(self) -> None:
-        """What was not saved is taken back."""
-        if self.database is not None:
-            self.database.close()
 
 
 @contextlib.contextmanager
@@ -106,7 +110,7 @@ def _migrate(found: Checkpoint[State], path: Path, plan: Plan) -> None:
     """Put a database in a state's place. The first release kept the waiting IDs in the state."""
     draft = path.with_name(f".{path.name}.tmp")
     draft.unlink(missing_ok=True)
-    with contextlib.closing(_connected(draft)) as database:
+    with _connected(draft) as database:
         if found.counts and isinstance(delayed := found.counts["sink"], DelayedTruth):
             ledger, coverage = join_of(delayed).ledger, Coverage(plan.calendar, None)
             entries = [Entry(as_id(key), [], None, at, False) for key, at in ledger.matched.items()]

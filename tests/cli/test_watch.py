@@ -6,29 +6,17 @@ import socket
 import subprocess
 import time
 import urllib.parse
-import urllib.request
 
 import pytest
 
 from streammetrics import Accumulator, load
 from tests.cli.test_report import EAGER
 from tests.command import ROOT, eventually
-
-
-def lines(*events):
-    return "".join((e if isinstance(e, str) else json.dumps(e)) + "\n" for e in events)
-
-
-def pair(true="a", pred="a", **more):
-    return {"y_true": true, "y_pred": pred, **more}
+from tests.watch.events import fetch, lines, pair
 
 
 def outputs(done):
     return [json.loads(line) for line in done.stdout.splitlines()]
-
-
-def fetch(url):
-    return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read().decode()
 
 
 def test_bad_lines_are_counted_and_reported_and_stop_nothing(cli):

@@ -1,3 +1,5 @@
+import random
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 
 from streammetrics import (
     Accumulator,
+    CountWindow,
     DelayedTruth,
     DropAlarm,
     ScoreAccumulator,
@@ -60,6 +63,38 @@ def test_tallies_equal_those_of_a_naive_join(calls):
         add([key for key, _ in events], [1] * len(events), time=times)
         assert tallies(join) == (matched, len(waiting), expired, duplicate)
     assert join.target.n_samples == matched
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize(
+    "target",
+    [
+        Accumulator(),
+        ScoreAccumulator(),
+        TimeWindow(Accumulator(), 50, 5),
+        CountWindow(Accumulator(), 9),
+    ],
+    ids=lambda target: type(target).__name__,
+)
+def test_single_halves_in_lists_give_what_tuples_give(target, grouped):
+    """Only lists take the path for single events."""
+    chance, joins = random.Random(0), [DelayedTruth(target.empty(), 9, max_pending=6) for _ in "ab"]
+    for now in range(400):
+        key, is_truth = chance.randrange(now // 3, now // 3 + 4), chance.random() < 0.5
+        is_score = isinstance(target, ScoreAccumulator) and not is_truth
+        value = chance.choice([chance.random() if is_score else 1] * 9 + [0] * 9 + [True, "x", 1.5])
+        options = {"time": chance.choice([now, now - 3.5, *[None] * is_truth])}
+        options |= {"group": chance.choice("uv")} if grouped and not is_truth else {}
+        refusals = []
+        for join, holder in zip(joins, (list, tuple), strict=True):
+            try:
+                add = join.add_truth if is_truth else join.add_predictions
+                add(holder([key]), holder([value]), **options)
+            except ValueError as error:
+                refusals.append(str(error))
+        assert refusals in ([], refusals[:1] * 2)
+        assert now % 20 or joins[0] == joins[1]
+    assert joins[0].n_matched > 50
 
 
 def test_the_oldest_give_way_when_too_many_wait():

@@ -15,29 +15,20 @@ CUT_OFF = """[document.documentElement, ...document.querySelectorAll(".scroll")]
 
 
 @pytest.fixture
-def opened(needs, tmp_path):
+def opened(browser, tmp_path):
     """Opens a report in Chromium, and checks that it fetched nothing and raised no error."""
-    needs(module="playwright")
-    from playwright.sync_api import sync_playwright
-
     path, requests, complaints = tmp_path / "report.html", [], []
-    with sync_playwright() as playwright:
-        no_network = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-        browser = playwright.chromium.launch(
-            executable_path=needs(program="chromium"), args=no_network
-        )
 
-        def open_page(report):
-            path.write_text(report.to_html(), "utf-8")
-            page = browser.new_page()
-            page.on("request", lambda request: requests.append(request.url))
-            for event in ("console", "pageerror", "dialog"):
-                page.on(event, lambda what: complaints.append(what))
-            page.goto(path.as_uri())
-            return page
+    def open_page(report):
+        path.write_text(report.to_html(), "utf-8")
+        page = browser.new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda what: complaints.append(what))
+        page.goto(path.as_uri())
+        return page
 
-        yield open_page
-        browser.close()
+    yield open_page
     assert (requests, complaints) == ([path.as_uri()], [])
 
 

@@ -1,7 +1,8 @@
-"""What is known of each ID, in two tables of SQLite.
+"""What is known of each ID, in tables of SQLite that are written in sequence.
 
-An ID that waits has a row, which is deleted when it leaves. Matched ones are seldom read again, so
-they are only appended, many to a row, and the latest entry of an ID holds.
+An ID that waits has a row. Deleting one costs pages all over the file, so it is first listed as
+taken, and deleted with many others. Matched IDs are seldom read again, so they are appended many to
+a row, and the latest entry of an ID holds.
 """
 
 import io
@@ -24,6 +25,7 @@ _TABLES = (
     "create table if not exists waiting"
     " (serial integer primary key, hash integer, since real, entry blob)",
     "create index if not exists waiting_by_age on waiting (since)",
+    "create table if not exists taken (serials blob)",
     "create table if not exists matched"
     " (serial integer primary key, hashes blob, latest real, entries blob)",
 )
@@ -52,6 +54,10 @@ class Entry:
 _stored = operator.attrgetter("id", "predictions", "truth", "since")
 
 
+def _entry(stored: tuple[str, list[Any], Any, float], waits: bool) -> Entry:
+    return Entry(*stored, waits)
+
+
 def as_id(value: Any) -> str:
     """As text, so that 7 in one service's events matches "7" in another's."""
     return as_text(value).encode(errors="backslashreplace").decode()
@@ -75,6 +81,11 @@ def _loaded(data: bytes) -> Any:
         raise sqlite3.DatabaseError("an entry is damaged") from None
 
 
+def _numbers(rows: list[tuple[int, int, bytes]]) -> tuple[Array, Array]:
+    """The hashes and serial numbers in rows of waiting IDs."""
+    return np.array([row[0] for row in rows]), np.array([row[1] for row in rows])
+
+
 def _members(rows: list[tuple[int, bytes]]) -> tuple[Array, Array]:
     """The hashes and serial numbers in rows of matched IDs."""
     serials = [np.arange(first, first + len(hashes) // 4) for first, hashes in rows]
@@ -89,10 +100,15 @@ class Entries:
         for statement in _TABLES:
             database.execute(statement)
         self._waiting, self._matched = Fingerprints(), Fingerprints()
+        taken = self._taken()
         rows = database.execute("select hash, serial from waiting order by serial")
         while found := rows.fetchmany(_AT_ONCE):
             numbers = np.fromiter(itertools.chain.from_iterable(found), np.int64)
-            self._waiting.add(numbers[::2], numbers[1::2])
+            hashes, serials = numbers[::2], numbers[1::2]
+            mine = taken[slice(*taken.searchsorted([serials[0], serials[-1] + 1]))]
+            waits = ~np.isin(serials, mine)
+            self._waiting.add(hashes[waits], serials[waits])
+        self._n_taken, self._waiting.last = len(taken), int(taken.max(initial=self._waiting.last))
         rows = database.execute("select serial, hashes from matched order by serial")
         while found := rows.fetchmany(_AT_ONCE):
             self._matched.add(*_members(found))
@@ -111,21 +127,34 @@ class Entries:
         firsts = json.dumps(sorted({serial - serial % _TO_A_ROW for serial in serials}))
         rows = self._rows(f"select entries from matched where {_AMONG} order by serial", firsts)
         stored = itertools.chain.from_iterable(_loaded(data) for (data,) in rows)
-        found = {x[0]: Entry(*x, waits=False) for x in stored if x[0] in ids}
-        serials = self._waiting.candidates(hashes)
-        return found | {x.id: x for x in self._removed(_AMONG, [json.dumps(serials)], ids)}
+        found = {x[0]: _entry(x, waits=False) for x in stored if x[0] in ids}
+        wanted = json.dumps(self._waiting.candidates(hashes))
+        rows = self._rows(f"select hash, serial, entry from waiting where {_AMONG}", wanted)
+        loaded = ((row, _loaded(row[2])) for row in rows)
+        if mine := [(row, x) for row, x in loaded if x[0] in ids]:
+            self._note_taken(*_numbers([row for row, _ in mine]))
+        return found | {x[0]: _entry(x, waits=True) for _, x in mine}
 
-    def _removed(
-        self, condition: str, values: list[Any], ids: Collection[str] | None = None
-    ) -> list[Entry]:
-        rows = self._rows(f"select hash, serial, entry from waiting where {condition}", *values)
-        found = [(row, _loaded(row[2])) for row in rows]
-        if not (kept := [(row, x) for row, x in found if ids is None or x[0] in ids]):
-            return []
-        hashes, serials = ([row[place] for row, _ in kept] for place in (0, 1))
-        self._rows(f"delete from waiting where {_AMONG}", json.dumps(serials))
-        self._waiting.remove(np.array(hashes), np.array(serials))
-        return [Entry(*x, waits=True) for _, x in kept]
+    def _taken(self) -> Array:
+        data = bytearray()
+        for (serials,) in self._database.execute("select serials from taken"):
+            data += serials
+        (taken := np.frombuffer(data, "<i8")).sort()
+        return taken
+
+    def _note_taken(self, hashes: Array, serials: Array) -> None:
+        self._waiting.remove(hashes, serials)
+        self._rows("insert into taken values (?)", serials.astype("<i8").tobytes())
+        self._n_taken += len(serials)
+        if self._n_taken > max(self._waiting.size // 4, _AT_ONCE):
+            self._delete(self._taken())
+            self._rows("delete from taken")
+            self._n_taken = 0
+
+    def _delete(self, serials: Array) -> None:
+        for start in range(0, len(serials), _AT_ONCE):
+            some = json.dumps(serials[start : start + _AT_ONCE].tolist())
+            self._rows(f"delete from waiting where {_AMONG}", some)
 
     def add(self, entries: Collection[Entry]) -> None:
         waiting = [entry for entry in entries if entry.waits]
@@ -154,7 +183,13 @@ class Entries:
 
     def take_oldest(self, before: float, most: int = _AT_ONCE) -> list[Entry]:
         """Remove some of those that wait since before a time."""
-        return self._removed("since < ? order by since limit ?", [before, min(most, _AT_ONCE)])
+        query = "select hash, serial, entry from waiting where since < ? order by since limit ?"
+        while rows := self._rows(query, before, min(most, _AT_ONCE)):
+            hashes, serials = _numbers(rows)
+            self._delete(serials)
+            if waited := list(itertools.compress(rows, self._waiting.remove(hashes, serials))):
+                return [_entry(_loaded(row[2]), waits=True) for row in waited]
+        return []
 
     def forget_matched(self, before: float, most: int = _AT_ONCE) -> bool:
         """Remove some that were matched before a time, in the order in which they were added."""

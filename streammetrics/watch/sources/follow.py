@@ -103,11 +103,14 @@ class Lines:
         if self.position.setdefault("size", size := path.stat().st_size) != size:
             warn(f"{path} was replaced while it was being read. Its other lines are not counted.")
             return
-        with pa.input_stream(path) as file:
-            for start in range(0, offset := self.position["offset"], _READ_BYTES):
-                file.read(min(_READ_BYTES, offset - start))
-            while data := file.read(self._size()):
-                yield self._block(data)
+        try:
+            with pa.input_stream(path) as file:
+                for start in range(0, offset := self.position["offset"], _READ_BYTES):
+                    file.read(min(_READ_BYTES, offset - start))
+                while data := file.read(self._size()):
+                    yield self._block(data)
+        except OSError as error:
+            raise ValueError(f"{path} is cut off or damaged: {error}") from None
         yield self._block(b"", last=True)
 
     def _restart(self) -> None:
@@ -219,6 +222,15 @@ def has_marks(file: BinaryIO, position: State) -> bool:
     """Whether a file starts with what was read up to this position."""
     marks = _marks(file, position["offset"]).items() if position["offset"] else ()
     return all(position.get(name) in (mark, None) for name, mark in marks)
+
+
+def is_packed_copy(path: Path, positions: list[State]) -> bool:
+    """Whether a compressed file starts as one that was read."""
+    with contextlib.suppress(OSError), pa.input_stream(path) as file:
+        start = file.read(_MARK_BYTES)
+        heads = (x for x in positions if x.get("head"))
+        return any(hashlib.sha256(start[: x["offset"]]).hexdigest() == x["head"] for x in heads)
+    return False
 
 
 def _files_beside(path: Path, start: str = "") -> dict[Path, os.stat_result]:

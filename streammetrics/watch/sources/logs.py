@@ -9,7 +9,13 @@ from pathlib import Path
 
 from streammetrics.errors import warn
 from streammetrics.state import State
-from streammetrics.watch.sources.follow import COMPRESSED, Lines, has_marks, is_rotation
+from streammetrics.watch.sources.follow import (
+    COMPRESSED,
+    Lines,
+    has_marks,
+    is_packed_copy,
+    is_rotation,
+)
 from streammetrics.watch.sources.source import Block, Source
 
 PIPE = "-"
@@ -96,7 +102,7 @@ class Logs:
         self._patterns += [pattern] * (not is_known)
         for path in paths:
             key = LONE if self.is_lone else _key(path)
-            if key in self.read or key in self._passed:
+            if key in self.read or key in self._passed or (not is_start and _is_being_packed(path)):
                 continue
             if (position := self._position(key, Path(path), paths, is_known)) is None:
                 self._passed.add(key)
@@ -111,7 +117,7 @@ class Logs:
     def _position(self, key: str, path: Path, paths: list[str], is_late: bool) -> State | None:
         """Where to start in a file, or None if its lines are read under another name."""
         if key in self._positions or not path.is_file():
-            return self._positions.get(key) or self._positions.pop(LONE, {})
+            return self._positions.get(key, {})
         is_packed = path.suffix in COMPRESSED
         live = {*map(Path, self._positions), *(Path(x).absolute() for x in paths)}
         mine = path.absolute()
@@ -121,7 +127,8 @@ class Logs:
             # One that was rotated since the start is finished by whoever follows its first name.
             return None if is_late or str(unpacked) in map(_key, paths) else {"once": True}
         if is_packed:
-            return {"once": True}
+            known = [*self._positions.values(), *self.left]
+            return None if is_packed_copy(path, known) else {"once": True}
         if any(log.path and _is_same(path, log.path) for log in self.read.values()):
             return None
         with contextlib.suppress(FileNotFoundError), path.open("rb", 0) as file:
@@ -139,6 +146,14 @@ class Logs:
 def is_pattern(name: str) -> bool:
     path = Path(name)
     return name != PIPE and (path.is_dir() or (glob.has_magic(name) and not path.exists()))
+
+
+def _is_being_packed(path: str) -> bool:
+    with contextlib.suppress(OSError):
+        return (
+            path.endswith(COMPRESSED) and Path(path).stat().st_mtime + _QUIET_SECONDS > time.time()
+        )
+    return True
 
 
 def _key(path: str) -> str:

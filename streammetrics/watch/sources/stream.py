@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Array, objects
+from streammetrics.errors import warn
 from streammetrics.state import State
 from streammetrics.watch.sources.kafka import SCHEME, Topic
 from streammetrics.watch.sources.logs import LONE, PIPE, Logs, is_pattern
 from streammetrics.watch.sources.source import Block, Source
 
-_POLL_SECONDS = 0.1
-_LOOK_SECONDS = 1.0  # between searches for new files
+_POLL_SECONDS = 0.05
+_LOOK_SHARE = 10  # looking for new files and lines takes at most one part in so many of the time
 
 
 class Names(NamedTuple):
@@ -59,16 +60,12 @@ class Lane:
         self.lines, self.numbers, self.times = objects([]), np.zeros(0, int), np.zeros(0)
         self.is_timed = True  # until its lines show otherwise
         self.is_new = not source.position.get("offset")
-        self._due = 0.0
 
     def read(self) -> Block:
         position = self.source.position
         if "held" in position:
             return Block(position.pop("held").tobytes(), position.pop("numbers"))
-        if self.source.is_done or (self.source.is_idle and time.monotonic() < self._due):
-            return Block()
-        self._due = time.monotonic() + _POLL_SECONDS
-        return self.source.read()
+        return Block() if self.source.is_done else self.source.read()
 
     def hold(self, block: Block, times: Array) -> None:
         """Lines keep their order, so each goes at the latest time up to it."""
@@ -121,10 +118,12 @@ class Stream:
             if name.startswith(SCHEME)
         }
         self._lanes: list[Lane] = []
-        self._look(is_start=True)
+        self._find(is_start=True)
+        self._due = 0.0
+        if not self._is_lone and self._state["positions"].pop(LONE, {}).get("head"):
+            warn("The file of the checkpoint is not among the sources. Any unread lines are lost.")
 
-    def _look(self, is_start: bool) -> None:
-        start = time.monotonic()
+    def _find(self, is_start: bool) -> None:
         for name, is_truth in self._given.items():
             found: Iterator[Source] = iter(())
             if name in self._topics:
@@ -135,21 +134,17 @@ class Stream:
                 self._lanes.append(lane := Lane(source, is_truth))
                 lane.is_new &= is_start  # a stray table must not stop a run that is under way
         self._lanes.sort(key=lambda lane: lane.is_truth)  # a truth follows a prediction of its time
-        self._due = start + max(_LOOK_SECONDS, 10 * (time.monotonic() - start))
 
     def __iter__(self) -> Iterator[Turn]:
         """Turns, with an empty one now and then while nothing comes."""
         while True:
-            if self._names.follow and time.monotonic() >= self._due:
-                self._look(is_start=False)
-            is_alone = len(self._lanes) == 1 and not len(self._lanes[0].lines)
-            turn = self._alone(self._lanes[0]) if is_alone else self._merged()
+            turn = self._alone(self._lanes[0]) if self._is_lone else self._merged()
             if not turn.parts:
                 has_ended = all(lane.source.is_done and not len(lane.lines) for lane in self._lanes)
                 if has_ended and not (self._names.follow and any(map(is_pattern, self._given))):
                     return
                 is_busy = any(lane.is_behind for lane in self._lanes)
-                time.sleep(0.002 if is_busy else _POLL_SECONDS / 2)
+                time.sleep(0.002 if is_busy else _POLL_SECONDS)
             yield turn
 
     def _read(self, lane: Lane) -> Block:
@@ -163,10 +158,26 @@ class Stream:
         parts = [Part(data, lane.is_truth)] if data else []
         return Turn(parts, lambda place: f"{lane.source.name} {numbers[place]}")
 
-    def _merged(self) -> Turn:
+    def _fill(self, idle: bool) -> float:
+        """Returns the seconds that went on sources with nothing new."""
+        in_vain = 0.0
         for lane in self._lanes:
-            if not len(lane.lines) and (block := self._read(lane)).data:
-                lane.hold(block, self._times_of(block.data))
+            if lane.source.is_idle == idle and not len(lane.lines):
+                start = time.monotonic()
+                if (block := self._read(lane)).data:
+                    lane.hold(block, self._times_of(block.data))
+                else:
+                    in_vain += time.monotonic() - start
+        return in_vain
+
+    def _merged(self) -> Turn:
+        self._fill(idle=False)
+        # Last, so that whatever was written before the lines that are held is seen in time.
+        if (start := time.monotonic()) >= self._due:
+            if self._names.follow:
+                self._find(is_start=False)
+            spent = time.monotonic() - start + self._fill(idle=True)
+            self._due = time.monotonic() + min(_LOOK_SHARE * spent, 5)
         lanes = [lane for lane in self._lanes if len(lane.lines)]
         if not lanes or any(lane.is_behind and lane.is_timed for lane in self._lanes):
             return Turn([])

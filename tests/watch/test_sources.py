@@ -1,0 +1,162 @@
+"""Several sources are one stream, in the order of time, in which each line comes once."""
+
+import gzip
+import json
+import os
+import random
+import shutil
+
+import numpy as np
+import pytest
+
+from streammetrics import from_bytes
+from streammetrics.files.checkpoint import Checkpoint
+from streammetrics.watch.sources import follow, stream
+from streammetrics.watch.sources.stream import Names, Stream
+from tests.watch.events import append, last, lines, pair, tallies
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+class Reader:
+    """Reads numbers, each of which is its line's time. It may start anew after every turn."""
+
+    def __init__(self, pattern, restarts):
+        self.names, self.restarts = Names([str(pattern)], [], {}, True), restarts
+        self.stream = self.opened({})
+
+    def opened(self, position):
+        def times(block):
+            return np.array(block.split(), float)
+
+        return Stream(self.names, position, [], times, lambda block: None)
+
+    def look(self):
+        found, n_empty = [], 0
+        while n_empty < 8:
+            if self.restarts and not n_empty:
+                saved = Checkpoint({}, self.stream.position()).to_bytes()
+                self.stream.close()
+                self.stream = self.opened(from_bytes(saved).position)
+            parts = next(iter(self.stream)).parts
+            found += [int(x) for part in parts for x in part.data.split()]
+            n_empty = 0 if parts else n_empty + 1
+        return found
+
+
+@pytest.fixture(params=[False, True], ids=["running", "restarted"])
+def reader(request, tmp_path, monkeypatch):
+    for name in ("_POLL_SECONDS", "_LOOK_SHARE"):
+        monkeypatch.setattr(stream, name, 0)
+    monkeypatch.setattr(follow, "_READ_BYTES", 300)
+    made = []
+    yield lambda pattern: made.append(Reader(tmp_path / pattern, request.param)) or made[-1]
+    for each in made:
+        each.stream.close()
+
+
+def write(path, numbers):
+    append(path, *map(str, numbers))
+
+
+def test_files_are_merged_by_time(reader, tmp_path):
+    chance = random.Random(0)
+    owners = [chance.choice("aabc") if n < 900 else "d" for n in range(1000)]
+    for name in "abcd":
+        write(tmp_path / f"{name}.log", (n for n, owner in enumerate(owners) if owner == name))
+    assert reader("*.log").look() == [*range(1000)]
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copy2], ids=["renamed", "truncated"])
+def test_a_glob_that_matches_rotations_reads_old_ones_and_repeats_none(reader, tmp_path, move):
+    log = tmp_path / "app.log"
+    (tmp_path / "app.log.2.gz").write_bytes(gzip.compress(lines(*map(str, range(200))).encode()))
+    write(tmp_path / "app.log.1", range(200, 400))
+    write(log, range(400, 450))
+    found = (logs := reader("app.log*")).look()
+    for first in (450, 550):
+        write(log, range(first, first + 50))
+        for old in sorted(tmp_path.glob("app.log.[0-9]"), reverse=True):
+            old.rename(old.with_suffix(f".{int(old.suffix[1]) + 2}"))
+        move(log, tmp_path / "app.log.1")
+        log.write_text("")
+        write(log, range(first + 50, first + 100))
+        found += logs.look()
+    assert found == [*range(650)]
+
+
+def test_files_that_appear_are_read_but_not_under_a_second_name(reader, tmp_path):
+    write(tmp_path / "current.log", range(10))
+    found = (logs := reader("")).look()
+    write(tmp_path / "current.log", range(10, 20))
+    (tmp_path / "current.log").rename(tmp_path / "monday.log")
+    write(tmp_path / "current.log", range(20, 30))
+    found += logs.look()
+    write(tmp_path / "worker.jsonl", range(30, 40))
+    (tmp_path / "link.jsonl").symlink_to(tmp_path / "worker.jsonl")
+    (tmp_path / "notes.txt").write_text("99\n")
+    found += logs.look()
+    (tmp_path / "monday.log.gz").write_bytes(gzip.compress((tmp_path / "monday.log").read_bytes()))
+    (tmp_path / "monday.log").unlink()
+    (tmp_path / "new.log.gz").write_bytes(gzip.compress(b"40\n"))
+    found += logs.look()
+    for path in tmp_path.glob("*.gz"):
+        os.utime(path, (0, 0))
+    assert found + logs.look() == [*range(41)]
+
+
+def test_many_quiet_files_hold_no_descriptors(reader, tmp_path):
+    for n in range(100):
+        write(path := tmp_path / f"{n:03}.log", [n])
+        os.utime(path, (0, 0))
+    before = len(os.listdir("/dev/fd"))  # noqa: PTH208
+    found = (logs := reader("*.log")).look()
+    assert len(os.listdir("/dev/fd")) < before + 10  # noqa: PTH208
+    write(tmp_path / "007.log", [100])
+    assert found + logs.look() == [*range(101)]
+
+
+def test_workers_with_the_same_lines_are_both_counted_and_faults_name_their_file(run, tmp_path):
+    for name in "ab":
+        append(tmp_path / f"{name}.jsonl", pair(), pair(pred="b"), "oops")
+    printed = run("watch a.jsonl b.jsonl --no-follow")
+    assert tallies(printed.out, "events", "malformed") == [4, 2]
+    assert "b.jsonl, line 3: This line is not JSON" in printed.err
+
+
+def test_a_moved_folder_and_an_added_source_go_on_from_the_checkpoint(run, tmp_path):
+    (tmp_path / "old").mkdir()
+    append(tmp_path / "old/a.log", pair("x"))
+    run("watch old/a.log --no-follow --checkpoint state")
+    shutil.copytree(tmp_path / "old", tmp_path / "new")
+    append(tmp_path / "new/a.log", pair("y"))
+    append(tmp_path / "new/b.log", pair("z"))
+    assert tallies(run("watch new --no-follow --checkpoint state").out, "events") == [3]
+    (tmp_path / "new").rename(tmp_path / "newer")
+    assert tallies(run("watch newer --no-follow --checkpoint state").out, "events") == [3]
+
+
+@pytest.mark.parametrize("end", ["\r\n", "\r", "\n\n"])
+def test_line_ends_and_a_byte_order_mark_make_no_difference(run, tmp_path, end):
+    text = end.join(json.dumps(pair(at=n, pred="ab"[n % 2])) for n in range(4))
+    for name in "ab":
+        (tmp_path / f"{name}.log").write_text(text, "utf-8-sig", newline="")
+    found = last(run("watch a.log b.log --time at --no-follow").out)
+    assert (found["n_events"], found["n_malformed"], found["window"]["accuracy"]) == (8, 0, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("nothing.log", "There is no file nothing.log"),
+        ("'*.json' --no-follow", "There is no file *.json"),
+        ("log --truth gold.csv --id id", "not JSON Lines"),
+        ("log --truth gold.csv", "--truth needs --id"),
+        ("log --truth log --id id", "also its own --truth"),
+        ("kafka://127.0.0.1:9", "kafka://HOST:PORT/TOPIC"),
+    ],
+)
+def test_a_wrong_source_is_refused_by_name(run, tmp_path, line, words):
+    append(tmp_path / "log", {"id": 1, "y_pred": 1})
+    (tmp_path / "gold.csv").write_text("id,y_true\n1,1\n")
+    assert words in run(f"watch {line}", code=2).err
