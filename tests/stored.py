@@ -211,6 +211,8 @@ COMMANDS = {
     "arrow": "report rows.arrow --labels c,b,a",
     "watch": "watch events.log --time at --by shop --weight w --no-follow",
     "join": "watch events.log --time at --id id --reference reference --no-follow",
+    "database": "watch halves.log --time at --id id --pred y_pred --by shop --against y_pred "
+    "--correct-within 1h --history history --every 1m --no-follow",
 }
 _INTERRUPTED = """
 import sys
@@ -257,7 +259,16 @@ def write_inputs(folder):
         writer.write_table(table, 10)
     rows = [{"tags": [t, "z"], "guesses": [p]} for t, p in zip(TRUE, PRED, strict=True)] * 20
     events = [{"id": key, **row} for key, row in enumerate(table.to_pylist())]
-    for name, lines in {"rows.jsonl": rows, "events.log": events}.items():
+    halves = [
+        half
+        for event in events
+        for half in (
+            {**event, "y_true": None},
+            {"id": event["id"] - 20, "y_true": "a"},
+            {"id": event["id"] - 25, "y_true": event["y_true"]},
+        )
+    ]
+    for name, lines in {"rows.jsonl": rows, "events.log": events, "halves.log": halves}.items():
         (folder / name).write_text("".join(json.dumps(line) + "\n" for line in lines))
     sm.Accumulator().update(TRUE * 99, TRUE * 99).save(folder / "reference")
 

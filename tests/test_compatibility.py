@@ -5,6 +5,7 @@ import json
 import pickle
 import shutil
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -24,7 +25,8 @@ def test_every_stored_kind_and_example_has_a_fixture():
     for name in streammetrics.__all__:
         getattr(streammetrics, name)  # a kind registers when it is imported
     kinds = {kind for kind in state._kinds if not kind.startswith("tests.")}
-    assert kinds == {header(path.read_bytes())["kind"] for path in FIXTURES.rglob("*.state")}
+    archives = (path for path in FIXTURES.rglob("*.state") if path.stem != "database")
+    assert kinds == {header(path.read_bytes())["kind"] for path in archives}
     assert examples().keys() == {path.stem for path in STATES}
 
 
@@ -65,11 +67,11 @@ def test_pickles_open_and_work(path):
 
 def moved(checkpoint, folder):
     """A checkpoint knows its file by place and time, which are this copy's from now on."""
-    stored = load(checkpoint)
+    stored = checkpoint_in(Path(shutil.copy(checkpoint, folder / "run")))
     for known in stored.job.get("files", ()):
         path = (folder / known[0].rpartition("/")[2]).resolve()
         known[:] = str(path), path.stat().st_size, path.stat().st_mtime_ns
-    stored.save(folder / "run")
+        stored.save(folder / "run")
     return stored
 
 
@@ -85,7 +87,9 @@ def test_a_checkpoint_resumes_to_the_result_of_one_run(cli, tmp_path, name):
     write_inputs(tmp_path)
     before = moved(FIXTURES / f"v1/checkpoints/{name}.state", tmp_path)
     assert before.counts is not None
-    assert result("--checkpoint run") == result("")
+    resumed = result("--checkpoint run")
+    shutil.rmtree(tmp_path / "history", ignore_errors=True)
+    assert resumed == result("")
     assert checkpoint_in(tmp_path / "run").counts != before.counts
 
 
