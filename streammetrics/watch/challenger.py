@@ -53,6 +53,7 @@ class Challenger:
         self.sides: list[BaseAccumulator] = (
             saved["sides"] if saved and is_same else [blank, blank.empty()]
         )
+        self.n_offered = 0  # rows, since the start
         other = fields
         if fields.against and kind.takes(Values.SCORES):
             other = fields._replace(score=[*fields.against])
@@ -70,6 +71,7 @@ class Challenger:
     def entrants(self, rows: Rows) -> list[tuple[Array, list[int]]]:
         """Which rows go to which sides. In one event, a row counts only if both have answered."""
         is_in = np.asarray(rows.columns[CONTEST]) == self.number
+        self.n_offered += int(is_in.sum())
         if self._against:
             return [(np.logical_and.reduce([is_in, *map(rows.has, self._against)]), [0, 1])]
         is_rival = np.asarray(rows.columns[IS_RIVAL], bool)
@@ -96,7 +98,7 @@ class Challenger:
             with contextlib.suppress(TooFew):
                 level = 1 - _RISK / len(self.metrics)
                 _, low, high = difference(old, new, metric, level, sequential=True)
-        verdict = "too close to tell"
+        verdict = "too few to tell" if math.isnan(low) else "too close to tell"
         if low > 0 or high < 0:
             is_up = registry.METRICS[registry.parse(metric).metric].higher_is_better
             verdict = "better" if (low > 0) == is_up else "worse"

@@ -114,7 +114,11 @@ class History:
         indices = self.calendar.indices(np.asarray(batch.times))
         (rows,) = (indices > (-np.inf if self._floor is None else self._floor)).nonzero()
         if len(rows) < batch.size:
-            warn(f"{self.folder} had the steps of some events already. They are not added again.")
+            last = self._path(self._floor or 0).stem
+            warn(
+                f"{self.folder} had steps up to {last} before this checkpoint. Events in those are "
+                "left out of it, even new ones. To count all, use an empty folder."
+            )
         for index in np.unique(indices[rows]).astype(int).tolist():
             self.versions[index] += 1
             if index in self._written and index not in self.sink.panes:

@@ -48,10 +48,9 @@ class Sentry:
         """At the start: judge what is closed, and tell only how that differs from what was told."""
         if self.alarm is not None or (closed := self._history.closed) is None:
             return []
-        first = self._first()
-        self.judge(closed if first is None else min(first, closed), closed)
+        self.judge(self._first(), closed)
         self._learn(closed)
-        if self._told and not self.active:
+        if self._told and self.alarm is not None and not self.active:
             end = self._told[0].time
             end = end.fromtimestamp(self._history.calendar.start(closed), end.tzinfo)
             return [self._told[0]._replace(state=RESOLVED, time=end)]

@@ -15,7 +15,7 @@ from streammetrics.accumulators.kinds.estimate import EstimateKind
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Role
-from streammetrics.errors import renumbered, show, warn
+from streammetrics.errors import RowError, renumbered, show, warn
 from streammetrics.files import filtering
 from streammetrics.files.checkpoint import Checkpoint
 from streammetrics.locks import Locked
@@ -35,7 +35,7 @@ from streammetrics.watch.store import Store
 from streammetrics.watch.track import Track
 
 News = list[Alert | Incident]
-_MANY_FILTERED = 1000
+_MANY = 1000  # events, before a name that none of them has gets a warning
 _DISAGREEMENT = 0.01  # which the rounding of logged scores may explain
 
 
@@ -153,9 +153,19 @@ class Watcher(Locked):
             predictions, truths = (
                 x and x.take(~np.isin(x.places, bad)) for x in (predictions, truths)
             )
+        if joiner.rules.default is not None and predictions and predictions.size:
+            self._vet_default(joiner.rules.default)
         halves, latest = joiner.halves(predictions, truths, self.now)
         for spell in self._spells(latest):
             self._count_outcome(joiner, joiner.take(halves[spell]))
+
+    def _vet_default(self, label: Any) -> None:
+        row = Rows({self.plan.fields.truth_key: [label]}, np.zeros(1), np.zeros(1, int))
+        try:
+            for track in self._measured:
+                track.vet(row, Role.TRUTH)
+        except RowError as error:
+            raise ValueError(f"--default-truth does not fit the labels. {error.remedy}") from None
 
     def _count_outcome(self, joiner: Joiner, outcome: Outcome) -> None:
         if outcome.predicted and self._estimated:
@@ -255,10 +265,13 @@ class Watcher(Locked):
     def _check_names(self, is_last: bool) -> None:
         """A misspelled name would leave all events in no group, or filter them all out."""
         tally, fields = self.reader.filtered, self.plan.fields
-        if not tally.get("said") and tally.get("filtered", 0) >= (1 if is_last else _MANY_FILTERED):
+        if not tally.get("said") and tally.get("filtered", 0) >= (1 if is_last else _MANY):
             filtering.warn_of_misses(tally, fields.where)
             tally["said"] = True
         counts = self._measured[0].sink.model.counts
+        rival = self.challenger
+        if rival and rival.n_offered >= (1 if is_last else _MANY) and not rival.sides[1].n_samples:
+            warn(f"No event so far has an answer of the challenger, {rival.name}.")
         if not self._has_checked and fields.group and counts.n_samples():
             self._has_checked = True
             for name in fields.groups():

@@ -82,7 +82,7 @@ def test_a_late_row_joins_its_closed_step_and_a_lost_checkpoint_doubles_nothing(
     run(LINE)
     assert same(kept(tmp_path / "h"), one_pass([*events, late]))
     (tmp_path / "h/checkpoint").unlink()
-    assert "not added again" in run(LINE).err
+    assert "are left out of it" in run(LINE).err
     assert same(kept(tmp_path / "h"), one_pass([*events, late]))
 
 
@@ -112,6 +112,8 @@ def test_new_settings_keep_the_counts_and_the_pending_ids(run, tmp_path, events)
     assert told("--false-alarm-every 30d --max-wait 2d") == []
     assert told("--min-drop 0.99") == ["resolved"]
     assert told("--metric macro-f1 --reference-until 2023-11-25") == ["opened"]
+    assert told("--metric recall:spam") == []
+    assert told("") == ["opened"]
     assert "--every" in run(line.replace("6h", "1h"), code=2).err
     append(tmp_path / "truth", *truths[-5:])
     assert last(run(line).out)["n_matched"] == len(events)

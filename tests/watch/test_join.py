@@ -40,6 +40,7 @@ def naive(events, rules):
         entry = known.setdefault(key, {"models": {}, "truth": None, "since": now})
         was_matched = bool(entry["models"] and entry["truth"])
         if model is not None:
+            entry["since"] = entry["since"] if entry["models"] else now
             entry["models"].setdefault(model, number)
         elif entry["truth"] is None:
             entry |= {"truth": truth, "told": now}
@@ -148,12 +149,14 @@ def test_a_label_that_was_corrected_away_leaves_the_report(run, tmp_path):
     assert ([x["label"] for x in found["classes"]], found["accuracy"]) == (["a"], 1)
 
 
-def test_with_a_default_only_settled_times_are_counted(run, tmp_path):
+@pytest.mark.parametrize("more", [{}, {"at": None}], ids=["timed", "untimed"])
+def test_with_a_default_only_settled_times_are_counted(run, tmp_path, more):
     predictions, truths = halves(events := list(traffic(2)), lambda e: 600)
     append(tmp_path / "log", *predictions)
-    append(tmp_path / "truth", *(x for x in truths if x["y_true"]))
+    append(tmp_path / "truth", *(x | more for x in truths if x["y_true"]))
     found = last(run(f"{JOIN} --default-truth 0 --max-wait 6h --window 3d").out)
-    now = max(x["at"] for x in predictions + [x for x in truths if x["y_true"]])
+    assert "--default-truth does not" in run(f"{JOIN} --default-truth no", code=2).err
+    now = max(x["at"] for x in predictions + [x for x in truths if x["y_true"] and not more])
     true, pred = np.array(
         [(e["y_true"], e["y_pred"]) for e in events if e["at"] < now - 6 * HOUR]
     ).T

@@ -73,6 +73,7 @@ def test_a_broken_or_new_challenger_leaves_the_champion_whole(run, tmp_path):
     append(tmp_path / "log", pair(c="x"))
     found = last(run(f"{line} --against c").out)
     assert (found["n_events"], found["challenger"][0]["difference"]) == (5, -1)
+    assert "the challenger, typo" in run("watch log --no-follow --against typo").err
 
 
 @pytest.mark.parametrize(

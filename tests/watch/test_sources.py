@@ -105,6 +105,46 @@ def test_files_that_appear_are_read_but_not_under_a_second_name(reader, tmp_path
     assert found + logs.look() == [*range(41)]
 
 
+def test_names_like_those_of_rotations_are_followed_and_none_is_missed(reader, tmp_path):
+    write(tmp_path / "app.log", range(10))
+    write(tmp_path / "app-4711.log", range(10, 20))
+    found = (logs := reader("")).look()
+    write(tmp_path / "app-4711.log", range(20, 30))
+    for first in (30, 40):  # two rotations between looks
+        write(tmp_path / "app.log", range(first, first + 10))
+        for old in tmp_path.glob("app.log.1"):
+            old.rename(tmp_path / "app.log.2")
+        (tmp_path / "app.log").rename(tmp_path / "app.log.1")
+    for first, name in {50: "app.log", 60: "new.log.1", 70: "new.log"}.items():
+        write(tmp_path / name, range(first, first + 10))
+    assert sorted(found + logs.look()) == [*range(80)]
+
+
+@pytest.mark.parametrize("between", ["logs/a.log", None])
+def test_sources_that_widen_to_rotated_or_packed_files_count_each_line_once(run, tmp_path, between):
+    def counted(source):
+        return tallies(run(f"watch {source} --no-follow --checkpoint state").out, "events")[0]
+
+    (tmp_path / "logs").mkdir()
+    append(log := tmp_path / "logs/a.log", *(pair(n=n) for n in range(100)))
+    assert counted("logs/a.log") == 100
+    append(log, pair(n=100))
+    log.rename(tmp_path / "logs/a.log.1")
+    append(log, *(pair(n=n) for n in range(101, 200)))
+    assert counted(between or "logs") == counted("logs") == 200
+    append(log, pair(n=200))
+    (tmp_path / "logs/a.log.gz").write_bytes(gzip.compress(log.read_bytes()))
+    log.unlink()
+    assert counted("logs") == counted("logs") == counted("logs/a.log.gz") == 201
+
+
+def test_rotated_truths_in_the_folder_of_the_events_are_truths(run, tmp_path):
+    append(tmp_path / "app.log", *({"id": n, "y_pred": 1} for n in (1, 2)))
+    for key, name in {1: "truth.log.1", 2: "truth.log"}.items():
+        append(tmp_path / name, {"id": key, "y_true": 1})
+    assert tallies(run("watch . --truth truth.log --id id --no-follow").out, "matched") == [2]
+
+
 def test_many_quiet_files_hold_no_descriptors(reader, tmp_path):
     for n in range(100):
         write(path := tmp_path / f"{n:03}.log", [n])
@@ -153,6 +193,7 @@ def test_line_ends_and_a_byte_order_mark_make_no_difference(run, tmp_path, end):
         ("log --truth gold.csv --id id", "not JSON Lines"),
         ("log --truth gold.csv", "--truth needs --id"),
         ("log --truth log --id id", "also its own --truth"),
+        ("kafka://127.0.0.1:9/a kafka://127.0.0.1:8/a", "Two topics have one name"),
         ("kafka://127.0.0.1:9", "kafka://HOST:PORT/TOPIC"),
     ],
 )

@@ -35,7 +35,7 @@ class Rate:
             before = f", against {self._usual:.1%} before" * bool(self._usual)
             warn(
                 f"Of the latest {self._trials:,.0f} {self._what} {share:.1%} were matched{before}. "
-                "Check the feed of truths, the IDs and --max-wait."
+                "Check the feed of truths and its order, the IDs and --max-wait."
             )
         self._hits = self._trials = 0
 

@@ -70,6 +70,8 @@ class Pairing:
                 if self._is_repeat(entry, prediction, outcome):
                     continue
                 outcome.predicted.append((place, key, None, prediction))
+                if entry.waits and not entry.predictions:  # a truth's time may be only a guess
+                    entry.since = time
                 entry.predictions.append(prediction)
                 new = entry.predictions[-1:]
             elif entry is None:

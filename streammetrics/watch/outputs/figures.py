@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from streammetrics.accumulators.base import BaseAccumulator, snapshot_of
 from streammetrics.accumulators.readers import expected, registry
+from streammetrics.accumulators.slices import Slices
 from streammetrics.monitor.history.incidents import Incident
 from streammetrics.reports.data import as_tree
 from streammetrics.reports.report import summary_of
@@ -48,7 +49,9 @@ class Figures:
         return self.watcher.tracks[name].window.snapshot()  # type: ignore[no-any-return]
 
     def estimate_summary(self) -> Summary:
-        return summary_of(self._snapshot("estimated").report(digits=3))  # type: ignore[attr-defined]
+        counts = self._snapshot("estimated")
+        whole: Any = counts.total if isinstance(counts, Slices) else counts
+        return summary_of(whole.report(digits=3))
 
     def summary(self) -> Summary:
         return summary_of(self._snapshot("measured").report(digits=3, zero_division=0))  # type: ignore[attr-defined]

@@ -9,7 +9,7 @@ import os
 import re
 import select
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -31,8 +31,8 @@ class Lines:
     """Blocks of lines, with an empty one whenever nothing more has come.
 
     `position` is always just after the last block, so it can be saved with that block's counts.
-    A file that is read `once` has no successor under its name. `left` gets the position at which
-    each file was left.
+    With `once`, the file that next takes the name is left alone. `left` gets the position at
+    which each file was left, and `is_found` says whether another reader will get a file.
     """
 
     def __init__(
@@ -42,8 +42,10 @@ class Lines:
         follow: bool,
         once: bool = False,
         left: list[State] | None = None,
+        is_found: Callable[[Path], bool] = lambda _: False,
     ) -> None:
-        self.path, self.position, self.follow = path, position, follow and not once
+        self.path, self.position, self.follow = path, position, follow
+        self._is_found = is_found
         self._once, self._left = once, [] if left is None else left
         self.first_line = 0  # of the last block
         self.is_at_end = False
@@ -100,18 +102,25 @@ class Lines:
             yield self._block(data)
 
     def _from_packed(self, path: Path) -> Iterator[bytes]:
-        if self.position.setdefault("size", size := path.stat().st_size) != size:
-            warn(f"{path} was replaced while it was being read. Its other lines are not counted.")
+        start = start_of(path)
+        if not has_head(start, self.position):
+            warn(f"{path} was replaced while it was being read. Its other lines may be lost.")
+            self._restart()
             return
         try:
             with pa.input_stream(path) as file:
-                for start in range(0, offset := self.position["offset"], _READ_BYTES):
-                    file.read(min(_READ_BYTES, offset - start))
-                while data := file.read(self._size()):
-                    yield self._block(data)
+                for first in range(0, offset := self.position["offset"], _READ_BYTES):
+                    file.read(min(_READ_BYTES, offset - first))
+                while True:
+                    block = self._block(data := file.read(self._size()), last=not data)
+                    self.position.update(head=_mark(start[: self.position["offset"]]), tail=None)
+                    yield block
+                    if not data:
+                        break
         except OSError as error:
             raise ValueError(f"{path} is cut off or damaged: {error}") from None
-        yield self._block(b"", last=True)
+        if self._once:
+            self._restart()
 
     def _restart(self) -> None:
         if self.position.get("head"):
@@ -163,6 +172,8 @@ class Lines:
                         return
                 if self._continues(file):
                     yield from self._finish(file, path)
+                    if self._once:
+                        return
 
     def _finish(self, file: BinaryIO, path: Path) -> Iterator[bytes]:
         yield from self._read(file, last=True)
@@ -198,7 +209,8 @@ class Lines:
         newest = max((stat.st_mtime_ns for stat in stats.values()), default=0)
         seen = self.position.setdefault("rotated", newest)
         for other, stat in stats.items():
-            if stat.st_mtime_ns > seen and stat.st_size and stat.st_ino != inode:
+            is_new = stat.st_mtime_ns > seen and stat.st_size and stat.st_ino != inode
+            if is_new and not self._is_found(other):
                 with contextlib.suppress(OSError), other.open("rb", 0) as file:
                     if not (self.position["offset"] + len(self._held) and self._continues(file)):
                         warn(f"{other} was rotated away unread. Its lines may not be counted.")
@@ -210,12 +222,14 @@ def _bytes_at(file: BinaryIO, start: int, size: int) -> bytes:
     return file.read(size)
 
 
+def _mark(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
 def _marks(file: BinaryIO, offset: int) -> dict[str, str]:
     size = min(_MARK_BYTES, offset)
-    return {
-        name: hashlib.sha256(_bytes_at(file, start, size)).hexdigest()
-        for name, start in {"head": 0, "tail": offset - size}.items()
-    }
+    starts = {"head": 0, "tail": offset - size}
+    return {name: _mark(_bytes_at(file, start, size)) for name, start in starts.items()}
 
 
 def has_marks(file: BinaryIO, position: State) -> bool:
@@ -224,13 +238,17 @@ def has_marks(file: BinaryIO, position: State) -> bool:
     return all(position.get(name) in (mark, None) for name, mark in marks)
 
 
-def is_packed_copy(path: Path, positions: list[State]) -> bool:
-    """Whether a compressed file starts as one that was read."""
-    with contextlib.suppress(OSError), pa.input_stream(path) as file:
-        start = file.read(_MARK_BYTES)
-        heads = (x for x in positions if x.get("head"))
-        return any(hashlib.sha256(start[: x["offset"]]).hexdigest() == x["head"] for x in heads)
-    return False
+def start_of(path: Path) -> bytes:
+    """The first bytes of its lines, whether it is compressed or not."""
+    try:
+        with pa.input_stream(path) as file:
+            return bytes(file.read(_MARK_BYTES))
+    except OSError:  # which reading it will explain
+        return b""
+
+
+def has_head(start: bytes, position: State) -> bool:
+    return not position["offset"] or _mark(start[: position["offset"]]) == position.get("head")
 
 
 def _files_beside(path: Path, start: str = "") -> dict[Path, os.stat_result]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import glob
-import os
 import time
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -12,9 +11,10 @@ from streammetrics.state import State
 from streammetrics.watch.sources.follow import (
     COMPRESSED,
     Lines,
+    has_head,
     has_marks,
-    is_packed_copy,
     is_rotation,
+    start_of,
 )
 from streammetrics.watch.sources.source import Block, Source
 
@@ -24,7 +24,8 @@ _LOG_SUFFIXES = {".jsonl", ".ndjson", ".json", ".log"}
 _MANY_FILES = 64  # beyond which quiet ones are kept closed
 _QUIET_SECONDS = 60
 _PIPE_PAUSE = 1.0  # seconds after which other sources no longer wait for a pipe
-_LEFT = 1000  # files that are remembered after their name has passed to another
+_EMPTY_ARCHIVE = 300  # bytes, which its header and a file name may take
+_LEFT = 10_000  # files that are remembered after their name has passed to another
 
 
 class Log(Source):
@@ -35,31 +36,27 @@ class Log(Source):
         self.path = None if path == PIPE else path
         self.name = "line" if logs.is_lone else f"{path if self.path else 'standard input'}, line"
         self._is_file = self.path is not None and Path(path).is_file()
-        self.is_done = bool(position.get("done"))
         self._lines: Lines | None = None
         self._blocks: Generator[bytes, None, None] | None = None
         self._heard = time.monotonic()
         self._closed_at: tuple[int, int, int] | None = None
 
-    def _look(self) -> tuple[int, int, int]:
-        with contextlib.suppress(FileNotFoundError):
-            stat = Path(self.path or "").stat()
-            return stat.st_mtime_ns, stat.st_size, stat.st_ino
-        return 0, 0, 0
-
     def read(self) -> Block:
         logs, is_first = self._logs, not self.position.get("offset")
-        look = self._look() if self._is_file and len(logs.read) > _MANY_FILES else None
+        look = _look(self.path) if self._is_file and len(logs.read) > _MANY_FILES else None
         if self._blocks is None or self._lines is None:
-            if self._is_file and self._look() in (self._closed_at, (0, 0, 0)):
+            if self._is_file and _look(self.path) in (self._closed_at, (0, 0, 0)):
                 self.is_idle, self.is_done = True, not logs.follow
                 return Block()
             once = bool(self.position.get("once"))
-            self._lines = Lines(self.path, self.position, logs.follow, once, logs.left)
+            self._lines = Lines(
+                self.path, self.position, logs.follow, once, logs.left, logs.is_found
+            )
             self._blocks = iter(self._lines)
         if (data := next(self._blocks, None)) is None:
             self.is_done = True
-            self.position |= {"done": True} if self.position.get("once") else {}
+            if self.position.get("once") and not self.position["offset"]:
+                logs.let_go(self)
             return Block()
         block = Block(data, range(self._lines.first_line + 1, self.position["line"] + 2))
         if not self._lines.is_at_end:
@@ -79,16 +76,17 @@ class Log(Source):
 
 
 class Logs:
-    """Finds the files of a run, at its start and as they appear."""
+    """Finds the files of a run, at its start and as they appear. A file is known by its content."""
 
-    def __init__(self, state: State, follow: bool, is_lone: bool, own: list[Path]) -> None:
+    def __init__(
+        self, names: list[str], state: State, follow: bool, is_lone: bool, own: list[Path]
+    ) -> None:
+        self._names, self.follow, self.is_lone = names, follow, is_lone
         self._positions: dict[str, State] = state["positions"]
         self.left: list[State] = state.setdefault("left", [])
-        self._patterns: list[str] = state.setdefault("patterns", [])  # that were searched before
-        self.follow, self.is_lone = follow, is_lone
         self._own = [path.absolute() for path in own]
         self.read: dict[str, Log] = {}
-        self._passed: set[str] = set()
+        self._passed: dict[str, tuple[int, int, int]] = {}  # as they looked then
 
     def new(self, pattern: str, is_start: bool) -> Iterator[Log]:
         """The files of a pattern that are not being read yet."""
@@ -98,49 +96,71 @@ class Logs:
             if not (self.follow and is_pattern(pattern)):
                 raise ValueError(f"There is no file {pattern}.")
             warn(f"No file matches {pattern} yet.")
-        is_known = pattern in self._patterns
-        self._patterns += [pattern] * (not is_known)
         for path in paths:
             key = LONE if self.is_lone else _key(path)
-            if key in self.read or key in self._passed or (not is_start and _is_being_packed(path)):
+            if key in self.read or self._passed.get(key) == (look := _look(path)):
                 continue
-            if (position := self._position(key, Path(path), paths, is_known)) is None:
-                self._passed.add(key)
+            is_fresh = look[0] / 1e9 + _QUIET_SECONDS > time.time()
+            if path.endswith(COMPRESSED) and is_fresh and self.follow and not is_start:
+                continue  # it may be only half written
+            if (position := self._position(key, Path(path), paths)) is None:
+                self._passed[key] = look
             else:
                 self.read[key] = Log(self, path, self._positions.setdefault(key, position))
                 yield self.read[key]
-        self._passed = {key for key in self._passed if Path(key).exists()}
+
+    def is_found(self, path: Path) -> bool:
+        found = (_key(x) for name in self._names if not self.is_lone for x in _matches(name))
+        return _key(str(path)) in found
+
+    def let_go(self, log: Log) -> None:
+        """Its file has been read, so that whatever has its name now is another."""
+        del self.read[key := _key(log.path or PIPE)], self._positions[key]
 
     def _is_own(self, path: Path) -> bool:
         return any(path.absolute().is_relative_to(own) for own in self._own)
 
-    def _position(self, key: str, path: Path, paths: list[str], is_late: bool) -> State | None:
+    def _position(self, key: str, path: Path, paths: list[str]) -> State | None:
         """Where to start in a file, or None if its lines are read under another name."""
         if key in self._positions or not path.is_file():
             return self._positions.get(key, {})
-        is_packed = path.suffix in COMPRESSED
-        live = {*map(Path, self._positions), *(Path(x).absolute() for x in paths)}
-        mine = path.absolute()
-        followed = [x for x in live if x.parent == mine.parent and mine.name.startswith(x.stem)]
-        unpacked = mine.with_suffix("") if is_packed else None
-        if any(is_rotation(mine, x) or x == unpacked for x in followed):
-            # One that was rotated since the start is finished by whoever follows its first name.
-            return None if is_late or str(unpacked) in map(_key, paths) else {"once": True}
-        if is_packed:
-            known = [*self._positions.values(), *self.left]
-            return None if is_packed_copy(path, known) else {"once": True}
-        if any(log.path and _is_same(path, log.path) for log in self.read.values()):
+        is_packed, mine = path.suffix in COMPRESSED, Path(key)
+        names = {*self._positions, *map(_key, paths)}
+        if is_packed and str(mine.with_suffix("")) in names and mine.with_suffix("").exists():
             return None
-        with contextlib.suppress(FileNotFoundError), path.open("rb", 0) as file:
-            inode = os.fstat(file.fileno()).st_ino
-            for other, position in list(self._positions.items()):
-                is_orphan = other not in self.read and not (other and Path(other).exists())
-                is_alike = position.get("head") and (is_orphan or position["inode"] == inode)
-                if is_alike and has_marks(file, position):
-                    return self._positions.pop(other) if is_orphan else None
-            if any(x["inode"] == inode and has_marks(file, x) for x in self.left):
+        beside = (Path(x) for x in names if x and key.startswith(x.rpartition(".")[0]))
+        once = is_packed or any(x.parent == mine.parent and is_rotation(mine, x) for x in beside)
+        start, (_, size, inode) = start_of(path), _look(key)
+        if once and not (start or (is_packed and size > _EMPTY_ARCHIVE)):
+            return None
+        if any(_is_same(path, log) for log in self.read.values()):
+            return None
+
+        def continues(known: State) -> bool:
+            if not (known.get("head") and has_head(start, known)):
+                return False
+            if is_packed or size < known["offset"]:  # a copy may be under way
+                return once
+            with path.open("rb", 0) as file:
+                return has_marks(file, known)
+
+        for other, known in list(self._positions.items()):
+            is_orphan = other not in self.read and not (other and Path(other).exists())
+            if is_orphan and continues(known):
+                return self._positions.pop(other) | {"once": once}
+            is_moved = known.get("inode") == inode
+            if (is_moved and not known["offset"]) or ((once or is_moved) and continues(known)):
                 return None
-        return {}
+        if any((once or known["inode"] == inode) and continues(known) for known in self.left):
+            return None
+        return {"once": once}
+
+
+def _look(path: str | None) -> tuple[int, int, int]:
+    with contextlib.suppress(FileNotFoundError):
+        stat = Path(path or "").stat()
+        return stat.st_mtime_ns, stat.st_size, stat.st_ino
+    return 0, 0, 0
 
 
 def is_pattern(name: str) -> bool:
@@ -148,21 +168,13 @@ def is_pattern(name: str) -> bool:
     return name != PIPE and (path.is_dir() or (glob.has_magic(name) and not path.exists()))
 
 
-def _is_being_packed(path: str) -> bool:
-    with contextlib.suppress(OSError):
-        return (
-            path.endswith(COMPRESSED) and Path(path).stat().st_mtime + _QUIET_SECONDS > time.time()
-        )
-    return True
-
-
 def _key(path: str) -> str:
     return path if path == PIPE else str(Path(path).absolute())
 
 
-def _is_same(path: Path, other: str) -> bool:
+def _is_same(path: Path, log: Log) -> bool:
     with contextlib.suppress(OSError):
-        return path.samefile(other)
+        return log.path is not None and path.samefile(log.path)
     return False
 
 

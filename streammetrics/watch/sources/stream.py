@@ -10,8 +10,9 @@ import numpy as np
 from streammetrics.arrays import Array, objects
 from streammetrics.errors import warn
 from streammetrics.state import State
+from streammetrics.watch.sources.follow import is_rotation
 from streammetrics.watch.sources.kafka import SCHEME, Topic
-from streammetrics.watch.sources.logs import LONE, PIPE, Logs, is_pattern
+from streammetrics.watch.sources.logs import LONE, PIPE, Log, Logs, is_pattern
 from streammetrics.watch.sources.source import Block, Source
 
 _POLL_SECONDS = 0.05
@@ -104,9 +105,14 @@ class Stream:
         vet: Callable[[bytes], None],
     ) -> None:
         self._names, self._times_of, self._vet = names, times_of, vet
-        self._state = position if "positions" in position else {"positions": {LONE: position}}
+        self._state: State = position
+        if "positions" not in position:
+            self._state = {"left": position.pop("left", []), "positions": {LONE: position}}
+
         self._is_lone = names.is_lone and self._state["positions"].keys() == {LONE}
-        self._logs = Logs(self._state, names.follow, self._is_lone, own)
+        self._logs = Logs(
+            [*names.truths, *names.events], self._state, names.follow, self._is_lone, own
+        )
         # Truths first, so that a glob of events does not take their file too.
         given = dict.fromkeys(names.truths, True) | dict.fromkeys(names.events, False)
         if len(given) < len({*names.truths}) + len({*names.events}):
@@ -117,6 +123,8 @@ class Stream:
             for name in given
             if name.startswith(SCHEME)
         }
+        if len({topic.name for topic in self._topics.values()}) < len(self._topics):
+            raise ValueError("Two topics have one name. Give each a watcher of its own.")
         self._lanes: list[Lane] = []
         self._find(is_start=True)
         self._due = 0.0
@@ -127,25 +135,45 @@ class Stream:
         for name, is_truth in self._given.items():
             found: Iterator[Source] = iter(())
             if name in self._topics:
-                found = self._topics[name].new(is_start)
+                found = (
+                    self._topics[name].new(is_start) if is_start or self._names.follow else found
+                )
             elif is_start or (name != PIPE and not self._is_lone):
                 found = self._logs.new(name, is_start)
             for source in found:
-                self._lanes.append(lane := Lane(source, is_truth))
+                self._lanes.append(lane := Lane(source, is_truth or self._is_of_truth(source)))
                 lane.is_new &= is_start  # a stray table must not stop a run that is under way
+        self._lanes = [
+            x
+            for x in self._lanes
+            if not x.source.is_done or len(x.lines) or x.source.position.get("offset")
+        ]
         self._lanes.sort(key=lambda lane: lane.is_truth)  # a truth follows a prediction of its time
+
+    def _is_of_truth(self, source: Source) -> bool:
+        """A rotated file of truths may lie in the folder of the events."""
+        path = Path(source.path or "").absolute() if isinstance(source, Log) else Path()
+        truths = (Path(name).absolute() for name in self._names.truths)
+        return any(x.parent == path.parent and is_rotation(path, x) for x in truths)
 
     def __iter__(self) -> Iterator[Turn]:
         """Turns, with an empty one now and then while nothing comes."""
         while True:
             turn = self._alone(self._lanes[0]) if self._is_lone else self._merged()
             if not turn.parts:
-                has_ended = all(lane.source.is_done and not len(lane.lines) for lane in self._lanes)
-                if has_ended and not (self._names.follow and any(map(is_pattern, self._given))):
+                if self._has_ended():
                     return
                 is_busy = any(lane.is_behind for lane in self._lanes)
                 time.sleep(0.002 if is_busy else _POLL_SECONDS)
             yield turn
+
+    def _has_ended(self) -> bool:
+        if any(not lane.source.is_done or len(lane.lines) for lane in self._lanes):
+            return False
+        if not self._is_lone:
+            self._find(is_start=False)  # a name may have come free
+        may_grow = self._names.follow and any(map(is_pattern, self._given))
+        return not may_grow and all(lane.source.is_done for lane in self._lanes)
 
     def _read(self, lane: Lane) -> Block:
         if (block := lane.read()).data.strip() and lane.is_new:
@@ -174,8 +202,7 @@ class Stream:
         self._fill(idle=False)
         # Last, so that whatever was written before the lines that are held is seen in time.
         if (start := time.monotonic()) >= self._due:
-            if self._names.follow:
-                self._find(is_start=False)
+            self._find(is_start=False)
             spent = time.monotonic() - start + self._fill(idle=True)
             self._due = time.monotonic() + min(_LOOK_SHARE * spent, 5)
         lanes = [lane for lane in self._lanes if len(lane.lines)]
@@ -201,7 +228,9 @@ class Stream:
         """Where to go on after the turns so far."""
         now = {id(lane.source.position): lane.position() for lane in self._lanes}
         positions = {key: now.get(id(x), x) for key, x in self._state["positions"].items()}
-        return positions[LONE] if self._is_lone else self._state | {"positions": positions}
+        if self._is_lone:  # as the first release has it
+            return positions[LONE] | ({"left": self._logs.left} if self._logs.left else {})
+        return self._state | {"positions": positions}
 
     def close(self) -> None:
         for lane in self._lanes:
