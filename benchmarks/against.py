@@ -33,7 +33,10 @@ class Runner:
         config.take_turns = self.take_turns
 
     def pytest_collection_modifyitems(self, items):
-        items[:] = [item for item in items if {"race", "best_time"} & set(item.fixturenames)]
+        """Both versions run the benchmarks that both can import, so they stay in step."""
+        self.referee.send([x.nodeid for x in items if {"race", "best_time"} & {*x.fixturenames}])
+        shared = self.referee.recv()
+        items[:] = [item for item in items if item.nodeid in shared]
 
     def take_turns(self, name, function):
         function()
@@ -58,8 +61,7 @@ def run(tree, referee, arguments):
     for stream in (1, 2):
         os.dup2(log, stream)
     options = ["-q", "-p", "no:cacheprovider", f"--basetemp={ROOT}/build/against/{tree.name}.tmp"]
-    simulations = "statistics", "inference", "monitoring", "slice_findings"
-    options += [f"--ignore={ROOT}/benchmarks/test_{name}.py" for name in simulations]
+    options += ["--continue-on-collection-errors", f"--rootdir={ROOT}"]
     sys.exit(pytest.main([str(ROOT / "benchmarks"), *options, *arguments], [Runner(referee)]))
 
 
@@ -108,6 +110,11 @@ def main(commit, *arguments):
         processes[-1].start()
         theirs.close()
         runners.append(ours)
+    theirs, ours = (runner.recv() for runner in runners)
+    for runner in runners:
+        runner.send({*theirs} & {*ours})
+    for name in sorted({*ours} - {*theirs}):
+        print(f"{'one side':>9}  {name}", flush=True)
     lost = []
     for name, ratio in ratios(*runners):
         print(f"{'one side' if ratio is None else f'{ratio:.2f}x':>9}  {name}", flush=True)

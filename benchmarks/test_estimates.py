@@ -4,14 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streammetrics import ScoreAccumulator
+from streammetrics import EstimateAccumulator, ScoreAccumulator
 from tests.traffic import shifted_scores
 
 
 def test_the_speed_of_estimates(race, monkeypatch):
     """NannyML is no extra: pip takes very long to match its cloud clients with each other."""
-    from streammetrics import EstimateAccumulator  # here, so that an older commit can run the rest
-
     monkeypatch.setenv("NML_DISABLE_USAGE_LOGGING", "1")
     nannyml = pytest.importorskip("nannyml")
     random = np.random.default_rng(0)

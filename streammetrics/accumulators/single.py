@@ -114,11 +114,13 @@ class Accumulator(ClassRates, kind="Accumulator"):
             try:  # what `feed_one` does with a known event, inlined: a call would double the time
                 event = log.pairs[y_true][y_pred]
             except (KeyError, TypeError):
-                pass
+                if type(y_true) is type(y_pred) is log.open_type and len(log.events) < MAX_LOG:
+                    log.admit(y_true, y_pred)
+                    return self
             else:
                 alike = type(y_true) is str or (type(y_true), type(y_pred)) == event.types
-                if alike and len(log.events) < MAX_LOG:
-                    log.events.append(event)
+                if alike and len(events := log.events) < MAX_LOG:
+                    events.append(event)
                     return self
         self._sink.feed_one((y_true, y_pred), sample_weight, group, cluster=cluster)
         return self
@@ -137,14 +139,13 @@ class Accumulator(ClassRates, kind="Accumulator"):
     ) -> Floats | float:
         recorder, found = self._sink, None
         with recorder.lock:
-            # With no event waiting, as between batches, the counts are all there is.
-            if recorder.log.events and (running := recorder.running(self._start)) is not None:
-                is_usual = average == "macro" and labels is None and pos_label == 1
-                if (
-                    is_usual
-                    and zero_division in (0, "warn")
-                    and (value := live.macro(running, name))
-                ):
+            is_usual = average == "macro" and labels is None and pos_label == 1
+            is_usual = is_usual and zero_division in (0, "warn")
+            if not recorder.log.events:  # as between batches, so the counts are all there is
+                if is_usual and name == "f1" and (value := live.macro_f1(recorder.counts)):
+                    return value
+            elif (running := recorder.running(self._start)) is not None:
+                if is_usual and (value := live.macro(running, name)):
                     return value
                 found = running.classes_and_totals()[1]
             rate: Floats | float = classes.rate(

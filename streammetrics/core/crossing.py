@@ -108,16 +108,30 @@ def _moved(name: str, cells: Cells, to: Array) -> Cells:
     return cells.at(layers.moved(name, cells.coords[0], to), *cells.coords[1:])
 
 
+def _passes(ways: list[Way], sizes: list[int]) -> list[Way]:
+    """Sets of columns that hold all ways. Each takes in more columns while it stays small."""
+    passes, left = [], [{*way} for way in ways if len(way) == len(ways[-1])]
+    while left:
+        chosen = left[0]
+        while room := [
+            chosen | {place}
+            for place, size in enumerate(sizes)
+            if place not in chosen and size * math.prod(sizes[x] for x in chosen) <= _FEW
+        ]:
+            chosen = max(room, key=lambda wider: sum(way <= wider for way in left))
+        passes.append(tuple(sorted(chosen)))
+        left = [way for way in left if not way <= chosen]
+    return passes
+
+
 def _by_slices(kind: Kind, batch: Batch, count: Count) -> Export:
-    """The largest sets of columns take a pass each, and the others are sums of their cells."""
+    """A few sets of columns take a pass each, and all slices are sums of their cells."""
     assert kind.slicing is not None
     if batch.group is None:
         raise ValueError("Slices need columns to slice by, as group=.")
     columns = keys_in(batch.group)
     sizes, ways = [len(keys.lines) for keys in columns], kind.slicing.ways(len(columns))
-    passes = [way for way in ways if len(way) == len(ways[-1])]
-    if min(batch.size, math.prod(sizes)) <= _FEW:
-        passes = [tuple(range(len(columns)))]
+    passes = _passes(ways, sizes) if batch.size > _FEW else [tuple(range(len(columns)))]
     inputs = list(batch.columns)
     for place, of in enumerate(kind.inputs):  # labels are read once for all passes
         if of.values is Values.LABELS and isinstance(part := kind.read(of, inputs[place]), Coded):

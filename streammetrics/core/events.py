@@ -28,6 +28,7 @@ MAX_LOG = 1 << 16  # events
 MAX_UNLIKE = 1 << 12  # events that do not repeat, of which more would burden the garbage collector
 _MAX_SET = 64  # labels in a set that waits
 _FLOATS = (float, np.float32)
+_ALIKE: dict[type, tuple[type, ...]] = {str: (str, str), int: (int, int)}
 _SCALARS = (str, int, float, np.generic)  # which nobody can change, and which hash by value
 
 
@@ -117,11 +118,13 @@ class EventLog:
         self.events: list[Event] = []
         # Accepted pairs of labels, by truth and then by prediction, for `update_one` to inline.
         self.pairs: dict[Any, dict[Any, Event]] = {}
+        self.open_type: type | None = None  # of labels that are sure to be accepted, even if new
         self.running: Running | None = None  # valid until the counts or the start of the log change
         self._kind, self._plan = kind, _plan(type(kind))
         self.repeats = self._plan.repeats
         self._known: dict[Any, Event] = {}
         self._sure: set[Any] = set()
+        self._n_admitted = 0
 
     def known(self, values: tuple[Any, ...], group: Any) -> Event | None:
         """The unweighted event with these labels and this group, if it was accepted before."""
@@ -131,12 +134,20 @@ class EventLog:
             return None
 
     def remember(self, event: Event, values: tuple[Any, ...], group: Any) -> None:
-        if len(self._known) >= MAX_LOG:
-            self._known, self.pairs = {}, {}
+        if len(self._known) + self._n_admitted >= MAX_LOG:
+            self._known, self.pairs, self._n_admitted = {}, {}, 0
         event.types = tuple(map(type, values))
         self._known[values, group, type(group), *event.types] = event
         if group is None and len(values) == 2:
             self.pairs.setdefault(values[0], {})[values[1]] = event
+
+    def admit(self, true: Any, pred: Any) -> None:
+        """Take two labels of the `open_type`."""
+        event = Event((true, pred))
+        event.types = _ALIKE[type(true)]
+        self.pairs.setdefault(true, {})[pred] = event
+        self._n_admitted += 1
+        self.events.append(event)
 
     def detached(
         self, values: tuple[Any, ...], weight: Any, group: Any, time: Any, cluster: Any = None
@@ -181,7 +192,7 @@ class EventLog:
 
     def drain(self, count: Callable[[list[Event], Undo], None]) -> None:
         """Have the events counted and take them off, or neither. The caller holds the lock."""
-        log, undo, self.running = self.events, Undo(), None
+        log, undo, self.running, self.open_type = self.events, Undo(), None, None
         # The mark leaves with the events in one step, so it shows whether that step was reached.
         try:
             log.insert(0, _DRAINING)

@@ -8,7 +8,7 @@ import numpy as np
 from streammetrics.arrays import Array
 from streammetrics.core import crossing, layers, slicing
 from streammetrics.core.counts import MIXED, Counts, K
-from streammetrics.core.events import Bundle, Event, EventLog
+from streammetrics.core.events import MAX_LOG, Bundle, Event, EventLog
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Additions, Input, Kind, Values
 from streammetrics.core.rows import Rows, screen
@@ -44,7 +44,13 @@ class Recorder(Sink, Generic[K]):
         return self
 
     def can_wait(self, event: Event) -> bool:
-        return self.log.can_wait(event, self.counts)
+        labels = self.counts.labels
+        if not self.log.can_wait(event, self.counts):
+            return False
+        is_open = not (labels.declared or self.counts.is_clustered or self.kind.slicing)
+        if is_open and len(labels) + 4 * MAX_LOG < labels.limit and labels.value_type in (str, int):
+            self.log.open_type = labels.value_type
+        return True
 
     def offer(self, batch: Batch) -> None:
         """Scores and indicators cost as much to count for 64 rows as for thousands."""
@@ -204,7 +210,7 @@ class Recorder(Sink, Generic[K]):
         with self.lock:
             if outer is None:
                 self.settle()  # what waits was accepted first, and may have settled a type
-            counts, self.log.running = self.counts, None
+            counts, self.log.running, self.log.open_type = self.counts, None, None
             if counts.about_rows + n_rows > MAX_ROWS:
                 raise ValueError(TOO_MANY_ROWS)
             with Undo(outer) as undo:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Array, objects
+from streammetrics.counting.threads import shares, spread
 from streammetrics.errors import RowError, show, show_number
 from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column
 from streammetrics.inputs.containers import column, is_scalar
@@ -214,7 +215,10 @@ class KeyColumns(Column):
 def keys_in(group: Column) -> list[Keys]:
     """Each column of `KeyColumns`, or of keys over all columns."""
     if isinstance(group, KeyColumns):
-        return [group.slicing.coded(name, source) for name, source in group.columns.items()]
+        items = [*group.columns.items()]
+        parts = shares(len(items), 1 if len(group) > 2 * _HEAD_ROWS else len(items))
+        found = spread(lambda part: [group.slicing.coded(*items[x]) for x in part], parts)
+        return [keys for part in found for keys in part]
     coded = group.labels()
     rows = [str(key).split("\n") for key in coded.values or ()]
     if len({tuple(name for name, _ in map(_parsed, row)) for row in rows}) > 1:

@@ -18,13 +18,13 @@ def _split(true: Array, pred: Array, low: int, hits: Array, others: Array) -> in
     for row in range(len(true)):
         value = np.int64(true[row])
         place = np.uint64(value) - np.uint64(low)
-        if value == np.int64(pred[row]) and place < np.uint64(len(hits)):
-            hits[place] += 1
-        elif found == len(others):
+        # With no branch to mispredict, many counters are fetched at once.
+        is_hit = (value == np.int64(pred[row])) & (place < np.uint64(len(hits)))
+        hits[place * np.uint64(is_hit)] += is_hit
+        if found == len(others):
             return -1
-        else:
-            others[found] = row
-            found += 1
+        others[found] = row
+        found += not is_hit
     return found
 
 
@@ -33,7 +33,7 @@ def tally_diagonal(true: Array, pred: Array, low: int, span: int) -> Cells | Non
     if span > min(_MAX_SPAN, len(true)):
         return None
     hits = np.zeros(span, np.int64)
-    others = np.empty(min(len(true), max(_LISTED, _LISTED_PER_CLASS * span)), np.intp)
+    others = np.empty(min(len(true), max(_LISTED, _LISTED_PER_CLASS * span)) + 1, np.intp)
     if (found := _split(true, pred, low, hits, others)) < 0:
         return None
     (places,) = hits.nonzero()

@@ -1,5 +1,6 @@
 """A hash index from integer keys to consecutive codes, and the kernels that probe it."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ _HALF = np.uint64(32)
 _MIN_SLOTS = 1024
 _LOOKUP_KEYS = 1 << 14
 _STRIDE = 1 << 14  # slots that are emptied at a time, so that it takes no memory to speak of
+_MANY_KEYS = 1 << 16  # from which a hash table outgrows the nearer caches
 _NO_LIMIT = 2**31 - 1
 
 
@@ -64,6 +66,40 @@ def _intern(
     return len(codes), size
 
 
+@kernel
+def _number(
+    columns: tuple[Array, ...], lows: Array, spans: Array, codes: Array, firsts: Array
+) -> int:
+    """Number rows by a table of all possible keys, and note each one's first. Returns how many."""
+    memo, size = np.zeros(spans.prod(), np.int32), 0
+    for row in range(np.uint64(len(codes))):
+        place = 0
+        for axis in range(len(columns)):
+            place = place * spans[axis] + (columns[axis][row] - lows[axis])
+        known = memo[np.uint64(place)]
+        firsts[size] = row  # with no branch, so that many loads are under way at once
+        size += not known
+        memo[np.uint64(place)] = known = known or size
+        codes[row] = known - 1
+    return size
+
+
+def _numbered(columns: tuple[Array, ...]) -> tuple[Array, Array] | None:
+    """Each row's number and each number's first row, if keys are many and lie close together."""
+    n = len(columns[0])
+    if not _MANY_KEYS <= n < 2**31:
+        return None
+    sampled = math.prod(int(x[:: n >> 8].max()) - int(x[:: n >> 8].min()) + 1 for x in columns)
+    if not _MANY_KEYS <= sampled <= 4 * n:
+        return None
+    lows = [int(column.min()) for column in columns]
+    spans = [int(column.max()) - low + 1 for column, low in zip(columns, lows, strict=True)]
+    if math.prod(spans) > 4 * n:
+        return None
+    codes, firsts = np.empty(n, np.int32), np.empty(n + 1, np.int32)
+    return codes, firsts[: _number(columns, np.array(lows), np.array(spans), codes, firsts)]
+
+
 class KeyIndex:
     """Numbers the distinct rows of `width` integer columns in order of arrival."""
 
@@ -83,6 +119,17 @@ class KeyIndex:
     def intern(self, *columns: Array, limit: int = _NO_LIMIT) -> Array:
         """The code of each row. Raises OverflowError rather than hold over `limit` keys."""
         columns = tuple(frozen(column.astype(self.store.dtype, copy=False)) for column in columns)
+        if (found := _numbered(columns)) is None:
+            return self._probe(columns, limit)
+        numbers, firsts = found
+        self.reserve(min(len(firsts), limit))
+        is_new, codes = (
+            not self.size,
+            self._probe(tuple(frozen(x.take(firsts)) for x in columns), limit),
+        )
+        return numbers if is_new else codes.take(numbers)
+
+    def _probe(self, columns: tuple[Array, ...], limit: int) -> Array:
         codes = np.empty(len(columns[0]), np.int32)
         row, before = 0, self.size
         try:
@@ -123,6 +170,10 @@ class KeyIndex:
             slots[slots >= size] = -1
         self.size, self._lookup_size = size, -1
 
+    def reserve(self, n_keys: int) -> None:
+        if n_keys > len(self.store):
+            self._grow(1 << (n_keys - 1).bit_length())
+
     def _grow(self, capacity: int) -> None:
         kept = tuple(frozen(column) for column in self.keys.T)
         store = np.empty((capacity, len(kept)), self.store.dtype)
@@ -134,6 +185,14 @@ class KeyIndex:
         twin = object.__new__(type(self))
         twin.size, twin.store, twin.slots = self.size, self.store.copy(), self.slots.copy()
         return twin
+
+
+def distinct(columns: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
+    """Each row's number among the distinct rows of some int32 columns, and those rows."""
+    if (found := _numbered(columns)) is not None:
+        return found[0], tuple(column.take(found[1]) for column in columns)
+    (index := KeyIndex(len(columns), np.int32)).reserve(len(columns[0]) // 2)
+    return index.intern(*columns), tuple(index.keys.T)
 
 
 @inline

@@ -6,14 +6,15 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from streammetrics.arrays import Array, frozen
+from streammetrics.arrays import Array, frozen, sum_by
 from streammetrics.counting.jit import kernel
-from streammetrics.counting.keys import KeyIndex
+from streammetrics.counting.keys import KeyIndex, distinct
 from streammetrics.undo import Undo
 
 ALWAYS_DENSE = 1 << 14  # cells
 DENSE_BUDGET = 1 << 23  # cells: 64 MiB of counts
 _FEW_CELLS, _MANY_CELLS = 1 << 10, 1 << 14  # below and above which other loops are quicker
+_LISTED_CELLS = 1 << 22
 _CELLS_PER_ROW = 32  # a table over ALWAYS_DENSE is dense only with rows enough to pay for it
 
 
@@ -75,6 +76,15 @@ def _add(coords: tuple[Array, ...], shape: tuple[int, ...], amounts: Array, tabl
         table[np.uint64(place)] += amounts[cell]
 
 
+def _summed(cells: Cells) -> Cells:
+    """Each cell once."""
+    places, coords = distinct(
+        tuple(frozen(axis.astype(np.int32, copy=False)) for axis in cells.coords)
+    )
+    weights = None if cells.weights is None else sum_by(places, cells.weights, len(coords[0]))
+    return Cells(coords, sum_by(places, cells.rows, len(coords[0])), weights)
+
+
 class Table:
     """Sums cells whose coordinates are small non-negative integers. Axes grow as needed."""
 
@@ -85,10 +95,15 @@ class Table:
         self.dense: Array | None = self.rows.reshape(self.shape)  # `rows` by coordinate
         self._index: KeyIndex | None = None  # when sparse: coordinates to places in `rows`
         self._n_rows = 0  # kept up only while sparse
+        self._listed: tuple[Cells, ...] = ()  # large additions, which are summed only when needed
+        self._is_folded = False  # whether they are one list, with each cell once
 
     def add(self, cells: Cells, undo: Undo) -> None:
         if not len(cells.rows):
             return
+        first, *later = [len(x.rows) for x in self._listed] or [0]
+        if sum(later) > max(_LISTED_CELLS, first + len(self.rows)):
+            self._fold()
         if self in undo.protected or len(self.rows) <= max(_FEW_CELLS, 4 * len(cells.rows)):
             self.protect(undo)
             self._add(cells, None)
@@ -106,7 +121,9 @@ class Table:
             undo.protected.add(self)
 
     def _keep_layout(self, undo: Undo) -> None:
-        undo.keep(self, "shape", "rows", "weights", "dense", "_index", "_n_rows")
+        undo.keep(
+            self, "shape", "rows", "weights", "dense", "_index", "_n_rows", "_listed", "_is_folded"
+        )
         if self._index is not None:
             undo.add(self._index.truncate, self._index.size)
 
@@ -114,13 +131,43 @@ class Table:
         needed = tuple([int(axis[axis.argmax()]) + 1 for axis in cells.coords])  # quicker than max
         if self._index is not None or any(map(int.__gt__, needed, self.shape)):
             self._make_room(needed, int(cells.rows.sum()))
-        self._scatter(cells, undo)
+        if self._index is None or len(cells.rows) < max(4 * _MANY_CELLS, len(self.rows) // 8):
+            self._scatter(cells, undo)
+            return
+        coords = tuple(axis.astype(np.int32) for axis in cells.coords)  # as copies
+        weights = None if cells.weights is None else cells.weights.astype(np.float64)
+        self._is_folded = False
+        self._listed += (Cells(coords, cells.rows.astype(np.int64), weights),)
+
+    def _fold(self) -> None:
+        """Sum all cells into one new list, so that an `Undo` can go back to the old arrays."""
+        if self._listed and not (self._is_folded and not len(self.rows)):
+            listed, index = (
+                (_summed(self.unsummed()),),
+                KeyIndex(len(self.shape), np.int32),
+            )
+            empty = {"rows": np.zeros(0, np.int64), "weights": None, "_index": index}
+            vars(self).update(empty, _listed=listed, _is_folded=True)
 
     def n_rows(self) -> int:
-        return int(self.rows.sum())
+        return int(self.rows.sum()) + sum(int(part.rows.sum()) for part in self._listed)
+
+    def unsummed(self) -> Cells:
+        """Cells that add up to the table, and are only to be read. Some may be equal."""
+        held = [self._held()] if len(self.rows) or not self._listed else []
+        return concatenate([*held, *self._listed])
 
     def cells(self) -> Cells:
         """A copy of the occupied cells."""
+        self._fold()
+        if not self._listed:
+            return self._held()
+        coords, rows, weights = self._listed[0]
+        return Cells(
+            tuple(map(np.copy, coords)), rows.copy(), None if weights is None else weights.copy()
+        )
+
+    def _held(self) -> Cells:
         if self._index is not None:
             size = self._index.size
             weights = None if self.weights is None else self.weights[:size].copy()
@@ -158,9 +205,9 @@ class Table:
         size = math.prod(shape)
         dense = size <= ALWAYS_DENSE or size <= min(DENSE_BUDGET, _CELLS_PER_ROW * n_rows)
         if dense or self._index is None:
-            cells = self.cells() if len(self.rows) else None
+            cells = self.unsummed() if len(self.rows) or self._listed else None
             self.shape, self.rows, self.weights = shape, np.zeros(size * dense, np.int64), None
-            self.dense = self.rows.reshape(shape) if dense else None
+            self.dense, self._listed = self.rows.reshape(shape) if dense else None, ()
             self._index = None if dense else KeyIndex(len(shape), np.int32)
             if cells is not None:
                 self._scatter(cells, None)

@@ -99,7 +99,7 @@ class Vocabulary:
             if self.declared:
                 self._order = np.arange(len(self))
             elif self.index is not None:
-                self._order = np.argsort(self.index.keys[:, 0])
+                self._order = np.argsort(self.index.keys[:, 0], kind="stable")  # mostly in runs
             else:
                 values: list[Any] = list(self._codes)
                 self._order = np.array(sorted(range(len(values)), key=values.__getitem__))

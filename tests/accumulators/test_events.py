@@ -134,3 +134,16 @@ def test_a_small_batch_waits_only_if_it_is_sure_to_count():
     for scores in (np.eye(2, dtype="f4") * 0.7, np.eye(2) * 0.7, np.eye(2, dtype=int)):
         sets.update(np.eye(2), scores)
     assert sets.accuracy() == 1
+
+
+def test_new_labels_wait_only_while_they_are_sure_to_be_taken():
+    acc = Accumulator().update_one(0, 0).update_one(0, 1)
+    for label in range(2, 50):
+        acc.update_one(label, label - label % 2)
+    with pytest.raises(ValueError, match="text"):
+        acc.update_one("a", "a")
+    assert (acc.labels, acc.accuracy()) == ([*range(50)], 0.5)
+    declared = Accumulator([0, 1]).update_one(0, 0).update_one(0, 1)
+    with pytest.raises(ValueError, match="declared"):
+        declared.update_one(2, 2)
+    assert acc.reset().update_one("a", "a").labels == ["a"]

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn import metrics as sk
 
 from streammetrics import Accumulator, MultilabelAccumulator
+from streammetrics.accumulators.readers.details import usual_positive
 from tests import kinds
 
 
@@ -112,3 +113,44 @@ def test_a_wide_sparse_matrix_is_never_made_dense():
 
     matrix = sparse.eye_array(50_000, 100_000, format="csr")
     assert peak_bytes(lambda: MultilabelAccumulator().update(matrix, matrix)) < 60e6
+
+
+@pytest.mark.parametrize("spacing", [1, 10**9])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_large_and_small_batches_of_many_classes_add_up_between_reads(spacing, weighted):
+    """Large ones are only listed at first, and close labels are numbered with no hashing."""
+    random, acc, seen = np.random.default_rng(0), Accumulator(), []
+    for n in (200_000, 50, 150_000, 300_000, 7):
+        true = random.integers(-500, 80_000, n) * spacing
+        pred = np.where(random.random(n) < 0.5, true, np.roll(true, 1))
+        weights = random.integers(1, 4, n) / 2 if weighted and seen else np.ones(n)
+        acc.update(true, pred, sample_weight=weights if weighted and seen else None)
+        seen.append((true.copy(), pred.copy(), weights.copy()))
+        true[:], weights[:] = 0, 9
+        with pytest.raises(ValueError, match="negative"):
+            acc.update(pred, pred, sample_weight=np.append(weights[1:], -1))
+        if n < 200_000:
+            acc.most_confused()
+    true, pred, weights = map(np.concatenate, zip(*seen, strict=True))
+    labels, codes = np.unique(np.append(true, pred), return_inverse=True)
+    hits = np.bincount(codes[: len(true)], weights * (true == pred), len(labels))
+    expected = 2 * hits / np.bincount(codes, np.tile(weights, 2))
+    assert (acc.labels, acc.n_samples) == (labels.tolist(), len(true))
+    np.testing.assert_allclose(acc.f1(), expected)
+    assert acc == Accumulator().update(true, pred, sample_weight=weights)
+    np.testing.assert_allclose(acc.f1(), expected)
+
+
+def test_a_report_of_many_classes_takes_no_pass_for_each():
+    """Labels that count their comparisons stand in for a clock."""
+
+    class Label(int):
+        n_comparisons, __hash__ = 0, int.__hash__
+
+        def __eq__(self, other):
+            Label.n_comparisons += 1
+            return int.__eq__(self, other)
+
+    summary = Accumulator().update(range(300), range(300)).report()._summary
+    assert usual_positive([*map(Label, range(300))], summary) is None
+    assert Label.n_comparisons < 300

@@ -17,8 +17,9 @@ _TOTALS = ("hits", "actual", "predicted")
 
 def usual_positive(classes: list[Any], summary: Summary) -> int | None:
     """The place of the class to lead with, of two: 1 beside 0 or -1, and else the rarer."""
-    places = [place for place, label in enumerate(summary.labels) if label in classes]
-    if len(classes) != 2 or not places:
+    if len(classes) != 2:
+        return None
+    if not (places := [place for place, label in enumerate(summary.labels) if label in classes]):
         return None
     if set(classes) in ({0, 1}, {-1, 1}) and 1 in summary.labels:
         return summary.labels.index(1)

@@ -53,6 +53,18 @@ def macro(running: Running, name: str) -> float | None:
     return total / len(values) if len(values) and total == total else None
 
 
+def macro_f1(counts: Counts[Any]) -> float | None:
+    """The same from a small table, if each label is a class that occurs."""
+    table = None if counts.kind.ignore_index is not None else totals.square(counts)
+    if table is None or table.dtype != np.int64 or not 0 < counts.about_rows < 2**50:
+        return None
+    codes = counts.labels.order()
+    rows = (_SUM(table, 0) + _SUM(table, 1)).take(codes)
+    if np.count_nonzero(rows) < len(rows):
+        return None
+    return 2 * float(_SUM(table.diagonal().take(codes) / rows)) / len(rows)
+
+
 def named(running: Running, names: Sequence[str]) -> dict[str, float] | None:
     """Like `registry.named`, or None if one of the metrics needs more than totals."""
     values = {}

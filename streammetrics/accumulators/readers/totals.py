@@ -31,6 +31,12 @@ def answers(counts: Counts[Any]) -> Cells:
     return concatenate([counts.cells("counts"), cells.at(slots, true, *marked)])
 
 
+def _unsummed(counts: Counts[Any]) -> Cells:
+    """Like `answers`, for a reader that only adds them up."""
+    table = None if "unanswered" in counts.tables else counts.tables.get("counts")
+    return table.unsummed() if type(table) is Table else answers(counts)
+
+
 def square(counts: Counts[Any]) -> Array | None:
     """A view of single labels' counts by true and predicted code, if they lie in memory so."""
     table = None if "unanswered" in counts.tables else counts.tables.get("counts")
@@ -66,7 +72,10 @@ def by_class(counts: Counts[Any]) -> Totals:
         total = _judged(counts)[0].amounts.sum(keepdims=True)
         return _of_outcomes(place[cells.coords[1]], size, cells, total)
     if (table := square(counts)) is None:
-        return confusion(counts).totals()
+        cells, classes = _unsummed(counts), counts.class_codes()
+        by_code = Confusion(len(counts.labels), cells.coords[1], cells.coords[2], cells.amounts)
+        hits, actual, predicted, total = by_code.totals()
+        return Totals(hits.take(classes), actual.take(classes), predicted.take(classes), total)
     classes, actual = counts.class_codes(), np.add.reduce(table, 1)
     hits, predicted = table.diagonal()[classes], np.add.reduce(table, 0)[classes]
     return Totals(hits, actual[classes], predicted, np.add.reduce(actual, keepdims=True))
@@ -78,7 +87,7 @@ def by_group_and_class(counts: Counts[Any]) -> tuple[Array, Array, Totals]:
     if (cells := _outcomes(counts, by_group=True)) is not None:
         totals = _of_outcomes(pairs.intern(*cells.coords[:2]), pairs.size, cells, np.zeros(1))
     else:
-        cells = answers(counts)
+        cells = _unsummed(counts)
         slots, true, pred = cells.coords
         actual, predicted = pairs.intern(slots, true), pairs.intern(slots, pred)
         totals = Confusion(pairs.size, actual, predicted, cells.amounts).totals()
