@@ -6,8 +6,8 @@ from pathlib import Path
 from matplotlib import pyplot
 
 DOCS = Path(__file__).parents[1] / "docs"
-RACE = re.compile(r"^\| (.+?) \|.*\| ([\d,.]+)x \| [\d.]+x", re.MULTILINE)
-NO_PEER = re.compile("discovering labels|beside none|one score event")
+RACE = re.compile(r"^\| (.+?) \|.*\| ([\d,.]+)x \|$", re.MULTILINE)
+NO_PEER = re.compile("discovering labels|beside none|one score event|lines with")
 
 races = RACE.findall((DOCS / "performance.md").read_text())
 races = sorted(

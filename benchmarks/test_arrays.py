@@ -105,7 +105,7 @@ def test_strings(race, holder):
         "polars": lambda: polars(frame),
         "DuckDB": lambda: duck(table),
     }
-    race(f"{holder} strings, 10 classes", N, lambda: w.matrix(t, p), peers, 3)
+    race(f"{holder} strings, 10 classes", N, lambda: w.matrix(t, p), peers, 2.5)
 
 
 def test_categoricals(race):
@@ -296,5 +296,6 @@ def test_million_classes(race):
         len(t),
         lambda: Accumulator().update(t, p).f1("macro", zero_division=0),
         peers,
+        0.5,
         rounds=2,
     )

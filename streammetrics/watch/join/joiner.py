@@ -15,7 +15,7 @@ from streammetrics.state import State
 from streammetrics.watch.join.coverage import GIVEN_UP, MATCHED, PREDICTED, Coverage, Rate
 from streammetrics.watch.join.entries import Entries
 from streammetrics.watch.join.pairing import Half, Outcome, Pair, Pairing
-from streammetrics.watch.plan import Fields, Plan
+from streammetrics.watch.plan import Plan
 from streammetrics.watch.rows import CONTEST, IS_RIVAL, KEY, Rows
 
 _ODDITIES = {
@@ -30,21 +30,16 @@ _ODDITIES = {
 }
 
 
-def layout(fields: Fields) -> list[str]:
-    """The columns of a stored prediction, after its time. A challenger's answers follow."""
-    return [IS_RIVAL, *fields.of_predictions(), CONTEST]
-
-
 class Joiner:
     """The pairing, with what it says of the coverage."""
 
     def __init__(self, plan: Plan, database: sqlite3.Connection, saved: State) -> None:
         assert plan.rules is not None
         self._fields, self.rules = plan.fields, plan.rules
-        self._names = [*layout(plan.fields), *plan.fields.against]
+        # The columns of a stored prediction, after its time.
+        self._names = [IS_RIVAL, *plan.fields.of_predictions(), CONTEST, *plan.fields.against]
         model = slice(1, 2 + len(plan.fields.groups()))
         self._pairing = Pairing(Entries(database), plan.rules, model, saved.get("tallies", {}))
-        self.tallies = self._pairing.tallies
         self.coverage = Coverage(plan.calendar, saved.get("coverage"))
         self._rate = Rate("truths,", *saved.get("rate", ()))
 
@@ -107,9 +102,15 @@ class Joiner:
         columns |= {KEY: list(keys), self._fields.truth_key: list(truths)}
         return Rows(columns, np.array(times, float), np.array(places))
 
+    def tallies(self) -> dict[str, int]:
+        """Without those that cannot have happened, or that are a warning in themselves."""
+        rules, tallies = self.rules, self._pairing.tallies.items()
+        unused = {"corrected": rules.correct_within, "defaulted": rules.default, "evicted": None}
+        return {f"n_{name}": n for name, n in tallies if n or unused.get(name, True) is not None}
+
     def state(self) -> State:
         return {
-            "tallies": self.tallies,
+            "tallies": self._pairing.tallies,
             "coverage": self.coverage.state(),
             "rate": [self._rate.state()],
         }

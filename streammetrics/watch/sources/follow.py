@@ -3,10 +3,8 @@
 import codecs
 import contextlib
 import glob
-import hashlib
 import json
 import os
-import re
 import select
 import sys
 from collections.abc import Callable, Generator, Iterator
@@ -19,11 +17,20 @@ from streammetrics.errors import warn
 from streammetrics.files.blocks import MAX_RECORD_BYTES, count_lines
 from streammetrics.files.sources import CODECS
 from streammetrics.state import State
+from streammetrics.watch.sources.identity import (
+    MARK_BYTES,
+    bytes_at,
+    has_head,
+    has_marks,
+    is_rotation,
+    mark,
+    marks_of,
+    start_of,
+)
 
 COMPRESSED = (".gz", ".zst")
 _READ_BYTES = 1 << 20
 _FIRST_BYTES = 1 << 14  # which is all that a file holds in memory while others have their turn
-_MARK_BYTES = 1024  # at the start and before the position, which tell a file from all others
 _IDENTITY = ("inode", "offset", "head", "tail")
 
 
@@ -113,7 +120,7 @@ class Lines:
                     file.read(min(_READ_BYTES, offset - first))
                 while True:
                     block = self._block(data := file.read(self._size()), last=not data)
-                    self.position.update(head=_mark(start[: self.position["offset"]]), tail=None)
+                    self.position.update(head=mark(start[: self.position["offset"]]), tail=None)
                     yield block
                     if not data:
                         break
@@ -130,18 +137,18 @@ class Lines:
 
     def _continues(self, file: BinaryIO) -> bool:
         """Whether this file holds all that was read, the start of an unfinished line included."""
-        offset, held = self.position["offset"], b"" if self._dropped else self._held[:_MARK_BYTES]
+        offset, held = self.position["offset"], b"" if self._dropped else self._held[:MARK_BYTES]
         if os.fstat(file.fileno()).st_size < offset + self._dropped + len(self._held):
             return False
-        return has_marks(file, self.position) and _bytes_at(file, offset, len(held)) == held
+        return has_marks(file, self.position) and bytes_at(file, offset, len(held)) == held
 
     def _read(self, file: BinaryIO, last: bool = False) -> Iterator[bytes]:
         """Up to the present end. A last line with no break is taken only if `last`."""
         while self._continues(file):
             start = self.position["offset"] + self._dropped + len(self._held)
-            data = _bytes_at(file, start, self._size())
+            data = bytes_at(file, start, self._size())
             block = self._block(data, last and not data)
-            marks = _marks(file, self.position["offset"])
+            marks = marks_of(file, self.position["offset"])
             self.position.update(marks, inode=os.fstat(file.fileno()).st_ino)
             self.is_at_end &= not last and not _replaced(
                 Path(self.path or ""), self.position["inode"]
@@ -217,40 +224,6 @@ class Lines:
         self.position["rotated"] = max(seen, newest)
 
 
-def _bytes_at(file: BinaryIO, start: int, size: int) -> bytes:
-    file.seek(start)
-    return file.read(size)
-
-
-def _mark(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
-
-
-def _marks(file: BinaryIO, offset: int) -> dict[str, str]:
-    size = min(_MARK_BYTES, offset)
-    starts = {"head": 0, "tail": offset - size}
-    return {name: _mark(_bytes_at(file, start, size)) for name, start in starts.items()}
-
-
-def has_marks(file: BinaryIO, position: State) -> bool:
-    """Whether a file starts with what was read up to this position."""
-    marks = _marks(file, position["offset"]).items() if position["offset"] else ()
-    return all(position.get(name) in (mark, None) for name, mark in marks)
-
-
-def start_of(path: Path) -> bytes:
-    """The first bytes of its lines, whether it is compressed or not."""
-    try:
-        with pa.input_stream(path) as file:
-            return bytes(file.read(_MARK_BYTES))
-    except OSError:  # which reading it will explain
-        return b""
-
-
-def has_head(start: bytes, position: State) -> bool:
-    return not position["offset"] or _mark(start[: position["offset"]]) == position.get("head")
-
-
 def _files_beside(path: Path, start: str = "") -> dict[Path, os.stat_result]:
     stats = {}
     for other in sorted(path.parent.glob(f"{glob.escape(start)}*")):
@@ -258,14 +231,6 @@ def _files_beside(path: Path, start: str = "") -> dict[Path, os.stat_result]:
             if other != path and other.is_file():
                 stats[other] = other.stat()
     return stats
-
-
-def is_rotation(other: Path, path: Path) -> bool:
-    """Whether it is named like events.log.1, events.log-20240513.gz or events-2024-05-13.log."""
-    name, stem, suffix = map(re.escape, (path.name, path.stem, path.suffix))
-    return bool(
-        re.fullmatch(rf"{name}[._-]\d.*|{stem}(\.\d+|[._-]\d{{4}}.*){suffix}.*", other.name)
-    )
 
 
 def _replaced(path: Path, inode: int) -> bool:

@@ -8,14 +8,8 @@ from pathlib import Path
 
 from streammetrics.errors import warn
 from streammetrics.state import State
-from streammetrics.watch.sources.follow import (
-    COMPRESSED,
-    Lines,
-    has_head,
-    has_marks,
-    is_rotation,
-    start_of,
-)
+from streammetrics.watch.sources.follow import COMPRESSED, Lines
+from streammetrics.watch.sources.identity import has_head, has_marks, is_rotation, start_of
 from streammetrics.watch.sources.source import Block, Source
 
 PIPE = "-"

@@ -10,7 +10,7 @@ import numpy as np
 from streammetrics.arrays import Array, objects
 from streammetrics.errors import warn
 from streammetrics.state import State
-from streammetrics.watch.sources.follow import is_rotation
+from streammetrics.watch.sources.identity import is_rotation
 from streammetrics.watch.sources.kafka import SCHEME, Topic
 from streammetrics.watch.sources.logs import LONE, PIPE, Log, Logs, is_pattern
 from streammetrics.watch.sources.source import Block, Source

@@ -1,0 +1,167 @@
+"""Rows into all that counts them: the tracks, the alarm of a reference, and a challenger."""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from streammetrics.accumulators.kinds.estimate import EstimateKind
+from streammetrics.arrays import Array
+from streammetrics.core.kind import Role
+from streammetrics.errors import RowError, renumbered, warn
+from streammetrics.monitor.alarm import Alert, DropAlarm, drops_of
+from streammetrics.state import State
+from streammetrics.undo import Undo
+from streammetrics.watch.challenger import Challenger
+from streammetrics.watch.plan import Plan
+from streammetrics.watch.rows import CONTEST, IS_RIVAL, KEY, Refusal, Rows, sifted
+from streammetrics.watch.track import Track
+
+_DISAGREEMENT = 0.01  # which the rounding of logged scores may explain
+
+
+class Counters:
+    """A row goes to all that measure it, or to none. `reference` is the alarm as it first was."""
+
+    def __init__(self, plan: Plan, saved: State, reference: DropAlarm | None) -> None:
+        self._plan = plan
+        states: dict[str, State] = saved.get("tracks", {})
+        if "history" in states.get("measured", ()) and plan.history is None:
+            raise ValueError(
+                "The checkpoint has steps that are not in its --history yet. Give that."
+            )
+        if "sink" in saved:
+            states["measured"] = states.get("measured", {}) | {"window": saved["sink"]}
+        self.tracks = {name: Track(plan, name, states.get(name, {})) for name in plan.models}
+        self.main, self.estimated = self.tracks["measured"], self.tracks.get("estimated")
+        self._measured = [x for x in self.tracks.values() if x is not self.estimated]
+        self.drops = _continued(saved.get("alarm"), reference, plan.drops)
+        self.challenger = None
+        self._contest: int = saved.get("contest", 0)  # the number of the latest challenger
+        if plan.fields.against or plan.fields.rival:
+            self.challenger = Challenger(plan, saved.get("challenger"), self._contest)
+            self._contest = self.challenger.number
+        self._n_lines: int = saved.get("n_lines", 0)
+
+    def numbered(self, rows: Rows) -> Rows:
+        """New predictions, with what a challenger goes by."""
+        more = {CONTEST: np.full(rows.size, self.challenger.number if self.challenger else 0)}
+        if self.challenger and KEY not in rows.columns:
+            more[KEY] = np.arange(self._n_lines, self._n_lines + rows.size)
+            self._n_lines += rows.size
+        return rows._replace(columns=rows.columns | more)
+
+    def vetted(self, rows: Rows, role: Role, refuse: Refusal) -> Rows:
+        """Where a row's parts are counted at different moments, all are checked at the first."""
+        tracks = [x for x in self.tracks.values() if self._plan.rules or x is self.estimated]
+
+        def vet(some: Rows, _: Array) -> None:
+            for track in tracks:
+                track.vet(some, role)
+
+        return rows.take(sifted(rows, vet, refuse)) if tracks else rows
+
+    def vet_default(self, label: Any) -> None:
+        row = Rows({self._plan.fields.truth_key: [label]}, np.zeros(1), np.zeros(1, int))
+        try:
+            for track in self._measured:
+                track.vet(row, Role.TRUTH)
+        except RowError as error:
+            raise ValueError(f"--default-truth does not fit the labels. {error.remedy}") from None
+
+    def estimate(self, rows: Rows, refuse: Refusal) -> None:
+        """Count new predictions."""
+        if (track := self.estimated) is None:
+            return
+
+        def count(some: Rows, _: Array, undo: Undo) -> None:
+            scores, kind = track.count(some, undo).columns[0], track.kind
+            if "scores" in self.tracks and scores.width is None and isinstance(kind, EstimateKind):
+                logged = self.main.answers(some).equals(kind.pos_label)
+                if np.mean(logged != kind.predicts(scores.numbers())) > _DISAGREEMENT:
+                    warn(
+                        "The logged predictions are not those that the estimate's threshold gives. "
+                        "Pass the deployed one as --threshold."
+                    )
+
+        _all_or_none([track], rows, count, refuse)
+
+    def measure(self, rows: Rows, refuse: Refusal) -> list[Alert]:
+        """Count pairs. Returns the new alerts."""
+        alerts: list[Alert] = []
+
+        def count(some: Rows, _: Array, undo: Undo) -> None:
+            batch, *_others = [track.count(some, undo) for track in self._measured]
+            if self.drops is not None:
+                # Truths often come sorted by label, which the alarm would take for a drop.
+                order = np.argsort(some.times, kind="stable") if self._plan.rules else slice(None)
+                batch = batch._replace(times=None) if self.main.sink.clocked else batch
+                with renumbered(np.arange(some.size)[order]):
+                    alerts.extend(drops_of(self.drops).check(batch.take(order), undo))
+
+        self._compare(rows, None, _all_or_none(self._measured, rows, count, refuse))
+        return alerts
+
+    def correct(self, old: Rows, new: Rows, refuse: Refusal) -> None:
+        def count(some: Rows, numbers: Array, undo: Undo) -> None:
+            for track in self._measured:
+                track.correct(old.take(numbers), some, undo)
+
+        self._compare(new, old, _all_or_none(self._measured, new, count, refuse))
+
+    def _compare(self, rows: Rows, old: Rows | None, is_fine: Array) -> None:
+        """A challenger's fault takes no row from the champion's figures."""
+        if (challenger := self.challenger) is None:
+            return
+
+        def enter(sides: list[int], before: Rows | None, some: Rows, numbers: Array) -> None:
+            challenger.count(sides, some, before and before.take(numbers))
+
+        def refuse(*_: object) -> None:
+            warn(f"Some answers of {challenger.name} are no good, and are not compared.")
+
+        for entrants, sides in challenger.entrants(rows):
+            before = old and old.take(entrants & is_fine)
+            sifted(rows.take(entrants & is_fine), functools.partial(enter, sides, before), refuse)
+
+    def state(self) -> tuple[State, State]:
+        """What the first release saves too, and the rest."""
+        tracks = {name: track.state() for name, track in self.tracks.items()}
+        return {"sink": tracks["measured"].pop("window"), "alarm": self.drops}, {
+            "tracks": tracks,
+            "challenger": self.challenger and self.challenger.state(),
+            "contest": self._contest,
+            "n_lines": self._n_lines,
+        }
+
+
+def _all_or_none(
+    tracks: list[Track], rows: Rows, count: Callable[[Rows, Array, Undo], None], refuse: Refusal
+) -> Array:
+    """Count the champion's rows that all these tracks take. Returns those not refused."""
+    is_fine = np.array(rows.columns[IS_RIVAL], bool)
+    (mine,) = (~is_fine).nonzero()
+
+    def attempt(some: Rows, numbers: Array) -> None:
+        with contextlib.ExitStack() as held:
+            for sink in (sink for track in tracks for sink in track.sinks()):
+                held.enter_context(sink.lock)
+            count(some, mine[numbers], held.enter_context(Undo()))
+
+    is_fine[mine] = sifted(rows.take(mine), attempt, refuse)
+    return is_fine
+
+
+def _continued(
+    saved: DropAlarm | None, was: DropAlarm | None, new: DropAlarm | None
+) -> DropAlarm | None:
+    """The saved alarm with the new limit, if its reference is the same, or else a new one."""
+    if saved is not None and was is not None and new is not None:
+        for alarm in (saved, was):
+            drops_of(alarm).detectors.threshold = drops_of(new).detectors.threshold
+        if was == new:
+            return saved
+    return new and copy.deepcopy(new)
