@@ -10,6 +10,7 @@ demo: $(VENV)/demo.installed
 	$(BIN)/streammetrics report build/digits.csv --confused 5
 
 test: $(VENV)/test.installed
+	$(BIN)/python -m compileall -q streammetrics  # once, and not in each command that a test starts
 	$(BIN)/pytest -q -n auto -m "not full" $(ARGS)
 
 # Also needs the programs that .ci/run installs, on the PATH.
