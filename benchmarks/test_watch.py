@@ -45,7 +45,7 @@ def test_watch(note, best_time, tmp_path, joined):
 
 
 def test_a_month_of_pending_ids(note, tmp_path):
-    """Random IDs of 32 letters. The truths of three in ten then come in no order."""
+    """Random IDs of 32 letters. Some of their truths then come."""
     n, size = 20_000_000, 1_000_000
     table, log = pl.from_arrow(w.words(size)), tmp_path / "log"
     flags = ["--id", "id", "--time", "at", "--max-wait", "31d", "--by", "shop", "--no-follow"]
@@ -71,9 +71,18 @@ def test_a_month_of_pending_ids(note, tmp_path):
         append(np.arange(first, first + size), "at", "shop", "y_pred")
     assert watch("20 M predictions that wait", n)["n_pending"] == n
     assert watch("a restart", 0)["n_pending"] == n
-    for numbers in np.random.default_rng(0).permutation(n)[: 6 * size].reshape(6, size):
-        append(numbers, "y_true")
-    assert watch("6 M of their truths, with a restart", 6 * size)["n_matched"] == 6 * size
+    random, n_matched = np.random.default_rng(0), 0
+    orders = {
+        "2 M truths, up to a day out of order": np.argsort(
+            np.arange(2 * size) + random.uniform(0, n / 30, 2 * size)
+        ),
+        "5 M truths in no order": 2 * size + random.permutation(n - 2 * size)[: 5 * size],
+    }
+    for name, numbers in orders.items():
+        for part in numbers.reshape(-1, size):
+            append(part, "y_true")
+        n_matched += len(numbers)
+        assert watch(f"{name}, with a restart", len(numbers))["n_matched"] == n_matched
     for path in tmp_path.iterdir():
         path.unlink()
 

@@ -30,6 +30,7 @@ _TABLES = (
     " (serial integer primary key, hashes blob, latest real, entries blob)",
 )
 _AT_ONCE = 20_000
+_SWEEPS = 8  # over the taken rows, each of which holds only a part of their numbers in memory
 _TO_A_ROW = 32  # of matched IDs. Their serial numbers start from a multiple of this.
 _AMONG = "serial in (select value from json_each(?))"
 _PROTOCOL = 4  # of pickle, which writes plain values seven times as fast as JSON does
@@ -135,11 +136,12 @@ class Entries:
             self._note_taken(*_numbers([row for row, _ in mine]))
         return found | {x[0]: _entry(x, waits=True) for _, x in mine}
 
-    def _taken(self) -> Array:
-        data = bytearray()
-        for (serials,) in self._database.execute("select serials from taken"):
-            data += serials
-        (taken := np.frombuffer(data, "<i8")).sort()
+    def _taken(self, start: int = 0, stop: int = 2**63 - 1) -> Array:
+        """Those with serial numbers in a range, sorted."""
+        rows = self._database.execute("select serials from taken")
+        lists = (np.frombuffer(serials, "<i8") for (serials,) in rows)
+        taken = np.concatenate([np.zeros(0, int), *(x[(x >= start) & (x < stop)] for x in lists)])
+        taken.sort()
         return taken
 
     def _note_taken(self, hashes: Array, serials: Array) -> None:
@@ -147,7 +149,12 @@ class Entries:
         self._rows("insert into taken values (?)", serials.astype("<i8").tobytes())
         self._n_taken += len(serials)
         if self._n_taken > max(self._waiting.size // 4, _AT_ONCE):
-            self._delete(self._taken())
+            ((first,),), stop = (
+                self._rows("select min(serial) from waiting"),
+                self._waiting.last + 1,
+            )
+            for start in range(first, stop, step := (stop - first) // _SWEEPS + 1):
+                self._delete(self._taken(start, start + step))
             self._rows("delete from taken")
             self._n_taken = 0
 

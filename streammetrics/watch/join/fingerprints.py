@@ -27,12 +27,9 @@ class _Run:
     def swept(self) -> Array:
         if self.n_gone:
             kept, self.n_gone = self.keys[self.keys.astype(np.uint8) & 1 == 0], 0
-            # In place while it is large, or the holes that it leaves would add to the memory.
-            if self.keys.base is not None and 2 * len(kept) < self.keys.base.size:
-                self.keys = kept
-            else:
-                self.keys = self.keys[: len(kept)]
-                self.keys[:] = kept
+            # In place, or the holes that it leaves would add to the memory. Nothing views it.
+            self.keys[: len(kept)] = kept
+            self.keys.resize(len(kept), refcheck=False)
         return self.keys
 
 
