@@ -11,7 +11,6 @@ import pyarrow as pa
 import pytest
 
 from benchmarks import workloads as w
-from benchmarks.test_files import command
 from streammetrics import evaluate
 from tests.conftest import needs  # noqa: F401
 from tests.tables.conftest import pg, postgres  # noqa: F401
@@ -112,7 +111,7 @@ def test_join(race, tmp_path):
 def test_memory_of_a_join(note, tmp_path, n):
     pred, true = two_files(tmp_path, n)
     start, line = time.perf_counter(), ("--truth", true, "--id", "id", "--format", "json")
-    printed, peak = w.in_new_process(command("report", pred, *line))
+    printed, peak = w.in_new_process(w.command("report", pred, *line))
     assert json.loads(printed)["n_samples"] == n
     note(f"A join of {n:,} rows: {time.perf_counter() - start:.0f} s, peak {peak:,.0f} MB")
     for path in (pred, true):

@@ -65,6 +65,8 @@ def test_a_stuck_webhook_and_visitors_hold_up_nothing_and_a_kill_loses_nothing(
         url = urllib.parse.urlsplit(address(process))
         assert url.hostname == "127.0.0.1"
         eventually(lambda: receiver.n_tries)
+        metrics, page = f"{url.geturl()}metrics", fetch(url.geturl())
+        eventually(lambda: f"events_total {len(log)}.0" in fetch(metrics))
         with (
             socket.create_connection((url.hostname, url.port)) as mute,
             socket.create_connection((url.hostname, url.port)) as deaf,
@@ -72,8 +74,8 @@ def test_a_stuck_webhook_and_visitors_hold_up_nothing_and_a_kill_loses_nothing(
             mute.sendall(b"GET / HT")
             deaf.sendall(b"GET / HTTP/1.0\r\n\r\n")
             append(tmp_path / "log", pair(1, 1, at=START + 16 * DAY - 1, shop="app"))
-            eventually(lambda: f"{len(log) + 1:,} events" in fetch(url.geturl()), seconds=9)
-        page = fetch(url.geturl())
+            # Before the server or the webhook would give up on them.
+            eventually(lambda: f"events_total {len(log) + 1}.0" in fetch(metrics), seconds=9)
         assert "&lt;!channel&gt; &lt;b&gt;" in page
         assert "<!channel>" not in page
         assert "streammetrics_events_total" in fetch(

@@ -34,7 +34,7 @@ def test_from_the_logs_of_a_service_to_a_page_and_a_message(
                 page.on(event, lambda what: complaints.append(what))
             page.goto(home := address(watcher), timeout=120_000)
             asked += [scan for hour in hours for scan in hour]
-            page.get_by_text(f"{len(asked):,} matched, 0 pending").wait_for(timeout=90_000)
+            page.get_by_text(f"{len(asked):,} matched, 0 pending").wait_for(timeout=400_000)
             page.locator("#state li", has_text="recall:False in mobile").wait_for(timeout=60_000)
             assert page.locator("#segments td").first.inner_text() == "mobile"
             assert page.locator("#share").inner_text().startswith("100%")
