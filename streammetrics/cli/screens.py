@@ -55,8 +55,7 @@ def opened(figures: Figures, title: str) -> Iterator[Screen]:
 
 def _lines(figures: Figures) -> Iterator[str]:
     """Those above the window's report."""
-    tallies = figures.watcher.tallies()
-    yield "So far: " + ", ".join(f"{n:,} {name[2:]}" for name, n in tallies.items())
+    yield f"So far: {figures.so_far()}"
     yield from filter(None, [figures.alarm_state()])
     for name, values in figures.extras().items():
         shown = (f"{wording.heading(x)} {y:.3f}" for x, y in values.items() if x != "n_samples")

@@ -101,9 +101,10 @@ class Table:
     def add(self, cells: Cells, undo: Undo) -> None:
         if not len(cells.rows):
             return
-        first, *later = [len(x.rows) for x in self._listed] or [0]
-        if sum(later) > max(_LISTED_CELLS, first + len(self.rows)):
-            self._fold()
+        if self._listed:
+            first, *later = (len(x.rows) for x in self._listed)
+            if sum(later) > max(_LISTED_CELLS, first + len(self.rows)):
+                self._fold()
         if self in undo.protected or len(self.rows) <= max(_FEW_CELLS, 4 * len(cells.rows)):
             self.protect(undo)
             self._add(cells, None)

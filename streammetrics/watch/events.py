@@ -38,7 +38,8 @@ class Faults(dict[int, str]):
         self._names = names
 
     def add(self, places: Array, text: str) -> None:
-        self.update(dict.fromkeys(places.tolist(), text) | self)
+        for place in places.tolist():
+            self.setdefault(place, text)
 
     def refuse(self, places: Array, error: Exception) -> None:
         if not isinstance(error, RowError):

@@ -150,12 +150,16 @@ class Signals:
         return sums[3:, :, :1], Totals(hits, actual, predicted, sums[4, :, :1])
 
     def _parts(self, counts: Counts[Any]) -> list[tuple[int, Counts[Any]]]:
-        kind, export = counts.kind.unsliced, counts.export()
-        whole = holding(kind, [export.total()]).counts if counts.kind.slicing else counts
-        groups = Groups(
-            _by_group(counts).export(), counts.groups, lambda x: holding(kind, [x]).counts
-        )
+        whole, groups = whole_and_groups(counts)
         return [(0, whole), *((self._rows[x], groups[x]) for x in groups if x in self._rows)]
+
+
+def whole_and_groups(counts: Counts[Any]) -> tuple[Counts[Any], Groups[Counts[Any]]]:
+    """The plain counts of all rows, and of each group or slice."""
+    kind = counts.kind.unsliced
+    whole = holding(kind, [counts.export().total()]).counts if counts.kind.slicing else counts
+    by_group = _by_group(counts).export()
+    return whole, Groups(by_group, counts.groups, lambda part: holding(kind, [part]).counts)
 
 
 def _by_group(counts: Counts[Any]) -> Counts[Any]:

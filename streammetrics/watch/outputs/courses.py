@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from streammetrics.accumulators.readers import registry
-from streammetrics.core.export import Export, Groups
+from streammetrics.core.export import Export
 from streammetrics.core.recorder import holding
 from streammetrics.core.slicing import key_of
 from streammetrics.inputs import times
+from streammetrics.monitor.history.signals import whole_and_groups
 from streammetrics.reports.summary import Columns
 from streammetrics.watch.track import Track
 from streammetrics.watch.watcher import Watcher
@@ -25,11 +26,7 @@ def signal_of(metric: str, group: Any) -> Signal:
 
 def _values(track: Track, parts: list[Export], signals: list[Signal]) -> dict[Signal, float]:
     kind = track.kind
-    counts = holding(kind, parts).counts
-    export = counts.export()
-    whole = holding(kind.unsliced, [export.total()]).counts if kind.slicing else counts
-    by_group = export.by_slice() if kind.slicing else export
-    groups = Groups(by_group, counts.groups, lambda part: holding(kind.unsliced, [part]).counts)
+    whole, groups = whole_and_groups(holding(kind, parts).counts)
     found = {}
     for metric, key in signals:
         part, name = whole if key is None else groups.get(key), registry.parse(metric)

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from streammetrics.accumulators.base import BaseAccumulator, snapshot_of
 from streammetrics.accumulators.readers import expected, registry
 from streammetrics.accumulators.slices import Slices
+from streammetrics.monitor.history.alarm import HistoryAlarm
 from streammetrics.monitor.history.incidents import Incident
 from streammetrics.reports.data import as_tree
 from streammetrics.reports.report import summary_of
@@ -72,8 +73,15 @@ class Figures:
             old, new = (side.copy() for side in challenger.sides)
         return [challenger.standing(old, new, metric) for metric in challenger.metrics]
 
+    def so_far(self) -> str:
+        return ", ".join(f"{n:,} {name[2:]}" for name, n in self.watcher.tallies().items())
+
+    def alarms(self) -> list[HistoryAlarm]:
+        """Those that have learned."""
+        return [t.sentry.alarm for t in self.watcher.tracks.values() if t.sentry and t.sentry.alarm]
+
     def active(self) -> list[Incident]:
-        return [x for t in self.watcher.tracks.values() if t.sentry for x in t.sentry.active]
+        return [incident for alarm in self.alarms() for incident in alarm.active]
 
     def unrecovered(self) -> list[str]:
         """An open incident has the time of its latest figures, not that of its opening."""

@@ -113,10 +113,7 @@ class Page:
     def render(self) -> str:
         watcher, figures = self._watcher, self._figures
         with watcher.lock:
-            now, tallies = watcher.now, watcher.tallies()
-            alarms = [
-                t.sentry.alarm for t in watcher.tracks.values() if t.sentry and t.sentry.alarm
-            ]
+            now, so_far, alarms = watcher.now, figures.so_far(), figures.alarms()
             incidents = sorted(
                 (x for alarm in alarms for x in alarm.incidents), key=lambda x: x.time
             )
@@ -130,7 +127,7 @@ class Page:
         of_scores = figures.of_scores() if "scores" in watcher.tracks else {}
         context: dict[str, Any] = {
             "about": self._about,
-            "tallies": ", ".join(f"{n:,} {name[2:]}" for name, n in tallies.items()),
+            "tallies": so_far,
             "age": f"{_ago(time.time() - now)}, at {_moment(now)}"
             if now > -math.inf
             else "none yet",

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from streammetrics.monitor.history.alarm import HistoryAlarm
 from streammetrics.monitor.prometheus import OF_JOINS, Collector, family
 from streammetrics.watch.outputs.figures import Figures
 
@@ -51,8 +50,7 @@ class Series:
 
     def _incidents(self) -> Iterator[Any]:
         """Those of all alarms, added up."""
-        tracks = self._figures.watcher.tracks.values()
-        alarms: list[HistoryAlarm] = [t.sentry.alarm for t in tracks if t.sentry and t.sentry.alarm]
+        alarms = self._figures.alarms()
         for first, *others in zip(*(Collector(x).collect() for x in alarms), strict=True):
             samples = [sample for each in (first, *others) for sample in each.samples]
             if samples and not samples[0].labels:

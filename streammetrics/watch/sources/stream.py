@@ -138,7 +138,7 @@ class Stream:
                 found = (
                     self._topics[name].new(is_start) if is_start or self._names.follow else found
                 )
-            elif is_start or (name != PIPE and not self._is_lone):
+            elif is_start or name != PIPE:
                 found = self._logs.new(name, is_start)
             for source in found:
                 self._lanes.append(lane := Lane(source, is_truth or self._is_of_truth(source)))
