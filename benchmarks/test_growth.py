@@ -36,9 +36,27 @@ def merged_states(n):
     return lambda: Accumulator().merge(*parts).n_samples // 100
 
 
+def combined_states(n):
+    """A pile in which a tenth of the parts are there twice, and a hundred are in a total too."""
+    from streammetrics import combine  # which a commit that this is raced against may lack
+
+    t, p = w.labels(100)
+    parts = [Accumulator().update(t, p).to_bytes() for _ in range(n)]
+    pile = [*parts, *parts[::10], combine(parts[:100]).to_bytes()]
+    return lambda: combine(pile).n_samples // 100
+
+
+@pytest.mark.filterwarnings("ignore:.*left out")
 @pytest.mark.parametrize(
     ("job", "size"),
-    [(rows, 10**7), (classes, 10**5), (groups, 10**4), (panes, 10**3), (merged_states, 10**3)],
+    [
+        (rows, 10**7),
+        (classes, 10**5),
+        (groups, 10**4),
+        (panes, 10**3),
+        (merged_states, 10**3),
+        (combined_states, 10**4),
+    ],
 )
 def test_ten_times_the_job(note, best_time, job, size):
     found = []

@@ -18,8 +18,6 @@ from streammetrics import (
 from streammetrics.accumulators.base import snapshot_of
 from streammetrics.accumulators.readers import rivals
 from streammetrics.accumulators.readers.jackknife import TooFew
-from streammetrics.cli import regressions
-from streammetrics.cli.gates import WORSE, Gate
 
 pytestmark = pytest.mark.filterwarnings("ignore:Classes with under")
 
@@ -176,62 +174,6 @@ def test_looking_again_and_again(note, clustered):
     assert not false.misses(high=0.05)
     assert not plain.misses(low=0.15)
     assert not found.misses(low=0.9)
-
-
-# Of 20 groups, the largest has a quarter of the users and the smallest a thousandth.
-GROUPS = 0.75 ** np.arange(20) / (0.75 ** np.arange(20)).sum()
-
-
-def run(rows, group, ids, gain=0.0):
-    acc = Accumulator().update(rows.true, rows.model(gain), group=group, cluster=ids)
-    return regressions.parts(acc, None if group is None else "g")
-
-
-def failures(old, new, metric):
-    duels = regressions.duels(old, new, same_rows=False)
-    return regressions.changes(duels, [Gate(metric, 0, WORSE)], 0.95).failures()
-
-
-def two_runs(random, design, grouped, drop=0.0):
-    """The baseline's and the new model's, whose errors are more by `drop` in the third group."""
-    user = np.arange(10_000) if design == "new rows" else users(random, 1000, 7, 0.75)
-    before = Rows(random, user)
-    after = before if design == "same users" else Rows(random, user)
-    group = before.of_user(lambda size: random.choice(20, size, p=GROUPS))
-    return [
-        run(rows, group if grouped else None, rows.ids if design.endswith("users") else None, gain)
-        for rows, gain in ((before, 0), (after, -drop * (group == 2)))
-    ]
-
-
-@pytest.mark.parametrize("grouped", [False, True])
-@pytest.mark.parametrize("design", ["new rows", "same users", "new users"])
-def test_false_gates(note, design, grouped):
-    failed, n = Tally(), 300 if not grouped else 200 if design == "new rows" else 100
-    for random in trials(n, design, grouped):
-        runs = two_runs(random, design, grouped)
-        for metric in ("accuracy", "macro-f1"):
-            failed.add(metric, failures(*runs, metric))
-    note(f"false gates, {design}, {'20 groups' if grouped else 'overall'}: {failed}")
-    assert not failed.misses(high=0.05)
-
-
-def test_a_gate_without_the_clusters_fails_equal_models(note):
-    failed = Tally()
-    for random in trials(200, "no IDs"):
-        failed.add("accuracy", failures(*two_runs(random, "new users, no IDs", True), "accuracy"))
-    note(f"false gates, new users taken as independent rows, 20 groups: {failed}")
-    assert failed.share("accuracy") > 0.1
-
-
-@pytest.mark.parametrize("design", ["new rows", "same users", "new users"])
-def test_a_gate_finds_a_drop_in_one_group(note, design):
-    named = Tally()
-    for random in trials(200 if design == "new rows" else 50, design, "drop"):
-        found = failures(*two_runs(random, design, True, 0.5), "accuracy")
-        named.add("named in", any(change.where.endswith("2") for change in found))
-    note(f"gate, {design}, errors rise from 20 to 30% in a group with 14% of the rows: {named}")
-    assert not named.misses(low=0.9 if design != "new users" else 0.4)
 
 
 @pytest.mark.parametrize("clustered", [False, True])

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from streammetrics.accumulators.single import Accumulator
     from streammetrics.accumulators.slices import Slices
     from streammetrics.accumulators.span import SpanAccumulator
+    from streammetrics.combining.combine import combine
     from streammetrics.counting.threads import set_threads
     from streammetrics.errors import UndefinedMetricWarning
     from streammetrics.metrics.intervals import Interval
@@ -52,6 +53,7 @@ __all__ = [
     "SpanAccumulator",
     "TimeWindow",
     "UndefinedMetricWarning",
+    "combine",
     "difference",
     "evaluate",
     "from_bytes",
@@ -81,6 +83,7 @@ _HOMES = {
     "SpanAccumulator": "accumulators.span",
     "TimeWindow": "monitor.time_windows",
     "UndefinedMetricWarning": "errors",
+    "combine": "combining.combine",
     "difference": "accumulators.difference",
     "evaluate": "tables.evaluate",
     "from_bytes": "state",

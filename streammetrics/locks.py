@@ -22,6 +22,12 @@ class Locked(ABC):  # noqa: B024
         # A callback written in Python, as a weak dictionary has, would swallow a Ctrl-C.
         _owners[id(self)] = weakref.ref(self, functools.partial(_owners.pop, id(self)))
 
+    def before_fork(self) -> None:  # noqa: B027
+        """Called in the parent process, which holds all locks."""
+
+    def after_fork(self) -> None:  # noqa: B027
+        """Called in the child process, where no thread pool may be used yet."""
+
 
 def hold_across_fork(lock: Any) -> None:
     """Protect another library's lock, which a thread may take while it holds one of ours."""
@@ -36,7 +42,16 @@ def _hold_all() -> None:
     # Waiting for every update in flight means that the child never sees half of one.
     _forking.held = []
     owners = sorted(_living(), key=lambda owner: -owner.rank)
-    for lock in [owner.lock for owner in owners] + _innermost:
+    _hold([owner.lock for owner in owners])
+    try:
+        for owner in owners:
+            owner.before_fork()
+    finally:
+        _hold(_innermost)
+
+
+def _hold(locks: list[Any]) -> None:
+    for lock in locks:
         lock.acquire()
         _forking.held.append(lock)
 
@@ -50,6 +65,8 @@ def _renew_all() -> None:
     _release_all()
     for owner in _living():  # another thread may have made and locked one in the meantime
         owner.lock = threading.RLock()
+    for owner in _living():
+        owner.after_fork()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,7 +1,7 @@
 """Objects to bytes and back. `docs/state-format.md` specifies the layout.
 
 ZIP archive, entries stored uncompressed
-+-- header.json    {"format": "streammetrics", "version": 1, "kind": ..., "state": {...}}
++-- header.json    {"format": "streammetrics", "version": 2, "kind": ..., "state": {...}}
 +-- 0.npy, 1.npy   the arrays, which the header names as {"$array": "0.npy"}
 +-- comment        the SHA-256, in hex, of every byte before it
 """
@@ -12,18 +12,19 @@ import importlib
 import io
 import json
 import math
-import os
-import secrets
-import shutil
 import zipfile
 from abc import ABCMeta, abstractmethod
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar, overload
 
 import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.errors import show
+from streammetrics.migrations.states import upgrade
+from streammetrics.remote import redacted
+from streammetrics.storage import FilePath, identify, normalize, open_for_reading, replace_file
 
 if TYPE_CHECKING:
     import streammetrics as sm
@@ -44,13 +45,12 @@ if TYPE_CHECKING:
         | sm.HistoryAlarm
     )
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 16 << 30
 _DIGEST_BYTES = 64
 _MAGIC = b"PK\x03\x04"
 
 State = dict[str, Any]
-FilePath = str | os.PathLike[str]
 
 S = TypeVar("S", bound="Stored")
 
@@ -77,17 +77,51 @@ class Stored(metaclass=ABCMeta):
     def _restore(cls, state: State) -> Self:
         """The inverse of `_state`."""
 
-    def to_bytes(self) -> bytes:
-        """The state as bytes, for `from_bytes`."""
-        return _pack(self, set())
+    def _state_of_unit(self, origin: str) -> State:
+        """The same as `_state`, as an attempt at the named unit of work."""
+        raise ValueError(f"A {self._kind} cannot be combined with others, so it takes no origin.")
 
-    def save(self, path: FilePath) -> None:
-        """Write the state to `path`, for `load`. A crash leaves the old file or the new one."""
-        _replace(Path(path), self.to_bytes())
+    def to_bytes(self, origin: str | None = None) -> bytes:
+        """Return the state as bytes, for `from_bytes` or `combine`.
+
+        Parameters
+        ----------
+        origin : str, optional
+            A name for this unit of work, as in `save`.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator
+        >>> from_bytes(Accumulator().update([1, 0], [1, 1]).to_bytes()).accuracy()
+        0.5
+        """
+        return _pack(self, self._state() if origin is None else self._state_of_unit(origin), set())
+
+    def save(self, path: FilePath, origin: str | None = None) -> None:
+        """Write the state to a file, for `load` or `combine`.
+
+        A crash leaves either the old file or the new one.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A local path, or a URL that fsspec can write to, such as "s3://bucket/part-7.state".
+        origin : str, optional
+            A name for this unit of work, such as "part-7". Of the states that were saved under
+            one name, `combine` counts only the latest attempt, so a retry replaces the first try.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator
+        >>> Accumulator().update([1, 0], [1, 1]).save("memory://part-7.state", origin="part-7")
+        >>> load("memory://part-7.state").n_samples
+        2
+        """
+        replace_file(path, self.to_bytes(origin))
 
     def __reduce__(self) -> tuple[Any, ...]:
         classes: set[type] = set()
-        data = _pack(self, classes)
+        data = _pack(self, self._state(), classes)
         # Naming a class from another package makes the receiver import, and so register, it.
         foreign = [cls for cls in classes if not cls.__module__.startswith("streammetrics.")]
         return (_from_bytes_with, (foreign, data)) if foreign else (from_bytes, (data,))
@@ -115,7 +149,8 @@ def _same(a: Any, b: Any) -> bool:
     return bool(a == b)
 
 
-def _pack(root: Stored, classes: set[type]) -> bytes:
+def _pack(root: Stored, state: State, classes: set[type]) -> bytes:
+    classes.add(type(root))
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
 
@@ -130,7 +165,7 @@ def _pack(root: Stored, classes: set[type]) -> bytes:
             return {"$array": name}
 
         header = {"format": "streammetrics", "version": VERSION, "kind": root._kind}
-        header["state"] = describe(root)["state"]
+        header["state"] = state
         text = json.dumps(header, default=describe, separators=(",", ":"), allow_nan=False)
         archive.writestr(zipfile.ZipInfo("header.json"), text)
         archive.comment = bytes(_DIGEST_BYTES)
@@ -144,29 +179,69 @@ def _digest(data: memoryview) -> bytes:
     return hashlib.sha256(data[:-_DIGEST_BYTES]).hexdigest().encode()
 
 
-def _replace(path: Path, data: bytes) -> None:
-    target = path.resolve()
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+class Archive(NamedTuple):
+    """A state that has been checked and upgraded, but not yet turned into an object."""
+
+    name: str  # for messages
+    kind: str
+    state: State  # as the header holds it, with references in place of arrays and objects
+    arrays: dict[str, bytes]
+    checksum: bytes
+    n_bytes: int
+
+    @classmethod
+    def read(cls, path: FilePath) -> "Archive":
+        name = redacted(normalize(path))
+        with open_for_reading(path) as (file, size):
+            is_too_large = (size or 0) > MAX_BYTES
+            data = b"" if is_too_large else file.read(len(_MAGIC))
+            if data == _MAGIC:
+                data += file.read()
+        if is_too_large:
+            raise ValueError(f"{name} is larger than a state can be ({MAX_BYTES >> 30} GiB).")
+        return cls.parse(data, name, path)
+
+    @classmethod
+    def parse(cls, data: bytes, name: str, path: FilePath | None = None) -> "Archive":
+        if not data.startswith(_MAGIC):
+            raise ValueError(f"{name} is not a streammetrics state.")
+        if (checksum := data[-_DIGEST_BYTES:]) != _digest(memoryview(data)):
+            raise ValueError(
+                f"{name} is damaged, or is no streammetrics state: its checksum is wrong."
+            )
+        with explain_damage(name), zipfile.ZipFile(io.BytesIO(data)) as archive:
+            # Compressed or overlapping entries could unpack to any size.
+            if sum(entry.file_size for entry in archive.filelist) > len(data):
+                raise ValueError("it claims more data than it holds")
+            entries = {entry.filename: archive.read(entry) for entry in archive.filelist}
+            header = json.loads(entries.pop("header.json"))
+            if header["version"] > VERSION:
+                raise ValueError(
+                    f"it has format version {header['version']}, and this release reads up to "
+                    f"{VERSION}. Upgrade streammetrics"
+                )
+            if header["version"] < VERSION:
+                upgrade(header, None if path is None else identify(path) + checksum.decode())
+            return cls(name, header["kind"], header["state"], entries, checksum, len(data))
+
+    def restore(self, expected: type[Stored] | None = None) -> Stored:
+        with explain_damage(self.name):
+            found = _revive(self.kind, _rebuild(self.state, self.arrays))
+        if expected is not None and not isinstance(found, expected):
+            raise ValueError(f"{self.name} holds {type(found).__name__}, not {expected.__name__}.")
+        return found
+
+
+@contextmanager
+def explain_damage(name: str) -> Iterator[None]:
+    """Turn whatever a wrong field makes the code that reads it raise into one plain error."""
     try:
-        if target.exists() and not target.is_file():
-            raise ValueError(f"{path} is not a regular file. Save the state under another name.")
-        with draft.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        draft.unlink(missing_ok=True)
-    if os.name == "posix":  # the rename is durable only once its folder is synced
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise ValueError(f"{name} cannot be loaded: {cause}.") from error
 
 
 @overload
@@ -174,13 +249,23 @@ def load(path: FilePath, expected: None = None) -> "Loaded": ...
 @overload
 def load(path: FilePath, expected: type[S]) -> S: ...
 def load(path: FilePath, expected: type[Stored] | None = None) -> Stored:
-    """Read an object that `save` wrote. With `expected`, one of any other class is refused."""
-    with Path(path).open("rb") as file:
-        if os.fstat(file.fileno()).st_size > MAX_BYTES:
-            raise ValueError(f"{path} is larger than a state can be ({MAX_BYTES >> 30} GiB).")
-        start = file.read(len(_MAGIC))
-        data = start + file.read() if start == _MAGIC else start
-    return _of_class(_unpack(data, str(path)), expected, str(path))
+    """Read an object that `save` wrote, in this release or an earlier one.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A local path, or a URL that fsspec can read.
+    expected : type, optional
+        The class that the state must hold. Any other is refused.
+
+    Examples
+    --------
+    >>> from streammetrics import Accumulator
+    >>> Accumulator().update([1, 0], [1, 1]).save("memory://counts.state")
+    >>> load("memory://counts.state", Accumulator).accuracy()
+    0.5
+    """
+    return Archive.read(path).restore(expected)
 
 
 @overload
@@ -188,42 +273,26 @@ def from_bytes(data: bytes, expected: None = None) -> "Loaded": ...
 @overload
 def from_bytes(data: bytes, expected: type[S]) -> S: ...
 def from_bytes(data: bytes, expected: type[Stored] | None = None) -> Stored:
-    """Rebuild an object from what `to_bytes` returned. `expected` is as for `load`."""
-    return _of_class(_unpack(bytes(memoryview(data)), "The data"), expected, "The data")
+    """Rebuild an object from what `to_bytes` returned.
 
+    Parameters
+    ----------
+    data : bytes
+        The state.
+    expected : type, optional
+        The class that the state must hold. Any other is refused.
 
-def _of_class(found: Stored, expected: type[Stored] | None, name: str) -> Stored:
-    if expected is not None and not isinstance(found, expected):
-        raise ValueError(f"{name} holds {type(found).__name__}, not {expected.__name__}.")
-    return found
+    Examples
+    --------
+    >>> from streammetrics import Accumulator
+    >>> from_bytes(Accumulator().update([1, 0], [1, 1]).to_bytes())
+    <Accumulator: 2 rows, 2 labels>
+    """
+    return Archive.parse(bytes(memoryview(data)), "The data").restore(expected)
 
 
 def _from_bytes_with(_classes: list[type], data: bytes) -> Stored:
     return from_bytes(data)
-
-
-def _unpack(data: bytes, name: str) -> Stored:
-    if not data.startswith(_MAGIC):
-        raise ValueError(f"{name} is not a streammetrics state.")
-    if data[-_DIGEST_BYTES:] != _digest(memoryview(data)):
-        raise ValueError(f"{name} is damaged, or is no streammetrics state: its checksum is wrong.")
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            # Compressed or overlapping entries could unpack to any size.
-            if sum(entry.file_size for entry in archive.filelist) > len(data):
-                raise ValueError("it claims more data than it holds")
-            header = json.loads(archive.read("header.json"))
-            if header["version"] > VERSION:
-                raise ValueError(
-                    f"it has format version {header['version']}, and this release reads up to "
-                    f"{VERSION}. Upgrade streammetrics"
-                )
-            return _revive(header["kind"], _rebuild(header["state"], archive))
-    except MemoryError:
-        raise
-    except Exception as error:  # whatever a wrong field makes the code that reads it raise
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise ValueError(f"{name} cannot be loaded: {cause}.") from error
 
 
 def tally_in(state: State, key: str) -> int:
@@ -233,14 +302,14 @@ def tally_in(state: State, key: str) -> int:
     return count
 
 
-def _rebuild(node: Any, archive: zipfile.ZipFile) -> Any:
+def _rebuild(node: Any, arrays: dict[str, bytes]) -> Any:
     if isinstance(node, list):
-        return [_rebuild(item, archive) if type(item) in (list, dict) else item for item in node]
+        return [_rebuild(item, arrays) if type(item) in (list, dict) else item for item in node]
     if not isinstance(node, dict):
         return node
     if "$array" in node:
-        return _read_array(archive.read(node["$array"]))
-    state = {key: _rebuild(value, archive) for key, value in node.items()}
+        return _read_array(arrays[node["$array"]])
+    state = {key: _rebuild(value, arrays) for key, value in node.items()}
     return _revive(state["$kind"], state["state"]) if "$kind" in state else state
 
 

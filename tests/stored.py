@@ -38,10 +38,7 @@ def one_by_one(target, *columns):
     return target
 
 
-def later_examples():
-    """What the first release could not store."""
-    if not hasattr(sm, "SpanAccumulator"):
-        return {}
+def examples_with_more_options():
     tags = ["O", "B-x", "I-x"]
     spans = sm.SpanAccumulator(tags, scheme="IOB2", ignore_index=-100)
     sets = sm.ScoreAccumulator([*"xyz"], multilabel=True, logits=True, ignore_index=-1)
@@ -147,7 +144,7 @@ def examples():
             sm.ScoreAccumulator([*"abc"], logits=True).update(TRUE, MATRIX),
             lambda acc: acc.update(PRED, MATRIX),
         ),
-        **later_examples(),
+        **examples_with_more_options(),
         "PairedAccumulator": (
             sm.PairedAccumulator([*"cba"], ignore_index="-").update(TRUE, PRED, TRUE),
             lambda pair: pair.update_one(*"abc"),
@@ -209,11 +206,19 @@ COMMANDS = {
     "jsonl": "report rows.jsonl --true tags --pred guesses",
     "parquet": "compare rows.parquet --against y_true",
     "arrow": "report rows.arrow --labels c,b,a",
+    "options": "report rows.csv --by shop --by flag --cluster at --count shop --where flag=1 "
+    "--where y_true=a --where y_true=b --quotes --delimiter ,",
     "watch": "watch events.log --time at --by shop --weight w --no-follow",
     "join": "watch events.log --time at --id id --reference reference --no-follow",
     "database": "watch halves.log --time at --id id --pred y_pred --by shop --against y_pred "
     "--correct-within 1h --history history --every 1m --no-follow",
 }
+# A history with an imported past, scores and estimates, after the first part of its log.
+PAST = "report past.jsonl --time at --every 1m --by shop --true flag --pred guess --save {}"
+HISTORY = (
+    "watch log --time at --by shop --true flag --pred guess --score p --reference scores "
+    "--every 1m --no-follow --history {}"
+)
 _INTERRUPTED = """
 import sys
 from streammetrics import evaluate
@@ -273,6 +278,20 @@ def write_inputs(folder):
     sm.Accumulator().update(TRUE * 99, TRUE * 99).save(folder / "reference")
 
 
+def write_history_inputs(folder, n_events):
+    """The last event is late, and belongs in the first step that `watch` wrote."""
+    times = [*range(0, 420, 7), 130]
+    events = [
+        {"at": at, "shop": f"s{n % 2}", "flag": BINARY[n % 6], "p": SCORES[n % 5]}
+        | {"guess": int(SCORES[n % 5] > 0.5)}
+        for n, at in enumerate(times)
+    ]
+    for name, lines in {"past.jsonl": events[:18], "log": events[18:n_events]}.items():
+        (folder / name).write_text("".join(json.dumps(line) + "\n" for line in lines))
+    sm.ScoreAccumulator().update(BINARY, SCORES, count=[200] * 6).save(folder / "scores")
+    return events[:n_events]
+
+
 def _write_fixtures(folder):
     for name, (example, _) in examples().items():
         if not (path := folder / f"{name}.state").exists():
@@ -286,6 +305,11 @@ def _write_fixtures(folder):
                 path.parent.mkdir(exist_ok=True)
                 program = [sys.executable, "-c", _INTERRUPTED]
                 subprocess.run([*program, *line.split(), "--checkpoint", path], check=True)
+        if not (history := folder / "history").exists():
+            history.mkdir()
+            write_history_inputs(Path(), 40)
+            for line in (PAST.format(history / "past.state"), HISTORY.format(history)):
+                subprocess.run([sys.executable, "-m", "streammetrics", *line.split()], check=True)
 
 
 if __name__ == "__main__":

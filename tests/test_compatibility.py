@@ -11,9 +11,13 @@ import pytest
 
 import streammetrics
 from streammetrics import Accumulator, load, state
+from streammetrics.files.clues import Clues, Topic
+from tests import stored as recipes
 from tests.stored import COMMANDS, FIXTURES, checkpoint_in, examples, results, write_inputs
+from tests.test_state import rewritten
 
 STATES = sorted(path for path in FIXTURES.glob("v*/*.state") if path.stem != "Checkpoint")
+VERSIONS = sorted(path.name for path in FIXTURES.glob("v*"))
 each_state = pytest.mark.parametrize("path", STATES, ids=lambda p: f"{p.parent.name}/{p.stem}")
 
 
@@ -25,9 +29,11 @@ def test_every_stored_kind_and_example_has_a_fixture():
     for name in streammetrics.__all__:
         getattr(streammetrics, name)  # a kind registers when it is imported
     kinds = {kind for kind in state._kinds if not kind.startswith("tests.")}
-    archives = (path for path in FIXTURES.rglob("*.state") if path.stem != "database")
-    assert kinds == {header(path.read_bytes())["kind"] for path in archives}
-    assert examples().keys() == {path.stem for path in STATES}
+    assert [f"v{n}" for n in range(1, state.VERSION + 1)] == VERSIONS
+    for version in VERSIONS:
+        files = (path.read_bytes() for path in (FIXTURES / version).rglob("*.state"))
+        assert kinds == {header(data)["kind"] for data in files if data.startswith(b"PK")}
+        assert examples().keys() == {path.stem for path in STATES if path.parent.name == version}
 
 
 @each_state
@@ -41,12 +47,10 @@ def test_a_state_opens_whole_and_continues(path):
 
 
 @each_state
-def test_a_state_that_uses_nothing_new_keeps_its_bytes(path):
-    stored, fresh = path.read_bytes(), examples()[path.stem][0].to_bytes()
-    assert load(path).to_bytes() == stored
-    assert header(fresh) == header(stored)
-    # The last bit of a logarithm or a power depends on the processor.
-    assert fresh == stored or path.stem.startswith(("Score", "Decay", "DropAlarm"))
+def test_a_migrated_state_is_saved_in_todays_format(path):
+    data = load(path).to_bytes()
+    assert header(data)["version"] == state.VERSION
+    assert streammetrics.from_bytes(data) == load(path)
 
 
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("v*/results.pickle")), ids=str)
@@ -75,8 +79,9 @@ def moved(checkpoint, folder):
     return stored
 
 
+@pytest.mark.parametrize("version", VERSIONS)
 @pytest.mark.parametrize("name", COMMANDS)
-def test_a_checkpoint_resumes_to_the_result_of_one_run(cli, tmp_path, name):
+def test_a_checkpoint_resumes_to_the_result_of_one_run(cli, tmp_path, name, version):
     def result(flags):
         if COMMANDS[name].startswith("watch"):
             last = cli(f"{COMMANDS[name]} {flags}").stdout.splitlines()[-1]
@@ -85,12 +90,45 @@ def test_a_checkpoint_resumes_to_the_result_of_one_run(cli, tmp_path, name):
         return load(tmp_path / "total")
 
     write_inputs(tmp_path)
-    before = moved(FIXTURES / f"v1/checkpoints/{name}.state", tmp_path)
+    before = moved(FIXTURES / f"{version}/checkpoints/{name}.state", tmp_path)
     assert before.counts is not None
     resumed = result("--checkpoint run")
     shutil.rmtree(tmp_path / "history", ignore_errors=True)
     assert resumed == result("")
     assert checkpoint_in(tmp_path / "run").counts != before.counts
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_history_goes_on_in_its_own_folders(run, tmp_path, version):
+    shutil.copytree(FIXTURES / version / "history", history := tmp_path / "history")
+    folders = sorted(path for path in history.iterdir() if path.is_dir())
+    run("merge history --save before.state")
+    assert load("before.state").snapshot().n_samples == 40
+    events = recipes.write_history_inputs(tmp_path, 61)
+    run(recipes.HISTORY.format("history"))
+    run("merge history before.state --save after.state")  # the earlier total is known to be in it
+    true, pred, shop = ([event[name] for event in events] for name in ("flag", "guess", "shop"))
+    assert load("after.state").snapshot() == Accumulator().update(true, pred, group=shop)
+    assert folders == sorted(path for path in history.iterdir() if path.is_dir())
+    assert [streammetrics.combine(x).snapshot().n_samples for x in folders] == [43, 43]
+
+
+def test_states_of_version_1_count_as_given_and_merge_says_so(run, tmp_path):
+    for name in "ab":
+        shutil.copy(FIXTURES / "v1/Accumulator.state", tmp_path / f"{name}.state")
+    part = load("a.state")
+    for _ in range(2):  # a total knows which files it holds
+        assert "format version 1, which has no origins" in run("merge . --save all.state").err
+        assert load("all.state") == part + part
+
+
+def test_a_checkpoint_of_version_1_keeps_the_fault_that_it_had_found(tmp_path):
+    stored = header(data := (FIXTURES / "v1/Checkpoint.state").read_bytes())
+    stored["state"]["position"]["fraction"] = "line 2 has 0.5"
+    position = streammetrics.from_bytes(rewritten(data, stored)).position
+    assert Clues.restored(position["clues"]).found == {
+        (Topic.FRACTION, None, ""): (True, "line 2 has 0.5")
+    }
 
 
 def test_a_checkpoint_of_evaluate_resumes(tmp_path):

@@ -22,12 +22,16 @@ def test_a_state_is_a_zip_of_json_and_arrays_that_standard_tools_read():
         coords, rows = (np.load(archive.open(table[key]["$array"])) for key in ("coords", "rows"))
     assert (header["kind"], header["version"], header["state"]["labels"]) == (
         "Accumulator",
-        1,
+        2,
         ["a", "b"],
     )
     assert (coords.tolist(), rows.tolist()) == ([[0, 0, 0], [0, 0, 1], [0, 1, 1]], [1, 1, 1])
     assert SMALL.to_bytes() in pickle.dumps(SMALL)
-    assert Accumulator().update([*"baa"], [*"bba"]).to_bytes() == SMALL.to_bytes()
+    assert [origin["progress"] for origin in header["state"]["origins"]["list"]] == [3]
+    with zipfile.ZipFile(io.BytesIO(Accumulator().update([*"baa"], [*"bba"]).to_bytes())) as other:
+        state = json.loads(other.read("header.json"))["state"]
+        assert state | {"origins": None} == header["state"] | {"origins": None}
+        assert np.load(other.open(table["coords"]["$array"])).tolist() == coords.tolist()
 
 
 def test_any_cut_or_flipped_bit_is_refused_by_name(tmp_path):
@@ -52,7 +56,8 @@ def resealed(change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ((b'"version":1', b'"version":2'), "format version 2.*Upgrade"),
+        ((b'"version":2', b'"version":3'), "format version 3.*Upgrade"),
+        ((b'"progress":3', b'"progress":""'), "its origin .* is malformed"),
         ((b'"Accumulator"', b'"Oracle"'), "'Oracle', is unknown"),
         ((b'["a","b"]', b'["a"]'), "does not match its labels"),
         ((b"(3,), }" + b" " * 12, b"(3000000000000,), }"), "claims to be"),

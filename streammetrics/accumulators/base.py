@@ -14,11 +14,13 @@ from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export, Groups
 from streammetrics.core.kind import Kind
+from streammetrics.core.origins import Provenance
 from streammetrics.core.recorder import Recorder, holding
 from streammetrics.errors import show, warn
 from streammetrics.inputs.labels import checked
 from streammetrics.metrics.intervals import Interval
 from streammetrics.state import State, Stored
+from streammetrics.undo import Undo
 
 A = TypeVar("A", bound="BaseAccumulator")
 
@@ -30,6 +32,7 @@ class BaseAccumulator(Stored):
 
     def __init__(self, kind: Kind) -> None:
         self._sink: Recorder[Any] = Recorder(kind)
+        self._sink.begin_writing()
 
     @property
     def n_samples(self) -> int:
@@ -49,8 +52,20 @@ class BaseAccumulator(Stored):
     @property
     def groups(self) -> Mapping[Any, Self]:
         """A read-only snapshot of each group's own accumulator, sorted by key."""
-        export, keys = self._sink.read(lambda counts: (counts.export(), counts.groups.copy()))
-        return Groups(export, keys, lambda part: like(self, holding(self._sink.kind, [part])))
+        with self._sink.lock:
+            export, provenance = self._contents()
+            keys = self._sink.counts.groups.copy()
+
+        def build(key: Any, part: Export) -> Any:
+            inherited = provenance.restrict({"(group)": [key]}, has_groups=False)
+            return like(self, holding(self._sink.kind, [part]), inherited)
+
+        return Groups(export, keys, build)
+
+    def _contents(self) -> tuple[Export, Provenance]:
+        """Return the counts and their origins, as of the same moment."""
+        with self._sink.lock:
+            return self._sink.read(Counts.export), self._sink.provenance()
 
     def metrics(self, *names: str, prefix: str = "") -> dict[str, float]:
         """Metrics by name, such as "macro-f1" and "recall:spam"; with none, this kind's usual ones.
@@ -88,18 +103,30 @@ class BaseAccumulator(Stored):
 
     def copy(self) -> Self:
         """An independent accumulator with the same options and counts."""
-        return like(self, self._sink.copy())
+        with self._sink.lock:
+            return like(self, self._sink.copy(), self._sink.provenance())
 
     def reset(self) -> Self:
         """Forget all counts, and all labels that were not declared."""
-        self._sink.replace(Counts(self._sink.kind))
+        with (sink := self._sink).lock, Undo() as undo:
+            undo.keep(sink, "counts", "log", "writer")
+            sink.replace(Counts(sink.kind))
+            sink.begin_writing()
         return self
 
     def merge(self, *others: Self) -> Self:
-        """Add the counts of `others`, which stay as they are, and return this accumulator."""
+        """Add the counts of `others`, which stay as they are, and return this accumulator.
+
+        It adds whatever it is given. To count stored states once each, use `combine`.
+        """
         for other in others:
             require_alike(self, other)
-        self._sink.add([recorder_of(other).read(Counts.export) for other in others])
+        contents = [other._contents() for other in others]  # noqa: SLF001
+        with (sink := self._sink).lock:
+            sink.settle()
+            with Undo() as undo:
+                sink.add([export for export, _ in contents], undo)
+                sink.inherit([provenance for _, provenance in contents], undo)
         return self
 
     def __add__(self, other: Self) -> Self:
@@ -122,12 +149,21 @@ class BaseAccumulator(Stored):
         return f"<{self._kind}: {self._sink.read(describe)}>"
 
     def _state(self) -> State:
+        with self._sink.lock:
+            return self._counts_state() | {"origins": self._sink.stored_origins()}
+
+    def _state_of_unit(self, origin: str) -> State:
+        with self._sink.lock:
+            return self._counts_state() | {"origins": self._sink.stored_origins(origin)}
+
+    def _counts_state(self) -> State:
+        """The state without its origins."""
         kind = self._sink.kind
         tables = self._sink.read(lambda c: c.export().canonical(c.labels.order(), c.groups.order()))
         return {"options": kind.options(), "declared": len(kind.labels or ()), **tables}
 
     def _compared(self) -> State:
-        state = self._state()
+        state = self._counts_state()
         for table in state["tables"].values():  # weights of 1 are the same as none
             table.setdefault("weights", table["rows"].astype(np.float64))
         return state
@@ -136,11 +172,18 @@ class BaseAccumulator(Stored):
     def _restore(cls, state: State) -> Self:
         labels = state["labels"][: state["declared"]]
         options = state["options"] | ({"labels": labels} if labels else {})
-        recorder = recorder_of(restored := cls(**options))
-        for name in recorder.kind.options().keys() - options.keys():
+        restored = cls(**options)
+        for name in recorder_of(restored).kind.options().keys() - options.keys():
             raise KeyError(name)  # its default might not be what was counted with
-        recorder.add([Export.from_state(state, recorder.kind)])
-        return restored
+        return fill_from_state(restored, state)
+
+
+def fill_from_state(accumulator: A, state: State) -> A:
+    """Give a new accumulator the counts and the origins of a state."""
+    recorder = recorder_of(accumulator)
+    recorder.add([Export.from_state(state, recorder.kind)])
+    recorder.take_origins(state["origins"])
+    return accumulator
 
 
 def recorder_of(accumulator: BaseAccumulator) -> Recorder[Any]:
@@ -155,8 +198,9 @@ def snapshot_of(accumulator: BaseAccumulator) -> Counts[Any]:
     return recorder.read(Counts.copy)
 
 
-def like(accumulator: A, recorder: Recorder[Any]) -> A:
-    """An accumulator of the same class around another recorder."""
+def like(accumulator: A, recorder: Recorder[Any], inherited: Provenance | None = None) -> A:
+    """An accumulator of the same class around another recorder, as a new writer."""
+    recorder.begin_writing(inherited)
     twin = object.__new__(type(accumulator))
     for name, value in (vars(accumulator) | {"_sink": recorder}).items():
         setattr(twin, name, value)

@@ -3,7 +3,11 @@
 import dataclasses
 from typing import Any, Self
 
-from streammetrics.accumulators.base import BaseAccumulator, recorder_of, snapshot_of
+from streammetrics.accumulators.base import (
+    BaseAccumulator,
+    fill_from_state,
+    snapshot_of,
+)
 from streammetrics.accumulators.kinds.estimate import EstimateKind
 from streammetrics.accumulators.readers import expected, scores, summaries, uncertainty
 from streammetrics.accumulators.readers.classes import stand_in
@@ -11,7 +15,6 @@ from streammetrics.accumulators.readers.expected import Drift
 from streammetrics.accumulators.readers.groups import GroupAverage
 from streammetrics.accumulators.score import ScoreAccumulator
 from streammetrics.arrays import Label
-from streammetrics.core.export import Export
 from streammetrics.errors import show, warn
 from streammetrics.reports.report import Report, as_notebook
 from streammetrics.reports.summary import Columns
@@ -119,5 +122,4 @@ class EstimateAccumulator(BaseAccumulator, kind="EstimateAccumulator"):
         options = {name: state["options"][name] for name in names}
         kind = EstimateKind(state["labels"][: state["declared"]], **options)
         BaseAccumulator.__init__(restored := object.__new__(cls), kind)
-        recorder_of(restored).add([Export.from_state(state, kind)])
-        return restored
+        return fill_from_state(restored, state)

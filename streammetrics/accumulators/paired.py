@@ -75,8 +75,10 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
         return self
 
     def _side(self, model: str) -> Accumulator:
-        counts = self._sink.read(totals.side, model)
-        return like(Accumulator(), Recorder(counts.kind, counts))
+        with self._sink.lock:
+            counts, provenance = self._sink.read(totals.side, model), self._sink.provenance()
+        inherited = provenance.restrict({"(model)": [model]})
+        return like(Accumulator(), Recorder(counts.kind, counts), inherited)
 
     @property
     def a(self) -> Accumulator:

@@ -184,8 +184,10 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         A threshold inside a bin moves down to the bin's edge; the result's `threshold` is the
         one used. For a matrix, the result's labels are False and True.
         """
-        counts, used = self._sink.read(scores.at_threshold, threshold, label)
-        result = like(Accumulator(), Recorder(counts.kind, counts))
+        with self._sink.lock:
+            counts, used = self._sink.read(scores.at_threshold, threshold, label)
+            inherited = self._sink.provenance().restrict({"(class)": [label]})
+        result = like(Accumulator(), Recorder(counts.kind, counts), inherited)
         result.threshold = used
         return result
 

@@ -6,12 +6,20 @@ from typing import Any, Generic, NoReturn, Self
 
 import numpy as np
 
-from streammetrics.accumulators.base import A, BaseAccumulator, in_order, like, recorder_of
+from streammetrics.accumulators.base import (
+    A,
+    BaseAccumulator,
+    fill_from_state,
+    in_order,
+    like,
+    recorder_of,
+)
 from streammetrics.accumulators.readers import slice_reports
 from streammetrics.accumulators.readers import slices as read
 from streammetrics.accumulators.readers.slices import Slice
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export, Groups
+from streammetrics.core.origins import Provenance
 from streammetrics.core.recorder import holding
 from streammetrics.core.slicing import Slicing, key_of, where
 from streammetrics.errors import show
@@ -74,13 +82,14 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         self._sink.feed_one(row, sample_weight, group, None, cluster)
         return self
 
-    def _part(self, export: Export) -> A:
-        return like(self._blank, holding(recorder_of(self._blank).kind, [export]))
+    def _part(self, export: Export, inherited: Provenance) -> A:
+        return like(self._blank, holding(recorder_of(self._blank).kind, [export]), inherited)
 
     @property
     def total(self) -> A:
         """An ordinary accumulator of all rows, as a snapshot."""
-        return self._part(self._sink.read(Counts.export).total())
+        export, provenance = self._contents()
+        return self._part(export.total(), provenance.restrict({}, has_groups=False))
 
     @property
     def columns(self) -> list[str]:
@@ -95,7 +104,9 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
     def __getitem__(self, columns: str | tuple[str, ...]) -> Mapping[Any, A]:
         """A snapshot of the accumulator of each value, or tuple of values, that occurs."""
         names = tuple(map(str, columns if isinstance(columns, tuple) else [columns]))
-        export, keys, known = self._sink.read(lambda c: (c.export(), c.groups.copy(), c.columns))
+        with self._sink.lock:
+            export, provenance = self._contents()
+            keys, known = self._sink.counts.groups.copy(), self._sink.counts.columns
         if not 0 < len({*names}) == len(names) <= self._slicing.depth or (
             known and {*names} - {*known}
         ):
@@ -103,7 +114,12 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
                 f"Name up to {self._slicing.depth} of {list(known)}, not {show(columns)}."
             )
         found = self._slicing.in_order(export.groups.tolist(), names)
-        groups = Groups(export.by_slice(), keys, self._part)
+
+        def build(key: str, part: Export) -> A:
+            values = {f"(slice {name})": [value] for name, value in where(key).items()}
+            return self._part(part, provenance.restrict(values, has_groups=False))
+
+        groups = Groups(export.by_slice(), keys, build)
         return _ByValue(groups, names, found, isinstance(columns, tuple))
 
     def worst(self, metric: str = "accuracy", n: int = 10, fdr: float = 0.05) -> list[Slice]:
@@ -144,17 +160,15 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         n_rows, n_slices = self._sink.read(lambda counts: (counts.n_samples(), len(counts.groups)))
         return f"<Slices of {type(self._blank).__name__}: {n_rows:,} rows, {n_slices:,} slices>"
 
-    def _state(self) -> State:
-        state = super()._state() | {"options": self._slicing._asdict(), "of": self._blank}
+    def _counts_state(self) -> State:
+        state = super()._counts_state() | {"options": self._slicing._asdict(), "of": self._blank}
         del state["declared"]  # `of` has those
         return state
 
     @classmethod
     def _restore(cls, state: State) -> Self:
         depth, bins = (state["options"][name] for name in Slicing._fields)
-        recorder = recorder_of(restored := cls(state["of"], depth, bins))
-        recorder.add([Export.from_state(state, recorder.kind)])
-        return restored
+        return fill_from_state(cls(state["of"], depth, bins), state)
 
 
 def for_groups(accumulator: BaseAccumulator, names: Any) -> BaseAccumulator:

@@ -1,7 +1,6 @@
 """`streammetrics backtest`"""
 
 import enum
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -50,6 +49,7 @@ def backtest(
     table: o.Table = None,
     truth: o.TruthFile = None,
     id_column: o.Id = None,
+    truth_id: o.TruthId = None,
     where: o.Where = None,
     form: Annotated[Format, o.option("--format", None, "How to write the result.")] = Format.text,
     missing: o.WhenMissing = None,
@@ -71,8 +71,9 @@ def backtest(
       streammetrics backtest log.csv --time at --reference-until 2024-03-01 --every 1d --format html
       streammetrics backtest quality/ --reference-until 2024-05-15 --min-drop 0.02
     """
-    from streammetrics import HistoryAlarm, TimeWindow
+    from streammetrics import HistoryAlarm, TimeWindow, combine
     from streammetrics.cli import counting, models
+    from streammetrics.cli.saving import Destination
     from streammetrics.cli.terminal import say
     from streammetrics.core.selection import Selection
     from streammetrics.core.sink import sink_of
@@ -81,6 +82,7 @@ def backtest(
     from streammetrics.monitor.history.alarm import checked_options
     from streammetrics.monitor.history.replay import replay
     from streammetrics.monitor.time_windows import panes_of
+    from streammetrics.remote import redacted
     from streammetrics.tables.job import Job
 
     def settings(of: TimeWindow[Any]) -> tuple[float, tuple[Any, ...]]:
@@ -96,9 +98,11 @@ def backtest(
             origin = context.get_parameter_source(option.name or "")
             if option.name not in _FOR_STATES and origin and origin.name == "COMMANDLINE":
                 raise ValueError(f"States are counted already, and take no {option.opts[0]}.")
-        window, source = counting.merged([*map(Path, files)]), ", ".join(files)
+        window, source = combine(files), ", ".join(map(redacted, files))
     else:
         length_of(every, "--every")
+        if id_column is not None and not truth:
+            raise ValueError("--id needs --truth here: the table that it joins.")
         described = models.Flags(
             pred, score, pos_label, logits, threshold, labels, text_labels, task, scheme, true
         )
@@ -122,10 +126,11 @@ def backtest(
         )
         with counting.opened(files, table, truth) as (rows, true_rows):
             if_lists = next(iter(others), None)
-            job = Job(rows, selection, blank, if_lists, time, dialect, None, true_rows, id_column)
+            join = true_rows, id_column, truth_id
+            job = Job(rows, selection, blank, if_lists, time, dialect, None, *join)
             if score and labels is None:
                 counting.require_named_classes(job)
-            window = counting.counted(job, None)
+            window = counting.counted(job, Destination(None))
         source, n_filtered = table or rows.name(""), job.n_filtered
     if not isinstance(window, TimeWindow):
         raise ValueError("These states have no times. Save them with --time and --every.")

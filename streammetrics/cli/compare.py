@@ -13,15 +13,16 @@ class Format(enum.StrEnum):
     text = "text"
     json = "json"
     markdown = "markdown"
+    html = "html"
 
 
 def compare(
     files: o.Files,
     against: Annotated[
-        list[str], o.option("--against", "COL", "Another model's predictions. Repeat it for more.")
+        list[str], o.option("--against", "COL", "The new model's predictions. Repeat it for more.")
     ],
     pred: Annotated[
-        str | None, o.option("--pred", "COL", "The first model's labels.  [default: y_pred]")
+        str | None, o.option("--pred", "COL", "The old model's labels.  [default: y_pred]")
     ] = None,
     true: o.Truth = "y_true",
     score: o.Score = None,
@@ -35,15 +36,21 @@ def compare(
     by: o.ByMany = None,
     bins: o.Bins = None,
     fail_if_worse: o.FailIfWorse = None,
+    if_unsure: o.WhenUnsure = o.IfUnsure.fail,
+    fail_under: o.FailUnder = None,
+    fail_over: o.FailOver = None,
+    fail_group_under: o.FailGroupUnder = None,
     count: o.Count = None,
     table: o.Table = None,
     truth: o.TruthFile = None,
     id_column: o.Id = None,
+    truth_id: o.TruthId = None,
     where: o.Where = None,
     labels: o.Labels = None,
     confidence: Annotated[float, o.option("--confidence", "LEVEL", "Of the intervals.")] = 0.95,
     form: Annotated[Format, o.option("--format", None, "How to write the result.")] = Format.text,
     save: o.Save = None,
+    origin: o.Origin = None,
     checkpoint: o.Checkpoint = None,
     missing: o.WhenMissing = None,
     skip_missing: o.SkipMissing = False,
@@ -57,33 +64,50 @@ def compare(
 ) -> None:
     """Say whether models differ by more than noise on the same rows.
 
-    Differences are those of --against minus --pred, or minus --score.
+    --pred, or --score, is the old model, and --against is the new one. Differences are new minus
+    old, and gates judge the new model.
 
     \b
     Examples:
       streammetrics compare predictions.csv --pred old --against new
       streammetrics compare scores.csv --score old --against a --against b --cluster user
-      streammetrics compare predictions.csv --against new --by region --fail-if-worse macro-f1=0.01
+      streammetrics compare predictions.csv --pred old --against new --fail-if-worse macro-f1=0.01
     """
     from streammetrics.accumulators.readers.rivals import comparisons
-    from streammetrics.cli import contest, counting, gates, models, output, regressions
+    from streammetrics.cli import contest, counting, models
+    from streammetrics.cli.output import conclude, parse_gate, write
+    from streammetrics.cli.saving import Destination
     from streammetrics.cli.terminal import say
     from streammetrics.core.selection import Selection
     from streammetrics.core.sink import sink_of
     from streammetrics.files.dialect import Dialect
-    from streammetrics.metrics.intervals import tail
+    from streammetrics.gating.checks import judge
+    from streammetrics.gating.evaluations import Evaluation
     from streammetrics.tables.job import Job
 
-    tail(confidence)
-    margins, grouping = gates.parsed(gates.WORSE, fail_if_worse), models.Grouping.of(by, bins)
+    gate = parse_gate(
+        under=fail_under,
+        over=fail_over,
+        group_under=fail_group_under,
+        if_worse=fail_if_worse,
+        if_unsure=if_unsure,
+        confidence=confidence,
+    )
+    if gate.rules and pred is None and not score:
+        raise ValueError(
+            "A gate must know which model is the old one. Name its column with --pred or --score; "
+            "--against is the new model, which the gate judges."
+        )
+    grouping = models.Grouping.of(by, bins)
+    gate.require_groups(bool(grouping.columns))
     first = models.Flags(
         pred, score, pos_label, logits, threshold, labels, text_labels, task, scheme, true
     )
     when_missing = models.when_missing(missing, skip_missing)
     passes = contest.passes(first, against, when_missing)
     if when_missing == "skip":
-        contest.refuse_coverage(margins)
-    gates.require_offered(margins, sink_of(first.accumulators()[0]).kind)
+        contest.refuse_coverage(gate)
+    gate.require_metrics_of(sink_of(first.accumulators()[0]).kind)
     if len(passes) > 1 and (save or checkpoint):
         raise ValueError("--save and --checkpoint take labels, and one --against.")
     deals = cluster is None and (weight is not None or not contest.is_joint(first))
@@ -104,28 +128,20 @@ def compare(
                 where=counting.conditions(where),
                 cluster=True if deals else cluster,
             )
-            job = Job(
-                rows, selection, target, None, None, dialect, checkpoint, true_rows, id_column
-            )
+            # The models share their rows already, so IDs are needed only for a join.
+            join = true_rows, id_column if truth else None, truth_id
+            job = Job(rows, selection, target, None, None, dialect, checkpoint, *join)
             if score and labels is None:
                 counting.require_named_classes(job)
-            counts = counting.counted(job, save)
-            counted.append(regressions.parts(counts, next(iter(grouping.columns), None)))
+            counted.append(Evaluation.of(counting.counted(job, Destination(save, origin))))
     if job.n_filtered:
         say("Note", f"Rows that --where left out: {job.n_filtered:,}.")
-    duels = contest.duels(counted, contest.is_joint(first))
-    reports, failures, doubts = comparisons([x[""] for x in duels], confidence), [], []
-    for place, (name, by_group) in enumerate(zip(against, duels, strict=True)):
-        changes = None
-        if margins or grouping.columns:
-            changes = regressions.changes(by_group, margins, confidence, len(against))
-            changes = changes._replace(name=name)
-            failures += [f"With {name}, {failure}" for failure in changes.failures()]
-            doubts += [f"{name}: {doubt}" for doubt in [changes.doubt()] if doubt]
-        names = ",".join(first.columns()), name
-        reports[place] = dataclasses.replace(reports[place], _names=names, _changes=changes)
-    output.write(reports, o.Format(form))
-    if margins:
-        for name, by_group in zip(against, duels, strict=True):
-            output.warn_if_skipped(by_group[""].a, f"The gate on {name}")
-        output.judge(failures, doubts)
+    matchups = contest.matchups(counted, first, against)
+    reports, verdicts = comparisons([x.pairs[""] for x in matchups], confidence), {}
+    for place, matchup in enumerate(matchups):
+        verdict = judge(gate, matchup) if gate.rules or grouping.columns else None
+        reports[place] = dataclasses.replace(reports[place], _names=matchup.names, _gate=verdict)
+        if verdict:
+            verdicts[f"With {matchup.names[1]}: "] = verdict
+    write(reports, o.Format(form))
+    conclude(verdicts)

@@ -4,12 +4,13 @@ from typing import Any
 
 from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.accumulators.paired import PairedAccumulator
-from streammetrics.accumulators.readers import registry
-from streammetrics.accumulators.readers.rivals import Duel
-from streammetrics.cli import models, regressions
-from streammetrics.cli.gates import Gate
+from streammetrics.cli import models
 from streammetrics.cli.models import Flags
 from streammetrics.errors import show
+from streammetrics.files.pieces import plain_name
+from streammetrics.gating.checks import Matchup
+from streammetrics.gating.evaluations import Evaluation
+from streammetrics.gating.rules import WORSE, Gate
 from streammetrics.tables.job import Table
 
 
@@ -23,6 +24,13 @@ def passes(
     """For each pass over the rows, an empty accumulator and the columns of its predictions."""
     if len({*against}) < len(against):
         raise ValueError(f"--against names a model twice: {show(against)}.")
+    for name in against:
+        if [*map(plain_name, models.split([name]))] == [*map(plain_name, first.columns())]:
+            raise ValueError(
+                f"--against {name} is the old model's column too, so it would be compared with "
+                "itself. Both models must be columns of one table. For a model in another file, "
+                "save it with report --id --save, and use that state as --baseline."
+            )
     if is_joint(first):
         pair = PairedAccumulator(models.declared(first.labels, first.as_text), missing=missing)
         return [(pair, [*first.columns(), name]) for name in against]
@@ -46,9 +54,9 @@ def _is_reordered(first: list[Any], other: list[Any]) -> bool:
     return bool(moved) and (isinstance(moved[0], str) or {*first} == {*other})
 
 
-def refuse_coverage(margins: list[Gate]) -> None:
+def refuse_coverage(gate: Gate) -> None:
     """With skipped rows, both models of a pair always have the same coverage."""
-    if any(registry.parse(gate.name).metric == "coverage" for gate in margins):
+    if any(rule.is_of_coverage for rule in gate.having(WORSE)):
         raise ValueError(
             "A row that one model lacks is skipped for both, so a gate on coverage could never "
             "fail. Use --missing wrong."
@@ -62,14 +70,17 @@ def require_rereading(*tables: Table | None) -> None:
         )
 
 
-def duels(counted: list[regressions.Parts], are_joint: bool) -> list[dict[str, Duel]]:
-    """For each rival, the duel on all rows and on each group."""
-    if are_joint:
-        return [{where: Duel.of(pair) for where, pair in parts.items()} for parts in counted]
-    first, *others = counted
-    if any(parts[""].n_skipped() for parts in counted):
+def matchups(counted: list[Evaluation], first: Flags, against: list[str]) -> list[Matchup]:
+    """Set each new model beside the old one. `counted` has the result of each of the `passes`."""
+    names = [(",".join(first.columns()), name) for name in against]
+    if is_joint(first):
+        found = list(map(Matchup.of_joint_counts, counted, names))
+    elif any(run.whole.n_skipped() for run in counted):
         raise ValueError(
             "Some rows lack a value, and skipping them could judge the models on unlike rows. "
             "Keep only the rows that all models have answered."
         )
-    return [regressions.duels(first, parts, same_rows=True) for parts in others]
+    else:
+        old, *others = counted
+        found = [Matchup.of_runs(old, *x, same_rows=True) for x in zip(others, names, strict=True)]
+    return [matchup._replace(n_candidates=len(against)) for matchup in found]

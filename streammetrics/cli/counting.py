@@ -1,22 +1,19 @@
 """Running a count for a command."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import pyarrow as pa
 
-from streammetrics.accumulators.base import BaseAccumulator
+from streammetrics.cli.saving import Destination
 from streammetrics.cli.terminal import progress, say
+from streammetrics.combining.discovery import find_states
 from streammetrics.errors import show
-from streammetrics.files.discovery import refuse_repeats
 from streammetrics.files.formats import arrow, delimited, parquet
 from streammetrics.files.pieces import Request, is_position
 from streammetrics.files.run import Target
 from streammetrics.files.sources import STDIN, Source
-from streammetrics.monitor.time_windows import WindowByTime
-from streammetrics.state import load
+from streammetrics.remote import redacted
 from streammetrics.tables import databases
 from streammetrics.tables.job import Job, Table
 
@@ -88,49 +85,20 @@ def opened(
 
 
 def are_states(names: list[str]) -> bool:
-    """Whether each is a state, or a folder that has some."""
-    paths = map(Path, names)
-    return all(any(x.glob("*.state")) if x.is_dir() else x.suffix == ".state" for x in paths)
+    """Whether each is a state, or a folder or a glob that has some."""
+    try:
+        return all(redacted(x).endswith(".state") for name in names for x in find_states(name))
+    except ValueError:
+        return False
 
 
-def merged(given: list[Path]) -> Target:
-    """The sum of some states, and of those in folders."""
-
-    def counts_in(path: Path) -> Target:
-        if not isinstance(state := load(path), BaseAccumulator | WindowByTime):
-            held = type(state).__name__
-            raise ValueError(f"{path} holds a {held}. Only counts, as --save writes them, merge.")
-        return state
-
-    paths = []
-    for path in given:
-        if not (found := sorted(path.glob("*.state")) if path.is_dir() else [path]):
-            raise ValueError(f"{path} has no file named *.state.")
-        paths += found
-    refuse_repeats((str(path), path.stat()) for path in paths)
-    total = counts_in(paths[0])
-    for path in paths[1:]:
-        more = counts_in(path)
-        try:
-            total.merge(more)  # type: ignore[arg-type]
-        except ValueError as error:
-            raise ValueError(f"{path}: {error}") from None
-    return total
-
-
-def counted(job: Job, save: Path | None) -> Target:
+def counted(job: Job, destination: Destination) -> Target:
     """Run with a progress bar, and save the counts."""
     sources = [*job.table.files, *(job.truth.files if job.truth else ())]
-    if save is not None:  # what would go wrong at the end is refused at the start
-        kept = [job.checkpoint, *(source.path for source in sources if source.path != STDIN)]
-        if save.resolve() in (Path(path).resolve() for path in kept if path is not None):
-            raise ValueError(f"--save would overwrite {save}, which this run needs.")
-        if not os.access(save.resolve().parent, os.W_OK):
-            raise ValueError(f"{save} cannot be saved: its folder is missing or read-only.")
+    destination.check([job.checkpoint, *(x.path for x in sources if x.path != STDIN)])
     sizes = [source.size for source in sources]
     is_measured = sizes and None not in sizes and job.truth is None
     with progress(sum(filter(None, sizes)) if is_measured else None) as job.progress:
         counts = job.counts()
-    if save is not None:
-        counts.save(save)
+    destination.save(counts)
     return counts

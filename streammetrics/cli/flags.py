@@ -13,6 +13,7 @@ _NEEDS = {
     "--logits": "--score",
     "--tz": "--time",
     "--scheme": "--task",
+    "--if-unsure": "--fail-if-worse",
 }
 _WATCH_NEEDS = {
     "--time-format": "--time",

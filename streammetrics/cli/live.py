@@ -14,6 +14,7 @@ from streammetrics.cli import screens
 from streammetrics.cli.terminal import in_flags, say
 from streammetrics.errors import warn
 from streammetrics.files.checkpoint import Saver, interruptions
+from streammetrics.migrations.watch import upgrade_checkpoint
 from streammetrics.watch.outputs.figures import Figures
 from streammetrics.watch.outputs.webhook import Webhook, payload
 from streammetrics.watch.plan import Plan
@@ -117,7 +118,9 @@ def run(plan: Plan, names: Names, checkpoint: Path | None, outputs: Outputs) -> 
     with contextlib.ExitStack() as stack:
         stack.enter_context(explained(checkpoint))
         warned = stack.enter_context(_paced_warnings())
-        store = Store(checkpoint, plan, plan.is_plain and names.is_lone, stack)
+        if checkpoint is not None:
+            upgrade_checkpoint(checkpoint, plan)
+        store = Store(checkpoint, plan, stack)
         watcher = Watcher(plan, store)
         own = [
             x for x in (plan.history, checkpoint, checkpoint and Path(f"{checkpoint}-journal")) if x

@@ -1,7 +1,6 @@
 """The options that commands share."""
 
 import enum
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -30,6 +29,13 @@ class Missing(enum.StrEnum):
     refuse = "raise"
     skip = "skip"
     wrong = "wrong"
+
+
+class IfUnsure(enum.StrEnum):
+    """What a gate does with an overall drop that the data cannot confirm."""
+
+    fail = "fail"
+    accept = "pass"
 
 
 def option(flag: str, metavar: str | None, text: str) -> Any:
@@ -96,7 +102,15 @@ Table = Annotated[str | None, option("--table", "NAME", "The table, if FILE is a
 TruthFile = Annotated[
     list[str] | None, option("--truth", "FILE", "Take the true labels from here, joined by --id.")
 ]
-Id = Annotated[str | None, option("--id", "COL", "The column that --truth is joined by.")]
+Id = Annotated[
+    str | None,
+    option(
+        "--id", "COL", "The rows' IDs, which join --truth, or else pair a run with its baseline."
+    ),
+]
+TruthId = Annotated[
+    str | None, option("--truth-id", "COL", "The name of the IDs in --truth, if it is not --id.")
+]
 Where = Annotated[
     list[str] | None,
     option("--where", "COL=VALUE", "Count only such rows. Repeat a column to allow more values."),
@@ -150,11 +164,18 @@ FailIfWorse = Annotated[
     option(
         "--fail-if-worse",
         "GATE",
-        "Exit with 1 if surely worse by over a margin, as in macro-f1=0.005.",
+        "Exit with 1 if worse by over a margin, as in macro-f1=0.005.",
     ),
 ]
+FailGroupUnder = Annotated[
+    list[str] | None,
+    option("--fail-group-under", "GATE", "Exit with 1 if any group of --by is below a bound."),
+]
+WhenUnsure = Annotated[
+    IfUnsure, option("--if-unsure", None, "For an overall drop that the data cannot confirm.")
+]
 Baseline = Annotated[
-    Path | None, option("--baseline", "STATE", "Compare with the counts of an earlier --save.")
+    str | None, option("--baseline", "STATE", "Compare with the counts of an earlier --save.")
 ]
 Followed = Annotated[
     list[str] | None,
@@ -162,8 +183,11 @@ Followed = Annotated[
 ]
 MinDrop = Annotated[float, option("--min-drop", "SIZE", "Pass over a smaller drop.")]
 Save = Annotated[
-    Path | None, option("--save", "STATE", "Save the counts, for merge, --baseline or --reference.")
+    str | None, option("--save", "STATE", "Save the counts to a file or URL, for merge or a gate.")
+]
+Origin = Annotated[
+    str | None, option("--origin", "NAME", "Name this unit of work, so that a retry replaces it.")
 ]
 Checkpoint = Annotated[
-    Path | None, option("--checkpoint", "STATE", "Save progress here, and resume from it.")
+    str | None, option("--checkpoint", "STATE", "Save progress here, and resume from it.")
 ]

@@ -3,32 +3,37 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import PurePath
 from typing import Any
 
-from streammetrics.accumulators.base import BaseAccumulator, snapshot_of
 from streammetrics.accumulators.kinds.labels import PairKind
-from streammetrics.cli import gates
-from streammetrics.cli.gates import OVER, UNDER, WORSE
-from streammetrics.cli.options import Format
-from streammetrics.cli.regressions import Baseline
+from streammetrics.cli.options import Format, IfUnsure
 from streammetrics.cli.terminal import GateFailed, say
-from streammetrics.core.counts import Counts
+from streammetrics.core.origins import Options
 from streammetrics.core.sink import sink_of
 from streammetrics.files.run import Target
+from streammetrics.gating.checks import Matchup, judge
+from streammetrics.gating.evaluations import Evaluation, require_comparable
+from streammetrics.gating.rules import GROUP_UNDER, OVER, UNDER, WORSE, Gate, Rule
 from streammetrics.metrics.intervals import tail
 from streammetrics.monitor.time_windows import DecayWindow
-from streammetrics.reports import text
+from streammetrics.remote import redacted
+from streammetrics.reports import comparison, text
 from streammetrics.reports.comparison import Comparison
 from streammetrics.reports.report import Report, summary_of
 from streammetrics.reports.summary import USUAL_CONFIDENCE
+from streammetrics.reports.verdict import Verdict
+from streammetrics.storage import identify
 
 _MATRIX_CLASSES = 1000
 
 
-def write(reports: Sequence[Report | Comparison], form: Format) -> None:
-    """One after the other, or in JSON as a list if there are several."""
-    texts = [_written(report, form).rstrip("\n") for report in reports]
+def write(reports: Sequence[Any], form: Format) -> None:
+    """Print reports one after the other. Several comparisons make one JSON list, or one page."""
+    if form is Format.html and isinstance(reports[0], Comparison):
+        texts = [comparison.page_of(reports).rstrip("\n")]
+    else:
+        texts = [_written(report, form).rstrip("\n") for report in reports]
     if form is Format.json and len(texts) > 1:
         texts = ["[" + ",\n".join(texts) + "]"]
     sys.stdout.write("\n\n".join(texts) + "\n")
@@ -39,82 +44,107 @@ def _written(report: Report | Comparison, form: Format) -> str:
     if form is Format.text:
         return text.full(summary_of(report)) if isinstance(report, Report) else str(report)
     if not hasattr(report, f"to_{form}"):
-        raise ValueError("A comparison is written as text, json or markdown.")
+        raise ValueError("A comparison is written as text, json, markdown or html.")
     return str(getattr(report, f"to_{form}")())
 
 
-def warn_if_skipped(counts: Counts[Any], gate: str = "The gate") -> None:
-    if skipped := counts.n_skipped():
-        judged = counts.n_samples()
-        say(
-            "Warning",
-            f"{gate} judged only {judged:,} of {judged + skipped:,} rows. The other "
-            f"{skipped:,} were skipped for a missing value.",
-        )
+def parse_gate(
+    *,
+    under: list[str] | None,
+    over: list[str] | None,
+    group_under: list[str] | None,
+    if_worse: list[str] | None,
+    if_unsure: IfUnsure,
+    confidence: float | None,
+) -> Gate:
+    if confidence is not None:
+        tail(confidence)
+    given = {UNDER: under, OVER: over, GROUP_UNDER: group_under, WORSE: if_worse}
+    rules = [Rule.parse(text, flag) for flag, texts in given.items() for text in texts or ()]
+    return Gate(rules, if_unsure is IfUnsure.fail, confidence or USUAL_CONFIDENCE)
 
 
-def judge(failures: list[str], doubts: list[str]) -> None:
-    """End a run that has gates."""
-    for doubt in filter(None, doubts):
-        say("Warning", doubt)
-    for failure in failures:
-        say("Failed", failure)
-    if failures:
+def conclude(verdicts: dict[str, Verdict]) -> None:
+    """Repeat the verdicts on standard error, each after its prefix, and exit if one has failed."""
+    for prefix, verdict in verdicts.items():
+        for doubt in verdict.doubts():
+            say("Warning", prefix + doubt)
+        for failure in verdict.failures():
+            say("Failed", prefix + failure)
+    if not all(verdict.passed for verdict in verdicts.values()):
         raise GateFailed
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Output:
-    """The options that shape a report. They are checked at once, before any file is read."""
+    """The options that shape a report. They are checked at once, before any row is read."""
 
     form: Format
     digits: int
     confidence: float | None
     matrix: bool
     confused: int
-    fail_under: list[str] | None
     iou: bool
-    fail_over: list[str] | None
-    baseline_path: Path | None
-    fail_if_worse: list[str] | None
+    gate: Gate
+    baseline_location: str | None
 
     def __post_init__(self) -> None:
-        self.gates = gates.parsed(UNDER, self.fail_under) + gates.parsed(OVER, self.fail_over)
-        self.margins = gates.parsed(WORSE, self.fail_if_worse)
-        if self.confidence is not None:
-            tail(self.confidence)
-        if self.margins and self.baseline_path is None:
+        self.baseline, self.baseline_name = None, redacted(self.baseline_location or "")
+        if self.baseline_location is not None:
+            self.baseline = Evaluation.load_baseline(self.baseline_location)
+            try:
+                Gate(self.gate.having(WORSE)).require_metrics_of(self.baseline.kind)
+            except ValueError as error:
+                raise ValueError(f"{self.baseline_name} cannot be the baseline. {error}") from None
+        elif self.gate.having(WORSE):
             raise ValueError(f"{WORSE} needs --baseline, the state of an earlier run with --save.")
-        level = self.confidence or USUAL_CONFIDENCE
-        self.baseline = self.baseline_path and Baseline(self.baseline_path, self.margins, level)
 
-    def vet_save(self, save: Path | None) -> None:
-        if save and save.suffix in (".html", ".json", ".md"):
+    def check_save(self, save: str | None) -> None:
+        if save is None:
+            return
+        if PurePath(name := redacted(save)).suffix in (".html", ".json", ".md"):
             say(
                 "Warning",
-                f"--save writes counts, not a report. For one, use --format and > {save}.",
+                f"--save writes counts, not a report. For one, use --format and > {name}.",
             )
-        baseline = self.baseline_path
-        if self.margins and save and baseline and save.resolve() == baseline.resolve():
+        if self.gate.rules and identify(save) == identify(self.baseline_location or ""):
             raise ValueError(
-                f"--save would overwrite the baseline {save}, so a model that failed would "
+                f"--save would overwrite the baseline {name}, so a model that failed would "
                 "pass the next time. Save to another file, and move it once the gate passes."
             )
 
-    def require_gates_for(self, *targets: Target) -> None:
-        """Refuse a gate whose metric none of these has."""
-        kinds = [sink_of(target).kind for target in targets]
-        if (self.gates or self.baseline) and isinstance(kinds[0], PairKind):
-            raise ValueError("--fail-under and the other gates need the counts of one model.")
-        gates.require_offered(self.gates + self.margins, *kinds)
+    def check_plan(self, blanks: Sequence[Target], options: Options) -> None:
+        """Refuse, before a long run, what would be refused after it."""
+        self._require_metrics(*blanks)
+        self.gate.require_groups(bool(options["group"]))
+        self._require_comparable(Evaluation.planned(blanks[0], options))
 
-    def show(
-        self, target: Target, n_filtered: int | None = None, about: dict[str, str] | None = None
-    ) -> None:
+    def _require_metrics(self, *targets: Target) -> None:
+        kinds = [sink_of(target).kind for target in targets]
+        if (self.gate.rules or self.baseline) and isinstance(kinds[0], PairKind):
+            raise ValueError("--fail-under and the other gates need the counts of one model.")
+        self.gate.require_metrics_of(*kinds)
+
+    def _require_comparable(self, run: Evaluation) -> None:
+        if self.baseline:
+            is_gate = bool(self.gate.having(WORSE))
+            require_comparable(self.baseline, run, self.baseline_name, is_gate)
+
+    def _judge(self, target: Target, about: dict[str, str]) -> Verdict | None:
+        if not (self.gate.rules or self.baseline):
+            return None
+        run = Evaluation.of(target)
+        if self.baseline is None:
+            return judge(self.gate, run)
+        self._require_comparable(run)
+        names = self.baseline_name, about["Source"]
+        return judge(self.gate, Matchup.of_runs(self.baseline, run, names))
+
+    def show(self, target: Target, about: dict[str, str], n_filtered: int | None = None) -> None:
         kind = sink_of(target).kind
         if "matrix" not in kind.offers and (self.matrix or self.confused):
             raise ValueError("--matrix and --confused need one label per row.")
-        self.require_gates_for(target)
+        self._require_metrics(target)
         is_pair = isinstance(kind, PairKind)
         if (self.matrix or self.confused) and (is_pair or self.form is Format.csv):
             where = "a comparison" if is_pair else "CSV"
@@ -128,7 +158,7 @@ class Output:
             raise ValueError("Estimates take no --confidence or --iou.")
         source = target.snapshot() if isinstance(target, DecayWindow) else target
         report: Report | Comparison = source.report(**options)  # type: ignore[union-attr]
-        changes = None
+        verdict = self._judge(source, about)
         if isinstance(report, Report):
             summary = summary_of(report)
             if self.matrix and len(summary.labels) > _MATRIX_CLASSES:
@@ -138,14 +168,6 @@ class Output:
             summary.shows_matrix, summary.n_filtered = self.matrix, n_filtered
             if self.confused:
                 summary.tables["most_confused"] = summary.most_confused(self.confused)
-            summary.about = about
-            if self.baseline:
-                changes = self.baseline.changes(source, (about or {}).get("Groups", "group"))
-                summary.changes = changes
+            summary.about, summary.verdict = about, verdict
         write([report], self.form)
-        if self.gates or self.margins:
-            whole = target if isinstance(target, BaseAccumulator) else target.snapshot()
-            failures = [failure for gate in self.gates if (failure := gate.failure(whole))]
-            failures += map(str, changes.failures() if changes else ())
-            warn_if_skipped(snapshot_of(whole))
-            judge(failures, [changes.doubt()] if changes else [])
+        conclude({"": verdict} if verdict else {})

@@ -1,6 +1,5 @@
 """From the flags of `watch` to the parts of its plan."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from streammetrics.accumulators.base import BaseAccumulator, like, recorder_of, snapshot_of
@@ -47,7 +46,7 @@ def _open_ended(reference: Accumulator) -> Accumulator:
     return like(reference, holding(kind, [recorder.read(Counts.export).trimmed()]))
 
 
-def _reference(path: Path) -> Accumulator | ScoreAccumulator:
+def _reference(path: str) -> Accumulator | ScoreAccumulator:
     saved: Any = load(path)
     saved = saved.snapshot() if isinstance(saved, TimeWindow) else saved
     saved = saved.total if isinstance(saved, Slices) else saved
@@ -59,7 +58,7 @@ def _reference(path: Path) -> Accumulator | ScoreAccumulator:
 
 
 def counters(
-    flags: models.Flags, path: Path | None, weight: str | None, rarity: Rarity
+    flags: models.Flags, path: str | None, weight: str | None, rarity: Rarity
 ) -> tuple[Blanks, DropAlarm | None]:
     """An empty accumulator for each track, and the alarm of a reference of labels."""
     reference, blanks, drops = None if path is None else _reference(path), Blanks(), None

@@ -14,6 +14,7 @@ def report(
     table: o.Table = None,
     truth: o.TruthFile = None,
     id_column: o.Id = None,
+    truth_id: o.TruthId = None,
     where: o.Where = None,
     by: o.ByMany = None,
     bins: o.Bins = None,
@@ -39,9 +40,12 @@ def report(
     confused: o.Confused = 0,
     fail_under: o.FailUnder = None,
     fail_over: o.FailOver = None,
+    fail_group_under: o.FailGroupUnder = None,
     baseline: o.Baseline = None,
     fail_if_worse: o.FailIfWorse = None,
+    if_unsure: o.WhenUnsure = o.IfUnsure.fail,
     save: o.Save = None,
+    origin: o.Origin = None,
     checkpoint: o.Checkpoint = None,
     missing: o.WhenMissing = None,
     skip_missing: o.SkipMissing = False,
@@ -67,11 +71,12 @@ def report(
       streammetrics report tagged.conll --task spans --scheme IOB2
       streammetrics report predictions.csv --fail-under macro-f1=0.9
       streammetrics report predictions.csv --by region --by device --bins age=30,50
-      streammetrics report new.csv --cluster user --baseline old.state --fail-if-worse accuracy=0.01
+      streammetrics report new.csv --id row --baseline old.state --fail-if-worse accuracy=0.01
     """
     from streammetrics import TimeWindow
     from streammetrics.cli import counting, models
-    from streammetrics.cli.output import Output
+    from streammetrics.cli.output import Output, parse_gate
+    from streammetrics.cli.saving import Destination
     from streammetrics.cli.terminal import say
     from streammetrics.core.selection import Selection
     from streammetrics.core.sink import sink_of
@@ -80,19 +85,25 @@ def report(
     from streammetrics.monitor.calendars import length_of
     from streammetrics.tables.job import Job
 
-    output = Output(
-        form,
-        digits,
-        confidence,
-        matrix,
-        confused,
-        fail_under,
-        iou,
-        fail_over,
-        baseline,
-        fail_if_worse,
+    gate = parse_gate(
+        under=fail_under,
+        over=fail_over,
+        group_under=fail_group_under,
+        if_worse=fail_if_worse,
+        if_unsure=if_unsure,
+        confidence=confidence,
     )
-    output.vet_save(save)
+    output = Output(
+        form=form,
+        digits=digits,
+        confidence=confidence,
+        matrix=matrix,
+        confused=confused,
+        iou=iou,
+        gate=gate,
+        baseline_location=baseline,
+    )
+    output.check_save(save)
     if weight and (confidence or baseline):
         say("Note", "A row is one draw. If its weight is a number of rows, pass it as --count.")
     if every and not time:
@@ -103,9 +114,6 @@ def report(
     columns, grouping = described.columns(), models.Grouping.of(by, bins)
     accumulators = described.accumulators(models.when_missing(missing, skip_missing))
     accumulators = list(map(grouping.applied, accumulators))
-    output.require_gates_for(*accumulators)
-    if output.baseline:
-        output.baseline.require_clusters_alike(cluster is not None)
     # Intervals for weights, sets and entities need the rows dealt into buckets. Unweighted labels
     # and scores give most intervals without, and then stay mergeable with any other plain state.
     kind, is_tested = sink_of(accumulators[0]).kind, bool(confidence or baseline)
@@ -130,12 +138,12 @@ def report(
     )
     if_lists = targets[1] if targets[1:] else None
     with counting.opened(files, table, truth) as (rows, true_rows):
-        job = Job(
-            rows, selection, targets[0], if_lists, time, dialect, checkpoint, true_rows, id_column
-        )
+        join = true_rows, id_column, truth_id
+        job = Job(rows, selection, targets[0], if_lists, time, dialect, checkpoint, *join)
+        output.check_plan(targets, job.options())
         if score and labels is None:
             counting.require_named_classes(job)
-        counts = counting.counted(job, save)
+        counts = counting.counted(job, Destination(save, origin))
     about = {
         "Source": table or rows.name(""),
         "Truth": true + (f", from {true_rows.name('')}" if true_rows else ""),
@@ -145,4 +153,4 @@ def report(
         "Weights": weight,
         "Only where": ", ".join(where or ()),
     }
-    output.show(counts, job.n_filtered, {title: text for title, text in about.items() if text})
+    output.show(counts, {title: text for title, text in about.items() if text}, job.n_filtered)

@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from streammetrics.remote import redact_all
+
 GATE_FAILED, BAD_INPUT, INTERNAL_ERROR, BROKEN_PIPE = 1, 2, 70, 141
 
 _PASSWORD = re.compile(r"(\w:/+[^\s:/@]*:)\S*@")  # of a URL that was given in place of a file
@@ -27,7 +29,7 @@ _IN_FLAGS = {
     r"or use Accumulator\.": "or leave out --task.",
     r"give MultilabelAccumulator a threshold": "pass --threshold",
     r"pass delimiter=\.": "pass --delimiter.",
-    r"\b(truth|id|where)=(?=[ ,.])": r"--\1",
+    r"\b(truth|id|truth_id|where)=(?=[ ,.])": lambda m: f"--{m[1].replace('_', '-')}",
     r'missing="wrong"': "--missing wrong",
     r"as count=": "as --count",
     r"with bins=\.": "with --bins.",
@@ -57,7 +59,7 @@ class GateFailed(Exception):
 
 
 def in_flags(message: object) -> str:
-    text = _PASSWORD.sub(r"\1***@", str(message))
+    text = _PASSWORD.sub(r"\1***@", redact_all(str(message)))
     for advice, flags in _IN_FLAGS.items():
         text = re.sub(advice, flags, text)  # type: ignore[call-overload]
     return text

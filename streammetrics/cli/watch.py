@@ -1,6 +1,5 @@
 """`streammetrics watch`"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -49,6 +48,7 @@ def watch(
         list[str] | None,
         o.option("--truth", "SOURCE", "Take the truths from here, joined by --id."),
     ] = None,
+    truth_id: o.TruthId = None,
     max_wait: Annotated[
         str, o.option("--max-wait", "SPAN", "How long one waits for the other.")
     ] = "24h",
@@ -66,13 +66,13 @@ def watch(
         o.option("--against", "COL[=VALUE]", "A challenger: its field, or what marks its events."),
     ] = None,
     reference: Annotated[
-        Path | None,
+        str | None,
         o.option(
             "--reference", "STATE", "Saved scores give estimates; saved labels, alerts on a drop."
         ),
     ] = None,
     history: Annotated[
-        Path | None,
+        str | None,
         o.option("--history", "DIR", "Keep each step here, and learn an alarm from them."),
     ] = None,
     every: Annotated[str, o.option("--every", "SPAN", "The history's step, as 1h or 1d.")] = "1h",
@@ -110,7 +110,7 @@ def watch(
     ] = None,
     host: Annotated[str, o.option("--host", "ADDRESS", "Where to serve them.")] = "127.0.0.1",
     kafka_config: Annotated[
-        Path | None,
+        str | None,
         o.option("--kafka-config", "FILE", "librdkafka's settings, as KEY=VALUE lines."),
     ] = None,
     interval: Annotated[str, o.option("--interval", "SPAN", "How often to show figures.")] = "2s",
@@ -134,6 +134,7 @@ def watch(
     from streammetrics.core.where import conditions
     from streammetrics.inputs.times import duration
     from streammetrics.monitor.calendars import Calendar, length_of
+    from streammetrics.storage import require_local
     from streammetrics.watch.join.pairing import Rules
     from streammetrics.watch.outputs.webhook import checked
     from streammetrics.watch.plan import Fields, Plan
@@ -142,6 +143,11 @@ def watch(
 
     if truth and id_field is None:
         raise ValueError("--truth needs --id, the field that it is joined by.")
+    if truth_id is not None and not truth:
+        raise ValueError("--truth-id needs --truth, the source that has this field.")
+    folder = None if history is None else require_local(history, "--history")
+    progress = require_local(checkpoint, "--checkpoint") if checkpoint else None
+    settings = require_local(kafka_config, "--kafka-config") if kafka_config else None
     if count and id_field is not None:
         raise ValueError("--count cannot be used with --id: an ID stands for one event.")
     if length_of(every, "--every")[0] < 1:
@@ -162,6 +168,7 @@ def watch(
         time,
         time_format,
         bool(truth),
+        truth_id=truth_id,
     )
     rules = None
     if id_field is not None:
@@ -179,12 +186,16 @@ def watch(
         calendar,
         rules,
         drops,
-        history,
+        folder,
         planning.alarming(blanks, metric, min_drop, rarity, reference_until, calendar),
         None if judge_after is None else duration(judge_after, "--judge-after"),
-        bool(webhook and checked(webhook)),
     )
-    names = Names(files or ["-"], truth or [], kafka.settings_in(kafka_config), follow)
+    if webhook:
+        checked(webhook)
+    for source in (*(files or ()), *(truth or ())):
+        if not source.startswith(kafka.SCHEME):
+            require_local(source, "A log")
+    names = Names(files or ["-"], truth or [], kafka.settings_in(settings), follow)
     for flag, is_given, has_effect, needs in (
         ("--false-alarm-every in events", rarity.events, drops, "a --reference of labels"),
         ("--false-alarm-every as a span", rarity.span, history, "--history"),
@@ -203,7 +214,7 @@ def watch(
     live.run(
         plan,
         names,
-        checkpoint or (history and history / "checkpoint"),
+        progress or (folder and folder / "checkpoint"),
         live.Outputs(
             duration(interval, "--interval"),
             f"Last {window}",

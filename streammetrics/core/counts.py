@@ -55,6 +55,9 @@ class Counts(Generic[K]):
     def n_skipped(self) -> int:
         return self.n_rows("skipped")
 
+    def n_seen(self) -> int:
+        return self.n_samples() + self.n_skipped()
+
     def n_rows(self, table: str) -> int:
         return self.tables[table].n_rows() if table in self.tables else 0
 

@@ -44,6 +44,13 @@ class Export(NamedTuple):
         tables = {name: x for name, x in self.tables.items() if layers.SLICES not in name}
         return self._replace(groups=listed("groups", []), tables=tables)
 
+    def ungrouped(self) -> "Export":
+        """The rows that are in no group."""
+        tables = {
+            name: x.take(x.coords[0] < layers.stride(name)) for name, x in self.tables.items()
+        }
+        return self._replace(groups=listed("groups", []), tables=tables).trimmed()
+
     def by_slice(self) -> "Export":
         """Of slices: counts in which each is a group."""
         tables = {
@@ -186,7 +193,7 @@ def _narrow(integers: Array) -> Array:
 class Groups(Mapping[Any, T]):
     """Group keys to accumulators, each built when it is asked for."""
 
-    def __init__(self, export: Export, keys: Vocabulary, build: Callable[[Export], T]) -> None:
+    def __init__(self, export: Export, keys: Vocabulary, build: Callable[[Any, Export], T]) -> None:
         by_group = {
             name: cells.take(np.argsort(cells.coords[0], kind="stable"))
             for name, cells in export.tables.items()
@@ -216,4 +223,4 @@ class Groups(Mapping[Any, T]):
             tables[name] = part.at(part.coords[0] - ends[0], *part.coords[1:])
         width = self._export.width if "counts" in tables and len(tables["counts"].rows) else None
         alone = self._export._replace(groups=listed("groups", []), width=width, tables=tables)
-        return self._build(alone.trimmed())
+        return self._build(self._keys.values(np.array([code]))[0], alone.trimmed())

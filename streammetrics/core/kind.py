@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     from streammetrics.core.rows import Rows
 
 MAX_LABELS = 10_000_000
-# Marks an option that a release lacked. It is stored only if set, so old states keep their bytes.
-LATER = {"later": True}
 _CHUNK_ROWS = 1 << 19
 _CHUNK_VALUES = 1 << 21
 
@@ -148,13 +146,9 @@ class Kind(ABC):
         return None
 
     def options(self) -> State:
-        """The accumulator's keyword arguments, but for `labels` and for later ones not in use."""
-        return {
-            field.name: value
-            for field in dataclasses.fields(self)[1:]
-            if field.name != "slicing"
-            if (value := getattr(self, field.name)) is not None or field.metadata != LATER
-        }
+        """The accumulator's keyword arguments, but for `labels`."""
+        names = (field.name for field in dataclasses.fields(self)[1:] if field.name != "slicing")
+        return {name: getattr(self, name) for name in names}
 
     @functools.cached_property
     def unsliced(self) -> Self:

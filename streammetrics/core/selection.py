@@ -12,6 +12,7 @@ from streammetrics.errors import show
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import ArrayColumn
 from streammetrics.inputs.containers import column
+from streammetrics.state import State
 
 Names = str | Sequence[str]
 
@@ -86,13 +87,20 @@ class Selection(NamedTuple):
         names = [name for names in self.inputs.values() for name in names]
         return list(dict.fromkeys([*names, *self.extras().values(), *self.keys, *dict(self.where)]))
 
-    def stored(self) -> list[Any]:
-        """As checkpoints hold it. Later options appear only when used, so that old ones match."""
-        later: list[Any] = [] if self.count is None else [{"count": self.count}]
-        later += [{"where": [name, *values]} for name, values in self.where]
-        later += [{"cluster": self.cluster or True}] * (self.deals or self.cluster is not None)
-        later += [{"keys": [*self.keys]}] * bool(self.keys)
-        return [*map(list, self.inputs.values()), self.weight, self.group, *later]
+    def stored(self) -> State:
+        """The names of the columns, as checkpoints and origins hold them."""
+        weight, count, cluster = (
+            None if name is None else str(name) for name in (self.weight, self.count, self.cluster)
+        )
+        groups = self.keys if self.group is None else [self.group]
+        return {
+            "inputs": [list(map(str, names)) for names in self.inputs.values()],
+            "sample_weight": weight,
+            "group": list(map(str, groups)),
+            "count": count,
+            "cluster": True if self.deals else cluster,
+            "where": [[name, *values] for name, values in self.where],
+        }
 
     def batch(self, table: Any) -> Batch:
         def argument(name: str, sources: tuple[str, ...]) -> Any:

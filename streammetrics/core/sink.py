@@ -1,7 +1,7 @@
 """The one door through which files, engines, joins and commands feed what counts rows."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from streammetrics.core.axes import flattened
@@ -15,11 +15,13 @@ from streammetrics.core.events import (
     unbundled,
 )
 from streammetrics.core.kind import Kind, Values
+from streammetrics.core.origins import Provenance, Writer, restore_origins, store_origins
 from streammetrics.core.running import Running
 from streammetrics.errors import RowError
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.times import read_times
 from streammetrics.locks import Locked
+from streammetrics.state import State
 from streammetrics.undo import Undo
 
 if TYPE_CHECKING:
@@ -33,6 +35,7 @@ class Sink(Locked):
     takes_weights: ClassVar[bool] = True
     takes_times: ClassVar[bool] = False  # whether its events have them
     max_ahead: float | None = None  # seconds by which a row's time may lead the clock
+    writer: Writer | None = None  # only of what users hold and merge, and not of panes or scratch
 
     def __init__(self, kind: Kind) -> None:
         super().__init__()
@@ -42,6 +45,45 @@ class Sink(Locked):
     @abstractmethod
     def model(self) -> "Recorder[Kind]":
         """The recorder whose labels and groups say what this sink accepts."""
+
+    def begin_writing(self, inherited: Provenance | None = None) -> None:
+        """Become a new writer. The rows so far are those of `inherited`, or else its own."""
+        if inherited is not None:
+            inherited = inherited._replace(n_rows=self.model.counts.n_seen())
+        self.writer = Writer(inherited or Provenance())
+
+    def provenance(self) -> Provenance:
+        """Return the origins of all rows so far."""
+        with self.lock:
+            assert self.writer is not None
+            self.settle()
+            return self.writer.provenance(self.model.counts.n_seen())
+
+    def inherit(self, others: Sequence[Provenance], undo: Undo) -> None:
+        """Take over the origins of counts that are being merged in. The caller holds the lock."""
+        assert self.writer is not None
+        undo.keep(self.writer, "inherited")
+        self.writer.inherited = self.writer.inherited.plus(others)
+
+    def stored_origins(self, unit: str | None = None) -> State | None:
+        """Return the origins as a state holds them, perhaps as an attempt at a unit of work."""
+        if self.writer is None:
+            return None
+        origins = list(self.provenance().origins())
+        return store_origins(origins if unit is None else self.writer.as_unit(origins, unit))
+
+    def take_origins(self, stored: State | None) -> None:
+        """Go on from a state whose counts have been restored."""
+        self.begin_writing(None if stored is None else Provenance.of(restore_origins(stored)))
+
+    def before_fork(self) -> None:
+        if self.writer is not None:
+            self.settle()
+
+    def after_fork(self) -> None:
+        # Parent and child go on counting different rows, so they cannot share an ID.
+        if self.writer is not None:
+            self.begin_writing(self.writer.provenance(self.model.counts.n_seen()))
 
     def update(
         self,

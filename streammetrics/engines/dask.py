@@ -9,6 +9,7 @@ from streammetrics.core.kind import Role
 from streammetrics.core.sink import sink_of
 from streammetrics.errors import show
 from streammetrics.extras import require
+from streammetrics.tables.origins import options_of, record_origins
 from streammetrics.tables.plan import Plan
 from streammetrics.tables.workers import on_dask, partitions_of
 
@@ -46,7 +47,7 @@ def accumulate(  # type: ignore[misc]
     a `Delayed` of a new accumulator, and `into` never changes.
     """
     extras = {"sample_weight": sample_weight, "group": group, "count": count}
-    if hasattr(frame, "columns") and frame.ndim == 2:
+    if has_names := hasattr(frame, "columns") and frame.ndim == 2:
         plan = Plan.of(into, y_true, y_pred, *extras.values(), cluster=cluster)
         partitions = partitions_of(frame, plan)
     else:
@@ -57,6 +58,7 @@ def accumulate(  # type: ignore[misc]
     if not compute:
         return on_dask(partitions, plan, *[] if into is None else [into.copy()])
     counts = on_dask(partitions, plan).compute()
+    record_origins(counts, options_of(plan.selection) if has_names else None)
     return counts if into is None else into.merge(counts)
 
 

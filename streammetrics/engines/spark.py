@@ -7,6 +7,7 @@ from streammetrics.accumulators.single import Accumulator
 from streammetrics.core.selection import Names
 from streammetrics.extras import require
 from streammetrics.tables import frames
+from streammetrics.tables.origins import options_of, record_origins
 from streammetrics.tables.plan import Plan
 
 __all__ = ["accumulate"]
@@ -55,4 +56,5 @@ def accumulate(
     """
     plan = Plan.of(into, y_true, y_pred, sample_weight, group, count, cluster=cluster)
     counts: Any = frames.counted(frame, plan)
+    record_origins(counts, options_of(plan.selection))
     return counts if into is None else into.merge(counts)

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
-from streammetrics.state import FilePath, State, Stored, load
+from streammetrics.state import State, Stored, load
+from streammetrics.storage import FilePath
 
 C = TypeVar("C")
 
@@ -27,7 +28,7 @@ class Checkpoint(Stored, Generic[C], kind="Checkpoint"):
     @classmethod
     def resumed(cls, path: FilePath | None, job: State) -> Self:
         """The checkpoint at `path`, or a new one if there is none."""
-        if path is None or not Path(path).exists():
+        if path is None or not Path(path).exists() or not Path(path).stat().st_size:
             return cls(job)
         return cls.checked(load(path), path, job)
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from streammetrics.errors import show
 from streammetrics.extras import require
-from streammetrics.files.remote import guarded
 from streammetrics.files.sources import Entry
+from streammetrics.remote import guarded
 
 # With these, a live file is still plain Parquet. The last two are refused where they are in use.
 _HARMLESS = {

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from streammetrics.errors import show
 from streammetrics.inputs.batch import choice
-from streammetrics.state import State
 
 
 @dataclass(frozen=True)
@@ -41,12 +40,3 @@ class Dialect:
             "".encode(codecs.lookup(self.encoding).name)
         except LookupError:
             raise ValueError(f"{show(self.encoding)} is no known text encoding.") from None
-
-    def stored(self) -> State:
-        """As checkpoints hold it. A later option appears only when used, so that old ones match."""
-        first = ("encoding", "decimal", "time_format", "text_labels", "ignore_case")
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if name in first or value != getattr(Dialect, name)
-        }

@@ -10,14 +10,13 @@ from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path, PurePath, PurePosixPath
 from stat import S_ISREG
 from typing import Any
-from urllib.parse import unquote
 
 from streammetrics.errors import show, warn
-from streammetrics.files.remote import is_url, is_web, redacted
 from streammetrics.files.sources import FORMATS, STDIN, Entry, Source, suffix_of
 from streammetrics.files.stores import Bucket, Disk, Listings
 from streammetrics.files.table_logs import live_files
-from streammetrics.state import FilePath
+from streammetrics.remote import is_url, is_web, redacted
+from streammetrics.storage import FilePath, normalize
 
 # What Spark, Hadoop and Delta keep beside the data. A shell's `job/*` names these too.
 _WORK_FOLDERS = {"_temporary", "_spark_metadata", "_delta_log", "_change_data"}
@@ -141,18 +140,12 @@ def _without_bookkeeping(patterns: list[str]) -> list[str]:
     return patterns if len(patterns) == 1 else [p for p in patterns if p not in swept]
 
 
-def _expanded(path: str) -> str:
-    if path.startswith("file://"):  # as a local path, it is known under its other names
-        return unquote(path.removeprefix("file://").removeprefix("localhost"))
-    return path if path == STDIN or is_url(path) else str(Path(path).expanduser())
-
-
 def find_sources(paths: FilePath | Iterable[FilePath]) -> list[Source]:
     """The files behind paths, URLs, globs and folders. One that would count twice is refused."""
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not given:
         raise ValueError("Name at least one file.")
-    patterns = [_expanded(os.fspath(path)) for path in given]
+    patterns = list(map(normalize, given))
     found: list[Source] = []
     named: dict[int, Path] = {}
     listings: Listings = {}
@@ -189,10 +182,6 @@ def _identity(source: Source) -> Hashable:
     stdin = 0 if sys.stdin is None or source.path != STDIN else sys.stdin.fileno()
     stat = os.fstat(stdin) if source.path == STDIN else Path(source.path).stat()
     return stat.st_dev, stat.st_ino
-
-
-def refuse_repeats(files: Iterable[tuple[str, os.stat_result]]) -> None:
-    _refuse_twice((path, (stat.st_dev, stat.st_ino)) for path, stat in files)
 
 
 def _refuse_twice(files: Iterable[tuple[str, Hashable]]) -> None:

@@ -72,6 +72,13 @@ def plain_name(name: str) -> str:
     return name.strip().casefold().replace(" ", "_").replace("-", "_")
 
 
+def plain_names(value: Any) -> Any:
+    """Apply `plain_name` to a name or to lists of them, and leave other values as they are."""
+    if isinstance(value, list):
+        return list(map(plain_names, value))
+    return plain_name(value) if isinstance(value, str) else value
+
+
 def is_position(name: str) -> bool:
     return re.fullmatch(r"-?[0-9]{1,9}", name) is not None
 

@@ -16,7 +16,7 @@ from streammetrics.core.slicing import Seen, key_of, where
 from streammetrics.errors import RowError, show, warn
 from streammetrics.files import filtering, spelling, verdicts
 from streammetrics.files.checkpoint import Checkpoint, Saver, interruptions
-from streammetrics.files.clues import Clues, Topic
+from streammetrics.files.clues import Clues
 from streammetrics.files.dialect import Dialect
 from streammetrics.files.loading import Loader, Ready, blamed
 from streammetrics.files.pieces import plain_name
@@ -25,7 +25,8 @@ from streammetrics.files.sources import Source
 from streammetrics.inputs.lists import has_lists
 from streammetrics.inputs.vocabulary import Vocabulary
 from streammetrics.monitor.time_windows import WindowByTime, panes_of
-from streammetrics.state import FilePath, State
+from streammetrics.state import State
+from streammetrics.storage import FilePath
 
 Spell = Callable[[Any], Any]
 Target = BaseAccumulator | WindowByTime[Any]
@@ -57,10 +58,8 @@ class Run:
         reading = self._plan_reading()
         job = self._job(reading) if self.checkpoint else {}
         state: Checkpoint[Target] = Checkpoint.resumed(self.checkpoint, job)
-        at = state.position = state.position or {"file": 0, "end": 0, "place": 0, "fraction": None}
-        loader = Loader(self.sources, reading, Clues.restored(at.get("clues", [])))
-        if at["fraction"]:  # where the first release kept this clue
-            loader.clues.note(Topic.FRACTION, fault=at["fraction"])
+        at = state.position = state.position or {"file": 0, "end": 0, "place": 0, "clues": []}
+        loader = Loader(self.sources, reading, Clues.restored(at["clues"]))
         saver, rows = Saver(lambda: state.save(self.checkpoint) if self.checkpoint else None), 0
         before = np.cumsum([0, *(source.size or 0 for source in self.sources)]).tolist()
         with interruptions(self.checkpoint is not None) as signals:
@@ -103,10 +102,10 @@ class Run:
         is_text = _counts_of(self.target).label_type() is str
         return {
             "files": [source.fingerprint() for source in self.sources],
-            "columns": [*self.selection.stored(), self.time],
+            "columns": self.selection.stored() | {"time": self.time},
             "options": [
                 self.target.empty(),
-                self.dialect.stored(),
+                dataclasses.asdict(self.dialect),
                 [reading.labels_wait, bool(reading.groups_wait), is_text],
             ],
         }

@@ -13,8 +13,8 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from streammetrics.files.remote import Remote
-from streammetrics.state import FilePath
+from streammetrics.remote import Remote
+from streammetrics.storage import FilePath
 
 STDIN = "-"
 TEXT_FORMATS = ("csv", "jsonl", "workbook")
@@ -98,6 +98,11 @@ class Source:
             unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
             for key, value in pairs
         }
+
+    @property
+    def has_fingerprint(self) -> bool:
+        """Whether another run can tell that it reads the same bytes."""
+        return self.size is not None and (self.remote is None or self.remote.version is not None)
 
     def fingerprint(self) -> list[Any]:
         if self.remote is not None:

@@ -5,7 +5,7 @@ import functools
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
-from streammetrics.files.remote import Remote, file_system, guarded, redacted, version_of
+from streammetrics.remote import Remote, file_system, guarded, redacted, version_of
 
 # Of folders in stores, so that many URLs in one folder ask for its logs once.
 Listings = dict[tuple[Any, PurePath], list[dict[str, Any]]]

@@ -49,7 +49,7 @@ class Calendar:
 
     def options(self) -> dict[str, Any]:
         step = f"{self.months}mo" if self.months else self.step
-        return {"step": step} | ({} if self.tz is None else {"tz": self.tz})
+        return {"step": step, "tz": self.tz}
 
     @functools.cached_property
     def _is_even(self) -> bool:

@@ -27,7 +27,7 @@ from streammetrics.inputs.amounts import read_counts
 from streammetrics.inputs.batch import Batch, read_keys
 from streammetrics.inputs.column import ArrayColumn
 from streammetrics.inputs.labels import factorize
-from streammetrics.monitor.window import Recent, Window
+from streammetrics.monitor.window import Recent, Window, as_part
 from streammetrics.state import State
 from streammetrics.undo import Undo
 
@@ -248,7 +248,8 @@ class CountWindow(Window[A], kind="CountWindow"):
                 sink.spill(undo)
             plain = unsliced(self._blank)
             runs = [
-                [s.first, like(plain, s.recorder.copy()), s.keys.copy()] for s in sink.stretches
+                [s.first, as_part(like(plain, s.recorder.copy())), s.keys.copy()]
+                for s in sink.stretches
             ]
             return {"options": self._options(), "total": self._stored(sink.total), "runs": runs}
 
@@ -260,6 +261,6 @@ class CountWindow(Window[A], kind="CountWindow"):
         sink.total = self._part(state["total"])
         for first, part, keys in state["runs"]:
             require_alike(unsliced(self._blank), part)
-            sink.stretches.append(_Stretch(first, recorder_of(part), keys))
+            sink.stretches.append(_Stretch(first, recorder_of(as_part(part)), keys))
         sink.n_events = max((s.first + len(s.keys) for s in sink.stretches), default=0)
         sink.most_keys = sum(len(s.keys) for s in sink.stretches)

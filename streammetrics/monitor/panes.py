@@ -184,13 +184,13 @@ class Panes(Recent):
                 self.total.counts.export(), panes, self.latest, self.n_late, self.clocked
             )
 
-    def add(self, others: list[Contents]) -> None:
+    def add(self, others: list[Contents], outer: Undo | None = None) -> None:
         """Add the panes of other windows, as far as they are still within this one."""
         with self.lock:
             self.settle()
             if self.length == math.inf:
                 self._require_room(index for other in others for index, _ in other.panes)
-            with Undo() as undo:
+            with Undo(outer) as undo:
                 undo.keep(self, "latest", "n_late", "clocked")
                 self.total.add([other.total for other in others], undo)
                 for other in others:

@@ -12,15 +12,17 @@ from streammetrics.accumulators.paired import PairedAccumulator
 from streammetrics.accumulators.readers import details
 from streammetrics.accumulators.readers.registry import class_totals, headline
 from streammetrics.core.counts import Counts
+from streammetrics.core.origins import Provenance
 from streammetrics.core.recorder import holding
 from streammetrics.inputs import times
 from streammetrics.monitor.calendars import DAY, Calendar, length_of
-from streammetrics.monitor.panes import MAX_PANES, TOO_MANY_PANES, Panes
+from streammetrics.monitor.panes import MAX_PANES, TOO_MANY_PANES, Contents, Panes
 from streammetrics.monitor.window import Window
 from streammetrics.reports.comparison import Comparison
 from streammetrics.reports.report import Report, summary_of
 from streammetrics.reports.summary import Columns
 from streammetrics.state import State, tally_in
+from streammetrics.undo import Undo
 
 HALF_LIVES = 30  # after which a row weighs under a billionth, and leaves
 
@@ -85,8 +87,25 @@ class WindowByTime(Window[A]):
                     f"Cannot merge {type(other).__name__} into a {self._kind} with other options. "
                     "Make every part from one window, with empty()."
                 )
-        self._sink.add([panes_of(other).contents() for other in others])
+        contents = [other._contents() for other in others]  # noqa: SLF001
+        with (sink := self._sink).lock:
+            sink.settle()
+            with Undo() as undo:
+                sink.add([panes for panes, _ in contents], undo)
+                sink.inherit([provenance for _, provenance in contents], undo)
         return self
+
+    def _contents(self) -> tuple[Contents, Provenance]:
+        """Return the panes and their origins, as of the same moment."""
+        with self._sink.lock:
+            return self._sink.contents(), self._sink.provenance()
+
+    def _origins_of(self, panes: list[tuple[int, Counts[Any]]]) -> Provenance:
+        """Return the origins of a snapshot of these panes. The caller holds the lock."""
+        provenance = self._sink.provenance()
+        if self._sink.length == math.inf and len(panes) == len(self._sink.panes):
+            return provenance
+        return provenance.restrict({"(pane)": [index for index, _ in panes]})
 
     def _is_like(self, other: Self) -> bool:
         require_alike(self._blank, other._blank)
@@ -104,6 +123,15 @@ class WindowByTime(Window[A]):
         return self.merge(other)
 
     def _state(self) -> State:
+        with self._sink.lock:
+            return self._counts_state() | {"origins": self._sink.stored_origins()}
+
+    def _state_of_unit(self, origin: str) -> State:
+        with self._sink.lock:
+            return self._counts_state() | {"origins": self._sink.stored_origins(origin)}
+
+    def _counts_state(self) -> State:
+        """The state without its origins."""
         with (sink := self._sink).lock:
             sink.settle()
             return {
@@ -116,7 +144,7 @@ class WindowByTime(Window[A]):
             }
 
     def _compared(self) -> State:
-        return self._state() | {"total": self._blank}
+        return self._counts_state() | {"total": self._blank}
 
     def _take(self, state: State) -> None:
         sink = self._sink
@@ -125,6 +153,7 @@ class WindowByTime(Window[A]):
         sink.latest = -math.inf if state["latest"] is None else float(state["latest"])
         sink.n_late, sink.clocked = tally_in(state, "n_late"), state["clocked"]
         sink.most_keys = sum(len(pane.counts.groups) for pane in sink.panes.values())
+        sink.take_origins(state["origins"])
 
 
 def panes_of(window: WindowByTime[Any]) -> Panes:
@@ -171,6 +200,7 @@ class TimeWindow(WindowByTime[A], kind="TimeWindow"):
         super().__init__(accumulator)
         self._span = f"{months}mo" if months else seconds
         self._sink = Panes(recorder_of(accumulator).kind, calendar, length, max_ahead, decays=False)
+        self._sink.begin_writing()
 
     def _options(self) -> State:
         sink = self._sink
@@ -179,8 +209,9 @@ class TimeWindow(WindowByTime[A], kind="TimeWindow"):
     def snapshot(self, now: Any = None) -> A:
         """An ordinary accumulator of the window that ends at `now`. Reading changes nothing."""
         with (sink := self._sink).lock:
-            exports = [counts.export() for _, counts in sink.live(sink.end(now))]
-        return like(self._blank, holding(sink.kind, exports))
+            panes = sink.live(sink.end(now))
+            exports, inherited = [counts.export() for _, counts in panes], self._origins_of(panes)
+        return like(self._blank, holding(sink.kind, exports), inherited)
 
     def timeline(self, now: Any = None) -> Columns:
         """A row for each pane that has rows, as a dict of columns. Rates are macro averages."""
@@ -237,6 +268,7 @@ class DecayWindow(WindowByTime[A], kind="DecayWindow"):
         steps = Calendar(times.duration(half_life, "half_life"))
         super().__init__(accumulator)
         self._sink = Panes(recorder_of(accumulator).kind, steps, HALF_LIVES, max_ahead, decays=True)
+        self._sink.begin_writing()
 
     def _options(self) -> State:
         return {"half_life": self._sink.step, "max_ahead": self._sink.max_ahead}
@@ -245,8 +277,9 @@ class DecayWindow(WindowByTime[A], kind="DecayWindow"):
         """An ordinary accumulator with the weights of `now`, or of the latest event if later."""
         with (sink := self._sink).lock:
             end = max(sink.end(now), sink.latest)
+            inherited = self._origins_of(panes := sink.live(end))
             exports = [
                 counts.export().scaled(sink.decay((index + 1) * sink.step, end))
-                for index, counts in sink.live(end)
+                for index, counts in panes
             ]
-        return like(self._blank, holding(sink.kind, exports))
+        return like(self._blank, holding(sink.kind, exports), inherited)

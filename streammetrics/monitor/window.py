@@ -84,6 +84,8 @@ class Recent(Sink):
             undo.keep(self, *vars(self))
             self.total, self.most_keys, self.log = Recorder(self.kind), 0, EventLog(self.kind)
             self.clear()
+            if self.writer is not None:
+                self.begin_writing()
 
     @abstractmethod
     def clear(self) -> None:
@@ -120,12 +122,12 @@ class Window(Stored, Generic[A]):
 
     def _stored(self, recorder: Recorder[Kind]) -> A:
         """A part as states hold it."""
-        return like(self._blank, recorder.copy())
+        return as_part(like(self._blank, recorder.copy()))
 
     def _part(self, stored: A) -> Recorder[Kind]:
         """The inverse of `_stored`."""
         require_alike(self._blank, stored)
-        return recorder_of(stored)
+        return recorder_of(as_part(stored))
 
     @classmethod
     def _restore(cls, state: State) -> Self:
@@ -153,6 +155,12 @@ class Window(Stored, Generic[A]):
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value}" for name, value in self._options().items())
         return f"<{self._kind}({options}) of {self.snapshot()!r}>"
+
+
+def as_part(part: A) -> A:
+    """Drop the origins of a pane or a run: those of a window belong to the whole."""
+    recorder_of(part).writer = None
+    return part
 
 
 def lifetime_of(window: Window[Any]) -> Counts[Kind]:

@@ -5,9 +5,9 @@ import numpy as np
 from streammetrics.arrays import Array, objects
 from streammetrics.metrics.rates import divide
 from streammetrics.reports import tables, wording
-from streammetrics.reports.changes import Changes
 from streammetrics.reports.summary import IN_USE, IOU, METRICS, Columns, Summary
 from streammetrics.reports.tables import MAX_ROWS, Entry, Table
+from streammetrics.reports.verdict import Verdict
 
 
 def named(summary: Summary, table: Columns, details: Columns | None) -> Columns:
@@ -138,11 +138,8 @@ def worst_slices(summary: Summary, most: int, note: str = "") -> Table:
     return tables.table(tables.taken(columns, order), summary.digits, note, headings)
 
 
-def changes(found: Changes) -> Table:
-    head, *rows = found.grid()
-    is_text = [name in ("metric", "where", "verdict") for name in head]
-    entries = [[Entry(x, is_text=y) for x, y in zip(row, is_text, strict=True)] for row in rows]
-    return Table(head, entries, found.note())
+def checks(verdict: Verdict) -> Table:
+    return tables.of_grid(verdict.grid(is_whole=True), verdict.note(is_whole=True))
 
 
 def thresholds(summary: Summary, found: Columns) -> Table:

@@ -1,14 +1,15 @@
 """The report on two models that saw the same rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from streammetrics.metrics.intervals import Interval
 from streammetrics.reports import grids, text
-from streammetrics.reports.changes import Changes
 from streammetrics.reports.data import json_text
 from streammetrics.reports.summary import Columns, records
+from streammetrics.reports.verdict import Verdict
 
 _CLASSES_SHOWN = 10
 
@@ -27,7 +28,7 @@ class Comparison:
     _names: tuple[str, str] = ("a", "b")
     _clustered: bool = False
     _n_rivals: int = 1  # models beside a, over which the intervals have Holm's correction
-    _changes: Changes | None = None
+    _gate: Verdict | None = None
 
     def _verdict(self, metric: str) -> str:
         gap = self._metrics[metric][2]
@@ -76,16 +77,14 @@ class Comparison:
             grids.visible(b) + "\n" if isinstance(b, str) else grids.as_text(b)
             for b in self._blocks()
         ]
-        return "\n".join(blocks + (text.of_changes(self._changes) if self._changes else []))
+        return "\n".join(blocks + text.of_verdict(self._gate))
 
     def to_markdown(self) -> str:
         blocks = [
             grids.markdown_safe(b) + "\n" if isinstance(b, str) else grids.as_markdown(b)
             for b in self._blocks()
         ]
-        return "\n".join(
-            (text.markdown_of_changes(self._changes) if self._changes else []) + blocks
-        )
+        return "\n".join(text.markdown_of_verdict(self._gate) + blocks)
 
     def to_json(self) -> str:
         """Everything at full precision, with null for NaN."""
@@ -113,4 +112,22 @@ class Comparison:
         if self._only is not None:
             tree["mcnemar"] = {"only_a": self._only[0], "only_b": self._only[1], "p": self._p_value}
         tree["classes"] = records(self._classes)
-        return json_text(tree | ({"changes": self._changes.records()} if self._changes else {}))
+        return json_text(tree | (self._gate.tree() if self._gate else {}))
+
+    def _section(self) -> dict[str, object]:
+        from streammetrics.reports import breakdowns, tables
+
+        old, new = self._names
+        return {
+            "title": f"{new} (new) against {old} (old)",
+            "verdict": self._gate,
+            "checks": self._gate and breakdowns.checks(self._gate),
+            "blocks": [x if isinstance(x, str) else tables.of_grid(x) for x in self._blocks()],
+        }
+
+
+def page_of(comparisons: Sequence[Comparison]) -> str:
+    """One HTML page, with a section for each new model."""
+    from streammetrics.reports.page import filled
+
+    return filled("comparison.html", comparisons=[x._section() for x in comparisons])  # noqa: SLF001

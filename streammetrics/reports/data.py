@@ -78,8 +78,8 @@ def as_tree(summary: Summary) -> dict[str, Any]:
     }
     if summary.intervals or "weak_slices" in summary.tables:
         tree["clustered"] = summary.clustered
-    if summary.changes:
-        tree["changes"] = summary.changes.records()
+    if summary.verdict:
+        tree |= summary.verdict.tree()
     if summary.shows_matrix and summary.confusion is not None:
         tree["confusion_matrix"] = summary.confusion.dense().tolist()
     return tree
@@ -95,6 +95,10 @@ def as_csv(summary: Summary) -> str:
     rows.append({"scope": "overall", "name": "", **summary.overall(), **counts})
     for table, (scope, key) in _SCOPES.items():
         rows += [{"scope": scope, "name": row.pop(key), **row} for row in tree.get(table, ())]
+    if gate := tree.get("gate"):
+        others = [row for row in gate["checks"] if "change" not in row]
+        rows += [{"scope": "check", "name": row.pop("where"), **row} for row in others]
+        rows.append({"scope": "gate", "name": "", "passed": gate["passed"]})
     rows = [row | {"estimate": True} for row in rows] if summary.is_estimate else rows
     buffer = io.StringIO()
     header = list(dict.fromkeys(key for row in rows for key in row if key != "label"))

@@ -14,13 +14,6 @@ _SLICES = 3  # that are named
 _WORTH_SAYING = 0.05  # the least gap in calibration, or gain in F1
 
 
-def _gate(summary: Summary) -> Iterator[Finding]:
-    if (found := summary.changes) and found.is_gate:
-        yield Finding(
-            f"{found.headline()}.", " ".join(found.sentences()), "changes", bool(found.failures())
-        )
-
-
 def _overall(summary: Summary) -> Iterator[Finding]:
     details, place = summary.class_details, summary.positive
     if details is None or not summary.support.any():
@@ -159,7 +152,6 @@ def _calibration(summary: Summary) -> Iterator[Finding]:
 
 # In the order of the page. Each yields what it has to say, which may be nothing.
 _SOURCES = (
-    _gate,
     _overall,
     _baseline,
     _slices,
@@ -174,8 +166,5 @@ _SOURCES = (
 def of(summary: Summary) -> list[Finding]:
     if summary.is_estimate:  # of which no count is a fact
         lead = f"Accuracy is estimated at {percent(summary.accuracy)}."
-        return [
-            *_gate(summary),
-            Finding(lead, "No truth was seen, so it can be far off.", "by-class"),
-        ]
+        return [Finding(lead, "No truth was seen, so it can be far off.", "by-class")]
     return [finding for source in _SOURCES for finding in source(summary)]

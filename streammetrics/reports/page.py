@@ -79,8 +79,6 @@ def _sections(summary: Summary) -> dict[str, Any]:
         found["trends"] = _trends(summary, timeline)
         found["timeline"] = breakdowns.timeline(summary, timeline)
         found["timeline_caveat"] = breakdowns.caveat(summary, summary.time_details)
-    if summary.changes:
-        found["changes"] = breakdowns.changes(summary.changes)
     of_slices = breakdowns.weak_slices, breakdowns.gaps, breakdowns.slices
     return found | {
         table.__name__: table(summary) for table in of_slices if table.__name__ in given
@@ -103,6 +101,8 @@ def render(summary: Summary, template: str) -> str:
             "classes": classes.by_class(summary, tables.MAX_ROWS if is_page else _NOTEBOOK_ROWS),
             "averages": classes.averages(summary),
         }
+    if summary.verdict:
+        context["checks"] = breakdowns.checks(summary.verdict)
     if summary.n_samples and is_page:
         context |= {"findings": findings.of(summary), **_sections(summary)}
     return filled(template, **context)

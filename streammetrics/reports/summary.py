@@ -10,7 +10,7 @@ from streammetrics.errors import show
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.intervals import Interval
 from streammetrics.metrics.rates import divide
-from streammetrics.reports.changes import Changes
+from streammetrics.reports.verdict import Verdict
 
 METRICS = ("precision", "recall", "f1")
 IOU = "jaccard"  # which a report has only if asked
@@ -96,7 +96,7 @@ class Summary:
 
     # Older pickles lack the rest, so each default is a plain value.
     figure_bounds: dict[str, Interval[float]] | None = None
-    changes: Changes | None = None  # from a baseline
+    verdict: Verdict | None = None  # of a gate, or the changes from a baseline
     clustered: bool = False  # whether rows came with the IDs of their clusters
     is_estimate: bool = False  # whether all figures come from scores alone
     zone: str | None = None  # that of the timeline's dates, if not UTC

@@ -73,6 +73,14 @@ def table(
     )
 
 
+def of_grid(grid: grids.Grid, note: str = "") -> Table:
+    """A table of cells that are already text."""
+    head, *rows = grid
+    is_text = [name in ("", "label", "metric", "where", "rule", "verdict") for name in head]
+    entries = [[Entry(x, is_text=y) for x, y in zip(row, is_text, strict=True)] for row in rows]
+    return Table([*head], entries, note)
+
+
 def taken(columns: Columns, places: Array) -> Columns:
     return {name: column[places] for name, column in columns.items()}
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from streammetrics.reports import grids
-from streammetrics.reports.changes import Changes
 from streammetrics.reports.summary import IOU, TITLES, Summary
+from streammetrics.reports.verdict import Verdict
 
 _HEADERS = {"f1": "f1-score", IOU: "iou"}
 _OF_SLICES = ("weak_slices", "gaps", "slices")
@@ -120,19 +120,23 @@ def extra_grids(summary: Summary) -> Iterator[tuple[str, grids.Grid]]:
         yield "Confusion matrix (true in rows, predicted in columns)", [["", *names], *body]
 
 
-def of_changes(changes: Changes) -> list[str]:
-    lines = [f"{grids.visible(line)}\n" for line in (changes.headline(), *changes.sentences())]
-    return ["".join(lines), grids.as_text(changes.grid()), f"{changes.note()}\n"]
+def of_verdict(verdict: Verdict | None) -> list[str]:
+    if verdict is None:
+        return []
+    lines = [f"{grids.visible(line)}\n" for line in (verdict.headline(), *verdict.sentences())]
+    return ["".join(lines), grids.as_text(verdict.grid()), *_note_of(verdict)]
 
 
-def markdown_of_changes(changes: Changes) -> list[str]:
-    items = "".join(f"- {grids.markdown_safe(line)}\n" for line in changes.sentences())
-    blocks = (
-        f"### {grids.markdown_safe(changes.headline())}\n",
-        items,
-        grids.as_markdown(changes.grid()),
-    )
-    return [*filter(None, blocks), f"{changes.note()}\n"]
+def markdown_of_verdict(verdict: Verdict | None) -> list[str]:
+    if verdict is None:
+        return []
+    heading = f"### {grids.markdown_safe(verdict.headline())}\n"
+    items = "".join(f"- {grids.markdown_safe(line)}\n" for line in verdict.sentences())
+    return [heading, *filter(None, [items]), grids.as_markdown(verdict.grid()), *_note_of(verdict)]
+
+
+def _note_of(verdict: Verdict) -> list[str]:
+    return [f"{note}\n"] if (note := verdict.note()) else []
 
 
 def full(summary: Summary) -> str:
@@ -141,7 +145,7 @@ def full(summary: Summary) -> str:
     blocks += [f"{note}\n" for note in notes(summary)]
     if summary.n_samples:
         blocks += [f"{title}\n{grids.as_text(grid)}" for title, grid in extra_grids(summary)]
-    return "\n".join(blocks + (of_changes(summary.changes) if summary.changes else []))
+    return "\n".join(blocks + of_verdict(summary.verdict))
 
 
 def markdown(summary: Summary) -> str:
@@ -151,4 +155,4 @@ def markdown(summary: Summary) -> str:
     if summary.n_samples:
         blocks += [f"**{title}**\n\n{grids.as_markdown(g)}" for title, g in extra_grids(summary)]
     # A terminal shows the last lines, and a pull request the first.
-    return "\n".join((markdown_of_changes(summary.changes) if summary.changes else []) + blocks)
+    return "\n".join(markdown_of_verdict(summary.verdict) + blocks)

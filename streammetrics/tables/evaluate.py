@@ -13,7 +13,7 @@ from streammetrics.errors import show
 from streammetrics.files.dialect import Dialect
 from streammetrics.files.run import Target
 from streammetrics.monitor.time_windows import WindowByTime
-from streammetrics.state import FilePath
+from streammetrics.storage import FilePath
 from streammetrics.tables.job import Job, Table
 
 T = TypeVar("T", bound=Target)
@@ -29,6 +29,7 @@ class _Options(TypedDict, total=False):
     time: Column | None
     truth: Any
     id: Column | None
+    truth_id: Column | None
     where: Mapping[Any, Any] | None
     checkpoint: FilePath | None
     encoding: str
@@ -84,6 +85,7 @@ def evaluate(
     time: Column | None = None,
     truth: Any = None,
     id: Column | None = None,
+    truth_id: Column | None = None,
     where: Mapping[Any, Any] | None = None,
     checkpoint: FilePath | None = None,
     encoding: str = "utf-8",
@@ -101,8 +103,9 @@ def evaluate(
     an `Accumulator`, or a `MultilabelAccumulator` if the truth holds lists; with a list as
     `group`, `Slices` of one. `cluster` names a column of IDs, or is True for independent rows. If
     any row is refused, `into` stays as it was. `truth` is another table, which is joined by the
-    column `id`. `where` maps columns to the values that rows must have. `docs/tables.md` describes
-    the sources, and `docs/files.md` the formats and the other options.
+    column `id`, or by its own `truth_id`. Without `truth`, `id` pairs these rows with those of
+    another run, for `difference`. `where` maps columns to the values that rows must have.
+    `docs/tables.md` describes the sources, and `docs/files.md` the formats and the other options.
     """
     if not isinstance(into, BaseAccumulator | WindowByTime | None):
         raise ValueError(f"into must be an accumulator or a window by time, not {show(into)}.")
@@ -110,10 +113,10 @@ def evaluate(
         raise ValueError("time needs a window, as in into=TimeWindow(Accumulator(), None, '1d').")
     target = for_groups(Accumulator(), group) if into is None else into
     table = Table.of(paths)
-    names: Iterable[Any] = y_true, y_pred, sample_weight, group, count, cluster, time, where
+    names: Iterable[Any] = y_true, y_pred, sample_weight, group, count, cluster, time, where, id
     if table.files or truth is not None:
         names = map(_as_text, names)
-    *names, cluster, time_name, where = names
+    *names, cluster, time_name, where, key = names
     counts = Job(
         table,
         Selection.of(sink_of(target).kind, *names, where=where, cluster=cluster),
@@ -125,7 +128,8 @@ def evaluate(
         ),
         checkpoint,
         None if truth is None else Table.of(truth),
-        _as_text(id),
+        key,
+        _as_text(truth_id),
     ).counts()
     return counts if into is None else into.merge(counts)  # type: ignore[arg-type]
 

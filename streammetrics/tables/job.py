@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from streammetrics.core.kind import Role
+from streammetrics.core.origins import Options
 from streammetrics.core.selection import Selection
 from streammetrics.core.sink import sink_of
 from streammetrics.errors import warn
@@ -14,8 +15,9 @@ from streammetrics.files.dialect import Dialect
 from streammetrics.files.discovery import find_sources
 from streammetrics.files.run import Run, Target
 from streammetrics.files.sources import Source
-from streammetrics.state import FilePath
+from streammetrics.storage import FilePath, require_local
 from streammetrics.tables.databases import is_database
+from streammetrics.tables.origins import file_origins, options_of, record_origins
 
 
 class Table(NamedTuple):
@@ -69,15 +71,46 @@ class Job:
     checkpoint: FilePath | None = None
     truth: Table | None = None
     id: str | None = None
+    truth_id: str | None = None  # if the truth calls its IDs otherwise
     progress: Callable[[int, int], None] = lambda done_bytes, rows: None
     n_filtered: int | None = field(default=None, init=False)  # unknown if an engine filters
 
+    def __post_init__(self) -> None:
+        if self.truth is not None and self.id is None:
+            raise ValueError("truth= needs id= as well: the column to join the two tables by.")
+        if self.truth_id is not None and self.truth is None:
+            raise ValueError("truth_id= needs truth= as well: the table that has this column.")
+        if self.checkpoint is not None:
+            if self.truth or not self.table.files:
+                raise ValueError("Only files that are read in order can have a checkpoint.")
+            self.checkpoint = require_local(self.checkpoint, "A checkpoint")
+        if self.truth is None and self.id is not None and self.selection.cluster is None:
+            # Equal IDs fall in the same bucket, which pairs these rows with those of another run.
+            self.selection = self.selection._replace(
+                cluster=self.id, deals=False, deals_lists=False
+            )
+
+    def options(self) -> Options:
+        """Return what the counts will record of this run."""
+        pairs_rows = self.truth is None or self.selection.cluster == self.id
+        return options_of(
+            self.selection,
+            id=self.id if pairs_rows else None,
+            time=None if self.time is None else str(self.time),
+            ignore_case=self.dialect.ignore_case,
+            is_joined=self.truth is not None,
+        )
+
     def counts(self) -> Target:
         """A new accumulator, or window, of all rows."""
-        if (self.truth is None) != (self.id is None):
-            raise ValueError("truth= and id= go together: a table, and the column to join it by.")
-        if self.checkpoint is not None and (self.truth or not self.table.files):
-            raise ValueError("Only files that are read in order can have a checkpoint.")
+        options, truths = self.options(), self.truth.files if self.truth else ()
+        is_of_files = self.truth is None or bool(truths)
+        origins = file_origins(self.table.files, truths, options) if is_of_files else []
+        counts = self._count()
+        record_origins(counts, options, origins)
+        return counts
+
+    def _count(self) -> Target:
         if self.truth is not None:
             return self._joined(self.truth, str(self.id))
         if not self.table.files:
@@ -124,7 +157,7 @@ class Job:
             side(self.table, Role.PREDICTION, "the predictions"),
             side(truth, Role.TRUTH, "the truth"),
         )
-        join = Join(*sides, key, self.selection, self.time, kind)
+        join = Join(*sides, key, self.truth_id or key, self.selection, self.time, kind)
         with join.opened() as (rows, selection):
             counts = self._run([rows], selection).counts()
         self.n_filtered = join.n_filtered if self.selection.where else None

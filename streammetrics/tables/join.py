@@ -33,6 +33,7 @@ class Join:
     predictions: Side
     truths: Side
     id: str
+    truth_id: str
     selection: Selection
     time: str | None
     kind: Kind
@@ -76,7 +77,9 @@ class Join:
                 "autoinstall_known_extensions": False,
             }
             p = self.predictions.spooled(self.id, pred, of_predictions, Path(folder, "p"))
-            t = self.truths.spooled(self.id, true, of_truths, Path(folder, "t"))
+            in_truth = [self.truth_id if name == self.id else name for name in true]
+            t = self.truths.spooled(self.truth_id, in_truth, of_truths, Path(folder, "t"))
+            t.names = true
             self.n_filtered = p.n_filtered
             with duckdb.connect(config=settings) as connection:
                 connection.execute("SET enable_progress_bar = false")  # it writes to stdout

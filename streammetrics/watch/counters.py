@@ -33,8 +33,6 @@ class Counters:
             raise ValueError(
                 "The checkpoint has steps that are not in its --history yet. Give that."
             )
-        if "sink" in saved:
-            states["measured"] = states.get("measured", {}) | {"window": saved["sink"]}
         self.tracks = {name: Track(plan, name, states.get(name, {})) for name in plan.models}
         self.main, self.estimated = self.tracks["measured"], self.tracks.get("estimated")
         self._measured = [x for x in self.tracks.values() if x is not self.estimated]
@@ -127,11 +125,10 @@ class Counters:
             before = old and old.take(entrants & is_fine)
             sifted(rows.take(entrants & is_fine), functools.partial(enter, sides, before), refuse)
 
-    def state(self) -> tuple[State, State]:
-        """What every checkpoint holds, and what only one in a database does."""
-        tracks = {name: track.state() for name, track in self.tracks.items()}
-        return {"sink": tracks["measured"].pop("window"), "alarm": self.drops}, {
-            "tracks": tracks,
+    def state(self) -> State:
+        return {
+            "tracks": {name: track.state() for name, track in self.tracks.items()},
+            "alarm": self.drops,
             "challenger": self.challenger and self.challenger.state(),
             "contest": self._contest,
             "n_lines": self._n_lines,

@@ -83,6 +83,8 @@ class Reader:
         if not is_truth:
             others = [*dict(fields.where), *dict(fields.rival), *fields.against]
             paths |= {name: name for name in (*fields.of_predictions(), *others)}
+        elif fields.id is not None and fields.truth_id is not None:
+            paths[fields.id] = fields.truth_id
         if is_truth or not fields.has_truth_apart:
             paths[fields.truth_key] = fields.true
         return paths
@@ -122,6 +124,10 @@ class Reader:
         fields, plan = self._fields, self._plan
         self.has_json |= rows.size > 0
         if is_truth:
+            if fields.truth_id is not None:
+                lacks = ~rows.has(str(fields.id))
+                advice = "To name another field, use --truth-id."
+                faults.add(rows.places[lacks], f"It has no {show(fields.truth_id)}. {advice}")
             rows = self._having(rows, [fields.id, fields.truth_key], faults)
             return Events(None, self._keyed(self._timed(rows, faults), faults))
         if fields.id is None or fields.has_truth_apart:

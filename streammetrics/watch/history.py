@@ -6,6 +6,7 @@ crash at any point leaves each row counted once.
 
 import contextlib
 import datetime
+import hashlib
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,7 +15,10 @@ from typing import Any
 import numpy as np
 
 from streammetrics.accumulators.base import BaseAccumulator
+from streammetrics.combining.combine import combine, describe_history_overlap
+from streammetrics.combining.discovery import is_history_step
 from streammetrics.core.export import Export
+from streammetrics.core.origins import Options, Origin, Provenance, new_id
 from streammetrics.core.recorder import holding
 from streammetrics.errors import renumbered, warn
 from streammetrics.inputs.batch import Batch
@@ -31,27 +35,32 @@ class History:
     """Steps go by their index in the calendar."""
 
     def __init__(
-        self, folder: Path, model: BaseAccumulator, calendar: Calendar, saved: State | None
+        self,
+        folder: Path,
+        model: BaseAccumulator,
+        options: Options,
+        calendar: Calendar,
+        saved: State | None,
     ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.calendar = folder, calendar
-        self._blank = TimeWindow(model, None, **calendar.options(), max_ahead=None)
+        self.folder, self.calendar, self._options = folder, calendar, options
+        self._blank = _blank_window(model, calendar)
         self._written: set[int] = set()
-        given = self._blank.empty()  # the states of others, such as `report --save`
+        imported = []  # the states of others, such as `report --save`
         for path in sorted(folder.glob("*.state")):
             if (index := self._index_of(path)) is None:
-                given = self._merged(given, path)
+                imported.append(path)
             else:
                 self._written.add(index)
         if self._written:
-            self._merged(self._blank.empty(), self._path(max(self._written)))
-        self._given = dict(panes_of(given).contents().panes)
+            self._load(self._path(max(self._written)))
         self._open: TimeWindow[Any] = saved["open"] if saved else self._blank.empty()
         if saved and self._open.empty() != self._blank:
             raise ValueError(
                 "--every or --tz changed. Run it as before, or with another --history."
             )
         self.sink = panes_of(self._open)
+        self._given = self._import(imported)
         # The last step that the folder had before this checkpoint: its rows are in there already.
         self._floor: int | None = saved["floor"] if saved else max(self.steps(), default=None)
         self.closed: int | None = saved["closed"] if saved else None  # the first step that is not
@@ -72,19 +81,27 @@ class History:
                 return index
         return None
 
-    def _merged(self, window: TimeWindow[Any], path: Path) -> TimeWindow[Any]:
-        found = load(path)
+    def _load(self, path: Path) -> TimeWindow[Any]:
+        found: Any = load(path)
         try:
-            return window.merge(found)  # type: ignore[arg-type]
+            return self._blank.empty().merge(found)
         except ValueError:
             raise ValueError(
                 f"{path} was not counted as this run counts. It needs the same --score, --labels, "
                 "--threshold, --by, --every and --tz."
             ) from None
 
+    def _import(self, paths: list[Path]) -> dict[int, Export]:
+        """Return the steps of states that were saved into the folder, with each row once."""
+        own = self._written | self.sink.panes.keys()
+        for path in paths:
+            if shared := own & panes_of(self._load(path)).panes.keys():
+                raise ValueError(describe_history_overlap(str(path), str(self._path(min(shared)))))
+        past: Any = combine(paths) if paths else self._blank
+        return dict(panes_of(past).contents().panes)
+
     def _from_file(self, index: int) -> Export:
-        window = self._merged(self._blank.empty(), self._path(index))
-        return panes_of(window).panes[index].counts.export()
+        return panes_of(self._load(self._path(index))).panes[index].counts.export()
 
     def steps(self) -> list[int]:
         return sorted({*self._written, *self._given, *self.sink.panes})
@@ -142,10 +159,32 @@ class History:
         for index in sorted(self.sink.panes):
             if is_last or (self.closed is not None and index < self.closed):
                 pane = self.sink.panes[index].counts.export()
-                self._holding([(index, pane)]).save(self._path(index))
+                step = self._holding([(index, pane)])
+                panes_of(step).begin_writing(Provenance.of([self._next_revision(index)]))
+                step.save(self._path(index))
                 with self.sink.lock:
                     self._written.add(index)
                     del self.sink.panes[index]
 
+    def _next_revision(self, index: int) -> Origin:
+        """Return the origin of a step's new file, which replaces any copy of its old one."""
+        origin = Origin(new_id(), 0)
+        if (path := self._path(index)).exists():  # a file that is no step is refused here
+            origin = next(panes_of(self._load(path)).provenance().origins(), origin)
+        return Origin(origin.source, origin.progress + 1, options=self._options)
+
     def state(self) -> State:
         return {"open": self._open, "floor": self._floor, "closed": self.closed}
+
+
+def _blank_window(model: BaseAccumulator, calendar: Calendar) -> TimeWindow[Any]:
+    return TimeWindow(model, None, **calendar.options(), max_ahead=None)
+
+
+def estimates_folder(top: Path, model: BaseAccumulator) -> Path:
+    """Return the folder for these estimates. Those of different references do not merge."""
+    for folder in sorted(top.glob("estimates-*")):
+        step = next((path for path in folder.iterdir() if is_history_step(path.name)), None)
+        if step is not None and load(step, TimeWindow).snapshot().empty() == model:
+            return folder
+    return top / f"estimates-{hashlib.sha256(model.to_bytes()).hexdigest()[:8]}"

@@ -32,6 +32,7 @@ class Fields(NamedTuple):
     has_truth_apart: bool = False
     against: tuple[str, ...] = ()  # a challenger's answers in the champion's events
     rival: Where = ()  # or what marks the challenger's own events
+    truth_id: str | None = None  # if the truths call their IDs otherwise
 
     def answers(self) -> list[str]:
         return [*[self.pred or ""] * (self.pred is not None), *self.score]
@@ -97,7 +98,6 @@ class Plan(NamedTuple):
     history: Path | None = None
     alarming: Alarming = Alarming([], 0.01, 0, None)
     judge_after: float | None = None
-    posts: bool = False  # to a webhook
 
     def window(self, name: str) -> TimeWindow[Any]:
         return TimeWindow(self.models[name], self.span, self.span / 60, max_ahead=self.max_ahead)
@@ -106,14 +106,13 @@ class Plan(NamedTuple):
         """What must stay as it is, for the counts to go on."""
         fields, kind = self.fields, sink_of(self.models["measured"]).kind
         named = fields._replace(has_truth_apart=False).selection(kind)._replace(where=fields.where)
-        stored = [*named.stored(), fields.id, fields.time, fields.time_format]
-        job = {"fields": stored, "window": self.window("measured")}
+        stored = named.stored() | {
+            "id": fields.id,
+            "time": fields.time,
+            "time_format": fields.time_format,
+            "scores": fields.score if "scores" in self.models else None,
+        }
+        job: State = {"fields": stored, "window": self.window("measured")}
         if "scores" in self.models:
-            job |= {"fields": [*stored, fields.score], "scores": self.models["scores"]}
+            job["scores"] = self.models["scores"]
         return job
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether there is no more to save than a window and a `DropAlarm`."""
-        has_rival = self.fields.against or self.fields.rival
-        return not (self.rules or self.history or self.posts or has_rival or len(self.models) > 1)

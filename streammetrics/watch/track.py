@@ -1,7 +1,5 @@
 """One way to count the events: by their labels, by their scores, or as estimates."""
 
-import hashlib
-from pathlib import Path
 from typing import Any
 
 from streammetrics.accumulators.readers import registry
@@ -19,8 +17,9 @@ from streammetrics.inputs.labels import Coded
 from streammetrics.monitor.history.incidents import Incident
 from streammetrics.monitor.time_windows import TimeWindow, panes_of
 from streammetrics.state import State
+from streammetrics.tables.origins import options_of
 from streammetrics.undo import Undo
-from streammetrics.watch.history import History
+from streammetrics.watch.history import History, estimates_folder
 from streammetrics.watch.plan import Plan
 from streammetrics.watch.rows import Rows
 from streammetrics.watch.sentry import Sentry
@@ -50,8 +49,13 @@ class Track:
         self.history = self.sentry = None
         if plan.history is None:
             return
-        folder = _folder(plan.history, name, plan.models[name].to_bytes())
-        self.history = History(folder, plan.models[name], plan.calendar, saved.get("history"))
+        folder = plan.history if name == "measured" else plan.history / name
+        if name == "estimated":
+            folder = estimates_folder(plan.history, plan.models[name])
+        options = options_of(selection, ignore_case=False)
+        self.history = History(
+            folder, plan.models[name], options, plan.calendar, saved.get("history")
+        )
         if (metrics := _followed(plan, name)) is not None:
             settings = plan.alarming._replace(metrics=metrics)
             self.sentry = Sentry(self.history, settings, saved.get("sentry"))
@@ -102,13 +106,6 @@ class Track:
     def state(self) -> State:
         parts = {"history": self.history, "sentry": self.sentry}
         return {"window": self.window} | {name: x.state() for name, x in parts.items() if x}
-
-
-def _folder(top: Path, name: str, model: bytes) -> Path:
-    """Estimates from unlike references do not merge, so each has its own."""
-    if name == "estimated":
-        return top / f"estimates-{hashlib.sha256(model).hexdigest()[:8]}"
-    return top if name == "measured" else top / name
 
 
 def _followed(plan: Plan, name: str) -> list[str] | None:

@@ -43,7 +43,7 @@ class Watcher(Locked):
         counters = self._counters = Counters(plan, saved, store.found.job.get("reference"))
         self.tracks, self.drops = counters.tracks, counters.drops
         self.challenger, self.joiner = counters.challenger, None
-        if plan.rules and store.database:
+        if plan.rules:
             self.joiner = Joiner(plan, store.database, saved.get("join", {}))
         self.n_malformed: int = saved.get("n_malformed", 0)
         now = saved.get("now")
@@ -86,7 +86,7 @@ class Watcher(Locked):
                 self._join(self.joiner, predictions, truths)
             elif predictions is not None:
                 self._count_whole(predictions)
-            elif self.plan.fields.time is None and self.now > -math.inf and not self.plan.is_plain:
+            elif self.plan.fields.time is None and self.now > -math.inf:
                 self._advance(clock.time())
             self.n_malformed += len(faults)
             self._check_names(_MANY)
@@ -216,16 +216,13 @@ class Watcher(Locked):
 
     def save(self, position: State, outbox: list[Any], is_last: bool = False) -> None:
         """Write the checkpoint, and only then the history's files."""
-        counts, more = self._counters.state()
-        counts["n_malformed"] = self.n_malformed
-        if self.plan.fields.where:
-            counts["filtered"] = self.reader.filtered
-        if self._store.database is not None:
-            counts |= more | {
-                "now": self.now if self.now > -math.inf else None,
-                "join": self.joiner.state() if self.joiner else {},
-                "outbox": outbox,
-            }
+        counts = self._counters.state() | {
+            "n_malformed": self.n_malformed,
+            "filtered": self.reader.filtered,
+            "now": self.now if self.now > -math.inf else None,
+            "join": self.joiner.state() if self.joiner else {},
+            "outbox": outbox,
+        }
         job = self.plan.job() | {"reference": self.plan.drops}
         self._store.save(Checkpoint(job, position, counts))
         for track in self.tracks.values():

@@ -100,12 +100,6 @@ def test_grouping_never_changes_the_total(run, rows):
         assert "(no group)" in run(f"report a.csv --by g {flags}").out
 
 
-def test_a_gate_says_how_many_rows_it_did_not_see(run, tmp_path):
-    (tmp_path / "a.csv").write_text("y_true,y_pred\n" + "1,1\n" * 2 + "1,\n" * 98)
-    printed = run("report a.csv --skip-missing --fail-under accuracy=0.95")
-    assert "Warning: The gate judged only 2 of 100 rows" in printed.err
-
-
 def test_only_a_gate_exits_with_1(cli, run, rows, monkeypatch):
     reader, writer = os.pipe()
     os.close(reader)
@@ -132,12 +126,3 @@ def test_only_a_gate_exits_with_1(cli, run, rows, monkeypatch):
 def test_natural_mistakes_on_a_file_of_pandas(run, tmp_path, flags, code, message):
     (tmp_path / "a.csv").write_text(",label,answer\n0,a,a\n1,b,b\n")
     assert message in run(f"report a.csv {flags}", code).err
-
-
-def test_a_gate_says_which_groups_it_does_not_judge(run, tmp_path):
-    (tmp_path / "old.csv").write_text("y_true,y_pred,shop\n" + "a,a,x\nb,b,y\n" * 50)
-    (tmp_path / "new.csv").write_text("y_true,y_pred,shop\n" + "a,a,x\nb,b,x\n" * 50)
-    run("report old.csv --by shop --save old")
-    gate = "report new.csv --baseline old --fail-if-worse accuracy=0.2"
-    assert "does not check. Add --by." in run(gate).err
-    assert "no rows now where shop is y" in run(f"{gate} --by shop").err

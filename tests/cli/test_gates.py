@@ -39,15 +39,14 @@ def counted(column, **more):
 @pytest.mark.parametrize("flags", ["", "--cluster user", "--cluster user --time user"])
 def test_a_drop_in_one_group_fails_although_the_whole_is_as_good(run, flags):
     run(f"report t.csv --pred old --by region {flags} --save old.state")
-    run(f"report t.csv --pred new {flags} {GATE}")
     run(f"report t.csv --pred old --by region {flags} {GATE}")
-    line = f"report t.csv --pred new --by region {flags} {GATE}"
+    line = f"report t.csv --pred new --by region {flags} {GATE} --if-unsure pass"
     worst, whole, *others = tree(run, line, 1)["changes"]
     assert (worst["where"], worst["verdict"], whole["where"]) == ("region is EU", "worse", None)
     assert all(x["verdict"] != "worse" for x in [whole, *others])
     more = {"group": ROWS.region, "cluster": ROWS.user if flags else None}
     old, new = (counted(column, **more).groups["EU"] for column in ("old", "new"))
-    expected = difference(old, new, "accuracy", confidence=1 - 0.05 / 4)
+    expected = difference(old, new, "accuracy", confidence=1 - 0.05 / 3)
     assert [worst["change"], worst["change_low"], worst["change_high"]] == pytest.approx(expected)
     assert f"Failed: accuracy fell by {-expected[0]:.4f} where region is EU" in run(line, 1).err
 
@@ -55,23 +54,24 @@ def test_a_drop_in_one_group_fails_although_the_whole_is_as_good(run, flags):
 def test_the_verdict_is_in_every_format_and_names_stay_text(run):
     run("report t.csv --pred old --by region --by y_true --cluster user --save old.state")
     run("report t.csv --pred new --by region --by y_true --cluster user --save new.state")
-    line = f"merge new.state {GATE} --format"
+    line = f"merge new.state {GATE} --if-unsure pass --format"
     markdown = run(f"{line} markdown", 1).out
-    assert markdown.startswith("### The gate failed 1 of 6 checks\n\n- accuracy fell by")
+    assert markdown.startswith("### The gate failed 1 of 6 checks\n\n- The old model is old.state")
+    assert "\n- accuracy fell by" in markdown
     assert r"| region is =a\|\*b\* |" in markdown
     assert "The gate failed 1 of 6 checks" in run(f"{line} text", 1).out
-    assert '<a href="#changes">The gate failed' in run(f"{line} html", 1).out
+    assert '<h2 id="changes">The gate failed 1 of 6' in run(f"{line} html", 1).out
     rows = list(csv.DictReader(io.StringIO(run(f"{line} csv", 1).out)))
     assert next(x["verdict"] for x in rows if x["scope"] == "change") == "worse"
     assert "'=a|*b*" in [x["name"] for x in rows if x["scope"] == "slice"]
 
 
-def test_few_rows_pass_with_a_warning_and_no_rows_fail(run, tmp_path):
+def test_few_rows_pass_within_the_margin_and_no_rows_fail(run, tmp_path):
     ROWS[:30].to_csv(tmp_path / "few.csv")
     ROWS[:0].to_csv(tmp_path / "none.csv")
     for flags in ("", "--cluster user"):
         run(f"report few.csv --pred old {flags} --save old.state")
-        assert "too few to tell" in run(f"report few.csv --pred new {flags} {GATE}").err
+        assert "cannot rule out" in run(f"report few.csv --pred old {flags} {GATE}").err
         assert "has no rows" in run(f"report none.csv --pred new {flags} {GATE}", 1).err
     misspelled = "--cluster user --baseline old.state --fail-if-worse recall:7=0"
     assert "recall:7 has no rows" in run(f"report t.csv --pred new {misspelled}", 1).err
@@ -103,12 +103,9 @@ def test_a_loss_is_worse_when_it_rises(run):
         ("--pred old", f"{GATE} --cluster user", "without --cluster, and this run with."),
         ("--pred old --cluster user", GATE, "with --cluster, and this run without."),
         ("--pred old --by age", f"{GATE} --by region", "the same --by"),
-        ("--pred old --weight w", GATE, "--confidence or --cluster"),
-        (
-            "--score p_old",
-            "--baseline old.state --fail-if-worse log-loss=0",
-            "Count with --cluster",
-        ),
+        ("--score p_old", "--baseline old.state --fail-if-worse log-loss=0", "have no log-loss"),
+        ("--pred old", "--fail-group-under accuracy=0.5", "Count the rows with --by"),
+        ("--pred old", "--by region --fail-group-under hamming-loss=0.5", "Use --fail-over"),
         ("--pred old", "--baseline old.state --fail-if-worse roc-auc=0", "have no roc-auc"),
         ("--pred old", "--baseline old.state --fail-if-worse accuracy=1", "could never fail"),
         ("--pred old", "--baseline old.state --fail-if-worse accuracy=-0.1", "is no gate"),
@@ -165,11 +162,12 @@ def test_the_page_says_what_was_judged(run):
 
 def test_compare_has_the_same_gate(run):
     line = "compare t.csv --pred old --against new --cluster user --fail-if-worse accuracy=0.01"
-    run(line)
+    assert "too few to confirm" in run(line, 1).err
+    run(line := f"{line} --if-unsure pass")
     (worst, *_) = tree(run, f"{line} --by region", 1)["changes"]
     eu = ROWS[ROWS.region == "EU"]
     pair = PairedAccumulator().update(eu.y_true, eu.old, eu.new, cluster=eu.user)
-    expected = pair.difference("accuracy", confidence=1 - 0.05 / 4)
+    expected = pair.difference("accuracy", confidence=1 - 0.05 / 3)
     assert [worst["change"], worst["change_low"], worst["change_high"]] == pytest.approx(expected)
 
 
@@ -217,27 +215,27 @@ def test_a_model_that_fails_cannot_become_its_own_baseline(run, command):
     run(f"{command} --baseline old.state --save old.state")  # with no gate, it may roll on
 
 
-def test_a_folder_is_not_merged_with_its_own_sum_or_baseline(run, tmp_path):
+def test_a_folder_is_not_merged_with_its_own_baseline(run, tmp_path):
     (tmp_path / "parts").mkdir()
-    run("report t.csv --pred old --save parts/a.state")
-    for flag in ("--save parts/all.state", "--baseline parts/a.state"):
-        assert "Keep it elsewhere" in run(f"merge parts {flag}", 2).err
-    run("merge parts/a.state --save parts/all.state")
+    run("report t.csv --pred old --where region=EU --save parts/a.state")
+    run("report t.csv --pred old --where region=US --save parts/b.state")
+    assert "Keep it elsewhere" in run("merge parts --baseline parts/a.state", 2).err
+    run("merge parts/a.state --baseline parts/a.state --fail-if-worse accuracy=0")
 
 
 @pytest.mark.parametrize("flags", ["", "--cluster user"])
-def test_a_rate_of_no_cases_fails_overall_and_is_no_drop_in_a_group(run, tmp_path, flags):
+def test_a_rate_that_has_lost_its_cases_fails(run, tmp_path, flags):
     is_eu = ROWS.region == "EU"
     ROWS.assign(never=0, not_eu=ROWS.old * ~is_eu).to_csv(tmp_path / "t.csv")
     ROWS[~is_eu | (ROWS.y_true == 0)].to_csv(tmp_path / "fewer.csv")
     run(f"report t.csv --pred old --by region {flags} --save old.state")
     gate = f"{flags} --baseline old.state --fail-if-worse"
-    run(f"report t.csv --pred never {gate} precision:1=0.01", 1)
+    run(f"report t.csv --pred never --by region {gate} precision:1=0.01", 1)
     run(f"compare t.csv --pred old --against never {flags} --fail-if-worse precision:1=0.01", 1)
-    run(f"report t.csv --pred old --where y_true=0 {gate} recall:1=0.01", 1)
-    run(f"report t.csv --pred not_eu --by region {gate} precision:1=0.01", 1 if flags else 0)
-    found = tree(run, f"report fewer.csv --pred old --by region {gate} recall:1=0.05")["changes"]
-    assert [x["where"] for x in found if x["verdict"] == "undefined"] == ["region is EU"]
+    run(f"report t.csv --pred old --by region --where y_true=0 {gate} recall:1=0.01", 1)
+    run(f"report t.csv --pred not_eu --by region {gate} precision:1=0.01", 1)
+    found = tree(run, f"report fewer.csv --pred old --by region {gate} recall:1=0.05", 1)["changes"]
+    assert [x["where"] for x in found if x["verdict"] == "vanished"] == ["region is EU"]
     line = f"report t.csv --pred old {flags} --fail-over false-positive-rate:1=0.5"
     run(line)
     assert "has no rows" in run(f"{line} --where y_true=1", 1).err
@@ -256,18 +254,11 @@ def test_a_rival_cannot_hide_its_errors_by_not_answering(run, tmp_path):
     shy = ROWS.new.where(ROWS.new == ROWS.y_true).astype("Int64")
     ROWS.assign(shy=shy).to_csv(tmp_path / "t.csv")
     line = "compare t.csv --pred old --against new --against shy --cluster user --fail-if-worse"
-    told = run(f"{line} accuracy=0.05 --skip-missing").err
-    assert f"The gate on shy judged only {shy.count():,} of 6,000 rows" in told
+    told = run(f"{line} accuracy=0.05 --skip-missing", 1).err
+    assert f"With shy: The gate judged only {shy.count():,} of 6,000 rows" in told
+    run(f"{line} accuracy=0.05 --skip-missing --fail-under coverage=0.5")
     assert "Use --missing wrong" in run(f"{line} coverage=0.01 --skip-missing", 2).err
-    assert "With shy, coverage fell" in run(f"{line} coverage=0.01 --missing wrong", 1).err
-
-
-@pytest.mark.parametrize("model", ["--pred old", "--score p_old"])
-def test_weights_in_only_one_run_get_a_warning(run, model):
-    line = f"report t.csv {model} --cluster user"
-    run(f"{line} --weight w --save old.state")
-    assert "the same --weight" in run(f"{line} {GATE}").err
-    assert "the same --weight" not in run(f"{line} --weight w {GATE}").err
+    assert "With shy: coverage fell" in run(f"{line} coverage=0.01 --missing wrong", 1).err
 
 
 def test_a_near_miss_is_told_with_the_digits_that_show_it(run, tmp_path):

@@ -93,7 +93,7 @@ def test_states_from_two_machines_merge_but_not_twice(cli, tmp_path):
     merged = cli("merge east west --save all").stdout
     assert merged == classification_report([*TRUE, "de"], [*PRED, "en"], zero_division=0)
     assert load(tmp_path / "all").n_samples == 7
-    assert "given twice" in cli("merge east west ./east", code=2).stderr
+    assert cli("merge east west ./east").stdout == merged
 
 
 def test_labels_act_neither_on_a_terminal_nor_in_a_spreadsheet(cli, tmp_path):

@@ -3,13 +3,15 @@ import os
 import random
 import re
 import socket
+import sqlite3
 import subprocess
 import time
 import urllib.parse
+from contextlib import closing
 
 import pytest
 
-from streammetrics import Accumulator, load
+from streammetrics import Accumulator, from_bytes
 from tests.command import EAGER, ROOT, eventually
 from tests.watch.events import fetch, lines, pair
 
@@ -78,7 +80,13 @@ def test_a_terminal_gets_a_table_in_which_labels_stay_text(cli, tmp_path):
 
 
 def counted(path):
-    return load(path).counts["sink"].snapshot()
+    """What a checkpoint holds. It is read past the watcher's lock, so a read may be torn."""
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as database:
+            ((data,),) = database.execute("select state from checkpoint")
+        return from_bytes(data).counts["tracks"]["measured"]["window"].snapshot()
+    except (sqlite3.Error, ValueError, TypeError) as error:
+        raise OSError from error
 
 
 def append(path, text):

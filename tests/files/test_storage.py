@@ -19,8 +19,8 @@ from streammetrics import Accumulator, evaluate
 from streammetrics.files import blocks, checkpoint
 from streammetrics.files.discovery import find_sources
 from streammetrics.files.formats import columnar
-from streammetrics.files.remote import redacted
 from streammetrics.files.run import Run
+from streammetrics.remote import redacted
 from tests.files.test_evaluate import WRITERS
 
 TRUE, PRED, DAY = np.random.default_rng(0).integers(0, 3, (3, 400))

@@ -7,7 +7,6 @@ import pytest
 from sklearn.metrics import classification_report
 
 from streammetrics import Accumulator, MultilabelAccumulator, Slices
-from streammetrics.cli.gates import Gate
 from tests.kinds import CASES
 
 TRUE, PRED = "en en fr fr id id".split(), "en en fr fr id en".split()  # noqa: SIM905
@@ -134,6 +133,5 @@ def test_gates_read_the_figures_that_they_name():
         "precision:en": 2 / 3,
     }
     assert {name: acc.metrics(name)[name] for name in expected} == expected
-    assert Gate.parse("accuracy=0").failure(Accumulator())
     with pytest.raises(ValueError, match="has no mcc"):
-        Gate.parse("mcc=0").failure(MultilabelAccumulator().update(np.eye(3), np.eye(3)))
+        MultilabelAccumulator().update(np.eye(3), np.eye(3)).metrics("mcc")

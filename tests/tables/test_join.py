@@ -154,8 +154,8 @@ def test_floats_are_ids_only_while_they_are_exact():
 
 def test_no_rows_and_half_the_options(saved):
     assert evaluate(saved(PRED[:0], "p.csv"), truth=TRUTH[:0], id="id") == Accumulator()
-    for options in ({"truth": TRUTH}, {"id": "id"}):
-        with pytest.raises(ValueError, match="go together"):
+    for options in ({"truth": TRUTH}, {"id": "id", "truth_id": "key"}):
+        with pytest.raises(ValueError, match=r"needs \w+= as well"):
             evaluate(PRED, **options)
 
 

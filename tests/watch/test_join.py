@@ -208,7 +208,7 @@ def logs(tmp_path):
     def check():
         counts = checkpoint_in(tmp_path / "state").counts
         true, pred = ([e[x] for e in events] for x in ("y_true", "y_pred"))
-        assert counts["sink"].snapshot() == Accumulator().update(true, pred)
+        assert counts["tracks"]["measured"]["window"].snapshot() == Accumulator().update(true, pred)
         assert {x: n for x, n in counts["join"]["tallies"].items() if n} == {"matched": len(events)}
 
     return JOIN.replace("log", "'*.log'") + " --window 3d --checkpoint state", check
@@ -245,5 +245,5 @@ def test_a_checkpoint_serves_one_watcher_and_runs_no_code(run, tmp_path):
         assert "Another watch is using" in run(line, code=2).err
         database.commit()
         assert "an entry is damaged" in run(line, code=2).err
-        database.execute("pragma user_version = 2")
+        database.execute("pragma user_version = 3")
         assert "later release" in run(line, code=2).err

@@ -76,7 +76,9 @@ def test_each_event_counts_once_across_kills_and_an_outage(cli, kafka, tmp_path)
             time.sleep(0.12)
     found = tallies(cli(f"{line} --no-follow").stdout, "matched", "duplicate", "pending")
     assert found == [len(events), 0, 0]
-    assert checkpoint_in(tmp_path / "state").counts["sink"].snapshot() == one_pass(events)
+    assert checkpoint_in(tmp_path / "state").counts["tracks"]["measured"][
+        "window"
+    ].snapshot() == one_pass(events)
 
 
 def test_watchers_share_the_partitions_and_their_histories_merge(run, kafka, tmp_path):

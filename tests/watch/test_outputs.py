@@ -78,9 +78,8 @@ def test_a_stuck_webhook_and_visitors_hold_up_nothing_and_a_kill_loses_nothing(
             eventually(lambda: f"events_total {len(log) + 1}.0" in fetch(metrics), seconds=9)
         assert "&lt;!channel&gt; &lt;b&gt;" in page
         assert "<!channel>" not in page
-        assert "streammetrics_events_total" in fetch(
-            url.geturl(), Accept="text/plain;version=0.0.4"
-        )
+        with pytest.raises(OSError, match="404"):
+            fetch(f"{url.geturl()}elsewhere")
     receiver.statuses, receiver.taken = [500], []
     receiver.is_open.set()
     assert last(cli(f"{line} --no-follow").stdout)["n_events"] == len(log) + 1

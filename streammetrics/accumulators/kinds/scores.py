@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from streammetrics.arrays import Array, Label, sum_by
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import LATER, Additions, Axis, Input, Kind, Role, Values
+from streammetrics.core.kind import Additions, Axis, Input, Kind, Role, Values
 from streammetrics.core.recorder import keep_width
 from streammetrics.core.rows import Rows
 from streammetrics.counting import losses
@@ -52,8 +52,8 @@ class ScoreKind(Kind):
     pos_label: Label = 1
     logits: bool = False
     max_bins: int = 16384
-    ignore_index: Label | None = field(default=None, metadata=LATER)
-    threshold: float | None = field(default=None, metadata=LATER)
+    ignore_index: Label | None = None
+    threshold: float | None = None
 
     @functools.cached_property
     def offers(self) -> frozenset[str]:

@@ -1,6 +1,7 @@
 """The interval of any metric of any kind, and of its difference between two accumulators."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from streammetrics.accumulators.readers.jackknife import Jackknife
 from streammetrics.accumulators.readers.subjects import Subject
 from streammetrics.core.counts import Counts
 from streammetrics.metrics import spread
-from streammetrics.metrics.intervals import Interval, around
+from streammetrics.metrics.intervals import Interval, around, tail, upper_bound
 
 NEEDS_BUCKETS = (
     "Counts alone do not say how much {} varies. Count the rows with cluster=True if they are "
@@ -52,7 +53,7 @@ def _interval(subject: Subject, z: float, seed: int) -> Interval[Any]:
     is_pooled = name is not None and name.average == "micro" and scores.is_matrix(counts)
     if name is not None and name.metric == "roc-auc" and not is_pooled:
         return _delong(subject, name, z)
-    raise ValueError(NEEDS_BUCKETS.format(subject.text))
+    raise uncertainty.NoInterval(NEEDS_BUCKETS.format(subject.text))
 
 
 def _delong(subject: Subject, name: registry.Name, z: float) -> Interval[Any]:
@@ -82,6 +83,28 @@ def difference(old: Subject, new: Subject, level: Level, same_rows: bool = False
         return spread.apart(_interval(old, z, 0), _interval(new, z, 0))
     gap, found = paired(old, new, same_rows)
     return spread.within(gap, found.margin(z), spread.ANY)
+
+
+def cautious_difference(
+    subjects: Sequence[Subject], n_cases: Sequence[float], confidence: float
+) -> Interval[Any]:
+    """New minus old, for cases that are too few to show how much they vary.
+
+    It takes the worst case, in which each case is wholly right or wholly wrong. A figure is then
+    a share of that many trials, and has Clopper and Pearson's bounds.
+    """
+
+    def bounds(subject: Subject, trials: float) -> Interval[Any]:
+        (floor, ceiling), value = subject.limits, float(subject.value(subject.counts))
+        if not math.isfinite(ceiling) or trials < 1:
+            return Interval(value, floor, ceiling)
+        share, n = (value - floor) / (ceiling - floor), np.full(2, math.floor(trials + 1e-9))
+        hits_and_misses = np.ceil(np.array([share, 1 - share]) * n - 1e-9)
+        most_hits, most_misses = upper_bound(hits_and_misses, n, np.full(2, tail(confidence)))
+        span = ceiling - floor
+        return Interval(value, ceiling - span * most_misses, floor + span * most_hits)
+
+    return spread.apart(*map(bounds, subjects, n_cases))
 
 
 def paired(old: Subject, new: Subject, same_rows: bool) -> tuple[Any, spread.Spread]:

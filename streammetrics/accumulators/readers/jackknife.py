@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics.accumulators.readers.samples import Sample, Samples
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, sum_by
 from streammetrics.core import layers
 from streammetrics.core.counts import Counts
 from streammetrics.counting.buckets import N_BUCKETS
@@ -59,7 +59,8 @@ class Jackknife:
         return Spread.of_jackknife(self.shifts[self.occupied])
 
     @functools.cached_property
-    def _n_telling(self) -> Array:
+    def n_informative(self) -> Array:
+        """The number of buckets in which the statistic is defined."""
         parts = (self._samples.counts(part) for _, part in self._sample.by_bucket())
         return np.asarray(sum(~np.isnan(self._statistic(part, True)) for part in parts))
 
@@ -68,8 +69,26 @@ class Jackknife:
         estimate = self.estimate if exact is None else np.asarray(exact)
         found = spread.within(estimate, self.spread.margin(z), limits)
         if spread.is_unvaried(found, limits).any():
-            return spread.unvaried(found, self._n_telling, z, limits)
+            return spread.unvaried(found, self.n_informative, z, limits)
         return found
+
+
+def n_informative_buckets(counts: Counts[Any], statistic: Statistic) -> int:
+    samples = Samples(counts)
+    return int(Jackknife(samples, samples[0], statistic).n_informative)
+
+
+def n_effective_clusters(counts: Counts[Any], statistic: Statistic) -> float:
+    """Kish's effective number of buckets, but no more than those in which the figure is defined."""
+    rows = rows_by_bucket(counts).astype(float)
+    return min(rows.sum() ** 2 / np.square(rows).sum(), n_informative_buckets(counts, statistic))
+
+
+def rows_by_bucket(counts: Counts[Any]) -> Array:
+    """The rows in each bucket, over all groups and without those that were skipped."""
+    tables = (counts.cells(layers.BUCKETS + x) for x in {"counts", "unanswered"} & {*counts.tables})
+    sums = (sum_by(cells.coords[0] % layers.STRIDE, cells.rows, layers.STRIDE) for cells in tables)
+    return sum(sums, np.zeros(layers.STRIDE, np.int64))
 
 
 def of_difference(a: Jackknife, b: Jackknife, same_rows: bool) -> Spread:

@@ -19,7 +19,7 @@ from streammetrics.metrics.spread import normal_tail
 Pair = Counts[PairKind]
 
 
-def _joint(counts: Pair) -> tuple[Confusion, Confusion]:
+def joint_matrices(counts: Pair) -> tuple[Confusion, Confusion]:
     """Both confusion matrices, cell for cell over the same (true, a, b) triples."""
     cells, (place, size) = totals.answers(counts), counts.class_places()
     triples = KeyIndex(3, np.int32)
@@ -49,17 +49,17 @@ def difference(
         return estimates.difference(a, b, level, same_rows=True)
     uncertainty.require_unweighted(counts)
     if measure is None:
-        raise ValueError(estimates.NEEDS_BUCKETS.format(f"the difference in {metric}"))
+        raise uncertainty.NoInterval(estimates.NEEDS_BUCKETS.format(f"the difference in {metric}"))
     measures = [measure, measure]
     if isinstance(measure.places, slice) and measure.average is not None:
         # As in each model's own counts, an average runs over the classes that it met.
         places = (classes.places(both.counts, side.classes()) for side in sides)
         measures = [measure._replace(places=own) for own in places]
-    return uncertainty.difference(measures, _joint(counts), level.z(counts), seed)
+    return uncertainty.difference(measures, joint_matrices(counts), level.z(counts), seed)
 
 
 def disagreements(counts: Pair) -> tuple[int, int]:
-    a, b = _joint(counts)
+    a, b = joint_matrices(counts)
     a_right, b_right = a.true == a.pred, b.true == b.pred
     return int(a.amounts[a_right & ~b_right].sum()), int(a.amounts[b_right & ~a_right].sum())
 

@@ -31,6 +31,14 @@ def answers(counts: Counts[Any]) -> Cells:
     return concatenate([counts.cells("counts"), cells.at(slots, true, *marked)])
 
 
+def has_weights(counts: Counts[Any]) -> bool | None:
+    """Whether rows came with weights. None if that makes no difference: no rows, or all ones."""
+    cells = answers(counts)
+    if cells.weights is None:
+        return False if len(cells.rows) else None
+    return None if np.array_equal(cells.weights, cells.rows) else True
+
+
 def _unsummed(counts: Counts[Any]) -> Cells:
     """Like `answers`, for a reader that only adds them up."""
     table = None if "unanswered" in counts.tables else counts.tables.get("counts")

@@ -38,6 +38,10 @@ _MANY_CELLS, _MANY_CLASSES = 20_000, 100
 _MOST_DRAWN = 2.6  # standard errors, beyond which too few resamples lie
 
 
+class NoInterval(ValueError):
+    """These counts do not say how much a figure varies."""
+
+
 class Measure(NamedTuple):
     """A metric with all its options settled."""
 
@@ -84,13 +88,12 @@ class Measure(NamedTuple):
 
 
 def is_weighted(counts: Counts[Any]) -> bool:
-    cells = read.answers(counts)
-    return cells.weights is not None and not np.array_equal(cells.weights, cells.rows)
+    return bool(read.has_weights(counts))
 
 
 def require_unweighted(counts: Counts[Any]) -> None:
     if is_weighted(counts):
-        raise ValueError(
+        raise NoInterval(
             "Intervals and tests need plain counts of independent rows. These counts are weighted "
             "or decayed, so their sums do not say how much evidence there is. Count the rows with "
             "cluster=True or, if the weights are numbers of rows, pass them as count=."

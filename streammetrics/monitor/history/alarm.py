@@ -121,6 +121,7 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
         with (sink := self._sink).lock:
             recent = self._window.empty()
             panes_of(recent).add([sink.contents()])
+            panes_of(recent).writer = None  # an alarm is never merged, so it needs no origins
             signals, judge = sink.signals, sink.judge
             return {
                 "recent": recent,

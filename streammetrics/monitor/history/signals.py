@@ -157,7 +157,7 @@ def whole_and_groups(counts: Counts[Any]) -> tuple[Counts[Any], Groups[Counts[An
     kind = counts.kind.unsliced
     whole = holding(kind, [counts.export().total()]).counts if counts.kind.slicing else counts
     by_group = _by_group(counts).export()
-    return whole, Groups(by_group, counts.groups, lambda part: holding(kind, [part]).counts)
+    return whole, Groups(by_group, counts.groups, lambda _, part: holding(kind, [part]).counts)
 
 
 def _by_group(counts: Counts[Any]) -> Counts[Any]:

@@ -40,7 +40,7 @@ class Entry:
     """An ID that `waits` for its other half since a time, or was matched then.
 
     A prediction is its time and then its fields. A truth is its value, the time of the first one,
-    and that of the latest.
+    and that of the latest. A matched ID may have neither; all that comes for it is then a repeat.
     """
 
     __slots__ = ("id", "predictions", "since", "truth", "waits")

@@ -102,7 +102,6 @@ class Pairing:
         same = [x for x in entry.predictions if list(x[self._model]) == mine]
         if same and list(same[0][1:]) != list(prediction[1:]):
             outcome.oddities.add("prediction")
-        # The first release kept nothing of a matched ID.
         is_repeat = bool(same) or (entry.truth is None and not entry.waits)
         self.tallies["duplicate"] += is_repeat
         return is_repeat

@@ -11,8 +11,6 @@ from wsgiref import simple_server
 from streammetrics.extras import require
 from streammetrics.watch.outputs.figures import Figures, Paced
 
-_SCRAPERS = ("application/openmetrics-text", "text/plain", "application/vnd.google.protobuf")
-
 
 class _Handler(simple_server.WSGIRequestHandler):
     """Quiet, and with no patience for a visitor who has stopped."""
@@ -64,14 +62,13 @@ def serving(
     page, metrics = Paced(lambda: render().encode(errors="backslashreplace")), _metrics(figures)
 
     def application(request: dict[str, Any], start: Callable[..., Any]) -> Iterable[bytes]:
-        # The first release gave metrics at every path, and a scraper may still ask at this one.
-        accepted = request.get("HTTP_ACCEPT", "")
-        is_scraper = "text/html" not in accepted and any(x in accepted for x in _SCRAPERS)
         status, kind = "200 OK", "plain"
-        if request["PATH_INFO"] != "/" or is_scraper:
+        if request["PATH_INFO"] == "/metrics":
             if not isinstance(metrics, str):
                 return metrics(request, start)
             status, body = "501 Not Implemented", metrics.encode()
+        elif request["PATH_INFO"] != "/":
+            status, body = "404 Not Found", b"The page is at /, and the metrics are at /metrics."
         elif request["REQUEST_METHOD"] in ("GET", "HEAD"):
             kind, body = "html", page()
         else:

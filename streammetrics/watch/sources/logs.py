@@ -87,7 +87,7 @@ class Logs:
         self._names, self.follow, self.is_lone = names, follow, is_lone
         self._n_ids = n_ids
         self._positions: dict[str, State] = state["positions"]
-        self.left: list[State] = state.setdefault("left", [])
+        self.left: list[State] = state["left"]
         self._own = [path.absolute() for path in own]
         self.read: dict[str, Log] = {}
         self._passed: dict[str, tuple[int, int, int]] = {}  # as they looked then

@@ -49,10 +49,7 @@ class Stream:
         n_ids: Callable[[], int] = lambda: 0,
     ) -> None:
         self._names, self._reader = names, reader
-        self._state: State = position
-        if "positions" not in position:  # a new checkpoint, or that of a lone source
-            self._state = {"left": position.pop("left", []), "positions": {LONE: position}}
-
+        self._state: State = position or {"left": [], "positions": {LONE: {}}}
         self._is_lone = names.is_lone and self._state["positions"].keys() == {LONE}
         self._logs = Logs(
             [*names.truths, *names.events], self._state, names.follow, self._is_lone, own, n_ids
@@ -151,8 +148,6 @@ class Stream:
         """Where to go on after the turns so far."""
         now = {id(lane.source.position): lane.position() for lane in self._lanes}
         positions = {key: now.get(id(x), x) for key, x in self._state["positions"].items()}
-        if self._is_lone:  # as the first release has it
-            return positions[LONE] | ({"left": self._logs.left} if self._logs.left else {})
         return self._state | {"positions": positions}
 
     def close(self) -> None:

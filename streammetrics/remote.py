@@ -35,6 +35,11 @@ def redacted(url: str) -> str:
     return url[: query.start(1) - 1] if (query := _QUERY.match(url)) else url
 
 
+def redact_all(text: str) -> str:
+    """Redact every URL in a message."""
+    return re.sub(r"\w+://[^\s'\"]+", lambda found: redacted(found[0]), text)
+
+
 @contextmanager
 def guarded(url: str, prefix: str = "") -> Iterator[None]:
     """Whatever a store's library raises, as an OSError or ValueError that holds no secret."""
@@ -49,8 +54,7 @@ def guarded(url: str, prefix: str = "") -> Iterator[None]:
             not cause or getattr(cause, "status", 0) == 404
         ):
             raise FileNotFoundError(f"{prefix}No such file or folder.") from None
-        text = str(cause or error) or type(cause or error).__name__
-        text = re.sub(r"\w+://[^\s'\"]+", lambda found: redacted(found[0]), text)
+        text = redact_all(str(cause or error) or type(cause or error).__name__)
         users, query = _USER.findall(url), _QUERY.match(url)
         secrets = [*users, *(user.partition(":")[2] for user in users), query[1] if query else ""]
         for secret in filter(None, secrets):

@@ -1,0 +1,1 @@
+"""Add up stored states so that each row counts once: find them, choose among them, and merge."""

@@ -1,0 +1,269 @@
+"""The sum of stored states, in which each row counts once."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from streammetrics.accumulators.base import BaseAccumulator
+from streammetrics.accumulators.readers.totals import has_weights
+from streammetrics.combining.cover import Candidate, choose
+from streammetrics.combining.discovery import find_states, is_history_step
+from streammetrics.core.origins import Origin, restore_origins
+from streammetrics.core.sink import sink_of
+from streammetrics.errors import show, warn
+from streammetrics.files.pieces import plain_names
+from streammetrics.files.run import Target
+from streammetrics.monitor.time_windows import DecayWindow, WindowByTime, panes_of
+from streammetrics.remote import is_url
+from streammetrics.state import Archive, explain_damage
+from streammetrics.storage import FilePath, identify
+
+Stored = FilePath | bytes
+_MEMORY_BYTES = 1 << 28  # of states that wait to be merged; the others are read a second time
+_DOWNLOADS = 16  # at a time
+_NAMED = 10  # states in a warning
+# What must be the same in all parts, with the flag and the argument that set it.
+_MUST_MATCH = {
+    "sample_weight": "--weight (sample_weight=)",
+    "group": "--by (group=)",
+    "ignore_case": "--ignore-case (ignore_case=)",
+}
+
+
+def combine(states: Stored | Iterable[Stored]) -> Target:
+    """Add up stored states, and count each row once.
+
+    A state records who counted its rows. A duplicate, an older snapshot, a try that a retry has
+    replaced, or a part that a total already holds is left out, and a warning names it. The order
+    of the states makes no difference.
+
+    Parameters
+    ----------
+    states : str, path-like, bytes, or an iterable of them
+        Files from `save`, folders (every ``*.state`` at any depth), globs, URLs, or the results
+        of `to_bytes`.
+
+    Returns
+    -------
+    accumulator or window
+        A new object of the class that the states hold. It keeps the origins of all parts.
+
+    Raises
+    ------
+    ValueError
+        If states overlap in a way that leaving some out cannot resolve, or if they were counted
+        with different options.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from streammetrics import Accumulator
+    >>> worker = Accumulator().update([1, 0], [1, 1])
+    >>> early = worker.to_bytes()
+    >>> late = worker.update([0], [0]).to_bytes()
+    >>> other = Accumulator().update([1], [1]).to_bytes()
+    >>> with warnings.catch_warnings(action="ignore"):  # which says that `early` is left out
+    ...     combine([early, late, other]).n_samples
+    4
+    """
+    # A file that is named twice, as by a folder and a glob, is read once.
+    found = {identify(x) if isinstance(x, str) else id(x): x for x in [*_expand(states)]}
+    parts = _read_all([*found.values()])
+    parts, repeats = _drop_reruns(parts)
+    kept, reasons = choose([Candidate(part.name, part.origins) for part in parts])
+    left_out = repeats + [(parts[place], reason) for place, reason in reasons.items()]
+    # A try that was replaced may have had the wrong options: that may be why it was tried again.
+    chosen = [parts[place] for place in kept]
+    counted = {origin.key for part in chosen for origin in part.origins}
+    is_compared = [p for p in parts if any(x.key in counted and not x.attempts for x in p.origins)]
+    _require_same_options([*chosen, *is_compared])
+    total = _merge(chosen)
+    _warn_of(left_out, chosen)
+    return total
+
+
+@dataclass
+class _Part:
+    """A state whose origins have been read. Its counts are restored when they are needed."""
+
+    name: str
+    location: str | None  # None for bytes
+    origins: list[Origin]
+    checksum: bytes
+    archive: Archive | None  # None if it did not fit in memory
+
+    def restore(self) -> Target:
+        archive = self.archive or Archive.read(str(self.location))
+        if archive.checksum != self.checksum:
+            raise ValueError(f"{self.name} changed while the states were read. Try again.")
+        found = archive.restore()
+        assert isinstance(found, BaseAccumulator | WindowByTime)  # only these have origins
+        return found
+
+
+def _expand(states: Stored | Iterable[Stored]) -> Iterator[str | Archive]:
+    is_one = isinstance(states, str | bytes | bytearray | memoryview | os.PathLike)
+    given: Any = [states] if is_one or not isinstance(states, Iterable) else states
+    for number, state in enumerate(given, 1):
+        if isinstance(state, str | os.PathLike):
+            yield from find_states(state)
+        elif isinstance(state, bytes | bytearray | memoryview):
+            yield Archive.parse(bytes(state), f"state {number}")
+        else:
+            raise ValueError(
+                f"combine takes paths, URLs or bytes, not {show(state)}. Pass its to_bytes(), or "
+                "use merge() to add objects as they are."
+            )
+
+
+def _read_all(states: list[str | Archive]) -> list[_Part]:
+    if not states:
+        raise ValueError("There are no states to combine.")
+
+    def read(state: str | Archive) -> Archive:
+        return Archive.read(state) if isinstance(state, str) else state
+
+    parts, n_bytes = [], 0
+    with ThreadPoolExecutor(_DOWNLOADS) as pool:
+        for start in range(0, len(states), _DOWNLOADS):
+            some = states[start : start + _DOWNLOADS]
+            archives = (pool.map if any(map(is_url, some)) else map)(read, some)
+            for state, archive in zip(some, archives, strict=True):
+                location = state if isinstance(state, str) else None
+                n_bytes += archive.n_bytes
+                held = archive if location is None or n_bytes <= _MEMORY_BYTES else None
+                origins = _origins_in(archive)
+                parts.append(_Part(archive.name, location, origins, archive.checksum, held))
+    return parts
+
+
+def _origins_in(archive: Archive) -> list[Origin]:
+    if archive.state.get("origins") is None:
+        raise ValueError(
+            f"{archive.name} holds a {archive.kind}. Only accumulators and windows by time, as "
+            "--save writes them, can be added up."
+        )
+    with explain_damage(archive.name):
+        return restore_origins(archive.state["origins"])
+
+
+def _drop_reruns(parts: list[_Part]) -> tuple[list[_Part], list[tuple[_Part, str]]]:
+    """Compare the counts of states that name the same work, and keep one of those that are equal.
+
+    A retry often writes or downloads its input again, which gives the same rows a new version.
+    """
+
+    def versions(part: _Part) -> list[str]:
+        return sorted(origin.version for origin in part.origins)
+
+    by_work: defaultdict[Any, list[_Part]] = defaultdict(list)
+    for part in parts:
+        work = sorted((x.source, x.where, x.progress, x.attempts) for x in part.origins)
+        by_work[tuple(work) or id(part)].append(part)
+    repeats = []
+    for first, *others in (sorted(same, key=versions) for same in by_work.values()):
+        for other in others:
+            if other.checksum == first.checksum or other.restore() == first.restore():
+                _require_same_options([first, other])
+                repeats.append((other, f"it repeats {first.name}"))
+            elif versions(other) == versions(first):
+                _require_same_options([first, other])
+                raise ValueError(
+                    f"{first.name} and {other.name} hold different counts of the same rows, so "
+                    "they were counted with different options. Leave one out."
+                )
+    dropped = {id(part) for part, _ in repeats}
+    return [part for part in parts if id(part) not in dropped], repeats
+
+
+def _require_same_options(parts: Sequence[_Part]) -> None:
+    first: dict[str, tuple[Any, str]] = {}
+    for part in parts:
+        for origin in part.origins:
+            for option in _MUST_MATCH if origin.options else ():
+                value = origin.option(option)
+                expected, name = first.setdefault(option, (value, part.name))
+                if plain_names(value) != plain_names(expected) and name != part.name:
+                    raise ValueError(
+                        f"{name} and {part.name} were counted with different "
+                        f"{_MUST_MATCH[option]}: {_describe(expected)} and {_describe(value)}. "
+                        "Count all parts alike."
+                    )
+
+
+def _describe(value: Any) -> str:
+    return "none" if not value else "set" if value is True else show(value)
+
+
+def _merge(parts: list[_Part]) -> Target:
+    total: Any = None
+    by_weights: dict[bool | None, str] = {}
+    folders = _HistoryFolders()
+    for part in parts:
+        counts = part.restore()
+        folders.add(part, counts)
+        if not isinstance(counts, DecayWindow):  # in which every row has a weight
+            by_weights.setdefault(has_weights(sink_of(counts).model.counts), part.name)
+        if True in by_weights and False in by_weights:
+            raise ValueError(
+                f"{by_weights[True]} was counted with {_MUST_MATCH['sample_weight']}, and "
+                f"{by_weights[False]} without. Count all parts alike."
+            )
+        try:
+            total = counts if total is None else total.merge(counts)
+        except ValueError as error:
+            raise ValueError(f"{part.name}: {error}") from None
+    return total  # type: ignore[no-any-return]
+
+
+class _HistoryFolders:
+    """Refuses a state that lies in the folder of a history, and has rows in one of its steps.
+
+    Such a state is the imported past of the same stream, so the step has those rows as well.
+    """
+
+    def __init__(self) -> None:
+        self._names: dict[tuple[PurePath, int, bool], str] = {}
+
+    def add(self, part: _Part, counts: Target) -> None:
+        if part.location is None or not isinstance(counts, WindowByTime):
+            return
+        folder, is_step = PurePath(part.name).parent, is_history_step(part.name)
+        for index in panes_of(counts).panes:
+            self._names[folder, index, is_step] = part.name
+            if (folder, index, not is_step) in self._names:
+                step, past = (self._names[folder, index, side] for side in (True, False))
+                raise ValueError(describe_history_overlap(past, step))
+
+
+def describe_history_overlap(past: str, step: str) -> str:
+    return (
+        f"{past} overlaps the history in its folder: it has rows in the step {step}, which would "
+        "count twice. Save it again with only the earlier rows, or move it elsewhere."
+    )
+
+
+def _warn_of(left_out: list[tuple[_Part, str]], kept: list[_Part]) -> None:
+    for part, reason in left_out[:_NAMED]:
+        warn(f"{part.name} is left out, since {reason}.")
+    if len(left_out) > _NAMED:
+        warn(f"{len(left_out) - _NAMED:,} more states are left out for such reasons.")
+    unknown = [part.name for part in kept if any(origin.is_assumed for origin in part.origins)]
+    if unknown and sum(len(part.origins) for part in kept) > 1:
+        more = f" and {len(unknown) - 1:,} more" * (len(unknown) > 1)
+        warn(
+            f"The rows of {unknown[0]}{more} were saved in format version 1, which has no origins. "
+            "They count as given, so make sure that no two of these states overlap."
+        )
+    inputs = ((x.option("inputs"), part.name) for part in kept for x in part.origins if x.options)
+    columns = {str(plain_names(names)): part for names, part in inputs}
+    if len({*columns.values()}) > 1:
+        first, second = [*dict.fromkeys(columns.values())][:2]
+        warn(
+            f"{first} and {second} took their truth or predictions from different columns, and "
+            "are added up as parts of one model. To compare two models, use --baseline."
+        )

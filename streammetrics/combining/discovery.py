@@ -1,0 +1,81 @@
+"""The files of states behind paths, folders, globs and URLs."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+
+from streammetrics.files.stores import Bucket
+from streammetrics.remote import is_url, is_web, redacted
+from streammetrics.storage import FilePath, normalize
+
+# The layout of a history, which `watch` writes.
+_STEP = re.compile(r"\d{4}-\d\d-\d\dT\d{6}Z\.state")
+_SIDE_FOLDER = re.compile(r"scores|estimates-[0-9a-f]{8}")
+
+
+def is_history_step(location: str) -> bool:
+    return _STEP.fullmatch(PurePath(location).name) is not None
+
+
+def find_states(location: FilePath) -> list[str]:
+    """Return the file that is named, or the states in a folder or behind a glob."""
+    text = normalize(location)
+    found = list(_in_store(text) if is_url(text) else _on_disk(text))
+    if not found:
+        raise ValueError(f"{redacted(text)} has no file named *.state.")
+    return found
+
+
+def _is_wanted(below: PurePath) -> bool:
+    """Judge a file by its path below the folder that was named."""
+    # A history keeps the same rows again, as scores or as estimates, in folders of their own.
+    is_counted_again = is_history_step(below.name) and _SIDE_FOLDER.fullmatch(below.parent.name)
+    is_hidden = any(part.startswith(".") for part in below.parts)
+    return below.suffix == ".state" and not is_hidden and not is_counted_again
+
+
+def _on_disk(pattern: str) -> Iterator[str]:
+    exists = os.path.lexists(pattern)
+    matches = [pattern] if exists else sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
+    if not matches:
+        raise FileNotFoundError(f"{pattern}: No such file or folder.")
+    for match in matches:
+        if Path(match).is_dir():
+            below = (path for path in _walk(match) if _is_wanted(path.relative_to(match)))
+            yield from map(str, sorted(below))
+        else:
+            yield match
+
+
+def _walk(top: str) -> Iterator[Path]:
+    """List files at any depth. Unlike `glob`, this fails on a folder that it cannot read."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    seen: set[str] = set()
+    for folder, subfolders, names in os.walk(top, onerror=fail, followlinks=True):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        if (real := os.path.realpath(folder)) in seen:  # a link leads back to it
+            subfolders.clear()
+        else:
+            seen.add(real)
+            yield from (Path(folder, name) for name in names)
+
+
+def _in_store(url: str) -> Iterator[str]:
+    if is_web(url):  # a web server has no folders to list
+        yield url
+        return
+    bucket = Bucket(url, {})
+    matches = [found] if (found := bucket.find()) else bucket.matches()
+    if not matches:
+        raise FileNotFoundError(f"{redacted(url)}: No such file or folder.")
+    for match in matches:
+        if bucket.is_file(match):
+            yield bucket.address(match)
+        else:
+            below = (path for path in bucket.below(match) if _is_wanted(path.relative_to(match)))
+            yield from map(bucket.address, below)

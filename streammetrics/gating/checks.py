@@ -1,0 +1,306 @@
+"""The verdict of a gate. Every format, and the exit code, show what `judge` returns.
+
+A gate fails closed: it passes only what it has judged.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from streammetrics.accumulators.readers import registry
+from streammetrics.accumulators.readers.jackknife import TooFew
+from streammetrics.accumulators.readers.rivals import Duel
+from streammetrics.accumulators.readers.subjects import Subject
+from streammetrics.accumulators.readers.uncertainty import NoInterval
+from streammetrics.core.counts import Counts
+from streammetrics.errors import show
+from streammetrics.gating import small_groups, vanishing
+from streammetrics.gating.evaluations import Evaluation
+from streammetrics.gating.rules import GROUP_UNDER, OVER, UNDER, WORSE, Gate, Rule
+from streammetrics.reports.text import assumption
+from streammetrics.reports.verdict import Change, Check, Status, Verdict
+
+_LEAST_COVERAGE = 0.99
+_ROUNDING = 1e-12  # 0.90 - 0.89 is a little over 0.01 in floats
+_OVERALL = ""  # in place of the description of a group
+
+
+class Matchup(NamedTuple):
+    """An old model beside a new one, in all rows and in each group."""
+
+    pairs: dict[str, Duel]
+    names: tuple[str, str]  # of the old model and the new
+    is_paired_by_row: bool = False
+    pairing_flag: str = "--id"  # what to advise for runs that are not paired
+    n_candidates: int = 1  # new models that are judged alike, and share the risk
+
+    @classmethod
+    def of_runs(
+        cls, old: Evaluation, new: Evaluation, names: tuple[str, str], same_rows: bool = False
+    ) -> "Matchup":
+        """Match the groups of two runs. A group that one run lacks is empty there."""
+        pairs = {_OVERALL: Duel(old.whole, new.whole, None, same_rows)}
+        if new.groups:
+            before, now = old.described_groups([*new.groups]), new.described_groups()
+            no_old, no_new = Counts(old.whole.kind), Counts(new.whole.kind)
+            for where in now | before:
+                sides = before.get(where, no_old), now.get(where, no_new)
+                pairs[where] = Duel(*sides, None, same_rows)
+        # With --truth, --id only joins the two tables.
+        flag = "--cluster with the column of IDs" if new.options.get("is_joined") else "--id"
+        return cls(pairs, names, old.is_paired_by_row or new.is_paired_by_row, flag)
+
+    @classmethod
+    def of_joint_counts(cls, both: Evaluation, names: tuple[str, str]) -> "Matchup":
+        parts = {_OVERALL: both.whole} | both.described_groups()
+        return cls({where: Duel.of(joint) for where, joint in parts.items()}, names)
+
+
+def judge(gate: Gate, run: Evaluation | Matchup) -> Verdict:
+    """Apply all rules to a run, or to the new model of a matchup."""
+    if isinstance(run, Matchup):
+        parts = {where: pair.b for where, pair in run.pairs.items() if pair.b.n_seen() or not where}
+    else:
+        parts = {_OVERALL: run.whole} | run.described_groups()
+    whole = parts.pop(_OVERALL)
+    gate.require_groups(bool(parts) or not whole.n_samples())
+    checks = [_check_bound(rule, _OVERALL, whole) for rule in gate.having(UNDER, OVER)]
+    for rule in gate.having(GROUP_UNDER):  # a run with no rows has no groups, and must still fail
+        checks += [_check_bound(rule, *part) for part in (parts or {_OVERALL: whole}).items()]
+    checks += _check_skipped_rows(gate, whole)
+    if not isinstance(run, Matchup):
+        return Verdict(checks, is_gate=True)
+    comparison = _Comparison(gate, run)
+    return Verdict(
+        [*checks, *comparison.checks()], bool(gate.rules), run.names, comparison.method()
+    )
+
+
+def _value(counts: Counts[Any], metric: str) -> float:
+    """Return the figure. A rate of one class that is 0/0 is NaN, though reports show it as 0."""
+    name = registry.parse(metric)
+    if not counts.n_samples() and name.metric != "coverage":
+        return math.nan
+    figures = registry.Figures(counts, strict=name.label is not None)
+    return registry.METRICS[name.metric].function(figures, name)
+
+
+def _place(where: str) -> str:
+    return f"where {where}" if where else "overall"
+
+
+def _check_bound(rule: Rule, where: str, counts: Counts[Any]) -> Check:
+    def holds(value: float) -> bool:
+        return value <= rule.limit if rule.flag == OVER else value >= rule.limit
+
+    value = _value(counts, rule.metric)
+    demand = f"at {'most' if rule.flag == OVER else 'least'} {rule.limit:.15g}"
+    check = Check(rule.metric, where, counts.n_samples(), value, demand, Status.IN_BOUNDS)
+    if holds(value):
+        return check
+    shown = f"{value:.6g}"
+    shown = repr(value) if holds(float(shown)) else shown  # rounding would hide why it failed
+    found = "has no rows" if math.isnan(value) else f"is {shown}"
+    message = f"{rule} {found}{f' where {where}' if where else ''}, and must be {demand}."
+    return check.failing(Status.UNDEFINED if math.isnan(value) else Status.OUT_OF_BOUNDS, message)
+
+
+def _check_skipped_rows(gate: Gate, counts: Counts[Any]) -> Iterator[Check]:
+    """A model must not pass by answering only the easy rows."""
+    has_own_bound = any(rule.is_of_coverage for rule in gate.having(UNDER, GROUP_UNDER))
+    if not gate.rules or not counts.n_skipped() or has_own_bound:
+        return
+    judged, seen = counts.n_samples(), counts.n_seen()
+    demand = f"at least {_LEAST_COVERAGE:g}"
+    check = Check("rows judged", _OVERALL, judged, judged / seen, demand, Status.IN_BOUNDS)
+    message = (
+        f"The gate judged only {judged:,} of {seen:,} rows, since {seen - judged:,} were skipped "
+        "for a missing value."
+    )
+    if check.value >= _LEAST_COVERAGE:
+        yield check._replace(message=message)
+        return
+    remedy = (
+        "Count missing predictions as misses with --missing wrong, or allow for them with a bound "
+        f"such as {UNDER} coverage=0.9."
+    )
+    yield check.failing(Status.OUT_OF_BOUNDS, f"{message} {remedy}")
+
+
+@dataclass
+class _Comparison:
+    """The checks of a new model against an old one.
+
+    The overall checks share one risk, and those of the groups share another, each by Bonferroni's
+    correction. So the number of groups never weakens an overall check.
+    """
+
+    gate: Gate
+    matchup: Matchup
+
+    def __post_init__(self) -> None:
+        self.whole = self.matchup.pairs[_OVERALL]
+        self.margins = self.gate.having(WORSE)
+        self.is_paired = self.whole.same_rows or self.whole.b.has_cluster_ids()
+
+    def _level(self, where: str, n_metrics: int) -> float:
+        n_places = len(self.matchup.pairs) - 1 if where else 1
+        return 1 - (1 - self.gate.confidence) / (n_metrics * n_places * self.matchup.n_candidates)
+
+    def checks(self) -> Iterator[Check]:
+        if not self.margins:
+            for metric in (metrics := self.whole.usual_metrics()[:2]):
+                for where in self.matchup.pairs:
+                    yield self._measure(metric, where, self._level(where, len(metrics)))
+            return
+        yield from self._check_vanished_rows()
+        for where in self.matchup.pairs:
+            level = self._level(where, len(self.margins))
+            if where and (gone := self._check_vanished_group(where, level)):
+                yield gone
+            else:
+                yield from (self._check_margin(rule, where, level) for rule in self.margins)
+
+    def method(self) -> str:
+        """Say what the intervals assume."""
+        text = f"Intervals are at {100 * self.gate.confidence:g}%"
+        if len(self.matchup.pairs) > 1:
+            text += ", for the overall checks together and for those of all groups together"
+        elif len(self.margins) != 1 or self.matchup.n_candidates > 1:
+            text += ", for all checks together"
+        if self.matchup.is_paired_by_row:
+            return f"{text}. The runs are paired by their IDs."
+        text += f". {assumption(self.whole.b.has_cluster_ids())}"
+        if self.whole.same_rows:
+            return text
+        if self.is_paired:
+            return f"{text} They are paired as far as both runs have the same clusters."
+        flag = self.matchup.pairing_flag
+        return f"{text} The runs are not paired: for narrower intervals, pass {flag} to both."
+
+    def _check_vanished_rows(self) -> Iterator[Check]:
+        old, new, _, same_rows = self.whole
+        if same_rows:
+            return
+        check = Check("rows", _OVERALL, new.n_samples(), math.nan, "none missing", Status.VANISHED)
+        if n_missing := vanishing.missing_rows(old, new, self.matchup.is_paired_by_row):
+            yield check.failing(
+                Status.VANISHED,
+                f"At least {n_missing:,} of the baseline's {old.n_samples():,} rows are missing "
+                "from this run. Evaluate all of them, or save the baseline again on these rows.",
+            )
+        for label, before, now in vanishing.vanished_classes(old, new, self.gate.confidence):
+            yield check._replace(where=f"the truth is {label}", n_samples=now).failing(
+                Status.VANISHED,
+                f"The class {show(label)} had {before:,} true cases in the baseline and has "
+                f"{now:,} now, so the model was not judged on it.",
+            )
+
+    def _check_vanished_group(self, where: str, level: float) -> Check | None:
+        old, new, _, same_rows = self.matchup.pairs[where]
+        before, now = old.n_samples(), new.n_samples()
+        wholes = self.whole.a.n_samples(), self.whole.b.n_samples()
+        is_gone = self.matchup.is_paired_by_row and before and not now
+        if same_rows or not (is_gone or vanishing.group_has_vanished(old, new, *wholes, level)):
+            return None
+        return Check("rows", where, now, math.nan, "none missing", Status.VANISHED).failing(
+            Status.VANISHED,
+            f"The baseline has {before:,} rows where {where}, and this run has {now:,}, so the "
+            "model was not judged there.",
+        )
+
+    def _measure(self, metric: str, where: str, level: float) -> Check:
+        """Return the change with its interval, whose bounds are NaN if these counts give none."""
+        pair = self.matchup.pairs[where]
+        old, new, low, high = _value(pair.a, metric), _value(pair.b, metric), math.nan, math.nan
+        if not math.isnan(old + new):
+            try:
+                _, low, high = pair.difference(metric, level)
+            except TooFew:
+                _, low, high = small_groups.cautious_difference(pair, metric, level)
+            except NoInterval:
+                pass
+        sign = Subject.named(pair.b, metric).sign
+        return Check(metric, where, pair.b.n_samples(), new, change=Change(old, low, high, sign))
+
+    def _check_margin(self, rule: Rule, where: str, level: float) -> Check:
+        check, margin = self._measure(rule.metric, where, level), rule.limit
+        change = check.change
+        assert change is not None
+        check = check._replace(rule=f"margin {margin:g}", change=change._replace(margin=margin))
+        if math.isnan(check.value + change.baseline):
+            return self._judge_undefined(check, level)
+        # From here on, a positive number is a change for the worse.
+        harm = change.sign * (change.baseline - check.value)
+        least, most = sorted((-change.sign * change.low, -change.sign * change.high))
+        if harm <= margin + _ROUNDING:
+            doubt = ""
+            if most > margin and not where:
+                doubt = (
+                    f"{rule.metric} is within its margin, but these rows cannot rule out that it "
+                    f"is worse by up to {most:.4f}."
+                )
+            return check._replace(
+                status=Status.BETTER if most < 0 else Status.WITHIN, message=doubt
+            )
+        moved = (
+            f"{rule.metric} {'fell' if change.sign > 0 else 'rose'} by {harm:.4f} {_place(where)}, "
+            f"from {change.baseline:.4f} to {check.value:.4f}, which is beyond the margin of "
+            f"{margin:g}."
+        )
+        if math.isnan(least):
+            return check.failing(
+                Status.UNSURE,
+                f"{moved} These counts do not say how much of that is noise. To settle it, pass "
+                f"{self.matchup.pairing_flag} to both runs.",
+            )
+        bounds = f"between {change.low:+.4f} and {change.high:+.4f}"
+        if least > margin:
+            pair = self.matchup.pairs[where]
+            if where and not small_groups.is_drop_confirmed(pair, rule.metric, level):
+                message = f"{moved} So few rows can differ that much by chance."
+                return check._replace(status=Status.UNSURE, message=message)
+            return check.failing(Status.WORSE, f"{moved} The change lies {bounds}.")
+        message = f"{moved} The data are too few to confirm it: the change lies {bounds}."
+        if where:  # among many groups, some fall by chance
+            return check._replace(status=Status.UNSURE, message=message)
+        message += f" {self._what_would_settle((harm - least) / (harm - margin))}"
+        if not self.gate.fails_if_unsure:
+            return check._replace(status=Status.UNSURE, message=message)
+        return check.failing(Status.UNSURE, f"{message} To accept it, pass --if-unsure pass.")
+
+    def _what_would_settle(self, too_wide: float) -> str:
+        """`too_wide` is the factor by which the interval must shrink to leave out the margin."""
+        rows = "more clusters"
+        if math.isfinite(too_wide):  # an interval shrinks with the root of the number of rows
+            needed = min(self.whole.a.n_samples(), self.whole.b.n_samples()) * too_wide**2
+            step = 10 ** max(math.floor(math.log10(needed)) - 1, 0)
+            rows = f"about {math.ceil(needed / step) * step:,} rows"
+        if self.is_paired:
+            is_clustered = self.whole.b.has_cluster_ids() and not self.matchup.is_paired_by_row
+            clusters = ", from more clusters" * (is_clustered and math.isfinite(too_wide))
+            return f"To settle it, evaluate both models on {rows}{clusters}."
+        return (
+            f"To settle it, pass {self.matchup.pairing_flag} to both runs, so that they are "
+            f"compared on the same rows, or evaluate each model on {rows}."
+        )
+
+    def _judge_undefined(self, check: Check, level: float) -> Check:
+        old, new, *_ = self.matchup.pairs[check.where]
+        assert check.change is not None
+        was_defined = not math.isnan(check.change.baseline)
+        side = "now" if math.isnan(check.value) else "in the baseline"
+        message = f"{check.metric} has no rows to be computed from {side}"
+        if not check.where:  # a misspelled class has no figure, and must not pass for that
+            return check.failing(Status.UNDEFINED, f"{message}.")
+        has_rows = new.n_samples() > 0  # or else the group as a whole has been judged
+        if (
+            was_defined
+            and has_rows
+            and vanishing.figure_has_vanished(old, new, check.metric, level)
+        ):
+            message += f" where {check.where}. It was {check.change.baseline:.4f}."
+            return check.failing(Status.VANISHED, message)
+        message += f" where {check.where}, so that group is not judged."
+        return check._replace(status=Status.UNDEFINED, message=message)

@@ -1,0 +1,145 @@
+"""The counts of one run as a gate sees them, and whether two runs can be compared."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from streammetrics.accumulators.base import BaseAccumulator, recorder_of, snapshot_of
+from streammetrics.accumulators.kinds.labels import PairKind
+from streammetrics.accumulators.readers.totals import has_weights
+from streammetrics.accumulators.slices import Slices
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind, Values
+from streammetrics.core.origins import Options
+from streammetrics.core.recorder import holding
+from streammetrics.core.sink import sink_of
+from streammetrics.core.slicing import described
+from streammetrics.errors import show
+from streammetrics.files.pieces import plain_name, plain_names
+from streammetrics.monitor.window import Window
+from streammetrics.remote import redacted
+from streammetrics.state import load
+
+_UNNAMED = "group"  # a column of groups whose name the state does not know
+
+
+class Evaluation(NamedTuple):
+    """One model's counts of all rows, and of each value of each `--by` column."""
+
+    whole: Counts[Any]
+    groups: dict[str, dict[Any, Counts[Any]]]
+    options: Options  # those that all of its origins record alike
+    kind: Kind  # with the options of its slices
+
+    @classmethod
+    def of(cls, counts: BaseAccumulator | Window[Any]) -> "Evaluation":
+        source = counts.snapshot() if isinstance(counts, Window) else counts
+        options, whole = _shared_options(source), snapshot_of(source)
+        groups: dict[str, dict[Any, Counts[Any]]] = {}
+        if isinstance(source, Slices):
+            groups = {column: _snapshots(source[column]) for column in source.columns}
+        elif len(whole.groups) or options.get("group"):
+            by_key = _snapshots(source.groups)
+            if (rest := holding(whole.kind, [whole.export().ungrouped()]).counts).n_seen():
+                by_key[None] = rest
+            groups = {(options.get("group") or [_UNNAMED])[0]: by_key}
+        return cls(whole, groups, options, recorder_of(source).kind)
+
+    @classmethod
+    def planned(cls, blank: BaseAccumulator | Window[Any], options: Options) -> "Evaluation":
+        """A run that has not read a row yet."""
+        kind = sink_of(blank).kind
+        groups: dict[str, dict[Any, Counts[Any]]] = {name: {} for name in options["group"]}
+        return cls(Counts(kind.unsliced), groups, options, kind)
+
+    @classmethod
+    def load_baseline(cls, location: str) -> "Evaluation":
+        saved, name = load(location), redacted(location)
+        if not isinstance(saved, BaseAccumulator | Window):
+            raise ValueError(f"{name} holds a {type(saved).__name__}, not counts from --save.")
+        baseline = cls.of(saved)
+        if isinstance(baseline.kind, PairKind) or not baseline.whole.n_samples():
+            raise ValueError(f"{name} must hold the counts of one model, with some rows.")
+        return baseline
+
+    def described_groups(self, columns: list[str] | None = None) -> dict[str, Counts[Any]]:
+        """Return each group under words such as "region is EU", with these names of columns."""
+        names = sorted(columns or self.groups, key=plain_name)
+        own = sorted(self.groups, key=plain_name)
+        return {
+            described({name: value}): counts
+            for name, column in zip(names, own, strict=False)
+            for value, counts in self.groups[column].items()
+        }
+
+    @property
+    def is_paired_by_row(self) -> bool:
+        return self.options.get("id") is not None
+
+
+def _snapshots(groups: Mapping[Any, BaseAccumulator]) -> dict[Any, Counts[Any]]:
+    return {key: recorder_of(part).counts for key, part in groups.items()}
+
+
+def _shared_options(source: BaseAccumulator) -> Options:
+    origins = sink_of(source).provenance().origins()
+    first, *others = [origin.options for origin in origins if origin.options] or [{}]
+    return {
+        name: value
+        for name, value in first.items()
+        if all(plain_names(other.get(name)) == plain_names(value) for other in others)
+    }
+
+
+_UNKNOWN = object()
+
+
+def _settings(run: Evaluation) -> dict[str, Any]:
+    """Return each flag's value: falsy if it was not given, or True if only that is known."""
+    counts, options, kind = run.whole, run.options, run.kind
+    has_rows, weighted = counts.n_samples() > 0, has_weights(counts)
+    cluster = options.get("cluster", counts.has_cluster_ids() if has_rows else _UNKNOWN)
+    is_binary = kind.takes(Values.SCORES) and counts.width == 1
+    return {
+        "--by": True if [*run.groups] == [_UNNAMED] else sorted(run.groups, key=plain_name),
+        "--bins": kind.slicing and kind.slicing.bins,
+        "--weight": options.get("sample_weight", _UNKNOWN if weighted is None else weighted),
+        # Independent rows are dealt into buckets too, which `True` stands for.
+        "--cluster": None if options.get("cluster") is True else cluster,
+        "--task": sorted(kind.offers & {"sets", "entities"}) if has_rows else _UNKNOWN,
+        "--scheme": kind.options().get("scheme", _UNKNOWN),
+        "--pos-label": [kind.options().get("pos_label")] if is_binary else _UNKNOWN,
+        "--ignore-case": options.get("ignore_case", _UNKNOWN),
+    }
+
+
+def require_comparable(old: Evaluation, new: Evaluation, name: str, is_gate: bool) -> None:
+    """Refuse runs that were counted so differently that a change would not be the model's."""
+
+    def refuse(flag: str, difference: str) -> None:
+        raise ValueError(
+            f"The baseline {name} was counted {difference}. Count both with the same {flag}."
+        )
+
+    before, now = _settings(old), _settings(new)
+    for flag, was, given in zip(before, before.values(), now.values(), strict=True):
+        if _UNKNOWN in (was, given) or (flag in ("--by", "--bins") and not (is_gate or new.groups)):
+            continue
+        if flag == "--cluster" and (old.is_paired_by_row or new.is_paired_by_row):
+            flag = "--id" if before[flag] != now[flag] else flag
+        if bool(was) != bool(given):
+            refuse(flag, f"with{'out' * (not was)} {flag}, and this run with{'out' * bool(was)}")
+        if was and plain_names(was) != plain_names(given) and True not in (was, given):
+            refuse(flag, f"with {flag} {_listed(was)}, and this run with {_listed(given)}")
+    # A new model may have a threshold of its own, but falling back to the default is a slip.
+    was, given = (run.kind.options().get("threshold") for run in (old, new))
+    if was is not None and given is None and new.kind.takes(Values.SCORES):
+        refuse("--threshold", f"with --threshold {was:g}, and this run without")
+    if (old.kind.missing, new.kind.missing) == ("wrong", "skip"):
+        refuse("--missing", "with --missing wrong, and this run skips missing predictions")
+    groups = new.described_groups()
+    if groups and not groups.keys() & old.described_groups([*new.groups]).keys():
+        refuse("--by", "with none of this run's groups")
+
+
+def _listed(value: Any) -> str:
+    return ", ".join(map(show, value)) if isinstance(value, list) else show(value)

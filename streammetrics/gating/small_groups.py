@@ -1,0 +1,105 @@
+"""A second opinion before a group fails a gate.
+
+With many groups, each interval is asked for a level such as 99.95% from a handful of rows. Few
+intervals hold that far out, and macro averages are also biased low on few rows. So a group whose
+interval says that it is worse must also pass a test that is exact or cautious at any size.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from streammetrics.accumulators.readers import estimates, jackknife, pairs, totals
+from streammetrics.accumulators.readers.rivals import Duel
+from streammetrics.accumulators.readers.subjects import Subject
+from streammetrics.accumulators.readers.uncertainty import Measure
+from streammetrics.arrays import Array
+from streammetrics.core.counts import Counts
+from streammetrics.metrics.agreement import Confusion
+from streammetrics.metrics.intervals import Interval, tail
+
+_ENOUGH_CASES = 30  # independent ones, from which on an interval is trusted alone
+_MOST_DRAWS = 1 << 21  # of cells, in one permutation test
+_MOST_ROWS = 10**9  # that NumPy can shuffle
+
+
+def is_drop_confirmed(pair: Duel, metric: str, level: float) -> bool:
+    old, new = (Subject.named(side, metric) for side in (pair.a, pair.b))
+    is_clustered = old.counts.is_clustered or new.counts.is_clustered
+    if not is_clustered and old.measure is not None and new.measure is not None:
+        return _permutation_test(pair, old, new, level)
+    if min(_n_cases(old), _n_cases(new)) >= _ENOUGH_CASES:
+        return True
+    _, low, high = cautious_difference(pair, metric, level)
+    # A loss has no upper limit, and so no cautious interval.
+    return bool(high < 0 if new.sign > 0 else low > 0) or not math.isfinite(new.limits[1])
+
+
+def cautious_difference(pair: Duel, metric: str, level: float) -> Interval[Any]:
+    sides = [Subject.named(side, metric) for side in (pair.a, pair.b)]
+    return estimates.cautious_difference(sides, list(map(_n_cases, sides)), level)
+
+
+def _n_cases(subject: Subject) -> float:
+    """Return the number of independent cases that a figure rests on."""
+    counts = subject.counts
+    if counts.is_clustered:
+        return jackknife.n_effective_clusters(counts, subject.value)
+    if subject.is_share:
+        return subject.share(counts)[1]
+    # ROC AUC is as uncertain as the rarest class that it ranks.
+    actual = totals.by_class(Subject.named(counts, "accuracy").counts).actual
+    return float(actual[actual > 0].min())
+
+
+def _permutation_test(pair: Duel, old: Subject, new: Subject, level: float) -> bool:
+    """Whether the drop is rare among the tables that result from shuffling the models' rows."""
+    random = np.random.default_rng(0)
+    draw: Callable[[int], Array]
+    if pair.joint is None:
+        table, n_old = _side_by_side(old.counts, new.counts)
+        measure, pooled = new.measure, table.amounts.astype(np.int64)
+        if pooled.sum() >= _MOST_ROWS:
+            return True
+        observed = np.where(np.arange(len(pooled)) < n_old, 0, pooled)
+
+        def draw(n: int) -> Array:
+            return random.multivariate_hypergeometric(pooled, observed.sum(), n)
+    else:
+        a, b = pairs.joint_matrices(pair.joint)
+        table = Confusion(a.size, *(np.concatenate(x) for x in zip(a[1:], b[1:], strict=True)))
+        measure = Subject.named(totals.side(pair.joint, "ab"), new.text).measure
+        rows, pooled = a.amounts.astype(np.int64), table.amounts
+        observed = np.concatenate([0 * rows, rows])
+
+        def draw(n: int) -> Array:  # in each row, the two answers change places or do not
+            swapped = random.binomial(rows, 0.5, (n, len(rows)))
+            return np.concatenate([swapped, rows - swapped], axis=1)
+
+    assert measure is not None
+    # With NaN for 0/0, an average is over the classes that occur in each shuffled table.
+    statistic: Measure = measure._replace(fill=math.nan)
+
+    def harm(of_new: Array) -> Any:
+        before, now = (statistic(table._replace(amounts=x)) for x in (pooled - of_new, of_new))
+        return new.sign * (before - now)
+
+    n_draws = max(min(math.ceil(5 / tail(level)), _MOST_DRAWS // len(pooled)), 100)
+    n_as_bad = np.count_nonzero(harm(draw(n_draws)) >= harm(observed) - 1e-12)
+    return bool(n_as_bad <= max(tail(level) * (n_draws + 1) - 1, 0))
+
+
+def _side_by_side(old: Counts[Any], new: Counts[Any]) -> tuple[Confusion, int]:
+    """Return the cells of both runs in one table, and how many of them, the first, are old."""
+    labels = list(dict.fromkeys([*new.classes(), *old.classes()]))
+    place = {label: number for number, label in enumerate(labels)}
+    parts = []
+    for counts in (old, new):
+        _, true, pred, amounts = totals.confusion(counts)
+        places = np.array([*map(place.get, counts.classes()), len(labels)])  # the last: no answer
+        order = np.lexsort((places[pred], places[true]))  # so that the seed alone decides the draws
+        parts.append((places[true][order], places[pred][order], amounts[order]))
+    cells = (np.concatenate(x) for x in zip(*parts, strict=True))
+    return Confusion(len(labels), *cells), len(parts[0][0])
