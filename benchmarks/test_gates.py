@@ -11,7 +11,7 @@ from streammetrics import Accumulator, PairedAccumulator, ScoreAccumulator
 from streammetrics.gating.checks import Matchup, judge
 from streammetrics.gating.evaluations import Evaluation
 from streammetrics.gating.rules import WORSE, Gate, Rule
-from streammetrics.reports.verdict import Status
+from streammetrics.report.verdict import Status
 
 pytestmark = pytest.mark.filterwarnings("ignore:Classes with under", "ignore:.*have few rows each")
 

@@ -16,8 +16,8 @@ from streammetrics import (
     difference,
 )
 from streammetrics.accumulators.base import snapshot_of
-from streammetrics.accumulators.readers import rivals
-from streammetrics.accumulators.readers.jackknife import TooFew
+from streammetrics.stats import comparison
+from streammetrics.stats.jackknife import TooFew
 
 pytestmark = pytest.mark.filterwarnings("ignore:Classes with under")
 
@@ -186,7 +186,9 @@ def test_five_equal_rivals(note, clustered):
             PairedAccumulator().update(rows.true, first, rows.model(), cluster=ids)
             for _ in range(5)
         )
-        found = rivals.comparisons([rivals.Duel.of(snapshot_of(pair)) for pair in pairs], 0.95)
+        found = comparison.comparisons(
+            [comparison.ModelPair.of(snapshot_of(pair)) for pair in pairs], 0.95
+        )
         for metric in ("accuracy", "macro F1"):
             false.add(metric, any(has_winner(x._metrics[metric][2]) for x in found))
         false.add("p-value", any(x._p_value < 0.05 for x in found))

@@ -7,30 +7,32 @@ and those of `engines` that have an `__all__`. `docs/api.md` describes them.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from streammetrics.migrations import pickles as _pickles
+
 if TYPE_CHECKING:
     from streammetrics.accumulators.difference import difference
     from streammetrics.accumulators.estimate import EstimateAccumulator
     from streammetrics.accumulators.multilabel import MultilabelAccumulator
     from streammetrics.accumulators.paired import PairedAccumulator
-    from streammetrics.accumulators.readers.expected import Drift
-    from streammetrics.accumulators.readers.slices import Slice
     from streammetrics.accumulators.score import ScoreAccumulator
     from streammetrics.accumulators.single import Accumulator
     from streammetrics.accumulators.slices import Slices
     from streammetrics.accumulators.span import SpanAccumulator
     from streammetrics.combining.combine import combine
-    from streammetrics.counting.threads import set_threads
     from streammetrics.errors import UndefinedMetricWarning
-    from streammetrics.metrics.intervals import Interval
+    from streammetrics.io.evaluate import evaluate
+    from streammetrics.kernels.threads import set_threads
     from streammetrics.monitor.alarm import Alert, DropAlarm
     from streammetrics.monitor.count_window import CountWindow
     from streammetrics.monitor.delayed import DelayedTruth
     from streammetrics.monitor.history.alarm import HistoryAlarm
     from streammetrics.monitor.history.incidents import Incident
     from streammetrics.monitor.time_windows import DecayWindow, TimeWindow
-    from streammetrics.reports.report import Report
+    from streammetrics.report.report import Report
     from streammetrics.state import from_bytes, load
-    from streammetrics.tables.evaluate import evaluate
+    from streammetrics.stats.drift import Drift
+    from streammetrics.stats.intervals import Interval
+    from streammetrics.stats.slice_search import Slice
 
 __all__ = [
     "Accumulator",
@@ -68,28 +70,31 @@ _HOMES = {
     "CountWindow": "monitor.count_window",
     "DecayWindow": "monitor.time_windows",
     "DelayedTruth": "monitor.delayed",
-    "Drift": "accumulators.readers.expected",
+    "Drift": "stats.drift",
     "DropAlarm": "monitor.alarm",
     "EstimateAccumulator": "accumulators.estimate",
     "HistoryAlarm": "monitor.history.alarm",
     "Incident": "monitor.history.incidents",
-    "Interval": "metrics.intervals",
+    "Interval": "stats.intervals",
     "MultilabelAccumulator": "accumulators.multilabel",
     "PairedAccumulator": "accumulators.paired",
-    "Report": "reports.report",
+    "Report": "report.report",
     "ScoreAccumulator": "accumulators.score",
-    "Slice": "accumulators.readers.slices",
+    "Slice": "stats.slice_search",
     "Slices": "accumulators.slices",
     "SpanAccumulator": "accumulators.span",
     "TimeWindow": "monitor.time_windows",
     "UndefinedMetricWarning": "errors",
     "combine": "combining.combine",
     "difference": "accumulators.difference",
-    "evaluate": "tables.evaluate",
+    "evaluate": "io.evaluate",
     "from_bytes": "state",
     "load": "state",
-    "set_threads": "counting.threads",
+    "set_threads": "kernels.threads",
 }
+
+
+_pickles.install()
 
 
 def __getattr__(name: str) -> Any:

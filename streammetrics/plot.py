@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from streammetrics.accumulators.multilabel import MultilabelAccumulator
-from streammetrics.accumulators.readers.jackknife import TooFew
 from streammetrics.accumulators.score import ScoreAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.arrays import Array
@@ -15,11 +14,12 @@ from streammetrics.extras import require
 from streammetrics.inputs.batch import choice
 from streammetrics.inputs.times import as_datetime64
 from streammetrics.monitor.alarm import Alert
-from streammetrics.monitor.time_windows import TimeWindow, panes_of
-from streammetrics.reports.grids import short_amount, short_name
-from streammetrics.reports.report import Report, summary_of
-from streammetrics.reports.summary import CURVES, IOU, METRICS, TITLES, Summary
-from streammetrics.reports.wording import capital, heading
+from streammetrics.monitor.time_windows import TimeWindow
+from streammetrics.report.grids import short_amount, short_name
+from streammetrics.report.report import Report
+from streammetrics.report.summary import CURVES, IOU, METRICS, TITLES, Summary
+from streammetrics.report.wording import capital, heading
+from streammetrics.stats.jackknife import TooFew
 
 __all__ = [
     "calibration_curve",
@@ -48,7 +48,7 @@ def _axes(ax: Any, width: float, height: float) -> Any:
 
 def _summary(source: Source) -> Summary:
     report = source if isinstance(source, Report) else source.report(zero_division=0)
-    if not isinstance(report, Report) or not (summary := summary_of(report)).n_samples:
+    if not isinstance(report, Report) or not (summary := report._summary).n_samples:
         raise ValueError("There are no rows to plot.")
     return summary
 
@@ -211,10 +211,10 @@ def timeline(window: TimeWindow[Any], ax: Any = None, *, alerts: Iterable[Alert]
     if any(alert.time is None for alert in alerts):
         raise ValueError("An alert has no time. Pass time= to DropAlarm.update.")
     ax = _axes(ax, 8, 3.8)
-    titles = _OF_ENTITIES if "entities" in panes_of(window).kind.offers else _OVER_TIME
+    titles = _OF_ENTITIES if "entities" in window._sink.kind.offers else _OVER_TIME
     keys = [key for key in table if key in titles] or list(table)[2:]
     # Each figure holds for its whole pane, and for no gap between panes.
-    calendar, starts = panes_of(window).calendar, table["start"]
+    calendar, starts = window._sink.calendar, table["start"]
     inside = (starts - np.datetime64(0, "us")) / np.timedelta64(1, "s") + calendar.step / 4
     ends = as_datetime64([calendar.start(calendar.index(at) + 1) for at in inside.tolist()])
     x, joined = np.stack([starts, ends, ends], 1).ravel(), np.append(starts[1:] == ends[:-1], False)

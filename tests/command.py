@@ -16,13 +16,14 @@ PROGRAM = str(Path(sys.executable).with_name("streammetrics"))
 EAGER = (
     sys.executable,
     "-c",
-    "from streammetrics.files.checkpoint import Saver; from streammetrics.cli import main;"
+    "from streammetrics.io.checkpoint import Saver; from streammetrics.cli import main;"
     "Saver.save_if_due = Saver.save; main()",
 )
 _DOOMED = """
 import itertools, signal
 from streammetrics.cli import main
-from streammetrics.files import blocks, checkpoint
+from streammetrics.io import blocks
+from streammetrics.io import checkpoint
 from streammetrics.watch.sources import follow
 
 def save(saver, turns=itertools.count(1)):

@@ -199,6 +199,30 @@ def results():
     }
 
 
+def more_results():
+    """Reports of every kind, and the other values that calls return."""
+    objects = {name: example for name, (example, _) in examples().items()}
+    true, shop = [0, 1] * 100, [n // 50 for n in range(200)]
+    slices = sm.Slices(sm.Accumulator()).update(true, [0] * 50 + true[50:], group={"shop": shop})
+    by_user = sm.Accumulator().update(true, [0] * 50 + true[50:], group=shop, cluster=range(200))
+    names = "SpanAccumulator", "EstimateAccumulator", "TimeWindow", "TimeWindow-months"
+    names += "ScoreAccumulator-matrix", "ScoreAccumulator-multilabel", "ScoreAccumulator-bare"
+    return {name: objects[name].report() for name in names} | {
+        "sliced report": slices.report(),
+        "clustered report": by_user.report(confidence=0.95, iou=True),
+        "weak slices": slices.worst(),
+        "incidents": objects["HistoryAlarm"].incidents,
+        "drift": sm.Drift(0.5, 0.25),
+        "classes": [getattr(sm, name) for name in sorted(_CLASSES)],
+    }
+
+
+_CLASSES = {
+    *("Accumulator", "MultilabelAccumulator", "ScoreAccumulator", "SpanAccumulator", "Slices"),
+    *("PairedAccumulator", "EstimateAccumulator", "TimeWindow", "DecayWindow", "CountWindow"),
+    *("DelayedTruth", "DropAlarm", "HistoryAlarm"),
+}
+
 # Commands with the file that each reads. Their checkpoints are saved part of the way through it.
 COMMANDS = {
     "csv": "report rows.csv --by shop --weight w --skip-missing",
@@ -296,8 +320,9 @@ def _write_fixtures(folder):
     for name, (example, _) in examples().items():
         if not (path := folder / f"{name}.state").exists():
             example.save(path)
-    if not (path := folder / "results.pickle").exists():
-        path.write_bytes(pickle.dumps(results()))
+    for recipe in (results, more_results):
+        if not (path := folder / f"{recipe.__name__}.pickle").exists():
+            path.write_bytes(pickle.dumps(recipe()))
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         write_inputs(Path())
         for name, line in COMMANDS.items():

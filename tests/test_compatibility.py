@@ -4,6 +4,8 @@ import io
 import json
 import pickle
 import shutil
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -11,7 +13,7 @@ import pytest
 
 import streammetrics
 from streammetrics import Accumulator, load, state
-from streammetrics.files.clues import Clues, Topic
+from streammetrics.io.clues import Clues, Topic
 from tests import stored as recipes
 from tests.stored import COMMANDS, FIXTURES, checkpoint_in, examples, results, write_inputs
 from tests.test_state import rewritten
@@ -67,6 +69,26 @@ def test_pickles_open_and_work(path):
             assert name == "comparison" or "Classification report" in found.to_html()
         else:
             assert found == fresh[name]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("version", VERSIONS)
+def test_pickled_reports_are_whole_in_every_format(version):
+    stored = pickle.loads((FIXTURES / version / "more_results.pickle").read_bytes())
+    for name, fresh in recipes.more_results().items():
+        if isinstance(fresh, streammetrics.Report):
+            for form in ("__str__", "to_markdown", "to_html"):
+                assert getattr(stored[name], form)() == getattr(fresh, form)(), (name, form)
+            assert json.loads(stored[name].to_json()).keys() == json.loads(fresh.to_json()).keys()
+        else:
+            assert fresh
+            assert repr(stored[name]) == repr(fresh) or stored[name] == pytest.approx(fresh)
+
+
+def test_a_pickle_opens_before_anything_is_imported():
+    code = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb'))['report'])"
+    shown = subprocess.check_output([sys.executable, "-c", code, FIXTURES / "v1/results.pickle"])
+    assert b"macro avg" in shown
 
 
 def moved(checkpoint, folder):

@@ -23,7 +23,7 @@ from streammetrics import (
     TimeWindow,
     from_bytes,
 )
-from streammetrics.counting import table
+from streammetrics.kernels import table
 from tests.command import ROOT
 from tests.kinds import CASES, integers
 

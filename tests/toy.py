@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from streammetrics.accumulators.base import BaseAccumulator, declared
-from streammetrics.accumulators.readers.registry import METRICS, Metric
 from streammetrics.core.kind import Input, Kind, Role, Values
+from streammetrics.metrics.registry import METRICS, Metric
 
 
 class Toy(BaseAccumulator):

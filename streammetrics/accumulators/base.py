@@ -6,10 +6,6 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from streammetrics.accumulators import signatures
-from streammetrics.accumulators.readers import estimates, registry
-from streammetrics.accumulators.readers.classes import Average
-from streammetrics.accumulators.readers.estimates import Level
-from streammetrics.accumulators.readers.subjects import Subject
 from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export, Groups
@@ -18,8 +14,13 @@ from streammetrics.core.origins import Provenance
 from streammetrics.core.recorder import Recorder, holding
 from streammetrics.errors import show, warn
 from streammetrics.inputs.labels import checked
-from streammetrics.metrics.intervals import Interval
+from streammetrics.metrics import registry
+from streammetrics.metrics.classes import Average
 from streammetrics.state import State, Stored
+from streammetrics.stats import estimates
+from streammetrics.stats.estimates import Level
+from streammetrics.stats.intervals import Interval
+from streammetrics.stats.subjects import Subject
 from streammetrics.undo import Undo
 
 A = TypeVar("A", bound="BaseAccumulator")
@@ -121,9 +122,9 @@ class BaseAccumulator(Stored):
         """
         for other in others:
             require_alike(self, other)
-        contents = [other._contents() for other in others]  # noqa: SLF001
+        contents = [other._contents() for other in others]
         with (sink := self._sink).lock:
-            sink.settle()
+            sink.flush()
             with Undo() as undo:
                 sink.add([export for export, _ in contents], undo)
                 sink.inherit([provenance for _, provenance in contents], undo)
@@ -173,26 +174,22 @@ class BaseAccumulator(Stored):
         labels = state["labels"][: state["declared"]]
         options = state["options"] | ({"labels": labels} if labels else {})
         restored = cls(**options)
-        for name in recorder_of(restored).kind.options().keys() - options.keys():
+        for name in restored._sink.kind.options().keys() - options.keys():
             raise KeyError(name)  # its default might not be what was counted with
         return fill_from_state(restored, state)
 
 
 def fill_from_state(accumulator: A, state: State) -> A:
     """Give a new accumulator the counts and the origins of a state."""
-    recorder = recorder_of(accumulator)
+    recorder = accumulator._sink
     recorder.add([Export.from_state(state, recorder.kind)])
     recorder.take_origins(state["origins"])
     return accumulator
 
 
-def recorder_of(accumulator: BaseAccumulator) -> Recorder[Any]:
-    return accumulator._sink  # noqa: SLF001
-
-
 def snapshot_of(accumulator: BaseAccumulator) -> Counts[Any]:
     """A copy of all its rows' counts, so that a long read keeps no update waiting."""
-    recorder = recorder_of(accumulator)
+    recorder = accumulator._sink
     if recorder.kind.slicing:
         return holding(recorder.kind.unsliced, [recorder.read(Counts.export).total()]).counts
     return recorder.read(Counts.copy)
@@ -236,10 +233,10 @@ def _is_out_of_order(ids: list[Any]) -> bool:
 
 
 def require_alike(accumulator: BaseAccumulator, other: object) -> None:
-    mine = recorder_of(accumulator).kind
-    if not isinstance(other, BaseAccumulator) or other._kind != accumulator._kind:  # noqa: SLF001
+    mine = accumulator._sink.kind
+    if not isinstance(other, BaseAccumulator) or other._kind != accumulator._kind:
         raise ValueError(f"Cannot merge {type(other).__name__} into {type(accumulator).__name__}.")
-    if (theirs := recorder_of(other).kind) is mine:
+    if (theirs := other._sink.kind) is mine:
         return
     if mine.slicing and type(mine) is not type(theirs):
         raise ValueError("Cannot merge the slices of unlike kinds of accumulator.")

@@ -1,11 +1,11 @@
 """Two accumulators side by side."""
 
 from streammetrics.accumulators.base import BaseAccumulator, snapshot_of
-from streammetrics.accumulators.readers import estimates
-from streammetrics.accumulators.readers.estimates import Level
-from streammetrics.accumulators.readers.subjects import Subject
 from streammetrics.errors import show
-from streammetrics.metrics.intervals import Interval
+from streammetrics.stats import estimates
+from streammetrics.stats.estimates import Level
+from streammetrics.stats.intervals import Interval
+from streammetrics.stats.subjects import Subject
 
 
 def difference(

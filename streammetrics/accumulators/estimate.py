@@ -8,17 +8,19 @@ from streammetrics.accumulators.base import (
     fill_from_state,
     snapshot_of,
 )
-from streammetrics.accumulators.kinds.estimate import EstimateKind
-from streammetrics.accumulators.readers import expected, scores, summaries, uncertainty
-from streammetrics.accumulators.readers.classes import stand_in
-from streammetrics.accumulators.readers.expected import Drift
-from streammetrics.accumulators.readers.groups import GroupAverage
 from streammetrics.accumulators.score import ScoreAccumulator
 from streammetrics.arrays import Label
 from streammetrics.errors import show, warn
-from streammetrics.reports.report import Report, as_notebook
-from streammetrics.reports.summary import Columns
+from streammetrics.kinds.estimate import EstimateKind
+from streammetrics.metrics import scores
+from streammetrics.metrics.classes import stand_in
+from streammetrics.metrics.groups import GroupAverage
+from streammetrics.report.builders import summaries
+from streammetrics.report.report import Report, as_notebook
+from streammetrics.report.summary import Columns
 from streammetrics.state import State
+from streammetrics.stats import drift, uncertainty
+from streammetrics.stats.drift import Drift
 
 _ENOUGH_ROWS = 1000
 _MOST_MISCALIBRATION = 0.03  # beyond which several columns err by over 0.01
@@ -65,7 +67,7 @@ class EstimateAccumulator(BaseAccumulator, kind="EstimateAccumulator"):
             else scores.checked_threshold(threshold, kind.logits)
         )
         is_plain = not (uncertainty.is_weighted(counts) or counts.has_cluster_ids())
-        scales = [list(expected.scale_of(counts, column)) for column in range(width)]
+        scales = [list(drift.scale_of(counts, column)) for column in range(width)]
         options = kind.pos_label, kind.logits, cut, counts.n_samples() * is_plain, scales
         super().__init__(EstimateKind(counts.classes(), missing, *options))
 
@@ -94,7 +96,7 @@ class EstimateAccumulator(BaseAccumulator, kind="EstimateAccumulator"):
 
         The p-value is for independent rows, and NaN where either side has weights or clusters.
         """
-        return self._sink.read(expected.drift)
+        return self._sink.read(drift.drift)
 
     def group_metrics(
         self,

@@ -7,13 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from streammetrics.accumulators.base import declared
-from streammetrics.accumulators.kinds.sets import SetKind
 from streammetrics.accumulators.rates import ClassRates
-from streammetrics.accumulators.readers import classes, summaries, totals
-from streammetrics.accumulators.readers.classes import Labels, ZeroDivision
 from streammetrics.arrays import Array, Label
 from streammetrics.errors import show
-from streammetrics.reports.report import Report, as_notebook
+from streammetrics.kinds.sets import SetKind
+from streammetrics.metrics import classes, totals
+from streammetrics.metrics.classes import Labels, ZeroDivision
+from streammetrics.report.builders import summaries
+from streammetrics.report.report import Report, as_notebook
 
 
 class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):

@@ -5,16 +5,17 @@ from typing import Any, Self
 
 from streammetrics.accumulators import signatures
 from streammetrics.accumulators.base import BaseAccumulator, like
-from streammetrics.accumulators.kinds.labels import PairKind
-from streammetrics.accumulators.readers import groups, pairs, rivals, totals
-from streammetrics.accumulators.readers.classes import Average, stand_in
-from streammetrics.accumulators.readers.estimates import Level
 from streammetrics.accumulators.single import Accumulator, label_options
 from streammetrics.arrays import Label
 from streammetrics.core.recorder import Recorder
-from streammetrics.metrics.intervals import Interval
-from streammetrics.reports.comparison import Comparison
-from streammetrics.reports.summary import Columns
+from streammetrics.kinds.labels import PairKind
+from streammetrics.metrics import groups, totals
+from streammetrics.metrics.classes import Average, stand_in
+from streammetrics.report.comparison import Comparison
+from streammetrics.report.summary import Columns
+from streammetrics.stats import comparison, pairs
+from streammetrics.stats.estimates import Level
+from streammetrics.stats.intervals import Interval
 
 
 class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
@@ -129,4 +130,6 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
 
     def report(self, confidence: float = 0.95) -> Comparison:
         """Whether the models differ by more than noise, and in which classes."""
-        return rivals.comparisons([rivals.Duel.of(self._sink.copy().counts)], confidence)[0]
+        return comparison.comparisons(
+            [comparison.ModelPair.of(self._sink.copy().counts)], confidence
+        )[0]

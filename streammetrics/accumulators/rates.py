@@ -4,12 +4,13 @@ from typing import Any, overload
 
 from streammetrics.accumulators import signatures
 from streammetrics.accumulators.base import BaseAccumulator
-from streammetrics.accumulators.readers import classes, summaries
-from streammetrics.accumulators.readers.classes import Average, Labels, ZeroDivision
-from streammetrics.accumulators.readers.groups import GroupAverage
 from streammetrics.accumulators.signatures import Floats
 from streammetrics.arrays import Array, Label
-from streammetrics.reports.summary import Columns
+from streammetrics.metrics import classes
+from streammetrics.metrics.classes import Average, Labels, ZeroDivision
+from streammetrics.metrics.groups import GroupAverage
+from streammetrics.report.builders import summaries
+from streammetrics.report.summary import Columns
 
 
 class ClassRates(BaseAccumulator):
@@ -130,20 +131,20 @@ class ClassRates(BaseAccumulator):
 
     def true_positives(self, labels: Labels = None) -> Array:
         """Per class, the rows that belong to it and were predicted as it."""
-        return self._sink.read(classes.selected, labels).hits
+        return self._sink.read(classes.selected, labels).tp
 
     def false_positives(self, labels: Labels = None) -> Array:
         """Per class, the rows of other classes that were predicted as it."""
-        return self._sink.read(classes.selected, labels).extra
+        return self._sink.read(classes.selected, labels).fp
 
     def false_negatives(self, labels: Labels = None) -> Array:
         """Per class, the rows that belong to it and were not predicted as it."""
-        return self._sink.read(classes.selected, labels).missed
+        return self._sink.read(classes.selected, labels).fn
 
     def true_negatives(self, labels: Labels = None) -> Array:
         """Per class, the rows of other classes that were not predicted as it."""
         classes.require_negatives(self._sink.counts)
-        return self._sink.read(classes.selected, labels).rejected
+        return self._sink.read(classes.selected, labels).tn
 
     def group_metrics(
         self,

@@ -7,12 +7,6 @@ import numpy as np
 
 from streammetrics.accumulators import signatures
 from streammetrics.accumulators.base import BaseAccumulator, declared, like
-from streammetrics.accumulators.kinds.score_sets import ScoreSetKind
-from streammetrics.accumulators.kinds.scores import ScoreKind
-from streammetrics.accumulators.readers import group_scores, score_summaries, scores, summaries
-from streammetrics.accumulators.readers.classes import Labels, ZeroDivision, stand_in
-from streammetrics.accumulators.readers.groups import GroupAverage
-from streammetrics.accumulators.readers.uncertainty import Measure
 from streammetrics.accumulators.signatures import Floats
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.arrays import Array, Label
@@ -20,9 +14,16 @@ from streammetrics.core import layers
 from streammetrics.core.recorder import Recorder
 from streammetrics.errors import show
 from streammetrics.inputs.labels import one
+from streammetrics.kinds.score_sets import ScoreSetKind
+from streammetrics.kinds.scores import ScoreKind
+from streammetrics.metrics import group_scores, scores
+from streammetrics.metrics.classes import Labels, ZeroDivision, stand_in
+from streammetrics.metrics.groups import GroupAverage
 from streammetrics.metrics.ranking import Histogram
-from streammetrics.reports.report import Report, as_notebook
-from streammetrics.reports.summary import Columns, Summary
+from streammetrics.report.builders import score_summaries, summaries
+from streammetrics.report.report import Report, as_notebook
+from streammetrics.report.summary import Columns, Summary
+from streammetrics.stats.uncertainty import Measure
 
 Average = Literal["macro", "weighted", "micro"] | None
 

@@ -9,9 +9,9 @@ from typing import Any, Literal, Protocol, cast, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from streammetrics.accumulators.readers.classes import Average, Labels, ZeroDivision
 from streammetrics.arrays import Label
-from streammetrics.metrics.intervals import Interval
+from streammetrics.metrics.classes import Average, Labels, ZeroDivision
+from streammetrics.stats.intervals import Interval
 
 Floats = NDArray[np.float64]
 

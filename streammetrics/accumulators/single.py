@@ -6,11 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from streammetrics.accumulators.base import declared
-from streammetrics.accumulators.kinds.labels import LabelKind
-from streammetrics.accumulators.kinds.shortcuts import count_seen
 from streammetrics.accumulators.rates import ClassRates
-from streammetrics.accumulators.readers import classes, live, summaries, totals
-from streammetrics.accumulators.readers.classes import Labels, ZeroDivision
 from streammetrics.accumulators.signatures import Floats
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
@@ -20,8 +16,12 @@ from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.inputs.batch import choice
 from streammetrics.inputs.labels import one
 from streammetrics.inputs.tensors import viewed
-from streammetrics.metrics import agreement
-from streammetrics.reports.report import Report, as_notebook
+from streammetrics.kinds.labels import LabelKind
+from streammetrics.kinds.shortcuts import count_seen
+from streammetrics.metrics import agreement, classes, live, totals
+from streammetrics.metrics.classes import Labels, ZeroDivision
+from streammetrics.report.builders import summaries
+from streammetrics.report.report import Report, as_notebook
 
 
 def label_options(

@@ -12,11 +12,7 @@ from streammetrics.accumulators.base import (
     fill_from_state,
     in_order,
     like,
-    recorder_of,
 )
-from streammetrics.accumulators.readers import slice_reports
-from streammetrics.accumulators.readers import slices as read
-from streammetrics.accumulators.readers.slices import Slice
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export, Groups
 from streammetrics.core.origins import Provenance
@@ -24,9 +20,12 @@ from streammetrics.core.recorder import holding
 from streammetrics.core.slicing import Slicing, key_of, where
 from streammetrics.errors import show
 from streammetrics.inputs.labels import plain
-from streammetrics.metrics.intervals import Interval, tail
-from streammetrics.reports.report import Report, summary_of
+from streammetrics.report.builders import slice_reports
+from streammetrics.report.report import Report
 from streammetrics.state import State
+from streammetrics.stats import slice_search as read
+from streammetrics.stats.intervals import Interval, tail
+from streammetrics.stats.slice_search import Slice
 
 
 class Slices(BaseAccumulator, Generic[A], kind="Slices"):
@@ -54,7 +53,7 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
                 "A window goes around the slices."
             )
         self._blank, self._slicing = accumulator.empty(), Slicing.of(depth, bins)
-        super().__init__(dataclasses.replace(recorder_of(accumulator).kind, slicing=self._slicing))
+        super().__init__(dataclasses.replace(accumulator._sink.kind, slicing=self._slicing))
 
     def update(
         self,
@@ -83,7 +82,7 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         return self
 
     def _part(self, export: Export, inherited: Provenance) -> A:
-        return like(self._blank, holding(recorder_of(self._blank).kind, [export]), inherited)
+        return like(self._blank, holding(self._blank._sink.kind, [export]), inherited)
 
     @property
     def total(self) -> A:
@@ -153,7 +152,7 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         snapshot = self.copy()
         report: Report = snapshot.total.report(*args, **options)  # type: ignore[attr-defined]
         if isinstance(report, Report):
-            slice_reports.add_to(summary_of(report), recorder_of(snapshot).counts)
+            slice_reports.add_to(report._summary, snapshot._sink.counts)
         return report
 
     def __repr__(self) -> str:

@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from streammetrics.accumulators.kinds.spans import SpanKind
 from streammetrics.accumulators.rates import ClassRates
-from streammetrics.accumulators.readers import summaries, totals
-from streammetrics.accumulators.readers.classes import Labels, ZeroDivision
 from streammetrics.errors import show
 from streammetrics.inputs.batch import choice
 from streammetrics.inputs.labels import checked, one
 from streammetrics.inputs.schemes import SCHEMES
-from streammetrics.reports.report import Report, as_notebook
+from streammetrics.kinds.spans import SpanKind
+from streammetrics.metrics import totals
+from streammetrics.metrics.classes import Labels, ZeroDivision
+from streammetrics.report.builders import summaries
+from streammetrics.report.report import Report, as_notebook
 
 
 def _in_order(tags: Iterable[str] | Mapping[int, str]) -> list[str]:

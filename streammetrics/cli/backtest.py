@@ -76,17 +76,15 @@ def backtest(
     from streammetrics.cli.saving import Destination
     from streammetrics.cli.terminal import say
     from streammetrics.core.selection import Selection
-    from streammetrics.core.sink import sink_of
-    from streammetrics.files.dialect import Dialect
+    from streammetrics.io.dialect import Dialect
+    from streammetrics.io.job import Job
     from streammetrics.monitor.calendars import length_of
     from streammetrics.monitor.history.alarm import checked_options
     from streammetrics.monitor.history.replay import replay
-    from streammetrics.monitor.time_windows import panes_of
     from streammetrics.remote import redacted
-    from streammetrics.tables.job import Job
 
     def settings(of: TimeWindow[Any]) -> tuple[float, tuple[Any, ...]]:
-        calendar = panes_of(of).calendar
+        calendar = of._sink.calendar
         until = calendar.instant(reference_until, "--reference-until")
         return until, checked_options(metric, min_drop, false_alarm_every, calendar.step)
 
@@ -113,7 +111,7 @@ def backtest(
         )
         settings(blank)  # so that bad ones are refused before the rows are read
         selection = Selection.of(
-            sink_of(blank).kind,
+            blank._sink.kind,
             described.truths(),
             described.columns(),
             weight,
@@ -135,7 +133,7 @@ def backtest(
     if not isinstance(window, TimeWindow):
         raise ValueError("These states have no times. Save them with --time and --every.")
     until, options = settings(window)
-    n_skipped = panes_of(window).total.counts.n_skipped()
+    n_skipped = window._sink.total.counts.n_skipped()
     for what, n in (("--where left out", n_filtered), ("lack a value", n_skipped)):
         if n:
             say("Note", f"Rows that {what}: {n:,}.")

@@ -73,17 +73,16 @@ def compare(
       streammetrics compare scores.csv --score old --against a --against b --cluster user
       streammetrics compare predictions.csv --pred old --against new --fail-if-worse macro-f1=0.01
     """
-    from streammetrics.accumulators.readers.rivals import comparisons
     from streammetrics.cli import contest, counting, models
     from streammetrics.cli.output import conclude, parse_gate, write
     from streammetrics.cli.saving import Destination
     from streammetrics.cli.terminal import say
     from streammetrics.core.selection import Selection
-    from streammetrics.core.sink import sink_of
-    from streammetrics.files.dialect import Dialect
     from streammetrics.gating.checks import judge
     from streammetrics.gating.evaluations import Evaluation
-    from streammetrics.tables.job import Job
+    from streammetrics.io.dialect import Dialect
+    from streammetrics.io.job import Job
+    from streammetrics.stats.comparison import comparisons
 
     gate = parse_gate(
         under=fail_under,
@@ -107,7 +106,7 @@ def compare(
     passes = contest.passes(first, against, when_missing)
     if when_missing == "skip":
         contest.refuse_coverage(gate)
-    gate.require_metrics_of(sink_of(first.accumulators()[0]).kind)
+    gate.require_metrics_of(first.accumulators()[0]._sink.kind)
     if len(passes) > 1 and (save or checkpoint):
         raise ValueError("--save and --checkpoint take labels, and one --against.")
     deals = cluster is None and (weight is not None or not contest.is_joint(first))
@@ -119,7 +118,7 @@ def compare(
         for blank, columns in passes:
             target = grouping.applied(blank)
             selection = Selection.of(
-                sink_of(target).kind,
+                target._sink.kind,
                 first.truths(),
                 columns,
                 weight,

@@ -7,11 +7,11 @@ from streammetrics.accumulators.paired import PairedAccumulator
 from streammetrics.cli import models
 from streammetrics.cli.models import Flags
 from streammetrics.errors import show
-from streammetrics.files.pieces import plain_name
 from streammetrics.gating.checks import Matchup
 from streammetrics.gating.evaluations import Evaluation
 from streammetrics.gating.rules import WORSE, Gate
-from streammetrics.tables.job import Table
+from streammetrics.io.job import Table
+from streammetrics.io.pieces import plain_name
 
 
 def is_joint(first: Flags) -> bool:

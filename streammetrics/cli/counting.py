@@ -9,13 +9,13 @@ from streammetrics.cli.saving import Destination
 from streammetrics.cli.terminal import progress, say
 from streammetrics.combining.discovery import find_states
 from streammetrics.errors import show
-from streammetrics.files.formats import arrow, delimited, parquet
-from streammetrics.files.pieces import Request, is_position
-from streammetrics.files.run import Target
-from streammetrics.files.sources import STDIN, Source
+from streammetrics.io import databases
+from streammetrics.io.formats import arrow, delimited, parquet
+from streammetrics.io.job import Job, Table
+from streammetrics.io.pieces import Request, is_position
+from streammetrics.io.run import Target
+from streammetrics.io.sources import STDIN, Source
 from streammetrics.remote import redacted
-from streammetrics.tables import databases
-from streammetrics.tables.job import Job, Table
 
 _WITH_POSITIONS = {"csv": delimited.pieces, "parquet": parquet.pieces, "arrow": arrow.pieces}
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from streammetrics.cli import screens
 from streammetrics.cli.terminal import in_flags, say
 from streammetrics.errors import warn
-from streammetrics.files.checkpoint import Saver, interruptions
+from streammetrics.io.checkpoint import Saver, interruptions
 from streammetrics.migrations.watch import upgrade_checkpoint
 from streammetrics.watch.outputs.figures import Figures
 from streammetrics.watch.outputs.webhook import Webhook, payload

@@ -12,7 +12,7 @@ from streammetrics.accumulators.span import SpanAccumulator
 from streammetrics.cli.options import Task
 from streammetrics.cli.terminal import say
 from streammetrics.errors import show
-from streammetrics.files import spelling
+from streammetrics.io import spelling
 
 _PADDING = -100  # the ID that tokenizers pad tags with
 

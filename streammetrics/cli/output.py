@@ -6,23 +6,22 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from streammetrics.accumulators.kinds.labels import PairKind
 from streammetrics.cli.options import Format, IfUnsure
 from streammetrics.cli.terminal import GateFailed, say
 from streammetrics.core.origins import Options
-from streammetrics.core.sink import sink_of
-from streammetrics.files.run import Target
 from streammetrics.gating.checks import Matchup, judge
 from streammetrics.gating.evaluations import Evaluation, require_comparable
 from streammetrics.gating.rules import GROUP_UNDER, OVER, UNDER, WORSE, Gate, Rule
-from streammetrics.metrics.intervals import tail
+from streammetrics.io.run import Target
+from streammetrics.kinds.labels import PairKind
 from streammetrics.monitor.time_windows import DecayWindow
 from streammetrics.remote import redacted
-from streammetrics.reports import comparison, text
-from streammetrics.reports.comparison import Comparison
-from streammetrics.reports.report import Report, summary_of
-from streammetrics.reports.summary import USUAL_CONFIDENCE
-from streammetrics.reports.verdict import Verdict
+from streammetrics.report import comparison, text
+from streammetrics.report.comparison import Comparison
+from streammetrics.report.report import Report
+from streammetrics.report.summary import USUAL_CONFIDENCE
+from streammetrics.report.verdict import Verdict
+from streammetrics.stats.intervals import tail
 from streammetrics.storage import identify
 
 _MATRIX_CLASSES = 1000
@@ -42,7 +41,7 @@ def write(reports: Sequence[Any], form: Format) -> None:
 
 def _written(report: Report | Comparison, form: Format) -> str:
     if form is Format.text:
-        return text.full(summary_of(report)) if isinstance(report, Report) else str(report)
+        return text.full(report._summary) if isinstance(report, Report) else str(report)
     if not hasattr(report, f"to_{form}"):
         raise ValueError("A comparison is written as text, json, markdown or html.")
     return str(getattr(report, f"to_{form}")())
@@ -120,7 +119,7 @@ class Output:
         self._require_comparable(Evaluation.planned(blanks[0], options))
 
     def _require_metrics(self, *targets: Target) -> None:
-        kinds = [sink_of(target).kind for target in targets]
+        kinds = [target._sink.kind for target in targets]
         if (self.gate.rules or self.baseline) and isinstance(kinds[0], PairKind):
             raise ValueError("--fail-under and the other gates need the counts of one model.")
         self.gate.require_metrics_of(*kinds)
@@ -141,7 +140,7 @@ class Output:
         return judge(self.gate, Matchup.of_runs(self.baseline, run, names))
 
     def show(self, target: Target, about: dict[str, str], n_filtered: int | None = None) -> None:
-        kind = sink_of(target).kind
+        kind = target._sink.kind
         if "matrix" not in kind.offers and (self.matrix or self.confused):
             raise ValueError("--matrix and --confused need one label per row.")
         self._require_metrics(target)
@@ -160,7 +159,7 @@ class Output:
         report: Report | Comparison = source.report(**options)  # type: ignore[union-attr]
         verdict = self._judge(source, about)
         if isinstance(report, Report):
-            summary = summary_of(report)
+            summary = report._summary
             if self.matrix and len(summary.labels) > _MATRIX_CLASSES:
                 raise ValueError(
                     f"--matrix shows up to {_MATRIX_CLASSES:,} classes. Use --confused."

@@ -2,10 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from streammetrics.accumulators.base import BaseAccumulator, like, recorder_of, snapshot_of
+from streammetrics.accumulators.base import BaseAccumulator, like, snapshot_of
 from streammetrics.accumulators.estimate import EstimateAccumulator
-from streammetrics.accumulators.kinds.labels import LabelKind
-from streammetrics.accumulators.readers import registry
 from streammetrics.accumulators.score import ScoreAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.accumulators.slices import Slices
@@ -14,7 +12,9 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.recorder import holding
 from streammetrics.core.where import conditions
 from streammetrics.errors import show
-from streammetrics.files import spelling
+from streammetrics.io import spelling
+from streammetrics.kinds.labels import LabelKind
+from streammetrics.metrics import registry
 from streammetrics.monitor.alarm import DropAlarm
 from streammetrics.monitor.calendars import Calendar
 from streammetrics.monitor.history.alarm import checked_options
@@ -41,7 +41,7 @@ class Rarity(NamedTuple):
 
 def _open_ended(reference: Accumulator) -> Accumulator:
     """The reference with no declared labels, so that an unknown answer counts as wrong."""
-    recorder = recorder_of(reference)
+    recorder = reference._sink
     kind = LabelKind(**recorder.kind.options())
     return like(reference, holding(kind, [recorder.read(Counts.export).trimmed()]))
 
@@ -96,7 +96,7 @@ def _require_same_order(reference: ScoreAccumulator, blank: BaseAccumulator) -> 
 
 def _like(reference: ScoreAccumulator, flags: models.Flags) -> models.Flags:
     """The scores are those of the reference's model, so its options need not be given again."""
-    kind = recorder_of(reference).kind
+    kind = reference._sink.kind
     if not flags.score:
         raise ValueError(
             "The reference holds scores, for estimates. Name their field with --score."
@@ -111,7 +111,7 @@ def label(text: str, blanks: Blanks) -> Any:
     """--default-truth, as an event would hold it."""
     value = spelling.literal(text.strip())
     for blank in blanks.values():
-        counts = recorder_of(blank).counts
+        counts = blank._sink.counts
         value = text.strip() if counts.label_type() is str else value
         if counts.kind.declared and value not in blank.labels:
             raise ValueError(f"--default-truth must be one of {show(blank.labels)}.")
@@ -141,6 +141,6 @@ def alarming(
 ) -> Alarming:
     usual = max(90 * 86400, 10 * calendar.step)
     names, drop, every = checked_options(metrics, min_drop, rarity.span or usual, calendar.step)
-    registry.offered(recorder_of(blanks.get("scores") or blanks["measured"]).kind.offers, (*names,))
+    registry.offered((blanks.get("scores") or blanks["measured"])._sink.kind.offers, (*names,))
     end = None if until is None else calendar.instant(until, "--reference-until")
     return Alarming([*names], drop, every, end)

@@ -79,11 +79,10 @@ def report(
     from streammetrics.cli.saving import Destination
     from streammetrics.cli.terminal import say
     from streammetrics.core.selection import Selection
-    from streammetrics.core.sink import sink_of
-    from streammetrics.files.dialect import Dialect
-    from streammetrics.files.run import Target
+    from streammetrics.io.dialect import Dialect
+    from streammetrics.io.job import Job
+    from streammetrics.io.run import Target
     from streammetrics.monitor.calendars import length_of
-    from streammetrics.tables.job import Job
 
     gate = parse_gate(
         under=fail_under,
@@ -116,7 +115,7 @@ def report(
     accumulators = list(map(grouping.applied, accumulators))
     # Intervals for weights, sets and entities need the rows dealt into buckets. Unweighted labels
     # and scores give most intervals without, and then stay mergeable with any other plain state.
-    kind, is_tested = sink_of(accumulators[0]).kind, bool(confidence or baseline)
+    kind, is_tested = accumulators[0]._sink.kind, bool(confidence or baseline)
     is_plain = weight is None and "matrix" in kind.offers
     deals = cluster is None and (is_tested or kind.slicing is not None) and not is_plain
     selection = Selection.of(

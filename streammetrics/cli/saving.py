@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from streammetrics.files.run import Target
+from streammetrics.io.run import Target
 from streammetrics.remote import is_url, redacted
 from streammetrics.state import Archive
 from streammetrics.storage import FilePath, identify, normalize, open_for_reading

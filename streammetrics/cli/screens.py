@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from streammetrics.monitor.alarm import Alert
 from streammetrics.monitor.history.incidents import Incident
-from streammetrics.reports import text, wording
-from streammetrics.reports.data import json_text
-from streammetrics.reports.grids import visible
+from streammetrics.report import text, wording
+from streammetrics.report.data import json_text
+from streammetrics.report.grids import visible
 from streammetrics.watch.outputs.figures import Figures
 
 

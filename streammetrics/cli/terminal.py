@@ -67,7 +67,7 @@ def in_flags(message: object) -> str:
 
 def say(word: str, message: object) -> None:
     """One line on standard error, in which no text from a file can act on the terminal."""
-    from streammetrics.reports.grids import visible
+    from streammetrics.report.grids import visible
 
     print(f"{word}: {visible(in_flags(message))}", file=sys.stderr)
 

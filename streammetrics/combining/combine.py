@@ -9,15 +9,14 @@ from pathlib import PurePath
 from typing import Any
 
 from streammetrics.accumulators.base import BaseAccumulator
-from streammetrics.accumulators.readers.totals import has_weights
 from streammetrics.combining.cover import Candidate, choose
 from streammetrics.combining.discovery import find_states, is_history_step
 from streammetrics.core.origins import Origin, restore_origins
-from streammetrics.core.sink import sink_of
 from streammetrics.errors import show, warn
-from streammetrics.files.pieces import plain_names
-from streammetrics.files.run import Target
-from streammetrics.monitor.time_windows import DecayWindow, WindowByTime, panes_of
+from streammetrics.io.pieces import plain_names
+from streammetrics.io.run import Target
+from streammetrics.metrics.totals import has_weights
+from streammetrics.monitor.time_windows import DecayWindow, WindowByTime
 from streammetrics.remote import is_url
 from streammetrics.state import Archive, explain_damage
 from streammetrics.storage import FilePath, identify
@@ -207,7 +206,7 @@ def _merge(parts: list[_Part]) -> Target:
         counts = part.restore()
         folders.add(part, counts)
         if not isinstance(counts, DecayWindow):  # in which every row has a weight
-            by_weights.setdefault(has_weights(sink_of(counts).model.counts), part.name)
+            by_weights.setdefault(has_weights(counts._sink.model.counts), part.name)
         if True in by_weights and False in by_weights:
             raise ValueError(
                 f"{by_weights[True]} was counted with {_MUST_MATCH['sample_weight']}, and "
@@ -233,7 +232,7 @@ class _HistoryFolders:
         if part.location is None or not isinstance(counts, WindowByTime):
             return
         folder, is_step = PurePath(part.name).parent, is_history_step(part.name)
-        for index in panes_of(counts).panes:
+        for index in counts._sink.panes:
             self._names[folder, index, is_step] = part.name
             if (folder, index, not is_step) in self._names:
                 step, past = (self._names[folder, index, side] for side in (True, False))

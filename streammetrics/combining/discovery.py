@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
-from streammetrics.files.stores import Bucket
+from streammetrics.io.stores import Bucket
 from streammetrics.remote import is_url, is_web, redacted
 from streammetrics.storage import FilePath, normalize
 

@@ -10,9 +10,9 @@ from streammetrics.core import layers
 from streammetrics.core.export import Export
 from streammetrics.core.kind import MAX_LABELS, Kind
 from streammetrics.core.slicing import Seen
-from streammetrics.counting.buckets import N_BUCKETS
-from streammetrics.counting.table import Cells, Store
 from streammetrics.inputs.vocabulary import Vocabulary
+from streammetrics.kernels.buckets import N_BUCKETS
+from streammetrics.kernels.table import Cells, Store
 
 K = TypeVar("K", bound=Kind, covariant=True)
 

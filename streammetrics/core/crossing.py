@@ -16,9 +16,6 @@ from streammetrics.core.counts import MAX_GROUPS, TOO_MANY_GROUPS
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Kind, Values
 from streammetrics.core.slicing import Keys, Slicing, keys_in, where
-from streammetrics.counting.buckets import N_BUCKETS
-from streammetrics.counting.keys import KeyIndex
-from streammetrics.counting.table import Cells, concatenate
 from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs import clusters
 from streammetrics.inputs.amounts import read_counts
@@ -26,6 +23,9 @@ from streammetrics.inputs.batch import SKIP_MISSING, Batch, read_keys
 from streammetrics.inputs.column import ArrayColumn, CodedColumn
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.vocabulary import Vocabulary
+from streammetrics.kernels.buckets import N_BUCKETS
+from streammetrics.kernels.keys import KeyIndex
+from streammetrics.kernels.table import Cells, concatenate
 
 Count = Callable[[Batch], Export]  # new plain counts of a batch, with any number of groups
 Way = tuple[int, ...]

@@ -18,13 +18,13 @@ from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind, Values
 from streammetrics.core.running import Running
-from streammetrics.counting.keys import KeyIndex
 from streammetrics.inputs import clusters
 from streammetrics.inputs.amounts import is_weight
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import ArrayColumn
 from streammetrics.inputs.labels import plain
 from streammetrics.inputs.lists import are_tags
+from streammetrics.kernels.keys import KeyIndex
 from streammetrics.undo import Undo
 
 MAX_LOG = 1 << 16  # events

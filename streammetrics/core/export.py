@@ -8,9 +8,9 @@ import numpy as np
 from streammetrics.arrays import Array
 from streammetrics.core import layers
 from streammetrics.core.kind import Kind
-from streammetrics.counting.table import Cells
 from streammetrics.inputs.labels import Coded, checked, one
 from streammetrics.inputs.vocabulary import Vocabulary, listed
+from streammetrics.kernels.table import Cells
 from streammetrics.state import State
 
 T = TypeVar("T")

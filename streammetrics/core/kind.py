@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 from streammetrics.arrays import Array, Label
 from streammetrics.core import layers
 from streammetrics.core.slicing import Slicing
-from streammetrics.counting.table import Cells, Store, Table
 from streammetrics.errors import show
 from streammetrics.inputs.batch import Batch, Numbers, Part, choice
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.indicators import read_indicators
 from streammetrics.inputs.vocabulary import Vocabulary, listed
+from streammetrics.kernels.table import Cells, Store, Table
 from streammetrics.state import State
 from streammetrics.undo import Undo
 

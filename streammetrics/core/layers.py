@@ -9,7 +9,7 @@ Whoever reads only the plain tables sees each row once, and needs to know of no 
 """
 
 from streammetrics.arrays import Array
-from streammetrics.counting.buckets import N_BUCKETS
+from streammetrics.kernels.buckets import N_BUCKETS
 
 SLICES, BUCKETS = "slices/", "buckets/"
 ALL = ("", SLICES, BUCKETS, BUCKETS + SLICES)

@@ -13,7 +13,6 @@ from streammetrics.core.export import Export
 from streammetrics.core.kind import Additions, Input, Kind, Values
 from streammetrics.core.rows import Rows, screen
 from streammetrics.core.sink import Sink
-from streammetrics.counting.threads import shares, spread
 from streammetrics.errors import RowError, renumbered, show_number
 from streammetrics.inputs import clusters
 from streammetrics.inputs.amounts import MAX_ROWS, TOO_MANY_ROWS, read_counts, read_weights
@@ -21,6 +20,7 @@ from streammetrics.inputs.batch import Batch, Part, read_keys
 from streammetrics.inputs.column import ArrayColumn, Column
 from streammetrics.inputs.containers import require_order, warn_if_reordered
 from streammetrics.inputs.labels import Coded
+from streammetrics.kernels.threads import shares, spread
 from streammetrics.undo import Undo
 
 _WAITING_VALUES, _WAITING_BATCHES = 1 << 16, 128
@@ -63,7 +63,7 @@ class Recorder(Sink, Generic[K]):
                 if (bundle := self._bundled(batch)) is not None:
                     self.log.events.append(bundle)
                     if len(self.log.events) >= _WAITING_BATCHES:
-                        self.settle()
+                        self.flush()
                     return
         self.feed(batch)
 
@@ -96,7 +96,7 @@ class Recorder(Sink, Generic[K]):
         """1. A batch holds columns, which are views. Nothing is converted yet."""
         if self.log.events or self.log.running:
             with self.lock:
-                self.settle()
+                self.flush()
         if batch.size:
             self.count_shaped(self.shaped(batch), outer)
 
@@ -221,7 +221,7 @@ class Recorder(Sink, Generic[K]):
         """6. The cells are added. Any exception takes them back, with their new labels and keys."""
         with self.lock:
             if outer is None:
-                self.settle()  # what waits was accepted first, and may have settled a type
+                self.flush()  # what waits was accepted first, and may have settled a type
             counts, self.log.running, self.log.open_type = self.counts, None, None
             if counts.about_rows + n_rows > MAX_ROWS:
                 raise ValueError(TOO_MANY_ROWS)
@@ -280,16 +280,16 @@ class Recorder(Sink, Generic[K]):
 
         self.commit(additions, n_rows, undo)
 
-    def vet(self, of: Input, column: Column, label_type: type | None = None) -> Part:
+    def validate(self, of: Input, column: Column, label_type: type | None = None) -> Part:
         """Read one argument without the others, and refuse what `update` is sure to refuse."""
         with self.lock:
-            self.settle()
+            self.flush()
             if column.fields:
                 require_order([column], self.kind.declared_labels)
             part = self.kind.read(of, self.kind.shape(self.counts, of, column))
             if of.values is Values.LABELS and isinstance(part, Coded):
                 ignored = self.kind.ignored(part) if of is self.kind.inputs[0] else None
-                self.counts.labels.vet(part, ignored, label_type)
+                self.counts.labels.validate(part, ignored, label_type)
             return part
 
     def read(
@@ -298,7 +298,7 @@ class Recorder(Sink, Generic[K]):
         """What a function makes of the counts, with every event so far in them."""
         with self.lock:
             if self.log.events:
-                self.settle()
+                self.flush()
             return reader(self.counts, *a, **k)
 
     def copy(self) -> "Recorder[K]":

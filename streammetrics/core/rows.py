@@ -8,10 +8,10 @@ import numpy as np
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind, Role
-from streammetrics.counting.table import Cells
 from streammetrics.errors import RowError
 from streammetrics.inputs.batch import SKIP_MISSING, Part
 from streammetrics.inputs.labels import Coded
+from streammetrics.kernels.table import Cells
 
 _ONLY_PREDICTIONS = "Only a missing prediction can count as wrong. Leave such rows out."
 

@@ -25,13 +25,13 @@ class Running:
     ) -> None:
         self.labels, self.declared, self._window = labels, declared, window
         self._place = {label: place for place, label in enumerate(labels)}
-        self.hits, self.actual, self.predicted = (column.tolist() for column in totals[:3])
+        self.tp, self.actual, self.predicted = (column.tolist() for column in totals[:3])
         # Each class's F1, in memory that NumPy sums and Python changes quickly. NaN for 0/0.
         self.f1 = rate("f1", totals, None, math.nan)
         self._f1 = self.f1.data
         self.seen = 0  # events of the log
         # For accuracy alone, which needs no lock: events seen, right rows, and all rows.
-        self.score: tuple[int, int, int] = 0, sum(self.hits), sum(self.actual)
+        self.score: tuple[int, int, int] = 0, sum(self.tp), sum(self.actual)
 
     def catch_up(self, events: Sequence["Event"]) -> bool:
         """Take in the new events of the log. After False, these totals are of no more use."""
@@ -51,7 +51,7 @@ class Running:
         return True
 
     def _add(self, true: int, pred: int, step: int) -> None:
-        hits, actual, predicted = self.hits, self.actual, self.predicted
+        hits, actual, predicted = self.tp, self.actual, self.predicted
         actual[true] += step
         predicted[pred] += step
         if true == pred:
@@ -62,7 +62,7 @@ class Running:
 
     def classes_and_totals(self) -> tuple[list[Any], Totals]:
         """As a snapshot would give them: a class that has left a window is not among them."""
-        hits, actual, predicted = columns = np.array([self.hits, self.actual, self.predicted], int)
+        hits, actual, predicted = columns = np.array([self.tp, self.actual, self.predicted], int)
         labels = self.labels
         if not (self.declared or (present := np.logical_or(actual, predicted)).all()):
             hits, actual, predicted = columns[:, present]

@@ -56,7 +56,7 @@ class Sink(Locked):
         """Return the origins of all rows so far."""
         with self.lock:
             assert self.writer is not None
-            self.settle()
+            self.flush()
             return self.writer.provenance(self.model.counts.n_seen())
 
     def inherit(self, others: Sequence[Provenance], undo: Undo) -> None:
@@ -78,7 +78,7 @@ class Sink(Locked):
 
     def before_fork(self) -> None:
         if self.writer is not None:
-            self.settle()
+            self.flush()
 
     def after_fork(self) -> None:
         # Parent and child go on counting different rows, so they cannot share an ID.
@@ -153,17 +153,17 @@ class Sink(Locked):
                 if is_bare:
                     log.remember(event, values, group)
             else:
-                self.settle()
+                self.flush()
                 with Undo() as undo:
                     self.count_events([event], undo)
             if len(log.events) >= (MAX_LOG if log.repeats else MAX_UNLIKE):
-                self.settle()
+                self.flush()
 
     def can_wait(self, event: Event) -> bool:
         """Whether an event may be counted later."""
         return False
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """Count the events that wait, before anything else changes. The caller holds the lock."""
         self.log.running = None
         if self.log.events:
@@ -188,7 +188,7 @@ class Sink(Locked):
         if running is None or not running.catch_up(log.events):
             if not log.events:
                 return None
-            self.settle()
+            self.flush()
             running = start()
         log.running = running
         return running
@@ -199,7 +199,3 @@ class Fed(Protocol):
 
     @property
     def _sink(self) -> Sink: ...
-
-
-def sink_of(target: Fed) -> Sink:
-    return target._sink  # noqa: SLF001

@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Array, objects
-from streammetrics.counting.threads import shares, spread
 from streammetrics.errors import RowError, show, show_number
 from streammetrics.inputs.batch import read_keys
 from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column
 from streammetrics.inputs.containers import column, is_scalar
 from streammetrics.inputs.labels import Coded, factorize, is_missing, plain
 from streammetrics.inputs.vocabulary import Vocabulary
+from streammetrics.kernels.threads import shares, spread
 
 MAX_VALUES = 10_000  # of one column
 MAX_WAYS = 2_000  # sets of columns

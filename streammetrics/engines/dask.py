@@ -6,12 +6,11 @@ from typing import Any, Literal, overload
 from streammetrics.accumulators.base import A, BaseAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.core.kind import Role
-from streammetrics.core.sink import sink_of
 from streammetrics.errors import show
 from streammetrics.extras import require
-from streammetrics.tables.origins import options_of, record_origins
-from streammetrics.tables.plan import Plan
-from streammetrics.tables.workers import on_dask, partitions_of
+from streammetrics.io.origins import options_of, record_origins
+from streammetrics.io.plan import Plan
+from streammetrics.io.workers import on_dask, partitions_of
 
 __all__ = ["accumulate"]
 
@@ -66,7 +65,7 @@ def _from_columns(
     arrays: list[Any], into: BaseAccumulator | None, extras: dict[str, Any], cluster: Any
 ) -> tuple[Plan, list[Any]]:
     """An array or a series for each input, in their order."""
-    kind = sink_of(into if isinstance(into, BaseAccumulator) else Accumulator()).kind
+    kind = (into if isinstance(into, BaseAccumulator) else Accumulator())._sink.kind
     given = {name: array for name, array in extras.items() if array is not None}
     names: dict[str, Any] = {name: name if name in given else None for name in extras}
     if isinstance(keys := given.get("group"), Mapping):  # the columns of slices

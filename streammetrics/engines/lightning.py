@@ -8,12 +8,11 @@ from typing import Any
 from streammetrics.accumulators.base import (
     BaseAccumulator,
     checked_names,
-    recorder_of,
     require_alike,
 )
-from streammetrics.accumulators.readers import live, registry
 from streammetrics.engines.models import blank_of, update
 from streammetrics.extras import require
+from streammetrics.metrics import live, registry
 from streammetrics.state import from_bytes
 
 __all__ = ["Metric"]
@@ -80,7 +79,7 @@ class Metric(_Base):  # type: ignore[misc]
     @_torch.jit.unused  # type: ignore[untyped-decorator]
     def forward(self, preds: Any, target: Any, **options: Any) -> Any:
         """Count a batch, and return the figures of that batch alone."""
-        recorder = recorder_of(self.accumulator)
+        recorder = self.accumulator._sink
         before = None if self.dist_sync_on_step else recorder.read(live.plain_totals)
         self.update(preds, target, **options)
         if (figures := recorder.read(live.since, before, self.names)) is None:

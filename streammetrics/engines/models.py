@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.accumulators.base import A, BaseAccumulator, recorder_of
+from streammetrics.accumulators.base import A, BaseAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.core.kind import Kind, Values
 from streammetrics.errors import show
@@ -15,10 +15,7 @@ _SURE = 4  # one-hot vectors, from which on a truth does not look so by chance
 
 def blank_of(accumulator: A, names: tuple[str, ...]) -> A:
     """An adapter's own accumulator, so that one can serve as the pattern for several."""
-    if (
-        not isinstance(accumulator, BaseAccumulator)
-        or len(recorder_of(accumulator).kind.inputs) != 2
-    ):
+    if not isinstance(accumulator, BaseAccumulator) or len(accumulator._sink.kind.inputs) != 2:
         raise ValueError(f"This takes an accumulator of one model, not {show(accumulator)}.")
     if accumulator.n_samples or accumulator.n_skipped:
         raise ValueError(f"This takes an empty accumulator, not {accumulator}. Use its empty().")
@@ -35,7 +32,7 @@ def update(
     group: Any = None,
 ) -> None:
     """Count labels, masks or scores. `class_axis` is where classes are, if there are any."""
-    sink, axis, flatten = recorder_of(accumulator), None, False
+    sink, axis, flatten = accumulator._sink, None, False
     if getattr(output, "ndim", 1) > 1:
         # A truth may keep the class axis, with a size of 1.
         if sink.kind.inputs[0].values is not Values.LABELS or np.shape(truth) != output.shape:

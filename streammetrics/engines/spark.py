@@ -6,9 +6,9 @@ from streammetrics.accumulators.base import A, BaseAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.core.selection import Names
 from streammetrics.extras import require
-from streammetrics.tables import frames
-from streammetrics.tables.origins import options_of, record_origins
-from streammetrics.tables.plan import Plan
+from streammetrics.io import frames
+from streammetrics.io.origins import options_of, record_origins
+from streammetrics.io.plan import Plan
 
 __all__ = ["accumulate"]
 

@@ -4,7 +4,7 @@ import dataclasses
 import sys
 from typing import Any, Generic
 
-from streammetrics.accumulators.base import A, checked_names, like, recorder_of
+from streammetrics.accumulators.base import A, checked_names, like
 from streammetrics.core.recorder import Recorder
 from streammetrics.engines.models import blank_of, update
 
@@ -18,7 +18,7 @@ class Evaluation(Generic[A]):
 
     def __init__(self, accumulator: A, names: tuple[str, ...]) -> None:
         blank = blank_of(accumulator, names)
-        kind = recorder_of(blank).kind
+        kind = blank._sink.kind
         self._ignored = getattr(kind, "ignore_index", _PADDING)
         if self._ignored is None and "sets" not in kind.offers:
             blank = like(blank, Recorder(dataclasses.replace(kind, ignore_index=_PADDING)))

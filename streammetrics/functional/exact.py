@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Array
-from streammetrics.counting.jit import kernel
-from streammetrics.counting.threads import shares, spread
+from streammetrics.kernels.jit import kernel
+from streammetrics.kernels.threads import shares, spread
 from streammetrics.metrics.ranking import Histogram
 
 _WORTH_A_THREAD = 1 << 15  # rows

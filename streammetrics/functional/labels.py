@@ -5,21 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.accumulators.base import recorder_of
 from streammetrics.accumulators.multilabel import MultilabelAccumulator
-from streammetrics.accumulators.readers import classes, totals
-from streammetrics.accumulators.readers.classes import require_beta, stand_in
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
-from streammetrics.counting.sets import compare_sparse
 from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.inputs.batch import choice
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.containers import column
 from streammetrics.inputs.indicators import only_columns, read_indicators
 from streammetrics.inputs.labels import checked
-from streammetrics.metrics import agreement
+from streammetrics.kernels.sets import compare_sparse
+from streammetrics.metrics import agreement, classes, totals
+from streammetrics.metrics.classes import require_beta, stand_in
 from streammetrics.metrics.rates import Totals
 
 
@@ -44,19 +42,19 @@ def _accumulate(
     true, pred = _targets(y_true, y_pred, labels)
     acc = Accumulator() if true.width is None else MultilabelAccumulator(labels)
     acc.update(true, pred, sample_weight=sample_weight)
-    if sample_weight is not None and not recorder_of(acc).read(totals.by_class).total[0]:
+    if sample_weight is not None and not acc._sink.read(totals.by_class).total[0]:
         raise ValueError("sample_weight is zero for every row.")
     return acc
 
 
 def _count(y_true: Any, y_pred: Any, sample_weight: Any, labels: Any = None) -> Counts[Any]:
-    return recorder_of(_accumulate(y_true, y_pred, sample_weight, labels)).counts
+    return _accumulate(y_true, y_pred, sample_weight, labels)._sink.counts
 
 
 def _count_single(y_true: Any, y_pred: Any, sample_weight: Any) -> Counts[Any]:
     if not isinstance(acc := _accumulate(y_true, y_pred, sample_weight), Accumulator):
         raise ValueError("This metric needs one label per row, not an indicator matrix.")
-    return recorder_of(acc).counts
+    return acc._sink.counts
 
 
 def _is_whole(sample_weight: Any) -> bool:
@@ -111,7 +109,7 @@ def multilabel_confusion_matrix(
     """[[TN, FP], [FN, TP]] for each class, or for each row if `samplewise`."""
     acc = _accumulate(y_true, y_pred, sample_weight, labels)
     if not samplewise:
-        return recorder_of(acc).read(classes.selected, labels).matrices()
+        return acc._sink.read(classes.selected, labels).matrices()
     if isinstance(acc, Accumulator):
         raise ValueError("samplewise=True needs indicator matrices.")
     true, pred = (read_indicators(c, None).as_sets() for c in _targets(y_true, y_pred, labels))
@@ -249,8 +247,8 @@ def hamming_loss(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> floa
     acc = _accumulate(y_true, y_pred, sample_weight)
     if isinstance(acc, MultilabelAccumulator):
         return acc.hamming_loss()
-    found = recorder_of(acc).read(totals.by_class)
-    return float(found.missed.sum() / found.total[0])
+    found = acc._sink.read(totals.by_class)
+    return float(found.fn.sum() / found.total[0])
 
 
 def balanced_accuracy_score(

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from streammetrics.arrays import Array, frozen
-from streammetrics.counting.jit import kernel
 from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.functional.arguments import Classes, Scored, require_flag, sorted_labels
 from streammetrics.inputs.labels import one
+from streammetrics.kernels.jit import kernel
 
 
 def _total(values: Array, weights: Array | None, normalize: bool) -> float:

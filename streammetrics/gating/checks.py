@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from streammetrics.accumulators.readers import registry
-from streammetrics.accumulators.readers.jackknife import TooFew
-from streammetrics.accumulators.readers.rivals import Duel
-from streammetrics.accumulators.readers.subjects import Subject
-from streammetrics.accumulators.readers.uncertainty import NoInterval
 from streammetrics.core.counts import Counts
 from streammetrics.errors import show
 from streammetrics.gating import small_groups, vanishing
 from streammetrics.gating.evaluations import Evaluation
 from streammetrics.gating.rules import GROUP_UNDER, OVER, UNDER, WORSE, Gate, Rule
-from streammetrics.reports.text import assumption
-from streammetrics.reports.verdict import Change, Check, Status, Verdict
+from streammetrics.metrics import registry
+from streammetrics.report.text import assumption
+from streammetrics.report.verdict import Change, Check, Status, Verdict
+from streammetrics.stats.comparison import ModelPair
+from streammetrics.stats.jackknife import TooFew
+from streammetrics.stats.subjects import Subject
+from streammetrics.stats.uncertainty import NoInterval
 
 _LEAST_COVERAGE = 0.99
 _ROUNDING = 1e-12  # 0.90 - 0.89 is a little over 0.01 in floats
@@ -29,7 +29,7 @@ _OVERALL = ""  # in place of the description of a group
 class Matchup(NamedTuple):
     """An old model beside a new one, in all rows and in each group."""
 
-    pairs: dict[str, Duel]
+    pairs: dict[str, ModelPair]
     names: tuple[str, str]  # of the old model and the new
     is_paired_by_row: bool = False
     pairing_flag: str = "--id"  # what to advise for runs that are not paired
@@ -40,13 +40,13 @@ class Matchup(NamedTuple):
         cls, old: Evaluation, new: Evaluation, names: tuple[str, str], same_rows: bool = False
     ) -> "Matchup":
         """Match the groups of two runs. A group that one run lacks is empty there."""
-        pairs = {_OVERALL: Duel(old.whole, new.whole, None, same_rows)}
+        pairs = {_OVERALL: ModelPair(old.whole, new.whole, None, same_rows)}
         if new.groups:
             before, now = old.described_groups([*new.groups]), new.described_groups()
             no_old, no_new = Counts(old.whole.kind), Counts(new.whole.kind)
             for where in now | before:
                 sides = before.get(where, no_old), now.get(where, no_new)
-                pairs[where] = Duel(*sides, None, same_rows)
+                pairs[where] = ModelPair(*sides, None, same_rows)
         # With --truth, --id only joins the two tables.
         flag = "--cluster with the column of IDs" if new.options.get("is_joined") else "--id"
         return cls(pairs, names, old.is_paired_by_row or new.is_paired_by_row, flag)
@@ -54,7 +54,7 @@ class Matchup(NamedTuple):
     @classmethod
     def of_joint_counts(cls, both: Evaluation, names: tuple[str, str]) -> "Matchup":
         parts = {_OVERALL: both.whole} | both.described_groups()
-        return cls({where: Duel.of(joint) for where, joint in parts.items()}, names)
+        return cls({where: ModelPair.of(joint) for where, joint in parts.items()}, names)
 
 
 def judge(gate: Gate, run: Evaluation | Matchup) -> Verdict:

@@ -3,18 +3,17 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from streammetrics.accumulators.base import BaseAccumulator, recorder_of, snapshot_of
-from streammetrics.accumulators.kinds.labels import PairKind
-from streammetrics.accumulators.readers.totals import has_weights
+from streammetrics.accumulators.base import BaseAccumulator, snapshot_of
 from streammetrics.accumulators.slices import Slices
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind, Values
 from streammetrics.core.origins import Options
 from streammetrics.core.recorder import holding
-from streammetrics.core.sink import sink_of
 from streammetrics.core.slicing import described
 from streammetrics.errors import show
-from streammetrics.files.pieces import plain_name, plain_names
+from streammetrics.io.pieces import plain_name, plain_names
+from streammetrics.kinds.labels import PairKind
+from streammetrics.metrics.totals import has_weights
 from streammetrics.monitor.window import Window
 from streammetrics.remote import redacted
 from streammetrics.state import load
@@ -42,12 +41,12 @@ class Evaluation(NamedTuple):
             if (rest := holding(whole.kind, [whole.export().ungrouped()]).counts).n_seen():
                 by_key[None] = rest
             groups = {(options.get("group") or [_UNNAMED])[0]: by_key}
-        return cls(whole, groups, options, recorder_of(source).kind)
+        return cls(whole, groups, options, source._sink.kind)
 
     @classmethod
     def planned(cls, blank: BaseAccumulator | Window[Any], options: Options) -> "Evaluation":
         """A run that has not read a row yet."""
-        kind = sink_of(blank).kind
+        kind = blank._sink.kind
         groups: dict[str, dict[Any, Counts[Any]]] = {name: {} for name in options["group"]}
         return cls(Counts(kind.unsliced), groups, options, kind)
 
@@ -77,11 +76,11 @@ class Evaluation(NamedTuple):
 
 
 def _snapshots(groups: Mapping[Any, BaseAccumulator]) -> dict[Any, Counts[Any]]:
-    return {key: recorder_of(part).counts for key, part in groups.items()}
+    return {key: part._sink.counts for key, part in groups.items()}
 
 
 def _shared_options(source: BaseAccumulator) -> Options:
-    origins = sink_of(source).provenance().origins()
+    origins = source._sink.provenance().origins()
     first, *others = [origin.options for origin in origins if origin.options] or [{}]
     return {
         name: value

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from streammetrics.accumulators.readers import registry
 from streammetrics.core.kind import Kind
 from streammetrics.errors import show
-from streammetrics.reports.summary import USUAL_CONFIDENCE
+from streammetrics.metrics import registry
+from streammetrics.report.summary import USUAL_CONFIDENCE
 
 UNDER, OVER, GROUP_UNDER = "--fail-under", "--fail-over", "--fail-group-under"
 WORSE = "--fail-if-worse"

@@ -11,21 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.accumulators.readers import estimates, jackknife, pairs, totals
-from streammetrics.accumulators.readers.rivals import Duel
-from streammetrics.accumulators.readers.subjects import Subject
-from streammetrics.accumulators.readers.uncertainty import Measure
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
+from streammetrics.metrics import totals
 from streammetrics.metrics.agreement import Confusion
-from streammetrics.metrics.intervals import Interval, tail
+from streammetrics.stats import estimates, jackknife, pairs
+from streammetrics.stats.comparison import ModelPair
+from streammetrics.stats.intervals import Interval, tail
+from streammetrics.stats.subjects import Subject
+from streammetrics.stats.uncertainty import Measure
 
 _ENOUGH_CASES = 30  # independent ones, from which on an interval is trusted alone
 _MOST_DRAWS = 1 << 21  # of cells, in one permutation test
 _MOST_ROWS = 10**9  # that NumPy can shuffle
 
 
-def is_drop_confirmed(pair: Duel, metric: str, level: float) -> bool:
+def is_drop_confirmed(pair: ModelPair, metric: str, level: float) -> bool:
     old, new = (Subject.named(side, metric) for side in (pair.a, pair.b))
     is_clustered = old.counts.is_clustered or new.counts.is_clustered
     if not is_clustered and old.measure is not None and new.measure is not None:
@@ -37,7 +38,7 @@ def is_drop_confirmed(pair: Duel, metric: str, level: float) -> bool:
     return bool(high < 0 if new.sign > 0 else low > 0) or not math.isfinite(new.limits[1])
 
 
-def cautious_difference(pair: Duel, metric: str, level: float) -> Interval[Any]:
+def cautious_difference(pair: ModelPair, metric: str, level: float) -> Interval[Any]:
     sides = [Subject.named(side, metric) for side in (pair.a, pair.b)]
     return estimates.cautious_difference(sides, list(map(_n_cases, sides)), level)
 
@@ -54,7 +55,7 @@ def _n_cases(subject: Subject) -> float:
     return float(actual[actual > 0].min())
 
 
-def _permutation_test(pair: Duel, old: Subject, new: Subject, level: float) -> bool:
+def _permutation_test(pair: ModelPair, old: Subject, new: Subject, level: float) -> bool:
     """Whether the drop is rare among the tables that result from shuffling the models' rows."""
     random = np.random.default_rng(0)
     draw: Callable[[int], Array]

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.accumulators.readers import jackknife, registry
-from streammetrics.accumulators.readers.subjects import Subject
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
-from streammetrics.metrics import rates, spread
+from streammetrics.metrics import rates, registry
+from streammetrics.stats import jackknife, variance
+from streammetrics.stats.subjects import Subject
 
 _LEAST_SHARE = 0.1  # of its share in the baseline
 
@@ -37,9 +37,9 @@ def _is_beyond_chance(before: Any, now: Any, all_before: Any, all_now: Any, leve
     before, now, all_before, all_now = (
         np.asarray(x, float) for x in (before, now, all_before, all_now)
     )
-    surprise = spread.shortfall(now, all_now, before + now, all_before + all_now)
+    surprise = variance.g_test(now, all_now, before + now, all_before + all_now)
     has_shrunk = now * all_before < _LEAST_SHARE * before * all_now
-    return np.asarray(has_shrunk & (surprise > spread.normal_quantile(level)))
+    return np.asarray(has_shrunk & (surprise > variance.normal_quantile(level)))
 
 
 def _has_vanished(

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from streammetrics.arrays import Array, objects
-from streammetrics.counting.text import intern_text
 from streammetrics.inputs.column import ArrayColumn, Column
 from streammetrics.inputs.containers import column, side_by_side
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.lists import SetColumn, Sets, rows_of
+from streammetrics.kernels.text import intern_text
 
 _OFFSETS = {
     pa.string(): np.int32,

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from streammetrics.arrays import Array
-from streammetrics.counting.buckets import N_BUCKETS, hashed
 from streammetrics.errors import renumbered, show
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.containers import column, is_scalar
 from streammetrics.inputs.labels import plain
+from streammetrics.kernels.buckets import N_BUCKETS, hashed
 
 UNDEALT, NO_ID = 254, 255  # in place of a bucket
 _CHUNK_ROWS = 1 << 18

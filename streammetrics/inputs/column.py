@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from streammetrics.arrays import Array, frozen, objects
-from streammetrics.counting.argmax import argmax
-from streammetrics.counting.text import intern_text
 from streammetrics.errors import RowError, show
 from streammetrics.inputs.labels import TRUTH_FIRST, Coded, factorize, is_missing, no_label
+from streammetrics.kernels.argmax import argmax
+from streammetrics.kernels.text import intern_text
 
 
 class Column(ABC):

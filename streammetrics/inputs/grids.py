@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from streammetrics.arrays import Array
-from streammetrics.counting import strided
 from streammetrics.inputs import tensors
 from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column, from_objects
 from streammetrics.inputs.containers import column
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.lists import SetColumn, Sets
+from streammetrics.kernels import strided
 
 
 def as_array(name: str, data: Any) -> Any:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Array
-from streammetrics.counting.keys import KeyIndex
 from streammetrics.errors import RowError, renumbered
 from streammetrics.inputs.column import ArrayColumn, Column, from_objects
 from streammetrics.inputs.labels import Coded
+from streammetrics.kernels.keys import KeyIndex
 
 _TAG = re.compile(r"O|[BIESLU]-.+|[BI]")
 FLATTEN = "For entities, use SpanAccumulator; to score each position, give it a row of its own."

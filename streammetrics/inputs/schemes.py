@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Array
-from streammetrics.counting.spans import ENDS, KEEPS, PREFIX_BITS, STARTS
+from streammetrics.kernels.spans import ENDS, KEEPS, PREFIX_BITS, STARTS
 
 _PREFIXES = "OBIESLU"  # O is first, since the kernel starts from there
 _ANY = _PREFIXES

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from streammetrics.arrays import Array, Label, objects
-from streammetrics.counting.keys import KeyIndex
 from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs.labels import INT64, Coded, factorize
+from streammetrics.kernels.keys import KeyIndex
 from streammetrics.undo import Undo
 
 _WIDTH: dict[type, int] = {bool: 1, int: 2, float: 3}  # equal numbers take the widest type seen
@@ -153,7 +153,9 @@ class Vocabulary:
         is_text = self.value_type is str
         return all((type(value) is str) == is_text for value in values)
 
-    def vet(self, coded: Coded, ignored: Array | None = None, as_type: type | None = None) -> None:
+    def validate(
+        self, coded: Coded, ignored: Array | None = None, as_type: type | None = None
+    ) -> None:
         """Raise as `encode` would, but for rows that are missing or ignored, and add nothing.
 
         While there are no values, `as_type` is the type that they will have.

@@ -1,1 +1,1 @@
-"""Pure NumPy functions of counts."""
+"""The registry of metrics, and the functions of arrays that compute them."""

@@ -69,7 +69,7 @@ def accuracy(confusion: Confusion) -> Array:
 
 def balanced_accuracy(confusion: Confusion) -> Array:
     totals = confusion.totals()
-    return mean(divide(totals.hits, totals.actual, np.nan))
+    return mean(divide(totals.tp, totals.actual, np.nan))
 
 
 def _float_totals(confusion: Confusion) -> Totals:
@@ -87,7 +87,7 @@ def _spread(sums: Array) -> Array:
 
 def mcc(confusion: Confusion) -> Array:
     totals = _float_totals(confusion)
-    covariance = (totals.hits * totals.rejected - totals.extra * totals.missed).sum(axis=-1)
+    covariance = (totals.tp * totals.tn - totals.fp * totals.fn).sum(axis=-1)
     scale = np.sqrt(_spread(totals.actual) * _spread(totals.predicted))
     return np.where(totals.total[..., 0] > 0, divide(covariance, scale, 0).clip(-1, 1), np.nan)
 

@@ -16,34 +16,32 @@ def _less(whole: Array, part: Array) -> Array:
 
 
 class Totals(NamedTuple):
-    """Each class's hits, true rows and predictions: all that a rate needs, without a matrix."""
+    """Each class's true positives, true rows and predictions, which are all that a rate needs."""
 
-    hits: Array
+    tp: Array
     actual: Array
     predicted: Array
     total: Array  # of all rows, with a last axis of length 1
 
     @property
-    def missed(self) -> Array:
-        return _less(self.actual, self.hits)
+    def fn(self) -> Array:
+        return _less(self.actual, self.tp)
 
     @property
-    def extra(self) -> Array:
-        return _less(self.predicted, self.hits)
+    def fp(self) -> Array:
+        return _less(self.predicted, self.tp)
 
     @property
     def negatives(self) -> Array:
         return _less(self.total, self.actual)
 
     @property
-    def rejected(self) -> Array:
-        return _less(self.negatives, self.extra)
+    def tn(self) -> Array:
+        return _less(self.negatives, self.fp)
 
     def matrices(self) -> Array:
         """[[TN, FP], [FN, TP]] for each class."""
-        return np.stack([self.rejected, self.extra, self.missed, self.hits], axis=1).reshape(
-            -1, 2, 2
-        )
+        return np.stack([self.tn, self.fp, self.fn, self.tp], axis=1).reshape(-1, 2, 2)
 
     def select(self, places: Array | slice) -> "Totals":
         """Some of the classes, or for a slice all. Place -1 is a class with no rows."""
@@ -67,9 +65,9 @@ def fraction(name: str, totals: Totals, beta: float = 1.0) -> tuple[Array, Array
     if name == "selection_rate":
         return predicted, np.broadcast_to(totals.total, predicted.shape)
     if name == "false_positive_rate":
-        return totals.extra, totals.negatives
+        return totals.fp, totals.negatives
     if name == "specificity":
-        return totals.rejected, totals.negatives
+        return totals.tn, totals.negatives
     if beta == 1:
         return 2.0 * hits, np.add(actual, predicted, dtype=float)  # twice the rows can pass 2^63
     return (1 + beta**2) * hits, beta**2 * actual + predicted

@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from streammetrics.files.checkpoint import Checkpoint
-from streammetrics.monitor.delayed import DelayedTruth, join_of
+from streammetrics.io.checkpoint import Checkpoint
+from streammetrics.monitor.delayed import DelayedTruth
 from streammetrics.state import State, load
 from streammetrics.storage import draft_beside
 from streammetrics.watch import store
@@ -37,7 +37,7 @@ def _move_waiting_ids(
     delayed: DelayedTruth[Any], database: sqlite3.Connection, plan: Plan
 ) -> State:
     """Write a join's IDs to the database, and return the rest of its state."""
-    ledger, coverage = join_of(delayed).ledger, Coverage(plan.calendar, None)
+    ledger, coverage = delayed._join.ledger, Coverage(plan.calendar, None)
     entries = [Entry(as_id(key), [], None, at, False) for key, at in ledger.matched.items()]
     for at, _, key, is_truth, row in sorted(ledger.waiting.values()):
         since = at if at > -math.inf else time.time()

@@ -6,8 +6,6 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from streammetrics.accumulators.base import recorder_of
-from streammetrics.accumulators.readers.uncertainty import unweighted
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.arrays import Array
 from streammetrics.core.kind import Kind
@@ -19,10 +17,12 @@ from streammetrics.inputs.amounts import read_counts
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.times import as_datetime64, read_times, require_believable
-from streammetrics.metrics.intervals import upper_bound
 from streammetrics.monitor import detector
 from streammetrics.monitor.detector import NO_EVENT, Detectors
+from streammetrics.public import public
 from streammetrics.state import State, Stored, tally_in
+from streammetrics.stats.intervals import upper_bound
+from streammetrics.stats.uncertainty import unweighted
 from streammetrics.undo import Undo
 
 REFERENCE_RISK = 0.05  # that the reference flatters the model by more than is allowed for
@@ -32,6 +32,7 @@ _ALERTS_KEPT = 1000
 _NO_TIME = np.array([math.nan])
 
 
+@public
 class Alert(NamedTuple):
     """A drop. Events are numbered from 0, and times are UTC, or None if none were given."""
 
@@ -67,7 +68,7 @@ class Drops(Sink):
         totals = unweighted(reference.counts).totals()
         if (k := len(self._classes)) > MAX_CLASSES:
             raise ValueError(f"reference has {k:,} classes; the limit is {MAX_CLASSES:,}.")
-        hits = np.concatenate([[totals.hits.sum()], totals.hits, totals.hits])
+        hits = np.concatenate([[totals.tp.sum()], totals.tp, totals.tp])
         trials = np.concatenate([totals.total, totals.actual, totals.predicted])
         risks = REFERENCE_RISK * np.repeat(detector.STREAM_SHARES / [1, k, k], [1, k, k])
         self._before = hits / np.maximum(trials, 1)
@@ -94,7 +95,7 @@ class Drops(Sink):
         if not batch.size:
             return []
         parts = [
-            self.model.vet(*pair) for pair in zip(self.kind.inputs, batch.columns, strict=True)
+            self.model.validate(*pair) for pair in zip(self.kind.inputs, batch.columns, strict=True)
         ]
         labels = [part for part in parts if isinstance(part, Coded)]
         counts = [] if batch.counts is None else [read_counts(batch.counts)]
@@ -199,7 +200,7 @@ class DropAlarm(Stored, kind="DropAlarm"):
         if not isinstance(every, int | float | np.number) or not 10 <= every <= 1e100:
             raise ValueError(f"false_alarm_every must be at least 10 events, not {show(every)}.")
         self._reference = reference.copy()
-        self._sink = Drops(recorder_of(self._reference), float(every))
+        self._sink = Drops(self._reference._sink, float(every))
 
     @property
     def alerts(self) -> list[Alert]:
@@ -241,7 +242,7 @@ class DropAlarm(Stored, kind="DropAlarm"):
 
     @classmethod
     def _restore(cls, state: State) -> Self:
-        sink = drops_of(alarm := cls(state["reference"], state["false_alarm_every"]))
+        sink = (alarm := cls(state["reference"], state["false_alarm_every"]))._sink
         detectors = sink.detectors
         detectors.figures[:], detectors.states[:] = state["figures"], state["states"]
         if not np.isin(detectors.states, [detector.QUIET, *range(len(detector.ODDS))]).all():
@@ -253,7 +254,3 @@ class DropAlarm(Stored, kind="DropAlarm"):
 
     def __repr__(self) -> str:
         return f"<DropAlarm: {self._sink.n_events:,} events, {len(self.active)} active alerts>"
-
-
-def drops_of(alarm: DropAlarm) -> Drops:
-    return alarm._sink  # noqa: SLF001

@@ -11,8 +11,7 @@ from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from streammetrics.accumulators.base import A, in_order, like, recorder_of, require_alike
-from streammetrics.accumulators.readers import live
+from streammetrics.accumulators.base import A, in_order, like, require_alike
 from streammetrics.accumulators.slices import unsliced
 from streammetrics.core.counts import Counts
 from streammetrics.core.crossing import sliced
@@ -27,6 +26,7 @@ from streammetrics.inputs.amounts import read_counts
 from streammetrics.inputs.batch import Batch, read_keys
 from streammetrics.inputs.column import ArrayColumn
 from streammetrics.inputs.labels import factorize
+from streammetrics.metrics import live
 from streammetrics.monitor.window import Recent, Window, as_part
 from streammetrics.state import State
 from streammetrics.undo import Undo
@@ -171,7 +171,7 @@ class CountWindow(Window[A], kind="CountWindow"):
                 f"size must be a whole number from 1 to {MAX_SIZE:,}, not {show(size)}."
             )
         super().__init__(accumulator)
-        self._sink = LastEvents(recorder_of(accumulator).kind, int(size))
+        self._sink = LastEvents(accumulator._sink.kind, int(size))
 
     def _options(self) -> State:
         return {"size": self._sink.size}
@@ -223,7 +223,7 @@ class CountWindow(Window[A], kind="CountWindow"):
     def snapshot(self) -> A:
         """An ordinary accumulator of the events in the window."""
         with (sink := self._sink).lock:
-            sink.settle()
+            sink.flush()
             return like(self._blank, Recorder(sink.kind, sink.counts()))
 
     def _named(self, names: tuple[str, ...]) -> dict[str, float]:
@@ -243,7 +243,7 @@ class CountWindow(Window[A], kind="CountWindow"):
 
     def _state(self) -> State:
         with (sink := self._sink).lock:
-            sink.settle()
+            sink.flush()
             with Undo() as undo:
                 sink.spill(undo)
             plain = unsliced(self._blank)
@@ -261,6 +261,6 @@ class CountWindow(Window[A], kind="CountWindow"):
         sink.total = self._part(state["total"])
         for first, part, keys in state["runs"]:
             require_alike(unsliced(self._blank), part)
-            sink.stretches.append(_Stretch(first, recorder_of(as_part(part)), keys))
+            sink.stretches.append(_Stretch(first, as_part(part)._sink, keys))
         sink.n_events = max((s.first + len(s.keys) for s in sink.stretches), default=0)
         sink.most_keys = sum(len(s.keys) for s in sink.stretches)

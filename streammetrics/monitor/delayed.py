@@ -6,7 +6,6 @@ import numpy as np
 
 from streammetrics.accumulators.base import BaseAccumulator, in_order
 from streammetrics.core.kind import Role
-from streammetrics.core.sink import sink_of
 from streammetrics.errors import show
 from streammetrics.inputs import times
 from streammetrics.inputs.batch import Batch
@@ -50,7 +49,7 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
         self._target = target
         self._ledger = Ledger(times.duration(max_wait, "max_wait"), int(max_pending))
         ahead = None if max_ahead is None else times.duration(max_ahead, "max_ahead")
-        self._join = Join(sink_of(target), self._ledger, ahead)
+        self._join = Join(target._sink, self._ledger, ahead)
 
     @property
     def target(self) -> T:
@@ -142,7 +141,7 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
 
     @classmethod
     def _restore(cls, state: State) -> Self:
-        join = join_of(restored := cls(state["target"], **state["options"]))
+        join = (restored := cls(state["target"], **state["options"]))._join
         join.clocked, join.grouped = state["clocked"], state["grouped"]
         join.ledger.restore(state)
         return restored
@@ -152,7 +151,3 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
             f"<DelayedTruth: {self.n_matched:,} matched, {self.n_pending:,} pending, "
             f"{self.n_expired:,} expired, {self.n_duplicate:,} duplicate>"
         )
-
-
-def join_of(delayed: DelayedTruth[Any]) -> Join:
-    return delayed._join  # noqa: SLF001

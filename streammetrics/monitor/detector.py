@@ -10,7 +10,7 @@ an alert takes a sum of `threshold`. So n events give at most n / threshold fals
 import numpy as np
 
 from streammetrics.arrays import Array
-from streammetrics.counting.jit import inline, kernel
+from streammetrics.kernels.jit import inline, kernel
 from streammetrics.undo import Undo
 
 ODDS = np.array([1.25, 1.6, 2.2, 3.5, 8, 40])

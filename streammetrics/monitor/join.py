@@ -77,7 +77,7 @@ class Join(Locked):
             if event is None or not sink.can_wait(event):
                 return False
             if len(sink.log.events) >= MAX_UNLIKE:
-                sink.settle()
+                sink.flush()
             with Undo() as undo:
                 ledger.enter(half, now, other is not None, undo)
                 if other is not None:
@@ -97,7 +97,7 @@ class Join(Locked):
         With `outer`, the caller holds this lock and the sink's until that has ended.
         """
         with self.lock, self.sink.lock:
-            self.sink.settle()
+            self.sink.flush()
             places = np.concatenate([side.rows for side in sides])
             order = np.argsort(places, kind="stable")
             at = np.concatenate([self._times(batch, is_truth) for batch, is_truth, _ in sides])[
@@ -167,7 +167,7 @@ class Join(Locked):
         model, kind, label_type = self.sink.model, self.sink.kind, self._waiting_type()
         inputs = kind.having(Role.TRUTH if is_truth else Role.PREDICTION)
         given = list(zip(inputs, batch.columns[1:], strict=True))
-        parts: list[Part] = [model.vet(of, column, label_type) for of, column in given]
+        parts: list[Part] = [model.validate(of, column, label_type) for of, column in given]
         values = [detached(kind.widened(of, column)) for of, column in given]
         if not is_truth:
             if batch.weights is not None and not self.sink.takes_weights:
@@ -178,7 +178,7 @@ class Join(Locked):
                 raise ValueError("Give a group with all predictions, or with none.")
             if group is not None:
                 with model.lock:
-                    model.counts.groups.vet(group)
+                    model.counts.groups.validate(group)
             # In lists, so that a missing weight or key differs from none at all.
             for extra in (batch.weights, group):
                 held = [None] if extra is None else [[value] for value in detached(extra)]

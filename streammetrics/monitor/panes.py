@@ -119,7 +119,7 @@ class Panes(Recent):
 
     def correct(self, old: Batch, new: Batch, undo: Undo) -> None:
         """As a recorder does. The caller holds the lock, and the panes do not decay."""
-        self.settle()
+        self.flush()
         self.total.correct(old, new, undo)
         panes = self.calendar.indices(np.asarray(old.times))
         for index in self.panes.keys() & set(panes.tolist()):
@@ -164,7 +164,7 @@ class Panes(Recent):
 
     def end(self, now: Any) -> float:
         """When the window ends. This counts the events that wait, so reads start with it."""
-        self.settle()
+        self.flush()
         if now is not None:
             return times.instant(now, "now")
         return max(self.latest, clock.time()) if self.clocked else self.latest
@@ -178,7 +178,7 @@ class Panes(Recent):
 
     def contents(self) -> Contents:
         with self.lock:
-            self.settle()
+            self.flush()
             panes = [(index, self.panes[index].counts.export()) for index in sorted(self.panes)]
             return Contents(
                 self.total.counts.export(), panes, self.latest, self.n_late, self.clocked
@@ -187,7 +187,7 @@ class Panes(Recent):
     def add(self, others: list[Contents], outer: Undo | None = None) -> None:
         """Add the panes of other windows, as far as they are still within this one."""
         with self.lock:
-            self.settle()
+            self.flush()
             if self.length == math.inf:
                 self._require_room(index for other in others for index, _ in other.panes)
             with Undo(outer) as undo:
@@ -207,6 +207,6 @@ class Panes(Recent):
 
     def relabel(self, labels: Callable[[Any], Any], groups: Callable[[Any], Any]) -> None:
         with self.lock:
-            self.settle()
+            self.flush()
             for recorder in (self.total, *self.panes.values()):
                 recorder.relabel(labels, groups)

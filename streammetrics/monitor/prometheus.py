@@ -8,22 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.accumulators.base import BaseAccumulator, recorder_of
-from streammetrics.accumulators.kinds.scores import ScoreKind
-from streammetrics.accumulators.readers import expected, group_scores, registry, summaries
+from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.slicing import described, where
 from streammetrics.errors import show
 from streammetrics.extras import require
-from streammetrics.metrics import rates
-from streammetrics.monitor.alarm import DropAlarm, drops_of
+from streammetrics.kinds.scores import ScoreKind
+from streammetrics.metrics import group_scores, rates, registry
+from streammetrics.monitor.alarm import DropAlarm
 from streammetrics.monitor.delayed import DelayedTruth
-from streammetrics.monitor.history.alarm import HistoryAlarm, vigil_of
+from streammetrics.monitor.history.alarm import HistoryAlarm
 from streammetrics.monitor.history.incidents import group_name
-from streammetrics.monitor.time_windows import WindowByTime, panes_of
-from streammetrics.monitor.window import Window, lifetime_of
-from streammetrics.reports.summary import METRICS
+from streammetrics.monitor.time_windows import WindowByTime
+from streammetrics.monitor.window import Window
+from streammetrics.report.builders import summaries
+from streammetrics.report.summary import METRICS
+from streammetrics.stats import drift
 
 __all__ = ["Collector"]
 
@@ -112,19 +113,19 @@ class Collector:
             yield from self._incidents(source)
         else:
             if isinstance(source, Window):
-                total, recent = lifetime_of(source), recorder_of(source.snapshot()).counts
+                total, recent = source._sink.lifetime(), source.snapshot()._sink.counts
             else:
-                total = recent = recorder_of(source).read(Counts.copy)
+                total = recent = source._sink.read(Counts.copy)
             yield from self._counters(total)
             yield from self._gauges(recent)
             if isinstance(source, WindowByTime):
                 yield self._family("late_total", "Events too late for the window.", source.n_late)
-                latest = panes_of(source).latest
+                latest = source._sink.latest
                 latest = latest if latest > -math.inf else math.nan
                 yield self._family("latest_event_seconds", "The newest event's epoch time.", latest)
 
     def _drops(self, alarm: DropAlarm) -> Iterator[Any]:
-        active = drops_of(alarm).active()
+        active = alarm._sink.active()
         yield self._family("active_drops", "Drops that have not recovered.", len(active))
         series: Series = [
             ({"metric": a.metric} | ({} if a.label is None else {"class": _text(a.label)}), value)
@@ -142,7 +143,7 @@ class Collector:
             for x in found
         ]
         yield self._family("open_incidents", "1 while an incident is open.", len(found))
-        yield self._family("incidents_total", "Incidents opened.", vigil_of(alarm).n_opened)
+        yield self._family("incidents_total", "Incidents opened.", alarm._sink.n_opened)
         for name, meaning, values in (
             ("value", "The latest value of what explains it best.", [x.value for x in found]),
             ("expected", "What history expects of that.", [x.expected for x in found]),
@@ -164,9 +165,9 @@ class Collector:
         is_reset, self._n_events = total.n_samples() < self._n_events, total.n_samples()
         others = np.array([label not in self._named for label in labels], bool)
         for name, amounts in (
-            ("true_positives", totals.hits),
-            ("false_positives", totals.extra),
-            ("false_negatives", totals.missed),
+            ("true_positives", totals.tp),
+            ("false_positives", totals.fp),
+            ("false_negatives", totals.fn),
         ):
             shared = [({"other": "true"}, amounts[others].sum())] if others.any() else []
             series = []
@@ -201,7 +202,7 @@ class Collector:
             meaning = f"{name} in the window; rates are {registry.usual_average(recent.kind)}."
             yield self._family(f"window_{name}", meaning, value)
         if is_estimate:
-            distance = expected.drift(recent).distance
+            distance = drift.drift(recent).distance
             yield self._family("window_drift", "How far scores lie from the reference's.", distance)
         elif (found := registry.class_totals(recent)) is not None:
             for name in METRICS:

@@ -7,20 +7,20 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from streammetrics.accumulators.base import A, in_order, like, recorder_of, require_alike
+from streammetrics.accumulators.base import A, in_order, like, require_alike
 from streammetrics.accumulators.paired import PairedAccumulator
-from streammetrics.accumulators.readers import details
-from streammetrics.accumulators.readers.registry import class_totals, headline
 from streammetrics.core.counts import Counts
 from streammetrics.core.origins import Provenance
 from streammetrics.core.recorder import holding
 from streammetrics.inputs import times
+from streammetrics.metrics.registry import class_totals, headline
 from streammetrics.monitor.calendars import DAY, Calendar, length_of
 from streammetrics.monitor.panes import MAX_PANES, TOO_MANY_PANES, Contents, Panes
 from streammetrics.monitor.window import Window
-from streammetrics.reports.comparison import Comparison
-from streammetrics.reports.report import Report, summary_of
-from streammetrics.reports.summary import Columns
+from streammetrics.report.builders import details
+from streammetrics.report.comparison import Comparison
+from streammetrics.report.report import Report
+from streammetrics.report.summary import Columns
 from streammetrics.state import State, tally_in
 from streammetrics.undo import Undo
 
@@ -36,7 +36,7 @@ class WindowByTime(Window[A]):
     def n_late(self) -> int:
         """The number of events that came after their pane had left the window."""
         with self._sink.lock:
-            self._sink.settle()
+            self._sink.flush()
             return self._sink.n_late
 
     def update(
@@ -87,9 +87,9 @@ class WindowByTime(Window[A]):
                     f"Cannot merge {type(other).__name__} into a {self._kind} with other options. "
                     "Make every part from one window, with empty()."
                 )
-        contents = [other._contents() for other in others]  # noqa: SLF001
+        contents = [other._contents() for other in others]
         with (sink := self._sink).lock:
-            sink.settle()
+            sink.flush()
             with Undo() as undo:
                 sink.add([panes for panes, _ in contents], undo)
                 sink.inherit([provenance for _, provenance in contents], undo)
@@ -133,7 +133,7 @@ class WindowByTime(Window[A]):
     def _counts_state(self) -> State:
         """The state without its origins."""
         with (sink := self._sink).lock:
-            sink.settle()
+            sink.flush()
             return {
                 "options": self._options(),
                 "total": self._stored(sink.total),
@@ -154,10 +154,6 @@ class WindowByTime(Window[A]):
         sink.n_late, sink.clocked = tally_in(state, "n_late"), state["clocked"]
         sink.most_keys = sum(len(pane.counts.groups) for pane in sink.panes.values())
         sink.take_origins(state["origins"])
-
-
-def panes_of(window: WindowByTime[Any]) -> Panes:
-    return window._sink  # noqa: SLF001
 
 
 class TimeWindow(WindowByTime[A], kind="TimeWindow"):
@@ -199,7 +195,7 @@ class TimeWindow(WindowByTime[A], kind="TimeWindow"):
                 raise ValueError(TOO_MANY_PANES)
         super().__init__(accumulator)
         self._span = f"{months}mo" if months else seconds
-        self._sink = Panes(recorder_of(accumulator).kind, calendar, length, max_ahead, decays=False)
+        self._sink = Panes(accumulator._sink.kind, calendar, length, max_ahead, decays=False)
         self._sink.begin_writing()
 
     def _options(self) -> State:
@@ -242,11 +238,11 @@ class TimeWindow(WindowByTime[A], kind="TimeWindow"):
         """The snapshot's report, with the timeline added. `options` go to the kind's `report`."""
         with self._sink.lock:
             snapshot, timeline = self.snapshot(now), self._timeline(panes := self._filled(now))
-            followed = panes if details.needs_totals(recorder_of(snapshot).counts) else []
+            followed = panes if details.needs_totals(snapshot._sink.counts) else []
             totals = [found for _, counts in followed if (found := class_totals(counts))]
         report: Report | Comparison = snapshot.report(**options)  # type: ignore[attr-defined]
         if isinstance(report, Report):
-            (summary := summary_of(report)).tables["timeline"] = timeline
+            (summary := report._summary).tables["timeline"] = timeline
             summary.time_details = details.of_timeline(summary, totals)
             if (calendar := self._sink.calendar).has_days:
                 walls = [calendar.wall_clock(calendar.start(index)) for index, _ in panes]
@@ -267,7 +263,7 @@ class DecayWindow(WindowByTime[A], kind="DecayWindow"):
     def __init__(self, accumulator: A, half_life: Any = "1h", *, max_ahead: Any = "5m") -> None:
         steps = Calendar(times.duration(half_life, "half_life"))
         super().__init__(accumulator)
-        self._sink = Panes(recorder_of(accumulator).kind, steps, HALF_LIVES, max_ahead, decays=True)
+        self._sink = Panes(accumulator._sink.kind, steps, HALF_LIVES, max_ahead, decays=True)
         self._sink.begin_writing()
 
     def _options(self) -> State:

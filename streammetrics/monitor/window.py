@@ -11,7 +11,6 @@ from streammetrics.accumulators.base import (
     checked_names,
     like,
     prefixed,
-    recorder_of,
     require_alike,
 )
 from streammetrics.core.counts import MAX_GROUPS, TOO_MANY_GROUPS, Counts
@@ -47,7 +46,7 @@ class Recent(Sink):
     def feed(self, batch: Batch, outer: Undo | None = None) -> None:
         if batch.size:
             with self.lock:
-                self.settle()
+                self.flush()
                 with Undo(outer) as undo:
                     self.count(batch, undo)
 
@@ -58,7 +57,7 @@ class Recent(Sink):
     def lifetime(self) -> Counts[Kind]:
         """A copy of the counts of all rows ever seen."""
         with self.lock:
-            self.settle()
+            self.flush()
             return self.total.read(Counts.copy)
 
     @abstractmethod
@@ -127,7 +126,7 @@ class Window(Stored, Generic[A]):
     def _part(self, stored: A) -> Recorder[Kind]:
         """The inverse of `_stored`."""
         require_alike(self._blank, stored)
-        return recorder_of(as_part(stored))
+        return as_part(stored)._sink
 
     @classmethod
     def _restore(cls, state: State) -> Self:
@@ -159,9 +158,5 @@ class Window(Stored, Generic[A]):
 
 def as_part(part: A) -> A:
     """Drop the origins of a pane or a run: those of a window belong to the whole."""
-    recorder_of(part).writer = None
+    part._sink.writer = None
     return part
-
-
-def lifetime_of(window: Window[Any]) -> Counts[Kind]:
-    return window._sink.lifetime()  # noqa: SLF001

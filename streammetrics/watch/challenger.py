@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.accumulators.base import BaseAccumulator, recorder_of
+from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.accumulators.difference import difference
-from streammetrics.accumulators.readers import registry
-from streammetrics.accumulators.readers.jackknife import TooFew
 from streammetrics.accumulators.slices import unsliced
 from streammetrics.arrays import Array
 from streammetrics.core.kind import Values
-from streammetrics.files.clues import Clues
-from streammetrics.files.dialect import Dialect
-from streammetrics.files.reading import Reading
 from streammetrics.inputs.batch import Batch
+from streammetrics.io.clues import Clues
+from streammetrics.io.dialect import Dialect
+from streammetrics.io.reading import Reading
+from streammetrics.metrics import registry
 from streammetrics.state import State
+from streammetrics.stats.jackknife import TooFew
 from streammetrics.undo import Undo
 from streammetrics.watch.plan import Plan
 from streammetrics.watch.rows import CONTEST, IS_RIVAL, KEY, Rows
@@ -44,7 +44,7 @@ class Challenger:
 
     def __init__(self, plan: Plan, saved: State | None, n_contests: int) -> None:
         fields, blank = plan.fields._replace(group=None), unsliced(plan.models["measured"])
-        self._against, kind = fields.against, recorder_of(blank).kind
+        self._against, kind = fields.against, blank._sink.kind
         self.name = ",".join(fields.against) or "=".join(
             map(str, (fields.rival[0][0], *fields.rival[0][1]))
         )
@@ -85,7 +85,7 @@ class Challenger:
         """Count rows, in place of the `old` ones if there are any."""
         with Undo() as undo:
             for side in sides:
-                recorder, batch = recorder_of(self.sides[side]), self._batch(side, rows)
+                recorder, batch = self.sides[side]._sink, self._batch(side, rows)
                 if old is None:
                     recorder.feed(batch, undo)
                 else:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.accumulators.kinds.estimate import EstimateKind
 from streammetrics.arrays import Array
 from streammetrics.core.kind import Role
 from streammetrics.errors import RowError, renumbered, warn
-from streammetrics.monitor.alarm import Alert, DropAlarm, drops_of
+from streammetrics.kinds.estimate import EstimateKind
+from streammetrics.monitor.alarm import Alert, DropAlarm
 from streammetrics.state import State
 from streammetrics.undo import Undo
 from streammetrics.watch.challenger import Challenger
@@ -52,21 +52,21 @@ class Counters:
             self._n_lines += rows.size
         return rows._replace(columns=rows.columns | more)
 
-    def vetted(self, rows: Rows, role: Role, refuse: Refusal) -> Rows:
+    def keep_valid(self, rows: Rows, role: Role, refuse: Refusal) -> Rows:
         """The rows that no track will refuse later, when they are joined or estimated."""
         tracks = [x for x in self.tracks.values() if self._plan.rules or x is self.estimated]
 
-        def vet(some: Rows, _: Array) -> None:
+        def validate(some: Rows, _: Array) -> None:
             for track in tracks:
-                track.vet(some, role)
+                track.validate(some, role)
 
-        return rows.take(sifted(rows, vet, refuse)) if tracks else rows
+        return rows.take(sifted(rows, validate, refuse)) if tracks else rows
 
-    def vet_default(self, label: Any) -> None:
+    def validate_default(self, label: Any) -> None:
         row = Rows({self._plan.fields.truth_key: [label]}, np.zeros(1), np.zeros(1, int))
         try:
             for track in self._measured:
-                track.vet(row, Role.TRUTH)
+                track.validate(row, Role.TRUTH)
         except RowError as error:
             raise ValueError(f"--default-truth does not fit the labels. {error.remedy}") from None
 
@@ -98,7 +98,7 @@ class Counters:
                 order = np.argsort(some.times, kind="stable") if self._plan.rules else slice(None)
                 batch = batch._replace(times=None) if self.main.sink.clocked else batch
                 with renumbered(np.arange(some.size)[order]):
-                    alerts.extend(drops_of(self.drops).check(batch.take(order), undo))
+                    alerts.extend(self.drops._sink.check(batch.take(order), undo))
 
         self._compare(rows, None, _all_or_none(self._measured, rows, count, refuse))
         return alerts
@@ -158,7 +158,7 @@ def _continued(
     """The saved alarm with the new limit, if its reference is the same, or else a new one."""
     if saved is not None and was is not None and new is not None:
         for alarm in (saved, was):
-            drops_of(alarm).detectors.threshold = drops_of(new).detectors.threshold
+            alarm._sink.detectors.threshold = new._sink.detectors.threshold
         if was == new:
             return saved
     return new and copy.deepcopy(new)

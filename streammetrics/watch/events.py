@@ -9,18 +9,18 @@ import pyarrow as pa
 
 from streammetrics.arrays import Array
 from streammetrics.core.where import Where
-from streammetrics.counting.threads import thread_count
 from streammetrics.errors import RowError, show
-from streammetrics.files import filtering
-from streammetrics.files.blocks import NAME_THE_ENCODING
-from streammetrics.files.dialect import Dialect
-from streammetrics.files.formats import json_lines
-from streammetrics.files.instants import instants
-from streammetrics.files.pieces import plain_name
-from streammetrics.files.sources import binary_format
 from streammetrics.inputs.batch import SKIP_MISSING
 from streammetrics.inputs.containers import column
 from streammetrics.inputs.times import require_believable
+from streammetrics.io import filtering
+from streammetrics.io.blocks import NAME_THE_ENCODING
+from streammetrics.io.dialect import Dialect
+from streammetrics.io.formats import json_lines
+from streammetrics.io.instants import instants
+from streammetrics.io.pieces import plain_name
+from streammetrics.io.sources import binary_format
+from streammetrics.kernels.threads import thread_count
 from streammetrics.state import State
 from streammetrics.watch.join.entries import as_id
 from streammetrics.watch.plan import Plan
@@ -66,7 +66,7 @@ class Reader:
         self._plan, self._fields, self.filtered = plan, plan.fields, filtered
         self.has_json = False
 
-    def vet(self, block: bytes) -> None:
+    def validate(self, block: bytes) -> None:
         """Before the first object, a bad line may be a banner. A header or a known mark is not."""
         first = block.lstrip().partition(b"\n")[0]
         if not first.startswith(b"{"):

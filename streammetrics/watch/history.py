@@ -24,7 +24,7 @@ from streammetrics.errors import renumbered, warn
 from streammetrics.inputs.batch import Batch
 from streammetrics.monitor.calendars import Calendar
 from streammetrics.monitor.panes import Contents
-from streammetrics.monitor.time_windows import TimeWindow, panes_of
+from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.state import State, load
 from streammetrics.undo import Undo
 
@@ -59,7 +59,7 @@ class History:
             raise ValueError(
                 "--every or --tz changed. Run it as before, or with another --history."
             )
-        self.sink = panes_of(self._open)
+        self.sink = self._open._sink
         self._given = self._import(imported)
         # The last step that the folder had before this checkpoint: its rows are in there already.
         self._floor: int | None = saved["floor"] if saved else max(self.steps(), default=None)
@@ -95,13 +95,13 @@ class History:
         """Return the steps of states that were saved into the folder, with each row once."""
         own = self._written | self.sink.panes.keys()
         for path in paths:
-            if shared := own & panes_of(self._load(path)).panes.keys():
+            if shared := own & self._load(path)._sink.panes.keys():
                 raise ValueError(describe_history_overlap(str(path), str(self._path(min(shared)))))
         past: Any = combine(paths) if paths else self._blank
-        return dict(panes_of(past).contents().panes)
+        return dict(past._sink.contents().panes)
 
     def _from_file(self, index: int) -> Export:
-        return panes_of(self._load(self._path(index))).panes[index].counts.export()
+        return self._load(self._path(index))._sink.panes[index].counts.export()
 
     def steps(self) -> list[int]:
         return sorted({*self._written, *self._given, *self.sink.panes})
@@ -123,7 +123,7 @@ class History:
         window = self._blank.empty()
         for index, part in panes:
             latest = self.calendar.start(index) + self.calendar.step / 2
-            panes_of(window).add([Contents(part, [(index, part)], latest, 0, False)])
+            window._sink.add([Contents(part, [(index, part)], latest, 0, False)])
         return window
 
     def _opened(self, batch: Batch) -> Any:
@@ -160,7 +160,7 @@ class History:
             if is_last or (self.closed is not None and index < self.closed):
                 pane = self.sink.panes[index].counts.export()
                 step = self._holding([(index, pane)])
-                panes_of(step).begin_writing(Provenance.of([self._next_revision(index)]))
+                step._sink.begin_writing(Provenance.of([self._next_revision(index)]))
                 step.save(self._path(index))
                 with self.sink.lock:
                     self._written.add(index)
@@ -170,7 +170,7 @@ class History:
         """Return the origin of a step's new file, which replaces any copy of its old one."""
         origin = Origin(new_id(), 0)
         if (path := self._path(index)).exists():  # a file that is no step is refused here
-            origin = next(panes_of(self._load(path)).provenance().origins(), origin)
+            origin = next(self._load(path)._sink.provenance().origins(), origin)
         return Origin(origin.source, origin.progress + 1, options=self._options)
 
     def state(self) -> State:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.core.kind import Kind, Role, Values
 from streammetrics.core.selection import Selection
-from streammetrics.core.sink import sink_of
 from streammetrics.core.where import Where
 from streammetrics.errors import show
 from streammetrics.monitor.alarm import DropAlarm
@@ -104,7 +103,7 @@ class Plan(NamedTuple):
 
     def job(self) -> State:
         """What must stay as it is, for the counts to go on."""
-        fields, kind = self.fields, sink_of(self.models["measured"]).kind
+        fields, kind = self.fields, self.models["measured"]._sink.kind
         named = fields._replace(has_truth_apart=False).selection(kind)._replace(where=fields.where)
         stored = named.stored() | {
             "id": fields.id,

@@ -5,7 +5,7 @@ import math
 
 from streammetrics.errors import warn
 from streammetrics.monitor.calendars import DAY
-from streammetrics.monitor.history.alarm import MIN_PANES, HistoryAlarm, vigil_of
+from streammetrics.monitor.history.alarm import MIN_PANES, HistoryAlarm
 from streammetrics.monitor.history.incidents import RESOLVED, Incident
 from streammetrics.state import State
 from streammetrics.watch.history import History
@@ -85,7 +85,7 @@ class Sentry:
         for index in steps[first : bisect.bisect_left(steps, stop)]:
             self._learn(index)
             if self.alarm is not None:
-                vigil = vigil_of(self.alarm)
+                vigil = self.alarm._sink
                 incidents += map(
                     vigil.incident, vigil.judge_whole(index, *self._history.parts(index))
                 )

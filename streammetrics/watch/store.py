@@ -8,7 +8,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from streammetrics.files.checkpoint import Checkpoint
+from streammetrics.io.checkpoint import Checkpoint
 from streammetrics.state import VERSION, State, from_bytes
 from streammetrics.watch.plan import Plan
 

@@ -2,22 +2,22 @@
 
 from typing import Any
 
-from streammetrics.accumulators.readers import registry
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Role
 from streammetrics.core.rows import screen
-from streammetrics.core.sink import Sink, sink_of
+from streammetrics.core.sink import Sink
 from streammetrics.core.slicing import keys_in
-from streammetrics.files.clues import Clues
-from streammetrics.files.dialect import Dialect
-from streammetrics.files.reading import Reading
 from streammetrics.inputs.amounts import read_weights
 from streammetrics.inputs.batch import Batch, read_keys
 from streammetrics.inputs.labels import Coded
+from streammetrics.io.clues import Clues
+from streammetrics.io.dialect import Dialect
+from streammetrics.io.origins import options_of
+from streammetrics.io.reading import Reading
+from streammetrics.metrics import registry
 from streammetrics.monitor.history.incidents import Incident
-from streammetrics.monitor.time_windows import TimeWindow, panes_of
+from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.state import State
-from streammetrics.tables.origins import options_of
 from streammetrics.undo import Undo
 from streammetrics.watch.history import History, estimates_folder
 from streammetrics.watch.plan import Plan
@@ -28,8 +28,8 @@ from streammetrics.watch.sentry import Sentry
 def spelling_model(plan: Plan, name: str) -> Counts[Any]:
     """With no end of the input to wait for, only options can settle the type of labels."""
     if plan.drops and name == "measured":
-        return sink_of(plan.drops).model.counts
-    return Counts(sink_of(plan.models[name]).kind)
+        return plan.drops._sink.model.counts
+    return Counts(plan.models[name]._sink.kind)
 
 
 class Track:
@@ -40,7 +40,7 @@ class Track:
         if "window" in saved and saved["window"].empty() != blank:
             saved = {}  # estimates from another reference
         self.window: TimeWindow[Any] = saved.get("window", blank)
-        self.sink, self.kind = panes_of(self.window), panes_of(blank).kind
+        self.sink, self.kind = self.window._sink, blank._sink.kind
         self.sink.clocked |= plan.fields.time is None and plan.rules is None
         selection, model = plan.fields.selection(self.kind), spelling_model(plan, name)
         self._whole = Reading(selection, None, Dialect(), model)
@@ -69,20 +69,20 @@ class Track:
     def answers(self, rows: Rows) -> Coded:
         return self._sides[Role.PREDICTION].batch(rows.columns, Clues()).columns[0].labels()
 
-    def vet(self, rows: Rows, role: Role) -> None:
+    def validate(self, rows: Rows, role: Role) -> None:
         """Refuse a half that would be refused with its partner, which it must not use up."""
         reading, model = self._sides[role], self.sink.model
         if not reading.selection.inputs:
             return
         batch = reading.batch(rows.columns, Clues())
         given = zip(reading.selection.inputs, batch.columns, strict=True)
-        parts = [model.vet(of, source, self._label_type) for of, source in given]
+        parts = [model.validate(of, source, self._label_type) for of, source in given]
         screen(self.kind, parts if batch.weights is None else [*parts, read_weights(batch.weights)])
         if batch.group is not None and self.kind.slicing:
             keys_in(batch.group)
         elif batch.group is not None:
             with model.lock:
-                model.counts.groups.vet(read_keys(batch.group))
+                model.counts.groups.validate(read_keys(batch.group))
         if self._label_type is None and isinstance(first := parts[0], Coded):
             self._label_type = type(first.take(slice(1)).tolist()[0])
 
@@ -112,7 +112,7 @@ def _followed(plan: Plan, name: str) -> list[str] | None:
     """The metrics of a track's alarm: none for the usual ones, and None if it has no alarm."""
 
     def has(track: str, metric: str) -> bool:
-        return registry.is_of(sink_of(plan.models[track]).kind.offers, registry.parse(metric))
+        return registry.is_of(plan.models[track]._sink.kind.offers, registry.parse(metric))
 
     mine = [metric for metric in plan.alarming.metrics if has(name, metric)]
     if name == "scores":  # only what labels cannot tell, so that one drop is one incident

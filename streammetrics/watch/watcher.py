@@ -12,8 +12,8 @@ from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Role
 from streammetrics.errors import show, warn
-from streammetrics.files import filtering
-from streammetrics.files.checkpoint import Checkpoint
+from streammetrics.io import filtering
+from streammetrics.io.checkpoint import Checkpoint
 from streammetrics.locks import Locked
 from streammetrics.monitor.alarm import Alert
 from streammetrics.monitor.calendars import HOUR
@@ -80,9 +80,9 @@ class Watcher(Locked):
         with self.lock:
             if predictions is not None:
                 numbered = self._counters.numbered(predictions)
-                predictions = self._counters.vetted(numbered, Role.PREDICTION, faults.refuse)
+                predictions = self._counters.keep_valid(numbered, Role.PREDICTION, faults.refuse)
             if self.joiner is not None and turn.parts:
-                truths = truths and self._counters.vetted(truths, Role.TRUTH, faults.refuse)
+                truths = truths and self._counters.keep_valid(truths, Role.TRUTH, faults.refuse)
                 self._join(self.joiner, predictions, truths)
             elif predictions is not None:
                 self._count_whole(predictions)
@@ -129,7 +129,7 @@ class Watcher(Locked):
         # A line that holds both halves counts whole or not at all.
         predictions, truths = (x and self._faultless(x) for x in (predictions, truths))
         if joiner.rules.default is not None and predictions and predictions.size:
-            self._counters.vet_default(joiner.rules.default)
+            self._counters.validate_default(joiner.rules.default)
         halves, latest = joiner.halves(predictions, truths, self.now)
         for spell in self._spells(latest):
             self._count_outcome(joiner, joiner.take(halves[spell]))

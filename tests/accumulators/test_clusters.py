@@ -15,9 +15,9 @@ from streammetrics import (
     difference,
     from_bytes,
 )
-from streammetrics.accumulators.readers import scores
 from streammetrics.inputs import clusters
-from streammetrics.metrics.spread import Spread, holm
+from streammetrics.metrics import scores
+from streammetrics.stats.variance import Spread, holm
 from tests.kinds import CASES
 
 N = 120

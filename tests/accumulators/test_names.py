@@ -15,7 +15,7 @@ from streammetrics import (
     TimeWindow,
     difference,
 )
-from streammetrics.accumulators.readers import registry
+from streammetrics.metrics import registry
 from tests import kinds
 
 RANDOM = np.random.default_rng(0)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn import metrics as sk
 
 from streammetrics import Accumulator, MultilabelAccumulator
-from streammetrics.accumulators.readers.details import usual_positive
+from streammetrics.report.builders.details import usual_positive
 from tests import kinds
 
 

@@ -198,7 +198,7 @@ def conll(separator=" ", end="\n", head=""):
 )
 @pytest.mark.parametrize("block", [8, 1 << 22])
 def test_conll_files_as_they_are_saved(text, block, tmp_path, monkeypatch):
-    monkeypatch.setattr("streammetrics.files.blocks.BLOCK_BYTES", block)
+    monkeypatch.setattr("streammetrics.io.blocks.BLOCK_BYTES", block)
     (path := tmp_path / "tags.txt").write_bytes(text.encode())
     with warnings.catch_warnings(action="error"):
         assert evaluate(path, into=SpanAccumulator()) == SpanAccumulator().update(

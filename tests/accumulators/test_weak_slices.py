@@ -15,7 +15,7 @@ from streammetrics import (
     SpanAccumulator,
     UndefinedMetricWarning,
 )
-from streammetrics.metrics import spread
+from streammetrics.stats import variance
 
 N = 12_000
 random = np.random.default_rng(0)
@@ -113,7 +113,7 @@ def test_nothing_is_found_in_nothing():
 def test_the_score_of_a_share_is_close_to_fishers_test(table):
     hits, trials, all_hits, all_trials = table
     exact = stats.norm.isf(stats.hypergeom.cdf(hits, all_trials, all_hits, trials))
-    assert spread.shortfall(*map(np.asarray, table)) == pytest.approx(exact, abs=0.15)
+    assert variance.g_test(*map(np.asarray, table)) == pytest.approx(exact, abs=0.15)
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from streammetrics import Accumulator, evaluate
-from streammetrics.files import blocks
-from streammetrics.files.formats import columnar
+from streammetrics.io import blocks
+from streammetrics.io.formats import columnar
 
 pytestmark = pytest.mark.slow
 

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from streammetrics import Accumulator, MultilabelAccumulator, ScoreAccumulator, evaluate
-from streammetrics.files import blocks
-from streammetrics.files.formats import columnar
-from streammetrics.files.run import Run
+from streammetrics.io import blocks
+from streammetrics.io.formats import columnar
+from streammetrics.io.run import Run
 from tests.kinds import CASES, as_table
 
 

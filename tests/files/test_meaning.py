@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streammetrics import Accumulator, MultilabelAccumulator, ScoreAccumulator, evaluate
-from streammetrics.files import blocks
+from streammetrics.io import blocks
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streammetrics import Accumulator, ScoreAccumulator, evaluate
-from streammetrics.files.formats import json_lines
+from streammetrics.io.formats import json_lines
 
 ROWS = [
     {"gold": "a", "out": {"label": "a", "p": [0.9, 0.1], "w": 2}, "choices": [{"label": "b"}]},

@@ -7,13 +7,12 @@ import pytest
 
 from streammetrics import Accumulator, SpanAccumulator, evaluate
 from streammetrics.core.selection import Selection
-from streammetrics.core.sink import sink_of
-from streammetrics.files import blocks
-from streammetrics.files.dialect import Dialect
-from streammetrics.files.discovery import find_sources
-from streammetrics.files.raw import raw_tables
-from streammetrics.files.run import Run
-from streammetrics.files.sources import Stream
+from streammetrics.io import blocks
+from streammetrics.io.dialect import Dialect
+from streammetrics.io.discovery import find_sources
+from streammetrics.io.raw import raw_tables
+from streammetrics.io.run import Run
+from streammetrics.io.sources import Stream
 from tests.files.test_evaluate import WRITERS, writable
 from tests.kinds import CASES, as_table
 
@@ -24,7 +23,7 @@ def small_blocks(monkeypatch):
 
 
 def ends(path, into, y_true="y_true", y_pred="y_pred", sample_weight=None, others=(), **more):
-    kind = sink_of(into).kind
+    kind = into._sink.kind
     selection = Selection.of(kind, y_true, y_pred, sample_weight, **more)
     parts = list(raw_tables(find_sources(path), selection, kind, Dialect(), others))
     tables = [part.table for part in parts]

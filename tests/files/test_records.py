@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streammetrics.files.formats.records import Records, last_record_end
+from streammetrics.io.formats.records import Records, last_record_end
 
 
 def rows_of(block, delimiter=",", quoting=True):

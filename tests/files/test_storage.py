@@ -16,10 +16,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from streammetrics import Accumulator, evaluate
-from streammetrics.files import blocks, checkpoint
-from streammetrics.files.discovery import find_sources
-from streammetrics.files.formats import columnar
-from streammetrics.files.run import Run
+from streammetrics.io import blocks, checkpoint
+from streammetrics.io.discovery import find_sources
+from streammetrics.io.formats import columnar
+from streammetrics.io.run import Run
 from streammetrics.remote import redacted
 from tests.files.test_evaluate import WRITERS
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 from streammetrics import Accumulator, ScoreAccumulator, SpanAccumulator, TimeWindow, evaluate
-from streammetrics.files import blocks
-from streammetrics.files.formats import json_lines
+from streammetrics.io import blocks
+from streammetrics.io.formats import json_lines
 
 ROWS = [["cat", "cat", "1.5"], ["émeu", "cat", "2"], ["sea lion", "émeu", "0.25"]] * 20
 HEADER = ["y_true", "y_pred", "weight"]

@@ -48,7 +48,7 @@ def test_any_layout_and_precision_gives_the_first_maximum(layout, dtype, classes
 
 
 def test_threads_split_anywhere(four_threads, monkeypatch):
-    monkeypatch.setattr("streammetrics.counting.strided._THREAD_SCORES", 500)
+    monkeypatch.setattr("streammetrics.kernels.strided._THREAD_SCORES", 500)
     monkeypatch.setattr("streammetrics.core.kind._CHUNK_VALUES", 5000)
     masks, logits = masks_and_logits()
     expected = Accumulator().update(masks.ravel(), rows(logits))

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from streammetrics import Accumulator, DropAlarm, from_bytes
-from streammetrics.metrics.intervals import upper_bound
+from streammetrics.stats.intervals import upper_bound
 
 SHARES = [0.5, 0.3, 0.19, 0.01]
 

@@ -21,10 +21,9 @@ import xlsxwriter
 
 import streammetrics as sm
 from streammetrics import Accumulator, Slices, evaluate
-from streammetrics.files import blocks
-from streammetrics.files.formats import columnar
-from streammetrics.files.run import Run
-from streammetrics.tables import drivers
+from streammetrics.io import blocks, drivers
+from streammetrics.io.formats import columnar
+from streammetrics.io.run import Run
 from tests.kinds import CASES, as_table
 
 pytestmark = pytest.mark.slow
@@ -402,7 +401,7 @@ def test_memory_does_not_follow_the_ids_of_a_file(tmp_path, monkeypatch):
             tracemalloc.stop()
 
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 14)
-    monkeypatch.setattr("streammetrics.files.loading._MAX_IN_FLIGHT", 0)
+    monkeypatch.setattr("streammetrics.io.loading._MAX_IN_FLIGHT", 0)
     _, few, many = map(peak, (10, 4_000, 40_000))
     assert many < 1.5 * few
 

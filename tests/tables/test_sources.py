@@ -14,7 +14,7 @@ import pytest
 
 import streammetrics as sm
 from streammetrics import Accumulator, evaluate
-from streammetrics.tables import drivers
+from streammetrics.io import drivers
 from tests.kinds import CASES, as_table
 
 ROWS = {"y_true": [*"aabbaa"], "y_pred": [*"abbbaa"]}

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from streammetrics import from_bytes
-from streammetrics.files.checkpoint import Checkpoint
+from streammetrics.io.checkpoint import Checkpoint
 from streammetrics.monitor.calendars import Calendar
 from streammetrics.watch import events
 from streammetrics.watch.plan import Fields, Plan
@@ -34,7 +34,7 @@ class Reader:
     def opened(self, position):
         return Stream(self.names, position, [], self)
 
-    def vet(self, block):
+    def validate(self, block):
         pass
 
     def parse(self, block, is_truth):

@@ -7,18 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from streammetrics.accumulators.base import checked_names, in_order, recorder_of
-from streammetrics.accumulators.readers import registry
+from streammetrics.accumulators.base import checked_names, in_order
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.errors import show
 from streammetrics.inputs import times
+from streammetrics.metrics import registry
 from streammetrics.monitor.calendars import DAY, Calendar
 from streammetrics.monitor.history.incidents import Incident, Judge
 from streammetrics.monitor.history.normal import Normal, seasons
 from streammetrics.monitor.history.signals import Signals
 from streammetrics.monitor.history.vigil import Notice, Vigil
-from streammetrics.monitor.time_windows import TimeWindow, panes_of
+from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.state import State, Stored, tally_in
 
 MIN_PANES, MIN_DAYS = 28, 7
@@ -45,12 +45,12 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
             raise ValueError(
                 f"history is {show(history)}. Give one as in TimeWindow(Accumulator(), None, '1h')."
             )
-        sink = panes_of(history)
+        sink = history._sink
         names, min_drop, every = checked_options(metrics, min_drop, false_alarm_every, sink.step)
         with sink.lock:
             panes = {index: x for index, x in sink.live(sink.end(None)) if x.n_samples()}
             _require_enough(sink.calendar, list(panes))
-            whole = recorder_of(history.snapshot()).counts
+            whole = history.snapshot()._sink.counts
             signals = Signals.of(list(panes.values()), whole, names)
             normal = _learned(signals, sink.calendar, panes)
         self._start(history.empty(), signals, normal, min_drop, every)
@@ -58,7 +58,7 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
     def _start(
         self, window: TimeWindow[Any], signals: Signals, normal: Normal, drop: float, every: float
     ) -> None:
-        self._every, blank = every, panes_of(window)
+        self._every, blank = every, window._sink
         counted = signals.are_counted(blank.kind)
         judge = Judge(normal, signals.starts, counted, drop, blank.step / every)
         self._window = window
@@ -79,7 +79,7 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
     def n_late(self) -> int:
         """The number of events that came over 24 steps late, and were not judged."""
         with self._sink.lock:
-            self._sink.settle()
+            self._sink.flush()
             return self._sink.n_late
 
     def _raised_by(self, feed: Callable[[], None]) -> list[Incident]:
@@ -120,8 +120,8 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
     def _state(self) -> State:
         with (sink := self._sink).lock:
             recent = self._window.empty()
-            panes_of(recent).add([sink.contents()])
-            panes_of(recent).writer = None  # an alarm is never merged, so it needs no origins
+            recent._sink.add([sink.contents()])
+            recent._sink.writer = None  # an alarm is never merged, so it needs no origins
             signals, judge = sink.signals, sink.judge
             return {
                 "recent": recent,
@@ -140,7 +140,7 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
         alarm, recent = object.__new__(cls), state["recent"]
         learned = Signals(*state["signals"]), Normal(*state["normal"])
         alarm._start(recent.empty(), *learned, state["min_drop"], state["false_alarm_every"])
-        (sink := alarm._sink).add([panes_of(recent).contents()])
+        (sink := alarm._sink).add([recent._sink.contents()])
         sink.notices, sink.n_opened = (
             [Notice(*x) for x in state["incidents"]],
             tally_in(state, "n_opened"),
@@ -154,10 +154,6 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
             f"<HistoryAlarm: {len(signals.metrics):,} metrics, {len(signals.groups):,} groups, "
             f"{len(self.active)} open incidents>"
         )
-
-
-def vigil_of(alarm: HistoryAlarm) -> Vigil:
-    return alarm._sink  # noqa: SLF001
 
 
 def checked_options(

@@ -15,6 +15,7 @@ from streammetrics.core.slicing import described
 from streammetrics.inputs import times
 from streammetrics.metrics.rates import divide
 from streammetrics.monitor.history.normal import SPANS, Normal, Sums, deviance, steady
+from streammetrics.public import public
 
 OPENED, WORSENED, RESOLVED = "opened", "worsened", "resolved"
 _MOMENT = "%Y-%m-%d %H:%M UTC"
@@ -23,6 +24,7 @@ _ALONE = 2.0  # how many times the usual evidence a single pane needs
 _BACK, _RECOVERED = 1.0, 3.0  # standard errors above normal, and below the incident's level
 
 
+@public
 class Incident(NamedTuple):
     """A change in the state of a drop. `group` is None for all rows, and times are UTC."""
 

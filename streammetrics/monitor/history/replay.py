@@ -9,13 +9,13 @@ import numpy as np
 
 from streammetrics.core.counts import Counts
 from streammetrics.inputs import times
-from streammetrics.monitor.history.alarm import HistoryAlarm, vigil_of
+from streammetrics.monitor.history.alarm import HistoryAlarm
 from streammetrics.monitor.history.incidents import group_name, periods
 from streammetrics.monitor.history.normal import Sums, seasons
 from streammetrics.monitor.history.vigil import Notice, Vigil
 from streammetrics.monitor.panes import Panes
-from streammetrics.monitor.time_windows import TimeWindow, panes_of
-from streammetrics.reports.backtest import Backtest, Course
+from streammetrics.monitor.time_windows import TimeWindow
+from streammetrics.report.backtest import Backtest, Course
 
 _COURSES = 8  # that get a chart
 _POINTS = 500  # of one, beyond which each stands for several panes
@@ -25,8 +25,8 @@ def replay(
     window: TimeWindow[Any], until: float, learn: Callable[[TimeWindow[Any]], HistoryAlarm]
 ) -> Backtest:
     """Learn from the panes that end by `until`, and judge the others."""
-    contents, calendar = panes_of(window).contents(), panes_of(window).calendar
-    panes = _from_first_rows(panes_of(window))
+    contents, calendar = window._sink.contents(), window._sink.calendar
+    panes = _from_first_rows(window._sink)
     contents = contents._replace(panes=[x for x in contents.panes if panes and x[0] >= panes[0][0]])
     first, indices = calendar.index(until), [index for index, _ in contents.panes]
     if not indices or not indices[0] < first <= indices[-1]:
@@ -38,8 +38,8 @@ def replay(
         )
     earlier = [pane for pane in contents.panes if pane[0] < first]
     history = window.empty()
-    panes_of(history).add([contents._replace(panes=earlier)])
-    vigil = vigil_of(learn(history))
+    history._sink.add([contents._replace(panes=earlier)])
+    vigil = learn(history)._sink
     notices = [x for pane in contents.panes[len(earlier) :] for x in vigil.judge_whole(*pane)]
     incidents, end = list(map(vigil.incident, notices)), calendar.start(indices[-1] + 1)
     edges = times.as_datetime64([calendar.start(indices[0]), calendar.start(first), end])
@@ -60,7 +60,7 @@ def _from_first_rows(sink: Panes) -> list[tuple[int, Counts[Any]]]:
 
 def _courses(window: TimeWindow[Any], vigil: Vigil, notices: list[Notice]) -> list[Course]:
     """Of the first metric in all rows, and of the signals that incidents name."""
-    signals, sink = vigil.signals, panes_of(window)
+    signals, sink = vigil.signals, window._sink
     shown = list(dict.fromkeys([(0, 0), *((x.row, x.metric) for x in notices)]))[:_COURSES]
     rows, panes = [row for row, _ in shown], _from_first_rows(sink)
     indices = np.array([index for index, _ in panes])

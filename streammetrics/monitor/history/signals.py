@@ -13,19 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.accumulators.kinds.labels import PairKind
-from streammetrics.accumulators.readers import registry, totals
-from streammetrics.accumulators.readers.groups import Grouped
-from streammetrics.accumulators.readers.registry import METRICS, Name
-from streammetrics.accumulators.readers.subjects import decided
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Groups
 from streammetrics.core.kind import Kind
 from streammetrics.core.recorder import holding
 from streammetrics.errors import show
-from streammetrics.metrics import rates
+from streammetrics.kinds.labels import PairKind
+from streammetrics.metrics import rates, registry, totals
+from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.rates import Totals, divide
+from streammetrics.metrics.registry import METRICS, Name
+from streammetrics.stats.subjects import decided
 
 MAX_GROUPS = 1000
 _MIN_ROWS = 100  # of a group, in the whole history

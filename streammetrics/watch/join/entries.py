@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from streammetrics.arrays import Array
-from streammetrics.files.spelling import as_text
+from streammetrics.io.spelling import as_text
 from streammetrics.watch.join.fingerprints import Fingerprints
 
 _TABLES = (

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.accumulators.readers import registry
 from streammetrics.core.export import Export
 from streammetrics.core.recorder import holding
 from streammetrics.core.slicing import key_of
 from streammetrics.inputs import times
+from streammetrics.metrics import registry
 from streammetrics.monitor.history.signals import whole_and_groups
-from streammetrics.reports.summary import Columns
+from streammetrics.report.summary import Columns
 from streammetrics.watch.track import Track
 from streammetrics.watch.watcher import Watcher
 

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from streammetrics.accumulators.base import BaseAccumulator, snapshot_of
-from streammetrics.accumulators.readers import expected, registry
 from streammetrics.accumulators.slices import Slices
+from streammetrics.metrics import registry
 from streammetrics.monitor.history.alarm import HistoryAlarm
 from streammetrics.monitor.history.incidents import Incident, finding
-from streammetrics.reports.data import as_tree
-from streammetrics.reports.report import summary_of
-from streammetrics.reports.summary import Summary
+from streammetrics.report.data import as_tree
+from streammetrics.report.report import Report
+from streammetrics.report.summary import Summary
+from streammetrics.stats import drift
 from streammetrics.watch.challenger import Standing
 from streammetrics.watch.watcher import Watcher
 
@@ -52,12 +53,13 @@ class Figures:
     def estimate_summary(self) -> Summary:
         counts = self._snapshot("estimated")
         whole: Any = counts.total if isinstance(counts, Slices) else counts
-        summary = summary_of(whole.report(digits=3))
+        summary: Summary = whole.report(digits=3)._summary
         del summary.figures["drift_p_value"]  # which is tiny for any large stream
         return summary
 
     def summary(self) -> Summary:
-        return summary_of(self._snapshot("measured").report(digits=3, zero_division=0))  # type: ignore[attr-defined]
+        report: Report = self._snapshot("measured").report(digits=3, zero_division=0)  # type: ignore[attr-defined]
+        return report._summary
 
     def of_scores(self) -> dict[str, float]:
         """Of the scores beside the logged predictions."""
@@ -66,7 +68,7 @@ class Figures:
     def estimates(self) -> dict[str, float]:
         counts = snapshot_of(self._snapshot("estimated"))
         found = registry.named(counts, _OF_ESTIMATES)
-        return {"n_samples": counts.n_samples(), **found, "drift": expected.drift(counts).distance}
+        return {"n_samples": counts.n_samples(), **found, "drift": drift.drift(counts).distance}
 
     def _standings(self) -> list[Standing]:
         if (challenger := self.watcher.challenger) is None:

@@ -12,9 +12,9 @@ from streammetrics.arrays import Array, objects
 from streammetrics.inputs import times
 from streammetrics.metrics.rates import divide
 from streammetrics.monitor.history.incidents import Incident, group_name, periods
-from streammetrics.reports import backtest, breakdowns, charts, classes, page, tables, wording
-from streammetrics.reports.summary import Summary
-from streammetrics.reports.tables import Entry
+from streammetrics.report import backtest, breakdowns, charts, classes, page, tables, wording
+from streammetrics.report.summary import Summary
+from streammetrics.report.tables import Entry
 from streammetrics.watch.join.coverage import MATCHED, PREDICTED
 from streammetrics.watch.outputs.courses import Courses, signal_of
 from streammetrics.watch.outputs.figures import Figures

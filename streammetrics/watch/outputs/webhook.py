@@ -12,7 +12,7 @@ import urllib.request
 from typing import Any
 
 from streammetrics.errors import warn
-from streammetrics.reports.grids import visible
+from streammetrics.report.grids import visible
 from streammetrics.state import State
 
 _TIMEOUT = 10.0

@@ -14,8 +14,8 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from streammetrics.errors import warn
-from streammetrics.files.blocks import MAX_RECORD_BYTES, count_lines
-from streammetrics.files.sources import CODECS
+from streammetrics.io.blocks import MAX_RECORD_BYTES, count_lines
+from streammetrics.io.sources import CODECS
 from streammetrics.state import State
 from streammetrics.watch.sources.identity import (
     MARK_BYTES,

@@ -118,7 +118,7 @@ class Stream:
     def _hold(self, lane: Lane, block: Block) -> None:
         if lane.is_new and block.data.strip():
             lane.is_new = False
-            self._reader.vet(block.data)
+            self._reader.validate(block.data)
         parsed = self._reader.parse(block.data, lane.is_truth)
         times = None if self._is_lone else self._reader.times_of(parsed.rows)
         lane.hold(Held(block, parsed, times))

@@ -1,1 +1,0 @@
-"""Files to counts, in flat memory."""

@@ -1,0 +1,1 @@
+"""Files, frames, queries and joins, read into batches and counted."""

@@ -1,0 +1,72 @@
+"""What the readers of Parquet and Arrow share."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from streammetrics.errors import show
+from streammetrics.inputs.arrow import with_extension
+from streammetrics.inputs.nested import field_at
+from streammetrics.io.clues import Clues
+from streammetrics.io.pieces import Loaded, Request
+
+PIECE_VALUES = 1 << 21
+_PIECE_ROWS = 1 << 20
+_SEARCH_BYTES = 1 << 22
+JOINED = "It holds several files, one after another. Give each a name of its own."
+
+Places = dict[str, tuple[int, tuple[str, ...]]]  # a column's place, and the steps into it
+
+
+def located(schema: Any, request: Request) -> Places:
+    """Where each wanted name lies. A path that the schema does not have is refused."""
+    places = request.paths(schema.names)
+    for name, (place, steps) in places.items():
+        try:
+            if steps:
+                field_at(pa.nulls(0, schema.field(place).type), steps)
+        except ValueError as error:
+            raise ValueError(f"There is no column {show(name)}. {error}") from None
+    return places
+
+
+def loaded(table: Any, schema: Any, places: Places, _: Clues) -> Loaded:
+    """The columns at `places` of `schema`, from a table with all columns of their names."""
+    seen: Counter[str] = Counter()
+    ranks = []  # among the columns of the same name
+    for name in schema.names:
+        ranks.append(seen[name])
+        seen[name] += 1
+    columns = {}
+    for name, (place, steps) in places.items():
+        field = schema.field(place)
+        found = sorted(table.schema.get_all_field_indices(field.name))[ranks[place]]
+        columns[name] = field_at(with_extension(field, table.column(found)), steps)
+    return Loaded(columns, len(table), n_rows=len(table))
+
+
+def sliced(
+    batches: Iterable[Any], row: int = 0, start: int = 0, rows: int = _PIECE_ROWS
+) -> Iterator[tuple[Any, int]]:
+    """Batches of at most `rows`, from the file's row `start` on, each with the row after it.
+
+    The first of `batches` begins at the file's row `row`.
+    """
+    for batch in batches:
+        for first in range(max(start - row, 0), len(batch), rows):
+            yield batch.slice(first, rows), row + min(first + rows, len(batch))
+        row += len(batch)
+
+
+def refuse_joined(native: Any, unexplained: int, start: re.Pattern[bytes]) -> None:
+    """Refuse files that were joined, of which a reader would see one footer and part of the rows.
+
+    That footer leaves at least as many bytes unexplained as stand before its own file's start.
+    """
+    end = min(max(unexplained, 0) + 16, native.size())
+    for at in range(1, end, _SEARCH_BYTES):
+        if start.search(native.read_at(min(_SEARCH_BYTES + 16, end - at), at)):
+            raise ValueError(JOINED)

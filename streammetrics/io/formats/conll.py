@@ -1,0 +1,175 @@
+"""A token on each line and an empty line after each sequence, as in CoNLL files.
+
+Tokens may hold anything, so quotes mean nothing, and columns are found from the end of the line.
+"""
+
+import functools
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streammetrics.arrays import Array
+from streammetrics.errors import show
+from streammetrics.inputs.arrow import ArrowColumn, indices
+from streammetrics.inputs.column import CodedColumn
+from streammetrics.inputs.lists import SetColumn, Sets
+from streammetrics.inputs.schemes import TAG
+from streammetrics.io.blocks import Text, count_lines, decoded, without_marks
+from streammetrics.io.cells import flags
+from streammetrics.io.clues import Clues
+from streammetrics.io.pieces import Loaded, Piece, PieceError, Request, is_position, plain_name
+from streammetrics.io.sources import Opened
+
+_SPACE = ""  # as a delimiter: any run of spaces and tabs
+_PADDING = ' \t"'
+_DEFAULTS = {"y_true": "-2", "y_pred": "-1"}
+_BREAK = r'^[ \t,;"]*$|^(-DOCSTART-|-X-)([ \t,;]|$)'
+_COMMENT = r"^#(\s|$|[^\s]*\s*[=:])"
+_ENDS_WITH_TAG = r"^[^=:]*[ \t,;](O|[BIESLU]-\S+)([ \t,;]+\S+)?\s*$"
+_EMPTY_LINE = re.compile(rb'(?:\r\n|\r(?!\n)|\n)[ \t,;"]*(?:\r\n|\r|\n)')
+_HEAD_LINES = 1000
+_TITLE_LINES = 100  # at most, above a header
+
+
+class _Layout(NamedTuple):
+    """What the first token says about the others."""
+
+    delimiter: str
+    width: int
+    places: dict[str, int]  # counted back from the end of a line, so the last is 1
+    tags: list[str]  # the names of the columns of tags
+    header: list[str] | None
+
+
+def pieces(file: Opened, request: Request) -> Iterator[Piece]:
+    text = Text(file, request)
+    head = [*itertools.islice(io.BytesIO(text.held), _TITLE_LINES)]
+    if titles := b"".join(head[: _n_titles(head, request)]):
+        text.skip_to(text.offset + len(titles))
+        if not request.start:
+            yield Piece(lambda _: Loaded({}, count_lines(titles)), text.offset, 0)
+    lines = map(decoded, without_marks(text.held).splitlines())
+    filled = (line for line in lines if not re.search(_BREAK, line))
+    if not (tokens := [*itertools.islice(filled, _HEAD_LINES)]):
+        return
+    layout = _layout(next((line for line in tokens if line[0] != "#"), tokens[0]), request)
+    text.skip_to(request.start)
+    for block in text.blocks(_sequence_end, "Put an empty line after each sequence."):
+        yield Piece(functools.partial(_load, block, layout), text.offset, file.position())
+
+
+def _n_titles(head: list[bytes], request: Request) -> int:
+    """How many lines stand above a header. A token with its tags is no title."""
+    named = {plain_name(name) for name in request.of_tags if not is_position(name)}
+    for number, line in enumerate(head if named and request.dialect.header else ()):
+        text = without_marks(line).decode(errors="replace").replace('"', "")
+        words = re.split(r"[\s,;|]+", text)
+        if sum(map(_is_tag, words)) >= len(request.of_tags):
+            break
+        if named <= {*map(plain_name, words + re.split(r"[\t,;|]", text))}:
+            return number
+    return 0
+
+
+def _sequence_end(block: bytes) -> int:
+    for start in (max(len(block) - (1 << 14), 0), 0):  # it is nearly always near the end
+        if found := [*_EMPTY_LINE.finditer(block, start)]:
+            return found[-1].end()
+    return 0
+
+
+def _layout(line: str, request: Request) -> _Layout:
+    """Under the first delimiter that makes the line a header, or else a token with its tags."""
+    tags, found = [*request.of_tags], None
+    for delimiter in request.dialect.delimiter or ("\t", ",", ";", _SPACE):
+        delimiter = _SPACE if delimiter == " " else delimiter
+        parts = line.split(delimiter) if delimiter else re.split(r"[ \t]+", line.strip(" \t"))
+        cells = [cell.strip(_PADDING) for cell in parts]
+        named = {plain_name(name) for name in tags if not is_position(name)}
+        is_header = request.dialect.header and named and named <= set(map(plain_name, cells))
+        if len(cells) < 2 and (delimiter or found) and not request.dialect.delimiter:
+            continue
+        wanted = [name if is_header else _DEFAULTS.get(name, name) for name in request.names]
+        present = cells if is_header else [str(place + 1) for place in range(len(cells))]
+        try:
+            places = request._replace(names=wanted).match(present)
+        except ValueError:
+            if is_header:
+                raise
+            continue
+        back = {
+            a: len(cells) - places[b]
+            for a, b in zip(request.names, wanted, strict=True)
+            if b in places
+        }
+        found = _Layout(delimiter, len(cells), back, tags, cells if is_header else None)
+        if is_header or all(_is_tag(cells[-back[name]]) for name in tags):
+            break
+    if found is None:
+        raise ValueError(
+            f"The first token, {show(line)}, lacks a column of {show(request.names)}. With no "
+            "header, columns are 1, 2, ... or -1, and the tags are by default the last two."
+        )
+    return found
+
+
+def _is_tag(cell: str) -> bool:
+    return bool(TAG.fullmatch(cell)) or is_position(cell)
+
+
+def _load(block: bytes, layout: _Layout, _: Clues) -> Loaded:
+    import pyarrow.compute as pc
+
+    def cells(places: Array) -> Any:
+        return pc.utf8_trim(split.values.take(indices(places)), _PADDING)
+
+    def column(back: int) -> Any:
+        return cells(np.maximum(ends - back, ends - widths))
+
+    whole = decoded(without_marks(block)).replace("\r\n", "\n").replace("\r", "\n")
+    lines = pc.split_pattern(pa.array([whole]), "\n").values
+    is_break = flags(pc.match_substring_regex(lines, _BREAK))
+    if layout.delimiter:
+        split = pc.split_pattern(lines, layout.delimiter)
+    else:
+        split = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
+    offsets = ArrowColumn("", split.offsets).in_numpy().values
+    ends, widths = offsets[1:], np.diff(offsets)
+    coded = {name: ArrowColumn(name, column(back)).labels() for name, back in layout.places.items()}
+
+    # "#" is also a token, and then has its tags. One with a bad tag must not pass for a comment.
+    are_tags = [
+        np.array([*map(_is_tag, coded[n].values or ())])[coded[n].codes] for n in layout.tags
+    ]
+    is_comment = flags(pc.match_substring_regex(lines, _COMMENT)) & ~np.logical_and.reduce(are_tags)
+    is_comment &= ~flags(pc.match_substring_regex(lines, _ENDS_WITH_TAG))
+    is_token = ~is_break & ~is_comment
+    if layout.header is not None:
+        named = [coded[n].equals(layout.header[-layout.places[n]]) for n in layout.tags]
+        is_break |= (is_header := np.logical_and.reduce(named))
+        is_token &= ~is_header
+    # A token may hold the delimiter. With spaces, one more cell is as likely another column.
+    is_odd = widths < layout.width if layout.delimiter else widths != layout.width
+    if (is_odd := is_odd & is_token).any():
+        line = int(is_odd.argmax())
+        message = f"This line has {widths[line]} cells, and the first token has {layout.width}."
+        raise PieceError(line, f"{message} If tokens hold spaces, separate the cells with tabs.")
+
+    (tokens,) = is_token.nonzero()
+    (starts,) = np.diff(np.cumsum(is_break)[tokens], prepend=-1).nonzero()
+    bounds, columns = np.append(starts, len(tokens)), dict[str, Any]()
+    for name, values in coded.items():
+        if name in layout.tags:
+            columns[name] = SetColumn(name, Sets(bounds, CodedColumn(values.take(tokens))))
+            continue
+        codes = values.codes[tokens]
+        if (differs := codes != np.repeat(codes[starts], np.diff(bounds))).any():
+            message = f"Column {show(name)} changes within a sequence, which counts as one row."
+            raise PieceError(int(tokens[differs.argmax()]), message)
+        columns[name] = CodedColumn(values.take(tokens[starts]))
+    return Loaded(columns, count_lines(block), lambda row: int(tokens[starts[row]]))

@@ -1,0 +1,141 @@
+"""JSON Lines: an object on each line. A field that a line lacks is missing there."""
+
+import functools
+import io
+import itertools
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.json
+
+from streammetrics.inputs.arrow import ArrowColumn
+from streammetrics.inputs.nested import field_at, is_index
+from streammetrics.io.blocks import NAME_THE_ENCODING, Text, count_lines, is_ascii, without_marks
+from streammetrics.io.clues import Clues
+from streammetrics.io.formats import json_paths
+from streammetrics.io.pieces import Loaded, Piece, PieceError, Request, no_column
+from streammetrics.io.sources import Opened
+
+_SAMPLE = 1000  # lines that are searched for the names of fields
+
+
+class Parsed(NamedTuple):
+    """The wanted fields of a block of lines."""
+
+    columns: dict[str, Any]
+    lines: range | list[int]  # of the rows
+    faults: list[PieceError]  # of the lines that are no rows
+
+
+def pieces(file: Opened, request: Request) -> Iterator[Piece]:
+    text = Text(file, request)
+    if text.held.lstrip().startswith(b"["):
+        raise ValueError("It is a JSON array. Write one object per line, as `jq -c '.[]'` does.")
+    if not text.held.strip():
+        return
+    fields = _match_fields(text.held, request)
+    text.skip_to(request.start)
+    for block in text.blocks():
+        yield Piece(functools.partial(_load, block, fields), text.offset, file.position())
+
+
+def _load(block: bytes, fields: dict[str, str], _: Clues) -> Loaded:
+    columns, lines, faults = parse(block, fields)
+    if faults:
+        raise faults[0]
+    return Loaded(columns, count_lines(block), lines.__getitem__, n_rows=len(lines))
+
+
+def _match_fields(head: bytes, request: Request) -> dict[str, str]:
+    """The key, or path, that each wanted name has in these lines."""
+    for n_lines in (_SAMPLE, len(head)):  # a field may first come much later
+        if not (events := _sample(head, n_lines)):
+            continue
+        keys = list({key: None for event in events for key in event})
+        lenient = request._replace(optional=request.names, by_position=False)
+        paths = {n: ".".join([keys[at], *steps]) for n, (at, steps) in lenient.paths(keys).items()}
+        fields = {n: path for n, path in paths.items() if json_paths.is_in(events, path)}
+        if all(fields.get(name) == name or name in request.optional for name in request.names):
+            break
+    needed = [name for name in request.names if name not in request.optional]
+    if not events:  # parsing will say what is wrong with the lines
+        return {name: name for name in needed}
+    if absent := [name for name in needed if name not in fields]:
+        raise no_column(absent[0], json_paths.listed(events[:_SAMPLE]))
+    return fields
+
+
+def _sample(block: bytes, n: int) -> list[dict[str, Any]]:
+    events = map(_event, map(without_marks, itertools.islice(io.BytesIO(block), n)))
+    return [event for event in events if isinstance(event, dict)]
+
+
+def _first_with(key: str, block: bytes) -> list[dict[str, Any]]:
+    at = block.find(json.dumps(key, ensure_ascii=False).encode())
+    return [] if at < 0 else _sample(block[block.rfind(b"\n", 0, at) + 1 :], 1)
+
+
+def _event(line: bytes) -> dict[str, Any] | str:
+    """The object on a line, or what is wrong with it."""
+    try:
+        event = json.loads(line.decode())
+    except UnicodeDecodeError:
+        return f"The text is not UTF-8. {NAME_THE_ENCODING}"
+    except (ValueError, RecursionError) as error:
+        return f"This line is not JSON ({getattr(error, 'msg', error)})."
+    return event if isinstance(event, dict) else "This line is not a JSON object."
+
+
+def parse(block: bytes, fields: dict[str, str], n_threads: int = 1) -> Parsed:
+    block = block if is_ascii(block) else without_marks(block)
+    if (found := _with_arrow(block, set(fields.values()), n_threads)) is not None:
+        n_rows = len(next(iter(found.values())))
+        return Parsed({name: found[key] for name, key in fields.items()}, range(n_rows), [])
+    # Arrow takes neither a bad line nor a field that is a number here and text there.
+    events, lines, faults = [], [], []
+    for number, line in enumerate(block.splitlines()):
+        if isinstance(event := _event(line), dict):
+            events.append(event)
+            lines.append(number)
+        elif line.strip():
+            faults.append(PieceError(number, event))
+    columns = {name: json_paths.values_at(events, key) for name, key in fields.items()}
+    return Parsed(columns, lines, faults)
+
+
+def _with_arrow(block: bytes, keys: set[str], n_threads: int) -> dict[str, Any] | None:
+    if not block.startswith(b"{") or b"\nnull" in block:  # some versions take that for a row
+        return None
+    paths = {key: steps for key in keys if (steps := json_paths.steps_in(block, key))}
+    if len(paths) < len(keys):
+        return None
+    # A field may first come much later, as truths do after predictions.
+    named = {
+        step for steps in paths.values() for step in steps if len(steps) == 1 or not is_index(step)
+    }
+    sample = _sample(block, 32) + [event for key in named for event in _first_with(key, block)]
+    if not keys or not pa.types.is_struct(kind := json_paths.type_of(sample, [*paths.values()])):
+        return None
+    schema = pa.schema(list(kind))
+    try:
+        table = pyarrow.json.read_json(
+            pa.py_buffer(block),
+            pyarrow.json.ReadOptions(n_threads > 1, block_size=len(block) // n_threads + 1),
+            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+        )
+        table.validate(full=True)  # the reader does not check that text is UTF-8
+        columns = {key: field_at(table[head], steps) for key, (head, *steps) in paths.items()}
+    except (pa.ArrowException, ValueError):
+        return None
+    is_whole = len(table) == count_lines(block) + (block[-1:] != b"\n")
+    return columns if is_whole and not any(map(_may_be_rounded, columns.values())) else None
+
+
+def _may_be_rounded(column: Any) -> bool:
+    """Whether a float may stand for an integer that has more digits than it."""
+    values = column.combine_chunks()
+    values = values.flatten() if pa.types.is_list(values.type) else values
+    is_float = pa.types.is_floating(values.type)
+    return is_float and bool((abs(ArrowColumn("", values).numbers()) >= 2**53).any())

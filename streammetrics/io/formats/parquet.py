@@ -1,0 +1,115 @@
+"""Parquet. Its columns keep their types."""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from streammetrics.io.clues import Clues
+from streammetrics.io.formats import columnar
+from streammetrics.io.pieces import Loaded, Piece, Request
+from streammetrics.io.sources import Opened
+
+# The start of a file: its mark, and a first page or, if it has no rows, its footer.
+_START = re.compile(rb"PAR1\x15[\x00-\x06][\x15\x19]")
+
+
+def pieces(file: Opened, request: Request) -> Iterator[Piece]:
+    import pyarrow.parquet as pq
+
+    if (opener := file.native) is None:
+        raise ValueError(
+            "Parquet cannot be read from a pipe or through gzip or zstd. Give the file."
+        )
+    with opener() as native:
+        size, metadata = native.size(), pq.read_metadata(native)
+        groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+        described = max(map(_end_of, groups), default=4)
+        columnar.refuse_joined(native, size - 8 - metadata.serialized_size - described, _START)
+    schema = metadata.schema.to_arrow_schema()
+    places = columnar.located(schema, request)
+    paths = [metadata.schema.column(leaf).path for leaf in range(metadata.num_columns)]
+    whole, nested = (_leaves(schema, places, within) for within in (False, True))
+    leaves = sorted(whole | nested)
+    columns = list(dict.fromkeys(paths[leaf] for leaf in leaves))
+    # As dictionaries, strings are never built. Arrow cannot read delta-encoded ones that way.
+    plain = [
+        paths[leaf]
+        for leaf in whole - nested
+        if not any("DELTA" in name for group in groups for name in group.column(leaf).encodings)
+    ]
+
+    @contextmanager
+    def reader() -> Iterator[Any]:
+        with opener() as native:  # without pre-buffering, memory stays flat
+            yield pq.ParquetFile(
+                native,
+                metadata=metadata,
+                buffer_size=1 << 20,
+                read_dictionary=plain,
+                pre_buffer=False,
+            )
+
+    def load(numbers: list[int], clues: Clues) -> Loaded:
+        with reader() as parquet:
+            table = parquet.read_row_groups(numbers, columns, use_threads=False)
+        return columnar.loaded(table, schema, places, clues)
+
+    end = 0
+    for numbers, rows, values in _bundles(groups, leaves):
+        first, end = end, end + rows
+        if end <= request.start or not rows:
+            continue
+        if values <= 2 * columnar.PIECE_VALUES and first >= request.start:
+            yield Piece(functools.partial(load, numbers), end, size * end // metadata.num_rows)
+            continue
+        step = max(1, rows * columnar.PIECE_VALUES // max(values, 1))
+        with reader() as parquet:  # too large to hold, so it is streamed
+            batches = parquet.iter_batches(step, numbers, columns)
+            for batch, row in columnar.sliced(batches, first, request.start, step):
+                part = functools.partial(columnar.loaded, batch, schema, places)
+                yield Piece(part, row, size * row // metadata.num_rows)
+
+
+def _leaves(schema: Any, places: columnar.Places, within: bool) -> set[int]:
+    """The stored columns behind the names that are paths `within` a column, or else the others."""
+    wanted = defaultdict(list)
+    for place, steps in places.values():
+        if bool(steps) == within:
+            wanted[schema.field(place).name].append(steps)
+    needed = (flag for field in schema for flag in _needed(field.type, wanted[field.name]))
+    return {leaf for leaf, flag in enumerate(needed) if flag}
+
+
+def _needed(kind: Any, paths: list[tuple[str, ...]]) -> Iterator[bool]:
+    """For each leaf of a type, in Parquet's order, whether one of the paths leads to it."""
+    kind = getattr(kind, "storage_type", kind)
+    if not kind.num_fields:
+        yield bool(paths)
+    for field in map(kind.field, range(kind.num_fields)):
+        mine = [p for p in paths if not pa.types.is_struct(kind) or p[:1] in ((), (field.name,))]
+        # A map is read whole, keys and values.
+        yield from _needed(field.type, [() if pa.types.is_map(kind) else p[1:] for p in mine])
+
+
+def _end_of(group: Any) -> int:
+    """The byte after a row group's last column."""
+    last = group.column(group.num_columns - 1)
+    start = last.dictionary_page_offset or last.data_page_offset
+    return int(start + last.total_compressed_size)
+
+
+def _bundles(groups: list[Any], leaves: list[int]) -> Iterator[tuple[list[int], int, int]]:
+    """Runs of row groups that are worth a thread's while, with their rows and values."""
+    numbers, rows, values = [], 0, 0
+    for number, group in enumerate(groups):
+        numbers.append(number)
+        rows += group.num_rows
+        values += sum(group.column(leaf).num_values for leaf in leaves)
+        if values >= columnar.PIECE_VALUES // 2 or number == len(groups) - 1:
+            yield numbers, rows, values
+            numbers, rows, values = [], 0, 0

@@ -1,0 +1,66 @@
+"""Whether the lists of a file are sets of labels or rows of a matrix. All pieces must agree."""
+
+import numpy as np
+
+from streammetrics.core.kind import Kind, Values
+from streammetrics.errors import RowError
+from streammetrics.inputs.column import Column
+from streammetrics.inputs.indicators import is_matrix
+from streammetrics.inputs.lists import FLATTEN, SetColumn
+from streammetrics.io.clues import Clues, Topic, Undecided
+
+_IN_DOUBT = (
+    "Those could be indicators, or sets of the labels 0 and 1. Write indicators as true and "
+    "false, or labels as text."
+)
+SEQUENCES = (
+    "The lists look like sequences of tags, which as sets would hide every misplaced tag. If they "
+    f"are sets of labels, pass into=MultilabelAccumulator(). {FLATTEN}"
+)
+
+
+def settled(columns: list[Column], kind: Kind, clues: Clues) -> list[Column]:
+    """The truth and the prediction, each as a matrix or as sets that nothing takes for one."""
+    if kind.takes(Values.SCORES):
+        # Scores are always a matrix, which says nothing of the truth's form.
+        is_marked = getattr(kind, "ignore_index", None) is not None
+        true = columns[0].as_matrix() if is_marked else columns[0]
+        if (form := is_matrix(true, False)) is not None:
+            _note_form(true, form, clues)
+        return [
+            _in_form(true, [clues.answer(Topic.FORM, true.name)], clues),
+            columns[1].as_matrix(),
+        ]
+    lists = [c for c in columns if isinstance(c, SetColumn)]
+    has_threshold = getattr(kind, "threshold", None) is not None
+    for column in columns:
+        if (form := is_matrix(column, has_threshold and column is columns[1])) is not None:
+            _note_form(column, form, clues)
+    if len(lists) == 2:
+        sizes = [np.diff(column.sets.offsets) for column in lists]
+        known = [True if c.sets.absent is None else ~c.sets.absent for c in lists]
+        if ((sizes[0] != sizes[1]) & known[0] & known[1]).any():
+            clues.note(Topic.UNEVEN)
+    forms = [clues.answer(Topic.FORM, column.name) for column in columns]
+    return [_in_form(c, [form, *forms], clues) for c, form in zip(columns, forms, strict=True)]
+
+
+def _note_form(column: Column, as_matrix: bool, clues: Clues) -> None:
+    if column.width is not None or isinstance(column, SetColumn):
+        this, others = ("indicators or scores", "sets of labels")[:: 1 if as_matrix else -1]
+        fault = RowError(column.name, this, 0, f"Other rows have {others}. Write all in one form.")
+        clues.note(Topic.FORM, column.name, as_matrix, fault)
+
+
+def _in_form(column: Column, forms: list[bool | None], clues: Clues) -> Column:
+    if not isinstance(column, SetColumn) or not len(column.sets.items):
+        return column
+    if (as_matrix := next((form for form in forms if form is not None), None)) is None:
+        raise Undecided(column.name, "only lists of one 0 and one 1", 0, _IN_DOUBT)
+    _note_form(column, as_matrix, clues)
+    if as_matrix:
+        return column.as_matrix()
+    if len(repeating := column.repeating(column.item_labels())):
+        fault = RowError(column.name, "a label twice in one list", repeating[0], SEQUENCES)
+        clues.note(Topic.REPEATS, fault=fault)
+    return SetColumn(column.name, column.sets._replace(ordered=False))

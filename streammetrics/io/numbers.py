@@ -1,0 +1,107 @@
+"""Weights and scores that a file holds as text."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streammetrics.arrays import Array
+from streammetrics.errors import RowError, show
+from streammetrics.inputs import times
+from streammetrics.inputs.arrow import ArrowColumn
+from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column
+from streammetrics.io.cells import flags
+from streammetrics.io.clues import Clues, Topic, Undecided
+from streammetrics.io.spelling import NOTHING, measurement
+
+_GROUPED = r"^[+-]?[1-9]\d{{0,2}}(\{}\d{{3}}){}$"
+_SAY_WHICH = 'Say which mark is the decimal one, with decimal="." or decimal=",".'
+
+
+def text_of(source: Column) -> Any:
+    """The column as Arrow text, or None if it holds something else."""
+    if isinstance(source, ArrowColumn):
+        kind = getattr(source.data.type, "value_type", source.data.type)
+        return source.data.cast(pa.string()) if "string" in str(kind) else None
+    if isinstance(source, CodedColumn | ArrayColumn) and source.width is None:
+        values = source.tolist()
+        if str in set(map(type, values)):
+            return pa.array([None if value is None else str(value) for value in values])
+    return None
+
+
+def cast(text: Any, kind: Any) -> ArrowColumn | None:
+    try:
+        return ArrowColumn("", text.cast(kind))
+    except pa.ArrowInvalid:
+        return None
+
+
+def whole_numbers(source: Column) -> Column | None:
+    """A column that plainly holds integers, with all their digits."""
+    if (text := text_of(source)) is not None:
+        return (whole := cast(text, pa.int64())) and ArrowColumn(source.name, whole.data)
+    is_typed = isinstance(source, ArrowColumn) and pa.types.is_integer(source.data.type)
+    return source if is_typed else None
+
+
+def numbers(
+    source: Column, column: str, delimiter: str | None, decimal: str | None, clues: Clues
+) -> Column:
+    """Numbers from text. Whether 1,234 is over a thousand, the rest of its column must show."""
+    if (text := text_of(source)) is None:
+        return source
+    import pyarrow.compute as pc
+
+    usual, unusual = (",", ".") if decimal == "," or (not decimal and delimiter == ";") else ".,"
+
+    def fault(rows: Array, remedy: str, kind: type[RowError] = RowError) -> RowError:
+        value = text[int(rows.argmax())].as_py()
+        return kind(source.name, f"the value {show(value)}", rows.argmax(), remedy)
+
+    def note(topic: Topic, answer: str, rows: Array) -> None:
+        if rows.any():
+            clues.note(topic, column, answer, fault(rows, f"Other rows differ. {_SAY_WHICH}"))
+
+    def grouped(mark: str, rest: str = "") -> Array:
+        return flags(pc.match_substring_regex(text, _GROUPED.format(mark, rest)))
+
+    if usual == "." and (direct := cast(text, pa.float64())) is not None:
+        values = direct.numbers()
+        if not decimal and (large := (np.abs(values) >= 1) & (np.abs(values) < 1000)).any():
+            # The cells like 1.234, as `grouped(usual)` finds them, without its slow regex.
+            size, point = (
+                ArrowColumn("", found).in_numpy().values
+                for found in (pc.binary_length(text), pc.find_substring(text, "."))
+            )
+            note(Topic.DECIMAL, usual, large & (point > 0) & (size - point == 4))
+        return ArrayColumn(source.name, values)
+    text = pc.utf8_trim(text, " \t\xa0")
+    marked, thousands = flags(pc.match_substring(text, unusual)), bool(decimal)
+    if marked.any():
+        fitting, doubtful = grouped(unusual, rf"+(\{usual}\d*)?"), grouped(unusual)
+        if decimal and (marked & ~fitting).any():
+            raise fault(marked & ~fitting, f"Decimals take {usual!r} here.")
+        if (both := marked & ~fitting & flags(pc.match_substring(text, usual))).any():
+            raise fault(both, f'Use numbers. If that is one, pass decimal="{unusual}".')
+        if not decimal:
+            note(Topic.MARK, "decimal", marked & ~fitting)
+            note(Topic.DECIMAL, unusual, marked & ~fitting)
+            note(Topic.MARK, "thousands", fitting & ~doubtful)
+            if (role := clues.answer(Topic.MARK, column)) is None:
+                raise fault(doubtful, f"Is that thousands? {_SAY_WHICH}", Undecided)
+            thousands = role == "thousands"
+    if not decimal:
+        note(Topic.DECIMAL, usual, grouped(usual))
+    plain = pc.replace_substring(text, unusual, "") if thousands else text
+    if (direct := cast(pc.replace_substring(plain, ",", "."), pa.float64())) is not None:
+        return ArrayColumn(source.name, direct.numbers())
+    coded = ArrowColumn(source.name, plain).labels()
+    return ArrayColumn(source.name, times.parsed(coded, _float, "Use numbers."))
+
+
+def _float(text: str) -> float:
+    if (value := math.nan if text.lower() in NOTHING else measurement(text)) is None:
+        raise ValueError
+    return value

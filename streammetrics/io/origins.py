@@ -1,0 +1,62 @@
+"""The origins of the counts of a table: which files were read, and with which options."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
+
+from streammetrics.arrays import Label
+from streammetrics.core.origins import Options, Origin, Provenance, as_conditions, new_id
+from streammetrics.core.selection import Selection
+from streammetrics.core.sink import Fed
+from streammetrics.core.where import as_number
+from streammetrics.io.pieces import plain_name, plain_names
+from streammetrics.io.sources import Source
+
+
+def options_of(selection: Selection, **others: Any) -> Options:
+    """Return what a state records of a run: its columns, and the `others`."""
+    stored = selection.stored() | others
+    where = {plain_name(str(name)): list(map(_spell, values)) for name, values in selection.where}
+    return stored | {"group": sorted(stored["group"], key=plain_name), "where": where}
+
+
+def _spell(value: Label | None) -> str:
+    """Write alike the values that match the same cells, such as 1, 1.0 and "true"."""
+    number: Any = as_number(value)
+    if number is None:
+        return "" if value is None else str(value)
+    return str(int(number) if float(number).is_integer() else number)
+
+
+def file_origins(
+    files: Sequence[Source], truths: Sequence[Source], options: Options
+) -> list[Origin]:
+    """Return an origin for each file, or none if one of them could not be recognized again.
+
+    Two runs share an origin if they read the same columns of the same version of a file. Call
+    this before reading, so that a file which grows meanwhile does not seem to have been read whole.
+    """
+    if not all(source.has_fingerprint for source in (*files, *truths)):
+        return []
+    of_truths = sorted(source.fingerprint() for source in truths)
+    shared = _digest([plain_names(options["inputs"]), [path for path, *_ in of_truths]])
+    truth_version, where = _digest(of_truths) * bool(truths), as_conditions(options["where"])
+    origins = []
+    for path, size, changed in (source.fingerprint() for source in files):
+        version = f"{changed}/{size}/{truth_version}".removesuffix("/")
+        name = PurePath(path).name
+        origins.append(Origin(_digest([path, shared]), size, version, where, name, options))
+    return origins
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
+
+
+def record_origins(counts: Fed, options: Options | None, origins: Sequence[Origin] = ()) -> None:
+    """Attribute new counts to their files or, without any, to a writer that has finished."""
+    with (sink := counts._sink).lock:
+        n_rows = sink.provenance().n_rows
+        sink.begin_writing(Provenance.of(origins or [Origin(new_id(), n_rows, options=options)]))

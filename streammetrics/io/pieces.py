@@ -1,0 +1,109 @@
+"""What every reader takes and yields."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+from streammetrics.errors import show
+from streammetrics.io.clues import Clues
+from streammetrics.io.dialect import Dialect
+
+
+class Request(NamedTuple):
+    """The columns to read from a file, and how."""
+
+    names: list[str]  # the truth first
+    optional: Collection[str] = ()
+    dialect: Dialect = Dialect()
+    start: int = 0  # the `end` of the last piece that was counted
+    of_labels: Collection[str] = ()  # those of `names` that hold labels
+    declared: Collection[str] = ()  # the declared labels, as plain names
+    by_position: bool = True
+    of_tags: Collection[str] = ()  # those of `names` that hold sequences of tags
+
+    def match(self, present: Sequence[str]) -> dict[str, int]:
+        """The place of each wanted column. Case and padding count only to break a tie.
+
+        A number that is no column's name is a position: 1 is the first, and -1 the last.
+        """
+        places, near = {}, defaultdict(list)
+        for place, name in enumerate(present):
+            near[plain_name(name)].append(place)
+        for name in self.names:
+            alike = near[plain_name(name)]
+            found = [place for place in alike if present[place] == name] or alike
+            if len(found) > 1:
+                positions = " or ".join(str(place + 1) for place in found[:10])
+                raise ValueError(
+                    f"{len(found)} columns are named {show(name)}. Give the position of the right "
+                    f"one in place of its name: {positions}."
+                )
+            if found:
+                places[name] = found[0]
+            elif self.by_position and is_position(name) and 0 < abs(int(name)) <= len(present):
+                places[name] = (int(name) - (int(name) > 0)) % len(present)
+            elif name not in self.optional:
+                raise no_column(name, present)
+        return places
+
+    def paths(self, present: Sequence[str]) -> dict[str, tuple[int, tuple[str, ...]]]:
+        """Like `match`, with the steps into the column for a name such as `out.label`."""
+        known, split = set(map(plain_name, present)), {}
+        for name in self.names:
+            parts = name.split(".")
+            heads = (
+                n for n in range(len(parts), 0, -1) if plain_name(".".join(parts[:n])) in known
+            )
+            n = next(heads, len(parts))  # the longest, as a column's name may hold a dot
+            split[name] = ".".join(parts[:n]), tuple(parts[n:])
+        places = self._replace(names=[head for head, _ in split.values()]).match(present)
+        return {name: (places[at], steps) for name, (at, steps) in split.items() if at in places}
+
+
+def no_column(name: Any, present: Sequence[Any]) -> ValueError:
+    listing = ", ".join(map(show, present[:50])) + ", ..." * (len(present) > 50)
+    is_list = isinstance(name, str) and {part.strip() for part in name.split(",")} <= {*present}
+    hint = " Name one at a time; --by may be repeated." * (is_list and "," in name)
+    return ValueError(f"There is no column {show(name)}. The columns are {listing}.{hint}")
+
+
+def plain_name(name: str) -> str:
+    return name.strip().casefold().replace(" ", "_").replace("-", "_")
+
+
+def plain_names(value: Any) -> Any:
+    """Apply `plain_name` to a name or to lists of them, and leave other values as they are."""
+    if isinstance(value, list):
+        return list(map(plain_names, value))
+    return plain_name(value) if isinstance(value, str) else value
+
+
+def is_position(name: str) -> bool:
+    return re.fullmatch(r"-?[0-9]{1,9}", name) is not None
+
+
+class Loaded(NamedTuple):
+    """The wanted columns of a piece."""
+
+    columns: dict[str, Any]  # each is anything that `update` takes
+    extent: int  # how many lines, or rows, the piece covers
+    place_of: Callable[[int], int] = int  # the line, within the piece, on which a row starts
+    delimiter: str | None = None
+    n_rows: int = 0  # needed where folders give every wanted column
+
+
+class Piece(NamedTuple):
+    """Part of a file. Pieces are loaded on any thread, in any order."""
+
+    load: Callable[[Clues], Loaded]
+    end: int  # where to resume after it: a byte of the text, or a row
+    progress: int  # bytes of the file that are done after it
+
+
+class PieceError(ValueError):
+    """A fault at a line, counted from the start of its piece."""
+
+    def __init__(self, place: int, message: str) -> None:
+        super().__init__(message)
+        self.place = place

@@ -1,0 +1,150 @@
+"""One side of a join, as Parquet files that DuckDB can read more than once."""
+
+import glob
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from streammetrics.core.kind import Kind
+from streammetrics.core.selection import Selection
+from streammetrics.core.where import Where
+from streammetrics.inputs.arrow import ArrowColumn
+from streammetrics.io import frames
+from streammetrics.io.cells import is_text
+from streammetrics.io.dialect import Dialect
+from streammetrics.io.filtering import filtered
+from streammetrics.io.plan import as_arrow
+from streammetrics.io.raw import Raw, raw_tables
+from streammetrics.io.sources import Source
+
+
+@dataclass
+class Spooled:
+    """Files that hold an ID and the columns `names`, at `places`."""
+
+    name: str
+    names: list[str]
+    places: Sequence[int]
+    files: list[str] = field(default_factory=list)
+    n_rows: int = 0
+    n_filtered: int = 0
+    is_text: bool = False
+    delimiter: str | None = None
+    folders: set[str] = field(default_factory=set)  # the columns that folder names gave, as text
+
+    def relation(self, connection: Any, prefix: str) -> Any:
+        aliases = ["id", *(f"{prefix}{n}" for n in range(len(self.names)))]
+        rows = connection.read_parquet(
+            list(map(glob.escape, self.files)), union_by_name=True, hive_partitioning=False
+        )
+        return rows.select(
+            ", ".join(f"#{p + 1} AS {x}" for p, x in zip(self.places, aliases, strict=True))
+        )
+
+
+@dataclass
+class Side:
+    """Files, or else a frame, with the inputs of one role."""
+
+    name: str
+    files: Sequence[Source]
+    frame: Any
+    selection: Selection
+    kind: Kind
+    dialect: Dialect
+
+    def has(self, name: str) -> bool | None:
+        """Whether it has a column, or None if that cannot be seen without using up its rows."""
+        if not self.files:
+            present = frames.names_of(self.frame)
+            return None if present is None else any(f"{name}.".startswith(f"{x}.") for x in present)
+        for source in self.files:  # up to the first that has rows
+            if source.size is None:
+                return None
+            try:
+                if next(
+                    raw_tables([source], self.selection, self.kind, self.dialect, [name]), None
+                ):
+                    break
+            except ValueError as error:
+                if "There is no column" not in str(error):  # or the other side would be blamed
+                    raise
+                return False
+        return True
+
+    def _tables(self, names: list[str]) -> Iterator[Raw]:
+        if self.files:
+            return raw_tables(self.files, self.selection, self.kind, self.dialect, names)
+        return (
+            Raw(
+                Source(self.name, None),
+                pa.table({str(n): as_arrow(n, x[n]) for n in names}),
+                False,
+                None,
+            )
+            for x in frames.in_memory(self.frame, names)
+        )
+
+    def spooled(self, key: str, names: list[str], where: Where, stem: Path) -> Spooled:
+        import pyarrow.parquet as pq
+
+        wanted = [key, *names]
+        if not where and (direct := self._in_place(wanted)) is not None:
+            return direct
+        found = Spooled(self.name, names, range(len(wanted)))
+        raws = self._tables(list(dict.fromkeys([*wanted, *dict(where)])))
+        tables = (self._kept(raw, wanted, where, found) for raw in raws)
+        for schema, run in itertools.groupby(tables, lambda table: table.schema):
+            found.files.append(f"{stem}{len(found.files)}.parquet")
+            with pq.ParquetWriter(found.files[-1], schema, compression="lz4") as writer:
+                for table in run:
+                    writer.write_table(table)
+        if not found.files:
+            found.files.append(f"{stem}.parquet")
+            pq.write_table(pa.table({f"c{n}": pa.nulls(0) for n in found.places}), found.files[0])
+        return found
+
+    def _kept(self, raw: Raw, wanted: list[str], where: Where, found: Spooled) -> Any:
+        """The wanted columns of the rows that meet the conditions. `found` takes note of them."""
+        import pyarrow.compute as pc
+
+        columns = [raw.table[str(name)] for name in wanted]
+        if where:
+            tested = {name: raw.table[str(name)] for name, _ in where}
+            _, rows, left = filtered(tested, where, self.dialect, tested if raw.is_text else ())
+            columns = [ArrowColumn("", cells).take(rows).data for cells in columns]
+            found.n_filtered += left.n_rows
+        if raw.is_text and is_text(columns[0]):
+            ids = pc.utf8_trim_whitespace(columns[0])
+            columns[0] = pc.if_else(pc.equal(ids, ""), None, ids)
+        found.n_rows += len(columns[0])
+        found.is_text |= raw.is_text
+        found.folders.update(raw.source.partitions())
+        found.delimiter = ";" if found.delimiter == ";" else raw.delimiter or found.delimiter
+        return pa.table(columns, [f"c{place}" for place in found.places])
+
+    def _in_place(self, wanted: list[str]) -> Spooled | None:
+        """Local Parquet files of one schema, with these very names, need no copy."""
+        import pyarrow.parquet as pq
+
+        for source in self.files:
+            if source.remote or source.size is None or source.holds_text():
+                return None
+            with source.open() as file:
+                if file.format != "parquet":
+                    return None
+        footers = [pq.read_metadata(source.path) for source in self.files]
+        if not footers or any(footer.schema != footers[0].schema for footer in footers):
+            return None
+        present = footers[0].schema.to_arrow_schema().names
+        if any(present.count(name) != 1 for name in wanted):
+            return None
+        for source in self.files:  # so that a file is refused here if it would be anywhere
+            next(raw_tables([source], self.selection, self.kind, self.dialect, wanted), None)
+        files = [str(Path(source.path).absolute()) for source in self.files]
+        n_rows = sum(footer.num_rows for footer in footers)
+        return Spooled(self.name, wanted[1:], list(map(present.index, wanted)), files, n_rows)

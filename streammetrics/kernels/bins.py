@@ -1,0 +1,199 @@
+"""A histogram of scores whose bins depend on nothing but the set of scores.
+
+A score becomes a 64-bit key of the same order, and a bin is a prefix of keys: the longest for
+which a group's occupied bins fit `max_bins`. More scores can only shorten it, so neither chunking
+nor the order of merges leaves a trace, and while the distinct scores fit, nothing is lost.
+
+Cells are (group, shift, key), where the low `shift` bits of the key are zero. Their rows and
+weights have two columns: negatives and positives.
+"""
+
+import copy
+from typing import Self
+
+import numpy as np
+
+from streammetrics.arrays import Array, frozen
+from streammetrics.kernels.jit import inline, kernel
+from streammetrics.kernels.keys import KeyIndex
+from streammetrics.kernels.table import Cells, concatenate
+from streammetrics.undo import Undo
+
+_HALF = int(np.float64(0.5).view(np.int64))
+_LARGEST = int(np.finfo(np.float64).max.view(np.int64))
+_BLOCK = 1 << 15
+_HASH_FROM = 1 << 15  # rows; fewer are sorted as they are
+
+
+@kernel
+def _keys(scores: Array, logits: bool, shift: int, keys: Array) -> None:
+    for row in range(len(scores)):
+        score = np.float64(scores[row])
+        if logits:
+            bits = np.float64(abs(score)).view(np.int64)
+            keys[row] = (bits if score >= 0 else -bits) >> shift
+        else:  # mirrored around 0.5, so that scores near 1 are kept as finely as those near 0
+            bits = np.float64(abs(min(score, 1 - score))).view(np.int64)
+            keys[row] = (bits if score <= 0.5 else 2 * _HALF - bits) >> shift
+
+
+def keys_of(scores: Array, logits: bool, shift: int = 0) -> Array:
+    keys = np.empty(len(scores), np.int64)
+    _keys(frozen(scores), logits, shift, keys)
+    return keys
+
+
+def scores_of(keys: Array, logits: bool) -> Array:
+    """The lowest score whose key is at least each of these."""
+    if logits:
+        size = np.abs(keys.clip(-_LARGEST, _LARGEST)).view(np.float64)
+        return np.asarray(np.copysign(size, keys))
+    near: Array = np.minimum(keys, 2 * _HALF - keys).view(np.float64)
+    far = 1 - near
+    far = np.where(1 - far > near, np.nextafter(far, 1), far)
+    return np.asarray(np.where(keys <= _HALF, near, far))
+
+
+@inline
+def _count_bins(keys: Array, shift: int) -> int:
+    count = 1
+    for i in range(1, len(keys)):
+        count += keys[i] >> shift != keys[i - 1] >> shift
+    return count
+
+
+@kernel
+def _coarsen(groups: Array, shifts: Array, keys: Array, max_bins: int, opens: Array) -> None:
+    """Shorten sorted keys in place until each group's fit; mark the first cell of each bin."""
+    start = 0
+    while start < len(keys):
+        stop, low, high = start, 0, 63
+        while stop < len(keys) and groups[stop] == groups[start]:
+            low = max(low, shifts[stop])
+            stop += 1
+        if _count_bins(keys[start:stop], low) > max_bins:
+            while low < high:
+                middle = (low + high) // 2
+                fits = _count_bins(keys[start:stop], middle) <= max_bins
+                low, high = (low, middle) if fits else (middle + 1, high)
+        for i in range(start, stop):
+            shifts[i], keys[i] = low, keys[i] >> low << low
+            opens[i] = i == start or keys[i] != keys[i - 1]
+        start = stop
+
+
+@kernel
+def _add_runs(amounts: Array, order: Array, opens: Array, sums: Array) -> None:
+    place = -1
+    for i in range(len(order)):
+        place += opens[i]
+        sums[place, 0] += amounts[order[i], 0]
+        sums[place, 1] += amounts[order[i], 1]
+
+
+def compacted(cells: Cells, max_bins: int) -> Cells:
+    """Sorted, with each bin once and at most `max_bins` of them in a group."""
+    groups, shifts, keys = cells.coords
+    if not len(keys):
+        return cells
+    order = np.argsort(keys)
+    if groups.min() != groups.max():
+        order = order[np.argsort(groups[order], kind="stable")]
+    groups, shifts = groups[order].astype(np.int32), shifts[order].astype(np.int8)
+    keys, opens = keys[order].astype(np.int64, copy=False), np.empty(len(order), bool)
+    _coarsen(groups, shifts, keys, max_bins, opens)
+    (firsts,) = opens.nonzero()
+
+    def summed(amounts: Array) -> Array:
+        sums = np.zeros((len(firsts), 2), amounts.dtype)
+        _add_runs(frozen(amounts), order, opens, sums)
+        return sums
+
+    weights = None if cells.weights is None else summed(cells.weights)
+    return Cells((groups[firsts], shifts[firsts], keys[firsts]), summed(cells.rows), weights)
+
+
+@kernel
+def _scatter(
+    codes: Array, positive: Array, weights: Array | None, rows: Array, sums: Array
+) -> None:
+    for row in range(len(codes)):
+        code, side = np.uint32(codes[row]), np.uint8(positive[row])
+        rows[code, side] += 1
+        if weights is not None:
+            sums[code, side] += weights[row]
+
+
+class Bins:
+    """The histogram of one column of scores, for all groups."""
+
+    def __init__(self, max_bins: int, logits: bool) -> None:
+        self.max_bins, self.logits = max_bins, logits
+        nothing = np.zeros(0, np.int64)
+        self._held = Cells((nothing, nothing, nothing), nothing.reshape(0, 2))
+        self._pending: tuple[Cells, ...] = ()  # not yet sorted in
+        self._n_pending = 0
+
+    def add(self, cells: Cells, undo: Undo) -> None:
+        # Before the new cells, so that `undo` need not keep the old histogram beside a new one.
+        if self._n_pending > max(len(self._held.rows) // 4, 1024):
+            self.cells()
+        if self not in undo.protected:
+            undo.keep(self, "_held", "_pending", "_n_pending")
+            undo.protected.add(self)
+        self._pending += (cells,)
+        self._n_pending += len(cells.rows) + 32  # a small batch costs more than its cells
+
+    def cells(self) -> Cells:
+        if self._pending:  # `_held` is replaced, never changed, so it can be shared
+            held = compacted(concatenate([self._held, *self._pending]), self.max_bins)
+            self._held, self._pending, self._n_pending = held, (), 0
+        return self._held
+
+    def n_rows(self) -> int:
+        return int(self.cells().rows.sum())
+
+    def copy(self) -> Self:
+        return copy.copy(self)
+
+    def binned(
+        self,
+        slots: Array,
+        scores: Array,
+        positive: Array,
+        weights: Array | None,
+        counts: Array | None,
+    ) -> Cells:
+        """Rows as cells for `add`."""
+        if len(scores) < _HASH_FROM or slots.strides != (0,) or counts is not None:
+            keys = keys_of(scores, self.logits)
+            cells = self._summed(slots, 0, keys, np.arange(len(keys)), positive, weights)
+            cells = cells if counts is None else cells._replace(rows=cells.rows * counts[:, None])
+            return cells if len(keys) <= self.max_bins else compacted(cells, self.max_bins)
+        # Many rows of one group: hash them at a prefix that is known to be short enough.
+        groups, shifts, _ = self._held.coords
+        shift = int(shifts[groups == slots[0]].max(initial=0))
+        index, codes = KeyIndex(), np.empty(len(scores), np.int32)
+        found, first = [], 0
+        for start in range(0, len(scores), _BLOCK):
+            stop = min(start + _BLOCK, len(scores))
+            codes[start:stop] = index.intern(keys_of(scores[start:stop], self.logits, shift))
+            if index.size > 2 * self.max_bins or stop == len(scores) or not start:
+                mine = slice(first, stop)
+                part = None if weights is None else weights[mine]
+                keys = index.keys[:, 0] << shift
+                found.append(self._summed(slots, shift, keys, codes[mine], positive[mine], part))
+                found = [compacted(concatenate(found), self.max_bins)]
+                index, first, shift = KeyIndex(), stop, int(found[0].coords[1][0])
+        return found[0]
+
+    @staticmethod
+    def _summed(
+        slots: Array, shift: int, keys: Array, codes: Array, positive: Array, weights: Array | None
+    ) -> Cells:
+        rows = np.zeros((len(keys), 2), np.int64)
+        sums = np.zeros((0 if weights is None else len(keys), 2))
+        amounts = None if weights is None else frozen(weights)
+        _scatter(frozen(codes.astype(np.int32, copy=False)), frozen(positive), amounts, rows, sums)
+        coords = slots[: len(keys)], np.full(len(keys), shift, np.int8), keys
+        return Cells(coords, rows, None if weights is None else sums)

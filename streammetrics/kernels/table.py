@@ -1,0 +1,240 @@
+"""Tables of counts: dense while that is cheap, sparse beyond."""
+
+import copy
+import math
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from streammetrics.arrays import Array, frozen, sum_by
+from streammetrics.kernels.jit import kernel
+from streammetrics.kernels.keys import KeyIndex, distinct
+from streammetrics.undo import Undo
+
+ALWAYS_DENSE = 1 << 14  # cells
+DENSE_BUDGET = 1 << 23  # cells: 64 MiB of counts
+_FEW_CELLS, _MANY_CELLS = 1 << 10, 1 << 14  # below and above which other loops are quicker
+_LISTED_CELLS = 1 << 22
+_CELLS_PER_ROW = 32  # a table over ALWAYS_DENSE is dense only with rows enough to pay for it
+
+
+class Cells(NamedTuple):
+    """Coordinates, one array per axis, with the rows and the weight that fell on each.
+
+    Without `weights` each row weighs 1. Rows are kept beside weights so that a label seen only
+    with weight 0 is still seen.
+    """
+
+    coords: tuple[Array, ...]
+    rows: Array
+    weights: Array | None = None
+
+    @classmethod
+    def of_rows(cls, coords: tuple[Array, ...], weights: Array | None) -> "Cells":
+        """Rows that were not summed: each is a cell."""
+        return cls(coords, np.ones(len(coords[0]), np.int64), weights)
+
+    @property
+    def amounts(self) -> Array:
+        return self.rows if self.weights is None else self.weights
+
+    def take(self, which: Array | slice) -> "Cells":
+        weights = None if self.weights is None else self.weights[which]
+        return Cells(tuple(axis[which] for axis in self.coords), self.rows[which], weights)
+
+    def at(self, *coords: Array) -> "Cells":
+        """The same amounts at other coordinates."""
+        return Cells(coords, self.rows, self.weights)
+
+
+def concatenate(parts: list[Cells]) -> Cells:
+    if len(parts) == 1:
+        return parts[0]
+    weighted = any(part.weights is not None for part in parts)
+    return Cells(
+        tuple(np.concatenate(axis) for axis in zip(*(part.coords for part in parts), strict=True)),
+        np.concatenate([part.rows for part in parts]),
+        np.concatenate([part.amounts for part in parts], dtype=np.float64) if weighted else None,
+    )
+
+
+class Store(Protocol):
+    """What an accumulator needs from anything that holds its cells."""
+
+    def add(self, cells: Cells, undo: Undo) -> None: ...
+    def n_rows(self) -> int: ...
+    def cells(self) -> Cells: ...
+    def copy(self) -> Self: ...
+
+
+@kernel
+def _add(coords: tuple[Array, ...], shape: tuple[int, ...], amounts: Array, table: Array) -> None:
+    for cell in range(np.uint64(len(amounts))):
+        place = 0
+        for axis in range(len(coords)):
+            place = place * shape[axis] + coords[axis][cell]
+        table[np.uint64(place)] += amounts[cell]
+
+
+def _summed(cells: Cells) -> Cells:
+    """Each cell once."""
+    places, coords = distinct(
+        tuple(frozen(axis.astype(np.int32, copy=False)) for axis in cells.coords)
+    )
+    weights = None if cells.weights is None else sum_by(places, cells.weights, len(coords[0]))
+    return Cells(coords, sum_by(places, cells.rows, len(coords[0])), weights)
+
+
+class Table:
+    """Sums cells whose coordinates are small non-negative integers. Axes grow as needed."""
+
+    def __init__(self, ndim: int) -> None:
+        self.shape: tuple[int, ...] = (0,) * ndim
+        self.rows: Array = np.zeros(0, np.int64)
+        self.weights: Array | None = None
+        self.dense: Array | None = self.rows.reshape(self.shape)  # `rows` by coordinate
+        self._index: KeyIndex | None = None  # when sparse: coordinates to places in `rows`
+        self._n_rows = 0  # kept up only while sparse
+        self._listed: tuple[Cells, ...] = ()  # large additions, which are summed only when needed
+        self._is_folded = False  # whether they are one list, with each cell once
+
+    def add(self, cells: Cells, undo: Undo) -> None:
+        if not len(cells.rows):
+            return
+        if self._listed:
+            first, *later = (len(x.rows) for x in self._listed)
+            if sum(later) > max(_LISTED_CELLS, first + len(self.rows)):
+                self._fold()
+        if self in undo.protected or len(self.rows) <= max(_FEW_CELLS, 4 * len(cells.rows)):
+            self.protect(undo)
+            self._add(cells, None)
+        else:  # noting the cells that change is cheaper than a copy
+            self._keep_layout(undo)
+            self._add(cells, undo)
+
+    def protect(self, undo: Undo) -> None:
+        """Let `undo` restore the whole table, however it is changed from now on."""
+        if self not in undo.protected:
+            self._keep_layout(undo)
+            undo.add(np.copyto, self.rows, self.rows.copy())
+            if self.weights is not None:
+                undo.add(np.copyto, self.weights, self.weights.copy())
+            undo.protected.add(self)
+
+    def _keep_layout(self, undo: Undo) -> None:
+        undo.keep(
+            self, "shape", "rows", "weights", "dense", "_index", "_n_rows", "_listed", "_is_folded"
+        )
+        if self._index is not None:
+            undo.add(self._index.truncate, self._index.size)
+
+    def _add(self, cells: Cells, undo: Undo | None) -> None:
+        needed = tuple([int(axis[axis.argmax()]) + 1 for axis in cells.coords])  # quicker than max
+        if self._index is not None or any(map(int.__gt__, needed, self.shape)):
+            self._make_room(needed, int(cells.rows.sum()))
+        if self._index is None or len(cells.rows) < max(4 * _MANY_CELLS, len(self.rows) // 8):
+            self._scatter(cells, undo)
+            return
+        coords = tuple(axis.astype(np.int32) for axis in cells.coords)  # as copies
+        weights = None if cells.weights is None else cells.weights.astype(np.float64)
+        self._is_folded = False
+        self._listed += (Cells(coords, cells.rows.astype(np.int64), weights),)
+
+    def _fold(self) -> None:
+        """Sum all cells into one new list, so that an `Undo` can go back to the old arrays."""
+        if self._listed and not (self._is_folded and not len(self.rows)):
+            listed = (_summed(self.unsummed()),)
+            index = KeyIndex(len(self.shape), np.int32)
+            empty = {"rows": np.zeros(0, np.int64), "weights": None, "_index": index}
+            vars(self).update(empty, _listed=listed, _is_folded=True)
+
+    def n_rows(self) -> int:
+        return int(self.rows.sum()) + sum(int(part.rows.sum()) for part in self._listed)
+
+    def unsummed(self) -> Cells:
+        """Cells that add up to the table, and are only to be read. Some may be equal."""
+        held = [self._held()] if len(self.rows) or not self._listed else []
+        return concatenate([*held, *self._listed])
+
+    def cells(self) -> Cells:
+        """A copy of the occupied cells."""
+        self._fold()
+        if not self._listed:
+            return self._held()
+        coords, rows, weights = self._listed[0]
+        return Cells(
+            tuple(map(np.copy, coords)), rows.copy(), None if weights is None else weights.copy()
+        )
+
+    def _held(self) -> Cells:
+        if self._index is not None:
+            size = self._index.size
+            weights = None if self.weights is None else self.weights[:size].copy()
+            return Cells(tuple(self._index.keys.T.copy()), self.rows[:size].copy(), weights)
+        if self.dense is not None and self.weights is None and self.rows.size <= _FEW_CELLS:
+            occupied = self.dense.nonzero()
+            return Cells(occupied, self.dense[occupied])
+        places = np.flatnonzero(self.rows != 0)
+        coords = []
+        rest = places.astype(np.int32)
+        for size in self.shape[:0:-1]:
+            above = rest // max(size, 1)
+            coords.append(rest - above * size)
+            rest = above
+        weights = None if self.weights is None else self.weights[places]
+        return Cells((rest, *reversed(coords)), self.rows[places], weights)
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.rows = self.rows.copy()
+        twin.weights = None if self.weights is None else self.weights.copy()
+        if self._index is None:
+            twin.dense = twin.rows.reshape(self.shape)
+        else:
+            twin._index = self._index.copy()  # noqa: SLF001
+        return twin
+
+    def _make_room(self, needed: tuple[int, ...], incoming: int) -> None:
+        # Growing an axis by a quarter keeps labels that arrive one at a time from being quadratic.
+        shape = tuple(
+            have if need <= have else max(need, have + have // 4)
+            for need, have in zip(needed, self.shape, strict=True)
+        )
+        n_rows = incoming + (int(self.rows.sum()) if self._index is None else self._n_rows)
+        size = math.prod(shape)
+        dense = size <= ALWAYS_DENSE or size <= min(DENSE_BUDGET, _CELLS_PER_ROW * n_rows)
+        if dense or self._index is None:
+            cells = self.unsummed() if len(self.rows) or self._listed else None
+            self.shape, self.rows, self.weights = shape, np.zeros(size * dense, np.int64), None
+            self.dense, self._listed = self.rows.reshape(shape) if dense else None, ()
+            self._index = None if dense else KeyIndex(len(shape), np.int32)
+            if cells is not None:
+                self._scatter(cells, None)
+        self.shape, self._n_rows = shape, n_rows
+
+    def _scatter(self, cells: Cells, undo: Undo | None) -> None:
+        if self.weights is None and cells.weights is not None:
+            self.weights = self.rows.astype(np.float64)
+        if self._index is None and len(cells.rows) > _MANY_CELLS and undo is None:
+            coords = tuple(frozen(axis.astype(np.int32, copy=False)) for axis in cells.coords)
+            _add(coords, self.shape, frozen(cells.rows), self.rows)
+            if self.weights is not None:
+                _add(coords, self.shape, frozen(cells.amounts), self.weights)
+            return
+        if self._index is None:
+            places = cells.coords[0].astype(np.intp)
+            for axis, size in zip(cells.coords[1:], self.shape[1:], strict=True):
+                places *= size
+                places += axis
+        else:
+            places = self._index.intern(*cells.coords)
+            if (extra := len(self._index.store) - len(self.rows)) > 0:
+                self.rows = np.pad(self.rows, (0, extra))
+                self.weights = None if self.weights is None else np.pad(self.weights, (0, extra))
+        if undo is not None:
+            places = places.astype(np.intp, copy=False)  # or undoing would have to convert them
+            for sums in (self.rows,) if self.weights is None else (self.rows, self.weights):
+                undo.add(sums.put, places, sums[places])
+        np.add.at(self.rows, places, cells.rows)
+        if self.weights is not None:
+            np.add.at(self.weights, places, cells.amounts.astype(np.float64, copy=False))

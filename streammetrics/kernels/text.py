@@ -1,0 +1,205 @@
+"""Number the distinct strings of a column by reading its buffers, with no object per row.
+
+Each string has a key of two words. That of a short string holds all its bytes and its length, so
+equal keys are equal strings. That of a long one is a hash, and a hit is confirmed byte by byte.
+"""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from streammetrics.arrays import Array, frozen
+from streammetrics.kernels.jit import inline, kernel
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_SILVER = np.uint64(0xC2B2AE3D27D4EB4F)
+_HALF = np.uint64(32)
+_GUESS_BITS = 12
+_SHORT = 15  # bytes that fit a key beside their length
+_INLINE = 12  # bytes that an Arrow string view holds itself; the view is then its own key
+# For each length: the bits of two little-endian words that belong to the string, and the length
+# in the last byte. The last row stands for all longer strings, and matches no key.
+_MASKS = np.tril(np.full((_SHORT + 2, 16), 255, np.uint8), -1).view(np.uint64)
+_MASKS[-1] = 0
+_TAGS = np.arange(_SHORT + 2, dtype=np.uint64) << np.uint64(56)
+# A first word that no view has, and a last byte that no short string has.
+_NO_KEY, _LONG, _LONG_TAG = ~np.uint64(0), ~np.uint64(1), np.uint64(0xFF << 56)
+
+
+def _loader(bits: int) -> Any:
+    def typer(_context: Any, address: Any) -> Any:
+        def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            pointer = builder.inttoptr(args[0], ir.IntType(bits).as_pointer())
+            return builder.zext(builder.load(pointer, align=1), ir.IntType(64))
+
+        return types.uint64(types.int64), generate
+
+    return intrinsic(typer)
+
+
+_load_word, _load_byte = _loader(64), _loader(8)
+
+
+@inline
+def _home(first: Any, second: Any, shift: Any) -> Any:
+    return (first * np.uint64(5) + second) * _GOLDEN >> shift
+
+
+@inline
+def _short_key(address: Any, length: Any) -> tuple[Any, Any]:
+    """Reads 16 bytes, whatever the length."""
+    size = min(np.uint64(length), np.uint64(_SHORT + 1))
+    second = _load_word(address + 8) & _MASKS[size, 1] | _TAGS[size]
+    return _load_word(address) & _MASKS[size, 0], second
+
+
+@inline
+def _packed(address: Any, length: Any, skip: int) -> tuple[Any, Any]:
+    """The bytes in two words, after `skip` empty ones. Reads no others."""
+    first = second = np.uint64(0)
+    for at in range(skip, skip + length):
+        byte = _load_byte(address + at - skip) << np.uint64(8 * (at & 7))
+        first, second = (first | byte, second) if at < 8 else (first, second | byte)
+    return first, second
+
+
+@inline
+def _long_key(address: Any, length: Any) -> tuple[Any, Any]:
+    hashed = (_load_word(address + length - 8) + np.uint64(length)) * _SILVER
+    at = 0
+    while at < length - 8:
+        hashed = (hashed ^ (hashed >> _HALF) ^ _load_word(address + at)) * _SILVER
+        at += 8
+    return _LONG, hashed >> np.uint64(8) | _LONG_TAG
+
+
+@inline
+def _same(a: Any, b: Any, length: Any) -> Any:
+    at = 0
+    while at < length - 8 and _load_word(a + at) == _load_word(b + at):
+        at += 8
+    return at >= length - 8 and _load_word(a + length - 8) == _load_word(b + length - 8)
+
+
+@inline
+def _glance(address: Any, length: Any) -> Any:
+    """A place for a long string, from three of its words."""
+    middle, last = _load_word(address + (length >> 1) - 4), _load_word(address + length - 8)
+    first = (_load_word(address) + np.uint64(length)) * _SILVER
+    return _home(first + middle, last, np.uint64(64 - _GUESS_BITS))
+
+
+@kernel
+def _intern(
+    index: Array,
+    bases: Array,
+    absent: Array | None,
+    n_roomy: int,
+    entries: Array,
+    slots: Array,
+    shift: Any,
+    codes: Array,
+) -> int:
+    """Code every row; return the number of distinct strings, or -1 if `entries` is too small.
+
+    An entry is a key, a length and an address. Entry 0 matches nothing, and marks a free slot.
+    The first `n_roomy` strings have 16 bytes that may be read.
+    """
+    size, row, one, n = 1, np.uint64(0), np.uint64(1), np.uint64(len(codes))
+    guesses = np.zeros(1 << _GUESS_BITS, np.uint32)
+    views, keys, base = np.int64(index.ctypes.data), np.int64(entries.ctypes.data), bases[0]
+    while row < n:
+        while row < np.uint64(n_roomy):  # the usual case: a known short string in its home slot
+            if index.ndim == 1:
+                start = np.int64(index[row])
+                first, second = _short_key(base + start, np.int64(index[row + one]) - start)
+            else:
+                view = views + 16 * np.int64(row)
+                first, second = _load_word(view), _load_word(view + 8)
+            entry = np.uint64(slots[_home(first, second, shift)])
+            key = keys + 32 * np.int64(entry)
+            if _load_word(key) != first or _load_word(key + 8) != second:
+                break
+            codes[row] = entry - one
+            row += one
+        if row == n:
+            break
+        if absent is not None and absent[row]:  # what lies under a null is undefined
+            codes[row] = 0
+            row += one
+            continue
+        if index.ndim == 1:
+            address = base + np.int64(index[row])
+            length = np.int64(index[row + one]) - np.int64(index[row])
+        else:
+            length, address = np.int64(index[row, 0]), views + 16 * np.int64(row) + 4
+            if length > _INLINE:
+                address = bases[np.uint32(index[row, 2])] + index[row, 3]
+        is_long = length > (_SHORT if index.ndim == 1 else _INLINE)
+        if is_long:  # the last string that looked like this one mostly saves hashing it
+            key = keys + 32 * np.int64(guesses[_glance(address, length)])
+            if np.int64(_load_word(key + 16)) == length and _same(
+                np.int64(_load_word(key + 24)), address, length
+            ):
+                codes[row] = (key - keys >> 5) - 1
+                row += one
+                continue
+            first, second = _long_key(address, length)
+        elif index.ndim == 2:
+            first, second = _packed(address, length, 4)
+            first |= np.uint64(length)
+        elif row < np.uint64(n_roomy):
+            first, second = _short_key(address, length)
+        else:
+            first, second = _packed(address, length, 0)
+            second |= _TAGS[length]
+        slot = _home(first, second, shift)
+        while True:
+            entry = np.uint64(slots[slot])
+            if not entry:
+                break
+            differs = entries[entry, 0] ^ first | entries[entry, 1] ^ second
+            if not (differs | entries[entry, 2] ^ np.uint64(length)) and (
+                not is_long or _same(np.int64(entries[entry, 3]), address, length)
+            ):
+                break
+            slot = (slot + one) & np.uint64(len(slots) - 1)
+        if not entry:
+            if size == len(entries):
+                return -1
+            entries[size, 0], entries[size, 1] = first, second
+            entries[size, 2], entries[size, 3] = length, address
+            entry = np.uint64(size)
+            slots[slot] = entry
+            size += 1
+        if is_long:
+            guesses[_glance(address, length)] = entry
+        codes[row] = entry - one
+        row += one
+    return size - 1
+
+
+def intern_text(index: Array, bases: list[int], absent: Array | None) -> tuple[Array, list[bytes]]:
+    """Each row's code, and the bytes that each code stands for.
+
+    `index` is either n + 1 offsets from the address `bases[0]`, or Arrow's (n, 4) string views
+    into the buffers at `bases`. The caller keeps those buffers alive.
+    """
+    codes = np.empty(len(index) - (index.ndim == 1), np.int32)
+    index, addresses = frozen(index), np.array([*bases, 0], np.int64)
+    n_roomy = len(codes) if index.ndim == 2 else int(index.searchsorted(index[-1] - 16, "right"))
+    bits = 10
+    while True:
+        entries = np.empty((1 << bits, 4), np.uint64)
+        entries[0] = _NO_KEY
+        slot_bits = bits + (4 if bits < 16 else 1)
+        slots, shift = np.zeros(1 << slot_bits, np.uint32), np.uint64(64 - slot_bits)
+        size = _intern(index, addresses, absent, n_roomy, entries, slots, shift, codes)
+        if size >= 0:
+            lengths, starts = entries[1 : size + 1, 2:].T.tolist()
+            return codes, list(map(ctypes.string_at, starts, lengths))
+        bits = min(bits + 4, len(codes).bit_length())

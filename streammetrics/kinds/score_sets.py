@@ -1,0 +1,129 @@
+"""Any number of true labels per row, and a score for each label."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from streammetrics.arrays import Array, Label
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Additions, Axis, Input, Role, Values
+from streammetrics.core.recorder import keep_width
+from streammetrics.core.rows import Rows
+from streammetrics.errors import RowError, renumbered
+from streammetrics.inputs.batch import Batch, Part
+from streammetrics.inputs.column import ArrayColumn, Column
+from streammetrics.inputs.indicators import Indicators, LabelSets, read_indicators
+from streammetrics.inputs.lists import SetColumn, rows_of
+from streammetrics.kinds.scores import ScoreKind, calibration
+from streammetrics.kinds.sets import SetKind
+
+_IGNORED = -1  # in a matrix of truths
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreSetKind(ScoreKind):
+    """Each label is a task of two classes. What the scores decide is counted as sets are."""
+
+    inputs = (Input("y_true", Role.TRUTH, Values.SETS), ScoreKind.inputs[1])
+    tables: ClassVar[dict[str, tuple[Axis, ...]]] = SetKind.tables | {
+        name: ScoreKind.tables[name] for name in ("calibration", "sums")
+    }
+
+    @functools.cached_property
+    def of_decisions(self) -> SetKind:
+        return SetKind(self.labels, self.missing)
+
+    @functools.cached_property
+    def offers(self) -> frozenset[str]:
+        # Sets do not record which of a row's other labels were ignored.
+        lacking = set() if self.ignore_index is None else {"negatives"}
+        return frozenset(self.of_decisions.offers - lacking | self.of_scores())
+
+    def options(self) -> dict[str, Any]:
+        return super().options() | {"multilabel": True}
+
+    def named_labels(self) -> list[Label]:
+        return []
+
+    def bins_hold_logits(self, counts: Counts[Any]) -> bool:
+        return self.logits
+
+    def takes_labels(self, counts: Counts[Any], labels: list[Any]) -> bool:
+        return all(map(counts.labels.holds, labels))
+
+    def shape(self, counts: Counts[Any], of: Input, column: Column) -> Column:
+        if of.role is Role.TRUTH:
+            column = column if self.ignore_index is None else column.as_matrix()
+            return self.of_decisions.shape(counts, of, column)
+        column = super().shape(counts, of, column if column.width is None else _unnamed(column))
+        if column.width is None and not np.isnan(column.numbers()).all():
+            raise ValueError("With multilabel=True, y_score needs a column for each label.")
+        return column
+
+    def align(self, counts: Counts[Any], columns: Sequence[Column]) -> Sequence[Column]:
+        return columns if columns[1].width is None else self.of_decisions.align(counts, columns)
+
+    def _ignored_in(self, truth: Column) -> Array | None:
+        if self.ignore_index is None or isinstance(truth, SetColumn):
+            return None
+        return np.asarray(truth.numbers() == self.ignore_index)
+
+    def cleared(self, batch: Batch) -> tuple[Batch, Array] | None:
+        true, scores = batch.columns
+        if (ignored := self._ignored_in(true)) is None or not ignored.any() or not scores.width:
+            return None
+        scores = ArrayColumn(scores.name, np.where(ignored, 0, scores.numbers()))
+        kept = np.flatnonzero(~ignored.all(axis=1))
+        return batch._replace(columns=(true, scores)).take(kept), kept
+
+    def read(self, of: Input, column: Column) -> Part:
+        if of.role is Role.PREDICTION:
+            return super().read(of, column)
+        if (ignored := self._ignored_in(column)) is None:
+            return read_indicators(column, None)
+        flags = read_indicators(
+            ArrayColumn(column.name, np.where(ignored, 0, column.numbers())), None
+        )
+        assert isinstance(flags, Indicators)
+        return flags._replace(matrix=np.where(ignored, np.int8(_IGNORED), flags.matrix))
+
+    def cells(self, rows: Rows) -> Additions:
+        truth, scores = rows.parts[0], rows.parts[1].values
+        keep_width(rows.into, width := scores.shape[1], "y_score")
+        marks = truth.matrix if isinstance(truth, Indicators) else self._marks(rows, truth, width)
+        positive, known = marks > 0, marks != _IGNORED
+        sides = Indicators("y_true", positive), Indicators("y_score", self.predicts(scores) & known)
+        yield from self.of_decisions.cells(rows._replace(parts=sides))
+
+        bare, is_whole = rows._replace(parts=()), known.all()
+        pairs = slice(None) if is_whole else known.ravel()
+        each = bare.take(np.repeat(np.arange(rows.size, dtype=np.int32), width)[pairs])
+        found, sums = self.summed(each, scores.ravel()[pairs], positive.ravel()[pairs])
+        yield from calibration(found.at(*found.coords[:3]), *sums)
+        slots = rows.slots()
+        for column in range(width if self.max_bins else 0):
+            mine = slice(None) if is_whole else np.flatnonzero(known[:, column])
+            part = bare if isinstance(mine, slice) else bare.take(mine)
+            yield self.binned(
+                part, column, slots[mine], scores[mine, column], positive[mine, column]
+            )
+
+    def _marks(self, rows: Rows, sets: LabelSets, width: int) -> Array:
+        """Sets as a matrix."""
+        owners, columns = rows_of(sets.offsets), sets.items.codes
+        try:
+            columns = columns if sets.width else self.true_columns(rows, sets.items, width)
+        except RowError:
+            with renumbered(owners):
+                raise
+        marks = np.zeros((rows.size, width), bool)
+        marks[owners, columns] = True
+        return marks
+
+
+def _unnamed(matrix: Column) -> Column:
+    """A table of scores as a plain matrix: unlike the scores of classes, they need no sum."""
+    return ArrayColumn(matrix.name, matrix.numbers()) if matrix.fields else matrix

@@ -1,0 +1,296 @@
+"""A true label, and a score for the positive class or for each class."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from streammetrics.arrays import Array, Label, sum_by
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Additions, Axis, Input, Kind, Role, Values
+from streammetrics.core.recorder import keep_width
+from streammetrics.core.rows import Rows
+from streammetrics.errors import RowError, renumbered, show, warn
+from streammetrics.inputs.batch import Batch, Numbers, Part
+from streammetrics.inputs.column import Column
+from streammetrics.inputs.labels import INT64, TRUTH_FIRST, Coded
+from streammetrics.inputs.lists import SetColumn
+from streammetrics.inputs.vocabulary import listed
+from streammetrics.kernels import losses
+from streammetrics.kernels.bins import Bins
+from streammetrics.kernels.keys import KeyIndex
+from streammetrics.kernels.losses import CALIBRATION_BINS, MAX_RANK
+from streammetrics.kernels.table import Cells, Store
+
+LOSS_SUM, BRIER_SUM = CALIBRATION_BINS, CALIBRATION_BINS + 1
+MAX_COLUMNS, _MAX_CURVES = 1_000_000, 100_000
+_CELLS = 2, CALIBRATION_BINS, 2  # prediction, bin and side
+_FINITE = float(np.finfo(np.float64).max)
+_ROUNDING = 1e-4  # how far a sum of narrow floats may take a probability past 0 or 1
+_CHUNK_ROWS = 1 << 20
+_SCRATCH_UP_TO = 32  # columns; wider histograms are too large to hold once more per thread
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreKind(Kind):
+    """Exact sums for losses and ranks, and a histogram per column, "bins0" and on, for curves."""
+
+    inputs = (
+        Input("y_true", Role.TRUTH, Values.LABELS),
+        Input("y_score", Role.PREDICTION, Values.SCORES),
+    )
+    tables: ClassVar[dict[str, tuple[Axis, ...]]] = {
+        # The truth and the winning column. With one column of scores, 1 predicts the positive.
+        "counts": ("label", range(MAX_COLUMNS)),
+        "calibration": (range(CALIBRATION_BINS), range(2)),  # whether positive, or correct
+        "sums": (range(BRIER_SUM + 1),),  # of the scores in each of those bins, then of two losses
+        "ranks": (range(MAX_RANK + 1),),  # of the true class in a matrix
+    }
+
+    pos_label: Label = 1
+    logits: bool = False
+    max_bins: int = 16384
+    ignore_index: Label | None = None
+    threshold: float | None = None
+
+    @functools.cached_property
+    def offers(self) -> frozenset[str]:
+        return frozenset({"classes", "negatives", "matrix", "ranks"} | self.of_scores())
+
+    def of_scores(self) -> set[str]:
+        return {"losses", "curves"} if self.max_bins else {"losses"}
+
+    def named_labels(self) -> list[Label]:
+        return [self.pos_label]
+
+    def axes(self, table: str) -> tuple[Axis, ...]:
+        return (range(64), INT64) if table.startswith("bins") else super().axes(table)
+
+    def new_store(self, counts: Counts[Any], table: str) -> Store:
+        if table.startswith("bins"):
+            return Bins(self.max_bins, self.bins_hold_logits(counts))
+        return super().new_store(counts, table)
+
+    def bins_hold_logits(self, counts: Counts[Any]) -> bool:
+        """A lone logit ranks as it is; those of a matrix only after softmax."""
+        return self.logits and counts.width == 1
+
+    def negatives(self, counts: Counts[Any]) -> list[Any]:
+        return [label for label in counts.classes() if label != self.pos_label]
+
+    def shape(self, counts: Counts[Any], of: Input, column: Column) -> Column:
+        column = column.as_matrix()
+        if of.role is Role.TRUTH and (column.width or isinstance(column, SetColumn)):
+            order = f" {TRUTH_FIRST}" * column.is_float()
+            raise ValueError(
+                f"y_true has several values per row.{order} For indicators or sets, pass "
+                "multilabel=True; for masks and padded sequences, flatten=True or the class_axis "
+                "of their scores. If it is one-hot, pass its argmax(axis=1)."
+            )
+        if of.role is Role.PREDICTION and column.width is not None:
+            if self.labels is not None and column.width != len(self.labels):
+                raise ValueError(
+                    f"y_score has {column.width} columns for {len(self.labels)} labels. Give one "
+                    "column per label, in that order."
+                )
+            if column.width > (most := _MAX_CURVES if self.max_bins else MAX_COLUMNS):
+                remedy = "With max_bins=0 it may have a million." * bool(self.max_bins)
+                raise ValueError(
+                    f"y_score has more than {most:,} columns. Is it transposed? {remedy}".strip()
+                )
+        return column
+
+    def chunk_rows(self, batch: Batch) -> int:
+        if not self.max_bins:
+            return super().chunk_rows(batch)
+        width = batch.columns[1].width or 1
+        return batch.size if width > _SCRATCH_UP_TO else max(1 << 17, _CHUNK_ROWS // width)
+
+    def ignored(self, truth: Part) -> Array | None:
+        is_set = self.ignore_index is not None and isinstance(truth, Coded)
+        return truth.equals(self.ignore_index) if is_set else None  # type: ignore[attr-defined]
+
+    def cleared(self, batch: Batch) -> tuple[Batch, Array] | None:
+        ignored = None if self.ignore_index is None else self.ignored(batch.columns[0].labels())
+        if ignored is None or not ignored.any():
+            return None
+        return batch.take(kept := np.flatnonzero(~ignored)), kept
+
+    def read(self, of: Input, column: Column) -> Part:
+        if of.role is Role.TRUTH:
+            return column.labels()
+        scores = Numbers.of(column)
+        if self.logits:
+            scores.require(-_FINITE, _FINITE, "Logits must be finite.")
+        elif scores.low < 0 or scores.high > 1:
+            remedy = (
+                "Scores are probabilities. Divide percentages by 100; for logits, pass logits=True."
+            )
+            scores.require(-_ROUNDING, 1 + _ROUNDING, remedy)
+            return scores._replace(values=scores.values.clip(0, 1))
+        return scores
+
+    def takes_labels(self, counts: Counts[Any], labels: list[Any]) -> bool:
+        return counts.labels.holds(labels[0])
+
+    def takes_scores(self, counts: Counts[Any], values: tuple[Any, ...]) -> bool:
+        if type(scores := values[1]) is float:
+            is_valid = 0.0 <= scores <= 1.0 or (self.logits and abs(scores) <= _FINITE)
+            return is_valid and counts.width == 1
+        low, high = (-_FINITE, _FINITE) if self.logits else (0.0, 1.0)
+        return counts.width == len(scores) and all(low <= score <= high for score in scores)
+
+    def check(self, counts: Counts[Any]) -> None:
+        if counts.width == 1 and len(others := self.negatives(counts)) > 1:
+            raise ValueError(
+                f"One column of scores needs pos_label={show(self.pos_label)} and one other label, "
+                f"not {show(others)}. Set pos_label, or give a column of scores per class."
+            )
+
+    def cells(self, rows: Rows) -> Additions:
+        true, scores = rows.parts[0], rows.parts[1].values
+        keep_width(rows.into, 1 if scores.ndim == 1 else scores.shape[1], "y_score")
+        return (self._of_vector if scores.ndim == 1 else self._of_matrix)(rows, true, scores)
+
+    def _of_matrix(self, rows: Rows, true: Coded, scores: Array) -> Additions:
+        if self.threshold is not None:
+            raise ValueError(
+                "A threshold needs one column of scores, that of pos_label. With a column for each "
+                "class, the highest wins."
+            )
+        if self.logits and _are_probabilities(scores[:16]):
+            warn(
+                "These scores are probabilities, as each row adds up to 1. With logits=True they "
+                "go through a softmax again, which gives wrong losses and calibration."
+            )
+        codes, slots = self.true_columns(rows, true, scores.shape[1]), rows.slots()
+        judged = losses.judge(scores, codes, self.logits)
+        found = rows.at(slots, judged.bin, (judged.winner == codes).astype(np.int32))
+        yield "counts", found.at(slots, codes, judged.winner)
+        yield "ranks", found.at(slots, judged.rank)
+        sums = (found.amounts * values for values in (judged.confidence, judged.loss, judged.brier))
+        yield from calibration(found, *sums)
+        if self.max_bins:
+            probabilities = losses.softmax(scores) if self.logits else scores
+            for column in range(scores.shape[1]):
+                yield self.binned(rows, column, slots, probabilities[:, column], codes == column)
+
+    def true_columns(self, rows: Rows, true: Coded, width: int) -> Array:
+        """The column of each true label. Here a label's code is its column."""
+        if self.labels is None:
+            rows.codes(listed("y_score", range(width)))
+        remedy = (
+            f"The columns of y_score stand for 0 to {width - 1}; name others with labels=[...]."
+        )
+        try:
+            codes = rows.codes(true)
+        except RowError as error:
+            error.remedy = remedy if self.labels is None else error.remedy
+            raise
+        if len(rows.into.labels) > width:
+            row = int((strays := codes >= width).argmax())
+            raise RowError("y_true", f"the label {show(_label_at(true, row))}", strays, remedy)
+        return codes
+
+    def _sides(self, rows: Rows, true: Coded) -> tuple[Array, Array]:
+        """Which rows are positive, and the codes of the negative and the positive label."""
+        self.check(rows.into)
+        positive = true.equals(self.pos_label)
+        firsts = np.array([positive.argmin(), positive.argmax()])
+        if not positive[firsts[0]]:
+            negative = (self.negatives(rows.into) or [_label_at(true, firsts[0])])[0]
+            strays = ~(positive | true.equals(negative))
+            if isinstance(negative, str) != isinstance(self.pos_label, str):
+                strays = ~positive
+            if strays[row := int(strays.argmax())]:
+                raise RowError(
+                    "y_true",
+                    f"the label {show(_label_at(true, row))}",
+                    strays,
+                    f"One column of scores needs pos_label={show(self.pos_label)} and one other "
+                    "label of its type. Set pos_label, or give a column of scores per class.",
+                )
+        with renumbered(firsts):
+            return positive, rows.codes(true.take(firsts))
+
+    def _of_vector(self, rows: Rows, true: Coded, scores: Array) -> Additions:
+        positive, label_codes = self._sides(rows, true)
+        found, sums = self.summed(rows, scores, positive)
+        groups, bins, sides, above = found.coords
+        yield "counts", found.at(groups, label_codes[sides], above)
+        yield from calibration(found.at(groups, bins, sides), *sums)
+        if self.max_bins:
+            yield self.binned(rows, 0, rows.slots(), scores, positive)
+
+    def predicts(self, scores: Array) -> Array:
+        """Which scores predict the positive class: those that reach the threshold, or pass 0.5."""
+        if self.threshold is None:
+            return scores > (0 if self.logits else 0.5)
+        with np.errstate(over="ignore"):  # float32's 0.7 reaches 0.7, also once it is widened
+            return np.asarray(
+                (scores >= np.float64(self.threshold)) | (scores == np.float32(self.threshold))
+            )
+
+    def summed(self, rows: Rows, scores: Array, positive: Array) -> tuple[Cells, Array]:
+        """Scores of two classes by group, calibration bin, side and prediction.
+
+        With those cells come the sums of their probabilities, log losses and Brier scores.
+        """
+        probabilities, slots = losses.sigmoid(scores) if self.logits else scores, rows.slots()
+        codes = losses.calibration_cells(probabilities, positive)
+        if self.threshold is not None:
+            codes += self.predicts(scores) * np.uint8(2 * CALIBRATION_BINS)
+        if rows.group is None:
+            cells = np.arange(4 * CALIBRATION_BINS)
+            groups = np.full(len(cells), slots[0])
+        else:
+            pairs = KeyIndex(2, np.int32)
+            codes = pairs.intern(slots, codes)
+            groups, cells = pairs.keys.T
+        amounts = rows.weights
+        if amounts is None and rows.counts is not None:
+            amounts = rows.counts.astype(np.float64)
+        sums = losses.sum_binary(codes, len(cells), probabilities, positive, amounts)
+        if self.logits:
+            lost, extra = losses.beyond_sigmoid(scores, positive)
+            np.add.at(
+                sums[:, losses.LOSS], codes[lost], extra * (1 if amounts is None else amounts[lost])
+            )
+        n_rows = sums[:, losses.ROWS].astype(np.int64)
+        n_rows = n_rows if rows.counts is None else sum_by(codes, rows.counts, len(cells))
+
+        used = n_rows > 0
+        sums, (above, bins, sides) = sums[used].T, np.unravel_index(cells[used], _CELLS)
+        if self.threshold is None:  # the bins tell, without another pass
+            above = (bins >= CALIBRATION_BINS // 2).astype(np.int32)
+        weights = None if rows.weights is None else sums[losses.WEIGHT]
+        found = Cells((groups[used], bins, sides, above), n_rows[used], weights)
+        return found, sums[[losses.PROBABILITY, losses.LOSS, losses.BRIER]]
+
+    def binned(
+        self, rows: Rows, column: int, slots: Array, scores: Array, positive: Array
+    ) -> tuple[str, Cells]:
+        bins = rows.into.store(name := f"bins{column}")
+        assert isinstance(bins, Bins)
+        return name, bins.binned(slots, scores, positive, rows.weights, rows.counts)
+
+
+def _are_probabilities(rows: Array) -> bool:
+    """Whether they surely are. Zeros and ones alone, or a row or two, may be meant as logits."""
+    if len(rows) < 4 or rows.min() < 0 or rows.max() > 1 or not (rows % 1).any():
+        return False
+    return bool((abs(rows.sum(axis=1) - 1) < 0.01).all())
+
+
+def _label_at(true: Coded, row: int) -> Any:
+    return true.take(slice(row, row + 1)).tolist()[0]
+
+
+def calibration(found: Cells, *sums: Array) -> Iterator[tuple[str, Cells]]:
+    groups, bins, _ = found.coords
+    yield "calibration", found
+    places = bins, np.full(len(bins), LOSS_SUM), np.full(len(bins), BRIER_SUM)
+    for place, amounts in zip(places, sums, strict=True):
+        yield "sums", Cells((groups, place), found.rows, amounts)

@@ -1,0 +1,165 @@
+"""Rates by class, with scikit-learn's options, for single labels and for sets."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+
+from streammetrics.arrays import Array, Label
+from streammetrics.core.counts import Counts
+from streammetrics.errors import UndefinedMetricWarning, show, warn
+from streammetrics.inputs.batch import choice
+from streammetrics.inputs.labels import checked, one
+from streammetrics.kinds.sets import SetKind
+from streammetrics.metrics import rates
+from streammetrics.metrics import totals as read
+from streammetrics.metrics.agreement import Confusion
+from streammetrics.metrics.rates import Totals
+
+Average = Literal["binary", "micro", "macro", "weighted", "samples"]
+ZeroDivision = Literal["warn"] | float
+Labels = Iterable[Label] | None
+
+_ALL = slice(None)
+_OF_LABELS = (None, "binary", "micro", "macro", "weighted")
+_OF_SETS = (None, "micro", "macro", "weighted", "samples")
+_WHY_UNDEFINED = {
+    "precision": "no predictions",
+    "recall": "no true cases",
+    "specificity": "no negative cases",
+}
+
+
+def stand_in(zero_division: Any) -> float:
+    """The value of 0/0."""
+    if isinstance(zero_division, str) and zero_division == "warn":
+        return 0.0
+    if isinstance(zero_division, int | float | np.number) and (
+        zero_division in (0, 1) or math.isnan(zero_division)
+    ):
+        return float(zero_division)
+    raise ValueError(f'zero_division must be "warn", 0, 1 or nan, not {show(zero_division)}.')
+
+
+def require_beta(beta: Any) -> float:
+    if not isinstance(beta, int | float | np.number) or not beta >= 0:
+        raise ValueError(f"beta must be a number of at least 0, not {show(beta)}.")
+    return float(beta)
+
+
+def warn_undefined(name: str, things: str) -> None:
+    why = _WHY_UNDEFINED.get(name, "neither true cases nor predictions")
+    message = f"Some {things} have {why}, so their {name} is 0/0 and counts as 0."
+    warn(f"{message} Set zero_division to choose its value.", UndefinedMetricWarning)
+
+
+def warn_if_unordered(counts: Counts[Any], weights: str | None) -> None:
+    is_unordered = counts.labels.value_type is str and counts.kind.labels is None
+    if weights and is_unordered and len(labels := counts.classes()) > 2:
+        warn(
+            f"Weighted kappa takes the classes in alphabetical order, {show(labels)}. Give their "
+            "real order with labels=[...]."
+        )
+
+
+def places(counts: Counts[Any], labels: Labels) -> Array:
+    """Where each of `labels` stands among the classes, or -1."""
+    wanted, value_type = checked(labels, "labels"), counts.labels.value_type
+    for label in wanted:
+        if value_type and isinstance(label, str) != (value_type is str):
+            raise ValueError(
+                f"labels has {show(label)}, but the classes are {show(counts.classes())}."
+            )
+    place, size = counts.class_places()
+    found: Array = np.append(place, size)[counts.labels.find(wanted)]
+    found[found == size] = -1
+    return found
+
+
+def chosen(
+    counts: Counts[Any], average: str | None, labels: Labels, pos_label: Label
+) -> Array | slice:
+    """The places of the classes that these options select."""
+    choice("average", average, _OF_SETS if type(counts.kind) is SetKind else _OF_LABELS)
+    if average != "binary":
+        if pos_label not in (None, 1):
+            warn(f'pos_label={show(pos_label)} only applies to average="binary". Use labels=.')
+        if labels is None:
+            return _ALL
+        found = places(counts, labels)
+        if average == "samples" and {*found.tolist()} != {*range(len(counts.class_codes()))}:
+            raise ValueError(
+                'average="samples" covers all labels, since rows are not kept. For some of them, '
+                "count only their columns."
+            )
+        return found
+    classes = counts.classes()
+    if len(classes) > 2:
+        raise ValueError(
+            f'average="binary" needs two classes, and there are {len(classes):,}. Use '
+            'average="macro", "weighted", "micro" or None.'
+        )
+    positive = one(pos_label, "pos_label")
+    if len(classes) == 2 and positive not in classes:
+        raise ValueError(f"pos_label is {show(pos_label)}. It must be one of {show(classes)}.")
+    return np.array([classes.index(positive) if positive in classes else -1])
+
+
+def require_negatives(counts: Counts[Any]) -> None:
+    if "negatives" not in counts.kind.offers:
+        raise ValueError("Entities have no true negatives: any stretch of tags would be one.")
+
+
+def selected(counts: Counts[Any], labels: Labels) -> Totals:
+    return read.by_class(counts).select(chosen(counts, None, labels, 1))
+
+
+def among(counts: Counts[Any], labels: Labels) -> Confusion:
+    confusion = read.confusion(counts)
+    return confusion if labels is None else confusion.among(places(counts, labels))
+
+
+def rate(
+    counts: Counts[Any],
+    name: str,
+    average: str | None,
+    labels: Labels,
+    pos_label: Label,
+    zero_division: Any,
+    beta: float = 1.0,
+    totals: Totals | None = None,
+) -> Any:
+    """An array by class, or a float. `totals` are those of the counts, if they are at hand."""
+    is_plain = average == "macro" and labels is None and pos_label == 1
+    which = _ALL if is_plain else chosen(counts, average, labels, pos_label)
+    if average == "samples":
+        return sample_rate(counts, name, zero_division, beta)
+    totals = (totals or read.by_class(counts)).select(which)
+    is_empty = not totals.total[0] and not counts.n_samples()
+    return rate_of(totals, name, average, zero_division, beta, is_empty)
+
+
+def rate_of(
+    totals: Totals, name: str, average: str | None, zero_division: Any, beta: float, is_empty: bool
+) -> Any:
+    fill = stand_in(zero_division)
+    if is_empty:
+        fill = math.nan
+    elif zero_division == "warn":
+        below = rates.fraction(name, totals, beta)[1]
+        if not (below.any() if average == "micro" else below.all()) and len(below):
+            warn_undefined(name, "classes")
+    values = rates.rate(name, totals, "macro" if average == "binary" else average, fill, beta)
+    return values if average is None else float(values)
+
+
+def sample_rate(counts: Counts[Any], name: str, zero_division: Any, beta: float = 1.0) -> float:
+    """The mean over rows of sets."""
+    cells, fill = counts.cells("counts"), stand_in(zero_division)
+    _, hits, missed, extra = cells.coords
+    totals = Totals(hits, hits + missed, hits + extra, np.array([len(counts.labels)]))
+    above, below = rates.fraction(name, totals, beta)
+    if zero_division == "warn" and not below.all():
+        warn_undefined(name, "rows")
+    return float(rates.mean(rates.divide(above, below, fill), cells.amounts))

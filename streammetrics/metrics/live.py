@@ -1,0 +1,98 @@
+"""Reads between events and small batches. Totals answer them, with the result of a full count."""
+
+import math
+import operator
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
+from streammetrics.core.running import Pair, Running
+from streammetrics.kinds.labels import LabelKind
+from streammetrics.metrics import registry, totals
+from streammetrics.metrics.rates import RATES, Totals
+
+_MAX_CLASSES = 4096
+_OFFERS = LabelKind().offers
+_SUM = np.add.reduce
+
+
+def can_run(kind: Kind) -> bool:
+    return type(kind) is LabelKind and kind.ignore_index is None and kind.missing != "wrong"
+
+
+def start(counts: Counts[Any], window: deque[Pair] | None = None) -> Running | None:
+    """Running totals of these counts, unless they are weighted or have very many classes."""
+    if not can_run(counts.kind) or len(counts.labels) > _MAX_CLASSES:
+        return None
+    found = totals.by_class(counts)
+    if found.total.dtype.kind == "f" or found.total[0] >= 2**50:  # where floats would round
+        return None
+    return Running(counts.classes(), found, counts.kind.labels is not None, window)
+
+
+def accuracy(running: Running) -> float:
+    right, total = sum(running.tp), sum(running.actual)
+    running.score = running.seen, right, total
+    return right / total if total else math.nan
+
+
+def macro(running: Running, name: str) -> float | None:
+    """The commonest averages, without a NumPy call per step. None if a class's rate is 0/0."""
+    below = running.actual if name == "recall" else running.predicted
+    if name == "f1":
+        values = running.f1
+    elif name in ("precision", "recall") and 0 not in below:
+        values = np.array([*map(operator.truediv, running.tp, below)])
+    else:
+        return None
+    total = float(_SUM(values))  # by NumPy, so that the last digit is that of a full count
+    return total / len(values) if len(values) and total == total else None
+
+
+def macro_f1(counts: Counts[Any]) -> float | None:
+    """The same from a small table, if each label is a class that occurs."""
+    table = None if counts.kind.ignore_index is not None else totals.square(counts)
+    if table is None or table.dtype != np.int64 or not 0 < counts.about_rows < 2**50:
+        return None
+    codes = counts.labels.order()
+    rows = (_SUM(table, 0) + _SUM(table, 1)).take(codes)
+    if np.count_nonzero(rows) < len(rows):
+        return None
+    return 2 * float(_SUM(table.diagonal().take(codes) / rows)) / len(rows)
+
+
+def named(running: Running, names: Sequence[str]) -> dict[str, float] | None:
+    """Like `registry.named`, or None if one of the metrics needs more than totals."""
+    values = {}
+    for text, name in registry.offered(_OFFERS, tuple(names)):
+        if name.metric == "accuracy":
+            values[text] = accuracy(running)
+        elif name.average == "macro" and (value := macro(running, name.metric)) is not None:
+            values[text] = value
+        elif name.metric in RATES and name.average != "samples":
+            values[text] = registry.rate(name, *running.classes_and_totals())
+        else:
+            return None
+    return values
+
+
+def plain_totals(counts: Counts[Any]) -> Totals | None:
+    """Those of a small table of unweighted labels, which can be subtracted exactly."""
+    if type(counts.kind) is not LabelKind or len(counts.labels) > _MAX_CLASSES:
+        return None
+    return found if (found := totals.by_class(counts)).total.dtype.kind == "i" else None
+
+
+def since(
+    counts: Counts[Any], before: Totals | None, names: Sequence[str]
+) -> dict[str, float] | None:
+    """The metrics of the rows that came after `before`, unless they need more than its totals."""
+    now = None if before is None else plain_totals(counts)
+    if before is None or now is None or len(now.tp) != len(before.tp):
+        return None
+    added = Totals(*map(np.subtract, now, before))
+    return named(Running(counts.classes(), added, counts.kind.labels is not None), names)

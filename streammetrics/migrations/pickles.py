@@ -1,0 +1,51 @@
+"""Let pickles of older releases find the classes that they name.
+
+A pickle names each class by its module, and `pickle` imports that module before anything of ours
+runs. So a finder at the end of `sys.meta_path` stands in for the modules that no longer exist.
+"""
+
+import importlib
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+_PUBLIC = "streammetrics"
+# For each module of version 1 that is gone, the module that has its classes today. Packages, which
+# are imported on the way, have None.
+_MOVED: dict[str, str | None] = {
+    "streammetrics.accumulators.readers": None,
+    "streammetrics.accumulators.readers.expected": _PUBLIC,
+    "streammetrics.accumulators.readers.slices": _PUBLIC,
+    "streammetrics.metrics.intervals": _PUBLIC,
+    "streammetrics.reports": None,
+    "streammetrics.reports.comparison": "streammetrics.report.comparison",
+    "streammetrics.reports.report": _PUBLIC,
+    "streammetrics.reports.summary": "streammetrics.report.summary",
+}
+
+
+class _MovedModules:
+    """The finder and the loader of those modules. Each one forwards the names of classes."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in _MOVED:
+            return None
+        return ModuleSpec(name, self, is_package=_MOVED[name] is None)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if (home := _MOVED[module.__name__]) is None:
+            return
+
+        def find_class(name: str) -> object:
+            if not name[0].isupper():
+                raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+            return getattr(importlib.import_module(home), name)
+
+        vars(module)["__getattr__"] = find_class
+
+
+def install() -> None:
+    sys.meta_path.append(_MovedModules())

@@ -1,0 +1,166 @@
+"""The page's tables by group, by time, by slice and by threshold."""
+
+import numpy as np
+
+from streammetrics.arrays import Array, objects
+from streammetrics.metrics.rates import divide
+from streammetrics.report import tables, wording
+from streammetrics.report.summary import IN_USE, IOU, METRICS, Columns, Summary
+from streammetrics.report.tables import MAX_ROWS, Entry, Table
+from streammetrics.report.verdict import Verdict
+
+
+def named(summary: Summary, table: Columns, details: Columns | None) -> Columns:
+    """A table of groups or times under headings that say what each rate is of.
+
+    The rates of the positive class, or of all entities, come first.
+    """
+    details, (key, *_) = details or {}, table
+    found = {key: table[key], "n_samples": table["n_samples"]}
+
+    def add(heading: str, values: Array, share: str = "") -> None:
+        found[heading] = values
+        for end in ("low", "high") if f"{share}_low" in details else ():
+            found[f"{heading}_{end}"] = details[f"{share}_{end}"]
+
+    averaged = [name for name in (*METRICS, IOU) if name in table]
+    if "hits" in details:
+        hits, actual, predicted = (details[name] for name in ("hits", "actual", "predicted"))
+        found["caught"], found["support"] = hits, actual
+        add(wording.lead_name(summary, "recall"), divide(hits, actual, np.nan), "recall")
+        add(wording.lead_name(summary, "precision"), divide(hits, predicted, np.nan), "precision")
+        add(wording.lead_name(summary, "f1"), divide(2.0 * hits, 1.0 * actual + predicted, np.nan))
+        averaged = [] if summary.entities else averaged[2:]
+    add(wording.accuracy_name(summary), table["accuracy"], "accuracy")
+    for name in averaged:
+        add(wording.heading(f"{summary.average}_{name}"), table[name])
+    if "roc_auc" in table:
+        add("macro " * ((summary.score_columns or 1) > 1) + "ROC AUC", table["roc_auc"])
+    return found | {name: table[name] for name in ("log_loss",) if name in table}
+
+
+def lead(summary: Summary, columns: Columns) -> str:
+    """The heading of the rate by which the rows of a `named` table are ranked and drawn."""
+    return wording.lead_name(summary, "recall" if "caught" in columns else "accuracy")
+
+
+def _worst_first(columns: Columns, heading: str) -> Array:
+    """By the top of each interval, so that rows with few cases do not lead by chance."""
+    values = columns[heading]
+    tops = np.where(np.isnan(values), np.nan, columns.get(f"{heading}_high", values))
+    return np.argsort(tops, kind="stable")
+
+
+def _table(columns: Columns, digits: int, note: str) -> Table:
+    if "caught" in columns:
+        pairs = zip(columns["caught"].tolist(), columns.pop("support").tolist(), strict=True)
+        columns["caught"] = objects(
+            Entry(f"{wording.amount(hits)} of {wording.amount(cases)}", hits)
+            for hits, cases in pairs
+        )
+    headings = {name: name for name in columns if name not in ("n_samples", "log_loss")}
+    return tables.table(columns, digits, note, headings)
+
+
+def groups(summary: Summary) -> Table:
+    columns = named(summary, summary.tables["groups"], summary.group_details)
+    by, total = lead(summary, columns), len(columns["group"])
+    if total <= tables.LONG:
+        order = tables.natural(columns["group"].tolist())
+        return _table(tables.taken(columns, order), summary.digits, "")
+    note = f"The {MAX_ROWS:,} groups with the lowest {by}, of {total:,}. " * (total > MAX_ROWS)
+    note += f"Lowest {by} first"
+    if f"{by}_high" in columns:
+        note += ", going by the top of its interval, so that small groups do not lead by chance"
+    order = _worst_first(columns, by)[:MAX_ROWS]
+    return _table(tables.taken(columns, order), summary.digits, f"{note}.")
+
+
+def worst_groups(summary: Summary, most: int) -> Table:
+    """By accuracy, since a model that flags everything has a perfect recall."""
+    columns = named(summary, summary.tables["groups"], summary.group_details)
+    order = _worst_first(columns, wording.accuracy_name(summary))[:most]
+    return _table(tables.taken(columns, order), summary.digits, "")
+
+
+def timeline(summary: Summary, columns: Columns) -> Table:
+    by, total = lead(summary, columns), len(columns["start"])
+    note = f"The {MAX_ROWS:,} steps with the lowest {by}, of {total:,}." * (total > MAX_ROWS)
+    shown = tables.taken(columns, np.sort(_worst_first(columns, by)[:MAX_ROWS]))
+    return _table(shown | {"start": objects(wording.times(shown["start"]))}, summary.digits, note)
+
+
+def caveat(summary: Summary, details: Columns | None, clustered: bool = False) -> str:
+    """What the small figures under the rates of groups or times are, or why there are none."""
+    if summary.weighted:
+        return "Rows are weighted, so there are no intervals."
+    if details is None or summary.is_estimate:
+        return ""
+    cases = "entities" if summary.entities else "rows"
+    assumed = "allow for clusters of rows" if clustered else f"take {cases} as independent"
+    return (
+        f"Small figures are {100 * summary.confidence:g}% intervals, which {assumed}. "
+        "Where two overlap widely, the difference may be noise."
+    )
+
+
+def _first(columns: Columns, digits: int, what: str, headings: dict[str, str]) -> Table:
+    total = len(next(iter(columns.values()), ()))
+    note = f"The first {MAX_ROWS:,} {what}, of {total:,}." * (total > MAX_ROWS)
+    shown = {name: column[:MAX_ROWS] for name, column in columns.items()}
+    if "metric" in shown:
+        shown["metric"] = objects(wording.heading(str(name)) for name in shown["metric"])
+    return tables.table(shown, digits, note, headings)
+
+
+def weak_slices(summary: Summary) -> Table:
+    headings = {"value": "in the slice", "rest": "in other rows"}
+    return _first(summary.tables["weak_slices"], summary.digits, "slices", headings)
+
+
+def gaps(summary: Summary) -> Table:
+    return _first(summary.tables["gaps"], summary.digits, "gaps", {})
+
+
+def slices(summary: Summary) -> Table:
+    columns = summary.tables["slices"]
+    headings = {"accuracy": wording.accuracy_name(summary)}
+    if (total := len(columns["accuracy"])) <= tables.LONG:
+        return _first(columns, summary.digits, "slices", headings)
+    note = f"The {MAX_ROWS:,} worst slices, of {total:,}. " * (total > MAX_ROWS)
+    note += f"Lowest {headings['accuracy']} first; a small slice may be low by chance."
+    return worst_slices(summary, MAX_ROWS, note)
+
+
+def worst_slices(summary: Summary, most: int, note: str = "") -> Table:
+    columns, headings = summary.tables["slices"], {"accuracy": wording.accuracy_name(summary)}
+    order = _worst_first(columns, "accuracy")[:most]
+    return tables.table(tables.taken(columns, order), summary.digits, note, headings)
+
+
+def checks(verdict: Verdict) -> Table:
+    return tables.of_grid(verdict.grid(is_whole=True), verdict.note(is_whole=True))
+
+
+def thresholds(summary: Summary, found: Columns) -> Table:
+    hits, actual, predicted = (found[name] for name in ("hits", "actual", "predicted"))
+    in_use = next(place for place, why in enumerate(found["why"]) if IN_USE in why)
+    cuts = [
+        # Unlike a chosen threshold, the default leaves out the scores that equal it.
+        Entry("above " * (IN_USE in why and summary.threshold is None) + f"{x:.12g}", x, why, True)
+        for x, why in zip(found["threshold"].tolist(), found["why"], strict=True)
+    ]
+    columns = {
+        "threshold": objects(cuts),
+        "recall": divide(hits, actual, np.nan),
+        "precision": divide(hits, predicted, np.nan),
+        "f1": divide(2 * hits, actual + predicted, np.nan),
+        "caught": hits,
+        "missed": np.maximum(actual - hits, 0),
+        "false_alarms": np.maximum(predicted - hits, 0),
+    }
+    headings = {name: wording.lead_name(summary, name) for name in METRICS}
+    note = (
+        "Scores are kept in bins, so other thresholds' counts are near, not exact." * summary.binned
+    )
+    return tables.table(columns, summary.digits, note, headings)._replace(marked=in_use)

@@ -1,0 +1,1 @@
+"""Counts to the contents of a report."""

@@ -1,0 +1,87 @@
+"""The counts behind the rates of groups and of times, which only the page shows."""
+
+from typing import Any
+
+import numpy as np
+
+from streammetrics.arrays import Array
+from streammetrics.core.counts import Counts
+from streammetrics.metrics.groups import Grouped
+from streammetrics.metrics.rates import Totals
+from streammetrics.report.summary import SHARES, Columns, Summary
+from streammetrics.stats import jackknife
+from streammetrics.stats.intervals import wilson
+
+_TOTALS = ("hits", "actual", "predicted")
+
+
+def usual_positive(classes: list[Any], summary: Summary) -> int | None:
+    """The place of the class to lead with, of two: 1 beside 0 or -1, and else the rarer."""
+    if len(classes) != 2:
+        return None
+    if not (places := [place for place, label in enumerate(summary.labels) if label in classes]):
+        return None
+    if set(classes) in ({0, 1}, {-1, 1}) and 1 in summary.labels:
+        return summary.labels.index(1)
+    return min(reversed(places), key=lambda place: summary.support[place])
+
+
+def _details(
+    summary: Summary, rows: Array, right: Array, found: Totals | None, confidence: float
+) -> Columns:
+    """The parts and wholes of SHARES, with intervals that take each case as independent."""
+    details = {} if found is None else dict(zip(_TOTALS, found, strict=False))
+    if summary.weighted or summary.is_estimate:
+        return details
+    if not summary.entities:  # whose accuracy is of tokens, which are far from independent
+        details |= {"right": right, "n_samples": rows}
+    for name, (part, whole) in SHARES.items():
+        if part in details:
+            low, high = wilson(details[part], details[whole], confidence)
+            details |= {f"{name}_low": low, f"{name}_high": high}
+    return details
+
+
+def of_groups(
+    summary: Summary, counts: Counts[Any], grouped: Grouped, confidence: float
+) -> Columns:
+    """With the counts of the positive class, or of all entities."""
+    details = _of_groups(summary, grouped, confidence)
+    if not summary.clustered or summary.weighted or not summary.n_samples:
+        return details
+    by_bucket, group = Grouped.by_bucket(counts)
+    parts, n_groups = _of_groups(summary, by_bucket, confidence), len(grouped.keys)
+    for name, (part, whole) in SHARES.items():
+        if part in details:
+            found = jackknife.of_shares(group, parts[part], parts[whole], n_groups, confidence)
+            details[f"{name}_low"], details[f"{name}_high"] = found[1:]
+    return details
+
+
+def _of_groups(summary: Summary, grouped: Grouped, confidence: float) -> Columns:
+    found = grouped.of_class(None) if summary.entities else None
+    if summary.positive is not None:
+        found = grouped.of_class(grouped.labels.index(summary.labels[summary.positive]))
+    return _details(summary, grouped.rows, grouped.right, found, confidence)
+
+
+def needs_totals(counts: Counts[Any]) -> bool:
+    """Whether the report of these counts may follow a class, or all entities, through time."""
+    # Two classes can have three labels, since `ignore_index` is one.
+    return len(counts.labels) <= 3 or "entities" in counts.kind.offers
+
+
+def of_timeline(summary: Summary, panes: list[tuple[list[Any], Totals]]) -> Columns:
+    """The same for the summary's timeline, given each pane's classes and their totals."""
+    timeline, found = summary.tables["timeline"], None
+    if panes and (summary.entities or summary.positive is not None):
+        label = None if summary.positive is None else summary.labels[summary.positive]
+        sums = np.zeros((3, len(panes)), np.result_type(summary.support))
+        for step, (labels, pane) in enumerate(panes):
+            if label is None:
+                sums[:, step] = [amounts.sum() for amounts in pane[:3]]
+            elif label in labels:
+                sums[:, step] = [amounts[labels.index(label)] for amounts in pane[:3]]
+        found = Totals(sums[0], sums[1], sums[2], timeline["n_samples"])
+    rows = timeline["n_samples"]
+    return _details(summary, rows, np.rint(timeline["accuracy"] * rows), found, summary.confidence)

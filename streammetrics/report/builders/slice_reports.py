@@ -1,0 +1,90 @@
+"""What a report shows of slices: the weak ones, the gaps, and each column's groups."""
+
+from typing import Any
+
+import numpy as np
+
+from streammetrics.arrays import objects
+from streammetrics.core.counts import Counts
+from streammetrics.core.slicing import described, where
+from streammetrics.errors import warn
+from streammetrics.metrics.groups import Grouped
+from streammetrics.metrics.rates import divide
+from streammetrics.report.builders import details
+from streammetrics.report.summary import IOU, Columns, Summary
+from streammetrics.stats import slice_search
+from streammetrics.stats.subjects import decided
+
+_FDR = 0.05  # which the metrics that are searched share
+_LISTED = 10  # weak slices for each metric
+_OF_FAIRNESS = ("selection-rate", "true-positive-rate", "false-positive-rate")
+
+
+def add_to(summary: Summary, counts: Counts[Any]) -> None:
+    if not counts.n_samples():
+        return
+    counts = decided(counts)
+    searched = compared = ["micro-f1" if summary.entities else "accuracy"]
+    if summary.positive is not None:
+        label = summary.labels[summary.positive]
+        searched, compared = [f"recall:{label}", "accuracy"], [f"{x}:{label}" for x in _OF_FAIRNESS]
+    try:
+        summary.tables["weak_slices"] = _weak(counts, searched)
+        summary.tables["gaps"] = _gaps(counts, compared, summary.confidence)
+    except ValueError as error:  # the figures of the slices hold all the same
+        warn(f"The slices are not tested. {error}")
+    summary.tables["slices"] = _by_value(summary, counts)
+
+
+def _table(rows: list[tuple[Any, ...]], **types: Any) -> Columns:
+    columns = ([row[place] for row in rows] for place in range(len(types)))
+    return {
+        name: objects(values) if dtype is object else np.array(values, dtype)
+        for (name, dtype), values in zip(types.items(), columns, strict=True)
+    }
+
+
+def _weak(counts: Counts[Any], metrics: list[str]) -> Columns:
+    rows: dict[str, tuple[Any, ...]] = {}
+    for metric in metrics:
+        for found in slice_search.worst(counts, metric, _LISTED, _FDR / len(metrics)):
+            rows.setdefault(name := described(found.where), (name, metric, *found[1:]))
+    figures = dict.fromkeys(("value", "value_low", "value_high", "rest"), float)
+    return _table([*rows.values()], slice=object, metric=object, n_samples=np.int64, **figures)
+
+
+def _gaps(counts: Counts[Any], metrics: list[str], confidence: float) -> Columns:
+    judges, rows = {metric: slice_search.Judge(counts, metric) for metric in metrics}, []
+    for column in counts.columns:
+        for metric, judge in judges.items():
+            gap = slice_search.gap(judge, column, confidence)
+            ends = ("" if name is None else name for name in (gap.highest, gap.lowest))
+            rows.append(
+                (column, metric, *ends, *gap.interval, slice_search.listing(gap.undefined, str))
+            )
+    texts = dict.fromkeys(("column", "metric", "highest", "lowest"), object)
+    figures = dict.fromkeys(("gap", "gap_low", "gap_high"), float)
+    table = _table(rows, **texts, **figures, undefined_in=object)
+    if not any(table["undefined_in"]):
+        del table["undefined_in"]
+    return table
+
+
+def _by_value(summary: Summary, counts: Counts[Any]) -> Columns:
+    grouped = Grouped.of(view := counts.by_slice())
+    table = grouped.table(summary.average, summary.fill, IOU in summary.classes)
+    table = {f"{summary.average}-{n}" if n in summary.classes else n: x for n, x in table.items()}
+    found = details.of_groups(summary, view, grouped, summary.confidence)
+    table |= {name: found[name] for name in ("accuracy_low", "accuracy_high") if name in found}
+    if summary.positive is not None:
+        for rate, whole in (("recall", "actual"), ("precision", "predicted")):
+            name = f"{rate}:{summary.labels[summary.positive]}"
+            table[name] = divide(found["hits"], found[whole], np.nan)
+            ends = (end for end in ("_low", "_high") if rate + end in found)
+            table |= {name + end: found[rate + end] for end in ends}
+            del table[f"{summary.average}-{rate}"]
+    place_of = {key: place for place, key in enumerate(table.pop("group").tolist())}
+    singles = [key for key in place_of if "\n" not in key]
+    keys = [key for name in counts.columns for key in counts.kind.slicing.in_order(singles, [name])]
+    heads = _table([next(iter(where(key).items())) for key in keys], column=object, value=object)
+    return heads | {name: column[[place_of[key] for key in keys]] for name, column in table.items()}

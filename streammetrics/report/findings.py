@@ -1,0 +1,170 @@
+"""The few things that matter in a report, in words."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from streammetrics.report import evidence, weak_parts, wording
+from streammetrics.report.sentences import Finding, also, deed, others, out_of, untested
+from streammetrics.report.summary import BEST_F1, IN_USE, Summary, records
+from streammetrics.report.wording import amount, counted, percent, quoted
+from streammetrics.stats.intervals import wilson
+
+_SLICES = 3  # that are named
+_WORTH_SAYING = 0.05  # the least gap in calibration, or gain in F1
+
+
+def _overall(summary: Summary) -> Iterator[Finding]:
+    details, place = summary.class_details, summary.positive
+    if details is None or not summary.support.any():
+        return
+    counts = details["hits"], summary.support, details["predicted"]
+    hits, actual, predicted = (
+        float(x.sum(dtype=float) if place is None else x[place]) for x in counts
+    )
+    if summary.is_multilabel:
+        rest = (
+            f"Of the labels that it gave, {out_of(hits, predicted)} were right. "
+            if predicted
+            else ""
+        )
+        rest += f"It got every label right in {percent(summary.accuracy)} of rows."
+        yield Finding(f"The model caught {out_of(hits, actual, 'true labels')}.", rest, "by-class")
+    elif actual and (summary.entities or place is not None):
+        rest = (
+            f"It {deed(summary, 'precision', hits, predicted)}."
+            if predicted
+            else "It predicted none."
+        )
+        yield Finding(f"The model {deed(summary, 'recall', hits, actual)}.", rest, "by-class")
+    elif summary.shows_accuracy:
+        rows = float(summary.support.sum(dtype=float))
+        done = deed(summary, "accuracy", float(details["hits"].sum(dtype=float)), rows)
+        yield Finding(f"The model {done}.", "", "by-class")
+
+
+def _baseline(summary: Summary) -> Iterator[Finding]:
+    """Accuracy misleads where always giving one answer does nearly as well."""
+    if not summary.shows_accuracy or np.count_nonzero(summary.support) < 2:
+        return
+    place = int(summary.support.argmax())
+    share = float(summary.support[place] / summary.support.sum(dtype=float))
+    if share >= 0.9 or share >= summary.accuracy - 0.02:
+        rest = (
+            f"It is {percent(summary.accuracy)}, and always answering "
+            f"{quoted(summary.name(place))} would give {percent(share)}."
+        )
+        is_beaten = share >= summary.accuracy
+        yield Finding("Read accuracy with care.", rest, "by-class", is_beaten)
+
+
+def _classes(summary: Summary) -> Iterator[Finding]:
+    actual, (one, many) = summary.support, wording.class_words(summary)
+    if summary.class_details is None or summary.positive is not None or (actual > 0).sum() < 2:
+        return
+    hits, bounds = summary.class_details["hits"], summary.intervals
+    width = bounds.classes["recall"].high - bounds.classes["recall"].low if bounds else None
+    is_tested = not summary.weighted and (width is not None or not summary.clustered)
+    low = evidence.clearly_low(hits, actual, width, summary.confidence) if is_tested else actual[:0]
+    place = int(low[0] if len(low) else evidence.lowest(hits, actual, summary.n_samples))
+    name, caught = (
+        quoted(summary.name(place)),
+        f"caught {out_of(hits[place], actual[place], 'cases')}",
+    )
+    if len(low):
+        rest = f"The model {caught}, against {others(hits, actual, place)} of the other {many}."
+        rest += _mistaken(summary, place) + also(len(low) - 1, one, many)
+        yield Finding(f"The {one} {name} is missed more than others.", rest, "by-class", True)
+    elif (hits < actual).any():
+        lead = f"No {one} is clearly missed more than others."
+        rest = f"The weakest looks to be {name}: the model {caught}, which may be noise."
+        if not is_tested:
+            lead, rest = (
+                f"The {one} {name} looks weakest.",
+                f"The model {caught}. {untested(summary)}",
+            )
+        yield Finding(lead, rest, "by-class")
+
+
+def _mistaken(summary: Summary, place: int) -> str:
+    if summary.confusion is None:
+        return ""
+    worst = summary.confusion.take(summary.confusion.true == place).worst(1)
+    if not len(worst.pred):
+        return ""
+    return f" It took {amount(worst.amounts[0])} for {quoted(summary.name(int(worst.pred[0])))}."
+
+
+def _slices(summary: Summary) -> Iterator[Finding]:
+    if (table := summary.tables.get("weak_slices")) is None:
+        return
+    rows = records({name: column[:_SLICES] for name, column in table.items()})
+    for row in rows:
+        rest = (
+            f"{wording.capital(wording.heading(row['metric']))} is {row['value']:.3f} in its "
+            f"{counted(row['n_samples'], wording.row_word(summary))}, against {row['rest']:.3f} "
+            "in the others."
+        )
+        if row is rows[-1] and (n_more := len(table["slice"]) - len(rows)):
+            rest += f" The table lists {counted(n_more, 'more weak slice')}."
+        yield Finding(f"The model is weak where {row['slice']}.", rest, "weak-slices", True)
+    if not rows:
+        rest = "The search found none that is worse than the other rows beyond noise."
+        yield Finding("No slice stands out as worse.", rest, "weak-slices")
+
+
+def _threshold(summary: Summary) -> Iterator[Finding]:
+    rows = records(summary.thresholds or {})
+    used, best = (
+        next((row for row in rows if why in row["why"]), None) for why in (IN_USE, BEST_F1)
+    )
+    if used is None or best is None:
+        return
+    n_cases = used["actual"] * summary.n_samples / summary.support.sum(dtype=float)
+    now, then = (2 * row["hits"] / (row["actual"] + row["predicted"]) for row in (used, best))
+    # The best of many thresholds gains about this much by chance alone.
+    if then - now > max(_WORTH_SAYING, n_cases**-0.5):
+        caught = out_of(best["hits"], best["actual"])
+        alarms = [row["predicted"] - row["hits"] for row in (best, used)]
+        rest = (
+            f"At {best['threshold']:.12g} the model would catch {caught} "
+            f"with {counted(alarms[0], 'false alarm')}, against {amount(used['hits'])} with "
+            f"{amount(alarms[1])} now. It was picked on these rows, so confirm it on others."
+        )
+        lead = f"Another threshold would raise F1 from {now:.2f} to {then:.2f}."
+        yield Finding(lead, rest, "thresholds")
+
+
+def _calibration(summary: Summary) -> Iterator[Finding]:
+    if (bins := summary.calibration) is None or summary.weighted or summary.clustered:
+        return
+    said, seen, count = bins["predicted"], bins["observed"], bins["count"] * 1.0
+    low, high = wilson(seen * count, count, 1 - evidence.RISK / max(len(count), 1))
+    # Wilson's bounds are too narrow where only a few cases are expected on one side.
+    beyond = np.maximum(low - said, said - high) * (count * np.minimum(said, 1 - said) >= 5)
+    if len(count) and beyond[place := int(beyond.argmax())] > _WORTH_SAYING:
+        rest = (
+            f"Where the model gave a probability of about {said[place]:.0%}, that came true in "
+            f"{out_of(round(seen[place] * count[place]), count[place], 'cases')}."
+        )
+        yield Finding("The scores are not calibrated.", rest, "calibration", True)
+
+
+# In the order of the page. Each yields what it has to say, which may be nothing.
+_SOURCES = (
+    _overall,
+    _baseline,
+    _slices,
+    _classes,
+    weak_parts.of_groups,
+    weak_parts.of_times,
+    _threshold,
+    _calibration,
+)
+
+
+def of(summary: Summary) -> list[Finding]:
+    if summary.is_estimate:  # of which no count is a fact
+        lead = f"Accuracy is estimated at {percent(summary.accuracy)}."
+        return [Finding(lead, "No truth was seen, so it can be far off.", "by-class")]
+    return [finding for source in _SOURCES for finding in source(summary)]

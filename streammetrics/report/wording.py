@@ -1,0 +1,133 @@
+"""The page's names for kinds, classes, metrics and amounts."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from streammetrics.arrays import Array
+from streammetrics.report.grids import NO_GROUP, short_name
+from streammetrics.report.summary import Summary
+
+_HEADINGS = {
+    "n_samples": "rows",
+    "f1": "F1",
+    "jaccard": "IoU",
+    "iou": "IoU",
+    "mcc": "MCC",
+    "roc_auc": "ROC AUC",
+    "brier_score": "Brier score",
+}
+_AVERAGES = ("macro", "micro", "weighted", "samples")
+
+
+def heading(name: str) -> str:
+    """A column's or a metric's name in words: `recall:spam` is "recall of spam"."""
+    metric, colon, label = name.partition(":")
+    metric = metric.replace("-", "_")
+    average, _, rest = metric.partition("_")
+    words = _HEADINGS.get(metric, metric.replace("_", " "))
+    words = f"{average} {heading(rest)}" if average in _AVERAGES and rest else words
+    return f"{words} of {short_name(label)}" if colon else words
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def quoted(name: Any) -> str:
+    return NO_GROUP if name is None else f"“{name}”"
+
+
+def amount(x: float) -> str:
+    """A number of rows, or a sum of weights."""
+    return f"{round(x):,}" if math.isfinite(x) and (x % 1 == 0 or x >= 100) else f"{x:.3g}"
+
+
+def counted(n: float, one: str, many: str = "") -> str:
+    return f"{amount(n)} {one if n == 1 else many or one + 's'}"
+
+
+def percent(share: float) -> str:
+    """With digits enough that only none reads 0%, and only all 100%."""
+    if math.isnan(share):
+        return "undefined"
+    near = min(share, 1 - share)
+    digits = 0 if near <= 0 else min(max(1, -math.floor(math.log10(near * 100))), 10)
+    return f"{share:.{digits}%}"
+
+
+def row_word(summary: Summary) -> str:
+    return "sequence" if summary.entities else "row"
+
+
+def class_words(summary: Summary) -> tuple[str, str]:
+    if summary.entities:
+        return "type", "types"
+    return ("label", "labels") if summary.is_multilabel else ("class", "classes")
+
+
+def accuracy_name(summary: Summary) -> str:
+    if summary.entities:
+        return "token accuracy"
+    return "exact match" if summary.is_multilabel else "accuracy"
+
+
+def lead_name(summary: Summary, metric: str) -> str:
+    """What a rate of the positive class, or of all entities, is called."""
+    if metric == "accuracy":
+        return accuracy_name(summary)
+    if summary.positive is None:
+        return heading(f"micro_{metric}")
+    name = summary.name(summary.positive)
+    return heading(f"{metric}:{'class ' * (not name[:1].isalpha())}{name}")  # not "recall of 1"
+
+
+def kind(summary: Summary) -> str:
+    if summary.is_estimate:
+        return "An estimate: scores with no truth, judged by a reference"
+    if summary.entities:
+        return "Entities: each counts as found only if its type and both its ends are right"
+    if summary.is_multilabel:
+        what = "Multilabel scores" if summary.has_scores else "Multilabel"
+        return f"{what}: a row can have any number of labels, and each is judged by itself"
+    if summary.has_scores:
+        scores = "Scores, as logits" if summary.logits else "Scores"
+        return f"{scores}: each row has one true class"
+    return "Labels: each row has one true class and one predicted"
+
+
+def threshold(summary: Summary) -> str | None:
+    """How scores became predictions."""
+    if summary.set_threshold is not None:
+        return f"A score of {summary.set_threshold:g} or more predicts its label"
+    if not summary.has_scores or (summary.score_columns is None and summary.threshold is None):
+        return None
+    if (summary.score_columns or 1) > 1 and not summary.is_multilabel:
+        return "None: the class with the highest score is predicted"
+    what = "its label" if summary.is_multilabel else "the positive class"
+    what = what if summary.positive is None else quoted(summary.name(summary.positive))
+    if summary.threshold is not None:
+        return f"A score of {summary.threshold:g} or more predicts {what}"
+    return f"A score above {0 if summary.logits else 0.5}, the default, predicts {what}"
+
+
+def facts(summary: Summary) -> list[tuple[str, str]]:
+    """What was judged."""
+    found = [*(summary.about or {}).items(), ("Kind", kind(summary))]
+    rows = (
+        f"{summary.n_samples:,}" + ", weighted: counts below are sums of weights" * summary.weighted
+    )
+    classes = f"{len(summary.labels):,}"
+    if summary.positive is not None:
+        classes += f", with {quoted(summary.name(summary.positive))} taken as the positive one"
+    found += [(f"{row_word(summary).title()}s", rows), (class_words(summary)[1].title(), classes)]
+    return found + ([("Threshold", rule)] if (rule := threshold(summary)) else [])
+
+
+def times(instants: Array) -> list[str]:
+    """Each as short as all of them allow."""
+    unit: Any = next(
+        u for u in ("D", "m", "s", "us") if (instants.astype(f"M8[{u}]") == instants).all()
+    )
+    return [text.replace("T", " ") for text in np.datetime_as_string(instants, unit).tolist()]

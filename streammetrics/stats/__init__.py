@@ -1,0 +1,1 @@
+"""Intervals, comparisons of models, and the search for weak slices."""

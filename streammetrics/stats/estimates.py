@@ -1,0 +1,114 @@
+"""The interval of any metric of any kind, and of its difference between two accumulators."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.core.counts import Counts
+from streammetrics.metrics import classes, registry, scores
+from streammetrics.stats import jackknife, uncertainty, variance
+from streammetrics.stats.intervals import Interval, around, tail, upper_bound
+from streammetrics.stats.jackknife import Jackknife
+from streammetrics.stats.subjects import Subject
+
+NEEDS_BUCKETS = (
+    "Counts alone do not say how much {} varies. Count the rows with cluster=True if they are "
+    "independent, or else with the ID of each row's user or document."
+)
+
+
+class Level(NamedTuple):
+    """How sure an interval is to be."""
+
+    confidence: float
+    sequential: bool = False
+
+    def z(self, *counts: Counts[Any]) -> float:
+        if not self.sequential:
+            return variance.normal_quantile(self.confidence)
+        return variance.sequential_quantile(self.confidence, min(x.n_samples() for x in counts))
+
+
+def interval(subject: Subject, level: Level, seed: int = 0) -> Interval[Any]:
+    uncertainty.warn_if_rare(subject.counts, subject.measure)
+    if subject.measure is not None:
+        classes.warn_if_unordered(subject.counts, subject.measure.weights)
+    return _interval(subject, level.z(subject.counts), seed)
+
+
+def _interval(subject: Subject, z: float, seed: int) -> Interval[Any]:
+    counts, name = subject.counts, subject.name
+    if not counts.n_samples():
+        return around(*[subject.value(counts)] * 3)
+    if counts.is_clustered:
+        found = Jackknife.of(counts, subject.value)
+        return found.interval(z, subject.limits, subject.value(counts))
+    uncertainty.require_unweighted(counts)
+    if subject.measure is not None and "matrix" in counts.kind.offers:
+        return uncertainty.intervals([subject.measure], uncertainty.unweighted(counts), z, seed)[0]
+    if subject.is_share:
+        return subject.wilson(counts, z)
+    is_pooled = name is not None and name.average == "micro" and scores.is_matrix(counts)
+    if name is not None and name.metric == "roc-auc" and not is_pooled:
+        return _delong(subject, name, z)
+    raise uncertainty.NoInterval(NEEDS_BUCKETS.format(subject.text))
+
+
+def _delong(subject: Subject, name: registry.Name, z: float) -> Interval[Any]:
+    """Counts do not say how classes vary together, so an average takes the worst case: in step."""
+    counts, area = subject.counts, np.asarray(subject.value(subject.counts))
+    if math.isnan(area):
+        return around(area, area, area)
+
+    def of_class(found: Any) -> tuple[float, float]:
+        return math.sqrt(found.roc_auc_variance()), min(
+            found.positives.sum(), found.negatives.sum()
+        )
+
+    if name.label is None:
+        error, n_fewer = scores.ranked(counts, of_class, name.average or "macro", quiet=True)
+    else:
+        label = counts.classes()[registry.place_of(name.label, counts.classes())]
+        error, n_fewer = of_class(scores.histogram(counts, label))
+    found = variance.within(area, np.asarray(z * error), variance.SHARE)
+    return variance.unvaried(found, np.asarray(n_fewer), z, variance.SHARE)
+
+
+def difference(old: Subject, new: Subject, level: Level, same_rows: bool = False) -> Interval[Any]:
+    """New minus old."""
+    z = level.z(old.counts, new.counts)
+    if not (old.counts.is_clustered and new.counts.is_clustered):
+        return variance.newcombe_interval(_interval(old, z, 0), _interval(new, z, 0))
+    gap, found = paired(old, new, same_rows)
+    return variance.within(gap, found.margin(z), variance.ANY)
+
+
+def cautious_difference(
+    subjects: Sequence[Subject], n_cases: Sequence[float], confidence: float
+) -> Interval[Any]:
+    """New minus old, for cases that are too few to show how much they vary.
+
+    It takes the worst case, in which each case is wholly right or wholly wrong. A figure is then
+    a share of that many trials, and has Clopper and Pearson's bounds.
+    """
+
+    def bounds(subject: Subject, trials: float) -> Interval[Any]:
+        (floor, ceiling), value = subject.limits, float(subject.value(subject.counts))
+        if not math.isfinite(ceiling) or trials < 1:
+            return Interval(value, floor, ceiling)
+        share, n = (value - floor) / (ceiling - floor), np.full(2, math.floor(trials + 1e-9))
+        hits_and_misses = np.ceil(np.array([share, 1 - share]) * n - 1e-9)
+        most_hits, most_misses = upper_bound(hits_and_misses, n, np.full(2, tail(confidence)))
+        span = ceiling - floor
+        return Interval(value, ceiling - span * most_misses, floor + span * most_hits)
+
+    return variance.newcombe_interval(*map(bounds, subjects, n_cases))
+
+
+def paired(old: Subject, new: Subject, same_rows: bool) -> tuple[Any, variance.Spread]:
+    """The difference of clustered counts, and its spread."""
+    a, b = (Jackknife.of(subject.counts, subject.value) for subject in (old, new))
+    gap = np.asarray(new.value(new.counts) - old.value(old.counts))
+    return gap, jackknife.of_difference(a, b, same_rows)

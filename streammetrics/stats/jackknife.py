@@ -1,0 +1,113 @@
+"""The uncertainty of any figure, from how far it moves as each bucket of clusters is left out."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from streammetrics.arrays import Array, sum_by
+from streammetrics.core import layers
+from streammetrics.core.counts import Counts
+from streammetrics.kernels.buckets import N_BUCKETS
+from streammetrics.metrics.rates import divide
+from streammetrics.stats import variance
+from streammetrics.stats.intervals import Interval
+from streammetrics.stats.samples import Sample, Samples
+from streammetrics.stats.variance import Range, Spread
+
+MIN_BUCKETS = 10
+# One figure of counts, or an array. With `True` it is NaN wherever they say nothing of it.
+Statistic = Callable[[Counts[Any], bool], Any]
+
+
+class TooFew(ValueError):
+    """Too few clusters for an interval."""
+
+
+class Jackknife:
+    """A statistic of a sample, and its shift without each bucket."""
+
+    def __init__(self, samples: Samples, sample: Sample, statistic: Statistic) -> None:
+        self._samples, self._sample, self._statistic = samples, sample, statistic
+        self.occupied = sample.occupied
+        self.estimate = np.asarray(statistic(samples.counts(sample.whole), False))
+
+    @classmethod
+    def of(cls, counts: Counts[Any], statistic: Statistic) -> "Jackknife":
+        samples = Samples(counts)
+        found = cls(samples, samples[0], statistic)
+        if len(found.occupied) < MIN_BUCKETS:
+            raise TooFew(
+                f"There are too few {'clusters' if counts.has_cluster_ids() else 'rows'} for an "
+                f"interval. They fill {len(found.occupied)} buckets, and it takes {MIN_BUCKETS}, "
+                "which about a dozen do."
+            )
+        return found
+
+    @functools.cached_property
+    def shifts(self) -> Array:
+        """A row for every bucket, which is 0 for an empty one."""
+        shifts = np.zeros((layers.STRIDE, *self.estimate.shape))
+        for bucket, part in self._sample.by_bucket():
+            others = self._samples.counts(self._sample.whole - part)
+            shifts[bucket] = self._statistic(others, False) - self.estimate
+        return shifts
+
+    @functools.cached_property
+    def spread(self) -> Spread:
+        return Spread.of_jackknife(self.shifts[self.occupied])
+
+    @functools.cached_property
+    def n_informative(self) -> Array:
+        """The number of buckets in which the statistic is defined."""
+        parts = (self._samples.counts(part) for _, part in self._sample.by_bucket())
+        return np.asarray(sum(~np.isnan(self._statistic(part, True)) for part in parts))
+
+    def interval(self, z: float, limits: Range, exact: Any = None) -> Interval[Any]:
+        """`exact` is the estimate, where samples hold scores too coarsely to give it."""
+        estimate = self.estimate if exact is None else np.asarray(exact)
+        found = variance.within(estimate, self.spread.margin(z), limits)
+        if variance.is_unvaried(found, limits).any():
+            return variance.unvaried(found, self.n_informative, z, limits)
+        return found
+
+
+def n_informative_buckets(counts: Counts[Any], statistic: Statistic) -> int:
+    samples = Samples(counts)
+    return int(Jackknife(samples, samples[0], statistic).n_informative)
+
+
+def n_effective_clusters(counts: Counts[Any], statistic: Statistic) -> float:
+    """Kish's effective number of buckets, but no more than those in which the figure is defined."""
+    rows = rows_by_bucket(counts).astype(float)
+    return min(rows.sum() ** 2 / np.square(rows).sum(), n_informative_buckets(counts, statistic))
+
+
+def rows_by_bucket(counts: Counts[Any]) -> Array:
+    """The rows in each bucket, over all groups and without those that were skipped."""
+    tables = (counts.cells(layers.BUCKETS + x) for x in {"counts", "unanswered"} & {*counts.tables})
+    sums = (sum_by(cells.coords[0] % layers.STRIDE, cells.rows, layers.STRIDE) for cells in tables)
+    return sum(sums, np.zeros(layers.STRIDE, np.int64))
+
+
+def of_difference(a: Jackknife, b: Jackknife, same_rows: bool) -> Spread:
+    """Equal IDs share a bucket. Independent rows do so only if they were dealt together."""
+    shared = np.union1d(a.occupied, b.occupied)
+    shared = shared if same_rows else shared[shared < N_BUCKETS]
+    own = (x.shifts[np.setdiff1d(x.occupied, shared)] for x in (a, b))
+    return Spread.of_jackknife(np.concatenate([(b.shifts - a.shifts)[shared], *own]))
+
+
+def of_shares(
+    group: Array, parts: Array, wholes: Array, size: int, confidence: float
+) -> Interval[Array]:
+    """A share for each of `size` groups at once, from its part and whole in each of its buckets."""
+    z = variance.normal_quantile(confidence)
+    part, whole = (np.bincount(group, x, size) for x in (parts, wholes))
+    share, n_buckets = divide(part, whole, np.nan), np.bincount(group, minlength=size)
+    squares = np.square(divide(part[group] - parts, whole[group] - wholes, np.nan) - share[group])
+    sums = (np.bincount(group, x, size) for x in (squares, np.square(squares)))
+    found = Spread.of_sums(np.where(n_buckets < MIN_BUCKETS, np.nan, n_buckets), *sums)
+    bounds = variance.within(share, found.margin(z), variance.SHARE)
+    return variance.unvaried(bounds, np.bincount(group, wholes > 0, size), z, variance.SHARE)

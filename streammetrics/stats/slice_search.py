@@ -1,0 +1,292 @@
+"""Which slices are worse than noise explains, and how far the groups of a column lie apart."""
+
+import functools
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streammetrics.arrays import Array
+from streammetrics.core.counts import Counts
+from streammetrics.core.slicing import where
+from streammetrics.errors import UndefinedMetricWarning, show, warn
+from streammetrics.metrics import registry
+from streammetrics.metrics.rates import divide
+from streammetrics.public import public
+from streammetrics.stats import jackknife, uncertainty, variance
+from streammetrics.stats.estimates import NEEDS_BUCKETS
+from streammetrics.stats.intervals import Interval, around
+from streammetrics.stats.jackknife import MIN_BUCKETS, Jackknife
+from streammetrics.stats.samples import Sample, Samples
+from streammetrics.stats.subjects import Subject
+from streammetrics.stats.variance import Spread
+
+_VERIFIED = 50  # of the best candidates at least, where each takes a jackknife
+_SPENT = 0.8  # of the false discovery rate: the rest is for p-values being approximate
+_DEALS = 4  # of independent rows to buckets: each is a chance draw, whose noise costs power
+_SURE = 6  # standard errors, from which no further deal is needed
+_NAMED = 20  # at most, of the groups in which a metric is undefined
+
+
+@public
+class Slice(NamedTuple):
+    """A weak spot: its metric with the 95% interval, and the metric of all other rows."""
+
+    where: dict[str, Any]
+    n_samples: int
+    value: float
+    low: float
+    high: float
+    rest: float
+
+
+class Judge:
+    """One metric of any set of rows. A slice's slot is its key's code plus one."""
+
+    def __init__(self, counts: Counts[Any], metric: str) -> None:
+        self.subject = subject = Subject.named(counts, metric)
+        self.counts = counts = subject.counts
+        label = subject.name and subject.name.label
+        if label and counts.n_samples() and registry.place_of(label, counts.classes()) < 0:
+            raise ValueError(f"{show(metric)} names none of the classes {show(counts.classes())}.")
+        if not counts.is_clustered and counts.n_samples():
+            uncertainty.require_unweighted(counts)
+            if not subject.reads_whole_rows:
+                raise ValueError(NEEDS_BUCKETS.format(metric))
+        self.is_share = subject.is_share and not uncertainty.is_weighted(counts)
+        self.samples = Samples(counts)
+        self.keys: list[str] = counts.groups.values(np.arange(len(counts.groups)))
+        self.slots = {key: slot for slot, key in enumerate(self.keys, 1)}
+
+    def value(self, rows: Sample) -> float:
+        return float(self.subject.value(self.samples.counts(rows.whole), True))
+
+    def n_samples(self, rows: Sample) -> int:
+        return self.samples.counts(rows.whole).n_samples()
+
+    def share(self, rows: Sample) -> tuple[float, float]:
+        return self.subject.share(self.samples.counts(rows.whole))
+
+    def jackknife(self, rows: Sample, deal: int = 0) -> Jackknife | None:
+        if not self.counts.is_clustered:
+            rows = rows.dealt(np.random.default_rng([self.n_samples(rows), deal]))
+        if len(rows.occupied) < MIN_BUCKETS:
+            return None
+        return Jackknife(self.samples, rows, lambda counts, _: self.subject.value(counts, True))
+
+    def bounds(self, rows: Sample, *levels: float) -> list[Interval[float]]:
+        """The interval at each of these numbers of standard errors."""
+        counts, limits = self.samples.counts(rows.whole), self.subject.limits
+        if self.is_share and not self.counts.is_clustered:
+            return [self.subject.wilson(counts, z) for z in levels]
+        if (found := self.jackknife(rows)) is None:
+            unknown = variance.within(np.asarray(self.value(rows)), np.asarray(np.nan), limits)
+            return [unknown] * len(levels)
+        return [found.interval(z, limits) for z in levels]
+
+
+class _Search(Judge):
+    """Scores are standard errors by which a part is worse than the other rows of a whole."""
+
+    def _good(self, hits: Any, trials: Any) -> tuple[Any, Any]:
+        return hits if self.subject.sign > 0 else trials - hits, trials
+
+    @property
+    def _deals(self) -> range:
+        return range(1 if self.counts.is_clustered else _DEALS)
+
+    @functools.cached_property
+    def _of_a_row(self) -> tuple[float, Spread]:
+        """The value of all rows, and how much one row varies."""
+        everything = self.samples[0]
+        found = [x.spread for deal in self._deals if (x := self.jackknife(everything, deal))]
+        variance, freedom = Spread.mean(found) if found else np.full(2, np.nan)
+        return self.value(everything), Spread(variance * self.n_samples(everything), freedom)
+
+    def _rough(self, drop: Any, n_part: Any, n_whole: Any) -> Array:
+        """Of a part that is `drop` worse than its whole, if its rows vary as all rows do."""
+        scale = divide(1.0 * n_whole - n_part, 1.0 * n_part * n_whole, 0)
+        return np.nan_to_num(divide(drop, np.sqrt(self._of_a_row[1].variance * scale), 0))
+
+    def _as_a_share(self, drop: float, value: float, n_part: int, n_whole: int) -> float:
+        """The same for a metric with limits, whose rare errors are as skewed as those of a share.
+
+        A row counts for as many trials as make a share vary as much as the metric does.
+        """
+        (low, high), (overall, of_a_row) = self.subject.limits, self._of_a_row
+        if not (of_a_row.variance > 0 and low < overall < high):
+            return 0.0
+        trials = (
+            np.array([n_part, n_whole]) * (overall - low) * (high - overall) / of_a_row.variance
+        )
+        good, _ = self._good(value - low, high - low)
+        hits = trials * np.maximum([good - drop, good], 0) / (high - low)
+        return float(variance.g_test(hits[0], trials[0], hits[1], trials[1]))
+
+    def screened(self) -> tuple[Array, Array, int]:
+        """Rough scores by slot: against all rows, and the least against any of its wholes.
+
+        With them comes the number of slices that could be tested.
+        """
+        everything = range(len(self.keys) + 1)
+        parts, wholes = np.array([(s, w) for s in everything[1:] for w in self.wholes(s)]).T
+        if self.is_share:
+            hits, sizes = self._good(
+                *np.array([self.share(self.samples[s]) for s in everything], float).T
+            )
+            scores = variance.g_test(hits[parts], sizes[parts], hits[wholes], sizes[wholes])
+        else:
+            rows = map(self.samples.__getitem__, everything)
+            values, sizes = np.array([(self.value(x), self.n_samples(x)) for x in rows]).T
+            drops = self.subject.sign * (values[wholes] - values[parts])
+            scores = self._rough(drops, sizes[parts], sizes[wholes])
+            sizes = sizes * ~np.isnan(values)
+        least = np.full(len(sizes), np.inf)
+        np.minimum.at(least, parts, scores)
+        n_tests = int(np.count_nonzero(sizes[1:]))
+        return np.append(0, scores[wholes == 0]), np.append(0, least[1:]), n_tests
+
+    def wholes(self, slot: int) -> Iterator[int]:
+        """All rows, and each slice with one column fewer."""
+        yield 0
+        if len(lines := self.keys[slot - 1].split("\n")) > 1:
+            for fewer in itertools.combinations(lines, len(lines) - 1):
+                yield self.slots["\n".join(fewer)]
+
+    def quick_score(self, part: Sample, whole: Sample) -> float:
+        """A score with no jackknife of the part, whose rows it takes to vary as all rows do."""
+        if self.is_share:
+            shares = (*self._good(*self.share(part)), *self._good(*self.share(whole)))
+            return float(variance.g_test(*(np.asarray(x, float) for x in shares)))
+        # By how much the whole is better without it, which no bias of small samples fakes.
+        value, sizes = self.value(whole), (self.n_samples(part), self.n_samples(whole))
+        gain = self.subject.sign * (self.value(whole - part) - value)
+        if not (drop := gain * (sizes[1] - sizes[0]) / max(sizes[0], 1)) > 0:
+            return 0.0
+        is_bounded = math.isfinite(self.subject.limits[1])
+        z = self._as_a_share(drop, value, *sizes) if is_bounded else self._rough(drop, *sizes)
+        return self._of_a_row[1]._replace(variance=np.ones(())).score(float(z))
+
+    def score(self, part: Sample, whole: Sample) -> float:
+        """The least of two, since each way to judge a part errs where the other does not."""
+        first = self.quick_score(part, whole)
+        if first <= 0 or (self.is_share and not self.counts.is_clustered):
+            return first
+        rest, spreads = whole - part, []
+        for deal in self._deals:
+            a, b = self.jackknife(part, deal), self.jackknife(rest, deal)
+            if a is None or b is None:
+                return 0.0
+            spreads.append(jackknife.of_difference(a, b, self.counts.is_clustered))
+            second = Spread.mean(spreads).score(self.subject.sign * float(b.estimate - a.estimate))
+            if second >= min(first, _SURE):
+                break
+        return min(first, second)
+
+    def is_news(self, slot: int, known: list[int], least: float) -> bool:
+        """Whether a slice is still weak apart from those known, as far as tables tell."""
+        lines, depth = {*self.keys[slot - 1].split("\n")}, self.counts.kind.slicing.depth
+        by_columns: dict[tuple[str, ...], list[tuple[int, int]]] = defaultdict(list)
+        for other in known:
+            both = sorted(lines.union(self.keys[other - 1].split("\n")), key=lambda x: [*where(x)])
+            if len(both) <= depth and (overlap := self.slots.get("\n".join(both))):
+                by_columns[tuple(where(self.keys[other - 1]))].append((other, overlap))
+        for pairs in by_columns.values():  # slices of the same columns share no row, so they add
+            others, inside = (
+                functools.reduce(Sample.__add__, map(self.samples.__getitem__, slots))
+                for slots in zip(*pairs, strict=True)
+            )
+            outside = self.score(self.samples[slot] - inside, self.samples[0] - others)
+            if outside < least and self.score(inside, others) < least:
+                return False
+        return True
+
+
+def worst(counts: Counts[Any], metric: str, n: int, fdr: float) -> list[Slice]:
+    """Ever dearer tests of ever fewer slices. Each can only lower a slice's score."""
+    search = _Search(counts, metric)
+    if not search.subject.sign:
+        raise ValueError(f"No {metric} is worse than another. To compare groups, use gap.")
+    if not search.keys:
+        return []
+    overall, scores, n_tests = search.screened()
+    bar = functools.partial(variance.benjamini_hochberg, n_tests=n_tests, rate=_SPENT * fdr)
+    if not search.is_share:  # or small slices, whose metric is biased, would use up the jackknifes
+        everything = search.samples[0]
+        for slot in np.flatnonzero(scores >= (least := bar(scores))).tolist():
+            overall[slot] = search.quick_score(part := search.samples[slot], everything)
+            score = min(scores[slot], overall[slot])
+            for parent in filter(None, search.wholes(slot)):
+                if score >= least:
+                    score = min(score, search.quick_score(part, search.samples[parent]))
+            scores[slot] = score
+    (passed,) = (scores >= bar(scores)).nonzero()
+    slots = sorted(passed.tolist(), key=lambda s: (-overall[s], search.keys[s - 1]))
+    if search.counts.is_clustered or not search.is_share:
+        slots = slots[: max(_VERIFIED, 3 * n)]
+        for slot in slots:
+            part, wholes = search.samples[slot], search.wholes(slot)
+            scores[slot] = min(
+                scores[slot], *(search.score(part, search.samples[w]) for w in wholes)
+            )
+    kept: list[int] = []
+    least = bar(scores[slots])
+    # Narrower slices first: each has beaten the wider ones that it lies in, and may explain them.
+    for slot in sorted(slots, key=lambda s: -search.keys[s - 1].count("\n")):
+        if scores[slot] >= least and search.is_news(slot, kept, least):
+            kept.append(slot)
+    least = bar(scores[kept])  # repeats must not have lowered the bar
+    found, z = [], variance.normal_quantile(0.95)
+    for slot in [slot for slot in slots if scores[slot] >= least and slot in {*kept}][:n]:
+        rows = search.samples[slot]
+        (bounds,), rest = search.bounds(rows, z), search.value(search.samples[0] - rows)
+        found.append(Slice(where(search.keys[slot - 1]), search.n_samples(rows), *bounds, rest))
+    return found
+
+
+class Gap(NamedTuple):
+    """The groups with the highest and the lowest value, and those that have none."""
+
+    interval: Interval[float]
+    highest: Any
+    lowest: Any
+    undefined: list[Any]
+
+
+def gap(judge: Judge, column: str, confidence: float) -> Gap:
+    singles = (key for key in sorted(judge.keys) if "\n" not in key)
+    groups: dict[Any, Sample] = {
+        where(key).get(column): judge.samples[judge.slots[key]] for key in singles
+    }
+    groups.pop(None, None)
+    undefined = [key for key, rows in groups.items() if math.isnan(judge.value(rows))]
+    names = sorted(groups.keys() - undefined)
+    if len(names) < 2:
+        return Gap(Interval(math.nan, math.nan, math.nan), None, None, undefined)
+    # The extremes were picked from all pairs, which share the risk that the low bound is too high.
+    n_pairs = math.comb(len(names), 2)
+    z_one, z_all = map(variance.normal_quantile, (confidence, 1 - (1 - confidence) / n_pairs))
+    found = np.array([judge.bounds(groups[key], z_all, z_one) for key in names])
+    wide, plain = (Interval(*found[:, level].T) for level in (0, 1))
+    low = max(variance.newcombe_interval(wide, Interval(*row)).low.max() for row in found[:, 0])
+    high = max(
+        np.delete(variance.newcombe_interval(plain, Interval(*row)).high, place).max()
+        for place, row in enumerate(found[:, 1])
+    )
+    values, limits = plain.estimate, judge.subject.limits
+    bounds = around(np.ptp(values), np.maximum(low, 0), np.minimum(high, limits[1] - limits[0]))
+    return Gap(bounds, names[values.argmax()], names[values.argmin()], undefined)
+
+
+def listing(names: list[Any], spell: Callable[[Any], str]) -> str:
+    more = f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
+    return ", ".join(map(spell, names[:_NAMED])) + more
+
+
+def warn_of_undefined(found: Gap, metric: str, column: str) -> None:
+    if names := listing(found.undefined, show):
+        message = f"{metric} is undefined where {show(column)} is {names}. The gap leaves that out."
+        warn(message, UndefinedMetricWarning)
