@@ -16,6 +16,7 @@ from streammetrics import (
     difference,
 )
 from streammetrics.accumulators.base import snapshot_of
+from streammetrics.report.builders.comparisons import comparisons
 from streammetrics.stats import comparison
 from streammetrics.stats.jackknife import TooFew
 
@@ -186,9 +187,7 @@ def test_five_equal_rivals(note, clustered):
             PairedAccumulator().update(rows.true, first, rows.model(), cluster=ids)
             for _ in range(5)
         )
-        found = comparison.comparisons(
-            [comparison.ModelPair.of(snapshot_of(pair)) for pair in pairs], 0.95
-        )
+        found = comparisons([comparison.ModelPair.of(snapshot_of(pair)) for pair in pairs], 0.95)
         for metric in ("accuracy", "macro F1"):
             false.add(metric, any(has_winner(x._metrics[metric][2]) for x in found))
         false.add("p-value", any(x._p_value < 0.05 for x in found))

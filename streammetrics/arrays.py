@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Label = bool | int | float | str
+Columns = dict[str, Array]  # a table, as arrays of one length
 _LONG_ROW = 1000
 
 

@@ -9,7 +9,7 @@ from streammetrics.accumulators.base import (
     snapshot_of,
 )
 from streammetrics.accumulators.score import ScoreAccumulator
-from streammetrics.arrays import Label
+from streammetrics.arrays import Columns, Label
 from streammetrics.errors import show, warn
 from streammetrics.kinds.estimate import EstimateKind
 from streammetrics.metrics import scores
@@ -17,7 +17,6 @@ from streammetrics.metrics.classes import stand_in
 from streammetrics.metrics.groups import GroupAverage
 from streammetrics.report.builders import summaries
 from streammetrics.report.report import Report, as_notebook
-from streammetrics.report.summary import Columns
 from streammetrics.state import State
 from streammetrics.stats import drift, uncertainty
 from streammetrics.stats.drift import Drift

@@ -6,13 +6,13 @@ from typing import Any, Self
 from streammetrics.accumulators import signatures
 from streammetrics.accumulators.base import BaseAccumulator, like
 from streammetrics.accumulators.single import Accumulator, label_options
-from streammetrics.arrays import Label
+from streammetrics.arrays import Columns, Label
 from streammetrics.core.recorder import Recorder
 from streammetrics.kinds.labels import PairKind
 from streammetrics.metrics import groups, totals
 from streammetrics.metrics.classes import Average, stand_in
+from streammetrics.report.builders.comparisons import comparisons
 from streammetrics.report.comparison import Comparison
-from streammetrics.report.summary import Columns
 from streammetrics.stats import comparison, pairs
 from streammetrics.stats.estimates import Level
 from streammetrics.stats.intervals import Interval
@@ -130,6 +130,4 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
 
     def report(self, confidence: float = 0.95) -> Comparison:
         """Whether the models differ by more than noise, and in which classes."""
-        return comparison.comparisons(
-            [comparison.ModelPair.of(self._sink.copy().counts)], confidence
-        )[0]
+        return comparisons([comparison.ModelPair.of(self._sink.copy().counts)], confidence)[0]

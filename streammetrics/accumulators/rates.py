@@ -5,12 +5,11 @@ from typing import Any, overload
 from streammetrics.accumulators import signatures
 from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.accumulators.signatures import Floats
-from streammetrics.arrays import Array, Label
+from streammetrics.arrays import Array, Columns, Label
 from streammetrics.metrics import classes
 from streammetrics.metrics.classes import Average, Labels, ZeroDivision
 from streammetrics.metrics.groups import GroupAverage
 from streammetrics.report.builders import summaries
-from streammetrics.report.summary import Columns
 
 
 class ClassRates(BaseAccumulator):

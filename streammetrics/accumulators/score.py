@@ -9,7 +9,7 @@ from streammetrics.accumulators import signatures
 from streammetrics.accumulators.base import BaseAccumulator, declared, like
 from streammetrics.accumulators.signatures import Floats
 from streammetrics.accumulators.single import Accumulator
-from streammetrics.arrays import Array, Label
+from streammetrics.arrays import Array, Columns, Label
 from streammetrics.core import layers
 from streammetrics.core.recorder import Recorder
 from streammetrics.errors import show
@@ -22,7 +22,7 @@ from streammetrics.metrics.groups import GroupAverage
 from streammetrics.metrics.ranking import Histogram
 from streammetrics.report.builders import score_summaries, summaries
 from streammetrics.report.report import Report, as_notebook
-from streammetrics.report.summary import Columns, Summary
+from streammetrics.report.summary import Summary
 from streammetrics.stats.uncertainty import Measure
 
 Average = Literal["macro", "weighted", "micro"] | None

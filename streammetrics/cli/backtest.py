@@ -75,9 +75,9 @@ def backtest(
     from streammetrics.cli import counting, models
     from streammetrics.cli.saving import Destination
     from streammetrics.cli.terminal import say
-    from streammetrics.core.selection import Selection
     from streammetrics.io.dialect import Dialect
     from streammetrics.io.job import Job
+    from streammetrics.io.spec import ColumnSpec
     from streammetrics.monitor.calendars import length_of
     from streammetrics.monitor.history.alarm import checked_options
     from streammetrics.monitor.history.replay import replay
@@ -110,7 +110,7 @@ def backtest(
             for model in described.accumulators(models.when_missing(missing, skip_missing))
         )
         settings(blank)  # so that bad ones are refused before the rows are read
-        selection = Selection.of(
+        selection = ColumnSpec.of(
             blank._sink.kind,
             described.truths(),
             described.columns(),

@@ -1,6 +1,5 @@
 """`streammetrics compare`"""
 
-import dataclasses
 import enum
 from typing import Annotated
 
@@ -77,12 +76,13 @@ def compare(
     from streammetrics.cli.output import conclude, parse_gate, write
     from streammetrics.cli.saving import Destination
     from streammetrics.cli.terminal import say
-    from streammetrics.core.selection import Selection
     from streammetrics.gating.checks import judge
     from streammetrics.gating.evaluations import Evaluation
     from streammetrics.io.dialect import Dialect
     from streammetrics.io.job import Job
-    from streammetrics.stats.comparison import comparisons
+    from streammetrics.io.spec import ColumnSpec
+    from streammetrics.report.builders.comparisons import comparisons
+    from streammetrics.report.output import annotate_comparison
 
     gate = parse_gate(
         under=fail_under,
@@ -117,7 +117,7 @@ def compare(
             contest.require_rereading(rows, true_rows)
         for blank, columns in passes:
             target = grouping.applied(blank)
-            selection = Selection.of(
+            selection = ColumnSpec.of(
                 target._sink.kind,
                 first.truths(),
                 columns,
@@ -139,7 +139,7 @@ def compare(
     reports, verdicts = comparisons([x.pairs[""] for x in matchups], confidence), {}
     for place, matchup in enumerate(matchups):
         verdict = judge(gate, matchup) if gate.rules or grouping.columns else None
-        reports[place] = dataclasses.replace(reports[place], _names=matchup.names, _gate=verdict)
+        reports[place] = annotate_comparison(reports[place], matchup.names, verdict)
         if verdict:
             verdicts[f"With {matchup.names[1]}: "] = verdict
     write(reports, o.Format(form))

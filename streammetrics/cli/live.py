@@ -17,7 +17,7 @@ from streammetrics.io.checkpoint import Saver, interruptions
 from streammetrics.migrations.watch import upgrade_checkpoint
 from streammetrics.watch.outputs.figures import Figures
 from streammetrics.watch.outputs.webhook import Webhook, payload
-from streammetrics.watch.plan import Plan
+from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.sources.stream import Names, Stream
 from streammetrics.watch.store import Store, explained
 from streammetrics.watch.watcher import Watcher
@@ -112,7 +112,7 @@ class Run:
                 warn(f"Messages not posted: {n_unsent:,}. A checkpoint keeps them.")
 
 
-def run(plan: Plan, names: Names, checkpoint: Path | None, outputs: Outputs) -> None:
+def run(plan: WatchPlan, names: Names, checkpoint: Path | None, outputs: Outputs) -> None:
     if plan.history is not None:
         plan.history.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:

@@ -16,35 +16,17 @@ from streammetrics.io.run import Target
 from streammetrics.kinds.labels import PairKind
 from streammetrics.monitor.time_windows import DecayWindow
 from streammetrics.remote import redacted
-from streammetrics.report import comparison, text
 from streammetrics.report.comparison import Comparison
+from streammetrics.report.output import annotate_report, render
 from streammetrics.report.report import Report
-from streammetrics.report.summary import USUAL_CONFIDENCE
 from streammetrics.report.verdict import Verdict
-from streammetrics.stats.intervals import tail
+from streammetrics.stats.intervals import USUAL_CONFIDENCE, tail
 from streammetrics.storage import identify
 
-_MATRIX_CLASSES = 1000
 
-
-def write(reports: Sequence[Any], form: Format) -> None:
-    """Print reports one after the other. Several comparisons make one JSON list, or one page."""
-    if form is Format.html and isinstance(reports[0], Comparison):
-        texts = [comparison.page_of(reports).rstrip("\n")]
-    else:
-        texts = [_written(report, form).rstrip("\n") for report in reports]
-    if form is Format.json and len(texts) > 1:
-        texts = ["[" + ",\n".join(texts) + "]"]
-    sys.stdout.write("\n\n".join(texts) + "\n")
+def write(reports: Sequence[Report | Comparison], form: Format) -> None:
+    sys.stdout.write(render(reports, form))
     sys.stdout.flush()
-
-
-def _written(report: Report | Comparison, form: Format) -> str:
-    if form is Format.text:
-        return text.full(report._summary) if isinstance(report, Report) else str(report)
-    if not hasattr(report, f"to_{form}"):
-        raise ValueError("A comparison is written as text, json, markdown or html.")
-    return str(getattr(report, f"to_{form}")())
 
 
 def parse_gate(
@@ -159,14 +141,13 @@ class Output:
         report: Report | Comparison = source.report(**options)  # type: ignore[union-attr]
         verdict = self._judge(source, about)
         if isinstance(report, Report):
-            summary = report._summary
-            if self.matrix and len(summary.labels) > _MATRIX_CLASSES:
-                raise ValueError(
-                    f"--matrix shows up to {_MATRIX_CLASSES:,} classes. Use --confused."
-                )
-            summary.shows_matrix, summary.n_filtered = self.matrix, n_filtered
-            if self.confused:
-                summary.tables["most_confused"] = summary.most_confused(self.confused)
-            summary.about, summary.verdict = about, verdict
+            report = annotate_report(
+                report,
+                about=about,
+                n_filtered=n_filtered,
+                verdict=verdict,
+                matrix=self.matrix,
+                confused=self.confused,
+            )
         write([report], self.form)
         conclude({"": verdict} if verdict else {})

@@ -78,10 +78,10 @@ def report(
     from streammetrics.cli.output import Output, parse_gate
     from streammetrics.cli.saving import Destination
     from streammetrics.cli.terminal import say
-    from streammetrics.core.selection import Selection
     from streammetrics.io.dialect import Dialect
     from streammetrics.io.job import Job
     from streammetrics.io.run import Target
+    from streammetrics.io.spec import ColumnSpec
     from streammetrics.monitor.calendars import length_of
 
     gate = parse_gate(
@@ -118,7 +118,7 @@ def report(
     kind, is_tested = accumulators[0]._sink.kind, bool(confidence or baseline)
     is_plain = weight is None and "matrix" in kind.offers
     deals = cluster is None and (is_tested or kind.slicing is not None) and not is_plain
-    selection = Selection.of(
+    selection = ColumnSpec.of(
         kind,
         described.truths(),
         columns,

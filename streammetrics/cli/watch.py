@@ -137,7 +137,7 @@ def watch(
     from streammetrics.storage import require_local
     from streammetrics.watch.join.pairing import Rules
     from streammetrics.watch.outputs.webhook import checked
-    from streammetrics.watch.plan import Fields, Plan
+    from streammetrics.watch.plan import Fields, WatchPlan
     from streammetrics.watch.sources import kafka
     from streammetrics.watch.sources.stream import Names
 
@@ -178,7 +178,7 @@ def watch(
             None if correct_within is None else duration(correct_within, "--correct-within"),
             None if default_truth is None else planning.label(default_truth, blanks),
         )
-    plan = Plan(
+    plan = WatchPlan(
         planning.with_challenger(fields, against),
         {name: grouping.applied(blank) for name, blank in blanks.items()},
         duration(window, "--window"),

@@ -4,11 +4,11 @@ from typing import Any, overload
 
 from streammetrics.accumulators.base import A, BaseAccumulator
 from streammetrics.accumulators.single import Accumulator
-from streammetrics.core.selection import Names
 from streammetrics.extras import require
 from streammetrics.io import frames
 from streammetrics.io.origins import options_of, record_origins
 from streammetrics.io.plan import Plan
+from streammetrics.io.spec import Names
 
 __all__ = ["accumulate"]
 

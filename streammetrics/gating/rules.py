@@ -8,7 +8,7 @@ from typing import NamedTuple
 from streammetrics.core.kind import Kind
 from streammetrics.errors import show
 from streammetrics.metrics import registry
-from streammetrics.report.summary import USUAL_CONFIDENCE
+from streammetrics.stats.intervals import USUAL_CONFIDENCE
 
 UNDER, OVER, GROUP_UNDER = "--fail-under", "--fail-over", "--fail-group-under"
 WORSE = "--fail-if-worse"

@@ -7,11 +7,11 @@ from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.accumulators.multilabel import MultilabelAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.accumulators.slices import Slices, for_groups
-from streammetrics.core.selection import Names, Selection
 from streammetrics.errors import show
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.job import Job, Table
 from streammetrics.io.run import Target
+from streammetrics.io.spec import ColumnSpec, Names
 from streammetrics.monitor.time_windows import WindowByTime
 from streammetrics.storage import FilePath
 
@@ -118,7 +118,7 @@ def evaluate(
     *names, cluster, time_name, where, key = names
     counts = Job(
         table,
-        Selection.of(target._sink.kind, *names, where=where, cluster=cluster),
+        ColumnSpec.of(target._sink.kind, *names, where=where, cluster=cluster),
         target,
         for_groups(MultilabelAccumulator(), group) if into is None else None,
         time_name,

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from streammetrics.core.kind import Role
 from streammetrics.core.origins import Options
-from streammetrics.core.selection import Selection
 from streammetrics.errors import warn
 from streammetrics.io.databases import is_database
 from streammetrics.io.dialect import Dialect
@@ -16,6 +15,7 @@ from streammetrics.io.discovery import find_sources
 from streammetrics.io.origins import file_origins, options_of, record_origins
 from streammetrics.io.run import Run, Target
 from streammetrics.io.sources import Source
+from streammetrics.io.spec import ColumnSpec
 from streammetrics.storage import FilePath, require_local
 
 
@@ -62,7 +62,7 @@ class Job:
     """The fields from `selection` to `checkpoint` are those of a `Run`."""
 
     table: Table
-    selection: Selection
+    selection: ColumnSpec
     target: Target
     if_lists: Target | None = None
     time: str | None = None
@@ -105,6 +105,9 @@ class Job:
         options, truths = self.options(), self.truth.files if self.truth else ()
         is_of_files = self.truth is None or bool(truths)
         origins = file_origins(self.table.files, truths, options) if is_of_files else []
+        if origins and self.target._sink.kind.missing == "wrong":
+            # Truths with no prediction count as misses, so two runs must not share their truth.
+            origins += file_origins(truths, (), options)
         counts = self._count()
         record_origins(counts, options, origins)
         return counts
@@ -118,7 +121,7 @@ class Job:
         self.n_filtered = run.n_filtered if self.selection.where else None
         return counts
 
-    def _run(self, sources: Sequence[Source], selection: Selection) -> Run:
+    def _run(self, sources: Sequence[Source], selection: ColumnSpec) -> Run:
         options = self.time, self.dialect, self.checkpoint, self.progress
         return Run(sources, selection, self.target, self.if_lists, *options)
 
@@ -149,7 +152,7 @@ class Job:
         kind = self.target._sink.kind
 
         def side(table: Table, role: Role, name: str) -> Side:
-            selection = Selection(self.selection.only(role).inputs)
+            selection = ColumnSpec(self.selection.only(role).inputs)
             return Side(table.name(name), *table, selection, kind, self.dialect)
 
         sides = (

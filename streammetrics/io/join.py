@@ -13,11 +13,11 @@ from typing import Any
 import pyarrow as pa
 
 from streammetrics.core.kind import Kind, Role, Values
-from streammetrics.core.selection import Selection
 from streammetrics.errors import show, warn
 from streammetrics.extras import require
 from streammetrics.io.sides import Side, Spooled
 from streammetrics.io.sources import Entry, Opened, Stream, Unit
+from streammetrics.io.spec import ColumnSpec
 from streammetrics.kernels.threads import thread_count
 
 _MEMORY = "1200MB"  # DuckDB's share, which keeps the process within about 2 GB
@@ -34,7 +34,7 @@ class Join:
     truths: Side
     id: str
     truth_id: str
-    selection: Selection
+    selection: ColumnSpec
     time: str | None
     kind: Kind
     n_filtered: int = field(default=0, init=False)  # of the predictions
@@ -59,7 +59,7 @@ class Join:
         return not self.predictions.has(name) and bool(self.truths.has(name))
 
     @contextlib.contextmanager
-    def opened(self) -> Iterator[tuple[Stream, Selection]]:
+    def opened(self) -> Iterator[tuple[Stream, ColumnSpec]]:
         """The joined rows, with the selection that reads them."""
         duckdb = require("duckdb", "join")
         pred, true = self._columns()

@@ -8,14 +8,14 @@ from typing import Any
 
 from streammetrics.arrays import Label
 from streammetrics.core.origins import Options, Origin, Provenance, as_conditions, new_id
-from streammetrics.core.selection import Selection
 from streammetrics.core.sink import Fed
 from streammetrics.core.where import as_number
 from streammetrics.io.pieces import plain_name, plain_names
 from streammetrics.io.sources import Source
+from streammetrics.io.spec import ColumnSpec
 
 
-def options_of(selection: Selection, **others: Any) -> Options:
+def options_of(selection: ColumnSpec, **others: Any) -> Options:
     """Return what a state records of a run: its columns, and the `others`."""
     stored = selection.stored() | others
     where = {plain_name(str(name)): list(map(_spell, values)) for name, values in selection.where}

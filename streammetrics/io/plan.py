@@ -10,7 +10,6 @@ from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.accumulators.slices import for_groups
 from streammetrics.arrays import Array
-from streammetrics.core.selection import Selection
 from streammetrics.core.where import matching
 from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs.batch import Batch, same_length
@@ -20,6 +19,7 @@ from streammetrics.inputs.nested import field_at
 from streammetrics.io.instants import instants
 from streammetrics.io.pieces import no_column
 from streammetrics.io.run import Target
+from streammetrics.io.spec import ColumnSpec
 
 
 class Mergeable(Protocol):
@@ -71,7 +71,7 @@ def columns_of(table: Any, names: Iterable[Any]) -> dict[Any, Any]:
 class Plan(NamedTuple):
     """The columns to count, and an empty target, so that earlier counts never go to a worker."""
 
-    selection: Selection
+    selection: ColumnSpec
     blank: Target
     time: str | None = None
     time_format: str | None = None
@@ -82,7 +82,7 @@ class Plan(NamedTuple):
         if not isinstance(into, BaseAccumulator | None):
             raise ValueError(f"into must be an accumulator, not {show(into)}.")
         blank = for_groups(Accumulator(), names[3]) if into is None else into.empty()
-        return cls(Selection.of(blank._sink.kind, *names, cluster=cluster), blank)
+        return cls(ColumnSpec.of(blank._sink.kind, *names, cluster=cluster), blank)
 
     def names(self) -> list[Any]:
         times = [] if self.time is None else [self.time]

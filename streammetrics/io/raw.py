@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
-from streammetrics.core.selection import Selection
 from streammetrics.errors import show
 from streammetrics.inputs.column import Column
 from streammetrics.io import spelling, verdicts
@@ -18,6 +17,7 @@ from streammetrics.io.dialect import Dialect
 from streammetrics.io.loading import Loader, Ready, blamed
 from streammetrics.io.reading import Reading
 from streammetrics.io.sources import Source
+from streammetrics.io.spec import ColumnSpec
 
 _MAX_WAITING_ROWS = 1 << 20  # for a value that shows an empty column's type
 _MAX_LABELS = 100_000  # that are kept to judge lines which may be headers
@@ -34,7 +34,7 @@ class Raw(NamedTuple):
 
 def raw_tables(
     sources: Sequence[Source],
-    selection: Selection,
+    selection: ColumnSpec,
     kind: Kind,
     dialect: Dialect,
     others: Sequence[str] = (),

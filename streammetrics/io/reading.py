@@ -8,7 +8,6 @@ import numpy as np
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind, Values
-from streammetrics.core.selection import Selection
 from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs.batch import Batch, same_length
 from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column
@@ -22,6 +21,7 @@ from streammetrics.io.filtering import Kept
 from streammetrics.io.instants import instants
 from streammetrics.io.numbers import numbers, whole_numbers
 from streammetrics.io.pieces import Request, plain_name
+from streammetrics.io.spec import ColumnSpec
 
 _SPELLED = (Values.LABELS, Values.SETS)
 _MANY_FRACTIONS = 10_000  # distinct ones in a piece, which no labels are
@@ -36,7 +36,7 @@ class Reading:
 
     def __init__(
         self,
-        selection: Selection,
+        selection: ColumnSpec,
         time: str | None,
         dialect: Dialect,
         model: Counts[Kind],

@@ -10,7 +10,6 @@ import numpy as np
 from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind, Values
-from streammetrics.core.selection import Selection
 from streammetrics.core.slicing import Seen, key_of, where
 from streammetrics.errors import RowError, show, warn
 from streammetrics.inputs.lists import has_lists
@@ -23,6 +22,7 @@ from streammetrics.io.loading import Loader, Ready, blamed
 from streammetrics.io.pieces import plain_name
 from streammetrics.io.reading import Reading
 from streammetrics.io.sources import Source
+from streammetrics.io.spec import ColumnSpec
 from streammetrics.monitor.time_windows import WindowByTime
 from streammetrics.state import State
 from streammetrics.storage import FilePath
@@ -43,7 +43,7 @@ class Run:
     """What to count, and how."""
 
     sources: Sequence[Source]
-    selection: Selection
+    selection: ColumnSpec
     target: Target  # only its options and the types of its labels are used
     if_lists: Target | None = None  # to use instead if the truth turns out to hold lists
     time: str | None = None

@@ -10,7 +10,6 @@ from typing import Any
 import pyarrow as pa
 
 from streammetrics.core.kind import Kind
-from streammetrics.core.selection import Selection
 from streammetrics.core.where import Where
 from streammetrics.inputs.arrow import ArrowColumn
 from streammetrics.io import frames
@@ -20,6 +19,7 @@ from streammetrics.io.filtering import filtered
 from streammetrics.io.plan import as_arrow
 from streammetrics.io.raw import Raw, raw_tables
 from streammetrics.io.sources import Source
+from streammetrics.io.spec import ColumnSpec
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Side:
     name: str
     files: Sequence[Source]
     frame: Any
-    selection: Selection
+    selection: ColumnSpec
     kind: Kind
     dialect: Dialect
 

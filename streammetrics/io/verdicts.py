@@ -5,7 +5,6 @@ from typing import Any
 
 from streammetrics.arrays import objects
 from streammetrics.core.counts import Counts
-from streammetrics.core.selection import Selection
 from streammetrics.errors import show, warn
 from streammetrics.inputs.lists import are_tags
 from streammetrics.io import spelling
@@ -14,6 +13,7 @@ from streammetrics.io.dialect import Dialect
 from streammetrics.io.list_forms import SEQUENCES
 from streammetrics.io.pieces import plain_name
 from streammetrics.io.reading import Reading
+from streammetrics.io.spec import ColumnSpec
 from streammetrics.kinds.labels import PairKind
 from streammetrics.kinds.scores import ScoreKind
 from streammetrics.metrics import registry, totals
@@ -78,7 +78,7 @@ def warn_if_apart(counts: Counts[Any]) -> None:
             )
 
 
-def _reads_numbers(selection: Selection, of_labels: Collection[str]) -> bool:
+def _reads_numbers(selection: ColumnSpec, of_labels: Collection[str]) -> bool:
     inputs = (name for names in selection.inputs.values() for name in names)
     others = selection.weight, selection.count, selection.slicing and selection.slicing.bins
     return any(others) or any(name not in of_labels for name in inputs)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streammetrics.arrays import Array, Label, sum_by
+from streammetrics.arrays import Array, Columns, Label, sum_by
 from streammetrics.kernels.bins import compacted
 from streammetrics.kernels.losses import CALIBRATION_BINS
 from streammetrics.kernels.table import Cells, concatenate
@@ -14,7 +14,6 @@ from streammetrics.metrics.groups import Grouped, positive_place
 from streammetrics.metrics.ranking import roc_auc_by
 from streammetrics.metrics.rates import divide
 from streammetrics.metrics.scores import Scores
-from streammetrics.report.summary import Columns
 
 Ranking = Callable[[Array, Array, Array, int], Array]
 _BINS = 10  # of the calibration error

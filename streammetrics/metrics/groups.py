@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from streammetrics.arrays import Array, Label, objects, sum_by
+from streammetrics.arrays import Array, Columns, Label, objects, sum_by
 from streammetrics.core import layers
 from streammetrics.core.counts import Counts
 from streammetrics.inputs.batch import choice
@@ -14,7 +14,7 @@ from streammetrics.inputs.vocabulary import Vocabulary
 from streammetrics.kernels.table import Table
 from streammetrics.metrics import classes, rates, totals
 from streammetrics.metrics.rates import Totals
-from streammetrics.report.summary import IOU, METRICS, Columns
+from streammetrics.report.summary import IOU, METRICS
 from streammetrics.undo import Undo
 
 GroupAverage = Literal["binary", "micro", "macro", "weighted"] | None

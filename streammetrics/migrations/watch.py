@@ -13,10 +13,10 @@ from streammetrics.storage import draft_beside
 from streammetrics.watch import store
 from streammetrics.watch.join.coverage import PREDICTED, Coverage
 from streammetrics.watch.join.entries import Entries, Entry, as_id
-from streammetrics.watch.plan import Fields, Plan
+from streammetrics.watch.plan import Fields, WatchPlan
 
 
-def upgrade_checkpoint(path: Path, plan: Plan) -> None:
+def upgrade_checkpoint(path: Path, plan: WatchPlan) -> None:
     """Replace the state at `path` by a database. A file that is not this run's is refused."""
     if not path.exists() or store.is_database(path):
         return
@@ -34,7 +34,7 @@ def upgrade_checkpoint(path: Path, plan: Plan) -> None:
 
 
 def _move_waiting_ids(
-    delayed: DelayedTruth[Any], database: sqlite3.Connection, plan: Plan
+    delayed: DelayedTruth[Any], database: sqlite3.Connection, plan: WatchPlan
 ) -> State:
     """Write a join's IDs to the database, and return the rest of its state."""
     ledger, coverage = delayed._join.ledger, Coverage(plan.calendar, None)

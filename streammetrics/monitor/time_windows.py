@@ -9,6 +9,7 @@ import numpy as np
 
 from streammetrics.accumulators.base import A, in_order, like, require_alike
 from streammetrics.accumulators.paired import PairedAccumulator
+from streammetrics.arrays import Columns
 from streammetrics.core.counts import Counts
 from streammetrics.core.origins import Provenance
 from streammetrics.core.recorder import holding
@@ -20,7 +21,6 @@ from streammetrics.monitor.window import Window
 from streammetrics.report.builders import details
 from streammetrics.report.comparison import Comparison
 from streammetrics.report.report import Report
-from streammetrics.report.summary import Columns
 from streammetrics.state import State, tally_in
 from streammetrics.undo import Undo
 

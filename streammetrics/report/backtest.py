@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.arrays import Array, objects
+from streammetrics.arrays import Array, Columns, objects
 from streammetrics.report import charts, grids, page, tables, wording
-from streammetrics.report.summary import Columns
 
 _DIGITS = 3
 
@@ -33,7 +32,7 @@ def title(metric: str, group: Any) -> str:
     return f"{wording.capital(wording.heading(metric))} {where}"
 
 
-class Course(NamedTuple):
+class TimeSeries(NamedTuple):
     """One metric of one group over time, beside what history expects of it."""
 
     metric: str
@@ -49,7 +48,7 @@ class Backtest(NamedTuple):
     metrics: list[str]
     n_groups: int
     periods: Array  # each incident's start and end
-    courses: Callable[[], list[Course]]
+    courses: Callable[[], list[TimeSeries]]
 
     def _verdict(self) -> str:
         learned, judged = (
@@ -72,7 +71,7 @@ class Backtest(NamedTuple):
         more = {"metrics": self.metrics, "n_groups": self.n_groups, "incidents": self.incidents}
         return json.dumps(found | more, indent=2, default=lambda time: time.isoformat())
 
-    def _chart(self, course: Course) -> charts.Chart | None:
+    def _chart(self, course: TimeSeries) -> charts.Chart | None:
         chart = charts.of_timeline(
             title(course.metric, course.group), course.columns, ["measured", "expected"]
         )

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from streammetrics.arrays import Array, objects
+from streammetrics.arrays import Array, Columns, objects
 from streammetrics.metrics.rates import divide
 from streammetrics.report import tables, wording
-from streammetrics.report.summary import IN_USE, IOU, METRICS, Columns, Summary
+from streammetrics.report.summary import IN_USE, IOU, METRICS, Summary
 from streammetrics.report.tables import MAX_ROWS, Entry, Table
 from streammetrics.report.verdict import Verdict
 

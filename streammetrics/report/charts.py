@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Columns
 from streammetrics.report import grids, ticks, wording
-from streammetrics.report.summary import CURVES, IN_USE, Columns, Curve, Summary, records
+from streammetrics.report.summary import CURVES, IN_USE, Curve, Summary, records
 from streammetrics.report.ticks import Tick
 
 _DASHES = ("none", "7 4", "1 4", "10 4 1 4", "4 4", "12 4")

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.arrays import Array, objects, sum_by
+from streammetrics.arrays import Array, Columns, objects, sum_by
 from streammetrics.metrics.rates import divide
 from streammetrics.report import grids, tables, wording
-from streammetrics.report.summary import IOU, TITLES, Columns, Summary
+from streammetrics.report.summary import IOU, TITLES, Summary
 from streammetrics.report.tables import Entry, Table
 
 _HEAT_CLASSES = 16

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streammetrics.arrays import Columns
 from streammetrics.report import grids, text
 from streammetrics.report.data import json_text
-from streammetrics.report.summary import Columns, records
+from streammetrics.report.summary import records
 from streammetrics.report.verdict import Verdict
 from streammetrics.stats.intervals import Interval
 

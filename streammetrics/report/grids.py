@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from streammetrics.report.summary import Columns, records
+from streammetrics.arrays import Columns
+from streammetrics.report.summary import records
 
 Grid = Sequence[Sequence[str]]  # the first row is the header
 NO_GROUP = "(no group)"

@@ -5,8 +5,9 @@ from typing import Any
 
 import jinja2
 
+from streammetrics.arrays import Columns
 from streammetrics.report import breakdowns, charts, classes, findings, grids, tables, text, wording
-from streammetrics.report.summary import Columns, Summary
+from streammetrics.report.summary import Summary
 
 _NOTEBOOK_ROWS = 30
 _PAIRS = 10

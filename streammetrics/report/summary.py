@@ -5,16 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.arrays import Array, objects
+from streammetrics.arrays import Array, Columns, objects
 from streammetrics.errors import show
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.rates import divide
 from streammetrics.report.verdict import Verdict
-from streammetrics.stats.intervals import Interval
+from streammetrics.stats.intervals import USUAL_CONFIDENCE, Interval
 
 METRICS = ("precision", "recall", "f1")
 IOU = "jaccard"  # which a report has only if asked
-Columns = dict[str, Array]
 
 TITLES = {
     "groups": "By group",
@@ -40,7 +39,6 @@ SHARES = {
     "precision": ("hits", "predicted"),
     "accuracy": ("right", "n_samples"),
 }
-USUAL_CONFIDENCE = 0.95
 IN_USE, BEST_F1 = "in use", "best F1"  # why a threshold is listed
 
 

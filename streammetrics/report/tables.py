@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Columns
 from streammetrics.report import grids, wording
-from streammetrics.report.summary import Columns, records
+from streammetrics.report.summary import records
 
 MAX_ROWS = 2000
 LONG = 15  # a table with more rows puts the worst first, and gets a filter

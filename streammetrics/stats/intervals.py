@@ -14,6 +14,7 @@ from streammetrics.public import public
 
 T = TypeVar("T")
 
+USUAL_CONFIDENCE = 0.95
 MAX_CELLS = 200_000
 _BLOCK_VALUES = 1 << 20
 _EXACT_UP_TO = 10_000  # disagreements

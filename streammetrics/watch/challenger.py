@@ -19,7 +19,7 @@ from streammetrics.metrics import registry
 from streammetrics.state import State
 from streammetrics.stats.jackknife import TooFew
 from streammetrics.undo import Undo
-from streammetrics.watch.plan import Plan
+from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import CONTEST, IS_RIVAL, KEY, Rows
 from streammetrics.watch.track import spelling_model
 
@@ -42,7 +42,7 @@ class Standing(NamedTuple):
 class Challenger:
     """Both models are counted in buckets by request, which pairs those that both answered."""
 
-    def __init__(self, plan: Plan, saved: State | None, n_contests: int) -> None:
+    def __init__(self, plan: WatchPlan, saved: State | None, n_contests: int) -> None:
         fields, blank = plan.fields._replace(group=None), unsliced(plan.models["measured"])
         self._against, kind = fields.against, blank._sink.kind
         self.name = ",".join(fields.against) or "=".join(

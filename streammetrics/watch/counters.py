@@ -16,7 +16,7 @@ from streammetrics.monitor.alarm import Alert, DropAlarm
 from streammetrics.state import State
 from streammetrics.undo import Undo
 from streammetrics.watch.challenger import Challenger
-from streammetrics.watch.plan import Plan
+from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import CONTEST, IS_RIVAL, KEY, Refusal, Rows, sifted
 from streammetrics.watch.track import Track
 
@@ -26,7 +26,7 @@ _DISAGREEMENT = 0.01  # which the rounding of logged scores may explain
 class Counters:
     """A row goes to all that measure it, or to none. `reference` is the alarm as it first was."""
 
-    def __init__(self, plan: Plan, saved: State, reference: DropAlarm | None) -> None:
+    def __init__(self, plan: WatchPlan, saved: State, reference: DropAlarm | None) -> None:
         self._plan = plan
         states: dict[str, State] = saved.get("tracks", {})
         if "history" in states.get("measured", ()) and plan.history is None:

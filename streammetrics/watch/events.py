@@ -23,7 +23,7 @@ from streammetrics.io.sources import binary_format
 from streammetrics.kernels.threads import thread_count
 from streammetrics.state import State
 from streammetrics.watch.join.entries import as_id
-from streammetrics.watch.plan import Plan
+from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import IS_RIVAL, KEY, Parsed, Rows, sifted
 
 NO_EVENTS = "The input is not JSON Lines, one object per line. For a table, use report."
@@ -62,7 +62,7 @@ class Events(NamedTuple):
 class Reader:
     """`filtered` holds the figures of `--where`, and is saved."""
 
-    def __init__(self, plan: Plan, filtered: State) -> None:
+    def __init__(self, plan: WatchPlan, filtered: State) -> None:
         self._plan, self._fields, self.filtered = plan, plan.fields, filtered
         self.has_json = False
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.core.kind import Kind, Role, Values
-from streammetrics.core.selection import Selection
 from streammetrics.core.where import Where
 from streammetrics.errors import show
+from streammetrics.io.spec import ColumnSpec
 from streammetrics.monitor.alarm import DropAlarm
 from streammetrics.monitor.calendars import Calendar
 from streammetrics.monitor.time_windows import TimeWindow
@@ -50,10 +50,10 @@ class Fields(NamedTuple):
         is_taken = self.has_truth_apart and self.true in (*self.of_predictions(), *self.against)
         return f"{self.true} of the truth" if is_taken else self.true
 
-    def selection(self, kind: Kind) -> Selection:
+    def selection(self, kind: Kind) -> ColumnSpec:
         answers = self.score if kind.takes(Values.SCORES) else self.answers()[:1]
         true = [self.truth_key] * len(kind.having(Role.TRUTH))
-        return Selection.of(kind, true, answers, self.weight, self.group, self.count)
+        return ColumnSpec.of(kind, true, answers, self.weight, self.group, self.count)
 
     def flag_of(self, name: str) -> str:
         """For messages, the flag that names a field which events need."""
@@ -84,7 +84,7 @@ class Alarming(NamedTuple):
     until: float | None  # the end of what it learns from
 
 
-class Plan(NamedTuple):
+class WatchPlan(NamedTuple):
     """`models` has an empty accumulator by track: "measured", perhaps "scores" and "estimated"."""
 
     fields: Fields

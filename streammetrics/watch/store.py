@@ -10,7 +10,7 @@ from pathlib import Path
 
 from streammetrics.io.checkpoint import Checkpoint
 from streammetrics.state import VERSION, State, from_bytes
-from streammetrics.watch.plan import Plan
+from streammetrics.watch.plan import WatchPlan
 
 _APPLICATION = int.from_bytes(b"smWt")
 _MAGIC = b"SQLite format 3\0"
@@ -58,7 +58,7 @@ def commit(database: sqlite3.Connection, checkpoint: Checkpoint[State]) -> None:
 class Store:
     """`found` is what was saved, or else an empty checkpoint. `stack` closes the database."""
 
-    def __init__(self, path: Path | None, plan: Plan, stack: contextlib.ExitStack) -> None:
+    def __init__(self, path: Path | None, plan: WatchPlan, stack: contextlib.ExitStack) -> None:
         self.path, self.database = path, stack.enter_context(connect(path))
         self.found: Checkpoint[State] = Checkpoint(job := plan.job())
         for (data,) in self.database.execute("select state from checkpoint"):

@@ -19,13 +19,13 @@ from streammetrics.monitor.history.incidents import Incident
 from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.state import State
 from streammetrics.undo import Undo
+from streammetrics.watch.alarm_trainer import AlarmTrainer
 from streammetrics.watch.history import History, estimates_folder
-from streammetrics.watch.plan import Plan
+from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import Rows
-from streammetrics.watch.sentry import Sentry
 
 
-def spelling_model(plan: Plan, name: str) -> Counts[Any]:
+def spelling_model(plan: WatchPlan, name: str) -> Counts[Any]:
     """With no end of the input to wait for, only options can settle the type of labels."""
     if plan.drops and name == "measured":
         return plan.drops._sink.model.counts
@@ -35,7 +35,7 @@ def spelling_model(plan: Plan, name: str) -> Counts[Any]:
 class Track:
     """A window and, if there is a folder for it, a history with its alarm."""
 
-    def __init__(self, plan: Plan, name: str, saved: State) -> None:
+    def __init__(self, plan: WatchPlan, name: str, saved: State) -> None:
         blank = plan.window(name)
         if "window" in saved and saved["window"].empty() != blank:
             saved = {}  # estimates from another reference
@@ -46,7 +46,7 @@ class Track:
         self._whole = Reading(selection, None, Dialect(), model)
         self._sides = {x: Reading(selection.only(x), None, Dialect(), model) for x in Role}
         self._label_type = model.label_type()
-        self.history = self.sentry = None
+        self.history = self.trainer = None
         if plan.history is None:
             return
         folder = plan.history if name == "measured" else plan.history / name
@@ -58,7 +58,7 @@ class Track:
         )
         if (metrics := _followed(plan, name)) is not None:
             settings = plan.alarming._replace(metrics=metrics)
-            self.sentry = Sentry(self.history, settings, saved.get("sentry"))
+            self.trainer = AlarmTrainer(self.history, settings, saved.get("sentry"))
 
     def sinks(self) -> list[Sink]:
         return [self.sink, self.history.sink] if self.history else [self.sink]
@@ -101,14 +101,14 @@ class Track:
         if not self.history or (self.history.closed is not None and stop <= self.history.closed):
             return []
         start, self.history.closed = self.history.closed, stop
-        return self.sentry.judge(start, stop) if self.sentry else []
+        return self.trainer.judge(start, stop) if self.trainer else []
 
     def state(self) -> State:
-        parts = {"history": self.history, "sentry": self.sentry}
+        parts = {"history": self.history, "sentry": self.trainer}
         return {"window": self.window} | {name: x.state() for name, x in parts.items() if x}
 
 
-def _followed(plan: Plan, name: str) -> list[str] | None:
+def _followed(plan: WatchPlan, name: str) -> list[str] | None:
     """The metrics of a track's alarm: none for the usual ones, and None if it has no alarm."""
 
     def has(track: str, metric: str) -> bool:

@@ -23,9 +23,9 @@ from streammetrics.watch.counters import Counters
 from streammetrics.watch.events import NO_EVENTS, Events, Faults, Reader
 from streammetrics.watch.join.joiner import Joiner
 from streammetrics.watch.join.pairing import Outcome
-from streammetrics.watch.plan import Plan
+from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import Rows
-from streammetrics.watch.sources.lanes import Turn
+from streammetrics.watch.sources.buffers import MicroBatch
 from streammetrics.watch.store import Store
 
 News = list[Alert | Incident]
@@ -37,7 +37,7 @@ class Watcher(Locked):
 
     rank: ClassVar[int] = 3
 
-    def __init__(self, plan: Plan, store: Store) -> None:
+    def __init__(self, plan: WatchPlan, store: Store) -> None:
         super().__init__()
         self.plan, self._store, saved = plan, store, store.found.counts or {}
         counters = self._counters = Counters(plan, saved, store.found.job.get("reference"))
@@ -50,8 +50,8 @@ class Watcher(Locked):
         self.now: float = counters.main.sink.latest if now is None else now  # of all events
         self.reader = Reader(plan, saved.get("filtered", {}))
         self.reader.has_json = self.now > -math.inf or bool(saved.get("join"))
-        sentries = (track.sentry for track in self.tracks.values() if track.sentry)
-        self._news: News = [incident for sentry in sentries for incident in sentry.catch_up()]
+        trainers = (track.trainer for track in self.tracks.values() if track.trainer)
+        self._news: News = [incident for trainer in trainers for incident in trainer.catch_up()]
         self._faults, self._has_checked = Faults({}), False
         # Steps close only at such moments of event time, so a replay judges what a live run would.
         waits = plan.rules is not None or plan.judge_after is not None
@@ -71,7 +71,7 @@ class Watcher(Locked):
             for track in self.tracks.values():
                 self._news += track.close_before(stop)
 
-    def feed(self, turn: Turn) -> tuple[News, dict[int, str]]:
+    def feed(self, turn: MicroBatch) -> tuple[News, dict[int, str]]:
         """Returns what the alarms raised, and what was wrong with the lines at which places."""
         faults = self._faults = Faults(self.plan.fields.by_argument())
         faults.update(turn.faults)
@@ -160,7 +160,7 @@ class Watcher(Locked):
             return
         ended = ripe = self.plan.calendar.index(self.now)
         if self.joiner is not None:
-            ripe = self.joiner.coverage.first_unripe(self.now, self.joiner.rules.max_wait)
+            ripe = self.joiner.coverage.first_open_window(self.now, self.joiner.rules.max_wait)
         if self.plan.judge_after is not None:
             ripe = self.plan.calendar.index(self.now - self.plan.judge_after)
         for track in self.tracks.values():

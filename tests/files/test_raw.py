@@ -6,13 +6,13 @@ import pyarrow as pa
 import pytest
 
 from streammetrics import Accumulator, SpanAccumulator, evaluate
-from streammetrics.core.selection import Selection
 from streammetrics.io import blocks
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.discovery import find_sources
 from streammetrics.io.raw import raw_tables
 from streammetrics.io.run import Run
 from streammetrics.io.sources import Stream
+from streammetrics.io.spec import ColumnSpec
 from tests.files.test_evaluate import WRITERS, writable
 from tests.kinds import CASES, as_table
 
@@ -24,7 +24,7 @@ def small_blocks(monkeypatch):
 
 def ends(path, into, y_true="y_true", y_pred="y_pred", sample_weight=None, others=(), **more):
     kind = into._sink.kind
-    selection = Selection.of(kind, y_true, y_pred, sample_weight, **more)
+    selection = ColumnSpec.of(kind, y_true, y_pred, sample_weight, **more)
     parts = list(raw_tables(find_sources(path), selection, kind, Dialect(), others))
     tables = [part.table for part in parts]
     stream = Stream(

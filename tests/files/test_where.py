@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from streammetrics import Accumulator, MultilabelAccumulator, SpanAccumulator
-from streammetrics.core.selection import Selection
 from streammetrics.io import blocks
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.discovery import find_sources
 from streammetrics.io.run import Run
+from streammetrics.io.spec import ColumnSpec
 
 WRITERS = {
     "csv": lambda frame, path: frame.to_csv(path, index=False),
@@ -27,7 +27,7 @@ WRITERS = {
 
 def run_of(path, where, into=None, weight=None, checkpoint=None, **dialect):
     into = Accumulator() if into is None else into
-    selection = Selection.of(into._sink.kind, "y_true", "y_pred", weight, where=where)
+    selection = ColumnSpec.of(into._sink.kind, "y_true", "y_pred", weight, where=where)
     sources = find_sources(path)
     return Run(sources, selection, into, dialect=Dialect(**dialect), checkpoint=checkpoint)
 

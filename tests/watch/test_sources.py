@@ -15,7 +15,7 @@ from streammetrics import from_bytes
 from streammetrics.io.checkpoint import Checkpoint
 from streammetrics.monitor.calendars import Calendar
 from streammetrics.watch import events
-from streammetrics.watch.plan import Fields, Plan
+from streammetrics.watch.plan import Fields, WatchPlan
 from streammetrics.watch.rows import Parsed, Rows
 from streammetrics.watch.sources import follow, stream
 from streammetrics.watch.sources.stream import Names, Stream
@@ -221,7 +221,7 @@ def test_blocks_shrink_where_many_files_or_ids_need_the_memory(
 def test_lines_that_wait_in_a_checkpoint_keep_their_faults_and_numbers(tmp_path):
     append(tmp_path / "a.log", {"at": 1}, "oops", {"at": 5}, "", "oops", {"at": 6}, "oops")
     append(tmp_path / "b.log", {"at": 2})
-    plan = Plan(Fields("y_true", "y_pred", [], time="at"), {}, 60, 60, Calendar(60))
+    plan = WatchPlan(Fields("y_true", "y_pred", [], time="at"), {}, 60, 60, Calendar(60))
     names, position, found = Names([str(tmp_path)], [], {}, False), {}, []
     for _ in range(2):
         with contextlib.closing(Stream(names, position, [], events.Reader(plan, {}))) as source:

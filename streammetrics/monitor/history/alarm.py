@@ -14,10 +14,10 @@ from streammetrics.errors import show
 from streammetrics.inputs import times
 from streammetrics.metrics import registry
 from streammetrics.monitor.calendars import DAY, Calendar
+from streammetrics.monitor.history.baseline import SeasonalBaseline, seasons
+from streammetrics.monitor.history.detector import Notice, SeasonalDetector
 from streammetrics.monitor.history.incidents import Incident, Judge
-from streammetrics.monitor.history.normal import Normal, seasons
 from streammetrics.monitor.history.signals import Signals
-from streammetrics.monitor.history.vigil import Notice, Vigil
 from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.state import State, Stored, tally_in
 
@@ -56,13 +56,18 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
         self._start(history.empty(), signals, normal, min_drop, every)
 
     def _start(
-        self, window: TimeWindow[Any], signals: Signals, normal: Normal, drop: float, every: float
+        self,
+        window: TimeWindow[Any],
+        signals: Signals,
+        normal: SeasonalBaseline,
+        drop: float,
+        every: float,
     ) -> None:
         self._every, blank = every, window._sink
         counted = signals.are_counted(blank.kind)
         judge = Judge(normal, signals.starts, counted, drop, blank.step / every)
         self._window = window
-        self._sink = Vigil(blank.kind, blank.calendar, blank.max_ahead, signals, judge)
+        self._sink = SeasonalDetector(blank.kind, blank.calendar, blank.max_ahead, signals, judge)
 
     @property
     def incidents(self) -> list[Incident]:
@@ -138,7 +143,7 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
     @classmethod
     def _restore(cls, state: State) -> Self:
         alarm, recent = object.__new__(cls), state["recent"]
-        learned = Signals(*state["signals"]), Normal(*state["normal"])
+        learned = Signals(*state["signals"]), SeasonalBaseline(*state["normal"])
         alarm._start(recent.empty(), *learned, state["min_drop"], state["false_alarm_every"])
         (sink := alarm._sink).add([recent._sink.contents()])
         sink.notices, sink.n_opened = (
@@ -183,7 +188,9 @@ def _require_enough(calendar: Calendar, indices: list[int]) -> None:
         )
 
 
-def _learned(signals: Signals, calendar: Calendar, panes: dict[int, Counts[Any]]) -> Normal:
+def _learned(
+    signals: Signals, calendar: Calendar, panes: dict[int, Counts[Any]]
+) -> SeasonalBaseline:
     indices = np.arange(min(panes), max(panes) + 1)
     shape = len(indices), 2, 1 + len(signals.groups), int(signals.starts[-1])
     if math.prod(shape) > 2 * MAX_VALUES:
@@ -194,4 +201,4 @@ def _learned(signals: Signals, calendar: Calendar, panes: dict[int, Counts[Any]]
     figures: Array = np.zeros(shape)
     for index, counts in panes.items():
         figures[index - indices[0]] = signals.read(counts)
-    return Normal.of(figures, *seasons(calendar, indices), signals.starts)
+    return SeasonalBaseline.of(figures, *seasons(calendar, indices), signals.starts)

@@ -14,7 +14,7 @@ from streammetrics.arrays import Array
 from streammetrics.core.slicing import described
 from streammetrics.inputs import times
 from streammetrics.metrics.rates import divide
-from streammetrics.monitor.history.normal import SPANS, Normal, Sums, deviance, steady
+from streammetrics.monitor.history.baseline import SPANS, SeasonalBaseline, Sums, deviance, steady
 from streammetrics.public import public
 
 OPENED, WORSENED, RESOLVED = "opened", "worsened", "resolved"
@@ -79,7 +79,7 @@ class Verdict(NamedTuple):
 class Judge:
     """`panes` are the latest ones, oldest first, and none from before the last verdict."""
 
-    normal: Normal
+    normal: SeasonalBaseline
     starts: Array
     counted: Array
     min_drop: float

@@ -10,12 +10,12 @@ import numpy as np
 from streammetrics.core.counts import Counts
 from streammetrics.inputs import times
 from streammetrics.monitor.history.alarm import HistoryAlarm
+from streammetrics.monitor.history.baseline import Sums, seasons
+from streammetrics.monitor.history.detector import Notice, SeasonalDetector
 from streammetrics.monitor.history.incidents import group_name, periods
-from streammetrics.monitor.history.normal import Sums, seasons
-from streammetrics.monitor.history.vigil import Notice, Vigil
 from streammetrics.monitor.panes import Panes
 from streammetrics.monitor.time_windows import TimeWindow
-from streammetrics.report.backtest import Backtest, Course
+from streammetrics.report.backtest import Backtest, TimeSeries
 
 _COURSES = 8  # that get a chart
 _POINTS = 500  # of one, beyond which each stands for several panes
@@ -39,17 +39,17 @@ def replay(
     earlier = [pane for pane in contents.panes if pane[0] < first]
     history = window.empty()
     history._sink.add([contents._replace(panes=earlier)])
-    vigil = learn(history)._sink
-    notices = [x for pane in contents.panes[len(earlier) :] for x in vigil.judge_whole(*pane)]
-    incidents, end = list(map(vigil.incident, notices)), calendar.start(indices[-1] + 1)
+    detector = learn(history)._sink
+    notices = [x for pane in contents.panes[len(earlier) :] for x in detector.judge_whole(*pane)]
+    incidents, end = list(map(detector.incident, notices)), calendar.start(indices[-1] + 1)
     edges = times.as_datetime64([calendar.start(indices[0]), calendar.start(first), end])
     return Backtest(
         [x._replace(group=group_name(x.group))._asdict() for x in incidents],
         edges,
-        vigil.signals.metrics,
-        len(vigil.signals.groups),
+        detector.signals.metrics,
+        len(detector.signals.groups),
         periods(incidents, end),
-        lambda: _courses(window, vigil, notices),
+        lambda: _courses(window, detector, notices),
     )
 
 
@@ -58,14 +58,16 @@ def _from_first_rows(sink: Panes) -> list[tuple[int, Counts[Any]]]:
     return list(dropwhile(lambda pane: not pane[1].n_samples(), sink.live(sink.end(None))))
 
 
-def _courses(window: TimeWindow[Any], vigil: Vigil, notices: list[Notice]) -> list[Course]:
+def _courses(
+    window: TimeWindow[Any], detector: SeasonalDetector, notices: list[Notice]
+) -> list[TimeSeries]:
     """Of the first metric in all rows, and of the signals that incidents name."""
-    signals, sink = vigil.signals, window._sink
+    signals, sink = detector.signals, window._sink
     shown = list(dict.fromkeys([(0, 0), *((x.row, x.metric) for x in notices)]))[:_COURSES]
     rows, panes = [row for row, _ in shown], _from_first_rows(sink)
     indices = np.array([index for index, _ in panes])
     losses, cases = np.stack([signals.read(counts)[:, rows] for _, counts in panes], axis=1)
-    levels = vigil.judge.normal.levels[:, rows][seasons(sink.calendar, indices)[1]]
+    levels = detector.judge.normal.levels[:, rows][seasons(sink.calendar, indices)[1]]
     points = (indices - indices[0]) // math.ceil((indices[-1] + 1 - indices[0]) / _POINTS)
     (firsts,) = np.diff(points, prepend=-1).nonzero()
     sums = Sums(*(np.add.reduceat(x, firsts) for x in (losses, levels * cases, cases)))
@@ -80,5 +82,7 @@ def _courses(window: TimeWindow[Any], vigil: Vigil, notices: list[Notice]) -> li
         )
         columns = {"start": starts, "measured": measured, "expected": normal}
         columns |= {} if row else {"n_samples": sizes}
-        courses.append(Course(signals.metrics[metric], group_name(vigil.group(row)), columns))
+        courses.append(
+            TimeSeries(signals.metrics[metric], group_name(detector.group(row)), columns)
+        )
     return courses

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Columns
 from streammetrics.core.counts import Counts
 from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.rates import Totals
-from streammetrics.report.summary import SHARES, Columns, Summary
+from streammetrics.report.summary import SHARES, Summary
 from streammetrics.stats import jackknife
 from streammetrics.stats.intervals import wilson
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Columns
 from streammetrics.core import layers
 from streammetrics.kinds.score_sets import ScoreSetKind
 from streammetrics.metrics import group_scores, scores, totals
@@ -10,7 +10,7 @@ from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.ranking import roc_auc_by
 from streammetrics.metrics.scores import Scores
 from streammetrics.report.builders import details, report_bounds, thresholds
-from streammetrics.report.summary import Columns, Curve, Summary
+from streammetrics.report.summary import Curve, Summary
 
 _CURVES = 6  # classes whose curves a report holds
 

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.arrays import objects
+from streammetrics.arrays import Columns, objects
 from streammetrics.core.counts import Counts
 from streammetrics.core.slicing import described, where
 from streammetrics.errors import warn
 from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.rates import divide
 from streammetrics.report.builders import details
-from streammetrics.report.summary import IOU, Columns, Summary
+from streammetrics.report.summary import IOU, Summary
 from streammetrics.stats import slice_search
 from streammetrics.stats.subjects import decided
 

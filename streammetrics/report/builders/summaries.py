@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from streammetrics.arrays import Label
+from streammetrics.arrays import Columns, Label
 from streammetrics.core.counts import Counts
 from streammetrics.errors import warn
 from streammetrics.inputs.labels import checked
@@ -11,8 +11,9 @@ from streammetrics.metrics import classes, registry, totals
 from streammetrics.metrics.classes import Labels, stand_in
 from streammetrics.metrics.groups import Grouped, positive_place, rate_names
 from streammetrics.report.builders import details, report_bounds
-from streammetrics.report.summary import USUAL_CONFIDENCE, Columns, Summary
+from streammetrics.report.summary import Summary
 from streammetrics.stats import drift, uncertainty
+from streammetrics.stats.intervals import USUAL_CONFIDENCE
 
 Names = Iterable[str] | None
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from streammetrics.arrays import Array, objects
+from streammetrics.arrays import Array, Columns, objects
 from streammetrics.metrics.ranking import Histogram
 from streammetrics.metrics.rates import divide
-from streammetrics.report.summary import BEST_F1, IN_USE, Columns
+from streammetrics.report.summary import BEST_F1, IN_USE
 
 PROBABILITIES, LOGITS = np.arange(1, 10) / 10, np.arange(-4.0, 5.0)  # round thresholds to list
 _RECALLS, _PRECISIONS = (0.8, 0.9, 0.99), (0.9, 0.99)

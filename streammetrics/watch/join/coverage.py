@@ -61,7 +61,7 @@ class Coverage:
             for step, count in zip(steps.astype(int).tolist(), counts.tolist(), strict=True):
                 self.steps.setdefault(step, [0, 0, 0])[what] += count
 
-    def first_unripe(self, now: float, max_wait: float) -> int:
+    def first_open_window(self, now: float, max_wait: float) -> int:
         """The first step that has not ended, or in which many predictions still wait."""
         stop, oldest = self.calendar.index(now), self.calendar.index(now - max_wait)
         for step in sorted(x for x in self.steps if self._ripe is None or x >= self._ripe):

@@ -15,7 +15,7 @@ from streammetrics.state import State
 from streammetrics.watch.join.coverage import GIVEN_UP, MATCHED, PREDICTED, Coverage, Rate
 from streammetrics.watch.join.entries import Entries
 from streammetrics.watch.join.pairing import Half, Outcome, Pair, Pairing
-from streammetrics.watch.plan import Plan
+from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import CONTEST, IS_RIVAL, KEY, Rows
 
 _ODDITIES = {
@@ -33,7 +33,7 @@ _ODDITIES = {
 class Joiner:
     """The pairing, with what it says of the coverage."""
 
-    def __init__(self, plan: Plan, database: sqlite3.Connection, saved: State) -> None:
+    def __init__(self, plan: WatchPlan, database: sqlite3.Connection, saved: State) -> None:
         assert plan.rules is not None
         self._fields, self.rules = plan.fields, plan.rules
         # The columns of a stored prediction, after its time.

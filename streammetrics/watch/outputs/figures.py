@@ -82,7 +82,9 @@ class Figures:
 
     def alarms(self) -> list[HistoryAlarm]:
         """Those that have learned."""
-        return [t.sentry.alarm for t in self.watcher.tracks.values() if t.sentry and t.sentry.alarm]
+        return [
+            t.trainer.alarm for t in self.watcher.tracks.values() if t.trainer and t.trainer.alarm
+        ]
 
     def active(self) -> list[Incident]:
         return [incident for alarm in self.alarms() for incident in alarm.active]
@@ -111,5 +113,5 @@ class Figures:
         """Why no incident can open yet, if that is so."""
         with self.watcher.lock:
             return next(
-                (t.sentry.hindrance() for t in self.watcher.tracks.values() if t.sentry), ""
+                (t.trainer.hindrance() for t in self.watcher.tracks.values() if t.trainer), ""
             )

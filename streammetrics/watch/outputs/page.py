@@ -16,8 +16,8 @@ from streammetrics.report import backtest, breakdowns, charts, classes, page, ta
 from streammetrics.report.summary import Summary
 from streammetrics.report.tables import Entry
 from streammetrics.watch.join.coverage import MATCHED, PREDICTED
-from streammetrics.watch.outputs.courses import Courses, signal_of
 from streammetrics.watch.outputs.figures import Figures
+from streammetrics.watch.outputs.time_series import TimeSeriesCache, signal_of
 from streammetrics.watch.track import Track
 
 _DIGITS = 3
@@ -67,7 +67,7 @@ class Page:
         self, figures: Figures, about: dict[str, str], warnings: Iterable[tuple[float, str]]
     ) -> None:
         self._figures, self._watcher, self._about = figures, figures.watcher, about
-        self._warnings, self._courses = warnings, Courses(figures.watcher)
+        self._warnings, self._courses = warnings, TimeSeriesCache(figures.watcher)
 
     def _trends(self, incidents: list[Incident], shades: Array) -> list[charts.Chart]:
         usual = self._watcher.plan.alarming.metrics[:2] or ["accuracy", "macro-f1"]

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from streammetrics.errors import warn
 from streammetrics.state import State
 from streammetrics.watch.events import Reader
+from streammetrics.watch.sources.buffers import Held, MicroBatch, SourceBuffer, next_micro_batch
 from streammetrics.watch.sources.identity import is_rotation
 from streammetrics.watch.sources.kafka import SCHEME, Topic
-from streammetrics.watch.sources.lanes import Held, Lane, Turn, next_turn
 from streammetrics.watch.sources.logs import LONE, PIPE, Log, Logs, is_pattern
 from streammetrics.watch.sources.source import Block, Source
 
@@ -66,7 +66,7 @@ class Stream:
         }
         if len({topic.name for topic in self._topics.values()}) < len(self._topics):
             raise ValueError("Two topics have one name. Give each a watcher of its own.")
-        self._lanes: list[Lane] = []
+        self._lanes: list[SourceBuffer] = []
         self._find(is_start=True)
         self._due = 0.0
         if not self._is_lone and self._state["positions"].pop(LONE, {}).get("head"):
@@ -82,7 +82,9 @@ class Stream:
             elif is_start or name != PIPE:
                 found = self._logs.new(name, is_start)
             for source in found:
-                self._lanes.append(lane := Lane(source, is_truth or self._is_of_truth(source)))
+                self._lanes.append(
+                    lane := SourceBuffer(source, is_truth or self._is_of_truth(source))
+                )
                 lane.is_new &= is_start  # a stray table must not stop a run that is under way
         self._lanes = [
             x
@@ -97,7 +99,7 @@ class Stream:
         truths = (Path(name).absolute() for name in self._names.truths)
         return any(x.parent == path.parent and is_rotation(path, x) for x in truths)
 
-    def __iter__(self) -> Iterator[Turn]:
+    def __iter__(self) -> Iterator[MicroBatch]:
         """Turns, with an empty one now and then while nothing comes."""
         while True:
             turn = self._next()
@@ -115,7 +117,7 @@ class Stream:
         may_grow = self._names.follow and any(map(is_pattern, self._given))
         return not may_grow and all(lane.source.is_done for lane in self._lanes)
 
-    def _hold(self, lane: Lane, block: Block) -> None:
+    def _hold(self, lane: SourceBuffer, block: Block) -> None:
         if lane.is_new and block.data.strip():
             lane.is_new = False
             self._reader.validate(block.data)
@@ -135,14 +137,14 @@ class Stream:
                     in_vain += time.monotonic() - start
         return in_vain
 
-    def _next(self) -> Turn:
+    def _next(self) -> MicroBatch:
         self._fill(idle=False)
         # Last, so that whatever was written before the lines that are held is seen in time.
         if (start := time.monotonic()) >= self._due:
             self._find(is_start=False)
             spent = time.monotonic() - start + self._fill(idle=True)
             self._due = time.monotonic() + min(_LOOK_SHARE * spent, 5)
-        return next_turn(self._lanes)
+        return next_micro_batch(self._lanes)
 
     def position(self) -> State:
         """Where to go on after the turns so far."""

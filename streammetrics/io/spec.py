@@ -17,7 +17,7 @@ from streammetrics.state import State
 Names = str | Sequence[str]
 
 
-class Selection(NamedTuple):
+class ColumnSpec(NamedTuple):
     """The names of the columns behind each argument."""
 
     inputs: dict[Input, tuple[str, ...]]  # several columns stand side by side, as a matrix
@@ -43,7 +43,7 @@ class Selection(NamedTuple):
         *,
         where: Any = None,
         cluster: Any = None,
-    ) -> "Selection":
+    ) -> "ColumnSpec":
         """Several names are a column for each input of that role, or else those of one matrix."""
         inputs: dict[Input, tuple[str, ...]] = {}
         for role, given in ((Role.TRUTH, y_true), (Role.PREDICTION, y_pred)):
@@ -77,10 +77,10 @@ class Selection(NamedTuple):
         names["cluster"] = self.cluster
         return {argument: name for argument, name in names.items() if name is not None}
 
-    def only(self, role: Role) -> "Selection":
+    def only(self, role: Role) -> "ColumnSpec":
         """One side of each row. Weight and group go with the prediction."""
         inputs = {of: names for of, names in self.inputs.items() if of.role is role}
-        return Selection(inputs) if role is Role.TRUTH else self._replace(inputs=inputs)
+        return ColumnSpec(inputs) if role is Role.TRUTH else self._replace(inputs=inputs)
 
     def names(self) -> list[str]:
         """Each column once, the truth first."""

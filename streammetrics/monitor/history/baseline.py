@@ -52,7 +52,7 @@ class Sums(NamedTuple):
         return Sums(found, expected, divide(n_ratios, inverse, 0))
 
 
-class Normal(NamedTuple):
+class SeasonalBaseline(NamedTuple):
     """All but the first are by span, group and metric."""
 
     levels: Array  # of each ratio, by slot
@@ -61,7 +61,9 @@ class Normal(NamedTuple):
     freedom: Array  # with which the variance is known
 
     @classmethod
-    def of(cls, panes: Array, cycles: Array, slots: Array, n_slots: int, starts: Array) -> "Normal":
+    def of(
+        cls, panes: Array, cycles: Array, slots: Array, n_slots: int, starts: Array
+    ) -> "SeasonalBaseline":
         """`panes` holds the losses and cases of every pane in turn, empty ones too."""
         losses, cases = panes[:, 0], panes[:, 1]
         by_slot = _summed(panes, slots, n_slots)

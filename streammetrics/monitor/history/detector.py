@@ -18,8 +18,8 @@ from streammetrics.inputs import times
 from streammetrics.inputs.amounts import read_counts
 from streammetrics.inputs.batch import Batch
 from streammetrics.monitor.calendars import Calendar
+from streammetrics.monitor.history.baseline import SPANS, Sums, seasons
 from streammetrics.monitor.history.incidents import OPENED, RESOLVED, Incident, Judge, Verdict
-from streammetrics.monitor.history.normal import SPANS, Sums, seasons
 from streammetrics.monitor.history.signals import Signals
 from streammetrics.monitor.panes import Panes
 from streammetrics.undo import Undo
@@ -42,7 +42,7 @@ class Notice(NamedTuple):
     n_panes: int  # that the figures are of
 
 
-class Vigil(Panes):
+class SeasonalDetector(Panes):
     """Whatever changes here is replaced and never altered, so that `Undo` only keeps names."""
 
     needs_order: ClassVar[bool] = True

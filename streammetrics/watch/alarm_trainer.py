@@ -14,7 +14,7 @@ from streammetrics.watch.plan import Alarming
 _DAYS = 14  # of history that it waits for. It learns from up to twice as many.
 
 
-class Sentry:
+class AlarmTrainer:
     """Its alarm follows from the history and the settings, so new settings only make it anew."""
 
     def __init__(self, history: History, settings: Alarming, saved: State | None) -> None:
@@ -85,9 +85,9 @@ class Sentry:
         for index in steps[first : bisect.bisect_left(steps, stop)]:
             self._learn(index)
             if self.alarm is not None:
-                vigil = self.alarm._sink
+                detector = self.alarm._sink
                 incidents += map(
-                    vigil.incident, vigil.judge_whole(index, *self._history.parts(index))
+                    detector.incident, detector.judge_whole(index, *self._history.parts(index))
                 )
         return incidents
 

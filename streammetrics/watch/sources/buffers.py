@@ -18,7 +18,7 @@ class Part(NamedTuple):
     is_truth: bool
 
 
-class Turn(NamedTuple):
+class MicroBatch(NamedTuple):
     """What to count next. Its lines have places, which number them in the order of time."""
 
     parts: list[Part]
@@ -59,7 +59,7 @@ class Held:
         return {"held": data, "numbers": np.array(self.numbers)}
 
 
-class Lane:
+class SourceBuffer:
     """A source, with the lines that were read of it and are not yet in a turn."""
 
     def __init__(self, source: Source, is_truth: bool) -> None:
@@ -87,11 +87,11 @@ class Lane:
         return self.source.position | self.held.state() if self.held else self.source.position
 
 
-def next_turn(lanes: list[Lane]) -> Turn:
+def next_micro_batch(lanes: list[SourceBuffer]) -> MicroBatch:
     """All held lines that no unread one can come before. Of equal times, an earlier lane's lead."""
     holding = [(lane, lane.held) for lane in lanes if lane.held]
     if not holding or any(lane.is_behind and lane.is_timed for lane in lanes):
-        return Turn([], {})
+        return MicroBatch([], {})
     until = min(held.times[-1] for _, held in holding)
     holding = [(lane, held) for lane, held in holding if held.times[0] <= until]
     times = [held.times[: held.times.searchsorted(until, "right")] for _, held in holding]
@@ -109,7 +109,7 @@ def next_turn(lanes: list[Lane]) -> Turn:
         return f"{name} {numbers[int(places.searchsorted(place))]}"
 
     parts = [Part(interleaved(rows), is_truth) for is_truth, rows in sorts.items() if rows]
-    return Turn(parts, faults, name_of)
+    return MicroBatch(parts, faults, name_of)
 
 
 def _ranks(times: list[Array]) -> list[Array]:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.arrays import Columns
 from streammetrics.core.export import Export
 from streammetrics.core.recorder import holding
 from streammetrics.core.slicing import key_of
 from streammetrics.inputs import times
 from streammetrics.metrics import registry
 from streammetrics.monitor.history.signals import whole_and_groups
-from streammetrics.report.summary import Columns
 from streammetrics.watch.track import Track
 from streammetrics.watch.watcher import Watcher
 
@@ -37,7 +37,7 @@ def _values(track: Track, parts: list[Export], signals: list[Signal]) -> dict[Si
     return found
 
 
-class Courses:
+class TimeSeriesCache:
     """A step's figures are kept until it changes."""
 
     def __init__(self, watcher: Watcher) -> None:
