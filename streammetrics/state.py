@@ -221,7 +221,7 @@ class Archive(NamedTuple):
                     f"{VERSION}. Upgrade streammetrics"
                 )
             if header["version"] < VERSION:
-                upgrade(header, None if path is None else identify(path) + checksum.decode())
+                upgrade(header, checksum.decode(), None if path is None else identify(path))
             return cls(name, header["kind"], header["state"], entries, checksum, len(data))
 
     def restore(self, expected: type[Stored] | None = None) -> Stored:

@@ -16,9 +16,10 @@ FilePath = str | os.PathLike[str]
 
 def normalize(location: FilePath) -> str:
     """Return a URL as it is, and anything local as a plain path."""
-    text = os.fspath(location)
+    if not (text := os.fspath(location)):  # or it would stand for the current folder
+        raise ValueError("The name of a file is empty.")
     if text.startswith("file://"):
-        return unquote(text.removeprefix("file://").removeprefix("localhost"))
+        return unquote(redacted(text).removeprefix("file://").removeprefix("localhost"))
     return text if is_url(text) else str(Path(text).expanduser())
 
 

@@ -142,6 +142,8 @@ def test_states_of_version_1_count_as_given_and_merge_says_so(run, tmp_path):
     for _ in range(2):  # a total knows which files it holds
         assert "format version 1, which has no origins" in run("merge . --save all.state").err
         assert load("all.state") == part + part
+    shutil.copytree(tmp_path, moved := tmp_path.with_name(f"{tmp_path.name}-moved"))
+    assert "the same state of format version 1" in run(f"merge {moved}", 2).err
 
 
 def test_a_checkpoint_of_version_1_keeps_the_fault_that_it_had_found(tmp_path):

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from streammetrics.combining.discovery import is_history_step
 from streammetrics.io.run import Target
 from streammetrics.remote import is_url, redacted
 from streammetrics.state import Archive
@@ -27,6 +28,8 @@ class Destination:
         if self.origin is not None and not self.origin.strip():
             raise ValueError("--origin is empty. Give this unit of work a name, such as part-7.")
         name, identity = redacted(self.location), identify(self.location)
+        if name == "-" or name.endswith(("/", os.sep)):
+            raise ValueError(f"--save takes the name of a file, such as counts.state, not {name}.")
         if any(path is not None and identify(path) == identity for path in needed):
             raise ValueError(f"--save would overwrite {name}, which this run needs.")
         if not is_url(identity) and not os.access(Path(identity).parent, os.W_OK):
@@ -54,9 +57,12 @@ def _require_replaceable(location: str) -> None:
     except ValueError as error:
         problem = str(error)
     else:
-        if archive.state.get("origins") is not None:  # as only counts that can be merged have
+        if archive.kind == "TimeWindow" and is_history_step(name):
+            problem = f"{name} is a step of a history."
+        elif archive.state.get("origins") is None:  # only counts that can be merged have origins
+            problem = f"{name} holds a {archive.kind}."
+        else:
             return
-        problem = f"{name} holds a {archive.kind}."
     raise ValueError(
         f"--save would overwrite a file that it did not write. {problem} Give --save a new name, "
         "such as counts.state."

@@ -29,6 +29,7 @@ _NAMED = 10  # states in a warning
 _MUST_MATCH = {
     "sample_weight": "--weight (sample_weight=)",
     "group": "--by (group=)",
+    "cluster": "--cluster or --id (cluster=)",
     "ignore_case": "--ignore-case (ignore_case=)",
 }
 
@@ -70,16 +71,22 @@ def combine(states: Stored | Iterable[Stored]) -> Target:
     4
     """
     # A file that is named twice, as by a folder and a glob, is read once.
-    found = {identify(x) if isinstance(x, str) else id(x): x for x in [*_expand(states)]}
+    found = {_identity(state): state for state in [*_expand(states)]}
     parts = _read_all([*found.values()])
     parts, repeats = _drop_reruns(parts)
-    kept, reasons = choose([Candidate(part.name, part.origins) for part in parts])
+    kept, reasons, twins = choose([Candidate(part.name, part.origins) for part in parts])
     left_out = repeats + [(parts[place], reason) for place, reason in reasons.items()]
     # A try that was replaced may have had the wrong options: that may be why it was tried again.
     chosen = [parts[place] for place in kept]
     counted = {origin.key for part in chosen for origin in part.origins}
     is_compared = [p for p in parts if any(x.key in counted and not x.attempts for x in p.origins)]
     _require_same_options([*chosen, *is_compared])
+    for first, other in ((parts[twin], parts[place]) for place, twin in twins.items()):
+        if not first.has_counts_of(other):
+            raise ValueError(
+                f"{first.name} and {other.name} hold different counts of the same rows, so they "
+                "were counted with different options. Leave one out."
+            )
     total = _merge(chosen)
     _warn_of(left_out, chosen)
     return total
@@ -102,6 +109,15 @@ class _Part:
         found = archive.restore()
         assert isinstance(found, BaseAccumulator | WindowByTime)  # only these have origins
         return found
+
+    def has_counts_of(self, other: "_Part") -> bool:
+        return self.checksum == other.checksum or self.restore() == other.restore()
+
+
+def _identity(state: str | Archive) -> str | int:
+    if isinstance(state, Archive):
+        return id(state)
+    return state if is_url(state) else identify(state)  # a query may be what names a file
 
 
 def _expand(states: Stored | Iterable[Stored]) -> Iterator[str | Archive]:
@@ -151,30 +167,28 @@ def _origins_in(archive: Archive) -> list[Origin]:
 
 
 def _drop_reruns(parts: list[_Part]) -> tuple[list[_Part], list[tuple[_Part, str]]]:
-    """Compare the counts of states that name the same work, and keep one of those that are equal.
+    """Keep the first of the runs that differ only in when their files were written.
 
-    A retry often writes or downloads its input again, which gives the same rows a new version.
+    A retry often writes or downloads its input again. It is the same work if the files have the
+    same paths, sizes and first bytes, and give the same counts.
     """
 
     def versions(part: _Part) -> list[str]:
         return sorted(origin.version for origin in part.origins)
 
-    by_work: defaultdict[Any, list[_Part]] = defaultdict(list)
+    by_work: defaultdict[object, list[_Part]] = defaultdict(list)
     for part in parts:
-        work = sorted((x.source, x.where, x.progress, x.attempts) for x in part.origins)
-        by_work[tuple(work) or id(part)].append(part)
+        if part.origins and all(origin.file for origin in part.origins):
+            work = (
+                (x.source, x.where, x.version.partition("/")[0], x.attempts) for x in part.origins
+            )
+            by_work[tuple(sorted(work))].append(part)
     repeats = []
     for first, *others in (sorted(same, key=versions) for same in by_work.values()):
         for other in others:
-            if other.checksum == first.checksum or other.restore() == first.restore():
+            if versions(other) != versions(first) and first.has_counts_of(other):
                 _require_same_options([first, other])
                 repeats.append((other, f"it repeats {first.name}"))
-            elif versions(other) == versions(first):
-                _require_same_options([first, other])
-                raise ValueError(
-                    f"{first.name} and {other.name} hold different counts of the same rows, so "
-                    "they were counted with different options. Leave one out."
-                )
     dropped = {id(part) for part, _ in repeats}
     return [part for part in parts if id(part) not in dropped], repeats
 
@@ -184,7 +198,8 @@ def _require_same_options(parts: Sequence[_Part]) -> None:
     for part in parts:
         for origin in part.origins:
             for option in _MUST_MATCH if origin.options else ():
-                value = origin.option(option)
+                if (value := origin.option(option)) is True and option == "cluster":
+                    continue  # independent rows, which may stand beside clusters
                 expected, name = first.setdefault(option, (value, part.name))
                 if plain_names(value) != plain_names(expected) and name != part.name:
                     raise ValueError(

@@ -29,6 +29,7 @@ class Cover(NamedTuple):
 
     kept: list[int]
     left_out: dict[int, str]
+    twins: dict[int, int]  # for those with the very same origins as one that is kept, its place
 
 
 def choose(candidates: Sequence[Candidate]) -> Cover:
@@ -57,7 +58,12 @@ def choose(candidates: Sequence[Candidate]) -> Cover:
         place: _explain(candidates[place], holder, candidates, latest, retries)
         for place in sorted({*range(len(candidates))}.difference(kept))
     }
-    return Cover(kept, left_out)
+    twins = {
+        place: twin
+        for place in left_out.keys() & keys.keys()
+        if keys[twin := holder[keys[place][0]]] == keys[place]
+    }
+    return Cover(kept, left_out, twins)
 
 
 def _require_known_origins(candidates: Sequence[Candidate]) -> None:
@@ -198,7 +204,9 @@ def _require_disjoint_rows(candidates: Sequence[Candidate], kept: list[int]) -> 
     for place in kept:
         for origin in candidates[place].origins:
             conditions = dict(origin.where)
-            if origin.attempts:  # by naming them, the user says that two versions are other rows
+            # By naming them, the user says that two versions are other rows. And two files of
+            # format version 1 count as given, even if they are equal.
+            if origin.attempts or not (origin.file or candidates[place].origins[1:]):
                 conditions["(version)"] = (origin.version,)
             by_source[origin.source].append((place, origin, conditions))
     for claims in by_source.values():
@@ -206,6 +214,11 @@ def _require_disjoint_rows(candidates: Sequence[Candidate], kept: list[int]) -> 
             continue
         (first, origin, _), (second, other, _) = clash
         names = f"{candidates[first].name} and {candidates[second].name}"
+        if origin.version != other.version and not origin.file:
+            raise ValueError(
+                f"{names} hold the same state of format version 1, from two paths. If it was "
+                f"moved or copied, leave out the one that the other holds. {_ADD_ANYWAY}"
+            )
         if origin.version != other.version:
             raise ValueError(
                 f"{names} both counted {origin.file}, which changed in between. If one replaces "
@@ -223,11 +236,12 @@ def _find_clash(claims: list[_Claim]) -> tuple[_Claim, _Claim] | None:
 
     Claims are split by the values of a column that all of them test, so no pairs are compared.
     """
-    rival = next((claim for claim in claims if claim[0] != claims[0][0]), None)
+    widest = min(claims, key=lambda claim: len(claim[2]))
+    rival = next((claim for claim in claims if claim[0] != widest[0]), None)
     if rival is None:
         return None
     if not (common := set.intersection(*({*conditions} for *_, conditions in claims))):
-        return claims[0], rival
+        return widest, rival
     column = min(common)
     by_value: defaultdict[str, list[_Claim]] = defaultdict(list)
     for place, origin, conditions in claims:

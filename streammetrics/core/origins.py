@@ -33,7 +33,7 @@ class Origin(NamedTuple):
 
     source: str  # the ID of a writer, or a digest of a file's path and its columns
     progress: int  # a writer's rows, a file's bytes, or the revision of a step of a history
-    version: str = ""  # of a file, which may be written again under the same path
+    version: str = ""  # of a file: a digest of its size and start, a slash, and its time of change
     where: Conditions = ()  # if only some of the source's rows were counted
     file: str = ""  # its name, for messages
     options: Options | None = None  # what the rows were counted with, where that is known

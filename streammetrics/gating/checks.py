@@ -78,12 +78,11 @@ def judge(gate: Gate, run: Evaluation | Matchup) -> Verdict:
 
 
 def _value(counts: Counts[Any], metric: str) -> float:
-    """Return the figure. A rate of one class that is 0/0 is NaN, though reports show it as 0."""
-    name = registry.parse(metric)
-    if not counts.n_samples() and name.metric != "coverage":
+    """Return the figure. A rate with no cases at all is NaN, though reports show it as 0."""
+    is_empty = not counts.n_samples() and registry.parse(metric).metric != "coverage"
+    if is_empty or vanishing.n_cases(counts, metric) == 0:
         return math.nan
-    figures = registry.Figures(counts, strict=name.label is not None)
-    return registry.METRICS[name.metric].function(figures, name)
+    return registry.named(counts, [metric])[metric]
 
 
 def _place(where: str) -> str:
@@ -122,10 +121,14 @@ def _check_skipped_rows(gate: Gate, counts: Counts[Any]) -> Iterator[Check]:
         yield check._replace(message=message)
         return
     remedy = (
-        "Count missing predictions as misses with --missing wrong, or allow for them with a bound "
-        f"such as {UNDER} coverage=0.9."
+        "If it is predictions that are missing, count them as misses with --missing wrong. To "
+        f"allow for skipped rows, set a bound such as {UNDER} coverage=0.9."
     )
     yield check.failing(Status.OUT_OF_BOUNDS, f"{message} {remedy}")
+
+
+def _vanished(where: str, n_rows: int, message: str) -> Check:
+    return Check("rows", where, n_rows, math.nan, "none missing").failing(Status.VANISHED, message)
 
 
 @dataclass
@@ -149,18 +152,17 @@ class _Comparison:
         return 1 - (1 - self.gate.confidence) / (n_metrics * n_places * self.matchup.n_candidates)
 
     def checks(self) -> Iterator[Check]:
-        if not self.margins:
-            for metric in (metrics := self.whole.usual_metrics()[:2]):
-                for where in self.matchup.pairs:
-                    yield self._measure(metric, where, self._level(where, len(metrics)))
-            return
-        yield from self._check_vanished_rows()
+        if self.gate.rules:
+            yield from self._check_rows()
+            yield from self._check_classes()
+        shown = [] if self.margins else self.whole.usual_metrics()[:2]
         for where in self.matchup.pairs:
-            level = self._level(where, len(self.margins))
-            if where and (gone := self._check_vanished_group(where, level)):
+            level = self._level(where, len(self.margins or shown))
+            if where and self.gate.rules and (gone := self._check_vanished_group(where, level)):
                 yield gone
             else:
                 yield from (self._check_margin(rule, where, level) for rule in self.margins)
+                yield from (self._measure(metric, where, level) for metric in shown)
 
     def method(self) -> str:
         """Say what the intervals assume."""
@@ -179,36 +181,52 @@ class _Comparison:
         flag = self.matchup.pairing_flag
         return f"{text} The runs are not paired: for narrower intervals, pass {flag} to both."
 
-    def _check_vanished_rows(self) -> Iterator[Check]:
+    def _check_rows(self) -> Iterator[Check]:
         old, new, _, same_rows = self.whole
         if same_rows:
             return
-        check = Check("rows", _OVERALL, new.n_samples(), math.nan, "none missing", Status.VANISHED)
-        if n_missing := vanishing.missing_rows(old, new, self.matchup.is_paired_by_row):
-            yield check.failing(
-                Status.VANISHED,
-                f"At least {n_missing:,} of the baseline's {old.n_samples():,} rows are missing "
-                "from this run. Evaluate all of them, or save the baseline again on these rows.",
+        before, now = old.n_samples(), new.n_samples()
+        lost = gained = 0
+        if old.has_cluster_ids() and new.has_cluster_ids():
+            lost, gained = vanishing.lost_and_gained_rows(old, new)
+        remedy = "Evaluate the same rows, or save the baseline again on these."
+        # With clusters, a run may have other users than the baseline. Some bucket then gains rows.
+        if lost and (self.matchup.is_paired_by_row or not gained):
+            missing = f"At least {lost:,} of the baseline's {before:,} rows are missing"
+            yield _vanished(_OVERALL, now, f"{missing} from this run. {remedy}")
+        elif gained and self.matchup.is_paired_by_row:
+            extra = f"This run has at least {gained:,} rows that the baseline lacks"
+            yield _vanished(_OVERALL, now, f"{extra}, which could hide missing ones. {remedy}")
+        elif self.gate.fails_if_unsure and vanishing.has_shrunk(before, now):
+            yield _vanished(
+                _OVERALL,
+                now,
+                f"This run has {now:,} rows, and the baseline has {before:,}. If it is meant to be "
+                "so small a sample, pass --if-unsure pass.",
             )
+
+    def _check_classes(self) -> Iterator[Check]:
+        old, new, *_ = self.whole
         for label, before, now in vanishing.vanished_classes(old, new, self.gate.confidence):
-            yield check._replace(where=f"the truth is {label}", n_samples=now).failing(
-                Status.VANISHED,
+            yield _vanished(
+                f"the truth is {label}",
+                now,
                 f"The class {show(label)} had {before:,} true cases in the baseline and has "
                 f"{now:,} now, so the model was not judged on it.",
             )
 
     def _check_vanished_group(self, where: str, level: float) -> Check | None:
         old, new, _, same_rows = self.matchup.pairs[where]
-        before, now = old.n_samples(), new.n_samples()
-        wholes = self.whole.a.n_samples(), self.whole.b.n_samples()
+        # In one table both models have the same rows, and a group vanishes by being skipped.
+        rows_before = Counts.n_seen if same_rows else Counts.n_samples
+        before, now = rows_before(old), new.n_samples()
+        rows = before, now, rows_before(self.whole.a), self.whole.b.n_samples()
         is_gone = self.matchup.is_paired_by_row and before and not now
-        if same_rows or not (is_gone or vanishing.group_has_vanished(old, new, *wholes, level)):
+        if not (is_gone or vanishing.group_has_vanished(rows, old, level)):
             return None
-        return Check("rows", where, now, math.nan, "none missing", Status.VANISHED).failing(
-            Status.VANISHED,
-            f"The baseline has {before:,} rows where {where}, and this run has {now:,}, so the "
-            "model was not judged there.",
-        )
+        had = "The table has" if same_rows else "The baseline has"
+        message = f"{had} {before:,} rows where {where}, and the new model was judged on {now:,}."
+        return _vanished(where, now, message)
 
     def _measure(self, metric: str, where: str, level: float) -> Check:
         """Return the change with its interval, whose bounds are NaN if these counts give none."""

@@ -13,6 +13,7 @@ from streammetrics.core.slicing import described
 from streammetrics.errors import show
 from streammetrics.io.pieces import plain_name, plain_names
 from streammetrics.kinds.labels import PairKind
+from streammetrics.metrics import registry
 from streammetrics.metrics.totals import has_weights
 from streammetrics.monitor.window import Window
 from streammetrics.remote import redacted
@@ -135,9 +136,25 @@ def require_comparable(old: Evaluation, new: Evaluation, name: str, is_gate: boo
         refuse("--threshold", f"with --threshold {was:g}, and this run without")
     if (old.kind.missing, new.kind.missing) == ("wrong", "skip"):
         refuse("--missing", "with --missing wrong, and this run skips missing predictions")
+    if new.whole.n_samples():
+        types = [run.whole.labels.value_type for run in (old, new)]
+        if None not in types and types.count(str) == 1:
+            was, given = ("text" if value_type is str else "numbers" for value_type in types)
+            refuse("--text-labels", f"with labels that are {was}, and this run's are {given}")
+        if labels := _idle_classes(old, new) or _idle_classes(new, old):
+            refuse("--labels", f"with other classes: only one run declares {show(labels[0])}")
     groups = new.described_groups()
     if groups and not groups.keys() & old.described_groups([*new.groups]).keys():
         refuse("--by", "with none of this run's groups")
+
+
+def _idle_classes(run: Evaluation, other: Evaluation) -> list[Any]:
+    """Return the classes that lower a run's macro averages only because it declares them."""
+    if run.kind.labels is None or (found := registry.class_totals(run.whole)) is None:
+        return []
+    (labels, totals), known = found, {*other.whole.classes()}
+    is_used = totals.actual + totals.predicted > 0
+    return [x for x, used in zip(labels, is_used, strict=True) if not used and x not in known]
 
 
 def _listed(value: Any) -> str:

@@ -4,7 +4,6 @@ On a fresh sample a small group or a rare class is often absent by chance. So so
 vanished only if its share of the rows fell to under a tenth, and chance cannot explain that.
 """
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,18 +18,21 @@ from streammetrics.stats.subjects import Subject
 _LEAST_SHARE = 0.1  # of its share in the baseline
 
 
-def missing_rows(old: Counts[Any], new: Counts[Any], is_paired_by_row: bool) -> int:
-    """Return how many of the baseline's rows a paired run is sure to lack.
+def lost_and_gained_rows(old: Counts[Any], new: Counts[Any]) -> tuple[int, int]:
+    """Return how many of the baseline's rows a run is sure to lack, and to have beyond them.
 
-    An ID always falls in the same bucket, so a bucket with fewer rows has lost some. With
-    clusters, a run may have other users than the baseline; some bucket then gains rows.
+    An ID always falls in the same bucket, so the same rows fill each bucket alike. A row that
+    only one run skipped is neither lost nor gained: the check of coverage judges those.
     """
-    if not (old.has_cluster_ids() and new.has_cluster_ids()):
-        return 0
-    lost = jackknife.rows_by_bucket(old) - jackknife.rows_by_bucket(new)
-    if not is_paired_by_row and lost.min() < 0:
-        return 0
-    return max(int(lost.clip(0).sum()) - new.n_skipped(), 0)  # coverage judges skipped rows
+    judged_before, judged_now = map(jackknife.rows_by_bucket, (old, new))
+    skipped_before, skipped_now = (jackknife.rows_by_bucket(x, ["skipped"]) for x in (old, new))
+    surplus, more_skipped = judged_now - judged_before, skipped_now - skipped_before
+    lost, gained = -surplus - more_skipped.clip(0), surplus - (-more_skipped).clip(0)
+    return int(lost.clip(0).sum()), int(gained.clip(0).sum())
+
+
+def has_shrunk(before: Any, now: Any) -> Any:
+    return now < _LEAST_SHARE * before
 
 
 def _is_beyond_chance(before: Any, now: Any, all_before: Any, all_now: Any, level: float) -> Array:
@@ -38,8 +40,10 @@ def _is_beyond_chance(before: Any, now: Any, all_before: Any, all_now: Any, leve
         np.asarray(x, float) for x in (before, now, all_before, all_now)
     )
     surprise = variance.g_test(now, all_now, before + now, all_before + all_now)
-    has_shrunk = now * all_before < _LEAST_SHARE * before * all_now
-    return np.asarray(has_shrunk & (surprise > variance.normal_quantile(level)))
+    return np.asarray(
+        has_shrunk(before * all_now, now * all_before)
+        & (surprise > variance.normal_quantile(level))
+    )
 
 
 def _has_vanished(
@@ -52,7 +56,7 @@ def _has_vanished(
     """
     if not _is_beyond_chance(*counts, level):
         return False
-    if not old.has_cluster_ids():
+    if not (old.has_cluster_ids() and old.n_samples()):
         return True
     if metric is None:
         n_buckets = int(np.count_nonzero(jackknife.rows_by_bucket(old)))
@@ -64,10 +68,9 @@ def _has_vanished(
     return bool(_is_beyond_chance(before, now, all_before, all_now, level))
 
 
-def group_has_vanished(
-    old: Counts[Any], new: Counts[Any], all_before: int, all_now: int, level: float
-) -> bool:
-    return _has_vanished((old.n_samples(), new.n_samples(), all_before, all_now), old, None, level)
+def group_has_vanished(rows: tuple[int, int, int, int], old: Counts[Any], level: float) -> bool:
+    """`rows` are the group's before and now, and all rows before and now."""
+    return _has_vanished(rows, old, None, level)
 
 
 def _class_rows(counts: Counts[Any]) -> tuple[list[Any], rates.Totals] | None:
@@ -93,18 +96,24 @@ def vanished_classes(
             yield label, round(before[place]), round(now[place])
 
 
+def n_cases(counts: Counts[Any], metric: str) -> float | None:
+    """Return the denominator of a rate in rows, or None if the metric is no rate of classes."""
+    name = registry.parse(metric)
+    if not registry.is_rate(name) or name.average == "samples":
+        return None
+    if (found := _class_rows(counts)) is None:
+        return 0.0
+    labels, totals = found
+    if name.label is not None:
+        totals = totals.select(np.array([registry.place_of(name.label, labels)]))
+    cases = rates.fraction(name.metric.replace("-", "_"), totals, name.number)[1].sum()
+    return float(cases)
+
+
 def figure_has_vanished(old: Counts[Any], new: Counts[Any], metric: str, level: float) -> bool:
     """Whether a figure that is no longer defined had too many cases for chance to explain that."""
-    name, found = registry.parse(metric), _class_rows(old)
-    if found is None or "curves" in registry.METRICS[name.metric].needs or name.label is None:
+    if (before := n_cases(old, metric)) is None:
         # Such a figure, as ROC AUC, is undefined once the rows of a class are gone.
         return any(True for _ in vanished_classes(old, new, level))
-    labels, totals = found
-    of_class = totals.select(np.array([registry.place_of(name.label, labels)]))
-    _, cases = rates.fraction(name.metric.replace("-", "_"), of_class, name.number)
-    all_before = float(totals.total[0])
-    all_now = all_before * new.n_samples() / old.n_samples()
-    before = min(float(cases[0]), all_before)
-    return not math.isnan(before) and _has_vanished(
-        (before, 0, all_before, all_now), old, metric, level
-    )
+    rows = old.n_samples(), new.n_samples()
+    return _has_vanished((min(before, rows[0]), 0, *rows), old, metric, level)

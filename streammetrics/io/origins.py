@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from streammetrics.arrays import Label
@@ -13,6 +13,8 @@ from streammetrics.core.where import as_number
 from streammetrics.io.pieces import plain_name, plain_names
 from streammetrics.io.sources import Source
 from streammetrics.io.spec import ColumnSpec
+
+_SAMPLE_BYTES = 1 << 16
 
 
 def options_of(selection: ColumnSpec, **others: Any) -> Options:
@@ -40,15 +42,26 @@ def file_origins(
     """
     if not all(source.has_fingerprint for source in (*files, *truths)):
         return []
-    of_truths = sorted(source.fingerprint() for source in truths)
-    shared = _digest([plain_names(options["inputs"]), [path for path, *_ in of_truths]])
-    truth_version, where = _digest(of_truths) * bool(truths), as_conditions(options["where"])
-    origins = []
-    for path, size, changed in (source.fingerprint() for source in files):
-        version = f"{changed}/{size}/{truth_version}".removesuffix("/")
+    of_truths = sorted((source.fingerprint(), _first_bytes(source)) for source in truths)
+    shared = _digest([plain_names(options["inputs"]), [path for (path, *_), _ in of_truths]])
+    truth_contents = [(size, start) for (_, size, _), start in of_truths]
+    truth_times = "".join(f"/{changed}" for (*_, changed), _ in of_truths)
+    where, origins = as_conditions(options["where"]), []
+    for source in files:
+        path, size, changed = source.fingerprint()
+        contents = _digest([size, _first_bytes(source), truth_contents])
+        version = f"{contents}/{changed}{truth_times}"
         name = PurePath(path).name
         origins.append(Origin(_digest([path, shared]), size, version, where, name, options))
     return origins
+
+
+def _first_bytes(source: Source) -> str:
+    """Return a digest of how a file starts. For an object in a store, its ETag serves."""
+    if source.remote is not None:
+        return str(source.remote.version)
+    with Path(source.path).open("rb") as file:
+        return hashlib.sha256(file.read(_SAMPLE_BYTES)).hexdigest()
 
 
 def _digest(value: Any) -> str:

@@ -207,6 +207,10 @@ def listing() -> str:
     )
 
 
+def is_rate(name: Name) -> bool:
+    return METRICS[name.metric].function is _rate
+
+
 def is_of(offers: frozenset[str], name: Name) -> bool:
     """Whether a kind that `offers` this has the metric."""
     return METRICS[name.metric].needs <= offers and (name.average != "samples" or "sets" in offers)

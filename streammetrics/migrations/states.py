@@ -10,13 +10,13 @@ from typing import Any
 Tree = dict[str, Any]
 
 
-def upgrade(header: Tree, fingerprint: str | None) -> None:
-    """Bring a header up to date, in place. `fingerprint` identifies its file, if it has one."""
+def upgrade(header: Tree, checksum: str, path: str | None) -> None:
+    """Bring a header up to date, in place. `path` is that of its file, if it has one."""
     if header["version"] == 1:
         _walk(header["state"])
         _from_version_1(header["kind"], state := header["state"])
         if "origins" in state:
-            state["origins"] = _assumed_origins(fingerprint)
+            state["origins"] = _assumed_origins(checksum, path)
         header["version"] = 2
 
 
@@ -29,14 +29,14 @@ def _walk(node: Any) -> None:
         _from_version_1(node["$kind"], node["state"])
 
 
-def _assumed_origins(fingerprint: str | None) -> Tree:
+def _assumed_origins(checksum: str, path: str | None) -> Tree:
     """Version 1 does not say who counted the rows, so each file stands for a writer of its own.
 
     A total then knows which of these files it holds, and merging them again adds nothing.
     """
-    data = secrets.token_bytes() if fingerprint is None else fingerprint.encode(errors="replace")
-    source = hashlib.sha256(data).hexdigest()[:24]
-    return {"options": [], "list": [{"source": source, "progress": 1, "is_assumed": True}]}
+    place = secrets.token_bytes() if path is None else path.encode(errors="replace")
+    origin = {"source": checksum[:24], "version": hashlib.sha256(place).hexdigest()[:24]}
+    return {"options": [], "list": [origin | {"progress": 1, "is_assumed": True}]}
 
 
 def _from_version_1(kind: str, state: Tree) -> None:

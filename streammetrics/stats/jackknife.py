@@ -1,7 +1,7 @@
 """The uncertainty of any figure, from how far it moves as each bucket of clusters is left out."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,9 +84,9 @@ def n_effective_clusters(counts: Counts[Any], statistic: Statistic) -> float:
     return min(rows.sum() ** 2 / np.square(rows).sum(), n_informative_buckets(counts, statistic))
 
 
-def rows_by_bucket(counts: Counts[Any]) -> Array:
-    """The rows in each bucket, over all groups and without those that were skipped."""
-    tables = (counts.cells(layers.BUCKETS + x) for x in {"counts", "unanswered"} & {*counts.tables})
+def rows_by_bucket(counts: Counts[Any], names: Sequence[str] = ("counts", "unanswered")) -> Array:
+    """The rows of these tables in each bucket, over all groups."""
+    tables = (counts.cells(layers.BUCKETS + name) for name in names if name in counts.tables)
     sums = (sum_by(cells.coords[0] % layers.STRIDE, cells.rows, layers.STRIDE) for cells in tables)
     return sum(sums, np.zeros(layers.STRIDE, np.int64))
 

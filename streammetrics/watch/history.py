@@ -171,7 +171,7 @@ class History:
         origin = Origin(new_id(), 0)
         if (path := self._path(index)).exists():  # a file that is no step is refused here
             origin = next(self._load(path)._sink.provenance().origins(), origin)
-        return Origin(origin.source, origin.progress + 1, options=self._options)
+        return Origin(origin.source, origin.progress + 1, origin.version, options=self._options)
 
     def state(self) -> State:
         return {"open": self._open, "floor": self._floor, "closed": self.closed}

@@ -108,6 +108,9 @@ def test_groups_never_weaken_the_overall_check(gate, unsure):
         ("--cluster shop", "--cluster other", "same --cluster"),
         ("--missing wrong", "--skip-missing", "same --missing"),
         ("", "--ignore-case", "same --ignore-case"),
+        ("", "--text-labels", "labels that are numbers, and this run's are text"),
+        ("", "--labels 0,1,2", "only one run declares 2"),
+        ("--labels 0,1,2", "", "same --labels"),
     ],
 )
 def test_runs_that_were_counted_differently_are_refused(gate, old_flags, new_flags, named):
@@ -122,6 +125,7 @@ def test_the_nearest_legitimate_runs_are_compared(gate):
         ("--score s --threshold 0.3", "--pred y_pred"),
         ("--cluster row", "--id row"),
         ("--by Shop", "--by shop"),
+        ("", "--labels 1,0"),
     ):
         gate(table, table, old_flags, 0, new_flags=new_flags)
 
@@ -166,11 +170,51 @@ def test_a_paired_run_that_lacks_rows_fails(gate, flags, n):
     assert f"At least {10_000 - n:,} of the baseline's 10,000 rows are missing" in message
 
 
-def test_a_paired_run_may_have_more_rows_and_clusters_may_be_other_users(gate):
+def test_ids_demand_the_same_rows_and_clusters_may_be_other_users(gate):
     table = rows(10_000, 1.0, user=np.arange(10_000) // 10)
-    gate(table[:9000], table.sample(frac=1, random_state=0), "--id row", 0)
+    gate(table, table.sample(frac=1, random_state=0), "--id row", 0)
     gate(table[:5000], table[5100:], "--cluster user", 0)
-    assert failed(gate(table[:5000], table[5000:], "--id row")) == [(None, "vanished")]
+    for others in (table[2000:4000], table[200:], pd.concat([table[:1000]] * 4)):
+        assert failed(gate(table[:2000], others, "--id row")) == [(None, "vanished")]
+
+
+def test_skipped_rows_do_not_excuse_missing_ones(gate):
+    old = rows(2000, 1.0).astype("Int64")
+    skipping = old.assign(y_pred=old.y_pred.mask(old.row < 16))
+    gate(old, skipping, "--id row --skip-missing", 0)
+    gate(skipping, old, "--id row --skip-missing", 0)
+    (message,) = gate(skipping, skipping[:-16], "--id row --skip-missing")["failures"]
+    assert "At least 16 of" in message
+
+
+def test_an_unpaired_run_with_a_tenth_of_the_rows_must_be_meant(gate):
+    table = rows(2000, 1.0)
+    gate(table, table[:200], code=0)
+    assert failed(gate(table, table[:199])) == [(None, "vanished")]
+    gate(table, table[:199], code=0, rule=f"{GATE} --if-unsure pass")
+
+
+def test_any_gate_with_a_baseline_fails_on_a_group_that_is_gone(gate):
+    old = rows(2000, 1.0, shop=np.arange(2000) // 1000)
+    rule = "--baseline old.state --fail-group-under accuracy=0.8"
+    assert failed(gate(old, old[:1000], "--by shop", rule=rule)) == [("shop is 1", "vanished")]
+
+
+@pytest.mark.parametrize("flags", ["", "--id row"])
+@pytest.mark.parametrize("average", ["micro", "macro", "weighted"])
+def test_a_group_in_which_the_model_stops_answering_fails_on_precision(gate, average, flags):
+    old = rows(5000, 1.0, shop=np.arange(5000) // 1000).astype("Int64")
+    new = old.assign(y_pred=old.y_pred.mask(old.shop == 0))
+    rule = f"--baseline old.state --fail-if-worse {average}-precision=0.05"
+    verdict = gate(old, new, f"--by shop --missing wrong {flags}", rule=rule)
+    assert failed(verdict) == [("shop is 0", "vanished")]
+
+
+def test_a_candidate_cannot_skip_a_whole_group(run, tmp_path):
+    table = rows(20_000, 1.0, shop=["rare"] * 100 + ["usual"] * 19_900).astype({"y_pred": "Int64"})
+    table.assign(new=table.y_pred.mask(table.shop == "rare")).to_csv(tmp_path / "t.csv")
+    line = "compare t.csv --pred y_pred --against new --by shop --skip-missing"
+    assert "100 rows where shop is rare" in run(f"{line} --fail-if-worse accuracy=0.01", 1).err
 
 
 def test_a_class_that_is_gone_fails(gate):
@@ -239,8 +283,8 @@ def test_a_drop_with_no_interval_fails_even_if_unsure_may_pass(gate):
 
 def test_one_wrong_row_in_a_tiny_group_is_no_confirmed_drop(gate):
     """Wilson's interval of 0 in 1 lies wholly under 0.97, though 3% of equal models give that."""
-    old = pd.concat([rows(10_000, 1.0, shop="large"), rows(100, 0.97, shop="tiny")])
-    new = pd.concat([rows(300, 1.0, shop="large"), rows(1, 0.0, shop="tiny")])
+    old = pd.concat([rows(10_000, 1.0, shop="large"), rows(33, 0.97, shop="tiny")])
+    new = pd.concat([rows(1050, 1.0, shop="large"), rows(1, 0.0, shop="tiny")])
     assert "can differ that much by chance" in " ".join(gate(old, new, "--by shop", 0)["doubts"])
 
 

@@ -78,6 +78,32 @@ def test_a_file_that_a_retry_wrote_again_counts_once(run, merged):
     assert merged(".") == counts_of(ROWS[:100])
 
 
+def test_another_days_file_with_equal_counts_is_no_retry(run):
+    for day in ("mon", "tue"):
+        ROWS.assign(day=day).to_csv("a.csv")
+        run(f"report a.csv --save {day}.state")
+    assert "changed in between" in run("merge .", 2).err
+
+
+@pytest.mark.parametrize("names", [("", ""), ("--origin a", "--origin b")])
+def test_different_counts_of_the_same_rows_are_refused(run, names):
+    ROWS.assign(y_true=TRUE % 2, s=np.linspace(0, 1, 300)).to_csv("a.csv")
+    for name, threshold in zip(names, (0.5, 0.7), strict=True):
+        run(f"report a.csv --score s --threshold {threshold} --save {threshold}.state {name}")
+    assert "different counts of the same rows" in run("merge .", 2).err
+
+
+def test_workers_cannot_each_count_the_unanswered_rows_of_one_truth(run, merged):
+    ROWS[["at", "y_true", "shop"]].to_csv("truth.csv")
+    line = "--truth truth.csv --id at --missing wrong"
+    for name in "ab":
+        run(f"report {name}.csv {line} --save {name}.state")
+    assert "both hold the rows of truth.csv" in run("merge a.state b.state", 2).err
+    for shop in range(3):
+        run(f"report a.csv b.csv {line} --where shop={shop} --save {shop}.state")
+    assert merged("0.state 1.state 2.state").n_samples == 300
+
+
 def test_a_file_that_changed_is_refused_until_its_runs_are_named(run, merged):
     run("report a.csv --save monday.state")
     shutil.copy("b.csv", "a.csv")
@@ -95,6 +121,8 @@ def test_filters_on_one_file_must_exclude_each_other(run, merged):
     for number, where in enumerate(filters):
         run(f"report a.csv --where {where} --save {number}.state")
     assert merged("0.state 1.state 2.state") == counts_of(ROWS[:100])
+    run("report a.csv --save whole.state")
+    assert "whole.state and 0.state may overlap" in run("merge 0.state 1.state whole.state", 2).err
     for states in ("0.state 3.state", "1.state 4.state"):
         assert "do not exclude each other" in run(f"merge {states}", 2).err
 
@@ -115,6 +143,8 @@ def test_a_retry_may_mend_the_options_of_its_first_try(run, merged):
         ("--by shop", "--by y_true", "--by"),
         ("--by shop", "", "--by"),
         ("--ignore-case", "", "--ignore-case"),
+        ("--id at", "--cluster shop", "--cluster or --id"),
+        ("--id at", "", "--cluster or --id"),
     ],
 )
 def test_states_that_were_counted_differently_are_refused(run, flags, others, named, second):
@@ -186,6 +216,13 @@ def test_a_past_that_overlaps_its_history_is_refused(run, merged):
     run(WATCH)
     assert merged("h").snapshot() == counts_of(ROWS)
     assert "Keep it elsewhere" in run("merge h --save h/all.state", 2).err
+    assert "step of a history" in run(f"report a.csv --save {min(Path('h').glob('1970*'))}", 2).err
+
+
+@pytest.mark.parametrize("line", ["merge ''", "report a.csv --save -", "report a.csv --save new/"])
+def test_what_names_no_file_is_refused(run, line):
+    run("report a.csv --save a.state")
+    run(line, 2)
 
 
 def test_a_backup_of_a_history_adds_nothing_and_another_watchers_history_does(run, merged):

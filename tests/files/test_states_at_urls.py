@@ -23,6 +23,15 @@ def test_a_state_is_read_from_a_web_server(run, web, tmp_path):
             assert b"SECRET" not in (tmp_path / "kept").read_bytes()
 
 
+def test_a_query_may_name_the_state(web):
+    class ByQuery(dict):
+        def get(self, _):
+            return Accumulator().update([1], [1]).to_bytes()
+
+    web.files = ByQuery()
+    assert combine([f"http://{web.host}/get?name={name}" for name in "ab"]).n_samples == 2
+
+
 @pytest.mark.parametrize(
     "name", ["absent.state?sig=SECRET", "a.state?expired=SECRET", "a.csv?SECRET"]
 )
