@@ -6,6 +6,8 @@ import numpy as np
 
 from streammetrics.accumulators.base import BaseAccumulator, declared
 from streammetrics.core.kind import Input, Kind, Role, Values
+from streammetrics.metrics.axes import over
+from streammetrics.metrics.rates import divide
 from streammetrics.metrics.registry import METRICS, Metric
 
 
@@ -47,10 +49,11 @@ class Delays(Toy, kind="tests.Delays"):
 
 def slow_share(figures, name):
     cells = figures.counts.cells("counts")
-    return float(np.average(cells.coords[2], weights=cells.amounts))
+    axis = over(cells.coords[0], figures.n_parts)
+    return divide(axis.sum(cells.amounts * cells.coords[2]), axis.sum(cells.amounts), np.nan)
 
 
-METRICS["slow-share"] = Metric(slow_share, {"delays"}, higher_is_better=False)
+METRICS["slow-share"] = Metric("slow share", slow_share, {"delays"}, higher_is_better=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """What every accumulator can do: copy, merge, split by group, save, and give metrics by name."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from streammetrics.stats.estimates import Level
 from streammetrics.stats.intervals import Interval
 from streammetrics.stats.subjects import Subject
 from streammetrics.undo import Undo
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 A = TypeVar("A", bound="BaseAccumulator")
 
@@ -74,6 +77,39 @@ class BaseAccumulator(Stored):
         Each key is `prefix` and the name. A rate that is 0/0 counts as 0, without a warning.
         """
         return prefixed(prefix, self._named(checked_names(names)))
+
+    def table(
+        self, *names: str, by: str | Sequence[str] | None = None, confidence: float | None = None
+    ) -> "pa.Table":
+        """Return any metrics by class, group, time or slice, with a row for each figure.
+
+        Parameters
+        ----------
+        *names : str
+            Metrics by name, as for `metrics`. With "class" in `by`, a bare name such as "recall"
+            gives a figure for each class. By default, the usual metrics.
+        by : str or list of str, optional
+            Any of "class", "group", the columns of slices and, for a `TimeWindow`, "time".
+        confidence : float, optional
+            The level of the intervals, such as 0.95. Without it, the bounds are null.
+
+        Returns
+        -------
+        pyarrow.Table
+            The columns of `by`, and then `metric`, `value`, `low`, `high` and `n_samples`, which
+            is the number of rows of that group, time or slice. A rate of 0/0 is null.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator
+        >>> acc = Accumulator().update(["a", "b", "b"], ["a", "b", "a"], group=["EU", "EU", "US"])
+        >>> table = acc.table("recall", by=["group", "class"])
+        >>> table.select(["group", "class", "value"]).to_pydict()
+        {'group': ['EU', 'EU', 'US', 'US'], 'class': ['a', 'b', 'a', 'b'], 'value': [1.0, 1.0, None, 0.0]}
+        """  # noqa: E501
+        from streammetrics.stats.table import axes_of, metric_table  # which imports pyarrow
+
+        return metric_table(self._sink.copy().counts, checked_names(names), axes_of(by), confidence)
 
     def _named(self, names: Sequence[str]) -> dict[str, float]:
         return self._sink.read(registry.named, names)

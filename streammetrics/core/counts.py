@@ -1,21 +1,32 @@
 """All that an accumulator has seen: two vocabularies, and tables over their codes."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, Self, TypeVar, final
+from typing import Any, Generic, Protocol, Self, TypeVar, final
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Label
 from streammetrics.core import layers
-from streammetrics.core.export import Export
-from streammetrics.core.kind import MAX_LABELS, Kind
+from streammetrics.core.export import Export, Layout
 from streammetrics.core.slicing import Seen
 from streammetrics.inputs.vocabulary import Vocabulary
 from streammetrics.kernels.buckets import N_BUCKETS
-from streammetrics.kernels.table import Cells, Store
+from streammetrics.kernels.table import Cells, Store, concatenate
 
-K = TypeVar("K", bound=Kind, covariant=True)
 
+class Schema(Layout, Protocol):
+    """What counts need to know of their `Kind`."""
+
+    @property
+    def declared(self) -> Vocabulary | None: ...
+    def new_store(self, counts: "Counts[Any]", table: str) -> Store: ...
+    def named_labels(self) -> list[Label]: ...
+    def non_class(self) -> Label | None: ...
+
+
+K = TypeVar("K", bound=Schema, covariant=True)
+
+MAX_LABELS = 10_000_000
 MAX_GROUPS = 1_000_000
 _TOO_MANY = "That is more than {:,} {}. Is it a column of IDs, times or measurements?"
 _TOO_MANY_LABELS = _TOO_MANY.format(MAX_LABELS, "labels")
@@ -48,6 +59,14 @@ class Counts(Generic[K]):
 
     def cells(self, table: str) -> Cells:
         return self.store(table).cells()
+
+    def answers(self) -> Cells:
+        """The cells of all counted rows. A missing prediction has the code after the last label."""
+        if "unanswered" not in self.tables:
+            return self.cells("counts")
+        slots, true, *predictions, gaps = (cells := self.cells("unanswered")).coords
+        marked = (np.where(gaps >> n & 1, len(self.labels), x) for n, x in enumerate(predictions))
+        return concatenate([self.cells("counts"), cells.at(slots, true, *marked)])
 
     def n_samples(self) -> int:
         return self.n_rows("counts") + self.n_rows("unanswered")

@@ -1,13 +1,13 @@
 """An accumulator's contents, detached from it: what merging, saving and `groups` work on."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.core import layers
-from streammetrics.core.kind import Kind
+from streammetrics.core.slicing import Slicing
 from streammetrics.inputs.labels import Coded, checked, one
 from streammetrics.inputs.vocabulary import Vocabulary, listed
 from streammetrics.kernels.table import Cells
@@ -16,6 +16,19 @@ from streammetrics.state import State
 T = TypeVar("T")
 
 _FEW = 32  # with fewer labels, recoding is quicker than checking whether any code changes
+
+
+Axis = Literal["label"] | range  # the codes of labels, or these numbers
+
+
+class Layout(Protocol):
+    """What a `Kind` says about the shape of its tables."""
+
+    @property
+    def slicing(self) -> Slicing | None: ...
+    @property
+    def label_axes(self) -> dict[str, list[int]]: ...
+    def axes(self, table: str) -> tuple[Axis, ...]: ...
 
 
 class Export(NamedTuple):
@@ -118,6 +131,17 @@ class Export(NamedTuple):
             tables[name] = cells.at(moved, *cells.coords[1:]).take(moved >= 0)
         return self._replace(groups=keys.take(keyed), tables=tables).trimmed()
 
+    def repartitioned(self, keys: Array) -> "Export":
+        """Each slot's rows as the group with its number in `keys`, or dropped if that is -1."""
+        is_kept = keys >= 0
+        slots = np.where(is_kept, np.cumsum(is_kept), -1).astype(np.int32)
+        tables = {}
+        for name, cells in self.tables.items():
+            moved = layers.moved(name, cells.coords[0], slots)
+            cells = cells.at(moved, *cells.coords[1:])
+            tables[name] = cells if is_kept.all() else cells.take(moved >= 0)
+        return self._replace(groups=Coded("groups", keys[is_kept]), tables=tables)
+
     def canonical(self, label_order: Array, group_order: Array) -> State:
         """The stored form, in which the order of arrival has left no trace."""
         tables = {}
@@ -134,7 +158,7 @@ class Export(NamedTuple):
         }
 
     @classmethod
-    def from_state(cls, state: State, kind: Kind) -> "Export":
+    def from_state(cls, state: State, kind: Layout) -> "Export":
         labels, groups = (listed(key, checked(state[key], key)) for key in ("labels", "groups"))
         tables = {}
         for name, table in state["tables"].items():

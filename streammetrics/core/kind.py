@@ -7,33 +7,31 @@ import itertools
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
 
 from streammetrics.arrays import Array, Label
 from streammetrics.core import layers
+from streammetrics.core.counts import MAX_LABELS, Counts
+from streammetrics.core.export import Axis as Axis
 from streammetrics.core.slicing import Slicing
 from streammetrics.errors import show
 from streammetrics.inputs.batch import Batch, Numbers, Part, choice
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.indicators import read_indicators
+from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.vocabulary import Vocabulary, listed
 from streammetrics.kernels.table import Cells, Store, Table
 from streammetrics.state import State
-from streammetrics.undo import Undo
 
-if TYPE_CHECKING:
-    from streammetrics.core.counts import Counts
-    from streammetrics.core.recorder import Recorder
-    from streammetrics.core.rows import Rows
-
-MAX_LABELS = 10_000_000
 _CHUNK_ROWS = 1 << 19
 _CHUNK_VALUES = 1 << 21
 
-Axis = Literal["label"] | range  # the codes of labels, or these numbers
 Additions = Iterable[tuple[str, Cells]]  # cells, each with the name of their table
-# A fast path. It counts all rows of a batch and returns True, or changes nothing.
-Shortcut = Callable[["Recorder[Any]", Batch, Undo | None], bool]
+# A fast path, which takes the recorder, a batch and its undo log. It counts all rows of the batch
+# and returns True, or changes nothing.
+Shortcut = Callable[..., bool]
 
 
 class Role(enum.Enum):
@@ -52,12 +50,63 @@ class Values(enum.Enum):
     TAGS = enum.auto()  # a sequence of them
 
 
+class Feature(enum.StrEnum):
+    """What a kind's tables can tell. A metric lists the features that it needs."""
+
+    CLASSES = "classes"  # each class's true positives, true rows and predictions
+    NEGATIVES = "negatives"  # and its true negatives
+    MATRIX = "matrix"  # a confusion matrix
+    CURVES = "curves"  # histograms of scores
+    LOSSES = "losses"  # sums of losses, and bins for calibration
+    RANKS = "ranks"  # the rank of the true class among the scores
+    SETS = "sets"  # each row has a set of labels
+    ENTITIES = "entities"  # the classes are types of spans
+    ESTIMATES = "estimates"  # the figures are expected from scores, with no truth
+    PAIR = "pair"  # the joint counts of two models
+
+
 class Input(NamedTuple):
     """A positional argument of `update`. Files, engines and joins go by its role and values."""
 
     name: str
     role: Role
     values: Values
+
+
+class Rows(NamedTuple):
+    """Rows with nothing missing, as a kind gets them."""
+
+    into: Counts[Any]  # whose vocabularies give the codes; a refusal takes new ones back
+    parts: Sequence[Any]  # each input as `Kind.read` returned it
+    size: int
+    weights: Array | None = None  # of all that a row stands for, if there are any
+    counts: Array | None = None
+    group: Coded | None = None
+    segment: Coded | None = None  # one key for all
+
+    def take(self, which: Array) -> "Rows":
+        weights, counts = (None if x is None else x[which] for x in (self.weights, self.counts))
+        group = None if self.group is None else self.group.take(which)
+        parts = [part.take(which) for part in self.parts]
+        return Rows(self.into, parts, len(which), weights, counts, group, self.segment)
+
+    def codes(self, labels: Coded) -> Array:
+        return self.into.labels.encode(labels)
+
+    def slots(self) -> Array:
+        """Each row's place on the axis of groups. One whose key is missing is in no group."""
+        group, keys = self.group, self.into.groups
+        if group is None:
+            slot = 0 if self.segment is None or not self.size else keys.encode(self.segment)[0] + 1
+            # As `np.broadcast_to` would, in a tenth of its time.
+            return np.ndarray(self.size, np.int32, np.int32(slot).data, strides=(0,))
+        return keys.slots(group)
+
+    def at(self, *coords: Array) -> Cells:
+        """Each row as a cell with these coordinates."""
+        if self.counts is None:
+            return Cells.of_rows(coords, self.weights)
+        return Cells(coords, self.counts, self.weights)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -83,14 +132,14 @@ class Kind(ABC):
         _ = self.declared  # so that bad labels are refused at once
 
     @abstractmethod
-    def cells(self, rows: "Rows") -> Additions:
+    def cells(self, rows: Rows) -> Additions:
         """What rows with nothing missing add to the tables. It may refuse them."""
 
-    def shape(self, counts: "Counts[Any]", of: Input, column: Column) -> Column:
+    def shape(self, counts: Counts[Any], of: Input, column: Column) -> Column:
         """One argument in the form that `read` takes, judged by the whole batch."""
         return column if of.values is Values.SETS else column.as_matrix()
 
-    def align(self, counts: "Counts[Any]", columns: Sequence[Column]) -> Sequence[Column]:
+    def align(self, counts: Counts[Any], columns: Sequence[Column]) -> Sequence[Column]:
         """Settle what only all arguments together can tell about their forms."""
         return columns
 
@@ -115,14 +164,14 @@ class Kind(ABC):
         """A chunk without its ignored values, which may be invalid, and the kept rows' places."""
         return None
 
-    def check(self, counts: "Counts[Any]") -> None:  # noqa: B027
+    def check(self, counts: Counts[Any]) -> None:  # noqa: B027
         """Refuse counts that this kind cannot hold, whether rows or a merge made them."""
 
-    def takes_labels(self, counts: "Counts[Any]", labels: list[Any]) -> bool:
+    def takes_labels(self, counts: Counts[Any], labels: list[Any]) -> bool:
         """Whether an event's labels, which the vocabulary takes, are sure to be accepted."""
         return True
 
-    def takes_scores(self, counts: "Counts[Any]", values: tuple[Any, ...]) -> bool:
+    def takes_scores(self, counts: Counts[Any], values: tuple[Any, ...]) -> bool:
         """The same for its scores. Only an event that is sure in both may wait in the log."""
         return all(of.values is not Values.SCORES for of in self.inputs)
 
@@ -134,7 +183,7 @@ class Kind(ABC):
     def axes(self, table: str) -> tuple[Axis, ...]:
         return () if table == "skipped" else self.tables[table]
 
-    def new_store(self, counts: "Counts[Any]", table: str) -> Store:
+    def new_store(self, counts: Counts[Any], table: str) -> Store:
         return Table(1 + len(self.axes(table)))
 
     def named_labels(self) -> list[Label]:
@@ -144,6 +193,25 @@ class Kind(ABC):
     def non_class(self) -> Label | None:
         """A label that may be predicted, and is no class."""
         return None
+
+    def models(
+        self, counts: Counts[Any], wanted: Sequence[str] = layers.ALL
+    ) -> dict[str, Counts[Any]]:
+        """Return each model's own counts, in these layers, under the prefix of its metrics."""
+        return {"": counts}
+
+    def decisions(self, counts: Counts[Any], wanted: Sequence[str] = ("",)) -> Counts[Any]:
+        """Return the counts of the labels that its predictions stand for, in these layers."""
+        return counts
+
+    def outcomes(self, counts: Counts[Any], by_group: bool = True) -> Cells | None:
+        """Return cells by group, label and outcome, unless it keeps a confusion matrix."""
+        return counts.cells("labels") if "labels" in self.tables else None
+
+    def correct(self, counts: Counts[Any]) -> tuple[Cells, Array]:
+        """Return the cells that accuracy is a share of, and which of them are right."""
+        cells = counts.answers()
+        return cells, cells.coords[1] == cells.coords[2]
 
     def options(self) -> State:
         """The accumulator's keyword arguments, but for `labels`."""
@@ -155,8 +223,8 @@ class Kind(ABC):
         return dataclasses.replace(self, slicing=None) if self.slicing else self
 
     @functools.cached_property
-    def offers(self) -> frozenset[str]:
-        """What its counts can tell, in the words by which the registry's metrics ask for it."""
+    def offers(self) -> frozenset[Feature]:
+        """What its counts can tell, and so which metrics it has."""
         return frozenset()
 
     @functools.cached_property

@@ -7,11 +7,11 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.core import crossing, layers, slicing
-from streammetrics.core.counts import MIXED, Counts, K
+from streammetrics.core.counts import MIXED, Counts
 from streammetrics.core.events import MAX_LOG, Bundle, Event, EventLog
 from streammetrics.core.export import Export
-from streammetrics.core.kind import Additions, Input, Kind, Values
-from streammetrics.core.rows import Rows, screen
+from streammetrics.core.kind import Additions, Input, Kind, Rows, Values
+from streammetrics.core.rows import screen
 from streammetrics.core.sink import Sink
 from streammetrics.errors import RowError, renumbered, show_number
 from streammetrics.inputs import clusters
@@ -27,6 +27,7 @@ _WAITING_VALUES, _WAITING_BATCHES = 1 << 16, 128
 
 P = ParamSpec("P")
 R = TypeVar("R")
+K = TypeVar("K", bound=Kind, covariant=True)
 AnyKind = TypeVar("AnyKind", bound=Kind)
 
 
@@ -322,6 +323,14 @@ def holding(kind: AnyKind, exports: Sequence[Export]) -> Recorder[AnyKind]:
     recorder = Recorder(kind)
     recorder.add(exports)
     return recorder
+
+
+def counts_of(kind: AnyKind, export: Export) -> Counts[AnyKind]:
+    """New counts with these cells. They may have any number of groups."""
+    recorder = Recorder(kind)
+    recorder.counts.groups.limit = max(recorder.counts.groups.limit, len(export.groups.codes))
+    recorder.add([export])
+    return recorder.counts
 
 
 def keep_width(counts: Counts[Any], width: int | None, name: str) -> None:

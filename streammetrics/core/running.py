@@ -3,18 +3,21 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from streammetrics.metrics.rates import Totals, rate
 
-if TYPE_CHECKING:
-    from streammetrics.core.events import Event
-
 _BACKLOG = 512  # events; more are quicker to count as a batch
 
 Pair = tuple[Any, ...]  # a true and a predicted label; empty for an event that was skipped
+
+
+class _Event(Protocol):
+    """An entry of the event log."""
+
+    values: Pair
 
 
 class Running:
@@ -33,7 +36,7 @@ class Running:
         # For accuracy alone, which needs no lock: events seen, right rows, and all rows.
         self.score: tuple[int, int, int] = 0, sum(self.tp), sum(self.actual)
 
-    def catch_up(self, events: Sequence["Event"]) -> bool:
+    def catch_up(self, events: Sequence[_Event]) -> bool:
         """Take in the new events of the log. After False, these totals are of no more use."""
         fresh, place, window = events[self.seen :], self._place, self._window
         if len(fresh) > _BACKLOG:

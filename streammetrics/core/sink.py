@@ -2,9 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from threading import RLock
+from typing import Any, ClassVar, Concatenate, ParamSpec, Protocol, TypeVar
 
 from streammetrics.core.axes import flattened
+from streammetrics.core.counts import Counts
 from streammetrics.core.events import (
     MAX_LOG,
     MAX_UNLIKE,
@@ -14,18 +16,32 @@ from streammetrics.core.events import (
     batch_of,
     unbundled,
 )
-from streammetrics.core.kind import Kind, Values
+from streammetrics.core.kind import Input, Kind, Values
 from streammetrics.core.origins import Provenance, Writer, restore_origins, store_origins
 from streammetrics.core.running import Running
 from streammetrics.errors import RowError
-from streammetrics.inputs.batch import Batch
+from streammetrics.inputs.batch import Batch, Part
+from streammetrics.inputs.column import Column
 from streammetrics.inputs.times import read_times
 from streammetrics.locks import Locked
 from streammetrics.state import State
 from streammetrics.undo import Undo
 
-if TYPE_CHECKING:
-    from streammetrics.core.recorder import Recorder
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Model(Protocol):
+    """What others may ask of the recorder that says which labels and groups a sink accepts."""
+
+    lock: RLock
+
+    @property
+    def counts(self) -> Counts[Kind]: ...
+    def validate(self, of: Input, column: Column, label_type: type | None = None) -> Part: ...
+    def read(
+        self, reader: Callable[Concatenate[Counts[Kind], P], R], /, *a: P.args, **k: P.kwargs
+    ) -> R: ...
 
 
 class Sink(Locked):
@@ -43,7 +59,7 @@ class Sink(Locked):
 
     @property
     @abstractmethod
-    def model(self) -> "Recorder[Kind]":
+    def model(self) -> Model:
         """The recorder whose labels and groups say what this sink accepts."""
 
     def begin_writing(self, inherited: Provenance | None = None) -> None:

@@ -19,7 +19,6 @@ from streammetrics.stats import estimates, jackknife, pairs
 from streammetrics.stats.comparison import ModelPair
 from streammetrics.stats.intervals import Interval, tail
 from streammetrics.stats.subjects import Subject
-from streammetrics.stats.uncertainty import Measure
 
 _ENOUGH_CASES = 30  # independent ones, from which on an interval is trusted alone
 _MOST_DRAWS = 1 << 21  # of cells, in one permutation test
@@ -29,7 +28,7 @@ _MOST_ROWS = 10**9  # that NumPy can shuffle
 def is_drop_confirmed(pair: ModelPair, metric: str, level: float) -> bool:
     old, new = (Subject.named(side, metric) for side in (pair.a, pair.b))
     is_clustered = old.counts.is_clustered or new.counts.is_clustered
-    if not is_clustered and old.measure is not None and new.measure is not None:
+    if not is_clustered and old.of_matrix is not None and new.of_matrix is not None:
         return _permutation_test(pair, old, new, level)
     if min(_n_cases(old), _n_cases(new)) >= _ENOUGH_CASES:
         return True
@@ -49,7 +48,7 @@ def _n_cases(subject: Subject) -> float:
     if counts.is_clustered:
         return jackknife.n_effective_clusters(counts, subject.value)
     if subject.is_share:
-        return subject.share(counts)[1]
+        return float(subject.share(counts)[1])
     # ROC AUC is as uncertain as the rarest class that it ranks.
     actual = totals.by_class(Subject.named(counts, "accuracy").counts).actual
     return float(actual[actual > 0].min())
@@ -61,7 +60,7 @@ def _permutation_test(pair: ModelPair, old: Subject, new: Subject, level: float)
     draw: Callable[[int], Array]
     if pair.joint is None:
         table, n_old = _side_by_side(old.counts, new.counts)
-        measure, pooled = new.measure, table.amounts.astype(np.int64)
+        measure, pooled = new.of_matrix, table.amounts.astype(np.int64)
         if pooled.sum() >= _MOST_ROWS:
             return True
         observed = np.where(np.arange(len(pooled)) < n_old, 0, pooled)
@@ -71,7 +70,7 @@ def _permutation_test(pair: ModelPair, old: Subject, new: Subject, level: float)
     else:
         a, b = pairs.joint_matrices(pair.joint)
         table = Confusion(a.size, *(np.concatenate(x) for x in zip(a[1:], b[1:], strict=True)))
-        measure = Subject.named(totals.side(pair.joint, "ab"), new.text).measure
+        measure = Subject.named(totals.side(pair.joint, "ab"), new.text).of_matrix
         rows, pooled = a.amounts.astype(np.int64), table.amounts
         observed = np.concatenate([0 * rows, rows])
 
@@ -81,7 +80,7 @@ def _permutation_test(pair: ModelPair, old: Subject, new: Subject, level: float)
 
     assert measure is not None
     # With NaN for 0/0, an average is over the classes that occur in each shuffled table.
-    statistic: Measure = measure._replace(fill=math.nan)
+    statistic = measure._replace(fill=math.nan)
 
     def harm(of_new: Array) -> Any:
         before, now = (statistic(table._replace(amounts=x)) for x in (pooled - of_new, of_new))

@@ -2,15 +2,14 @@
 
 import functools
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
-from streammetrics.arrays import Array, Label
+from streammetrics.arrays import Array, Label, sum_by
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Additions, Axis, Input, Kind, Role, Values
+from streammetrics.core.kind import Additions, Axis, Feature, Input, Kind, Role, Rows, Values
 from streammetrics.core.recorder import keep_width
-from streammetrics.core.rows import Rows
 from streammetrics.inputs.batch import Part
 from streammetrics.inputs.column import Column
 from streammetrics.kernels import losses
@@ -19,17 +18,9 @@ from streammetrics.kernels.sets import EXTRA, HIT, MISSED
 from streammetrics.kernels.table import Cells, concatenate
 from streammetrics.kernels.tally import tally
 from streammetrics.kinds.scores import MAX_COLUMNS, ScoreKind
+from streammetrics.metrics.ranking import Bins, Histogram
 from streammetrics.metrics.rates import divide
-
-N_BINS = 128  # at most, of each column
-
-
-class Scale(NamedTuple):
-    """What a reference says of one column of scores."""
-
-    edges: list[float]  # rising: the lowest score of each bin but the first
-    chances: list[float]  # of a row in each bin being of the column's class
-    shares: list[float]  # of the reference's rows
+from streammetrics.stats.calibrator import N_BINS, Scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +32,7 @@ class EstimateKind(Kind):
         "counts": (),
         "scores": (range(MAX_COLUMNS), range(N_BINS), range(2)),  # column, bin, whether predicted
     }
-    offers = frozenset({"classes", "negatives", "curves", "estimates"})
+    offers = frozenset({Feature.CLASSES, Feature.NEGATIVES, Feature.CURVES, Feature.ESTIMATES})
     ignore_index = None
 
     pos_label: Label = 1
@@ -111,6 +102,25 @@ class EstimateKind(Kind):
         """The table of scores, and how much of each cell is expected to be its column's class."""
         cells = counts.cells("scores")
         return cells, cells.amounts * self._chances[cells.coords[1], cells.coords[2]]
+
+    def bins(self, counts: Counts[Any], column: int, by_group: bool) -> Bins:
+        """Return the expected negatives and positives in each bin of a column."""
+        cells, present = self.expected(counts)
+        mine = cells.coords[1] == column
+        keys = cells.coords[0][mine].astype(np.int64) * by_group * N_BINS + cells.coords[2][mine]
+        used, places = np.unique(keys, return_inverse=True)
+        rows, positives = (
+            sum_by(places, x[mine] * 1.0, len(used)) for x in (cells.amounts, present)
+        )
+        (kept,) = rows.nonzero()
+        kept = kept[::-1]
+        parts, bins = np.divmod(used[kept], N_BINS)
+        return Bins(parts, Histogram(bins, (rows - positives)[kept], positives[kept], False))
+
+    def correct(self, counts: Counts[Any]) -> tuple[Cells, Array]:
+        cells = self.outcomes(counts)
+        cells = cells.take(cells.coords[2] != MISSED)
+        return cells, cells.coords[2] == HIT
 
     def outcomes(self, counts: Counts[Any], by_group: bool = True) -> Cells:
         """Expected amounts by group, class and outcome, as sets of labels have them."""

@@ -1,18 +1,32 @@
 """Kinds whose inputs are all labels, counted in one table with an axis for each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from streammetrics.arrays import Array, Label
+from streammetrics.core import layers
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Additions, Axis, Input, Kind, Role, Shortcut, Values
-from streammetrics.core.rows import Rows
+from streammetrics.core.export import Export
+from streammetrics.core.kind import (
+    Additions,
+    Axis,
+    Feature,
+    Input,
+    Kind,
+    Role,
+    Rows,
+    Shortcut,
+    Values,
+)
+from streammetrics.core.recorder import counts_of
 from streammetrics.errors import RowError, renumbered
 from streammetrics.inputs.batch import Part
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.labels import Coded
+from streammetrics.kernels.table import Cells, concatenate
 from streammetrics.kernels.tally import tally
 from streammetrics.kinds import shortcuts
 
@@ -31,7 +45,7 @@ class LabelKind(Kind):
     }
     shortcuts: ClassVar[tuple[Shortcut, ...]] = shortcuts.IN_ORDER
 
-    offers = frozenset({"classes", "negatives", "matrix"})
+    offers = frozenset({Feature.CLASSES, Feature.NEGATIVES, Feature.MATRIX})
 
     ignore_index: Label | None = None
 
@@ -135,3 +149,32 @@ class PairKind(LabelKind):
         "counts": ("label", "label", "label"),
         "unanswered": ("label", "label", "label", range(1, 4)),
     }
+    offers = LabelKind.offers | {Feature.PAIR}
+
+    def models(
+        self, counts: Counts[Any], wanted: Sequence[str] = layers.ALL
+    ) -> dict[str, Counts[Any]]:
+        return {f"{model}/": self.side(counts, model, wanted) for model in "ab"}
+
+    def side(
+        self, pair: Counts[Any], models: str, wanted: Sequence[str] = layers.ALL
+    ) -> Counts[LabelKind]:
+        """Return the counts of the model "a" or "b", or with "ab" those of both together."""
+
+        def tables(layer: Counts[Any]) -> dict[str, Cells]:
+            cells = layer.answers()
+            cells = concatenate(
+                [cells.at(*cells.coords[:2], cells.coords[2 + "ab".index(m)]) for m in models]
+            )
+            lacking = cells.take(is_lacking := cells.coords[2] == len(pair.labels))
+            slots, true, _ = lacking.coords
+            return {
+                "counts": cells.take(~is_lacking),
+                "unanswered": lacking.at(slots, true, true, np.ones_like(true)),
+                "skipped": layer.cells("skipped"),
+            }
+
+        kind = LabelKind(self.labels, **self.options(), slicing=self.slicing)
+        labels, groups = pair.labels.contents("labels"), pair.groups.contents("groups")
+        export = Export(labels, groups, None, pair.in_layers(tables, wanted), kind.label_axes)
+        return counts_of(kind, export.trimmed())

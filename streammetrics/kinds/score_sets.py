@@ -1,5 +1,6 @@
 """Any number of true labels per row, and a score for each label."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +10,9 @@ import numpy as np
 
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Additions, Axis, Input, Role, Values
-from streammetrics.core.recorder import keep_width
-from streammetrics.core.rows import Rows
+from streammetrics.core.export import Export
+from streammetrics.core.kind import Additions, Axis, Feature, Input, Role, Rows, Values
+from streammetrics.core.recorder import counts_of, keep_width
 from streammetrics.errors import RowError, renumbered
 from streammetrics.inputs.batch import Batch, Part
 from streammetrics.inputs.column import ArrayColumn, Column
@@ -37,10 +38,18 @@ class ScoreSetKind(ScoreKind):
         return SetKind(self.labels, self.missing)
 
     @functools.cached_property
-    def offers(self) -> frozenset[str]:
+    def offers(self) -> frozenset[Feature]:
         # Sets do not record which of a row's other labels were ignored.
-        lacking = set() if self.ignore_index is None else {"negatives"}
+        lacking = set() if self.ignore_index is None else {Feature.NEGATIVES}
         return frozenset(self.of_decisions.offers - lacking | self.of_scores())
+
+    def decisions(self, counts: Counts[Any], wanted: Sequence[str] = ("",)) -> Counts[Any]:
+        sets = self.of_decisions
+        sets = dataclasses.replace(sets, slicing=self.slicing) if self.slicing else sets
+        names = *sets.tables, "skipped"
+        tables = counts.in_layers(lambda layer: {n: layer.cells(n) for n in names}, wanted)
+        labels, keys = counts.labels.contents("labels"), counts.groups.contents("groups")
+        return counts_of(sets, Export(labels, keys, counts.width, tables, sets.label_axes))
 
     def options(self) -> dict[str, Any]:
         return super().options() | {"multilabel": True}

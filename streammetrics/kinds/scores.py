@@ -1,7 +1,7 @@
 """A true label, and a score for the positive class or for each class."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from streammetrics.arrays import Array, Label, sum_by
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Additions, Axis, Input, Kind, Role, Values
-from streammetrics.core.recorder import keep_width
-from streammetrics.core.rows import Rows
+from streammetrics.core.export import Export
+from streammetrics.core.kind import Additions, Axis, Feature, Input, Kind, Role, Rows, Values
+from streammetrics.core.recorder import counts_of, keep_width
 from streammetrics.errors import RowError, renumbered, show, warn
 from streammetrics.inputs.batch import Batch, Numbers, Part
 from streammetrics.inputs.column import Column
@@ -23,8 +23,9 @@ from streammetrics.kernels.bins import Bins
 from streammetrics.kernels.keys import KeyIndex
 from streammetrics.kernels.losses import CALIBRATION_BINS, MAX_RANK
 from streammetrics.kernels.table import Cells, Store
+from streammetrics.kinds.labels import LabelKind
+from streammetrics.metrics.scores import BRIER_SUM, LOSS_SUM, is_matrix, side_labels
 
-LOSS_SUM, BRIER_SUM = CALIBRATION_BINS, CALIBRATION_BINS + 1
 MAX_COLUMNS, _MAX_CURVES = 1_000_000, 100_000
 _CELLS = 2, CALIBRATION_BINS, 2  # prediction, bin and side
 _FINITE = float(np.finfo(np.float64).max)
@@ -56,11 +57,13 @@ class ScoreKind(Kind):
     threshold: float | None = None
 
     @functools.cached_property
-    def offers(self) -> frozenset[str]:
-        return frozenset({"classes", "negatives", "matrix", "ranks"} | self.of_scores())
+    def offers(self) -> frozenset[Feature]:
+        return frozenset(
+            {Feature.CLASSES, Feature.NEGATIVES, Feature.MATRIX, Feature.RANKS} | self.of_scores()
+        )
 
-    def of_scores(self) -> set[str]:
-        return {"losses", "curves"} if self.max_bins else {"losses"}
+    def of_scores(self) -> set[Feature]:
+        return {Feature.LOSSES, Feature.CURVES} if self.max_bins else {Feature.LOSSES}
 
     def named_labels(self) -> list[Label]:
         return [self.pos_label]
@@ -79,6 +82,40 @@ class ScoreKind(Kind):
 
     def negatives(self, counts: Counts[Any]) -> list[Any]:
         return [label for label in counts.classes() if label != self.pos_label]
+
+    def as_labels(
+        self,
+        counts: Counts[Any],
+        names: list[Any],
+        decided: Callable[[Counts[Any]], Cells],
+        declared: bool,
+        wanted: Sequence[str],
+    ) -> Counts[LabelKind]:
+        """The cells that `decided` makes of each `wanted` layer, whose codes are places in `names`.
+
+        With `declared`, they keep the scores' declared labels and ignored class.
+        """
+        ignored = self.ignore_index if declared and is_matrix(counts) else None
+        options = self.labels if declared else None, self.missing, ignored
+        kind = LabelKind(*options, slicing=self.slicing)
+        tables = counts.in_layers(
+            lambda x: {"counts": decided(x), "skipped": x.cells("skipped")}, wanted
+        )
+        labels, groups = listed("labels", names), counts.groups.contents("groups")
+        return counts_of(kind, Export(labels, groups, None, tables, kind.label_axes).trimmed())
+
+    def decisions(self, counts: Counts[Any], wanted: Sequence[str] = ("",)) -> Counts[Any]:
+        """Scores predict their likeliest class, or the positive one if they reach the threshold."""
+
+        def decided(layer: Counts[Any]) -> Cells:
+            groups, true, above = (cells := layer.cells("counts")).coords
+            if is_matrix(counts):
+                return cells
+            is_positive = true == counts.labels.find([self.pos_label])[0]
+            return cells.at(groups, is_positive.astype(np.int32), above)
+
+        classes = counts.classes() if is_matrix(counts) else side_labels(counts)
+        return self.as_labels(counts, classes, decided, True, wanted)
 
     def shape(self, counts: Counts[Any], of: Input, column: Column) -> Column:
         column = column.as_matrix()

@@ -7,10 +7,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from streammetrics.arrays import Array
-from streammetrics.core.counts import Counts
-from streammetrics.core.kind import MAX_LABELS, Additions, Axis, Input, Kind, Role, Values
+from streammetrics.core.counts import MAX_LABELS, Counts
+from streammetrics.core.kind import (
+    Additions,
+    Axis,
+    Feature,
+    Input,
+    Kind,
+    Role,
+    Rows,
+    Values,
+)
 from streammetrics.core.recorder import keep_width
-from streammetrics.core.rows import Rows
 from streammetrics.errors import RowError, renumbered
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import ArrayColumn, Column
@@ -18,7 +26,7 @@ from streammetrics.inputs.indicators import Indicators, LabelSets, is_matrix, re
 from streammetrics.inputs.labels import is_missing
 from streammetrics.inputs.lists import SetColumn, rows_of
 from streammetrics.inputs.vocabulary import listed
-from streammetrics.kernels.sets import compare_dense, compare_sparse
+from streammetrics.kernels.sets import EXTRA, MISSED, compare_dense, compare_sparse
 from streammetrics.kernels.table import Cells
 from streammetrics.kernels.tally import tally
 
@@ -38,9 +46,13 @@ class SetKind(Kind):
         "counts": (_SIZES, _SIZES, _SIZES),  # how many labels of a row were each of those
     }
 
-    offers = frozenset({"classes", "negatives", "sets"})
+    offers = frozenset({Feature.CLASSES, Feature.NEGATIVES, Feature.SETS})
 
     threshold: float | None = None
+
+    def correct(self, counts: Counts[Any]) -> tuple[Cells, Array]:
+        coords = (cells := counts.cells("counts")).coords
+        return cells, (coords[1 + MISSED] == 0) & (coords[1 + EXTRA] == 0)
 
     def threshold_of(self, of: Input) -> float | None:
         return self.threshold if of.role is Role.PREDICTION else None

@@ -7,9 +7,8 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Additions, Kind, Shortcut
+from streammetrics.core.kind import Additions, Kind, Rows, Shortcut
 from streammetrics.core.recorder import Recorder
-from streammetrics.core.rows import Rows
 from streammetrics.errors import RowError, renumbered, warn
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import DIRECT, ArrayColumn, Column

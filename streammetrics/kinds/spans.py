@@ -10,8 +10,7 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Additions, Axis, Input, Kind, Role, Values
-from streammetrics.core.rows import Rows
+from streammetrics.core.kind import Additions, Axis, Feature, Input, Kind, Role, Rows, Values
 from streammetrics.errors import RowError, show, warn
 from streammetrics.inputs import grids, schemes
 from streammetrics.inputs.amounts import MAX_ROWS, TOO_MANY_ROWS
@@ -56,11 +55,14 @@ class SpanKind(Kind):
         "counts": (),
         "tokens": (range(2),),  # whether a tag was right
     }
-    offers = frozenset({"classes", "entities"})
+    offers = frozenset({Feature.CLASSES, Feature.ENTITIES})
 
     tags: list[str] | None = None
     scheme: str | None = None
     ignore_index: int | str | None = None
+
+    def correct(self, counts: Counts[Any]) -> tuple[Cells, Array]:
+        return (cells := counts.cells("tokens")), cells.coords[1] == 1
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Array, sum_by
+from streammetrics.metrics.axes import DENSE, Axis
 from streammetrics.metrics.rates import Totals, divide, mean
 
 MAX_MATRIX_BYTES = 2 << 30
@@ -18,14 +19,14 @@ class Confusion(NamedTuple):
     pred: Array
     amounts: Array  # one per cell, or one row of them per resample
 
-    def totals(self) -> Totals:
+    def totals(self, axis: Axis = DENSE) -> Totals:
         right = (self.true == self.pred).nonzero()[0]
         actual = sum_by(self.true, self.amounts, self.size)
         return Totals(
             sum_by(self.true[right], self.amounts[..., right], self.size),
             actual,
             sum_by(self.pred, self.amounts, self.size + 1)[..., :-1],
-            actual.sum(axis=-1, keepdims=True),
+            axis.expand(axis.sum(actual)),
         )
 
     def take(self, which: Array) -> "Confusion":
@@ -67,52 +68,59 @@ def accuracy(confusion: Confusion) -> Array:
     return divide(right.sum(axis=-1), confusion.amounts.sum(axis=-1), np.nan)
 
 
-def balanced_accuracy(confusion: Confusion) -> Array:
-    totals = confusion.totals()
-    return mean(divide(totals.tp, totals.actual, np.nan))
+def balanced_accuracy(confusion: Confusion, axis: Axis = DENSE) -> Array:
+    totals = confusion.totals(axis)
+    return mean(divide(totals.tp, totals.actual, np.nan), None, axis)
 
 
-def _float_totals(confusion: Confusion) -> Totals:
-    # Floats, since these metrics multiply counts; one more class takes the nameless misses.
-    amounts = confusion.amounts.astype(np.float64, copy=False)
-    return Confusion(confusion.size + 1, confusion.true, confusion.pred, amounts).totals()
+def _float_totals(confusion: Confusion, axis: Axis) -> tuple[Totals, Array, Array]:
+    """Return the totals, the weight of all rows, and that of the misses that name no class.
+
+    They are floats, since the metrics below multiply counts.
+    """
+    confusion = confusion._replace(amounts=confusion.amounts.astype(np.float64, copy=False))
+    totals, (misses,) = confusion.totals(axis), (confusion.pred == confusion.size).nonzero()
+    nameless = axis.take(confusion.true[misses]).sum(confusion.amounts[..., misses])
+    return totals, axis.sum(totals.actual), nameless
 
 
-def _spread(sums: Array) -> Array:
+def _pairs_apart(sums: Array, axis: Axis) -> Array:
     """The weight of pairs of rows in different classes, as a sum with nothing to cancel."""
-    before = np.cumsum(sums, axis=-1)[..., :-1]
-    pairs: Array = 2 * (sums[..., 1:] * before).sum(axis=-1)
+    before = np.roll(axis.cumsum(sums), 1, axis=-1) * ~axis.firsts(sums.shape[-1])
+    pairs: Array = 2 * axis.sum(sums * before)
     return pairs
 
 
-def mcc(confusion: Confusion) -> Array:
-    totals = _float_totals(confusion)
-    covariance = (totals.tp * totals.tn - totals.fp * totals.fn).sum(axis=-1)
-    scale = np.sqrt(_spread(totals.actual) * _spread(totals.predicted))
-    return np.where(totals.total[..., 0] > 0, divide(covariance, scale, 0).clip(-1, 1), np.nan)
+def mcc(confusion: Confusion, axis: Axis = DENSE) -> Array:
+    totals, total, nameless = _float_totals(confusion, axis)
+    covariance = axis.sum(totals.tp * totals.tn - totals.fp * totals.fn)
+    predicted = _pairs_apart(totals.predicted, axis) + 2 * nameless * axis.sum(totals.predicted)
+    scale = np.sqrt(_pairs_apart(totals.actual, axis) * predicted)
+    return np.where(total > 0, divide(covariance, scale, 0).clip(-1, 1), np.nan)
 
 
-def cohen_kappa(confusion: Confusion, weights: str | None = None) -> Array:
+def cohen_kappa(confusion: Confusion, weights: str | None = None, axis: Axis = DENSE) -> Array:
     """One minus the cost of the errors over their cost by chance, in time linear in classes."""
-    totals = _float_totals(confusion)
-    total, size = totals.total[..., 0], confusion.size
-    actual, predicted = totals.actual[..., :size], totals.predicted[..., :size]
-    distance = np.abs(confusion.true - confusion.pred).astype(np.float64)
-    positions = np.arange(size, dtype=np.float64)
+    totals, total, nameless = _float_totals(confusion, axis)
+    actual, predicted, size = totals.actual, totals.predicted, confusion.size
+    (named,), positions = (confusion.pred < size).nonzero(), axis.positions(size)
+    true, pred = confusion.true[named], confusion.pred[named]
+    distance, farthest = np.abs(positions[true] - positions[pred]), axis.length(size) - 1.0
     if weights is None:
-        costs, worst = np.minimum(distance, 1), 1
-        chance = (predicted * (totals.total - actual)).sum(axis=-1)
+        costs, worst = np.minimum(distance, 1), np.ones(())
+        chance = axis.sum(predicted * (totals.total - actual))
     elif weights == "linear":
-        costs, worst = distance, max(size - 1, 1)
-        below_true, below_pred = np.cumsum(actual, axis=-1), np.cumsum(predicted, axis=-1)
-        above_true, above_pred = (b[..., -1:] - b for b in (below_true, below_pred))
-        chance = (below_true * above_pred + above_true * below_pred).sum(axis=-1)
+        costs, worst = distance, np.maximum(farthest, 1)
+        below_true, below_pred = axis.cumsum(actual), axis.cumsum(predicted)
+        above_true, above_pred = (axis.last(x) - x for x in (below_true, below_pred))
+        steps = np.diff(positions, append=0)  # after a part's last class, nothing lies above
+        chance = axis.sum(steps * (below_true * above_pred + above_true * below_pred))
     else:
-        costs, worst = distance**2, max(size - 1, 1) ** 2
-        centre = (divide(actual, totals.total, 0) * positions).sum(axis=-1, keepdims=True)
+        costs, worst = distance**2, np.maximum(farthest, 1) ** 2
+        centre = axis.expand(axis.sum(divide(actual, totals.total, 0) * positions))
         squares = (positions - centre) ** 2
-        chance = predicted.sum(axis=-1) * (actual * squares).sum(axis=-1)
-        chance += total * (predicted * squares).sum(axis=-1)
-    costs[confusion.pred == size] = worst
-    chance = chance + worst * total * totals.predicted[..., size]
-    return 1 - divide(total * (confusion.amounts * costs).sum(axis=-1), chance, np.nan)
+        chance = axis.sum(predicted) * axis.sum(actual * squares)
+        chance = chance + total * axis.sum(predicted * squares)
+    # A miss that names no class costs as much as the worst one that does.
+    errors = axis.take(true).sum(confusion.amounts[..., named] * costs) + worst * nameless
+    return 1 - divide(total * errors, chance + worst * total * nameless, np.nan)

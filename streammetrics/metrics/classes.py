@@ -8,13 +8,14 @@ import numpy as np
 
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Feature
 from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.inputs.batch import choice
 from streammetrics.inputs.labels import checked, one
-from streammetrics.kinds.sets import SetKind
 from streammetrics.metrics import rates
 from streammetrics.metrics import totals as read
 from streammetrics.metrics.agreement import Confusion
+from streammetrics.metrics.axes import over
 from streammetrics.metrics.rates import Totals
 
 Average = Literal["binary", "micro", "macro", "weighted", "samples"]
@@ -81,7 +82,7 @@ def chosen(
     counts: Counts[Any], average: str | None, labels: Labels, pos_label: Label
 ) -> Array | slice:
     """The places of the classes that these options select."""
-    choice("average", average, _OF_SETS if type(counts.kind) is SetKind else _OF_LABELS)
+    choice("average", average, _OF_SETS if Feature.SETS in counts.kind.offers else _OF_LABELS)
     if average != "binary":
         if pos_label not in (None, 1):
             warn(f'pos_label={show(pos_label)} only applies to average="binary". Use labels=.')
@@ -107,7 +108,7 @@ def chosen(
 
 
 def require_negatives(counts: Counts[Any]) -> None:
-    if "negatives" not in counts.kind.offers:
+    if Feature.NEGATIVES not in counts.kind.offers:
         raise ValueError("Entities have no true negatives: any stretch of tags would be one.")
 
 
@@ -154,12 +155,21 @@ def rate_of(
     return values if average is None else float(values)
 
 
-def sample_rate(counts: Counts[Any], name: str, zero_division: Any, beta: float = 1.0) -> float:
-    """The mean over rows of sets."""
+def sample_rate(
+    counts: Counts[Any],
+    name: str,
+    zero_division: Any,
+    beta: float = 1.0,
+    n_classes: Array | None = None,
+) -> Any:
+    """The mean over rows of sets. With each part's number of classes, the mean in each part."""
     cells, fill = counts.cells("counts"), stand_in(zero_division)
-    _, hits, missed, extra = cells.coords
-    totals = Totals(hits, hits + missed, hits + extra, np.array([len(counts.labels)]))
+    slots, tp, fn, fp = cells.coords
+    n_parts = None if n_classes is None else len(n_classes)
+    total = np.array([len(counts.labels)]) if n_classes is None else n_classes[slots]
+    totals = Totals(tp, tp + fn, tp + fp, total)
     above, below = rates.fraction(name, totals, beta)
     if zero_division == "warn" and not below.all():
         warn_undefined(name, "rows")
-    return float(rates.mean(rates.divide(above, below, fill), cells.amounts))
+    mean = rates.mean(rates.divide(above, below, fill), cells.amounts, over(slots, n_parts))
+    return float(mean) if n_parts is None else mean

@@ -1,6 +1,5 @@
 """Rates of every group at once."""
 
-import math
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,7 +13,6 @@ from streammetrics.inputs.vocabulary import Vocabulary
 from streammetrics.kernels.table import Table
 from streammetrics.metrics import classes, rates, totals
 from streammetrics.metrics.rates import Totals
-from streammetrics.report.summary import IOU, METRICS
 from streammetrics.undo import Undo
 
 GroupAverage = Literal["binary", "micro", "macro", "weighted"] | None
@@ -22,7 +20,7 @@ _AVERAGES = ("binary", "micro", "macro", "weighted", None)
 
 
 def rate_names(iou: bool) -> tuple[str, ...]:
-    return (*METRICS, IOU) if iou else METRICS
+    return ("precision", "recall", "f1", "jaccard") if iou else ("precision", "recall", "f1")
 
 
 class Grouped(NamedTuple):
@@ -101,25 +99,12 @@ class Grouped(NamedTuple):
             found = self.of_class(positive if average == "binary" else None)
             values = [rates.rate(name, found, None, fill) for name in names]
         else:
-            values = [self._mean(name, average, fill) for name in names]
+            n_classes = len(self.labels) if self.has_all_classes else None
+            pairs, axis = rates.by_part(self.totals, self.group, self.weight, n_classes)
+            values = [rates.rate(name, pairs, average, fill, axis=axis) for name in names]
         for name, column in zip(names, values, strict=True):
             table[name] = np.where(self.rows > 0, column, np.nan)
         return table | ({"support": found.actual} if average == "binary" else {})
-
-    def _mean(self, name: str, average: str, fill: float) -> Array:
-        values, size = rates.rate(name, self.totals, None, fill), len(self.keys)
-        counted = ~np.isnan(values)
-        groups, values, support = self.group[counted], values[counted], self.totals.actual[counted]
-        sums, n_classes = sum_by(groups, values, size), np.bincount(groups, minlength=size)
-        if self.has_all_classes and not math.isnan(fill):
-            unseen = len(self.labels) - n_classes
-            sums, n_classes = sums + fill * unseen, n_classes + unseen
-        plain = rates.divide(sums, n_classes, np.nan)
-        if average == "macro":
-            return plain
-        mass = sum_by(groups, support, size)
-        weighted = rates.divide(sum_by(groups, values * support, size), mass, 0)
-        return np.where(mass > 0, weighted, plain)
 
 
 def positive_place(counts: Counts[Any], average: str | None, pos_label: Label) -> int:

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Kind
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.core.running import Pair, Running
-from streammetrics.kinds.labels import LabelKind
 from streammetrics.metrics import registry, totals
+from streammetrics.metrics.figures import Figures
 from streammetrics.metrics.rates import RATES, Totals
 
 _MAX_CLASSES = 4096
-_OFFERS = LabelKind().offers
+_OFFERS = frozenset({Feature.CLASSES, Feature.NEGATIVES, Feature.MATRIX})  # of plain labels
 _SUM = np.add.reduce
 
 
 def can_run(kind: Kind) -> bool:
-    return type(kind) is LabelKind and kind.ignore_index is None and kind.missing != "wrong"
+    return kind.offers == _OFFERS and kind.non_class() is None and kind.missing != "wrong"
 
 
 def start(counts: Counts[Any], window: deque[Pair] | None = None) -> Running | None:
@@ -74,7 +74,7 @@ def named(running: Running, names: Sequence[str]) -> dict[str, float] | None:
         elif name.average == "macro" and (value := macro(running, name.metric)) is not None:
             values[text] = value
         elif name.metric in RATES and name.average != "samples":
-            values[text] = registry.rate(name, *running.classes_and_totals())
+            values[text] = float(name.evaluate(Figures.of_totals(*running.classes_and_totals())))
         else:
             return None
     return values
@@ -82,7 +82,7 @@ def named(running: Running, names: Sequence[str]) -> dict[str, float] | None:
 
 def plain_totals(counts: Counts[Any]) -> Totals | None:
     """Those of a small table of unweighted labels, which can be subtracted exactly."""
-    if type(counts.kind) is not LabelKind or len(counts.labels) > _MAX_CLASSES:
+    if counts.kind.offers != _OFFERS or len(counts.labels) > _MAX_CLASSES:
         return None
     return found if (found := totals.by_class(counts)).total.dtype.kind == "i" else None
 

@@ -1,14 +1,39 @@
 """Metrics of how scores rank rows, from a histogram."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.arrays import Array, sum_by
+from streammetrics.arrays import Array
 from streammetrics.metrics.agreement import Confusion
+from streammetrics.metrics.axes import DENSE, Axis, Ragged
 from streammetrics.metrics.rates import divide
 
 _ROUNDING = 1e-12
+
+
+# A metric of the negatives and the positives in bins that run from the highest scores down.
+Formula = Callable[[Array, Array, Axis], Array]
+
+
+def roc_auc(negatives: Array, positives: Array, axis: Axis = DENSE) -> Array:
+    """The share of pairs of a positive and a negative that are in order. A tie counts half."""
+    pairs = axis.sum(positives) * axis.sum(negatives)
+    ordered = divide(axis.sum(negatives * (axis.cumsum(positives) - positives)), pairs, np.nan)
+    return np.minimum(ordered + divide(axis.sum(negatives * positives), pairs, np.nan) / 2, 1)
+
+
+def _precisions(negatives: Array, positives: Array, axis: Axis = DENSE) -> Array:
+    tp = axis.cumsum(positives)
+    return divide(tp, tp + axis.cumsum(negatives), 0)
+
+
+def average_precision(negatives: Array, positives: Array, axis: Axis = DENSE) -> Array:
+    """The mean precision at the score of each positive. As in scikit-learn, it is 0 with none."""
+    total = axis.sum(positives)
+    found = divide(axis.sum(positives * _precisions(negatives, positives, axis)), total, 0)
+    return np.where(total + axis.sum(negatives) > 0, found, np.nan)
 
 
 class Histogram(NamedTuple):
@@ -24,13 +49,12 @@ class Histogram(NamedTuple):
         pairs = self.positives.sum() * self.negatives.sum()
         if not pairs:
             return np.nan, np.nan, np.nan
-        ordered = (self.negatives * (np.cumsum(self.positives) - self.positives)).sum() / pairs
         half = (self.negatives * self.positives).sum() / pairs / 2
-        estimate, doubt = min(ordered + half, 1), 0 if self.exact else half + _ROUNDING
+        estimate, doubt = self.roc_auc(), 0 if self.exact else half + _ROUNDING
         return float(max(estimate - doubt, 0)), float(estimate), float(min(estimate + doubt, 1))
 
     def roc_auc(self) -> float:
-        return self.roc_auc_bounds()[1]
+        return float(roc_auc(self.negatives, self.positives))
 
     def roc_auc_variance(self) -> float:
         """DeLong's, from the share of the other class that each row is in the right order with."""
@@ -46,14 +70,8 @@ class Histogram(NamedTuple):
             variance += (rows * (right / others.sum() - area) ** 2).sum() / (n * (n - 1))
         return float(variance)
 
-    def _precisions(self) -> Array:
-        hits = np.cumsum(self.positives)
-        return divide(hits, hits + np.cumsum(self.negatives), 0)
-
     def average_precision(self) -> float:
-        total = self.positives.sum()
-        fill = 0 if len(self.edges) else np.nan
-        return float(divide((self.positives * self._precisions()).sum(), total, fill))
+        return float(average_precision(self.negatives, self.positives))
 
     def roc_curve(self) -> tuple[Array, Array, Array]:
         above = (np.cumsum(np.r_[0, side]) for side in (self.negatives, self.positives))
@@ -63,7 +81,11 @@ class Histogram(NamedTuple):
     def precision_recall_curve(self) -> tuple[Array, Array, Array]:
         hits = np.cumsum(self.positives)
         recall = divide(hits, self.positives.sum(), 1)
-        return np.r_[self._precisions()[::-1], 1], np.r_[recall[::-1], 0], self.edges[::-1]
+        return (
+            np.r_[_precisions(self.negatives, self.positives)[::-1], 1],
+            np.r_[recall[::-1], 0],
+            self.edges[::-1],
+        )
 
     def confusions(self) -> Confusion:
         """The 2 by 2 matrix that each edge gives as a threshold."""
@@ -72,17 +94,12 @@ class Histogram(NamedTuple):
         return Confusion(2, np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1]), amounts)
 
 
+class Bins(NamedTuple):
+    """The histograms of several parts, end to end."""
+
+    parts: Array
+    histogram: Histogram
+
+
 def roc_auc_by(groups: Array, negatives: Array, positives: Array, size: int) -> Array:
-    """The estimate for each group, from bins sorted by group and then by rising score."""
-    n_negative, n_positive = sum_by(groups, negatives, size), sum_by(groups, positives, size)
-    below = np.cumsum(negatives) - (np.cumsum(n_negative) - n_negative)[groups] - negatives / 2
-    return divide(sum_by(groups, positives * below, size), n_negative * n_positive, np.nan)
-
-
-def calibration(amounts: Array, predicted: Array, n_bins: int) -> tuple[Array, Array, Array]:
-    """Join fine bins into `n_bins`: the share, mean score and weight of the occupied ones."""
-    negatives, positives = amounts.reshape(n_bins, -1, 2).sum(axis=1).T
-    weight = negatives + positives
-    used = weight > 0
-    scores = predicted.reshape(n_bins, -1).sum(axis=1)
-    return positives[used] / weight[used], scores[used] / weight[used], weight[used]
+    return roc_auc(negatives[::-1], positives[::-1], Ragged(groups[::-1], size))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Array
+from streammetrics.metrics.axes import DENSE, Axis, Ragged
 
 RATES = ("precision", "recall", "f1", "fbeta", "jaccard", "specificity")
 
@@ -81,31 +82,55 @@ def divide(numerator: Array | float, denominator: Array, fill: float) -> Array:
     return shares
 
 
-def pooled(numerator: Array, denominator: Array) -> tuple[Array, Array]:
+def pooled(numerator: Array, denominator: Array, axis: Axis = DENSE) -> tuple[Array, Array]:
     """The fraction behind a micro average. In floats: classes times rows can pass 2^63."""
-    return numerator.sum(axis=-1, dtype=float), denominator.sum(axis=-1, dtype=float)
+    return axis.sum(1.0 * numerator), axis.sum(1.0 * denominator)
 
 
-def mean(values: Array, weights: Array | None = None) -> Array:
+def mean(values: Array, weights: Array | None = None, axis: Axis = DENSE) -> Array:
     """The mean of the values that are not NaN; unweighted where their weights are all zero."""
     counted = ~np.isnan(values)
     known = np.where(counted, values, 0)
-    plain = divide(known.sum(axis=-1), counted.sum(axis=-1), np.nan)
+    plain = divide(axis.sum(known), axis.sum(counted), np.nan)
     if weights is None:
         return plain
-    mass = (weights * counted).sum(axis=-1, dtype=float)
-    return np.where(mass > 0, divide((known * weights).sum(axis=-1), mass, np.nan), plain)
+    mass = axis.sum(1.0 * weights * counted)
+    return np.where(mass > 0, divide(axis.sum(known * weights), mass, np.nan), plain)
 
 
-def rate(name: str, totals: Totals, average: str | None, fill: float, beta: float = 1.0) -> Array:
+def rate(
+    name: str,
+    totals: Totals,
+    average: str | None,
+    fill: float,
+    beta: float = 1.0,
+    axis: Axis = DENSE,
+) -> Array:
     """A rate per class, or its micro, macro or weighted average. `fill` stands in for 0/0."""
     parts = fraction(name, totals, beta)
     if average == "micro":
-        return divide(*pooled(*parts), fill)
+        return divide(*pooled(*parts, axis), fill)
     values = divide(*parts, fill)
     if average is None:
         return values
-    if average == "macro" and values.size and not math.isnan(fill):
+    if average == "macro" and axis is DENSE and values.size and not math.isnan(fill):
         macro: Array = np.add.reduce(values, -1) / values.shape[-1]
         return macro
-    return mean(values, totals.actual if average == "weighted" else None)
+    return mean(values, totals.actual if average == "weighted" else None, axis)
+
+
+def by_part(
+    totals: Totals, parts: Array, weights: Array, n_classes: int | None
+) -> tuple[Totals, Ragged]:
+    """Prepare the totals of pairs of a part and a class for averages within each part.
+
+    `weights` has each part's total. With `n_classes`, every part has that many classes, and one
+    empty entry stands for all of those that it never saw.
+    """
+    n_parts = len(weights)
+    if n_classes is None:
+        return totals._replace(total=weights[parts]), Ragged(parts, n_parts)
+    n_unseen = n_classes - np.bincount(parts, minlength=n_parts)
+    parts, repeats = np.append(parts, np.arange(n_parts)), np.append(np.ones_like(parts), n_unseen)
+    tp, actual, predicted = (np.pad(amounts, (0, n_parts)) for amounts in totals[:3])
+    return Totals(tp, actual, predicted, weights[parts]), Ragged(parts, n_parts, repeats)

@@ -1,8 +1,9 @@
-"""Every metric by its name: how to compute it, and which way is better.
+"""Every metric by its name: how to compute it, its range, and which way is better.
 
 A name is a metric of the whole (`accuracy`), an average (`macro-f1`) or a class's (`recall:spam`).
 """
 
+import enum
 import functools
 import math
 import re
@@ -11,159 +12,214 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Kind
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.errors import show
-from streammetrics.kinds.labels import PairKind
-from streammetrics.kinds.scores import ScoreKind
-from streammetrics.metrics import agreement, classes, rates, scores, totals
+from streammetrics.inputs.batch import choice
+from streammetrics.metrics import agreement, classes, ranking, rates, scores
 from streammetrics.metrics.agreement import Confusion
-from streammetrics.metrics.ranking import Histogram
+from streammetrics.metrics.figures import Figures as Figures
+from streammetrics.metrics.figures import MatrixFigures, Places
+from streammetrics.metrics.figures import place_of as place_of
 from streammetrics.metrics.rates import Totals
-from streammetrics.stats.uncertainty import MEASURED, Measure
+
+# The methods of accumulators that are functions of a confusion matrix.
+MATRIX_METHODS = (*rates.RATES, "accuracy", "balanced_accuracy", "mcc", "cohen_kappa")
 
 
 class Name(NamedTuple):
-    """A metric's name, taken apart."""
+    """A metric with all of its options, from a name or from the arguments of a method."""
 
     metric: str  # its key in METRICS
     average: str | None = None
-    label: str | None = None
+    places: Places = None  # of the classes to include
+    fill: float = 0.0  # what a rate of 0/0 counts as
     number: float = 1.0  # the beta of an F score, or the k of top-k accuracy
+    label: str | None = None
+
+    @classmethod
+    def of(
+        cls, method: str, average: Any, options: dict[str, Any], chosen: Callable[..., Places]
+    ) -> "Name":
+        """Take over a method's options. `chosen` finds the places of the classes that they name."""
+        choice("metric", method, MATRIX_METHODS)
+        if method in rates.RATES:
+            places = chosen(average, options.pop("labels", None), options.pop("pos_label", 1))
+            fill = classes.stand_in(options.pop("zero_division", 0))
+            beta = classes.require_beta(options.pop("beta", None)) if method == "fbeta" else 1.0
+            name = cls(method, average, places, fill, beta)
+        elif method == "cohen_kappa":
+            choice(
+                "weights", weights := options.pop("weights", None), (None, "linear", "quadratic")
+            )
+            name = cls(f"{weights}-kappa" if weights else "kappa")
+        else:
+            name = cls(method.replace("_", "-"))
+        if options:
+            raise ValueError(f"{method} has no option {next(iter(options))}.")
+        return name
+
+    def evaluate(self, figures: Figures) -> Any:
+        return METRICS[self.metric].function(figures, self)
+
+    def __call__(self, confusion: Confusion) -> Array:
+        """Evaluate it on a matrix, or on its resamples. A class must be given by its place."""
+        return np.asarray(self.evaluate(MatrixFigures(confusion)))
 
 
-class Figures:
-    """What metrics are computed from. Each part is made once, when one of them needs it.
+class IntervalMethod(enum.Enum):
+    """How a metric gets its interval from independent rows. Clusters always use the jackknife."""
 
-    If `strict`, a class's rate that is 0/0 is NaN, and averages are over the classes that occur.
-    """
-
-    def __init__(self, counts: Counts[Any], strict: bool = False) -> None:
-        self.counts, self.strict = counts, strict
-
-    @functools.cached_property
-    def decided(self) -> Counts[Any]:
-        """Counts of predicted labels. Scores predict their likeliest class."""
-        counts = self.counts
-        return scores.decisions(counts) if isinstance(counts.kind, ScoreKind) else counts
-
-    @functools.cached_property
-    def classes(self) -> list[Any]:
-        return self.decided.classes()
-
-    @functools.cached_property
-    def totals(self) -> Totals:
-        return totals.by_class(self.decided)
-
-    @functools.cached_property
-    def confusion(self) -> Confusion:
-        return totals.confusion(self.decided)
+    NONE = enum.auto()  # counts alone do not say how much it varies
+    # Wilson's bounds where it is a proportion, and else resamples of the confusion matrix.
+    RESAMPLE = enum.auto()
+    WILSON = enum.auto()  # it is the share of rows that are one way
+    DELONG = enum.auto()
 
 
 class Metric(NamedTuple):
-    """An entry of the registry."""
+    """An entry of the registry, which is all that a metric needs."""
 
-    function: Callable[[Figures, Name], float]
-    needs: set[str]  # of what a kind `offers`
+    title: str
+    function: Callable[[Figures, Name], Any]  # gives a number, or an array for many parts
+    needs: set[Feature]  # of what a kind `offers`
+    interval: IntervalMethod = IntervalMethod.NONE
     higher_is_better: bool | None = True  # None if neither way is
+    limits: tuple[float, float] = (0, 1)
     # How it may be named: "" for by itself, an average such as "macro", or ":" for with a class.
     forms: tuple[str, ...] = ("",)
-    limits: tuple[float, float] = (0, 1)
+    is_ordinal: bool = False  # whether it depends on the order of the classes
 
 
-def place_of(text: str, labels: Sequence[Any]) -> int:
-    """The place of the class that a name spells, or -1. 1, 1.0 and true are one class."""
-    if labels and not isinstance(labels[0], str):
-        number = {"true": "1", "false": "0"}.get(text.lower(), re.sub(r"\.0+$", "", text))
-        wanted: Any = int(number) if re.fullmatch(r"[+-]?[0-9]+", number) else None
+def _accuracy(figures: Figures, _: Name) -> Any:
+    return figures.accuracy()
+
+
+def _rate(figures: Figures, name: Name) -> Any:
+    metric, average = name.metric.replace("-", "_"), name.average
+    if average == "samples":
+        return classes.sample_rate(
+            figures.decided, metric, name.fill, name.number, figures.n_classes()
+        )
+    fill = math.nan if figures.strict and average not in ("macro", "weighted") else name.fill
+    if average in ("macro", "weighted", "micro"):
+        totals, axis = figures.for_average(name.places)
+        values = rates.rate(metric, totals, average, fill, name.number, axis)
+    elif average is None and name.label is None:
+        values = rates.rate(metric, figures.by_class(name.places), None, fill, name.number)
     else:
-        wanted = text
-    return labels.index(wanted) if wanted in labels else -1
+        values = rates.rate(metric, one_class(figures, name), "macro", fill, name.number)
+    return figures.undefined_if_empty(values)
 
 
-def rate(name: Name, labels: Sequence[Any], found: Totals, strict: bool = False) -> float:
-    """A rate, in which 0/0 counts as 0. It is NaN for a class that does not occur."""
-    fill, metric = 0.0 if found.total[0] else math.nan, name.metric.replace("-", "_")
-    if strict and name.average in (None, "micro"):
-        fill = math.nan
-    elif strict:
-        found = found.select(np.flatnonzero(found.actual + found.predicted))
+def one_class(figures: Figures, name: Name) -> Totals:
+    """Return the totals of the class that is named. An unknown class has none, and so gives NaN."""
     if name.label is None:
-        return float(rates.rate(metric, found, name.average, fill, name.number))
-    if (place := place_of(name.label, labels)) < 0:
-        return math.nan
-    return float(rates.rate(metric, found.select(np.array([place])), None, fill, name.number)[0])
+        return figures.by_class(name.places)
+    place = place_of(name.label, figures.classes)
+    return figures.by_class(np.array([place] if place >= 0 else [], int))
 
 
-def _rate(figures: Figures, name: Name) -> float:
-    if name.average == "samples":
-        return classes.sample_rate(figures.decided, name.metric, 0, name.number)
-    labels = figures.classes if name.label is not None else ()
-    return rate(name, labels, figures.totals, figures.strict)
+def _of_matrix(formula: Callable[..., Array], **options: Any) -> Callable[[Figures, Name], Any]:
+    return lambda figures, _: formula(figures.matrix[0], axis=figures.matrix[1], **options)
 
 
-def _kappa(weights: str | None) -> Callable[[Figures, Name], float]:
-    def function(figures: Figures, _: Name) -> float:
-        classes.warn_if_unordered(figures.decided, weights)
-        return float(agreement.cohen_kappa(figures.confusion, weights))
-
-    return function
-
-
-def _ranked(of_histogram: Callable[[Histogram], float]) -> Callable[[Figures, Name], float]:
-    def function(figures: Figures, name: Name) -> float:
-        counts = figures.counts
-        if name.label is None:
-            return float(scores.ranked(counts, of_histogram, name.average or "macro", quiet=True))
-        if (place := place_of(name.label, counts.classes())) < 0:
-            return math.nan
-        return of_histogram(scores.histogram(counts, counts.classes()[place]))
+def _of_ranking(formula: ranking.Formula) -> Callable[[Figures, Name], Any]:
+    def function(figures: Figures, name: Name) -> Any:
+        counts, columns = figures.counts, scores.averaged_columns(figures.counts)
+        if name.label is not None:
+            if (label := label_of(counts, name.label)) is None:
+                return np.full(figures.n_parts or (), np.nan)
+            columns = [scores.column_of(counts, label)]
+        return scores.mean_ranking(counts, formula, name.average, columns, figures.n_parts)
 
     return function
 
 
-def _coverage(figures: Figures, _: Name) -> float:
-    counted, skipped = figures.counts.n_samples(), figures.counts.n_skipped()
-    answered = counted - figures.counts.n_rows("unanswered")
-    return answered / (counted + skipped) if counted + skipped else math.nan
+def _hamming_loss(figures: Figures, _: Name) -> Any:
+    totals, axis = figures.for_average(None)
+    wrong, pairs = (1.0 * x for x in (totals.fn + totals.fp, totals.total + 0 * totals.tp))
+    return rates.divide(axis.sum(wrong), axis.sum(pairs), np.nan)
 
 
-_CLASSES, _NEGATIVES, _MATRIX, _LOSSES = {"classes"}, {"negatives"}, {"matrix"}, {"losses"}
+def _coverage(figures: Figures, _: Name) -> Any:
+    seen = np.asarray(figures.n_rows("counts", "unanswered", "skipped"))
+    return rates.divide(figures.n_rows("counts"), seen, np.nan)
+
+
+_CLASSES, _NEGATIVES, _MATRIX = {Feature.CLASSES}, {Feature.NEGATIVES}, {Feature.MATRIX}
+_CURVES, _LOSSES, _SETS = {Feature.CURVES}, {Feature.LOSSES}, {Feature.SETS}
+_RESAMPLE, _WILSON = IntervalMethod.RESAMPLE, IntervalMethod.WILSON
 _OF_RATES = ("macro", "weighted", "micro", "samples", ":")
 _OF_RANKINGS = ("", "macro", "weighted", "micro", ":")
 _ALIASES = {"iou": "jaccard", "dice": "f1", "true-positive-rate": "recall"}
 _SIGNED = (-1, 1)
 
+
+def _kappa(title: str, weights: str | None) -> Metric:
+    function = _of_matrix(agreement.cohen_kappa, weights=weights)
+    return Metric(title, function, _MATRIX, _RESAMPLE, limits=_SIGNED, is_ordinal=bool(weights))
+
+
 METRICS: dict[str, Metric] = {
-    "accuracy": Metric(lambda f, _: totals.accuracy(f.decided), _CLASSES),
+    "accuracy": Metric("accuracy", _accuracy, _CLASSES, _RESAMPLE),
     "balanced-accuracy": Metric(
-        lambda f, _: float(agreement.balanced_accuracy(f.confusion)), _MATRIX
+        "balanced accuracy", _of_matrix(agreement.balanced_accuracy), _MATRIX, _RESAMPLE
     ),
-    "mcc": Metric(lambda f, _: float(agreement.mcc(f.confusion)), _MATRIX, limits=_SIGNED),
-    "kappa": Metric(_kappa(None), _MATRIX, limits=_SIGNED),
-    "linear-kappa": Metric(_kappa("linear"), _MATRIX, limits=_SIGNED),
-    "quadratic-kappa": Metric(_kappa("quadratic"), _MATRIX, limits=_SIGNED),
-    **{name: Metric(_rate, _CLASSES, True, _OF_RATES) for name in rates.RATES},
-    "specificity": Metric(_rate, _NEGATIVES, True, _OF_RATES),
-    "selection-rate": Metric(_rate, _NEGATIVES, None, (":",)),
-    "false-positive-rate": Metric(_rate, _NEGATIVES, False, (":",)),
-    "exact-match": Metric(lambda f, _: totals.accuracy(f.decided), {"sets"}),
+    "mcc": Metric("MCC", _of_matrix(agreement.mcc), _MATRIX, _RESAMPLE, limits=_SIGNED),
+    "kappa": _kappa("kappa", None),
+    "linear-kappa": _kappa("linear kappa", "linear"),
+    "quadratic-kappa": _kappa("quadratic kappa", "quadratic"),
+    "precision": Metric("precision", _rate, _CLASSES, _RESAMPLE, forms=_OF_RATES),
+    "recall": Metric("recall", _rate, _CLASSES, _RESAMPLE, forms=_OF_RATES),
+    "f1": Metric("F1", _rate, _CLASSES, _RESAMPLE, forms=_OF_RATES),
+    "fbeta": Metric("F-beta", _rate, _CLASSES, _RESAMPLE, forms=_OF_RATES),
+    "jaccard": Metric("IoU", _rate, _CLASSES, _RESAMPLE, forms=_OF_RATES),
+    "specificity": Metric("specificity", _rate, _NEGATIVES, _RESAMPLE, forms=_OF_RATES),
+    "selection-rate": Metric("selection rate", _rate, _NEGATIVES, _WILSON, None, forms=(":",)),
+    "false-positive-rate": Metric(
+        "false positive rate", _rate, _NEGATIVES, _WILSON, False, forms=(":",)
+    ),
+    "exact-match": Metric("exact match", _accuracy, _SETS, _WILSON),
     "hamming-loss": Metric(
-        lambda f, _: totals.hamming_loss(f.decided), {"sets", "negatives"}, False
+        "Hamming loss", _hamming_loss, _SETS | _NEGATIVES, higher_is_better=False
     ),
-    "roc-auc": Metric(_ranked(Histogram.roc_auc), {"curves"}, True, _OF_RANKINGS),
+    "roc-auc": Metric(
+        "ROC AUC", _of_ranking(ranking.roc_auc), _CURVES, IntervalMethod.DELONG, forms=_OF_RANKINGS
+    ),
     "average-precision": Metric(
-        _ranked(Histogram.average_precision), {"curves"}, True, _OF_RANKINGS
+        "average precision", _of_ranking(ranking.average_precision), _CURVES, forms=_OF_RANKINGS
     ),
     "log-loss": Metric(
-        lambda f, _: scores.log_loss(f.counts), _LOSSES, False, limits=(0, math.inf)
+        "log loss",
+        lambda figures, _: scores.log_loss(figures.counts, figures.n_parts),
+        _LOSSES,
+        higher_is_better=False,
+        limits=(0, math.inf),
     ),
-    "brier-score": Metric(lambda f, _: scores.brier_score(f.counts), _LOSSES, False, limits=(0, 2)),
-    "calibration-error": Metric(lambda f, _: scores.calibration_error(f.counts), _LOSSES, False),
+    "brier-score": Metric(
+        "Brier score",
+        lambda figures, _: scores.brier_score(figures.counts, figures.n_parts),
+        _LOSSES,
+        higher_is_better=False,
+        limits=(0, 2),
+    ),
+    "calibration-error": Metric(
+        "calibration error",
+        lambda figures, _: scores.calibration_error(figures.counts, n_parts=figures.n_parts),
+        _LOSSES,
+        higher_is_better=False,
+    ),
     "top-k-accuracy": Metric(
-        lambda f, n: scores.top_k_accuracy(f.counts, int(n.number)), {"ranks"}
+        "top-k accuracy",
+        lambda figures, name: scores.top_k_accuracy(
+            figures.counts, int(name.number), figures.n_parts
+        ),
+        {Feature.RANKS},
+        _WILSON,
     ),
-    "coverage": Metric(_coverage, set()),
+    "coverage": Metric("coverage", _coverage, set(), _WILSON),
 }
 
 # What `metrics()` gives with no names, as far as a kind has them, and their keys in timelines.
@@ -179,23 +235,35 @@ _USUAL = {
 _OF_ENTITIES = {name.replace("macro", "micro"): key for name, key in _USUAL.items()}
 
 
-@functools.lru_cache(1024)
-def parse(text: str) -> Name:
-    """Case does not matter before the colon, and `_` may stand for `-`."""
+def _split(text: str) -> tuple[Name | None, str]:
+    """Take a name apart, and return its form too. The name is None if its metric is unknown."""
     metric, colon, label = (part.strip() for part in str(text).partition(":"))
     metric, number = metric.lower().replace("_", "-"), None
     average = next((a for a in _OF_RATES if metric.startswith(f"{a}-")), "")
     metric = _ALIASES.get(metric := metric.removeprefix(f"{average}-"), metric)
     if found := re.fullmatch(r"top-(\d+)-accuracy|f(?!1$)(\d+(?:\.\d+)?)", metric):
         metric, number = "top-k-accuracy" if found[1] else "fbeta", float(found[1] or found[2])
-    known = metric in METRICS and (number is not None or metric not in ("fbeta", "top-k-accuracy"))
-    if not known or average + colon not in METRICS[metric].forms:
-        is_bare = known and not average + colon and metric in rates.RATES
+    if metric not in METRICS or (number is None and metric in ("fbeta", "top-k-accuracy")):
+        return None, ""
+    name = Name(metric, average or None, label=label if colon else None)
+    return name if number is None else name._replace(number=number), average + colon
+
+
+@functools.lru_cache(1024)
+def parse(text: str) -> Name:
+    """Case does not matter before the colon, and `_` may stand for `-`."""
+    name, form = _split(text)
+    if name is None or form not in METRICS[name.metric].forms:
+        is_bare = name is not None and not form and name.metric in rates.RATES
         remedy = f"Say which, such as macro-{text} or {text}:CLASS."
         raise ValueError(f"{show(text)} names no metric. {remedy if is_bare else listing()}")
-    return Name(
-        metric, average or None, label if colon else None, 1.0 if number is None else number
-    )
+    return name
+
+
+def parse_by_class(text: str) -> Name | None:
+    """Take apart a bare name such as "recall", if it has a figure for each class."""
+    name, form = _split(text)
+    return name if name is not None and not form and ":" in METRICS[name.metric].forms else None
 
 
 def listing() -> str:
@@ -207,47 +275,78 @@ def listing() -> str:
     )
 
 
+def title_of(text: str) -> str:
+    """Return a name as a sentence would have it, such as "macro F1"."""
+    name = parse(text)
+    return f"{name.average or ''} {METRICS[name.metric].title}".strip()
+
+
 def is_rate(name: Name) -> bool:
     return METRICS[name.metric].function is _rate
 
 
-def is_of(offers: frozenset[str], name: Name) -> bool:
+def reads_scores(name: Name) -> bool:
+    """Whether a metric reads the scores themselves, and not the labels that they predict."""
+    return bool(METRICS[name.metric].needs & {Feature.CURVES, Feature.LOSSES, Feature.RANKS})
+
+
+def is_of(offers: frozenset[Feature], name: Name) -> bool:
     """Whether a kind that `offers` this has the metric."""
-    return METRICS[name.metric].needs <= offers and (name.average != "samples" or "sets" in offers)
+    has_average = name.average != "samples" or Feature.SETS in offers
+    return METRICS[name.metric].needs <= offers and has_average
+
+
+def require_offered(offers: frozenset[Feature], text: str, name: Name) -> None:
+    if is_of(offers, name):
+        return
+    remedy = ""
+    if reads_scores(name) and not offers & {Feature.CURVES, Feature.LOSSES}:
+        remedy = " It needs scores, which go to ScoreAccumulator."
+    elif Feature.LOSSES in offers and METRICS[name.metric].needs == _CURVES:
+        remedy = f" {scores.NO_CURVES}"
+    raise ValueError(f"This kind of accumulator has no {text}.{remedy}")
 
 
 @functools.lru_cache(256)
-def offered(offers: frozenset[str], names: tuple[str, ...]) -> list[tuple[str, Name]]:
-    """These names, or else the usual ones, taken apart."""
+def offered(offers: frozenset[Feature], names: tuple[str, ...]) -> list[tuple[str, Name]]:
+    """Take these names apart, or else the usual ones."""
     for text in names:
-        if not is_of(offers, parse(text)):
-            needs = METRICS[parse(text).metric].needs
-            remedy = f" {scores.NO_CURVES}" * ("losses" in offers and needs == {"curves"})
-            if needs & {"curves", "losses", "ranks"} and not offers & {"curves", "losses"}:
-                remedy = " It needs scores, which go to ScoreAccumulator."
-            raise ValueError(f"This kind of accumulator has no {text}.{remedy}")
-    usual = _OF_ENTITIES if "entities" in offers else _USUAL
+        require_offered(offers, text, parse(text))
+    usual = _OF_ENTITIES if Feature.ENTITIES in offers else _USUAL
     return [(text, parse(text)) for text in names or usual if is_of(offers, parse(text))]
 
 
 def named(counts: Counts[Any], names: Sequence[str]) -> dict[str, float]:
     """The value of each name, by default the usual ones. A pair has "a/" and "b/" before each."""
-    if isinstance(counts.kind, PairKind):
-        sides = {model: named(totals.side(counts, model, [""]), names) for model in "ab"}
-        return {f"{model}/{name}": sides[model][name] for name in sides["a"] for model in sides}
+    if Feature.PAIR in (offers := counts.kind.offers):
+        sides = {prefix: named(x, names) for prefix, x in counts.kind.models(counts, [""]).items()}
+        return {prefix + text: sides[prefix][text] for text in sides["a/"] for prefix in sides}
     figures, values = Figures(counts), {}
-    for text, name in offered(counts.kind.offers, tuple(names)):
-        values[text] = METRICS[name.metric].function(figures, name)
+    for text, name in offered(offers, tuple(names)):
+        if (metric := METRICS[name.metric]).is_ordinal:
+            classes.warn_if_unordered(figures.decided, name.metric)
+        values[text] = float(metric.function(figures, name))
     return values
 
 
+def label_of(counts: Counts[Any], text: str) -> Any:
+    """Return the class that a name spells, or None."""
+    labels = counts.classes()
+    return labels[place] if (place := place_of(text, labels)) >= 0 else None
+
+
+def classes_of(counts: Counts[Any], name: Name) -> list[Any]:
+    """Return the classes that have a figure of their own. One column of scores has one."""
+    return list(scores.columns_of(counts)) if reads_scores(name) else counts.classes()
+
+
 def usual_average(kind: Kind) -> str:
-    return "micro" if "entities" in kind.offers else "macro"
+    return "micro" if Feature.ENTITIES in kind.offers else "macro"
 
 
 def headline(counts: Counts[Any]) -> dict[str, float]:
     """The usual figures under their keys in timelines and gauges."""
-    if isinstance(counts.kind, PairKind):
+    if Feature.PAIR in counts.kind.offers:
         values = named(counts, ("accuracy", "macro-f1"))
         return {f"{_USUAL[name[2:]]}_{name[0]}": value for name, value in values.items()}
     keys = _USUAL | _OF_ENTITIES
@@ -255,23 +354,7 @@ def headline(counts: Counts[Any]) -> dict[str, float]:
 
 
 def class_totals(counts: Counts[Any]) -> tuple[list[Any], Totals] | None:
-    """The classes with their hits and misses, for kinds that have those."""
-    if isinstance(counts.kind, PairKind) or "classes" not in counts.kind.offers:
+    """The classes with their totals, for kinds that have those."""
+    if Feature.PAIR in counts.kind.offers or Feature.CLASSES not in counts.kind.offers:
         return None
     return (figures := Figures(counts)).classes, figures.totals
-
-
-def measure_of(counts: Counts[Any], name: Name) -> Measure | None:
-    """The same metric as a function of a confusion matrix, if it is one."""
-    weights, _, kappa = name.metric.rpartition("-")
-    method = "cohen_kappa" if kappa == "kappa" else name.metric.replace("-", "_")
-    if method not in MEASURED or "matrix" not in counts.kind.offers:
-        return None
-    measure = Measure(method, name.average, beta=name.number)
-    if kappa == "kappa":
-        return measure._replace(weights=weights or None)
-    if name.label is None:
-        return measure
-    place = place_of(name.label, counts.classes())
-    # An unknown class selects nothing, which gives NaN. Place -1 would be a class with no rows.
-    return measure._replace(average="binary", places=np.array([place] if place >= 0 else [], int))

@@ -1,33 +1,29 @@
 """Figures of scores: how they rank, what they lose, and the labels that they predict."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from streammetrics.arrays import Array, Label, sum_by
 from streammetrics.core import layers
 from streammetrics.core.counts import Counts
-from streammetrics.core.export import Export
-from streammetrics.core.recorder import holding
+from streammetrics.core.kind import Feature
 from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.inputs.batch import choice
-from streammetrics.inputs.vocabulary import listed
 from streammetrics.kernels.bins import compacted, keys_of, scores_of
 from streammetrics.kernels.losses import CALIBRATION_BINS, MAX_RANK
 from streammetrics.kernels.table import Cells, concatenate
-from streammetrics.kinds.estimate import N_BINS, EstimateKind
-from streammetrics.kinds.labels import LabelKind
-from streammetrics.kinds.score_sets import ScoreSetKind
-from streammetrics.kinds.scores import BRIER_SUM, LOSS_SUM, ScoreKind
-from streammetrics.metrics import ranking, totals
-from streammetrics.metrics.ranking import Histogram
+from streammetrics.metrics import ranking
+from streammetrics.metrics.agreement import Confusion
+from streammetrics.metrics.axes import over
+from streammetrics.metrics.ranking import Bins, Histogram
 from streammetrics.metrics.rates import divide
-from streammetrics.stats.uncertainty import Measure
 
-Scores = Counts[ScoreKind]
+Scores = Counts[Any]  # of a kind that keeps scores
+# The slots of the table "sums" that follow those of the calibration bins.
+LOSS_SUM, BRIER_SUM = CALIBRATION_BINS, CALIBRATION_BINS + 1
 NO_CURVES = "With max_bins=0, no curves are kept."
 
 
@@ -37,7 +33,7 @@ def is_matrix(counts: Scores) -> bool:
 
 def is_binary_matrix(counts: Scores) -> bool:
     """Whether its columns are the two classes of one task, and not two labels of a set."""
-    return counts.width == 2 and not isinstance(counts.kind, ScoreSetKind)
+    return counts.width == 2 and Feature.SETS not in counts.kind.offers
 
 
 def column_of(counts: Scores, label: Label | None) -> int:
@@ -51,57 +47,91 @@ def column_of(counts: Scores, label: Label | None) -> int:
     return labels.index(label)
 
 
+def columns_of(counts: Scores) -> dict[Label, int]:
+    """The column of each class that has one."""
+    labels = counts.classes() if is_matrix(counts) else [counts.kind.pos_label]
+    return {label: column for column, label in enumerate(labels)}
+
+
 def averaged_columns(counts: Scores) -> list[int]:
     """Those that averages are over: all but that of a class which is ignored."""
     ignored, width = counts.kind.ignore_index, counts.width or 1
-    if ignored is None or width == 1 or isinstance(counts.kind, ScoreSetKind):
+    if ignored is None or width == 1 or Feature.SETS in counts.kind.offers:
         return list(range(width))
     return [column for column, label in enumerate(counts.classes()) if label != ignored]
 
 
-def _pooled(counts: Scores, column: int) -> Cells:
-    """One column's bins over all groups."""
+def _cells_of(counts: Scores, column: int, by_group: bool = False) -> Cells:
+    """One column's bins, in each group or over all of them."""
     if not counts.kind.max_bins:
         raise ValueError(NO_CURVES)
     cells = counts.cells(f"bins{column}")
-    if not len(counts.groups):
+    if by_group or not len(counts.groups):
         return cells
     ungrouped = cells.at(np.zeros_like(cells.coords[0]), *cells.coords[1:])
     return compacted(ungrouped, counts.kind.max_bins)
+
+
+def _bins_of(counts: Scores, columns: Sequence[int], by_group: bool) -> Bins:
+    """The histogram of these columns together, in each group or over all of them."""
+    if Feature.ESTIMATES in counts.kind.offers:
+        if len(columns) > 1:
+            raise ValueError(
+                "An estimate has bins of its own for each class, and no micro average."
+            )
+        expected: Bins = counts.kind.bins(counts, columns[0], by_group)
+        return expected
+    cells = concatenate([_cells_of(counts, column, by_group) for column in columns])
+    if len(columns) > 1:
+        cells = compacted(cells, len(cells.rows))
+    negatives, positives = cells.amounts.T
+    if not (is_occupied := negatives + positives > 0).all():
+        cells = cells.take(is_occupied)
+    cells = cells.take(slice(None, None, -1))
+    negatives, positives = cells.amounts.astype(np.float64).T
+    edges = scores_of(cells.coords[2], counts.kind.bins_hold_logits(counts))
+    return Bins(cells.coords[0], Histogram(edges, negatives, positives, not cells.coords[1].any()))
 
 
 def histogram(counts: Scores, label: Label | None) -> Histogram:
     return histogram_of(counts, column_of(counts, label))
 
 
-def _expected_histogram(counts: Counts[EstimateKind], columns: Sequence[int]) -> Histogram:
-    if len(columns) > 1:
-        raise ValueError("An estimate has bins of its own for each class, and no micro average.")
-    cells, present = counts.kind.expected(counts)
-    mine = cells.coords[1] == columns[0]
-    rows, positives = (
-        sum_by(cells.coords[2][mine], x[mine] * 1.0, N_BINS) for x in (cells.amounts, present)
-    )
-    used = rows.nonzero()[0][::-1]
-    return Histogram(used, (rows - positives)[used], positives[used], False)
+def histogram_of(counts: Scores, *columns: int) -> Histogram:
+    return _bins_of(counts, columns, by_group=False).histogram
 
 
-def histogram_of(counts: Counts[Any], *columns: int) -> Histogram:
-    if isinstance(counts.kind, EstimateKind):
-        return _expected_histogram(counts, columns)
-    cells = concatenate([_pooled(counts, column) for column in columns])
-    if len(columns) > 1:
-        cells = compacted(cells, len(cells.rows))
-    cells = cells.take(cells.amounts.sum(axis=1) > 0).take(slice(None, None, -1))
-    negatives, positives = cells.amounts.astype(np.float64).T
-    edges = scores_of(cells.coords[2], counts.kind.bins_hold_logits(counts))
-    return Histogram(edges, negatives, positives, not cells.coords[1].any())
+def _mean_of_columns(values: Array, positives: Array, average: str | None) -> Array:
+    """Average over the first axis. With no positives at all, the weighted mean is the plain one."""
+    plain: Array = values.mean(axis=0)
+    if average != "weighted" or len(values) == 1:
+        return plain
+    mass = positives.sum(axis=0)
+    weighted = np.where(positives > 0, values * positives, 0).sum(axis=0)
+    return np.where(mass > 0, divide(weighted, mass, 0), plain)
+
+
+def mean_ranking(
+    counts: Scores,
+    formula: ranking.Formula,
+    average: str | None,
+    columns: Sequence[int],
+    n_parts: int | None = None,
+) -> Array:
+    """The average over these columns of a metric of each against the rest, perhaps by part."""
+    found = []
+    for task in [columns] if average == "micro" else [[column] for column in columns]:
+        parts, (_, negatives, positives, _) = _bins_of(counts, task, n_parts is not None)
+        axis = over(parts, n_parts)
+        found.append((formula(negatives, positives, axis), axis.sum(positives)))
+    values, weights = map(np.array, zip(*found, strict=True))
+    return _mean_of_columns(values, weights, average)
 
 
 def ranked(
     counts: Scores, metric: Callable[[Histogram], Any], average: str | None, quiet: bool = False
 ) -> Any:
-    """A metric of each column against the rest, or its average."""
+    """Any figures of each column's histogram, or their average, with scikit-learn's options."""
     choice("average", average, ("macro", "weighted", "micro", None))
     columns = range(counts.width or 1) if average is None else averaged_columns(counts)
     tasks = [columns] if average == "micro" else [[column] for column in columns]
@@ -110,58 +140,91 @@ def ranked(
     values, positives, negatives = map(np.array, zip(*found, strict=True))
     if not quiet and counts.n_samples() and not (positives * negatives).all():
         warn("A class has no rows, so scores cannot rank it.", UndefinedMetricWarning)
-    if is_matrix(counts) and average == "weighted" and positives.any():
-        values = np.average(values[positives > 0], axis=0, weights=positives[positives > 0])
-    elif not is_matrix(counts) or average is not None:
-        values = values.mean(axis=0)
+    if not is_matrix(counts) or average is not None:
+        values = _mean_of_columns(values, positives.reshape(-1, *[1] * (values.ndim - 1)), average)
     return values if np.ndim(values) else float(values)
 
 
-def _sums(counts: Scores) -> tuple[Array, Array]:
-    """The weight in each (calibration bin, outcome), and the table "sums"."""
-    cells, sums = counts.cells("calibration"), counts.cells("sums")
-    amounts = sum_by(2 * cells.coords[1] + cells.coords[2], cells.amounts, 2 * CALIBRATION_BINS)
-    return amounts.reshape(-1, 2), sum_by(sums.coords[1], sums.amounts, BRIER_SUM + 1)
+def _summed(cells: Cells, codes: Array, n_codes: int, n_parts: int | None) -> Array:
+    """The amount under each code, along the last axis."""
+    if n_parts is None:
+        return sum_by(codes, cells.amounts, n_codes)
+    codes = cells.coords[0].astype(np.int64) * n_codes + codes
+    return sum_by(codes, cells.amounts, n_parts * n_codes).reshape(n_parts, n_codes)
 
 
-def log_loss(counts: Scores) -> float:
-    amounts, sums = _sums(counts)
-    return float(divide(sums[LOSS_SUM], amounts.sum(), np.nan))
+def _per_row(counts: Scores, total: Array, n_parts: int | None) -> Any:
+    """Divide a sum over all scores by their weight."""
+    cells = counts.cells("calibration")
+    mean = divide(total, over(cells.coords[0], n_parts).sum(cells.amounts), np.nan)
+    return float(mean) if n_parts is None else mean
 
 
-def brier_score(counts: Scores) -> float:
-    amounts, sums = _sums(counts)
-    score = float(divide(sums[BRIER_SUM], amounts.sum(), np.nan))
-    return score / 2 if is_binary_matrix(counts) else score
+def _mean_loss(counts: Scores, slot: int, n_parts: int | None) -> Any:
+    sums = (cells := counts.cells("sums")).take(cells.coords[1] == slot)
+    return _per_row(counts, over(sums.coords[0], n_parts).sum(sums.amounts), n_parts)
 
 
-def top_k_accuracy(counts: Scores, k: int) -> float:
+def log_loss(counts: Scores, n_parts: int | None = None) -> Any:
+    return _mean_loss(counts, LOSS_SUM, n_parts)
+
+
+def brier_score(counts: Scores, n_parts: int | None = None) -> Any:
+    return _mean_loss(counts, BRIER_SUM, n_parts) / (2 if is_binary_matrix(counts) else 1)
+
+
+def top_k_accuracy(counts: Scores, k: int, n_parts: int | None = None) -> Any:
     if not isinstance(k, int | np.integer) or not 1 <= k <= MAX_RANK:
         raise ValueError(f"k must be a whole number from 1 to {MAX_RANK}, not {show(k)}.")
-    if isinstance(counts.kind, ScoreSetKind):
+    if Feature.SETS in counts.kind.offers:
         raise ValueError("Top-k accuracy needs one true class per row, not multilabel=True.")
-    if not is_matrix(counts):
-        accuracy = totals.accuracy(decisions(counts))
-        return accuracy if k == 1 or math.isnan(accuracy) else 1.0
-    cells = counts.cells("ranks")
-    return float(divide(cells.amounts[cells.coords[1] < k].sum(), cells.amounts.sum(), np.nan))
+    if is_matrix(counts):
+        is_right = (cells := counts.cells("ranks")).coords[1] < k
+    else:  # of two classes, the true one is always among the first two
+        cells, is_right = (decided := decisions(counts)).kind.correct(decided)
+        is_right = is_right | (k > 1)
+    axis = over(cells.coords[0], n_parts)
+    share = divide(axis.sum(cells.amounts * is_right), axis.sum(cells.amounts), np.nan)
+    return float(share) if n_parts is None else share
 
 
-def calibration(counts: Scores, n_bins: int) -> tuple[Array, Array, Array]:
+def _calibration_bins(
+    counts: Scores, n_bins: int, n_parts: int | None
+) -> tuple[Array, Array, Array]:
+    """Each bin's weight, the weight of its positives, and the sum of its probabilities."""
     allowed = [n for n in range(1, CALIBRATION_BINS + 1) if CALIBRATION_BINS % n == 0]
     if not isinstance(n_bins, int | np.integer) or n_bins not in allowed:
         raise ValueError(f"n_bins must be one of {allowed}, not {show(n_bins)}.")
-    amounts, sums = _sums(counts)
-    return ranking.calibration(amounts, sums[:CALIBRATION_BINS], n_bins)
+    cells, sums = counts.cells("calibration"), counts.cells("sums")
+    tables = cells, cells.take(cells.coords[2] == 1), sums.take(sums.coords[1] < CALIBRATION_BINS)
+    step = CALIBRATION_BINS // n_bins
+    weight, positives, scores = (_summed(x, x.coords[1] // step, n_bins, n_parts) for x in tables)
+    return weight, positives, scores
 
 
-def calibration_error(counts: Scores, n_bins: int = 10) -> float:
-    observed, predicted, weight = calibration(counts, n_bins)
-    return float(divide((weight * np.abs(observed - predicted)).sum(), weight.sum(), np.nan))
+def calibration(counts: Scores, n_bins: int) -> tuple[Array, Array, Array]:
+    """The observed share, the mean probability and the weight of each occupied bin."""
+    weight, positives, scores = _calibration_bins(counts, n_bins, None)
+    used = weight > 0
+    return positives[used] / weight[used], scores[used] / weight[used], weight[used]
+
+
+def calibration_error(counts: Scores, n_bins: int = 10, n_parts: int | None = None) -> Any:
+    _, positives, scores = _calibration_bins(counts, n_bins, n_parts)
+    return _per_row(counts, np.abs(positives - scores).sum(axis=-1), n_parts)
+
+
+class MatrixMetric(Protocol):
+    """A metric of a confusion matrix, with its options."""
+
+    def __call__(self, confusion: Confusion) -> Array: ...
 
 
 def best_threshold(
-    counts: Scores, measure: Measure, bounds: list[tuple[Measure, float]], label: Label | None
+    counts: Scores,
+    measure: MatrixMetric,
+    bounds: Sequence[tuple[MatrixMetric, float]],
+    label: Label | None,
 ) -> float:
     """Of equally good thresholds, the highest."""
     if not len((found := histogram(counts, label)).edges):
@@ -190,11 +253,11 @@ def warn_of_logits(threshold: float) -> None:
 
 def at_threshold(
     counts: Scores, threshold: float, label: Label | None
-) -> tuple[Counts[LabelKind], float]:
+) -> tuple[Counts[Any], float]:
     """The counts of predicting positive from a threshold on, and the threshold that was used."""
     column, logits = column_of(counts, label), counts.kind.bins_hold_logits(counts)
     threshold = checked_threshold(threshold, logits)
-    _, shifts, keys = _pooled(counts, column).coords
+    _, shifts, keys = _cells_of(counts, column).coords
     edges = scores_of(keys, logits)
     if logits and 0 < threshold < 1 and threshold not in edges:
         warn_of_logits(threshold)
@@ -217,7 +280,7 @@ def at_threshold(
         return concatenate(sides)
 
     names = [False, True] if is_matrix(counts) else side_labels(counts)
-    return _as_labels(counts, names, decided, False, layers.ALL), float(threshold)
+    return counts.kind.as_labels(counts, names, decided, False, layers.ALL), float(threshold)
 
 
 def _as_scores_hold(threshold: float, scores: Array) -> float:
@@ -246,43 +309,6 @@ def side_labels(counts: Scores) -> list[Any]:
     return [(counts.kind.negatives(counts) or [unseen])[0], positive]
 
 
-def _as_labels(
-    counts: Scores,
-    names: list[Any],
-    decided: Callable[[Scores], Cells],
-    declared: bool,
-    wanted: Sequence[str],
-) -> Counts[LabelKind]:
-    """The cells that `decided` makes of each `wanted` layer, whose codes are places in `names`.
-
-    With `declared`, they keep the scores' declared labels and ignored class.
-    """
-    ignored = counts.kind.ignore_index if declared and is_matrix(counts) else None
-    options = counts.kind.labels if declared else None, counts.kind.missing, ignored
-    kind = LabelKind(*options, slicing=counts.kind.slicing)
-    tables = counts.in_layers(
-        lambda x: {"counts": decided(x), "skipped": x.cells("skipped")}, wanted
-    )
-    labels, groups = listed("labels", names), counts.groups.contents("groups")
-    return holding(kind, [Export(labels, groups, None, tables, kind.label_axes).trimmed()]).counts
-
-
 def decisions(counts: Scores, wanted: Sequence[str] = ("",)) -> Counts[Any]:
-    """The counts of predicting the likeliest class, or what reaches the threshold, by layer."""
-    if isinstance(counts.kind, ScoreSetKind):
-        sets, slicing = counts.kind.of_decisions, counts.kind.slicing
-        sets = dataclasses.replace(sets, slicing=slicing) if slicing else sets
-        names = *sets.tables, "skipped"
-        tables = counts.in_layers(lambda layer: {n: layer.cells(n) for n in names}, wanted)
-        labels, keys = counts.labels.contents("labels"), counts.groups.contents("groups")
-        return holding(sets, [Export(labels, keys, counts.width, tables, sets.label_axes)]).counts
-
-    def decided(layer: Scores) -> Cells:
-        groups, true, above = (cells := layer.cells("counts")).coords
-        if is_matrix(counts):
-            return cells
-        is_positive = true == counts.labels.find([counts.kind.pos_label])[0]
-        return cells.at(groups, is_positive.astype(np.int32), above)
-
-    classes = counts.classes() if is_matrix(counts) else side_labels(counts)
-    return _as_labels(counts, classes, decided, True, wanted)
+    found: Counts[Any] = counts.kind.decisions(counts, wanted)
+    return found

@@ -176,6 +176,13 @@ class Panes(Recent):
             (i, self.panes[i].counts) for i in sorted(self.panes) if 0 <= last - i < self.length
         ]
 
+    def steps(self) -> tuple[list[float], str | None, list[Export]] | None:
+        if self._decays:  # its panes are only a way to store the weights
+            return None
+        panes = self.live(self.end(None))
+        starts = [self.calendar.start(index) for index, _ in panes]
+        return starts, self.calendar.tz, [counts.export() for _, counts in panes]
+
     def contents(self) -> Contents:
         with self.lock:
             self.flush()

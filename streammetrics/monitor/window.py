@@ -2,8 +2,8 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterable
-from typing import Any, ClassVar, Generic, Self
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
 
 from streammetrics.accumulators.base import (
     A,
@@ -15,6 +15,7 @@ from streammetrics.accumulators.base import (
 )
 from streammetrics.core.counts import MAX_GROUPS, TOO_MANY_GROUPS, Counts
 from streammetrics.core.events import MAX_LOG, Event, EventLog
+from streammetrics.core.export import Export
 from streammetrics.core.kind import Kind
 from streammetrics.core.recorder import Recorder, holding
 from streammetrics.core.sink import Sink
@@ -22,6 +23,9 @@ from streammetrics.errors import show
 from streammetrics.inputs.batch import Batch
 from streammetrics.state import State, Stored
 from streammetrics.undo import Undo
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _TOTAL_GROUPS = 1 << 16
 
@@ -63,6 +67,10 @@ class Recent(Sink):
     @abstractmethod
     def keys(self) -> Iterable[Any]:
         """The group keys in the window, with repeats."""
+
+    def steps(self) -> tuple[list[float], str | None, list[Export]] | None:
+        """Return when each pane starts, their time zone and their counts, if there are panes."""
+        return None
 
     def limit_groups(self, n_new: int, undo: Undo) -> None:
         """End a change that brought up to `n_new` keys. Refuse more than a snapshot holds."""
@@ -115,6 +123,42 @@ class Window(Stored, Generic[A]):
     def metrics(self, *names: str, prefix: str = "") -> dict[str, float]:
         """The metrics of the rows in the window, as the accumulator's `metrics` gives them."""
         return prefixed(prefix, self._named(checked_names(names)))
+
+    def table(
+        self, *names: str, by: str | Sequence[str] | None = None, confidence: float | None = None
+    ) -> "pa.Table":
+        """Return any metrics by class, group, time or slice, with a row for each figure.
+
+        Parameters
+        ----------
+        *names : str
+            Metrics by name, as for `metrics`. With "class" in `by`, a bare name such as "recall"
+            gives a figure for each class. By default, the usual metrics.
+        by : str or list of str, optional
+            Any of "class", "group", the columns of slices and, for a `TimeWindow`, "time".
+        confidence : float, optional
+            The level of the intervals, such as 0.95. Without it, the bounds are null.
+
+        Returns
+        -------
+        pyarrow.Table
+            The columns of `by`, and then `metric`, `value`, `low`, `high` and `n_samples`, which
+            is the number of rows of that group, time or slice. A rate of 0/0 is null.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, TimeWindow
+        >>> window = TimeWindow(Accumulator(), None, "1h").update([1, 1], [1, 0], time=[0, 3600])
+        >>> window.table("accuracy", by="time")["value"].to_pylist()
+        [1.0, 0.0]
+        """
+        from streammetrics.stats.table import TIME, Timeline, axes_of, metric_table
+
+        with self._sink.lock:
+            counts, axes = self.snapshot()._sink.counts, axes_of(by)
+            steps = self._sink.steps() if TIME in axes and TIME not in counts.columns else None
+        timeline = steps and Timeline.of(*steps)
+        return metric_table(counts, checked_names(names), axes, confidence, timeline)
 
     def _named(self, names: tuple[str, ...]) -> dict[str, float]:
         return self.snapshot().metrics(*names)

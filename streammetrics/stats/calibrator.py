@@ -1,10 +1,21 @@
 """From a reference's scores to the chance that each is right, and how far later scores moved."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from streammetrics.arrays import Array
+
+N_BINS = 128  # at most, of each column
+
+
+class Scale(NamedTuple):
+    """What a reference says of one column of scores."""
+
+    edges: list[float]  # rising: the lowest score of each bin but the first
+    chances: list[float]  # of a row in each bin being of the column's class
+    shares: list[float]  # of the reference's rows
 
 
 def balanced_cuts(negatives: Array, positives: Array, n_bins: int) -> Array:

@@ -7,10 +7,10 @@ import numpy as np
 
 from streammetrics.arrays import sum_by
 from streammetrics.core.counts import Counts
-from streammetrics.kinds.estimate import N_BINS, EstimateKind, Scale
 from streammetrics.metrics import scores
 from streammetrics.public import public
 from streammetrics.stats import calibrator
+from streammetrics.stats.calibrator import N_BINS, Scale
 
 
 @public
@@ -32,7 +32,7 @@ def scale_of(reference: Counts[Any], column: int) -> Scale:
     return Scale(lowest.tolist(), chances.tolist(), shares.tolist())
 
 
-def drift(counts: Counts[EstimateKind]) -> Drift:
+def drift(counts: Counts[Any]) -> Drift:
     """Kolmogorov and Smirnov's test of each column, with Bonferroni's correction."""
     kind, cells = counts.kind, counts.cells("scores")
     if not (total := counts.cells("counts").amounts.sum()):

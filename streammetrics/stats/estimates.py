@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streammetrics.core.counts import Counts
-from streammetrics.metrics import classes, registry, scores
+from streammetrics.metrics import registry, scores
+from streammetrics.metrics.registry import METRICS, IntervalMethod
 from streammetrics.stats import jackknife, uncertainty, variance
 from streammetrics.stats.intervals import Interval, around, tail, upper_bound
 from streammetrics.stats.jackknife import Jackknife
@@ -32,13 +33,15 @@ class Level(NamedTuple):
 
 
 def interval(subject: Subject, level: Level, seed: int = 0) -> Interval[Any]:
-    uncertainty.warn_if_rare(subject.counts, subject.measure)
-    if subject.measure is not None:
-        classes.warn_if_unordered(subject.counts, subject.measure.weights)
-    return _interval(subject, level.z(subject.counts), seed)
+    # A name of sets or entities has no warning, but their methods with options do.
+    by_method = subject.name if subject.name.places is not None else None
+    uncertainty.warn_if_rare(subject.counts, subject.of_matrix or by_method)
+    subject.warn_if_unordered()
+    return interval_at(subject, level.z(subject.counts), seed)
 
 
-def _interval(subject: Subject, z: float, seed: int) -> Interval[Any]:
+def interval_at(subject: Subject, z: float, seed: int = 0) -> Interval[Any]:
+    """The interval that reaches `z` standard errors to each side."""
     counts, name = subject.counts, subject.name
     if not counts.n_samples():
         return around(*[subject.value(counts)] * 3)
@@ -46,12 +49,12 @@ def _interval(subject: Subject, z: float, seed: int) -> Interval[Any]:
         found = Jackknife.of(counts, subject.value)
         return found.interval(z, subject.limits, subject.value(counts))
     uncertainty.require_unweighted(counts)
-    if subject.measure is not None and "matrix" in counts.kind.offers:
-        return uncertainty.intervals([subject.measure], uncertainty.unweighted(counts), z, seed)[0]
+    if (measure := subject.of_matrix) is not None:
+        return uncertainty.intervals([measure], uncertainty.unweighted(counts), z, seed)[0]
     if subject.is_share:
         return subject.wilson(counts, z)
-    is_pooled = name is not None and name.average == "micro" and scores.is_matrix(counts)
-    if name is not None and name.metric == "roc-auc" and not is_pooled:
+    is_pooled = name.average == "micro" and scores.is_matrix(counts)
+    if METRICS[name.metric].interval is IntervalMethod.DELONG and not is_pooled:
         return _delong(subject, name, z)
     raise uncertainty.NoInterval(NEEDS_BUCKETS.format(subject.text))
 
@@ -80,7 +83,7 @@ def difference(old: Subject, new: Subject, level: Level, same_rows: bool = False
     """New minus old."""
     z = level.z(old.counts, new.counts)
     if not (old.counts.is_clustered and new.counts.is_clustered):
-        return variance.newcombe_interval(_interval(old, z, 0), _interval(new, z, 0))
+        return variance.newcombe_interval(interval_at(old, z), interval_at(new, z))
     gap, found = paired(old, new, same_rows)
     return variance.within(gap, found.margin(z), variance.ANY)
 

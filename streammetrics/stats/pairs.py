@@ -7,7 +7,6 @@ import numpy as np
 from streammetrics.arrays import sum_by
 from streammetrics.core.counts import Counts
 from streammetrics.kernels.keys import KeyIndex
-from streammetrics.kinds.labels import PairKind
 from streammetrics.metrics import classes, totals
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.stats import estimates, intervals, uncertainty
@@ -16,7 +15,7 @@ from streammetrics.stats.intervals import Interval
 from streammetrics.stats.subjects import Subject
 from streammetrics.stats.variance import normal_tail
 
-Pair = Counts[PairKind]
+Pair = Counts[Any]  # the joint counts of two models
 
 
 def joint_matrices(counts: Pair) -> tuple[Confusion, Confusion]:
@@ -39,11 +38,10 @@ def difference(
     options: dict[str, Any],
 ) -> Interval[Any]:
     both = Subject.of(totals.side(counts, "ab"), metric, average, options)
-    sides, measure = [totals.side(counts, model) for model in "ab"], both.measure
-    if measure is not None:
-        classes.warn_if_unordered(both.counts, measure.weights)
+    sides, measure = [totals.side(counts, model) for model in "ab"], both.of_matrix
+    both.warn_if_unordered()
     if counts.is_clustered:
-        if measure is not None and measure.average is None and both.name is None:
+        if both.name.average is None and both.name.places is not None:  # a figure for each class
             options = {"labels": both.counts.classes()} | options
         a, b = (Subject.of(side, metric, average, options) for side in sides)
         return estimates.difference(a, b, level, same_rows=True)
@@ -51,7 +49,7 @@ def difference(
     if measure is None:
         raise uncertainty.NoInterval(estimates.NEEDS_BUCKETS.format(f"the difference in {metric}"))
     measures = [measure, measure]
-    if isinstance(measure.places, slice) and measure.average is not None:
+    if not isinstance(measure.places, np.ndarray) and measure.average is not None:
         # As in each model's own counts, an average runs over the classes that it met.
         places = (classes.places(both.counts, side.classes()) for side in sides)
         measures = [measure._replace(places=own) for own in places]

@@ -15,7 +15,7 @@ from streammetrics.kernels.buckets import N_BUCKETS
 from streammetrics.kernels.keys import KeyIndex
 from streammetrics.kernels.table import Cells, concatenate
 
-_BINS = 2048  # of scores: enough for a variance, and quick to go over for every bucket
+SAMPLE_BINS = 2048  # of scores: enough for a variance, and quick to go over for every bucket
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class Samples:
         if not coords:
             return np.zeros(len(cells.rows), np.int64), ()
         if cells.rows.ndim == 2:
-            _, shifts, keys = compacted(cells.at(0 * cells.coords[0], *coords), _BINS).coords
+            _, shifts, keys = compacted(cells.at(0 * cells.coords[0], *coords), SAMPLE_BINS).coords
             return keys.searchsorted(coords[1], "right") - 1, (shifts, keys)
         codes = (index := KeyIndex(len(coords), np.int32)).intern(*coords)
         ranks, of_labels = np.argsort(self._counts.labels.order()), self._counts.kind.label_axes

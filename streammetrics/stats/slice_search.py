@@ -49,7 +49,7 @@ class Judge:
     def __init__(self, counts: Counts[Any], metric: str) -> None:
         self.subject = subject = Subject.named(counts, metric)
         self.counts = counts = subject.counts
-        label = subject.name and subject.name.label
+        label = subject.name.label
         if label and counts.n_samples() and registry.place_of(label, counts.classes()) < 0:
             raise ValueError(f"{show(metric)} names none of the classes {show(counts.classes())}.")
         if not counts.is_clustered and counts.n_samples():

@@ -2,31 +2,23 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from streammetrics.arrays import Array, sum_by
 from streammetrics.core.counts import Counts
 from streammetrics.errors import show, warn
-from streammetrics.inputs.batch import choice
 from streammetrics.kernels.sets import EXTRA
-from streammetrics.metrics import agreement, rates
+from streammetrics.metrics import rates, registry
 from streammetrics.metrics import totals as read
 from streammetrics.metrics.agreement import Confusion
-from streammetrics.metrics.classes import require_beta, stand_in
-from streammetrics.metrics.rates import Totals
-from streammetrics.report.summary import METRICS, Intervals
+from streammetrics.metrics.figures import Figures, MatrixFigures
+from streammetrics.metrics.registry import METRICS, IntervalMethod, Name
+from streammetrics.report.summary import Intervals
 from streammetrics.stats.intervals import Interval, around, redrawn, wilson_at
 from streammetrics.stats.variance import normal_quantile, normal_tail
 
-_OVERALL: dict[str, Callable[..., Array]] = {
-    "accuracy": agreement.accuracy,
-    "balanced_accuracy": agreement.balanced_accuracy,
-    "mcc": agreement.mcc,
-    "cohen_kappa": agreement.cohen_kappa,
-}
-MEASURED = (*rates.RATES, *_OVERALL)
 _PRIOR = 0.5  # rows that `_smoothed` adds to a cell, over the root of the number of classes
 _ENOUGH_ROWS = 10
 # Noise averages out over classes, and bias does not. Where the sum of 1 / rows over the classes
@@ -42,49 +34,7 @@ class NoInterval(ValueError):
     """These counts do not say how much a figure varies."""
 
 
-class Measure(NamedTuple):
-    """A metric with all its options settled."""
-
-    name: str
-    average: str | None = None
-    places: Array | slice = slice(None)
-    fill: float = 0.0
-    beta: float = 1.0
-    weights: str | None = None
-
-    @classmethod
-    def of(
-        cls, name: str, average: Any, options: dict[str, Any], chosen: Callable[..., Array | slice]
-    ) -> "Measure":
-        choice("metric", name, MEASURED)
-        if name in _OVERALL:
-            weights = options.pop("weights", None) if name == "cohen_kappa" else None
-            choice("weights", weights, (None, "linear", "quadratic"))
-            measure = cls(name, weights=weights)
-        else:
-            places = chosen(average, options.pop("labels", None), options.pop("pos_label", 1))
-            fill = stand_in(options.pop("zero_division", 0))
-            beta = require_beta(options.pop("beta", None)) if name == "fbeta" else 1.0
-            measure = cls(name, average, places, fill, beta)
-        if options:
-            raise ValueError(f"{name} has no option {next(iter(options))}.")
-        return measure
-
-    @property
-    def is_of_many(self) -> bool:
-        """Whether it is one figure of all classes, or of many."""
-        has_many = isinstance(self.places, slice) or len(self.places) > _MANY_CLASSES
-        return has_many and (self.average is not None or self.name in _OVERALL)
-
-    def __call__(self, confusion: Confusion) -> Array:
-        if self.name in _OVERALL:
-            return _OVERALL[self.name](confusion, *([self.weights] if self.weights else []))
-        measure = self if len(confusion.true) else self._replace(fill=math.nan)
-        return measure.of_totals(confusion.totals())
-
-    def of_totals(self, totals: Totals) -> Array:
-        average = "macro" if self.average == "binary" else self.average
-        return rates.rate(self.name, totals.select(self.places), average, self.fill, self.beta)
+Measure = Name
 
 
 def is_weighted(counts: Counts[Any]) -> bool:
@@ -107,42 +57,77 @@ def unweighted(counts: Counts[Any]) -> Confusion:
 
 def warn_if_rare(counts: Counts[Any], measure: Measure | None) -> None:
     """In an average over classes, one with a few rows counts as much as any."""
-    if measure is None or (measure.average != "macro" and measure.name != "balanced_accuracy"):
+    if measure is None or (measure.average != "macro" and measure.metric != "balanced-accuracy"):
         return
     cells = counts.cells("labels") if "labels" in counts.kind.tables else read.answers(counts)
     is_true = cells.coords[2] != EXTRA if "labels" in counts.kind.tables else slice(None)
     rows = sum_by(cells.coords[1][is_true], cells.rows[is_true], len(counts.labels))
     places = measure.places
-    codes = counts.class_codes()[places if isinstance(places, slice) else places[places >= 0]]
+    codes = counts.class_codes()[
+        places[places >= 0] if isinstance(places, np.ndarray) else slice(None)
+    ]
     # A class with no rows is in a macro average, if there is one, but not in balanced accuracy.
-    least = measure.name == "balanced_accuracy" or not rows.any()
+    least = measure.metric == "balanced-accuracy" or not rows.any()
     if len(rare := codes[(rows[codes] >= least) & (rows[codes] < _ENOUGH_ROWS)]):
         warn(
             f"Classes with under {_ENOUGH_ROWS} rows: {show(counts.labels.values(rare[:20]))}. "
             "Intervals of averages over classes may then be too narrow."
         )
-    elif (1 / rows[codes][rows[codes] > 0]).sum() > _MOST_BIAS and measure.name in _BIASED:
+    elif (1 / rows[codes][rows[codes] > 0]).sum() > _MOST_BIAS and measure.metric in _BIASED:
         warn(
             f"{len(codes):,} classes have few rows each. Their macro F1 or IoU is then lower than "
             "it would be on more rows, and its interval does not allow for that."
         )
 
 
-def _proportion(measure: Measure, confusion: Confusion) -> tuple[Array, Array] | None:
-    """The successes and trials of a metric that is a plain share of rows."""
-    totals = confusion.totals().select(measure.places)
-    pooled = measure.average == "micro"
-    complete = isinstance(measure.places, slice) and (confusion.pred < confusion.size).all()
-    if measure.name == "accuracy" or (pooled and complete and measure.name in (*METRICS, "fbeta")):
-        return totals.tp.sum(), totals.total[0]
-    if pooled and measure.name in ("precision", "recall"):
-        return rates.pooled(*rates.fraction(measure.name, totals))
-    if measure.name in _OVERALL or measure.name == "fbeta":
+def proportion(figures: Figures, name: Name) -> tuple[Array, Array] | None:
+    """Return the successes and trials of a metric that is a plain share of rows.
+
+    For the F1 of a class, they are those of its Jaccard index, of which F1 is a rising function.
+    """
+    metric = name.metric.replace("-", "_")
+    if not registry.is_rate(name):
+        if metric != "accuracy" and METRICS[name.metric].interval is not IntervalMethod.WILSON:
+            return None
+        tables = (
+            ("counts", "unanswered", "skipped")
+            if metric == "coverage"
+            else ("counts", "unanswered")
+        )
+        trials = np.asarray(figures.n_rows(*tables))
+        return np.rint(np.nan_to_num(name.evaluate(figures)) * trials), trials
+    if name.average == "micro":
+        totals, axis = figures.for_average(name.places)
+        tp, actual, predicted = map(axis.sum, totals[:3])
+        # With all classes and no missing prediction, these are all the accuracy.
+        is_complete = not isinstance(name.places, np.ndarray) and np.array_equal(actual, predicted)
+        if is_complete and metric in ("f1", "fbeta"):
+            return tp, actual
+        is_share = metric in ("precision", "recall")
+        return rates.pooled(*rates.fraction(metric, totals), axis) if is_share else None
+    if metric == "fbeta" or name.average not in (None, "binary"):
         return None
-    if measure.average not in (None, "binary"):
+    above, below = rates.fraction(
+        "jaccard" if metric == "f1" else metric, registry.one_class(figures, name)
+    )
+    is_by_class = name.average is None and name.label is None
+    return (above, below) if is_by_class else (above.sum(axis=-1), below.sum(axis=-1))
+
+
+def wilson_bounds(figures: Figures, name: Name, z: float) -> tuple[Array, Array] | None:
+    """Return Wilson's bounds, if the metric is a proportion or a function of one."""
+    if (share := proportion(figures, name)) is None:
         return None
-    above, below = rates.fraction("jaccard" if measure.name == "f1" else measure.name, totals)
-    return (above, below) if measure.average is None else (above.sum(), below.sum())
+    low, high = wilson_at(*share, z)
+    if name.metric == "f1" and name.average != "micro":
+        return 2 * low / (1 + low), 2 * high / (1 + high)
+    return low, high
+
+
+def _is_of_many_classes(name: Name) -> bool:
+    """Whether it is one figure of all classes, or of many."""
+    has_many = not isinstance(name.places, np.ndarray) or len(name.places) > _MANY_CLASSES
+    return has_many and (name.average is not None or not registry.is_rate(name))
 
 
 def _smoothed(confusion: Confusion) -> Confusion:
@@ -167,7 +152,7 @@ def _drawn(
     seed: int,
 ) -> tuple[Array, Array]:
     """Resampled bounds. Those that lie further out than resamples reach are stretched there."""
-    if len(table.true) > _MANY_CELLS and all(measure.is_of_many for measure in measures):
+    if len(table.true) > _MANY_CELLS and all(map(_is_of_many_classes, measures)):
         # A mean of so many parts is normal, and a few resamples tell its spread.
         margin = z * redrawn(statistic, table.amounts, _FEW_RESAMPLES, seed).std(axis=0)
         return estimate - margin, estimate + margin
@@ -184,33 +169,27 @@ def _resampled(measures: list[Measure], confusion: Confusion, z: float, seed: in
     table = _smoothed(confusion.take(np.lexsort((confusion.pred, confusion.true))))
 
     def statistic(amounts: Array) -> Array:
-        totals = (drawn := table._replace(amounts=amounts)).totals()
-        found = [m(drawn) if m.name in _OVERALL else m.of_totals(totals) for m in measures]
-        return np.stack(found, axis=1)
+        figures = MatrixFigures(table._replace(amounts=amounts))
+        return np.stack([measure.evaluate(figures) for measure in measures], axis=1)
 
     estimates = np.array([measure(confusion) for measure in measures])
-    floors = [-1 if measure.name in ("mcc", "cohen_kappa") else 0 for measure in measures]
+    floors, ceilings = np.array([METRICS[measure.metric].limits for measure in measures]).T
     low, high = _drawn(statistic, measures, estimates, table, z, seed)
-    return zip(np.maximum(low, floors), np.minimum(high, 1), strict=True)
+    return zip(np.maximum(low, floors), np.minimum(high, ceilings), strict=True)
 
 
 def intervals(
     measures: list[Measure], confusion: Confusion, z: float, seed: int
 ) -> list[Interval[Any]]:
     """Wilson's bounds where a metric is a proportion; one set of resamples for all the rest."""
-    estimates = [measure(confusion) for measure in measures]
+    figures = MatrixFigures(confusion)
+    estimates = [np.asarray(measure.evaluate(figures)) for measure in measures]
     if not len(confusion.true):
         return [around(estimate, estimate, estimate) for estimate in estimates]
-    shares = [_proportion(measure, confusion) for measure in measures]
+    shares = [wilson_bounds(figures, measure, z) for measure in measures]
     rest = [measure for measure, share in zip(measures, shares, strict=True) if share is None]
     drawn = _resampled(rest, confusion, z, seed) if rest else iter(())
-    found = []
-    for measure, estimate, share in zip(measures, estimates, shares, strict=True):
-        low, high = next(drawn) if share is None else wilson_at(*share, z)
-        if share is not None and measure.name == "f1" and measure.average != "micro":
-            low, high = 2 * low / (1 + low), 2 * high / (1 + high)  # F1 rises with Jaccard
-        found.append(around(estimate, low, high))
-    return found
+    return [around(x, *(share or next(drawn))) for x, share in zip(estimates, shares, strict=True)]
 
 
 def for_report(
@@ -227,7 +206,7 @@ def for_report(
     )
     rows: dict[Any, dict[str, Interval[Any]]] = {average: {} for average in averages}
     for measure, bounds in zip(measures, found, strict=True):
-        rows[measure.average][measure.name] = bounds
+        rows[measure.average][measure.metric] = bounds
     return Intervals(confidence, accuracy, rows.pop(None), rows)
 
 

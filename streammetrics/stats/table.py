@@ -1,0 +1,297 @@
+"""Any metric by class, group, time or slice, as an Arrow table.
+
+The rows are first arranged so that each row of the result is one slot on the first axis of the
+tables. Each metric is then computed for all slots in one call.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, NoReturn, Self
+
+import numpy as np
+import pyarrow as pa
+
+from streammetrics.arrays import Array
+from streammetrics.core import layers
+from streammetrics.core.counts import Counts
+from streammetrics.core.export import Export, Groups
+from streammetrics.core.kind import Kind
+from streammetrics.core.recorder import Recorder, holding
+from streammetrics.core.slicing import where
+from streammetrics.errors import show
+from streammetrics.inputs.times import as_datetime64
+from streammetrics.kernels.bins import compacted
+from streammetrics.kernels.table import Cells, Store
+from streammetrics.metrics import registry
+from streammetrics.metrics.figures import PartFigures
+from streammetrics.metrics.registry import METRICS, Name
+from streammetrics.stats import estimates, uncertainty, variance
+from streammetrics.stats.intervals import Interval
+from streammetrics.stats.jackknife import MIN_BUCKETS
+from streammetrics.stats.samples import SAMPLE_BINS
+from streammetrics.stats.subjects import Subject
+from streammetrics.stats.variance import Spread
+
+MAX_TABLE_ROWS = 50_000_000
+CLASS, GROUP, TIME = "class", "group", "time"
+
+
+class Timeline(NamedTuple):
+    """The panes of a window: when each starts, and its counts."""
+
+    starts: pa.Array
+    panes: Sequence[Export]
+
+    @classmethod
+    def of(cls, seconds: list[float], zone: str | None, panes: Sequence[Export]) -> "Timeline":
+        return cls(pa.array(as_datetime64(seconds)).cast(pa.timestamp("us", zone or "UTC")), panes)
+
+
+class _Partition(NamedTuple):
+    """Counts with a slot for each part of the rows, and the keys of the parts to show."""
+
+    counts: Counts[Kind]
+    slots: Array
+    keys: dict[str, pa.Array]
+
+
+def axes_of(by: str | Sequence[str] | None) -> list[str]:
+    """Check the argument `by`."""
+    names = [by] if isinstance(by, str) else list(by or ())
+    if len({*names}) < len(names) or not all(isinstance(name, str) for name in names):
+        raise ValueError(f'by takes names, each once, as in ["group", "class"], not {show(by)}.')
+    return names
+
+
+def metric_table(
+    counts: Counts[Kind],
+    names: Sequence[str],
+    by: list[str],
+    confidence: float | None,
+    timeline: Timeline | None = None,
+) -> pa.Table:
+    """Return a row for each figure. With `timeline`, `counts` is the sum of its panes."""
+    z = None if confidence is None else variance.normal_quantile(confidence)
+    columns = [name for name in by if name in counts.columns]
+    _require_axes(counts, [name for name in by if name not in columns], timeline)
+    by_class = CLASS in by and CLASS not in columns
+    partition = _partition(counts, columns, GROUP in by and not columns, timeline)
+    blocks = [
+        (prefix + text, *_figures(model, text, name, partition.slots, z))
+        for text, name in _metrics(counts.kind, names, by_class)
+        for prefix, model in partition.counts.kind.models(partition.counts).items()
+    ]
+    # Each block has a row for each part. Side by side and flattened, they give the table's rows.
+    width = sum(len(labels) for _, labels, _ in blocks)
+    part, column = np.divmod(np.arange(len(partition.slots) * width), max(width, 1))
+    found = {name: keys.take(part) for name, keys in partition.keys.items()}
+    if by_class:
+        found[CLASS] = pa.array([x for _, labels, _ in blocks for x in labels]).take(column)
+    texts = pa.array([text for text, labels, _ in blocks for _ in labels], pa.string())
+    table = {name: found[name] for name in by} | {"metric": texts.take(column)}
+    for place, name in enumerate(("value", "low", "high")):
+        values = np.hstack([np.empty((len(partition.slots), 0)), *(x[place] for *_, x in blocks)])
+        table[name] = pa.array(values.ravel(), from_pandas=True)  # NaN becomes null
+    rows = PartFigures(partition.counts).n_rows("counts", "unanswered")
+    return pa.table(table | {"n_samples": rows[partition.slots][part]})
+
+
+def _require_axes(counts: Counts[Kind], names: list[str], timeline: Timeline | None) -> None:
+    known = [CLASS, *(counts.columns if counts.kind.slicing else [GROUP])]
+    for name in names:
+        if name == TIME and timeline is None:
+            raise ValueError('by="time" needs the rows to be counted in a TimeWindow.')
+        if name not in (*known, TIME):
+            raise ValueError(f"by takes {show(known + [TIME] * bool(timeline))}, not {show(name)}.")
+
+
+def _metrics(kind: Kind, names: Sequence[str], by_class: bool) -> Iterator[tuple[str, Name]]:
+    if by_class and not names:
+        names = ["precision", "recall", "f1"]
+    for text in names or [text for text, _ in registry.offered(kind.offers, ())]:
+        if by_class and (name := registry.parse_by_class(text)) is not None:
+            registry.require_offered(kind.offers, text, name)
+            yield text, name._replace(places=slice(None))
+        else:
+            yield registry.offered(kind.offers, (text,))[0]
+
+
+def _partition(
+    counts: Counts[Kind], columns: list[str], by_group: bool, timeline: Timeline | None
+) -> _Partition:
+    """Arrange the rows by the columns of slices or by group, and by pane."""
+    slicing, kind = counts.kind.slicing, counts.kind.unsliced
+    if slicing and len(columns) > slicing.depth:
+        raise ValueError(f"These slices keep up to {slicing.depth} columns together. Raise depth.")
+    slots, keys = np.zeros(1, np.int64), {}
+    if slicing and columns:
+        wanted = slicing.in_order(counts.groups.contents("groups").tolist(), columns)
+        slots, values = counts.groups.find(wanted) + 1, list(map(where, wanted))
+        keys = {name: pa.array([value[name] for value in values]) for name in columns}
+    elif by_group:
+        order = counts.groups.order()
+        slots = np.append(order + 1, 0)
+        keys = {GROUP: pa.array([*counts.groups.values(order), None])}
+    if timeline is None and keys:  # the slots are already those of the parts
+        view = counts.by_slice() if slicing else counts
+        view.kind = kind
+        return _without_empty_parts(_Partition(view, slots, keys))
+
+    place = np.full(len(counts.groups) + 1, -1 if keys else 0)
+    place[slots] = np.arange(len(slots))
+    recorder, exports = Recorder(kind), []
+    for number, pane in enumerate([counts.export()] if timeline is None else timeline.panes):
+        if slicing:
+            pane = pane.by_slice() if columns else pane.total()
+        own = place[np.append(0, counts.groups.encode(pane.groups) + 1)]
+        exports.append(pane.repartitioned(np.where(own < 0, -1, number * len(slots) + own)))
+    recorder.counts.groups.limit = MAX_TABLE_ROWS
+    recorder.add(exports)
+    order = recorder.counts.groups.order()
+    pane_numbers, places = np.divmod(
+        np.array(recorder.counts.groups.values(order), int), len(slots)
+    )
+    keys = {name: values.take(places) for name, values in keys.items()}
+    if timeline is None:
+        return _Partition(recorder.counts, order + 1, keys)
+    keys[TIME] = timeline.starts.take(pane_numbers)
+    return _without_empty_parts(_Partition(recorder.counts, order + 1, keys))
+
+
+def _without_empty_parts(partition: _Partition) -> _Partition:
+    counts, slots, keys = partition
+    has_rows = PartFigures(counts).n_rows("counts", "unanswered", "skipped")[slots] > 0
+    return _Partition(
+        counts, slots[has_rows], {name: x.filter(has_rows) for name, x in keys.items()}
+    )
+
+
+def _figures(
+    counts: Counts[Kind], text: str, name: Name, slots: Array, z: float | None
+) -> tuple[list[object], Interval[Array]]:
+    """Return the classes that a metric has a figure for, and arrays by part and by those."""
+    subject = Subject.of_name(counts, text, name)
+    labels: list[object] = [None]
+    if name.places is not None:
+        labels = registry.classes_of(subject.counts, name)
+        if len(slots) * len(labels) > MAX_TABLE_ROWS:
+            raise ValueError(
+                f"{text} of {len(labels):,} classes in {len(slots):,} parts would make over "
+                f"{MAX_TABLE_ROWS:,} rows. Name the classes that you need, as in {text}:CLASS."
+            )
+    elif name.label is not None:
+        labels = [registry.label_of(subject.counts, name.label)]
+    if name.places is not None and not registry.is_rate(name):
+        parts = [
+            _figures(counts, text, name._replace(places=None, label=str(label)), slots, z)[1]
+            for label in labels
+        ]
+        return labels, Interval(*map(np.hstack, zip(*parts, strict=True)))
+    if name.average in (None, "micro"):
+        subject = subject._replace(name=name._replace(fill=math.nan))
+    value = _evaluate(subject, subject.counts)
+    bounds = [np.full(value.shape, np.nan)] * 2 if z is None else _bounds(subject, value, slots, z)
+    low, high = (np.where(np.isnan(value), np.nan, bound)[slots] for bound in bounds)
+    return labels, Interval(value[slots], low, high)
+
+
+def _evaluate(subject: Subject, counts: Counts[Kind], strict: bool = False) -> Array:
+    """Return the metric by slot, with a column for each class or else one."""
+    figures = PartFigures(counts, strict)
+    return np.reshape(subject.name.evaluate(figures), (figures.n_parts, -1))
+
+
+def _bounds(subject: Subject, value: Array, slots: Array, z: float) -> Sequence[Array]:
+    counts = subject.counts
+    if not counts.n_samples():
+        return value, value
+    if counts.is_clustered:
+        return _by_jackknife(subject, value, z)
+    uncertainty.require_unweighted(counts)
+    may_be_share = subject.of_matrix is not None or subject.is_share
+    if may_be_share and (found := uncertainty.wilson_bounds(PartFigures(counts), subject.name, z)):
+        return [bound.reshape(value.shape) for bound in found]
+    return _part_by_part(subject, value, slots, z)
+
+
+def _part_by_part(subject: Subject, value: Array, slots: Array, z: float) -> Sequence[Array]:
+    """Resample each part in turn. Drawing the resamples takes most of the time in any case."""
+    counts, name = subject.counts, subject.name._replace(fill=0.0)
+    numbered = holding(counts.kind, [counts.export().repartitioned(np.arange(len(value)))]).counts
+    parts = Groups(
+        numbered.export(), numbered.groups, lambda _, x: holding(counts.kind, [x]).counts
+    )
+    names = [name]
+    if name.places is not None:
+        names = [name._replace(places=None, label=str(label)) for label in counts.classes()]
+    bounds = np.full((2, *value.shape), np.nan)
+    for slot in slots.tolist():
+        for column in np.flatnonzero(~np.isnan(value[slot])).tolist():
+            part = Subject(parts[slot], subject.text, names[column])
+            bounds[:, slot, column] = estimates.interval_at(part, z)[1:]
+    return list(bounds)
+
+
+class _FixedTable:
+    """Cells that are only read, and that may repeat or be empty."""
+
+    def __init__(self, cells: Cells) -> None:
+        self._cells = cells
+
+    def cells(self) -> Cells:
+        return self._cells
+
+    def n_rows(self) -> int:
+        return int(self._cells.rows.sum())
+
+    def add(self, *_: object) -> NoReturn:
+        raise NotImplementedError
+
+    def copy(self) -> Self:
+        return self
+
+
+def _by_jackknife(subject: Subject, value: Array, z: float) -> Sequence[Array]:
+    """Leave each bucket of clusters out of all parts at once."""
+    counts = subject.counts
+    tables = {
+        layers.plain(name): counts.cells(name)
+        for name in counts.tables
+        if layers.of(name) == layers.BUCKETS
+    }
+
+    def keeping(is_kept: Callable[[Array], Array]) -> Counts[Kind]:
+        # The other cells stay, with no rows, so that each part keeps its classes.
+        stores: dict[str, Store] = {}
+        for name, (coords, rows, weights) in tables.items():
+            slots, buckets = np.divmod(coords[0], layers.STRIDE)
+            mask = functools.partial(np.multiply, is_kept(buckets))
+            cells = Cells(
+                (slots, *coords[1:]), mask(rows.T).T, None if weights is None else mask(weights.T).T
+            )
+            stores[name] = _FixedTable(compacted(cells, SAMPLE_BINS) if rows.ndim == 2 else cells)
+        view = counts.holding(stores)
+        view.groups = counts.groups
+        return view
+
+    judged = (tables[name].coords[0] for name in tables.keys() & {"counts", "unanswered"})
+    slots, buckets = np.divmod(np.unique(np.concatenate([*judged])), layers.STRIDE)
+    n_buckets = np.bincount(slots, minlength=len(value))[:, None]
+    # As in `Jackknife`, a rate that loses its last case in a resample counts as 0 there.
+    plain = subject._replace(name=subject.name._replace(fill=0.0))
+    whole = _evaluate(plain, keeping(lambda found: found >= 0))
+    squares, fourth_powers = np.zeros((2, *value.shape))
+    for bucket in np.unique(buckets).tolist():
+        square = np.square(
+            _evaluate(plain, keeping(functools.partial(np.not_equal, bucket))) - whole
+        )
+        squares, fourth_powers = squares + square, fourth_powers + np.square(square)
+    n_enough = np.where(n_buckets < MIN_BUCKETS, np.nan, n_buckets)
+    margin = Spread.of_sums(n_enough, squares, fourth_powers).margin(z)
+    found = variance.within(value, margin, limits := METRICS[subject.name.metric].limits)
+    if (variance.is_unvaried(found, limits) & ~np.isnan(n_enough)).any():
+        alone = (keeping(functools.partial(np.equal, x)) for x in np.unique(buckets).tolist())
+        n_informative = sum(~np.isnan(_evaluate(plain, one, strict=True)) for one in alone)
+        found = variance.unvaried(found, np.asarray(n_informative), z, limits)
+    return [np.where(np.isnan(n_enough), np.nan, bound) for bound in found[1:]]
