@@ -10,6 +10,7 @@ from typing import Any, SupportsInt
 
 import numpy as np
 
+from streammetrics.advice import Advice
 from streammetrics.arrays import Array
 
 
@@ -21,7 +22,7 @@ class RowError(ValueError):
 
     index: str | None = None  # where that row is, in an argument with several axes
 
-    def __init__(self, argument: str, problem: str, row: SupportsInt, remedy: str) -> None:
+    def __init__(self, argument: str, problem: str, row: SupportsInt, remedy: str | Advice) -> None:
         super().__init__()
         self.argument, self.problem, self.remedy = argument, problem, remedy
         is_mask = isinstance(row, np.ndarray) and row.ndim
@@ -44,6 +45,14 @@ class RowError(ValueError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.argument, self.problem, self.row, self.remedy), vars(self)
+
+
+class NotALabel(RowError):
+    """A single value that can be no label or key, such as a fractional number."""
+
+
+class MixedTypes(RowError):
+    """A label or a key is text where the others are numbers, or the other way round."""
 
 
 @contextmanager
@@ -79,7 +88,7 @@ def _also(category: type[Warning]) -> type[Warning]:
     return type("UndefinedMetricWarning", (UndefinedMetricWarning, category), {})
 
 
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
+def warn(message: str | Advice, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's line, however deep in the package the cause lies."""
     # Filters written for scikit-learn's category keep working after a change of import.
     if category is UndefinedMetricWarning and (theirs := sys.modules.get("sklearn.exceptions")):
@@ -89,4 +98,4 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
         frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("streammetrics.")
     ):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(str(message), category, stacklevel=level)

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from streammetrics.accumulators import signatures
+from streammetrics.advice import (
+    Advice,
+)
 from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export, Groups
@@ -28,6 +31,9 @@ if TYPE_CHECKING:
 
 A = TypeVar("A", bound="BaseAccumulator")
 
+MAKE_PARTS_ALIKE = Advice(
+    "Make every part from one object, with empty().", "Make all states with the same options."
+)
 _COLUMNS_FOLLOW = "The columns of scores and indicators are taken to follow it."
 
 
@@ -286,7 +292,7 @@ def require_alike(accumulator: BaseAccumulator, other: object) -> None:
         if ours.get(name) != others.get(name):
             raise ValueError(
                 f"Cannot merge {name}={show(others.get(name))} into {name}={show(ours.get(name))}. "
-                "Make every part from one accumulator, with empty()."
+                f"{MAKE_PARTS_ALIKE}"
             )
 
 

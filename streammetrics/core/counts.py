@@ -5,6 +5,9 @@ from typing import Any, Generic, Protocol, Self, TypeVar, final
 
 import numpy as np
 
+from streammetrics.advice import (
+    Advice,
+)
 from streammetrics.arrays import Array, Label
 from streammetrics.core import layers
 from streammetrics.core.export import Export, Layout
@@ -33,7 +36,11 @@ _TOO_MANY_LABELS = _TOO_MANY.format(MAX_LABELS, "labels")
 TOO_MANY_GROUPS = _TOO_MANY.format(MAX_GROUPS, "groups")
 _TOO_MANY_SLICES = _TOO_MANY.format(MAX_GROUPS, "slices")
 
-MIXED = "Rows with and without clusters cannot be counted together. Give cluster= to all, or none."
+_MIXED = "Rows with and without clusters cannot be counted together."
+MIXED = Advice(
+    f"{_MIXED} Give cluster= to all, or none.",
+    f"{_MIXED} Make all states with the same --cluster, --id and --confidence.",
+)
 
 
 @final

@@ -11,6 +11,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from streammetrics.advice import (
+    Advice,
+    option,
+)
 from streammetrics.arrays import Array, Label
 from streammetrics.core import layers
 from streammetrics.core.counts import MAX_LABELS, Counts
@@ -127,7 +131,8 @@ class Kind(ABC):
         choice("missing", self.missing, ("raise", "skip", "wrong"))
         if self.missing == "wrong" and "unanswered" not in self.tables:
             raise ValueError(
-                'missing="wrong" needs one predicted label per row, not scores or lists.'
+                f"{option('missing', 'wrong')} needs one predicted label per row, not scores or "
+                "lists."
             )
         _ = self.declared  # so that bad labels are refused at once
 
@@ -254,7 +259,11 @@ class Kind(ABC):
         if not 0 < (n := len(self.labels)) <= MAX_LABELS:
             raise ValueError(f"There must be from 1 to {MAX_LABELS:,} labels, not {n:,}.")
         vocabulary = Vocabulary(MAX_LABELS, "")
-        remedy = f"The declared labels are {show(list(self.labels[:20]))}."
+        listing = show(list(self.labels[:20]))
+        remedy = Advice(
+            f"The declared labels are {listing}.",
+            f"The classes, which --labels sets, are {listing}.",
+        )
         vocabulary.declare(listed("labels", self.labels), remedy)
         if (extra := self.non_class()) is not None:
             vocabulary.admit(extra)

@@ -5,6 +5,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
+from streammetrics.advice import Advice
 from streammetrics.arrays import Array
 from streammetrics.core import crossing, layers, slicing
 from streammetrics.core.counts import MIXED, Counts
@@ -13,7 +14,7 @@ from streammetrics.core.export import Export
 from streammetrics.core.kind import Additions, Input, Kind, Rows, Values
 from streammetrics.core.rows import screen
 from streammetrics.core.sink import Sink
-from streammetrics.errors import RowError, renumbered, show_number
+from streammetrics.errors import MixedTypes, RowError, renumbered, show_number
 from streammetrics.inputs import clusters
 from streammetrics.inputs.amounts import MAX_ROWS, TOO_MANY_ROWS, read_counts, read_weights
 from streammetrics.inputs.batch import Batch, Part, read_keys
@@ -24,6 +25,10 @@ from streammetrics.kernels.threads import shares, spread
 from streammetrics.undo import Undo
 
 _WAITING_VALUES, _WAITING_BATCHES = 1 << 16, 128
+_AS_ONE_TYPE = Advice(
+    "Numbers and text do not mix; convert them all to one type.",
+    "Numbers and text do not mix; make the states with --text-labels.",
+)
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -128,7 +133,7 @@ class Recorder(Sink, Generic[K]):
     def count_shaped(self, batch: Batch, outer: Undo | None) -> None:
         """3. A fast path takes the whole batch, or else chunks bound the memory."""
         if self.counts.is_clustered and batch.buckets is None:
-            raise ValueError(MIXED)
+            raise ValueError(str(MIXED))
         if self.kind.slicing or batch.buckets is not None:
             longest = crossing.chunk_rows(batch)
         elif batch.counts is None and any(fast(self, batch, outer) for fast in self.kind.shortcuts):
@@ -251,8 +256,9 @@ class Recorder(Sink, Generic[K]):
                 try:
                     codes = into.labels.encode(export.labels), into.groups.encode(export.groups)
                 except RowError as error:
+                    remedy = _AS_ONE_TYPE if isinstance(error, MixedTypes) else error.remedy
                     raise ValueError(
-                        f"Cannot merge {error.argument} that hold {error.problem}. {error.remedy}"
+                        f"Cannot merge {error.argument} that hold {error.problem}. {remedy}"
                     ) from None
                 if into.kind.slicing:
                     keys, new = export.groups.tolist(), export.groups.take(codes[1] >= n_keys)
@@ -343,10 +349,10 @@ def keep_width(counts: Counts[Any], width: int | None, name: str) -> None:
 def _keep_clustered(counts: Counts[Any], export: Export) -> None:
     if export.has_rows(layers.BUCKETS):
         if not counts.is_clustered and counts.tables.keys() - {"skipped", "slices/skipped"}:
-            raise ValueError(MIXED)
+            raise ValueError(str(MIXED))
         counts.is_clustered = True
     elif counts.is_clustered and export.has_rows():
-        raise ValueError(MIXED)
+        raise ValueError(str(MIXED))
 
 
 def _multiplied(weights: Array, counts: Array | None) -> Array:

@@ -14,8 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streammetrics.advice import (
+    Advice,
+)
 from streammetrics.arrays import Array, objects
-from streammetrics.errors import RowError, show, show_number
+from streammetrics.errors import NotALabel, show, show_number
 from streammetrics.inputs.batch import read_keys
 from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column
 from streammetrics.inputs.containers import column, is_scalar
@@ -26,7 +29,7 @@ from streammetrics.kernels.threads import shares, spread
 MAX_VALUES = 10_000  # of one column
 MAX_WAYS = 2_000  # sets of columns
 _HEAD_ROWS = 1 << 15
-_CUT = "Cut numbers into ranges, with bins=."
+_CUT = Advice("Cut numbers into ranges, with bins=.", "Cut numbers into ranges, with --bins.")
 _TOO_MANY = f"That is more than {MAX_VALUES:,} values. Leave out a column of IDs. {_CUT}"
 _SORTS = {str: "text", int: "numbers", bool: "booleans"}
 
@@ -172,8 +175,8 @@ class Slicing(NamedTuple):
             # A code for no value only if some row needs it: fewer codes take fewer passes.
             gap = [None] * ((labels := read_keys(source)).absent is not None)
             codes = values.slots(labels) if gap else values.encode(labels)
-        except RowError as error:
-            error.remedy += f" {_CUT}" * error.remedy.startswith("Use integers")
+        except NotALabel as error:
+            error.remedy = f"{error.remedy} {_CUT}"
             raise
         return Keys(codes, [line(name, x) for x in (*gap, *values.values(np.arange(len(values))))])
 

@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.advice import (
+    Advice,
+)
 from streammetrics.errors import RowError, show_number
 from streammetrics.inputs.batch import Numbers
 from streammetrics.inputs.column import Column, from_objects
@@ -35,7 +38,8 @@ def read_counts(source: Column) -> Numbers:
     values = held.values if held.values.dtype.kind in "iu" else numbers.values
     values = values if numbers.absent is None else np.where(numbers.absent, 1, values)
     if (odd := (values < 0) | (values != np.floor(values))).any():
-        remedy = "A count is a whole number of rows, from 0 on. Other amounts go to sample_weight."
+        weights = Advice("sample_weight", "--weight")
+        remedy = f"A count is a whole number of rows, from 0 on. Other amounts go to {weights}."
     elif (odd := np.cumsum(values, dtype=np.float64) > MAX_ROWS).any():
         remedy = TOO_MANY_ROWS
     else:

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from streammetrics.advice import (
+    Advice,
+)
 from streammetrics.arrays import Array
 from streammetrics.errors import RowError, show, show_number
 from streammetrics.inputs import clusters
@@ -148,7 +151,8 @@ def _keys(group: Any) -> Column:
 
 def read_keys(group: Column) -> Coded:
     if (keys := group.as_matrix()).width is not None or isinstance(keys, SetColumn):
-        raise ValueError(f"{group.name} has several keys per row. Give Slices a column for each.")
+        remedy = Advice("Give Slices a column for each.", "Repeat --by, with a column for each.")
+        raise ValueError(f"{group.name} has several keys per row. {remedy}")
     return keys.labels()
 
 

@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.advice import (
+    USE_MULTILABEL,
+)
 from streammetrics.arrays import Array, frozen, objects
 from streammetrics.errors import RowError, show
 from streammetrics.inputs.labels import TRUTH_FIRST, Coded, factorize, is_missing, no_label
@@ -110,12 +113,12 @@ class ArrayColumn(Column):
 
     def labels(self) -> Coded:
         if self.width is not None:
-            order = f" {TRUTH_FIRST}" * (self.name == "y_true" and self.is_float())
+            order = str(TRUTH_FIRST) * (self.name == "y_true" and self.is_float())
             raise ValueError(
                 f"{self.name} has {self.width} columns, and needs one label per row.{order} If it "
                 "is one-hot, pass its argmax(axis=1). For masks and padded sequences, pass "
-                "flatten=True, or the class_axis of their scores. For other indicators, use "
-                "MultilabelAccumulator."
+                "flatten=True, or the class_axis of their scores. For other indicators, "
+                f"{USE_MULTILABEL}."
             )
         kind = self.values.dtype.kind
         if _is_foreign(self.values.dtype):

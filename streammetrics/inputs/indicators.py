@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streammetrics.advice import (
+    Advice,
+)
 from streammetrics.arrays import Array
 from streammetrics.errors import RowError, renumbered, show_number, warn
 from streammetrics.inputs.batch import Numbers
@@ -11,7 +14,10 @@ from streammetrics.inputs.column import ArrayColumn, Column, from_objects
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.lists import FLATTEN, SetColumn, Sets, rows_of
 
-_REMEDY = "An indicator matrix holds 0 and 1; for scores, give MultilabelAccumulator a threshold."
+_REMEDY = Advice(
+    "An indicator matrix holds 0 and 1; for scores, give MultilabelAccumulator a threshold.",
+    "An indicator matrix holds 0 and 1; for scores, pass --threshold.",
+)
 _NO_PROBABILITIES = (
     "y_pred has scores outside 0 to 1, such as logits, and the threshold applies to them as they "
     "are. For logits, a probability of 0.5 is threshold=0."

@@ -13,10 +13,14 @@ from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
 
+from streammetrics.advice import (
+    SCORES,
+    Advice,
+)
 from streammetrics.arrays import Array, Label
-from streammetrics.errors import RowError, show
+from streammetrics.errors import NotALabel, RowError, show
 
-TRUTH_FIRST = "The truth is the first argument."
+TRUTH_FIRST = Advice(" The truth is the first argument.", "")
 INT64 = range(-(2**63), 2**63)
 
 
@@ -104,14 +108,15 @@ def no_label(argument: str, value: object, row: SupportsInt) -> RowError:
     """The error for a value that `plain` refuses."""
     remedy = "Use integers, booleans, whole floats or text."
     if isinstance(value, float | np.floating | decimal.Decimal) and argument.startswith("y_"):
-        remedy = "Labels are whole numbers or text; scores go to ScoreAccumulator."
-        remedy += f" {TRUTH_FIRST}" * (argument == "y_true")
+        remedy = f"Labels are whole numbers or text; scores go to {SCORES}."
+        remedy += str(TRUTH_FIRST) * (argument == "y_true")
         return RowError(argument, f"the fractional value {value}", row, remedy)
     if isinstance(value, list | tuple | set | frozenset | np.ndarray):
         remedy = "The other rows hold one label each; give this one a single label too."
     if isinstance(value, dict):
         remedy = "Pass the field that holds the label."
-    return RowError(argument, f"the value {show(value)}", row, remedy)
+    is_single = not isinstance(value, list | tuple | set | frozenset | np.ndarray | dict)
+    return (NotALabel if is_single else RowError)(argument, f"the value {show(value)}", row, remedy)
 
 
 def checked(values: Any, argument: str) -> list[Label]:

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streammetrics.advice import (
+    USE_MULTILABEL,
+)
 from streammetrics.arrays import Array
 from streammetrics.errors import RowError, renumbered
 from streammetrics.inputs.column import ArrayColumn, Column, from_objects
@@ -130,7 +133,7 @@ class SetColumn(Column):
             sequences = self.width is None and self.look_like_sequences(self.item_labels())
         except RowError:  # scores, in rows that differ in length or they would be a matrix
             raise self._ragged() from None
-        remedy = FLATTEN if sequences else "For sets of labels, use MultilabelAccumulator."
+        remedy = FLATTEN if sequences else f"For sets of labels, {USE_MULTILABEL}."
         raise ValueError(f"{self.name} has several labels per row. {remedy}")
 
     def in_numpy(self) -> ArrayColumn:

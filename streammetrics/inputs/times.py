@@ -10,6 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.advice import (
+    Advice,
+)
 from streammetrics.arrays import Array
 from streammetrics.errors import RowError, show
 from streammetrics.inputs.batch import same_length
@@ -165,7 +168,8 @@ def require_believable(times: Array, max_ahead: float | None) -> None:
             odd,
             "Numbers are epoch seconds; divide milliseconds by 1000.",
         )
-    remedy = f"That is over {max_ahead:g} s ahead of the clock. Check its zone, or raise max_ahead."
+    limit = Advice("max_ahead", "--max-ahead")
+    remedy = f"That is over {max_ahead:g} s ahead of the clock. Check its zone, or raise {limit}."
     raise RowError("time", f"the value {as_datetime64(times[row]).astype('M8[s]')}Z", odd, remedy)
 
 

@@ -6,8 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from streammetrics.advice import Advice
 from streammetrics.arrays import Array, Label, objects
-from streammetrics.errors import RowError, renumbered, show
+from streammetrics.errors import MixedTypes, RowError, renumbered, show
 from streammetrics.inputs.labels import INT64, Coded, factorize
 from streammetrics.kernels.keys import KeyIndex
 from streammetrics.undo import Undo
@@ -26,7 +27,7 @@ class Vocabulary:
     Numbers that fit 64 bits live in an index that kernels probe; all else lives in a dict.
     """
 
-    def __init__(self, limit: int, remedy: str) -> None:
+    def __init__(self, limit: int, remedy: str | Advice) -> None:
         self.limit, self.remedy = limit, remedy
         self.value_type: type | None = None
         self.declared = 0  # the number of declared values, if it can take no others
@@ -36,7 +37,7 @@ class Vocabulary:
         self._listing: list[Any] | None = None
         self._members: frozenset[Any] = frozenset()
 
-    def declare(self, labels: Coded, remedy: str) -> None:
+    def declare(self, labels: Coded, remedy: str | Advice) -> None:
         """Hold exactly these values, in this order and type."""
         codes = self.encode(labels)
         if len(self) < len(codes):
@@ -231,7 +232,7 @@ class Vocabulary:
                 this, others = ("the number", "text") if is_text else ("the text", "numbers")
                 remedy = f"The other values are {others}; convert them all to one type."
                 unlike = alike(np.array([isinstance(x, str) != is_text for x in labels]))
-                return RowError(coded.name, f"{this} {show(label)}", unlike, remedy)
+                return MixedTypes(coded.name, f"{this} {show(label)}", unlike, remedy)
             if code < 0:
                 new.add(label)
                 if len(self) + len(new) > self.limit:

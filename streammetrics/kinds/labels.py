@@ -6,6 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from streammetrics.advice import (
+    LABELS,
+    USE_MULTILABEL,
+)
 from streammetrics.arrays import Array, Label
 from streammetrics.core import layers
 from streammetrics.core.counts import Counts
@@ -71,7 +75,7 @@ class LabelKind(Kind):
         if not column.is_float():
             raise ValueError(
                 f"{of.name} is a matrix of integers. Pass one label per row, float scores with a "
-                "column per class or, for indicators, use MultilabelAccumulator. Beside one true "
+                f"column per class or, for indicators, {USE_MULTILABEL}. Beside one true "
                 "label per row, give the argmax of each one-hot row."
             )
         if column.width != ((n_labels := len(self.labels or ())) or column.width or 1):
@@ -92,7 +96,7 @@ class LabelKind(Kind):
             if part.n_scores:
                 raise ValueError(
                     f"{part.name} holds scores, and y_true holds text. Say which label each "
-                    "column stands for, with labels=[...]."
+                    f"column stands for, with {LABELS}."
                 )
         if self.missing == "wrong" and (gaps := _gaps(rows)).any():
             return self._with_gaps(rows, gaps)

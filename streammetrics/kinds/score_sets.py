@@ -8,6 +8,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from streammetrics.advice import (
+    MULTILABEL,
+)
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export
@@ -69,7 +72,7 @@ class ScoreSetKind(ScoreKind):
             return self.of_decisions.shape(counts, of, column)
         column = super().shape(counts, of, column if column.width is None else _unnamed(column))
         if column.width is None and not np.isnan(column.numbers()).all():
-            raise ValueError("With multilabel=True, y_score needs a column for each label.")
+            raise ValueError(f"With {MULTILABEL}, y_score needs a column for each label.")
         return column
 
     def align(self, counts: Counts[Any], columns: Sequence[Column]) -> Sequence[Column]:

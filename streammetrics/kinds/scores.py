@@ -7,6 +7,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from streammetrics.advice import (
+    LABELS,
+    MULTILABEL,
+    Advice,
+    option,
+)
 from streammetrics.arrays import Array, Label, sum_by
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export
@@ -32,6 +38,7 @@ _FINITE = float(np.finfo(np.float64).max)
 _ROUNDING = 1e-4  # how far a sum of narrow floats may take a probability past 0 or 1
 _CHUNK_ROWS = 1 << 20
 _SCRATCH_UP_TO = 32  # columns; wider histograms are too large to hold once more per thread
+_POS_LABEL = Advice("pos_label", "--pos-label")
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +87,10 @@ class ScoreKind(Kind):
         """A lone logit ranks as it is; those of a matrix only after softmax."""
         return self.logits and counts.width == 1
 
+    def _positive(self) -> Advice:
+        label = show(self.pos_label)
+        return Advice(f"pos_label={label}", f"the positive label {label}")
+
     def negatives(self, counts: Counts[Any]) -> list[Any]:
         return [label for label in counts.classes() if label != self.pos_label]
 
@@ -120,10 +131,10 @@ class ScoreKind(Kind):
     def shape(self, counts: Counts[Any], of: Input, column: Column) -> Column:
         column = column.as_matrix()
         if of.role is Role.TRUTH and (column.width or isinstance(column, SetColumn)):
-            order = f" {TRUTH_FIRST}" * column.is_float()
+            order = str(TRUTH_FIRST) * column.is_float()
             raise ValueError(
                 f"y_true has several values per row.{order} For indicators or sets, pass "
-                "multilabel=True; for masks and padded sequences, flatten=True or the class_axis "
+                f"{MULTILABEL}; for masks and padded sequences, flatten=True or the class_axis "
                 "of their scores. If it is one-hot, pass its argmax(axis=1)."
             )
         if of.role is Role.PREDICTION and column.width is not None:
@@ -163,7 +174,8 @@ class ScoreKind(Kind):
             scores.require(-_FINITE, _FINITE, "Logits must be finite.")
         elif scores.low < 0 or scores.high > 1:
             remedy = (
-                "Scores are probabilities. Divide percentages by 100; for logits, pass logits=True."
+                "Scores are probabilities. Divide percentages by 100; for logits, pass "
+                f"{option('logits', True)}."
             )
             scores.require(-_ROUNDING, 1 + _ROUNDING, remedy)
             return scores._replace(values=scores.values.clip(0, 1))
@@ -182,8 +194,8 @@ class ScoreKind(Kind):
     def check(self, counts: Counts[Any]) -> None:
         if counts.width == 1 and len(others := self.negatives(counts)) > 1:
             raise ValueError(
-                f"One column of scores needs pos_label={show(self.pos_label)} and one other label, "
-                f"not {show(others)}. Set pos_label, or give a column of scores per class."
+                f"One column of scores needs {self._positive()} and one other label, "
+                f"not {show(others)}. Set {_POS_LABEL}, or give a column of scores per class."
             )
 
     def cells(self, rows: Rows) -> Additions:
@@ -199,7 +211,8 @@ class ScoreKind(Kind):
             )
         if self.logits and _are_probabilities(scores[:16]):
             warn(
-                "These scores are probabilities, as each row adds up to 1. With logits=True they "
+                "These scores are probabilities, as each row adds up to 1. With "
+                f"{option('logits', True)} they "
                 "go through a softmax again, which gives wrong losses and calibration."
             )
         codes, slots = self.true_columns(rows, true, scores.shape[1]), rows.slots()
@@ -218,9 +231,7 @@ class ScoreKind(Kind):
         """The column of each true label. Here a label's code is its column."""
         if self.labels is None:
             rows.codes(listed("y_score", range(width)))
-        remedy = (
-            f"The columns of y_score stand for 0 to {width - 1}; name others with labels=[...]."
-        )
+        remedy = f"The columns of y_score stand for 0 to {width - 1}; name others with {LABELS}."
         try:
             codes = rows.codes(true)
         except RowError as error:
@@ -246,8 +257,8 @@ class ScoreKind(Kind):
                     "y_true",
                     f"the label {show(_label_at(true, row))}",
                     strays,
-                    f"One column of scores needs pos_label={show(self.pos_label)} and one other "
-                    "label of its type. Set pos_label, or give a column of scores per class.",
+                    f"One column of scores needs {self._positive()} and one other "
+                    f"label of its type. Set {_POS_LABEL}, or give a column of scores per class.",
                 )
         with renumbered(firsts):
             return positive, rows.codes(true.take(firsts))

@@ -6,6 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from streammetrics.advice import (
+    LABELS,
+    Advice,
+)
 from streammetrics.arrays import Array
 from streammetrics.core.counts import MAX_LABELS, Counts
 from streammetrics.core.kind import (
@@ -141,7 +145,7 @@ class SetKind(Kind):
         except RowError:
             raise ValueError(
                 f"{name} is a matrix, and the labels are text. Say which label each column stands "
-                "for, with labels=[...]."
+                f"for, with {LABELS}."
             ) from None
 
     def _encoded(self, rows: Rows, sets: LabelSets) -> tuple[Array, Array]:
@@ -164,6 +168,6 @@ def _with_rows(column: Column) -> Column:
     if all(map(is_missing, column.tolist())):
         return SetColumn.of_missing(column)
     raise ValueError(
-        f"{column.name} has one value per row. Pass a matrix or a set of labels per row, or use "
-        "Accumulator."
+        f"{column.name} has one value per row. Pass a matrix or a set of labels per row, or "
+        f"{Advice('use Accumulator', 'leave out --task')}."
     )

@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.advice import (
+    LABELS,
+)
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Additions, Kind, Rows, Shortcut
@@ -87,7 +90,7 @@ def warn_of_strays(rows: Rows) -> None:
     if is_stray.any():
         warn(
             f"y_true has {true.codes[is_stray.argmax()]}, and the columns of scores stand for 0 to "
-            f"{n_scores - 1}. Pass padding as ignore_index, or name the columns with labels=[...]."
+            f"{n_scores - 1}. Pass padding as ignore_index, or name the columns with {LABELS}."
         )
 
 

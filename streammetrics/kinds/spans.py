@@ -8,6 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from streammetrics.advice import (
+    Advice,
+)
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Additions, Axis, Feature, Input, Kind, Role, Rows, Values
@@ -22,8 +25,10 @@ from streammetrics.kernels import spans
 from streammetrics.kernels.table import Cells
 
 _CHUNK_TAGS = 1 << 20
-_LENIENT_BILOU = (
-    'With no scheme, L- and U- end no entity, as in seqeval and conlleval. Pass scheme="BILOU".'
+_NO_ENDS = "With no scheme, L- and U- end no entity, as in seqeval and conlleval."
+_LENIENT_BILOU = Advice(f'{_NO_ENDS} Pass scheme="BILOU".', f"{_NO_ENDS} Pass --scheme BILOU.")
+_ONE_SEQUENCE = Advice(
+    "Put a single sequence in a list, or use update_one.", "Or leave out --task."
 )
 
 
@@ -107,10 +112,7 @@ class SpanKind(Kind):
             return grids.sequences(grids.flat(column), len(column))
         if all(map(is_missing, column.tolist())):
             return SetColumn.of_missing(column)
-        raise ValueError(
-            f"{of.name} needs a list of tags in each row. Put a single sequence in a list, or use "
-            "update_one."
-        )
+        raise ValueError(f"{of.name} needs a list of tags in each row. {_ONE_SEQUENCE}")
 
     def widened(self, of: Input, column: Column) -> Column:
         lists = self.shape(Counts(self), of, column)
@@ -169,7 +171,11 @@ class SpanKind(Kind):
         if self.tags is not None:
             return f"The tags, from ID 0 on, are {show(self.tags)}."
         is_id = not isinstance(value, str)
-        return "Name the IDs with tags=[...]." if is_id else schemes.advice(self.scheme)
+        return (
+            f"Name the IDs with {Advice('tags=[...]', '--labels')}."
+            if is_id
+            else schemes.advice(self.scheme)
+        )
 
     def cells(self, rows: Rows) -> Additions:
         true, pred = rows.parts

@@ -4,11 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streammetrics.advice import (
+    Advice,
+)
 from streammetrics.arrays import Array, sum_by
 from streammetrics.metrics.axes import DENSE, Axis
 from streammetrics.metrics.rates import Totals, divide, mean
 
 MAX_MATRIX_BYTES = 2 << 30
+_SEE_A_PART = Advice("Pass labels= for a part, or use most_confused().", "Use --confused.")
 
 
 class Confusion(NamedTuple):
@@ -44,7 +48,7 @@ class Confusion(NamedTuple):
         if (needed := 8 * self.size**2) > MAX_MATRIX_BYTES:
             raise ValueError(
                 f"A matrix of {self.size:,} classes needs {needed / 2**30:,.1f} GiB; the limit is "
-                f"{MAX_MATRIX_BYTES >> 30} GiB. Pass labels= for a part, or use most_confused()."
+                f"{MAX_MATRIX_BYTES >> 30} GiB. {_SEE_A_PART}"
             )
         _, true, pred, amounts = self.take(self.pred < self.size)
         if normalize is not None:

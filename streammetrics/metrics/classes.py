@@ -6,6 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from streammetrics.advice import (
+    LABELS,
+    Advice,
+)
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature
@@ -52,7 +56,8 @@ def require_beta(beta: Any) -> float:
 def warn_undefined(name: str, things: str) -> None:
     why = _WHY_UNDEFINED.get(name, "neither true cases nor predictions")
     message = f"Some {things} have {why}, so their {name} is 0/0 and counts as 0."
-    warn(f"{message} Set zero_division to choose its value.", UndefinedMetricWarning)
+    remedy = Advice(" Set zero_division to choose its value.", "")
+    warn(f"{message}{remedy}", UndefinedMetricWarning)
 
 
 def warn_if_unordered(counts: Counts[Any], weights: str | None) -> None:
@@ -60,7 +65,7 @@ def warn_if_unordered(counts: Counts[Any], weights: str | None) -> None:
     if weights and is_unordered and len(labels := counts.classes()) > 2:
         warn(
             f"Weighted kappa takes the classes in alphabetical order, {show(labels)}. Give their "
-            "real order with labels=[...]."
+            f"real order with {LABELS}."
         )
 
 

@@ -12,6 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streammetrics.advice import (
+    SCORES,
+)
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
@@ -301,7 +304,7 @@ def require_offered(offers: frozenset[Feature], text: str, name: Name) -> None:
         return
     remedy = ""
     if reads_scores(name) and not offers & {Feature.CURVES, Feature.LOSSES}:
-        remedy = " It needs scores, which go to ScoreAccumulator."
+        remedy = f" It needs scores, which go to {SCORES}."
     elif Feature.LOSSES in offers and METRICS[name.metric].needs == _CURVES:
         remedy = f" {scores.NO_CURVES}"
     raise ValueError(f"This kind of accumulator has no {text}.{remedy}")

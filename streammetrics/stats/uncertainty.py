@@ -6,6 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.advice import (
+    Advice,
+    option,
+)
 from streammetrics.arrays import Array, sum_by
 from streammetrics.core.counts import Counts
 from streammetrics.errors import show, warn
@@ -46,7 +50,8 @@ def require_unweighted(counts: Counts[Any]) -> None:
         raise NoInterval(
             "Intervals and tests need plain counts of independent rows. These counts are weighted "
             "or decayed, so their sums do not say how much evidence there is. Count the rows with "
-            "cluster=True or, if the weights are numbers of rows, pass them as count=."
+            f"{Advice('cluster=True', '--confidence or --cluster')} or, if the weights are numbers "
+            f"of rows, pass them as {option('count')}."
         )
 
 

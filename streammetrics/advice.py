@@ -1,0 +1,57 @@
+"""Ways out of an error, in the spelling of whoever will read them.
+
+Python callers set arguments and users of the command pass flags. A message names an option through
+`Advice`, which holds both spellings and picks one when the message is put together. Messages are
+often wrapped in others, to add a file and a line, so the choice cannot wait until they are printed.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+_is_command = False
+
+
+@contextmanager
+def in_flags() -> Iterator[None]:
+    """Spell advice for the command line. It holds on all threads, which also read files."""
+    global _is_command
+    before, _is_command = _is_command, True
+    try:
+        yield
+    finally:
+        _is_command = before
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Words that differ between Python and the command line."""
+
+    python: str
+    command: str
+
+    def __str__(self) -> str:
+        return self.command if _is_command else self.python
+
+
+def option(name: str, value: str | bool | None = None) -> Advice:
+    """Spell an argument, and the flag of the same name.
+
+    >>> option("ignore_case", True)
+    Advice(python='ignore_case=True', command='--ignore-case')
+    >>> option("decimal", ",")
+    Advice(python='decimal=","', command="--decimal ','")
+    """
+    flag = name.replace("_", "-")
+    if value is None:
+        return Advice(f"{name}=", f"--{flag}")
+    if isinstance(value, bool):
+        return Advice(f"{name}={value}", f"--{'' if value else 'no-'}{flag}")
+    return Advice(f'{name}="{value}"', f"--{flag} " + (value if value.isalnum() else f"'{value}'"))
+
+
+LABELS = Advice("labels=[...]", "--labels")
+SCORES = Advice("ScoreAccumulator", "--score")
+MULTILABEL = Advice("multilabel=True", "--task multilabel")
+USE_MULTILABEL = Advice("use MultilabelAccumulator", "pass --task multilabel")
+USE_SPANS = Advice("use SpanAccumulator", "pass --task spans")
