@@ -247,7 +247,7 @@ _INTERRUPTED = """
 import sys
 from streammetrics import evaluate
 from streammetrics.cli import main
-from streammetrics.cli import live
+from streammetrics.watch import loop
 blocks, checkpoint, columnar, follow = (
     next(module for path, module in sys.modules.items() if path.endswith(f".{name}"))
     for name in ("blocks", "checkpoint", "columnar", "follow")  # wherever a release keeps them

@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
-from streammetrics.cli import options as o
+from streammetrics.cli.options import ReportOptions
+from streammetrics.gating.options import GateOptions
+from streammetrics.io.options import SaveOptions, Variant
 
 
 def merge(
@@ -15,20 +17,9 @@ def merge(
             metavar="STATE...", help="Files from --save, or folders of them, globs or URLs."
         ),
     ],
-    save: o.Save = None,
-    origin: o.Origin = None,
-    form: o.Output = o.Format.text,
-    digits: o.Digits = 2,
-    confidence: o.Confidence = None,
-    matrix: o.Matrix = False,
-    iou: o.Iou = False,
-    confused: o.Confused = 0,
-    fail_under: o.FailUnder = None,
-    fail_over: o.FailOver = None,
-    fail_group_under: o.FailGroupUnder = None,
-    baseline: o.Baseline = None,
-    fail_if_worse: o.FailIfWorse = None,
-    if_unsure: o.WhenUnsure = o.IfUnsure.fail,
+    output: ReportOptions,
+    gates: GateOptions,
+    saving: Annotated[SaveOptions, Variant(without=("checkpoint",))],
 ) -> None:
     """Add up saved states so that each row counts once, and print their report.
 
@@ -38,40 +29,25 @@ def merge(
       streammetrics merge east.state west.state --save all.state
       streammetrics merge s3://bucket/parts --baseline released.state --fail-if-worse accuracy=0.01
     """
-    from streammetrics.cli.output import Output, parse_gate
+    from streammetrics.cli.output import check_save, print_report
     from streammetrics.cli.saving import Destination
     from streammetrics.combining.combine import combine
     from streammetrics.combining.discovery import find_states
+    from streammetrics.gating.runs import RunGate
     from streammetrics.remote import redacted
 
-    gate = parse_gate(
-        under=fail_under,
-        over=fail_over,
-        group_under=fail_group_under,
-        if_worse=fail_if_worse,
-        if_unsure=if_unsure,
-        confidence=confidence,
-    )
-    output = Output(
-        form=form,
-        digits=digits,
-        confidence=confidence,
-        matrix=matrix,
-        confused=confused,
-        iou=iou,
-        gate=gate,
-        baseline_location=baseline,
-    )
-    output.check_save(save)
-    (destination := Destination(save, origin)).check()
+    gate = RunGate(gates, output.confidence)
+    check_save(saving.save, gate)
+    (destination := Destination(saving.save, saving.origin)).check()
     found = [location for given in states for location in find_states(given)]
-    _require_apart(found, baseline, save)
+    _require_apart(found, gates.baseline, saving.save)
     destination.save(total := combine(found))
     names = [PurePath(redacted(given)).name or given for given in states]
-    output.show(total, {"Source": ", ".join(names[:5]) + ", …" * (len(names) > 5)})
+    print_report(total, output, gate, {"Source": ", ".join(names[:5]) + ", …" * (len(names) > 5)})
 
 
 def _require_apart(states: list[str], baseline: str | None, save: str | None) -> None:
+    """Refuse a baseline among the states, and a --save into the history that they come from."""
     from streammetrics.combining.discovery import is_history_step
     from streammetrics.remote import redacted
     from streammetrics.storage import identify

@@ -1,6 +1,6 @@
 """Any table to an accumulator."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from streammetrics.accumulators.base import BaseAccumulator
@@ -8,10 +8,11 @@ from streammetrics.accumulators.multilabel import MultilabelAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.accumulators.slices import Slices, for_groups
 from streammetrics.errors import show
-from streammetrics.io.dialect import Dialect
-from streammetrics.io.job import Job, Table
+from streammetrics.io.job import Table
+from streammetrics.io.job_plan import JobPlan, build_job
+from streammetrics.io.options import ColumnOptions, TextOptions
 from streammetrics.io.run import Target
-from streammetrics.io.spec import ColumnSpec, Names
+from streammetrics.io.spec import Names
 from streammetrics.monitor.time_windows import WindowByTime
 from streammetrics.storage import FilePath
 
@@ -19,7 +20,7 @@ T = TypeVar("T", bound=Target)
 Column = str | int  # a name or a position
 
 
-class _Options(TypedDict, total=False):
+class _EvaluateKeywords(TypedDict, total=False):
     """The other arguments of `evaluate`, for its overloads."""
 
     sample_weight: Column | None
@@ -49,7 +50,7 @@ def evaluate(
     *,
     into: None = None,
     group: Column | None = None,
-    **options: Unpack[_Options],
+    **options: Unpack[_EvaluateKeywords],
 ) -> Accumulator | MultilabelAccumulator: ...
 @overload
 def evaluate(
@@ -59,7 +60,7 @@ def evaluate(
     *,
     into: None = None,
     group: list[Any],
-    **options: Unpack[_Options],
+    **options: Unpack[_EvaluateKeywords],
 ) -> Slices[Any]: ...
 @overload
 def evaluate(
@@ -69,7 +70,7 @@ def evaluate(
     *,
     into: T,
     group: Column | list[Any] | None = None,
-    **options: Unpack[_Options],
+    **options: Unpack[_EvaluateKeywords],
 ) -> T: ...
 def evaluate(
     paths: Any,
@@ -110,31 +111,49 @@ def evaluate(
         raise ValueError(f"into must be an accumulator or a window by time, not {show(into)}.")
     if time is not None and not isinstance(into, WindowByTime):
         raise ValueError("time needs a window, as in into=TimeWindow(Accumulator(), None, '1d').")
-    target = for_groups(Accumulator(), group) if into is None else into
+    targets: list[Target] = (
+        [for_groups(Accumulator(), group), for_groups(MultilabelAccumulator(), group)]
+        if into is None
+        else [into]
+    )
     table = Table.of(paths)
-    names: Iterable[Any] = y_true, y_pred, sample_weight, group, count, cluster, time, where, id
-    if table.files or truth is not None:
-        names = map(_as_text, names)
-    *names, cluster, time_name, where, key = names
-    counts = Job(
-        table,
-        ColumnSpec.of(target._sink.kind, *names, where=where, cluster=cluster),
-        target,
-        for_groups(MultilabelAccumulator(), group) if into is None else None,
-        time_name,
-        Dialect(
-            encoding, decimal, time_format, text_labels, ignore_case, quotes, header, delimiter
+
+    def spell(names: Any) -> Any:  # a frame's columns may have numbers for names
+        return _as_text(names) if table.files or truth is not None else names
+
+    plan = JobPlan(
+        targets=targets,
+        true=spell(y_true),
+        pred=spell(y_pred),
+        group=spell(group),
+        where=spell(where),
+        time=spell(time),
+        columns=ColumnOptions(
+            weight=spell(sample_weight),
+            count=spell(count),
+            cluster=None if isinstance(cluster, bool) else spell(cluster),
+            id=spell(id),
+            truth_id=_as_text(truth_id),
         ),
-        checkpoint,
-        None if truth is None else Table.of(truth),
-        key,
-        _as_text(truth_id),
-    ).counts()
+        text=TextOptions(
+            encoding=encoding,
+            decimal=decimal,
+            time_format=time_format,
+            text_labels=text_labels,
+            ignore_case=ignore_case,
+            quotes=quotes,
+            header=header,
+            delimiter=delimiter,
+        ),
+        checkpoint=checkpoint,
+        independent_rows=cluster is True,
+    )
+    counts = build_job(plan, table, None if truth is None else Table.of(truth)).counts()
     return counts if into is None else into.merge(counts)  # type: ignore[arg-type]
 
 
 def _as_text(names: Any) -> Any:
-    """Positions as the command gives them: in text."""
+    """Write the positions of columns as text, which is how the command gives them."""
     if isinstance(names, list | tuple):
         return list(map(_as_text, names))
     if isinstance(names, Mapping):

@@ -1,15 +1,20 @@
 """Each message's way out leads to the right answer, and no flag is dropped."""
 
+import inspect
 import json
 import os
 import re
 import sqlite3
 import subprocess
+from dataclasses import fields
 
 import numpy as np
 import pytest
+import typer.main
 
-from streammetrics.cli import app
+from streammetrics import evaluate
+from streammetrics.cli.app import COMMANDS, build_app
+from streammetrics.io.options import ColumnOptions, TextOptions
 
 TAGS = '{"y_true": ["B-X", "O", "O"], "y_pred": ["O", "O", "B-X"]}'
 # A file, the flags that a user starts with, the flags that the message names, and the accuracy.
@@ -63,10 +68,13 @@ def test_files_of_other_formats_are_named_for_what_they_are(run, tmp_path):
     assert "a SQLite database" in run("report a.db", code=2).err
 
 
-def single_flags():
-    import typer.main
+def commands():
+    app = build_app([command.__name__ for command in COMMANDS])
+    return typer.main.get_command(app).commands
 
-    for name, command in typer.main.get_command(app).commands.items():
+
+def single_flags():
+    for name, command in commands().items():
         for option in command.params:
             if option.opts[0].startswith("--") and not (option.multiple or option.is_flag):
                 yield name, option.opts[0]
@@ -75,6 +83,30 @@ def single_flags():
 @pytest.mark.parametrize(("command", "flag"), list(single_flags()))
 def test_a_flag_that_takes_one_value_is_refused_twice(run, command, flag):
     assert f"{flag} is given 2 times" in run(f"{command} x {flag} 1 {flag}=2", code=2).err
+
+
+@pytest.mark.parametrize("name", list(commands()))
+def test_help_lists_each_flag_once_under_a_section(run, name):
+    text = run(f"{name} -h").out
+    assert f"streammetrics {name} " in text.partition("Examples:")[2]
+    assert "Options:" not in text
+    flags = [option.opts[0] for option in commands()[name].params if option.opts[0][0] == "-"]
+    assert re.findall(r"^  (--[\w-]+)", text.partition("Arguments:")[2], re.MULTILINE) == flags
+    assert len(set(flags)) == len(flags)
+
+
+def test_evaluate_takes_every_shared_option_with_the_same_default():
+    keywords = inspect.signature(evaluate).parameters
+    for field in (*fields(ColumnOptions), *fields(TextOptions)):
+        name = "sample_weight" if field.name == "weight" else field.name
+        assert keywords[name].default == field.default
+
+
+def test_files_may_stand_between_flags_and_values_may_start_with_a_dash(run, tmp_path):
+    (tmp_path / "a.csv").write_text("1,1\n0,1\n")
+    (tmp_path / "b.csv").write_text("1,1\n0,0\n")
+    line = "report a.csv --no-header --true 1 b.csv --pred -1 --format=json"
+    assert json.loads(run(line).out)["accuracy"] == 0.75
 
 
 @pytest.fixture
@@ -111,7 +143,7 @@ def test_only_a_gate_exits_with_1(cli, run, rows, monkeypatch):
         def fail(*_, failure=failure):
             raise failure
 
-        monkeypatch.setattr("streammetrics.cli.counting.counted", fail)
+        monkeypatch.setattr("streammetrics.cli.counting.count_and_save", fail)
         run("report a.csv", code)
 
 

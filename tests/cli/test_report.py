@@ -112,7 +112,7 @@ def test_progress_shows_on_a_terminal(cli):
 def test_help_has_examples_and_loads_no_engine(cli):
     assert "streammetrics report predictions.csv" in cli("report --help").stdout
     assert cli("--version").stdout.startswith("streammetrics 0.")
-    code = "import sys, streammetrics.cli; assert not {'numpy', 'pyarrow'} & {*sys.modules}"
+    code = "import sys, streammetrics.cli.app; assert not {'numpy', 'pyarrow'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

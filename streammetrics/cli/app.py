@@ -1,0 +1,60 @@
+"""The commands as one program. Each imports what it needs late, so that help is quick."""
+
+from collections.abc import Callable, Collection
+from typing import Annotated
+
+import typer
+
+from streammetrics.cli.backtest import backtest
+from streammetrics.cli.compare import compare
+from streammetrics.cli.flags import add_command
+from streammetrics.cli.merge import merge
+from streammetrics.cli.report import report
+from streammetrics.cli.watch import watch
+
+COMMANDS: tuple[Callable[..., None], ...] = (report, merge, compare, backtest, watch)
+
+
+def build_app(arguments: Collection[str]) -> typer.Typer:
+    """Build the program. To start quickly, only a command among the arguments gets its flags."""
+    app = typer.Typer(
+        callback=_root,
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for command in COMMANDS:
+        if command.__name__ in arguments:
+            add_command(app, command)
+        else:
+            app.command(command.__name__, help=command.__doc__)(lambda: None)
+    return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("streammetrics", version("streammetrics"))
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Classification metrics over data that never sits in memory at once.
+
+    \b
+    Examples:
+      streammetrics report predictions.csv
+      streammetrics merge monday.state tuesday.state
+      streammetrics compare predictions.csv --pred old --against new
+      streammetrics backtest logs/ --time at --reference-until 2024-05-15
+      streammetrics watch events.jsonl --window 1h
+
+    The exit code is 0 on success, 1 if a gate fails, and 2 for bad input.
+    """

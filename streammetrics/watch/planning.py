@@ -1,0 +1,275 @@
+"""From the options of `watch` to its plan. Bad options are refused before any event is read."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from streammetrics.accumulators.base import BaseAccumulator, like, snapshot_of
+from streammetrics.accumulators.estimate import EstimateAccumulator
+from streammetrics.accumulators.score import ScoreAccumulator
+from streammetrics.accumulators.single import Accumulator
+from streammetrics.accumulators.slices import Slices
+from streammetrics.arrays import Label
+from streammetrics.core.counts import Counts
+from streammetrics.core.recorder import holding
+from streammetrics.core.where import conditions
+from streammetrics.errors import show, warn
+from streammetrics.inputs.times import duration
+from streammetrics.io import spelling
+from streammetrics.io.choices import choose_accumulators
+from streammetrics.io.options import PredictionOptions, split_names
+from streammetrics.io.planning import Grouping, parse_where
+from streammetrics.kinds.labels import LabelKind
+from streammetrics.metrics import registry
+from streammetrics.monitor.alarm import DropAlarm
+from streammetrics.monitor.calendars import Calendar, length_of
+from streammetrics.monitor.history.alarm import checked_options
+from streammetrics.monitor.time_windows import TimeWindow
+from streammetrics.state import load
+from streammetrics.storage import require_local
+from streammetrics.watch.join.pairing import Rules
+from streammetrics.watch.options import HistoryOptions, StreamJoinOptions, WatchOptions
+from streammetrics.watch.outputs.webhook import checked
+from streammetrics.watch.plan import Alarming, Fields, WatchPlan
+from streammetrics.watch.sources import kafka
+from streammetrics.watch.sources.stream import Names
+
+# An empty accumulator for each track: "measured", and perhaps "scores" and "estimated".
+_Models = dict[str, BaseAccumulator]
+
+_EVENTS_PER_FALSE_ALARM = 1_000_000.0
+_SECONDS_PER_FALSE_ALARM = 90 * 86400
+
+
+class WatchSetup(NamedTuple):
+    """What a run of `watch` counts, what it reads, and where it writes."""
+
+    plan: WatchPlan
+    sources: Names
+    checkpoint: Path | None
+    interval: float  # the seconds between two showings of the figures
+    address: tuple[str, int] | None  # of the live page
+    webhook: str | None
+
+
+class _FalseAlarmRate(NamedTuple):
+    """--false-alarm-every: a number of events for `DropAlarm`, or a span for `HistoryAlarm`."""
+
+    events: float | None = None
+    span: str | None = None
+
+    @classmethod
+    def parse(cls, flag: str | None) -> "_FalseAlarmRate":
+        try:
+            return cls() if flag is None else cls(events=float(flag))
+        except ValueError:
+            return cls(span=flag)
+
+
+def set_up_watch(sources: list[str], options: WatchOptions) -> WatchSetup:
+    """Check the options, and turn them into the parts of a run. No source means standard input."""
+    stream, outputs = options.stream, options.outputs
+    _require_consistent_join(options)
+    checkpoint = require_local(stream.checkpoint, "--checkpoint") if stream.checkpoint else None
+    settings = require_local(stream.kafka_config, "--kafka-config") if stream.kafka_config else None
+    plan = _plan_counts(options)
+    if outputs.webhook:
+        checked(outputs.webhook)
+    truths = options.join.truth or []
+    for source in (*sources, *truths):
+        if not source.startswith(kafka.SCHEME):
+            require_local(source, "A log")
+    names = Names(sources or ["-"], truths, kafka.settings_in(settings), stream.follow)
+    _warn_of_idle_options(options, plan.drops is not None, names.has_kafka)
+    return WatchSetup(
+        plan,
+        names,
+        checkpoint or (plan.history and plan.history / "checkpoint"),
+        duration(outputs.interval, "--interval"),
+        None if outputs.port is None else (outputs.host, outputs.port),
+        outputs.webhook or None,
+    )
+
+
+def _require_consistent_join(options: WatchOptions) -> None:
+    join = options.join
+    if join.truth and join.id is None:
+        raise ValueError("--truth needs --id, the field that it is joined by.")
+    if join.truth_id is not None and not join.truth:
+        raise ValueError("--truth-id needs --truth, the source that has this field.")
+    if options.columns.count and join.id is not None:
+        raise ValueError("--count cannot be used with --id: an ID stands for one event.")
+
+
+def _warn_of_idle_options(options: WatchOptions, has_drop_alarm: bool, has_kafka: bool) -> None:
+    alarm = options.alarm
+    rate, history = _FalseAlarmRate.parse(alarm.false_alarm_every), alarm.history
+    has_alarm = has_drop_alarm or history
+    for flag, is_given, has_effect, needs in (
+        ("--false-alarm-every in events", rate.events, has_drop_alarm, "a --reference of labels"),
+        ("--false-alarm-every as a span", rate.span, history, "--history"),
+        ("--webhook", options.outputs.webhook, has_alarm, "--history, or a --reference of labels"),
+        ("--metric", alarm.metric, history or options.references.against, "--history or --against"),
+        ("--kafka-config", options.stream.kafka_config, has_kafka, "a topic"),
+    ):
+        if is_given and not has_effect:
+            warn(f"{flag} has no effect without {needs}.")
+
+
+def _plan_counts(options: WatchOptions) -> WatchPlan:
+    alarm = options.alarm
+    history = None if alarm.history is None else require_local(alarm.history, "--history")
+    if length_of(alarm.every, "--every")[0] < 1:
+        raise ValueError("--every must be a second or more.")
+    grouping, calendar = Grouping.parse(options.groups), Calendar.of(alarm.every, alarm.tz)
+    models, drop_alarm = _choose_models(options)
+    return WatchPlan(
+        _add_challenger(_name_fields(options, grouping), options.references.against),
+        {track: grouping.apply(model) for track, model in models.items()},
+        duration(options.times.window, "--window"),
+        duration(options.times.max_ahead, "--max-ahead"),
+        calendar,
+        _plan_join(options.join, models),
+        drop_alarm,
+        history,
+        _plan_history_alarm(alarm, models, calendar),
+        None if alarm.judge_after is None else duration(alarm.judge_after, "--judge-after"),
+    )
+
+
+def _name_fields(options: WatchOptions, grouping: Grouping) -> Fields:
+    predictions = options.predictions
+    return Fields(
+        predictions.true,
+        predictions.pred if predictions.score else predictions.pred or "y_pred",
+        split_names(predictions.score or []),
+        options.columns.weight,
+        options.columns.count,
+        grouping.group,
+        conditions(parse_where(options.groups.where)),
+        options.join.id,
+        options.times.time,
+        options.times.time_format,
+        bool(options.join.truth),
+        truth_id=options.join.truth_id,
+    )
+
+
+def _add_challenger(fields: Fields, against: str | None) -> Fields:
+    if against is None:
+        return fields
+    if "=" in against:
+        return fields._replace(rival=conditions(parse_where([against])))
+    names = split_names([against])
+    if len(names) != (1 if fields.pred else len(fields.score)):
+        raise ValueError(
+            "--against names as many fields as --pred or else --score, with commas between."
+        )
+    return fields._replace(against=tuple(names))
+
+
+def _choose_models(options: WatchOptions) -> tuple[_Models, DropAlarm | None]:
+    """Return the accumulators to count with, and the alarm that a reference of labels gives."""
+    predictions, path = options.predictions, options.references.reference
+    reference = None if path is None else _load_reference(path)
+    if isinstance(reference, ScoreAccumulator):
+        predictions = _adopt_score_options(predictions, reference)
+    models = _Models()
+    if predictions.pred is not None or not predictions.score:
+        threshold = None if predictions.score else predictions.threshold
+        of_labels = replace(predictions, score=None, threshold=threshold)
+        models["measured"] = choose_accumulators(of_labels, text_labels=False)[0]
+    if predictions.score:
+        scores = choose_accumulators(replace(predictions, pred=None), text_labels=False)[0]
+        models["scores" if models else "measured"] = scores
+    if reference is None:
+        return models, None
+    if isinstance(reference, ScoreAccumulator):
+        _require_same_order(reference, models.get("scores", models["measured"]))
+        models["estimated"] = EstimateAccumulator(reference, predictions.threshold)
+        return models, None
+    counts_labels = isinstance(models["measured"], Accumulator)
+    if options.columns.weight or predictions.labels or not counts_labels:
+        raise ValueError(
+            "A --reference of labels cannot be used with --weight or --labels, or with --score "
+            "alone. For estimates, save one with --score."
+        )
+    reference = _undeclare_labels(reference)
+    models["measured"] = reference.empty()
+    events = _FalseAlarmRate.parse(options.alarm.false_alarm_every).events
+    return models, DropAlarm(reference, _EVENTS_PER_FALSE_ALARM if events is None else events)
+
+
+def _load_reference(path: str) -> Accumulator | ScoreAccumulator:
+    saved: object = load(path)
+    saved = saved.snapshot() if isinstance(saved, TimeWindow) else saved
+    saved = saved.total if isinstance(saved, Slices) else saved
+    if not isinstance(saved, Accumulator | ScoreAccumulator):
+        raise ValueError(
+            f"The reference must be the counts of labels or scores, not {show(saved)}."
+        )
+    return saved
+
+
+def _undeclare_labels(reference: Accumulator) -> Accumulator:
+    """Return the reference with no declared labels, so that an unknown answer counts as wrong."""
+    recorder = reference._sink
+    kind = LabelKind(**recorder.kind.options())
+    return like(reference, holding(kind, [recorder.read(Counts.export).trimmed()]))
+
+
+def _adopt_score_options(
+    options: PredictionOptions, reference: ScoreAccumulator
+) -> PredictionOptions:
+    """Take the options of scores from the reference, which was saved from the same model."""
+    kind = reference._sink.kind
+    if not options.score:
+        raise ValueError(
+            "The reference holds scores, for estimates. Name their field with --score."
+        )
+    if options.pos_label not in ("1", str(kind.pos_label)) or options.logits > kind.logits:
+        raise ValueError("Save the reference with the same --pos-label and --logits as this run.")
+    threshold = kind.threshold if options.threshold is None else options.threshold
+    return replace(options, pos_label=str(kind.pos_label), logits=kind.logits, threshold=threshold)
+
+
+def _require_same_order(reference: ScoreAccumulator, model: BaseAccumulator) -> None:
+    """Estimates take the columns by position, whatever this run calls them."""
+    theirs, mine = reference.labels, model.labels
+    if (snapshot_of(reference).width or 1) > 1 and mine != theirs and {*mine} == {*theirs}:
+        raise ValueError(
+            f"The scores are for {show(mine)}, and those of the reference for {show(theirs)}. "
+            "Save the reference with its columns in the same order."
+        )
+
+
+def _plan_join(join: StreamJoinOptions, models: _Models) -> Rules | None:
+    if join.id is None:
+        return None
+    return Rules(
+        duration(join.max_wait, "--max-wait"),
+        join.max_pending,
+        None if join.correct_within is None else duration(join.correct_within, "--correct-within"),
+        None if join.default_truth is None else _parse_default_truth(join.default_truth, models),
+    )
+
+
+def _parse_default_truth(text: str, models: _Models) -> Label:
+    """Return the label with the type that it would have in an event."""
+    label: Label = spelling.literal(text.strip())
+    for model in models.values():
+        counts = model._sink.counts
+        label = text.strip() if counts.label_type() is str else label
+        if counts.kind.declared and label not in model.labels:
+            raise ValueError(f"--default-truth must be one of {show(model.labels)}.")
+    return label
+
+
+def _plan_history_alarm(alarm: HistoryOptions, models: _Models, calendar: Calendar) -> Alarming:
+    usual_span = max(_SECONDS_PER_FALSE_ALARM, 10 * calendar.step)
+    span = _FalseAlarmRate.parse(alarm.false_alarm_every).span or usual_span
+    metrics, min_drop, seconds = checked_options(alarm.metric, alarm.min_drop, span, calendar.step)
+    registry.offered((models.get("scores") or models["measured"])._sink.kind.offers, (*metrics,))
+    until = alarm.reference_until
+    end = None if until is None else calendar.instant(until, "--reference-until")
+    return Alarming([*metrics], min_drop, seconds, end)
