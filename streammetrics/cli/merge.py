@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from streammetrics.cli.options import ReportOptions
+from streammetrics.cli.options import OutputOptions
 from streammetrics.gating.options import GateOptions
 from streammetrics.io.options import SaveOptions, Variant
 
@@ -17,7 +17,7 @@ def merge(
             metavar="STATE...", help="Files from --save, or folders of them, globs or URLs."
         ),
     ],
-    output: ReportOptions,
+    output: OutputOptions,
     gates: GateOptions,
     saving: Annotated[SaveOptions, Variant(without=("checkpoint",))],
 ) -> None:

@@ -29,7 +29,7 @@ class ReportFormat(enum.StrEnum):
 
 
 @options_class
-class ReportOptions:
+class OutputOptions:
     """What a report shows, and how it is written."""
 
     section: ClassVar[str] = "Output"

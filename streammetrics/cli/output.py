@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from streammetrics.cli.options import ReportFormat, ReportOptions
+from streammetrics.cli.options import OutputOptions, ReportFormat
 from streammetrics.cli.terminal import GateFailed, say
 from streammetrics.gating.runs import RunGate
 from streammetrics.io.run import Target
@@ -28,7 +28,7 @@ def check_save(save: str | None, gate: RunGate) -> None:
 
 def print_report(
     counts: Target,
-    options: ReportOptions,
+    options: OutputOptions,
     gate: RunGate,
     about: dict[str, str],
     n_filtered: int | None = None,
@@ -52,7 +52,7 @@ def print_report(
     conclude({"": verdict} if verdict else {})
 
 
-def _report_arguments(counts: Target, options: ReportOptions) -> dict[str, float]:
+def _report_arguments(counts: Target, options: OutputOptions) -> dict[str, float]:
     """Return the arguments of `counts.report`, and refuse flags that these counts cannot show."""
     kind, shows_confusion = counts._sink.kind, options.matrix or options.confused
     is_pair = isinstance(kind, PairKind)

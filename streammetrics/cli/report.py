@@ -1,6 +1,6 @@
 """`streammetrics report`"""
 
-from streammetrics.cli.options import Files, ReportOptions
+from streammetrics.cli.options import Files, OutputOptions
 from streammetrics.cli.terminal import say
 from streammetrics.gating.options import GateOptions
 from streammetrics.io.options import SaveOptions, TableOptions, TimelineOptions
@@ -10,7 +10,7 @@ def report(
     files: Files,
     table: TableOptions,
     timeline: TimelineOptions,
-    output: ReportOptions,
+    output: OutputOptions,
     gates: GateOptions,
     saving: SaveOptions,
 ) -> None:
