@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from streammetrics import advice
 from streammetrics.remote import redact_all
 
 GATE_FAILED, BAD_INPUT, INTERNAL_ERROR, BROKEN_PIPE = 1, 2, 70, 141
@@ -60,8 +61,8 @@ class GateFailed(Exception):
 
 def in_flags(message: object) -> str:
     text = _PASSWORD.sub(r"\1***@", redact_all(str(message)))
-    for advice, flags in _IN_FLAGS.items():
-        text = re.sub(advice, flags, text)  # type: ignore[call-overload]
+    for words, flags in _IN_FLAGS.items():
+        text = re.sub(words, flags, text)  # type: ignore[call-overload]
     return text
 
 
@@ -77,7 +78,8 @@ def plain_messages() -> Iterator[None]:
     """Warnings and bad input as plain lines, and every failure as its exit code."""
     warnings.showwarning = lambda message, *_, **__: say("Warning", message)
     try:
-        yield
+        with advice.in_flags():
+            yield
     except GateFailed:
         sys.exit(GATE_FAILED)
     except SystemExit as leaving:  # the parser of flags has reasons of its own to exit with 1

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 from streammetrics.accumulators.base import BaseAccumulator, snapshot_of
 from streammetrics.accumulators.slices import Slices
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Kind, Values
+from streammetrics.core.kind import Feature, Kind, Values
 from streammetrics.core.origins import Options
 from streammetrics.core.recorder import holding
 from streammetrics.core.slicing import described
 from streammetrics.errors import show
 from streammetrics.io.pieces import plain_name, plain_names
-from streammetrics.kinds.labels import PairKind
 from streammetrics.metrics import registry
 from streammetrics.metrics.totals import has_weights
 from streammetrics.monitor.window import Window
@@ -57,7 +56,7 @@ class Evaluation(NamedTuple):
         if not isinstance(saved, BaseAccumulator | Window):
             raise ValueError(f"{name} holds a {type(saved).__name__}, not counts from --save.")
         baseline = cls.of(saved)
-        if isinstance(baseline.kind, PairKind) or not baseline.whole.n_samples():
+        if Feature.PAIR in baseline.kind.offers or not baseline.whole.n_samples():
             raise ValueError(f"{name} must hold the counts of one model, with some rows.")
         return baseline
 
@@ -105,7 +104,7 @@ def _settings(run: Evaluation) -> dict[str, Any]:
         "--weight": options.get("sample_weight", _UNKNOWN if weighted is None else weighted),
         # Independent rows are dealt into buckets too, which `True` stands for.
         "--cluster": None if options.get("cluster") is True else cluster,
-        "--task": sorted(kind.offers & {"sets", "entities"}) if has_rows else _UNKNOWN,
+        "--task": sorted(kind.offers & {Feature.SETS, Feature.ENTITIES}) if has_rows else _UNKNOWN,
         "--scheme": kind.options().get("scheme", _UNKNOWN),
         "--pos-label": [kind.options().get("pos_label")] if is_binary else _UNKNOWN,
         "--ignore-case": options.get("ignore_case", _UNKNOWN),

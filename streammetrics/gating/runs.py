@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from streammetrics.core.kind import Feature
 from streammetrics.core.origins import Options
 from streammetrics.gating.checks import Matchup, judge
 from streammetrics.gating.evaluations import Evaluation, require_comparable
 from streammetrics.gating.options import GateOptions, IfUnsure
 from streammetrics.gating.rules import GROUP_UNDER, OVER, UNDER, WORSE, Gate, Rule
 from streammetrics.io.run import Target
-from streammetrics.kinds.labels import PairKind
 from streammetrics.remote import redacted
 from streammetrics.report.verdict import Verdict
 from streammetrics.stats.intervals import USUAL_CONFIDENCE, tail
@@ -47,7 +47,7 @@ class RunGate:
 
     def protect_baseline(self, save: str) -> None:
         """Refuse to save a gated run over its baseline."""
-        if self._gate.rules and identify(save) == identify(self._location):
+        if self._gate.rules and self._location and identify(save) == identify(self._location):
             raise ValueError(
                 f"--save would overwrite the baseline {redacted(save)}, so a model that failed "
                 "would pass the next time. Save to another file, and move it once the gate passes."
@@ -61,7 +61,7 @@ class RunGate:
 
     def require_metrics_of(self, *targets: Target) -> None:
         kinds = [target._sink.kind for target in targets]
-        if (self._gate.rules or self._baseline) and isinstance(kinds[0], PairKind):
+        if (self._gate.rules or self._baseline) and Feature.PAIR in kinds[0].offers:
             raise ValueError("--fail-under and the other gates need the counts of one model.")
         self._gate.require_metrics_of(*kinds)
 

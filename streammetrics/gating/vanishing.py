@@ -11,6 +11,7 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Feature
 from streammetrics.metrics import rates, registry
 from streammetrics.stats import jackknife, variance
 from streammetrics.stats.subjects import Subject
@@ -77,7 +78,9 @@ def _class_rows(counts: Counts[Any]) -> tuple[list[Any], rates.Totals] | None:
     """Return each class's totals, scaled so that weights add up to the number of rows."""
     if (found := registry.class_totals(counts)) is None or not found[1].total[0]:
         return None
-    scale = 1.0 if "entities" in counts.kind.offers else counts.n_samples() / found[1].total[0]
+    scale = (
+        1.0 if Feature.ENTITIES in counts.kind.offers else counts.n_samples() / found[1].total[0]
+    )
     return found[0], rates.Totals(*(scale * amounts for amounts in found[1]))
 
 

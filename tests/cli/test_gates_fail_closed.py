@@ -291,7 +291,7 @@ def test_one_wrong_row_in_a_tiny_group_is_no_confirmed_drop(gate):
 def test_every_group_must_keep_its_floor(run, tmp_path):
     table = pd.concat([rows(900, 1.0, shop="a"), rows(100, 0.6, shop="b")])
     table.assign(old=table.y_true).to_csv(tmp_path / "t.csv")
-    run("report t.csv --by shop --save t.state")
+    run("report t.csv --by shop --save t.state --fail-under accuracy=0.5")
     for command in (
         "report t.csv --by shop",
         "merge t.state",
