@@ -17,8 +17,8 @@ from streammetrics.monitor.alarm import Alert
 from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.report.grids import short_amount, short_name
 from streammetrics.report.report import Report
-from streammetrics.report.summary import CURVES, IOU, METRICS, TITLES, Summary
-from streammetrics.report.wording import capital, heading
+from streammetrics.report.summary import IOU, METRICS, Summary
+from streammetrics.report.wording import CURVE_TITLES, FIGURE_TITLES, capital, heading
 from streammetrics.stats.jackknife import TooFew
 
 __all__ = [
@@ -64,7 +64,7 @@ def confusion_matrix(source: Source, ax: Any = None, *, max_classes: int = 16) -
         raise ValueError("A confusion matrix needs one label per row. Use class_metrics.")
     places = summary.focus(max_classes)
     (counts, shares), n = summary.matrix(places), len(places)
-    names = [short_name(summary.name(place)) for place in places]
+    names = [short_name(summary.classes.name(place)) for place in places]
     margin = 0.075 * (longest := max(map(len, names)))
     side = max(3, 0.42 * n)
     ax = _axes(ax, side + margin + 1.8, side + 1.2 + 0.75 * margin * (longest > 4))
@@ -82,8 +82,9 @@ def confusion_matrix(source: Source, ax: Any = None, *, max_classes: int = 16) -
     ax.set_xticks(range(n), names, **_LITERAL, **slant)
     ax.set_yticks(range(n), names, **_LITERAL)
     ax.set(xlabel="Predicted", ylabel="True")
-    note = f"{n} of {len(summary.labels):,} classes: the lowest in F1, and what they are taken for"
-    _title(ax, "Confusion matrix", note if n < len(summary.labels) else "")
+    total = len(summary.classes.labels)
+    note = f"{n} of {total:,} classes: the lowest in F1, and what they are taken for"
+    _title(ax, "Confusion matrix", note if n < total else "")
     return ax
 
 
@@ -115,18 +116,27 @@ def class_metrics(
     """A bar per class, worst first, with intervals where the counts allow them."""
     choice("metric", metric, METRICS)
     summary = _summary(source)
-    values = summary.classes[metric]
-    places = np.argsort(np.where(summary.support > 0, values, np.inf), kind="stable")[:max_classes]
+    values = summary.classes.rates[metric]
+    places = np.argsort(np.where(summary.classes.support > 0, values, np.inf), kind="stable")[
+        :max_classes
+    ]
     bounds = summary.intervals.classes[metric] if summary.intervals else None
     is_plain = (
-        isinstance(source, Accumulator | ScoreAccumulator) and summary.support.dtype.kind == "i"
+        isinstance(source, Accumulator | ScoreAccumulator)
+        and summary.classes.support.dtype.kind == "i"
     )
     if confidence and is_plain and summary.confusion is not None:
         with contextlib.suppress(TooFew):
             bounds = source.interval(metric, None, confidence)  # type: ignore[union-attr]
     level = summary.intervals.confidence if summary.intervals else confidence
     ends = None if bounds is None else (bounds.low[places], bounds.high[places])
-    ax = _bars(ax, list(map(summary.name, places)), values[places], summary.support[places], ends)
+    ax = _bars(
+        ax,
+        list(map(summary.classes.name, places)),
+        values[places],
+        summary.classes.support[places],
+        ends,
+    )
     name = capital(heading(metric))
     ax.set_xlabel(name + (f", with {100 * level:g}% intervals" if ends and level else ""))
     note = (
@@ -140,8 +150,9 @@ def group_metrics(
     source: Source, ax: Any = None, *, metric: str = "f1", max_groups: int = 25
 ) -> Any:
     """A bar per group, worst first. Precision, recall and F1 are the report's averages."""
-    if (table := (summary := _summary(source)).tables.get("groups")) is None:
+    if (summary := _summary(source)).groups is None:
         raise ValueError("There are no groups. Pass group= to update.")
+    table = summary.groups.table
     choice("metric", metric, list(table)[2:])
     places, total = np.argsort(table[metric], kind="stable")[:max_groups], len(table[metric])
     ax = _bars(
@@ -165,11 +176,15 @@ def _legend(ax: Any, lines: list[Any], names: list[str], below: float) -> None:
 
 def _curves(source: Source, ax: Any, kind: str, figure: str) -> Any:
     summary = _summary(source)
-    if kind not in summary.curves:
+    if kind not in summary.scores.curves:
         raise ValueError(
             "Curves need scores. Count them with ScoreAccumulator, and max_bins above 0."
         )
-    ax, curves, (title, x_name, y_name) = _axes(ax, 5.2, 5.6), summary.curves[kind], CURVES[kind]
+    ax, curves, (title, x_name, y_name) = (
+        _axes(ax, 5.2, 5.6),
+        summary.scores.curves[kind],
+        CURVE_TITLES[kind],
+    )
     if kind != "precision_recall":
         ax.plot([0, 1], [0, 1], color="0.75", linewidth=1)
     marker = "o" if kind == "calibration" else None
@@ -180,10 +195,13 @@ def _curves(source: Source, ax: Any, kind: str, figure: str) -> Any:
     _legend(ax, lines, [short_name(curve.name) for curve in curves], -0.13)
     ax.set(xlabel=x_name, ylabel=y_name, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     ax.grid(alpha=0.3)
-    some = 1 < len(curves) < len(summary.labels)
-    note = f"The {len(curves)} of {len(summary.labels):,} classes with the lowest ROC AUC" * some
+    some = 1 < len(curves) < len(summary.classes.labels)
+    note = (
+        f"The {len(curves)} of {len(summary.classes.labels):,} classes with the lowest ROC AUC"
+        * some
+    )
     mean = "macro " * (len(curves) > 1)
-    name = TITLES[figure] if figure == "roc_auc" else TITLES[figure].lower()
+    name = FIGURE_TITLES[figure] if figure == "roc_auc" else FIGURE_TITLES[figure].lower()
     _title(ax, f"{title} ({mean}{name} {summary.figures[figure]:.3f})", note)
     return ax
 

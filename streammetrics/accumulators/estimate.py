@@ -112,7 +112,7 @@ class EstimateAccumulator(BaseAccumulator, kind="EstimateAccumulator"):
 
     def report(self, digits: int = 2) -> Report:
         """The report that the truth is expected to give, with the drift."""
-        return Report(self._sink.read(summaries.of_estimates, digits))
+        return Report(self._sink.read(summaries.summarize_estimates, digits))
 
     def _repr_html_(self) -> str:
         return as_notebook(self.report())

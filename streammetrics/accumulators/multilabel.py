@@ -98,8 +98,10 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
 
         Intervals need rows that were counted with `cluster`.
         """
-        options = labels, target_names, digits, zero_division, confidence, iou
-        return Report(self._sink.read(summaries.of_sets, *options))
+        options = summaries.ReportOptions(
+            labels, target_names, digits, zero_division, confidence, iou
+        )
+        return Report(self._sink.read(summaries.summarize_sets, options))
 
     def _repr_html_(self) -> str:
         return as_notebook(self.report(zero_division=0))

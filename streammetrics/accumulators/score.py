@@ -10,7 +10,6 @@ from streammetrics.accumulators.base import BaseAccumulator, declared, like
 from streammetrics.accumulators.signatures import Floats
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.arrays import Array, Columns, Label
-from streammetrics.core import layers
 from streammetrics.core.recorder import Recorder
 from streammetrics.errors import show
 from streammetrics.inputs.labels import one
@@ -22,7 +21,6 @@ from streammetrics.metrics.groups import GroupAverage
 from streammetrics.metrics.ranking import Histogram
 from streammetrics.report.builders import score_summaries, summaries
 from streammetrics.report.report import Report, as_notebook
-from streammetrics.report.summary import Summary
 from streammetrics.stats.uncertainty import Measure
 
 Average = Literal["macro", "weighted", "micro"] | None
@@ -218,15 +216,10 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         iou: bool = False,
     ) -> Report:
         """The report on what the scores predict, with their own figures and curves."""
-        of = summaries.of_sets if isinstance(self._sink.kind, ScoreSetKind) else summaries.of_labels
-
-        def summary(counts: scores.Scores) -> Summary:
-            decided = scores.decisions(counts, layers.ALL)
-            found = of(decided, labels, target_names, digits, zero_division, confidence, iou)
-            score_summaries.add_to(found, counts)
-            return found
-
-        return Report(self._sink.read(summary))
+        options = summaries.ReportOptions(
+            labels, target_names, digits, zero_division, confidence, iou
+        )
+        return Report(self._sink.read(score_summaries.summarize_scores, options))
 
     def _repr_html_(self) -> str:
         return as_notebook(self.report(zero_division=0))

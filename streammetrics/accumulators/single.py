@@ -236,10 +236,11 @@ class Accumulator(ClassRates, kind="Accumulator"):
         iou: bool = False,
     ) -> Report:
         """scikit-learn's report, with intervals if `confidence` is given, and IoU if asked for."""
-        options = labels, target_names, digits, zero_division, confidence, iou
-        summary = self._sink.read(summaries.of_labels, *options)
-        summary.threshold = getattr(self, "threshold", None)
-        return Report(summary)
+        options = summaries.ReportOptions(
+            labels, target_names, digits, zero_division, confidence, iou
+        )
+        threshold = getattr(self, "threshold", None)
+        return Report(self._sink.read(summaries.summarize_labels, options, threshold))
 
     def _repr_html_(self) -> str:
         return as_notebook(self.report(zero_division=0))

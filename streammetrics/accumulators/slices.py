@@ -152,7 +152,7 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         snapshot = self.copy()
         report: Report = snapshot.total.report(*args, **options)  # type: ignore[attr-defined]
         if isinstance(report, Report):
-            slice_reports.add_to(report._summary, snapshot._sink.counts)
+            report = Report(slice_reports.with_slices(report._summary, snapshot._sink.counts))
         return report
 
     def __repr__(self) -> str:

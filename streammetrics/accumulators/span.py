@@ -101,8 +101,8 @@ class SpanAccumulator(ClassRates, kind="SpanAccumulator"):
 
         Intervals need rows that were counted with `cluster`.
         """
-        options = labels, target_names, digits, zero_division, confidence
-        return Report(self._sink.read(summaries.of_spans, *options))
+        options = summaries.ReportOptions(labels, target_names, digits, zero_division, confidence)
+        return Report(self._sink.read(summaries.summarize_spans, options))
 
     def _repr_html_(self) -> str:
         return as_notebook(self.report(zero_division=0))

@@ -1,7 +1,9 @@
-"""Let pickles of older releases find the classes that they name.
+"""Let pickles find the classes that they hold, wherever those have moved.
 
-A pickle names each class by its module, and `pickle` imports that module before anything of ours
-runs. So a finder at the end of `sys.meta_path` stands in for the modules that no longer exist.
+Today's pickles of reports name only `restore`, so this module and that function must stay.
+
+Older pickles name each class by its module, and `pickle` imports that module before anything of
+ours runs. So a finder at the end of `sys.meta_path` stands in for the modules that no longer exist.
 """
 
 import importlib
@@ -10,6 +12,10 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 _PUBLIC = "streammetrics"
+_STAND_INS = "streammetrics.migrations.reports"
+# The module of each class that has a stored form.
+_RESTORED = {"Report": "streammetrics.report.report"}
+STORED_VERSION = 2  # of that form
 # For each module of version 1 that is gone, the module that has its classes today. Packages, which
 # are imported on the way, have None.
 _MOVED: dict[str, str | None] = {
@@ -19,9 +25,19 @@ _MOVED: dict[str, str | None] = {
     "streammetrics.metrics.intervals": _PUBLIC,
     "streammetrics.reports": None,
     "streammetrics.reports.comparison": "streammetrics.report.comparison",
-    "streammetrics.reports.report": _PUBLIC,
-    "streammetrics.reports.summary": "streammetrics.report.summary",
+    "streammetrics.reports.report": _STAND_INS,
+    "streammetrics.reports.summary": _STAND_INS,
 }
+
+
+def restore(name: str, version: int, stored: dict[str, object]) -> object:
+    """Build a report from its stored form, which `report.stored` describes."""
+    if version > STORED_VERSION:
+        raise ValueError(
+            f"This {name} was pickled in format version {version}, and this release reads up to "
+            f"version {STORED_VERSION}. Upgrade streammetrics."
+        )
+    return importlib.import_module(_RESTORED[name]).restore(stored)
 
 
 class _MovedModules:
@@ -42,7 +58,8 @@ class _MovedModules:
         def find_class(name: str) -> object:
             if not name[0].isupper():
                 raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-            return getattr(importlib.import_module(home), name)
+            found = importlib.import_module(home)
+            return found.STAND_INS[name] if home == _STAND_INS else getattr(found, name)
 
         vars(module)["__getattr__"] = find_class
 

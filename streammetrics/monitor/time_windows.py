@@ -21,6 +21,7 @@ from streammetrics.monitor.window import Window
 from streammetrics.report.builders import details
 from streammetrics.report.comparison import Comparison
 from streammetrics.report.report import Report
+from streammetrics.report.summary import Breakdown
 from streammetrics.state import State, tally_in
 from streammetrics.undo import Undo
 
@@ -241,14 +242,15 @@ class TimeWindow(WindowByTime[A], kind="TimeWindow"):
             followed = panes if details.needs_totals(snapshot._sink.counts) else []
             totals = [found for _, counts in followed if (found := class_totals(counts))]
         report: Report | Comparison = snapshot.report(**options)  # type: ignore[attr-defined]
-        if isinstance(report, Report):
-            (summary := report._summary).tables["timeline"] = timeline
-            summary.time_details = details.of_timeline(summary, totals)
-            if (calendar := self._sink.calendar).has_days:
-                walls = [calendar.wall_clock(calendar.start(index)) for index, _ in panes]
-                summary.zone = calendar.tz
-                timeline["start"] = times.as_datetime64(np.floor(np.array(walls) / DAY) * DAY)
-        return report
+        if not isinstance(report, Report):
+            return report
+        zone = None
+        if (calendar := self._sink.calendar).has_days:
+            walls = [calendar.wall_clock(calendar.start(index)) for index, _ in panes]
+            timeline["start"] = times.as_datetime64(np.floor(np.array(walls) / DAY) * DAY)
+            zone = calendar.tz
+        steps = Breakdown(timeline, details.of_timeline(report._summary, timeline, totals), zone)
+        return Report(report._summary._replace(timeline=steps))
 
 
 class DecayWindow(WindowByTime[A], kind="DecayWindow"):

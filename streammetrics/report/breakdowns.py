@@ -30,12 +30,12 @@ def named(summary: Summary, table: Columns, details: Columns | None) -> Columns:
         add(wording.lead_name(summary, "recall"), divide(hits, actual, np.nan), "recall")
         add(wording.lead_name(summary, "precision"), divide(hits, predicted, np.nan), "precision")
         add(wording.lead_name(summary, "f1"), divide(2.0 * hits, 1.0 * actual + predicted, np.nan))
-        averaged = [] if summary.entities else averaged[2:]
+        averaged = [] if summary.task.entities else averaged[2:]
     add(wording.accuracy_name(summary), table["accuracy"], "accuracy")
     for name in averaged:
         add(wording.heading(f"{summary.average}_{name}"), table[name])
     if "roc_auc" in table:
-        add("macro " * ((summary.score_columns or 1) > 1) + "ROC AUC", table["roc_auc"])
+        add("macro " * ((summary.task.score_columns or 1) > 1) + "ROC AUC", table["roc_auc"])
     return found | {name: table[name] for name in ("log_loss",) if name in table}
 
 
@@ -63,7 +63,9 @@ def _table(columns: Columns, digits: int, note: str) -> Table:
 
 
 def groups(summary: Summary) -> Table:
-    columns = named(summary, summary.tables["groups"], summary.group_details)
+    columns = named(
+        summary, summary.tables["groups"], summary.groups.details if summary.groups else None
+    )
     by, total = lead(summary, columns), len(columns["group"])
     if total <= tables.LONG:
         order = tables.natural(columns["group"].tolist())
@@ -78,7 +80,9 @@ def groups(summary: Summary) -> Table:
 
 def worst_groups(summary: Summary, most: int) -> Table:
     """By accuracy, since a model that flags everything has a perfect recall."""
-    columns = named(summary, summary.tables["groups"], summary.group_details)
+    columns = named(
+        summary, summary.tables["groups"], summary.groups.details if summary.groups else None
+    )
     order = _worst_first(columns, wording.accuracy_name(summary))[:most]
     return _table(tables.taken(columns, order), summary.digits, "")
 
@@ -92,11 +96,11 @@ def timeline(summary: Summary, columns: Columns) -> Table:
 
 def caveat(summary: Summary, details: Columns | None, clustered: bool = False) -> str:
     """What the small figures under the rates of groups or times are, or why there are none."""
-    if summary.weighted:
+    if summary.rows.weighted:
         return "Rows are weighted, so there are no intervals."
-    if details is None or summary.is_estimate:
+    if details is None or summary.task.is_estimate:
         return ""
-    cases = "entities" if summary.entities else "rows"
+    cases = "entities" if summary.task.entities else "rows"
     assumed = "allow for clusters of rows" if clustered else f"take {cases} as independent"
     return (
         f"Small figures are {100 * summary.confidence:g}% intervals, which {assumed}. "
@@ -147,7 +151,12 @@ def thresholds(summary: Summary, found: Columns) -> Table:
     in_use = next(place for place, why in enumerate(found["why"]) if IN_USE in why)
     cuts = [
         # Unlike a chosen threshold, the default leaves out the scores that equal it.
-        Entry("above " * (IN_USE in why and summary.threshold is None) + f"{x:.12g}", x, why, True)
+        Entry(
+            "above " * (IN_USE in why and summary.task.threshold is None) + f"{x:.12g}",
+            x,
+            why,
+            True,
+        )
         for x, why in zip(found["threshold"].tolist(), found["why"], strict=True)
     ]
     columns = {
@@ -161,6 +170,7 @@ def thresholds(summary: Summary, found: Columns) -> Table:
     }
     headings = {name: wording.lead_name(summary, name) for name in METRICS}
     note = (
-        "Scores are kept in bins, so other thresholds' counts are near, not exact." * summary.binned
+        "Scores are kept in bins, so other thresholds' counts are near, not exact."
+        * summary.scores.binned
     )
     return tables.table(columns, summary.digits, note, headings)._replace(marked=in_use)

@@ -6,7 +6,7 @@ import numpy as np
 
 from streammetrics.arrays import Array, Columns
 from streammetrics.report import grids, ticks, wording
-from streammetrics.report.summary import CURVES, IN_USE, Curve, Summary, records
+from streammetrics.report.summary import IN_USE, Curve, Summary, records
 from streammetrics.report.ticks import Tick
 
 _DASHES = ("none", "7 4", "1 4", "10 4 1 4", "4 4", "12 4")
@@ -72,7 +72,7 @@ def _reading(x: float, y: float, text: str) -> Reading:
 
 
 def of_curves(summary: Summary, kind: str) -> Chart:
-    curves, (title, x_name, y_name) = summary.curves[kind], CURVES[kind]
+    curves, (title, x_name, y_name) = summary.scores.curves[kind], wording.CURVE_TITLES[kind]
     lines, readings = [], []
     for curve, dashes in zip(curves, _DASHES, strict=False):
         lines.append(_line(curve, dashes, kind == "calibration"))
@@ -81,8 +81,8 @@ def of_curves(summary: Summary, kind: str) -> Chart:
         for i in known[np.unique(squares, return_index=True)[1]]:
             text = f"{grids.short_name(curve.name)}: {x_name.lower()} {curve.x[i]:.3f}, "
             text += f"{y_name.lower()} {curve.y[i]:.3f}"
-            if kind == "calibration" and summary.calibration:
-                text += f", of {wording.counted(summary.calibration['count'][i], 'case')}"
+            if kind == "calibration" and summary.scores.calibration:
+                text += f", of {wording.counted(summary.scores.calibration['count'][i], 'case')}"
             readings.append(_reading(curve.x[i], curve.y[i], text))
     marks, mark = ticks.of_figures()[2], _in_use(summary, kind)
     diagonal = kind != "precision_recall"
@@ -91,13 +91,17 @@ def of_curves(summary: Summary, kind: str) -> Chart:
 
 def _in_use(summary: Summary, kind: str) -> Reading | None:
     """Where on the positive class's curve the threshold in use lies."""
-    if summary.thresholds is None or summary.positive is None or kind == "calibration":
+    if (
+        summary.scores.thresholds is None
+        or summary.classes.positive is None
+        or kind == "calibration"
+    ):
         return None
-    row = next(row for row in records(summary.thresholds) if IN_USE in row["why"])
+    row = next(row for row in records(summary.scores.thresholds) if IN_USE in row["why"])
     recall, text = row["hits"] / row["actual"], f"threshold {row['threshold']:g}"
     if kind == "precision_recall":
         return _reading(recall, row["hits"] / row["predicted"], text) if row["predicted"] else None
-    negatives = float(summary.support.sum(dtype=float)) - row["actual"]
+    negatives = float(summary.classes.support.sum(dtype=float)) - row["actual"]
     alarms = row["predicted"] - row["hits"]
     return _reading(alarms / negatives, recall, text) if negatives > 0 else None
 

@@ -26,11 +26,13 @@ def as_dict(summary: Summary) -> dict[str, Any]:
     def entry(row: dict[str, Any]) -> dict[str, float]:
         return {
             header: float(row[key])
-            for header, key in zip(headers(summary), (*summary.classes, "support"), strict=True)
+            for header, key in zip(
+                headers(summary), (*summary.classes.rates, "support"), strict=True
+            )
         }
 
     result: dict[str, Any] = dict(
-        zip(summary.names, map(entry, summary.class_rows()), strict=False)
+        zip(summary.classes.names, map(entry, summary.class_rows()), strict=False)
     )
     summaries = summary.summary_rows()
     # scikit-learn rewrites a class named "accuracy" even when there is no such summary row.
@@ -59,28 +61,33 @@ def _finite(node: Any) -> Any:
 
 def _tallies(summary: Summary) -> dict[str, int]:
     """Those that only some reports have."""
-    tallies = {"n_unanswered": summary.n_unanswered, "n_filtered": summary.n_filtered}
+    tallies = {
+        "n_unanswered": summary.rows.n_unanswered,
+        "n_filtered": summary.annotations.n_filtered,
+    }
     return {name: n_rows for name, n_rows in tallies.items() if n_rows is not None}
 
 
 def as_tree(summary: Summary) -> dict[str, Any]:
     classes = []
-    for label, name, row in zip(summary.labels, summary.names, summary.class_rows(), strict=False):
+    for label, name, row in zip(
+        summary.classes.labels, summary.classes.names, summary.class_rows(), strict=False
+    ):
         classes.append({"label": label, **({} if name == str(label) else {"name": name}), **row})
     tree = {
         "n_samples": summary.n_samples,
-        "n_skipped": summary.n_skipped,
+        "n_skipped": summary.rows.n_skipped,
         **_tallies(summary),
         **summary.overall(),
         "classes": classes,
-        "averages": {average: summary.average_row(average) for average in summary.averages},
+        "averages": {average: summary.average_row(average) for average in summary.classes.averages},
         **{name: records(columns) for name, columns in summary.tables.items()},
     }
     if summary.intervals or "weak_slices" in summary.tables:
-        tree["clustered"] = summary.clustered
-    if summary.verdict:
-        tree |= summary.verdict.tree()
-    if summary.shows_matrix and summary.confusion is not None:
+        tree["clustered"] = summary.rows.clustered
+    if summary.annotations.verdict:
+        tree |= summary.annotations.verdict.tree()
+    if summary.annotations.shows_matrix and summary.confusion is not None:
         tree["confusion_matrix"] = summary.confusion.dense().tolist()
     return tree
 
@@ -99,7 +106,7 @@ def as_csv(summary: Summary) -> str:
         others = [row for row in gate["checks"] if "change" not in row]
         rows += [{"scope": "check", "name": row.pop("where"), **row} for row in others]
         rows.append({"scope": "gate", "name": "", "passed": gate["passed"]})
-    rows = [row | {"estimate": True} for row in rows] if summary.is_estimate else rows
+    rows = [row | {"estimate": True} for row in rows] if summary.task.is_estimate else rows
     buffer = io.StringIO()
     header = list(dict.fromkeys(key for row in rows for key in row if key != "label"))
     writer = csv.writer(buffer, lineterminator="\n")

@@ -15,10 +15,10 @@ _WORTH_SAYING = 0.05  # the least gap in calibration, or gain in F1
 
 
 def _overall(summary: Summary) -> Iterator[Finding]:
-    details, place = summary.class_details, summary.positive
-    if details is None or not summary.support.any():
+    details, place = summary.classes.details, summary.classes.positive
+    if details is None or not summary.classes.support.any():
         return
-    counts = details["hits"], summary.support, details["predicted"]
+    counts = details["hits"], summary.classes.support, details["predicted"]
     hits, actual, predicted = (
         float(x.sum(dtype=float) if place is None else x[place]) for x in counts
     )
@@ -30,45 +30,49 @@ def _overall(summary: Summary) -> Iterator[Finding]:
         )
         rest += f"It got every label right in {percent(summary.accuracy)} of rows."
         yield Finding(f"The model caught {out_of(hits, actual, 'true labels')}.", rest, "by-class")
-    elif actual and (summary.entities or place is not None):
+    elif actual and (summary.task.entities or place is not None):
         rest = (
             f"It {deed(summary, 'precision', hits, predicted)}."
             if predicted
             else "It predicted none."
         )
         yield Finding(f"The model {deed(summary, 'recall', hits, actual)}.", rest, "by-class")
-    elif summary.shows_accuracy:
-        rows = float(summary.support.sum(dtype=float))
+    elif summary.classes.shows_accuracy:
+        rows = float(summary.classes.support.sum(dtype=float))
         done = deed(summary, "accuracy", float(details["hits"].sum(dtype=float)), rows)
         yield Finding(f"The model {done}.", "", "by-class")
 
 
 def _baseline(summary: Summary) -> Iterator[Finding]:
     """Accuracy misleads where always giving one answer does nearly as well."""
-    if not summary.shows_accuracy or np.count_nonzero(summary.support) < 2:
+    if not summary.classes.shows_accuracy or np.count_nonzero(summary.classes.support) < 2:
         return
-    place = int(summary.support.argmax())
-    share = float(summary.support[place] / summary.support.sum(dtype=float))
+    place = int(summary.classes.support.argmax())
+    share = float(summary.classes.support[place] / summary.classes.support.sum(dtype=float))
     if share >= 0.9 or share >= summary.accuracy - 0.02:
         rest = (
             f"It is {percent(summary.accuracy)}, and always answering "
-            f"{quoted(summary.name(place))} would give {percent(share)}."
+            f"{quoted(summary.classes.name(place))} would give {percent(share)}."
         )
         is_beaten = share >= summary.accuracy
         yield Finding("Read accuracy with care.", rest, "by-class", is_beaten)
 
 
 def _classes(summary: Summary) -> Iterator[Finding]:
-    actual, (one, many) = summary.support, wording.class_words(summary)
-    if summary.class_details is None or summary.positive is not None or (actual > 0).sum() < 2:
+    actual, (one, many) = summary.classes.support, wording.class_words(summary)
+    if (
+        summary.classes.details is None
+        or summary.classes.positive is not None
+        or (actual > 0).sum() < 2
+    ):
         return
-    hits, bounds = summary.class_details["hits"], summary.intervals
+    hits, bounds = summary.classes.details["hits"], summary.intervals
     width = bounds.classes["recall"].high - bounds.classes["recall"].low if bounds else None
-    is_tested = not summary.weighted and (width is not None or not summary.clustered)
+    is_tested = not summary.rows.weighted and (width is not None or not summary.rows.clustered)
     low = evidence.clearly_low(hits, actual, width, summary.confidence) if is_tested else actual[:0]
     place = int(low[0] if len(low) else evidence.lowest(hits, actual, summary.n_samples))
     name, caught = (
-        quoted(summary.name(place)),
+        quoted(summary.classes.name(place)),
         f"caught {out_of(hits[place], actual[place], 'cases')}",
     )
     if len(low):
@@ -92,11 +96,12 @@ def _mistaken(summary: Summary, place: int) -> str:
     worst = summary.confusion.take(summary.confusion.true == place).worst(1)
     if not len(worst.pred):
         return ""
-    return f" It took {amount(worst.amounts[0])} for {quoted(summary.name(int(worst.pred[0])))}."
+    taken_for = quoted(summary.classes.name(int(worst.pred[0])))
+    return f" It took {amount(worst.amounts[0])} for {taken_for}."
 
 
 def _slices(summary: Summary) -> Iterator[Finding]:
-    if (table := summary.tables.get("weak_slices")) is None:
+    if (table := summary.weak_slices) is None:
         return
     rows = records({name: column[:_SLICES] for name, column in table.items()})
     for row in rows:
@@ -114,13 +119,13 @@ def _slices(summary: Summary) -> Iterator[Finding]:
 
 
 def _threshold(summary: Summary) -> Iterator[Finding]:
-    rows = records(summary.thresholds or {})
+    rows = records(summary.scores.thresholds or {})
     used, best = (
         next((row for row in rows if why in row["why"]), None) for why in (IN_USE, BEST_F1)
     )
     if used is None or best is None:
         return
-    n_cases = used["actual"] * summary.n_samples / summary.support.sum(dtype=float)
+    n_cases = used["actual"] * summary.n_samples / summary.classes.support.sum(dtype=float)
     now, then = (2 * row["hits"] / (row["actual"] + row["predicted"]) for row in (used, best))
     # The best of many thresholds gains about this much by chance alone.
     if then - now > max(_WORTH_SAYING, n_cases**-0.5):
@@ -136,7 +141,11 @@ def _threshold(summary: Summary) -> Iterator[Finding]:
 
 
 def _calibration(summary: Summary) -> Iterator[Finding]:
-    if (bins := summary.calibration) is None or summary.weighted or summary.clustered:
+    if (
+        (bins := summary.scores.calibration) is None
+        or summary.rows.weighted
+        or summary.rows.clustered
+    ):
         return
     said, seen, count = bins["predicted"], bins["observed"], bins["count"] * 1.0
     low, high = wilson(seen * count, count, 1 - evidence.RISK / max(len(count), 1))
@@ -164,7 +173,7 @@ _SOURCES = (
 
 
 def of(summary: Summary) -> list[Finding]:
-    if summary.is_estimate:  # of which no count is a fact
+    if summary.task.is_estimate:  # of which no count is a fact
         lead = f"Accuracy is estimated at {percent(summary.accuracy)}."
         return [Finding(lead, "No truth was seen, so it can be far off.", "by-class")]
     return [finding for source in _SOURCES for finding in source(summary)]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from streammetrics.report import comparison, text
 from streammetrics.report.comparison import Comparison
 from streammetrics.report.report import Report
+from streammetrics.report.summary import Annotations
 from streammetrics.report.verdict import Verdict
 
 _MATRIX_CLASSES = 1000
@@ -20,15 +21,13 @@ def annotate_report(
     matrix: bool,
     confused: int,
 ) -> Report:
-    """Add what was judged, the gate's verdict, and the sections that flags ask for."""
+    """Return the report with what was judged, the gate's verdict, and what flags ask for."""
     summary = report._summary
-    if matrix and len(summary.labels) > _MATRIX_CLASSES:
+    if matrix and len(summary.classes.labels) > _MATRIX_CLASSES:
         raise ValueError(f"--matrix shows up to {_MATRIX_CLASSES:,} classes. Use --confused.")
-    summary.shows_matrix, summary.n_filtered = matrix, n_filtered
-    if confused:
-        summary.tables["most_confused"] = summary.most_confused(confused)
-    summary.about, summary.verdict = dict(about), verdict
-    return report
+    most_confused = summary.most_confused(confused) if confused else None
+    annotations = Annotations(dict(about), n_filtered, verdict, matrix, most_confused)
+    return Report(summary._replace(annotations=annotations))
 
 
 def annotate_comparison(

@@ -34,7 +34,7 @@ def _trends(summary: Summary, timeline: Columns) -> list[charts.Chart]:
     of_all = [wording.accuracy_name(summary), "macro F1", "ROC AUC", "macro ROC AUC"]
     drawn = {"All rows": of_all}
     if "caught" in timeline:
-        name = "Entities" if summary.positive is None else "The positive class"
+        name = "Entities" if summary.classes.positive is None else "The positive class"
         drawn = {name: [wording.lead_name(summary, n) for n in ("recall", "precision")]} | drawn
     found = (
         charts.of_timeline(title, timeline, headings, summary.zone)
@@ -48,29 +48,29 @@ def _sections(summary: Summary) -> dict[str, Any]:
     given, found = summary.tables, dict[str, Any]()
     if summary.confusion is not None:
         found["heat"] = classes.heat(summary)
-        if "most_confused" in given or len(summary.labels) > 2:
+        if "most_confused" in given or len(summary.classes.labels) > 2:
             pairs = given.get("most_confused") or summary.most_confused(_PAIRS)
             found["pairs"] = tables.table(pairs, summary.digits)
-    if summary.thresholds is not None:
-        found["thresholds"] = breakdowns.thresholds(summary, summary.thresholds)
-    found["curves"] = {kind: charts.of_curves(summary, kind) for kind in summary.curves}
-    if summary.calibration is not None:
-        bins = {"mean probability": summary.calibration["predicted"]}
+    if summary.scores.thresholds is not None:
+        found["thresholds"] = breakdowns.thresholds(summary, summary.scores.thresholds)
+    found["curves"] = {kind: charts.of_curves(summary, kind) for kind in summary.scores.curves}
+    if summary.scores.calibration is not None:
+        bins = {"mean probability": summary.scores.calibration["predicted"]}
         bins |= {
-            "came true": summary.calibration["observed"],
-            "count": summary.calibration["count"],
+            "came true": summary.scores.calibration["observed"],
+            "count": summary.scores.calibration["count"],
         }
         found["bins"] = tables.table(bins, summary.digits, headings={"count": "cases"})
-    if "groups" in given:
+    if summary.groups:
         found["groups"] = breakdowns.groups(summary)
         found["groups_caveat"] = breakdowns.caveat(
-            summary, summary.group_details, summary.clustered
+            summary, summary.groups.details, summary.rows.clustered
         )
-    if "timeline" in given and len(given["timeline"]["start"]):
-        timeline = breakdowns.named(summary, given["timeline"], summary.time_details)
+    if summary.timeline and len(given["timeline"]["start"]):
+        timeline = breakdowns.named(summary, given["timeline"], summary.timeline.details)
         found["trends"] = _trends(summary, timeline)
         found["timeline"] = breakdowns.timeline(summary, timeline)
-        found["timeline_caveat"] = breakdowns.caveat(summary, summary.time_details)
+        found["timeline_caveat"] = breakdowns.caveat(summary, summary.timeline.details)
     of_slices = breakdowns.weak_slices, breakdowns.gaps, breakdowns.slices
     return found | {
         table.__name__: table(summary) for table in of_slices if table.__name__ in given
@@ -93,8 +93,8 @@ def render(summary: Summary, template: str) -> str:
             "classes": classes.by_class(summary, tables.MAX_ROWS if is_page else _NOTEBOOK_ROWS),
             "averages": classes.averages(summary),
         }
-    if summary.verdict:
-        context["checks"] = breakdowns.checks(summary.verdict)
+    if summary.annotations.verdict:
+        context["checks"] = breakdowns.checks(summary.annotations.verdict)
     if summary.n_samples and is_page:
         context |= {"findings": findings.of(summary), **_sections(summary)}
     return filled(template, **context)

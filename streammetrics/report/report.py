@@ -2,20 +2,25 @@
 
 from typing import Any
 
-from streammetrics.report import data, text
+from streammetrics.public import public
+from streammetrics.report import data, stored, text
 from streammetrics.report.summary import IOU, Summary
 
 
+@public
 class Report:
     """Figures that later updates do not change. `str` gives scikit-learn's text."""
 
     def __init__(self, summary: Summary) -> None:
         self._summary = summary
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return stored.reduce("Report", self._summary)
+
     def __repr__(self) -> str:
         summary = self._summary
-        has_more = summary.intervals or summary.n_unanswered or summary.has_scores
-        if has_more or summary.is_estimate or "slices" in summary.tables or not summary.n_samples:
+        has_more = summary.intervals or summary.rows.n_unanswered or summary.has_scores
+        if has_more or summary.task.is_estimate or summary.slices or not summary.n_samples:
             return text.full(summary)  # scikit-learn has no such report to match
         return text.classic(summary)
 
@@ -39,7 +44,10 @@ class Report:
         import pandas
 
         summary = self._summary
-        rows = [*zip(summary.names, summary.class_rows(), strict=False), *summary.summary_rows()]
+        rows = [
+            *zip(summary.classes.names, summary.class_rows(), strict=False),
+            *summary.summary_rows(),
+        ]
         frame = pandas.DataFrame([row for _, row in rows], [name for name, _ in rows])
         return frame.rename(columns={"f1": "f1-score", IOU: "iou"})
 
@@ -51,6 +59,10 @@ class Report:
 
     def _repr_html_(self) -> str:
         return as_notebook(self)
+
+
+def restore(form: stored.StoredForm) -> Report:
+    return Report(stored.restore_summary(form))
 
 
 def as_notebook(report: Report) -> str:

@@ -25,7 +25,11 @@ def out_of(part: float, whole: float, things: str = "") -> str:
 
 def deed(summary: Summary, share: str, part: float, whole: float) -> str:
     """What the model did, as in "caught 0 of 58 cases of fraud"."""
-    name = None if summary.positive is None else quoted(summary.name(summary.positive))
+    name = (
+        None
+        if summary.classes.positive is None
+        else quoted(summary.classes.name(summary.classes.positive))
+    )
     if share == "recall":
         return f"caught {out_of(part, whole, f'cases of {name}' if name else 'entities')}"
     if share == "precision":
@@ -47,5 +51,5 @@ def also(n_more: int, one: str, many: str = "") -> str:
 
 
 def untested(summary: Summary) -> str:
-    why = "are weighted" if summary.weighted else "come in clusters"
+    why = "are weighted" if summary.rows.weighted else "come in clusters"
     return f"Rows {why}, so this is not tested, and may be noise."

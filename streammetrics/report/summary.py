@@ -1,39 +1,24 @@
-"""Everything that a report shows, as plain data."""
+"""The figures of one model's report. They are computed once, and every document is made of them.
 
-from dataclasses import dataclass, field
+A `Summary` and its parts are immutable. A builder that has more to add returns a new one.
+"""
+
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streammetrics.arrays import Array, Columns, objects
-from streammetrics.errors import show
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.rates import divide
 from streammetrics.report.verdict import Verdict
 from streammetrics.stats.intervals import USUAL_CONFIDENCE, Interval
 
 METRICS = ("precision", "recall", "f1")
-IOU = "jaccard"  # which a report has only if asked
+IOU = "jaccard"  # A report has it only if asked.
 
-TITLES = {
-    "groups": "By group",
-    "timeline": "Over time",
-    "most_confused": "Most confused pairs",
-    "roc_auc": "ROC AUC",
-    "average_precision": "Average precision",
-    "log_loss": "Log loss",
-    "brier_score": "Brier score",
-    "calibration_error": "Calibration error",
-    "hamming_loss": "Hamming loss",
-    "exact_match": "Exact match",
-    "token_accuracy": "Token accuracy",
-    "drift": "Drift of scores",
-    "drift_p_value": "P-value of drift",
-    "weak_slices": "Weak slices",
-    "gaps": "Gaps between groups",
-    "slices": "By slice",
-}
-# Rates that are plain shares, with the columns of details that hold their part and their whole.
+# The rates that are plain shares, with the columns of details that hold their part and their whole.
 SHARES = {
     "recall": ("hits", "actual"),
     "precision": ("hits", "predicted"),
@@ -41,22 +26,64 @@ SHARES = {
 }
 IN_USE, BEST_F1 = "in use", "best F1"  # why a threshold is listed
 
+Row = dict[str, Any]  # one row of a table, whose labels and groups are users' own values
+
+
+class RowFacts(NamedTuple):
+    """Which rows were left out, and how the others were counted."""
+
+    n_skipped: int
+    n_unanswered: int | None  # rows with no prediction, if those count as wrong
+    weighted: bool
+    clustered: bool  # whether rows came with the IDs of their clusters
+
+
+class TaskFacts(NamedTuple):
+    """What the model predicts, and how its scores became predictions."""
+
+    entities: str | None = None  # the tagging scheme, if the classes are types of entities
+    is_estimate: bool = False  # whether all figures come from scores alone
+    threshold: float | None = None  # from which on scores predict, if one was chosen
+    set_threshold: float | None = None  # the threshold of label sets, whose scores were not kept
+    logits: bool = False
+    score_columns: int | None = None
+
+
+class ClassFigures(NamedTuple):
+    """The rates of each class, and their averages. A class is known by its place in `labels`."""
+
+    labels: list[Any]
+    names: list[str]  # There may be fewer or more than labels, as in scikit-learn.
+    rates: Columns  # an array for each of METRICS, and perhaps for IOU
+    support: Array
+    averages: Mapping[str, Mapping[str, float]]
+    fill: float  # what a rate of 0/0 counts as
+    details: Columns | None  # hits and predicted; of a score matrix, its ranking metrics too
+    positive: int | None = None  # the place of the class to lead with, if there are two
+    shows_accuracy: bool = False  # in place of the micro average, which then equals it
+
+    def name(self, place: int) -> str:
+        return self.names[place] if place < len(self.names) else str(self.labels[place])
+
+    def worst(self, n: int) -> Array:
+        """Return the places of the `n` classes with the lowest F1, in label order."""
+        f1 = np.where(self.support > 0, self.rates["f1"], np.inf)[: len(self.names)]
+        return np.sort(np.lexsort((-self.support[: len(f1)], f1))[:n])
+
+    def total_support(self) -> float:
+        """The supports of label sets can add up to more than 64 bits hold."""
+        rough = self.support.sum(dtype=float)
+        total: float = (self.support.sum() if rough < 2**63 else rough).item()
+        return total
+
 
 class Intervals(NamedTuple):
-    """The bounds of a report's figures."""
+    """The confidence intervals of a report's rates."""
 
     confidence: float
     accuracy: Interval[float]
     classes: dict[str, Interval[Array]]
     averages: dict[str, dict[str, Interval[float]]]
-
-
-# Each sort of curve: its title, and what its x and its y are.
-CURVES = {
-    "roc": ("ROC curve", "False positive rate", "True positive rate"),
-    "precision_recall": ("Precision and recall", "Recall", "Precision"),
-    "calibration": ("Calibration", "Predicted probability", "Observed share"),
-}
 
 
 class Curve(NamedTuple):
@@ -67,67 +94,68 @@ class Curve(NamedTuple):
     y: Array
 
 
-@dataclass
-class Summary:
-    """The figures of one model, which every format renders."""
+class ScoreFigures(NamedTuple):
+    """What scores show beyond the labels that they predict. It is empty if there are none."""
+
+    curves: Mapping[str, list[Curve]] = MappingProxyType({})  # roc, precision_recall, calibration
+    calibration: Columns | None = None  # predicted, observed and count
+    thresholds: Columns | None = None  # threshold, hits, predicted, actual and why
+    binned: bool = False  # whether the counts at those thresholds are only approximate
+
+
+class Breakdown(NamedTuple):
+    """The figures of each group, or of each step of time."""
+
+    table: Columns
+    details: Columns | None  # the counts and bounds of SHARES, which only the page shows
+    zone: str | None = None  # the time zone of the steps' dates, if they are local
+
+
+class SliceFigures(NamedTuple):
+    """The figures of each column's values, and the results of the tests that were possible."""
+
+    by_value: Columns
+    weak: Columns | None
+    gaps: Columns | None
+
+
+class Annotations(NamedTuple):
+    """What a command adds to a report."""
+
+    about: Mapping[str, str] = MappingProxyType({})  # such as {"Source": "a.csv"}
+    n_filtered: int | None = None  # rows that --where left out, if that is known
+    verdict: Verdict | None = None  # of a gate, or the changes from a baseline
+    shows_matrix: bool = False
+    most_confused: Columns | None = None
+
+
+class Summary(NamedTuple):
+    """The figures of one model."""
 
     n_samples: int
-    n_skipped: int
     accuracy: float
-    labels: list[Any]
-    names: list[str]
-    classes: Columns  # an array for each of METRICS, and perhaps for IOU
-    support: Array
-    averages: dict[str, dict[str, float]]
     digits: int
-    shows_accuracy: bool = False  # in place of the micro average, which then equals it
-    shows_matrix: bool = False
+    rows: RowFacts
+    task: TaskFacts
+    classes: ClassFigures
     confusion: Confusion | None = None
     intervals: Intervals | None = None
-    figures: dict[str, float] = field(default_factory=dict)
-    curves: dict[str, list[Curve]] = field(default_factory=dict)
-    tables: dict[str, Columns] = field(default_factory=dict)
-    threshold: float | None = None  # from which on scores predict, if one was chosen
-    n_unanswered: int | None = None  # rows with no prediction, if those count as wrong
-    n_filtered: int | None = None  # rows that a command's --where left out, if that is known
-    entities: str | None = None  # the rules by which they were read, if the classes are their types
-
-    # Older pickles lack the rest, so each default is a plain value.
-    figure_bounds: dict[str, Interval[float]] | None = None
-    verdict: Verdict | None = None  # of a gate, or the changes from a baseline
-    clustered: bool = False  # whether rows came with the IDs of their clusters
-    is_estimate: bool = False  # whether all figures come from scores alone
-    zone: str | None = None  # that of the timeline's dates, if not UTC
-    fill: float = 0.0  # what a rate of 0/0 counts as
-
-    # Only the page shows these.
-    about: dict[str, str] | None = None  # what was judged, such as {"Source": "a.csv"}
-    positive: int | None = None  # the place of the class to lead with, if there are two
-    weighted: bool = False
-    class_details: Columns | None = None  # hits and predicted; of a matrix, its ranking metrics
-    group_details: Columns | None = None  # the counts and bounds of SHARES, for the table "groups"
-    time_details: Columns | None = None  # and for the table "timeline"
-    score_columns: int | None = None
-    set_threshold: float | None = None  # that of sets, whose scores were not kept
-    logits: bool = False
-    thresholds: Columns | None = None  # threshold, hits, predicted, actual and why
-    binned: bool = False  # whether the counts at those thresholds are only near
-    calibration: Columns | None = None  # predicted, observed and count
-
-    def __post_init__(self) -> None:
-        if not hasattr(self.digits, "__index__") or not 0 <= self.digits <= 100:
-            raise ValueError(
-                f"digits must be a whole number from 0 to 100, not {show(self.digits)}."
-            )
+    figures: Mapping[str, float] = MappingProxyType({})  # those that only some kinds have
+    figure_bounds: Mapping[str, Interval[float]] = MappingProxyType({})
+    scores: ScoreFigures = ScoreFigures()
+    groups: Breakdown | None = None
+    slices: SliceFigures | None = None
+    timeline: Breakdown | None = None
+    annotations: Annotations = Annotations()
 
     @property
     def average(self) -> str:
-        """The one that leads, and that the tables by group and by time hold."""
-        return "micro" if self.entities else "macro"
+        """The average that leads, and that the tables by group and by time hold."""
+        return "micro" if self.task.entities else "macro"
 
     @property
     def confidence(self) -> float:
-        """That of the bounds in details, which a report has unasked."""
+        """The level of the bounds in details, which a report has even if none was asked for."""
         return self.intervals.confidence if self.intervals else USUAL_CONFIDENCE
 
     @property
@@ -138,93 +166,100 @@ class Summary:
     def has_scores(self) -> bool:
         return "log_loss" in self.figures
 
+    @property
+    def zone(self) -> str | None:
+        return self.timeline.zone if self.timeline else None
+
+    @property
+    def weak_slices(self) -> Columns | None:
+        """The slices that are worse than the other rows, or None if there was no search."""
+        return self.slices.weak if self.slices else None
+
+    @property
+    def tables(self) -> dict[str, Columns]:
+        """The tables that follow the classes, in their order and under their keys in JSON."""
+        tables = {
+            "groups": self.groups.table if self.groups else None,
+            "weak_slices": self.weak_slices,
+            "gaps": self.slices.gaps if self.slices else None,
+            "slices": self.slices.by_value if self.slices else None,
+            "timeline": self.timeline.table if self.timeline else None,
+            "most_confused": self.annotations.most_confused,
+        }
+        return {name: columns for name, columns in tables.items() if columns is not None}
+
     def class_columns(self) -> Columns:
-        """Each class's metrics, support and bounds."""
-        columns = {**self.classes, "support": self.support}
+        """Return each class's rates, support and bounds."""
+        columns = {**self.classes.rates, "support": self.classes.support}
         for name, bounds in self.intervals.classes.items() if self.intervals else ():
             columns |= {f"{name}_low": bounds.low, f"{name}_high": bounds.high}
         return columns
 
-    def class_rows(self) -> list[dict[str, Any]]:
-        """The same as rows, for those classes that have a name."""
-        return records(self.class_columns())[: len(self.names)]
+    def class_rows(self) -> list[Row]:
+        """Return the same as rows, for those classes that have a name."""
+        return records(self.class_columns())[: len(self.classes.names)]
 
-    def average_row(self, average: str) -> dict[str, Any]:
-        row: dict[str, Any] = {**self.averages[average], "support": _total(self.support)}
+    def average_row(self, average: str) -> dict[str, float]:
+        row = {**self.classes.averages[average], "support": self.classes.total_support()}
         for name, bounds in self.intervals.averages[average].items() if self.intervals else ():
             row |= {f"{name}_low": bounds.low, f"{name}_high": bounds.high}
         return row
 
-    def summary_rows(self) -> list[tuple[str, dict[str, Any]]]:
-        """The rows under the classes, with scikit-learn's headings."""
-        rows = [(f"{average} avg", self.average_row(average)) for average in self.averages]
-        if self.shows_accuracy:
-            kept = {
-                key: value for key, value in rows[0][1].items() if key.startswith(("f1", "sup"))
-            }
-            rows[0] = "accuracy", kept
+    def summary_rows(self) -> list[tuple[str, dict[str, float]]]:
+        """Return the rows under the classes, with scikit-learn's headings."""
+        rows = [(f"{average} avg", self.average_row(average)) for average in self.classes.averages]
+        if self.classes.shows_accuracy:
+            micro = rows[0][1]
+            rows[0] = "accuracy", {x: micro[x] for x in micro if x.startswith(("f1", "support"))}
         return rows
 
-    def overall(self) -> dict[str, Any]:
-        figures: dict[str, Any] = {"accuracy": self.accuracy}
+    def overall(self) -> Row:
+        """Return the figures of all rows, under their keys in JSON."""
+        figures: Row = {"accuracy": self.accuracy}
         if self.intervals:
             figures["accuracy_low"], figures["accuracy_high"] = self.intervals.accuracy[1:]
             figures["confidence"] = self.intervals.confidence
-        if self.is_estimate:
+        if self.task.is_estimate:
             figures["estimate"] = True
         if self.zone is not None:
             figures["tz"] = self.zone
-        if self.threshold is not None:
-            figures["threshold"] = self.threshold
+        if self.task.threshold is not None:
+            figures["threshold"] = self.task.threshold
         for name, value in self.figures.items():
             figures[name] = value
-            if bounds := (self.figure_bounds or {}).get(name):
+            if bounds := self.figure_bounds.get(name):
                 figures[f"{name}_low"], figures[f"{name}_high"] = bounds[1:]
         return figures
 
     def most_confused(self, n: int) -> Columns:
         assert self.confusion is not None
         worst = self.confusion.worst(n)
-        true, pred = (objects(self.name(place) for place in axis) for axis in worst[1:3])
+        true, pred = (objects(map(self.classes.name, axis)) for axis in worst[1:3])
         return {"true": true, "predicted": pred, "count": worst.amounts}
 
-    def worst_classes(self, n: int) -> Array:
-        """The places of the `n` classes with the lowest F1, in label order."""
-        f1 = np.where(self.support > 0, self.classes["f1"], np.inf)[: len(self.names)]
-        return np.sort(np.lexsort((-self.support[: len(f1)], f1))[:n])
-
     def focus(self, n: int) -> Array:
-        """Up to `n` classes for a matrix: the worst, each with the one it is most taken for."""
+        """Choose up to `n` classes for a matrix: the worst, and what each is most taken for."""
         assert self.confusion is not None
         size, true, pred, amounts = self.confusion
         if size <= n:
             return np.arange(size)
-        worst = self.worst_classes(n)
+        worst = self.classes.worst(n)
         chosen: dict[int, None] = {}
-        for place in worst[np.argsort(self.classes["f1"][worst], kind="stable")].tolist():
+        for place in worst[np.argsort(self.classes.rates["f1"][worst], kind="stable")].tolist():
             mistakes = (true == place) & (pred != place) & (pred < size)
-            rival = pred[mistakes][amounts[mistakes].argmax()] if mistakes.any() else place
-            chosen |= dict.fromkeys((place, int(rival)))
+            taken_for = pred[mistakes][amounts[mistakes].argmax()] if mistakes.any() else place
+            chosen |= dict.fromkeys((place, int(taken_for)))
         return np.array(list(chosen)[:n])
 
     def matrix(self, places: Array) -> tuple[Array, Array]:
-        """The counts among some classes, and each as a share of its true class's rows."""
+        """Return the counts among some classes, and each as a share of its true class's rows."""
         assert self.confusion is not None
         counts = self.confusion.among(places).dense()
-        return counts, divide(counts, self.support[places, None], 0)
-
-    def name(self, place: int) -> str:
-        return self.names[place] if place < len(self.names) else str(self.labels[place])
+        return counts, divide(counts, self.classes.support[places, None], 0)
 
 
-def _total(amounts: Array) -> float:
-    """The supports of sets can add up to more than 64 bits hold."""
-    rough = amounts.sum(dtype=float)
-    return (amounts.sum() if rough < 2**63 else rough).item()  # type: ignore[no-any-return]
-
-
-def records(columns: Columns) -> list[dict[str, Any]]:
-    """Columns as rows of Python values. Times become ISO 8601 text."""
+def records(columns: Columns) -> list[Row]:
+    """Return columns as rows of Python values. Times become ISO 8601 text."""
     values = [
         _iso(column) if column.dtype.kind == "M" else column.tolist() for column in columns.values()
     ]

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from streammetrics.report import grids
-from streammetrics.report.summary import IOU, TITLES, Summary
+from streammetrics.report import grids, wording
+from streammetrics.report.summary import IOU, Summary
 from streammetrics.report.verdict import Verdict
 
 _HEADERS = {"f1": "f1-score", IOU: "iou"}
@@ -13,17 +13,25 @@ ESTIMATE = (
     "These are estimates from scores alone, not measured against the truth. They hold only while "
     "a score is right as often as in the reference."
 )
+TITLES = {
+    "groups": "By group",
+    "timeline": "Over time",
+    "most_confused": "Most confused pairs",
+    "weak_slices": "Weak slices",
+    "gaps": "Gaps between groups",
+    "slices": "By slice",
+}
 NO_ROWS = "No rows were counted.\n"
 
 
 def headers(summary: Summary) -> list[str]:
-    return [*(_HEADERS.get(name, name) for name in summary.classes), "support"]
+    return [*(_HEADERS.get(name, name) for name in summary.classes.rates), "support"]
 
 
 def cells(summary: Summary, bounds: bool = False) -> tuple[list[list[str]], list[list[str]]]:
     """The class rows and the summary rows, each a name and a cell under each header."""
     number = f".{summary.digits}f"
-    amount = grids.amount_format(summary.support.tolist(), summary.digits)
+    amount = grids.amount_format(summary.classes.support.tolist(), summary.digits)
 
     def cell(row: dict[str, Any], name: str) -> str:
         text = format(row[name], number) if name in row else ""
@@ -34,18 +42,18 @@ def cells(summary: Summary, bounds: bool = False) -> tuple[list[list[str]], list
     def line(name: str, row: dict[str, Any]) -> list[str]:
         return [
             name,
-            *(cell(row, metric) for metric in summary.classes),
+            *(cell(row, metric) for metric in summary.classes.rates),
             format(row["support"], amount),
         ]
 
-    classes = list(map(line, summary.names, summary.class_rows()))
+    classes = list(map(line, summary.classes.names, summary.class_rows()))
     return classes, [line(*row) for row in summary.summary_rows()]
 
 
 def classic(summary: Summary) -> str:
     """scikit-learn's table. Intervals, if there are any, widen its columns."""
     classes, summaries = cells(summary, bounds=True)
-    names = [*map(grids.visible, summary.names), "weighted avg"]
+    names = [*map(grids.visible, summary.classes.names), "weighted avg"]
     first = max(*map(len, names), summary.digits)
     wide = max(len(row[1]) for row in classes + summaries) + 1 if summary.intervals else 9
 
@@ -66,34 +74,34 @@ def assumption(clustered: bool) -> str:
 def notes(summary: Summary) -> Iterator[str]:
     if summary.intervals:
         yield f"In brackets: {100 * summary.intervals.confidence:g}% confidence intervals."
-        yield assumption(summary.clustered)
-    if summary.is_estimate:
+        yield assumption(summary.rows.clustered)
+    if summary.task.is_estimate:
         yield ESTIMATE
     if summary.zone is not None:
         yield f"Dates are those of {summary.zone}."
-    if IOU in summary.classes:
+    if IOU in summary.classes.rates:
         yield "IoU is the Jaccard index, and F1 is the Dice coefficient."
-    if summary.threshold is not None:
-        yield f"A score of {summary.threshold:g} or more is a positive prediction."
-    if summary.entities:
+    if summary.task.threshold is not None:
+        yield f"A score of {summary.task.threshold:g} or more is a positive prediction."
+    if summary.task.entities:
         pooled = " Groups and times have micro averages." * bool(summary.tables)
         rows = f"{summary.n_samples:,} sequence{'s' * (summary.n_samples != 1)}"
-        yield f"Entities of {rows}, by the rules of {summary.entities}.{pooled}"
-    if (weak := summary.tables.get("weak_slices")) is not None:
+        yield f"Entities of {rows}, by the rules of {summary.task.entities}.{pooled}"
+    if (weak := summary.weak_slices) is not None:
         if not len(weak["slice"]):
             yield "No slice is worse than the other rows beyond noise."
         if not summary.intervals:
             yield f"In brackets: {100 * summary.confidence:g}% confidence intervals."
-            yield assumption(summary.clustered)
-    if summary.n_unanswered:
+            yield assumption(summary.rows.clustered)
+    if summary.rows.n_unanswered:
         yield (
-            f"Rows with no prediction, which count as wrong: {summary.n_unanswered:,} of "
+            f"Rows with no prediction, which count as wrong: {summary.rows.n_unanswered:,} of "
             f"{summary.n_samples:,}. The accuracy is {summary.accuracy:.{summary.digits}f}."
         )
-    if summary.n_filtered:
-        yield f"Rows that --where left out: {summary.n_filtered:,}."
-    if summary.n_skipped:
-        yield f"Rows skipped for a missing value: {summary.n_skipped:,}."
+    if summary.annotations.n_filtered:
+        yield f"Rows that --where left out: {summary.annotations.n_filtered:,}."
+    if summary.rows.n_skipped:
+        yield f"Rows skipped for a missing value: {summary.rows.n_skipped:,}."
 
 
 def extra_grids(summary: Summary) -> Iterator[tuple[str, grids.Grid]]:
@@ -101,17 +109,20 @@ def extra_grids(summary: Summary) -> Iterator[tuple[str, grids.Grid]]:
         digits = max(summary.digits, 4)
         figures = []
         for name, value in summary.figures.items():
-            ends = (f"{x:.{digits}f}" for x in (summary.figure_bounds or {}).get(name, ())[1:])
+            ends = (f"{x:.{digits}f}" for x in summary.figure_bounds.get(name, ())[1:])
             figures.append(
-                [TITLES[name], f"{value:.{digits}f} [{', '.join(ends)}]".removesuffix(" []")]
+                [
+                    wording.FIGURE_TITLES[name],
+                    f"{value:.{digits}f} [{', '.join(ends)}]".removesuffix(" []"),
+                ]
             )
         yield "Overall", [["metric", "value"], *figures]
     for name, columns in summary.tables.items():
         if name != "weak_slices" or len(columns["slice"]):
             yield TITLES[name], grids.grid_of(columns, summary.digits, name in _OF_SLICES)
-    if summary.shows_matrix and summary.confusion is not None:
+    if summary.annotations.shows_matrix and summary.confusion is not None:
         matrix = summary.confusion.dense()
-        names = [summary.name(place) for place in range(len(matrix))]
+        names = [summary.classes.name(place) for place in range(len(matrix))]
         amount = grids.amount_format(summary.confusion.amounts.tolist(), summary.digits)
         body = (
             [name, *(format(x, amount) for x in row)]
@@ -145,7 +156,7 @@ def full(summary: Summary) -> str:
     blocks += [f"{note}\n" for note in notes(summary)]
     if summary.n_samples:
         blocks += [f"{title}\n{grids.as_text(grid)}" for title, grid in extra_grids(summary)]
-    return "\n".join(blocks + of_verdict(summary.verdict))
+    return "\n".join(blocks + of_verdict(summary.annotations.verdict))
 
 
 def markdown(summary: Summary) -> str:
@@ -155,4 +166,4 @@ def markdown(summary: Summary) -> str:
     if summary.n_samples:
         blocks += [f"**{title}**\n\n{grids.as_markdown(g)}" for title, g in extra_grids(summary)]
     # A terminal shows the last lines, and a pull request the first.
-    return "\n".join(markdown_of_verdict(summary.verdict) + blocks)
+    return "\n".join(markdown_of_verdict(summary.annotations.verdict) + blocks)

@@ -26,7 +26,7 @@ def _search(
     for share, (part, whole) in shares.items():
         metric = lead_name(summary, share)
         if not is_tested:
-            of_all = whole.sum() / max(summary.support.sum(), whole.sum())
+            of_all = whole.sum() / max(summary.classes.support.sum(), whole.sum())
             place = evidence.lowest(part, whole, summary.n_samples * of_all)
             rest = (
                 f"The model {deed(summary, share, part[place], whole[place])}. {untested(summary)}"
@@ -50,25 +50,26 @@ def _search(
 
 
 def of_groups(summary: Summary) -> Iterator[Finding]:
-    if summary.group_details is None or "weak_slices" in summary.tables:
+    groups = summary.groups
+    if groups is None or groups.details is None or summary.weak_slices is not None:
         return
 
     def where(place: int) -> str:
-        key = summary.tables["groups"]["group"][place]
+        key = groups.table["group"][place]
         return "in the rows with no group" if key is None else f"in the group {quoted(key)}"
 
-    yield from _search(summary, summary.group_details, "group", where, not summary.weighted)
+    yield from _search(summary, groups.details, "group", where, not summary.rows.weighted)
 
 
 def of_times(summary: Summary) -> Iterator[Finding]:
-    if (details := summary.time_details) is None:
+    if summary.timeline is None or (details := summary.timeline.details) is None:
         return
-    starts = summary.tables["timeline"]["start"]
+    starts = summary.timeline.table["start"]
 
     def when(place: int) -> str:
         return times(starts[[place, 0, 1]])[0]  # with the first steps, to show their precision
 
-    is_tested = not summary.weighted and not summary.clustered
+    is_tested = not summary.rows.weighted and not summary.rows.clustered
     yield from _search(summary, details, "step", lambda n: f"in the step from {when(n)}", is_tested)
     if is_tested and len(starts) > 3:
         yield from _decline(summary, details, middle := len(starts) // 2, when(middle))

@@ -1,4 +1,4 @@
-"""The page's names for kinds, classes, metrics and amounts."""
+"""The names for kinds, classes, metrics and amounts."""
 
 import math
 from typing import Any
@@ -9,6 +9,24 @@ from streammetrics.arrays import Array
 from streammetrics.report.grids import NO_GROUP, short_name
 from streammetrics.report.summary import Summary
 
+FIGURE_TITLES = {
+    "roc_auc": "ROC AUC",
+    "average_precision": "Average precision",
+    "log_loss": "Log loss",
+    "brier_score": "Brier score",
+    "calibration_error": "Calibration error",
+    "hamming_loss": "Hamming loss",
+    "exact_match": "Exact match",
+    "token_accuracy": "Token accuracy",
+    "drift": "Drift of scores",
+    "drift_p_value": "P-value of drift",
+}
+# For each sort of curve, its title and the names of its x and its y.
+CURVE_TITLES = {
+    "roc": ("ROC curve", "False positive rate", "True positive rate"),
+    "precision_recall": ("Precision and recall", "Recall", "Precision"),
+    "calibration": ("Calibration", "Predicted probability", "Observed share"),
+}
 _HEADINGS = {
     "n_samples": "rows",
     "f1": "F1",
@@ -58,17 +76,17 @@ def percent(share: float) -> str:
 
 
 def row_word(summary: Summary) -> str:
-    return "sequence" if summary.entities else "row"
+    return "sequence" if summary.task.entities else "row"
 
 
 def class_words(summary: Summary) -> tuple[str, str]:
-    if summary.entities:
+    if summary.task.entities:
         return "type", "types"
     return ("label", "labels") if summary.is_multilabel else ("class", "classes")
 
 
 def accuracy_name(summary: Summary) -> str:
-    if summary.entities:
+    if summary.task.entities:
         return "token accuracy"
     return "exact match" if summary.is_multilabel else "accuracy"
 
@@ -77,50 +95,57 @@ def lead_name(summary: Summary, metric: str) -> str:
     """What a rate of the positive class, or of all entities, is called."""
     if metric == "accuracy":
         return accuracy_name(summary)
-    if summary.positive is None:
+    if summary.classes.positive is None:
         return heading(f"micro_{metric}")
-    name = summary.name(summary.positive)
+    name = summary.classes.name(summary.classes.positive)
     return heading(f"{metric}:{'class ' * (not name[:1].isalpha())}{name}")  # not "recall of 1"
 
 
 def kind(summary: Summary) -> str:
-    if summary.is_estimate:
+    if summary.task.is_estimate:
         return "An estimate: scores with no truth, judged by a reference"
-    if summary.entities:
+    if summary.task.entities:
         return "Entities: each counts as found only if its type and both its ends are right"
     if summary.is_multilabel:
         what = "Multilabel scores" if summary.has_scores else "Multilabel"
         return f"{what}: a row can have any number of labels, and each is judged by itself"
     if summary.has_scores:
-        scores = "Scores, as logits" if summary.logits else "Scores"
+        scores = "Scores, as logits" if summary.task.logits else "Scores"
         return f"{scores}: each row has one true class"
     return "Labels: each row has one true class and one predicted"
 
 
 def threshold(summary: Summary) -> str | None:
     """How scores became predictions."""
-    if summary.set_threshold is not None:
-        return f"A score of {summary.set_threshold:g} or more predicts its label"
-    if not summary.has_scores or (summary.score_columns is None and summary.threshold is None):
+    if summary.task.set_threshold is not None:
+        return f"A score of {summary.task.set_threshold:g} or more predicts its label"
+    if not summary.has_scores or (
+        summary.task.score_columns is None and summary.task.threshold is None
+    ):
         return None
-    if (summary.score_columns or 1) > 1 and not summary.is_multilabel:
+    if (summary.task.score_columns or 1) > 1 and not summary.is_multilabel:
         return "None: the class with the highest score is predicted"
     what = "its label" if summary.is_multilabel else "the positive class"
-    what = what if summary.positive is None else quoted(summary.name(summary.positive))
-    if summary.threshold is not None:
-        return f"A score of {summary.threshold:g} or more predicts {what}"
-    return f"A score above {0 if summary.logits else 0.5}, the default, predicts {what}"
+    what = (
+        what
+        if summary.classes.positive is None
+        else quoted(summary.classes.name(summary.classes.positive))
+    )
+    if summary.task.threshold is not None:
+        return f"A score of {summary.task.threshold:g} or more predicts {what}"
+    return f"A score above {0 if summary.task.logits else 0.5}, the default, predicts {what}"
 
 
 def facts(summary: Summary) -> list[tuple[str, str]]:
     """What was judged."""
-    found = [*(summary.about or {}).items(), ("Kind", kind(summary))]
+    found = [*summary.annotations.about.items(), ("Kind", kind(summary))]
     rows = (
-        f"{summary.n_samples:,}" + ", weighted: counts below are sums of weights" * summary.weighted
+        f"{summary.n_samples:,}"
+        + ", weighted: counts below are sums of weights" * summary.rows.weighted
     )
-    classes = f"{len(summary.labels):,}"
-    if summary.positive is not None:
-        classes += f", with {quoted(summary.name(summary.positive))} taken as the positive one"
+    classes = f"{len(summary.classes.labels):,}"
+    if (positive := summary.classes.positive) is not None:
+        classes += f", with {quoted(summary.classes.name(positive))} taken as the positive one"
     found += [(f"{row_word(summary).title()}s", rows), (class_words(summary)[1].title(), classes)]
     return found + ([("Threshold", rule)] if (rule := threshold(summary)) else [])
 

@@ -59,7 +59,7 @@ def test_they_are_those_of_each_metric_alone(kind, weights):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_groups_interval_is_that_of_its_own_accumulator(kind):
     acc = counted(kind, cluster=USERS, group=GROUPS)
-    found = acc.report()._summary.group_details
+    found = acc.report()._summary.groups.details
     column, metric = ("recall", "micro-recall") if kind == "entities" else ("accuracy", "accuracy")
     for place, group in enumerate(acc.groups.values()):
         bounds = [found[f"{column}_{end}"][place] for end in ("low", "high")]
@@ -68,7 +68,7 @@ def test_a_groups_interval_is_that_of_its_own_accumulator(kind):
 
 def test_a_group_of_one_user_has_no_bounds():
     acc = counted("labels", cluster=USERS, group=np.minimum(USERS, 1))
-    found = acc.report()._summary.group_details
+    found = acc.report()._summary.groups.details
     assert (found["accuracy_low"][0], found["accuracy_high"][0]) == (0, 1)
 
 
@@ -77,7 +77,7 @@ def test_a_group_whose_rows_were_all_skipped_has_no_bounds():
     skipped = Accumulator(missing="skip").update([None], [1], cluster=[0], group="z")
     assert "No rows were counted" in skipped.report().to_html()
     acc = skipped.update(true[:1500], pred[:1500], cluster=USERS[:1500], group="a")
-    lows = (report := acc.report())._summary.group_details["accuracy_low"]
+    lows = (report := acc.report())._summary.groups.details["accuracy_low"]
     assert lows == pytest.approx([acc.interval("accuracy").low, np.nan], nan_ok=True)
     assert "By group" in report.to_html()
     slices = Slices(acc.empty())

@@ -41,8 +41,11 @@ def test_weighted_rows_are_not_tested():
 def test_wider_intervals_of_groups_take_a_finding_back():
     found = summary(frauds(np.where(np.arange(20) == 17, 0.5, 0.9)))
     assert len(warnings_of(found)) == 2
-    found.clustered = True
-    found.group_details |= {"recall_low": np.full(20, 0.1), "recall_high": np.ones(20)}
+    wide = {"recall_low": np.full(20, 0.1), "recall_high": np.ones(20)}
+    found = found._replace(
+        rows=found.rows._replace(clustered=True),
+        groups=found.groups._replace(details=found.groups.details | wide),
+    )
     assert warnings_of(found) == []
 
 

@@ -15,6 +15,7 @@ from streammetrics import (
     TimeWindow,
 )
 from streammetrics.report import ticks
+from streammetrics.report.output import annotate_report
 
 pytestmark = pytest.mark.filterwarnings("ignore::streammetrics.UndefinedMetricWarning")
 LABELS = ["<script>alert(1)</script>", "$x_1$", '"><img src=x>', "{{ 7*7 }}  &amp;"]
@@ -28,6 +29,11 @@ def busy_report():
     days = TimeWindow(ScoreAccumulator(LABELS, logits=True), None, "1d")
     days.update(names[true], scores, group=names[true[::-1]], time=np.arange(400) * 3600)
     return days.report(confidence=0.95)
+
+
+def with_about(report, about):
+    options = {"n_filtered": None, "verdict": None, "matrix": False, "confused": 0}
+    return annotate_report(report, about=about, **options)
 
 
 def words(markup):
@@ -45,8 +51,8 @@ def rows(report, table):
 
 
 def test_users_text_is_escaped_in_a_page_and_in_a_notebook():
-    report, pair = busy_report(), LABELS[::2]
-    report._summary.about = {"Source": LABELS[0], LABELS[2]: "x"}
+    report = with_about(busy_report(), {"Source": LABELS[0], LABELS[2]: "x"})
+    pair = LABELS[::2]
     binary = TimeWindow(Accumulator(), None, "1d").update(pair, pair, group=pair, time=[0, 86400])
     notebook = Accumulator().update(LABELS, LABELS)._repr_html_()
     for markup in (report.to_html(), binary.report().to_html(), notebook):
@@ -75,7 +81,7 @@ def test_users_text_is_escaped_in_a_page_and_in_a_notebook():
     ],
 )
 def test_the_page_opens_with_what_was_judged(acc, expected):
-    (report := acc.report())._summary.about = {"Source": "a.csv"}
+    report = with_about(acc.report(), {"Source": "a.csv"})
     opening = words(re.search(r'<dl class="facts">.*?</dl>', report.to_html(), re.S)[0])
     assert re.match(f"Source a.csv .*{expected}", opening)
 

@@ -19,11 +19,13 @@ def usual_positive(classes: list[Any], summary: Summary) -> int | None:
     """The place of the class to lead with, of two: 1 beside 0 or -1, and else the rarer."""
     if len(classes) != 2:
         return None
-    if not (places := [place for place, label in enumerate(summary.labels) if label in classes]):
+    if not (
+        places := [place for place, label in enumerate(summary.classes.labels) if label in classes]
+    ):
         return None
-    if set(classes) in ({0, 1}, {-1, 1}) and 1 in summary.labels:
-        return summary.labels.index(1)
-    return min(reversed(places), key=lambda place: summary.support[place])
+    if set(classes) in ({0, 1}, {-1, 1}) and 1 in summary.classes.labels:
+        return summary.classes.labels.index(1)
+    return min(reversed(places), key=lambda place: summary.classes.support[place])
 
 
 def _details(
@@ -31,9 +33,9 @@ def _details(
 ) -> Columns:
     """The parts and wholes of SHARES, with intervals that take each case as independent."""
     details = {} if found is None else dict(zip(_TOTALS, found, strict=False))
-    if summary.weighted or summary.is_estimate:
+    if summary.rows.weighted or summary.task.is_estimate:
         return details
-    if not summary.entities:  # whose accuracy is of tokens, which are far from independent
+    if not summary.task.entities:  # whose accuracy is of tokens, which are far from independent
         details |= {"right": right, "n_samples": rows}
     for name, (part, whole) in SHARES.items():
         if part in details:
@@ -45,9 +47,9 @@ def _details(
 def of_groups(
     summary: Summary, counts: Counts[Any], grouped: Grouped, confidence: float
 ) -> Columns:
-    """With the counts of the positive class, or of all entities."""
+    """Return the details of groups, with the counts of the positive class or of all entities."""
     details = _of_groups(summary, grouped, confidence)
-    if not summary.clustered or summary.weighted or not summary.n_samples:
+    if not summary.rows.clustered or summary.rows.weighted or not summary.n_samples:
         return details
     by_bucket, group = Grouped.by_bucket(counts)
     parts, n_groups = _of_groups(summary, by_bucket, confidence), len(grouped.keys)
@@ -59,9 +61,11 @@ def of_groups(
 
 
 def _of_groups(summary: Summary, grouped: Grouped, confidence: float) -> Columns:
-    found = grouped.of_class(None) if summary.entities else None
-    if summary.positive is not None:
-        found = grouped.of_class(grouped.labels.index(summary.labels[summary.positive]))
+    found = grouped.of_class(None) if summary.task.entities else None
+    if summary.classes.positive is not None:
+        found = grouped.of_class(
+            grouped.labels.index(summary.classes.labels[summary.classes.positive])
+        )
     return _details(summary, grouped.rows, grouped.right, found, confidence)
 
 
@@ -71,12 +75,18 @@ def needs_totals(counts: Counts[Any]) -> bool:
     return len(counts.labels) <= 3 or "entities" in counts.kind.offers
 
 
-def of_timeline(summary: Summary, panes: list[tuple[list[Any], Totals]]) -> Columns:
-    """The same for the summary's timeline, given each pane's classes and their totals."""
-    timeline, found = summary.tables["timeline"], None
-    if panes and (summary.entities or summary.positive is not None):
-        label = None if summary.positive is None else summary.labels[summary.positive]
-        sums = np.zeros((3, len(panes)), np.result_type(summary.support))
+def of_timeline(
+    summary: Summary, timeline: Columns, panes: list[tuple[list[Any], Totals]]
+) -> Columns:
+    """Return the details of a timeline, given each pane's classes and their totals."""
+    found = None
+    if panes and (summary.task.entities or summary.classes.positive is not None):
+        label = (
+            None
+            if summary.classes.positive is None
+            else summary.classes.labels[summary.classes.positive]
+        )
+        sums = np.zeros((3, len(panes)), np.result_type(summary.classes.support))
         for step, (labels, pane) in enumerate(panes):
             if label is None:
                 sums[:, step] = [amounts.sum() for amounts in pane[:3]]

@@ -18,29 +18,41 @@ from streammetrics.stats.uncertainty import Measure
 _ACCURACIES = ("exact_match", "token_accuracy")
 
 
-def add_to(summary: Summary, counts: Counts[Any], places: Array | slice, confidence: float) -> None:
-    """Those of the rates, for the classes at `places`."""
-    z, names = variance.normal_quantile(confidence), list(summary.classes)
+def rate_intervals(
+    summary: Summary, counts: Counts[Any], places: Array | slice, confidence: float | None
+) -> Intervals | None:
+    """Return the intervals of the rates of the classes at `places`, and of their averages."""
+    if confidence is None:
+        return None
+    z, intervals = variance.normal_quantile(confidence), None
     if counts.is_clustered and counts.n_samples():
-        summary.intervals = Intervals(confidence, *_by_jackknife(summary, counts, places, z))
+        intervals = Intervals(confidence, *_by_jackknife(summary, counts, places, z))
     elif "matrix" in counts.kind.offers:
-        whole = uncertainty.unweighted(counts)
-        summary.intervals = uncertainty.for_report(whole, places, summary.fill, confidence, names)
+        whole, names = uncertainty.unweighted(counts), list(summary.classes.rates)
+        intervals = uncertainty.for_report(whole, places, summary.classes.fill, confidence, names)
     elif counts.n_samples():
         raise ValueError(estimates.NEEDS_BUCKETS.format("an average over labels or entities"))
     uncertainty.warn_if_rare(counts, Measure("f1", "macro", places))
+    return intervals
 
 
 def _by_jackknife(
     summary: Summary, counts: Counts[Any], places: Array | slice, z: float
 ) -> tuple[Any, Any, Any]:
     """All figures lie in one vector, so that each bucket is left out only once."""
-    keys = [(average, name) for average in (None, *summary.averages) for name in summary.classes]
+    keys = [
+        (average, name)
+        for average in (None, *summary.classes.averages)
+        for name in summary.classes.rates
+    ]
 
     def figures(sample: Counts[Any], strict: bool) -> Array:
-        found, fill = totals.by_class(sample).select(places), math.nan if strict else summary.fill
+        found, fill = (
+            totals.by_class(sample).select(places),
+            math.nan if strict else summary.classes.fill,
+        )
         values = [
-            classes.sample_rate(sample, name, summary.fill)
+            classes.sample_rate(sample, name, summary.classes.fill)
             if average == "samples"
             else rates.rate(name, found, average, fill)
             for average, name in keys
@@ -49,20 +61,21 @@ def _by_jackknife(
 
     found = np.array(Jackknife.of(counts, figures).interval(z, variance.SHARE))
     rows: dict[Any, dict[str, Interval[Any]]] = {average: {} for average, _ in keys}
-    sizes = [1, *(1 if average else len(summary.labels) for average, _ in keys)]
+    sizes = [1, *(1 if average else len(summary.classes.labels) for average, _ in keys)]
     accuracy, *parts = np.split(found, np.cumsum(sizes)[:-1], axis=1)
     for (average, name), part in zip(keys, parts, strict=True):
         rows[average][name] = Interval(*(part[:, 0].tolist() if average else part))
     return Interval(*accuracy[:, 0].tolist()), rows.pop(None), rows
 
 
-def add_to_figures(summary: Summary, counts: Counts[Any]) -> None:
-    """Those of the other figures, as far as these counts give any."""
+def with_figure_bounds(summary: Summary, counts: Counts[Any]) -> Summary:
+    """Return the summary with intervals for its other figures, as far as these counts give any."""
     if summary.intervals is None or not counts.n_samples():
-        return
-    summary.figure_bounds, level = {}, estimates.Level(summary.intervals.confidence)
+        return summary
+    bounds, level = {}, estimates.Level(summary.intervals.confidence)
     for name, value in summary.figures.items():
         if name in _ACCURACIES:
-            summary.figure_bounds[name] = summary.intervals.accuracy
+            bounds[name] = summary.intervals.accuracy
         elif not math.isnan(value) and (counts.is_clustered or name == "roc_auc"):
-            summary.figure_bounds[name] = estimates.interval(Subject.named(counts, name), level)
+            bounds[name] = estimates.interval(Subject.named(counts, name), level)
+    return summary._replace(figure_bounds=bounds)

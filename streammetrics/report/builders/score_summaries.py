@@ -9,94 +9,137 @@ from streammetrics.metrics import group_scores, scores, totals
 from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.ranking import roc_auc_by
 from streammetrics.metrics.scores import Scores
-from streammetrics.report.builders import details, report_bounds, thresholds
-from streammetrics.report.summary import Curve, Summary
+from streammetrics.report.builders import details, report_bounds, summaries, thresholds
+from streammetrics.report.summary import Curve, ScoreFigures, Summary
 
 _CURVES = 6  # classes whose curves a report holds
 
 
-def add_to(summary: Summary, counts: Scores) -> None:
-    """Complete the summary of the decisions with the figures and curves of the scores."""
-    if "negatives" not in counts.kind.offers:
-        del summary.figures["hamming_loss"]
-    summary.threshold, summary.logits = counts.kind.threshold, counts.kind.logits
-    summary.score_columns = counts.width
-    _lead_with_pos_label(summary, counts)
-    if counts.kind.max_bins:
-        _add_rankings(summary, counts)
-    summary.figures |= {
+def summarize_scores(counts: Scores, options: summaries.ReportOptions) -> Summary:
+    """Summarize what the scores predict, and add their own figures and curves."""
+    kind, decided = counts.kind, scores.decisions(counts, layers.ALL)
+    if isinstance(kind, ScoreSetKind):
+        summary = summaries.summarize_sets(decided, options)
+    else:
+        summary = summaries.summarize_labels(decided, options)
+    task = summary.task._replace(
+        threshold=kind.threshold, logits=kind.logits, score_columns=counts.width
+    )
+    figures = dict(summary.figures)
+    if "negatives" not in kind.offers:
+        del figures["hamming_loss"]
+    summary = _led_by_pos_label(summary._replace(task=task, figures=figures), counts)
+    if kind.max_bins:
+        summary = _with_rankings(summary, counts)
+    return report_bounds.with_figure_bounds(_with_calibration(summary, counts), counts)
+
+
+def _led_by_pos_label(summary: Summary, counts: Scores) -> Summary:
+    label, by_class = counts.kind.pos_label, summary.classes
+    if by_class.positive is None or (scores.is_matrix(counts) and label not in counts.classes()):
+        return summary
+    place = by_class.labels.index(label) if label in by_class.labels else None
+    if place == by_class.positive:
+        return summary
+    summary = summary._replace(classes=by_class._replace(positive=place))
+    if summary.groups is None:
+        return summary
+    decided = scores.decisions(counts, layers.ALL)
+    grouped = Grouped.of(decided, with_rest=True)
+    found = details.of_groups(summary, decided, grouped, summary.confidence)
+    return summary._replace(groups=summary.groups._replace(details=found))
+
+
+def _with_calibration(summary: Summary, counts: Scores) -> Summary:
+    losses = {
         "log_loss": scores.log_loss(counts),
         "brier_score": scores.brier_score(counts),
         "calibration_error": scores.calibration_error(counts),
     }
-    report_bounds.add_to_figures(summary, counts)
     observed, predicted, weight = scores.calibration(counts, 10)
     name = "winning class" if scores.is_matrix(counts) else str(scores.side_labels(counts)[1])
-    name = "all labels" if summary.is_multilabel else name
-    summary.curves["calibration"] = [Curve(name, predicted, observed)]
-    summary.calibration = {"predicted": predicted, "observed": observed, "count": weight}
+    curve = Curve("all labels" if summary.is_multilabel else name, predicted, observed)
+    return summary._replace(
+        figures={**summary.figures, **losses},
+        scores=summary.scores._replace(
+            curves={**summary.scores.curves, "calibration": [curve]},
+            calibration={"predicted": predicted, "observed": observed, "count": weight},
+        ),
+    )
 
 
-def _lead_with_pos_label(summary: Summary, counts: Scores) -> None:
-    label = counts.kind.pos_label
-    if summary.positive is None or (scores.is_matrix(counts) and label not in counts.classes()):
-        return
-    place = summary.labels.index(label) if label in summary.labels else None
-    if place != summary.positive:
-        summary.positive = place
-        if summary.group_details is not None:
-            decided = scores.decisions(counts, layers.ALL)
-            grouped = Grouped.of(decided, with_rest=True)
-            summary.group_details = details.of_groups(summary, decided, grouped, summary.confidence)
-
-
-def _add_rankings(summary: Summary, counts: Scores) -> None:
+def _with_rankings(summary: Summary, counts: Scores) -> Summary:
+    """Add ROC AUC and average precision, their curves, and the table of thresholds."""
     columns = scores.averaged_columns(counts)
     grid = thresholds.LOGITS if counts.kind.bins_hold_logits(counts) else thresholds.PROBABILITIES
     # One more place, which stays NaN, for a class that has no column.
     areas, precisions = np.full((2, (counts.width or 1) + 1), np.nan)
-    pooled = np.zeros((2, len(grid)))
+    pooled, binned = np.zeros((2, len(grid))), False
     for column in columns:
         found = scores.histogram_of(counts, column)
         areas[column], precisions[column] = found.roc_auc(), found.average_precision()
         if summary.is_multilabel:
             pooled += thresholds.counts_at(found, grid)
-            summary.binned |= not found.exact
-    summary.figures["roc_auc"] = float(areas[columns].mean())
-    summary.figures["average_precision"] = float(precisions[columns].mean())
-    if scores.is_matrix(counts) and summary.class_details is not None:
+            binned |= not found.exact
+    rankings = {"roc_auc": areas, "average_precision": precisions}
+    means = {name: float(values[columns].mean()) for name, values in rankings.items()}
+
+    by_class, groups = summary.classes, summary.groups
+    if scores.is_matrix(counts) and by_class.details is not None:
         column_of = group_scores.columns_of(counts)
-        places = [column_of.get(label, -1) for label in summary.labels]
-        summary.class_details |= {"roc_auc": areas[places], "average_precision": precisions[places]}
-    if table := summary.tables.get("groups"):
-        slots = np.append(counts.groups.order() + 1, 0)[: len(table["group"])]
-        table["roc_auc"] = group_scores.ranked(counts, roc_auc_by, "macro", columns)[slots]
-    worst = np.sort(np.argsort(areas[columns], kind="stable")[:_CURVES])
-    summary.curves = _curves(counts, [columns[place] for place in worst])
-    summary.thresholds = _thresholds(summary, counts, grid, pooled)
+        places = [column_of.get(label, -1) for label in by_class.labels]
+        of_classes = {name: values[places] for name, values in rankings.items()}
+        by_class = by_class._replace(details=by_class.details | of_classes)
+    if groups:
+        slots = np.append(counts.groups.order() + 1, 0)[: len(groups.table["group"])]
+        of_groups = group_scores.ranked(counts, roc_auc_by, "macro", columns)[slots]
+        groups = groups._replace(table=groups.table | {"roc_auc": of_groups})
 
-
-def _thresholds(summary: Summary, counts: Scores, grid: Array, pooled: Array) -> Columns | None:
-    """Those of the positive class, or of all labels together. Many classes have none."""
-    others = []
-    if isinstance(counts.kind, ScoreSetKind):
-        all_labels = totals.by_class(scores.decisions(counts))
-        hits, actual, predicted = (float(amounts.sum(dtype=float)) for amounts in all_labels[:3])
-    elif (place := summary.positive) is not None and summary.class_details is not None:
-        column = group_scores.columns_of(counts).get(summary.labels[place])
-        actual = float(summary.support[place])
-        if column is None or (counts.width or 1) > 2 or not actual:
-            return None
-        hits, predicted = (summary.class_details[name][place] for name in ("hits", "predicted"))
-        found = scores.histogram_of(counts, column)
-        pooled, others = thresholds.counts_at(found, grid), thresholds.notable(found)
-        summary.binned = not found.exact
+    if summary.is_multilabel:
+        table: Columns | None = _pooled_thresholds(summary, counts, grid, pooled)
     else:
-        return None
-    usual = 0.0 if counts.kind.bins_hold_logits(counts) else 0.5
-    in_use = usual if summary.threshold is None else summary.threshold
-    others = [(*row, "") for row in zip(grid, pooled[0], pooled[1], strict=True)] + others
-    return thresholds.table((in_use, hits, predicted), others, actual)
+        table, binned = _positive_thresholds(summary, counts, grid)
+    worst = np.sort(np.argsort(areas[columns], kind="stable")[:_CURVES])
+    curves = _curves(counts, [columns[place] for place in worst])
+    return summary._replace(
+        classes=by_class,
+        figures={**summary.figures, **means},
+        scores=ScoreFigures(curves, thresholds=table, binned=binned),
+        groups=groups,
+    )
+
+
+def _threshold_in_use(summary: Summary, counts: Scores) -> float:
+    if summary.task.threshold is not None:
+        return summary.task.threshold
+    return 0.0 if counts.kind.bins_hold_logits(counts) else 0.5
+
+
+def _pooled_thresholds(summary: Summary, counts: Scores, grid: Array, pooled: Array) -> Columns:
+    """Tabulate the thresholds of all labels together."""
+    all_labels = totals.by_class(scores.decisions(counts))
+    hits, actual, predicted = (float(amounts.sum(dtype=float)) for amounts in all_labels[:3])
+    others = [(*row, "") for row in zip(grid, pooled[0], pooled[1], strict=True)]
+    return thresholds.table((_threshold_in_use(summary, counts), hits, predicted), others, actual)
+
+
+def _positive_thresholds(
+    summary: Summary, counts: Scores, grid: Array
+) -> tuple[Columns | None, bool]:
+    """Tabulate the thresholds of the positive class, if any, and say whether they are binned."""
+    by_class = summary.classes
+    if (place := by_class.positive) is None or by_class.details is None:
+        return None, False
+    column = group_scores.columns_of(counts).get(by_class.labels[place])
+    actual = float(by_class.support[place])
+    if column is None or (counts.width or 1) > 2 or not actual:
+        return None, False
+    hits, predicted = (by_class.details[name][place] for name in ("hits", "predicted"))
+    found = scores.histogram_of(counts, column)
+    on_grid = thresholds.counts_at(found, grid)
+    others = [(*row, "") for row in zip(grid, on_grid[0], on_grid[1], strict=True)]
+    in_use = _threshold_in_use(summary, counts), hits, predicted
+    return thresholds.table(in_use, others + thresholds.notable(found), actual), not found.exact
 
 
 def _curves(counts: Scores, columns: list[int]) -> dict[str, list[Curve]]:

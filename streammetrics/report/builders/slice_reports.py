@@ -11,7 +11,7 @@ from streammetrics.errors import warn
 from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.rates import divide
 from streammetrics.report.builders import details
-from streammetrics.report.summary import IOU, Summary
+from streammetrics.report.summary import IOU, SliceFigures, Summary
 from streammetrics.stats import slice_search
 from streammetrics.stats.subjects import decided
 
@@ -20,20 +20,22 @@ _LISTED = 10  # weak slices for each metric
 _OF_FAIRNESS = ("selection-rate", "true-positive-rate", "false-positive-rate")
 
 
-def add_to(summary: Summary, counts: Counts[Any]) -> None:
+def with_slices(summary: Summary, counts: Counts[Any]) -> Summary:
+    """Return the summary of all rows with the figures of the slices in `counts` added."""
     if not counts.n_samples():
-        return
+        return summary
     counts = decided(counts)
-    searched = compared = ["micro-f1" if summary.entities else "accuracy"]
-    if summary.positive is not None:
-        label = summary.labels[summary.positive]
+    searched = compared = ["micro-f1" if summary.task.entities else "accuracy"]
+    if summary.classes.positive is not None:
+        label = summary.classes.labels[summary.classes.positive]
         searched, compared = [f"recall:{label}", "accuracy"], [f"{x}:{label}" for x in _OF_FAIRNESS]
+    weak = gaps = None
     try:
-        summary.tables["weak_slices"] = _weak(counts, searched)
-        summary.tables["gaps"] = _gaps(counts, compared, summary.confidence)
+        weak = _weak(counts, searched)
+        gaps = _gaps(counts, compared, summary.confidence)
     except ValueError as error:  # the figures of the slices hold all the same
         warn(f"The slices are not tested. {error}")
-    summary.tables["slices"] = _by_value(summary, counts)
+    return summary._replace(slices=SliceFigures(_by_value(summary, counts), weak, gaps))
 
 
 def _table(rows: list[tuple[Any, ...]], **types: Any) -> Columns:
@@ -72,13 +74,15 @@ def _gaps(counts: Counts[Any], metrics: list[str], confidence: float) -> Columns
 
 def _by_value(summary: Summary, counts: Counts[Any]) -> Columns:
     grouped = Grouped.of(view := counts.by_slice())
-    table = grouped.table(summary.average, summary.fill, IOU in summary.classes)
-    table = {f"{summary.average}-{n}" if n in summary.classes else n: x for n, x in table.items()}
+    table = grouped.table(summary.average, summary.classes.fill, IOU in summary.classes.rates)
+    table = {
+        f"{summary.average}-{n}" if n in summary.classes.rates else n: x for n, x in table.items()
+    }
     found = details.of_groups(summary, view, grouped, summary.confidence)
     table |= {name: found[name] for name in ("accuracy_low", "accuracy_high") if name in found}
-    if summary.positive is not None:
+    if summary.classes.positive is not None:
         for rate, whole in (("recall", "actual"), ("precision", "predicted")):
-            name = f"{rate}:{summary.labels[summary.positive]}"
+            name = f"{rate}:{summary.classes.labels[summary.classes.positive]}"
             table[name] = divide(found["hits"], found[whole], np.nan)
             ends = (end for end in ("_low", "_high") if rate + end in found)
             table |= {name + end: found[rate + end] for end in ends}

@@ -1,142 +1,146 @@
-"""What reports show: the table by class, and the table by group."""
+"""The summary of each kind of counts: its figures by class, overall and by group."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from streammetrics.arrays import Columns, Label
 from streammetrics.core.counts import Counts
-from streammetrics.errors import warn
+from streammetrics.errors import show, warn
 from streammetrics.inputs.labels import checked
 from streammetrics.metrics import classes, registry, totals
-from streammetrics.metrics.classes import Labels, stand_in
+from streammetrics.metrics.classes import Labels, ZeroDivision, stand_in
 from streammetrics.metrics.groups import Grouped, positive_place, rate_names
 from streammetrics.report.builders import details, report_bounds
-from streammetrics.report.summary import Summary
+from streammetrics.report.summary import Breakdown, ClassFigures, RowFacts, Summary, TaskFacts
 from streammetrics.stats import drift, uncertainty
 from streammetrics.stats.intervals import USUAL_CONFIDENCE
 
-Names = Iterable[str] | None
+
+class ReportOptions(NamedTuple):
+    """The arguments of `report`."""
+
+    labels: Labels = None
+    target_names: Iterable[str] | None = None
+    digits: int = 2
+    zero_division: ZeroDivision = 0
+    confidence: float | None = None
+    iou: bool = False
 
 
-def of_labels(
-    counts: Counts[Any],
-    labels: Labels,
-    names: Names,
-    digits: int,
-    zero_division: Any,
-    confidence: float | None,
-    iou: bool = False,
+def summarize_labels(
+    counts: Counts[Any], options: ReportOptions, threshold: float | None = None
 ) -> Summary:
-    listed = None if labels is None else checked(labels, "labels")
-    summary = _by_class(counts, listed, names, digits, zero_division, iou, confidence)
+    """`threshold` is the one at which these labels were taken from scores, if they were."""
+    listed = None if options.labels is None else checked(options.labels, "labels")
+    summary = _summarize_classes(counts, options._replace(labels=listed))
     whole = totals.confusion(counts)
     places = classes.chosen(counts, None, listed, 1)
-    shown = summary.confusion = whole if isinstance(places, slice) else whole.among(places)
+    shown = whole if isinstance(places, slice) else whole.among(places)
     # The micro average is the accuracy only if the report leaves no class out.
-    has_all_cells = len(shown.true) == len(whole.true)
-    summary.shows_accuracy = has_all_cells and bool((shown.pred < shown.size).all())
-    if confidence is not None:
-        report_bounds.add_to(summary, counts, places, confidence)
-    return summary
+    is_whole = len(shown.true) == len(whole.true) and bool((shown.pred < shown.size).all())
+    return summary._replace(
+        task=TaskFacts(threshold=threshold),
+        classes=summary.classes._replace(shows_accuracy=is_whole),
+        confusion=shown,
+        intervals=report_bounds.rate_intervals(summary, counts, places, options.confidence),
+    )
 
 
-def of_sets(
-    counts: Counts[Any],
-    labels: Labels,
-    names: Names,
-    digits: int,
-    zero_division: Any,
-    confidence: float | None,
-    iou: bool,
-) -> Summary:
-    summary = _by_class(counts, labels, names, digits, zero_division, iou, confidence)
-    if set(summary.labels) == set(counts.classes()):
-        summary.averages["samples"] = {
-            name: classes.sample_rate(counts, name, zero_division) for name in rate_names(iou)
+def summarize_sets(counts: Counts[Any], options: ReportOptions) -> Summary:
+    summary = _summarize_classes(counts, options)
+    averages = dict(summary.classes.averages)
+    if set(summary.classes.labels) == set(counts.classes()):
+        averages["samples"] = {
+            name: classes.sample_rate(counts, name, options.zero_division)
+            for name in rate_names(options.iou)
         }
-    summary.figures = {"exact_match": summary.accuracy, "hamming_loss": totals.hamming_loss(counts)}
-    summary.set_threshold = counts.kind.threshold
-    return _bounded(summary, counts, confidence)
+    summary = summary._replace(
+        task=TaskFacts(set_threshold=counts.kind.threshold),
+        classes=summary.classes._replace(averages=averages),
+        figures={"exact_match": summary.accuracy, "hamming_loss": totals.hamming_loss(counts)},
+    )
+    return _with_intervals(summary, counts, options.confidence)
 
 
-def of_spans(
-    counts: Counts[Any],
-    labels: Labels,
-    names: Names,
-    digits: int,
-    zero_division: Any,
-    confidence: float | None,
-) -> Summary:
-    summary = _by_class(counts, labels, names, digits, zero_division, False, confidence)
-    summary.figures = {"token_accuracy": summary.accuracy}
-    return _bounded(summary, counts, confidence)
+def summarize_spans(counts: Counts[Any], options: ReportOptions) -> Summary:
+    summary = _summarize_classes(counts, options)
+    summary = summary._replace(figures={"token_accuracy": summary.accuracy})
+    return _with_intervals(summary, counts, options.confidence)
 
 
-def of_estimates(counts: Counts[Any], digits: int) -> Summary:
-    summary = _by_class(counts, None, None, digits, 0, False, None)
-    summary.is_estimate, summary.shows_accuracy = True, True
-    summary.threshold, summary.logits = counts.kind.threshold, counts.kind.logits
-    summary.score_columns = counts.width
-    if counts.kind.pos_label in summary.labels and len(summary.labels) == 2:
-        summary.positive = summary.labels.index(counts.kind.pos_label)
-    summary.group_details = None  # their bounds would be those of counted rows
-    summary.figures = registry.named(counts, ["roc_auc"])
-    summary.figures["drift"], summary.figures["drift_p_value"] = drift.drift(counts)
-    return summary
+def summarize_estimates(counts: Counts[Any], digits: int) -> Summary:
+    summary, kind = _summarize_classes(counts, ReportOptions(digits=digits)), counts.kind
+    labels, positive = summary.classes.labels, summary.classes.positive
+    if kind.pos_label in labels and len(labels) == 2:
+        positive = labels.index(kind.pos_label)
+    figures = registry.named(counts, ["roc_auc"])
+    figures["drift"], figures["drift_p_value"] = drift.drift(counts)
+    return summary._replace(
+        task=TaskFacts(
+            is_estimate=True,
+            threshold=kind.threshold,
+            logits=kind.logits,
+            score_columns=counts.width,
+        ),
+        classes=summary.classes._replace(positive=positive, shows_accuracy=True),
+        figures=figures,
+        # The bounds in the details would be those of counted rows.
+        groups=summary.groups._replace(details=None) if summary.groups else None,
+    )
 
 
-def _bounded(summary: Summary, counts: Counts[Any], confidence: float | None) -> Summary:
-    if confidence is not None:
-        places = classes.places(counts, summary.labels) if summary.labels else slice(None)
-        report_bounds.add_to(summary, counts, places, confidence)
-        report_bounds.add_to_figures(summary, counts)
-    return summary
+def _with_intervals(summary: Summary, counts: Counts[Any], confidence: float | None) -> Summary:
+    if confidence is None:
+        return summary
+    labels = summary.classes.labels
+    places = classes.places(counts, labels) if labels else slice(None)
+    intervals = report_bounds.rate_intervals(summary, counts, places, confidence)
+    return report_bounds.with_figure_bounds(summary._replace(intervals=intervals), counts)
 
 
-def _by_class(
-    counts: Counts[Any],
-    labels: Labels,
-    names: Names,
-    digits: int,
-    zero_division: Any,
-    iou: bool,
-    confidence: float | None,
-) -> Summary:
+def _summarize_classes(counts: Counts[Any], options: ReportOptions) -> Summary:
+    """Return what the reports of all kinds have."""
+    labels, target_names, digits, zero_division, confidence, iou = options
     listed = counts.classes() if labels is None else checked(labels, "labels")
     found = classes.selected(counts, None if labels is None else listed)
-    n_samples, quiet = counts.n_samples(), stand_in(zero_division)
+    n_samples, fill = counts.n_samples(), stand_in(zero_division)
 
-    def row(average: str | None, zero_division: Any) -> dict[str, Any]:
+    def rates(average: str | None, zero_division: ZeroDivision) -> dict[str, Any]:
         return {
-            n: classes.rate_of(found, n, average, zero_division, 1, not n_samples)
-            for n in rate_names(iou)
+            name: classes.rate_of(found, name, average, zero_division, 1, not n_samples)
+            for name in rate_names(iou)
         }
 
-    summary = Summary(
-        n_samples=n_samples,
-        n_skipped=counts.n_skipped(),
-        accuracy=totals.accuracy(counts),
+    by_class = ClassFigures(
         labels=listed,
-        classes=row(None, zero_division),
-        names=_names(listed, names, labels is not None),
+        rates=rates(None, zero_division),
+        names=_names(listed, target_names, labels is not None),
         support=found.actual,
-        averages={average: row(average, quiet) for average in ("micro", "macro", "weighted")},
-        digits=digits,
-        fill=quiet,
+        averages={average: rates(average, fill) for average in ("micro", "macro", "weighted")},
+        fill=fill,
+        details={"hits": found.tp, "predicted": found.predicted},
+    )
+    if not hasattr(digits, "__index__") or not 0 <= digits <= 100:
+        raise ValueError(f"digits must be a whole number from 0 to 100, not {show(digits)}.")
+    rows = RowFacts(
+        n_skipped=counts.n_skipped(),
         n_unanswered=counts.n_rows("unanswered") if counts.kind.missing == "wrong" else None,
-        entities=(counts.kind.scheme or "conlleval") if "entities" in counts.kind.offers else None,
         weighted=found.actual.dtype.kind == "f" and uncertainty.is_weighted(counts),
         clustered=counts.has_cluster_ids(),
-        class_details={"hits": found.tp, "predicted": found.predicted},
     )
+    scheme = (counts.kind.scheme or "conlleval") if "entities" in counts.kind.offers else None
+    summary = Summary(n_samples, totals.accuracy(counts), digits, rows, TaskFacts(scheme), by_class)
     if "matrix" in counts.kind.offers:
-        summary.positive = details.usual_positive(counts.classes(), summary)
-    if len(counts.groups):
-        grouped = Grouped.of(counts, with_rest=True)
-        summary.tables["groups"] = grouped.table(summary.average, quiet, iou)
-        level = USUAL_CONFIDENCE if confidence is None else confidence
-        summary.group_details = details.of_groups(summary, counts, grouped, level)
-    return summary
+        positive = details.usual_positive(counts.classes(), summary)
+        summary = summary._replace(classes=by_class._replace(positive=positive))
+    if not len(counts.groups):
+        return summary
+    grouped = Grouped.of(counts, with_rest=True)
+    table = grouped.table(summary.average, fill, iou)
+    level = USUAL_CONFIDENCE if confidence is None else confidence
+    return summary._replace(
+        groups=Breakdown(table, details.of_groups(summary, counts, grouped, level))
+    )
 
 
 def by_group(

@@ -54,8 +54,9 @@ class Figures:
         counts = self._snapshot("estimated")
         whole: Any = counts.total if isinstance(counts, Slices) else counts
         summary: Summary = whole.report(digits=3)._summary
-        del summary.figures["drift_p_value"]  # which is tiny for any large stream
-        return summary
+        # The p-value of the drift is tiny for any large stream.
+        kept = {name: x for name, x in summary.figures.items() if name != "drift_p_value"}
+        return summary._replace(figures=kept)
 
     def summary(self) -> Summary:
         report: Report = self._snapshot("measured").report(digits=3, zero_division=0)  # type: ignore[attr-defined]
