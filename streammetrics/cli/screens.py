@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 from streammetrics.monitor.alarm import Alert
 from streammetrics.monitor.history.incidents import Incident
-from streammetrics.report import text, wording
-from streammetrics.report.data import json_text
+from streammetrics.report import formats, wording
+from streammetrics.report.backtest import with_iso_times
 from streammetrics.report.grids import visible
+from streammetrics.report.report import ReportViews
+from streammetrics.report.writers import json
 from streammetrics.watch.outputs.figures import Figures
 
 
@@ -26,13 +28,9 @@ def sentence(item: Alert | Incident) -> str:
 
 
 def record(item: Alert | Incident) -> dict[str, Any]:
-    fields = {
-        name: value.isoformat() if isinstance(value, datetime.datetime) else value
-        for name, value in item._asdict().items()
-    }
     return {
         "type": "alert" if isinstance(item, Alert) else "incident",
-        **fields,
+        **with_iso_times(item._asdict()),
         "message": str(item),
     }
 
@@ -44,7 +42,7 @@ def opened(figures: Figures, title: str) -> Iterator[Screen]:
         return
 
     def write(fields: dict[str, Any]) -> None:
-        print(json_text(fields, indent=None), flush=True)
+        print(json.write(fields, indent=None), flush=True)
 
     def show() -> None:
         now = datetime.datetime.now(datetime.UTC).isoformat()
@@ -74,7 +72,8 @@ def _table(figures: Figures, title: str) -> Iterator[Screen]:
         for drop in figures.unrecovered()[:5]:
             screen.append(f"Not recovered: {visible(drop)}\n", "bold")
         screen.append(f"\n{title}\n", "bold")
-        live.update(screen.append(text.full(figures.summary())), refresh=True)
+        screen.append(formats.write("text", ReportViews(figures.summary())))
+        live.update(screen, refresh=True)
 
     def tell(item: Alert | Incident) -> None:
         word = "ALERT" if isinstance(item, Alert) else "INCIDENT"

@@ -14,7 +14,10 @@ from types import ModuleType
 _PUBLIC = "streammetrics"
 _STAND_INS = "streammetrics.migrations.reports"
 # The module of each class that has a stored form.
-_RESTORED = {"Report": "streammetrics.report.report"}
+_RESTORED = {
+    "Comparison": "streammetrics.report.comparison",
+    "Report": "streammetrics.report.report",
+}
 STORED_VERSION = 2  # of that form
 # For each module of version 1 that is gone, the module that has its classes today. Packages, which
 # are imported on the way, have None.
@@ -24,7 +27,7 @@ _MOVED: dict[str, str | None] = {
     "streammetrics.accumulators.readers.slices": _PUBLIC,
     "streammetrics.metrics.intervals": _PUBLIC,
     "streammetrics.reports": None,
-    "streammetrics.reports.comparison": "streammetrics.report.comparison",
+    "streammetrics.reports.comparison": _STAND_INS,
     "streammetrics.reports.report": _STAND_INS,
     "streammetrics.reports.summary": _STAND_INS,
 }

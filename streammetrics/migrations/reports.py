@@ -1,7 +1,7 @@
 """Stand-ins for the classes that version 1's pickles of reports name.
 
-Version 1 pickled the objects themselves. Each stand-in collects the old fields, and that of
-`Report` then turns itself into today's class by way of the stored form.
+Version 1 pickled the objects themselves. Each stand-in collects the old fields, and those of
+`Report` and `Comparison` then turn themselves into today's classes by way of the stored form.
 """
 
 from typing import Any, NamedTuple
@@ -50,7 +50,22 @@ class _OldReport:
         _become(self, restore("Report", 2, _convert_summary(fields["_summary"])))
 
 
+class _OldComparison:
+    """A comparison, until its fields have been read."""
+
+    def __setstate__(self, fields: _Fields) -> None:
+        names = "n_samples", "n_skipped", "confidence", "metrics", "only", "p_value", "classes"
+        stored = {name: fields[f"_{name}"] for name in names} | {
+            "names": fields["_names"],
+            "clustered": fields.get("_clustered", False),
+            "n_candidates": fields.get("_n_rivals", 1),
+            "verdict": None,
+        }
+        _become(self, restore("Comparison", 2, stored))
+
+
 STAND_INS = {
+    "Comparison": _OldComparison,
     "Curve": _OldCurve,
     "Intervals": _OldIntervals,
     "Report": _OldReport,

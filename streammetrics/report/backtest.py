@@ -1,13 +1,27 @@
 """The incidents that an alarm would have opened, as text, as JSON and as a page."""
 
-import json
-from collections.abc import Callable
+import datetime
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streammetrics.arrays import Array, Columns, objects
-from streammetrics.report import charts, grids, page, tables, wording
+from streammetrics.report import formats, grids, wording
+from streammetrics.report.document import (
+    Block,
+    Chart,
+    DataTable,
+    Document,
+    Fact,
+    Facts,
+    Heading,
+    Paragraph,
+    Tree,
+    note,
+)
+from streammetrics.report.page import charts, tables
 
 _DIGITS = 3
 
@@ -27,6 +41,14 @@ def incident_columns(incidents: list[dict[str, Any]]) -> Columns:
     }
 
 
+def with_iso_times(fields: Tree) -> Tree:
+    """Return the fields of an incident or an alert, with its times as ISO 8601 text."""
+    return {
+        name: value.isoformat() if isinstance(value, datetime.datetime) else value
+        for name, value in fields.items()
+    }
+
+
 def title(metric: str, group: Any) -> str:
     where = "of all rows" if group is None else f"in {wording.quoted(group)}"
     return f"{wording.capital(wording.heading(metric))} {where}"
@@ -41,16 +63,17 @@ class TimeSeries(NamedTuple):
 
 
 class Backtest(NamedTuple):
-    """Times are UTC."""
+    """What an alarm found, and its views for `formats.write`. Times are UTC."""
 
     incidents: list[dict[str, Any]]  # the fields of each `Incident`
     edges: Array  # the start of the history, its end, and the end of the rows
     metrics: list[str]
     n_groups: int
     periods: Array  # each incident's start and end
-    courses: Callable[[], list[TimeSeries]]
+    read_series: Callable[[], list[TimeSeries]]  # Only the page needs them.
+    about: Mapping[str, str] = MappingProxyType({})
 
-    def _verdict(self) -> str:
+    def _conclusion(self) -> str:
         learned, judged = (
             wording.counted(days, "day") for days in np.diff(self.edges) / np.timedelta64(1, "D")
         )
@@ -61,28 +84,54 @@ class Backtest(NamedTuple):
             f"rows{groups}."
         )
 
-    def to_text(self) -> str:
-        table = grids.as_text(grids.grid_of(incident_columns(self.incidents), _DIGITS))
-        return self._verdict() + f"\n\n{table}" * bool(self.incidents)
+    def outline(self) -> Document:
+        head, *rows = grids.grid_of(incident_columns(self.incidents), _DIGITS)
+        return Document([Paragraph(self._conclusion()), *[DataTable(head, rows)] * bool(rows)])
 
-    def to_json(self) -> str:
+    def tree(self) -> Tree:
         edges = (f"{time}+00:00" for time in self.edges.astype("M8[s]"))
+        incidents = [with_iso_times(incident) for incident in self.incidents]
         found = dict(zip(("start", "reference_until", "end"), edges, strict=True))
-        more = {"metrics": self.metrics, "n_groups": self.n_groups, "incidents": self.incidents}
-        return json.dumps(found | more, indent=2, default=lambda time: time.isoformat())
+        return found | {"metrics": self.metrics, "n_groups": self.n_groups, "incidents": incidents}
 
-    def _chart(self, course: TimeSeries) -> charts.Chart | None:
+    def page(self) -> Document:
+        about = {**self.about, "Metrics": ", ".join(map(wording.heading, self.metrics))}
+        blocks: list[Block] = [
+            Heading("What the alarm would have said", 1),
+            Facts([Fact(*fact) for fact in about.items()]),
+            Paragraph(self._conclusion()),
+            Heading("Over time"),
+            note(
+                "The alarm learned what to expect from the history. An incident is shaded from "
+                "when its drop began until it was resolved.",
+                hint=charts.HINT,
+            ),
+            *filter(None, map(self._chart, self.read_series())),
+        ]
+        if self.incidents:
+            table = tables.tabulate(incident_columns(self.incidents), _DIGITS)
+            blocks += [
+                Heading("Incidents"),
+                note(
+                    "One drop is one incident, named after the metric and group that explain it "
+                    "best. For fewer of them, raise --min-drop or --false-alarm-every."
+                ),
+                table._replace(anchor="incidents", things="changes"),
+            ]
+        return Document(blocks, title=f"Backtest: {about['Source']}")
+
+    def _chart(self, series: TimeSeries) -> Chart | None:
         chart = charts.of_timeline(
-            title(course.metric, course.group), course.columns, ["measured", "expected"]
+            title(series.metric, series.group), series.columns, ["measured", "expected"]
         )
         periods = {"history": self.edges[None, :2], "incident": self.periods}
-        return chart and charts.shaded(chart, course.columns["start"], periods)
+        return chart and charts.shaded(chart, series.columns["start"], periods)
+
+    def to_text(self) -> str:
+        return formats.write("text", self)
+
+    def to_json(self) -> str:
+        return formats.write("json", self)
 
     def to_html(self, about: dict[str, str]) -> str:
-        return page.filled(
-            "backtest.html",
-            about=about | {"Metrics": ", ".join(map(wording.heading, self.metrics))},
-            verdict=self._verdict(),
-            incidents=tables.table(incident_columns(self.incidents), _DIGITS),
-            trends=[chart for chart in map(self._chart, self.courses()) if chart],
-        )
+        return formats.write("html", self._replace(about=about))

@@ -1,15 +1,15 @@
-"""Tables of text for terminals and Markdown, in which users' text stays text."""
+"""Names, amounts and whole columns as text."""
 
 import math
-import re
 from collections.abc import Sequence
-from typing import Any
 
 from streammetrics.arrays import Columns
-from streammetrics.report.summary import records
+from streammetrics.report.document import Cell, DataTable
+from streammetrics.report.summary import Row, records
 
 Grid = Sequence[Sequence[str]]  # the first row is the header
 NO_GROUP = "(no group)"
+_TEXT_COLUMNS = ("", "label", "metric", "where", "rule", "verdict")
 _AMOUNTS = ("support", "count")
 
 
@@ -20,16 +20,12 @@ def visible(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def markdown_safe(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$@]|(?<=\w):(?=//)|(?<=www)\.", r"\\\g<0>", visible(text))
-
-
 def amount_format(amounts: Sequence[float], digits: int) -> str:
     """Whole amounts print as integers; if any is not whole, all are rounded to `digits`."""
     return ".0f" if all(math.isinf(x) or x == int(x) for x in amounts) else f".{digits}f"
 
 
-def short_name(name: Any) -> str:
+def short_name(name: object) -> str:
     """Both ends of a long name, since names often differ only at one of them."""
     text = NO_GROUP if name is None else visible(str(name))
     return text if len(text) <= 26 else f"{text[:12]}…{text[-13:]}"
@@ -54,7 +50,7 @@ def grid_of(columns: Columns, digits: int, brackets: bool = False) -> list[list[
     ends = {f"{name}_{end}" for name in bounded for end in ("low", "high")}
     shown = [name for name in columns if name not in ends]
 
-    def cell(row: dict[str, Any], name: str) -> str:
+    def cell(row: Row, name: str) -> str:
         if (value := row[name]) is None:
             return NO_GROUP
         text = format(value, formats[name]) if name in formats else str(value)
@@ -65,13 +61,9 @@ def grid_of(columns: Columns, digits: int, brackets: bool = False) -> list[list[
     return [shown, *([cell(row, name) for name in shown] for row in records(columns))]
 
 
-def as_text(grid: Grid) -> str:
-    rows = [list(map(visible, row)) for row in grid]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "".join("  ".join(map(str.rjust, row, widths)) + "\n" for row in rows)
-
-
-def as_markdown(grid: Grid) -> str:
-    head, *body = (list(map(markdown_safe, row)) for row in grid)
-    rule = [":--", *["--:"] * (len(head) - 1)]
-    return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *body))
+def table_of(grid: Grid) -> DataTable:
+    """Return a grid as a table that knows which of its columns are not figures."""
+    head, *body = grid
+    is_text = [name in _TEXT_COLUMNS for name in head]
+    rows = [[Cell(x, is_text=y) for x, y in zip(row, is_text, strict=True)] for row in body]
+    return DataTable(head, rows)

@@ -1,11 +1,10 @@
 """What a command adds to a report, and the text that it prints."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 
-from streammetrics.report import comparison, text
+from streammetrics.report import formats
 from streammetrics.report.comparison import Comparison
-from streammetrics.report.report import Report
+from streammetrics.report.report import Report, ReportViews
 from streammetrics.report.summary import Annotations
 from streammetrics.report.verdict import Verdict
 
@@ -33,24 +32,13 @@ def annotate_report(
 def annotate_comparison(
     report: Comparison, names: tuple[str, str], verdict: Verdict | None
 ) -> Comparison:
-    """Add the names of the old and the new model, and the gate's verdict."""
-    return dataclasses.replace(report, _names=names, _gate=verdict)
+    """Return the comparison with the names of its old and new model, and the gate's verdict."""
+    return Comparison(report._summary._replace(names=names, verdict=verdict))
 
 
 def render(reports: Sequence[Report | Comparison], form: str) -> str:
     """Write reports one after the other. Several comparisons make one JSON list, or one page."""
-    comparisons = [report for report in reports if isinstance(report, Comparison)]
-    if form == "html" and comparisons:
-        return comparison.page_of(comparisons).rstrip("\n") + "\n"
-    texts = [_render_one(report, form).rstrip("\n") for report in reports]
-    if form == "json" and len(texts) > 1:
-        texts = ["[" + ",\n".join(texts) + "]"]
-    return "\n\n".join(texts) + "\n"
-
-
-def _render_one(report: Report | Comparison, form: str) -> str:
-    if form == "text":
-        return text.full(report._summary) if isinstance(report, Report) else str(report)
-    if not hasattr(report, f"to_{form}"):
+    if form == "csv" and any(isinstance(report, Comparison) for report in reports):
         raise ValueError("A comparison is written as text, json, markdown or html.")
-    return str(getattr(report, f"to_{form}")())
+    results = (ReportViews(x._summary) if isinstance(x, Report) else x._summary for x in reports)
+    return formats.write(form, *results).rstrip("\n") + "\n"

@@ -1,10 +1,30 @@
 """The classification report."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from streammetrics.public import public
-from streammetrics.report import data, stored, text
+from streammetrics.report import data, formats, stored, text
+from streammetrics.report.document import Document, Tree
 from streammetrics.report.summary import IOU, Summary
+from streammetrics.report.writers import html
+from streammetrics.report.writers import text as plain_text
+
+
+class ReportViews(NamedTuple):
+    """The views of one model's figures, for `formats.write`."""
+
+    summary: Summary
+
+    def outline(self) -> Document:
+        return text.outline(self.summary)
+
+    def page(self) -> Document:
+        from streammetrics.report.page import layout
+
+        return layout.page(self.summary)
+
+    def tree(self) -> Tree:
+        return data.as_tree(self.summary)
 
 
 @public
@@ -21,41 +41,41 @@ class Report:
         summary = self._summary
         has_more = summary.intervals or summary.rows.n_unanswered or summary.has_scores
         if has_more or summary.task.is_estimate or summary.slices or not summary.n_samples:
-            return text.full(summary)  # scikit-learn has no such report to match
-        return text.classic(summary)
+            return self._write("text")  # scikit-learn has no such report to match.
+        return plain_text.write(Document([text.class_table(summary)]))
+
+    def _write(self, form: str) -> str:
+        return formats.write(form, ReportViews(self._summary))
 
     def to_dict(self) -> dict[str, Any]:
-        """scikit-learn's `output_dict`."""
+        """Return scikit-learn's `output_dict`."""
         return data.as_dict(self._summary)
 
     def to_json(self) -> str:
-        """Everything at full precision, with null for NaN."""
-        return data.json_text(data.as_tree(self._summary))
+        """Return everything at full precision, with null for NaN."""
+        return self._write("json")
 
     def to_markdown(self) -> str:
-        return text.markdown(self._summary)
+        """Return the tables as GitHub's Markdown."""
+        return self._write("markdown")
 
     def to_csv(self) -> str:
-        """One row per class, average and group, told apart by the column `scope`."""
-        return data.as_csv(self._summary)
+        """Return one row per class, average and group, told apart by the column `scope`."""
+        return self._write("csv")
 
     def to_pandas(self) -> Any:
-        """The rows of the text as a DataFrame."""
+        """Return the rows of the text as a DataFrame."""
         import pandas
 
         summary = self._summary
-        rows = [
-            *zip(summary.classes.names, summary.class_rows(), strict=False),
-            *summary.summary_rows(),
-        ]
+        classes = zip(summary.classes.names, summary.class_rows(), strict=False)
+        rows = [*classes, *summary.summary_rows()]
         frame = pandas.DataFrame([row for _, row in rows], [name for name, _ in rows])
         return frame.rename(columns={"f1": "f1-score", IOU: "iou"})
 
     def to_html(self) -> str:
-        """One page that needs no other file and no network."""
-        from streammetrics.report.page import render
-
-        return render(self._summary, "page.html")
+        """Return one page that needs no other file and no network."""
+        return self._write("html")
 
     def _repr_html_(self) -> str:
         return as_notebook(self)
@@ -66,6 +86,6 @@ def restore(form: stored.StoredForm) -> Report:
 
 
 def as_notebook(report: Report) -> str:
-    from streammetrics.report.page import render
+    from streammetrics.report.page import layout
 
-    return render(report._summary, "notebook.html")
+    return html.write_fragment(layout.notebook(report._summary))

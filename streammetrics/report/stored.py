@@ -1,7 +1,7 @@
 """The stored form of reports: dicts, lists and arrays, which name none of this package's modules.
 
-The keys are the fields of `Summary` and its parts. To rename one, raise `STORED_VERSION` in
-`migrations.pickles`, and convert the older form there.
+The keys are the fields of `Summary`, of `ComparisonSummary` and of their parts. To rename one,
+raise `STORED_VERSION` in `migrations.pickles`, and convert the older form there.
 """
 
 from collections.abc import Callable, Mapping

@@ -1,19 +1,25 @@
-"""A report as plain text or Markdown."""
+"""The outline of a report: the document that plain text and Markdown show."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from streammetrics.report import grids, wording
-from streammetrics.report.summary import IOU, Summary
+from streammetrics.report.document import (
+    Block,
+    ClassTable,
+    DataTable,
+    Document,
+    Finding,
+    Findings,
+    Heading,
+    Matrix,
+    Paragraph,
+)
+from streammetrics.report.summary import IOU, Row, Summary
 from streammetrics.report.verdict import Verdict
 
+NO_ROWS = Paragraph("No rows were counted.")
 _HEADERS = {"f1": "f1-score", IOU: "iou"}
-_OF_SLICES = ("weak_slices", "gaps", "slices")
-ESTIMATE = (
-    "These are estimates from scores alone, not measured against the truth. They hold only while "
-    "a score is right as often as in the reference."
-)
-TITLES = {
+_TITLES = {
     "groups": "By group",
     "timeline": "Over time",
     "most_confused": "Most confused pairs",
@@ -21,48 +27,41 @@ TITLES = {
     "gaps": "Gaps between groups",
     "slices": "By slice",
 }
-NO_ROWS = "No rows were counted.\n"
+_WITH_BRACKETS = ("weak_slices", "gaps", "slices")
+
+
+def outline(summary: Summary) -> Document:
+    remarks = [Paragraph(note) for note in notes(summary)]
+    verdict = verdict_blocks(summary.annotations.verdict)
+    if not summary.n_samples:
+        return Document([NO_ROWS, *remarks], verdict)
+    return Document([class_table(summary), *remarks, *_other_tables(summary)], verdict)
 
 
 def headers(summary: Summary) -> list[str]:
     return [*(_HEADERS.get(name, name) for name in summary.classes.rates), "support"]
 
 
-def cells(summary: Summary, bounds: bool = False) -> tuple[list[list[str]], list[list[str]]]:
-    """The class rows and the summary rows, each a name and a cell under each header."""
+def class_table(summary: Summary) -> ClassTable:
+    """Return scikit-learn's table. Intervals, if there are any, widen its columns."""
+    names, rates = summary.classes.names, list(summary.classes.rates)
     number = f".{summary.digits}f"
     amount = grids.amount_format(summary.classes.support.tolist(), summary.digits)
 
-    def cell(row: dict[str, Any], name: str) -> str:
+    def cell(row: Row, name: str) -> str:
         text = format(row[name], number) if name in row else ""
-        if bounds and f"{name}_low" in row:
+        if f"{name}_low" in row:
             text += f" [{row[f'{name}_low']:{number}}, {row[f'{name}_high']:{number}}]"
         return text
 
-    def line(name: str, row: dict[str, Any]) -> list[str]:
-        return [
-            name,
-            *(cell(row, metric) for metric in summary.classes.rates),
-            format(row["support"], amount),
-        ]
+    def line(name: str, row: Row) -> list[str]:
+        return [name, *(cell(row, rate) for rate in rates), format(row["support"], amount)]
 
-    classes = list(map(line, summary.classes.names, summary.class_rows()))
-    return classes, [line(*row) for row in summary.summary_rows()]
-
-
-def classic(summary: Summary) -> str:
-    """scikit-learn's table. Intervals, if there are any, widen its columns."""
-    classes, summaries = cells(summary, bounds=True)
-    names = [*map(grids.visible, summary.classes.names), "weighted avg"]
-    first = max(*map(len, names), summary.digits)
-    wide = max(len(row[1]) for row in classes + summaries) + 1 if summary.intervals else 9
-
-    def line(name: str, *rest: str) -> str:
-        values = "".join(f" {value:>{wide}}" for value in rest[:-1])
-        return f"{grids.visible(name):>{first}} {values} {rest[-1]:>9}\n"
-
-    blocks = [[["", *headers(summary)]], classes, summaries]
-    return "\n".join("".join(line(*row) for row in block) for block in blocks)
+    classes = list(map(line, names, summary.class_rows()))
+    averages = [line(*row) for row in summary.summary_rows()]
+    name_width = max(*map(len, map(grids.visible, names)), len("weighted avg"), summary.digits)
+    rate_width = max(len(row[1]) for row in classes + averages) + 1 if summary.intervals else 9
+    return ClassTable(["", *headers(summary)], classes, averages, name_width, rate_width)
 
 
 def assumption(clustered: bool) -> str:
@@ -71,99 +70,78 @@ def assumption(clustered: bool) -> str:
     return "Intervals take rows as independent, and are too narrow if a user or document has many."
 
 
-def notes(summary: Summary) -> Iterator[str]:
+def notes(summary: Summary, *, brackets: bool = True, threshold: bool = True) -> Iterator[str]:
+    """Say how to read the figures. A page has no brackets, and states the threshold elsewhere."""
+    rows, task = summary.rows, summary.task
+    level = [f"In brackets: {100 * summary.confidence:g}% confidence intervals."] * brackets
     if summary.intervals:
-        yield f"In brackets: {100 * summary.intervals.confidence:g}% confidence intervals."
-        yield assumption(summary.rows.clustered)
-    if summary.task.is_estimate:
-        yield ESTIMATE
+        yield from (*level, assumption(rows.clustered))
+    if task.is_estimate:
+        yield (
+            "These are estimates from scores alone, not measured against the truth. They hold only "
+            "while a score is right as often as in the reference."
+        )
     if summary.zone is not None:
         yield f"Dates are those of {summary.zone}."
     if IOU in summary.classes.rates:
         yield "IoU is the Jaccard index, and F1 is the Dice coefficient."
-    if summary.task.threshold is not None:
-        yield f"A score of {summary.task.threshold:g} or more is a positive prediction."
-    if summary.task.entities:
+    if threshold and task.threshold is not None:
+        yield f"A score of {task.threshold:g} or more is a positive prediction."
+    if task.entities:
         pooled = " Groups and times have micro averages." * bool(summary.tables)
-        rows = f"{summary.n_samples:,} sequence{'s' * (summary.n_samples != 1)}"
-        yield f"Entities of {rows}, by the rules of {summary.task.entities}.{pooled}"
+        sequences = wording.counted(summary.n_samples, "sequence")
+        yield f"Entities of {sequences}, by the rules of {task.entities}.{pooled}"
     if (weak := summary.weak_slices) is not None:
         if not len(weak["slice"]):
             yield "No slice is worse than the other rows beyond noise."
         if not summary.intervals:
-            yield f"In brackets: {100 * summary.confidence:g}% confidence intervals."
-            yield assumption(summary.rows.clustered)
-    if summary.rows.n_unanswered:
+            yield from (*level, assumption(rows.clustered))
+    if rows.n_unanswered:
         yield (
-            f"Rows with no prediction, which count as wrong: {summary.rows.n_unanswered:,} of "
+            f"Rows with no prediction, which count as wrong: {rows.n_unanswered:,} of "
             f"{summary.n_samples:,}. The accuracy is {summary.accuracy:.{summary.digits}f}."
         )
     if summary.annotations.n_filtered:
         yield f"Rows that --where left out: {summary.annotations.n_filtered:,}."
-    if summary.rows.n_skipped:
-        yield f"Rows skipped for a missing value: {summary.rows.n_skipped:,}."
+    if rows.n_skipped:
+        yield f"Rows skipped for a missing value: {rows.n_skipped:,}."
 
 
-def extra_grids(summary: Summary) -> Iterator[tuple[str, grids.Grid]]:
+def _other_tables(summary: Summary) -> Iterator[Block]:
     if summary.figures:
-        digits = max(summary.digits, 4)
-        figures = []
-        for name, value in summary.figures.items():
-            ends = (f"{x:.{digits}f}" for x in summary.figure_bounds.get(name, ())[1:])
-            figures.append(
-                [
-                    wording.FIGURE_TITLES[name],
-                    f"{value:.{digits}f} [{', '.join(ends)}]".removesuffix(" []"),
-                ]
-            )
-        yield "Overall", [["metric", "value"], *figures]
+        yield Heading("Overall", 3)
+        yield DataTable(["metric", "value"], [_figure_row(summary, x) for x in summary.figures])
     for name, columns in summary.tables.items():
         if name != "weak_slices" or len(columns["slice"]):
-            yield TITLES[name], grids.grid_of(columns, summary.digits, name in _OF_SLICES)
-    if summary.annotations.shows_matrix and summary.confusion is not None:
-        matrix = summary.confusion.dense()
-        names = [summary.classes.name(place) for place in range(len(matrix))]
-        amount = grids.amount_format(summary.confusion.amounts.tolist(), summary.digits)
-        body = (
-            [name, *(format(x, amount) for x in row)]
-            for name, row in zip(names, matrix, strict=True)
-        )
-        yield "Confusion matrix (true in rows, predicted in columns)", [["", *names], *body]
+            head, *rows = grids.grid_of(columns, summary.digits, name in _WITH_BRACKETS)
+            yield Heading(_TITLES[name], 3)
+            yield DataTable(head, rows)
+    if summary.annotations.shows_matrix and (confusion := summary.confusion) is not None:
+        names = list(map(summary.classes.name, range(confusion.size)))
+        amount = grids.amount_format(confusion.amounts.tolist(), summary.digits)
+        yield Heading("Confusion matrix (true in rows, predicted in columns)", 3)
+        yield Matrix(names, confusion.dense(), summary.classes.support, amount)
 
 
-def of_verdict(verdict: Verdict | None) -> list[str]:
+def _figure_row(summary: Summary, name: str) -> list[str]:
+    number = f".{max(summary.digits, 4)}f"
+    text = format(summary.figures[name], number)
+    if bounds := summary.figure_bounds.get(name):
+        text += f" [{bounds.low:{number}}, {bounds.high:{number}}]"
+    return [wording.FIGURE_TITLES[name], text]
+
+
+def verdict_blocks(
+    verdict: Verdict | None, *, is_whole: bool = False, anchors: tuple[str, str] = ("", "")
+) -> list[Block]:
+    """Return a gate's heading, findings and checks. `anchors` are those of the first and last."""
     if verdict is None:
         return []
-    lines = [f"{grids.visible(line)}\n" for line in (verdict.headline(), *verdict.sentences())]
-    return ["".join(lines), grids.as_text(verdict.grid()), *_note_of(verdict)]
-
-
-def markdown_of_verdict(verdict: Verdict | None) -> list[str]:
-    if verdict is None:
-        return []
-    heading = f"### {grids.markdown_safe(verdict.headline())}\n"
-    items = "".join(f"- {grids.markdown_safe(line)}\n" for line in verdict.sentences())
-    return [heading, *filter(None, [items]), grids.as_markdown(verdict.grid()), *_note_of(verdict)]
-
-
-def _note_of(verdict: Verdict) -> list[str]:
-    return [f"{note}\n"] if (note := verdict.note()) else []
-
-
-def full(summary: Summary) -> str:
-    """All of a report, safe for a terminal."""
-    blocks = [classic(summary) if summary.n_samples else NO_ROWS]
-    blocks += [f"{note}\n" for note in notes(summary)]
-    if summary.n_samples:
-        blocks += [f"{title}\n{grids.as_text(grid)}" for title, grid in extra_grids(summary)]
-    return "\n".join(blocks + of_verdict(summary.annotations.verdict))
-
-
-def markdown(summary: Summary) -> str:
-    classes, summaries = cells(summary, bounds=True)
-    table = grids.as_markdown([["", *headers(summary)], *classes, *summaries])
-    blocks = [table if summary.n_samples else NO_ROWS, *(f"{note}\n" for note in notes(summary))]
-    if summary.n_samples:
-        blocks += [f"**{title}**\n\n{grids.as_markdown(g)}" for title, g in extra_grids(summary)]
-    # A terminal shows the last lines, and a pull request the first.
-    return "\n".join(markdown_of_verdict(summary.annotations.verdict) + blocks)
+    failures = set(verdict.failures())
+    findings = [Finding("", text, is_warning=text in failures) for text in verdict.sentences()]
+    checks = grids.table_of(verdict.grid(is_whole))
+    return [
+        Heading(verdict.headline(), anchor=anchors[0]),
+        Findings(findings),
+        checks._replace(note=verdict.note(is_whole), anchor=anchors[1]),
+    ]

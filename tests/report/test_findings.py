@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from streammetrics import Accumulator, ScoreAccumulator, TimeWindow
-from streammetrics.report import evidence, findings
+from streammetrics.report.page import evidence, findings
 
 
 def warnings_of(summary):

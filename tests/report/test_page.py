@@ -14,8 +14,8 @@ from streammetrics import (
     SpanAccumulator,
     TimeWindow,
 )
-from streammetrics.report import ticks
 from streammetrics.report.output import annotate_report
+from streammetrics.report.page import ticks
 
 pytestmark = pytest.mark.filterwarnings("ignore::streammetrics.UndefinedMetricWarning")
 LABELS = ["<script>alert(1)</script>", "$x_1$", '"><img src=x>', "{{ 7*7 }}  &amp;"]

@@ -17,8 +17,8 @@ from streammetrics.monitor.panes import Panes
 from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.report.backtest import Backtest, TimeSeries
 
-_COURSES = 8  # that get a chart
-_POINTS = 500  # of one, beyond which each stands for several panes
+_CHARTS = 8
+_POINTS = 500  # of a chart, beyond which each stands for several panes
 
 
 def replay(
@@ -49,7 +49,7 @@ def replay(
         detector.signals.metrics,
         len(detector.signals.groups),
         periods(incidents, end),
-        lambda: _courses(window, detector, notices),
+        lambda: _read_series(window, detector, notices),
     )
 
 
@@ -58,12 +58,12 @@ def _from_first_rows(sink: Panes) -> list[tuple[int, Counts[Any]]]:
     return list(dropwhile(lambda pane: not pane[1].n_samples(), sink.live(sink.end(None))))
 
 
-def _courses(
+def _read_series(
     window: TimeWindow[Any], detector: SeasonalDetector, notices: list[Notice]
 ) -> list[TimeSeries]:
-    """Of the first metric in all rows, and of the signals that incidents name."""
+    """Follow the first metric in all rows, and the signals that incidents name."""
     signals, sink = detector.signals, window._sink
-    shown = list(dict.fromkeys([(0, 0), *((x.row, x.metric) for x in notices)]))[:_COURSES]
+    shown = list(dict.fromkeys([(0, 0), *((x.row, x.metric) for x in notices)]))[:_CHARTS]
     rows, panes = [row for row, _ in shown], _from_first_rows(sink)
     indices = np.array([index for index, _ in panes])
     losses, cases = np.stack([signals.read(counts)[:, rows] for _, counts in panes], axis=1)
@@ -74,7 +74,7 @@ def _courses(
     found, expected, cases = sums.by_signal(signals.starts)
     starts = times.as_datetime64([sink.calendar.start(x) for x in indices[firsts].tolist()])
     sizes = np.add.reduceat([counts.n_samples() for _, counts in panes], firsts)
-    courses = []
+    series = []
     for place, (row, metric) in enumerate(shown):
         measured, normal = (
             np.where(cases[:, place, metric], signals.value(metric, x[:, place, metric]), np.nan)
@@ -82,7 +82,5 @@ def _courses(
         )
         columns = {"start": starts, "measured": measured, "expected": normal}
         columns |= {} if row else {"n_samples": sizes}
-        courses.append(
-            TimeSeries(signals.metrics[metric], group_name(detector.group(row)), columns)
-        )
-    return courses
+        series.append(TimeSeries(signals.metrics[metric], group_name(detector.group(row)), columns))
+    return series

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from streammetrics.arrays import Columns, objects
 from streammetrics.metrics import classes
-from streammetrics.report.comparison import Comparison
+from streammetrics.report.comparison import Comparison, ComparisonSummary
 from streammetrics.stats import pairs, variance
 from streammetrics.stats.comparison import ModelPair, holm_intervals
 from streammetrics.stats.subjects import decided
@@ -20,38 +20,41 @@ _TITLES = {
 }
 
 
-def comparisons(duels: Sequence[ModelPair], confidence: float) -> list[Comparison]:
-    """One for each duel. Each metric's intervals, and the p-values, allow for their number."""
-    gaps = {
+def comparisons(candidates: Sequence[ModelPair], confidence: float) -> list[Comparison]:
+    """Compare each pair. Each metric's intervals, and the p-values, allow for their number."""
+    changes = {
         metric: holm_intervals(
-            [functools.partial(duel.difference, metric) for duel in duels], confidence
+            [functools.partial(pair.difference, metric) for pair in candidates], confidence
         )
-        for metric in duels[0].usual_metrics()
+        for metric in candidates[0].usual_metrics()
     }
-    p_values = [math.nan if duel.joint is None else pairs.mcnemar(duel.joint) for duel in duels]
-    return [
-        Comparison(
-            duel.a.n_samples(),
-            duel.a.n_skipped(),
-            confidence,
-            {_TITLES[metric]: (*duel.values(metric), gaps[metric][place]) for metric in gaps},
-            None if duel.joint is None else pairs.disagreements(duel.joint),
-            p_value,
-            _by_class(duel, confidence),
-            _clustered=duel.a.has_cluster_ids(),
-            _n_rivals=len(duels),
+    p_values = variance.holm(
+        [math.nan if pair.joint is None else pairs.mcnemar(pair.joint) for pair in candidates]
+    )
+    summaries = (
+        ComparisonSummary(
+            n_samples=pair.a.n_samples(),
+            n_skipped=pair.a.n_skipped(),
+            confidence=confidence,
+            metrics={_TITLES[x]: (*pair.values(x), changes[x][place]) for x in changes},
+            only=None if pair.joint is None else pairs.disagreements(pair.joint),
+            p_value=p_values[place],
+            classes=_by_class(pair, confidence),
+            clustered=pair.a.has_cluster_ids(),
+            n_candidates=len(candidates),
         )
-        for place, (duel, p_value) in enumerate(zip(duels, variance.holm(p_values), strict=True))
-    ]
+        for place, pair in enumerate(candidates)
+    )
+    return list(map(Comparison, summaries))
 
 
-def _by_class(duel: ModelPair, confidence: float) -> Columns:
-    a, b = decided(duel.a), decided(duel.b)
-    if duel.joint is None:
+def _by_class(pair: ModelPair, confidence: float) -> Columns:
+    a, b = decided(pair.a), decided(pair.b)
+    if pair.joint is None:
         labels = list(dict.fromkeys([*a.classes(), *b.classes()]))
-        gap = duel.difference("f1", confidence, None, labels=labels)
+        gap = pair.difference("f1", confidence, None, labels=labels)
     else:
-        labels, gap = duel.joint.classes(), duel.difference("f1", confidence, None)
+        labels, gap = pair.joint.classes(), pair.difference("f1", confidence, None)
     return {
         "label": objects(labels),
         "f1_a": classes.rate(a, "f1", None, labels, 1, 0),

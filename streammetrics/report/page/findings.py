@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streammetrics.report import evidence, weak_parts, wording
-from streammetrics.report.sentences import Finding, also, deed, others, out_of, untested
+from streammetrics.report import wording
+from streammetrics.report.document import Finding
+from streammetrics.report.page import evidence, weak_parts
+from streammetrics.report.page.sentences import also, deed, others, out_of, untested
 from streammetrics.report.summary import BEST_F1, IN_USE, Summary, records
 from streammetrics.report.wording import amount, counted, percent, quoted
 from streammetrics.stats.intervals import wilson

@@ -1,12 +1,13 @@
 """Round values along the axes of a chart."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.report import wording
+from streammetrics.report.document import Tick
 
 _MOST = 6  # labels that fit across a phone
 _STEPS = {
@@ -18,13 +19,6 @@ _STEPS = {
     "Y": (1, 2, 5, 10, 20, 50, 100, 1000, 100_000),
 }
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
-
-
-class Tick(NamedTuple):
-    """A label, and how far along its axis it stands, from 0 to 100."""
-
-    at: float
-    text: str
 
 
 def of_figures(lowest: float = 0, highest: float = 1) -> tuple[float, float, list[Tick]]:

@@ -1,46 +1,18 @@
 """Line charts as coordinates in a box of 100 by 100, for the page to draw as SVG."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from streammetrics.arrays import Array, Columns
-from streammetrics.report import grids, ticks, wording
+from streammetrics.report import grids, wording
+from streammetrics.report.document import Chart, ChartLine, ChartPoint
+from streammetrics.report.page import ticks
 from streammetrics.report.summary import IN_USE, Curve, Summary, records
-from streammetrics.report.ticks import Tick
 
+HINT = "Point at a chart to read its values."
 _DASHES = ("none", "7 4", "1 4", "10 4 1 4", "4 4", "12 4")
 _GRAIN = 4  # points per unit of the box; closer ones look the same
 _DOTS = 62  # a line of up to so many points shows each
 _READINGS = 600  # of a timeline, beyond which each stands for its neighbours too
-
-Reading = tuple[float, float, str]  # what pointing at a place shows
-
-
-class Line(NamedTuple):
-    """A curve as SVG paths, with its style."""
-
-    name: str
-    path: str
-    dots: str
-    dashes: str
-
-
-class Chart(NamedTuple):
-    """Lines, and the words around them."""
-
-    title: str
-    x_name: str
-    y_name: str
-    x_ticks: list[Tick]
-    y_ticks: list[Tick]
-    lines: list[Line]
-    readings: list[Reading]
-    diagonal: bool = False
-    band: str = ""  # a path around the first line's intervals
-    mark: Reading | None = None  # a point that is always labelled
-    by_time: bool = False
-    shades: tuple[tuple[str, str], ...] = ()  # the name and path of some periods
 
 
 def _points(x: Array, y: Array) -> Array:
@@ -59,15 +31,15 @@ def _through(points: Array) -> str:
     return "M" + " ".join(f"{a:g},{b:g}" for a, b in points[moved].tolist())
 
 
-def _line(curve: Curve, dashes: str, dotted: bool) -> Line:
+def _line(curve: Curve, dashes: str, dotted: bool) -> ChartLine:
     runs = _runs(points := _points(curve.x, curve.y))
     alone = (points[i : i + 1] for run in runs if dotted or len(run) == 1 for i in run)
     # A stroke of no length shows as a dot.
     dots = "".join(dict.fromkeys(_through(point) + "h0" for point in alone))
-    return Line(curve.name, "".join(_through(points[run]) for run in runs), dots, dashes)
+    return ChartLine(curve.name, "".join(_through(points[run]) for run in runs), dots, dashes)
 
 
-def _reading(x: float, y: float, text: str) -> Reading:
+def _reading(x: float, y: float, text: str) -> ChartPoint:
     return round(100 * float(x), 1), round(100 * (1 - float(y)), 1), grids.visible(text)
 
 
@@ -89,7 +61,7 @@ def of_curves(summary: Summary, kind: str) -> Chart:
     return Chart(title, x_name, y_name, marks, marks, lines, readings, diagonal, mark=mark)
 
 
-def _in_use(summary: Summary, kind: str) -> Reading | None:
+def _in_use(summary: Summary, kind: str) -> ChartPoint | None:
     """Where on the positive class's curve the threshold in use lies."""
     if (
         summary.scores.thresholds is None

@@ -1,6 +1,4 @@
-"""A finding, and the phrases that findings share."""
-
-from typing import NamedTuple
+"""The phrases that findings share."""
 
 import numpy as np
 
@@ -8,15 +6,6 @@ from streammetrics.arrays import Array
 from streammetrics.metrics.rates import divide
 from streammetrics.report.summary import Summary
 from streammetrics.report.wording import amount, counted, percent, quoted
-
-
-class Finding(NamedTuple):
-    """A sentence in bold, and those that back it."""
-
-    lead: str
-    rest: str
-    section: str  # the ID of the heading under which the figures are
-    is_warning: bool = False
 
 
 def out_of(part: float, whole: float, things: str = "") -> str:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from streammetrics.arrays import Array, Columns
-from streammetrics.report import evidence
-from streammetrics.report.sentences import Finding, also, deed, others, untested
+from streammetrics.report.document import Finding
+from streammetrics.report.page import evidence
+from streammetrics.report.page.sentences import also, deed, others, untested
 from streammetrics.report.summary import SHARES, Summary
 from streammetrics.report.wording import capital, lead_name, percent, quoted, times
 

@@ -4,18 +4,20 @@ import numpy as np
 
 from streammetrics.arrays import Array, Columns, objects
 from streammetrics.metrics.rates import divide
-from streammetrics.report import tables, wording
-from streammetrics.report.summary import IN_USE, IOU, METRICS, Summary
-from streammetrics.report.tables import MAX_ROWS, Entry, Table
-from streammetrics.report.verdict import Verdict
+from streammetrics.report import wording
+from streammetrics.report.document import LONG_TABLE, Cell, DataTable
+from streammetrics.report.page import tables
+from streammetrics.report.page.tables import MAX_ROWS
+from streammetrics.report.summary import IN_USE, IOU, METRICS, Breakdown, Summary
 
 
-def named(summary: Summary, table: Columns, details: Columns | None) -> Columns:
+def named(summary: Summary, breakdown: Breakdown) -> Columns:
     """A table of groups or times under headings that say what each rate is of.
 
     The rates of the positive class, or of all entities, come first.
     """
-    details, (key, *_) = details or {}, table
+    table, details = breakdown.table, breakdown.details or {}
+    key = next(iter(table))
     found = {key: table[key], "n_samples": table["n_samples"]}
 
     def add(heading: str, values: Array, share: str = "") -> None:
@@ -51,54 +53,50 @@ def _worst_first(columns: Columns, heading: str) -> Array:
     return np.argsort(tops, kind="stable")
 
 
-def _table(columns: Columns, digits: int, note: str) -> Table:
+def _table(columns: Columns, digits: int, note: str) -> DataTable:
     if "caught" in columns:
         pairs = zip(columns["caught"].tolist(), columns.pop("support").tolist(), strict=True)
         columns["caught"] = objects(
-            Entry(f"{wording.amount(hits)} of {wording.amount(cases)}", hits)
+            Cell(f"{wording.amount(hits)} of {wording.amount(cases)}", hits)
             for hits, cases in pairs
         )
     headings = {name: name for name in columns if name not in ("n_samples", "log_loss")}
-    return tables.table(columns, digits, note, headings)
+    return tables.tabulate(columns, digits, note, headings)
 
 
-def groups(summary: Summary) -> Table:
-    columns = named(
-        summary, summary.tables["groups"], summary.groups.details if summary.groups else None
-    )
+def groups(summary: Summary, breakdown: Breakdown) -> DataTable:
+    columns = named(summary, breakdown)
     by, total = lead(summary, columns), len(columns["group"])
-    if total <= tables.LONG:
-        order = tables.natural(columns["group"].tolist())
-        return _table(tables.taken(columns, order), summary.digits, "")
+    if total <= LONG_TABLE:
+        order = tables.natural_order(columns["group"].tolist())
+        return _table(tables.take_rows(columns, order), summary.digits, "")
     note = f"The {MAX_ROWS:,} groups with the lowest {by}, of {total:,}. " * (total > MAX_ROWS)
     note += f"Lowest {by} first"
     if f"{by}_high" in columns:
         note += ", going by the top of its interval, so that small groups do not lead by chance"
     order = _worst_first(columns, by)[:MAX_ROWS]
-    return _table(tables.taken(columns, order), summary.digits, f"{note}.")
+    return _table(tables.take_rows(columns, order), summary.digits, f"{note}.")
 
 
-def worst_groups(summary: Summary, most: int) -> Table:
+def worst_groups(summary: Summary, breakdown: Breakdown, most: int) -> DataTable:
     """By accuracy, since a model that flags everything has a perfect recall."""
-    columns = named(
-        summary, summary.tables["groups"], summary.groups.details if summary.groups else None
-    )
+    columns = named(summary, breakdown)
     order = _worst_first(columns, wording.accuracy_name(summary))[:most]
-    return _table(tables.taken(columns, order), summary.digits, "")
+    return _table(tables.take_rows(columns, order), summary.digits, "")
 
 
-def timeline(summary: Summary, columns: Columns) -> Table:
+def timeline(summary: Summary, columns: Columns) -> DataTable:
     by, total = lead(summary, columns), len(columns["start"])
     note = f"The {MAX_ROWS:,} steps with the lowest {by}, of {total:,}." * (total > MAX_ROWS)
-    shown = tables.taken(columns, np.sort(_worst_first(columns, by)[:MAX_ROWS]))
+    shown = tables.take_rows(columns, np.sort(_worst_first(columns, by)[:MAX_ROWS]))
     return _table(shown | {"start": objects(wording.times(shown["start"]))}, summary.digits, note)
 
 
-def caveat(summary: Summary, details: Columns | None, clustered: bool = False) -> str:
+def caveat(summary: Summary, breakdown: Breakdown, clustered: bool = False) -> str:
     """What the small figures under the rates of groups or times are, or why there are none."""
     if summary.rows.weighted:
         return "Rows are weighted, so there are no intervals."
-    if details is None or summary.task.is_estimate:
+    if breakdown.details is None or summary.task.is_estimate:
         return ""
     cases = "entities" if summary.task.entities else "rows"
     assumed = "allow for clusters of rows" if clustered else f"take {cases} as independent"
@@ -108,50 +106,45 @@ def caveat(summary: Summary, details: Columns | None, clustered: bool = False) -
     )
 
 
-def _first(columns: Columns, digits: int, what: str, headings: dict[str, str]) -> Table:
+def _first(columns: Columns, digits: int, what: str, headings: dict[str, str]) -> DataTable:
     total = len(next(iter(columns.values()), ()))
     note = f"The first {MAX_ROWS:,} {what}, of {total:,}." * (total > MAX_ROWS)
     shown = {name: column[:MAX_ROWS] for name, column in columns.items()}
     if "metric" in shown:
         shown["metric"] = objects(wording.heading(str(name)) for name in shown["metric"])
-    return tables.table(shown, digits, note, headings)
+    return tables.tabulate(shown, digits, note, headings)
 
 
-def weak_slices(summary: Summary) -> Table:
+def weak_slices(columns: Columns, digits: int) -> DataTable:
     headings = {"value": "in the slice", "rest": "in other rows"}
-    return _first(summary.tables["weak_slices"], summary.digits, "slices", headings)
+    return _first(columns, digits, "slices", headings)
 
 
-def gaps(summary: Summary) -> Table:
-    return _first(summary.tables["gaps"], summary.digits, "gaps", {})
+def gaps(columns: Columns, digits: int) -> DataTable:
+    return _first(columns, digits, "gaps", {})
 
 
-def slices(summary: Summary) -> Table:
-    columns = summary.tables["slices"]
+def slices(summary: Summary, columns: Columns) -> DataTable:
     headings = {"accuracy": wording.accuracy_name(summary)}
-    if (total := len(columns["accuracy"])) <= tables.LONG:
+    if (total := len(columns["accuracy"])) <= LONG_TABLE:
         return _first(columns, summary.digits, "slices", headings)
     note = f"The {MAX_ROWS:,} worst slices, of {total:,}. " * (total > MAX_ROWS)
     note += f"Lowest {headings['accuracy']} first; a small slice may be low by chance."
-    return worst_slices(summary, MAX_ROWS, note)
+    return worst_slices(summary, columns, MAX_ROWS, note)
 
 
-def worst_slices(summary: Summary, most: int, note: str = "") -> Table:
-    columns, headings = summary.tables["slices"], {"accuracy": wording.accuracy_name(summary)}
+def worst_slices(summary: Summary, columns: Columns, most: int, note: str = "") -> DataTable:
+    headings = {"accuracy": wording.accuracy_name(summary)}
     order = _worst_first(columns, "accuracy")[:most]
-    return tables.table(tables.taken(columns, order), summary.digits, note, headings)
+    return tables.tabulate(tables.take_rows(columns, order), summary.digits, note, headings)
 
 
-def checks(verdict: Verdict) -> Table:
-    return tables.of_grid(verdict.grid(is_whole=True), verdict.note(is_whole=True))
-
-
-def thresholds(summary: Summary, found: Columns) -> Table:
+def thresholds(summary: Summary, found: Columns) -> DataTable:
     hits, actual, predicted = (found[name] for name in ("hits", "actual", "predicted"))
     in_use = next(place for place, why in enumerate(found["why"]) if IN_USE in why)
     cuts = [
         # Unlike a chosen threshold, the default leaves out the scores that equal it.
-        Entry(
+        Cell(
             "above " * (IN_USE in why and summary.task.threshold is None) + f"{x:.12g}",
             x,
             why,
@@ -173,4 +166,4 @@ def thresholds(summary: Summary, found: Columns) -> Table:
         "Scores are kept in bins, so other thresholds' counts are near, not exact."
         * summary.scores.binned
     )
-    return tables.table(columns, summary.digits, note, headings)._replace(marked=in_use)
+    return tables.tabulate(columns, summary.digits, note, headings)._replace(marked=in_use)

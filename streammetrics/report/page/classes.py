@@ -1,16 +1,14 @@
 """The page's headline figures, its table by class and its confusion matrix."""
 
-from typing import Any
-
 import numpy as np
 
 from streammetrics.arrays import Array, Columns, objects, sum_by
-from streammetrics.metrics.rates import divide
-from streammetrics.report import grids, tables, wording
-from streammetrics.report.summary import IOU, Summary
-from streammetrics.report.tables import Entry, Table
+from streammetrics.report import grids, wording
+from streammetrics.report.document import LONG_TABLE, Cell, DataTable, Matrix
+from streammetrics.report.page import tables
+from streammetrics.report.summary import IOU, Row, Summary
 
-_HEAT_CLASSES = 16
+_MATRIX_CLASSES = 16
 
 
 def _wholes(summary: Summary) -> dict[str, Array]:
@@ -37,17 +35,17 @@ def _columns(summary: Summary) -> Columns:
     return columns
 
 
-def _average_row(summary: Summary, average: str) -> dict[str, Any]:
+def _average_row(summary: Summary, average: str) -> Row:
     row = summary.average_row(average)
     return row | {n: np.nan for n, x in _wholes(summary).items() if n in row and not x.any()}
 
 
-def by_class(summary: Summary, most: int) -> Table:
+def by_class(summary: Summary, most: int) -> DataTable:
     places, total = summary.classes.worst(most), len(summary.classes.labels)
     one, many = wording.class_words(summary)
-    places = places[tables.natural([summary.classes.labels[place] for place in places])]
+    places = places[tables.natural_order([summary.classes.labels[place] for place in places])]
     note = f"The {most:,} {many} with the lowest F1, of {total:,}." if total > most else ""
-    if len(places) > tables.LONG:
+    if len(places) > LONG_TABLE:
         f1 = np.where(summary.classes.support > 0, summary.classes.rates["f1"], np.inf)[places]
         places, note = places[np.argsort(f1, kind="stable")], f"{note} Lowest F1 first.".strip()
     names = (
@@ -56,11 +54,11 @@ def by_class(summary: Summary, most: int) -> Table:
         else summary.classes.labels[p]
         for p in places
     )
-    columns = {one: objects(names)} | tables.taken(_columns(summary), places)
-    return tables.table(columns, summary.digits, note)
+    columns = {one: objects(names)} | tables.take_rows(_columns(summary), places)
+    return tables.tabulate(columns, summary.digits, note)
 
 
-def averages(summary: Summary) -> Table:
+def averages(summary: Summary) -> DataTable:
     rows = [_average_row(summary, average) for average in summary.classes.averages]
     columns = {name: np.array([row.get(name, np.nan) for row in rows]) for name in rows[0]}
     note = ""
@@ -69,12 +67,12 @@ def averages(summary: Summary) -> Table:
             fill = summary.classes.rates[name][np.argmin(whole > 0)]
             fate = "is left out of" if np.isnan(fill) else f"counts as {fill:g} in"
             note = f"A rate that is undefined, being 0 out of 0, {fate} the averages."
-    return tables.table(
+    return tables.tabulate(
         {"average": objects(summary.classes.averages), **columns}, summary.digits, note
     )
 
 
-def headline(summary: Summary) -> list[tuple[str, Entry]]:
+def headline(summary: Summary) -> list[tuple[str, Cell]]:
     """The positive class first, if there is one."""
     overall, average = summary.overall(), _average_row(summary, summary.average)
     found, averaged = [], list(summary.classes.rates)
@@ -91,42 +89,36 @@ def headline(summary: Summary) -> list[tuple[str, Entry]]:
         is_accuracy = name in ("exact_match", "token_accuracy")
         found.append((title, overall, "accuracy" if is_accuracy else name))
 
-    def entry(row: dict[str, Any], name: str) -> Entry:
+    def cell(row: Row, name: str) -> Cell:
         bounds = (row.get(f"{name}_{end}", np.nan) for end in ("low", "high"))
         return tables.figure(row[name], max(summary.digits, 3), *bounds)
 
-    return [(wording.capital(title), entry(row, name)) for title, row, name in found]
+    return [(wording.capital(title), cell(row, name)) for title, row, name in found]
 
 
-def heat(summary: Summary) -> dict[str, Any]:
+def confusion_matrix(summary: Summary) -> Matrix:
     """A row's cells add up to its support: what went elsewhere is in one more column."""
     assert summary.confusion is not None
-    places, (size, true, pred, amounts) = summary.focus(_HEAT_CLASSES), summary.confusion
+    places, (size, true, pred, amounts) = summary.focus(_MATRIX_CLASSES), summary.confusion
+    note = (
+        "Each row is a true class, and each column what the model said. A stronger colour is a "
+        "larger share of the row."
+    )
     if len(places) == size:
-        places = places[tables.natural(summary.classes.labels)]
-    names = list(map(summary.classes.name, places.tolist()))
+        places = places[tables.natural_order(summary.classes.labels)]
+    else:
+        note += (
+            f" Shown are {len(places)} of {size:,} classes: those with the lowest F1, and what "
+            "each is most taken for."
+        )
     counts, support = summary.matrix(places)[0], summary.classes.support[places]
     is_shown = np.isin(pred, places)
-    other = support - sum_by(true[is_shown], amounts[is_shown], size)[places]
-    other = np.where(other > 1e-9 * support, other, 0)  # sums of weights round
-    extra = []
-    if len(places) < size or other.any():
-        counts, extra = np.column_stack([counts, other]), ["other"]
-    shares = divide(counts, support[:, None], 0)
-    return {
-        "names": names,
-        "short": list(map(grids.short_name, names)),
-        "extra": extra,
-        "rows": [list(map(_heat_entry, *pair)) for pair in zip(counts, shares, strict=True)],
-        "total": size,
-    }
-
-
-def _heat_entry(count: Array, share: Array) -> dict[str, Any]:
-    # The square root keeps small shares of mistakes visible beside the diagonal.
-    return {
-        "text": grids.short_amount(float(count)),
-        "whole": wording.amount(float(count)),
-        "share": f"{share:.1%}",
-        "ink": round(float(share) ** 0.5, 2),
-    }
+    elsewhere = support - sum_by(true[is_shown], amounts[is_shown], size)[places]
+    elsewhere = np.where(elsewhere > 1e-9 * support, elsewhere, 0)  # Sums of weights round.
+    other = ""
+    if len(places) < size or elsewhere.any():
+        counts = np.column_stack([counts, elsewhere])
+        other = "every other answer" + ", or none" * bool(summary.rows.n_unanswered)
+    names = list(map(summary.classes.name, places.tolist()))
+    amount = grids.amount_format(counts.ravel().tolist(), summary.digits)
+    return Matrix(names, counts, support, amount, other, note)

@@ -1,0 +1,1 @@
+"""One writer for each format. Each keeps users' text from being read as markup or as code."""

@@ -1,0 +1,61 @@
+"""A report's tree as one CSV table, whose rows the column `scope` tells apart."""
+
+import csv
+import io
+from collections.abc import Iterator
+
+from streammetrics.report.document import Tree
+from streammetrics.report.grids import visible
+from streammetrics.report.writers.json import with_nulls
+
+# For each table, its scope and the column that names its rows.
+_SCOPES = {
+    "groups": ("group", "group"),
+    "timeline": ("time", "start"),
+    "weak_slices": ("weak_slice", "slice"),
+    "gaps": ("gap", "column"),
+    "slices": ("slice", "value"),
+    "changes": ("change", "where"),
+}
+_ROW_COUNTS = ("n_samples", "n_skipped", "n_unanswered", "n_filtered")
+
+
+def write(tree: Tree) -> str:
+    rows = list(_rows(with_nulls(tree)))
+    if tree.get("estimate"):
+        rows = [row | {"estimate": True} for row in rows]
+    header = list(dict.fromkeys(key for row in rows for key in row if key != "label"))
+    writer = csv.writer(buffer := io.StringIO(), lineterminator="\n")
+    writer.writerow(map(_inert, header))  # The columns of slices name a class.
+    writer.writerows([_inert(row.get(key)) for key in header] for row in rows)
+    return buffer.getvalue()
+
+
+def _rows(tree: Tree) -> Iterator[Tree]:
+    """Flatten a tree. It must be a copy, since its rows lose their names."""
+    for row in tree["classes"]:
+        yield {"scope": "class", "name": row["label"], **row}
+    for name, row in tree["averages"].items():
+        yield {"scope": "average", "name": name, **row}
+    overall = {
+        key: value
+        for key, value in tree.items()
+        if not isinstance(value, dict | list) and key not in (*_ROW_COUNTS, "clustered")
+    }
+    counts = {key: tree[key] for key in _ROW_COUNTS if key in tree}
+    yield {"scope": "overall", "name": "", **overall, **counts}
+    for table, (scope, key) in _SCOPES.items():
+        for row in tree.get(table, ()):
+            yield {"scope": scope, "name": row.pop(key), **row}
+    if gate := tree.get("gate"):
+        for row in gate["checks"]:
+            if "change" not in row:  # The others are among the changes.
+                yield {"scope": "check", "name": row.pop("where"), **row}
+        yield {"scope": "gate", "name": "", "passed": gate["passed"]}
+
+
+def _inert(value: object) -> object:
+    """Keep a spreadsheet from reading text as a formula, and a terminal from obeying it."""
+    if not isinstance(value, str):
+        return value
+    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + visible(value)

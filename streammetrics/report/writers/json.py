@@ -1,0 +1,27 @@
+"""JSON with null for NaN. It is ASCII, so no label can hold a terminal's control codes."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from streammetrics.report.document import Tree
+
+
+def write(tree: Tree, indent: int | None = 2) -> str:
+    return json.dumps(with_nulls(tree), indent=indent, allow_nan=False)
+
+
+def write_all(trees: Sequence[Tree]) -> str:
+    """Write one tree as an object, and several as a list."""
+    objects = ",\n".join(map(write, trees))
+    return f"[{objects}]" if len(trees) > 1 else objects
+
+
+def with_nulls(node: object) -> Any:
+    """Return a copy of nested dicts and lists, with None for each number that is not finite."""
+    if isinstance(node, dict):
+        return {key: with_nulls(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return list(map(with_nulls, node))
+    return None if isinstance(node, float) and not math.isfinite(node) else node
