@@ -52,7 +52,7 @@ def opened(figures: Figures, title: str) -> Iterator[Screen]:
 
 
 def _lines(figures: Figures) -> Iterator[str]:
-    """Those above the window's report."""
+    """Yield the lines that stand above the window's report."""
     yield f"So far: {figures.so_far()}"
     yield from filter(None, [figures.alarm_state()])
     for name, values in figures.extras().items():

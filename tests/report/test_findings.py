@@ -6,7 +6,7 @@ from streammetrics.report.page import evidence, findings
 
 
 def warnings_of(summary):
-    return [f"{found.lead} {found.rest}" for found in findings.of(summary) if found.is_warning]
+    return [f"{found.lead} {found.rest}" for found in findings.find(summary) if found.is_warning]
 
 
 def summary(acc):
@@ -35,7 +35,7 @@ def test_a_slow_decline_is_found_though_no_day_stands_out():
 def test_weighted_rows_are_not_tested():
     weighted = summary(frauds(np.arange(20) != 17, sample_weight=np.full(20_000, 0.5)))
     assert warnings_of(weighted) == []
-    assert "group “17”" in next(f.lead for f in findings.of(weighted) if "may be noise" in f.rest)
+    assert "group “17”" in next(f.lead for f in findings.find(weighted) if "may be noise" in f.rest)
 
 
 def test_wider_intervals_of_groups_take_a_finding_back():
@@ -73,7 +73,7 @@ def test_only_scores_that_are_off_are_called_uncalibrated():
     random = np.random.default_rng(0)
     scores = random.random(5000)
     true = random.random(5000) < scores
-    assert len(findings.of(summary(ScoreAccumulator().update(true, scores)))) == 1
-    leads = [f.lead for f in findings.of(summary(ScoreAccumulator().update(true, scores / 2)))]
+    assert len(findings.find(summary(ScoreAccumulator().update(true, scores)))) == 1
+    leads = [f.lead for f in findings.find(summary(ScoreAccumulator().update(true, scores / 2)))]
     assert leads[-2].startswith("Another threshold would raise F1 from 0.00 to 0.7")
     assert leads[-1] == "The scores are not calibrated."

@@ -12,12 +12,12 @@ _MATRIX_CLASSES = 16
 
 
 def _wholes(summary: Summary) -> dict[str, Array]:
-    """What each rate is a share of. Where that is 0, the rate is undefined."""
-    if summary.classes.details is None:
-        return {"recall": summary.classes.support}
-    predicted = summary.classes.details["predicted"]
-    either = (summary.classes.support > 0) | (predicted > 0)
-    return {"precision": predicted, "recall": summary.classes.support, "f1": either, IOU: either}
+    """Return what each rate is a share of. Where that is 0, the rate is undefined."""
+    support, details = summary.classes.support, summary.classes.details
+    if details is None:
+        return {"recall": support}
+    either = (support > 0) | (details["predicted"] > 0)
+    return {"precision": details["predicted"], "recall": support, "f1": either, IOU: either}
 
 
 def _columns(summary: Summary) -> Columns:
@@ -41,19 +41,16 @@ def _average_row(summary: Summary, average: str) -> Row:
 
 
 def by_class(summary: Summary, most: int) -> DataTable:
-    places, total = summary.classes.worst(most), len(summary.classes.labels)
-    one, many = wording.class_words(summary)
-    places = places[tables.natural_order([summary.classes.labels[place] for place in places])]
-    note = f"The {most:,} {many} with the lowest F1, of {total:,}." if total > most else ""
+    """Tabulate up to `most` classes, keeping those with the lowest F1."""
+    classes, (one, many) = summary.classes, wording.class_words(summary)
+    labels, places = classes.labels, classes.worst(most)
+    places = places[tables.natural_order([labels[place] for place in places])]
+    note = f"The {most:,} {many} with the lowest F1, of {len(labels):,}." * (len(labels) > most)
     if len(places) > LONG_TABLE:
-        f1 = np.where(summary.classes.support > 0, summary.classes.rates["f1"], np.inf)[places]
+        f1 = np.where(classes.support > 0, classes.rates["f1"], np.inf)[places]
         places, note = places[np.argsort(f1, kind="stable")], f"{note} Lowest F1 first.".strip()
-    names = (
-        summary.classes.name(p)
-        if summary.classes.name(p) != str(summary.classes.labels[p])
-        else summary.classes.labels[p]
-        for p in places
-    )
+    # A label that was not renamed keeps its type, so that numbers sort as numbers.
+    names = (labels[x] if classes.name(x) == str(labels[x]) else classes.name(x) for x in places)
     columns = {one: objects(names)} | tables.take_rows(_columns(summary), places)
     return tables.tabulate(columns, summary.digits, note)
 
@@ -73,7 +70,7 @@ def averages(summary: Summary) -> DataTable:
 
 
 def headline(summary: Summary) -> list[tuple[str, Cell]]:
-    """The positive class first, if there is one."""
+    """Return the figures for the cards. Those of the positive class, if any, come first."""
     overall, average = summary.overall(), _average_row(summary, summary.average)
     found, averaged = [], list(summary.classes.rates)
     if summary.classes.positive is not None:

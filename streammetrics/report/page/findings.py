@@ -61,22 +61,17 @@ def _baseline(summary: Summary) -> Iterator[Finding]:
 
 
 def _classes(summary: Summary) -> Iterator[Finding]:
-    actual, (one, many) = summary.classes.support, wording.class_words(summary)
-    if (
-        summary.classes.details is None
-        or summary.classes.positive is not None
-        or (actual > 0).sum() < 2
-    ):
+    classes, (one, many) = summary.classes, wording.class_words(summary)
+    actual = classes.support
+    if classes.details is None or classes.positive is not None or (actual > 0).sum() < 2:
         return
-    hits, bounds = summary.classes.details["hits"], summary.intervals
+    hits, bounds = classes.details["hits"], summary.intervals
     width = bounds.classes["recall"].high - bounds.classes["recall"].low if bounds else None
     is_tested = not summary.rows.weighted and (width is not None or not summary.rows.clustered)
     low = evidence.clearly_low(hits, actual, width, summary.confidence) if is_tested else actual[:0]
     place = int(low[0] if len(low) else evidence.lowest(hits, actual, summary.n_samples))
-    name, caught = (
-        quoted(summary.classes.name(place)),
-        f"caught {out_of(hits[place], actual[place], 'cases')}",
-    )
+    name = quoted(classes.name(place))
+    caught = f"caught {out_of(hits[place], actual[place], 'cases')}"
     if len(low):
         rest = f"The model {caught}, against {others(hits, actual, place)} of the other {many}."
         rest += _mistaken(summary, place) + also(len(low) - 1, one, many)
@@ -174,8 +169,8 @@ _SOURCES = (
 )
 
 
-def of(summary: Summary) -> list[Finding]:
-    if summary.task.is_estimate:  # of which no count is a fact
+def find(summary: Summary) -> list[Finding]:
+    if summary.task.is_estimate:  # No count of an estimate is a fact.
         lead = f"Accuracy is estimated at {percent(summary.accuracy)}."
         return [Finding(lead, "No truth was seen, so it can be far off.", "by-class")]
     return [finding for source in _SOURCES for finding in source(summary)]

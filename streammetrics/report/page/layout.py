@@ -59,7 +59,7 @@ def notebook(summary: Summary) -> Document:
 
 
 def _findings(summary: Summary) -> Iterator[Block]:
-    if not (found := findings.of(summary)):
+    if not (found := findings.find(summary)):
         return
     yield Heading("Findings")
     yield Findings(found)

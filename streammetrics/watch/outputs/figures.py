@@ -42,7 +42,7 @@ class Paced(Generic[T]):
 
 
 class Figures:
-    """Those of the windows are of each one's own latest span."""
+    """A watcher's figures. Each window is read at its own latest span."""
 
     def __init__(self, watcher: Watcher) -> None:
         self.watcher, self.standings = watcher, Paced(self._standings)
@@ -63,7 +63,7 @@ class Figures:
         return report._summary
 
     def of_scores(self) -> dict[str, float]:
-        """Of the scores beside the logged predictions."""
+        """Return the metrics of the scores that come beside the logged predictions."""
         return registry.named(snapshot_of(self._snapshot("scores")), OF_SCORES)
 
     def estimates(self) -> dict[str, float]:
@@ -82,7 +82,7 @@ class Figures:
         return ", ".join(f"{n:,} {name[2:]}" for name, n in self.watcher.tallies().items())
 
     def alarms(self) -> list[HistoryAlarm]:
-        """Those that have learned."""
+        """Return the alarms that have finished learning."""
         return [
             t.trainer.alarm for t in self.watcher.tracks.values() if t.trainer and t.trainer.alarm
         ]
@@ -96,7 +96,7 @@ class Figures:
         return [*map(finding, self.active()), *map(str, drops)]
 
     def extras(self) -> dict[str, dict[str, float]]:
-        """The figures that the window's report lacks."""
+        """Return the figures that the window's report lacks."""
         parts = {"scores": self.of_scores, "estimated": self.estimates}
         return {name: read() for name, read in parts.items() if name in self.watcher.tracks}
 
@@ -111,7 +111,7 @@ class Figures:
         return found
 
     def alarm_state(self) -> str:
-        """Why no incident can open yet, if that is so."""
+        """Say why no incident can open yet, if that is so."""
         with self.watcher.lock:
             return next(
                 (t.trainer.hindrance() for t in self.watcher.tracks.values() if t.trainer), ""

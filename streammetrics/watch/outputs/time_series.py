@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.arrays import Columns
+from streammetrics.arrays import Array, Columns
 from streammetrics.core.export import Export
 from streammetrics.core.recorder import holding
 from streammetrics.core.slicing import key_of
@@ -65,7 +65,7 @@ class TimeSeriesCache:
         tracks = {name: self._by_start(name, signals) for name in self._watcher.tracks}
         starts = sorted({start for steps in tracks.values() for start in steps})
 
-        def line(name: str, signal: Signal) -> Any:
+        def line(name: str, signal: Signal) -> Array:
             return np.array([tracks.get(name, {}).get(x, {}).get(signal, np.nan) for x in starts])
 
         found = {}
