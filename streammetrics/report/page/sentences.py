@@ -1,6 +1,4 @@
-"""A finding, and the phrases that findings share."""
-
-from typing import NamedTuple
+"""The phrases that findings share."""
 
 import numpy as np
 
@@ -10,22 +8,17 @@ from streammetrics.report.summary import Summary
 from streammetrics.report.wording import amount, counted, percent, quoted
 
 
-class Finding(NamedTuple):
-    """A sentence in bold, and those that back it."""
-
-    lead: str
-    rest: str
-    section: str  # the ID of the heading under which the figures are
-    is_warning: bool = False
-
-
 def out_of(part: float, whole: float, things: str = "") -> str:
     return f"{amount(part)} of {amount(whole)} {things}".strip() + f" ({percent(part / whole)})"
 
 
 def deed(summary: Summary, share: str, part: float, whole: float) -> str:
     """What the model did, as in "caught 0 of 58 cases of fraud"."""
-    name = None if summary.positive is None else quoted(summary.name(summary.positive))
+    name = (
+        None
+        if summary.classes.positive is None
+        else quoted(summary.classes.name(summary.classes.positive))
+    )
     if share == "recall":
         return f"caught {out_of(part, whole, f'cases of {name}' if name else 'entities')}"
     if share == "precision":
@@ -47,5 +40,5 @@ def also(n_more: int, one: str, many: str = "") -> str:
 
 
 def untested(summary: Summary) -> str:
-    why = "are weighted" if summary.weighted else "come in clusters"
+    why = "are weighted" if summary.rows.weighted else "come in clusters"
     return f"Rows {why}, so this is not tested, and may be noise."

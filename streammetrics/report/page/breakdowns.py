@@ -4,18 +4,20 @@ import numpy as np
 
 from streammetrics.arrays import Array, Columns, objects
 from streammetrics.metrics.rates import divide
-from streammetrics.report import tables, wording
-from streammetrics.report.summary import IN_USE, IOU, METRICS, Summary
-from streammetrics.report.tables import MAX_ROWS, Entry, Table
-from streammetrics.report.verdict import Verdict
+from streammetrics.report import wording
+from streammetrics.report.document import LONG_TABLE, Cell, DataTable
+from streammetrics.report.page import tables
+from streammetrics.report.page.tables import MAX_ROWS
+from streammetrics.report.summary import IN_USE, IOU, METRICS, Breakdown, Summary
 
 
-def named(summary: Summary, table: Columns, details: Columns | None) -> Columns:
+def named(summary: Summary, breakdown: Breakdown) -> Columns:
     """A table of groups or times under headings that say what each rate is of.
 
     The rates of the positive class, or of all entities, come first.
     """
-    details, (key, *_) = details or {}, table
+    table, details = breakdown.table, breakdown.details or {}
+    key = next(iter(table))
     found = {key: table[key], "n_samples": table["n_samples"]}
 
     def add(heading: str, values: Array, share: str = "") -> None:
@@ -30,12 +32,12 @@ def named(summary: Summary, table: Columns, details: Columns | None) -> Columns:
         add(wording.lead_name(summary, "recall"), divide(hits, actual, np.nan), "recall")
         add(wording.lead_name(summary, "precision"), divide(hits, predicted, np.nan), "precision")
         add(wording.lead_name(summary, "f1"), divide(2.0 * hits, 1.0 * actual + predicted, np.nan))
-        averaged = [] if summary.entities else averaged[2:]
+        averaged = [] if summary.task.entities else averaged[2:]
     add(wording.accuracy_name(summary), table["accuracy"], "accuracy")
     for name in averaged:
         add(wording.heading(f"{summary.average}_{name}"), table[name])
     if "roc_auc" in table:
-        add("macro " * ((summary.score_columns or 1) > 1) + "ROC AUC", table["roc_auc"])
+        add("macro " * ((summary.task.score_columns or 1) > 1) + "ROC AUC", table["roc_auc"])
     return found | {name: table[name] for name in ("log_loss",) if name in table}
 
 
@@ -51,52 +53,52 @@ def _worst_first(columns: Columns, heading: str) -> Array:
     return np.argsort(tops, kind="stable")
 
 
-def _table(columns: Columns, digits: int, note: str) -> Table:
+def _table(columns: Columns, digits: int, note: str) -> DataTable:
     if "caught" in columns:
         pairs = zip(columns["caught"].tolist(), columns.pop("support").tolist(), strict=True)
         columns["caught"] = objects(
-            Entry(f"{wording.amount(hits)} of {wording.amount(cases)}", hits)
+            Cell(f"{wording.amount(hits)} of {wording.amount(cases)}", hits)
             for hits, cases in pairs
         )
     headings = {name: name for name in columns if name not in ("n_samples", "log_loss")}
-    return tables.table(columns, digits, note, headings)
+    return tables.tabulate(columns, digits, note, headings)
 
 
-def groups(summary: Summary) -> Table:
-    columns = named(summary, summary.tables["groups"], summary.group_details)
+def groups(summary: Summary, breakdown: Breakdown) -> DataTable:
+    columns = named(summary, breakdown)
     by, total = lead(summary, columns), len(columns["group"])
-    if total <= tables.LONG:
-        order = tables.natural(columns["group"].tolist())
-        return _table(tables.taken(columns, order), summary.digits, "")
+    if total <= LONG_TABLE:
+        order = tables.natural_order(columns["group"].tolist())
+        return _table(tables.take_rows(columns, order), summary.digits, "")
     note = f"The {MAX_ROWS:,} groups with the lowest {by}, of {total:,}. " * (total > MAX_ROWS)
     note += f"Lowest {by} first"
     if f"{by}_high" in columns:
         note += ", going by the top of its interval, so that small groups do not lead by chance"
     order = _worst_first(columns, by)[:MAX_ROWS]
-    return _table(tables.taken(columns, order), summary.digits, f"{note}.")
+    return _table(tables.take_rows(columns, order), summary.digits, f"{note}.")
 
 
-def worst_groups(summary: Summary, most: int) -> Table:
+def worst_groups(summary: Summary, breakdown: Breakdown, most: int) -> DataTable:
     """By accuracy, since a model that flags everything has a perfect recall."""
-    columns = named(summary, summary.tables["groups"], summary.group_details)
+    columns = named(summary, breakdown)
     order = _worst_first(columns, wording.accuracy_name(summary))[:most]
-    return _table(tables.taken(columns, order), summary.digits, "")
+    return _table(tables.take_rows(columns, order), summary.digits, "")
 
 
-def timeline(summary: Summary, columns: Columns) -> Table:
+def timeline(summary: Summary, columns: Columns) -> DataTable:
     by, total = lead(summary, columns), len(columns["start"])
     note = f"The {MAX_ROWS:,} steps with the lowest {by}, of {total:,}." * (total > MAX_ROWS)
-    shown = tables.taken(columns, np.sort(_worst_first(columns, by)[:MAX_ROWS]))
+    shown = tables.take_rows(columns, np.sort(_worst_first(columns, by)[:MAX_ROWS]))
     return _table(shown | {"start": objects(wording.times(shown["start"]))}, summary.digits, note)
 
 
-def caveat(summary: Summary, details: Columns | None, clustered: bool = False) -> str:
+def caveat(summary: Summary, breakdown: Breakdown, clustered: bool = False) -> str:
     """What the small figures under the rates of groups or times are, or why there are none."""
-    if summary.weighted:
+    if summary.rows.weighted:
         return "Rows are weighted, so there are no intervals."
-    if details is None or summary.is_estimate:
+    if breakdown.details is None or summary.task.is_estimate:
         return ""
-    cases = "entities" if summary.entities else "rows"
+    cases = "entities" if summary.task.entities else "rows"
     assumed = "allow for clusters of rows" if clustered else f"take {cases} as independent"
     return (
         f"Small figures are {100 * summary.confidence:g}% intervals, which {assumed}. "
@@ -104,50 +106,50 @@ def caveat(summary: Summary, details: Columns | None, clustered: bool = False) -
     )
 
 
-def _first(columns: Columns, digits: int, what: str, headings: dict[str, str]) -> Table:
+def _first(columns: Columns, digits: int, what: str, headings: dict[str, str]) -> DataTable:
     total = len(next(iter(columns.values()), ()))
     note = f"The first {MAX_ROWS:,} {what}, of {total:,}." * (total > MAX_ROWS)
     shown = {name: column[:MAX_ROWS] for name, column in columns.items()}
     if "metric" in shown:
         shown["metric"] = objects(wording.heading(str(name)) for name in shown["metric"])
-    return tables.table(shown, digits, note, headings)
+    return tables.tabulate(shown, digits, note, headings)
 
 
-def weak_slices(summary: Summary) -> Table:
+def weak_slices(columns: Columns, digits: int) -> DataTable:
     headings = {"value": "in the slice", "rest": "in other rows"}
-    return _first(summary.tables["weak_slices"], summary.digits, "slices", headings)
+    return _first(columns, digits, "slices", headings)
 
 
-def gaps(summary: Summary) -> Table:
-    return _first(summary.tables["gaps"], summary.digits, "gaps", {})
+def gaps(columns: Columns, digits: int) -> DataTable:
+    return _first(columns, digits, "gaps", {})
 
 
-def slices(summary: Summary) -> Table:
-    columns = summary.tables["slices"]
+def slices(summary: Summary, columns: Columns) -> DataTable:
     headings = {"accuracy": wording.accuracy_name(summary)}
-    if (total := len(columns["accuracy"])) <= tables.LONG:
+    if (total := len(columns["accuracy"])) <= LONG_TABLE:
         return _first(columns, summary.digits, "slices", headings)
     note = f"The {MAX_ROWS:,} worst slices, of {total:,}. " * (total > MAX_ROWS)
     note += f"Lowest {headings['accuracy']} first; a small slice may be low by chance."
-    return worst_slices(summary, MAX_ROWS, note)
+    return worst_slices(summary, columns, MAX_ROWS, note)
 
 
-def worst_slices(summary: Summary, most: int, note: str = "") -> Table:
-    columns, headings = summary.tables["slices"], {"accuracy": wording.accuracy_name(summary)}
+def worst_slices(summary: Summary, columns: Columns, most: int, note: str = "") -> DataTable:
+    headings = {"accuracy": wording.accuracy_name(summary)}
     order = _worst_first(columns, "accuracy")[:most]
-    return tables.table(tables.taken(columns, order), summary.digits, note, headings)
+    return tables.tabulate(tables.take_rows(columns, order), summary.digits, note, headings)
 
 
-def checks(verdict: Verdict) -> Table:
-    return tables.of_grid(verdict.grid(is_whole=True), verdict.note(is_whole=True))
-
-
-def thresholds(summary: Summary, found: Columns) -> Table:
+def thresholds(summary: Summary, found: Columns) -> DataTable:
     hits, actual, predicted = (found[name] for name in ("hits", "actual", "predicted"))
     in_use = next(place for place, why in enumerate(found["why"]) if IN_USE in why)
     cuts = [
         # Unlike a chosen threshold, the default leaves out the scores that equal it.
-        Entry("above " * (IN_USE in why and summary.threshold is None) + f"{x:.12g}", x, why, True)
+        Cell(
+            "above " * (IN_USE in why and summary.task.threshold is None) + f"{x:.12g}",
+            x,
+            why,
+            True,
+        )
         for x, why in zip(found["threshold"].tolist(), found["why"], strict=True)
     ]
     columns = {
@@ -161,6 +163,7 @@ def thresholds(summary: Summary, found: Columns) -> Table:
     }
     headings = {name: wording.lead_name(summary, name) for name in METRICS}
     note = (
-        "Scores are kept in bins, so other thresholds' counts are near, not exact." * summary.binned
+        "Scores are kept in bins, so other thresholds' counts are near, not exact."
+        * summary.scores.binned
     )
-    return tables.table(columns, summary.digits, note, headings)._replace(marked=in_use)
+    return tables.tabulate(columns, summary.digits, note, headings)._replace(marked=in_use)
