@@ -189,8 +189,8 @@ def test_five_equal_rivals(note, clustered):
         )
         found = comparisons([comparison.ModelPair.of(snapshot_of(pair)) for pair in pairs], 0.95)
         for metric in ("accuracy", "macro F1"):
-            false.add(metric, any(has_winner(x._metrics[metric][2]) for x in found))
-        false.add("p-value", any(x._p_value < 0.05 for x in found))
+            false.add(metric, any(has_winner(x._summary.metrics[metric][2]) for x in found))
+        false.add("p-value", any(x._summary.p_value < 0.05 for x in found))
     note(f"false winners, 5 rivals, 2,000 rows{' of 40 users' * clustered}: {false}")
     assert not false.misses(high=0.05)
 

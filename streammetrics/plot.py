@@ -10,6 +10,7 @@ from streammetrics.accumulators.multilabel import MultilabelAccumulator
 from streammetrics.accumulators.score import ScoreAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.arrays import Array
+from streammetrics.core.kind import Feature
 from streammetrics.extras import require
 from streammetrics.inputs.batch import choice
 from streammetrics.inputs.times import as_datetime64
@@ -229,7 +230,7 @@ def timeline(window: TimeWindow[Any], ax: Any = None, *, alerts: Iterable[Alert]
     if any(alert.time is None for alert in alerts):
         raise ValueError("An alert has no time. Pass time= to DropAlarm.update.")
     ax = _axes(ax, 8, 3.8)
-    titles = _OF_ENTITIES if "entities" in window._sink.kind.offers else _OVER_TIME
+    titles = _OF_ENTITIES if Feature.ENTITIES in window._sink.kind.offers else _OVER_TIME
     keys = [key for key in table if key in titles] or list(table)[2:]
     # Each figure holds for its whole pane, and for no gap between panes.
     calendar, starts = window._sink.calendar, table["start"]

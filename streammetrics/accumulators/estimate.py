@@ -10,6 +10,7 @@ from streammetrics.accumulators.base import (
 )
 from streammetrics.accumulators.score import ScoreAccumulator
 from streammetrics.arrays import Columns, Label
+from streammetrics.core.kind import Feature
 from streammetrics.errors import show, warn
 from streammetrics.kinds.estimate import EstimateKind
 from streammetrics.metrics import scores
@@ -44,7 +45,7 @@ class EstimateAccumulator(BaseAccumulator, kind="EstimateAccumulator"):
             raise ValueError(f"reference must be a ScoreAccumulator, not {show(reference)}.")
         counts = snapshot_of(reference)
         kind, width = counts.kind, counts.width or 1
-        if "matrix" not in kind.offers or "curves" not in kind.offers:
+        if Feature.MATRIX not in kind.offers or Feature.CURVES not in kind.offers:
             raise ValueError("reference needs one true class per row, and max_bins above 0.")
         true = scores.histogram_of(counts, 0) if counts.n_samples() else None
         if true is None or (width == 1 and not (true.positives.any() and true.negatives.any())):

@@ -78,7 +78,7 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
 
     def hamming_loss(self) -> float:
         """The share of (row, label) pairs that are wrong."""
-        return self._sink.read(totals.hamming_loss)
+        return self.metrics("hamming-loss")["hamming-loss"]
 
     def confusion_matrix(self, labels: Labels = None) -> Array:
         """[[TN, FP], [FN, TP]] for each label."""

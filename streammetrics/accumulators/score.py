@@ -9,6 +9,7 @@ from streammetrics.accumulators import signatures
 from streammetrics.accumulators.base import BaseAccumulator, declared, like
 from streammetrics.accumulators.signatures import Floats
 from streammetrics.accumulators.single import Accumulator
+from streammetrics.advice import MULTILABEL
 from streammetrics.arrays import Array, Columns, Label
 from streammetrics.core.recorder import Recorder
 from streammetrics.errors import show
@@ -19,9 +20,9 @@ from streammetrics.metrics import group_scores, scores
 from streammetrics.metrics.classes import Labels, ZeroDivision, stand_in
 from streammetrics.metrics.groups import GroupAverage
 from streammetrics.metrics.ranking import Histogram
+from streammetrics.metrics.registry import Name
 from streammetrics.report.builders import score_summaries, summaries
 from streammetrics.report.report import Report, as_notebook
-from streammetrics.stats.uncertainty import Measure
 
 Average = Literal["macro", "weighted", "micro"] | None
 
@@ -62,7 +63,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         ignored = None if ignore_index is None else one(ignore_index, "ignore_index")
         if multilabel and (isinstance(ignored, str) or ignored in (0, 1) or positive != 1):
             raise ValueError(
-                "With multilabel=True, 1 marks a label and 0 its absence. So there is no "
+                f"With {MULTILABEL}, 1 marks a label and 0 its absence. So there is no "
                 "pos_label, and ignore_index must be another number."
             )
         if threshold is not None:
@@ -129,15 +130,15 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
 
     def log_loss(self) -> float:
         """The mean negative logarithm of the probability given to the true class."""
-        return self._sink.read(scores.log_loss)
+        return float(self._sink.read(scores.log_loss))
 
     def brier_score(self) -> float:
         """The mean squared error of the probabilities, halved for two columns."""
-        return self._sink.read(scores.brier_score)
+        return float(self._sink.read(scores.brier_score))
 
     def top_k_accuracy(self, k: int) -> float:
         """The share of rows whose true class is among the `k` highest scores, up to 100."""
-        return self._sink.read(scores.top_k_accuracy, k)
+        return float(self._sink.read(scores.top_k_accuracy, k))
 
     def calibration_curve(self, n_bins: int = 10) -> tuple[Array, Array]:
         """The observed share and the mean probability in each occupied bin of equal width.
@@ -148,7 +149,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
 
     def calibration_error(self, n_bins: int = 10) -> float:
         """The mean gap between the two halves of `calibration_curve`, weighted by rows."""
-        return self._sink.read(scores.calibration_error, n_bins)
+        return float(self._sink.read(scores.calibration_error, n_bins))
 
     def best_threshold(
         self,
@@ -163,8 +164,8 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         `at_least` bounds other metrics, as in `{"precision": 0.9}`. It is NaN if none can be met.
         """
 
-        def measure(name: str, options: dict[str, Any]) -> Measure:
-            return Measure.of(name, "binary", options, lambda *_: np.array([1]))
+        def measure(name: str, options: dict[str, Any]) -> Name:
+            return Name.of(name, "binary", options, lambda *_: np.array([1]))
 
         if not isinstance(at_least, Mapping | None) or not all(
             isinstance(x, int | float | np.number) and -1 <= x <= 1

@@ -6,9 +6,9 @@ from pathlib import PurePath
 
 from streammetrics.cli.options import OutputOptions, ReportFormat
 from streammetrics.cli.terminal import GateFailed, say
+from streammetrics.core.kind import Feature
 from streammetrics.gating.runs import RunGate
 from streammetrics.io.run import Target
-from streammetrics.kinds.labels import PairKind
 from streammetrics.monitor.time_windows import DecayWindow
 from streammetrics.remote import redacted
 from streammetrics.report.comparison import Comparison
@@ -55,15 +55,15 @@ def print_report(
 def _report_arguments(counts: Target, options: OutputOptions) -> dict[str, float]:
     """Return the arguments of `counts.report`, and refuse flags that these counts cannot show."""
     kind, shows_confusion = counts._sink.kind, options.matrix or options.confused
-    is_pair = isinstance(kind, PairKind)
-    if shows_confusion and "matrix" not in kind.offers:
+    is_pair = Feature.PAIR in kind.offers
+    if shows_confusion and Feature.MATRIX not in kind.offers:
         raise ValueError("--matrix and --confused need one label per row.")
     if shows_confusion and (is_pair or options.format is ReportFormat.csv):
         where = "a comparison" if is_pair else "CSV"
         say("Warning", f"--matrix and --confused have no effect on {where}.")
-    if options.iou and (is_pair or "entities" in kind.offers):
+    if options.iou and (is_pair or Feature.ENTITIES in kind.offers):
         raise ValueError("--iou needs the counts of one model, and not of entities.")
-    if "estimates" in kind.offers and (options.confidence or options.iou):
+    if Feature.ESTIMATES in kind.offers and (options.confidence or options.iou):
         raise ValueError("Estimates take no --confidence or --iou.")
     arguments: dict[str, float] = {} if is_pair else {"digits": options.digits}
     if options.confidence:

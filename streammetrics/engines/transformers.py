@@ -5,6 +5,7 @@ import sys
 from typing import Any, Generic
 
 from streammetrics.accumulators.base import A, checked_names, like
+from streammetrics.core.kind import Feature
 from streammetrics.core.recorder import Recorder
 from streammetrics.engines.models import blank_of, update
 
@@ -20,7 +21,7 @@ class Evaluation(Generic[A]):
         blank = blank_of(accumulator, names)
         kind = blank._sink.kind
         self._ignored = getattr(kind, "ignore_index", _PADDING)
-        if self._ignored is None and "sets" not in kind.offers:
+        if self._ignored is None and Feature.SETS not in kind.offers:
             blank = like(blank, Recorder(dataclasses.replace(kind, ignore_index=_PADDING)))
         self.accumulator, self._names = blank, names
         self._open: A | None = None  # the counts of the evaluation that is going on

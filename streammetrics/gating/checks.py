@@ -14,7 +14,7 @@ from streammetrics.gating import small_groups, vanishing
 from streammetrics.gating.evaluations import Evaluation
 from streammetrics.gating.rules import GROUP_UNDER, OVER, UNDER, WORSE, Gate, Rule
 from streammetrics.metrics import registry
-from streammetrics.report.text import assumption
+from streammetrics.report.outline import assumption
 from streammetrics.report.verdict import Change, Check, Status, Verdict
 from streammetrics.stats.comparison import ModelPair
 from streammetrics.stats.jackknife import TooFew

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.accumulators.slices import Slices
+from streammetrics.core.kind import Feature
 from streammetrics.errors import show
 from streammetrics.io import databases
 from streammetrics.io.choices import choose_accumulators
@@ -107,7 +108,7 @@ def plan_report(
         # Intervals for weights, sets and entities need each row in a random bucket. Unweighted
         # labels and scores give most intervals without, and so can merge with any plain state.
         kind = plan.targets[0]._sink.kind
-        is_plain = options.columns.weight is None and "matrix" in kind.offers
+        is_plain = options.columns.weight is None and Feature.MATRIX in kind.offers
         plan = replace(
             plan,
             independent_rows=(needs_intervals or kind.slicing is not None) and not is_plain,

@@ -8,15 +8,10 @@ from streammetrics.metrics.groups import Grouped, positive_place
 from streammetrics.metrics.scores import Scores
 
 _RANKINGS = {"roc_auc": ranking.roc_auc, "average_precision": ranking.average_precision}
-columns_of = scores.columns_of
-
-
-def ranked(counts: Scores, _: object, average: str, columns: list[int]) -> Array:
-    return scores.mean_ranking(counts, ranking.roc_auc, average, columns, len(counts.groups) + 1)
 
 
 def _by_class(counts: Scores, grouped: Grouped, metric: ranking.Formula, slots: Array) -> Array:
-    values, columns = np.full(len(grouped.label), np.nan), columns_of(counts)
+    values, columns = np.full(len(grouped.label), np.nan), scores.columns_of(counts)
     order = np.argsort(grouped.label, kind="stable")
     ends = np.searchsorted(grouped.label[order], np.arange(len(grouped.labels) + 1))
     for place, label in enumerate(grouped.labels):
@@ -39,7 +34,9 @@ def table(
     positive, grouped = positive_place(decided, average, pos_label), Grouped.of(decided)
     found, columns = grouped.table(average, fill, iou, positive), scores.averaged_columns(counts)
     if average == "binary":
-        columns = [column for label, column in columns_of(counts).items() if label == pos_label]
+        columns = [
+            column for label, column in scores.columns_of(counts).items() if label == pos_label
+        ]
     for name, metric in _RANKINGS.items() if counts.kind.max_bins else ():
         if average is None:
             found[name] = _by_class(counts, grouped, metric, slots)

@@ -7,7 +7,7 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.metrics.agreement import Confusion
-from streammetrics.metrics.axes import DENSE, Axis, Ragged
+from streammetrics.metrics.axes import DENSE, Axis
 from streammetrics.metrics.rates import divide
 
 _ROUNDING = 1e-12
@@ -99,7 +99,3 @@ class Bins(NamedTuple):
 
     parts: Array
     histogram: Histogram
-
-
-def roc_auc_by(groups: Array, negatives: Array, positives: Array, size: int) -> Array:
-    return roc_auc(negatives[::-1], positives[::-1], Ragged(groups[::-1], size))

@@ -140,7 +140,7 @@ def _of_ranking(formula: ranking.Formula) -> Callable[[Figures, Name], Any]:
     return function
 
 
-def _hamming_loss(figures: Figures, _: Name) -> Any:
+def hamming_loss(figures: Figures, _: Name | None = None) -> Any:
     totals, axis = figures.for_average(None)
     wrong, pairs = (1.0 * x for x in (totals.fn + totals.fp, totals.total + 0 * totals.tp))
     return rates.divide(axis.sum(wrong), axis.sum(pairs), np.nan)
@@ -186,7 +186,7 @@ METRICS: dict[str, Metric] = {
     ),
     "exact-match": Metric("exact match", _accuracy, _SETS, _WILSON),
     "hamming-loss": Metric(
-        "Hamming loss", _hamming_loss, _SETS | _NEGATIVES, higher_is_better=False
+        "Hamming loss", hamming_loss, _SETS | _NEGATIVES, higher_is_better=False
     ),
     "roc-auc": Metric(
         "ROC AUC", _of_ranking(ranking.roc_auc), _CURVES, IntervalMethod.DELONG, forms=_OF_RANKINGS
@@ -347,13 +347,21 @@ def usual_average(kind: Kind) -> str:
     return "micro" if Feature.ENTITIES in kind.offers else "macro"
 
 
-def headline(counts: Counts[Any]) -> dict[str, float]:
-    """The usual figures under their keys in timelines and gauges."""
-    if Feature.PAIR in counts.kind.offers:
-        values = named(counts, ("accuracy", "macro-f1"))
-        return {f"{_USUAL[name[2:]]}_{name[0]}": value for name, value in values.items()}
-    keys = _USUAL | _OF_ENTITIES
-    return {keys[name]: value for name, value in named(counts, ()).items()}
+def _headline_names(kind: Kind) -> list[tuple[str, Name]]:
+    """Return the usual metrics under their keys in timelines and gauges."""
+    names = ("accuracy", "macro-f1") if Feature.PAIR in kind.offers else ()
+    return [((_USUAL | _OF_ENTITIES)[text], name) for text, name in offered(kind.offers, names)]
+
+
+def headline(counts: Counts[Any], figures_of: type[Figures] = Figures) -> dict[str, Any]:
+    """Return the usual figures. Those of a pair end with "_a" and "_b"."""
+    models = {prefix: figures_of(x) for prefix, x in counts.kind.models(counts, [""]).items()}
+    found = {
+        f"{key}_{prefix[:1]}".rstrip("_"): name.evaluate(figures)
+        for key, name in _headline_names(counts.kind)
+        for prefix, figures in models.items()
+    }
+    return {key: values if np.ndim(values) else float(values) for key, values in found.items()}
 
 
 def class_totals(counts: Counts[Any]) -> tuple[list[Any], Totals] | None:

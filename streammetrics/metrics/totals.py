@@ -111,12 +111,6 @@ def accuracy(counts: Counts[Any]) -> float:
     return float(agreement.accuracy(confusion(counts)))
 
 
-def hamming_loss(counts: Counts[Any]) -> float:
-    totals = by_class(counts)
-    wrong = (totals.fn + totals.fp).sum(dtype=float)
-    return float(rates.divide(wrong, totals.total[0] * float(len(totals.tp)), np.nan))
-
-
 def side(pair: Counts[Any], models: str, wanted: Sequence[str] = layers.ALL) -> Counts[Any]:
     found: Counts[Any] = pair.kind.side(pair, models, wanted)
     return found

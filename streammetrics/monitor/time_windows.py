@@ -7,13 +7,14 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from streammetrics.accumulators.base import A, in_order, like, require_alike
+from streammetrics.accumulators.base import MAKE_PARTS_ALIKE, A, in_order, like, require_alike
 from streammetrics.accumulators.paired import PairedAccumulator
 from streammetrics.arrays import Columns
 from streammetrics.core.counts import Counts
 from streammetrics.core.origins import Provenance
-from streammetrics.core.recorder import holding
+from streammetrics.core.recorder import holding, side_by_side
 from streammetrics.inputs import times
+from streammetrics.metrics.figures import PartFigures
 from streammetrics.metrics.registry import class_totals, headline
 from streammetrics.monitor.calendars import DAY, Calendar, length_of
 from streammetrics.monitor.panes import MAX_PANES, TOO_MANY_PANES, Contents, Panes
@@ -86,7 +87,7 @@ class WindowByTime(Window[A]):
             if type(other) is not type(self) or not self._is_like(other):
                 raise ValueError(
                     f"Cannot merge {type(other).__name__} into a {self._kind} with other options. "
-                    "Make every part from one window, with empty()."
+                    f"{MAKE_PARTS_ALIKE}"
                 )
         contents = [other._contents() for other in others]
         with (sink := self._sink).lock:
@@ -219,15 +220,11 @@ class TimeWindow(WindowByTime[A], kind="TimeWindow"):
         return [item for item in self._sink.live(self._sink.end(now)) if item[1].n_samples()]
 
     def _timeline(self, panes: list[tuple[int, Counts[Any]]]) -> Columns:
-        figures = [headline(counts) for _, counts in panes]
-        return {
-            "start": times.as_datetime64([self._sink.calendar.start(index) for index, _ in panes]),
-            "n_samples": np.array([counts.n_samples() for _, counts in panes], np.int64),
-            **{
-                name: np.array([row[name] for row in figures])
-                for name in headline(Counts(self._sink.kind))
-            },
-        }
+        by_pane = side_by_side(self._sink.kind, [counts.export() for _, counts in panes])
+        columns = {"n_samples": PartFigures(by_pane).n_rows("counts", "unanswered")}
+        columns |= headline(by_pane, PartFigures)
+        starts = times.as_datetime64([self._sink.calendar.start(index) for index, _ in panes])
+        return {"start": starts} | {name: values[1:] for name, values in columns.items()}
 
     @overload
     def report(

@@ -1,6 +1,6 @@
 """Reports, from counts to their formats.
 
-    counts -> builders -> Summary -> outline (text.py) -> text, Markdown
+    counts -> builders -> Summary -> outline           -> text, Markdown
                                   -> page (page/)      -> HTML
                                   -> tree (data.py)    -> JSON, CSV
 

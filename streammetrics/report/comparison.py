@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Columns
-from streammetrics.report import formats, grids, stored, text
+from streammetrics.report import formats, grids, outline, stored
 from streammetrics.report.document import Block, Document, Heading, Paragraph, Tree
 from streammetrics.report.summary import records
 from streammetrics.report.verdict import Verdict
@@ -31,13 +31,13 @@ class ComparisonSummary(NamedTuple):
     verdict: Verdict | None = None
 
     def outline(self) -> Document:
-        return Document(self._differences(), text.verdict_blocks(self.verdict))
+        return Document(self._differences(), outline.verdict_blocks(self.verdict))
 
     def page(self) -> Document:
         old, new = self.names
         blocks = [
             Heading(f"{new} (new) against {old} (old)", 1),
-            *text.verdict_blocks(self.verdict, is_whole=True),
+            *outline.verdict_blocks(self.verdict, is_whole=True),
             Heading("Differences"),
             *self._differences(),
         ]
@@ -66,7 +66,7 @@ class ComparisonSummary(NamedTuple):
 
     def _differences(self) -> list[Block]:
         if not self.n_samples:
-            return [text.NO_ROWS]
+            return [outline.NO_ROWS]
         figures = [
             [name, f"{a:.4f}", f"{b:.4f}", *(f"{x:+.4f}" for x in change)]
             for name, (a, b, change) in self.metrics.items()
@@ -79,7 +79,7 @@ class ComparisonSummary(NamedTuple):
             *(Paragraph(self._describe_metric(metric)) for metric in self.metrics),
             grids.table_of([["", *self.names, "difference", "low", "high"], *figures]),
             Paragraph(self._describe_rows()),
-            Paragraph(text.assumption(self.clustered) + holm * (self.n_candidates > 1)),
+            Paragraph(outline.assumption(self.clustered) + holm * (self.n_candidates > 1)),
             Paragraph("The classes whose F1 moved most:"),
             grids.table_of(moved),
         ]
@@ -128,15 +128,6 @@ class Comparison:
     def to_json(self) -> str:
         """Return everything at full precision, with null for NaN."""
         return formats.write("json", self._summary)
-
-    # The benchmark of false winners reads these two.
-    @property
-    def _metrics(self) -> Mapping[str, tuple[float, float, Interval[float]]]:
-        return self._summary.metrics
-
-    @property
-    def _p_value(self) -> float:
-        return self._summary.p_value
 
 
 def restore(form: stored.StoredForm) -> Comparison:

@@ -4,8 +4,8 @@ from typing import Any
 
 from streammetrics.errors import show
 from streammetrics.report.document import Tree
+from streammetrics.report.outline import headers
 from streammetrics.report.summary import Row, Summary, records
-from streammetrics.report.text import headers
 
 
 def as_dict(summary: Summary) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from streammetrics.public import public
-from streammetrics.report import data, formats, stored, text
+from streammetrics.report import data, formats, outline, stored
 from streammetrics.report.document import Document, Tree
 from streammetrics.report.summary import IOU, Summary
 from streammetrics.report.writers import html
@@ -16,7 +16,7 @@ class ReportViews(NamedTuple):
     summary: Summary
 
     def outline(self) -> Document:
-        return text.outline(self.summary)
+        return outline.outline(self.summary)
 
     def page(self) -> Document:
         from streammetrics.report.page import layout
@@ -42,7 +42,7 @@ class Report:
         has_more = summary.intervals or summary.rows.n_unanswered or summary.has_scores
         if has_more or summary.task.is_estimate or summary.slices or not summary.n_samples:
             return self._write("text")  # scikit-learn has no such report to match.
-        return plain_text.write(Document([text.class_table(summary)]))
+        return plain_text.write(Document([outline.class_table(summary)]))
 
     def _write(self, form: str) -> str:
         return formats.write(form, ReportViews(self._summary))

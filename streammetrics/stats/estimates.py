@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streammetrics.advice import Advice
 from streammetrics.core.counts import Counts
 from streammetrics.metrics import registry, scores
 from streammetrics.metrics.registry import METRICS, IntervalMethod
@@ -14,10 +15,19 @@ from streammetrics.stats.intervals import Interval, around, tail, upper_bound
 from streammetrics.stats.jackknife import Jackknife
 from streammetrics.stats.subjects import Subject
 
-NEEDS_BUCKETS = (
-    "Counts alone do not say how much {} varies. Count the rows with cluster=True if they are "
-    "independent, or else with the ID of each row's user or document."
+_HOW_TO_COUNT = Advice(
+    "Count the rows with cluster=True if they are independent, or else with the ID of each row's "
+    "user or document.",
+    "Count with --id, a column of row IDs, or with --cluster, one of users. For sets and tags, "
+    "--confidence will do.",
 )
+
+
+def no_interval(figure: str) -> uncertainty.NoInterval:
+    """Return the error for a figure whose interval needs the rows to be counted by bucket."""
+    return uncertainty.NoInterval(
+        f"Counts alone do not say how much {figure} varies. {_HOW_TO_COUNT}"
+    )
 
 
 class Level(NamedTuple):
@@ -56,7 +66,7 @@ def interval_at(subject: Subject, z: float, seed: int = 0) -> Interval[Any]:
     is_pooled = name.average == "micro" and scores.is_matrix(counts)
     if METRICS[name.metric].interval is IntervalMethod.DELONG and not is_pooled:
         return _delong(subject, name, z)
-    raise uncertainty.NoInterval(NEEDS_BUCKETS.format(subject.text))
+    raise no_interval(subject.text)
 
 
 def _delong(subject: Subject, name: registry.Name, z: float) -> Interval[Any]:

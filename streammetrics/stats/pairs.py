@@ -47,7 +47,7 @@ def difference(
         return estimates.difference(a, b, level, same_rows=True)
     uncertainty.require_unweighted(counts)
     if measure is None:
-        raise uncertainty.NoInterval(estimates.NEEDS_BUCKETS.format(f"the difference in {metric}"))
+        raise estimates.no_interval(f"the difference in {metric}")
     measures = [measure, measure]
     if not isinstance(measure.places, np.ndarray) and measure.average is not None:
         # As in each model's own counts, an average runs over the classes that it met.

@@ -17,7 +17,7 @@ from streammetrics.metrics import registry
 from streammetrics.metrics.rates import divide
 from streammetrics.public import public
 from streammetrics.stats import jackknife, uncertainty, variance
-from streammetrics.stats.estimates import NEEDS_BUCKETS
+from streammetrics.stats.estimates import no_interval
 from streammetrics.stats.intervals import Interval, around
 from streammetrics.stats.jackknife import MIN_BUCKETS, Jackknife
 from streammetrics.stats.samples import Sample, Samples
@@ -55,7 +55,7 @@ class Judge:
         if not counts.is_clustered and counts.n_samples():
             uncertainty.require_unweighted(counts)
             if not subject.reads_whole_rows:
-                raise ValueError(NEEDS_BUCKETS.format(metric))
+                raise no_interval(metric)
         self.is_share = subject.is_share and not uncertainty.is_weighted(counts)
         self.samples = Samples(counts)
         self.keys: list[str] = counts.groups.values(np.arange(len(counts.groups)))

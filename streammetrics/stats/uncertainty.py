@@ -1,7 +1,7 @@
 """Intervals for the metrics of a confusion matrix, and for the difference between two."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,8 @@ from streammetrics.metrics import totals as read
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.figures import Figures, MatrixFigures
 from streammetrics.metrics.registry import METRICS, IntervalMethod, Name
-from streammetrics.report.summary import Intervals
 from streammetrics.stats.intervals import Interval, around, redrawn, wilson_at
-from streammetrics.stats.variance import normal_quantile, normal_tail
+from streammetrics.stats.variance import normal_tail
 
 _PRIOR = 0.5  # rows that `_smoothed` adds to a cell, over the root of the number of classes
 _ENOUGH_ROWS = 10
@@ -36,9 +35,6 @@ _MOST_DRAWN = 2.6  # standard errors, beyond which too few resamples lie
 
 class NoInterval(ValueError):
     """These counts do not say how much a figure varies."""
-
-
-Measure = Name
 
 
 def is_weighted(counts: Counts[Any]) -> bool:
@@ -60,7 +56,7 @@ def unweighted(counts: Counts[Any]) -> Confusion:
     return read.confusion(counts)
 
 
-def warn_if_rare(counts: Counts[Any], measure: Measure | None) -> None:
+def warn_if_rare(counts: Counts[Any], measure: Name | None) -> None:
     """In an average over classes, one with a few rows counts as much as any."""
     if measure is None or (measure.average != "macro" and measure.metric != "balanced-accuracy"):
         return
@@ -150,7 +146,7 @@ def _smoothed(confusion: Confusion) -> Confusion:
 
 def _drawn(
     statistic: Callable[[Array], Array],
-    measures: list[Measure],
+    measures: list[Name],
     estimate: Array,
     table: Confusion,
     z: float,
@@ -169,7 +165,7 @@ def _drawn(
     return estimate + (low - estimate) * z / reached, estimate + (high - estimate) * z / reached
 
 
-def _resampled(measures: list[Measure], confusion: Confusion, z: float, seed: int) -> Any:
+def _resampled(measures: list[Name], confusion: Confusion, z: float, seed: int) -> Any:
     # Sorted, so that a seed gives the same draws in whatever order the cells arrived.
     table = _smoothed(confusion.take(np.lexsort((confusion.pred, confusion.true))))
 
@@ -184,7 +180,7 @@ def _resampled(measures: list[Measure], confusion: Confusion, z: float, seed: in
 
 
 def intervals(
-    measures: list[Measure], confusion: Confusion, z: float, seed: int
+    measures: list[Name], confusion: Confusion, z: float, seed: int
 ) -> list[Interval[Any]]:
     """Wilson's bounds where a metric is a proportion; one set of resamples for all the rest."""
     figures = MatrixFigures(confusion)
@@ -197,26 +193,8 @@ def intervals(
     return [around(x, *(share or next(drawn))) for x, share in zip(estimates, shares, strict=True)]
 
 
-def for_report(
-    confusion: Confusion,
-    places: Array | slice,
-    fill: float,
-    confidence: float,
-    names: Sequence[str],
-) -> Intervals:
-    averages = (None, "micro", "macro", "weighted")
-    measures = [Measure(name, average, places, fill) for average in averages for name in names]
-    accuracy, *found = intervals(
-        [Measure("accuracy"), *measures], confusion, normal_quantile(confidence), 0
-    )
-    rows: dict[Any, dict[str, Interval[Any]]] = {average: {} for average in averages}
-    for measure, bounds in zip(measures, found, strict=True):
-        rows[measure.average][measure.metric] = bounds
-    return Intervals(confidence, accuracy, rows.pop(None), rows)
-
-
 def difference(
-    measures: list[Measure], tables: tuple[Confusion, Confusion], z: float, seed: int
+    measures: list[Name], tables: tuple[Confusion, Confusion], z: float, seed: int
 ) -> Interval[Any]:
     """The second table's measure minus the first's. They share cells, so one draw serves both."""
     (of_a, of_b), (a, b) = measures, tables

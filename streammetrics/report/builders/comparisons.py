@@ -5,19 +5,11 @@ import math
 from collections.abc import Sequence
 
 from streammetrics.arrays import Columns, objects
-from streammetrics.metrics import classes
+from streammetrics.metrics import classes, registry
 from streammetrics.report.comparison import Comparison, ComparisonSummary
 from streammetrics.stats import pairs, variance
 from streammetrics.stats.comparison import ModelPair, holm_intervals
 from streammetrics.stats.subjects import decided
-
-_TITLES = {
-    "accuracy": "accuracy",
-    "macro-f1": "macro F1",
-    "micro-f1": "micro F1",
-    "roc-auc": "ROC AUC",
-    "log-loss": "log loss",
-}
 
 
 def comparisons(candidates: Sequence[ModelPair], confidence: float) -> list[Comparison]:
@@ -36,7 +28,7 @@ def comparisons(candidates: Sequence[ModelPair], confidence: float) -> list[Comp
             n_samples=pair.a.n_samples(),
             n_skipped=pair.a.n_skipped(),
             confidence=confidence,
-            metrics={_TITLES[x]: (*pair.values(x), changes[x][place]) for x in changes},
+            metrics={registry.title_of(x): (*pair.values(x), changes[x][place]) for x in changes},
             only=None if pair.joint is None else pairs.disagreements(pair.joint),
             p_value=p_values[place],
             classes=_by_class(pair, confidence),

@@ -6,6 +6,7 @@ import numpy as np
 
 from streammetrics.arrays import Array, Columns
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Feature
 from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.rates import Totals
 from streammetrics.report.summary import SHARES, Summary
@@ -72,7 +73,7 @@ def _of_groups(summary: Summary, grouped: Grouped, confidence: float) -> Columns
 def needs_totals(counts: Counts[Any]) -> bool:
     """Whether the report of these counts may follow a class, or all entities, through time."""
     # Two classes can have three labels, since `ignore_index` is one.
-    return len(counts.labels) <= 3 or "entities" in counts.kind.offers
+    return len(counts.labels) <= 3 or Feature.ENTITIES in counts.kind.offers
 
 
 def of_timeline(

@@ -1,19 +1,22 @@
 """The intervals of all that a report shows."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Feature
 from streammetrics.metrics import classes, rates, totals
+from streammetrics.metrics.agreement import Confusion
+from streammetrics.metrics.registry import Name
 from streammetrics.report.summary import Intervals, Summary
 from streammetrics.stats import estimates, uncertainty, variance
 from streammetrics.stats.intervals import Interval
 from streammetrics.stats.jackknife import Jackknife
 from streammetrics.stats.subjects import Subject
-from streammetrics.stats.uncertainty import Measure
 
 _ACCURACIES = ("exact_match", "token_accuracy")
 
@@ -27,13 +30,31 @@ def rate_intervals(
     z, intervals = variance.normal_quantile(confidence), None
     if counts.is_clustered and counts.n_samples():
         intervals = Intervals(confidence, *_by_jackknife(summary, counts, places, z))
-    elif "matrix" in counts.kind.offers:
+    elif Feature.MATRIX in counts.kind.offers:
         whole, names = uncertainty.unweighted(counts), list(summary.classes.rates)
-        intervals = uncertainty.for_report(whole, places, summary.classes.fill, confidence, names)
+        intervals = _by_resampling(whole, places, summary.classes.fill, confidence, names)
     elif counts.n_samples():
-        raise ValueError(estimates.NEEDS_BUCKETS.format("an average over labels or entities"))
-    uncertainty.warn_if_rare(counts, Measure("f1", "macro", places))
+        raise estimates.no_interval("an average over labels or entities")
+    uncertainty.warn_if_rare(counts, Name("f1", "macro", places))
     return intervals
+
+
+def _by_resampling(
+    confusion: Confusion,
+    places: Array | slice,
+    fill: float,
+    confidence: float,
+    names: Sequence[str],
+) -> Intervals:
+    averages = (None, "micro", "macro", "weighted")
+    measures = [Name(name, average, places, fill) for average in averages for name in names]
+    accuracy, *found = uncertainty.intervals(
+        [Name("accuracy"), *measures], confusion, variance.normal_quantile(confidence), 0
+    )
+    rows: dict[Any, dict[str, Interval[Any]]] = {average: {} for average in averages}
+    for measure, bounds in zip(measures, found, strict=True):
+        rows[measure.average][measure.metric] = bounds
+    return Intervals(confidence, accuracy, rows.pop(None), rows)
 
 
 def _by_jackknife(

@@ -4,10 +4,10 @@ import numpy as np
 
 from streammetrics.arrays import Array, Columns
 from streammetrics.core import layers
-from streammetrics.kinds.score_sets import ScoreSetKind
-from streammetrics.metrics import group_scores, scores, totals
+from streammetrics.core.kind import Feature
+from streammetrics.metrics import scores, totals
 from streammetrics.metrics.groups import Grouped
-from streammetrics.metrics.ranking import roc_auc_by
+from streammetrics.metrics.ranking import roc_auc
 from streammetrics.metrics.scores import Scores
 from streammetrics.report.builders import details, report_bounds, summaries, thresholds
 from streammetrics.report.summary import Curve, ScoreFigures, Summary
@@ -18,7 +18,7 @@ _CURVES = 6  # classes whose curves a report holds
 def summarize_scores(counts: Scores, options: summaries.ReportOptions) -> Summary:
     """Summarize what the scores predict, and add their own figures and curves."""
     kind, decided = counts.kind, scores.decisions(counts, layers.ALL)
-    if isinstance(kind, ScoreSetKind):
+    if Feature.SETS in kind.offers:
         summary = summaries.summarize_sets(decided, options)
     else:
         summary = summaries.summarize_labels(decided, options)
@@ -26,7 +26,7 @@ def summarize_scores(counts: Scores, options: summaries.ReportOptions) -> Summar
         threshold=kind.threshold, logits=kind.logits, score_columns=counts.width
     )
     figures = dict(summary.figures)
-    if "negatives" not in kind.offers:
+    if Feature.NEGATIVES not in kind.offers:
         del figures["hamming_loss"]
     summary = _led_by_pos_label(summary._replace(task=task, figures=figures), counts)
     if kind.max_bins:
@@ -86,13 +86,15 @@ def _with_rankings(summary: Summary, counts: Scores) -> Summary:
 
     by_class, groups = summary.classes, summary.groups
     if scores.is_matrix(counts) and by_class.details is not None:
-        column_of = group_scores.columns_of(counts)
+        column_of = scores.columns_of(counts)
         places = [column_of.get(label, -1) for label in by_class.labels]
         of_classes = {name: values[places] for name, values in rankings.items()}
         by_class = by_class._replace(details=by_class.details | of_classes)
     if groups:
         slots = np.append(counts.groups.order() + 1, 0)[: len(groups.table["group"])]
-        of_groups = group_scores.ranked(counts, roc_auc_by, "macro", columns)[slots]
+        of_groups = scores.mean_ranking(counts, roc_auc, "macro", columns, len(counts.groups) + 1)[
+            slots
+        ]
         groups = groups._replace(table=groups.table | {"roc_auc": of_groups})
 
     if summary.is_multilabel:
@@ -130,7 +132,7 @@ def _positive_thresholds(
     by_class = summary.classes
     if (place := by_class.positive) is None or by_class.details is None:
         return None, False
-    column = group_scores.columns_of(counts).get(by_class.labels[place])
+    column = scores.columns_of(counts).get(by_class.labels[place])
     actual = float(by_class.support[place])
     if column is None or (counts.width or 1) > 2 or not actual:
         return None, False

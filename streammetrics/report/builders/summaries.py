@@ -5,11 +5,14 @@ from typing import Any, NamedTuple
 
 from streammetrics.arrays import Columns, Label
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Feature
 from streammetrics.errors import show, warn
 from streammetrics.inputs.labels import checked
 from streammetrics.metrics import classes, registry, totals
 from streammetrics.metrics.classes import Labels, ZeroDivision, stand_in
+from streammetrics.metrics.figures import Figures
 from streammetrics.metrics.groups import Grouped, positive_place, rate_names
+from streammetrics.metrics.registry import hamming_loss
 from streammetrics.report.builders import details, report_bounds
 from streammetrics.report.summary import Breakdown, ClassFigures, RowFacts, Summary, TaskFacts
 from streammetrics.stats import drift, uncertainty
@@ -57,7 +60,10 @@ def summarize_sets(counts: Counts[Any], options: ReportOptions) -> Summary:
     summary = summary._replace(
         task=TaskFacts(set_threshold=counts.kind.threshold),
         classes=summary.classes._replace(averages=averages),
-        figures={"exact_match": summary.accuracy, "hamming_loss": totals.hamming_loss(counts)},
+        figures={
+            "exact_match": summary.accuracy,
+            "hamming_loss": float(hamming_loss(Figures(counts))),
+        },
     )
     return _with_intervals(summary, counts, options.confidence)
 
@@ -128,9 +134,9 @@ def _summarize_classes(counts: Counts[Any], options: ReportOptions) -> Summary:
         weighted=found.actual.dtype.kind == "f" and uncertainty.is_weighted(counts),
         clustered=counts.has_cluster_ids(),
     )
-    scheme = (counts.kind.scheme or "conlleval") if "entities" in counts.kind.offers else None
+    scheme = (counts.kind.scheme or "conlleval") if Feature.ENTITIES in counts.kind.offers else None
     summary = Summary(n_samples, totals.accuracy(counts), digits, rows, TaskFacts(scheme), by_class)
-    if "matrix" in counts.kind.offers:
+    if Feature.MATRIX in counts.kind.offers:
         positive = details.usual_positive(counts.classes(), summary)
         summary = summary._replace(classes=by_class._replace(positive=positive))
     if not len(counts.groups):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from streammetrics.arrays import Columns
-from streammetrics.report import text, wording
+from streammetrics.report import outline, wording
 from streammetrics.report.document import (
     Block,
     Cards,
@@ -33,19 +33,19 @@ def page(summary: Summary) -> Document:
         Facts([Fact(*fact) for fact in wording.facts(summary)]),
     ]
     if not summary.n_samples:
-        blocks.append(text.NO_ROWS)
-    if notes := list(text.notes(summary, brackets=False, threshold=False)):
+        blocks.append(outline.NO_ROWS)
+    if notes := list(outline.notes(summary, brackets=False, threshold=False)):
         blocks.append(note(*notes))
-    blocks += text.verdict_blocks(verdict, is_whole=True, anchors=("changes", "moves"))
+    blocks += outline.verdict_blocks(verdict, is_whole=True, anchors=("changes", "moves"))
     if summary.n_samples:
         blocks += [block for section in _SECTIONS for block in section(summary)]
     return Document(blocks, title=f"{name}: {about['Source']}" if "Source" in about else name)
 
 
 def notebook(summary: Summary) -> Document:
-    notes = [Paragraph(sentence) for sentence in text.notes(summary, brackets=False)]
+    notes = [Paragraph(sentence) for sentence in outline.notes(summary, brackets=False)]
     if not summary.n_samples:
-        return Document([text.NO_ROWS, *notes])
+        return Document([outline.NO_ROWS, *notes])
     blocks: list[Block] = [
         Cards(classes.headline(summary)),
         classes.by_class(summary, _NOTEBOOK_ROWS),
