@@ -37,20 +37,20 @@ def _move_waiting_ids(
     delayed: DelayedTruth[Any], database: sqlite3.Connection, plan: WatchPlan
 ) -> State:
     """Write a join's IDs to the database, and return the rest of its state."""
-    ledger, coverage = delayed._join.ledger, Coverage(plan.calendar, None)
-    entries = [Entry(as_id(key), [], None, at, False) for key, at in ledger.matched.items()]
-    for at, _, key, is_truth, row in sorted(ledger.waiting.values()):
+    buffer, coverage = delayed._join.buffer, Coverage(plan.calendar, None)
+    entries = [Entry(as_id(key), [], None, at, False) for key, at in buffer.matched.items()]
+    for at, _, key, is_truth, row in sorted(buffer.waiting.values()):
         since = at if at > -math.inf else time.time()
         predictions = [] if is_truth else [[at, *_prediction(row, plan.fields)]]
         truth = [row[0], since, since] if is_truth else None
         entries.append(Entry(as_id(key), predictions, truth, since, True))
     Entries(database).add(entries)
     coverage.add(PREDICTED, [x[0] for entry in entries for x in entry.predictions])
-    tallies = {name: ledger.counts[name] for name in ("matched", "expired", "duplicate")}
+    tallies = {name: buffer.counts[name] for name in ("matched", "expired", "duplicate")}
     return {
-        "now": ledger.now if ledger.now > -math.inf else None,
+        "now": buffer.watermark if buffer.watermark > -math.inf else None,
         "join": {
-            "tallies": tallies | {"pending": len(ledger.waiting)},
+            "tallies": tallies | {"pending": len(buffer.waiting)},
             "coverage": coverage.state(),
         },
     }

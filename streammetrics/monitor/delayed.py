@@ -11,8 +11,8 @@ from streammetrics.inputs import times
 from streammetrics.inputs.batch import Batch
 from streammetrics.monitor.alarm import DropAlarm
 from streammetrics.monitor.history.alarm import HistoryAlarm
-from streammetrics.monitor.join import Join, Side
-from streammetrics.monitor.ledger import Ledger
+from streammetrics.monitor.join import MemoryJoin
+from streammetrics.monitor.join_buffer import JoinBuffer
 from streammetrics.monitor.window import Window
 from streammetrics.state import State, Stored, from_bytes
 
@@ -22,10 +22,23 @@ T = TypeVar("T", bound="BaseAccumulator | Window[Any] | DropAlarm | HistoryAlarm
 class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
     """Joins predictions and truths by ID, in either order, and feeds the pairs to `target`.
 
-    `target` is an accumulator, a window or an alarm. A half expires once the latest time given is
-    more than `max_wait` past its own, or when more than `max_pending` wait and it is the oldest.
-    A second half of the same sort for an ID is a duplicate, and is dropped.
+    Parameters
+    ----------
+    target : accumulator, window or alarm
+        What counts the pairs.
+    max_wait : duration
+        A prediction or a truth expires once the latest time given is this far past its own.
+    max_pending : int
+        How many predictions and truths may wait. Beyond that, the oldest expire.
+    max_ahead : duration or None
+        A time that is further than this ahead of the clock is refused.
 
+    Notes
+    -----
+    The first prediction and the first truth of an ID count. Later ones are dropped as duplicates.
+
+    Examples
+    --------
     >>> from streammetrics import Accumulator
     >>> join = DelayedTruth(Accumulator()).add_predictions([7, 8], ["spam", "ham"])
     >>> join.add_truth([8], ["ham"])
@@ -47,34 +60,34 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
                 f"max_pending must be a whole number above 0, not {show(max_pending)}."
             )
         self._target = target
-        self._ledger = Ledger(times.duration(max_wait, "max_wait"), int(max_pending))
+        self._buffer = JoinBuffer(times.duration(max_wait, "max_wait"), int(max_pending))
         ahead = None if max_ahead is None else times.duration(max_ahead, "max_ahead")
-        self._join = Join(target._sink, self._ledger, ahead)
+        self._join = MemoryJoin(target._sink, self._buffer, ahead)
 
     @property
     def target(self) -> T:
-        """What the pairs are fed to."""
+        """The accumulator, window or alarm that counts the pairs."""
         return self._target
 
     @property
     def n_matched(self) -> int:
-        """The number of pairs that were fed."""
-        return self._ledger.counts["matched"]
+        """The number of pairs that were fed to the target."""
+        return self._buffer.counts["matched"]
 
     @property
     def n_pending(self) -> int:
         """The number of predictions and truths that wait for their other half."""
-        return len(self._ledger.waiting)
+        return len(self._buffer.waiting)
 
     @property
     def n_expired(self) -> int:
-        """The number of predictions and truths that waited in vain."""
-        return self._ledger.counts["expired"]
+        """The number of predictions and truths that were dropped before their partner came."""
+        return self._buffer.counts["expired"]
 
     @property
     def n_duplicate(self) -> int:
         """The number of predictions and truths dropped because their ID already had one."""
-        return self._ledger.counts["duplicate"]
+        return self._buffer.counts["duplicate"]
 
     def add_predictions(
         self,
@@ -85,12 +98,13 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
         group: Any = None,
         **named: Any,
     ) -> Self:
-        """Take `y_pred`, or whatever the target's `update` takes after the truth.
+        """Add predictions: `y_pred`, or whatever the target's `update` takes after the truth.
 
-        A pair is credited to its prediction's `time`, by default now, weight and group.
+        A pair counts with its prediction's weight and group, and at its prediction's `time`, which
+        is by default the present.
         """
         is_single = len(predictions) == 1 and sample_weight is None and not named
-        if is_single and self._took_one(ids, predictions[0], False, time, group):
+        if is_single and self._try_add_one(ids, predictions[0], False, time, group):
             return self
         names = tuple(of.name for of in self._join.sink.kind.having(Role.PREDICTION))
         given = dict(zip(names, in_order(names, predictions, named), strict=True))
@@ -98,31 +112,30 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
         batch = Batch.of({"ids": ids, **given}, sample_weight, None if slicing else group)
         if slicing:
             batch = batch._replace(group=slicing.columns(slicing.named(group), batch.size))
-        return self._add(batch, time, False)
+        return self._add_batch(batch, time, False)
 
     def add_truth(self, ids: Any, y_true: Any, *, time: Any = None) -> Self:
-        """Take truths. Without a `time`, they come at the time of the latest prediction."""
-        if self._took_one(ids, y_true, True, time, None):
+        """Add truths. Without a `time`, they come at the time of the latest prediction."""
+        if self._try_add_one(ids, y_true, True, time, None):
             return self
         if len(truths := self._join.sink.kind.having(Role.TRUTH)) != 1:
             raise ValueError("This target takes no truth: its predictions count as they come.")
-        return self._add(Batch.of({"ids": ids, truths[0].name: y_true}), time, True)
+        return self._add_batch(Batch.of({"ids": ids, truths[0].name: y_true}), time, True)
 
-    def _took_one(self, ids: Any, values: Any, is_truth: bool, time: Any, group: Any) -> bool:
-        """A service adds its events one by one, each in a list."""
+    def _try_add_one(self, ids: Any, values: Any, is_truth: bool, time: Any, group: Any) -> bool:
+        """Try the fast path for a service that adds its events one by one, each in a list."""
         if not (type(ids) is type(values) is list and len(ids) == len(values) == 1):
             return False
         time = time[0] if type(time) is list and len(time) == 1 and time[0] is not None else time
-        group = (
-            group[0] if type(group) is list and len(group) == 1 and self._join.grouped else group
-        )
-        return self._join.take_one(ids[0], values[0], is_truth, time, group)
+        if type(group) is list and len(group) == 1 and self._join.grouped:
+            group = group[0]
+        return self._join.try_add_one(ids[0], values[0], is_truth, time, group)
 
-    def _add(self, batch: Batch, time: Any, is_truth: bool) -> Self:
+    def _add_batch(self, batch: Batch, time: Any, is_truth: bool) -> Self:
         if time is not None:
             batch = batch._replace(times=times.read_times(time, batch.columns[0]))
         if batch.size:
-            self._join.take([Side(batch, is_truth, np.arange(batch.size))])
+            self._join.add_batch(batch, is_truth)
         return self
 
     def _state(self) -> State:
@@ -130,20 +143,21 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
             return {
                 "target": from_bytes(self._target.to_bytes()),
                 "options": {
-                    "max_wait": self._ledger.max_wait,
-                    "max_pending": self._ledger.max_pending,
+                    "max_wait": self._buffer.max_wait,
+                    "max_pending": self._buffer.max_pending,
                     "max_ahead": self._join.max_ahead,
                 },
                 "clocked": self._join.clocked,
                 "grouped": self._join.grouped,
-                **self._ledger.state(),
+                **self._buffer.state(),
             }
 
     @classmethod
     def _restore(cls, state: State) -> Self:
-        join = (restored := cls(state["target"], **state["options"]))._join
+        restored = cls(state["target"], **state["options"])
+        join = restored._join
         join.clocked, join.grouped = state["clocked"], state["grouped"]
-        join.ledger.restore(state)
+        join.buffer.restore(state)
         return restored
 
     def __repr__(self) -> str:
