@@ -35,6 +35,7 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
 
     Notes
     -----
+    IDs match by their text, so 7 matches "7" and does not match "007".
     The first prediction and the first truth of an ID count. Later ones are dropped as duplicates.
 
     Examples

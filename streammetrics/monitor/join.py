@@ -1,7 +1,8 @@
 """The inside of a `DelayedTruth`, which validates halves, pairs them and feeds the pairs to a sink.
 
 `watch` pairs its events in `watch.join`, which also handles corrections and several models for one
-ID. That general code would halve the speed of a `DelayedTruth`, so the two are separate.
+ID. That general code would halve the speed of a `DelayedTruth`, so the two are separate. They share
+the rule for IDs in `ids.py`, and `tests/watch/test_join.py` checks that they agree.
 """
 
 import time as clock
@@ -15,13 +16,13 @@ from streammetrics.core.events import MAX_UNLIKE, Event
 from streammetrics.core.kind import Role, Values
 from streammetrics.core.rows import screen
 from streammetrics.core.sink import Sink
-from streammetrics.errors import RowError, renumbered, show
+from streammetrics.errors import RowError, renumbered
 from streammetrics.inputs import times
 from streammetrics.inputs.amounts import read_weights
 from streammetrics.inputs.batch import Batch, Part, read_keys
-from streammetrics.inputs.column import Column
 from streammetrics.inputs.detached import detached, reattached
 from streammetrics.locks import Locked
+from streammetrics.monitor.ids import read_ids
 from streammetrics.monitor.join_buffer import (
     ID,
     IS_TRUTH,
@@ -31,7 +32,6 @@ from streammetrics.monitor.join_buffer import (
     Half,
     HalfValues,
     JoinBuffer,
-    RowId,
 )
 from streammetrics.undo import Undo
 
@@ -48,9 +48,9 @@ class MemoryJoin(Locked):
         self.sink, self.buffer, self.max_ahead = sink, buffer, max_ahead
         self.clocked = False  # whether predictions take their time from the clock
         self.grouped: bool | None = None  # whether predictions have groups, once that is known
-        # An ID, a truth and a prediction that the sink has accepted. To validate a single half,
+        # A truth and a prediction that the sink has accepted. To validate a single half,
         # `try_add_one` completes it with the other value from here.
-        self._accepted: tuple[RowId, object, object] | None = None
+        self._accepted: tuple[object, object] | None = None
 
     def try_add_one(self, key: Any, value: Any, is_truth: bool, time: Any, group: Any) -> bool:
         """Add one half on the fast path, which builds no batch and logs a pair as a single event.
@@ -58,13 +58,13 @@ class MemoryJoin(Locked):
         Returns False, with nothing changed, if the half needs the checks of `add_batch`.
         """
         sink, buffer, accepted = self.sink, self.buffer, self._accepted
-        if (
-            accepted is None
-            or type(key) is not type(accepted[0])
-            or type(value) not in _SCALAR_TYPES
-        ):
+        if accepted is None or type(value) not in _SCALAR_TYPES:
             return False
         with self.lock, sink.lock:
+            if type(key) is not buffer.id_type:
+                if type(key) is not int:
+                    return False
+                key = str(key)
             if time is None:
                 time = clock.time() if self.clocked or not is_truth else buffer.watermark
                 has_valid_time = self.clocked or is_truth
@@ -79,7 +79,7 @@ class MemoryJoin(Locked):
             values = (value,) if is_truth else (value, None, None if group is None else [group])
             half = time, buffer.counts["halves"], key, is_truth, values
             if other is None:
-                pair = (value, accepted[2]) if is_truth else (accepted[1], value)
+                pair = (value, accepted[1]) if is_truth else (accepted[0], value)
             elif other[IS_TRUTH] == is_truth or other[TIME] < watermark - buffer.max_wait:
                 return False  # this half is a duplicate, or its partner has expired
             elif not is_truth:
@@ -113,14 +113,14 @@ class MemoryJoin(Locked):
         with self.lock, self.sink.lock:
             self.sink.flush()
             event_times = self._read_times(batch, is_truth)
-            ids, values = self._read_ids(batch.columns[0]), self._read_values(batch, is_truth)
+            ids, values = read_ids(batch.columns[0]), self._read_values(batch, is_truth)
             watermarks = np.fmax.accumulate(np.fmax(event_times, buffer.watermark))
             event_times = np.where(np.isnan(event_times), watermarks, event_times)
             serials = range(buffer.counts["halves"], buffer.counts["halves"] + batch.size)
-            sides = [is_truth] * batch.size
-            halves = list(zip(event_times.tolist(), serials, ids, sides, values, strict=True))
-            needs_truth = bool(self.sink.kind.having(Role.TRUTH))
+            sides, needs_truth = [is_truth] * batch.size, bool(self.sink.kind.having(Role.TRUTH))
             with Undo() as undo:
+                ids = buffer.unify_ids(ids, undo)
+                halves = list(zip(event_times.tolist(), serials, ids, sides, values, strict=True))
                 changes = buffer.plan(halves, watermarks.tolist(), needs_truth)
                 if changes.pairs:
                     self._feed_pairs(changes, undo)
@@ -135,12 +135,9 @@ class MemoryJoin(Locked):
         """Enable the fast path, if a row of this kind is one scalar truth and one prediction."""
         kind = self.sink.kind
         has_scalar_rows = len(kind.inputs) == 2 and not (kind.slicing or kind.takes(Values.SETS))
-        ids = [*islice(changes.waiting, 1)]
-        if self._accepted and ids and type(ids[0]) is not type(self._accepted[0]):
-            self._accepted = None
         if has_scalar_rows and changes.pairs:
             truth, prediction = changes.pairs[-1]
-            self._accepted = truth[ID], truth[VALUES][0], prediction[VALUES][0]
+            self._accepted = truth[VALUES][0], prediction[VALUES][0]
 
     def _feed_pairs(self, changes: BufferChanges, undo: Undo) -> None:
         """Feed the new pairs to the sink. Its errors name rows of the caller's batch.
@@ -157,19 +154,6 @@ class MemoryJoin(Locked):
                 batch, rows = batch.take(order), rows[order]
         with renumbered(rows):
             self.sink.feed(batch, undo)
-
-    def _read_ids(self, column: Column) -> list[RowId]:
-        ids = column.tolist()
-        if not set(map(type, ids)) <= {str, int}:
-            ids = column.as_matrix().labels().tolist()
-        if None in ids:
-            raise RowError("ids", "a missing value", ids.index(None), "Every row needs an ID.")
-        is_text = isinstance(next(iter(self.buffer.matched or self.buffer.waiting or ids)), str)
-        if len({is_text, *(kind is str for kind in set(map(type, ids)))}) > 1:
-            row = next(row for row, key in enumerate(ids) if isinstance(key, str) != is_text)
-            remedy = "Text and numbers never match; convert all IDs to one type."
-            raise RowError("ids", f"the value {show(ids[row])}", row, remedy)
-        return ids
 
     def _read_values(self, batch: Batch, is_truth: bool) -> list[HalfValues]:
         """Validate and copy each half's values. A bad half must not block its partner later."""

@@ -13,10 +13,10 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
+from streammetrics.monitor.ids import RowId, normalize_ids
 from streammetrics.state import State, tally_in
 from streammetrics.undo import Undo
 
-RowId = int | str
 # The user's values, as `inputs.detached` gives them. A truth has one value. A prediction has one
 # for each of its inputs, and then its weight and its group, each as None or as a list of one.
 HalfValues = tuple[Any, ...]
@@ -49,11 +49,28 @@ class JoinBuffer:
         self.max_wait, self.max_pending = max_wait, max_pending
         self.waiting: dict[RowId, Half] = {}
         self.matched: OrderedDict[RowId, float] = OrderedDict()  # with the time of each match
+        # IDs are held as integers, which is quicker, until the first one comes that is not.
+        self.id_type: type[RowId] = int
         self.watermark = -math.inf
         self.counts = dict.fromkeys(("halves", "matched", "expired", "duplicate"), 0)
         # The waiting halves, oldest first. A half that stops waiting stays in the heap until it
         # reaches the top. None means that the heap must be rebuilt.
         self._heap: list[Half] | None = []
+
+    def unify_ids(self, ids: list[RowId], undo: Undo) -> list[RowId]:
+        """Give new IDs, which all have one type, and the IDs that are held the same type."""
+        if type(ids[0]) is self.id_type:
+            return ids
+        if self.id_type is str:
+            return list(map(str, ids))
+        undo.keep(self, "id_type", "waiting", "matched", "_heap")
+        self.id_type, self._heap = str, None
+        self.waiting = {
+            str(key): (time, serial, str(key), is_truth, values)
+            for time, serial, key, is_truth, values in self.waiting.values()
+        }
+        self.matched = OrderedDict((str(key), time) for key, time in self.matched.items())
+        return ids
 
     def plan(self, halves: list[Half], watermarks: list[float], needs_truth: bool) -> BufferChanges:
         """Work out what these halves would change, and change nothing yet."""
@@ -176,13 +193,19 @@ class JoinBuffer:
     def restore(self, state: State) -> None:
         self.watermark = -math.inf if state["now"] is None else state["now"]
         self.counts = {name: tally_in(state["counts"], name) for name in self.counts}
-        stored = zip(state["waiting_times"].tolist(), state["waiting"], strict=True)
+        n_waiting = len(state["waiting"])
+        # Earlier releases stored floats and booleans as they were given.
+        ids = normalize_ids([*(half[1] for half in state["waiting"]), *state["matched"]])
+        self.id_type = type(ids[0]) if ids else int
+        stored = zip(
+            state["waiting_times"].tolist(), ids[:n_waiting], state["waiting"], strict=True
+        )
         self._heap = [
             (time, serial, key, is_truth, tuple(values))
-            for time, (serial, key, is_truth, values) in stored
+            for time, key, (serial, _, is_truth, values) in stored
         ]
         self.waiting = {half[ID]: half for half in self._heap}
-        self.matched.update(zip(state["matched"], state["matched_times"].tolist(), strict=True))
+        self.matched.update(zip(ids[n_waiting:], state["matched_times"].tolist(), strict=True))
 
 
 def _restore_waiting(

@@ -118,7 +118,10 @@ def test_the_oldest_give_way_when_too_many_wait():
         (lambda j: j.add_predictions([3], [1], group="a"), "all predictions, or with none"),
         (lambda j: j.add_predictions([3], [1], time=4e9), "ahead of the clock"),
         (lambda j: j.add_truth([1, 2], [1, 9]), "y_true has the new value 9 at row 1"),
-        (lambda j: j.add_truth(["1"], [1]), "Text and numbers never match"),
+        (lambda j: j.add_truth(["1", "x"], [1, 9]), "y_true has the new value 9 at row 1"),
+        (lambda j: j.add_truth([1, 1.5], [1, 1]), "ids has the float 1.5 at row 1"),
+        (lambda j: j.add_truth(["1", 2.0**53], [1, 1]), "at row 1. It may have lost digits"),
+        (lambda j: j.add_truth(np.float32([2**24]), [1]), "may have lost digits"),
         (lambda j: j.add_truth([None], [1]), "Every row needs an ID"),
         (lambda j: j.add_truth([1, 2], [1]), "ids has 2 rows"),
     ],
@@ -128,6 +131,34 @@ def test_a_bad_half_is_refused_at_once_and_changes_nothing(call, message):
     before = join.to_bytes()
     with pytest.raises(ValueError, match=message):
         call(join)
+    assert join.to_bytes() == before
+
+
+@pytest.mark.parametrize("first", [int, float, str, np.int32])
+@pytest.mark.parametrize("second", [int, float, str, np.int32])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_ids_of_any_type_match_by_their_text(first, second, restarts):
+    join = DelayedTruth(Accumulator()).add_predictions([*map(first, range(4))], [1] * 4)
+    join.add_truth([first(0)], [1])
+    join = from_bytes(join.to_bytes()) if restarts else join
+    for key in (0, 1, 2):
+        join.add_truth([second(key)], [1])
+    assert tallies(join) == (3, 1, 0, 1)
+    join.add_truth(["03", first(2), second(3)], [0, 0, 1])
+    assert (tallies(join), join.target.accuracy()) == ((4, 1, 0, 2), 1)
+
+
+def test_a_state_that_holds_floats_as_ids_continues():
+    state = DelayedTruth(Accumulator()).add_predictions([1, 2], [1, 1]).add_truth([1], [1])._state()
+    state["matched"], state["waiting"][0][1] = [1.0], 2.0
+    assert tallies(DelayedTruth._restore(state).add_truth(["1", "2"], [1, 1])) == (2, 0, 0, 1)
+
+
+def test_a_refused_call_is_whole_even_if_it_brings_the_first_ids_of_text():
+    join = DelayedTruth(ScoreAccumulator()).add_predictions([1, 2], [0.2, 0.9])
+    before = join.to_bytes()
+    with pytest.raises(ValueError, match="y_true has the label 7"):
+        join.add_truth(["1", "2"], [0, 7])
     assert join.to_bytes() == before
 
 

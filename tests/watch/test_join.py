@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 
-from streammetrics import Accumulator, ScoreAccumulator, Slices, load
+from streammetrics import Accumulator, DelayedTruth, ScoreAccumulator, Slices, load
 from streammetrics.watch.join import entries, fingerprints
 from streammetrics.watch.join.entries import Entries
 from streammetrics.watch.join.pairing import Pairing, Rules
@@ -81,6 +81,23 @@ def test_any_batches_and_restarts_give_what_a_naive_join_gives(rules, size, monk
         assert counted == naive(events, rules)
         assert (saved["pending"], Entries(database).size) == (0, 0)
     assert saved["matched"] + saved["defaulted"] == len(counted)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_watch_and_delayed_truth_agree_on_the_same_events(run, tmp_path, seed):
+    chance, join = random.Random(seed), DelayedTruth(Accumulator(), max_wait=20)
+    spellings, events = (int, float, str, "0{}".format, "{}.0".format, bool), []
+    for now in range(START, START + 600):
+        key, label = chance.choice(spellings)(chance.randrange(8)), chance.choice("ab")
+        field = chance.choice(["y_true", "y_pred"])
+        events.append({"id": key, "at": now - chance.randrange(5), field: label})
+        add = join.add_truth if field == "y_true" else join.add_predictions
+        add([key], [label], time=events[-1]["at"])
+    append(tmp_path / "log", *events)
+    printed = run("watch log --id id --time at --max-wait 20s --no-follow").out
+    names = "matched", "pending", "expired", "duplicate"
+    assert tallies(printed, *names) == [getattr(join, f"n_{name}") for name in names]
+    assert last(printed)["window"]["accuracy"] == join.target.accuracy()
 
 
 def test_fingerprints_hold_serial_numbers_that_lie_far_apart():

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from streammetrics.arrays import Array
-from streammetrics.io.spelling import as_text
+from streammetrics.monitor.ids import id_text
 from streammetrics.watch.join.fingerprints import Fingerprints
 
 _TABLES = (
@@ -60,9 +60,9 @@ def _entry(stored: tuple[str, list[Any], Any, float], waits: bool) -> Entry:
     return Entry(*stored, waits)
 
 
-def as_id(value: Any) -> str:
-    """As text, so that 7 in one service's events matches "7" in another's."""
-    return as_text(value).encode(errors="backslashreplace").decode()
+def as_id(value: object) -> str:
+    """Return an ID as it is stored: its text, with whatever UTF-8 cannot encode escaped."""
+    return id_text(value).encode(errors="backslashreplace").decode()
 
 
 def _hashes(ids: Iterable[str]) -> Array:
