@@ -4,15 +4,14 @@ import math
 import sqlite3
 import time
 from pathlib import Path
-from typing import Any
 
 from streammetrics.io.checkpoint import Checkpoint
-from streammetrics.monitor.delayed import DelayedTruth
+from streammetrics.monitor.join_buffer import HalfValues, JoinBuffer
 from streammetrics.state import State, load
 from streammetrics.storage import draft_beside
 from streammetrics.watch import store
 from streammetrics.watch.join.coverage import PREDICTED, Coverage
-from streammetrics.watch.join.entries import Entries, Entry, as_id
+from streammetrics.watch.join.entries import EntryStore, JoinEntry, as_id
 from streammetrics.watch.plan import Fields, WatchPlan
 
 
@@ -25,27 +24,27 @@ def upgrade_checkpoint(path: Path, plan: WatchPlan) -> None:
     try:
         with store.connect(draft) as database:
             if checkpoint.counts and "delayed_truth" in checkpoint.counts:
-                delayed = checkpoint.counts.pop("delayed_truth")
-                checkpoint.counts |= _move_waiting_ids(delayed, database, plan)
+                buffer = checkpoint.counts.pop("delayed_truth")._join.buffer
+                checkpoint.counts |= _move_ids(buffer, database, plan)
             store.commit(database, checkpoint)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _move_waiting_ids(
-    delayed: DelayedTruth[Any], database: sqlite3.Connection, plan: WatchPlan
-) -> State:
-    """Write a join's IDs to the database, and return the rest of its state."""
-    buffer, coverage = delayed._join.buffer, Coverage(plan.calendar, None)
-    entries = [Entry(as_id(key), [], None, at, False) for key, at in buffer.matched.items()]
-    for at, _, key, is_truth, row in sorted(buffer.waiting.values()):
+def _move_ids(buffer: JoinBuffer, database: sqlite3.Connection, plan: WatchPlan) -> State:
+    """Write the IDs of a `DelayedTruth` to the database, and return the rest of its state."""
+    entries = [JoinEntry(as_id(key), [], None, at, False) for key, at in buffer.matched.items()]
+    for at, _, key, is_truth, values in sorted(buffer.waiting.values()):
         since = at if at > -math.inf else time.time()
-        predictions = [] if is_truth else [[at, *_prediction(row, plan.fields)]]
-        truth = [row[0], since, since] if is_truth else None
-        entries.append(Entry(as_id(key), predictions, truth, since, True))
-    Entries(database).add(entries)
-    coverage.add(PREDICTED, [x[0] for entry in entries for x in entry.predictions])
+        if is_truth:
+            entries.append(JoinEntry(as_id(key), [], [values[0], since, since], since, True))
+        else:
+            prediction = [at, *_prediction_columns(values, plan.fields)]
+            entries.append(JoinEntry(as_id(key), [prediction], None, since, True))
+    EntryStore(database).add(entries)
+    coverage = Coverage(plan.calendar, None)
+    coverage.add(PREDICTED, [prediction[0] for x in entries for prediction in x.predictions])
     tallies = {name: buffer.counts[name] for name in ("matched", "expired", "duplicate")}
     return {
         "now": buffer.watermark if buffer.watermark > -math.inf else None,
@@ -56,13 +55,14 @@ def _move_waiting_ids(
     }
 
 
-def _prediction(row: tuple[Any, ...], fields: Fields) -> list[Any]:
-    """Rearrange a waiting prediction into the columns that an entry holds."""
-    answer, weight, group = row
+def _prediction_columns(values: HalfValues, fields: Fields) -> list[object]:
+    """Rearrange a waiting prediction into the columns that `Joiner` stores."""
+    answer, weight, group = values
     answer = answer["matrix"] if isinstance(answer, dict) else answer
     answers = answer if len(fields.answers()) > 1 else [answer]
-    values = dict(zip(fields.answers(), answers, strict=True))
-    for name, held in ((fields.weight, weight), (next(iter(fields.groups()), None), group)):
-        if name and isinstance(held, list):
-            values[name] = held[0]
-    return [False, *map(values.get, fields.of_predictions()), 0]
+    by_field = dict(zip(fields.answers(), answers, strict=True))
+    for name, wrapped in ((fields.weight, weight), (next(iter(fields.groups()), None), group)):
+        if name and isinstance(wrapped, list):
+            by_field[name] = wrapped[0]
+    # Version 1 had no challengers, so the prediction is no challenger's and is in no comparison.
+    return [False, *map(by_field.get, fields.of_predictions()), 0]

@@ -14,7 +14,7 @@ from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 
 from streammetrics import Accumulator, DelayedTruth, ScoreAccumulator, Slices, load
 from streammetrics.watch.join import entries, fingerprints
-from streammetrics.watch.join.entries import Entries
+from streammetrics.watch.join.entries import EntryStore
 from streammetrics.watch.join.pairing import Pairing, Rules
 from streammetrics.watch.sources import follow
 from tests.command import EAGER, doomed
@@ -55,9 +55,9 @@ def naive(events, rules):
     "rules", [Rules(20, 999), Rules(20, 999, 45), Rules(30, 999, 10), Rules(20, 999, 10, "usual")]
 )
 def test_any_batches_and_restarts_give_what_a_naive_join_gives(rules, size, monkeypatch):
-    real = entries._hashes
-    monkeypatch.setattr(entries, "_hashes", lambda ids: real(ids) % 5)  # so that they collide
-    monkeypatch.setattr(entries, "_AT_ONCE", 9)
+    real = entries._hash_ids
+    monkeypatch.setattr(entries, "_hash_ids", lambda ids: real(ids) % 5)  # so that they collide
+    monkeypatch.setattr(entries, "_BATCH_ROWS", 9)
     monkeypatch.setattr(fingerprints, "_LONGEST_RUN", 16)
     chance = random.Random(size)
     sides = [("old", None), ("new", None), (None, "yes"), (None, "no")]
@@ -66,11 +66,11 @@ def test_any_batches_and_restarts_give_what_a_naive_join_gives(rules, size, monk
     with contextlib.closing(sqlite3.connect(":memory:")) as database:
         for start in range(0, len(events) + 1, size):
             if not start % 100 or size > 100:
-                pairing = Pairing(Entries(database), rules, slice(1, 2), saved)
+                pairing = Pairing(EntryStore(database), rules, slice(1, 2), saved)
             some = events[start : start + size]
             given = [(0, k, t, t, model and (t, model), truth) for k, t, model, truth in some]
             now = some[-1][1] if start + size <= len(events) else 1e9
-            for outcome in (pairing.take(given), *pairing.expire(now)):
+            for outcome in (pairing.add(given), *pairing.expire(now)):
                 for _, _, truth, (number, _) in outcome.matched + outcome.defaulted:
                     assert number not in counted
                     counted[number] = truth
@@ -79,7 +79,7 @@ def test_any_batches_and_restarts_give_what_a_naive_join_gives(rules, size, monk
                     counted[number] = new
             saved = pairing.tallies
         assert counted == naive(events, rules)
-        assert (saved["pending"], Entries(database).size) == (0, 0)
+        assert (saved["pending"], EntryStore(database).size) == (0, 0)
     assert saved["matched"] + saved["defaulted"] == len(counted)
 
 

@@ -1,1 +1,6 @@
-"""The join of `watch`, whose IDs wait on disk."""
+"""The streaming join of `watch`, whose IDs wait on disk.
+
+`joiner` turns rows into halves and pairs back into rows. `pairing` is the state machine, `entries`
+stores its state in SQLite, and `fingerprints` indexes that store in memory. `coverage` follows how
+many predictions have got their truth.
+"""

@@ -1,18 +1,20 @@
-"""What is known of each ID, in tables of SQLite that are written in sequence.
+"""The state of each ID, in SQLite tables that are laid out for sequential writes.
 
-An ID that waits has a row. Deleting one costs pages all over the file, so it is first listed as
-taken, and deleted with many others. Matched IDs are seldom read again, so they are appended many to
-a row, and the latest entry of an ID holds.
+The table `waiting` has one row for each ID that waits. Deleting rows one at a time would touch
+pages all over the file, so their serial numbers first go to `taken`, as tombstones, and many rows
+are deleted together. Matched IDs are seldom read again, so they are appended to `matched` in
+blocks. If an ID is in several blocks, the latest holds.
 """
 
 import io
 import itertools
 import json
+import math
 import operator
 import pickle
 import sqlite3
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -29,35 +31,41 @@ _TABLES = (
     "create table if not exists matched"
     " (serial integer primary key, hashes blob, latest real, entries blob)",
 )
-_AT_ONCE = 20_000
-_SWEEPS = 8  # over the taken rows, each of which holds only a part of their numbers in memory
-_TO_A_ROW = 32  # of matched IDs. Their serial numbers start from a multiple of this.
-_AMONG = "serial in (select value from json_each(?))"
-_PROTOCOL = 4  # of pickle, which writes plain values seven times as fast as JSON does
+_BATCH_ROWS = 20_000  # the most that one query reads or deletes
+_PURGE_PASSES = 8  # Each pass holds only its part of the tombstones in memory.
+_BLOCK_SIZE = 32  # matched IDs; the serial numbers of a block start at a multiple of this
+_SERIAL_IN_LIST = "serial in (select value from json_each(?))"
+_PICKLE_PROTOCOL = 4  # Pickle writes plain values seven times as fast as JSON does.
+
+Prediction = Sequence[Any]  # its time, and then the values of the event's fields
+Truth = list[Any]  # its value, the time of the ID's first truth, and that of the latest correction
+_StoredEntry = tuple[str, list[Prediction], Truth | None, float]
 
 
-class Entry:
-    """An ID that `waits` for its other half since a time, or was matched then.
+class JoinEntry:
+    """What has arrived for one ID.
 
-    A prediction is its time and then its fields. A truth is its value, the time of the first one,
-    and that of the latest. A matched ID may have neither; all that comes for it is then a repeat.
+    If the ID `is_waiting`, `since` is when its wait began, and otherwise when it was matched. A
+    matched ID from an old checkpoint has neither predictions nor a truth, and whatever comes for
+    it is a duplicate.
     """
 
-    __slots__ = ("id", "predictions", "since", "truth", "waits")
+    __slots__ = ("id", "is_waiting", "predictions", "since", "truth")
 
     def __init__(
-        self, key: str, predictions: list[Any], truth: Any, since: float, waits: bool
+        self,
+        key: str,
+        predictions: list[Prediction],
+        truth: Truth | None,
+        since: float,
+        is_waiting: bool,
     ) -> None:
         self.id, self.predictions, self.truth = key, predictions, truth
-        self.since, self.waits = since, waits
+        self.since, self.is_waiting = since, is_waiting
 
 
-_stored = operator.attrgetter("id", "predictions", "truth", "since")
-_since = operator.itemgetter(3)
-
-
-def _entry(stored: tuple[str, list[Any], Any, float], waits: bool) -> Entry:
-    return Entry(*stored, waits)
+_stored_form = operator.attrgetter("id", "predictions", "truth", "since")
+_stored_since = operator.itemgetter(3)
 
 
 def as_id(value: object) -> str:
@@ -65,153 +73,177 @@ def as_id(value: object) -> str:
     return id_text(value).encode(errors="backslashreplace").decode()
 
 
-def _hashes(ids: Iterable[str]) -> Array:
+def _hash_ids(ids: Iterable[str]) -> Array:
     return np.fromiter(map(zlib.crc32, map(str.encode, ids)), "<u4")
 
 
-class _PlainValues(pickle.Unpickler):
-    """It looks up no class or function, so a file cannot make it run code."""
+class _PlainUnpickler(pickle.Unpickler):
+    """An unpickler that looks up no class or function, so that a file cannot make it run code."""
 
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError
 
 
-def _dumped(value: Any) -> bytes:
-    pickler = pickle.Pickler(file := io.BytesIO(), _PROTOCOL)
-    pickler.fast = True  # values from JSON have no cycles, so no object need be remembered
-    pickler.dump(value)
+def _pickle_block(block: list[_StoredEntry]) -> bytes:
+    file = io.BytesIO()
+    pickler = pickle.Pickler(file, _PICKLE_PROTOCOL)
+    pickler.fast = True  # Values from JSON have no cycles, so no object needs to be remembered.
+    pickler.dump(block)
     return file.getvalue()
 
 
-def _loaded(data: bytes) -> Any:
+def _unpickle(data: bytes) -> Any:
     try:
-        return _PlainValues(io.BytesIO(data)).load()
+        return _PlainUnpickler(io.BytesIO(data)).load()
     except (pickle.UnpicklingError, EOFError, ValueError):
         raise sqlite3.DatabaseError("an entry is damaged") from None
 
 
-def _numbers(rows: list[tuple[int, int, bytes]]) -> tuple[Array, Array]:
-    """The hashes and serial numbers in rows of waiting IDs."""
+def _keys_of_waiting(rows: list[tuple[int, int, bytes]]) -> tuple[Array, Array]:
+    """Return the hashes and the serial numbers in rows of `waiting`."""
     return np.array([row[0] for row in rows]), np.array([row[1] for row in rows])
 
 
-def _members(rows: list[tuple[int, bytes]]) -> tuple[Array, Array]:
-    """The hashes and serial numbers in rows of matched IDs."""
+def _keys_of_blocks(rows: list[tuple[int, bytes]]) -> tuple[Array, Array]:
+    """Return the hashes and the serial numbers of all IDs in rows of `matched`."""
     serials = [np.arange(first, first + len(hashes) // 4) for first, hashes in rows]
     return np.frombuffer(b"".join(hashes for _, hashes in rows), "<u4"), np.concatenate(serials)
 
 
-class Entries:
-    """The owner of the connection commits."""
+class EntryStore:
+    """The entries of all IDs. It never commits: the owner of the connection does."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         for statement in _TABLES:
             database.execute(statement)
         self._waiting, self._matched = Fingerprints(), Fingerprints()
-        taken = self._taken()
-        rows = database.execute("select hash, serial from waiting order by serial")
-        while found := rows.fetchmany(_AT_ONCE):
-            numbers = np.fromiter(itertools.chain.from_iterable(found), np.int64)
-            hashes, serials = numbers[::2], numbers[1::2]
-            mine = taken[slice(*taken.searchsorted([serials[0], serials[-1] + 1]))]
-            waits = ~np.isin(serials, mine)
-            self._waiting.add(hashes[waits], serials[waits])
-        self._n_taken, self._waiting.last = len(taken), int(taken.max(initial=self._waiting.last))
+        tombstones = self._read_tombstones()
+        self._n_tombstones = len(tombstones)
+        self._index_waiting(tombstones)
         rows = database.execute("select serial, hashes from matched order by serial")
-        while found := rows.fetchmany(_AT_ONCE):
-            self._matched.add(*_members(found))
+        while blocks := rows.fetchmany(_BATCH_ROWS):
+            self._matched.add(*_keys_of_blocks(blocks))
+
+    def _index_waiting(self, tombstones: Array) -> None:
+        rows = self._database.execute("select hash, serial from waiting order by serial")
+        while batch := rows.fetchmany(_BATCH_ROWS):
+            numbers = np.fromiter(itertools.chain.from_iterable(batch), np.int64)
+            hashes, serials = numbers[::2], numbers[1::2]
+            start, stop = tombstones.searchsorted([serials[0], serials[-1] + 1])
+            is_live = ~np.isin(serials, tombstones[start:stop])
+            self._waiting.add(hashes[is_live], serials[is_live])
+        # A serial number must not be used again while it has a tombstone.
+        self._waiting.last_serial = int(tombstones.max(initial=self._waiting.last_serial))
 
     @property
     def size(self) -> int:
         return self._waiting.size + self._matched.size
 
-    def _rows(self, query: str, *values: Any) -> list[Any]:
+    def _execute(self, query: str, *values: str | float | bytes) -> list[Any]:
         return self._database.execute(query, values).fetchall()
 
-    def take(self, ids: Collection[str]) -> dict[str, Entry]:
-        """What is known of these. Those that wait are removed, until they are added again."""
-        hashes = np.sort(_hashes(ids))
-        serials = self._matched.candidates(hashes)
-        firsts = json.dumps(sorted({serial - serial % _TO_A_ROW for serial in serials}))
-        rows = self._rows(f"select entries from matched where {_AMONG} order by serial", firsts)
-        stored = itertools.chain.from_iterable(_loaded(data) for (data,) in rows)
-        found = {x[0]: _entry(x, waits=False) for x in stored if x[0] in ids}
-        wanted = json.dumps(self._waiting.candidates(hashes))
-        rows = self._rows(f"select hash, serial, entry from waiting where {_AMONG}", wanted)
-        loaded = ((row, _loaded(row[2])) for row in rows)
-        if mine := [(row, x) for row, x in loaded if x[0] in ids]:
-            self._note_taken(*_numbers([row for row, _ in mine]))
-        return found | {x[0]: _entry(x, waits=True) for _, x in mine}
+    def take(self, ids: Collection[str]) -> dict[str, JoinEntry]:
+        """Return the entries of these IDs. Waiting ones leave the store until they are added."""
+        hashes = np.sort(_hash_ids(ids))
+        return self._read_matched(ids, hashes) | self._take_waiting(ids, hashes)
 
-    def _taken(self, start: int = 0, stop: int = 2**63 - 1) -> Array:
-        """Those with serial numbers in a range, sorted."""
+    def _read_matched(self, ids: Collection[str], hashes: Array) -> dict[str, JoinEntry]:
+        blocks = {serial - serial % _BLOCK_SIZE for serial in self._matched.candidates(hashes)}
+        query = f"select entries from matched where {_SERIAL_IN_LIST} order by serial"
+        rows = self._execute(query, json.dumps(sorted(blocks)))
+        candidates: Iterable[_StoredEntry] = itertools.chain.from_iterable(
+            _unpickle(data) for (data,) in rows
+        )
+        return {stored[0]: JoinEntry(*stored, False) for stored in candidates if stored[0] in ids}
+
+    def _take_waiting(self, ids: Collection[str], hashes: Array) -> dict[str, JoinEntry]:
+        query = f"select hash, serial, entry from waiting where {_SERIAL_IN_LIST}"
+        found, taken = {}, []
+        for row in self._execute(query, json.dumps(self._waiting.candidates(hashes))):
+            stored: _StoredEntry = _unpickle(row[2])
+            if stored[0] in ids:  # and not another ID with the same hash
+                found[stored[0]] = JoinEntry(*stored, True)
+                taken.append(row)
+        if taken:
+            self._add_tombstones(*_keys_of_waiting(taken))
+        return found
+
+    def _read_tombstones(self, start: int = 0, stop: int = 2**63 - 1) -> Array:
+        """Return the sorted serial numbers, within a range, of the rows that were taken."""
         rows = self._database.execute("select serials from taken")
         lists = (np.frombuffer(serials, "<i8") for (serials,) in rows)
         taken = np.concatenate([np.zeros(0, int), *(x[(x >= start) & (x < stop)] for x in lists)])
         taken.sort()
         return taken
 
-    def _note_taken(self, hashes: Array, serials: Array) -> None:
+    def _add_tombstones(self, hashes: Array, serials: Array) -> None:
         self._waiting.remove(hashes, serials)
-        self._rows("insert into taken values (?)", serials.astype("<i8").tobytes())
-        self._n_taken += len(serials)
-        if self._n_taken > max(self._waiting.size // 4, _AT_ONCE):
-            ((first,),), stop = (
-                self._rows("select min(serial) from waiting"),
-                self._waiting.last + 1,
-            )
-            for start in range(first, stop, step := (stop - first) // _SWEEPS + 1):
-                self._delete(self._taken(start, start + step))
-            self._rows("delete from taken")
-            self._n_taken = 0
+        self._execute("insert into taken values (?)", serials.astype("<i8").tobytes())
+        self._n_tombstones += len(serials)
+        if self._n_tombstones > max(self._waiting.size // 4, _BATCH_ROWS):
+            self._purge_tombstones()
 
-    def _delete(self, serials: Array) -> None:
-        for start in range(0, len(serials), _AT_ONCE):
-            some = json.dumps(serials[start : start + _AT_ONCE].tolist())
-            self._rows(f"delete from waiting where {_AMONG}", some)
+    def _purge_tombstones(self) -> None:
+        ((first,),) = self._execute("select min(serial) from waiting")
+        stop = self._waiting.last_serial + 1
+        step = (stop - first) // _PURGE_PASSES + 1
+        for start in range(first, stop, step):
+            self._delete_waiting(self._read_tombstones(start, start + step))
+        self._execute("delete from taken")
+        self._n_tombstones = 0
 
-    def add(self, entries: Collection[Entry]) -> None:
-        waiting = [entry for entry in entries if entry.waits]
-        hashes = _hashes([entry.id for entry in waiting])
-        serials = np.arange(len(waiting)) + self._waiting.last + 1
-        blobs = [pickle.dumps(_stored(entry), _PROTOCOL) for entry in waiting]
-        rows = zip(
-            serials.tolist(), hashes.tolist(), [x.since for x in waiting], blobs, strict=True
-        )
+    def _delete_waiting(self, serials: Array) -> None:
+        for start in range(0, len(serials), _BATCH_ROWS):
+            batch = json.dumps(serials[start : start + _BATCH_ROWS].tolist())
+            self._execute(f"delete from waiting where {_SERIAL_IN_LIST}", batch)
+
+    def add(self, entries: Collection[JoinEntry]) -> None:
+        self._add_waiting([entry for entry in entries if entry.is_waiting])
+        self._add_matched([entry for entry in entries if not entry.is_waiting])
+
+    def _add_waiting(self, entries: list[JoinEntry]) -> None:
+        hashes = _hash_ids([entry.id for entry in entries])
+        serials = np.arange(len(entries)) + self._waiting.last_serial + 1
+        times = [entry.since for entry in entries]
+        blobs = [pickle.dumps(_stored_form(entry), _PICKLE_PROTOCOL) for entry in entries]
+        rows = zip(serials.tolist(), hashes.tolist(), times, blobs, strict=True)
         self._database.executemany("insert into waiting values (?, ?, ?, ?)", rows)
         self._waiting.add(hashes, serials)
-        self._append([entry for entry in entries if not entry.waits])
 
-    def _append(self, matched: list[Entry]) -> None:
-        hashes = _hashes([x.id for x in matched])
-        first = (self._matched.last // _TO_A_ROW + 1) * _TO_A_ROW
+    def _add_matched(self, entries: list[JoinEntry]) -> None:
+        hashes = _hash_ids([entry.id for entry in entries])
+        first = (self._matched.last_serial // _BLOCK_SIZE + 1) * _BLOCK_SIZE
         rows = []
-        for start in range(0, len(matched), _TO_A_ROW):
-            some = list(map(_stored, matched[(part := slice(start, start + _TO_A_ROW))]))
-            rows.append(
-                (first + start, hashes[part].tobytes(), max(map(_since, some)), _dumped(some))
-            )
+        for start in range(0, len(entries), _BLOCK_SIZE):
+            part = slice(start, start + _BLOCK_SIZE)
+            block = list(map(_stored_form, entries[part]))
+            latest = max(map(_stored_since, block))
+            rows.append((first + start, hashes[part].tobytes(), latest, _pickle_block(block)))
         self._database.executemany("insert into matched values (?, ?, ?, ?)", rows)
-        self._matched.add(hashes, np.arange(first, first + len(matched)))
+        self._matched.add(hashes, np.arange(first, first + len(entries)))
 
-    def take_oldest(self, before: float, most: int = _AT_ONCE) -> list[Entry]:
-        """Remove some of those that wait since before a time."""
+    def take_oldest(self, before: float, limit: int = _BATCH_ROWS) -> list[JoinEntry]:
+        """Remove and return the oldest entries whose wait began before a time, a batch at most."""
         query = "select hash, serial, entry from waiting where since < ? order by since limit ?"
-        while rows := self._rows(query, before, min(most, _AT_ONCE)):
-            hashes, serials = _numbers(rows)
-            self._delete(serials)
-            if waited := list(itertools.compress(rows, self._waiting.remove(hashes, serials))):
-                return [_entry(_loaded(row[2]), waits=True) for row in waited]
+        while rows := self._execute(query, before, min(limit, _BATCH_ROWS)):
+            hashes, serials = _keys_of_waiting(rows)
+            self._delete_waiting(serials)
+            is_live = self._waiting.remove(hashes, serials)  # the others have tombstones
+            live: list[_StoredEntry] = [
+                _unpickle(row[2]) for row in itertools.compress(rows, is_live)
+            ]
+            if live:
+                return [JoinEntry(*stored, True) for stored in live]
         return []
 
-    def forget_matched(self, before: float, most: int = _AT_ONCE) -> bool:
-        """Remove some that were matched before a time, in the order in which they were added."""
+    def forget_matched(self, before: float, limit: int = _BATCH_ROWS) -> bool:
+        """Remove the first blocks that were matched before a time. Returns whether any were."""
         query = "select serial, hashes, latest from matched order by serial limit ?"
-        rows = self._database.execute(query, [-(-min(most, _AT_ONCE) // _TO_A_ROW)])
+        rows = self._database.execute(query, [math.ceil(min(limit, _BATCH_ROWS) / _BLOCK_SIZE)])
         old = [row[:2] for row in itertools.takewhile(lambda row: row[2] < before, rows)]
         rows.close()
         if old:
-            self._rows("delete from matched where serial <= ?", old[-1][0])
-            self._matched.remove(*_members(old))
+            self._execute("delete from matched where serial <= ?", old[-1][0])
+            self._matched.remove(*_keys_of_blocks(old))
         return bool(old)

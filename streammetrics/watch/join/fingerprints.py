@@ -1,6 +1,8 @@
-"""From a hash of an ID to the rows that may hold it, in eight bytes of memory for each.
+"""An index from the hash of an ID to the rows that may hold it, in eight bytes of memory per row.
 
-An index in SQLite would do, but random IDs would each dirty a page of it at every commit.
+It is a log-structured merge tree in memory: new rows form a sorted run, neighbouring runs of
+similar size are merged, and a removed row leaves a tombstone until its run is compacted. An index
+in SQLite would be simpler, but each random ID would dirty one of its pages at every commit.
 """
 
 from collections.abc import Iterator
@@ -10,86 +12,104 @@ import numpy as np
 
 from streammetrics.arrays import Array
 
-_LONGEST_RUN = 1 << 21  # which bounds the memory that a merge takes
-_WIDEST = 2**31 - 1  # between the serial numbers of a run
-_BITS, _LOW, _GONE = np.uint64(32), np.uint64(2**32 - 1), np.uint64(1)
+_LONGEST_RUN = 1 << 21  # in keys; this bounds the memory that a merge takes
+_MAX_OFFSET = 2**31 - 1  # of a serial number from the first one in its run
+_HASH_SHIFT, _LOW_BITS, _TOMBSTONE = np.uint64(32), np.uint64(2**32 - 1), np.uint64(1)
 
 
 @dataclass
-class _Run:
-    """Sorted keys: 32 bits of hash, 31 of the serial number less `first`, and one for gone."""
+class _SortedRun:
+    """The keys of the rows whose serial numbers lie between `first` and `last`.
+
+    From its highest bit down, a key has 32 bits of hash, 31 bits for the serial number minus
+    `first`, and one bit that marks a tombstone.
+    """
 
     first: int
     last: int
     keys: Array
-    n_gone: int = 0
+    n_tombstones: int = 0
 
-    def swept(self) -> Array:
-        if self.n_gone:
-            kept, self.n_gone = self.keys[self.keys.astype(np.uint8) & 1 == 0], 0
-            # In place, or the holes that it leaves would add to the memory. Nothing views it.
+    def compact(self) -> None:
+        """Drop the tombstones, in place, because a new array would fragment the heap."""
+        if self.n_tombstones:
+            kept, self.n_tombstones = self.keys[self.keys.astype(np.uint8) & 1 == 0], 0
             self.keys[: len(kept)] = kept
-            self.keys.resize(len(kept), refcheck=False)
-        return self.keys
+            self.keys.resize(len(kept), refcheck=False)  # no view of the keys outlives a call
 
 
-def _keys(hashes: Array, serials: Array, first: int) -> Array:
-    return np.asarray(hashes.astype(np.uint64) << _BITS | (2 * (serials - first)).astype(np.uint64))
+def _pack_keys(hashes: Array, serials: Array, first: int) -> Array:
+    offsets = (2 * (serials - first)).astype(np.uint64)
+    return np.asarray(hashes.astype(np.uint64) << _HASH_SHIFT | offsets)
+
+
+def _merge_runs(older: _SortedRun, newer: _SortedRun) -> _SortedRun:
+    older.compact()
+    newer.compact()
+    keys = np.concatenate([older.keys, newer.keys])
+    keys[len(older.keys) :] += np.uint64(2 * (newer.first - older.first))
+    keys.sort(kind="stable")  # which is quick on two sorted halves
+    return _SortedRun(older.first, newer.last, keys)
 
 
 class Fingerprints:
-    """Runs of rising serial numbers. Neighbours of like size are merged, so there are few."""
+    """The hashes of rows, which are known by their serial numbers."""
 
     def __init__(self) -> None:
-        self._runs: list[_Run] = []
-        self.size = self.last = 0  # the number of rows, and the highest serial number so far
+        self._runs: list[_SortedRun] = []  # in the order of their serial numbers
+        self.size = 0
+        self.last_serial = 0  # the highest so far, even if its row has been removed
 
     def add(self, hashes: Array, serials: Array) -> None:
-        """Take rows whose numbers rise, and are above all so far."""
-        self.size, self.last = self.size + len(serials), int(serials.max(initial=self.last))
+        """Add rows whose serial numbers are in rising order, and above all earlier ones."""
+        self.size += len(serials)
+        self.last_serial = int(serials.max(initial=self.last_serial))
         while len(serials):
             first = int(serials[0])
-            cut = serials.searchsorted(first + _WIDEST, "right")
-            keys = np.sort(_keys(hashes[:cut], serials[:cut], first))
-            self._runs.append(_Run(first, int(serials[cut - 1]), keys))
+            cut = serials.searchsorted(first + _MAX_OFFSET, "right")
+            keys = np.sort(_pack_keys(hashes[:cut], serials[:cut], first))
+            self._runs.append(_SortedRun(first, int(serials[cut - 1]), keys))
             hashes, serials = hashes[cut:], serials[cut:]
         for place in range(len(self._runs) - 1, 0, -1):
-            a, b = self._runs[place - 1 : place + 1]
-            fits = len(a.keys) + len(b.keys) <= _LONGEST_RUN and b.last - a.first <= _WIDEST
-            if fits and len(a.keys) <= 2 * len(b.keys):
-                keys = np.concatenate([a.swept(), b.swept()])
-                keys[len(a.keys) :] += np.uint64(2 * (b.first - a.first))
-                keys.sort(kind="stable")  # which merges sorted stretches
-                self._runs[place - 1 : place + 1] = [_Run(a.first, b.last, keys)]
+            older, newer = self._runs[place - 1 : place + 1]
+            if (
+                len(older.keys) <= 2 * len(newer.keys)
+                and len(older.keys) + len(newer.keys) <= _LONGEST_RUN
+                and newer.last - older.first <= _MAX_OFFSET
+            ):
+                self._runs[place - 1 : place + 1] = [_merge_runs(older, newer)]
 
-    def _by_run(self, serials: Array) -> Iterator[tuple[_Run, Array]]:
+    def _split_by_run(self, serials: Array) -> Iterator[tuple[_SortedRun, Array]]:
+        """Yield each run that covers some of these serial numbers, with their positions."""
         for run in self._runs:
-            if len(mine := np.flatnonzero((serials >= run.first) & (serials <= run.last))):
-                yield run, mine
+            if len(rows := np.flatnonzero((serials >= run.first) & (serials <= run.last))):
+                yield run, rows
 
     def remove(self, hashes: Array, serials: Array) -> Array:
-        """Returns which of these rows were there."""
-        were_there = np.zeros(len(serials), bool)
-        for run, mine in self._by_run(serials):
-            places = run.keys.searchsorted(keys := _keys(hashes[mine], serials[mine], run.first))
-            were_there[mine] = found = run.keys.take(places, mode="clip") == keys
-            run.keys[places[found]] |= _GONE
-            run.n_gone += int(found.sum())
-            if 16 * run.n_gone > len(run.keys):
-                run.swept()
+        """Remove rows, and return a mask of those that were present."""
+        was_present = np.zeros(len(serials), bool)
+        for run, rows in self._split_by_run(serials):
+            keys = _pack_keys(hashes[rows], serials[rows], run.first)
+            places = run.keys.searchsorted(keys)
+            was_present[rows] = is_found = run.keys.take(places, mode="clip") == keys
+            run.keys[places[is_found]] |= _TOMBSTONE
+            run.n_tombstones += int(is_found.sum())
+            if 16 * run.n_tombstones > len(run.keys):
+                run.compact()
         self._runs = [run for run in self._runs if len(run.keys)]
-        self.size -= int(were_there.sum())
-        return were_there
+        self.size -= int(was_present.sum())
+        return was_present
 
     def candidates(self, hashes: Array) -> list[int]:
-        """The serial numbers of the rows with these hashes, which are best sorted."""
-        wanted, found = hashes.astype(np.uint64), [np.zeros(0, np.int64)]
+        """Return the serial numbers of the rows with these hashes. Sorted hashes are quicker."""
+        all_wanted, found = hashes.astype(np.uint64), [np.zeros(0, np.int64)]
         for run in self._runs:
-            places, mine = run.keys.searchsorted(wanted << _BITS), wanted
-            while len(places):
+            places, wanted = run.keys.searchsorted(all_wanted << _HASH_SHIFT), all_wanted
+            while len(places):  # step through the neighbouring keys that have the same hash
                 keys = run.keys.take(places, mode="clip")
-                hits = (keys >> _BITS == mine) & (places < len(run.keys))
-                living = keys[hits & (keys & _GONE == 0)]
-                found.append((living & _LOW).astype(np.int64) // 2 + run.first)
-                places, mine = places[hits] + 1, mine[hits]
-        return np.unique(np.concatenate(found)).tolist()  # type: ignore[no-any-return]
+                is_match = (keys >> _HASH_SHIFT == wanted) & (places < len(run.keys))
+                live = keys[is_match & (keys & _TOMBSTONE == 0)]
+                found.append((live & _LOW_BITS).astype(np.int64) // 2 + run.first)
+                places, wanted = places[is_match] + 1, wanted[is_match]
+        serials: list[int] = np.unique(np.concatenate(found)).tolist()
+        return serials

@@ -1,117 +1,131 @@
-"""Rows of predictions and of truths to rows of pairs."""
+"""The join as the watcher sees it: rows of predictions and truths in, and rows of pairs out."""
 
 import itertools
 import math
 import sqlite3
 import time as clock
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.errors import warn
 from streammetrics.state import State
-from streammetrics.watch.join.coverage import GIVEN_UP, MATCHED, PREDICTED, Coverage, Rate
-from streammetrics.watch.join.entries import Entries
-from streammetrics.watch.join.pairing import Half, Outcome, Pair, Pairing
+from streammetrics.watch.join.coverage import EXPIRED, MATCHED, PREDICTED, Coverage, MatchRate
+from streammetrics.watch.join.entries import EntryStore, Prediction
+from streammetrics.watch.join.pairing import Half, JoinWarning, Outcome, Pair, Pairing
 from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import CONTEST, IS_RIVAL, KEY, Rows
 
-_ODDITIES = {
-    "prediction": "Some predictions repeat an ID with another answer, and only the first counts. "
-    "If models share IDs, name the field that tells them apart in --by or --where.",
-    "truth": "Some truths differ from their ID's first, which stays. To take them as corrections, "
-    "pass --correct-within, or raise it.",
-    "evicted": "IDs are dropped before their time, as more than --max-pending wait. They count as "
-    "expired, so the figures lack late truths.",
-    "forgotten": "Matched IDs are forgotten before their time, as there are more than "
-    "--max-pending. Their repeats and corrections are not known as such.",
-}
-
 
 class Joiner:
-    """The pairing, with what it says of the coverage."""
+    """Converts between rows and the halves that `Pairing` takes, and keeps the coverage current."""
 
     def __init__(self, plan: WatchPlan, database: sqlite3.Connection, saved: State) -> None:
         assert plan.rules is not None
         self._fields, self.rules = plan.fields, plan.rules
-        # The columns of a stored prediction, after its time.
-        self._names = [IS_RIVAL, *plan.fields.of_predictions(), CONTEST, *plan.fields.against]
-        model = slice(1, 2 + len(plan.fields.groups()))
-        self.entries = Entries(database)
-        self._pairing = Pairing(self.entries, plan.rules, model, saved.get("tallies", {}))
+        # A stored prediction is its time, followed by these columns.
+        self._columns = [IS_RIVAL, *plan.fields.of_predictions(), CONTEST, *plan.fields.against]
+        # The first of them and the groups, which come next, tell the models of one ID apart.
+        model_fields = slice(1, 2 + len(plan.fields.groups()))
+        self.entries = EntryStore(database)
+        self._pairing = Pairing(self.entries, plan.rules, model_fields, saved.get("tallies", {}))
         self.coverage = Coverage(plan.calendar, saved.get("coverage"))
-        self._rate = Rate("truths,", *saved.get("rate", ()))
+        self._match_rate = MatchRate("truths", *saved.get("rate", ()))
 
     def halves(
-        self, predictions: Rows | None, truths: Rows | None, now: float
+        self, predictions: Rows | None, truths: Rows | None, watermark: float
     ) -> tuple[list[Half], Array]:
-        """In the order of their lines, with the latest time up to each."""
+        """Return the halves in the order of their lines, and the watermark at each."""
         sides = [rows for rows in (predictions, truths) if rows is not None]
-        places, times = (
-            np.concatenate(x) for x in zip(*(rows[:0:-1] for rows in sides), strict=True)
-        )
+        places = np.concatenate([rows.places for rows in sides])
+        times = np.concatenate([rows.times for rows in sides])
         order = np.argsort(places, kind="stable")
-        latest = np.empty(len(order))
-        latest[order] = np.fmax.accumulate(np.fmax(times[order], now))
-        # A truth with no time is as new as its neighbours, unless it has a source of its own.
-        guess = clock.time() if self._fields.has_truth_apart else latest
-        times = np.where(np.isnan(times), np.where(latest > -math.inf, guess, clock.time()), times)
-        stamps, n_first = times.tolist(), 0 if predictions is None else predictions.size
-        made = (
-            zip(stamps, *map(predictions.values, self._names), strict=False) if predictions else ()
-        )
+        watermarks = np.empty(len(order))
+        watermarks[order] = np.fmax.accumulate(np.fmax(times[order], watermark))
+        filled_times = self._fill_missing_times(times, watermarks).tolist()
+
+        # Until they are sorted by line, all predictions come before all truths.
+        stored_predictions: Iterator[Prediction] = iter(())
+        true_values: list[object] = []
+        if predictions is not None:
+            columns = map(predictions.values, self._columns)
+            stored_predictions = zip(filled_times, *columns, strict=False)
+            true_values += [None] * predictions.size
+        if truths is not None:
+            true_values += truths.values(self._fields.truth_key)
         halves = list(
             zip(
                 places.tolist(),
                 itertools.chain(*(rows.columns[KEY] for rows in sides)),
-                stamps,
-                latest.tolist(),
-                itertools.chain(made, itertools.repeat(None)),
-                [None] * n_first + (truths.values(self._fields.truth_key) if truths else []),
+                filled_times,
+                watermarks.tolist(),
+                itertools.chain(stored_predictions, itertools.repeat(None)),
+                true_values,
                 strict=False,
             )
         )
-        return [halves[i] for i in order.tolist()], latest[order]
+        return [halves[i] for i in order.tolist()], watermarks[order]
+
+    def _fill_missing_times(self, times: Array, watermarks: Array) -> Array:
+        """Date a truth that has no time by the events before it, or failing that by the clock."""
+        now = clock.time()
+        if self._fields.has_truth_apart:  # so its place among the predictions says nothing
+            return np.where(np.isnan(times), now, times)
+        return np.where(np.isnan(times), np.where(watermarks > -math.inf, watermarks, now), times)
 
     def take(self, halves: list[Half]) -> Outcome:
-        outcome = self._noted(self._pairing.take(halves))
-        # Truths that come before their predictions, as those with no time do, cannot match yet.
+        """Pair these halves with each other and with those that wait."""
+        outcome = self._pairing.add(halves)
+        self._record(outcome)
+        # Until the first prediction comes, no truth can match, and a low rate means nothing.
         if self.coverage.steps:
-            self._rate.add(outcome.n_met, outcome.n_truths)
+            self._match_rate.add(outcome.n_partnered, outcome.n_truths)
         return outcome
 
-    def expire(self, now: float) -> Iterator[Outcome]:
-        return map(self._noted, self._pairing.expire(now))
+    def expire(self, watermark: float) -> Iterator[Outcome]:
+        """Drop the IDs that are too old or too many, a batch at a time."""
+        for outcome in self._pairing.expire(watermark):
+            self._record(outcome)
+            yield outcome
 
-    def _noted(self, outcome: Outcome) -> Outcome:
-        for oddity in sorted(outcome.oddities):
-            warn(_ODDITIES[oddity])
-        self.coverage.add(PREDICTED, [pair[3][0] for pair in outcome.predicted])
-        self.coverage.add(MATCHED, [pair[3][0] for pair in outcome.matched])
-        given_up = [*outcome.expired, *(pair[3] for pair in outcome.defaulted)]
-        self.coverage.add(GIVEN_UP, [prediction[0] for prediction in given_up])
-        return outcome
+    def _record(self, outcome: Outcome) -> None:
+        """Give an outcome's warnings, and count its predictions in the coverage."""
+        for warning in JoinWarning:
+            if warning in outcome.warnings:
+                warn(warning.value)
+        self.coverage.add(PREDICTED, [prediction[0] for _, _, _, prediction in outcome.predicted])
+        self.coverage.add(MATCHED, [prediction[0] for _, _, _, prediction in outcome.matched])
+        expired = [*outcome.expired, *(prediction for _, _, _, prediction in outcome.defaulted)]
+        self.coverage.add(EXPIRED, [prediction[0] for prediction in expired])
 
     def rows(self, pairs: Sequence[Pair]) -> Rows:
+        """Return pairs as rows, each at the time of its prediction."""
         places, keys, truths, predictions = zip(*pairs, strict=True)
-        times, *values = itertools.zip_longest(*predictions)  # those of other contests may differ
-        columns: dict[str, Any] = {name: [None] * len(pairs) for name in self._fields.against}
-        for name, column in reversed([*zip(self._names, values, strict=False)]):
+        # A prediction that was stored under another challenger may have fewer or more columns.
+        times, *values = itertools.zip_longest(*predictions)
+        columns: dict[str, list[object]] = {
+            name: [None] * len(pairs) for name in self._fields.against
+        }
+        # If a name occurs twice, its first column holds.
+        for name, column in reversed([*zip(self._columns, values, strict=False)]):
             columns[name] = list(column)
         columns |= {KEY: list(keys), self._fields.truth_key: list(truths)}
         return Rows(columns, np.array(times, float), np.array(places))
 
     def tallies(self) -> dict[str, int]:
-        """Without those that cannot have happened, or that are a warning in themselves."""
-        rules, tallies = self.rules, self._pairing.tallies.items()
-        unused = {"corrected": rules.correct_within, "defaulted": rules.default, "evicted": None}
-        return {f"n_{name}": n for name, n in tallies if n or unused.get(name, True) is not None}
+        """Return the tallies to show. Those of unused options and of evictions are hidden at 0."""
+        is_shown_at_zero = {
+            "corrected": self.rules.correct_within is not None,
+            "defaulted": self.rules.default is not None,
+            "evicted": False,
+        }
+        tallies = self._pairing.tallies.items()
+        return {f"n_{name}": n for name, n in tallies if n or is_shown_at_zero.get(name, True)}
 
     def state(self) -> State:
         return {
             "tallies": self._pairing.tallies,
             "coverage": self.coverage.state(),
-            "rate": [self._rate.state()],
+            "rate": [self._match_rate.state()],
         }
