@@ -1,4 +1,4 @@
-"""Alerts for real drops. `detector.py` has the method and its proof."""
+"""An alarm that tests every event against a reference. `detector.py` has the method and proof."""
 
 import datetime
 import math
@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from streammetrics.accumulators.single import Accumulator
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Label
 from streammetrics.core.kind import Kind
 from streammetrics.core.recorder import Recorder
 from streammetrics.core.rows import screen
@@ -16,32 +16,46 @@ from streammetrics.errors import show
 from streammetrics.inputs.amounts import read_counts
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.labels import Coded
-from streammetrics.inputs.times import as_datetime64, read_times, require_believable
+from streammetrics.inputs.times import read_times, require_believable
 from streammetrics.monitor import detector
-from streammetrics.monitor.detector import NO_EVENT, Detectors
+from streammetrics.monitor.calendars import as_utc
+from streammetrics.monitor.detector import NO_EVENT, EDetectors
 from streammetrics.public import public
 from streammetrics.state import State, Stored, tally_in
 from streammetrics.stats.intervals import upper_bound
 from streammetrics.stats.uncertainty import unweighted
 from streammetrics.undo import Undo
 
-REFERENCE_RISK = 0.05  # that the reference flatters the model by more than is allowed for
-MAX_CLASSES = 100_000
-MAX_COUNTED = 10_000_000  # events that the counts of one batch may stand for
+_REFERENCE_ALPHA = 0.05  # the chance that any true error rate is above the reference's bound for it
+_MAX_CLASSES = 100_000
+_MAX_BATCH_EVENTS = 10_000_000  # that the rows of one batch may stand for, with `count`
 _ALERTS_KEPT = 1000
 _NO_TIME = np.array([math.nan])
 
 
 @public
 class Alert(NamedTuple):
-    """A drop. Events are numbered from 0, and times are UTC, or None if none were given."""
+    """A drop, as `DropAlarm` reports it.
 
-    metric: str  # "accuracy", "recall" or "precision"
-    label: Any  # the class, or None for accuracy
-    before: float  # in the reference
-    after: float  # since the drop began
-    since: int  # about the event at which it began
-    event: int  # the event that raised the alert
+    Attributes
+    ----------
+    metric : {"accuracy", "recall", "precision"}
+    label : label or None
+        The class, or None for accuracy.
+    before, after : float
+        The metric in the reference, and over the events since the drop began.
+    since, event : int
+        The event near which the drop began, and the one that raised the alert, counted from 0.
+    since_time, time : datetime or None
+        The times of those two events in UTC, if events had times.
+    """
+
+    metric: str
+    label: Any
+    before: float
+    after: float
+    since: int
+    event: int
     since_time: datetime.datetime | None = None
     time: datetime.datetime | None = None
 
@@ -55,8 +69,19 @@ class Alert(NamedTuple):
         return f"{what} {change}, starting near {start}; raised at {end}"
 
 
-class Drops(Sink):
-    """The inside of a `DropAlarm`: its detectors, and what they have raised."""
+class _AlertRecord(NamedTuple):
+    """An `Alert` as it is stored, with its stream's index, and times in epoch seconds."""
+
+    stream: int
+    after: float
+    since: int
+    event: int
+    since_time: float | None
+    time: float | None
+
+
+class DropDetector(Sink):
+    """The inside of a `DropAlarm`: its e-detectors, and the alerts that they have raised."""
 
     rank: ClassVar[int] = 1
     needs_order: ClassVar[bool] = True
@@ -66,17 +91,18 @@ class Drops(Sink):
         super().__init__(reference.kind)
         self._reference, self._classes = reference, reference.counts.classes()
         totals = unweighted(reference.counts).totals()
-        if (k := len(self._classes)) > MAX_CLASSES:
-            raise ValueError(f"reference has {k:,} classes; the limit is {MAX_CLASSES:,}.")
-        hits = np.concatenate([[totals.tp.sum()], totals.tp, totals.tp])
+        if (k := len(self._classes)) > _MAX_CLASSES:
+            raise ValueError(f"reference has {k:,} classes; the limit is {_MAX_CLASSES:,}.")
+        correct = np.concatenate([[totals.tp.sum()], totals.tp, totals.tp])
         trials = np.concatenate([totals.total, totals.actual, totals.predicted])
-        risks = REFERENCE_RISK * np.repeat(detector.STREAM_SHARES / [1, k, k], [1, k, k])
-        self._before = hits / np.maximum(trials, 1)
-        self.detectors = Detectors(upper_bound(trials - hits, trials, risks), false_alarm_every)
-        self._places = {label: place for place, label in enumerate(self._classes)}
+        # Clopper-Pearson bounds, which all hold together by a weighted Bonferroni correction.
+        alphas = _REFERENCE_ALPHA * np.repeat(detector.STREAM_WEIGHTS / [1, k, k], [1, k, k])
+        bounds = upper_bound(trials - correct, trials, alphas)
+        self.detectors = EDetectors(bounds, false_alarm_every)
+        self._reference_values = correct / np.maximum(trials, 1)
+        self._class_index = {label: index for index, label in enumerate(self._classes)}
         self.n_events = 0
-        # Each is a stream, followed by the last five fields of its alert.
-        self.raised: list[list[Any]] = []
+        self.records: list[_AlertRecord] = []
 
     @property
     def model(self) -> Recorder[Kind]:
@@ -89,7 +115,7 @@ class Drops(Sink):
         self.check(batch, undo)
 
     def check(self, batch: Batch, outer: Undo | None = None) -> list[Alert]:
-        """Like `feed`, and returns the new alerts."""
+        """Feed a batch, and return the new alerts."""
         if batch.weights is not None:
             raise ValueError("An alarm takes no weights: its guarantee is about single events.")
         if not batch.size:
@@ -99,82 +125,95 @@ class Drops(Sink):
         ]
         labels = [part for part in parts if isinstance(part, Coded)]
         counts = [] if batch.counts is None else [read_counts(batch.counts)]
-        true, pred = map(self._placed, labels)
-        # Two labels that are both new to the reference may still be the same.
+        true, pred = map(self._class_indices, labels)
+        # All labels that the reference lacks have one index. Where two of them differ, the
+        # prediction gets the next index, so that it counts as wrong.
         unknown = len(self._classes)
         if len(both := ((true == unknown) & (pred == unknown)).nonzero()[0]):
             pairs = zip(*(part.take(both).tolist() for part in labels), strict=True)
             pred[both] += [t != p for t, p in pairs]
-        if labels[1].absent is not None:  # no class, and not the truth either
+        if labels[1].absent is not None:  # a missing prediction is wrong, and of no class
             pred = np.where(labels[1].absent, unknown + (true == unknown), pred)
         if screened := screen(self.kind, [*parts, *counts], self.kind.ignored(parts[0])):
             true[np.delete(np.arange(batch.size), screened.kept)] = NO_EVENT
         times = np.full(batch.size, np.nan) if batch.times is None else np.array(batch.times)
         require_believable(times, None)
-        order = _interleaved(counts[0].values, times) if counts else slice(None)
+        order = _interleave(counts[0].values, times) if counts else slice(None)
         return self._scan(true[order], pred[order], times[order], outer)
 
     def check_one(self, true: Any, pred: Any) -> list[Alert] | None:
-        """The new alerts of an event, or None if its labels are not simply those of classes."""
+        """Feed one event on the fast path. Returns None if its labels must go through `check`."""
         if type(true) is type(pred) is self.model.counts.labels.value_type:
-            places = self._places.get(true), self._places.get(pred)
-            if None not in places:
-                return self._scan(np.array(places[:1]), np.array(places[1:]), _NO_TIME, None)
+            indices = self._class_index.get(true), self._class_index.get(pred)
+            if None not in indices:
+                return self._scan(np.array(indices[:1]), np.array(indices[1:]), _NO_TIME, None)
         return None
 
-    def _placed(self, coded: Coded) -> Array:
+    def _class_indices(self, coded: Coded) -> Array:
+        """Return each label's index among the classes, or their number if it is none of them."""
         codes, values = coded.codes, coded.values
         if values is None:
             distinct, codes = np.unique(codes, return_inverse=True)
             values = distinct.tolist()
-        places = [self._places.get(value, len(self._classes)) for value in (*values, None)]
-        return np.array(places).take(codes, mode="clip")
+        indices = [self._class_index.get(value, len(self._classes)) for value in (*values, None)]
+        return np.array(indices).take(codes, mode="clip")
 
     def _scan(self, true: Array, pred: Array, times: Array, outer: Undo | None) -> list[Alert]:
-        records, done = list[list[Any]](), 0
+        records, n_done = list[_AlertRecord](), 0
         with self.lock, Undo(outer) as undo:
-            undo.keep(self, "n_events", "raised")
+            undo.keep(self, "n_events", "records")
             self.detectors.protect(true, pred, undo)
-            while done < len(true):
-                fed = self.detectors.scan(true[done:], pred[done:], times[done:], self.n_events)
-                done, self.n_events = done + fed, self.n_events + fed
-                for stream, drop in self.detectors.raised():
-                    after = float(1 - drop[detector.ERRORS] / drop[detector.EVENTS])
-                    self.detectors.current[stream] = after
-                    events = int(drop[detector.SINCE]), self.n_events - 1
-                    moments = drop[detector.SINCE_TIME], times[done - 1]
-                    stamps = (None if math.isnan(moment) else float(moment) for moment in moments)
-                    records.append([stream, after, *events, *stamps])
+            while n_done < len(true):
+                n_fed = self.detectors.scan(
+                    true[n_done:], pred[n_done:], times[n_done:], self.n_events
+                )
+                n_done, self.n_events = n_done + n_fed, self.n_events + n_fed
+                for stream, drop in self.detectors.take_raised():
+                    records.append(self._record_drop(stream, drop, times[n_done - 1]))
             if records:
-                self.raised = (self.raised + records)[-_ALERTS_KEPT:]
-            return [self.alert(*record) for record in records]
+                self.records = (self.records + records)[-_ALERTS_KEPT:]
+            return [self.alert(record) for record in records]
+
+    def _record_drop(self, stream: int, drop: Array, time: float) -> _AlertRecord:
+        """Describe the drop that the latest event revealed, and start its moving average."""
+        after = float(1 - drop[detector.ERRORS] / drop[detector.EVENTS])
+        self.detectors.recent_values[stream] = after
+        since, since_time = int(drop[detector.SINCE]), drop[detector.SINCE_TIME]
+        start, end = (None if math.isnan(x) else float(x) for x in (since_time, time))
+        return _AlertRecord(stream, after, since, self.n_events - 1, start, end)
 
     def active(self) -> list[tuple[Alert, float]]:
-        """The alerts that have not recovered, each with its metric's value of late."""
+        """Return the alerts that have not recovered, each with its metric's recent value."""
         with self.lock:
-            latest, found = {record[0]: record for record in self.raised}, self.detectors
-            streams = (stream for stream in latest if found.states[stream] != detector.QUIET)
-            return [(self.alert(*latest[x]), float(found.current[x])) for x in streams]
+            latest = {record.stream: record for record in self.records}
+            return [
+                (self.alert(record), float(self.detectors.recent_values[stream]))
+                for stream, record in latest.items()
+                if self.detectors.states[stream] != detector.QUIET
+            ]
 
-    def alert(self, stream: int, after: float, since: int, event: int, *moments: Any) -> Alert:
-        side, place = divmod(stream - 1, len(self._classes))
-        metric = ("recall", "precision")[side] if stream else "accuracy"
-        label, before = self._classes[place] if stream else None, float(self._before[stream])
-        since_time, time = (
-            None if moment is None else as_datetime64(moment).item().replace(tzinfo=datetime.UTC)
-            for moment in moments
-        )
-        return Alert(metric, label, before, after, since, event, since_time, time)
+    def alert(self, record: _AlertRecord) -> Alert:
+        """Return a stored record as users see it."""
+        metric = "accuracy"
+        label: Label | None = None
+        if record.stream:
+            is_precision, index = divmod(record.stream - 1, len(self._classes))
+            metric, label = "precision" if is_precision else "recall", self._classes[index]
+        before = float(self._reference_values[record.stream])
+        start, end = (None if x is None else as_utc(x) for x in (record.since_time, record.time))
+        return Alert(metric, label, before, record.after, record.since, record.event, start, end)
 
 
-def _interleaved(counts: Array, times: Array) -> Array:
-    """The row of each event that rows with counts stand for.
+def _interleave(counts: Array, times: Array) -> Array:
+    """Expand rows with counts into single events, and return the row of each event.
 
     A summary does not say in which order its events came, and all its errors in a row would look
     like a drop. So the events of neighbouring rows with one time are spread evenly.
     """
-    if counts.sum() > MAX_COUNTED:
-        raise ValueError(f"An alarm takes {MAX_COUNTED:,} events at a time. Split the counts.")
+    if counts.sum() > _MAX_BATCH_EVENTS:
+        raise ValueError(
+            f"An alarm takes {_MAX_BATCH_EVENTS:,} events at a time. Split the counts."
+        )
     rows, stamps = np.repeat(np.arange(len(counts)), counts), np.nan_to_num(times)
     nth = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
     moment = np.cumsum(np.append(False, stamps[1:] != stamps[:-1]))
@@ -184,10 +223,21 @@ def _interleaved(counts: Array, times: Array) -> Array:
 class DropAlarm(Stored, kind="DropAlarm"):
     """Raises an alert when accuracy, or a class's recall or precision, is below the reference's.
 
-    While none is, false alerts come at most once in `false_alarm_every` events on average, over
-    all classes together and however often you look. That needs independent errors, and holds for
-    95% of references: their own sampling error is allowed for up to that level.
+    Parameters
+    ----------
+    reference : Accumulator
+        Unweighted counts of normal traffic.
+    false_alarm_every : float
+        While no metric has dropped, false alerts come at most once in this many events on average,
+        over all classes together and however often you look.
 
+    Notes
+    -----
+    That guarantee needs independent errors. It holds for 95% of references, because their own
+    sampling error is allowed for up to that level.
+
+    Examples
+    --------
     >>> reference = Accumulator().update([0, 1] * 500, [0, 1] * 450 + [1, 0] * 50)
     >>> print(DropAlarm(reference).update([0, 1] * 60, [0, 1] * 40 + [0, 0] * 20)[0])
     recall of 1 fell from 0.900 to 0.000, starting near event 81; raised at event 101
@@ -200,16 +250,16 @@ class DropAlarm(Stored, kind="DropAlarm"):
         if not isinstance(every, int | float | np.number) or not 10 <= every <= 1e100:
             raise ValueError(f"false_alarm_every must be at least 10 events, not {show(every)}.")
         self._reference = reference.copy()
-        self._sink = Drops(self._reference._sink, float(every))
+        self._sink = DropDetector(self._reference._sink, float(every))
 
     @property
     def alerts(self) -> list[Alert]:
         """The alerts so far, oldest first; at most the last thousand."""
-        return [self._sink.alert(*record) for record in self._sink.raised]
+        return [self._sink.alert(record) for record in self._sink.records]
 
     @property
     def active(self) -> list[Alert]:
-        """Those of `alerts` whose metric has not recovered. Until it has, it raises no other."""
+        """The alerts whose metric has not recovered. Until it has, it raises no further alert."""
         return [alert for alert, _ in self._sink.active()]
 
     def update(
@@ -235,21 +285,22 @@ class DropAlarm(Stored, kind="DropAlarm"):
                 "reference": self._reference,
                 "false_alarm_every": sink.detectors.threshold,
                 "n_events": sink.n_events,
-                "figures": sink.detectors.figures.copy(),
+                "figures": sink.detectors.statistics.copy(),
                 "states": sink.detectors.states.copy(),
-                "alerts": sink.raised,
+                "alerts": list(map(list, sink.records)),
             }
 
     @classmethod
     def _restore(cls, state: State) -> Self:
-        sink = (alarm := cls(state["reference"], state["false_alarm_every"]))._sink
-        detectors = sink.detectors
-        detectors.figures[:], detectors.states[:] = state["figures"], state["states"]
-        if not np.isin(detectors.states, [detector.QUIET, *range(len(detector.ODDS))]).all():
+        alarm = cls(state["reference"], state["false_alarm_every"])
+        sink, detectors = alarm._sink, alarm._sink.detectors
+        detectors.statistics[:], detectors.states[:] = state["figures"], state["states"]
+        if not np.isin(detectors.states, [detector.QUIET, *range(len(detector.ODDS_RATIOS))]).all():
             raise ValueError("its detectors are in no known state")
-        sink.n_events, sink.raised = tally_in(state, "n_events"), state["alerts"]
-        for stream, after, *_ in sink.raised:  # gauges are not stored, and start from the alert
-            detectors.current[stream] = after
+        sink.n_events = tally_in(state, "n_events")
+        sink.records = [_AlertRecord(*fields) for fields in state["alerts"]]
+        for record in sink.records:  # Moving averages are not stored, and start from the alert.
+            detectors.recent_values[record.stream] = record.after
         return alarm
 
     def __repr__(self) -> str:

@@ -13,32 +13,47 @@ import numpy as np
 from streammetrics.arrays import Array
 from streammetrics.errors import show, warn
 from streammetrics.inputs import times
+from streammetrics.state import State
 
 HOUR, DAY, WEEK = 3600, 86400, 604800
 _MONTH = 30.436875 * DAY  # on average
-_MONDAY = 4 * DAY  # the first after the epoch
+_FIRST_MONDAY = 4 * DAY  # after the epoch
 _EPOCH = datetime.datetime(1970, 1, 1)
-_FAR = times.EARLIEST + 2 * DAY, times.LATEST - 2 * DAY  # beyond which a zone's dates overflow
+# Outside these times, converting to a time zone would overflow.
+_EARLIEST, _LATEST = times.EARLIEST + 2 * DAY, times.LATEST - 2 * DAY
 
 
 def length_of(value: Any, argument: str) -> tuple[float, int]:
-    """A duration in seconds, and in months if it is given so."""
-    found = re.fullmatch(r"\s*([1-9]\d{0,3})\s*mo\s*", value) if isinstance(value, str) else None
-    return (
-        (int(found[1]) * _MONTH, int(found[1])) if found else (times.duration(value, argument), 0)
-    )
+    """Return a duration in seconds, and its number of months if it is given as in "3mo"."""
+    if isinstance(value, str) and (match := re.fullmatch(r"\s*([1-9]\d{0,3})\s*mo\s*", value)):
+        return int(match[1]) * _MONTH, int(match[1])
+    return times.duration(value, argument), 0
+
+
+def as_utc(seconds: float) -> datetime.datetime:
+    """Return epoch seconds as a datetime in UTC."""
+    moment: datetime.datetime = times.as_datetime64(seconds).item()
+    return moment.replace(tzinfo=datetime.UTC)
+
+
+def _as_naive(seconds: float) -> datetime.datetime:
+    return _EPOCH + datetime.timedelta(seconds=min(max(seconds, _EARLIEST), _LATEST))
 
 
 @dataclass(frozen=True)
 class Calendar:
-    """Steps from the epoch or, in a zone, by its wall clock, with weeks from Monday."""
+    """Numbered steps of time, counted from the epoch.
 
-    step: float  # in seconds; a local day or a month is only about so long
+    With a time zone, steps of over an hour follow its wall clock, and weeks start on Monday.
+    """
+
+    step: float  # in seconds; for a local day or a month, this is the average
     months: int = 0
     tz: str | None = None
 
     @classmethod
     def of(cls, step: Any, tz: Any) -> "Calendar":
+        """Return the calendar for a user's `step` and `tz`."""
         name = getattr(tz, "key", tz)
         try:
             if name is not None:
@@ -47,13 +62,17 @@ class Calendar:
             raise ValueError(f"{show(tz)} is no time zone. Name one as in Europe/Paris.") from None
         return cls(*length_of(step, "step"), name)
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> State:
+        """Return the arguments from which `of` makes this calendar."""
         step = f"{self.months}mo" if self.months else self.step
         return {"step": step, "tz": self.tz}
 
     @functools.cached_property
-    def _is_even(self) -> bool:
-        """A wall clock repeats and skips hours, so it cuts no steps as short as those."""
+    def _is_uniform(self) -> bool:
+        """Whether all steps have the same length.
+
+        Steps of up to an hour ignore the zone, because its wall clock repeats and skips hours.
+        """
         return not self.months and (self.tz is None or self.step <= HOUR)
 
     @property
@@ -62,15 +81,15 @@ class Calendar:
         return self.tz is not None and bool(self.months or not self.step % DAY)
 
     def wall_clock(self, seconds: float) -> float:
-        """What the zone's clock shows then, as if that were UTC."""
+        """Return what the zone's clock shows at an instant, as if that reading were in UTC."""
         if self.tz is None:
             return seconds
-        moment = _EPOCH + datetime.timedelta(seconds=min(max(seconds, _FAR[0]), _FAR[1]))
+        moment = _as_naive(seconds)
         local = moment.replace(tzinfo=datetime.UTC).astimezone(zoneinfo.ZoneInfo(self.tz))
         return seconds + (local.replace(tzinfo=None) - moment).total_seconds()
 
     def instant(self, text: str, argument: str) -> float:
-        """A date or time that a person typed, which is local unless it has an offset."""
+        """Parse a date or time that a person typed. It is local unless it has an offset."""
         try:
             moment = datetime.datetime.fromisoformat(text.strip())
         except ValueError:
@@ -81,22 +100,23 @@ class Calendar:
         return moment.replace(tzinfo=zone).timestamp()
 
     def start(self, index: int) -> float:
-        if self._is_even:
+        """Return when a step begins, in epoch seconds."""
+        if self._is_uniform:
             return index * self.step
         if self.months:
             wall = float(np.datetime64(index * self.months, "M").astype("M8[s]").astype(int))
         else:
-            wall = index * self.step + _MONDAY * (not self.step % WEEK)
+            wall = index * self.step + (0 if self.step % WEEK else _FIRST_MONDAY)
         if self.tz is None:
             return wall
-        moment = _EPOCH + datetime.timedelta(seconds=min(max(wall, _FAR[0]), _FAR[1]))
-        offset = zoneinfo.ZoneInfo(self.tz).utcoffset(moment)
+        offset = zoneinfo.ZoneInfo(self.tz).utcoffset(_as_naive(wall))
         return wall - (offset or datetime.timedelta()).total_seconds()
 
     def index(self, seconds: float) -> int:
-        if self._is_even:
+        """Return the step that holds an instant."""
+        if self._is_uniform:
             return math.floor(seconds / self.step)
-        index = math.floor(self.wall_clock(seconds) / self.step)  # which is near
+        index = math.floor(self.wall_clock(seconds) / self.step)  # a first guess
         while self.start(index) > seconds:
             index -= 1
         while self.start(index + 1) <= seconds:
@@ -104,8 +124,8 @@ class Calendar:
         return index
 
     def indices(self, at: Array) -> Array:
-        """The step of each instant, as floats."""
-        if self._is_even:
+        """Return the step of each instant, as floats."""
+        if self._is_uniform:
             return np.asarray(np.floor(at / self.step))
         first, last = self.index(float(at.min())), self.index(float(at.max()))
         if last > first and self.tz is not None and not (at % DAY).any():

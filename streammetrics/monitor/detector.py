@@ -1,10 +1,14 @@
 """Mixture Shiryaev-Roberts e-detectors on streams of right and wrong predictions.
 
-A stream errs with probability at most p. For odds r > 1, the likelihood ratio of one event,
-r^wrong / (1 - p + r p), then has a mean of at most 1. Each event stakes a total of 1 on "the
-drop starts here", shared among the odds and the streams that it belongs to, and every stake is
-multiplied by all later ratios. The sum of all stakes after n events has a mean of at most n, and
-an alert takes a sum of `threshold`. So n events give at most n / threshold false alerts on average.
+The method is that of Shin, Ramdas and Rinaldo, "E-detectors: a nonparametric framework for
+sequential change detection" (2022).
+
+Without a drop, a stream errs with probability at most p. For an odds ratio r > 1, the likelihood
+ratio of one event, r^wrong / (1 - p + r p), then has a mean of at most 1. Each event stakes a total
+of 1 on "the drop starts here", shared among the odds ratios and the streams that it belongs to, and
+every stake is multiplied by all later likelihood ratios. The sum of all stakes after n events has a
+mean of at most n, and an alert takes a sum of `threshold`. So n events give at most n / threshold
+false alerts on average.
 """
 
 import numpy as np
@@ -13,27 +17,36 @@ from streammetrics.arrays import Array
 from streammetrics.kernels.jit import inline, kernel
 from streammetrics.undo import Undo
 
-ODDS = np.array([1.25, 1.6, 2.2, 3.5, 8, 40])
-_ODDS_SHARES = np.array([0.15, 0.45, 0.2, 0.1, 0.05, 0.05])
-STREAM_SHARES = np.array([0.8, 0.1, 0.1])  # accuracy, a recall, a precision
+# The sizes of drop that the mixture bets on, and its weight on each.
+ODDS_RATIOS = np.array([1.25, 1.6, 2.2, 3.5, 8, 40])
+_ODDS_WEIGHTS = np.array([0.15, 0.45, 0.2, 0.1, 0.05, 0.05])
+# An event's stake is shared among accuracy, its true class's recall and its prediction's precision.
+STREAM_WEIGHTS = np.array([0.8, 0.1, 0.1])
 
-# Per stream and odds. The last five describe the stretch that a CUSUM takes for the drop.
-STAKE, RATIO, EVENTS, ERRORS, SINCE, SINCE_TIME = range(6)
-MEMORY = 500  # events, over which the current rate of a stream that has fired fades
-NO_EVENT = -1  # in place of a true class
-QUIET, RAISED = -1, -2  # otherwise a stream's state is the index of the odds that it fired at
+# The statistics of each stream and odds ratio. STAKE is the Shiryaev-Roberts sum, which raises the
+# alert. CUSUM is the likelihood ratio of Page's test, which only dates the drop: the other four
+# describe the events since it last started again.
+STAKE, CUSUM, EVENTS, ERRORS, SINCE, SINCE_TIME = range(6)
+_EWMA_EVENTS = 500  # After an alert, a stream's value is a moving average over about this many.
+NO_EVENT = -1  # in place of the true class, for a row that is skipped
+# A stream is quiet, or has been raised by the latest event. From then until it recovers, its state
+# is the index of the odds ratio that had the most evidence.
+QUIET, _RAISED = -1, -2
 
 
 @inline
-def _watch(row: Array, bound: float, wrong: bool, share: float, event: int, time: float) -> float:
+def _update_stream(
+    row: Array, bound: float, wrong: bool, weight: float, event: int, time: float
+) -> float:
+    """Add an event to the statistics of a quiet stream, and return the sum of its stakes."""
     total = 0.0
-    for j in range(len(ODDS)):
-        ratio = (ODDS[j] if wrong else 1.0) / (1 + (ODDS[j] - 1) * bound)
-        if row[j, RATIO] <= 1:
-            row[j, RATIO], row[j, EVENTS], row[j, ERRORS] = 1, 0, 0
+    for j in range(len(ODDS_RATIOS)):
+        ratio = (ODDS_RATIOS[j] if wrong else 1.0) / (1 + (ODDS_RATIOS[j] - 1) * bound)
+        if row[j, CUSUM] <= 1:
+            row[j, CUSUM], row[j, EVENTS], row[j, ERRORS] = 1, 0, 0
             row[j, SINCE], row[j, SINCE_TIME] = event, time
-        row[j, STAKE] = (row[j, STAKE] + share * _ODDS_SHARES[j]) * ratio
-        row[j, RATIO] *= ratio
+        row[j, STAKE] = (row[j, STAKE] + weight * _ODDS_WEIGHTS[j]) * ratio
+        row[j, CUSUM] *= ratio
         row[j, EVENTS] += 1
         row[j, ERRORS] += wrong
         total += row[j, STAKE]
@@ -48,46 +61,53 @@ def _scan(
     first_event: int,
     bounds: Array,
     threshold: float,
-    figures: Array,
+    statistics: Array,
     states: Array,
-    current: Array,
+    recent_values: Array,
 ) -> int:
-    """Feed events up to the first that raises a stream; return how many were fed."""
+    """Feed events up to the first that raises an alert, and return how many were fed."""
     n_classes = len(bounds) // 2
     for i in range(len(true)):
         if true[i] < 0:
             continue
         wrong, raised = true[i] != pred[i], False
-        for kind in range(3):
+        for kind in range(3):  # accuracy, recall and precision
             place = 0 if kind == 0 else true[i] if kind == 1 else pred[i]
-            if place >= n_classes:
+            if place >= n_classes:  # a class that the reference lacks
                 continue
-            s = 0 if kind == 0 else 1 + (kind - 1) * n_classes + place
-            j = states[s]
+            stream = 0 if kind == 0 else 1 + (kind - 1) * n_classes + place
+            j = states[stream]
             if j == QUIET:
-                share, event = STREAM_SHARES[kind], first_event + i
-                if _watch(figures[s], bounds[s], wrong, share, event, times[i]) >= threshold:
-                    states[s], raised = RAISED, True
+                weight, event = STREAM_WEIGHTS[kind], first_event + i
+                stakes = _update_stream(
+                    statistics[stream], bounds[stream], wrong, weight, event, times[i]
+                )
+                if stakes >= threshold:
+                    states[stream], raised = _RAISED, True
                 continue
-            current[s] += (1 - wrong - current[s]) / MEMORY
-            # A stream that has fired rests until the evidence, capped here, has drained away.
-            ratio = (ODDS[j] if wrong else 1.0) / (1 + (ODDS[j] - 1) * bounds[s])
-            figures[s, j, STAKE] = min(figures[s, j, STAKE] * ratio, threshold)
-            if figures[s, j, STAKE] < 1:
-                states[s], figures[s] = QUIET, 0
+            recent_values[stream] += (1 - wrong - recent_values[stream]) / _EWMA_EVENTS
+            # After an alert, the stake is capped at the threshold. The stream has recovered once
+            # right predictions have brought it below 1.
+            ratio = (ODDS_RATIOS[j] if wrong else 1.0) / (1 + (ODDS_RATIOS[j] - 1) * bounds[stream])
+            statistics[stream, j, STAKE] = min(statistics[stream, j, STAKE] * ratio, threshold)
+            if statistics[stream, j, STAKE] < 1:
+                states[stream], statistics[stream] = QUIET, 0
         if raised:
             return i + 1
     return len(true)
 
 
-class Detectors:
-    """Stream 0 is accuracy; then come each class's recall, and each class's precision."""
+class EDetectors:
+    """The e-detectors of all streams: accuracy, then each class's recall, then each precision.
+
+    `bounds` has the highest error rate that each stream can have without a drop.
+    """
 
     def __init__(self, bounds: Array, threshold: float) -> None:
         self.bounds, self.threshold = bounds, threshold
-        self.figures: Array = np.zeros((len(bounds), len(ODDS), 6))
+        self.statistics: Array = np.zeros((len(bounds), len(ODDS_RATIOS), 6))
         self.states: Array = np.full(len(bounds), QUIET, np.int64)
-        self.current: Array = np.zeros(len(bounds))
+        self.recent_values: Array = np.zeros(len(bounds))  # moving averages of the streams in alert
 
     def protect(self, true: Array, pred: Array, undo: Undo) -> None:
         """Let `undo` restore the streams that these events belong to."""
@@ -95,22 +115,22 @@ class Detectors:
         if len(self.bounds) > 256 + 2 * len(true):
             k = len(self.bounds) // 2
             streams = np.concatenate([[0], 1 + true.clip(0, k - 1), 1 + k + pred.clip(0, k - 1)])
-        for array in (self.figures, self.states, self.current):
+        for array in (self.statistics, self.states, self.recent_values):
             undo.add(array.__setitem__, streams, array[streams].copy())
 
     def scan(self, true: Array, pred: Array, times: Array, first_event: int) -> int:
-        """Feed events until one raises a stream, and return how many were fed.
+        """Feed events until one raises an alert, and return how many were fed.
 
         Classes past the last have no streams of their own, and a truth may be `NO_EVENT`.
         """
-        rest = self.bounds, self.threshold, self.figures, self.states, self.current
+        rest = self.bounds, self.threshold, self.statistics, self.states, self.recent_values
         return _scan(true, pred, times, first_event, *rest)
 
-    def raised(self) -> list[tuple[int, Array]]:
-        """The streams that the last event raised, each with the figures of its likeliest drop."""
-        found = []
-        for stream in (self.states == RAISED).nonzero()[0].tolist():
-            best = self.figures[stream, :, STAKE].argmax()
-            found.append((stream, self.figures[stream, best].copy()))
-            self.states[stream], self.figures[stream, best, STAKE] = best, self.threshold
-        return found
+    def take_raised(self) -> list[tuple[int, Array]]:
+        """Put the streams just raised in alert, and return each with its likeliest drop."""
+        drops = []
+        for stream in (self.states == _RAISED).nonzero()[0].tolist():
+            best = self.statistics[stream, :, STAKE].argmax()
+            drops.append((stream, self.statistics[stream, best].copy()))
+            self.states[stream], self.statistics[stream, best, STAKE] = best, self.threshold
+        return drops

@@ -1,14 +1,13 @@
 """The inside of a `HistoryAlarm`: the latest panes, each judged when a later one begins."""
 
-import datetime
 import itertools
 import math
 import time as clock
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Label
 from streammetrics.core.events import Event
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Kind
@@ -17,19 +16,24 @@ from streammetrics.errors import renumbered
 from streammetrics.inputs import times
 from streammetrics.inputs.amounts import read_counts
 from streammetrics.inputs.batch import Batch
-from streammetrics.monitor.calendars import Calendar
+from streammetrics.monitor.calendars import Calendar, as_utc
 from streammetrics.monitor.history.baseline import SPANS, Sums, seasons
-from streammetrics.monitor.history.incidents import OPENED, RESOLVED, Incident, Judge, Verdict
+from streammetrics.monitor.history.incidents import (
+    OPENED,
+    RESOLVED,
+    Incident,
+    IncidentTests,
+)
 from streammetrics.monitor.history.signals import Signals
 from streammetrics.monitor.panes import Panes
 from streammetrics.undo import Undo
 
-_KEPT = 1000  # changes of incidents
-_MEMORY = SPANS[-1]
+_RECORDS_KEPT = 1000
+_PANES_KEPT = SPANS[-1]
 
 
 class Notice(NamedTuple):
-    """An incident as it is stored. Panes go by their index, and figures are losses."""
+    """An `Incident` as it is stored, with indices for names and times, and losses for metrics."""
 
     state: str
     row: int
@@ -37,27 +41,36 @@ class Notice(NamedTuple):
     expected: float
     value: float
     since: int  # the first pane of the drop
-    pane: int  # the one that was judged
-    level_since: int  # the first pane of the drop's present level
-    n_panes: int  # that the figures are of
+    pane: int  # the pane that was judged
+    level_since: int  # the first pane at the drop's present level
+    n_panes: int  # how many panes `expected` and `value` cover
 
 
 class SeasonalDetector(Panes):
-    """Whatever changes here is replaced and never altered, so that `Undo` only keeps names."""
+    """A window of the latest panes that tests for incidents whenever a pane closes.
+
+    Its lists and arrays are replaced and never changed in place, so `Undo.keep` can restore them.
+    """
 
     needs_order: ClassVar[bool] = True
 
     def __init__(
-        self, kind: Kind, calendar: Calendar, max_ahead: Any, signals: Signals, judge: Judge
+        self,
+        kind: Kind,
+        calendar: Calendar,
+        max_ahead: float | None,
+        signals: Signals,
+        tests: IncidentTests,
     ) -> None:
-        super().__init__(kind, calendar, _MEMORY, max_ahead, decays=False)
-        self.signals, self.judge = signals, judge
-        self.notices: list[Notice] = []
-        self.current: Notice | None = None  # the open incident, with its latest figures
-        self.n_notices = self.n_opened = 0
-        # The sums of the open incident's panes that have left the window.
-        self.gone: Array = np.zeros((3, *judge.normal.levels.shape[1:]))
-        self._read: dict[int, tuple[float, Array]] = {}
+        super().__init__(kind, calendar, _PANES_KEPT, max_ahead, decays=False)
+        self.signals, self.judge = signals, tests
+        self.records: list[Notice] = []  # the latest transitions
+        self.open_incident: Notice | None = None  # with its latest figures
+        self.n_transitions = self.n_opened = 0
+        # The `Sums` of the panes at the open incident's level that have left the window.
+        self.evicted_sums: Array = np.zeros((3, *tests.normal.levels.shape[1:]))
+        # Each pane's losses and cases, with its number of rows, which late rows change.
+        self._loss_cache: dict[int, tuple[float, Array]] = {}
 
     def can_wait(self, event: Event) -> bool:
         """An event that starts a new pane cannot wait, since the last one must be judged."""
@@ -70,113 +83,124 @@ class SeasonalDetector(Panes):
             batch, self.clocked = batch._replace(times=np.full(batch.size, clock.time())), True
         at = np.asarray(batch.times)
         times.require_believable(at, self.max_ahead)
-        if batch.counts is not None:
+        if batch.counts is not None:  # a row that stands for no event does not move the time
             at = np.where(read_counts(batch.counts).values == 0, np.nan, at)
         panes = np.full(batch.size, self._pane_of(self.latest), float)
-        if (timed := ~np.isnan(at)).any():
-            panes[timed] = np.maximum(self.calendar.indices(at[timed]), panes[timed])
+        if (has_time := ~np.isnan(at)).any():
+            panes[has_time] = np.maximum(self.calendar.indices(at[has_time]), panes[has_time])
         newest = np.maximum.accumulate(panes)
         cuts = [0, *(np.flatnonzero(newest[1:] > newest[:-1]) + 1).tolist(), batch.size]
         batch = self.total.shaped(batch)
         for start, stop in itertools.pairwise(cuts):
-            self.close_before(newest[start], undo)
+            self._close_before(newest[start], undo)
             with renumbered(range(start, stop)):
                 super().count(batch.take(slice(start, stop)), undo)
 
     def judge_whole(self, index: int, *parts: Export) -> list[Notice]:
-        """Take a whole pane, which is later than all so far, and judge it at once."""
+        """Add a complete pane that is later than all so far, and return its transitions."""
         with self.lock, Undo() as undo:
-            before = self.n_notices
-            for step in (index, index + 1):
-                self.close_before(step, undo)
-                self._advance(self.calendar.start(step) + self.step / 2, undo)
-                if step == index:
-                    self._pane(index, undo).add(parts, undo)
-            return self.notices[len(self.notices) - (self.n_notices - before) :]
+            n_before = self.n_transitions
+            self._move_to(index, undo)
+            self._pane(index, undo).add(parts, undo)
+            self._move_to(index + 1, undo)
+            return self.records_after(n_before)
 
-    def close_before(self, following: float, undo: Undo) -> None:
-        if self.latest == -math.inf or following <= (last := int(self._pane_of(self.latest))):
+    def records_after(self, n_transitions: int) -> list[Notice]:
+        """Return the transitions that came after the first `n_transitions`."""
+        n_new = self.n_transitions - n_transitions
+        return self.records[-n_new:] if n_new else []
+
+    def _move_to(self, index: int, undo: Undo) -> None:
+        self._close_before(index, undo)
+        self._advance(self.calendar.start(index) + self.step / 2, undo)
+
+    def _close_before(self, next_pane: float, undo: Undo) -> None:
+        """Judge the newest pane, if `next_pane` is later, before the window moves on."""
+        if self.latest == -math.inf:
             return
-        undo.keep(self, "notices", "current", "n_notices", "n_opened", "gone", "_read")
-        self._read = {index: x for index, x in self._read.items() if index in self.panes}
-        indices = np.arange(last - _MEMORY + 1, last + 1)
-        panes = self._sums(indices)
-        if last in self.panes:
-            self._judge(panes, last)
-        if self.current is not None:
-            leaving = (indices >= self.current.level_since) & (indices <= following - _MEMORY)
-            self.gone = self.gone + np.array(panes)[:, leaving].sum(axis=1)
+        newest = int(self._pane_of(self.latest))
+        if next_pane <= newest:
+            return
+        undo.keep(self, "records", "open_incident", "n_transitions", "n_opened")
+        undo.keep(self, "evicted_sums", "_loss_cache")
+        self._loss_cache = {i: cached for i, cached in self._loss_cache.items() if i in self.panes}
+        indices = np.arange(newest - _PANES_KEPT + 1, newest + 1)
+        panes = self._read_sums(indices)
+        if newest in self.panes:
+            self._judge_newest(panes, newest)
+        if self.open_incident is not None:
+            is_at_level = indices >= self.open_incident.level_since
+            is_leaving = is_at_level & (indices <= next_pane - _PANES_KEPT)
+            self.evicted_sums = self.evicted_sums + np.array(panes)[:, is_leaving].sum(axis=1)
 
-    def _sums(self, indices: Array) -> Sums:
-        found = np.zeros((len(indices), 2, *self.gone.shape[1:]))
+    def _read_sums(self, indices: Array) -> Sums:
+        by_pane = np.zeros((len(indices), 2, *self.evicted_sums.shape[1:]))
         for place, index in enumerate(indices.tolist()):
             if index in self.panes:
-                counts = self.panes[index].counts
-                if self._read.get(index, [None])[0] != counts.about_rows:  # late rows came
-                    self._read[index] = counts.about_rows, self.signals.read(counts)
-                found[place] = self._read[index][1]
-        levels = self.judge.normal.levels[seasons(self.calendar, indices)[1]]
-        return Sums(found[:, 0], levels * found[:, 1], found[:, 1])
+                counts, cached = self.panes[index].counts, self._loss_cache.get(index)
+                if cached is None or cached[0] != counts.about_rows:
+                    cached = self._loss_cache[index] = counts.about_rows, self.signals.read(counts)
+                by_pane[place] = cached[1]
+        losses, cases = by_pane[:, 0], by_pane[:, 1]
+        _, slots, _ = seasons(self.calendar, indices)
+        return Sums(losses, self.judge.normal.levels[slots] * cases, cases)
 
-    def _judge(self, panes: Sums, last: int) -> None:
+    def _judge_newest(self, panes: Sums, newest: int) -> None:
+        """Run the tests on the window that ends with pane `newest`, and record any transition."""
+
         def since(first: int) -> Sums:
-            return Sums(*(x[max(_MEMORY - 1 - last + first, 0) :] for x in panes))
+            return Sums(*(x[max(_PANES_KEPT - 1 - newest + first, 0) :] for x in panes))
 
-        current = self.current
-        fresh = since(self.notices[-1].pane + 1) if self.notices else panes
-        if current is None:
-            verdict = self.judge.fall(fresh, None)
+        tests, incident = self.judge, self.open_incident
+        recent = since(self.records[-1].pane + 1) if self.records else panes
+        if incident is None:
+            transition = tests.find_drop(recent, None)
         else:
-            whole = Sums(*(self.gone + np.array(since(current.level_since)).sum(axis=1)))
-            verdict = self.judge.recovery(fresh, whole, current.row, current.metric)
-            verdict = verdict or self.judge.fall(fresh, whole)
-            lately = Verdict(current.state, current.row, current.metric, current.n_panes)
-            self.current = (
-                self._noted(lately, panes, last, current.since, current.level_since) or current
-            )
-        if verdict is None:
+            total = Sums(*(self.evicted_sums + np.array(since(incident.level_since)).sum(axis=1)))
+            transition = tests.find_recovery(recent, total, incident.row, incident.metric)
+            transition = transition or tests.find_drop(recent, total)
+            self.open_incident = self._with_figures(incident, panes, newest) or incident
+        if transition is None:
             return
-        if verdict.state != RESOLVED:
-            verdict = verdict._replace(
-                n_panes=min(
-                    self.judge.onset(fresh, verdict.row, verdict.metric),
-                    _MEMORY if current is None else verdict.n_panes,
-                )
-            )
-        first = last + 1 - verdict.n_panes
-        if notice := self._noted(verdict, panes, last, current.since if current else first, first):
-            self.notices, self.gone = [*self.notices[1 - _KEPT :], notice], np.zeros_like(self.gone)
-            self.current = None if notice.state == RESOLVED else notice
-            self.n_notices += 1
-            self.n_opened += notice.state == OPENED
-
-    def _noted(
-        self, verdict: Verdict, panes: Sums, last: int, since: int, level_since: int
-    ) -> Notice | None:
-        """With the signal's figures over the verdict's panes, if it has cases there."""
-        state, row, metric, n_panes = verdict
-        sums = Sums(*(x[-n_panes:, row].sum(axis=0) for x in panes)).by_signal(self.signals.starts)
-        value, expected, cases = (float(x[metric]) for x in sums)
-        return (
-            Notice(state, row, metric, expected, value, since, last, level_since, n_panes)
-            if cases
-            else None
+        state, row, metric, n_panes = transition
+        if state != RESOLVED:
+            longest = _PANES_KEPT if incident is None else n_panes
+            n_panes = min(tests.estimate_duration(recent, row, metric), longest)
+        level_since = newest + 1 - n_panes
+        drop_since = incident.since if incident else level_since
+        blank = Notice(
+            state, row, metric, math.nan, math.nan, drop_since, newest, level_since, n_panes
         )
+        if record := self._with_figures(blank, panes, newest):
+            self.records = [*self.records[1 - _RECORDS_KEPT :], record]
+            self.open_incident = None if state == RESOLVED else record
+            self.evicted_sums = np.zeros_like(self.evicted_sums)
+            self.n_transitions += 1
+            self.n_opened += state == OPENED
 
-    def group(self, row: int) -> Any:
+    def _with_figures(self, record: Notice, panes: Sums, newest: int) -> Notice | None:
+        """Give a record its signal's figures over the latest panes, or None if it has no cases."""
+        of_row = Sums(*(x[-record.n_panes :, record.row] for x in panes))
+        sums = of_row.total().by_signal(self.signals.starts)
+        value, expected, cases = (float(x[record.metric]) for x in sums)
+        return record._replace(expected=expected, value=value, pane=newest) if cases else None
+
+    def group(self, row: int) -> Label | dict[str, Label | None] | None:
+        """Return the group or slice in a row of the arrays, or None for that of all rows."""
         if not row:
             return None
         key = self.signals.groups[row - 1]
-        return where(key) if self.kind.slicing else key
+        return where(str(key)) if self.kind.slicing else key
 
-    def incident(self, notice: Notice) -> Incident:
-        signals, group = self.signals, self.group(notice.row)
-        figures = (signals.value(notice.metric, x) for x in (notice.expected, notice.value))
-        since, time = (
-            times.as_datetime64(self.calendar.start(index)).item().replace(tzinfo=datetime.UTC)
-            for index in (notice.since, notice.pane + 1)
-        )
-        name, is_estimate = signals.metrics[notice.metric], "estimates" in self.kind.offers
+    def incident(self, record: Notice) -> Incident:
+        """Return a stored record as users see it."""
         return Incident(
-            notice.state, name, group, next(figures), next(figures), since, time, is_estimate
+            state=record.state,
+            metric=self.signals.metrics[record.metric],
+            group=self.group(record.row),
+            expected=self.signals.value(record.metric, record.expected),
+            value=self.signals.value(record.metric, record.value),
+            since_time=as_utc(self.calendar.start(record.since)),
+            time=as_utc(self.calendar.start(record.pane + 1)),
+            is_estimate="estimates" in self.kind.offers,
         )

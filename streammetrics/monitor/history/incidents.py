@@ -14,166 +14,214 @@ from streammetrics.arrays import Array
 from streammetrics.core.slicing import described
 from streammetrics.inputs import times
 from streammetrics.metrics.rates import divide
-from streammetrics.monitor.history.baseline import SPANS, SeasonalBaseline, Sums, deviance, steady
+from streammetrics.monitor.history.baseline import SeasonalBaseline, Sums, deviance, winsorize
 from streammetrics.public import public
 
 OPENED, WORSENED, RESOLVED = "opened", "worsened", "resolved"
-_MOMENT = "%Y-%m-%d %H:%M UTC"
-_LENGTHS = 2  # what all lengths of span are worth as independent tests, by simulation
-_ALONE = 2.0  # how many times the usual evidence a single pane needs
-_BACK, _RECOVERED = 1.0, 3.0  # standard errors above normal, and below the incident's level
+_TIME_FORMAT = "%Y-%m-%d %H:%M UTC"
+_EFFECTIVE_TESTS = 2  # In simulations, all lengths of span act like this many independent tests.
+_SINGLE_PANE_FACTOR = 2.0  # A single pane needs this many times the usual squared z-score.
+# A signal has recovered if it is less than the first of these z-scores above its baseline, and more
+# than the second below its level during the incident.
+_Z_NEAR_BASELINE, _Z_BELOW_INCIDENT = 1.0, 3.0
 
 
 @public
 class Incident(NamedTuple):
-    """A change in the state of a drop. `group` is None for all rows, and times are UTC."""
+    """A change in the state of a drop, as `HistoryAlarm` reports it.
 
-    state: str  # "opened", "worsened" or "resolved"
-    metric: str  # a name, such as "recall:spam"
+    Attributes
+    ----------
+    state : {"opened", "worsened", "resolved"}
+    metric : str
+        The name of the metric that explains the drop best, such as "recall:spam".
+    group : label, dict or None
+        The group or slice that explains it best, or None for all rows.
+    expected, value : float
+        What history expects of that metric, and its value over the latest steps.
+    since_time, time : datetime
+        About when the drop began, and when this change was found, both in UTC.
+    is_estimate : bool
+        Whether the metric is estimated from scores, without the truth.
+    """
+
+    state: str
+    metric: str
     group: Any
     expected: float
-    value: float  # over the latest steps
+    value: float
     since_time: datetime.datetime
     time: datetime.datetime
     is_estimate: bool = False
 
     def __str__(self) -> str:
-        return f"{self.state} at {self.time:{_MOMENT}}: {finding(self)}"
+        return f"{self.state} at {self.time:{_TIME_FORMAT}}: {finding(self)}"
 
 
 def finding(incident: Incident) -> str:
-    """What is wrong, and since when."""
-    what = "estimated " * incident.is_estimate + incident.metric
-    what += "" if incident.group is None else f" in {group_name(incident.group)}"
+    """Say what is wrong, and since when."""
+    signal = f"estimated {incident.metric}" if incident.is_estimate else incident.metric
+    if incident.group is not None:
+        signal += f" in {group_name(incident.group)}"
     return (
-        f"{what} is {incident.value:.3f}, where {incident.expected:.3f} is expected; "
-        f"began near {incident.since_time:{_MOMENT}}"
+        f"{signal} is {incident.value:.3f}, where {incident.expected:.3f} is expected; "
+        f"began near {incident.since_time:{_TIME_FORMAT}}"
     )
 
 
 def periods(incidents: Iterable[Incident], end: float) -> Array:
-    """When each incident of one alarm began and ended. One that is still open lasts to `end`."""
-    found: list[list[float]] = []
+    """Return when each incident of one alarm began and ended. An open one lasts until `end`."""
+    bounds: list[list[float]] = []
     for incident in incidents:
         if incident.state == OPENED:
-            found.append([incident.since_time.timestamp(), end])
-        elif incident.state == RESOLVED and found:  # or else its opening is no longer kept
-            found[-1][1] = incident.time.timestamp()
-    return times.as_datetime64(found).reshape(-1, 2)
+            bounds.append([incident.since_time.timestamp(), end])
+        elif incident.state == RESOLVED and bounds:  # its opening may be too old to be kept
+            bounds[-1][1] = incident.time.timestamp()
+    return times.as_datetime64(bounds).reshape(-1, 2)
 
 
 def group_name(group: Any) -> Any:
+    """Return a slice in words, and any other group as it is."""
     return described(group) if isinstance(group, dict) else group
 
 
-class Verdict(NamedTuple):
-    """A signal, by its row and metric, and how many of the latest panes show it."""
+class Transition(NamedTuple):
+    """A new state of the incident, the signal that shows it, and over how many panes."""
 
     state: str
-    row: int
+    row: int  # 0 for all rows, and otherwise one more than the group's index
     metric: int
     n_panes: int
 
 
 @dataclass(frozen=True)
-class Judge:
-    """`panes` are the latest ones, oldest first, and none from before the last verdict."""
+class IncidentTests:
+    """The statistical tests that open, worsen and resolve an incident.
+
+    Their argument `panes` holds the latest panes, oldest first, and none from before the last
+    transition. `incident` is the total of all panes since the incident reached its present level.
+    """
 
     normal: SeasonalBaseline
-    starts: Array
-    counted: Array
+    starts: Array  # see `Signals.starts`
+    is_share: Array  # see `Signals.are_shares`
     min_drop: float
-    risk: float  # of a false incident in one pane
+    false_alarm_rate: float  # the chance of a false incident in one pane
 
     @functools.cached_property
-    def _shares(self) -> Array:
-        """Each signal's share of the risk. The whole gets half, and so does the first metric."""
+    def _signal_weights(self) -> Array:
+        """Each signal's share of the false alarms, for a weighted Bonferroni correction.
+
+        All rows get half and the groups share the rest, and likewise the first metric gets half.
+        """
         rows, metrics = (
-            np.array([max(n - 1, 1), *[1] * (n - 1)]) for n in self.normal.cases.shape[1:]
+            np.array([max(n - 1, 1), *[1] * (n - 1)]) for n in self.normal.variance.shape[1:]
         )
         return np.outer(rows / rows.sum(), metrics / metrics.sum())
 
     @functools.cached_property
-    def _limits(self) -> Array:
-        """By span. Neighbours overlap, so a long span or a slow signal has few chances to err."""
-        spans, variance = np.array(SPANS[: len(self.normal.cases)]), self.normal.variance
-        apart = divide(spans[-1] * variance[-1], variance, 0).clip(spans[:, None, None], spans[-1])
-        risks = self._shares * self.risk * apart / _LENGTHS
-        limits = np.vectorize(lambda risk: -NormalDist().inv_cdf(min(risk, 0.05)))(risks)
-        # One pane alone may be a burst. It counts only if it is plain to see in all rows.
-        limits[0, 0] *= math.sqrt(_ALONE)
-        limits[0, 1:] = np.inf if len(spans) > 1 else limits[0, 1:] * math.sqrt(_ALONE)
-        return np.asarray(limits)
+    def _critical_values(self) -> Array:
+        """The z-score that opens an incident, by length of span, group and metric."""
+        spans, variance = np.array(self.normal.spans), self.normal.variance
+        # Consecutive tests are correlated, because spans overlap and signals drift slowly. So there
+        # is an independent chance of a false alarm only once in this many panes.
+        panes_per_test = divide(spans[-1] * variance[-1], variance, 0)
+        panes_per_test = panes_per_test.clip(spans[:, None, None], spans[-1])
+        alphas = self._signal_weights * self.false_alarm_rate * panes_per_test / _EFFECTIVE_TESTS
+        critical = np.vectorize(lambda alpha: -NormalDist().inv_cdf(min(alpha, 0.05)))(alphas)
+        # A single bad pane may be a burst, so it needs more evidence. In a group it does not count
+        # at all, unless the history is too short for longer spans.
+        critical[0] *= math.sqrt(_SINGLE_PANE_FACTOR)
+        if len(spans) > 1:
+            critical[0, 1:] = np.inf
+        return np.asarray(critical)
 
-    def _spans(self, panes: Sums) -> list[tuple[int, Sums]]:
-        spans = enumerate(SPANS[: len(self.normal.cases)])
-        return [
-            (place, Sums(*(x[-n:] for x in panes))) for place, n in spans if n <= len(panes.found)
-        ]
+    def _trailing_spans(self, panes: Sums) -> list[tuple[int, Sums]]:
+        """Return the last panes for each length of span that fits, with that length's index."""
+        lengths = enumerate(self.normal.spans)
+        return [(index, panes.last(n)) for index, n in lengths if n <= len(panes.observed)]
 
-    def fall(self, panes: Sums, earlier: Sums | None) -> Verdict | None:
-        """A drop from the normal level or, in an incident, from that of all its `earlier` panes."""
-        best, found = 1.0, None
-        for place, span in self._spans(panes):
-            doubt: Array | float = 1
-            if earlier is not None:
-                span, doubt = self._raised(span, earlier)
-            sums = steady(span, self.starts)
-            scores = self.normal.score(place, sums, self.counted, doubt) / self._limits[place]
-            scores *= sums.found - sums.expected >= self.min_drop
-            if scores.max() > best:
-                best, found = scores.max(), (span, scores, doubt)
-        if found is None:
+    def find_drop(self, panes: Sums, incident: Sums | None) -> Transition | None:
+        """Test for a drop below the baseline or, during an incident, below its level."""
+        highest, strongest = 1.0, None
+        for span_index, span in self._trailing_spans(panes):
+            variance_inflation: Array | float = 1
+            if incident is not None:
+                span, variance_inflation = self._expect_incident_level(span, incident)
+            sums = winsorize(span, self.starts)
+            z_scores = self.normal.z_scores(span_index, sums, self.is_share, variance_inflation)
+            exceedance = z_scores / self._critical_values[span_index]
+            exceedance *= sums.observed - sums.expected >= self.min_drop
+            if exceedance.max() > highest:
+                highest, strongest = exceedance.max(), (span, exceedance, variance_inflation)
+        if strongest is None:
             return None
-        return Verdict(OPENED if earlier is None else WORSENED, *self._explained(*found))
+        row, metric = self._likeliest_signal(*strongest)
+        n_panes = len(strongest[0].observed)
+        return Transition(OPENED if incident is None else WORSENED, row, metric, n_panes)
 
-    def _raised(self, span: Sums, whole: Sums) -> tuple[Sums, Array]:
-        """A span that expects the level of the incident before it, and the doubt that adds."""
-        own = Sums(*(x.sum(axis=0) for x in span))
-        before = Sums(*((a - b).round(6) for a, b in zip(whole, own, strict=True)))
-        factor = np.maximum(divide(before.found, before.expected, 1), 1)
-        cases = (x.by_signal(self.starts).cases for x in (own, before))
-        return span._replace(expected=span.expected * factor), 1 + divide(
-            next(cases), next(cases), 1e12
-        )
+    def _expect_incident_level(self, span: Sums, incident: Sums) -> tuple[Sums, Array]:
+        """Raise a span's expected losses to the level of the incident's earlier panes.
 
-    def _evidence(self, span: Sums) -> Array:
-        sums = Sums(*(x.sum(axis=0) for x in span)).by_signal(self.starts)
-        noise = self.normal.sampling(sums, self.counted)
-        evidence = deviance(sums.found, sums.expected, noise, noise)
-        return np.asarray(evidence * (sums.found - sums.expected >= self.min_drop))
+        That level is itself an estimate. The second result is the factor by which this inflates
+        the variance, as in a two-sample test.
+        """
+        recent = span.total()
+        earlier = Sums(*((a - b).round(6) for a, b in zip(incident, recent, strict=True)))
+        factor = np.maximum(divide(earlier.observed, earlier.expected, 1), 1)
+        recent_cases, earlier_cases = (x.by_signal(self.starts).cases for x in (recent, earlier))
+        variance_inflation = 1 + divide(recent_cases, earlier_cases, 1e12)
+        return span._replace(expected=span.expected * factor), variance_inflation
 
-    def _explained(self, span: Sums, scores: Array, doubt: Array | float) -> tuple[int, int, int]:
-        """The likeliest signal: a part must beat the whole by more than its being one of many."""
-        evidence = self._evidence(span) / doubt
-        odds = np.where(evidence > 0, evidence + 4 * np.log(self._shares), -np.inf)
-        odds = odds if evidence.any() else scores
-        row, metric = np.unravel_index(odds.argmax(), odds.shape)
-        return int(row), int(metric), len(span.found)
+    def _drop_deviance(self, span: Sums) -> Array:
+        """Return each signal's deviance from sampling alone, or 0 if it fell under `min_drop`."""
+        sums = span.total().by_signal(self.starts)
+        variance = self.normal.sampling_variance(sums, self.is_share)
+        deviances = deviance(sums.observed, sums.expected, variance, variance)
+        return np.asarray(deviances * (sums.observed - sums.expected >= self.min_drop))
 
-    def onset(self, panes: Sums, row: int, metric: int) -> int:
-        """For how many of the panes a signal has most likely been down."""
-        spans = (Sums(*(x[-n:] for x in panes)) for n in range(1, len(panes.found) + 1))
-        return 1 + int(np.argmax([self._evidence(span)[row, metric] for span in spans]))
+    def _likeliest_signal(
+        self, span: Sums, exceedance: Array, variance_inflation: Array | float
+    ) -> tuple[int, int]:
+        """Return the row and metric with the highest penalized likelihood of explaining a drop.
 
-    def recovery(self, panes: Sums, whole: Sums, row: int, metric: int) -> Verdict | None:
-        """Whether a signal is normal again: clearly better than it was, or for a long span."""
-        for place, span in self._spans(panes):
-            sums = Sums(*(x.sum(axis=0) for x in span)).by_signal(self.starts)
-            found, expected, cases = (x[row, metric] for x in sums)
-            is_back = self.normal.score(place, sums, self.counted)[row, metric] < _BACK
-            is_longest = place == len(self.normal.cases) - 1
-            if not (is_back or found - expected < self.min_drop / 2) or not (place or is_longest):
+        One of many groups or classes always looks bad by chance, so each pays for its low weight.
+        """
+        deviances = self._drop_deviance(span) / variance_inflation
+        penalized = np.where(deviances > 0, deviances + 4 * np.log(self._signal_weights), -np.inf)
+        scores = penalized if deviances.any() else exceedance
+        row, metric = np.unravel_index(scores.argmax(), scores.shape)
+        return int(row), int(metric)
+
+    def estimate_duration(self, panes: Sums, row: int, metric: int) -> int:
+        """Return for how many panes a signal has been down, by maximum likelihood."""
+        spans = (panes.last(n) for n in range(1, len(panes.observed) + 1))
+        return 1 + int(np.argmax([self._drop_deviance(span)[row, metric] for span in spans]))
+
+    def find_recovery(
+        self, panes: Sums, incident: Sums, row: int, metric: int
+    ) -> Transition | None:
+        """Test whether a signal is back near its baseline.
+
+        It must also be clearly better than during the incident, or have stayed near the baseline
+        for the longest span, with at least half of the usual traffic.
+        """
+        baseline = self.normal
+        for span_index, span in self._trailing_spans(panes):
+            is_longest = span_index == len(baseline.spans) - 1
+            if span_index == 0 and not is_longest:
+                continue  # a single good pane is not enough
+            sums = span.total().by_signal(self.starts)
+            observed, expected, cases = (x[row, metric] for x in sums)
+            z_score = baseline.z_scores(span_index, sums, self.is_share)[row, metric]
+            if not (z_score < _Z_NEAR_BASELINE or observed - expected < self.min_drop / 2):
                 continue
-            raised, doubt = self._raised(span, whole)
-            level = Sums(*(x.sum(axis=0) for x in raised)).by_signal(self.starts).expected
-            gain = self.normal.score(
-                place,
-                Sums(level, np.maximum(sums.found, sums.expected), sums.cases),
-                self.counted,
-                doubt,
-            )
-            is_busy = cases >= self.normal.cases[place, row, metric] / 2
-            if gain[row, metric] > _RECOVERED or (is_longest and is_busy):
-                return Verdict(RESOLVED, row, metric, len(span.found))
+            # The roles are swapped here: the incident's level is tested against the present one.
+            at_incident_level, variance_inflation = self._expect_incident_level(span, incident)
+            level = at_incident_level.total().by_signal(self.starts).expected
+            swapped = Sums(level, np.maximum(sums.observed, sums.expected), sums.cases)
+            improvement = baseline.z_scores(span_index, swapped, self.is_share, variance_inflation)
+            has_traffic = cases >= baseline.usual_cases[span_index, row, metric] / 2
+            if improvement[row, metric] > _Z_BELOW_INCIDENT or (is_longest and has_traffic):
+                return Transition(RESOLVED, row, metric, len(span.observed))
         return None
