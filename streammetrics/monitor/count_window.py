@@ -1,7 +1,7 @@
-"""The last N events.
+"""A window of the last N events.
 
-Events are counted in stretches. A stretch is a recorder whose group keys are the events' serial
-numbers, so the counts of any kind can be cut between any two events.
+Events are counted in chunks. A chunk is a recorder whose group keys are the events' serial numbers,
+so that the counts of any kind of accumulator can be cut between any two events.
 """
 
 import itertools
@@ -13,6 +13,7 @@ import numpy as np
 
 from streammetrics.accumulators.base import A, in_order, like, require_alike
 from streammetrics.accumulators.slices import unsliced
+from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.crossing import sliced
 from streammetrics.core.events import MAX_LOG, Event, batch_of
@@ -31,20 +32,25 @@ from streammetrics.monitor.window import Recent, Window, as_part
 from streammetrics.state import State
 from streammetrics.undo import Undo
 
-MAX_SIZE = 10_000_000
-_STRETCH = 1 << 14  # events
-_MAX_RUNNING = 1 << 20  # events that running totals remember one by one
+_MAX_SIZE = 10_000_000
+_CHUNK_EVENTS = 1 << 14
+_MAX_RUNNING = 1 << 20  # A longer window has no running totals, as those hold every event.
 
 
-class _Stretch(NamedTuple):
+class _EventChunk(NamedTuple):
     """Consecutive events, each in a group of its own."""
 
-    first: int  # serial number
+    first: int  # the serial number of the first event
     recorder: Recorder[Kind]
-    keys: list[Any]  # each event's real group, or None
+    keys: list[Label | None]  # each event's real group, or None
+
+    @property
+    def stop(self) -> int:
+        """The serial number after the last event."""
+        return self.first + len(self.keys)
 
     def since(self, serial: int) -> Export:
-        """The counts of the events from `serial` on, under their real groups."""
+        """Return the counts of the events from `serial` on, under their real groups."""
         export = self.recorder.counts.export()
         offsets = export.groups.codes.astype(np.intp) - self.first
         (kept,) = (offsets >= serial - self.first).nonzero()
@@ -52,7 +58,7 @@ class _Stretch(NamedTuple):
         return export.regrouped(kept, factorize("groups", keys))
 
     def pairs(self) -> list[Pair]:
-        """Each event's true and predicted label."""
+        """Return each event's true and predicted label."""
         counts, pairs = self.recorder.counts, list[Pair]([()] * len(self.keys))
         slots, true, pred = counts.cells("counts").coords
         labels = zip(counts.labels.values(true), counts.labels.values(pred), strict=True)
@@ -62,7 +68,11 @@ class _Stretch(NamedTuple):
 
 
 class LastEvents(Recent):
-    """Stretches of events, and then single ones, which in a short window seldom get further."""
+    """The inside of a `CountWindow`: chunks of events, followed by events that came one by one.
+
+    Those single events stay in a list until they fill a chunk. In a short window they leave first,
+    and so never pay for being counted in a chunk.
+    """
 
     needs_order: ClassVar[bool] = True
 
@@ -72,27 +82,28 @@ class LastEvents(Recent):
         self.clear()
 
     def clear(self) -> None:
-        self.stretches: list[_Stretch] = []
-        self.n_events = 0  # that went into stretches
-        self.singles: list[Event] = []  # that are in the total, and newer than the stretches
+        self.chunks: list[_EventChunk] = []
+        self.n_events = 0  # that have gone into chunks
+        self.singles: list[Event] = []  # These are newer than the chunks, and in the total.
 
     def count(self, batch: Batch, undo: Undo) -> None:
         batch = self.total.shaped(batch)
         self.total.count_shaped(batch, undo)
-        self.spill(undo)
+        self.chunk_singles(undo)
         if batch.counts is not None:
-            batch = self._repeated(batch)
+            batch = self._expand_counts(batch)
         self._append(batch, undo)
         is_grouped = batch.group is not None or batch.segment is not None
         self.limit_groups(min(batch.size, self.size) * is_grouped, undo)
 
-    def _repeated(self, batch: Batch) -> Batch:
-        """The last events that rows with counts stand for."""
+    def _expand_counts(self, batch: Batch) -> Batch:
+        """Expand rows with counts into single events, of which only the last `size` are needed."""
         assert batch.counts is not None
         counts = read_counts(batch.counts)
-        after = np.cumsum(counts.values[::-1])[::-1] - counts.values
-        rows = np.repeat(np.arange(batch.size), (self.size - after).clip(0, counts.values))
-        ones = ArrayColumn("count", np.ones(batch.size, np.int8), counts.absent)  # still skipped
+        n_later = np.cumsum(counts.values[::-1])[::-1] - counts.values
+        rows = np.repeat(np.arange(batch.size), (self.size - n_later).clip(0, counts.values))
+        # A row whose count is missing must still be skipped.
+        ones = ArrayColumn("count", np.ones(batch.size, np.int8), counts.absent)
         batch = batch._replace(counts=None if counts.absent is None else ones).take(rows)
         if batch.buckets is None:
             return batch
@@ -102,43 +113,44 @@ class LastEvents(Recent):
         self.total.count(batch_of(self.kind, events, in_order=False), undo)
         undo.keep(self, "singles")
         self.singles = (self.singles + events[-self.size :])[-self.size :]
-        if len(self.singles) >= _STRETCH:
-            self.spill(undo)
+        if len(self.singles) >= _CHUNK_EVENTS:
+            self.chunk_singles(undo)
         self.limit_groups(len(events) if len(self.total.counts.groups) else 0, undo)
 
-    def spill(self, undo: Undo) -> None:
-        """Move the single events into stretches."""
+    def chunk_singles(self, undo: Undo) -> None:
+        """Move the single events into chunks."""
         if self.singles:
             undo.keep(self, "singles")
             self._append(self.total.shaped(batch_of(self.kind, self.singles, in_order=True)), undo)
             self.singles = []
 
     def _append(self, batch: Batch, undo: Undo) -> None:
-        undo.keep(self, "stretches", "n_events")
-        stretches = self.stretches.copy()
-        for start in range(max(0, batch.size - self.size), batch.size, _STRETCH):
-            if not stretches or len(stretches[-1].keys) >= min(self.size, _STRETCH):
-                stretches.append(_Stretch(self.n_events, Recorder(self.kind.unsliced), []))
-            self._extend(stretches[-1], batch.take(slice(start, start + _STRETCH)), undo)
+        """Count events in the last chunks, and drop the chunks that have left the window."""
+        undo.keep(self, "chunks", "n_events")
+        chunks = self.chunks.copy()
+        for start in range(max(0, batch.size - self.size), batch.size, _CHUNK_EVENTS):
+            if not chunks or len(chunks[-1].keys) >= min(self.size, _CHUNK_EVENTS):
+                chunks.append(_EventChunk(self.n_events, Recorder(self.kind.unsliced), []))
+            self._extend(chunks[-1], batch.take(slice(start, start + _CHUNK_EVENTS)), undo)
         oldest = self.n_events - self.size
-        self.stretches = stretches[sum(later.first <= oldest for later in stretches[1:]) :]
+        self.chunks = chunks[sum(later.first <= oldest for later in chunks[1:]) :]
 
-    def _extend(self, stretch: _Stretch, batch: Batch, undo: Undo) -> None:
+    def _extend(self, chunk: _EventChunk, batch: Batch, undo: Undo) -> None:
         serials = ArrayColumn("group", np.arange(self.n_events, self.n_events + batch.size))
-        stretch.recorder.count_shaped(batch._replace(group=serials, segment=None), undo)
+        chunk.recorder.count_shaped(batch._replace(group=serials, segment=None), undo)
         keys = ([None] if batch.segment is None else batch.segment.tolist()) * batch.size
-        undo.add(stretch.keys.__delitem__, slice(len(stretch.keys), None))
-        stretch.keys.extend(keys if batch.group is None else read_keys(batch.group).tolist())
+        undo.add(chunk.keys.__delitem__, slice(len(chunk.keys), None))
+        chunk.keys.extend(keys if batch.group is None else read_keys(batch.group).tolist())
         self.n_events += batch.size
 
-    def keys(self) -> Iterator[Any]:
-        older = itertools.chain.from_iterable(stretch.keys for stretch in self.stretches)
+    def keys(self) -> Iterator[Label | None]:
+        older = itertools.chain.from_iterable(chunk.keys for chunk in self.chunks)
         return iter(deque(itertools.chain(older, (e.group for e in self.singles)), self.size))
 
     def counts(self) -> Counts[Kind]:
-        """Those of the events in the window. The caller holds the lock, and has seen to the log."""
+        """Return the counts of the window. The caller holds the lock, and has flushed the log."""
         first = self.n_events + len(self.singles) - self.size
-        parts = [s.since(first) for s in self.stretches if s.first + len(s.keys) > first]
+        parts = [chunk.since(first) for chunk in self.chunks if chunk.stop > first]
         if slicing := self.kind.slicing:
             parts = [sliced(part, slicing) for part in parts]
         recorder = holding(self.kind, parts)
@@ -147,16 +159,26 @@ class LastEvents(Recent):
         return recorder.counts
 
     def start_running(self) -> Running | None:
+        """Return totals that can follow the window event by event, if its kind has them."""
         if self.size > _MAX_RUNNING or not live.can_run(self.kind):
             return None
-        older = itertools.chain.from_iterable(stretch.pairs() for stretch in self.stretches)
+        older = itertools.chain.from_iterable(chunk.pairs() for chunk in self.chunks)
         pairs = deque(itertools.chain(older, (e.values for e in self.singles)), self.size)
         return live.start(self.counts(), pairs)
 
 
 class CountWindow(Window[A], kind="CountWindow"):
-    """Exactly the last `size` events. One that is skipped or ignored still takes its place.
+    """Exactly the last `size` events. A skipped or ignored event still takes up a place.
 
+    Parameters
+    ----------
+    accumulator : accumulator
+        An empty accumulator of any kind, which says how to count.
+    size : int
+        The number of events, up to 10 million.
+
+    Examples
+    --------
     >>> from streammetrics import Accumulator
     >>> window = CountWindow(Accumulator(), size=2).update(["c", "a", "b"], ["d", "a", "b"])
     >>> window.snapshot().labels
@@ -166,9 +188,9 @@ class CountWindow(Window[A], kind="CountWindow"):
     _sink: LastEvents
 
     def __init__(self, accumulator: A, size: int = 1000) -> None:
-        if not isinstance(size, int | np.integer) or not 1 <= size <= MAX_SIZE:
+        if not isinstance(size, int | np.integer) or not 1 <= size <= _MAX_SIZE:
             raise ValueError(
-                f"size must be a whole number from 1 to {MAX_SIZE:,}, not {show(size)}."
+                f"size must be a whole number from 1 to {_MAX_SIZE:,}, not {show(size)}."
             )
         super().__init__(accumulator)
         self._sink = LastEvents(accumulator._sink.kind, int(size))
@@ -205,7 +227,7 @@ class CountWindow(Window[A], kind="CountWindow"):
         """Count one event."""
         if sample_weight is None and group is None and cluster is None and not named:
             log = self._sink.log
-            try:  # inlined, as in `Accumulator.update_one`
+            try:  # the fast path of `Accumulator.update_one`, inlined to save a call
                 true, pred = values
                 event = log.pairs[true][pred]
             except (KeyError, TypeError, ValueError):
@@ -221,7 +243,7 @@ class CountWindow(Window[A], kind="CountWindow"):
         return self
 
     def snapshot(self) -> A:
-        """An ordinary accumulator of the events in the window."""
+        """Return an ordinary accumulator of the events in the window."""
         with (sink := self._sink).lock:
             sink.flush()
             return like(self._blank, Recorder(sink.kind, sink.counts()))
@@ -232,7 +254,7 @@ class CountWindow(Window[A], kind="CountWindow"):
             return (running and live.named(running, names)) or super()._named(names)
 
     def merge(self, *others: Self) -> NoReturn:
-        """Always refused."""
+        """Raise ValueError: count windows cannot be merged, but their snapshots can."""
         raise ValueError(
             "Count windows cannot be merged, since workers share no order of events. Add their "
             "snapshots, or use TimeWindow."
@@ -245,11 +267,11 @@ class CountWindow(Window[A], kind="CountWindow"):
         with (sink := self._sink).lock:
             sink.flush()
             with Undo() as undo:
-                sink.spill(undo)
+                sink.chunk_singles(undo)
             plain = unsliced(self._blank)
             runs = [
-                [s.first, as_part(like(plain, s.recorder.copy())), s.keys.copy()]
-                for s in sink.stretches
+                [chunk.first, as_part(like(plain, chunk.recorder.copy())), chunk.keys.copy()]
+                for chunk in sink.chunks
             ]
             return {"options": self._options(), "total": self._stored(sink.total), "runs": runs}
 
@@ -261,6 +283,6 @@ class CountWindow(Window[A], kind="CountWindow"):
         sink.total = self._part(state["total"])
         for first, part, keys in state["runs"]:
             require_alike(unsliced(self._blank), part)
-            sink.stretches.append(_Stretch(first, as_part(part)._sink, keys))
-        sink.n_events = max((s.first + len(s.keys) for s in sink.stretches), default=0)
-        sink.most_keys = sum(len(s.keys) for s in sink.stretches)
+            sink.chunks.append(_EventChunk(first, as_part(part)._sink, keys))
+        sink.n_events = max((chunk.stop for chunk in sink.chunks), default=0)
+        sink.most_keys = sum(len(chunk.keys) for chunk in sink.chunks)

@@ -4,70 +4,100 @@ import json
 import math
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streammetrics.accumulators.base import BaseAccumulator
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.core.slicing import described, where
 from streammetrics.errors import show
 from streammetrics.extras import require
 from streammetrics.kinds.scores import ScoreKind
 from streammetrics.metrics import group_scores, rates, registry
-from streammetrics.monitor.alarm import DropAlarm
+from streammetrics.monitor.alarm import Alert, DropAlarm
 from streammetrics.monitor.delayed import DelayedTruth
 from streammetrics.monitor.history.alarm import HistoryAlarm
-from streammetrics.monitor.history.incidents import group_name
+from streammetrics.monitor.history.incidents import Incident, group_name
 from streammetrics.monitor.time_windows import WindowByTime
 from streammetrics.monitor.window import Window
 from streammetrics.report.builders import summaries
 from streammetrics.report.summary import METRICS
 from streammetrics.stats import drift
 
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
 __all__ = ["Collector"]
 
 _core = require("prometheus_client.core", "prometheus")
-_OF_GROUPS = ("n_samples", "accuracy", "f1", "roc_auc", "log_loss")
-OF_JOINS = {
+_GROUP_COLUMNS = ("n_samples", "accuracy", "f1", "roc_auc", "log_loss")
+JOIN_SERIES_HELP = {
     "matched_total": "Pairs joined by ID.",
     "expired_total": "Halves that waited in vain.",
     "duplicate_total": "Halves that were repeats.",
     "pending": "Halves that are waiting.",
 }
 
-Source = BaseAccumulator | Window[Any] | DelayedTruth[Any] | DropAlarm | HistoryAlarm
-Series = list[tuple[dict[str, str], Any]]
+Collectable = BaseAccumulator | Window[Any] | DelayedTruth[Any] | DropAlarm | HistoryAlarm
+LabelledValues = list[tuple[dict[str, str], float]]  # the samples of one metric family
+_CounterKey = tuple[str, frozenset[tuple[str, str]]]  # a family's name, and a sample's labels
 
 
-def _text(value: Any) -> str:
-    """A label value of its own for each class. Prometheus drops empty ones, so they are quoted.
+def _label_value(value: Label) -> str:
+    """Return a distinct label value for each class or group.
 
-    1, 1.0 and True are one class, so replicas must give them one series.
+    Prometheus drops empty values, so those are quoted. 1, 1.0 and True are one class, and must be
+    one series on every replica.
     """
     text = value if isinstance(value, str) else str(int(value))
     return text if text and text.isprintable() and text[0] != '"' else json.dumps(text)
 
 
-def family(name: str, meaning: str, series: Series | float) -> Any:
+def metric_family(name: str, help_text: str, series: LabelledValues | float) -> "Metric":
+    """Return a counter if the name ends in `_total`, and otherwise a gauge."""
     kind = _core.CounterMetricFamily if name.endswith("_total") else _core.GaugeMetricFamily
-    found = kind(name, meaning)
+    family: Metric = kind(name, help_text)
     for labels, value in series if isinstance(series, list) else [({}, series)]:
-        found.add_sample(name, labels, float(value))
-    return found
+        family.add_sample(name, labels, float(value))
+    return family
+
+
+def _alert_labels(alert: Alert) -> dict[str, str]:
+    labels = {"metric": alert.metric}
+    if alert.label is not None:
+        labels["class"] = _label_value(alert.label)
+    return labels
+
+
+def _incident_labels(incident: Incident) -> dict[str, str]:
+    labels = {"metric": f"estimated {incident.metric}" if incident.is_estimate else incident.metric}
+    if incident.group is not None:
+        labels["group"] = _label_value(group_name(incident.group))
+    return labels
 
 
 class Collector:
-    """Exposes an accumulator, a window, a `DelayedTruth` or an alarm; pass it to a registry.
+    """A Prometheus collector, to be passed to a registry.
 
-    The first `max_classes` classes to be scraped, most common first, keep series of their own,
-    and the rest share one with `other="true"`. The largest `max_groups` groups have gauges.
+    Parameters
+    ----------
+    source : accumulator, window, DelayedTruth or alarm
+        What to expose.
+    prefix : str
+        The start of every series' name.
+    max_classes : int
+        How many classes get series of their own. The first to be scraped keep theirs, the most
+        common first, and the rest share one with `other="true"`.
+    max_groups : int
+        How many of the largest groups get gauges.
     """
 
     def __init__(
         self,
-        source: Source,
+        source: Collectable,
         *,
         prefix: str = "streammetrics",
         max_classes: int = 100,
@@ -82,30 +112,29 @@ class Collector:
         self._source, self._prefix = source, prefix
         self._max_classes, self._max_groups = max_classes, max_groups
         # A class never loses its series, or the shared counter would jump.
-        self._named: dict[Any, dict[str, str]] = {}
-        self._exported: dict[Any, float] | None = None  # each class's counters at the last scrape
+        self._class_labels: dict[Label, dict[str, str]] = {}
+        self._exported: dict[_CounterKey, float] | None = None  # the counters at the last scrape
         self._n_events = 0  # at the last scrape
         self._lock = threading.Lock()
 
-    def describe(self) -> list[Any]:
-        """The families, for a registry to check their names. This is no scrape."""
+    def describe(self) -> list["Metric"]:
+        """Return the families for a registry to check their names, without counting a scrape."""
         limits = {"max_classes": self._max_classes, "max_groups": self._max_groups}
         return Collector(self._source, prefix=self._prefix, **limits).collect()
 
-    def collect(self) -> list[Any]:
-        """The current metric families. Prometheus' client calls this on each scrape."""
+    def collect(self) -> list["Metric"]:
+        """Return the current metric families. Prometheus' client calls this on each scrape."""
         with self._lock:
             return list(self._families(self._source))
 
-    def _family(self, name: str, meaning: str, series: Series | float) -> Any:
-        return family(f"{self._prefix}_{name}", meaning, series)
+    def _family(self, name: str, help_text: str, series: LabelledValues | float) -> "Metric":
+        return metric_family(f"{self._prefix}_{name}", help_text, series)
 
-    def _families(self, source: Source) -> Iterator[Any]:
+    def _families(self, source: Collectable) -> Iterator["Metric"]:
         if isinstance(source, DelayedTruth):
-            for name, meaning in OF_JOINS.items():
-                yield self._family(
-                    name, meaning, getattr(source, f"n_{name}".removesuffix("_total"))
-                )
+            for name, help_text in JOIN_SERIES_HELP.items():
+                tally = getattr(source, f"n_{name}".removesuffix("_total"))
+                yield self._family(name, help_text, tally)
             yield from self._families(source.target)
         elif isinstance(source, DropAlarm):
             yield from self._drops(source)
@@ -124,46 +153,39 @@ class Collector:
                 latest = latest if latest > -math.inf else math.nan
                 yield self._family("latest_event_seconds", "The newest event's epoch time.", latest)
 
-    def _drops(self, alarm: DropAlarm) -> Iterator[Any]:
+    def _drops(self, alarm: DropAlarm) -> Iterator["Metric"]:
         active = alarm._sink.active()
         yield self._family("active_drops", "Drops that have not recovered.", len(active))
-        series: Series = [
-            ({"metric": a.metric} | ({} if a.label is None else {"class": _text(a.label)}), value)
-            for a, value in active[: self._max_classes]
-        ]
+        series = [(_alert_labels(alert), value) for alert, value in active[: self._max_classes]]
         yield self._family(
             "drop", "The value of a metric that fell, over its latest events.", series
         )
 
-    def _incidents(self, alarm: HistoryAlarm) -> Iterator[Any]:
-        found = alarm.active
-        tags = [
-            {"metric": "estimated " * x.is_estimate + x.metric}
-            | ({} if x.group is None else {"group": _text(group_name(x.group))})
-            for x in found
-        ]
-        yield self._family("open_incidents", "1 while an incident is open.", len(found))
+    def _incidents(self, alarm: HistoryAlarm) -> Iterator["Metric"]:
+        active = alarm.active
+        tags = [_incident_labels(incident) for incident in active]
+        yield self._family("open_incidents", "1 while an incident is open.", len(active))
         yield self._family("incidents_total", "Incidents opened.", alarm._sink.n_opened)
-        for name, meaning, values in (
-            ("value", "The latest value of what explains it best.", [x.value for x in found]),
-            ("expected", "What history expects of that.", [x.expected for x in found]),
-            ("since_seconds", "When it began.", [x.since_time.timestamp() for x in found]),
+        for name, help_text, values in (
+            ("value", "The latest value of what explains it best.", [x.value for x in active]),
+            ("expected", "What history expects of that.", [x.expected for x in active]),
+            ("since_seconds", "When it began.", [x.since_time.timestamp() for x in active]),
         ):
-            yield self._family(f"incident_{name}", meaning, list(zip(tags, values, strict=True)))
+            yield self._family(f"incident_{name}", help_text, list(zip(tags, values, strict=True)))
 
-    def _counters(self, total: Counts[Any]) -> Iterator[Any]:
+    def _counters(self, total: Counts[Kind]) -> Iterator["Metric"]:
         yield self._family("events_total", "Events counted.", total.n_samples())
         yield self._family("skipped_total", "Events with a missing value.", total.n_skipped())
         if (found := registry.class_totals(total)) is None or "estimates" in total.kind.offers:
             return
         labels, totals = found
         for place in np.argsort(-totals.actual, kind="stable").tolist():
-            if len(self._named) >= self._max_classes:
+            if len(self._class_labels) >= self._max_classes:
                 break
-            self._named.setdefault(labels[place], {"class": _text(labels[place])})
-        exported: dict[Any, float] = {}
+            self._class_labels.setdefault(labels[place], {"class": _label_value(labels[place])})
+        exported: dict[_CounterKey, float] = {}
         is_reset, self._n_events = total.n_samples() < self._n_events, total.n_samples()
-        others = np.array([label not in self._named for label in labels], bool)
+        others = np.array([label not in self._class_labels for label in labels], bool)
         for name, amounts in (
             ("true_positives", totals.tp),
             ("false_positives", totals.fp),
@@ -172,17 +194,18 @@ class Collector:
             shared = [({"other": "true"}, amounts[others].sum())] if others.any() else []
             series = []
             for tags, value in self._by_class(labels, amounts, 0) + shared:
-                key = name, *tags.items()
+                key = name, frozenset(tags.items())
                 exported[key] = self._next_value(key, value, is_reset)
                 series.append((tags, exported[key]))
             yield self._family(f"{name}_total", f"The {name.replace('_', ' ')} of a class.", series)
         self._exported = exported
 
-    def _next_value(self, key: Any, value: float, is_reset: bool) -> float:
-        """A counter's value, such that Prometheus' `increase` sees what happened.
+    def _next_value(self, key: _CounterKey, value: float, is_reset: bool) -> float:
+        """Return the value to export for a counter, so that Prometheus' `increase` is right.
 
-        That misses all that a series starts with, and takes any fall for a restart from zero.
-        So after rounding or a corrected truth, a counter stands still until its count catches up.
+        `increase` misses the value that a series starts with, so a new series starts at 0. It also
+        takes any fall for a restart, so after rounding or a corrected truth, a counter stands still
+        until its count catches up.
         """
         if self._exported is None:
             return value
@@ -190,17 +213,18 @@ class Collector:
             return 0
         return value if is_reset else max(last, value)
 
-    def _by_class(self, labels: list[Any], values: Array, default: float) -> Series:
+    def _by_class(self, labels: list[Label], values: Array, default: float) -> LabelledValues:
         known = dict(zip(labels, values.tolist(), strict=True))
-        return [(name, known.get(label, default)) for label, name in self._named.items()]
+        return [(name, known.get(label, default)) for label, name in self._class_labels.items()]
 
-    def _gauges(self, recent: Counts[Any]) -> Iterator[Any]:
+    def _gauges(self, recent: Counts[Any]) -> Iterator["Metric"]:
         yield self._family("window_events", "Events in the window.", recent.n_samples())
         is_estimate = "estimates" in recent.kind.offers
+        qualifier = "estimated_" if is_estimate else ""
         for name, value in registry.headline(recent).items():
-            name = "estimated_" * is_estimate + name
-            meaning = f"{name} in the window; rates are {registry.usual_average(recent.kind)}."
-            yield self._family(f"window_{name}", meaning, value)
+            name = qualifier + name
+            help_text = f"{name} in the window; rates are {registry.usual_average(recent.kind)}."
+            yield self._family(f"window_{name}", help_text, value)
         if is_estimate:
             distance = drift.drift(recent).distance
             yield self._family("window_drift", "How far scores lie from the reference's.", distance)
@@ -209,24 +233,22 @@ class Collector:
                 series = self._by_class(found[0], rates.rate(name, found[1], None, np.nan), np.nan)
                 yield self._family(f"window_class_{name}", f"{name} of a class.", series)
         if len(recent.groups) and registry.class_totals(recent) is not None:
-            yield from self._groups(recent, "estimated_" * is_estimate)
+            yield from self._groups(recent, qualifier)
 
-    def _groups(self, recent: Counts[Any], sort: str) -> Iterator[Any]:
-        """Slices overlap, and are named as an incident names them."""
-        view, average = (
-            recent.by_slice() if recent.kind.slicing else recent,
-            registry.usual_average(recent.kind),
-        )
+    def _groups(self, recent: Counts[Any], qualifier: str) -> Iterator["Metric"]:
+        """Yield the gauges of the largest groups. A slice is named as an incident names it."""
+        view = recent.by_slice() if recent.kind.slicing else recent
+        average = registry.usual_average(recent.kind)
         if isinstance(recent.kind, ScoreKind):
             table = group_scores.table(view, average, 0, False, None)
         else:
             table = summaries.by_group(view, average, 0)
         largest = np.argsort(-table["n_samples"], kind="stable")[: self._max_groups]
         keys = table["group"][largest].tolist()
-        tags = [{"group": _text(described(where(x)) if recent.kind.slicing else x)} for x in keys]
-        for key in filter(table.__contains__, _OF_GROUPS):
-            name, series = (
-                key.replace("n_samples", "events"),
-                zip(tags, table[key][largest], strict=True),
-            )
-            yield self._family(f"window_group_{sort}{name}", f"{sort}{name} of a group.", [*series])
+        tags = [
+            {"group": _label_value(described(where(x)) if recent.kind.slicing else x)} for x in keys
+        ]
+        for key in filter(table.__contains__, _GROUP_COLUMNS):
+            name = qualifier + key.replace("n_samples", "events")
+            series = list(zip(tags, table[key][largest], strict=True))
+            yield self._family(f"window_group_{name}", f"{name} of a group.", series)

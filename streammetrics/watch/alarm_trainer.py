@@ -1,6 +1,7 @@
-"""A `HistoryAlarm` that learns from a history once there is enough, and judges each closed step."""
+"""The `HistoryAlarm` of `watch`, which is trained as soon as the history is long enough."""
 
 import bisect
+import datetime
 import math
 
 from streammetrics.errors import warn
@@ -11,85 +12,97 @@ from streammetrics.state import State
 from streammetrics.watch.history import History
 from streammetrics.watch.plan import Alarming
 
-_DAYS = 14  # of history that it waits for. It learns from up to twice as many.
+_TRAINING_DAYS = 14  # Training waits for this much history, and uses up to twice as much.
 
 
 class AlarmTrainer:
-    """Its alarm follows from the history and the settings, so new settings only make it anew."""
+    """Trains an alarm on the first steps of a history, and has it judge each later step.
+
+    The alarm depends only on the history and the settings. So when the settings change, it is
+    trained again and replays the steps since.
+    """
 
     def __init__(self, history: History, settings: Alarming, saved: State | None) -> None:
         self._history, self._settings = history, settings
-        calendar = history.calendar
-        self.needed = max(MIN_PANES, math.ceil(_DAYS * DAY / calendar.step))  # steps
+        self._steps_needed = max(MIN_PANES, math.ceil(_TRAINING_DAYS * DAY / history.calendar.step))
         self.alarm: HistoryAlarm | None = saved["alarm"] if saved else None
-        self._until: int | None = saved["until"] if saved else None  # the first step it judged
-        self._told = self.active  # before this start
-        self.trouble = ""  # why it cannot learn
+        self._first_judged: int | None = saved["until"] if saved else None
+        self._reported = self._open_incidents()  # by the run that wrote the checkpoint
+        self._failure = ""  # why the training failed
         if saved and (before := Alarming(*saved["settings"])) != settings:
             self.alarm = None
             if before.until != settings.until:
-                self._until = None
+                self._first_judged = None
 
-    @property
-    def active(self) -> list[Incident]:
+    def _open_incidents(self) -> list[Incident]:
         return self.alarm.active if self.alarm else []
 
     def hindrance(self) -> str:
-        if self.alarm is not None or self.trouble:
-            return self.trouble
+        """Say why there is no alarm yet, or return "" if there is one."""
+        if self.alarm is not None or self._failure:
+            return self._failure
         if self._settings.until is not None:
             return "The alarm is learning, up to --reference-until."
         closed = self._history.closed
         n_closed = 0 if closed is None else bisect.bisect_left(self._history.steps(), closed)
-        return f"The alarm is learning: it has {n_closed:,} of {self.needed:,} steps."
+        return f"The alarm is learning: it has {n_closed:,} of {self._steps_needed:,} steps."
 
     def catch_up(self) -> list[Incident]:
-        """At the start: judge what is closed, and tell only how that differs from what was told."""
+        """At the start of a run without an alarm, train one and replay the closed steps.
+
+        Returns only the news: an incident that is open and was not reported, or the end of one that
+        was reported and is no longer open.
+        """
         if self.alarm is not None or (closed := self._history.closed) is None:
             return []
-        self.judge(self._first(), closed)
-        self._learn(closed)
-        if self._told and self.alarm is not None and not self.active:
-            end = self._told[0].time
-            end = end.fromtimestamp(self._history.calendar.start(closed), end.tzinfo)
-            return [self._told[0]._replace(state=RESOLVED, time=end)]
-        return [] if self._told else self.active
+        self.judge(self._training_end(), closed)
+        self._train_if_ready(closed)
+        if not self._reported:
+            return self._open_incidents()
+        if self.alarm is None or self._open_incidents():
+            return []
+        end = datetime.datetime.fromtimestamp(self._history.calendar.start(closed), datetime.UTC)
+        return [self._reported[0]._replace(state=RESOLVED, time=end)]
 
-    def _first(self) -> int | None:
-        """The first step to judge, if that is settled."""
-        if self._until is None and self._settings.until is not None:
+    def _training_end(self) -> int | None:
+        """Return the first step to judge, if an earlier training or the settings have fixed it."""
+        if self._first_judged is None and self._settings.until is not None:
             return self._history.calendar.index(self._settings.until)
-        return self._until
+        return self._first_judged
 
-    def _learn(self, index: int) -> None:
-        """Make the alarm, if there is none and the steps before this one are enough."""
-        first = self._first()
-        if self.alarm is not None or self.trouble or (first is not None and index < first):
+    def _train_if_ready(self, index: int) -> None:
+        """Train the alarm, if there is none and the steps before `index` are enough."""
+        fixed_end = self._training_end()
+        if self.alarm is not None or self._failure or (fixed_end is not None and index < fixed_end):
             return
-        steps, until = self._history.steps(), index if first is None else first
-        steps = steps[: bisect.bisect_left(steps, until)]
-        steps = steps[bisect.bisect(steps, steps[-1] - 2 * self.needed) :] if steps else []
-        if first is None and (len(steps) < MIN_PANES or steps[-1] + 1 - steps[0] < self.needed):
+        steps, end = self._history.steps(), index if fixed_end is None else fixed_end
+        steps = steps[: bisect.bisect_left(steps, end)]
+        if steps:
+            steps = steps[bisect.bisect(steps, steps[-1] - 2 * self._steps_needed) :]
+        is_enough = len(steps) >= MIN_PANES and steps[-1] + 1 - steps[0] >= self._steps_needed
+        if fixed_end is None and not is_enough:
             return
+        metrics, min_drop, false_alarm_every, _ = self._settings
         try:
-            self.alarm = HistoryAlarm(self._history.window(steps), *self._settings[:3])
-            self._until = until
+            window = self._history.window(steps)
+            self.alarm = HistoryAlarm(window, metrics, min_drop, false_alarm_every)
+            self._first_judged = end
         except ValueError as error:
-            self.trouble = f"The alarm is off. {error}"
-            warn(self.trouble)
+            self._failure = f"The alarm is off. {error}"
+            warn(self._failure)
 
     def judge(self, start: int | None, stop: int) -> list[Incident]:
+        """Judge the steps from `start` to before `stop`, and return the changes of incidents."""
         incidents: list[Incident] = []
         steps = self._history.steps()
         first = 0 if start is None else bisect.bisect_left(steps, start)
         for index in steps[first : bisect.bisect_left(steps, stop)]:
-            self._learn(index)
+            self._train_if_ready(index)
             if self.alarm is not None:
                 detector = self.alarm._sink
-                incidents += map(
-                    detector.incident, detector.judge_whole(index, *self._history.parts(index))
-                )
+                records = detector.judge_whole(index, *self._history.parts(index))
+                incidents += map(detector.incident, records)
         return incidents
 
     def state(self) -> State:
-        return {"alarm": self.alarm, "until": self._until, "settings": list(self._settings)}
+        return {"alarm": self.alarm, "until": self._first_judged, "settings": list(self._settings)}

@@ -103,15 +103,15 @@ def test_the_laws_hold_for_windows(case, make):
     assert second.into(restored) == second.into(original)
 
 
-def test_a_long_count_window_spans_stretches(monkeypatch):
-    monkeypatch.setattr(count_window, "_STRETCH", 16)
+def test_a_long_count_window_spans_chunks(monkeypatch):
+    monkeypatch.setattr(count_window, "_CHUNK_EVENTS", 16)
     case = CASES["grouped"]
     rows = case.rows(0, 500)
     last = rows.take(slice(300, 500)).one_by_one(
         rows.take(slice(300)).into(CountWindow(case.empty(), 250))
     )
     assert last.snapshot() == recount(case, rows, slice(250, 500))
-    assert sum(len(run.keys) for run in last._sink.stretches) < 250 + 32
+    assert sum(len(chunk.keys) for chunk in last._sink.chunks) < 250 + 32
 
 
 def test_a_class_that_left_the_window_leaves_the_report():

@@ -1,23 +1,23 @@
-"""The page and `/metrics`, each visitor on a thread of their own."""
+"""The HTTP server for the page and for `/metrics`, with a thread for each request."""
 
 import contextlib
 import socket
 import socketserver
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 from wsgiref import simple_server
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from streammetrics.extras import require
 from streammetrics.watch.outputs.figures import Figures, Paced
 
 
-class _Handler(simple_server.WSGIRequestHandler):
-    """Quiet, and with no patience for a visitor who has stopped."""
+class _QuietHandler(simple_server.WSGIRequestHandler):
+    """A request handler that logs nothing, and drops a client that stalls or disconnects."""
 
     timeout = 10
 
-    def log_message(self, *_: Any, **__: Any) -> None:
+    def log_message(self, *_: object, **__: object) -> None:
         pass
 
     def handle(self) -> None:
@@ -25,8 +25,8 @@ class _Handler(simple_server.WSGIRequestHandler):
             super().handle()
 
 
-class _Server(socketserver.ThreadingMixIn, simple_server.WSGIServer):
-    """It does not look up its own name, which can take long."""
+class _PageServer(socketserver.ThreadingMixIn, simple_server.WSGIServer):
+    """A threaded server for IPv4 or IPv6 that skips the slow look-up of its own host name."""
 
     daemon_threads = True
 
@@ -34,7 +34,7 @@ class _Server(socketserver.ThreadingMixIn, simple_server.WSGIServer):
         self.address_family, *_, address = socket.getaddrinfo(
             host or None, port, flags=socket.AI_PASSIVE
         )[0]
-        super().__init__(address[:2], _Handler)  # type: ignore[arg-type]
+        super().__init__(address[:2], _QuietHandler)  # type: ignore[arg-type]
 
     def server_bind(self) -> None:
         socketserver.TCPServer.server_bind(self)
@@ -42,50 +42,53 @@ class _Server(socketserver.ThreadingMixIn, simple_server.WSGIServer):
         self.setup_environ()
 
 
-def _metrics(figures: Figures) -> Callable[..., Iterable[bytes]] | str:
-    """The application that serves them, or why there is none."""
+def _metrics_application(figures: Figures) -> WSGIApplication | ImportError:
+    """Return the application for `/metrics`, or the error that says which extra it needs."""
     try:
         client = require("prometheus_client", "prometheus")
     except ImportError as error:
-        return str(error)
-    from streammetrics.watch.outputs.series import Series
+        return error
+    from streammetrics.watch.outputs.series import WatchCollector
 
-    (registry := client.CollectorRegistry()).register(Series(figures))
-    return client.make_wsgi_app(registry)  # type: ignore[no-any-return]
+    registry = client.CollectorRegistry()
+    registry.register(WatchCollector(figures))
+    application: WSGIApplication = client.make_wsgi_app(registry)
+    return application
 
 
 @contextlib.contextmanager
 def serving(
     figures: Figures, render: Callable[[], str], host: str, port: int
 ) -> Iterator[tuple[int, bool]]:
-    """Gives the port, and whether there are metrics."""
-    page, metrics = Paced(lambda: render().encode(errors="backslashreplace")), _metrics(figures)
+    """Serve until the block ends. Yields the port, and whether `/metrics` is available."""
+    page = Paced(lambda: render().encode(errors="backslashreplace"))
+    metrics = _metrics_application(figures)
 
-    def application(request: dict[str, Any], start: Callable[..., Any]) -> Iterable[bytes]:
-        status, kind = "200 OK", "plain"
-        if request["PATH_INFO"] == "/metrics":
-            if not isinstance(metrics, str):
-                return metrics(request, start)
-            status, body = "501 Not Implemented", metrics.encode()
-        elif request["PATH_INFO"] != "/":
+    def application(request: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        path, method = request["PATH_INFO"], request["REQUEST_METHOD"]
+        status, content_type = "200 OK", "text/plain"
+        if path == "/metrics":
+            if not isinstance(metrics, ImportError):
+                return metrics(request, start_response)
+            status, body = "501 Not Implemented", str(metrics).encode()
+        elif path != "/":
             status, body = "404 Not Found", b"The page is at /, and the metrics are at /metrics."
-        elif request["REQUEST_METHOD"] in ("GET", "HEAD"):
-            kind, body = "html", page()
+        elif method in ("GET", "HEAD"):
+            content_type, body = "text/html", page()
         else:
             status, body = "405 Method Not Allowed", b"The page is read-only."
-        start(
-            status, [("Content-Type", f"text/{kind}; charset=utf-8"), ("Cache-Control", "no-store")]
-        )
-        return [body * (request["REQUEST_METHOD"] != "HEAD")]
+        headers = {"Content-Type": f"{content_type}; charset=utf-8", "Cache-Control": "no-store"}
+        start_response(status, list(headers.items()))
+        return [b"" if method == "HEAD" else body]
 
     try:
-        server = _Server(host, port)
+        server = _PageServer(host, port)
     except OSError as error:
         raise ValueError(f"Cannot serve on {host}, port {port}: {error.strerror}.") from None
     server.set_app(application)
     threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
     with server:
         try:
-            yield server.server_port, not isinstance(metrics, str)
+            yield server.server_port, not isinstance(metrics, ImportError)
         finally:
             server.shutdown()
