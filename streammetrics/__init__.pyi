@@ -15,6 +15,8 @@ from .combining.combine import combine as combine
 from .errors import UndefinedMetricWarning as UndefinedMetricWarning
 from .io.evaluate import evaluate as evaluate
 from .kernels.threads import set_threads as set_threads
+from .loading import from_bytes as from_bytes
+from .loading import load as load
 from .monitor.alarm import Alert as Alert
 from .monitor.alarm import DropAlarm as DropAlarm
 from .monitor.count_window import CountWindow as CountWindow
@@ -24,8 +26,6 @@ from .monitor.history.incidents import Incident as Incident
 from .monitor.time_windows import DecayWindow as DecayWindow
 from .monitor.time_windows import TimeWindow as TimeWindow
 from .report.report import Report as Report
-from .state import from_bytes as from_bytes
-from .state import load as load
 from .stats.drift import Drift as Drift
 from .stats.intervals import Interval as Interval
 from .stats.slice_search import Slice as Slice

@@ -16,7 +16,7 @@ import zipfile
 from abc import ABCMeta, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar, overload
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, overload
 
 import numpy as np
 
@@ -25,25 +25,6 @@ from streammetrics.errors import show
 from streammetrics.migrations.states import upgrade
 from streammetrics.remote import redacted
 from streammetrics.storage import FilePath, identify, normalize, open_for_reading, replace_file
-
-if TYPE_CHECKING:
-    import streammetrics as sm
-
-    Loaded = (
-        sm.Accumulator
-        | sm.MultilabelAccumulator
-        | sm.ScoreAccumulator
-        | sm.PairedAccumulator
-        | sm.SpanAccumulator
-        | sm.EstimateAccumulator
-        | sm.Slices[Any]
-        | sm.TimeWindow[Any]
-        | sm.DecayWindow[Any]
-        | sm.CountWindow[Any]
-        | sm.DelayedTruth[Any]
-        | sm.DropAlarm
-        | sm.HistoryAlarm
-    )
 
 VERSION = 2
 MAX_BYTES = 16 << 30
@@ -91,7 +72,7 @@ class Stored(metaclass=ABCMeta):
 
         Examples
         --------
-        >>> from streammetrics import Accumulator
+        >>> from streammetrics import Accumulator, from_bytes
         >>> from_bytes(Accumulator().update([1, 0], [1, 1]).to_bytes()).accuracy()
         0.5
         """
@@ -112,7 +93,7 @@ class Stored(metaclass=ABCMeta):
 
         Examples
         --------
-        >>> from streammetrics import Accumulator
+        >>> from streammetrics import Accumulator, load
         >>> Accumulator().update([1, 0], [1, 1]).save("memory://part-7.state", origin="part-7")
         >>> load("memory://part-7.state").n_samples
         2
@@ -224,6 +205,10 @@ class Archive(NamedTuple):
                 upgrade(header, checksum.decode(), None if path is None else identify(path))
             return cls(name, header["kind"], header["state"], entries, checksum, len(data))
 
+    @overload
+    def restore(self, expected: None = None) -> Stored: ...
+    @overload
+    def restore(self, expected: type[S]) -> S: ...
     def restore(self, expected: type[Stored] | None = None) -> Stored:
         with explain_damage(self.name):
             found = _revive(self.kind, _rebuild(self.state, self.arrays))
@@ -244,51 +229,9 @@ def explain_damage(name: str) -> Iterator[None]:
         raise ValueError(f"{name} cannot be loaded: {cause}.") from error
 
 
-@overload
-def load(path: FilePath, expected: None = None) -> "Loaded": ...
-@overload
-def load(path: FilePath, expected: type[S]) -> S: ...
-def load(path: FilePath, expected: type[Stored] | None = None) -> Stored:
-    """Read an object that `save` wrote, in this release or an earlier one.
-
-    Parameters
-    ----------
-    path : str or path-like
-        A local path, or a URL that fsspec can read.
-    expected : type, optional
-        The class that the state must hold. Any other is refused.
-
-    Examples
-    --------
-    >>> from streammetrics import Accumulator
-    >>> Accumulator().update([1, 0], [1, 1]).save("memory://counts.state")
-    >>> load("memory://counts.state", Accumulator).accuracy()
-    0.5
-    """
-    return Archive.read(path).restore(expected)
-
-
-@overload
-def from_bytes(data: bytes, expected: None = None) -> "Loaded": ...
-@overload
-def from_bytes(data: bytes, expected: type[S]) -> S: ...
-def from_bytes(data: bytes, expected: type[Stored] | None = None) -> Stored:
-    """Rebuild an object from what `to_bytes` returned.
-
-    Parameters
-    ----------
-    data : bytes
-        The state.
-    expected : type, optional
-        The class that the state must hold. Any other is refused.
-
-    Examples
-    --------
-    >>> from streammetrics import Accumulator
-    >>> from_bytes(Accumulator().update([1, 0], [1, 1]).to_bytes())
-    <Accumulator: 2 rows, 2 labels>
-    """
-    return Archive.parse(bytes(memoryview(data)), "The data").restore(expected)
+def from_bytes(data: bytes) -> Stored:
+    """Rebuild an object. Pickles name this function, so it must stay in this module."""
+    return Archive.parse(data, "The data").restore()
 
 
 def _from_bytes_with(_classes: list[type], data: bytes) -> Stored:

@@ -1,20 +1,183 @@
 """Any number of labels per row."""
 
 import math
-from collections.abc import Iterable
-from typing import Any, Self
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from streammetrics.accumulators.base import declared
 from streammetrics.accumulators.rates import ClassRates
+from streammetrics.advice import (
+    LABELS,
+    Advice,
+)
 from streammetrics.arrays import Array, Label
-from streammetrics.errors import show
-from streammetrics.kinds.sets import SetKind
+from streammetrics.core.counts import MAX_LABELS, Counts
+from streammetrics.core.kind import (
+    Additions,
+    Axis,
+    Feature,
+    Input,
+    Kind,
+    Role,
+    Rows,
+    Values,
+)
+from streammetrics.core.recorder import keep_width
+from streammetrics.errors import RowError, renumbered, show
+from streammetrics.inputs.batch import Batch
+from streammetrics.inputs.column import ArrayColumn, Column
+from streammetrics.inputs.indicators import Indicators, LabelSets, is_matrix, read_indicators
+from streammetrics.inputs.labels import is_missing
+from streammetrics.inputs.lists import SetColumn, rows_of
+from streammetrics.inputs.vocabulary import listed
+from streammetrics.kernels.sets import EXTRA, MISSED, compare_dense, compare_sparse
+from streammetrics.kernels.table import Cells
+from streammetrics.kernels.tally import tally
 from streammetrics.metrics import classes, totals
 from streammetrics.metrics.classes import Labels, ZeroDivision
 from streammetrics.report.builders import summaries
 from streammetrics.report.report import Report, as_notebook
+
+_SIZES = range(MAX_LABELS + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class SetKind(Kind):
+    """A true and a predicted set of labels, as sets or as the rows of indicator matrices."""
+
+    inputs = (
+        Input("y_true", Role.TRUTH, Values.SETS),
+        Input("y_pred", Role.PREDICTION, Values.SETS),
+    )
+    tables: ClassVar[dict[str, tuple[Axis, ...]]] = {
+        "labels": ("label", range(3)),  # whether it was hit, missed or extra
+        "counts": (_SIZES, _SIZES, _SIZES),  # how many labels of a row were each of those
+    }
+
+    offers = frozenset({Feature.CLASSES, Feature.NEGATIVES, Feature.SETS})
+
+    threshold: float | None = None
+
+    def correct(self, counts: Counts[Any]) -> tuple[Cells, Array]:
+        coords = (cells := counts.cells("counts")).coords
+        return cells, (coords[1 + MISSED] == 0) & (coords[1 + EXTRA] == 0)
+
+    def threshold_of(self, of: Input) -> float | None:
+        return self.threshold if of.role is Role.PREDICTION else None
+
+    def shape(self, counts: Counts[Any], of: Input, column: Column) -> Column:
+        column = _with_rows(column)
+        if column.width is None and is_matrix(column, self.threshold_of(of) is not None):
+            return column.as_matrix()
+        return column
+
+    def align(self, counts: Counts[Any], columns: Sequence[Column]) -> Sequence[Column]:
+        """Lists of one 0 and one 1 take the form of the other argument, or of earlier rows."""
+        in_doubt = [is_matrix(column, False) is None for column in columns]
+        sure = [
+            c.width is not None for c, doubt in zip(columns, in_doubt, strict=True) if not doubt
+        ]
+        if (
+            not sure
+            and any(map(_has_items, columns))
+            and not (counts.width or counts.labels.value_type)
+        ):
+            raise ValueError(
+                "Rows of [0, 1] could be an indicator matrix or sets of the labels 0 and 1. "
+                "Pass a NumPy array for the first, and Python sets for the second."
+            )
+        as_matrix = sure[0] if sure else counts.width == 2
+        true, pred = (
+            column.as_matrix() if doubt and as_matrix and _has_items(column) else column
+            for column, doubt in zip(columns, in_doubt, strict=True)
+        )
+        width = len(self.labels or ()) or true.width
+        for column in (true, pred):
+            if column.width not in (None, width or column.width):
+                raise ValueError(f"{column.name} has {column.width} columns for {width} labels.")
+            if (column.width or 0) > MAX_LABELS:
+                raise ValueError(f"{column.name} has more than {MAX_LABELS:,} columns.")
+        sparse = isinstance(pred, SetColumn) and pred.amounts is not None
+        if sparse and self.threshold is not None and self.threshold <= 0:
+            raise ValueError("A sparse y_pred needs a threshold above 0.")
+        return true, pred
+
+    def chunk_rows(self, batch: Batch) -> int:
+        sparse = all(isinstance(column, SetColumn) for column in batch.columns)
+        return 1 << 16 if sparse else super().chunk_rows(batch)
+
+    def read(self, of: Input, column: Column) -> Indicators | LabelSets:
+        return read_indicators(column, self.threshold_of(of))
+
+    def widened(self, of: Input, column: Column) -> Column:
+        """A narrow float that reaches the threshold would fall short of it as a wide one."""
+        if (threshold := self.threshold_of(of)) is None:
+            return column
+        matrix = column.as_matrix()
+        if not matrix.is_float() or (rounded := matrix.rounded(threshold)) >= threshold:
+            return column
+        scores = matrix.numbers().astype(np.float64)
+        return ArrayColumn(column.name, np.where(scores == rounded, threshold, scores))
+
+    def cells(self, rows: Rows) -> Additions:
+        true, pred = rows.parts
+        dense = isinstance(true, Indicators) and isinstance(pred, Indicators)
+        if dense and rows.weights is None and rows.counts is None and rows.group is None:
+            by_row, by_label = compare_dense(true.matrix, pred.matrix)
+            columns, outcomes = by_label.nonzero()
+            codes, slots = self._column_codes(rows, true.name, len(by_label))[columns], rows.slots()
+            labels = Cells(
+                (np.full(len(codes), slots[0]), codes, outcomes), by_label[columns, outcomes]
+            )
+        else:
+            sets = [self._encoded(rows, part.as_sets()) for part in rows.parts]
+            by_row, (row, codes, outcomes) = compare_sparse(sets[0], sets[1], len(rows.into.labels))
+            slots = rows.slots()
+            each = rows.at(slots).take(row)
+            labels = each.at(*each.coords, codes, outcomes)
+        sizes = tally([*by_row, slots], rows.weights) if rows.counts is None else None
+        if sizes is None:
+            return [("labels", labels), ("counts", rows.at(slots, *by_row))]
+        return [("labels", labels), ("counts", sizes.at(sizes.coords[3], *sizes.coords[:3]))]
+
+    def _column_codes(self, rows: Rows, name: str, width: int) -> Array:
+        keep_width(rows.into, width, name)
+        if self.labels is not None:
+            return np.arange(width)
+        try:
+            return rows.codes(listed(name, range(width)))
+        except RowError:
+            raise ValueError(
+                f"{name} is a matrix, and the labels are text. Say which label each column stands "
+                f"for, with {LABELS}."
+            ) from None
+
+    def _encoded(self, rows: Rows, sets: LabelSets) -> tuple[Array, Array]:
+        if sets.width is not None:
+            return sets.offsets, self._column_codes(rows, sets.name, sets.width)[sets.items.codes]
+        try:
+            return sets.offsets, rows.codes(sets.items)
+        except RowError:
+            with renumbered(rows_of(sets.offsets)):
+                raise
+
+
+def _has_items(column: Column) -> bool:
+    return isinstance(column, SetColumn) and len(column.sets.items) > 0
+
+
+def _with_rows(column: Column) -> Column:
+    if column.width is not None or isinstance(column, SetColumn):
+        return column
+    if all(map(is_missing, column.tolist())):
+        return SetColumn.of_missing(column)
+    raise ValueError(
+        f"{column.name} has one value per row. Pass a matrix or a set of labels per row, or "
+        f"{Advice('use Accumulator', 'leave out --task')}."
+    )
 
 
 class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):

@@ -1,14 +1,27 @@
 """Two models on the same rows."""
 
-from collections.abc import Iterable
-from typing import Any, Self
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from streammetrics.accumulators import signatures
 from streammetrics.accumulators.base import BaseAccumulator, like
-from streammetrics.accumulators.single import Accumulator, label_options
+from streammetrics.accumulators.single import TRUE_LABEL, Accumulator, LabelKind, label_options
 from streammetrics.arrays import Columns, Label
-from streammetrics.core.recorder import Recorder
-from streammetrics.kinds.labels import PairKind
+from streammetrics.core import layers
+from streammetrics.core.counts import Counts
+from streammetrics.core.export import Export
+from streammetrics.core.kind import (
+    Axis,
+    Feature,
+    Input,
+    Role,
+    Values,
+)
+from streammetrics.core.recorder import Recorder, counts_of
+from streammetrics.kernels.table import Cells, concatenate
 from streammetrics.metrics import groups, totals
 from streammetrics.metrics.classes import Average, stand_in
 from streammetrics.report.builders.comparisons import comparisons
@@ -16,6 +29,49 @@ from streammetrics.report.comparison import Comparison
 from streammetrics.stats import comparison, pairs
 from streammetrics.stats.estimates import Level
 from streammetrics.stats.intervals import Interval
+
+
+@dataclass(frozen=True, eq=False)
+class PairKind(LabelKind):
+    """A true label, and what each of two models predicted."""
+
+    inputs = (
+        TRUE_LABEL,
+        *(Input(f"y_pred_{model}", Role.PREDICTION, Values.LABELS) for model in "ab"),
+    )
+    tables: ClassVar[dict[str, tuple[Axis, ...]]] = {
+        "counts": ("label", "label", "label"),
+        "unanswered": ("label", "label", "label", range(1, 4)),
+    }
+    offers = LabelKind.offers | {Feature.PAIR}
+
+    def models(
+        self, counts: Counts[Any], wanted: Sequence[str] = layers.ALL
+    ) -> dict[str, Counts[Any]]:
+        return {f"{model}/": self.side(counts, model, wanted) for model in "ab"}
+
+    def side(
+        self, pair: Counts[Any], models: str, wanted: Sequence[str] = layers.ALL
+    ) -> Counts[LabelKind]:
+        """Return the counts of the model "a" or "b", or with "ab" those of both together."""
+
+        def tables(layer: Counts[Any]) -> dict[str, Cells]:
+            cells = layer.answers()
+            cells = concatenate(
+                [cells.at(*cells.coords[:2], cells.coords[2 + "ab".index(m)]) for m in models]
+            )
+            lacking = cells.take(is_lacking := cells.coords[2] == len(pair.labels))
+            slots, true, _ = lacking.coords
+            return {
+                "counts": cells.take(~is_lacking),
+                "unanswered": lacking.at(slots, true, true, np.ones_like(true)),
+                "skipped": layer.cells("skipped"),
+            }
+
+        kind = LabelKind(self.labels, **self.options(), slicing=self.slicing)
+        labels, groups = pair.labels.contents("labels"), pair.groups.contents("groups")
+        export = Export(labels, groups, None, pair.in_layers(tables, wanted), kind.label_axes)
+        return counts_of(kind, export.trimmed())
 
 
 class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):

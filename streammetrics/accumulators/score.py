@@ -7,6 +7,8 @@ import numpy as np
 
 from streammetrics.accumulators import signatures
 from streammetrics.accumulators.base import BaseAccumulator, declared, like
+from streammetrics.accumulators.score_kind import ScoreKind
+from streammetrics.accumulators.score_set_kind import ScoreSetKind
 from streammetrics.accumulators.signatures import Floats
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.advice import MULTILABEL
@@ -14,8 +16,6 @@ from streammetrics.arrays import Array, Columns, Label
 from streammetrics.core.recorder import Recorder
 from streammetrics.errors import show
 from streammetrics.inputs.labels import one
-from streammetrics.kinds.score_sets import ScoreSetKind
-from streammetrics.kinds.scores import ScoreKind
 from streammetrics.metrics import group_scores, scores
 from streammetrics.metrics.classes import Labels, ZeroDivision, stand_in
 from streammetrics.metrics.groups import GroupAverage

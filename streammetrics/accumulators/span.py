@@ -1,18 +1,240 @@
 """Entities in sequences of tags."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Self
+import functools
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
 
 from streammetrics.accumulators.rates import ClassRates
-from streammetrics.errors import show
-from streammetrics.inputs.batch import choice
-from streammetrics.inputs.labels import checked, one
+from streammetrics.advice import (
+    Advice,
+)
+from streammetrics.arrays import Array
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Additions, Axis, Feature, Input, Kind, Role, Rows, Values
+from streammetrics.errors import RowError, show, warn
+from streammetrics.inputs import grids, schemes
+from streammetrics.inputs.amounts import MAX_ROWS, TOO_MANY_ROWS
+from streammetrics.inputs.batch import Batch, choice
+from streammetrics.inputs.column import ArrayColumn, Column
+from streammetrics.inputs.labels import Coded, checked, is_missing, one
+from streammetrics.inputs.lists import SetColumn, Sets, rows_of
 from streammetrics.inputs.schemes import SCHEMES
-from streammetrics.kinds.spans import SpanKind
+from streammetrics.kernels import spans
+from streammetrics.kernels.table import Cells
 from streammetrics.metrics import totals
 from streammetrics.metrics.classes import Labels, ZeroDivision
 from streammetrics.report.builders import summaries
 from streammetrics.report.report import Report, as_notebook
+
+_CHUNK_TAGS = 1 << 20
+_NO_ENDS = "With no scheme, L- and U- end no entity, as in seqeval and conlleval."
+_LENIENT_BILOU = Advice(f'{_NO_ENDS} Pass scheme="BILOU".', f"{_NO_ENDS} Pass --scheme BILOU.")
+_ONE_SEQUENCE = Advice(
+    "Put a single sequence in a list, or use update_one.", "Or leave out --task."
+)
+
+
+class Tagged(NamedTuple):
+    """Row `i` holds `codes[offsets[i]:offsets[i + 1]]`, as a `Part`."""
+
+    name: str
+    offsets: Array
+    codes: Array  # into `tags`; or spans.VOID
+    tags: Sequence[tuple[str, str]]  # prefixes and types
+    absent: Array | None = None
+
+    def take(self, which: Array) -> "Tagged":
+        lists = SetColumn(self.name, Sets(self.offsets, ArrayColumn(self.name, self.codes)))
+        offsets, items, *_ = lists.take(which).sets
+        return Tagged(self.name, offsets, items.in_numpy().values, self.tags)
+
+
+@dataclass(frozen=True, eq=False)
+class SpanKind(Kind):
+    """Its labels are the types of entities, and its rows are sequences."""
+
+    inputs = (
+        Input("y_true", Role.TRUTH, Values.TAGS),
+        Input("y_pred", Role.PREDICTION, Values.TAGS),
+    )
+    tables: ClassVar[dict[str, tuple[Axis, ...]]] = {
+        "labels": ("label", range(3)),  # entities: whether each was hit, missed or extra
+        "counts": (),
+        "tokens": (range(2),),  # whether a tag was right
+    }
+    offers = frozenset({Feature.CLASSES, Feature.ENTITIES})
+
+    tags: list[str] | None = None
+    scheme: str | None = None
+    ignore_index: int | str | None = None
+
+    def correct(self, counts: Counts[Any]) -> tuple[Cells, Array]:
+        return (cells := counts.cells("tokens")), cells.coords[1] == 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for tag in self.tags or ():
+            if tag not in self._padding and self._parsed(tag) is None:
+                raise ValueError(f"tags has {show(tag)}. {schemes.advice(self.scheme)}")
+
+    def _parsed(self, value: Any) -> tuple[str, str] | None:
+        """The prefix and type of a tag, or of its ID, if it is known."""
+        if self.tags is not None and (not isinstance(value, str) or value.isdecimal()):
+            value = self.tags[int(value)] if 0 <= int(value) < len(self.tags) else None
+        is_known = isinstance(value, str) and (self.tags is None or value in self._listed)
+        return schemes.parsed(value, self.scheme) if is_known else None
+
+    @functools.cached_property
+    def _padding(self) -> set[Any]:
+        """What is ignored: as a tag, as its ID, and as that ID in a file's text."""
+        pairs = (pair for pair in enumerate(self.tags or ()) if self.ignore_index in pair)
+        values = {self.ignore_index, *itertools.chain.from_iterable(pairs)} - {None}
+        return values | set(map(str, values))
+
+    @functools.cached_property
+    def _listed(self) -> frozenset[str]:
+        return frozenset(self.tags or ())
+
+    @functools.cached_property
+    def _by_id(self) -> list[tuple[str, str] | None]:
+        return list(map(self._parsed, self.tags or ()))
+
+    def chunk_rows(self, batch: Batch) -> int:
+        lists = batch.columns[1]
+        assert isinstance(lists, SetColumn)
+        n_values = len(lists.sets.items) * (lists.sets.items.width or 1)
+        return max(1, _CHUNK_TAGS * batch.size // max(n_values, 1))
+
+    def shape(self, counts: Counts[Any], of: Input, column: Column) -> Column:
+        if isinstance(column, SetColumn) and column.width is None and column.sets.ordered:
+            if not isinstance(items := column.sets.items, SetColumn):
+                return column
+            return SetColumn(column.name, column.sets._replace(items=items.in_numpy()))
+        if column.width is not None and not isinstance(column, SetColumn):
+            return grids.sequences(grids.flat(column), len(column))
+        if all(map(is_missing, column.tolist())):
+            return SetColumn.of_missing(column)
+        raise ValueError(f"{of.name} needs a list of tags in each row. {_ONE_SEQUENCE}")
+
+    def widened(self, of: Input, column: Column) -> Column:
+        lists = self.shape(Counts(self), of, column)
+        assert isinstance(lists, SetColumn)
+        if lists.sets.items.width is None:
+            return lists
+        best = lists.sets.items.winners()
+        items = ArrayColumn(of.name, best.codes, best.absent)
+        return SetColumn(of.name, lists.sets._replace(items=items))
+
+    def read(self, of: Input, column: Column) -> Tagged:
+        assert isinstance(column, SetColumn)
+        offsets, items, absent, _ = column.sets
+        try:
+            coded = self._items(of, items)
+            codes, tags = self._coded(coded)
+        except RowError as error:
+            raise _in_sequence(error, offsets) from None
+        # Where the truth is ignored, a prediction need not be there.
+        if coded.absent is not None and (of.role is Role.TRUTH or self.ignore_index is None):
+            absent = np.zeros(len(column), bool) if absent is None else absent.copy()
+            absent[rows_of(offsets)[coded.absent]] = True
+        return Tagged(of.name, offsets, codes, tags, absent)
+
+    def _items(self, of: Input, items: Column) -> Coded:
+        if items.width is None or not len(items):
+            return items.labels() if len(items) else Coded(of.name, np.zeros(0, np.int32))
+        if of.role is Role.TRUTH or not items.is_float() or items.width != len(self.tags or ()):
+            raise ValueError(
+                f"{of.name} has {items.width} values for each position. Scores are floats, with "
+                f"one for each of tags=[...], of which there are {len(self.tags or ())}."
+            )
+        return items.winners()
+
+    def _coded(self, coded: Coded) -> tuple[Array, list[tuple[str, str]]]:
+        """Each item's place among the tags. Refuses the first that is none."""
+        void = coded.absent
+        for value in self._padding:
+            if coded.values is not None or not isinstance(value, str):
+                void = coded.equals(value) | (False if void is None else void)
+        found = self._by_id
+        if coded.values is not None:
+            found = [None if value is None else self._parsed(value) for value in coded.values]
+        is_known = np.array([tag is not None for tag in found], bool)
+        codes, place = spans.narrowed(coded.codes, is_known, void)
+        if place >= 0:
+            (value,) = coded.take(slice(place, place + 1)).tolist()
+            raise RowError(coded.name, f"the unknown tag {show(value)}", place, self._advice(value))
+        if self.scheme is None and any(tag and tag[0] in "LU" for tag in found):
+            warn(_LENIENT_BILOU)
+        return codes, [tag or ("O", schemes.UNTYPED) for tag in found]
+
+    def _advice(self, value: Any) -> str:
+        if value == -100:
+            return "If that is padding, pass ignore_index=-100."
+        if self.tags is not None:
+            return f"The tags, from ID 0 on, are {show(self.tags)}."
+        is_id = not isinstance(value, str)
+        return (
+            f"Name the IDs with {Advice('tags=[...]', '--labels')}."
+            if is_id
+            else schemes.advice(self.scheme)
+        )
+
+    def cells(self, rows: Rows) -> Additions:
+        true, pred = rows.parts
+        _require_pairs(true, pred)
+        types = list({schemes.UNTYPED, *(name for _, name in (*true.tags, *pred.tags))})
+        place = {name: number for number, name in enumerate(types)}
+        true_side, pred_side = (
+            (part.codes, schemes.numbered(part.tags, place)) for part in (true, pred)
+        )
+        moves = schemes.moves(self.scheme)
+        tokens, row, found = spans.compare(true.offsets, true_side, pred_side, moves)
+        each = rows.at(slots := rows.slots())
+        if rows.counts is not None and tokens.sum(axis=0) @ rows.counts.astype(float) > MAX_ROWS:
+            raise ValueError(TOO_MANY_ROWS)
+        yield "counts", each
+        if rows.weights is None and rows.counts is None and rows.group is None:
+            (found,) = (n_found := np.bincount(found)).nonzero()
+            entities = Cells((slots[:1].repeat(len(found)),), n_found[found])
+        else:
+            entities = each.take(row)
+        kinds, outcomes = np.divmod(found, 3)
+        codes = rows.codes(Coded(true.name, kinds, types))
+        yield "labels", entities.at(*entities.coords, codes, outcomes)
+        for is_right, n_tags in enumerate(tokens):
+            weights = None if each.weights is None else each.weights * n_tags
+            tags = Cells((slots, np.full(rows.size, is_right)), each.rows * n_tags, weights)
+            yield "tokens", tags.take(n_tags > 0)
+
+    def check(self, counts: Counts[Any]) -> None:
+        if counts.about_rows > 2**32:  # with fewer rows, the number of tags cannot overflow
+            tokens = counts.cells("tokens").rows
+            if tokens.min(initial=0) < 0 or tokens.sum(dtype=float) > MAX_ROWS:
+                raise ValueError(TOO_MANY_ROWS)
+
+
+def _in_sequence(error: RowError, offsets: Array) -> RowError:
+    """An error of an item, as one of its row."""
+    row = int(offsets.searchsorted(error.row, "right")) - 1
+    problem = f"{error.problem} in position {error.row - offsets[row]}"
+    return RowError(error.argument, problem, row, error.remedy)
+
+
+def _require_pairs(true: Tagged, pred: Tagged) -> None:
+    """Refuse a tag that has no prediction, or the reverse."""
+    if (uneven := true.offsets[1:] != pred.offsets[1:]).any():
+        n_true, n_pred = (np.diff(part.offsets)[uneven.argmax()] for part in (true, pred))
+        remedy = f"y_true has {n_true} there; give one prediction for each true tag."
+        raise RowError(pred.name, f"{n_pred} tags", uneven.argmax(), remedy)
+    if pred.codes.min(initial=0) != spans.VOID:
+        return
+    if (lacking := (pred.codes == spans.VOID) & (true.codes != spans.VOID)).any():
+        remedy = "Predict a tag wherever the truth is not ignore_index."
+        raise _in_sequence(RowError(pred.name, "no tag", lacking.argmax(), remedy), pred.offsets)
 
 
 def _in_order(tags: Iterable[str] | Mapping[int, str]) -> list[str]:

@@ -9,7 +9,8 @@ import numpy as np
 from streammetrics.core.kind import Input, Kind, Role, Values
 from streammetrics.errors import RowError, show
 from streammetrics.inputs import grids
-from streammetrics.inputs.containers import column, is_scalar, require_order
+from streammetrics.inputs.containers import column, is_scalar
+from streammetrics.inputs.named_columns import require_order
 
 Shape = tuple[int, ...]
 _KEYS = ("group", "cluster")

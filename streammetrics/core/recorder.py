@@ -19,8 +19,8 @@ from streammetrics.inputs import clusters
 from streammetrics.inputs.amounts import MAX_ROWS, TOO_MANY_ROWS, read_counts, read_weights
 from streammetrics.inputs.batch import Batch, Part, read_keys
 from streammetrics.inputs.column import ArrayColumn, Column
-from streammetrics.inputs.containers import require_order, warn_if_reordered
 from streammetrics.inputs.labels import Coded
+from streammetrics.inputs.named_columns import require_order, warn_if_reordered
 from streammetrics.kernels.threads import shares, spread
 from streammetrics.undo import Undo
 

@@ -5,9 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-import numpy as np
-
-from streammetrics.metrics.rates import Totals, rate
+from streammetrics.arrays import Array
 
 _BACKLOG = 512  # events; more are quicker to count as a batch
 
@@ -24,13 +22,18 @@ class Running:
     """A cache for unweighted pairs of labels. It changes no counts, and may be dropped any time."""
 
     def __init__(
-        self, labels: list[Any], totals: Totals, declared: bool, window: deque[Pair] | None = None
+        self,
+        labels: list[Any],
+        totals: Sequence[Array],  # each class's true positives, true rows and predictions
+        f1: Array,
+        declared: bool,
+        window: deque[Pair] | None = None,
     ) -> None:
         self.labels, self.declared, self._window = labels, declared, window
         self._place = {label: place for place, label in enumerate(labels)}
-        self.tp, self.actual, self.predicted = (column.tolist() for column in totals[:3])
+        self.tp, self.actual, self.predicted = (column.tolist() for column in totals)
         # Each class's F1, in memory that NumPy sums and Python changes quickly. NaN for 0/0.
-        self.f1 = rate("f1", totals, None, math.nan)
+        self.f1 = f1
         self._f1 = self.f1.data
         self.seen = 0  # events of the log
         # For accuracy alone, which needs no lock: events seen, right rows, and all rows.
@@ -62,12 +65,3 @@ class Running:
         for place in (true,) if true == pred else (true, pred):
             rows = actual[place] + predicted[place]
             self._f1[place] = 2 * hits[place] / rows if rows else math.nan  # type: ignore[assignment]
-
-    def classes_and_totals(self) -> tuple[list[Any], Totals]:
-        """As a snapshot would give them: a class that has left a window is not among them."""
-        hits, actual, predicted = columns = np.array([self.tp, self.actual, self.predicted], int)
-        labels = self.labels
-        if not (self.declared or (present := np.logical_or(actual, predicted)).all()):
-            hits, actual, predicted = columns[:, present]
-            labels = [labels[place] for place in present.nonzero()[0].tolist()]
-        return labels, Totals(hits, actual, predicted, actual.sum(keepdims=True))

@@ -12,8 +12,8 @@ from streammetrics.accumulators.base import (
 )
 from streammetrics.engines.models import blank_of, update
 from streammetrics.extras import require
+from streammetrics.loading import from_bytes
 from streammetrics.metrics import live, registry
-from streammetrics.state import from_bytes
 
 __all__ = ["Metric"]
 

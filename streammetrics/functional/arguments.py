@@ -10,10 +10,10 @@ from streammetrics.errors import RowError, show, warn
 from streammetrics.inputs.amounts import read_weights
 from streammetrics.inputs.batch import Batch, Numbers
 from streammetrics.inputs.column import ArrayColumn, Column, from_objects
-from streammetrics.inputs.containers import require_order
 from streammetrics.inputs.indicators import Indicators, read_indicators
 from streammetrics.inputs.labels import checked
 from streammetrics.inputs.lists import rows_of
+from streammetrics.inputs.named_columns import require_order
 from streammetrics.inputs.vocabulary import Vocabulary, listed
 
 _MOST_CLASSES = 2**31 - 1  # codes are int32

@@ -12,11 +12,11 @@ from streammetrics.core.recorder import holding
 from streammetrics.core.slicing import described
 from streammetrics.errors import show
 from streammetrics.io.pieces import plain_name, plain_names
+from streammetrics.loading import load
 from streammetrics.metrics import registry
 from streammetrics.metrics.totals import has_weights
 from streammetrics.monitor.window import Window
 from streammetrics.remote import redacted
-from streammetrics.state import load
 
 _UNNAMED = "group"  # a column of groups whose name the state does not know
 

@@ -13,6 +13,7 @@ from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature
 from streammetrics.metrics import rates, registry
+from streammetrics.metrics.figures import place_of
 from streammetrics.stats import jackknife, variance
 from streammetrics.stats.subjects import Subject
 
@@ -108,7 +109,7 @@ def n_cases(counts: Counts[Any], metric: str) -> float | None:
         return 0.0
     labels, totals = found
     if name.label is not None:
-        totals = totals.select(np.array([registry.place_of(name.label, labels)]))
+        totals = totals.select(np.array([place_of(name.label, labels)]))
     cases = rates.fraction(name.metric.replace("-", "_"), totals, name.number)[1].sum()
     return float(cases)
 

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from streammetrics.arrays import Array, objects
-from streammetrics.inputs.column import ArrayColumn, Column
-from streammetrics.inputs.containers import column, side_by_side
+from streammetrics.inputs.column import ArrayColumn, Column, from_objects
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.lists import SetColumn, Sets, rows_of
+from streammetrics.inputs.named_columns import side_by_side
 from streammetrics.kernels.text import intern_text
 
 _OFFSETS = {
@@ -85,12 +85,12 @@ def _from_extension(name: str, array: Any) -> Column:
     if kind.extension_name == "pandas.period":
         return ArrowColumn(name, _periods(array.storage, kind.freq))
     if kind.extension_name == "pandas.interval":
-        return column(name, array.to_pandas())
+        return ArrayColumn(name, objects(array.to_pandas()))
     if isinstance(kind, pa.FixedShapeTensorType) and sum(size > 1 for size in kind.shape) > 1:
         raise ValueError(f"{name} has rows of shape {kind.shape}. Give each row one axis at most.")
     if isinstance(kind.storage_type, _LISTS) or _is_text(kind.storage_type):
         return from_arrow(name, array.storage)
-    return column(name, array.to_pylist())
+    return from_objects(name, objects(array.to_pylist()))
 
 
 def _from_vectors(name: str, array: Any) -> Column:

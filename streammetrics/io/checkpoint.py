@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
-from streammetrics.state import State, Stored, load
+from streammetrics.loading import load
+from streammetrics.state import State, Stored
 from streammetrics.storage import FilePath
 
 C = TypeVar("C")

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from streammetrics.accumulators.paired import PairKind
+from streammetrics.accumulators.score_kind import ScoreKind
 from streammetrics.arrays import objects
 from streammetrics.core.counts import Counts
 from streammetrics.errors import show, warn
@@ -14,8 +16,6 @@ from streammetrics.io.list_forms import SEQUENCES
 from streammetrics.io.pieces import plain_name
 from streammetrics.io.reading import Reading
 from streammetrics.io.spec import ColumnSpec
-from streammetrics.kinds.labels import PairKind
-from streammetrics.kinds.scores import ScoreKind
 from streammetrics.metrics import registry, totals
 
 _LONG_SEQUENCE = 100

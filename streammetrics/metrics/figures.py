@@ -140,7 +140,7 @@ class PartFigures(Figures):
     @functools.cached_property
     def matrix(self) -> tuple[Confusion, Axis]:
         """One block-diagonal matrix, whose classes are the pairs of a part and a class."""
-        cells, (place, size) = read.answers(self.decided), self.decided.class_places()
+        cells, (place, size) = self.decided.answers(), self.decided.class_places()
         parts, true, pred = cells.coords
         actual, predicted = (parts.astype(np.int64) * size + place[x] for x in (true, pred))
         is_class = place[pred] < size

@@ -13,7 +13,7 @@ from streammetrics.core.kind import Feature, Kind
 from streammetrics.core.running import Pair, Running
 from streammetrics.metrics import registry, totals
 from streammetrics.metrics.figures import Figures
-from streammetrics.metrics.rates import RATES, Totals
+from streammetrics.metrics.rates import RATES, Totals, rate
 
 _MAX_CLASSES = 4096
 _OFFERS = frozenset({Feature.CLASSES, Feature.NEGATIVES, Feature.MATRIX})  # of plain labels
@@ -31,7 +31,23 @@ def start(counts: Counts[Any], window: deque[Pair] | None = None) -> Running | N
     found = totals.by_class(counts)
     if found.total.dtype.kind == "f" or found.total[0] >= 2**50:  # where floats would round
         return None
-    return Running(counts.classes(), found, counts.kind.labels is not None, window)
+    return _running(counts, found, window)
+
+
+def _running(counts: Counts[Any], found: Totals, window: deque[Pair] | None = None) -> Running:
+    f1 = rate("f1", found, None, math.nan)
+    return Running(counts.classes(), found[:3], f1, counts.kind.labels is not None, window)
+
+
+def classes_and_totals(running: Running) -> tuple[list[Any], Totals]:
+    """Return them as a snapshot would: a class that has left a window is not among them."""
+    labels = running.labels
+    columns = np.array([running.tp, running.actual, running.predicted], int)
+    if not (running.declared or (present := np.logical_or(*columns[1:])).all()):
+        columns = columns[:, present]
+        labels = [labels[place] for place in present.nonzero()[0].tolist()]
+    hits, actual, predicted = columns
+    return labels, Totals(hits, actual, predicted, actual.sum(keepdims=True))
 
 
 def accuracy(running: Running) -> float:
@@ -74,7 +90,7 @@ def named(running: Running, names: Sequence[str]) -> dict[str, float] | None:
         elif name.average == "macro" and (value := macro(running, name.metric)) is not None:
             values[text] = value
         elif name.metric in RATES and name.average != "samples":
-            values[text] = float(name.evaluate(Figures.of_totals(*running.classes_and_totals())))
+            values[text] = float(name.evaluate(Figures.of_totals(*classes_and_totals(running))))
         else:
             return None
     return values
@@ -95,4 +111,4 @@ def since(
     if before is None or now is None or len(now.tp) != len(before.tp):
         return None
     added = Totals(*map(np.subtract, now, before))
-    return named(Running(counts.classes(), added, counts.kind.labels is not None), names)
+    return named(_running(counts, added), names)

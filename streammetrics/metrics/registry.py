@@ -22,9 +22,7 @@ from streammetrics.errors import show
 from streammetrics.inputs.batch import choice
 from streammetrics.metrics import agreement, classes, ranking, rates, scores
 from streammetrics.metrics.agreement import Confusion
-from streammetrics.metrics.figures import Figures as Figures
-from streammetrics.metrics.figures import MatrixFigures, Places
-from streammetrics.metrics.figures import place_of as place_of
+from streammetrics.metrics.figures import Figures, MatrixFigures, Places, place_of
 from streammetrics.metrics.rates import Totals
 
 # The methods of accumulators that are functions of a confusion matrix.

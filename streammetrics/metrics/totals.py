@@ -17,13 +17,9 @@ from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.rates import Totals
 
 
-def answers(counts: Counts[Any]) -> Cells:
-    return counts.answers()
-
-
 def has_weights(counts: Counts[Any]) -> bool | None:
     """Whether rows came with weights. None if that makes no difference: no rows, or all ones."""
-    cells = answers(counts)
+    cells = counts.answers()
     if cells.weights is None:
         return False if len(cells.rows) else None
     return None if np.array_equal(cells.weights, cells.rows) else True
@@ -32,7 +28,7 @@ def has_weights(counts: Counts[Any]) -> bool | None:
 def _unsummed(counts: Counts[Any]) -> Cells:
     """Like `answers`, for a reader that only adds them up."""
     table = None if "unanswered" in counts.tables else counts.tables.get("counts")
-    return table.unsummed() if type(table) is Table else answers(counts)
+    return table.unsummed() if type(table) is Table else counts.answers()
 
 
 def square(counts: Counts[Any]) -> Array | None:
@@ -47,7 +43,7 @@ def square(counts: Counts[Any]) -> Array | None:
 
 def confusion(counts: Counts[Any]) -> Confusion:
     """The occupied cells of single labels, over all groups."""
-    cells, (place, size) = answers(counts), counts.class_places()
+    cells, (place, size) = counts.answers(), counts.class_places()
     true, pred, amounts = place[cells.coords[1]], place[cells.coords[2]], cells.amounts
     if len(counts.groups):
         pairs = KeyIndex(2, np.int32)
@@ -94,7 +90,7 @@ def _of_outcomes(codes: Array, size: int, cells: Cells, total: Array) -> Totals:
 def by_group(counts: Counts[Any]) -> tuple[Array, Array, Array]:
     """For each group slot: its rows, the weight that accuracy is of, and how much is right."""
     rows, (cells, is_right), size = (
-        answers(counts),
+        counts.answers(),
         counts.kind.correct(counts),
         len(counts.groups) + 1,
     )

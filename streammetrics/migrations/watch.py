@@ -6,8 +6,9 @@ import time
 from pathlib import Path
 
 from streammetrics.io.checkpoint import Checkpoint
+from streammetrics.loading import load
 from streammetrics.monitor.join_buffer import HalfValues, JoinBuffer
-from streammetrics.state import State, load
+from streammetrics.state import State
 from streammetrics.storage import draft_beside
 from streammetrics.watch import store
 from streammetrics.watch.join.coverage import PREDICTED, Coverage

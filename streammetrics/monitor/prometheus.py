@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streammetrics.accumulators.base import BaseAccumulator
+from streammetrics.accumulators.score_kind import ScoreKind
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Kind
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.core.slicing import described, where
 from streammetrics.errors import show
 from streammetrics.extras import require
-from streammetrics.kinds.scores import ScoreKind
 from streammetrics.metrics import group_scores, rates, registry
 from streammetrics.monitor.alarm import Alert, DropAlarm
 from streammetrics.monitor.delayed import DelayedTruth
@@ -176,7 +176,9 @@ class Collector:
     def _counters(self, total: Counts[Kind]) -> Iterator["Metric"]:
         yield self._family("events_total", "Events counted.", total.n_samples())
         yield self._family("skipped_total", "Events with a missing value.", total.n_skipped())
-        if (found := registry.class_totals(total)) is None or "estimates" in total.kind.offers:
+        if (
+            found := registry.class_totals(total)
+        ) is None or Feature.ESTIMATES in total.kind.offers:
             return
         labels, totals = found
         for place in np.argsort(-totals.actual, kind="stable").tolist():
@@ -219,7 +221,7 @@ class Collector:
 
     def _gauges(self, recent: Counts[Any]) -> Iterator["Metric"]:
         yield self._family("window_events", "Events in the window.", recent.n_samples())
-        is_estimate = "estimates" in recent.kind.offers
+        is_estimate = Feature.ESTIMATES in recent.kind.offers
         qualifier = "estimated_" if is_estimate else ""
         for name, value in registry.headline(recent).items():
             name = qualifier + name

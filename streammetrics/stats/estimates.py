@@ -9,6 +9,7 @@ import numpy as np
 from streammetrics.advice import Advice
 from streammetrics.core.counts import Counts
 from streammetrics.metrics import registry, scores
+from streammetrics.metrics.figures import place_of
 from streammetrics.metrics.registry import METRICS, IntervalMethod
 from streammetrics.stats import jackknife, uncertainty, variance
 from streammetrics.stats.intervals import Interval, around, tail, upper_bound
@@ -83,7 +84,7 @@ def _delong(subject: Subject, name: registry.Name, z: float) -> Interval[Any]:
     if name.label is None:
         error, n_fewer = scores.ranked(counts, of_class, name.average or "macro", quiet=True)
     else:
-        label = counts.classes()[registry.place_of(name.label, counts.classes())]
+        label = counts.classes()[place_of(name.label, counts.classes())]
         error, n_fewer = of_class(scores.histogram(counts, label))
     found = variance.within(area, np.asarray(z * error), variance.SHARE)
     return variance.unvaried(found, np.asarray(n_fewer), z, variance.SHARE)

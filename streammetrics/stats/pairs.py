@@ -20,7 +20,7 @@ Pair = Counts[Any]  # the joint counts of two models
 
 def joint_matrices(counts: Pair) -> tuple[Confusion, Confusion]:
     """Both confusion matrices, cell for cell over the same (true, a, b) triples."""
-    cells, (place, size) = totals.answers(counts), counts.class_places()
+    cells, (place, size) = counts.answers(), counts.class_places()
     triples = KeyIndex(3, np.int32)
     rows = sum_by(
         triples.intern(*(place[axis] for axis in cells.coords[1:])), cells.rows, triples.size

@@ -13,7 +13,7 @@ from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.slicing import where
 from streammetrics.errors import UndefinedMetricWarning, show, warn
-from streammetrics.metrics import registry
+from streammetrics.metrics.figures import place_of
 from streammetrics.metrics.rates import divide
 from streammetrics.public import public
 from streammetrics.stats import jackknife, uncertainty, variance
@@ -50,7 +50,7 @@ class Judge:
         self.subject = subject = Subject.named(counts, metric)
         self.counts = counts = subject.counts
         label = subject.name.label
-        if label and counts.n_samples() and registry.place_of(label, counts.classes()) < 0:
+        if label and counts.n_samples() and place_of(label, counts.classes()) < 0:
             raise ValueError(f"{show(metric)} names none of the classes {show(counts.classes())}.")
         if not counts.is_clustered and counts.n_samples():
             uncertainty.require_unweighted(counts)

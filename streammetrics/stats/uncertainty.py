@@ -60,7 +60,7 @@ def warn_if_rare(counts: Counts[Any], measure: Name | None) -> None:
     """In an average over classes, one with a few rows counts as much as any."""
     if measure is None or (measure.average != "macro" and measure.metric != "balanced-accuracy"):
         return
-    cells = counts.cells("labels") if "labels" in counts.kind.tables else read.answers(counts)
+    cells = counts.cells("labels") if "labels" in counts.kind.tables else counts.answers()
     is_true = cells.coords[2] != EXTRA if "labels" in counts.kind.tables else slice(None)
     rows = sum_by(cells.coords[1][is_true], cells.rows[is_true], len(counts.labels))
     places = measure.places

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.accumulators.estimate import EstimateKind
 from streammetrics.arrays import Array
 from streammetrics.core.kind import Role
 from streammetrics.errors import RowError, renumbered, warn
-from streammetrics.kinds.estimate import EstimateKind
 from streammetrics.monitor.alarm import Alert, DropAlarm
 from streammetrics.state import State
 from streammetrics.undo import Undo

@@ -22,10 +22,11 @@ from streammetrics.core.origins import Options, Origin, Provenance, new_id
 from streammetrics.core.recorder import holding
 from streammetrics.errors import renumbered, warn
 from streammetrics.inputs.batch import Batch
+from streammetrics.loading import load
 from streammetrics.monitor.calendars import Calendar
 from streammetrics.monitor.panes import Contents
 from streammetrics.monitor.time_windows import TimeWindow
-from streammetrics.state import State, load
+from streammetrics.state import State
 from streammetrics.undo import Undo
 
 _NAME = "%Y-%m-%dT%H%M%SZ.state"

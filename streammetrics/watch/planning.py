@@ -7,7 +7,7 @@ from typing import NamedTuple
 from streammetrics.accumulators.base import BaseAccumulator, like, snapshot_of
 from streammetrics.accumulators.estimate import EstimateAccumulator
 from streammetrics.accumulators.score import ScoreAccumulator
-from streammetrics.accumulators.single import Accumulator
+from streammetrics.accumulators.single import Accumulator, LabelKind
 from streammetrics.accumulators.slices import Slices
 from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
@@ -19,13 +19,12 @@ from streammetrics.io import spelling
 from streammetrics.io.choices import choose_accumulators
 from streammetrics.io.options import PredictionOptions, split_names
 from streammetrics.io.planning import Grouping, parse_where
-from streammetrics.kinds.labels import LabelKind
+from streammetrics.loading import load
 from streammetrics.metrics import registry
 from streammetrics.monitor.alarm import DropAlarm
 from streammetrics.monitor.calendars import Calendar, length_of
 from streammetrics.monitor.history.alarm import checked_options
 from streammetrics.monitor.time_windows import TimeWindow
-from streammetrics.state import load
 from streammetrics.storage import require_local
 from streammetrics.watch.join.pairing import Rules
 from streammetrics.watch.options import HistoryOptions, StreamJoinOptions, WatchOptions

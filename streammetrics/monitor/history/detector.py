@@ -10,7 +10,7 @@ import numpy as np
 from streammetrics.arrays import Array, Label
 from streammetrics.core.events import Event
 from streammetrics.core.export import Export
-from streammetrics.core.kind import Kind
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.core.slicing import where
 from streammetrics.errors import renumbered
 from streammetrics.inputs import times
@@ -202,5 +202,5 @@ class SeasonalDetector(Panes):
             value=self.signals.value(record.metric, record.value),
             since_time=as_utc(self.calendar.start(record.since)),
             time=as_utc(self.calendar.start(record.pane + 1)),
-            is_estimate="estimates" in self.kind.offers,
+            is_estimate=Feature.ESTIMATES in self.kind.offers,
         )

@@ -17,11 +17,11 @@ import numpy as np
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Groups
-from streammetrics.core.kind import Kind
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.core.recorder import holding
 from streammetrics.errors import show
-from streammetrics.kinds.labels import PairKind
 from streammetrics.metrics import rates, registry, totals
+from streammetrics.metrics.figures import Figures, place_of
 from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.rates import Totals, divide
 from streammetrics.metrics.registry import METRICS, Name
@@ -51,11 +51,11 @@ class Signals:
         cls, panes: Sequence[Counts[Kind]], whole: Counts[Kind], names: Sequence[str]
     ) -> "Signals":
         """Choose the signals from a history's panes and their total."""
-        if isinstance(whole.kind, PairKind):
+        if Feature.PAIR in whole.kind.offers:
             raise ValueError("An alarm follows one model, not a pair.")
         sizes = Counter[Label]()
         for pane in panes:
-            cells = totals.answers(_by_group(pane))
+            cells = _by_group(pane).answers()
             rows = np.bincount(cells.coords[0], cells.rows, len(pane.groups) + 1)[1:]
             sizes.update(dict(zip(pane.groups.contents("groups").tolist(), rows, strict=True)))
         ranked = sorted(sizes, key=lambda key: (-sizes[key], key))[:_MAX_GROUPS]
@@ -63,7 +63,7 @@ class Signals:
         labels = decided(whole).classes()
         metrics = list(dict.fromkeys(names or _default_metrics(whole, labels)))
         for text, name in registry.offered(whole.kind.offers, tuple(metrics)):
-            if name.label is not None and registry.place_of(name.label, labels) < 0:
+            if name.label is not None and place_of(name.label, labels) < 0:
                 raise ValueError(f"{show(text)} names none of the classes {show(labels)}.")
         return cls(metrics, groups, labels)
 
@@ -81,7 +81,7 @@ class Signals:
         """Return for each metric whether it is a share, whose variance is at least binomial."""
         shares = (*_CLASS_RATES, "accuracy", "exact-match", "top-k-accuracy", "coverage")
         return np.array(
-            [x.metric in shares and "estimates" not in kind.offers for x in self._names]
+            [x.metric in shares and Feature.ESTIMATES not in kind.offers for x in self._names]
         )
 
     def value(self, metric: int, loss: Loss) -> Loss:
@@ -92,7 +92,7 @@ class Signals:
     def read(self, counts: Counts[Kind]) -> Array:
         """Return the losses and the cases of a pane, stacked along the first axis."""
         result = np.zeros((2, 1 + len(self.groups), self.starts[-1]))
-        has_classes = "classes" in counts.kind.offers
+        has_classes = Feature.CLASSES in counts.kind.offers
         ratios, others = list[int](), list[int]()
         for metric, name in enumerate(self._names):
             (ratios if has_classes and _is_ratio_of_totals(name) else others).append(metric)
@@ -114,7 +114,7 @@ class Signals:
     def _read_other_metrics(self, counts: Counts[Kind], metrics: list[int], result: Array) -> None:
         """Fill in metrics such as ROC AUC, as if each row of data had the loss of its group."""
         for row, part in self._counts_by_row(counts):
-            figures = registry.Figures(part, strict=True)
+            figures = Figures(part, strict=True)
             for metric in metrics:
                 name = self._names[metric]
                 value = METRICS[name.metric].function(figures, name)
@@ -126,7 +126,7 @@ class Signals:
         """Return the numerators and the denominators of a rate's ratios."""
         part, whole = rates.fraction(name.metric.replace("-", "_"), by_class, name.number)
         if name.label is not None:
-            place = [registry.place_of(name.label, self.labels)]
+            place = [place_of(name.label, self.labels)]
             return part[:, place], whole[:, place]
         if name.average == "micro":
             return part.sum(axis=1, keepdims=True), whole.sum(axis=1, keepdims=True)
@@ -156,7 +156,7 @@ class Signals:
                 (rows[grouped.group], places[grouped.label]),
                 np.array(grouped.totals[:3]).T,
             )
-        answers = totals.answers(counts)
+        answers = counts.answers()
         sums = np.moveaxis(sums[:-1], 2, 0) * divide(answers.rows.sum(), answers.amounts.sum(), 0)
         tp, actual, predicted = sums[:3, :, :-1]
         return sums[3:, :, :1], Totals(tp, actual, predicted, sums[4, :, :1])
@@ -186,12 +186,14 @@ def _is_ratio_of_totals(name: Name) -> bool:
 def _default_metrics(whole: Counts[Kind], labels: list[Label]) -> list[str]:
     """Return a headline metric, and the rates of classes, for drops too small to move that."""
     offers = whole.kind.offers
-    if "classes" not in offers:
+    if Feature.CLASSES not in offers:
         raise ValueError("Name the metrics that the alarm is to follow.")
     support = totals.by_class(decided(whole)).actual
     common = [labels[x] for x in np.sort(np.argsort(-support, kind="stable")[:_DEFAULT_CLASSES])]
     # The name of a metric cannot hold a label that is empty or padded with spaces.
     named = [x for x in common if str(x) == str(x).strip() and str(x)]
-    headline = "micro-f1" if offers & {"entities", "sets"} else "accuracy"
+    headline = "micro-f1" if offers & {Feature.ENTITIES, Feature.SETS} else "accuracy"
     of_classes = [f"{rate}:{label}" for rate in ("recall", "precision") for label in named]
-    return [headline, *of_classes, "roc-auc"] if "curves" in offers else [headline, *of_classes]
+    return (
+        [headline, *of_classes, "roc-auc"] if Feature.CURVES in offers else [headline, *of_classes]
+    )

@@ -11,6 +11,7 @@ from streammetrics.core.recorder import holding
 from streammetrics.core.slicing import key_of
 from streammetrics.inputs import times
 from streammetrics.metrics import registry
+from streammetrics.metrics.figures import Figures
 from streammetrics.monitor.history.signals import whole_and_groups
 from streammetrics.watch.track import Track
 from streammetrics.watch.watcher import Watcher
@@ -32,7 +33,7 @@ def _values(track: Track, parts: list[Export], signals: list[Signal]) -> dict[Si
         part, name = whole if key is None else groups.get(key), registry.parse(metric)
         found[metric, key] = math.nan
         if part is not None and part.n_samples() and registry.is_of(kind.offers, name):
-            figures = registry.Figures(part, strict=True)
+            figures = Figures(part, strict=True)
             found[metric, key] = registry.METRICS[name.metric].function(figures, name)
     return found
 

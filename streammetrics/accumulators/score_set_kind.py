@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from streammetrics.accumulators.multilabel import SetKind
+from streammetrics.accumulators.score_kind import ScoreKind, calibration
 from streammetrics.advice import (
     MULTILABEL,
 )
@@ -21,8 +23,6 @@ from streammetrics.inputs.batch import Batch, Part
 from streammetrics.inputs.column import ArrayColumn, Column
 from streammetrics.inputs.indicators import Indicators, LabelSets, read_indicators
 from streammetrics.inputs.lists import SetColumn, rows_of
-from streammetrics.kinds.scores import ScoreKind, calibration
-from streammetrics.kinds.sets import SetKind
 
 _IGNORED = -1  # in a matrix of truths
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from streammetrics.accumulators.single import LabelKind
 from streammetrics.advice import (
     LABELS,
     MULTILABEL,
@@ -29,7 +30,6 @@ from streammetrics.kernels.bins import Bins
 from streammetrics.kernels.keys import KeyIndex
 from streammetrics.kernels.losses import CALIBRATION_BINS, MAX_RANK
 from streammetrics.kernels.table import Cells, Store
-from streammetrics.kinds.labels import LabelKind
 from streammetrics.metrics.scores import BRIER_SUM, LOSS_SUM, is_matrix, side_labels
 
 MAX_COLUMNS, _MAX_CURVES = 1_000_000, 100_000

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.accumulators.device import tally_on_device
 from streammetrics.advice import (
     LABELS,
 )
@@ -22,7 +23,6 @@ from streammetrics.kernels.keys import count_known, count_plain
 from streammetrics.kernels.strided import count_winners
 from streammetrics.kernels.table import Cells, Table
 from streammetrics.kernels.tally import tally
-from streammetrics.kinds.device import tally_on_device
 from streammetrics.undo import Undo
 
 TALLY_FROM = 1 << 13  # rows; fewer are quicker to add as they are

@@ -1,1 +1,0 @@
-"""What each kind of accumulator takes, and which cells its rows add."""
