@@ -1,13 +1,9 @@
 """Which rows of a table to count: those whose columns hold given values."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
-import numpy as np
-
-from streammetrics.arrays import Array, Label
+from streammetrics.arrays import Label
 from streammetrics.errors import show
-from streammetrics.inputs.column import Column
 from streammetrics.inputs.containers import is_scalar
 from streammetrics.inputs.labels import is_missing, plain
 
@@ -15,19 +11,21 @@ from streammetrics.inputs.labels import is_missing, plain
 Where = tuple[tuple[str, tuple[Label | None, ...]], ...]
 
 
-def conditions(where: Any) -> Where:
-    """The argument `where`, checked: columns to a value, or to a list of them."""
-    if not isinstance(where, Mapping | None):
+def conditions(where: object) -> Where:
+    """Validate the argument `where`, which maps columns to a value or to a list of values."""
+    if where is None:
+        return ()
+    if not isinstance(where, Mapping):
         raise ValueError(
             f'where maps columns to values, as in {{"split": "test"}}, not {show(where)}.'
         )
     return tuple(
         (name, tuple(map(_wanted, [values] if is_scalar(values) else values)))
-        for name, values in (where or {}).items()
+        for name, values in where.items()
     )
 
 
-def _wanted(value: Any) -> Label | None:
+def _wanted(value: object) -> Label | None:
     try:
         return _value(value)
     except TypeError:
@@ -36,13 +34,13 @@ def _wanted(value: Any) -> Label | None:
         ) from None
 
 
-def _value(value: Any) -> Label | None:
-    """Like a label, but any float will do."""
+def _value(value: object) -> Label | None:
+    """Convert a value as a label would be, except that fractions are allowed."""
     return float(value) if isinstance(value, float) and not is_missing(value) else plain(value)
 
 
 def as_number(wanted: Label | None) -> Label | None:
-    """What a wanted value is in a column of numbers or booleans, or None if it can be in none."""
+    """Return the number or boolean that a wanted value stands for, or None if there is none."""
     if not isinstance(wanted, str):
         return wanted
     for parse in ({"true": True, "false": False}.__getitem__, int, float):
@@ -51,22 +49,3 @@ def as_number(wanted: Label | None) -> Label | None:
         except (KeyError, ValueError):
             pass
     return None
-
-
-def matching(source: Column, wanted: Iterable[Label | None]) -> Array:
-    """Which rows hold one of these values. As flags are text, that also matches what it spells."""
-    wanted = list(wanted)
-    numbers = [number for number in map(as_number, wanted) if number is not None]
-    if source.instants() is not None and source.in_numpy().values.dtype.kind == "f":
-        values = source.numbers()
-        return np.isin(values, np.array(numbers, values.dtype)) | np.isnan(values) & (
-            None in wanted
-        )
-    coded = source.labels()
-    if coded.values is None:
-        found = np.isin(coded.codes, [int(x) for x in numbers if float(x).is_integer()])
-    else:
-        texts = {str(value) for value in wanted if value is not None}
-        hits = (value in (texts if isinstance(value, str) else numbers) for value in coded.values)
-        found = np.array([*hits, False]).take(coded.codes, mode="clip")
-    return found if coded.absent is None else np.where(coded.absent, None in wanted, found)

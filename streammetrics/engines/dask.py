@@ -9,8 +9,9 @@ from streammetrics.core.kind import Role
 from streammetrics.errors import show
 from streammetrics.extras import require
 from streammetrics.io.origins import options_of, record_origins
-from streammetrics.io.plan import Plan
-from streammetrics.io.workers import on_dask, partitions_of
+from streammetrics.io.plan import added
+from streammetrics.io.run import PipelineRun
+from streammetrics.io.workers import count_on_dask, dask_partitions, start_run
 
 __all__ = ["accumulate"]
 
@@ -47,24 +48,28 @@ def accumulate(  # type: ignore[misc]
     """
     extras = {"sample_weight": sample_weight, "group": group, "count": count}
     if has_names := hasattr(frame, "columns") and frame.ndim == 2:
-        plan = Plan.of(into, y_true, y_pred, *extras.values(), cluster=cluster)
-        partitions = partitions_of(frame, plan)
+        run = start_run(into, y_true, y_pred, *extras.values(), cluster=cluster)
+        partitions = dask_partitions(frame, run.spec)
     else:
         given = zip((y_true, y_pred), ("y_true", "y_pred"), strict=True)
         arrays = [frame, *(x for x, default in given if not isinstance(x, str) or x != default)]
-        plan, partitions = _from_columns(arrays, into, extras, cluster)
+        run, partitions = _from_columns(arrays, into, extras, cluster)
 
+    total = count_on_dask(partitions, run)
     if not compute:
-        return on_dask(partitions, plan, *[] if into is None else [into.copy()])
-    counts = on_dask(partitions, plan).compute()
-    record_origins(counts, options_of(plan.selection) if has_names else None)
+        from dask import delayed
+
+        counts = delayed(PipelineRun.finish)(total)
+        return counts if into is None else delayed(added)(counts, into.copy())
+    counts = total.compute().finish()
+    record_origins(counts, options_of(run.spec) if has_names else None)
     return counts if into is None else into.merge(counts)
 
 
 def _from_columns(
     arrays: list[Any], into: BaseAccumulator | None, extras: dict[str, Any], cluster: Any
-) -> tuple[Plan, list[Any]]:
-    """An array or a series for each input, in their order."""
+) -> tuple[PipelineRun, list[Any]]:
+    """Start a run over an array or a series for each input, and return it with its partitions."""
     kind = (into if isinstance(into, BaseAccumulator) else Accumulator())._sink.kind
     given = {name: array for name, array in extras.items() if array is not None}
     names: dict[str, Any] = {name: name if name in given else None for name in extras}
@@ -87,9 +92,9 @@ def _from_columns(
             f"{', '.join(kind.names)}."
         )
     true, pred = ([of.name for of in kind.having(role)] for role in Role)
-    plan = Plan.of(into, true, pred, *names.values(), cluster=cluster)
+    run = start_run(into, true, pred, *names.values(), cluster=cluster)
     if are_series:  # as columns of one frame, so that what they share is computed once
-        return plan, arrays[0].to_frame(kind.names[0]).assign(**named).to_delayed()
+        return run, arrays[0].to_frame(kind.names[0]).assign(**named).to_delayed()
     blocks = {}
     for name, array in named.items():
         if array.shape[0] != arrays[0].shape[0]:
@@ -98,4 +103,4 @@ def _from_columns(
                 "They must be equal, and known: see compute_chunk_sizes()."
             )
         blocks[name] = array.rechunk((arrays[0].chunks[0], *array.shape[1:])).to_delayed().ravel()
-    return plan, [dict(zip(blocks, row, strict=True)) for row in zip(*blocks.values(), strict=True)]
+    return run, [dict(zip(blocks, row, strict=True)) for row in zip(*blocks.values(), strict=True)]

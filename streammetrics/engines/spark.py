@@ -5,10 +5,10 @@ from typing import Any, overload
 from streammetrics.accumulators.base import A, BaseAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.extras import require
-from streammetrics.io import frames
+from streammetrics.io.frames import count_frames
 from streammetrics.io.origins import options_of, record_origins
-from streammetrics.io.plan import Plan
 from streammetrics.io.spec import Names
+from streammetrics.io.workers import start_run
 
 __all__ = ["accumulate"]
 
@@ -54,7 +54,7 @@ def accumulate(
 
     Returns `into` with the counts added, or a new `Accumulator`.
     """
-    plan = Plan.of(into, y_true, y_pred, sample_weight, group, count, cluster=cluster)
-    counts: Any = frames.counted(frame, plan)
-    record_origins(counts, options_of(plan.selection))
+    run = start_run(into, y_true, y_pred, sample_weight, group, count, cluster=cluster)
+    counts: Any = count_frames(frame, run)
+    record_origins(counts, options_of(run.spec))
     return counts if into is None else into.merge(counts)

@@ -1,19 +1,19 @@
-"""What pieces show about how their files must be read.
+"""Dialect inference: the evidence that chunks give about how their table must be read.
 
-No piece decides by itself what a column means. It notes what its rows prove, and the notes of all
-pieces add up to the same in any order. A piece that needs an answer waits for one, two answers to
-one question are an error, and what only the whole can tell is judged at the end.
+No chunk decides by itself what a column means. It notes what its rows prove, and the notes of all
+chunks add up to the same in any order. A chunk that needs an answer waits for one, two answers to
+one question are an error, and what only the whole table can tell is checked at the end.
 """
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from streammetrics.errors import RowError
 
 
 class Topic(enum.StrEnum):
-    """What a clue is about. Checkpoints hold these names."""
+    """What an observation is about. Checkpoints hold these names."""
 
     # Of one file:
     SWALLOWED = "swallowed"  # a quoted cell spans lines that are shaped like rows
@@ -33,15 +33,15 @@ class Topic(enum.StrEnum):
 _OF_ONE_FILE = {Topic.SWALLOWED, Topic.QUOTED, Topic.TITLE, Topic.MARK, Topic.DECIMAL}
 
 
-class Undecided(RowError):
-    """A piece can be read in two ways. This is the error if no other piece settles it."""
+class AmbiguousRowError(RowError):
+    """A chunk can be read in two ways. This is the error if no other chunk decides which."""
 
 
-class Clue(NamedTuple):
+class Observation(NamedTuple):
     """An answer, and what to tell the user if it turns out to be a fault."""
 
     answer: Any
-    fault: Any = None  # an error that places it in its piece, and later a message with the line
+    fault: Any = None  # an error within its chunk, and after `Clues.merge` the user's message
 
 
 Question = tuple[str, int | None, str]  # a topic, the number of a file, and a subject
@@ -50,27 +50,40 @@ Question = tuple[str, int | None, str]  # a topic, the number of a file, and a s
 class Clues:
     """The answers so far. Questions of one file are asked of the file with the number `file`."""
 
-    def __init__(self, file: int = 0, found: dict[Question, Clue] | None = None) -> None:
+    def __init__(self, file: int = 0, found: dict[Question, Observation] | None = None) -> None:
         self.file, self.found = file, dict(found or {})
 
     def _question(self, topic: Topic, subject: str) -> Question:
         return topic, self.file if topic in _OF_ONE_FILE else None, subject
 
     def note(self, topic: Topic, subject: str = "", answer: Any = True, fault: Any = None) -> None:
-        """Keep the first clue on a question. Raises `fault` if that has another answer."""
-        if self.found.setdefault(self._question(topic, subject), Clue(answer, fault))[0] != answer:
+        """Keep the first observation on a question. Raise `fault` if that has another answer."""
+        if (
+            self.found.setdefault(self._question(topic, subject), Observation(answer, fault))[0]
+            != answer
+        ):
             raise fault
 
-    def answer(self, topic: Topic, subject: str = "") -> Any:
-        return self.found.get(self._question(topic, subject), Clue(None)).answer
+    def merge(self, other: "Clues", explain: Callable[[ValueError], ValueError]) -> None:
+        """Add other evidence, and refuse a contradiction. `explain` gives a fault its place."""
+        for question, (answer, fault) in other.found.items():
+            if (known := self.found.get(question)) is None:
+                self.found[question] = Observation(answer, fault and str(explain(fault)))
+            elif known.answer != answer:
+                raise explain(fault)
 
-    def on(self, topic: Topic) -> Iterator[tuple[int | None, Clue]]:
-        """All clues on a topic, each with the number of its file."""
-        return ((file, clue) for (of, file, _), clue in self.found.items() if of == topic)
+    def answer(self, topic: Topic, subject: str = "") -> Any:
+        return self.found.get(self._question(topic, subject), Observation(None)).answer
+
+    def on(self, topic: Topic) -> Iterator[tuple[int | None, Observation]]:
+        """Yield all observations on a topic, each with the number of its file."""
+        return (
+            (file, observation) for (of, file, _), observation in self.found.items() if of == topic
+        )
 
     def stored(self) -> list[list[Any]]:
-        return [[*question, *clue] for question, clue in self.found.items()]
+        return [[*question, *observation] for question, observation in self.found.items()]
 
     @classmethod
     def restored(cls, rows: list[list[Any]]) -> "Clues":
-        return cls(0, {(topic, file, about): Clue(*clue) for topic, file, about, *clue in rows})
+        return cls(0, {(topic, file, about): Observation(*x) for topic, file, about, *x in rows})

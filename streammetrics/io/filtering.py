@@ -1,19 +1,24 @@
-"""`where` on the raw columns of a piece, before anything else is made of them."""
+"""The filter stage: `where`, applied to raw columns before anything is decoded.
 
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+Every source is filtered here. A query engine may first drop rows that are sure to fail, by the
+values that `Condition.literals` gives it, and this filter then decides on the rows that it returns.
+"""
+
+import datetime
+from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 
 from streammetrics.arrays import Array, Label
-from streammetrics.core.where import Where, matching
+from streammetrics.core.where import Where, as_number
 from streammetrics.errors import show, warn
-from streammetrics.inputs.arrow import ArrowColumn
-from streammetrics.inputs.column import CodedColumn, Column
+from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column
 from streammetrics.inputs.containers import column
 from streammetrics.inputs.labels import Coded
+from streammetrics.inputs.lists import has_lists
 from streammetrics.io import spelling
-from streammetrics.io.cells import as_cells, is_text
+from streammetrics.io.cells import Columns, RawColumn, as_cells, as_column, take_rows
 from streammetrics.io.dialect import Dialect
 from streammetrics.state import State
 
@@ -21,112 +26,167 @@ _EXAMPLES = 8
 _EXAMPLE_ROWS = 10_000
 
 
-class Kept(NamedTuple):
-    """Some rows of an Arrow column. Only a `Column` can take rows of every type."""
+class Condition:
+    """A column, and the values that it may hold. None stands for a missing value."""
 
-    data: Any
-    rows: Array
+    def __init__(self, name: str, wanted: tuple[Label | None, ...], dialect: Dialect) -> None:
+        self.name, self.wanted, self._dialect = name, wanted, dialect
+        given = [value for value in wanted if value is not None]
+        self._texts = {self._fold(str(value)) for value in given}
+        # The command gives every value as text, so a text also matches the number that it spells.
+        self._numbers = [x for x in map(as_number, given) if isinstance(x, int | float)]
+        self._integers = [int(x) for x in self._numbers if abs(x) < np.inf and x == int(x)]
+        self._fractions = {value for value in given if isinstance(value, float)}
+        self._cells = set(map(self._normalize_cell, wanted))
+        self._looks = {spelling.look(value) for value in given if isinstance(value, str)}
 
+    def literals(self, value_type: type) -> list[Label | datetime.date]:
+        """Return the only values of this type that can match, or none if that is not known."""
+        if value_type is str:
+            return [] if self._dialect.ignore_case else [*sorted(self._texts)]
+        if value_type is not datetime.date:
+            return [value_type(x) for x in self._integers if abs(x) < 2**63]
+        try:
+            return [datetime.date.fromisoformat(str(x)) for x in self.wanted if x is not None]
+        except ValueError:
+            return []
 
-class Left(NamedTuple):
-    """The rows of a piece that were left out."""
+    def match(self, data: RawColumn, is_text: bool) -> tuple[Array, list[str]]:
+        """Return a mask of the rows that match, and values that only look like a wanted one."""
+        if is_text and not isinstance(data, CodedColumn):
+            data = as_cells(self.name, data)
+        source = column(self.name, data)
+        if has_lists(source):
+            source = column(self.name, as_cells(self.name, source))  # this refuses lists
+        if _holds_floats(source):
+            values = source.numbers()
+            is_wanted = np.isin(values, np.array(self._numbers, values.dtype))
+            return is_wanted | np.isnan(values) & (None in self.wanted), []
+        coded = source.labels()
+        if coded.values is None:
+            found = np.isin(coded.codes, self._integers)
+        else:
+            accepts = self._accepts_cell if is_text else self._accepts_value
+            found = np.array([*map(accepts, coded.values), False]).take(coded.codes, mode="clip")
+        if coded.absent is not None:
+            found = np.where(coded.absent, None in (self._cells if is_text else self.wanted), found)
+        return found, self._find_lookalikes(coded, found)
 
-    n_rows: int = 0
-    examples: dict[str, list[str | None]] | None = None  # of each column, if no row was kept
-    near: Sequence[tuple[str, str]] = ()  # columns, with values that only look like wanted ones
+    def _fold(self, text: str) -> str:
+        return text.lower() if self._dialect.ignore_case else text
 
+    def _accepts_value(self, value: Label | None) -> bool:
+        if isinstance(value, str):
+            return self._fold(value) in self._texts
+        return value in self._numbers
 
-def filtered(
-    columns: dict[str, Any], where: Where, dialect: Dialect, spelled: Collection[str]
-) -> tuple[dict[str, Any], Array, Left]:
-    """The columns of the rows that match, and their places. `spelled` names columns of cells."""
-    results = {n: _matching(n, columns[n], wanted, dialect, n in spelled) for n, wanted in where}
-    found = np.logical_and.reduce([rows for rows, _ in results.values()])
-    near = [(name, text) for name, (_, texts) in results.items() for text in texts]
-    (rows,) = found.nonzero()
-    if not len(rows):
-        return {}, rows, Left(len(found), {n: _examples(n, columns[n]) for n, _ in where}, near)
-    if len(rows) < len(found):
-        columns = {name: _taken(data, rows) for name, data in columns.items()}
-    return columns, rows, Left(len(found) - len(rows), None, near)
+    def _normalize_cell(self, value: Label | None) -> str | None:
+        """Give one text to all spellings that would be one label."""
+        if value is None or (text := spelling.trim(spelling.as_text(value))) is None:
+            return None
+        # Fractions stay as they are written: the versions 1.1 and 1.10 differ.
+        if not self._dialect.text_labels and isinstance(meant := spelling.literal(text), int):
+            text = str(meant)
+        return self._fold(text)
 
+    def _accepts_cell(self, text: str | None) -> bool:
+        if self._normalize_cell(text) in self._cells:
+            return True
+        return bool(self._fractions and text and spelling.number(text.strip()) in self._fractions)
 
-def _taken(data: Any, rows: Array) -> Any:
-    if isinstance(data, list):
-        return [data[row] for row in rows.tolist()]
-    return data.take(rows) if isinstance(data, Column) else Kept(data, rows)
-
-
-def _matching(
-    name: str, data: Any, wanted: Sequence[Label | None], dialect: Dialect, is_spelled: bool
-) -> tuple[Array, list[str]]:
-    """Which rows match, and the values that do not but look as if they did."""
-    if isinstance(data, list | Column) or not is_text(data):
-        if not is_spelled and isinstance(source := column(name, data), ArrowColumn):
-            return matching(source, wanted), []
-        data = data if isinstance(data, CodedColumn) else as_cells(name, data)  # refuses lists
-    coded = column(name, data).labels()
-    if is_spelled or dialect.ignore_case:
-        found = _matching_cells(coded, wanted, dialect, is_spelled)
-    else:
-        found = matching(CodedColumn(coded), wanted)
-    looks = {spelling.look(value) for value in wanted if isinstance(value, str)}
-    alike = [text for text in coded.values or () if looks and text and spelling.look(text) in looks]
-    near = [text for text in alike if text not in wanted][:_EXAMPLES]
-    return found, [text for text in near if (coded.equals(text) & ~found).any()]
-
-
-def _matching_cells(
-    coded: Coded, wanted: Sequence[Label | None], dialect: Dialect, is_spelled: bool
-) -> Array:
-    def key(value: Label | None) -> str | None:
-        """One text for all spellings that would be one label."""
-        text = None if value is None else spelling.as_text(value)
-        text = spelling.trimmed(text) if text is not None and is_spelled else text
-        if text is not None and is_spelled and not dialect.text_labels:
-            # Fractions stay as they are written: the versions 1.1 and 1.10 differ.
-            meant = spelling.literal(text)
-            text = str(meant) if isinstance(meant, int) else text
-        return text.lower() if text and dialect.ignore_case else text
-
-    keys, fractions = set(map(key, wanted)), {x for x in wanted if isinstance(x, float)}
-    hits = [
-        key(text) in keys or bool(fractions and text and spelling.number(text.strip()) in fractions)
-        for text in coded.values or ()
-    ]
-    found = np.array([*hits, False]).take(coded.codes, mode="clip")
-    return found if coded.absent is None else np.where(coded.absent, None in keys, found)
+    def _find_lookalikes(self, coded: Coded, found: Array) -> list[str]:
+        texts = (x for x in coded.values or () if x and isinstance(x, str)) if self._looks else ()
+        alike = [x for x in texts if x not in self.wanted and spelling.look(x) in self._looks]
+        return [text for text in alike[:_EXAMPLES] if (coded.equals(text) & ~found).any()]
 
 
-def _examples(name: str, data: Any) -> list[str | None]:
-    step = max(len(data) // _EXAMPLE_ROWS, 1)
-    rows = np.arange(0, len(data), step)
-    some = _taken(data if isinstance(data, list) else column(name, data), rows)
-    return [*dict.fromkeys(as_cells(name, some).to_pylist())][:_EXAMPLES]
+def _holds_floats(source: Column) -> bool:
+    is_native = isinstance(source, ArrayColumn) or source.instants() is not None
+    return is_native and source.in_numpy().values.dtype.kind == "f"
 
 
-def add_up(position: State, left: Left, n_kept: int) -> None:
-    """Add a piece's figures to those of a run, which lie where a checkpoint saves them."""
-    position["filtered"] = position.get("filtered", 0) + left.n_rows
-    position["matched"] = position.get("matched", False) or n_kept > 0
-    for name, text in left.near:
-        position.setdefault("near", {}).setdefault(name, text)
-    for name, values in (left.examples or {}).items():
-        seen = position.setdefault("examples", {})
-        seen[name] = [*dict.fromkeys(seen.get(name, []) + values)][:_EXAMPLES]
+class FilterResult(NamedTuple):
+    """What the filter made of some rows."""
+
+    kept: Array  # the numbers of the rows that match
+    n_dropped: int
+    lookalikes: list[tuple[str, str]]  # columns, each with a value that looks like a wanted one
+    tested: Columns  # the columns of the conditions if no row matched, to take examples from
 
 
-def warn_of_misses(position: State, where: Where) -> None:
-    """Warn if no row matched, or if rows were left out for their spelling."""
-    for name, text in position.get("near", {}).items() if position.get("matched") else ():
-        warn(
-            f"Rows where {show(name)} is {show(text)} are left out, though that looks like a "
-            "wanted value. To count them, ask for it too."
-        )
-    if position.get("filtered") and not position["matched"]:
-        wanted = " and ".join(f"{show(n)} is {' or '.join(map(show, v))}" for n, v in where)
-        held = " ".join(
-            f"{show(name)} holds values such as {', '.join(map(show, values))}."
-            for name, values in position["examples"].items()
-        )
-        warn(f"In none of the {position['filtered']:,} rows {wanted}. {held}")
+class RowFilter:
+    """Conditions that a row must all meet."""
+
+    def __init__(self, where: Where, dialect: Dialect) -> None:
+        self.conditions = [Condition(name, wanted, dialect) for name, wanted in where]
+
+    def apply(self, columns: Columns, text_columns: Collection[str]) -> FilterResult:
+        """Find the matching rows. The cells of `text_columns` match in any spelling of a value."""
+        masks, lookalikes = [], list[tuple[str, str]]()
+        for condition in self.conditions:
+            name = condition.name
+            mask, texts = condition.match(columns[name], name in text_columns)
+            masks.append(mask)
+            lookalikes += [(name, text) for text in texts]
+        kept = np.flatnonzero(np.logical_and.reduce(masks))
+        tested = {} if len(kept) else {x.name: columns[x.name] for x in self.conditions}
+        return FilterResult(kept, len(masks[0]) - len(kept), lookalikes, tested)
+
+
+class FilterTally:
+    """What the filter has done in a run so far. It lies in `state`, which a checkpoint saves.
+
+    Unless it `sees_all_rows`, an engine may have dropped rows before, so it gives no figures.
+    """
+
+    def __init__(self, where: Where, state: State, sees_all_rows: bool = True) -> None:
+        self._where, self.state, self._sees_all_rows = where, state, sees_all_rows
+
+    @property
+    def n_dropped(self) -> int:
+        return int(self.state.get("filtered", 0))
+
+    def add(self, result: FilterResult) -> None:
+        self._add(result.n_dropped, len(result.kept) > 0, result.lookalikes)
+        if self._sees_all_rows and not self.state["matched"]:
+            for name, data in result.tested.items():
+                seen = self.state.setdefault("examples", {})
+                values = seen.get(name, []) + _sample_values(name, data)
+                seen[name] = [*dict.fromkeys(values)][:_EXAMPLES]
+
+    def merge(self, other: "FilterTally") -> None:
+        state = other.state
+        self._add(other.n_dropped, state.get("matched", False), state.get("near", {}).items())
+
+    def _add(self, n_dropped: int, matched: bool, lookalikes: Collection[tuple[str, str]]) -> None:
+        self.state["filtered"] = self.n_dropped + n_dropped
+        self.state["matched"] = self.state.get("matched", False) or matched
+        for name, text in lookalikes:
+            self.state.setdefault("near", {}).setdefault(name, text)
+
+    def warn_of_misses(self) -> None:
+        """Warn if no row matched, or if rows were left out for their spelling."""
+        if self.state.get("matched"):
+            for name, text in self.state.get("near", {}).items():
+                warn(
+                    f"Rows where {show(name)} is {show(text)} are left out, though that looks like "
+                    "a wanted value. To count them, ask for it too."
+                )
+        elif self._where and not self._sees_all_rows:
+            warn("No row meets the conditions of where=.")
+        elif self.n_dropped:
+            wanted = " and ".join(
+                f"{show(name)} is {' or '.join(map(show, values))}" for name, values in self._where
+            )
+            held = " ".join(
+                f"{show(name)} holds values such as {', '.join(map(show, values))}."
+                for name, values in self.state["examples"].items()
+            )
+            warn(f"In none of the {self.n_dropped:,} rows {wanted}. {held}")
+
+
+def _sample_values(name: str, data: RawColumn) -> list[str | None]:
+    rows = np.arange(0, len(data), max(len(data) // _EXAMPLE_ROWS, 1))
+    sample = take_rows(data, rows)
+    cells = as_cells(name, sample if isinstance(sample, list) else as_column(name, sample))
+    return [*dict.fromkeys(cells.to_pylist())][:_EXAMPLES]

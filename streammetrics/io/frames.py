@@ -1,4 +1,4 @@
-"""Frames, queries and streams of any library. narwhals says which sort each is."""
+"""Scanning frames, queries and streams of any library. narwhals says which sort each is."""
 
 import itertools
 import os
@@ -10,12 +10,14 @@ from typing import Any
 import narwhals as nw
 import pyarrow as pa
 
-from streammetrics.errors import RowError, show
-from streammetrics.inputs.containers import column, is_scalar
-from streammetrics.inputs.lists import has_lists
+from streammetrics.errors import show
+from streammetrics.inputs.containers import is_scalar
 from streammetrics.io import drivers, queries, workers
-from streammetrics.io.plan import Plan, columns_of, names_in, path_of
-from streammetrics.io.run import Target
+from streammetrics.io.cells import Columns
+from streammetrics.io.fields import FieldPath
+from streammetrics.io.pipeline import Chunk
+from streammetrics.io.run import PipelineRun, Target
+from streammetrics.io.tables import column_names, process_table, root_columns, select_columns
 
 _ROWS = 1 << 16  # at a time, from a Hugging Face dataset
 
@@ -30,26 +32,26 @@ def _is_dask(source: Any) -> bool:
     return _is(source, "dask.dataframe", "DataFrame")
 
 
-def _query(source: Any) -> Any:
-    """The source as a lazy narwhals frame, or None."""
+def _as_query(source: Any) -> drivers.Query | None:
+    """Return the source as a lazy narwhals frame, or None."""
     found = None if _is_dask(source) else nw.from_native(source, pass_through=True)
     return found if isinstance(found, nw.LazyFrame) else None
 
 
-def names_of(source: Any) -> Sequence[Any] | None:
-    """Its columns, or None if only its rows can tell."""
-    if (query := _query(source)) is not None:
+def peek_column_names(source: Any) -> Sequence[str] | None:
+    """Return the names of a source's columns, or None if only reading its rows could tell."""
+    if (query := _as_query(source)) is not None:
         return list(query.collect_schema())
     if isinstance(schema := getattr(source, "schema", None), pa.Schema):
         return list(schema.names)
     is_table = hasattr(source, "columns") or getattr(source, "column_names", None)
-    return names_in(source) if is_table or isinstance(source, Mapping) else None
+    return column_names(source) if is_table or isinstance(source, Mapping) else None
 
 
-def parts(source: Any, names: Sequence[Any]) -> Iterator[Any]:
-    """Tables in memory, lazy narwhals frames and Dask's, which between them hold all its rows."""
-    if (query := _query(source)) is not None:
-        yield _without_repeats(query, names) if query.implementation.is_duckdb() else query
+def _split_source(source: Any, names: Sequence[str]) -> Iterator[Any]:
+    """Yield the parts of a source: tables in memory, lazy narwhals frames and Dask frames."""
+    if (query := _as_query(source)) is not None:
+        yield _drop_repeated_columns(query, names) if query.implementation.is_duckdb() else query
     elif _is_dask(source):
         yield source
     elif _is(source, "datasets", "DatasetDict", "IterableDatasetDict"):
@@ -59,7 +61,7 @@ def parts(source: Any, names: Sequence[Any]) -> Iterator[Any]:
         is_transformed = getattr(source, "format", {}).get("type") == "custom"
         yield from (source if is_transformed else source.with_format("arrow")).iter(_ROWS)
     elif _is(source, "pyarrow.dataset", "Dataset"):
-        roots = list({path_of(name, source.schema.names)[0] for name in names})
+        roots = root_columns(names, source.schema.names)
         yield from source.to_batches(columns=roots, batch_readahead=2, fragment_readahead=1)
     elif _is(source, "pyarrow.dataset", "Scanner"):
         yield from source.to_batches()
@@ -74,7 +76,7 @@ def parts(source: Any, names: Sequence[Any]) -> Iterator[Any]:
     elif hasattr(source, "__arrow_c_stream__"):
         yield from pa.RecordBatchReader.from_stream(source)
     elif isinstance(source, Iterable) and not isinstance(source, str | bytes | os.PathLike):
-        yield from itertools.chain.from_iterable(parts(item, names) for item in source)
+        yield from itertools.chain.from_iterable(_split_source(item, names) for item in source)
     else:
         raise ValueError(
             f"{show(source)} is no table. Pass paths, or else frames or queries; for bare columns, "
@@ -82,8 +84,8 @@ def parts(source: Any, names: Sequence[Any]) -> Iterator[Any]:
         )
 
 
-def _without_repeats(query: Any, names: Sequence[Any]) -> Any:
-    """A DuckDB relation without the columns that share a name, as the keys of a join do.
+def _drop_repeated_columns(query: drivers.Query, names: Sequence[str]) -> Any:
+    """Drop the columns of a DuckDB relation that share a name, as the keys of a join do.
 
     Its narwhals schema holds such a name once, which would shift the place of each later column.
     """
@@ -92,61 +94,42 @@ def _without_repeats(query: Any, names: Sequence[Any]) -> Any:
     if len(times) == len(native.columns):
         return query
     for name in names:
-        if times[root := path_of(name, times)[0]] > 1:
+        if times[root := FieldPath.resolve(name, times).column] > 1:
             raise ValueError(f"{times[root]} columns are named {show(root)}. Rename all but one.")
     places = (f"#{n}" for n, name in enumerate(native.columns, 1) if times[name] == 1)
     return nw.from_native(native.select(", ".join(places)))
 
 
-def in_memory(source: Any, names: Sequence[Any]) -> Iterator[dict[Any, Any]]:
-    """These columns, a few rows at a time."""
-    for part in parts(source, names):
+def read_columns(source: Any, names: Sequence[str]) -> Iterator[Columns]:
+    """Yield these columns, a few rows at a time."""
+    for part in _split_source(source, names):
         is_query = isinstance(part, nw.LazyFrame)
         if _is_dask(part) or (is_query and drivers.is_spark(part)):
             raise ValueError("Join the truth in Spark or Dask, where the rows are.")
-        tables = queries.narrowed(part, names).tables() if is_query else [part]
-        yield from (columns_of(table, names) for table in tables)
+        tables = queries.project(part, names).tables() if is_query else [part]
+        yield from (select_columns(table, names) for table in tables)
 
 
-def counted(source: Any, plan: Plan, if_lists: Plan | None = None) -> Target:
-    """New counts of all rows. The other plan is used if the truth turns out to hold lists."""
-    counts: Any = None
-    n_before = 0  # rows, while they come in order
-    for part in parts(source, plan.names()):
-        is_lazy = isinstance(part, nw.LazyFrame) or _is_dask(part)
-        if not is_lazy and not len(part[path_of(plan.names()[0], names_in(part))[0]]):
-            columns_of(part, [path_of(name, names_in(part))[0] for name in plan.names()])
-            continue
-        if counts is None:
-            plan = if_lists if if_lists and _holds_lists(part, plan.names()[0]) else plan
-            counts = plan.blank.empty()
-        if is_lazy:
-            counts.merge(_of_query(part, plan))
-            continue
-        try:
-            n_before += plan.feed(counts, part)
-        except RowError as error:
-            error.row += n_before
-            raise
-    return plan.blank.empty() if counts is None else counts
+def count_frames(source: Any, run: PipelineRun) -> Target:
+    """Return new counts of all rows of a source."""
+    return run.count(_scan(source, run)).finish()
 
 
-def _holds_lists(part: Any, name: Any) -> bool:
-    if _is_dask(part):  # whose types do not tell
-        return False
-    if not isinstance(part, nw.LazyFrame):
-        truth = columns_of(part, [name])[name]
-        return has_lists(column("y_true", truth[:100] if hasattr(truth, "iloc") else truth))
-    query, aliases = queries.narrowed(part, [name])
-    return name in aliases and query.collect_schema()[aliases[name]] in (nw.List, nw.Array)
-
-
-def _of_query(query: Any, plan: Plan) -> Any:
-    if _is_dask(query):
-        return workers.on_dask(workers.partitions_of(query, plan), plan).compute()
-    source = queries.prepared(query, plan)
-    if queries.can_sum(source, plan):
-        return queries.summed(source, plan)
-    return (
-        workers.on_spark(source, plan) if drivers.is_spark(query) else plan.counted(source.tables())
-    )
+def _scan(source: Any, run: PipelineRun) -> Iterator[Chunk]:
+    """Yield processed chunks. What Spark or Dask count on their workers is merged into `run`."""
+    pipeline, n_before = run.pipeline, 0
+    for part in _split_source(source, run.spec.names()):
+        if _is_dask(part):
+            partitions = workers.dask_partitions(part, run.spec)
+            run.merge(workers.count_on_dask(partitions, run).compute())
+        elif isinstance(part, nw.LazyFrame):
+            projection = queries.push_down(part, pipeline)
+            if queries.can_aggregate(projection, run.spec):
+                yield from queries.aggregate(projection, pipeline)
+            elif drivers.is_spark(part):
+                run.merge(workers.count_on_spark(projection, run))
+            else:
+                yield from (process_table(table, pipeline) for table in projection.tables())
+        else:
+            yield (chunk := process_table(part, pipeline, n_before))
+            n_before += chunk.extent

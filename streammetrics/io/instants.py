@@ -1,7 +1,6 @@
-"""Times as files hold them, to epoch seconds."""
+"""Times as tables hold them, to epoch seconds."""
 
 import datetime
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +10,8 @@ from streammetrics.errors import RowError, warn
 from streammetrics.inputs import times
 from streammetrics.inputs.arrow import ArrowColumn
 from streammetrics.inputs.column import Column
-from streammetrics.io.numbers import cast, text_of
-from streammetrics.io.spelling import NOTHING, as_text, measurement, trimmed
+from streammetrics.io.numbers import as_arrow_text, try_cast
+from streammetrics.io.spelling import NOTHING, as_text, measurement, trim
 
 _NAME_THE_FORMAT = (
     "That is no time, or could be read in two ways. Name its spelling, as in "
@@ -20,28 +19,28 @@ _NAME_THE_FORMAT = (
 )
 
 
-def instants(source: Column, time_format: str | None) -> Array:
-    """Epoch seconds. A number too large for those is in milliseconds, or finer."""
-    text = text_of(source)
+def parse_times(source: Column, time_format: str | None) -> Array:
+    """Return epoch seconds. A number too large for those is in milliseconds, or finer."""
+    text = as_arrow_text(source)
     if time_format is not None and (text is not None or not _holds_datetimes(source)):
-        return _by_format(source, time_format)
+        return _parse_by_format(source, time_format)
     if text is None:
         native = source.instants()
         seconds = times.read_times(source, source)
         return (
             seconds
             if native is not None and native.dtype.kind == "M"
-            else _epoch(source.name, seconds)
+            else _scale_epoch(source.name, seconds)
         )
-    if (direct := cast(text, pa.float64())) is not None:
-        return _epoch(source.name, direct.numbers())
-    if direct := cast(text, pa.timestamp("us")) or cast(text, pa.timestamp("us", "UTC")):
+    if (direct := try_cast(text, pa.float64())) is not None:
+        return _scale_epoch(source.name, direct.numbers())
+    if direct := try_cast(text, pa.timestamp("us")) or try_cast(text, pa.timestamp("us", "UTC")):
         return times.read_times(direct, direct)
-    return times.parsed(ArrowColumn(source.name, text).labels(), _instant, _NAME_THE_FORMAT)
+    return times.parsed(ArrowColumn(source.name, text).labels(), _parse_cell, _NAME_THE_FORMAT)
 
 
 def _time_text(cell: str) -> str | None:
-    return None if cell.strip().lower() in NOTHING else trimmed(cell)
+    return None if cell.strip().lower() in NOTHING else trim(cell)
 
 
 def _holds_datetimes(source: Column) -> bool:
@@ -50,10 +49,10 @@ def _holds_datetimes(source: Column) -> bool:
     return any(issubclass(kind, datetime.date | np.datetime64) for kind in kinds)
 
 
-def _by_format(source: Column, time_format: str) -> Array:
-    """Of text, or of numbers such as 20240501."""
+def _parse_by_format(source: Column, time_format: str) -> Array:
+    """Parse text, or numbers such as 20240501."""
 
-    def parse(cell: Any) -> float:
+    def parse(cell: object) -> float:
         text = _time_text(as_text(cell))
         return times.seconds_of(text and datetime.datetime.strptime(text, time_format))
 
@@ -69,14 +68,14 @@ def _by_format(source: Column, time_format: str) -> Array:
     return times.parsed(coded, parse, remedy)
 
 
-def _instant(cell: str) -> float:
+def _parse_cell(cell: str) -> float:
     text = _time_text(cell)
     if text and (number := measurement(text)) is not None:
-        return float(_epoch("time", np.array([number]))[0])
+        return float(_scale_epoch("time", np.array([number]))[0])
     return times.seconds_of(text and text.removesuffix(" UTC"))
 
 
-def _epoch(name: str, values: Array) -> Array:
+def _scale_epoch(name: str, values: Array) -> Array:
     if ((values > 36_525) & (values < 55_000)).all():
         warn("These times are read as epoch seconds. Save a spreadsheet's dates as ISO 8601 text.")
     if ((values >= 2e9) & (values < 2.1e9)).all():  # asked first, as dividing floats is slow

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from streammetrics.core.kind import Role
 from streammetrics.core.origins import Options
-from streammetrics.errors import warn
 from streammetrics.io.databases import is_database
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.discovery import find_sources
+from streammetrics.io.files import FileRun
 from streammetrics.io.origins import file_origins, options_of, record_origins
-from streammetrics.io.run import Run, Target
+from streammetrics.io.run import PipelineRun, Target
 from streammetrics.io.sources import Source
 from streammetrics.io.spec import ColumnSpec
 from streammetrics.storage import FilePath, require_local
@@ -59,7 +59,7 @@ def _may_list_paths(source: Any) -> bool:
 
 @dataclass
 class Job:
-    """The fields from `selection` to `checkpoint` are those of a `Run`."""
+    """A table, the columns to count, and the empty or earlier `target` whose options apply."""
 
     table: Table
     selection: ColumnSpec
@@ -83,10 +83,11 @@ class Job:
             if self.truth or not self.table.files:
                 raise ValueError("Only files that are read in order can have a checkpoint.")
             self.checkpoint = require_local(self.checkpoint, "A checkpoint")
+        self.selection = self.selection._replace(time=self.time)
         if self.truth is None and self.id is not None and self.selection.cluster is None:
             # Equal IDs fall in the same bucket, which pairs these rows with those of another run.
             self.selection = self.selection._replace(
-                cluster=self.id, deals=False, deals_lists=False
+                cluster=self.id, random_buckets=False, deals_lists=False
             )
 
     def options(self) -> Options:
@@ -101,7 +102,7 @@ class Job:
         )
 
     def counts(self) -> Target:
-        """A new accumulator, or window, of all rows."""
+        """Return a new accumulator, or window, of all rows."""
         options, truths = self.options(), self.truth.files if self.truth else ()
         is_of_files = self.truth is None or bool(truths)
         origins = file_origins(self.table.files, truths, options) if is_of_files else []
@@ -114,53 +115,35 @@ class Job:
 
     def _count(self) -> Target:
         if self.truth is not None:
-            return self._joined(self.truth, str(self.id))
+            return self._count_joined(self.truth, str(self.id))
         if not self.table.files:
-            return self._of_frames()
-        counts = (run := self._run(self.table.files, self.selection)).counts()
-        self.n_filtered = run.n_filtered if self.selection.where else None
+            from streammetrics.io.frames import count_frames
+
+            run = PipelineRun(self.selection, self.target, self.if_lists, self.dialect)
+            return count_frames(self.table.frame, run)
+        files = self._file_run(self.table.files, self.selection)
+        counts = files.counts()
+        self.n_filtered = files.n_filtered if self.selection.where else None
         return counts
 
-    def _run(self, sources: Sequence[Source], selection: ColumnSpec) -> Run:
-        options = self.time, self.dialect, self.checkpoint, self.progress
-        return Run(sources, selection, self.target, self.if_lists, *options)
+    def _file_run(self, sources: Sequence[Source], spec: ColumnSpec) -> FileRun:
+        options = self.dialect, self.checkpoint, self.progress
+        return FileRun(sources, spec, self.target, self.if_lists, *options)
 
-    def _of_frames(self) -> Target:
-        from streammetrics.io import frames
-        from streammetrics.io.plan import Plan
-
-        if self.dialect != Dialect(time_format=self.dialect.time_format):
-            warn("Options for the text of files have no effect, since these columns have types.")
-        plan = Plan(self.selection, self.target.empty(), self.time, self.dialect.time_format)
-        if_lists = None
-        if self.if_lists is not None:
-            inputs = zip(
-                self.if_lists._sink.kind.inputs, self.selection.inputs.values(), strict=True
-            )
-            deals = self.selection.deals or self.selection.deals_lists
-            selection = self.selection._replace(inputs=dict(inputs), deals=deals)
-            if_lists = plan._replace(selection=selection, blank=self.if_lists.empty())
-        counts = frames.counted(self.table.frame, plan, if_lists)
-        if self.selection.where and counts == counts.empty():
-            warn("No row meets the conditions of where=.")
-        return counts
-
-    def _joined(self, truth: Table, key: str) -> Target:
-        from streammetrics.io.join import Join
-        from streammetrics.io.sides import Side
+    def _count_joined(self, truth: Table, key: str) -> Target:
+        from streammetrics.io.join import BatchJoin
+        from streammetrics.io.sides import JoinSide
 
         kind = self.target._sink.kind
 
-        def side(table: Table, role: Role, name: str) -> Side:
-            selection = ColumnSpec(self.selection.only(role).inputs)
-            return Side(table.name(name), *table, selection, kind, self.dialect)
+        def side(table: Table, role: Role, name: str) -> JoinSide:
+            spec = ColumnSpec(self.selection.only(role).inputs)
+            return JoinSide(table.name(name), *table, spec, kind, self.dialect)
 
-        sides = (
-            side(self.table, Role.PREDICTION, "the predictions"),
-            side(truth, Role.TRUTH, "the truth"),
-        )
-        join = Join(*sides, key, self.truth_id or key, self.selection, self.time, kind)
-        with join.opened() as (rows, selection):
-            counts = self._run([rows], selection).counts()
+        predictions = side(self.table, Role.PREDICTION, "the predictions")
+        truths = side(truth, Role.TRUTH, "the truth")
+        join = BatchJoin(predictions, truths, key, self.truth_id or key, self.selection, kind)
+        with join.opened() as (rows, spec):
+            counts = self._file_run([rows], spec).counts()
         self.n_filtered = join.n_filtered if self.selection.where else None
         return counts

@@ -5,18 +5,18 @@ The SQL here holds no name or value of the user's: columns go by numbers, and fi
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from streammetrics.core.kind import Kind, Role, Values
+from streammetrics.core.kind import Kind, Role
 from streammetrics.errors import show, warn
 from streammetrics.extras import require
-from streammetrics.io.sides import Side, Spooled
-from streammetrics.io.sources import Entry, Opened, Stream, Unit
+from streammetrics.io.sides import JoinSide, Spooled
+from streammetrics.io.sources import BatchStream, Entry, Opened, Unit
 from streammetrics.io.spec import ColumnSpec
 from streammetrics.kernels.threads import thread_count
 
@@ -27,28 +27,27 @@ ROWS = "\0rows"  # the column of how many rows each stands for, named like none 
 
 
 @dataclass
-class Join:
+class BatchJoin:
     """The two sides, and what to take from them."""
 
-    predictions: Side
-    truths: Side
+    predictions: JoinSide
+    truths: JoinSide
     id: str
     truth_id: str
-    selection: ColumnSpec
-    time: str | None
+    spec: ColumnSpec
     kind: Kind
     n_filtered: int = field(default=0, init=False)  # of the predictions
 
     def _columns(self) -> tuple[list[str], list[str]]:
-        """Those of the predictions and of the truths."""
-        inputs = self.selection.inputs.items()
+        """Return the columns to read from the predictions, and those to read from the truths."""
+        inputs = self.spec.inputs.items()
         pred, true = (
             [n for of, x in inputs if of.role is role for n in x] for role in reversed(Role)
         )
         if not true or {*true} & {*pred}:
             raise ValueError("With truth=, the true and the predicted columns need unlike names.")
-        for name in (*self.selection.extras().values(), *self.selection.keys, self.time):
-            if name is not None and name not in (*pred, *true):
+        for name in (*self.spec.extras().values(), *self.spec.keys):
+            if name not in (*pred, *true):
                 (true if self._is_of_truths(name) else pred).append(name)
         return list(dict.fromkeys(pred)), list(dict.fromkeys(true))
 
@@ -59,14 +58,14 @@ class Join:
         return not self.predictions.has(name) and bool(self.truths.has(name))
 
     @contextlib.contextmanager
-    def opened(self) -> Iterator[tuple[Stream, ColumnSpec]]:
-        """The joined rows, with the selection that reads them."""
+    def opened(self) -> Iterator[tuple[BatchStream, ColumnSpec]]:
+        """The joined rows, with the spec that reads them."""
         duckdb = require("duckdb", "join")
         pred, true = self._columns()
         # A condition applies to each side that has its column.
-        of_truths = tuple(c for c in self.selection.where if self.truths.has(c[0]))
+        of_truths = tuple(c for c in self.spec.where if self.truths.has(c[0]))
         of_predictions = tuple(
-            c for c in self.selection.where if c not in of_truths or self.predictions.has(c[0])
+            c for c in self.spec.where if c not in of_truths or self.predictions.has(c[0])
         )
         with tempfile.TemporaryDirectory(prefix="streammetrics-") as folder:
             settings = {
@@ -76,40 +75,34 @@ class Join:
                 "preserve_insertion_order": False,
                 "autoinstall_known_extensions": False,
             }
-            p = self.predictions.spooled(self.id, pred, of_predictions, Path(folder, "p"))
+            p = self.predictions.spool(self.id, pred, of_predictions, Path(folder, "p"))
             in_truth = [self.truth_id if name == self.id else name for name in true]
-            t = self.truths.spooled(self.truth_id, in_truth, of_truths, Path(folder, "t"))
+            t = self.truths.spool(self.truth_id, in_truth, of_truths, Path(folder, "t"))
             t.names = true
             self.n_filtered = p.n_filtered
             with duckdb.connect(config=settings) as connection:
                 connection.execute("SET enable_progress_bar = false")  # it writes to stdout
-                query = _Query(connection, p, t, self.kind.missing, self._is_summed())
-                selection = self.selection._replace(where=())
+                query = _JoinQuery(connection, p, t, self.kind.missing, self._is_summed())
+                spec = self.spec._replace(where=())
                 try:
                     yield (
                         query.stream(),
-                        selection._replace(count=ROWS) if query.is_summed else selection,
+                        spec._replace(count=ROWS) if query.is_summed else spec,
                     )
                 except duckdb.Error as error:
                     raise ValueError(f"{p.name} and {t.name} cannot be joined: {error}") from None
 
     def _is_summed(self) -> bool:
         """Whether the joined rows repeat, so that counting them there leaves few."""
-        selection = self.selection
-        return (
-            self.time is selection.weight is selection.count is selection.cluster is None
-            and not selection.keys
-            and all(
-                of.values is Values.LABELS and len(x) == 1 for of, x in selection.inputs.items()
-            )
-        )
+        spec = self.spec
+        return spec.has_single_labels() and not spec.keys and spec.extras().keys() <= {"group"}
 
 
 @dataclass(frozen=True)
-class _Joined(Stream):
+class _JoinedStream(BatchStream):
     """Its rows have no order, so a message names an ID."""
 
-    ids: Any = field(kw_only=True)
+    ids: Callable[[int], str] = field(kw_only=True)
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Opened]:
@@ -117,7 +110,7 @@ class _Joined(Stream):
             yield opened._replace(unit=Unit(self.is_text, self.ids))
 
 
-class _Query:
+class _JoinQuery:
     """The views `p` and `t`, and what is asked of them."""
 
     def __init__(
@@ -125,7 +118,7 @@ class _Query:
     ) -> None:
         self._db, self._sides, self._missing = connection, {"p": p, "t": t}, missing
         self.is_summed = is_summed
-        self._ids: list[tuple[int, Any]] = []  # the latest batches' first rows, and their IDs
+        self._ids: list[tuple[int, pa.Array]] = []  # the latest batches' first rows, and their IDs
         for view, side in self._sides.items():
             side.relation(connection, view).create_view(f"raw_{view}")
         kinds = {view: connection.table(f"raw_{view}")["id"].types[0] for view in "pt"}
@@ -152,10 +145,10 @@ class _Query:
         are_whole = all(k in ("FLOAT", "DOUBLE") or k.endswith(("INT", "INTEGER")) for k in kinds)
         return key if len(kinds) == 1 or are_whole else f"CAST({key} AS VARCHAR)"
 
-    def stream(self) -> Stream:
+    def stream(self) -> BatchStream:
         p, t = self._sides.values()
         marks = {p.delimiter, t.delimiter}  # beside a semicolon, fewer numbers are taken on trust
-        return _Joined(
+        return _JoinedStream(
             f"{p.name} joined to {t.name}",
             entry=Entry(dict.fromkeys(p.folders | t.folders)),
             batches=self._batches(),
@@ -170,7 +163,7 @@ class _Query:
         )
         return "a row" if ids is None else f"ID {show(ids.as_py())}"
 
-    def _batches(self) -> Iterator[Any]:
+    def _batches(self) -> Iterator[pa.RecordBatch]:
         import pyarrow.compute as pc
 
         p, t = self._sides.values()
@@ -200,9 +193,9 @@ class _Query:
         # If each side has kept its number of rows, and none is alone, they pair one to one.
         if not found["all"] == found["has_p"] == found["has_t"] == p.n_rows == t.n_rows:
             self._refuse_repeats()
-            self._judge_unmatched()
+            self._check_unmatched()
 
-    def _some(self, sql: str) -> tuple[int, str]:
+    def _count_ids(self, sql: str) -> tuple[int, str]:
         """The number of IDs that a query gives, and the first few."""
         total, first = self._db.execute(
             f"FROM ({sql}) SELECT count(*), min(id, {_EXAMPLES})"
@@ -211,7 +204,7 @@ class _Query:
 
     def _refuse_repeats(self) -> None:
         for view, side in self._sides.items():
-            total, first = self._some(
+            total, first = self._count_ids(
                 f"FROM {view} SELECT id WHERE id NOTNULL GROUP BY id HAVING count(*) > 1"
             )
             if total:
@@ -220,10 +213,10 @@ class _Query:
                     "row of each, or pick it with where=."
                 )
 
-    def _judge_unmatched(self) -> None:
+    def _check_unmatched(self) -> None:
         faults, is_refused = [], False
         for view, other, lacking in (("p", "t", "truth"), ("t", "p", "prediction")):
-            total, first = self._some(f"FROM {view} ANTI JOIN {other} USING (id) SELECT id")
+            total, first = self._count_ids(f"FROM {view} ANTI JOIN {other} USING (id) SELECT id")
             is_allowed = self._missing == "skip" or (self._missing, view) == ("wrong", "t")
             if total:
                 name = self._sides[view].name

@@ -6,8 +6,10 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from streammetrics.errors import show
+from streammetrics.io.cells import Columns
 from streammetrics.io.clues import Clues
 from streammetrics.io.dialect import Dialect
+from streammetrics.io.fields import FieldPath, MissingColumnError
 
 
 class Request(NamedTuple):
@@ -44,28 +46,18 @@ class Request(NamedTuple):
             elif self.by_position and is_position(name) and 0 < abs(int(name)) <= len(present):
                 places[name] = (int(name) - (int(name) > 0)) % len(present)
             elif name not in self.optional:
-                raise no_column(name, present)
+                raise MissingColumnError.among(name, present)
         return places
 
     def paths(self, present: Sequence[str]) -> dict[str, tuple[int, tuple[str, ...]]]:
         """Like `match`, with the steps into the column for a name such as `out.label`."""
-        known, split = set(map(plain_name, present)), {}
-        for name in self.names:
-            parts = name.split(".")
-            heads = (
-                n for n in range(len(parts), 0, -1) if plain_name(".".join(parts[:n])) in known
-            )
-            n = next(heads, len(parts))  # the longest, as a column's name may hold a dot
-            split[name] = ".".join(parts[:n]), tuple(parts[n:])
+        known = set(map(plain_name, present))
+        split = {
+            name: FieldPath.find(name, lambda key: plain_name(key) in known) or FieldPath(name)
+            for name in self.names
+        }
         places = self._replace(names=[head for head, _ in split.values()]).match(present)
         return {name: (places[at], steps) for name, (at, steps) in split.items() if at in places}
-
-
-def no_column(name: Any, present: Sequence[Any]) -> ValueError:
-    listing = ", ".join(map(show, present[:50])) + ", ..." * (len(present) > 50)
-    is_list = isinstance(name, str) and {part.strip() for part in name.split(",")} <= {*present}
-    hint = " Name one at a time; --by may be repeated." * (is_list and "," in name)
-    return ValueError(f"There is no column {show(name)}. The columns are {listing}.{hint}")
 
 
 def plain_name(name: str) -> str:
@@ -86,7 +78,7 @@ def is_position(name: str) -> bool:
 class Loaded(NamedTuple):
     """The wanted columns of a piece."""
 
-    columns: dict[str, Any]  # each is anything that `update` takes
+    columns: Columns
     extent: int  # how many lines, or rows, the piece covers
     place_of: Callable[[int], int] = int  # the line, within the piece, on which a row starts
     delimiter: str | None = None
@@ -104,6 +96,6 @@ class Piece(NamedTuple):
 class PieceError(ValueError):
     """A fault at a line, counted from the start of its piece."""
 
-    def __init__(self, place: int, message: str) -> None:
-        super().__init__(message)
-        self.place = place
+    def __init__(self, place: int, problem: str, remedy: str | None = None) -> None:
+        super().__init__(problem if remedy is None else f"{problem} {remedy}")
+        self.place, self.problem = place, problem

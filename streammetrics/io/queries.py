@@ -1,6 +1,6 @@
-"""Lazy queries, built as expressions. An engine filters the rows, and counts labels itself."""
+"""The scan stage for lazy queries, with projection, filter and counting pushed to the engine."""
 
-import contextlib
+import dataclasses
 import datetime
 import sys
 from collections.abc import Iterable, Iterator
@@ -8,41 +8,45 @@ from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
+from narwhals.dtypes import DType
 
 from streammetrics.arrays import Array
 from streammetrics.core.kind import Values
-from streammetrics.core.where import as_number
-from streammetrics.errors import RowError
 from streammetrics.inputs.amounts import MAX_ROWS, TOO_MANY_ROWS, read_counts
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import ArrayColumn, Column
 from streammetrics.inputs.containers import column
 from streammetrics.io import drivers
+from streammetrics.io.cells import Columns, as_column
 from streammetrics.io.drivers import Query
-from streammetrics.io.plan import Plan, path_of, unplaced
-from streammetrics.io.run import Target
+from streammetrics.io.fields import FieldPath
+from streammetrics.io.filtering import Condition
+from streammetrics.io.pipeline import Chunk, Pipeline
+from streammetrics.io.spec import ColumnSpec
 
 _MAX_EDGES = 32  # of a column that the engine cuts; more would nest a query too deeply
 _TEXT = (nw.String, nw.Categorical, nw.Enum)
+# The columns of a group's size and weight, named like none of the user's.
+_N_ROWS, _WEIGHT = "\0rows", "\0weight"
 
 
-class Narrowed(NamedTuple):
+class Projection(NamedTuple):
     """A query of only the wanted columns. Its own names are safe in any engine."""
 
     query: Query
     aliases: dict[str, str]  # by column or path; a path into a list is left to Arrow
 
-    def renamed(self, table: Any) -> dict[str, Any]:
+    def _rename(self, table: Columns) -> Columns:
         return {name: table[alias] for name, alias in self.aliases.items()}
 
-    def tables(self) -> Iterator[dict[str, Any]]:
-        return map(self.renamed, drivers.tables(self.query))
+    def tables(self) -> Iterator[Columns]:
+        return map(self._rename, drivers.tables(self.query))
 
 
-def narrowed(query: Query, names: Iterable[str]) -> Narrowed:
+def project(query: Query, names: Iterable[str]) -> Projection:
     schema, columns = query.collect_schema(), {}
     for name in names:
-        path, steps = path_of(name, schema)
+        path, steps = FieldPath.resolve(name, schema)
         kind: Any
         kind, expression = schema[path], nw.nth(list(schema).index(path))
         for step in steps:
@@ -54,93 +58,99 @@ def narrowed(query: Query, names: Iterable[str]) -> Narrowed:
         columns[path] = expression.cast(nw.String) if is_foreign else expression
     aliases = {path: f"c{place}" for place, path in enumerate(columns)}
     query = drivers.by_position(query)
-    return Narrowed(query.select(x.alias(aliases[path]) for path, x in columns.items()), aliases)
+    return Projection(query.select(x.alias(aliases[path]) for path, x in columns.items()), aliases)
 
 
-def prepared(query: Query, plan: Plan) -> Narrowed:
-    """The columns of a plan, without most of the rows that its conditions leave out."""
-    query, aliases = narrowed(query, plan.names())
-    schema, selection = query.collect_schema(), plan.selection
-    for name, wanted in selection.where:
-        if (alias := aliases.get(name)) and (
-            test := _test(alias, schema[alias], wanted)
-        ) is not None:
+def push_down(query: Query, pipeline: Pipeline) -> Projection:
+    """Select the pipeline's columns, and drop most of the rows that its filter would drop."""
+    query, aliases = project(query, pipeline.spec.names())
+    schema, spec = query.collect_schema(), pipeline.spec
+    for condition in pipeline.filter.conditions:
+        alias = aliases.get(condition.name)
+        if alias and (test := _as_expression(condition, alias, schema[alias])) is not None:
             query = query.filter(test)
-    scores = (
-        n for of, names in selection.inputs.items() if of.values is Values.SCORES for n in names
-    )
-    numbers = {aliases[name] for name in (*scores, selection.weight) if name in aliases}
+    scores = (n for of, names in spec.inputs.items() if of.values is Values.SCORES for n in names)
+    numbers = {aliases[name] for name in (*scores, spec.weight) if name in aliases}
     decimals = [alias for alias in numbers if schema[alias] == nw.Decimal]
-    return Narrowed(
+    return Projection(
         query.with_columns(nw.col(decimals).cast(nw.Float64)) if decimals else query, aliases
     )
 
 
-def _test(alias: str, kind: Any, wanted: Iterable[Any]) -> nw.Expr | None:
-    """True at least of the rows that hold a wanted value. The host decides on those that pass."""
-    values: list[Any] = []
-    given, cells = [value for value in wanted if value is not None], nw.col(alias)
+def _as_expression(condition: Condition, alias: str, kind: DType) -> nw.Expr | None:
+    """Return a test that every matching row passes, or None if the engine must keep all rows."""
+    cells = nw.col(alias)
     if kind in _TEXT:
-        values, cells = list(map(str, given)), cells if kind == nw.String else cells.cast(nw.String)
+        values = condition.literals(str)
+        cells = cells if kind == nw.String else cells.cast(nw.String)
     elif kind.is_signed_integer() or kind == nw.Boolean:
-        numbers: list[Any] = [x for x in map(as_number, given) if x is not None]
-        values = [int(x) for x in numbers if abs(x) < 2**63 and x == int(x)]
-        values = [bool(x) for x in values] if kind == nw.Boolean else values
-    elif kind == nw.Date:
-        with contextlib.suppress(ValueError):
-            values = [datetime.date.fromisoformat(str(value)) for value in given]
+        values = condition.literals(bool if kind == nw.Boolean else int)
+    else:
+        values = condition.literals(datetime.date) if kind == nw.Date else []
     if not values:
         return None
     test = nw.any_horizontal(*(cells == nw.lit(value) for value in values), ignore_nulls=False)
-    return test | cells.is_null() if None in wanted else test
+    return test | cells.is_null() if None in condition.wanted else test
 
 
-def can_sum(source: Narrowed, plan: Plan) -> bool:
+def can_aggregate(source: Projection, spec: ColumnSpec) -> bool:
     """Whether each input is one label, and all else one plain value, so that rows repeat."""
-    schema, selection = source.query.collect_schema(), plan.selection
+    schema = source.query.collect_schema()
     kinds = {name: schema[alias] for name, alias in source.aliases.items()}
     return (
-        plan.time is None
-        and all(of.values is Values.LABELS and len(x) == 1 for of, x in selection.inputs.items())
-        and all(name in kinds for name in plan.names())
+        spec.time is None
+        and spec.has_single_labels()
+        and all(name in kinds for name in spec.names())
         and not any(kind.is_nested() or kind in (nw.Unknown, nw.Object) for kind in kinds.values())
-        and (selection.weight is None or kinds[selection.weight].is_numeric())
-        and (selection.weight is None or not selection.deals)  # a sum of weights cannot be dealt
+        and (spec.weight is None or kinds[spec.weight].is_numeric())
+        # A sum of weights cannot be split among random buckets.
+        and (spec.weight is None or not spec.random_buckets)
         # IDs, and the columns of slices together, may make as many groups as there are rows.
-        and not (drivers.holds_groups(source.query) and (selection.keys or selection.cluster))
+        and not (drivers.holds_groups(source.query) and (spec.keys or spec.cluster))
     )
 
 
-def summed(source: Narrowed, plan: Plan) -> Target:
+class _GroupChunk(Chunk):
+    """Rows of a GROUP BY, each of which stands for the number of rows in the column `_N_ROWS`."""
+
+    def batches(self) -> Iterable[Batch]:
+        if self.batch is None:
+            return ()
+        n_rows = read_counts(as_column("count", self.columns[_N_ROWS])).values
+        return _expand_groups(self.batch, n_rows)
+
+
+def aggregate(source: Projection, pipeline: Pipeline) -> Iterator[Chunk]:
     """Run one GROUP BY. What `update` would refuse or skip stays in groups of its own."""
-    (query, aliases), selection = source, plan.selection
-    keys = {name: aliases[name] for name in selection._replace(weight=None).names()}
+    (query, aliases), spec = source, pipeline.spec
+    keys = {name: aliases[name] for name in spec._replace(weight=None).names()}
     schema, sums = query.collect_schema(), {"n": nw.len()}
-    others, by = {*selection._replace(keys=()).names()}, [*keys.values()]
-    for name, edges in selection.slicing.bins.items() if selection.slicing else ():
+    others, by = {*spec._replace(keys=()).names()}, [*keys.values()]
+    for name, edges in spec.slicing.bins.items() if spec.slicing else ():
         if (
             name in keys.keys() - others
             and schema[keys[name]].is_numeric()
             and len(edges) <= _MAX_EDGES
         ):
-            query = query.with_columns(_cut(query, keys[name], edges))
-    if selection.weight is not None:
+            query = query.with_columns(_cut_into_bins(query, keys[name], edges))
+    if spec.weight is not None:
         # A sum hides nulls, NaNs and negative weights. Narrow types would round or wrap.
-        weight, by = nw.col(aliases[selection.weight]), [*by, "is_negative", "odd"]
+        weight, by = nw.col(aliases[spec.weight]), [*by, "is_negative", "odd"]
         odd = nw.when(~(weight <= sys.float_info.max)).then(weight)
         query = query.with_columns(w=weight.cast(nw.Float64), is_negative=weight < 0, odd=odd)
         sums |= {"total": nw.col("w").sum(), "least": nw.col("w").min()}
-    counts = plan.blank.empty()
-    try:
-        for table in drivers.summaries(query, by, sums):
-            _feed(counts, plan, {name: table[alias] for name, alias in keys.items()}, table)
-    except RowError as error:
-        raise unplaced(error) from None
-    return counts
+        decoder = dataclasses.replace(pipeline.decoder, spec=spec._replace(weight=_WEIGHT))
+        pipeline = Pipeline(decoder)
+    for table in drivers.summaries(query, by, sums):
+        if n_groups := len(table["n"]):
+            columns = {name: table[alias] for name, alias in keys.items()} | {_N_ROWS: table["n"]}
+            if spec.weight is not None:
+                columns[_WEIGHT] = _group_weights(table)
+            yield pipeline.process(_GroupChunk(columns, n_groups))
 
 
-def _cut(query: Query, alias: str, edges: list[float]) -> nw.Expr:
-    """One number for each range, so that its rows are one group. What is not finite stays."""
+def _cut_into_bins(query: Query, alias: str, edges: list[float]) -> nw.Expr:
+    """Give each range one number, so that its rows form one group. Keep what is not finite."""
     kind, cells = query.collect_schema()[alias], drivers.as_floats(query, alias)
     bounds = np.array(edges, np.float32 if kind == nw.Float32 else np.float64).tolist()
     cut = nw.when(cells <= sys.float_info.max).then(nw.lit(edges[-1])).otherwise(cells)
@@ -149,21 +159,8 @@ def _cut(query: Query, alias: str, edges: list[float]) -> nw.Expr:
     return cut.alias(alias)
 
 
-def _feed(counts: Target, plan: Plan, keys: dict[str, Any], sums: Any) -> None:
-    selection, n_rows = plan.selection, column("count", sums["n"])
-    if not len(n_rows):
-        return
-    batch = selection._replace(weight=None).batch(keys)
-    weights = None if selection.weight is None else _weights(sums)
-    batch = batch._replace(weights=weights)
-    if (kept := plan.kept(keys)) is not None:
-        batch, n_rows = batch.take(kept), n_rows.take(kept)
-    for part in _with_rows(batch, read_counts(n_rows).values) if batch.size else ():
-        counts._sink.feed(part)
-
-
-def _weights(sums: Any) -> Column:
-    """Each group's sum or, if its weights are bad or missing, one of those."""
+def _group_weights(sums: Columns) -> Column:
+    """Return each group's total weight or, if its weights are bad or missing, one of those."""
     sign, odd, total, least = (
         column("sample_weight", sums[name]).numbers()
         for name in ("is_negative", "odd", "total", "least")
@@ -172,8 +169,8 @@ def _weights(sums: Any) -> Column:
     return ArrayColumn("sample_weight", np.where(np.isnan(sign), np.nan, weights))
 
 
-def _with_rows(batch: Batch, n_rows: Array) -> Iterator[Batch]:
-    """Batches with counts, for groups of `n_rows` whose weight is the sum of theirs."""
+def _expand_groups(batch: Batch, n_rows: Array) -> Iterator[Batch]:
+    """Yield batches with counts, for groups of `n_rows` whose weight is the sum of theirs."""
 
     def part(counts: Array, weights: Array | None) -> Batch:
         amounts = None if weights is None else ArrayColumn("sample_weight", weights)

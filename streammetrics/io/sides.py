@@ -13,11 +13,11 @@ from streammetrics.core.kind import Kind
 from streammetrics.core.where import Where
 from streammetrics.inputs.arrow import ArrowColumn
 from streammetrics.io import frames
-from streammetrics.io.cells import is_text
+from streammetrics.io.cells import as_arrow, is_text
 from streammetrics.io.dialect import Dialect
-from streammetrics.io.filtering import filtered
-from streammetrics.io.plan import as_arrow
-from streammetrics.io.raw import Raw, raw_tables
+from streammetrics.io.fields import FieldPath, MissingColumnError
+from streammetrics.io.filtering import RowFilter
+from streammetrics.io.raw import RawTable, raw_tables
 from streammetrics.io.sources import Source
 from streammetrics.io.spec import ColumnSpec
 
@@ -47,49 +47,47 @@ class Spooled:
 
 
 @dataclass
-class Side:
+class JoinSide:
     """Files, or else a frame, with the inputs of one role."""
 
     name: str
     files: Sequence[Source]
     frame: Any
-    selection: ColumnSpec
+    spec: ColumnSpec
     kind: Kind
     dialect: Dialect
 
     def has(self, name: str) -> bool | None:
         """Whether it has a column, or None if that cannot be seen without using up its rows."""
         if not self.files:
-            present = frames.names_of(self.frame)
-            return None if present is None else any(f"{name}.".startswith(f"{x}.") for x in present)
+            present = frames.peek_column_names(self.frame)
+            if present is None:
+                return None
+            return FieldPath.find(name, {*map(str, present)}.__contains__) is not None
         for source in self.files:  # up to the first that has rows
             if source.size is None:
                 return None
             try:
-                if next(
-                    raw_tables([source], self.selection, self.kind, self.dialect, [name]), None
-                ):
+                if next(raw_tables([source], self.spec, self.kind, self.dialect, [name]), None):
                     break
-            except ValueError as error:
-                if "There is no column" not in str(error):  # or the other side would be blamed
-                    raise
+            except MissingColumnError:
                 return False
         return True
 
-    def _tables(self, names: list[str]) -> Iterator[Raw]:
+    def _tables(self, names: list[str]) -> Iterator[RawTable]:
         if self.files:
-            return raw_tables(self.files, self.selection, self.kind, self.dialect, names)
+            return raw_tables(self.files, self.spec, self.kind, self.dialect, names)
         return (
-            Raw(
+            RawTable(
                 Source(self.name, None),
                 pa.table({str(n): as_arrow(n, x[n]) for n in names}),
                 False,
                 None,
             )
-            for x in frames.in_memory(self.frame, names)
+            for x in frames.read_columns(self.frame, names)
         )
 
-    def spooled(self, key: str, names: list[str], where: Where, stem: Path) -> Spooled:
+    def spool(self, key: str, names: list[str], where: Where, stem: Path) -> Spooled:
         import pyarrow.parquet as pq
 
         wanted = [key, *names]
@@ -97,7 +95,8 @@ class Side:
             return direct
         found = Spooled(self.name, names, range(len(wanted)))
         raws = self._tables(list(dict.fromkeys([*wanted, *dict(where)])))
-        tables = (self._kept(raw, wanted, where, found) for raw in raws)
+        row_filter = RowFilter(where, self.dialect)
+        tables = (self._filter_table(raw, wanted, row_filter, found) for raw in raws)
         for schema, run in itertools.groupby(tables, lambda table: table.schema):
             found.files.append(f"{stem}{len(found.files)}.parquet")
             with pq.ParquetWriter(found.files[-1], schema, compression="lz4") as writer:
@@ -108,16 +107,18 @@ class Side:
             pq.write_table(pa.table({f"c{n}": pa.nulls(0) for n in found.places}), found.files[0])
         return found
 
-    def _kept(self, raw: Raw, wanted: list[str], where: Where, found: Spooled) -> Any:
-        """The wanted columns of the rows that meet the conditions. `found` takes note of them."""
+    def _filter_table(
+        self, raw: RawTable, wanted: list[str], row_filter: RowFilter, found: Spooled
+    ) -> pa.Table:
+        """Return the wanted columns of the rows that match, and add their figures to `found`."""
         import pyarrow.compute as pc
 
         columns = [raw.table[str(name)] for name in wanted]
-        if where:
-            tested = {name: raw.table[str(name)] for name, _ in where}
-            _, rows, left = filtered(tested, where, self.dialect, tested if raw.is_text else ())
-            columns = [ArrowColumn("", cells).take(rows).data for cells in columns]
-            found.n_filtered += left.n_rows
+        if row_filter.conditions:
+            tested = {x.name: raw.table[str(x.name)] for x in row_filter.conditions}
+            result = row_filter.apply(tested, tested if raw.is_text else ())
+            columns = [ArrowColumn("", cells).take(result.kept).data for cells in columns]
+            found.n_filtered += result.n_dropped
         if raw.is_text and is_text(columns[0]):
             ids = pc.utf8_trim_whitespace(columns[0])
             columns[0] = pc.if_else(pc.equal(ids, ""), None, ids)
@@ -144,7 +145,7 @@ class Side:
         if any(present.count(name) != 1 for name in wanted):
             return None
         for source in self.files:  # so that a file is refused here if it would be anywhere
-            next(raw_tables([source], self.selection, self.kind, self.dialect, wanted), None)
+            next(raw_tables([source], self.spec, self.kind, self.dialect, wanted), None)
         files = [str(Path(source.path).absolute()) for source in self.files]
         n_rows = sum(footer.num_rows for footer in footers)
         return Spooled(self.name, wanted[1:], list(map(present.index, wanted)), files, n_rows)

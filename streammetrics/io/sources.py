@@ -159,7 +159,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Stream(Source):
+class BatchStream(Source):
     """Arrow batches or tables, which can be read once. `path` is their name in messages."""
 
     size: None = field(default=None, init=False)

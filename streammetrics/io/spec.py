@@ -3,22 +3,21 @@
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from streammetrics.core.kind import Input, Kind, Role
+from streammetrics.core.kind import Input, Kind, Role, Values
 from streammetrics.core.slicing import Slicing
 from streammetrics.core.where import Where, conditions
 from streammetrics.errors import show
-from streammetrics.inputs.batch import Batch
-from streammetrics.inputs.column import ArrayColumn
-from streammetrics.inputs.containers import column
 from streammetrics.state import State
 
 Names = str | Sequence[str]
 
 
 class ColumnSpec(NamedTuple):
-    """The names of the columns behind each argument."""
+    """The names of the columns behind each argument of `update`. It drives every source.
+
+    An optional column is a field here, an entry in `extras`, and a step in `Decoder.decode`. Scans,
+    queries, joins and messages learn of it through `extras`.
+    """
 
     inputs: dict[Input, tuple[str, ...]]  # several columns stand side by side, as a matrix
     weight: str | None = None
@@ -26,10 +25,11 @@ class ColumnSpec(NamedTuple):
     count: str | None = None  # type: ignore[assignment]
     where: Where = ()
     cluster: str | None = None
-    deals: bool = False  # whether the rows are independent, and go to buckets as such
+    random_buckets: bool = False  # whether rows are independent, and go to buckets at random
     keys: tuple[str, ...] = ()  # the columns of slices, in place of a group
     slicing: Slicing | None = None
-    deals_lists: bool = False  # the same as `deals`, if the truth turns out to hold lists
+    deals_lists: bool = False  # `random_buckets`, but only if the truth turns out to hold lists
+    time: str | None = None
 
     @classmethod
     def of(
@@ -44,7 +44,7 @@ class ColumnSpec(NamedTuple):
         where: Any = None,
         cluster: Any = None,
     ) -> "ColumnSpec":
-        """Several names are a column for each input of that role, or else those of one matrix."""
+        """Validate a user's arguments. Several names are one for each input, or form a matrix."""
         inputs: dict[Input, tuple[str, ...]] = {}
         for role, given in ((Role.TRUTH, y_true), (Role.PREDICTION, y_pred)):
             wanted, names = kind.having(role), given if isinstance(given, list | tuple) else [given]
@@ -55,66 +55,67 @@ class ColumnSpec(NamedTuple):
                 raise ValueError(f"Name a column for each of {', '.join(kind.names)}, and no more.")
             inputs |= zip(wanted, columns, strict=True)  # type: ignore[arg-type]
         ids = None if isinstance(cluster, bool) else cluster
-        selection = cls(inputs, weight, group, count, conditions(where), ids, cluster is True)
+        spec = cls(inputs, weight, group, count, conditions(where), ids, cluster is True)
         if kind.slicing and group is not None:
             keys = tuple(group) if isinstance(group, list | tuple) else (group,)
             if len({*keys}) < len(keys):
                 raise ValueError(f"Name each column of the slices once, not {show(group)}.")
             keys = tuple(kind.slicing.named(dict(zip(keys, keys, strict=True))).values())
-            selection = selection._replace(group=None, keys=keys, slicing=kind.slicing)
+            spec = spec._replace(group=None, keys=keys, slicing=kind.slicing)
         elif kind.slicing:
             raise ValueError("Slices need the names of their columns, as group=[...].")
         elif isinstance(group, list):
             raise ValueError("Several columns of groups need slices: pass into=Slices(...).")
-        for argument, name in selection.extras().items():
+        for argument, name in spec.extras().items():
             if not isinstance(name, Hashable) or isinstance(name, tuple):
                 raise ValueError(f"{argument} takes the name of one column, not {show(name)}.")
-        return selection
+        return spec
 
     def extras(self) -> dict[str, str]:
-        """The keyword arguments that have a column."""
+        """Return the optional arguments that have a column, with its name."""
         names = {"sample_weight": self.weight, "group": self.group, "count": self.count}
-        names["cluster"] = self.cluster
+        names |= {"cluster": self.cluster, "time": self.time}
         return {argument: name for argument, name in names.items() if name is not None}
 
     def only(self, role: Role) -> "ColumnSpec":
-        """One side of each row. Weight and group go with the prediction."""
+        """Return the spec of one side of each row. Optional columns go with the prediction."""
         inputs = {of: names for of, names in self.inputs.items() if of.role is role}
         return ColumnSpec(inputs) if role is Role.TRUTH else self._replace(inputs=inputs)
 
     def names(self) -> list[str]:
-        """Each column once, the truth first."""
+        """Return each column once, the truth first."""
         names = [name for names in self.inputs.values() for name in names]
         return list(dict.fromkeys([*names, *self.extras().values(), *self.keys, *dict(self.where)]))
 
+    def label_columns(self) -> list[str]:
+        """Return the columns that hold labels, or lists of them."""
+        inputs = self.inputs.items()
+        return [name for of, (name, *more) in inputs if not more and of.values is not Values.SCORES]
+
+    def group_columns(self) -> tuple[str, ...]:
+        return self.keys if self.group is None else (self.group,)
+
+    def has_single_labels(self) -> bool:
+        """Whether each input is one label per row, so that an engine can count equal rows."""
+        return all(of.values is Values.LABELS and len(x) == 1 for of, x in self.inputs.items())
+
+    def describe(self, argument: str) -> str:
+        """Name the column or columns behind an argument, for a message."""
+        columns: dict[str, tuple[str, ...]] = {x: (name,) for x, name in self.extras().items()}
+        columns |= {name: (name,) for name in self.keys}
+        columns |= {of.name: names for of, names in self.inputs.items()}
+        return ", ".join(map(show, columns.get(argument, [argument])))
+
     def stored(self) -> State:
-        """The names of the columns, as checkpoints and origins hold them."""
+        """Return the names of the columns, as checkpoints and origins hold them."""
         weight, count, cluster = (
             None if name is None else str(name) for name in (self.weight, self.count, self.cluster)
         )
-        groups = self.keys if self.group is None else [self.group]
         return {
             "inputs": [list(map(str, names)) for names in self.inputs.values()],
             "sample_weight": weight,
-            "group": list(map(str, groups)),
+            "group": list(map(str, self.group_columns())),
             "count": count,
-            "cluster": True if self.deals else cluster,
+            "cluster": True if self.random_buckets else cluster,
             "where": [[name, *values] for name, values in self.where],
         }
-
-    def batch(self, table: Any) -> Batch:
-        def argument(name: str, sources: tuple[str, ...]) -> Any:
-            if len(sources) == 1:
-                return table[sources[0]]
-            vectors = [column(name, table[source]).numbers() for source in sources]
-            return ArrayColumn(name, np.stack(vectors, axis=1))
-
-        named = {of.name: argument(of.name, sources) for of, sources in self.inputs.items()}
-        batch = Batch.of(named, **{key: table[name] for key, name in self.extras().items()})
-        return self.completed(batch, {str(name): table[name] for name in self.keys})
-
-    def completed(self, batch: Batch, keys: dict[str, Any]) -> Batch:
-        """With the columns of its slices, and as independent rows if they are."""
-        if self.slicing:
-            batch = batch._replace(group=self.slicing.columns(keys, batch.size))
-        return batch.clustered(True) if self.deals else batch

@@ -5,8 +5,8 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
 
+from streammetrics.arrays import Label
 from streammetrics.errors import show, warn
 
 # No leading zeros, so that 007 stays text. An exponent only as numeric libraries write it.
@@ -19,7 +19,7 @@ _BOOLEANS = {"true": True, "false": False}
 FRACTION_REMEDY = "Scores go to ScoreAccumulator; for labels, pass text_labels=True."
 
 
-def trimmed(text: str) -> str | None:
+def trim(text: str) -> str | None:
     """A cell without its padding, or None if nothing is left."""
     return unicodedata.normalize("NFC", text.strip()) or None
 
@@ -41,13 +41,13 @@ def are_scores(texts: Iterable[str]) -> bool:
     return all(text.lower() in NOTHING or measurement(text) is not None for text in texts)
 
 
-def literal(text: str) -> Any:
+def literal(text: str) -> Label:
     """The number or boolean that a text spells, or else the text."""
     value = number(text)
     return _BOOLEANS.get(text.lower(), text) if value is None else value
 
 
-def as_text(label: Any) -> str:
+def as_text(label: object) -> str:
     """A label from a typed source, as a CSV would hold it."""
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
@@ -58,8 +58,8 @@ def common_type(texts: Iterable[str]) -> type:
     return kinds.pop() if len(kinds) == 1 else str
 
 
-def settled(texts: list[str], what: str, may_convert: bool) -> Callable[[Any], Any] | None:
-    """How to read all these texts, or None if they stay as they are."""
+def infer_type(texts: list[str], what: str, may_convert: bool) -> Callable[[str], Label] | None:
+    """Return a parser if all texts spell integers, or all booleans. Else warn of doubtful ones."""
     if may_convert and common_type(texts) in (bool, int):
         return literal
     _warn_of_lookalikes(texts, what, may_convert)
@@ -76,6 +76,8 @@ def look(text: str) -> str:
 
 
 def _warn_of_lookalikes(texts: list[str], what: str, as_numbers: bool) -> None:
+    if not as_numbers and len(set(map(look, texts))) == len(texts):
+        return
     by_case, by_value = defaultdict(list), defaultdict(list)
     by_look: dict[str, dict[str, str]] = defaultdict(dict)
     for text in texts:

@@ -1,40 +1,61 @@
-"""Spark and Dask count partitions where they lie. A state is a task's result, so it may retry."""
+"""Spark and Dask run the pipeline where partitions lie. Tasks have no effects, so may retry."""
 
-from collections.abc import Iterable, Iterator
+import functools
+import pickle
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
-from streammetrics.io.plan import Plan, added, path_of
-from streammetrics.io.queries import Narrowed
-from streammetrics.io.run import Target
-from streammetrics.state import from_bytes
+from streammetrics.accumulators.base import BaseAccumulator
+from streammetrics.accumulators.single import Accumulator
+from streammetrics.accumulators.slices import for_groups
+from streammetrics.errors import show
+from streammetrics.io.dialect import Dialect
+from streammetrics.io.plan import added
+from streammetrics.io.queries import Projection
+from streammetrics.io.run import PipelineRun
+from streammetrics.io.spec import ColumnSpec
+from streammetrics.io.tables import process_table, root_columns
 
 _FAN_IN = 16
-_MERGERS = 4  # Spark tasks that add up the states, so that the driver gets few
+_MERGERS = 4  # Spark tasks that add up the runs, so that the driver gets few
 _BUNDLE_BYTES = 1 << 23
-_RESULT = "state binary, refusal string"
+_RESULT = "run binary, refusal string"
+
+Batches = Iterable[pa.RecordBatch]
 
 
-def partitions_of(frame: Any, plan: Plan) -> list[Any]:
-    """Those of a Dask frame, with only the wanted columns."""
-    roots = dict.fromkeys(path_of(name, list(frame.columns))[0] for name in plan.names())
-    return list(frame[list(roots)].to_delayed())
+def start_run(into: BaseAccumulator | None, *names: Any, cluster: Any) -> PipelineRun:
+    """Start a run for `accumulate`. `names` are truth, prediction, weight, group and count."""
+    if not isinstance(into, BaseAccumulator | None):
+        raise ValueError(f"into must be an accumulator, not {show(into)}.")
+    target = for_groups(Accumulator(), names[3]) if into is None else into
+    spec = ColumnSpec.of(target._sink.kind, *names, cluster=cluster)
+    return PipelineRun(spec, target, None, Dialect())
 
 
-def on_dask(partitions: Iterable[Any], plan: Plan, *earlier: Target) -> Any:
-    """A `Delayed` of their counts, added up in a tree."""
+def _count_tables(blank: PipelineRun, tables: Iterable[Any]) -> PipelineRun:
+    return blank.empty().count(process_table(table, blank.pipeline) for table in tables)
+
+
+def dask_partitions(frame: Any, spec: ColumnSpec) -> list[Any]:
+    """Return the delayed partitions of a Dask frame, with only the wanted columns."""
+    return list(frame[root_columns(spec.names(), list(frame.columns))].to_delayed())
+
+
+def count_on_dask(partitions: Iterable[Any], run: PipelineRun) -> Any:
+    """Return a `Delayed` of a new run over all partitions, which are added up in a tree."""
     from dask import delayed
 
-    states = [*(delayed(plan.counted)([partition]) for partition in partitions), *earlier]
-    while len(states) > 1:
-        states = [
-            delayed(added)(*states[at : at + _FAN_IN]) for at in range(0, len(states), _FAN_IN)
-        ]
-    return states[0]
+    count = delayed(functools.partial(_count_tables, run.empty()))
+    runs = [count([partition]) for partition in partitions]
+    while len(runs) > 1:
+        runs = [delayed(added)(*runs[at : at + _FAN_IN]) for at in range(0, len(runs), _FAN_IN)]
+    return runs[0]
 
 
-def _bundled(batches: Iterable[Any]) -> Iterator[Any]:
+def _bundle(batches: Batches) -> Iterator[pa.Table]:
     """Spark sends 10,000 rows at a time, which take less time to count than to set up for."""
     bundle, size = [], 0
     for batch in batches:
@@ -46,41 +67,39 @@ def _bundled(batches: Iterable[Any]) -> Iterator[Any]:
         yield pa.Table.from_batches(bundle)
 
 
-def _total(plan: Plan, results: Iterable[Any]) -> Any:
-    counts: Any = plan.blank.empty()
+def _merge_results(blank: PipelineRun, results: Batches) -> PipelineRun:
+    total = blank.empty()
     for result in (row for batch in results for row in batch.to_pylist()):
         if result["refusal"] is not None:
             raise ValueError(result["refusal"])
-        counts.merge(from_bytes(result["state"]))
-    return counts
+        total.merge(pickle.loads(result["run"]))
+    return total
 
 
-def _task(count: Any) -> Any:
+def _as_task(count: Callable[[Batches], PipelineRun]) -> Callable[[Batches], Batches]:
     """A refusal is a result too. Raised, it would be tried again, and then lose its class."""
 
-    def run(batches: Iterable[Any]) -> Iterator[Any]:
+    def task(batches: Batches) -> Batches:
         try:
-            state, refusal = count(batches).to_bytes(), None
+            run, refusal = pickle.dumps(count(batches)), None
         except ValueError as error:
-            state, refusal = None, str(error)
+            run, refusal = None, str(error)
             for _ in batches:  # Spark expects its input to be read
                 pass
-        columns = pa.array([state], pa.binary()), pa.array([refusal], pa.string())
-        yield pa.record_batch(list(columns), ["state", "refusal"])
+        columns = pa.array([run], pa.binary()), pa.array([refusal], pa.string())
+        yield pa.record_batch(list(columns), ["run", "refusal"])
 
-    return run
+    return task
 
 
-def on_spark(source: Narrowed, plan: Plan) -> Target:
-    """It uses no RDD, which Spark Connect lacks."""
-    aliases = source.aliases  # the query itself cannot be sent to the workers
+def count_on_spark(source: Projection, run: PipelineRun) -> PipelineRun:
+    """Return a new run over all partitions. This uses no RDD, which Spark Connect lacks."""
+    aliases, blank = source.aliases, run.empty()  # the query itself cannot be sent to the workers
 
-    def count(batches: Iterable[Any]) -> Target:
-        return plan.counted(
-            {n: table[x] for n, x in aliases.items()} for table in _bundled(batches)
-        )
+    def count(batches: Batches) -> PipelineRun:
+        tables = ({n: table[x] for n, x in aliases.items()} for table in _bundle(batches))
+        return _count_tables(blank, tables)
 
-    states = source.query.to_native().mapInArrow(_task(count), _RESULT).repartition(_MERGERS)
-    totals = states.mapInArrow(_task(lambda results: _total(plan, results)), _RESULT)
-    counts: Target = _total(plan, totals.toArrow().to_batches())
-    return counts
+    merge = functools.partial(_merge_results, blank)
+    runs = source.query.to_native().mapInArrow(_as_task(count), _RESULT).repartition(_MERGERS)
+    return merge(runs.mapInArrow(_as_task(merge), _RESULT).toArrow().to_batches())

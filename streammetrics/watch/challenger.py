@@ -12,16 +12,13 @@ from streammetrics.accumulators.slices import unsliced
 from streammetrics.arrays import Array
 from streammetrics.core.kind import Values
 from streammetrics.inputs.batch import Batch
-from streammetrics.io.clues import Clues
-from streammetrics.io.dialect import Dialect
-from streammetrics.io.reading import Reading
 from streammetrics.metrics import registry
 from streammetrics.state import State
 from streammetrics.stats.jackknife import TooFew
 from streammetrics.undo import Undo
 from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import CONTEST, IS_RIVAL, KEY, Rows
-from streammetrics.watch.track import spelling_model
+from streammetrics.watch.track import event_decoder
 
 _RISK = 0.05  # which the metrics share
 _LEAST_ROWS = 100
@@ -60,17 +57,16 @@ class Challenger:
         elif fields.against:
             other = fields._replace(pred=fields.against[0])
         # Both sides take the truth from one column, whose name depends on the answers'.
-        true = next(iter(fields.selection(kind).inputs.items()))
-        model = spelling_model(plan, "measured")
-        self._readings = [
-            Reading(x._replace(inputs=x.inputs | dict([true])), None, Dialect(), model)
-            for x in (fields.selection(kind), other.selection(kind))
+        true = next(iter(fields.column_spec(kind).inputs.items()))
+        self._decoders = [
+            event_decoder(plan, "measured", x._replace(inputs=x.inputs | dict([true])))
+            for x in (fields.column_spec(kind), other.column_spec(kind))
         ]
         named = [x for x in plan.alarming.metrics if registry.is_of(kind.offers, registry.parse(x))]
         self.metrics = named or ["accuracy", "macro-f1", *["roc-auc"] * ("curves" in kind.offers)]
 
-    def entrants(self, rows: Rows) -> list[tuple[Array, list[int]]]:
-        """Which rows go to which sides. In one event, a row counts only if both have answered."""
+    def assign_sides(self, rows: Rows) -> list[tuple[Array, list[int]]]:
+        """Return masks of rows with their sides. An event for both counts only if both answered."""
         is_in = np.asarray(rows.columns[CONTEST]) == self.number
         self.n_offered += int(is_in.sum())
         if self._against:
@@ -79,7 +75,7 @@ class Challenger:
         return [(is_in & ~is_rival, [0]), (is_in & is_rival, [1])]
 
     def _batch(self, side: int, rows: Rows) -> Batch:
-        return self._readings[side].batch(rows.columns, Clues()).clustered(rows.columns[KEY])
+        return self._decoders[side].decode(rows.columns).clustered(rows.columns[KEY])
 
     def count(self, sides: list[int], rows: Rows, old: Rows | None) -> None:
         """Count rows, in place of the `old` ones if there are any."""
@@ -92,7 +88,7 @@ class Challenger:
                     recorder.correct(self._batch(side, old), batch, undo)
 
     def standing(self, old: BaseAccumulator, new: BaseAccumulator, metric: str) -> Standing:
-        """Of copies of the sides."""
+        """Compare copies of the two sides by one metric."""
         before, after = (side.metrics(metric)[metric] for side in (old, new))
         low = high = math.nan
         if min(old.n_samples, new.n_samples) >= _LEAST_ROWS:

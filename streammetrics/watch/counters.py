@@ -17,7 +17,7 @@ from streammetrics.state import State
 from streammetrics.undo import Undo
 from streammetrics.watch.challenger import Challenger
 from streammetrics.watch.plan import WatchPlan
-from streammetrics.watch.rows import CONTEST, IS_RIVAL, KEY, Refusal, Rows, sifted
+from streammetrics.watch.rows import CONTEST, IS_RIVAL, KEY, Rows, SetAside
 from streammetrics.watch.track import Track
 
 _DISAGREEMENT = 0.01  # which the rounding of logged scores may explain
@@ -36,7 +36,7 @@ class Counters:
         self.tracks = {name: Track(plan, name, states.get(name, {})) for name in plan.models}
         self.main, self.estimated = self.tracks["measured"], self.tracks.get("estimated")
         self._measured = [x for x in self.tracks.values() if x is not self.estimated]
-        self.drops = _continued(saved.get("alarm"), reference, plan.drops)
+        self.drops = _resume_alarm(saved.get("alarm"), reference, plan.drops)
         self.challenger = None
         self._contest: int = saved.get("contest", 0)  # the number of the latest challenger
         if plan.fields.against or plan.fields.rival:
@@ -44,23 +44,23 @@ class Counters:
             self._contest = self.challenger.number
         self._n_lines: int = saved.get("n_lines", 0)
 
-    def numbered(self, rows: Rows) -> Rows:
-        """New predictions, with what a challenger goes by."""
+    def add_pairing_keys(self, rows: Rows) -> Rows:
+        """Give new predictions the columns by which a challenger's answers are paired with them."""
         more = {CONTEST: np.full(rows.size, self.challenger.number if self.challenger else 0)}
         if self.challenger and KEY not in rows.columns:
             more[KEY] = np.arange(self._n_lines, self._n_lines + rows.size)
             self._n_lines += rows.size
         return rows._replace(columns=rows.columns | more)
 
-    def keep_valid(self, rows: Rows, role: Role, refuse: Refusal) -> Rows:
-        """The rows that no track will refuse later, when they are joined or estimated."""
+    def keep_valid(self, rows: Rows, role: Role, set_aside: SetAside) -> Rows:
+        """Return the rows that no track will refuse later, when they are joined or estimated."""
         tracks = [x for x in self.tracks.values() if self._plan.rules or x is self.estimated]
 
         def validate(some: Rows, _: Array) -> None:
             for track in tracks:
                 track.validate(some, role)
 
-        return rows.take(sifted(rows, validate, refuse)) if tracks else rows
+        return rows.take(rows.try_all(validate, set_aside)) if tracks else rows
 
     def validate_default(self, label: Any) -> None:
         row = Rows({self._plan.fields.truth_key: [label]}, np.zeros(1), np.zeros(1, int))
@@ -70,7 +70,7 @@ class Counters:
         except RowError as error:
             raise ValueError(f"--default-truth does not fit the labels. {error.remedy}") from None
 
-    def estimate(self, rows: Rows, refuse: Refusal) -> None:
+    def estimate(self, rows: Rows, set_aside: SetAside) -> None:
         """Count new predictions."""
         if (track := self.estimated) is None:
             return
@@ -85,9 +85,9 @@ class Counters:
                         "Pass the deployed one as --threshold."
                     )
 
-        _all_or_none([track], rows, count, refuse)
+        _count_atomically([track], rows, count, set_aside)
 
-    def measure(self, rows: Rows, refuse: Refusal) -> list[Alert]:
+    def measure(self, rows: Rows, set_aside: SetAside) -> list[Alert]:
         """Count pairs. Returns the new alerts."""
         alerts: list[Alert] = []
 
@@ -100,17 +100,17 @@ class Counters:
                 with renumbered(np.arange(some.size)[order]):
                     alerts.extend(self.drops._sink.check(batch.take(order), undo))
 
-        self._compare(rows, None, _all_or_none(self._measured, rows, count, refuse))
+        self._compare(rows, None, _count_atomically(self._measured, rows, count, set_aside))
         return alerts
 
-    def correct(self, old: Rows, new: Rows, refuse: Refusal) -> None:
+    def correct(self, old: Rows, new: Rows, set_aside: SetAside) -> None:
         def count(some: Rows, numbers: Array, undo: Undo) -> None:
             for track in self._measured:
                 track.correct(old.take(numbers), some, undo)
 
-        self._compare(new, old, _all_or_none(self._measured, new, count, refuse))
+        self._compare(new, old, _count_atomically(self._measured, new, count, set_aside))
 
-    def _compare(self, rows: Rows, old: Rows | None, is_fine: Array) -> None:
+    def _compare(self, rows: Rows, old: Rows | None, is_good: Array) -> None:
         """A challenger's fault takes no row from the champion's figures."""
         if (challenger := self.challenger) is None:
             return
@@ -118,12 +118,14 @@ class Counters:
         def enter(sides: list[int], before: Rows | None, some: Rows, numbers: Array) -> None:
             challenger.count(sides, some, before and before.take(numbers))
 
-        def refuse(*_: object) -> None:
+        def set_aside(*_: object) -> None:
             warn(f"Some answers of {challenger.name} are no good, and are not compared.")
 
-        for entrants, sides in challenger.entrants(rows):
-            before = old and old.take(entrants & is_fine)
-            sifted(rows.take(entrants & is_fine), functools.partial(enter, sides, before), refuse)
+        for is_compared, sides in challenger.assign_sides(rows):
+            before = old and old.take(is_compared & is_good)
+            rows.take(is_compared & is_good).try_all(
+                functools.partial(enter, sides, before), set_aside
+            )
 
     def state(self) -> State:
         return {
@@ -135,12 +137,12 @@ class Counters:
         }
 
 
-def _all_or_none(
-    tracks: list[Track], rows: Rows, count: Callable[[Rows, Array, Undo], None], refuse: Refusal
+def _count_atomically(
+    tracks: list[Track], rows: Rows, count: Callable[[Rows, Array, Undo], None], set_aside: SetAside
 ) -> Array:
     """Count the champion's rows that all these tracks take. Returns those not refused."""
-    is_fine = np.array(rows.columns[IS_RIVAL], bool)
-    (mine,) = (~is_fine).nonzero()
+    is_good = np.array(rows.columns[IS_RIVAL], bool)
+    (mine,) = (~is_good).nonzero()
 
     def attempt(some: Rows, numbers: Array) -> None:
         with contextlib.ExitStack() as held:
@@ -148,14 +150,14 @@ def _all_or_none(
                 held.enter_context(sink.lock)
             count(some, mine[numbers], held.enter_context(Undo()))
 
-    is_fine[mine] = sifted(rows.take(mine), attempt, refuse)
-    return is_fine
+    is_good[mine] = rows.take(mine).try_all(attempt, set_aside)
+    return is_good
 
 
-def _continued(
+def _resume_alarm(
     saved: DropAlarm | None, was: DropAlarm | None, new: DropAlarm | None
 ) -> DropAlarm | None:
-    """The saved alarm with the new limit, if its reference is the same, or else a new one."""
+    """Return the saved alarm with the new limit, if its reference is the same, or a new one."""
     if saved is not None and was is not None and new is not None:
         for alarm in (saved, was):
             alarm._sink.detectors.threshold = new._sink.detectors.threshold

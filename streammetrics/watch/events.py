@@ -2,36 +2,34 @@
 
 import re
 import time as clock
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from streammetrics.arrays import Array
-from streammetrics.core.where import Where
 from streammetrics.errors import RowError, show
 from streammetrics.inputs.batch import SKIP_MISSING
 from streammetrics.inputs.containers import column
 from streammetrics.inputs.times import require_believable
-from streammetrics.io import filtering
-from streammetrics.io.blocks import NAME_THE_ENCODING
 from streammetrics.io.dialect import Dialect
+from streammetrics.io.filtering import FilterTally, RowFilter
 from streammetrics.io.formats import json_lines
-from streammetrics.io.instants import instants
+from streammetrics.io.instants import parse_times
 from streammetrics.io.pieces import plain_name
 from streammetrics.io.sources import binary_format
 from streammetrics.kernels.threads import thread_count
 from streammetrics.state import State
 from streammetrics.watch.join.entries import as_id
 from streammetrics.watch.plan import WatchPlan
-from streammetrics.watch.rows import IS_RIVAL, KEY, Parsed, Rows, sifted
+from streammetrics.watch.rows import IS_RIVAL, KEY, ParsedLines, Rows
 
 NO_EVENTS = "The input is not JSON Lines, one object per line. For a table, use report."
 _BYTES_TO_A_THREAD = 1 << 18
 
 
 class Faults(dict[int, str]):
-    """What is wrong with the line at each place of a turn."""
+    """What is wrong with the line at each place of a micro-batch."""
 
     def __init__(self, names: dict[str, str]) -> None:
         self._names = names
@@ -40,7 +38,7 @@ class Faults(dict[int, str]):
         for place in places.tolist():
             self.setdefault(place, text)
 
-    def refuse(self, places: Array, error: Exception) -> None:
+    def set_aside(self, places: Array, error: Exception) -> None:
         if not isinstance(error, RowError):
             self.add(places, str(error))
             return
@@ -53,17 +51,21 @@ class Faults(dict[int, str]):
 
 
 class Events(NamedTuple):
-    """Without IDs there are no truths apart: each stands in its prediction's row."""
+    """The rows of a micro-batch. Without IDs, each truth stands in its prediction's row."""
 
     predictions: Rows | None = None
     truths: Rows | None = None
 
 
-class Reader:
-    """`filtered` holds the figures of `--where`, and is saved."""
+class EventReader:
+    """Scans and filters events. `filtered` holds the figures of `--where`, and is saved."""
 
     def __init__(self, plan: WatchPlan, filtered: State) -> None:
-        self._plan, self._fields, self.filtered = plan, plan.fields, filtered
+        self._plan, self._fields = plan, plan.fields
+        where, rival = plan.fields.where, plan.fields.rival
+        self.tally, self._wanted = FilterTally(where, filtered), RowFilter(where, Dialect())
+        others = tuple(condition for condition in where if condition[0] not in dict(rival))
+        self._of_challenger = RowFilter((*rival, *others), Dialect())
         self.has_json = False
 
     def validate(self, block: bytes) -> None:
@@ -77,7 +79,7 @@ class Reader:
                 raise ValueError(NO_EVENTS)
 
     def _paths(self, is_truth: bool) -> dict[str, str]:
-        """The field behind each column, in a source of truths or in another."""
+        """Return the field behind each column, in a source of truths or in one of predictions."""
         fields = self._fields
         paths = {name: name for name in (fields.id, fields.time) if name is not None}
         if not is_truth:
@@ -89,35 +91,35 @@ class Reader:
             paths[fields.truth_key] = fields.true
         return paths
 
-    def parse(self, block: bytes, is_truth: bool) -> Parsed:
-        """The places are those of the lines in the block, and the times are not read yet."""
+    def parse(self, block: bytes, is_truth: bool) -> ParsedLines:
+        """Parse a block. Places are the numbers of its lines, and times are not read yet."""
         n_threads = min(thread_count(), 1 + len(block) // _BYTES_TO_A_THREAD)
         columns, lines, unread = json_lines.parse(block, self._paths(is_truth), n_threads)
         places = np.arange(len(lines)) if isinstance(lines, range) else np.array(lines, int)
-        faults = {x.place: str(x).removesuffix(f" {NAME_THE_ENCODING}") for x in unread}
-        return Parsed(Rows(columns, np.zeros(len(lines)), places), faults)
+        faults = {x.place: x.problem for x in unread}
+        return ParsedLines(Rows(columns, np.zeros(len(lines)), places), faults)
 
     def times_of(self, rows: Rows) -> Array | None:
-        """NaN where a row has none that holds, and None if events happen on arrival."""
+        """Return event times, with NaN where a row has no valid one, or None if arrival counts."""
         if (name := self._fields.time) is None:
             return None
         found = np.full(rows.size, np.nan)
         alone = Rows({name: rows.columns[name]}, found, np.arange(rows.size))
-        timed = self._timed(alone, Faults({}))
+        timed = self._read_times(alone, Faults({}))
         found[timed.places] = timed.times
         return found
 
-    def _timed(self, rows: Rows, faults: Faults) -> Rows:
+    def _read_times(self, rows: Rows, faults: Faults) -> Rows:
         if (name := self._fields.time) is None:
             return rows._replace(times=np.full(rows.size, clock.time()))
         found = np.full(rows.size, np.nan)
 
         def read(some: Rows, numbers: Array) -> None:
-            seconds = instants(column("time", some.columns[name]), self._fields.time_format)
+            seconds = parse_times(column("time", some.columns[name]), self._fields.time_format)
             require_believable(seconds, self._plan.max_ahead)
             found[numbers] = seconds
 
-        return rows._replace(times=found).take(sifted(rows, read, faults.refuse))
+        return rows._replace(times=found).take(rows.try_all(read, faults.set_aside))
 
     def read(self, rows: Rows, is_truth: bool, faults: Faults) -> Events:
         """Sort parsed lines into predictions and truths, without the bad and the unwanted."""
@@ -128,20 +130,20 @@ class Reader:
                 lacks = ~rows.has(str(fields.id))
                 advice = "To name another field, use --truth-id."
                 faults.add(rows.places[lacks], f"It has no {show(fields.truth_id)}. {advice}")
-            rows = self._having(rows, [fields.id, fields.truth_key], faults)
-            return Events(None, self._keyed(self._timed(rows, faults), faults))
+            rows = self._require_fields(rows, [fields.id, fields.truth_key], faults)
+            return Events(None, self._add_keys(self._read_times(rows, faults), faults))
         if fields.id is None or fields.has_truth_apart:
             predicts = np.ones(rows.size, bool)
         else:
             has_any = np.logical_or.reduce([rows.has(name) for name in fields.answers()])
             predicts = has_any | ~rows.has(fields.truth_key)
-        rows, predicts = self._wanted(rows, predicts, faults)
+        rows, predicts = self._filter(rows, predicts, faults)
         needs_truth = fields.id is None and "estimated" not in plan.models
         needed = [fields.truth_key if needs_truth else None, *fields.answers(), fields.weight]
-        rows = self._having(rows, [*needed, fields.count, fields.time], faults, predicts)
-        rows = self._timed(self._having(rows, [fields.id], faults), faults)
+        rows = self._require_fields(rows, [*needed, fields.count, fields.time], faults, predicts)
+        rows = self._read_times(self._require_fields(rows, [fields.id], faults), faults)
         if fields.id is not None:
-            rows = self._keyed(rows, faults)
+            rows = self._add_keys(rows, faults)
         predicts = rows.has(fields.answers()[0]) if fields.id else np.ones(rows.size, bool)
         if (untimed := predicts & np.isnan(rows.times)).any():
             faults.add(rows.places[untimed], f"{show(fields.time)} has a missing value.")
@@ -150,8 +152,8 @@ class Reader:
             return Events(rows)
         return Events(rows.take(predicts), rows.take(rows.has(fields.truth_key)))
 
-    def _having(
-        self, rows: Rows, names: list[str | None], faults: Faults, among: Any = True
+    def _require_fields(
+        self, rows: Rows, names: list[str | None], faults: Faults, among: Array | bool = True
     ) -> Rows:
         fields, is_whole = self._fields, np.ones(rows.size, bool)
         for name in names:
@@ -164,37 +166,44 @@ class Reader:
                 is_whole &= ~lacks
         return rows.take(is_whole)
 
-    def _wanted(self, rows: Rows, predicts: Array, faults: Faults) -> tuple[Rows, Array]:
+    def _filter(self, rows: Rows, predicts: Array, faults: Faults) -> tuple[Rows, Array]:
         """Mark a challenger's rows, and drop the predictions that fail --where, but no truth."""
         fields, is_rival = self._fields, np.zeros(rows.size, bool)
         if fields.rival:
-            others = tuple(x for x in fields.where if x[0] not in dict(fields.rival))
-            is_rival = self._matching(rows, predicts, (*fields.rival, *others), faults, {})
+            is_rival = self._match(rows, predicts, self._of_challenger, faults)
         rows = rows._replace(columns=rows.columns | {IS_RIVAL: is_rival})
         if not (fields.where or fields.rival):
             return rows, predicts
-        kept = self._matching(rows, predicts & ~is_rival, fields.where, faults, self.filtered)
+        kept = self._match(rows, predicts & ~is_rival, self._wanted, faults, self.tally)
         kept = (kept | is_rival | ~predicts) & ~np.isin(rows.places, [*faults])
         return rows.take(kept), predicts[kept]
 
-    def _matching(
-        self, rows: Rows, among: Array, where: Where, faults: Faults, tally: State
+    def _match(
+        self,
+        rows: Rows,
+        among: Array,
+        row_filter: RowFilter,
+        faults: Faults,
+        tally: FilterTally | None = None,
     ) -> Array:
-        if not where:
+        if not row_filter.conditions:
             return among
         found, (numbers,) = np.zeros(rows.size, bool), among.nonzero()
 
         def match(some: Rows, which: Array) -> None:
-            _, kept, left = filtering.filtered(some.columns, where, Dialect(), ())
-            filtering.add_up(tally, left, len(kept))
-            found[numbers[which[kept]]] = True
+            result = row_filter.apply(some.columns, text_columns=some.columns)
+            found[numbers[which[result.kept]]] = True
+            if tally is not None:
+                tally.add(result)
 
-        narrow = rows._replace(columns={name: rows.columns[name] for name, _ in where})
-        sifted(narrow.take(numbers), match, faults.refuse)
+        narrow = rows._replace(
+            columns={x.name: rows.columns[x.name] for x in row_filter.conditions}
+        )
+        narrow.take(numbers).try_all(match, faults.set_aside)
         return found
 
-    def _keyed(self, rows: Rows, faults: Faults) -> Rows:
-        data: Any = rows.columns[str(self._fields.id)]
+    def _add_keys(self, rows: Rows, faults: Faults) -> Rows:
+        data = rows.columns[str(self._fields.id)]
         if not isinstance(data, list) and data.type in (pa.string(), pa.int64()):
             return rows._replace(columns=rows.columns | {KEY: data.cast(pa.string()).to_pylist()})
         values = rows.values(str(self._fields.id))

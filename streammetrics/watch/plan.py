@@ -1,5 +1,6 @@
 """What a run of `watch` is to do."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,7 +51,7 @@ class Fields(NamedTuple):
         is_taken = self.has_truth_apart and self.true in (*self.of_predictions(), *self.against)
         return f"{self.true} of the truth" if is_taken else self.true
 
-    def selection(self, kind: Kind) -> ColumnSpec:
+    def column_spec(self, kind: Kind) -> ColumnSpec:
         answers = self.score if kind.takes(Values.SCORES) else self.answers()[:1]
         true = [self.truth_key] * len(kind.having(Role.TRUTH))
         return ColumnSpec.of(kind, true, answers, self.weight, self.group, self.count)
@@ -63,7 +64,7 @@ class Fields(NamedTuple):
 
     def by_argument(self) -> dict[str, str]:
         """For messages, the fields behind each argument of `update`."""
-        names: dict[str, Any] = {
+        names: dict[str, Sequence[str | None]] = {
             "y_true": [self.true],
             "y_pred": [self.pred],
             "y_score": self.score,
@@ -104,7 +105,9 @@ class WatchPlan(NamedTuple):
     def job(self) -> State:
         """What must stay as it is, for the counts to go on."""
         fields, kind = self.fields, self.models["measured"]._sink.kind
-        named = fields._replace(has_truth_apart=False).selection(kind)._replace(where=fields.where)
+        named = (
+            fields._replace(has_truth_apart=False).column_spec(kind)._replace(where=fields.where)
+        )
         stored = named.stored() | {
             "id": fields.id,
             "time": fields.time,

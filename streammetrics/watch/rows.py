@@ -1,4 +1,4 @@
-"""Events as columns of the values in their fields, and the sifting out of bad ones."""
+"""Events as columns of the values in their fields, from which bad rows can be set aside."""
 
 import itertools
 from collections.abc import Callable
@@ -8,33 +8,34 @@ import numpy as np
 import pyarrow as pa
 
 from streammetrics.arrays import Array
-from streammetrics.errors import RowError
 from streammetrics.inputs.arrow import indices, nulls
+from streammetrics.io.cells import Columns, RawColumn
+from streammetrics.io.pipeline import find_bad_rows
 
 # Columns that no field has: whether a prediction is a challenger's, the contest that it was made
 # in, and what pairs it with the other model's.
 IS_RIVAL, CONTEST, KEY = "\0is rival", "\0contest", "\0key"
 
-Refusal = Callable[[Array, Exception], None]  # takes the places of rows, and what is wrong
+SetAside = Callable[[Array, Exception], None]  # takes the places of rows, and what is wrong
 
 
 class Rows(NamedTuple):
     """Each column is Arrow's, NumPy's or a list."""
 
-    columns: dict[str, Any]
+    columns: Columns
     times: Array
-    places: Array  # of their lines in the turn
+    places: Array  # of their lines in the micro-batch
 
     @property
     def size(self) -> int:
         return len(self.places)
 
     def take(self, rows: Array) -> "Rows":
-        """Some rows, by a mask or by their rising numbers."""
+        """Return some rows, by a mask or by their rising numbers."""
         rows = rows.nonzero()[0] if rows.dtype == bool else rows
         if len(rows) == self.size:
             return self
-        columns = {name: _taken(data, rows) for name, data in self.columns.items()}
+        columns = {name: _take(data, rows) for name, data in self.columns.items()}
         return Rows(columns, self.times[rows], self.places[rows])
 
     def has(self, name: str) -> Array:
@@ -50,38 +51,47 @@ class Rows(NamedTuple):
         values: list[Any] = data.tolist() if isinstance(data, np.ndarray) else data.to_pylist()
         return values
 
+    def try_all(self, attempt: "Callable[[Rows, Array], object]", set_aside: SetAside) -> Array:
+        """Give `attempt` every row that it will take, with their numbers. Return their mask."""
+        return find_bad_rows(
+            self.size,
+            lambda numbers: attempt(self.take(numbers), numbers),
+            lambda numbers, error: set_aside(self.places[numbers], error),
+            lambda number: _find_similar(self, number),
+        )
 
-class Parsed(NamedTuple):
+
+class ParsedLines(NamedTuple):
     """Lines of JSON. Those that are blank are in neither part."""
 
     rows: Rows
     faults: dict[int, str]  # what is wrong with the line at each other place
 
 
-def _taken(data: Any, rows: Array) -> Any:
+def _take(data: RawColumn, rows: Array) -> RawColumn:
     if not len(rows) or rows[-1] - rows[0] + 1 == len(rows):
         return data[int(rows[0]) : int(rows[-1]) + 1] if len(rows) else data[:0]
-    return _picked(data, rows)
+    return _pick(data, rows)
 
 
-def _picked(data: Any, rows: Array) -> Any:
+def _pick(data: RawColumn, rows: Array) -> RawColumn:
     if isinstance(data, list):
         return [data[row] for row in rows.tolist()]
     return data.take(rows if isinstance(data, np.ndarray) else indices(rows))
 
 
-def interleaved(parts: list[Rows]) -> Rows:
-    """Rows with the same fields as one, in the order of their places."""
+def interleave(parts: list[Rows]) -> Rows:
+    """Join rows that have the same fields, in the order of their places."""
     if len(parts) == 1:
         return parts[0]
     places = np.concatenate([part.places for part in parts])
     order = np.argsort(places, kind="stable")
-    columns = {name: _picked(_chained(parts, name), order) for name in parts[0].columns}
+    columns = {name: _pick(_concatenate(parts, name), order) for name in parts[0].columns}
     return Rows(columns, np.concatenate([part.times for part in parts])[order], places[order])
 
 
-def _chained(parts: list[Rows], name: str) -> Any:
-    """A column of all parts. Unless Arrow has one type for its values, they stay as they are."""
+def _concatenate(parts: list[Rows], name: str) -> RawColumn:
+    """Join a column of all parts. It becomes a list unless Arrow has one type for its values."""
     columns = [part.columns[name] for part in parts]
     if not any(isinstance(x, list) for x in columns):
         # Where lines lack a field, its type says nothing.
@@ -92,38 +102,10 @@ def _chained(parts: list[Rows], name: str) -> Any:
     return [value for part in parts for value in part.values(name)]
 
 
-def sifted(rows: Rows, attempt: Callable[[Rows, Array], object], refuse: Refusal) -> Array:
-    """Give `attempt`, which takes all rows or none, each row that it will take. Returns which.
+def _find_similar(rows: Rows, first: int) -> Array:
+    """Return a row that is refused for its lists or objects, and the later rows of their form."""
 
-    It also gets the rows' numbers. An error that names no rows is traced by halving.
-    """
-    is_fine = np.ones(rows.size, bool)
-    pending = [np.arange(rows.size)]
-    while pending:
-        numbers = pending.pop()
-        if not len(numbers := numbers[is_fine[numbers]]):
-            continue
-        try:
-            attempt(rows.take(numbers), numbers)
-        except (ValueError, pa.ArrowException) as error:
-            if isinstance(error, RowError) and error.row:
-                # It may clash only with an earlier row that is bad itself, so those go first.
-                pending += np.split(numbers, [error.row])[::-1]
-                continue
-            if isinstance(error, RowError) or len(numbers) == 1:
-                bad = (
-                    numbers[error.rows] if isinstance(error, RowError) else _alike(rows, numbers[0])
-                )
-                refuse(rows.places[bad], error)
-                is_fine[bad] = False
-            pending += np.array_split(numbers, 2)[::-1]
-    return is_fine
-
-
-def _alike(rows: Rows, first: int) -> Array:
-    """A row whose lists or objects are refused for their form, and the later ones of that form."""
-
-    def form(value: Any) -> Any:
+    def form(value: object) -> object:
         if isinstance(value, list):
             return list(map(type, value))
         return value.keys() if isinstance(value, dict) else None

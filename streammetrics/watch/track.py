@@ -3,17 +3,17 @@
 from typing import Any
 
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Role
+from streammetrics.core.kind import Kind, Role
 from streammetrics.core.rows import screen
 from streammetrics.core.sink import Sink
 from streammetrics.core.slicing import keys_in
 from streammetrics.inputs.amounts import read_weights
 from streammetrics.inputs.batch import Batch, read_keys
 from streammetrics.inputs.labels import Coded
-from streammetrics.io.clues import Clues
+from streammetrics.io.decoding import Decoder
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.origins import options_of
-from streammetrics.io.reading import Reading
+from streammetrics.io.spec import ColumnSpec
 from streammetrics.metrics import registry
 from streammetrics.monitor.history.incidents import Incident
 from streammetrics.monitor.time_windows import TimeWindow
@@ -25,11 +25,16 @@ from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import Rows
 
 
-def spelling_model(plan: WatchPlan, name: str) -> Counts[Any]:
-    """With no end of the input to wait for, only options can settle the type of labels."""
+def _model_of(plan: WatchPlan, name: str) -> Counts[Kind]:
+    """With no end of the input to wait for, only options can set the type of labels."""
     if plan.drops and name == "measured":
         return plan.drops._sink.model.counts
     return Counts(plan.models[name]._sink.kind)
+
+
+def event_decoder(plan: WatchPlan, name: str, spec: ColumnSpec) -> Decoder:
+    """Return the decoder of a track's events, which are text as the lines of a JSON file are."""
+    return Decoder.of(spec, _model_of(plan, name), Dialect(), is_text=True)
 
 
 class Track:
@@ -42,21 +47,21 @@ class Track:
         self.window: TimeWindow[Any] = saved.get("window", blank)
         self.sink, self.kind = self.window._sink, blank._sink.kind
         self.sink.clocked |= plan.fields.time is None and plan.rules is None
-        selection, model = plan.fields.selection(self.kind), spelling_model(plan, name)
-        self._whole = Reading(selection, None, Dialect(), model)
-        self._sides = {x: Reading(selection.only(x), None, Dialect(), model) for x in Role}
-        self._label_type = model.label_type()
+        spec = plan.fields.column_spec(self.kind)
+        self._decoder = event_decoder(plan, name, spec)
+        self._side_decoders = {role: event_decoder(plan, name, spec.only(role)) for role in Role}
+        self._label_type = _model_of(plan, name).label_type()
         self.history = self.trainer = None
         if plan.history is None:
             return
         folder = plan.history if name == "measured" else plan.history / name
         if name == "estimated":
             folder = estimates_folder(plan.history, plan.models[name])
-        options = options_of(selection, ignore_case=False)
+        options = options_of(spec, ignore_case=False)
         self.history = History(
             folder, plan.models[name], options, plan.calendar, saved.get("history")
         )
-        if (metrics := _followed(plan, name)) is not None:
+        if (metrics := _alarm_metrics(plan, name)) is not None:
             settings = plan.alarming._replace(metrics=metrics)
             self.trainer = AlarmTrainer(self.history, settings, saved.get("sentry"))
 
@@ -64,18 +69,18 @@ class Track:
         return [self.sink, self.history.sink] if self.history else [self.sink]
 
     def batch(self, rows: Rows) -> Batch:
-        return self._whole.batch(rows.columns, Clues())._replace(times=rows.times)
+        return self._decoder.decode(rows.columns)._replace(times=rows.times)
 
     def answers(self, rows: Rows) -> Coded:
-        return self._sides[Role.PREDICTION].batch(rows.columns, Clues()).columns[0].labels()
+        return self._side_decoders[Role.PREDICTION].decode(rows.columns).columns[0].labels()
 
     def validate(self, rows: Rows, role: Role) -> None:
         """Refuse a half that would be refused with its partner, which it must not use up."""
-        reading, model = self._sides[role], self.sink.model
-        if not reading.selection.inputs:
+        decoder, model = self._side_decoders[role], self.sink.model
+        if not decoder.spec.inputs:
             return
-        batch = reading.batch(rows.columns, Clues())
-        given = zip(reading.selection.inputs, batch.columns, strict=True)
+        batch = decoder.decode(rows.columns)
+        given = zip(decoder.spec.inputs, batch.columns, strict=True)
         parts = [model.validate(of, source, self._label_type) for of, source in given]
         screen(self.kind, parts if batch.weights is None else [*parts, read_weights(batch.weights)])
         if batch.group is not None and self.kind.slicing:
@@ -108,8 +113,8 @@ class Track:
         return {"window": self.window} | {name: x.state() for name, x in parts.items() if x}
 
 
-def _followed(plan: WatchPlan, name: str) -> list[str] | None:
-    """The metrics of a track's alarm: none for the usual ones, and None if it has no alarm."""
+def _alarm_metrics(plan: WatchPlan, name: str) -> list[str] | None:
+    """Return the metrics of a track's alarm: [] for the usual ones, and None if it has no alarm."""
 
     def has(track: str, metric: str) -> bool:
         return registry.is_of(plan.models[track]._sink.kind.offers, registry.parse(metric))

@@ -1,4 +1,4 @@
-"""Turns of lines to counts, incidents and a checkpoint, as event time moves on."""
+"""Micro-batches of lines to counts, incidents and a checkpoint, as event time moves on."""
 
 import itertools
 import math
@@ -12,7 +12,6 @@ from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Role
 from streammetrics.errors import show, warn
-from streammetrics.io import filtering
 from streammetrics.io.checkpoint import Checkpoint
 from streammetrics.locks import Locked
 from streammetrics.monitor.alarm import Alert
@@ -20,7 +19,7 @@ from streammetrics.monitor.calendars import HOUR
 from streammetrics.monitor.history.incidents import Incident
 from streammetrics.state import State
 from streammetrics.watch.counters import Counters
-from streammetrics.watch.events import NO_EVENTS, Events, Faults, Reader
+from streammetrics.watch.events import NO_EVENTS, EventReader, Events, Faults
 from streammetrics.watch.join.joiner import Joiner
 from streammetrics.watch.join.pairing import Outcome
 from streammetrics.watch.plan import WatchPlan
@@ -48,7 +47,7 @@ class Watcher(Locked):
         self.n_malformed: int = saved.get("n_malformed", 0)
         now = saved.get("now")
         self.now: float = counters.main.sink.latest if now is None else now  # of all events
-        self.reader = Reader(plan, saved.get("filtered", {}))
+        self.reader = EventReader(plan, saved.get("filtered", {}))
         self.reader.has_json = self.now > -math.inf or bool(saved.get("join"))
         trainers = (track.trainer for track in self.tracks.values() if track.trainer)
         self._news: News = [incident for trainer in trainers for incident in trainer.catch_up()]
@@ -71,18 +70,18 @@ class Watcher(Locked):
             for track in self.tracks.values():
                 self._news += track.close_before(stop)
 
-    def feed(self, turn: MicroBatch) -> tuple[News, dict[int, str]]:
+    def feed(self, micro_batch: MicroBatch) -> tuple[News, dict[int, str]]:
         """Returns what the alarms raised, and what was wrong with the lines at which places."""
         faults = self._faults = Faults(self.plan.fields.by_argument())
-        faults.update(turn.faults)
-        found = [Events(), *(self.reader.read(*part, faults) for part in turn.parts)]
+        faults.update(micro_batch.faults)
+        found = [Events(), *(self.reader.read(*part, faults) for part in micro_batch.parts)]
         predictions, truths = (next(filter(None, x), None) for x in zip(*found, strict=True))
         with self.lock:
             if predictions is not None:
-                numbered = self._counters.numbered(predictions)
-                predictions = self._counters.keep_valid(numbered, Role.PREDICTION, faults.refuse)
-            if self.joiner is not None and turn.parts:
-                truths = truths and self._counters.keep_valid(truths, Role.TRUTH, faults.refuse)
+                numbered = self._counters.add_pairing_keys(predictions)
+                predictions = self._counters.keep_valid(numbered, Role.PREDICTION, faults.set_aside)
+            if self.joiner is not None and micro_batch.parts:
+                truths = truths and self._counters.keep_valid(truths, Role.TRUTH, faults.set_aside)
                 self._join(self.joiner, predictions, truths)
             elif predictions is not None:
                 self._count_whole(predictions)
@@ -94,8 +93,8 @@ class Watcher(Locked):
         news, self._news = self._news, []
         return news, faults
 
-    def _spells(self, latest: Array) -> Iterator[slice]:
-        """Stretches of events in which no step can close, with the time moved on around each."""
+    def _split_at_ticks(self, latest: Array) -> Iterator[slice]:
+        """Yield stretches of events within which no step can close, and advance event time."""
         ticks = latest.clip(-1e18) // self._tick if self._tick else latest[:0]
         cuts = [0, *(np.flatnonzero(np.diff(ticks)) + 1).tolist(), len(latest)]
         for start, stop in itertools.pairwise(cuts if len(latest) else ()):
@@ -109,35 +108,37 @@ class Watcher(Locked):
             return False
         return self.now == -math.inf or now // self._tick > self.now // self._tick
 
-    def _faultless(self, rows: Rows) -> Rows:
+    def _drop_faulty(self, rows: Rows) -> Rows:
         return rows.take(~np.isin(rows.places, [*self._faults])) if self._faults else rows
 
     def _count_whole(self, rows: Rows) -> None:
         """Count rows that need no join. With estimates, one need not have its truth."""
-        counters, refuse = self._counters, self._faults.refuse
-        for spell in self._spells(np.maximum.accumulate(np.maximum(rows.times, self.now))):
-            some = rows.take(np.arange(spell.start, spell.stop))
+        counters, set_aside = self._counters, self._faults.set_aside
+        for stretch in self._split_at_ticks(
+            np.maximum.accumulate(np.maximum(rows.times, self.now))
+        ):
+            some = rows.take(np.arange(stretch.start, stretch.stop))
             if counters.estimated is None:
-                self._news += counters.measure(some, refuse)
+                self._news += counters.measure(some, set_aside)
             else:
                 self._news += counters.measure(
-                    some.take(some.has(self.plan.fields.truth_key)), refuse
+                    some.take(some.has(self.plan.fields.truth_key)), set_aside
                 )
-                counters.estimate(self._faultless(some), refuse)
+                counters.estimate(self._drop_faulty(some), set_aside)
 
     def _join(self, joiner: Joiner, predictions: Rows | None, truths: Rows | None) -> None:
         # A line that holds both halves counts whole or not at all.
-        predictions, truths = (x and self._faultless(x) for x in (predictions, truths))
+        predictions, truths = (x and self._drop_faulty(x) for x in (predictions, truths))
         if joiner.rules.default is not None and predictions and predictions.size:
             self._counters.validate_default(joiner.rules.default)
         halves, latest = joiner.halves(predictions, truths, self.now)
-        for spell in self._spells(latest):
-            self._count_outcome(joiner, joiner.take(halves[spell]))
+        for stretch in self._split_at_ticks(latest):
+            self._count_outcome(joiner, joiner.take(halves[stretch]))
 
     def _count_outcome(self, joiner: Joiner, outcome: Outcome) -> None:
-        counters, refuse = self._counters, self._faults.refuse
+        counters, set_aside = self._counters, self._faults.set_aside
         if outcome.predicted and counters.estimated:
-            counters.estimate(joiner.rows(outcome.predicted), refuse)
+            counters.estimate(joiner.rows(outcome.predicted), set_aside)
         if pairs := outcome.matched + outcome.defaulted:
             if joiner.rules.default is not None:
                 pairs.sort(key=lambda pair: pair[3][0])
@@ -145,26 +146,30 @@ class Watcher(Locked):
             # Pairs that no line completed get places of their own, below all that have a fault.
             free = min([0, *self._faults]) - 1 - np.arange(rows.size)
             rows = rows._replace(places=np.where(rows.places < 0, free, rows.places))
-            self._news += counters.measure(rows, refuse)
+            self._news += counters.measure(rows, set_aside)
         if outcome.corrected:
             old, new = map(joiner.rows, zip(*outcome.corrected, strict=True))
-            counters.correct(old, new, refuse)
+            counters.correct(old, new, set_aside)
 
     def _advance(self, now: float) -> None:
-        """Move the time on. At a tick, close the steps that are ripe."""
+        """Advance event time. At a tick, close the steps that lie behind the watermark."""
         is_tick, self.now = self._is_tick(now), max(now, self.now)
         if self.joiner is not None:
             for outcome in self.joiner.expire(self.now):
                 self._count_outcome(self.joiner, outcome)
         if self.now == -math.inf or (self._tick and not is_tick):
             return
-        ended = ripe = self.plan.calendar.index(self.now)
+        ended = first_open = self.plan.calendar.index(self.now)
         if self.joiner is not None:
-            ripe = self.joiner.coverage.first_open_window(self.now, self.joiner.rules.max_wait)
+            first_open = self.joiner.coverage.first_open_window(
+                self.now, self.joiner.rules.max_wait
+            )
         if self.plan.judge_after is not None:
-            ripe = self.plan.calendar.index(self.now - self.plan.judge_after)
+            first_open = self.plan.calendar.index(self.now - self.plan.judge_after)
         for track in self.tracks.values():
-            self._news += track.close_before(ended if track is self._counters.estimated else ripe)
+            self._news += track.close_before(
+                ended if track is self._counters.estimated else first_open
+            )
 
     def _check_wait(self) -> None:
         """Truths that never come would keep the alarm from judging, for all of --max-wait."""
@@ -177,10 +182,10 @@ class Watcher(Locked):
 
     def _check_names(self, enough: int) -> None:
         """A misspelled name would filter out all events, or leave them in no group or contest."""
-        tally, fields, rival = self.reader.filtered, self.plan.fields, self.challenger
-        if not tally.get("said") and tally.get("filtered", 0) >= enough:
-            filtering.warn_of_misses(tally, fields.where)
-            tally["said"] = True
+        tally, fields, rival = self.reader.tally, self.plan.fields, self.challenger
+        if not tally.state.get("said") and tally.n_dropped >= enough:
+            tally.warn_of_misses()
+            tally.state["said"] = True
         if rival and rival.n_offered >= enough and not rival.sides[1].n_samples:
             warn(f"No event so far has an answer of the challenger, {rival.name}.")
         counts = self._counters.main.sink.model.counts
@@ -197,7 +202,7 @@ class Watcher(Locked):
         self._check_names(1)
 
     def n_ids(self) -> int:
-        """Of those that wait or are remembered."""
+        """Return the number of IDs that wait for a partner or are remembered."""
         return self.joiner.entries.size if self.joiner else 0
 
     def tallies(self) -> dict[str, int]:
@@ -209,7 +214,7 @@ class Watcher(Locked):
             "n_malformed": self.n_malformed,
         }
         if self.plan.fields.where:
-            found["n_filtered"] = self.reader.filtered.get("filtered", 0)
+            found["n_filtered"] = self.reader.tally.n_dropped
         if estimated is not None:
             found["n_estimated"] = estimated.sink.model.read(Counts.n_samples)
         return found | (self.joiner.tallies() if self.joiner else {})
@@ -218,7 +223,7 @@ class Watcher(Locked):
         """Write the checkpoint, and only then the history's files."""
         counts = self._counters.state() | {
             "n_malformed": self.n_malformed,
-            "filtered": self.reader.filtered,
+            "filtered": self.reader.tally.state,
             "now": self.now if self.now > -math.inf else None,
             "join": self.joiner.state() if self.joiner else {},
             "outbox": outbox,

@@ -38,7 +38,7 @@ def test_slices_and_clusters_are_counted_on_the_workers(spark, engine, monkeypat
     )
     frame = spark.createDataFrame(rows).repartition(3)
     dealt = engine.accumulate(frame, *"tp", cluster=True).interval("macro-f1")
-    monkeypatch.delattr("streammetrics.io.queries.summed")  # it would fetch a row for each ID
+    monkeypatch.delattr("streammetrics.io.queries.aggregate")  # it would fetch a row for each ID
     expected = Slices(Accumulator()).update(
         *rows.columns[:2], group=rows.select("a"), cluster=rows["u"]
     )
@@ -60,7 +60,7 @@ def test_a_name_may_hold_a_dot_and_a_bad_row_is_explained(engine, shards):
 
 @pytest.mark.parametrize("is_pushed_down", [True, False])
 def test_a_task_that_fails_once_counts_once(engine, shards, tmp_path, is_pushed_down, monkeypatch):
-    monkeypatch.setattr("streammetrics.io.queries.can_sum", lambda *_: is_pushed_down)
+    monkeypatch.setattr("streammetrics.io.queries.can_aggregate", lambda *_: is_pushed_down)
 
     def fail_once(batches):
         from pyspark import TaskContext

@@ -10,8 +10,8 @@ import pytest
 
 from streammetrics import Accumulator, MultilabelAccumulator, ScoreAccumulator, evaluate
 from streammetrics.io import blocks
+from streammetrics.io.files import FileRun
 from streammetrics.io.formats import columnar
-from streammetrics.io.run import Run
 from tests.kinds import CASES, as_table
 
 
@@ -70,13 +70,13 @@ def test_a_run_resumes_from_any_piece(suffix, tmp_path, monkeypatch):
     paths = [tmp_path / f"{number}.{suffix}" for number in (0, 1)]
     WRITERS[suffix](table[:400], paths[0])
     WRITERS[suffix](table[400:], paths[1])
-    count, stops = Run._count, 0
+    count, stops = FileRun._count, 0
 
     def count_and_interrupt(*arguments):
         os.kill(os.getpid(), 2)
         return count(*arguments)
 
-    monkeypatch.setattr(Run, "_count", count_and_interrupt)
+    monkeypatch.setattr(FileRun, "_count", count_and_interrupt)
     while True:
         try:
             counts = evaluate(paths, **columns, checkpoint=tmp_path / "run.state")

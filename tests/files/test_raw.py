@@ -9,9 +9,9 @@ from streammetrics import Accumulator, SpanAccumulator, evaluate
 from streammetrics.io import blocks
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.discovery import find_sources
+from streammetrics.io.files import FileRun
 from streammetrics.io.raw import raw_tables
-from streammetrics.io.run import Run
-from streammetrics.io.sources import Stream
+from streammetrics.io.sources import BatchStream
 from streammetrics.io.spec import ColumnSpec
 from tests.files.test_evaluate import WRITERS, writable
 from tests.kinds import CASES, as_table
@@ -27,10 +27,10 @@ def ends(path, into, y_true="y_true", y_pred="y_pred", sample_weight=None, other
     selection = ColumnSpec.of(kind, y_true, y_pred, sample_weight, **more)
     parts = list(raw_tables(find_sources(path), selection, kind, Dialect(), others))
     tables = [part.table for part in parts]
-    stream = Stream(
+    stream = BatchStream(
         "the join", batches=tables, is_text=parts[0].is_text, delimiter=parts[0].delimiter
     )
-    return pa.concat_tables(tables), Run([stream], selection, into)
+    return pa.concat_tables(tables), FileRun([stream], selection, into)
 
 
 @pytest.mark.parametrize("name", CASES)

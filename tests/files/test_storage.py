@@ -18,8 +18,8 @@ import pytest
 from streammetrics import Accumulator, evaluate
 from streammetrics.io import blocks, checkpoint
 from streammetrics.io.discovery import find_sources
+from streammetrics.io.files import FileRun
 from streammetrics.io.formats import columnar
-from streammetrics.io.run import Run
 from streammetrics.remote import redacted
 from tests.files.test_evaluate import WRITERS
 
@@ -190,13 +190,13 @@ def test_a_denied_read_names_the_object(s3, monkeypatch):
 @pytest.mark.full
 def test_an_object_that_is_replaced_midway_is_refused(s3, saving_often, monkeypatch):
     s3.store.pipe(url := f"{s3.url}/a.csv", LONG * 4)
-    count = Run._count
+    count = FileRun._count
 
     def count_and_replace(*arguments):
         s3.store.pipe(url, LONG.replace(b"1,0", b"0,0") * 4)
         return count(*arguments)
 
-    monkeypatch.setattr(Run, "_count", count_and_replace)
+    monkeypatch.setattr(FileRun, "_count", count_and_replace)
     with pytest.raises(ValueError, match=f"^{url}: "):
         evaluate(url)
 

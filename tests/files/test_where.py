@@ -14,7 +14,7 @@ from streammetrics import Accumulator, MultilabelAccumulator, SpanAccumulator
 from streammetrics.io import blocks
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.discovery import find_sources
-from streammetrics.io.run import Run
+from streammetrics.io.files import FileRun
 from streammetrics.io.spec import ColumnSpec
 
 WRITERS = {
@@ -29,7 +29,7 @@ def run_of(path, where, into=None, weight=None, checkpoint=None, **dialect):
     into = Accumulator() if into is None else into
     selection = ColumnSpec.of(into._sink.kind, "y_true", "y_pred", weight, where=where)
     sources = find_sources(path)
-    return Run(sources, selection, into, dialect=Dialect(**dialect), checkpoint=checkpoint)
+    return FileRun(sources, selection, into, dialect=Dialect(**dialect), checkpoint=checkpoint)
 
 
 @pytest.fixture

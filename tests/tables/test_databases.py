@@ -44,7 +44,8 @@ def test_sqlite_by_url_and_by_path(run, tmp_path):
         ("(1, 1, 1), (1, 1.5, 1)", "", "the fractional value 1.5"),
         ("(1, 1, 1), (1, 'one', 1)", "", "the text 'one'"),
         ("(1, 1, 1), (1, 1, 'heavy')", "--weight w", "the value 'heavy'"),
-        ("(1, 1, 1), (1, 1, 'n/a')", "--score w", "the value 'n/a'"),
+        ("(1, 1, 1), (1, 1, 'high')", "--score w", "the value 'high'"),
+        ("(1, 1, 1), (1, 1, 'n/a')", "--score w", "y_score has a missing value"),
     ],
 )
 def test_sqlite_values_that_are_not_of_their_columns_type_are_refused(

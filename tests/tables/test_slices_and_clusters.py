@@ -22,8 +22,8 @@ import xlsxwriter
 import streammetrics as sm
 from streammetrics import Accumulator, Slices, evaluate
 from streammetrics.io import blocks, drivers
+from streammetrics.io.files import FileRun
 from streammetrics.io.formats import columnar
-from streammetrics.io.run import Run
 from tests.kinds import CASES, as_table
 
 pytestmark = pytest.mark.slow
@@ -347,11 +347,13 @@ def test_a_window_of_them_resumes_from_any_piece(suffix, saved, tmp_path, monkey
         time=table["at"],
     )
     assert evaluate(duckdb.from_arrow(table), **options, time="at", into=window.empty()) == expected
-    path, count, stops = saved(table, f"a.{suffix}"), Run._count, 0
+    path, count, stops = saved(table, f"a.{suffix}"), FileRun._count, 0
     options |= {"time": "at", "checkpoint": tmp_path / "run.state"}
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 1000)
     monkeypatch.setattr(columnar, "PIECE_VALUES", 200)
-    monkeypatch.setattr(Run, "_count", lambda *a: os.kill(os.getpid(), signal.SIGINT) or count(*a))
+    monkeypatch.setattr(
+        FileRun, "_count", lambda *a: os.kill(os.getpid(), signal.SIGINT) or count(*a)
+    )
     while True:
         try:
             assert evaluate(path, **options, into=window.empty()) == expected
@@ -401,7 +403,7 @@ def test_memory_does_not_follow_the_ids_of_a_file(tmp_path, monkeypatch):
             tracemalloc.stop()
 
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 14)
-    monkeypatch.setattr("streammetrics.io.loading._MAX_IN_FLIGHT", 0)
+    monkeypatch.setattr("streammetrics.io.scan._MAX_IN_FLIGHT", 0)
     _, few, many = map(peak, (10, 4_000, 40_000))
     assert many < 1.5 * few
 

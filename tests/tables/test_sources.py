@@ -46,7 +46,7 @@ ODD = {
     "weights of 0": {"sample_weight": [0, 0, 1, 1, 0, 0]},
     "sums beyond int32": {"sample_weight": pa.array([2**31 - 1] * 6, pa.int32())},
     "sums beyond float32": {"sample_weight": pa.array([2**24, 1, 1, 1, 1, 1], pa.float32())},
-    "weights in text": {"sample_weight": ["1"] * 6},
+    "weights in words": {"sample_weight": ["one"] * 6},
     "counts": {"count": [3, 0, 2, 2, 3, 2**40], "sample_weight": [0.5, 1, 1, 2, 3, 1]},
     "null counts": {"count": [None, 0, 2, 2, None, 1]},
     "a fractional count": {"count": [1.5, 1, 1, 1, 1.5, 1]},

@@ -16,7 +16,7 @@ from streammetrics.io.checkpoint import Checkpoint
 from streammetrics.monitor.calendars import Calendar
 from streammetrics.watch import events
 from streammetrics.watch.plan import Fields, WatchPlan
-from streammetrics.watch.rows import Parsed, Rows
+from streammetrics.watch.rows import ParsedLines, Rows
 from streammetrics.watch.sources import follow, stream
 from streammetrics.watch.sources.stream import Names, Stream
 from tests.watch.events import append, last, lines, pair, tallies
@@ -39,7 +39,7 @@ class Reader:
 
     def parse(self, block, is_truth):
         numbers = np.array(block.split(), float)
-        return Parsed(Rows({}, numbers, np.arange(len(numbers))), {})
+        return ParsedLines(Rows({}, numbers, np.arange(len(numbers))), {})
 
     def times_of(self, rows):
         return rows.times
@@ -224,7 +224,9 @@ def test_lines_that_wait_in_a_checkpoint_keep_their_faults_and_numbers(tmp_path)
     plan = WatchPlan(Fields("y_true", "y_pred", [], time="at"), {}, 60, 60, Calendar(60))
     names, position, found = Names([str(tmp_path)], [], {}, False), {}, []
     for _ in range(2):
-        with contextlib.closing(Stream(names, position, [], events.Reader(plan, {}))) as source:
+        with contextlib.closing(
+            Stream(names, position, [], events.EventReader(plan, {}))
+        ) as source:
             turn = next(turn for turn in source if turn.parts)
             position = from_bytes(Checkpoint({}, source.position()).to_bytes()).position
         faults = [turn.name_of(place).rpartition("/")[2] for place in turn.faults]

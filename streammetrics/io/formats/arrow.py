@@ -41,12 +41,12 @@ def _from_file(opener: Callable[[], Any], request: Request) -> Iterator[Piece]:
             yield Piece(functools.partial(_load, batch, schema, places), row, progress)
 
 
-def _load(batch: Any, schema: Any, places: columnar.Places, clues: Clues) -> Loaded:
+def _load(batch: Any, schema: Any, places: columnar.Places, evidence: Clues) -> Loaded:
     for name in {schema.field(place).name for place, _ in places.values()}:
         for found in batch.schema.get_all_field_indices(name):
             # The reader trusts offsets, and kernels would follow them.
             batch.column(found).validate(full=True)
-    return columnar.loaded(batch, schema, places, clues)
+    return columnar.loaded(batch, schema, places, evidence)
 
 
 def _unexplained(native: Any) -> int:

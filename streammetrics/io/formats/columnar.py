@@ -1,5 +1,6 @@
-"""What the readers of Parquet and Arrow share."""
+"""What the readers of Parquet, of Arrow files and of Arrow batches in memory share."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -9,9 +10,10 @@ import pyarrow as pa
 
 from streammetrics.errors import show
 from streammetrics.inputs.arrow import with_extension
-from streammetrics.inputs.nested import field_at
 from streammetrics.io.clues import Clues
-from streammetrics.io.pieces import Loaded, Request
+from streammetrics.io.fields import MissingColumnError, arrow_field
+from streammetrics.io.pieces import Loaded, Piece, Request
+from streammetrics.io.sources import Opened
 
 PIECE_VALUES = 1 << 21
 _PIECE_ROWS = 1 << 20
@@ -27,9 +29,9 @@ def located(schema: Any, request: Request) -> Places:
     for name, (place, steps) in places.items():
         try:
             if steps:
-                field_at(pa.nulls(0, schema.field(place).type), steps)
+                arrow_field(pa.nulls(0, schema.field(place).type), steps)
         except ValueError as error:
-            raise ValueError(f"There is no column {show(name)}. {error}") from None
+            raise MissingColumnError(f"There is no column {show(name)}. {error}") from None
     return places
 
 
@@ -44,7 +46,7 @@ def loaded(table: Any, schema: Any, places: Places, _: Clues) -> Loaded:
     for name, (place, steps) in places.items():
         field = schema.field(place)
         found = sorted(table.schema.get_all_field_indices(field.name))[ranks[place]]
-        columns[name] = field_at(with_extension(field, table.column(found)), steps)
+        columns[name] = arrow_field(with_extension(field, table.column(found)), steps)
     return Loaded(columns, len(table), n_rows=len(table))
 
 
@@ -59,6 +61,18 @@ def sliced(
         for first in range(max(start - row, 0), len(batch), rows):
             yield batch.slice(first, rows), row + min(first + rows, len(batch))
         row += len(batch)
+
+
+def pieces_in_memory(file: Opened, request: Request) -> Iterator[Piece]:
+    """Cut up the batches of a `BatchStream`."""
+    batches, delimiter = file.stream
+
+    def load(batch: pa.RecordBatch, evidence: Clues) -> Loaded:
+        places = located(batch.schema, request)
+        return loaded(batch, batch.schema, places, evidence)._replace(delimiter=delimiter)
+
+    for batch, row in sliced(batches):
+        yield Piece(functools.partial(load, batch), row, 0)
 
 
 def refuse_joined(native: Any, unexplained: int, start: re.Pattern[bytes]) -> None:

@@ -20,7 +20,7 @@ from streammetrics.inputs.column import CodedColumn
 from streammetrics.inputs.lists import SetColumn, Sets
 from streammetrics.inputs.schemes import TAG
 from streammetrics.io.blocks import Text, count_lines, decoded, without_marks
-from streammetrics.io.cells import flags
+from streammetrics.io.cells import as_mask
 from streammetrics.io.clues import Clues
 from streammetrics.io.pieces import Loaded, Piece, PieceError, Request, is_position, plain_name
 from streammetrics.io.sources import Opened
@@ -36,7 +36,7 @@ _HEAD_LINES = 1000
 _TITLE_LINES = 100  # at most, above a header
 
 
-class _Layout(NamedTuple):
+class _TokenLayout(NamedTuple):
     """What the first token says about the others."""
 
     delimiter: str
@@ -83,7 +83,7 @@ def _sequence_end(block: bytes) -> int:
     return 0
 
 
-def _layout(line: str, request: Request) -> _Layout:
+def _layout(line: str, request: Request) -> _TokenLayout:
     """Under the first delimiter that makes the line a header, or else a token with its tags."""
     tags, found = [*request.of_tags], None
     for delimiter in request.dialect.delimiter or ("\t", ",", ";", _SPACE):
@@ -107,7 +107,7 @@ def _layout(line: str, request: Request) -> _Layout:
             for a, b in zip(request.names, wanted, strict=True)
             if b in places
         }
-        found = _Layout(delimiter, len(cells), back, tags, cells if is_header else None)
+        found = _TokenLayout(delimiter, len(cells), back, tags, cells if is_header else None)
         if is_header or all(_is_tag(cells[-back[name]]) for name in tags):
             break
     if found is None:
@@ -122,7 +122,7 @@ def _is_tag(cell: str) -> bool:
     return bool(TAG.fullmatch(cell)) or is_position(cell)
 
 
-def _load(block: bytes, layout: _Layout, _: Clues) -> Loaded:
+def _load(block: bytes, layout: _TokenLayout, _: Clues) -> Loaded:
     import pyarrow.compute as pc
 
     def cells(places: Array) -> Any:
@@ -133,7 +133,7 @@ def _load(block: bytes, layout: _Layout, _: Clues) -> Loaded:
 
     whole = decoded(without_marks(block)).replace("\r\n", "\n").replace("\r", "\n")
     lines = pc.split_pattern(pa.array([whole]), "\n").values
-    is_break = flags(pc.match_substring_regex(lines, _BREAK))
+    is_break = as_mask(pc.match_substring_regex(lines, _BREAK))
     if layout.delimiter:
         split = pc.split_pattern(lines, layout.delimiter)
     else:
@@ -146,8 +146,10 @@ def _load(block: bytes, layout: _Layout, _: Clues) -> Loaded:
     are_tags = [
         np.array([*map(_is_tag, coded[n].values or ())])[coded[n].codes] for n in layout.tags
     ]
-    is_comment = flags(pc.match_substring_regex(lines, _COMMENT)) & ~np.logical_and.reduce(are_tags)
-    is_comment &= ~flags(pc.match_substring_regex(lines, _ENDS_WITH_TAG))
+    is_comment = as_mask(pc.match_substring_regex(lines, _COMMENT)) & ~np.logical_and.reduce(
+        are_tags
+    )
+    is_comment &= ~as_mask(pc.match_substring_regex(lines, _ENDS_WITH_TAG))
     is_token = ~is_break & ~is_comment
     if layout.header is not None:
         named = [coded[n].equals(layout.header[-layout.places[n]]) for n in layout.tags]

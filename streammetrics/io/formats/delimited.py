@@ -29,7 +29,7 @@ _IF_ROWS = "If such lines are rows, declare the classes with labels=[...], or re
 _NO_HEADER = "If there is no header, pass header=False."
 
 
-class _Layout(NamedTuple):
+class _CsvLayout(NamedTuple):
     """What the start of a file says about the rest."""
 
     request: Request
@@ -110,7 +110,7 @@ def _first_records(
 
 def _find_header(
     head: list[bytes], request: Request, usual: str | None
-) -> tuple[_Layout, int, int]:
+) -> tuple[_CsvLayout, int, int]:
     """The first line that names most of the columns, with the lines above it and up to its end.
 
     Numbers that may be positions say nothing: any row could hold them. Where names do not decide,
@@ -146,34 +146,34 @@ def _find_header(
         raise ValueError("It looks like a CoNLL file. For entities, use SpanAccumulator.")
     if not request.dialect.header:
         start, stop, cells = 0, 0, [str(place + 1) for place in range(len(cells))]
-    return _Layout(request, delimiter, cells, request.match(cells)), start, stop
+    return _CsvLayout(request, delimiter, cells, request.match(cells)), start, stop
 
 
-def _load_head(titles: bytes, n_lines: int, layout: _Layout, clues: Clues) -> Loaded:
-    """No rows, but clues that lines which were passed over may be some."""
+def _load_head(titles: bytes, n_lines: int, layout: _CsvLayout, evidence: Clues) -> Loaded:
+    """No rows, but evidence that lines which were passed over may be some."""
     records, has_rows = Records(titles, layout.delimiter, False), False
     for place in (records.widths == len(layout.header)).nonzero()[0]:
         cells = _texts(records, place)
         if all(cells[wanted].strip() for wanted in layout.places.values()):
             message = "This line is shaped like a row, but is above the header, and is not counted."
             line = count_lines(titles[: records.start_of(records.firsts[place])])
-            clues.note(Topic.TITLE, fault=PieceError(line, message))
+            evidence.note(Topic.TITLE, fault=PieceError(line, message))
             has_rows = True
     if n_lines and (layout.may_be_row or (has_rows and all(map(is_position, layout.places)))):
-        _note_header(count_lines(titles), layout, clues)
+        _note_header(count_lines(titles), layout, evidence)
     return Loaded({}, n_lines)
 
 
-def _note_header(line: int, layout: _Layout, clues: Clues) -> None:
+def _note_header(line: int, layout: _CsvLayout, evidence: Clues) -> None:
     names = layout.label_names
     message = f"This line was taken for a header, but {show(names)} may be labels. {layout.remedy}"
     if layout.has_positions or not set(names) <= set(layout.request.declared):
-        clues.note(Topic.HEADER, json.dumps(names), names, PieceError(line, message))
+        evidence.note(Topic.HEADER, json.dumps(names), names, PieceError(line, message))
     elif layout.may_be_row:  # columns named 1 and 2 are as likely as a row
-        clues.note(Topic.TITLE, "header", fault=PieceError(line, message))
+        evidence.note(Topic.TITLE, "header", fault=PieceError(line, message))
 
 
-def _load(block: bytes, layout: _Layout, clues: Clues) -> Loaded:
+def _load(block: bytes, layout: _CsvLayout, evidence: Clues) -> Loaded:
     only_ascii = is_ascii(block)
     block = block if only_ascii else without_marks(block)
     records = Records(block, layout.delimiter, layout.request.dialect.quotes is not False)
@@ -191,12 +191,12 @@ def _load(block: bytes, layout: _Layout, clues: Clues) -> Loaded:
             decoded(block[: records.end_of(int(ragged.argmax()))])
         raise _ragged_error(block, records, int(ragged.argmax()), layout)
     if layout.request.dialect.quotes is None:
-        _note_quotes(block, records, layout, clues)
+        _note_quotes(block, records, layout, evidence)
     firsts = records.firsts
     if len(headers := _headers(records, layout, line_of)):
         firsts = np.delete(firsts, headers)
         if {plain_name(n) for n in layout.header if not is_position(n)} <= {*layout.label_names}:
-            _note_header(line_of(records.firsts[headers[0]]), layout, clues)
+            _note_header(line_of(records.firsts[headers[0]]), layout, evidence)
     columns = {place: records.column(firsts, place) for place in set(layout.places.values())}
     try:
         for cells in () if only_ascii else columns.values():
@@ -208,13 +208,13 @@ def _load(block: bytes, layout: _Layout, clues: Clues) -> Loaded:
     if last and len(firsts) and not block.endswith((b"\n", b"\r", b'"')):
         cell = named[last[0]][-1].as_py().strip()
         message = f"The file ends in {show(cell)} with no line break, and may be cut off."
-        clues.note(Topic.CUT, cell, cell, PieceError(line_of(firsts[-1]), message))
+        evidence.note(Topic.CUT, cell, cell, PieceError(line_of(firsts[-1]), message))
     return Loaded(
         named, records.n_lines, lambda row: line_of(firsts[row]), layout.delimiter, len(firsts)
     )
 
 
-def _ragged_error(block: bytes, records: Records, place: int, layout: _Layout) -> PieceError:
+def _ragged_error(block: bytes, records: Records, place: int, layout: _CsvLayout) -> PieceError:
     start, width = int(records.start_of(records.firsts[place])), len(layout.header)
     plain = Records(block[start : records.end_of(place)], layout.delimiter, False)
     remedy = f"Mend it, or quote cells that hold {layout.delimiter!r}."
@@ -229,16 +229,16 @@ def _ragged_error(block: bytes, records: Records, place: int, layout: _Layout) -
     return PieceError(count_lines(block[:start]), f"{found} {remedy}")
 
 
-def _note_quotes(block: bytes, records: Records, layout: _Layout, clues: Clues) -> None:
+def _note_quotes(block: bytes, records: Records, layout: _CsvLayout, evidence: Clues) -> None:
     """Two quotes that are tokens of a text pass for one quoted cell, and hide the rows between."""
     if not len(spanning := records.spanning()):
         if records.quotes_delimiters:
-            clues.note(Topic.QUOTED)
+            evidence.note(Topic.QUOTED)
         return
     plain = Records(block, layout.delimiter, False)
     shaped = plain.widths == len(layout.header)
     if not shaped.all():
-        clues.note(Topic.QUOTED)
+        evidence.note(Topic.QUOTED)
     owners = records.at(plain.start_of(plain.firsts)).clip(0)
     n_shaped, n_lines = (np.bincount(owners, x, len(records.firsts)) for x in (shaped, None))
     if len(doubtful := spanning[2 * n_shaped[spanning] > np.maximum(n_lines[spanning], 2)]):
@@ -247,10 +247,10 @@ def _note_quotes(block: bytes, records: Records, layout: _Layout, clues: Clues) 
             f"{_NO_QUOTES} If it is one cell, pass quotes=True."
         )
         line = count_lines(block[: records.start_of(records.firsts[doubtful[0]])])
-        clues.note(Topic.SWALLOWED, fault=PieceError(line, message))
+        evidence.note(Topic.SWALLOWED, fault=PieceError(line, message))
 
 
-def _headers(records: Records, layout: _Layout, line_of: Any) -> Array:
+def _headers(records: Records, layout: _CsvLayout, line_of: Any) -> Array:
     """The places of the records that repeat the header. One that is another header is refused."""
     header = list(map(plain_name, layout.header))
     names = {header[place] for place in layout.places.values()}

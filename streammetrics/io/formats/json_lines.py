@@ -11,17 +11,17 @@ import pyarrow as pa
 import pyarrow.json
 
 from streammetrics.inputs.arrow import ArrowColumn
-from streammetrics.inputs.nested import field_at, is_index
 from streammetrics.io.blocks import NAME_THE_ENCODING, Text, count_lines, is_ascii, without_marks
 from streammetrics.io.clues import Clues
+from streammetrics.io.fields import MissingColumnError, arrow_field, is_index
 from streammetrics.io.formats import json_paths
-from streammetrics.io.pieces import Loaded, Piece, PieceError, Request, no_column
+from streammetrics.io.pieces import Loaded, Piece, PieceError, Request
 from streammetrics.io.sources import Opened
 
 _SAMPLE = 1000  # lines that are searched for the names of fields
 
 
-class Parsed(NamedTuple):
+class ParsedBlock(NamedTuple):
     """The wanted fields of a block of lines."""
 
     columns: dict[str, Any]
@@ -63,7 +63,7 @@ def _match_fields(head: bytes, request: Request) -> dict[str, str]:
     if not events:  # parsing will say what is wrong with the lines
         return {name: name for name in needed}
     if absent := [name for name in needed if name not in fields]:
-        raise no_column(absent[0], json_paths.listed(events[:_SAMPLE]))
+        raise MissingColumnError.among(absent[0], json_paths.listed(events[:_SAMPLE]))
     return fields
 
 
@@ -77,32 +77,34 @@ def _first_with(key: str, block: bytes) -> list[dict[str, Any]]:
     return [] if at < 0 else _sample(block[block.rfind(b"\n", 0, at) + 1 :], 1)
 
 
-def _event(line: bytes) -> dict[str, Any] | str:
-    """The object on a line, or what is wrong with it."""
+def _event(line: bytes, place: int = 0) -> dict[str, Any] | PieceError:
+    """Return the object on a line, or what is wrong with the line."""
     try:
         event = json.loads(line.decode())
     except UnicodeDecodeError:
-        return f"The text is not UTF-8. {NAME_THE_ENCODING}"
+        return PieceError(place, "The text is not UTF-8.", NAME_THE_ENCODING)
     except (ValueError, RecursionError) as error:
-        return f"This line is not JSON ({getattr(error, 'msg', error)})."
-    return event if isinstance(event, dict) else "This line is not a JSON object."
+        return PieceError(place, f"This line is not JSON ({getattr(error, 'msg', error)}).")
+    return (
+        event if isinstance(event, dict) else PieceError(place, "This line is not a JSON object.")
+    )
 
 
-def parse(block: bytes, fields: dict[str, str], n_threads: int = 1) -> Parsed:
+def parse(block: bytes, fields: dict[str, str], n_threads: int = 1) -> ParsedBlock:
     block = block if is_ascii(block) else without_marks(block)
     if (found := _with_arrow(block, set(fields.values()), n_threads)) is not None:
         n_rows = len(next(iter(found.values())))
-        return Parsed({name: found[key] for name, key in fields.items()}, range(n_rows), [])
+        return ParsedBlock({name: found[key] for name, key in fields.items()}, range(n_rows), [])
     # Arrow takes neither a bad line nor a field that is a number here and text there.
     events, lines, faults = [], [], []
     for number, line in enumerate(block.splitlines()):
-        if isinstance(event := _event(line), dict):
+        if isinstance(event := _event(line, number), dict):
             events.append(event)
             lines.append(number)
         elif line.strip():
-            faults.append(PieceError(number, event))
+            faults.append(event)
     columns = {name: json_paths.values_at(events, key) for name, key in fields.items()}
-    return Parsed(columns, lines, faults)
+    return ParsedBlock(columns, lines, faults)
 
 
 def _with_arrow(block: bytes, keys: set[str], n_threads: int) -> dict[str, Any] | None:
@@ -126,7 +128,7 @@ def _with_arrow(block: bytes, keys: set[str], n_threads: int) -> dict[str, Any] 
             pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
         )
         table.validate(full=True)  # the reader does not check that text is UTF-8
-        columns = {key: field_at(table[head], steps) for key, (head, *steps) in paths.items()}
+        columns = {key: arrow_field(table[head], steps) for key, (head, *steps) in paths.items()}
     except (pa.ArrowException, ValueError):
         return None
     is_whole = len(table) == count_lines(block) + (block[-1:] != b"\n")

@@ -1,4 +1,4 @@
-"""Paths such as `choices.0.label` into parsed JSON. A key that holds the dots itself wins."""
+"""Field paths in JSON Lines: their values, and the Arrow schema that reads only them."""
 
 import itertools
 import json
@@ -7,38 +7,22 @@ from typing import Any
 
 import pyarrow as pa
 
-from streammetrics.inputs.nested import is_index
+from streammetrics.io.fields import json_field
 
 _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 _ABSENT = object()
 _LISTED_DEPTH = 8
 
 
-def _at(value: Any, path: str, absent: object = None) -> Any:
-    if isinstance(value, list):
-        step, dot, rest = path.partition(".")
-        if not is_index(step) or int(step) >= len(value):
-            return absent
-        return _at(value[int(step)], rest, absent) if dot else value[int(step)]
-    if not isinstance(value, dict):
-        return absent
-    key = path
-    while key not in value and "." in key:
-        key = key.rpartition(".")[0]
-    if key not in value:
-        return absent
-    return value[key] if key == path else _at(value[key], path[len(key) + 1 :], absent)
-
-
 def values_at(events: list[dict[str, Any]], path: str) -> list[Any]:
     if "." not in path:
         return [event.get(path) for event in events]
-    return [_at(event, path) for event in events]
+    return [json_field(event, path) for event in events]
 
 
 def is_in(events: Iterable[dict[str, Any]], path: str) -> bool:
     """Whether an event has the path, if only with a null."""
-    return any(_at(event, path, _ABSENT) is not _ABSENT for event in events)
+    return any(json_field(event, path, _ABSENT) is not _ABSENT for event in events)
 
 
 def listed(events: Iterable[dict[str, Any]]) -> list[str]:

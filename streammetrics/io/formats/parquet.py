@@ -54,10 +54,10 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
                 pre_buffer=False,
             )
 
-    def load(numbers: list[int], clues: Clues) -> Loaded:
+    def load(numbers: list[int], evidence: Clues) -> Loaded:
         with reader() as parquet:
             table = parquet.read_row_groups(numbers, columns, use_threads=False)
-        return columnar.loaded(table, schema, places, clues)
+        return columnar.loaded(table, schema, places, evidence)
 
     end = 0
     for numbers, rows, values in _bundles(groups, leaves):

@@ -14,6 +14,7 @@ import numpy as np
 
 from streammetrics.errors import show
 from streammetrics.extras import require
+from streammetrics.io.fields import MissingColumnError
 from streammetrics.io.pieces import Piece, Request
 from streammetrics.io.sources import Opened, Unit
 
@@ -40,7 +41,9 @@ def sheet_as_text(
             "count as a file of its own."
         )
     if faults and not fitting:
-        raise ValueError(" ".join(f"Sheet {show(name)}: {faults[name]}" for name in [*faults][:5]))
+        lacks_column = any(isinstance(error, MissingColumnError) for error in faults.values())
+        error_class = MissingColumnError if lacks_column else ValueError
+        raise error_class(" ".join(f"Sheet {show(name)}: {faults[name]}" for name in [*faults][:5]))
     return next(iter(fitting.values()), file._replace(format="csv", stream=io.BytesIO())), request
 
 

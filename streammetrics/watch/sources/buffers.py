@@ -1,4 +1,4 @@
-"""Lines that were read and wait for their time, and the turn that is made of the earliest."""
+"""Lines that were read and wait for their time, and the micro-batch that the earliest form."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,12 +7,12 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.state import State
-from streammetrics.watch.rows import Parsed, Rows, interleaved
-from streammetrics.watch.sources.source import Block, Source
+from streammetrics.watch.rows import ParsedLines, Rows, interleave
+from streammetrics.watch.sources.source import Block, EventSource
 
 
-class Part(NamedTuple):
-    """The rows of a turn that come from sources of truths, or those from the others."""
+class EventGroup(NamedTuple):
+    """The rows of a micro-batch that come from sources of truths, or those from the others."""
 
     rows: Rows
     is_truth: bool
@@ -21,15 +21,15 @@ class Part(NamedTuple):
 class MicroBatch(NamedTuple):
     """What to count next. Its lines have places, which number them in the order of time."""
 
-    parts: list[Part]
+    parts: list[EventGroup]
     faults: dict[int, str]  # of the lines that are no JSON objects
     name_of: Callable[[int], str] = str  # the file and line at a place
 
 
-class Held:
+class HeldBlock:
     """A block, whose first lines may have been taken. `times` are its rows', with NaN for none."""
 
-    def __init__(self, block: Block, parsed: Parsed, times: Array | None) -> None:
+    def __init__(self, block: Block, parsed: ParsedLines, times: Array | None) -> None:
         self._block, self._parsed, self._start = block, parsed, 0
         lines = parsed.rows.places
         # Blank lines at the end are left out.
@@ -43,12 +43,12 @@ class Held:
         """Of the lines that are left, as are `times`."""
         return self._block.numbers[self._start : self._start + len(self.times)]
 
-    def take(self, places: Array) -> Parsed:
-        """The next lines, one for each of these places in a turn."""
+    def take(self, places: Array) -> ParsedLines:
+        """The next lines, one for each of these places in a micro-batch."""
         (rows, faults), start, stop = self._parsed, self._start, self._start + len(places)
         self._start, self.times = stop, self.times[len(places) :]
         rows = rows.take(np.arange(*rows.places.searchsorted([start, stop])))
-        return Parsed(
+        return ParsedLines(
             rows._replace(places=places[rows.places - start]),
             {int(places[x - start]): text for x, text in faults.items() if start <= x < stop},
         )
@@ -60,12 +60,12 @@ class Held:
 
 
 class SourceBuffer:
-    """A source, with the lines that were read of it and are not yet in a turn."""
+    """A source, with the lines that were read of it and are not yet in a micro-batch."""
 
-    def __init__(self, source: Source, is_truth: bool) -> None:
+    def __init__(self, source: EventSource, is_truth: bool) -> None:
         self.source, self.is_truth = source, is_truth
-        self.held: Held | None = None
-        self.is_timed = True  # until its lines show otherwise
+        self.held: HeldBlock | None = None
+        self.is_timed = True  # watermark its lines show otherwise
         self.is_new = not source.position.get("offset")
 
     def read(self) -> Block:
@@ -74,7 +74,7 @@ class SourceBuffer:
             return Block(position.pop("held").tobytes(), position.pop("numbers"))
         return Block() if self.source.is_done else self.source.read()
 
-    def hold(self, held: Held) -> None:
+    def hold(self, held: HeldBlock) -> None:
         self.held, self.is_timed = held, held.times[-1] > -np.inf
 
     @property
@@ -87,28 +87,31 @@ class SourceBuffer:
         return self.source.position | self.held.state() if self.held else self.source.position
 
 
-def next_micro_batch(lanes: list[SourceBuffer]) -> MicroBatch:
-    """All held lines that no unread one can come before. Of equal times, an earlier lane's lead."""
-    holding = [(lane, lane.held) for lane in lanes if lane.held]
-    if not holding or any(lane.is_behind and lane.is_timed for lane in lanes):
+def next_micro_batch(buffers: list[SourceBuffer]) -> MicroBatch:
+    """Take all held lines up to the watermark, which no unread line can come before.
+
+    At equal times, the lines of an earlier buffer come first.
+    """
+    holding = [(buffer, buffer.held) for buffer in buffers if buffer.held]
+    if not holding or any(buffer.is_behind and buffer.is_timed for buffer in buffers):
         return MicroBatch([], {})
-    until = min(held.times[-1] for _, held in holding)
-    holding = [(lane, held) for lane, held in holding if held.times[0] <= until]
-    times = [held.times[: held.times.searchsorted(until, "right")] for _, held in holding]
-    sorts: dict[bool, list[Rows]] = {False: [], True: []}
+    watermark = min(held.times[-1] for _, held in holding)
+    holding = [(buffer, held) for buffer, held in holding if held.times[0] <= watermark]
+    times = [held.times[: held.times.searchsorted(watermark, "right")] for _, held in holding]
+    by_role: dict[bool, list[Rows]] = {False: [], True: []}
     faults, origins = {}, []
-    for (lane, held), places in zip(holding, _ranks(times), strict=True):
-        origins.append((lane.source.name, held.numbers, places))
+    for (buffer, held), places in zip(holding, _ranks(times), strict=True):
+        origins.append((buffer.source.name, held.numbers, places))
         taken = held.take(places)
-        sorts[lane.is_truth].append(taken.rows)
+        by_role[buffer.is_truth].append(taken.rows)
         faults.update(taken.faults)
-        lane.held = held if len(held.times) else None
+        buffer.held = held if len(held.times) else None
 
     def name_of(place: int) -> str:
         name, numbers, places = next(origin for origin in origins if place in origin[2])
         return f"{name} {numbers[int(places.searchsorted(place))]}"
 
-    parts = [Part(interleaved(rows), is_truth) for is_truth, rows in sorts.items() if rows]
+    parts = [EventGroup(interleave(rows), is_truth) for is_truth, rows in by_role.items() if rows]
     return MicroBatch(parts, faults, name_of)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from streammetrics.errors import show, warn
 from streammetrics.extras import require
 from streammetrics.state import State
-from streammetrics.watch.sources.source import Block, Source
+from streammetrics.watch.sources.source import Block, EventSource
 
 SCHEME = "kafka://"
 _ADDRESS = re.compile(rf"{SCHEME}([^/@\s]+)/([\w.-]+)(?:\?partitions=(\d+(?:,\d+)*))?")
@@ -38,7 +38,7 @@ def settings_in(path: Path | None) -> dict[str, str]:
     return settings
 
 
-class Topic:
+class KafkaTopic:
     """Finds the partitions to read, at the start and as they are added."""
 
     def __init__(self, url: str, settings: dict[str, str], state: State, follow: bool) -> None:
@@ -108,10 +108,10 @@ class Topic:
             consumer.close()
 
 
-class Partition(Source):
+class Partition(EventSource):
     """Each has a consumer of its own, so that it can wait while the others catch up in time."""
 
-    def __init__(self, topic: Topic, number: int, position: State) -> None:
+    def __init__(self, topic: KafkaTopic, number: int, position: State) -> None:
         self._topic, self._number, self.position = topic, number, position
         self.name = f"{topic.name}, partition {number}, offset"
         self._consumer = topic.consumer()

@@ -10,7 +10,7 @@ from streammetrics.errors import warn
 from streammetrics.state import State
 from streammetrics.watch.sources.follow import COMPRESSED, Lines
 from streammetrics.watch.sources.identity import has_head, has_marks, is_rotation, start_of
-from streammetrics.watch.sources.source import Block, Source
+from streammetrics.watch.sources.source import Block, EventSource
 
 PIPE = "-"
 LONE = ""  # the key of the only source of a run, which is known by its content and not by its name
@@ -24,7 +24,7 @@ _EMPTY_ARCHIVE = 300  # bytes, which its header and a file name may take
 _LEFT = 10_000  # files that are remembered after their name has passed to another
 
 
-class Log(Source):
+class Log(EventSource):
     """A file or a pipe."""
 
     def __init__(self, logs: "Logs", path: str, position: State) -> None:

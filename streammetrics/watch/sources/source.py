@@ -14,7 +14,7 @@ class Block(NamedTuple):
     numbers: Sequence[int] = ()
 
 
-class Source(ABC):
+class EventSource(ABC):
     """Lines in order. `position` is always just after the last block, and can be saved."""
 
     name: str  # as a message puts it before a number

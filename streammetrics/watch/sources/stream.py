@@ -7,12 +7,17 @@ from typing import NamedTuple
 
 from streammetrics.errors import warn
 from streammetrics.state import State
-from streammetrics.watch.events import Reader
-from streammetrics.watch.sources.buffers import Held, MicroBatch, SourceBuffer, next_micro_batch
+from streammetrics.watch.events import EventReader
+from streammetrics.watch.sources.buffers import (
+    HeldBlock,
+    MicroBatch,
+    SourceBuffer,
+    next_micro_batch,
+)
 from streammetrics.watch.sources.identity import is_rotation
-from streammetrics.watch.sources.kafka import SCHEME, Topic
+from streammetrics.watch.sources.kafka import SCHEME, KafkaTopic
 from streammetrics.watch.sources.logs import LONE, PIPE, Log, Logs, is_pattern
-from streammetrics.watch.sources.source import Block, Source
+from streammetrics.watch.sources.source import Block, EventSource
 
 _POLL_SECONDS = 0.05
 _LOOK_SHARE = 10  # looking for new files and lines takes at most one part in so many of the time
@@ -45,7 +50,7 @@ class Stream:
         names: Names,
         position: State,
         own: list[Path],
-        reader: Reader,
+        reader: EventReader,
         n_ids: Callable[[], int] = lambda: 0,
     ) -> None:
         self._names, self._reader = names, reader
@@ -60,13 +65,13 @@ class Stream:
             raise ValueError("A source is also its own --truth. Leave that out, and keep --id.")
         self._given = given
         self._topics = {
-            name: Topic(name, names.kafka, self._state, names.follow)
+            name: KafkaTopic(name, names.kafka, self._state, names.follow)
             for name in given
             if name.startswith(SCHEME)
         }
         if len({topic.name for topic in self._topics.values()}) < len(self._topics):
             raise ValueError("Two topics have one name. Give each a watcher of its own.")
-        self._lanes: list[SourceBuffer] = []
+        self._buffers: list[SourceBuffer] = []
         self._find(is_start=True)
         self._due = 0.0
         if not self._is_lone and self._state["positions"].pop(LONE, {}).get("head"):
@@ -74,7 +79,7 @@ class Stream:
 
     def _find(self, is_start: bool) -> None:
         for name, is_truth in self._given.items():
-            found: Iterator[Source] = iter(())
+            found: Iterator[EventSource] = iter(())
             if name in self._topics:
                 found = (
                     self._topics[name].new(is_start) if is_start or self._names.follow else found
@@ -82,57 +87,59 @@ class Stream:
             elif is_start or name != PIPE:
                 found = self._logs.new(name, is_start)
             for source in found:
-                self._lanes.append(
-                    lane := SourceBuffer(source, is_truth or self._is_of_truth(source))
+                self._buffers.append(
+                    buffer := SourceBuffer(source, is_truth or self._is_of_truth(source))
                 )
-                lane.is_new &= is_start  # a stray table must not stop a run that is under way
-        self._lanes = [
+                buffer.is_new &= is_start  # a stray table must not stop a run that is under way
+        self._buffers = [
             x
-            for x in self._lanes
+            for x in self._buffers
             if not x.source.is_done or x.held or x.source.position.get("offset")
         ]
-        self._lanes.sort(key=lambda lane: lane.is_truth)  # a truth follows a prediction of its time
+        self._buffers.sort(
+            key=lambda buffer: buffer.is_truth
+        )  # a truth follows a prediction of its time
 
-    def _is_of_truth(self, source: Source) -> bool:
+    def _is_of_truth(self, source: EventSource) -> bool:
         """A rotated file of truths may lie in the folder of the events."""
         path = Path(source.path or "").absolute() if isinstance(source, Log) else Path()
         truths = (Path(name).absolute() for name in self._names.truths)
         return any(x.parent == path.parent and is_rotation(path, x) for x in truths)
 
     def __iter__(self) -> Iterator[MicroBatch]:
-        """Turns, with an empty one now and then while nothing comes."""
+        """Yield micro-batches, with an empty one now and then while nothing comes."""
         while True:
-            turn = self._next()
-            if not turn.parts:
+            micro_batch = self._next()
+            if not micro_batch.parts:
                 if self._has_ended():
                     return
-                is_busy = any(lane.is_behind for lane in self._lanes)
+                is_busy = any(buffer.is_behind for buffer in self._buffers)
                 time.sleep(0.002 if is_busy else _POLL_SECONDS)
-            yield turn
+            yield micro_batch
 
     def _has_ended(self) -> bool:
-        if any(not lane.source.is_done or lane.held for lane in self._lanes):
+        if any(not buffer.source.is_done or buffer.held for buffer in self._buffers):
             return False
         self._find(is_start=False)  # a name may have come free
         may_grow = self._names.follow and any(map(is_pattern, self._given))
-        return not may_grow and all(lane.source.is_done for lane in self._lanes)
+        return not may_grow and all(buffer.source.is_done for buffer in self._buffers)
 
-    def _hold(self, lane: SourceBuffer, block: Block) -> None:
-        if lane.is_new and block.data.strip():
-            lane.is_new = False
+    def _hold(self, buffer: SourceBuffer, block: Block) -> None:
+        if buffer.is_new and block.data.strip():
+            buffer.is_new = False
             self._reader.validate(block.data)
-        parsed = self._reader.parse(block.data, lane.is_truth)
+        parsed = self._reader.parse(block.data, buffer.is_truth)
         times = None if self._is_lone else self._reader.times_of(parsed.rows)
-        lane.hold(Held(block, parsed, times))
+        buffer.hold(HeldBlock(block, parsed, times))
 
     def _fill(self, idle: bool) -> float:
-        """Read the idle lanes, or else the others. Returns the seconds spent on finding nothing."""
+        """Read the idle sources, or else the others. Return the seconds spent finding nothing."""
         in_vain = 0.0
-        for lane in self._lanes:
-            if lane.source.is_idle == idle and not lane.held:
+        for buffer in self._buffers:
+            if buffer.source.is_idle == idle and not buffer.held:
                 start = time.monotonic()
-                if (block := lane.read()).data:
-                    self._hold(lane, block)
+                if (block := buffer.read()).data:
+                    self._hold(buffer, block)
                 else:
                     in_vain += time.monotonic() - start
         return in_vain
@@ -144,14 +151,14 @@ class Stream:
             self._find(is_start=False)
             spent = time.monotonic() - start + self._fill(idle=True)
             self._due = time.monotonic() + min(_LOOK_SHARE * spent, 5)
-        return next_micro_batch(self._lanes)
+        return next_micro_batch(self._buffers)
 
     def position(self) -> State:
-        """Where to go on after the turns so far."""
-        now = {id(lane.source.position): lane.position() for lane in self._lanes}
+        """Where to go on after the micro-batches so far."""
+        now = {id(buffer.source.position): buffer.position() for buffer in self._buffers}
         positions = {key: now.get(id(x), x) for key, x in self._state["positions"].items()}
         return self._state | {"positions": positions}
 
     def close(self) -> None:
-        for lane in self._lanes:
-            lane.source.close()
+        for buffer in self._buffers:
+            buffer.source.close()
