@@ -32,14 +32,14 @@ def is_ascii(block: bytes) -> bool:
     return bool(np.frombuffer(block, np.uint8).max(initial=0) < 128)
 
 
-def without_marks(block: bytes) -> bytes:
-    """Without the byte order marks that start its lines where files were joined."""
+def strip_byte_order_marks(block: bytes) -> bytes:
+    """Remove the marks that start lines where files were joined."""
     if codecs.BOM_UTF8 not in block:
         return block
     return re.sub(rb"(?<![^\r\n])(?:%s)+" % codecs.BOM_UTF8, b"", block)
 
 
-def decoded(block: bytes) -> str:
+def decode_utf8(block: bytes) -> str:
     try:
         return block.decode()
     except UnicodeDecodeError as error:

@@ -37,10 +37,13 @@ class AmbiguousRowError(RowError):
     """A chunk can be read in two ways. This is the error if no other chunk decides which."""
 
 
+Answer = bool | str | list[str] | None
+
+
 class Observation(NamedTuple):
     """An answer, and what to tell the user if it turns out to be a fault."""
 
-    answer: Any
+    answer: Any  # an `Answer`, whose type the topic sets
     fault: Any = None  # an error within its chunk, and after `Clues.merge` the user's message
 
 
@@ -56,13 +59,19 @@ class Clues:
     def _question(self, topic: Topic, subject: str) -> Question:
         return topic, self.file if topic in _OF_ONE_FILE else None, subject
 
-    def note(self, topic: Topic, subject: str = "", answer: Any = True, fault: Any = None) -> None:
+    def note(
+        self,
+        topic: Topic,
+        subject: str = "",
+        answer: Answer = True,
+        fault: ValueError | None = None,
+    ) -> None:
         """Keep the first observation on a question. Raise `fault` if that has another answer."""
         if (
             self.found.setdefault(self._question(topic, subject), Observation(answer, fault))[0]
             != answer
         ):
-            raise fault
+            raise fault or ValueError(f"The rows disagree about {topic}.")
 
     def merge(self, other: "Clues", explain: Callable[[ValueError], ValueError]) -> None:
         """Add other evidence, and refuse a contradiction. `explain` gives a fault its place."""

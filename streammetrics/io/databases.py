@@ -41,13 +41,13 @@ def opened(address: str, name: str) -> Iterator[Any]:
         require(*_EXTRAS[scheme])
     try:
         if scheme in _FILES.values():
-            connection = _of_file(ibis, scheme, place)
+            connection = _connect_to_file(ibis, scheme, place)
         else:
             secret = "" if password is None else ":" + quote(unquote(password), safe="")
             login = "" if user is None else f"{user}{secret}@"
             connection = ibis.connect(f"{scheme}://{login}{place}?{query or ''}")
         try:
-            yield _table(connection, name)
+            yield _find_table(connection, name)
         finally:
             connection.disconnect()
     except MemoryError:
@@ -64,7 +64,7 @@ def opened(address: str, name: str) -> Iterator[Any]:
         raise ValueError(f"{shown}: {message}") from None
 
 
-def _of_file(ibis: Any, scheme: str, place: str) -> Any:
+def _connect_to_file(ibis: Any, scheme: str, place: str) -> Any:
     # After sqlite:///, SQLAlchemy starts a relative path and Ibis an absolute one.
     paths = {Path(path).resolve() for path in (place, place.removeprefix("/"))}
     if len(found := [path for path in paths if path.is_file()]) != 1:  # Ibis would make a new one
@@ -74,8 +74,8 @@ def _of_file(ibis: Any, scheme: str, place: str) -> Any:
     return ibis.duckdb.connect(found[0], read_only=True, autoinstall_known_extensions=False)
 
 
-def _table(connection: Any, name: str) -> Any:
-    """By its name, or as schema.table."""
+def _find_table(connection: Any, name: str) -> Any:
+    """Look a table up by its name, or as schema.table."""
     from ibis.common.exceptions import TableNotFound
 
     schema, dot, rest = name.rpartition(".")

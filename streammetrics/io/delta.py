@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from streammetrics.errors import show
 from streammetrics.extras import require
-from streammetrics.io.sources import Entry
+from streammetrics.io.sources import LogEntry
 from streammetrics.remote import guarded
 
 # With these, a live file is still plain Parquet. The last two are refused where they are in use.
@@ -17,7 +17,7 @@ _HARMLESS = {
 }
 
 
-def live_in(address: str) -> dict[str, Entry]:
+def live_in(address: str) -> dict[str, LogEntry]:
     """The live files, by their paths in the table. A ValueError says why those would not do."""
     library = require("deltalake", "delta")
     try:
@@ -38,6 +38,8 @@ def live_in(address: str) -> dict[str, Entry]:
     keys = () if parts is None else zip(parts.type.names, parts.flatten(), strict=True)
     values = {key: cells.cast(pa.string()).to_pylist() for key, cells in keys}
     return {
-        str(PurePosixPath(unquote(path))): Entry({key: values[key][n] for key in values}, columns)
+        str(PurePosixPath(unquote(path))): LogEntry(
+            {key: values[key][n] for key in values}, columns
+        )
         for n, path in enumerate(files["path"].to_pylist())
     }

@@ -12,7 +12,7 @@ from stat import S_ISREG
 from typing import Any
 
 from streammetrics.errors import show, warn
-from streammetrics.io.sources import FORMATS, STDIN, Entry, Source, suffix_of
+from streammetrics.io.sources import FORMATS, STDIN, LogEntry, Source, suffix_of
 from streammetrics.io.stores import Bucket, Disk, Listings
 from streammetrics.io.table_logs import live_files
 from streammetrics.remote import is_url, is_web, redacted
@@ -73,7 +73,7 @@ def _matches(pattern: str) -> list[Path]:
     return [path for path in matches if not _is_bookkeeping(path, spelled)]
 
 
-def _found_by(pattern: str) -> dict[Path, Entry]:
+def _found_by(pattern: str) -> dict[Path, LogEntry]:
     """The files in a folder, or behind a pattern."""
     if not (matches := [Path(pattern)] if os.path.lexists(pattern) else _matches(pattern)):
         raise FileNotFoundError(f"{pattern}: No such file or folder.")
@@ -98,7 +98,7 @@ def _behind(url: str, listings: Listings) -> list[Source]:
     bucket = Bucket(url, listings)
     found = bucket.find()
     if found is not None and bucket.is_file(found):
-        files = {found: Entry()} if is_web(url) else live_files(bucket, [found], named=True)
+        files = {found: LogEntry()} if is_web(url) else live_files(bucket, [found], named=True)
     else:
         matches = [found] if found else [] if is_web(url) else bucket.matches()
         spelled, paths = PurePosixPath(bucket.path).parts, dict[PurePath, None]()
@@ -156,12 +156,12 @@ def find_sources(paths: FilePath | Iterable[FilePath]) -> list[Source]:
             found.append(Source(STDIN, None))
         elif os.path.lexists(pattern) and not Path(pattern).is_dir():
             named[len(found)] = Path(pattern)
-            found.append(_local(pattern, Entry()))
+            found.append(_local(pattern, LogEntry()))
         else:
             found += [_local(str(path), entry) for path, entry in _found_by(pattern).items()]
     entries = live_files(Disk(), [*named.values()], named=True)
     for place, path in named.items():
-        found[place] = dataclasses.replace(found[place], entry=entries.get(path, Entry()))
+        found[place] = dataclasses.replace(found[place], entry=entries.get(path, LogEntry()))
     if not found:
         raise ValueError(
             f"No live file is left in {', '.join(map(redacted, patterns))}: all are bookkeeping, "
@@ -171,7 +171,7 @@ def find_sources(paths: FilePath | Iterable[FilePath]) -> list[Source]:
     return found
 
 
-def _local(path: str, entry: Entry) -> Source:
+def _local(path: str, entry: LogEntry) -> Source:
     stat = Path(path).stat()
     return Source(path, stat.st_size if S_ISREG(stat.st_mode) else None, entry=entry)
 

@@ -46,11 +46,11 @@ class Table(NamedTuple):
         return f"{self.files[0]}{others}" if self.files else otherwise
 
 
-def _is_path(value: Any) -> bool:
+def _is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def _may_list_paths(source: Any) -> bool:
+def _may_list_paths(source: object) -> bool:
     """Whether to look at its first item, which in a table would be a name, or would run a query."""
     marks = "columns", "column_names", "schema"
     is_table = isinstance(source, Mapping) or any(hasattr(type(source), name) for name in marks)

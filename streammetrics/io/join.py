@@ -15,8 +15,8 @@ import pyarrow as pa
 from streammetrics.core.kind import Kind, Role
 from streammetrics.errors import show, warn
 from streammetrics.extras import require
-from streammetrics.io.sides import JoinSide, Spooled
-from streammetrics.io.sources import BatchStream, Entry, Opened, Unit
+from streammetrics.io.sides import JoinSide, SpooledSide
+from streammetrics.io.sources import BatchStream, LogEntry, Opened, Unit
 from streammetrics.io.spec import ColumnSpec
 from streammetrics.kernels.threads import thread_count
 
@@ -114,7 +114,7 @@ class _JoinQuery:
     """The views `p` and `t`, and what is asked of them."""
 
     def __init__(
-        self, connection: Any, p: Spooled, t: Spooled, missing: str, is_summed: bool
+        self, connection: Any, p: SpooledSide, t: SpooledSide, missing: str, is_summed: bool
     ) -> None:
         self._db, self._sides, self._missing = connection, {"p": p, "t": t}, missing
         self.is_summed = is_summed
@@ -150,7 +150,7 @@ class _JoinQuery:
         marks = {p.delimiter, t.delimiter}  # beside a semicolon, fewer numbers are taken on trust
         return _JoinedStream(
             f"{p.name} joined to {t.name}",
-            entry=Entry(dict.fromkeys(p.folders | t.folders)),
+            entry=LogEntry(dict.fromkeys(p.folders | t.folders)),
             batches=self._batches(),
             is_text=p.is_text or t.is_text,
             delimiter=";" if ";" in marks else p.delimiter or t.delimiter,

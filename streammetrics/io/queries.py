@@ -57,7 +57,7 @@ def project(query: Query, names: Iterable[str]) -> Projection:
         is_foreign = kind == nw.Unknown and query.implementation.is_ibis()
         columns[path] = expression.cast(nw.String) if is_foreign else expression
     aliases = {path: f"c{place}" for place, path in enumerate(columns)}
-    query = drivers.by_position(query)
+    query = drivers.rename_by_position(query)
     return Projection(query.select(x.alias(aliases[path]) for path, x in columns.items()), aliases)
 
 
@@ -141,7 +141,7 @@ def aggregate(source: Projection, pipeline: Pipeline) -> Iterator[Chunk]:
         sums |= {"total": nw.col("w").sum(), "least": nw.col("w").min()}
         decoder = dataclasses.replace(pipeline.decoder, spec=spec._replace(weight=_WEIGHT))
         pipeline = Pipeline(decoder)
-    for table in drivers.summaries(query, by, sums):
+    for table in drivers.group_by(query, by, sums):
         if n_groups := len(table["n"]):
             columns = {name: table[alias] for name, alias in keys.items()} | {_N_ROWS: table["n"]}
             if spec.weight is not None:

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -21,9 +21,12 @@ from streammetrics.io.raw import RawTable, raw_tables
 from streammetrics.io.sources import Source
 from streammetrics.io.spec import ColumnSpec
 
+if TYPE_CHECKING:
+    import duckdb
+
 
 @dataclass
-class Spooled:
+class SpooledSide:
     """Files that hold an ID and the columns `names`, at `places`."""
 
     name: str
@@ -36,7 +39,9 @@ class Spooled:
     delimiter: str | None = None
     folders: set[str] = field(default_factory=set)  # the columns that folder names gave, as text
 
-    def relation(self, connection: Any, prefix: str) -> Any:
+    def relation(
+        self, connection: "duckdb.DuckDBPyConnection", prefix: str
+    ) -> "duckdb.DuckDBPyRelation":
         aliases = ["id", *(f"{prefix}{n}" for n in range(len(self.names)))]
         rows = connection.read_parquet(
             list(map(glob.escape, self.files)), union_by_name=True, hive_partitioning=False
@@ -87,13 +92,13 @@ class JoinSide:
             for x in frames.read_columns(self.frame, names)
         )
 
-    def spool(self, key: str, names: list[str], where: Where, stem: Path) -> Spooled:
+    def spool(self, key: str, names: list[str], where: Where, stem: Path) -> SpooledSide:
         import pyarrow.parquet as pq
 
         wanted = [key, *names]
         if not where and (direct := self._in_place(wanted)) is not None:
             return direct
-        found = Spooled(self.name, names, range(len(wanted)))
+        found = SpooledSide(self.name, names, range(len(wanted)))
         raws = self._tables(list(dict.fromkeys([*wanted, *dict(where)])))
         row_filter = RowFilter(where, self.dialect)
         tables = (self._filter_table(raw, wanted, row_filter, found) for raw in raws)
@@ -108,7 +113,7 @@ class JoinSide:
         return found
 
     def _filter_table(
-        self, raw: RawTable, wanted: list[str], row_filter: RowFilter, found: Spooled
+        self, raw: RawTable, wanted: list[str], row_filter: RowFilter, found: SpooledSide
     ) -> pa.Table:
         """Return the wanted columns of the rows that match, and add their figures to `found`."""
         import pyarrow.compute as pc
@@ -128,7 +133,7 @@ class JoinSide:
         found.delimiter = ";" if found.delimiter == ";" else raw.delimiter or found.delimiter
         return pa.table(columns, [f"c{place}" for place in found.places])
 
-    def _in_place(self, wanted: list[str]) -> Spooled | None:
+    def _in_place(self, wanted: list[str]) -> SpooledSide | None:
         """Local Parquet files of one schema, with these very names, need no copy."""
         import pyarrow.parquet as pq
 
@@ -148,4 +153,4 @@ class JoinSide:
             next(raw_tables([source], self.spec, self.kind, self.dialect, wanted), None)
         files = [str(Path(source.path).absolute()) for source in self.files]
         n_rows = sum(footer.num_rows for footer in footers)
-        return Spooled(self.name, wanted[1:], list(map(present.index, wanted)), files, n_rows)
+        return SpooledSide(self.name, wanted[1:], list(map(present.index, wanted)), files, n_rows)

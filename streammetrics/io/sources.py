@@ -68,11 +68,11 @@ class Opened(NamedTuple):
     unit: Unit
     suffix: str = ""
     # Opens it again for Arrow, at random and on any thread, unless it is compressed or a pipe.
-    native: Callable[[], Any] | None = None
+    native: Callable[[], pa.NativeFile] | None = None
     position: Callable[[], int] = int  # bytes of the file read so far; 0 for a pipe
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     """What the log of a table says of one of its files."""
 
     partitions: Mapping[str, str | None] = {}
@@ -85,7 +85,7 @@ class Source:
 
     path: str  # of a URL, only the part that can hold no secret
     size: int | None  # None for a pipe
-    entry: Entry = field(default_factory=Entry, kw_only=True)
+    entry: LogEntry = field(default_factory=LogEntry, kw_only=True)
     remote: Remote | None = field(default=None, kw_only=True)
 
     def __str__(self) -> str:
@@ -141,7 +141,7 @@ class Source:
         target = sys.stdin.fileno() if self.path == STDIN else self.path
         return open(target, "rb", closefd=self.path != STDIN)
 
-    def _native(self) -> Any:
+    def _native(self) -> pa.NativeFile:
         return pa.PythonFile(self.remote.open(), "r") if self.remote else pa.OSFile(self.path)
 
     def holds_text(self) -> bool:
@@ -163,7 +163,7 @@ class BatchStream(Source):
     """Arrow batches or tables, which can be read once. `path` is their name in messages."""
 
     size: None = field(default=None, init=False)
-    batches: Iterable[Any] = field(kw_only=True, repr=False)
+    batches: Iterable[pa.Table | pa.RecordBatch] = field(kw_only=True, repr=False)
     is_text: bool = field(kw_only=True)  # whether the cells are spelled like those of a CSV
     delimiter: str | None = field(kw_only=True, default=None)  # of that CSV
 

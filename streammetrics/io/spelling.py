@@ -15,17 +15,18 @@ _ANY_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf", re.
 NOTHING = {"", "na", "n/a", "#n/a", "nan", "nat", "null", "none"}  # in place of a number or a time
 # What spreadsheets save for a formula that failed, as #DIV/0! or in German #WERT!.
 _FAILED = re.compile(r"#N/A|#[\w/]+[!?]|Err:5\d\d", re.I)
+_DOUBTFUL = ("  ", "\n ", " \n", ".\n", "#", "---", "err:")  # in texts that stand one to a line
 _BOOLEANS = {"true": True, "false": False}
 FRACTION_REMEDY = "Scores go to ScoreAccumulator; for labels, pass text_labels=True."
 
 
 def trim(text: str) -> str | None:
-    """A cell without its padding, or None if nothing is left."""
+    """Return a cell without its padding, or None if nothing is left."""
     return unicodedata.normalize("NFC", text.strip()) or None
 
 
 def number(text: str) -> int | float | None:
-    """The value of a plainly written number, as an int if it is whole."""
+    """Return the value of a plainly written number, as an int if it is whole."""
     if not _NUMBER.fullmatch(text):
         return None
     value = decimal.Decimal(text.replace(",", "."))
@@ -33,7 +34,7 @@ def number(text: str) -> int | float | None:
 
 
 def measurement(text: str) -> float | None:
-    """The value of a number in any usual spelling, with a decimal point or comma."""
+    """Return the value of a number in any usual spelling, with a decimal point or comma."""
     return float(text.replace(",", ".")) if _ANY_NUMBER.fullmatch(text) else None
 
 
@@ -42,18 +43,18 @@ def are_scores(texts: Iterable[str]) -> bool:
 
 
 def literal(text: str) -> Label:
-    """The number or boolean that a text spells, or else the text."""
+    """Return the number or boolean that a text spells, or else the text."""
     value = number(text)
     return _BOOLEANS.get(text.lower(), text) if value is None else value
 
 
 def as_text(label: object) -> str:
-    """A label from a typed source, as a CSV would hold it."""
+    """Spell a label from a typed source as a CSV would hold it."""
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
 def common_type(texts: Iterable[str]) -> type:
-    """bool, int or float if all texts spell one; else str."""
+    """Return bool, int or float if all texts spell that type, and else str."""
     kinds = {type(literal(text)) for text in texts}
     return kinds.pop() if len(kinds) == 1 else str
 
@@ -62,13 +63,24 @@ def infer_type(texts: list[str], what: str, may_convert: bool) -> Callable[[str]
     """Return a parser if all texts spell integers, or all booleans. Else warn of doubtful ones."""
     if may_convert and common_type(texts) in (bool, int):
         return literal
-    _warn_of_lookalikes(texts, what, may_convert)
-    _warn_of_debris(texts, what, may_convert)
+    if may_convert or not _are_plain(texts):
+        _warn_of_lookalikes(texts, what, may_convert)
+        _warn_of_debris(texts, what, may_convert)
     return None
 
 
+def _are_plain(texts: list[str]) -> bool:
+    """Rule out lookalikes and debris in one pass, since a table may have a million groups."""
+    joined = "\n".join(["", *texts, ""]).lower()
+    is_printable = joined.isascii() and joined.replace("\n", "").isprintable()
+    if not is_printable or any(mark in joined for mark in _DOUBTFUL):
+        return False
+    lines = joined.split("\n")[1:-1]
+    return len(set(lines)) == len(lines) == len(texts)
+
+
 def look(text: str) -> str:
-    """A text without what the eye passes over: forms of letters, kinds of space, a full stop."""
+    """Drop what a reader would overlook: case, forms of letters, kinds of space, a full stop."""
     if not (text.isascii() and text.isprintable()):
         letters = unicodedata.normalize("NFKC", text)
         text = "".join(c for c in letters if c.isspace() or unicodedata.category(c)[0] != "C")
@@ -76,8 +88,6 @@ def look(text: str) -> str:
 
 
 def _warn_of_lookalikes(texts: list[str], what: str, as_numbers: bool) -> None:
-    if not as_numbers and len(set(map(look, texts))) == len(texts):
-        return
     by_case, by_value = defaultdict(list), defaultdict(list)
     by_look: dict[str, dict[str, str]] = defaultdict(dict)
     for text in texts:

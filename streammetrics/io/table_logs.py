@@ -10,11 +10,11 @@ from urllib.parse import unquote
 
 from streammetrics.errors import warn
 from streammetrics.io import delta
-from streammetrics.io.sources import FORMATS, Entry, suffix_of
+from streammetrics.io.sources import FORMATS, LogEntry, suffix_of
 from streammetrics.io.stores import Store
 
 P = TypeVar("P", bound=PurePath)
-Live = dict[str, Entry]  # by a file's path in the table, or by its name
+Live = dict[str, LogEntry]  # by a file's path in the table, or by its name
 
 _IN_DOUBT = "whose files may hold deleted rows"
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -28,7 +28,7 @@ def _spark_stream(store: Store, log: PurePath) -> Live:
     lines = (
         line for path in store.glob(log, "[0-9]*") for line in store.read(path).splitlines()[1:]
     )
-    return {unquote(json.loads(line)["path"]).rpartition("/")[2]: Entry() for line in lines}
+    return {unquote(json.loads(line)["path"]).rpartition("/")[2]: LogEntry() for line in lines}
 
 
 def _iceberg(store: Store, log: PurePath) -> Live:
@@ -45,7 +45,7 @@ def _iceberg(store: Store, log: PurePath) -> Live:
         "0",
     ):
         raise ValueError(_IN_DOUBT)
-    return dict.fromkeys(present, Entry())
+    return dict.fromkeys(present, LogEntry())
 
 
 def _hudi(store: Store, log: PurePath) -> Live:
@@ -61,7 +61,7 @@ _LOGS: dict[str, tuple[str, str, Callable[[Store, PurePath], Live]]] = {
 }
 
 
-def live_files(store: Store, files: Sequence[P], named: bool) -> dict[P, Entry]:
+def live_files(store: Store, files: Sequence[P], named: bool) -> dict[P, LogEntry]:
     """The files that no log calls dead. A dead one that was `named` is refused."""
     within: dict[PurePath, list[tuple[P, PurePath]]] = defaultdict(list)
     for path in files:
@@ -71,24 +71,24 @@ def live_files(store: Store, files: Sequence[P], named: bool) -> dict[P, Entry]:
     for folder, paths in within.items():
         for root in (folder, *folder.parents):
             below[root] += paths
-    verdicts: dict[P, Entry | None] = dict.fromkeys(files, Entry())
+    entries: dict[P, LogEntry | None] = dict.fromkeys(files, LogEntry())
     for root, paths in below.items():
         for sort, (name, mark, _) in _LOGS.items():
             if store.glob(root / name, mark):
-                alive = [pair for pair in paths if verdicts[pair[0]] is not None]
-                verdicts |= _judged(store, root, sort, alive, named)
-    return {path: entry for path, entry in verdicts.items() if entry is not None}
+                alive = [pair for pair in paths if entries[pair[0]] is not None]
+                entries |= _look_up_entries(store, root, sort, alive, named)
+    return {path: entry for path, entry in entries.items() if entry is not None}
 
 
-def _judged(
+def _look_up_entries(
     store: Store, root: PurePath, sort: str, paths: list[tuple[P, PurePath]], named: bool
-) -> dict[P, Entry | None]:
+) -> dict[P, LogEntry | None]:
     """The entry of each file that a log speaks for, or None if the file is no live data."""
     (name, mark, read), table = _LOGS[sort], f"{store.name(root)} is {sort}"
     try:
         live = read(store, root / name)
     except (ValueError, LookupError, TypeError, ImportError) as error:
-        if not _own(root, paths, None):
+        if not _files_of_table(root, paths, None):
             return {}
         if isinstance(error, ImportError):
             raise ImportError(f"{table}. {error}") from None
@@ -100,13 +100,13 @@ def _judged(
         warn(message)
         return {}
     log = {path for path, place in paths if place.match(f"{name}/{mark}")}
-    own = _own(root, [pair for pair in paths if pair[0] not in log], live)
+    own = _files_of_table(root, [pair for pair in paths if pair[0] not in log], live)
     if named and (dead := [path for path, key in own.items() if key not in live]):
         raise ValueError(
             f"{table}, and {store.name(min(dead))} is no longer in it. Name the folder."
         )
     lost = live.keys() - own.values() if own and not named else set()
-    if lost and (lost := lost - {_key(root, place, live) for place in store.below(root)}):
+    if lost and (lost := lost - {_key_in_log(root, place, live) for place in store.below(root)}):
         raise ValueError(f"{table}, and its file {min(lost)} is missing.")
     if own and (others := [path for path, _ in paths if path not in own and path not in log]):
         first = store.name(min(others))
@@ -114,19 +114,21 @@ def _judged(
     return dict.fromkeys(log) | {path: live.get(key) for path, key in own.items()}
 
 
-def _key(root: PurePath, place: PurePath, live: Live) -> str:
+def _key_in_log(root: PurePath, place: PurePath, live: Live) -> str:
     """Spark gives the files of several partitions one name, so a path goes before a name."""
     inner = "/".join(place.parts[len(root.parts) :])
     return inner if inner in live else place.name
 
 
-def _own(root: PurePath, paths: list[tuple[P, PurePath]], live: Live | None) -> dict[P, str]:
+def _files_of_table(
+    root: PurePath, paths: list[tuple[P, PurePath]], live: Live | None
+) -> dict[P, str]:
     """The files that the log speaks for, each with its key there."""
     # A Spark stream may write text too.
     suffixes = {s for s in FORMATS if FORMATS[s] == "parquet"} | set(map(suffix_of, live or ()))
     own: dict[P, str] = {}
     for path, place in paths:
-        key = _key(root, place, live or {})
+        key = _key_in_log(root, place, live or {})
         # A dead file lies in the table's folder or in a partition, or has a writer's random name.
         is_own = _UUID.search(place.name) or all(
             "=" in p for p in place.parts[len(root.parts) : -1]

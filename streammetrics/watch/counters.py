@@ -4,11 +4,10 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Label
 from streammetrics.core.kind import Role
 from streammetrics.errors import RowError, renumbered, warn
 from streammetrics.kinds.estimate import EstimateKind
@@ -62,7 +61,7 @@ class Counters:
 
         return rows.take(rows.try_all(validate, set_aside)) if tracks else rows
 
-    def validate_default(self, label: Any) -> None:
+    def validate_default(self, label: Label) -> None:
         row = Rows({self._plan.fields.truth_key: [label]}, np.zeros(1), np.zeros(1, int))
         try:
             for track in self._measured:

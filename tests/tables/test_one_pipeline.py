@@ -112,5 +112,5 @@ def test_watch_filters_events_as_report_filters_their_file(run, tmp_path):
     values = [1, " 1.0 ", "1", "01", 2, None]
     lines = (json.dumps({"y_true": "a", "y_pred": "a", "k": value}) + "\n" for value in values)
     (tmp_path / "a.jsonl").write_text("".join(lines))
-    last = run("watch a.jsonl --where k=1").out.splitlines()[-1]
+    last = run("watch a.jsonl --no-follow --where k=1").out.splitlines()[-1]
     assert json.loads(last)["n_events"] == evaluate("a.jsonl", where={"k": 1}).n_samples == 3

@@ -6,7 +6,7 @@ import operator
 import re
 import struct
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import BinaryIO
 
 import pyarrow as pa
 
@@ -27,30 +27,32 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
     return _from_streams(file, request)
 
 
-def _from_file(opener: Callable[[], Any], request: Request) -> Iterator[Piece]:
+def _from_file(opener: Callable[[], pa.NativeFile], request: Request) -> Iterator[Piece]:
     with opener() as native:
         schema = pa.ipc.open_file(native).schema
-        columnar.refuse_joined(native, _unexplained(native), _START)
-        places = columnar.located(schema, request)
+        columnar.refuse_joined(native, _count_unexplained_bytes(native), _START)
+        places = columnar.locate_columns(schema, request)
         wanted = {schema.field(place).name for place, _ in places.values()}
         only = [place for place, name in enumerate(schema.names) if name in wanted]
         reader = pa.ipc.open_file(native, options=pa.ipc.IpcReadOptions(included_fields=only))
         numbers = iter(range(n := reader.num_record_batches))
-        for batch, row in columnar.sliced(map(reader.get_batch, numbers), 0, request.start):
+        for batch, row in columnar.slice_batches(map(reader.get_batch, numbers), 0, request.start):
             progress = native.size() * (n - operator.length_hint(numbers)) // n
             yield Piece(functools.partial(_load, batch, schema, places), row, progress)
 
 
-def _load(batch: Any, schema: Any, places: columnar.Places, evidence: Clues) -> Loaded:
+def _load(
+    batch: pa.RecordBatch, schema: pa.Schema, places: columnar.Places, evidence: Clues
+) -> Loaded:
     for name in {schema.field(place).name for place, _ in places.values()}:
         for found in batch.schema.get_all_field_indices(name):
             # The reader trusts offsets, and kernels would follow them.
             batch.column(found).validate(full=True)
-    return columnar.loaded(batch, schema, places, evidence)
+    return columnar.load_columns(batch, schema, places, evidence)
 
 
-def _unexplained(native: Any) -> int:
-    """The bytes between the last batch and the footer. pyarrow does not say where batches lie.
+def _count_unexplained_bytes(native: pa.NativeFile) -> int:
+    """Count the bytes between the last batch and the footer, which pyarrow does not tell.
 
     The footer is a FlatBuffers table, whose fourth field lists each batch's offset and lengths.
     """
@@ -69,10 +71,10 @@ def _unexplained(native: Any) -> int:
     return int(start - max(map(sum, struct.iter_unpack("<qi4xq", blocks)), default=0))
 
 
-class _Remembering(io.RawIOBase):
+class _TrackedStream(io.RawIOBase):
     """A stream that knows whether its last read came to nothing."""
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: BinaryIO) -> None:
         self._stream, self.exhausted = stream, False
 
     def readable(self) -> bool:
@@ -90,10 +92,10 @@ def _from_streams(file: Opened, request: Request) -> Iterator[Piece]:
         # After its first eight bytes, a file is a stream and then a footer.
         is_file = file.stream.peek(6).startswith(_MAGIC)
         file.stream.read(8 * is_file)
-        reader = pa.ipc.open_stream(source := _Remembering(file.stream))
-        places = columnar.located(reader.schema, request)
+        reader = pa.ipc.open_stream(source := _TrackedStream(file.stream))
+        places = columnar.locate_columns(reader.schema, request)
         for whole in reader:
-            for batch, end in columnar.sliced([whole], row, request.start):
+            for batch, end in columnar.slice_batches([whole], row, request.start):
                 load = functools.partial(_load, batch, reader.schema, places)
                 yield Piece(load, end, file.position())
             row += len(whole)

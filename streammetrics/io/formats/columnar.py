@@ -4,7 +4,6 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import pyarrow as pa
 
@@ -23,8 +22,8 @@ JOINED = "It holds several files, one after another. Give each a name of its own
 Places = dict[str, tuple[int, tuple[str, ...]]]  # a column's place, and the steps into it
 
 
-def located(schema: Any, request: Request) -> Places:
-    """Where each wanted name lies. A path that the schema does not have is refused."""
+def locate_columns(schema: pa.Schema, request: Request) -> Places:
+    """Find where each wanted name lies. A path that the schema does not have is refused."""
     places = request.paths(schema.names)
     for name, (place, steps) in places.items():
         try:
@@ -35,8 +34,10 @@ def located(schema: Any, request: Request) -> Places:
     return places
 
 
-def loaded(table: Any, schema: Any, places: Places, _: Clues) -> Loaded:
-    """The columns at `places` of `schema`, from a table with all columns of their names."""
+def load_columns(
+    table: pa.Table | pa.RecordBatch, schema: pa.Schema, places: Places, _: Clues
+) -> Loaded:
+    """Take the columns at `places` of `schema`, from a table with all columns of their names."""
     seen: Counter[str] = Counter()
     ranks = []  # among the columns of the same name
     for name in schema.names:
@@ -50,10 +51,10 @@ def loaded(table: Any, schema: Any, places: Places, _: Clues) -> Loaded:
     return Loaded(columns, len(table), n_rows=len(table))
 
 
-def sliced(
-    batches: Iterable[Any], row: int = 0, start: int = 0, rows: int = _PIECE_ROWS
-) -> Iterator[tuple[Any, int]]:
-    """Batches of at most `rows`, from the file's row `start` on, each with the row after it.
+def slice_batches(
+    batches: Iterable[pa.RecordBatch], row: int = 0, start: int = 0, rows: int = _PIECE_ROWS
+) -> Iterator[tuple[pa.RecordBatch, int]]:
+    """Yield batches of at most `rows`, from the file's row `start` on, each with the row after it.
 
     The first of `batches` begins at the file's row `row`.
     """
@@ -68,14 +69,14 @@ def pieces_in_memory(file: Opened, request: Request) -> Iterator[Piece]:
     batches, delimiter = file.stream
 
     def load(batch: pa.RecordBatch, evidence: Clues) -> Loaded:
-        places = located(batch.schema, request)
-        return loaded(batch, batch.schema, places, evidence)._replace(delimiter=delimiter)
+        places = locate_columns(batch.schema, request)
+        return load_columns(batch, batch.schema, places, evidence)._replace(delimiter=delimiter)
 
-    for batch, row in sliced(batches):
+    for batch, row in slice_batches(batches):
         yield Piece(functools.partial(load, batch), row, 0)
 
 
-def refuse_joined(native: Any, unexplained: int, start: re.Pattern[bytes]) -> None:
+def refuse_joined(native: pa.NativeFile, unexplained: int, start: re.Pattern[bytes]) -> None:
     """Refuse files that were joined, of which a reader would see one footer and part of the rows.
 
     That footer leaves at least as many bytes unexplained as stand before its own file's start.

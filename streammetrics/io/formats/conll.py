@@ -8,7 +8,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,10 +16,10 @@ import pyarrow as pa
 from streammetrics.arrays import Array
 from streammetrics.errors import show
 from streammetrics.inputs.arrow import ArrowColumn, indices
-from streammetrics.inputs.column import CodedColumn
+from streammetrics.inputs.column import CodedColumn, Column
 from streammetrics.inputs.lists import SetColumn, Sets
 from streammetrics.inputs.schemes import TAG
-from streammetrics.io.blocks import Text, count_lines, decoded, without_marks
+from streammetrics.io.blocks import Text, count_lines, decode_utf8, strip_byte_order_marks
 from streammetrics.io.cells import as_mask
 from streammetrics.io.clues import Clues
 from streammetrics.io.pieces import Loaded, Piece, PieceError, Request, is_position, plain_name
@@ -53,7 +53,7 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
         text.skip_to(text.offset + len(titles))
         if not request.start:
             yield Piece(lambda _: Loaded({}, count_lines(titles)), text.offset, 0)
-    lines = map(decoded, without_marks(text.held).splitlines())
+    lines = map(decode_utf8, strip_byte_order_marks(text.held).splitlines())
     filled = (line for line in lines if not re.search(_BREAK, line))
     if not (tokens := [*itertools.islice(filled, _HEAD_LINES)]):
         return
@@ -67,7 +67,7 @@ def _n_titles(head: list[bytes], request: Request) -> int:
     """How many lines stand above a header. A token with its tags is no title."""
     named = {plain_name(name) for name in request.of_tags if not is_position(name)}
     for number, line in enumerate(head if named and request.dialect.header else ()):
-        text = without_marks(line).decode(errors="replace").replace('"', "")
+        text = strip_byte_order_marks(line).decode(errors="replace").replace('"', "")
         words = re.split(r"[\s,;|]+", text)
         if sum(map(_is_tag, words)) >= len(request.of_tags):
             break
@@ -125,13 +125,13 @@ def _is_tag(cell: str) -> bool:
 def _load(block: bytes, layout: _TokenLayout, _: Clues) -> Loaded:
     import pyarrow.compute as pc
 
-    def cells(places: Array) -> Any:
+    def cells(places: Array) -> pa.Array:
         return pc.utf8_trim(split.values.take(indices(places)), _PADDING)
 
-    def column(back: int) -> Any:
+    def column(back: int) -> pa.Array:
         return cells(np.maximum(ends - back, ends - widths))
 
-    whole = decoded(without_marks(block)).replace("\r\n", "\n").replace("\r", "\n")
+    whole = decode_utf8(strip_byte_order_marks(block)).replace("\r\n", "\n").replace("\r", "\n")
     lines = pc.split_pattern(pa.array([whole]), "\n").values
     is_break = as_mask(pc.match_substring_regex(lines, _BREAK))
     if layout.delimiter:
@@ -164,7 +164,7 @@ def _load(block: bytes, layout: _TokenLayout, _: Clues) -> Loaded:
 
     (tokens,) = is_token.nonzero()
     (starts,) = np.diff(np.cumsum(is_break)[tokens], prepend=-1).nonzero()
-    bounds, columns = np.append(starts, len(tokens)), dict[str, Any]()
+    bounds, columns = np.append(starts, len(tokens)), dict[str, Column]()
     for name, values in coded.items():
         if name in layout.tags:
             columns[name] = SetColumn(name, Sets(bounds, CodedColumn(values.take(tokens))))

@@ -4,8 +4,8 @@ import functools
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,14 @@ import pyarrow as pa
 from streammetrics.arrays import Array
 from streammetrics.errors import show
 from streammetrics.inputs.arrow import ArrowColumn
-from streammetrics.io.blocks import Text, count_lines, decoded, is_ascii, line_end, without_marks
+from streammetrics.io.blocks import (
+    Text,
+    count_lines,
+    decode_utf8,
+    is_ascii,
+    line_end,
+    strip_byte_order_marks,
+)
 from streammetrics.io.clues import Clues, Topic
 from streammetrics.io.formats.records import Records, last_record_end
 from streammetrics.io.pieces import Loaded, Piece, PieceError, Request, is_position, plain_name
@@ -99,7 +106,7 @@ def _first_records(
 ) -> Iterator[list[tuple[str, list[str], int]]]:
     """For each line, the record that starts there with each delimiter, and its number of lines."""
     for first in range(min(len(head), _TITLE_LINES)):
-        block, found = without_marks(b"".join(head[first : first + _HEADER_LINES])), []
+        block, found = strip_byte_order_marks(b"".join(head[first : first + _HEADER_LINES])), []
         for delimiter in request.dialect.delimiter or _DELIMITERS:
             records = Records(block, delimiter, request.dialect.quotes is not False)
             if len(records.firsts) and records.firsts[0] == 0:
@@ -141,7 +148,7 @@ def _find_header(
         ):
             break
     _, start, stop, delimiter, cells = best
-    decoded(b"".join(head[:stop]))
+    decode_utf8(b"".join(head[:stop]))
     if not will_do and words and sum(bool(_TAGGED.search(line)) for line in head) > len(head) / 2:
         raise ValueError("It looks like a CoNLL file. For entities, use SpanAccumulator.")
     if not request.dialect.header:
@@ -175,10 +182,10 @@ def _note_header(line: int, layout: _CsvLayout, evidence: Clues) -> None:
 
 def _load(block: bytes, layout: _CsvLayout, evidence: Clues) -> Loaded:
     only_ascii = is_ascii(block)
-    block = block if only_ascii else without_marks(block)
+    block = block if only_ascii else strip_byte_order_marks(block)
     records = Records(block, layout.delimiter, layout.request.dialect.quotes is not False)
 
-    def line_of(first: Any) -> int:
+    def line_of(first: int) -> int:
         return count_lines(block[: records.start_of(first)])
 
     if (start := records.open_quote()) is not None:
@@ -188,7 +195,7 @@ def _load(block: bytes, layout: _CsvLayout, evidence: Clues) -> Loaded:
         raise PieceError(count_lines(block[:start]), f"{message} {_NO_QUOTES}")
     if (ragged := records.widths != len(layout.header)).any():
         if not only_ascii:
-            decoded(block[: records.end_of(int(ragged.argmax()))])
+            decode_utf8(block[: records.end_of(int(ragged.argmax()))])
         raise _ragged_error(block, records, int(ragged.argmax()), layout)
     if layout.request.dialect.quotes is None:
         _note_quotes(block, records, layout, evidence)
@@ -202,7 +209,7 @@ def _load(block: bytes, layout: _CsvLayout, evidence: Clues) -> Loaded:
         for cells in () if only_ascii else columns.values():
             cells.validate(full=True)
     except pa.ArrowInvalid:
-        decoded(block)
+        decode_utf8(block)
     named = {name: columns[place] for name, place in layout.places.items()}
     last = [n for n in layout.request.of_labels if layout.places.get(n) == len(layout.header) - 1]
     if last and len(firsts) and not block.endswith((b"\n", b"\r", b'"')):
@@ -250,7 +257,7 @@ def _note_quotes(block: bytes, records: Records, layout: _CsvLayout, evidence: C
         evidence.note(Topic.SWALLOWED, fault=PieceError(line, message))
 
 
-def _headers(records: Records, layout: _CsvLayout, line_of: Any) -> Array:
+def _headers(records: Records, layout: _CsvLayout, line_of: Callable[[int], int]) -> Array:
     """The places of the records that repeat the header. One that is another header is refused."""
     header = list(map(plain_name, layout.header))
     names = {header[place] for place in layout.places.values()}

@@ -5,16 +5,24 @@ import io
 import itertools
 import json
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.json
 
 from streammetrics.inputs.arrow import ArrowColumn
-from streammetrics.io.blocks import NAME_THE_ENCODING, Text, count_lines, is_ascii, without_marks
+from streammetrics.io.blocks import (
+    NAME_THE_ENCODING,
+    Text,
+    count_lines,
+    is_ascii,
+    strip_byte_order_marks,
+)
+from streammetrics.io.cells import Columns
 from streammetrics.io.clues import Clues
 from streammetrics.io.fields import MissingColumnError, arrow_field, is_index
 from streammetrics.io.formats import json_paths
+from streammetrics.io.formats.json_paths import JsonObject
 from streammetrics.io.pieces import Loaded, Piece, PieceError, Request
 from streammetrics.io.sources import Opened
 
@@ -24,7 +32,7 @@ _SAMPLE = 1000  # lines that are searched for the names of fields
 class ParsedBlock(NamedTuple):
     """The wanted fields of a block of lines."""
 
-    columns: dict[str, Any]
+    columns: Columns
     lines: range | list[int]  # of the rows
     faults: list[PieceError]  # of the lines that are no rows
 
@@ -63,21 +71,21 @@ def _match_fields(head: bytes, request: Request) -> dict[str, str]:
     if not events:  # parsing will say what is wrong with the lines
         return {name: name for name in needed}
     if absent := [name for name in needed if name not in fields]:
-        raise MissingColumnError.among(absent[0], json_paths.listed(events[:_SAMPLE]))
+        raise MissingColumnError.among(absent[0], json_paths.list_paths(events[:_SAMPLE]))
     return fields
 
 
-def _sample(block: bytes, n: int) -> list[dict[str, Any]]:
-    events = map(_event, map(without_marks, itertools.islice(io.BytesIO(block), n)))
+def _sample(block: bytes, n: int) -> list[JsonObject]:
+    events = map(_parse_line, map(strip_byte_order_marks, itertools.islice(io.BytesIO(block), n)))
     return [event for event in events if isinstance(event, dict)]
 
 
-def _first_with(key: str, block: bytes) -> list[dict[str, Any]]:
+def _first_with(key: str, block: bytes) -> list[JsonObject]:
     at = block.find(json.dumps(key, ensure_ascii=False).encode())
     return [] if at < 0 else _sample(block[block.rfind(b"\n", 0, at) + 1 :], 1)
 
 
-def _event(line: bytes, place: int = 0) -> dict[str, Any] | PieceError:
+def _parse_line(line: bytes, place: int = 0) -> JsonObject | PieceError:
     """Return the object on a line, or what is wrong with the line."""
     try:
         event = json.loads(line.decode())
@@ -91,14 +99,14 @@ def _event(line: bytes, place: int = 0) -> dict[str, Any] | PieceError:
 
 
 def parse(block: bytes, fields: dict[str, str], n_threads: int = 1) -> ParsedBlock:
-    block = block if is_ascii(block) else without_marks(block)
-    if (found := _with_arrow(block, set(fields.values()), n_threads)) is not None:
+    block = block if is_ascii(block) else strip_byte_order_marks(block)
+    if (found := _parse_with_arrow(block, set(fields.values()), n_threads)) is not None:
         n_rows = len(next(iter(found.values())))
         return ParsedBlock({name: found[key] for name, key in fields.items()}, range(n_rows), [])
     # Arrow takes neither a bad line nor a field that is a number here and text there.
     events, lines, faults = [], [], []
     for number, line in enumerate(block.splitlines()):
-        if isinstance(event := _event(line, number), dict):
+        if isinstance(event := _parse_line(line, number), dict):
             events.append(event)
             lines.append(number)
         elif line.strip():
@@ -107,7 +115,7 @@ def parse(block: bytes, fields: dict[str, str], n_threads: int = 1) -> ParsedBlo
     return ParsedBlock(columns, lines, faults)
 
 
-def _with_arrow(block: bytes, keys: set[str], n_threads: int) -> dict[str, Any] | None:
+def _parse_with_arrow(block: bytes, keys: set[str], n_threads: int) -> Columns | None:
     if not block.startswith(b"{") or b"\nnull" in block:  # some versions take that for a row
         return None
     paths = {key: steps for key in keys if (steps := json_paths.steps_in(block, key))}
@@ -135,7 +143,7 @@ def _with_arrow(block: bytes, keys: set[str], n_threads: int) -> dict[str, Any] 
     return columns if is_whole and not any(map(_may_be_rounded, columns.values())) else None
 
 
-def _may_be_rounded(column: Any) -> bool:
+def _may_be_rounded(column: pa.ChunkedArray) -> bool:
     """Whether a float may stand for an integer that has more digits than it."""
     values = column.combine_chunks()
     values = values.flatten() if pa.types.is_list(values.type) else values

@@ -9,26 +9,28 @@ import pyarrow as pa
 
 from streammetrics.io.fields import json_field
 
+JsonObject = dict[str, object]
+
 _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 _ABSENT = object()
 _LISTED_DEPTH = 8
 
 
-def values_at(events: list[dict[str, Any]], path: str) -> list[Any]:
+def values_at(events: list[JsonObject], path: str) -> list[object]:
     if "." not in path:
         return [event.get(path) for event in events]
     return [json_field(event, path) for event in events]
 
 
-def is_in(events: Iterable[dict[str, Any]], path: str) -> bool:
+def is_in(events: Iterable[JsonObject], path: str) -> bool:
     """Whether an event has the path, if only with a null."""
     return any(json_field(event, path, _ABSENT) is not _ABSENT for event in events)
 
 
-def listed(events: Iterable[dict[str, Any]]) -> list[str]:
+def list_paths(events: Iterable[JsonObject]) -> list[str]:
     """The paths that lead to values. The first item of a list of objects stands for all."""
 
-    def paths(value: Any, steps: tuple[str, ...]) -> Iterator[str]:
+    def paths(value: object, steps: tuple[str, ...]) -> Iterator[str]:
         if isinstance(value, list) and value and isinstance(value[0], dict):
             value = {"0": value[0]}
         if isinstance(value, dict) and len(steps) < _LISTED_DEPTH:
@@ -55,7 +57,7 @@ def steps_in(block: bytes, path: str) -> tuple[str, ...] | None:
     return (path,) if dotted == [steps] and not occurs(steps[0]) else None
 
 
-def type_of(values: list[Any], paths: list[tuple[str, ...]]) -> Any:
+def type_of(values: list[Any], paths: list[tuple[str, ...]]) -> pa.DataType:
     """An Arrow type for values like these, with only the fields that lie on the paths."""
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {list}:

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -13,6 +13,9 @@ from streammetrics.io.clues import Clues
 from streammetrics.io.formats import columnar
 from streammetrics.io.pieces import Loaded, Piece, Request
 from streammetrics.io.sources import Opened
+
+if TYPE_CHECKING:
+    import pyarrow.parquet as pq
 
 # The start of a file: its mark, and a first page or, if it has no rows, its footer.
 _START = re.compile(rb"PAR1\x15[\x00-\x06][\x15\x19]")
@@ -31,7 +34,7 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
         described = max(map(_end_of, groups), default=4)
         columnar.refuse_joined(native, size - 8 - metadata.serialized_size - described, _START)
     schema = metadata.schema.to_arrow_schema()
-    places = columnar.located(schema, request)
+    places = columnar.locate_columns(schema, request)
     paths = [metadata.schema.column(leaf).path for leaf in range(metadata.num_columns)]
     whole, nested = (_leaves(schema, places, within) for within in (False, True))
     leaves = sorted(whole | nested)
@@ -44,7 +47,7 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
     ]
 
     @contextmanager
-    def reader() -> Iterator[Any]:
+    def reader() -> Iterator["pq.ParquetFile"]:
         with opener() as native:  # without pre-buffering, memory stays flat
             yield pq.ParquetFile(
                 native,
@@ -57,10 +60,10 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
     def load(numbers: list[int], evidence: Clues) -> Loaded:
         with reader() as parquet:
             table = parquet.read_row_groups(numbers, columns, use_threads=False)
-        return columnar.loaded(table, schema, places, evidence)
+        return columnar.load_columns(table, schema, places, evidence)
 
     end = 0
-    for numbers, rows, values in _bundles(groups, leaves):
+    for numbers, rows, values in _bundle_row_groups(groups, leaves):
         first, end = end, end + rows
         if end <= request.start or not rows:
             continue
@@ -70,12 +73,12 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
         step = max(1, rows * columnar.PIECE_VALUES // max(values, 1))
         with reader() as parquet:  # too large to hold, so it is streamed
             batches = parquet.iter_batches(step, numbers, columns)
-            for batch, row in columnar.sliced(batches, first, request.start, step):
-                part = functools.partial(columnar.loaded, batch, schema, places)
+            for batch, row in columnar.slice_batches(batches, first, request.start, step):
+                part = functools.partial(columnar.load_columns, batch, schema, places)
                 yield Piece(part, row, size * row // metadata.num_rows)
 
 
-def _leaves(schema: Any, places: columnar.Places, within: bool) -> set[int]:
+def _leaves(schema: pa.Schema, places: columnar.Places, within: bool) -> set[int]:
     """The stored columns behind the names that are paths `within` a column, or else the others."""
     wanted = defaultdict(list)
     for place, steps in places.values():
@@ -85,7 +88,7 @@ def _leaves(schema: Any, places: columnar.Places, within: bool) -> set[int]:
     return {leaf for leaf, flag in enumerate(needed) if flag}
 
 
-def _needed(kind: Any, paths: list[tuple[str, ...]]) -> Iterator[bool]:
+def _needed(kind: pa.DataType, paths: list[tuple[str, ...]]) -> Iterator[bool]:
     """For each leaf of a type, in Parquet's order, whether one of the paths leads to it."""
     kind = getattr(kind, "storage_type", kind)
     if not kind.num_fields:
@@ -96,14 +99,16 @@ def _needed(kind: Any, paths: list[tuple[str, ...]]) -> Iterator[bool]:
         yield from _needed(field.type, [() if pa.types.is_map(kind) else p[1:] for p in mine])
 
 
-def _end_of(group: Any) -> int:
+def _end_of(group: "pq.RowGroupMetaData") -> int:
     """The byte after a row group's last column."""
     last = group.column(group.num_columns - 1)
     start = last.dictionary_page_offset or last.data_page_offset
     return int(start + last.total_compressed_size)
 
 
-def _bundles(groups: list[Any], leaves: list[int]) -> Iterator[tuple[list[int], int, int]]:
+def _bundle_row_groups(
+    groups: list["pq.RowGroupMetaData"], leaves: list[int]
+) -> Iterator[tuple[list[int], int, int]]:
     """Runs of row groups that are worth a thread's while, with their rows and values."""
     numbers, rows, values = [], 0, 0
     for number, group in enumerate(groups):

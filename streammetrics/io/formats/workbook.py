@@ -8,7 +8,6 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -73,8 +72,8 @@ def _with_errors_as_text(data: bytes) -> io.BytesIO:
     return copy
 
 
-def _as_text(name: str, rows: list[list[Any]], mark: str) -> tuple[bytes, Unit]:
-    def spelled(value: Any) -> str:
+def _as_text(name: str, rows: list[list[object]], mark: str) -> tuple[bytes, Unit]:
+    def spell(value: object) -> str:
         if isinstance(value, float):
             return str(int(value)) if value.is_integer() else repr(value).replace(".", mark)
         if isinstance(value, datetime.datetime) and value.time() == datetime.time():
@@ -87,6 +86,6 @@ def _as_text(name: str, rows: list[list[Any]], mark: str) -> tuple[bytes, Unit]:
         return f"sheet {show(name)}, row {np.searchsorted(ends, start, 'right') + 1}"
 
     writer = csv.writer(buffer := io.StringIO(newline=""), delimiter="\t")
-    ends = np.cumsum([writer.writerow(map(spelled, row)) for row in rows])
+    ends = np.cumsum([writer.writerow(map(spell, row)) for row in rows])
     text = buffer.getvalue()
     return (text if text.strip('\t\r\n" ') else "").encode(), Unit(True, row_named)

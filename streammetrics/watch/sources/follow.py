@@ -29,8 +29,8 @@ from streammetrics.watch.sources.identity import (
 )
 
 COMPRESSED = (".gz", ".zst")
-_READ_BYTES = 3 << 20  # longer turns write fewer waiting IDs to the database, and take more memory
-_FIRST_BYTES = 1 << 14  # which is all that a file holds in memory while others have their turn
+_READ_BYTES = 3 << 20  # longer blocks write fewer waiting IDs to disk, and take more memory
+_FIRST_BYTES = 1 << 14  # which is all that a file holds in memory while others are read
 _IDENTITY = ("inode", "offset", "head", "tail")
 
 
