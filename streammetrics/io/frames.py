@@ -1,10 +1,11 @@
 """Scanning frames, queries and streams of any library. narwhals says which sort each is."""
 
+import contextlib
 import itertools
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import narwhals as nw
@@ -112,10 +113,12 @@ def read_columns(source: Any, names: Sequence[str]) -> Iterator[Columns]:
 
 def count_frames(source: Any, run: PipelineRun) -> Target:
     """Return new counts of all rows of a source."""
-    return run.count(_scan(source, run)).finish()
+    # After a refusal, an open result would block the user's connection until it is collected.
+    with contextlib.closing(_scan(source, run)) as chunks:
+        return run.count(chunks).finish()
 
 
-def _scan(source: Any, run: PipelineRun) -> Iterator[Chunk]:
+def _scan(source: Any, run: PipelineRun) -> Generator[Chunk, None, None]:
     """Yield processed chunks. What Spark or Dask count on their workers is merged into `run`."""
     pipeline, n_before = run.pipeline, 0
     for part in _split_source(source, run.spec.names()):
@@ -129,7 +132,8 @@ def _scan(source: Any, run: PipelineRun) -> Iterator[Chunk]:
             elif drivers.is_spark(part):
                 run.merge(workers.count_on_spark(projection, run))
             else:
-                yield from (process_table(table, pipeline) for table in projection.tables())
+                for table in projection.tables():
+                    yield process_table(table, pipeline)
         else:
             yield (chunk := process_table(part, pipeline, n_before))
             n_before += chunk.extent

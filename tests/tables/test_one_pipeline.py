@@ -3,6 +3,7 @@
 import json
 import pickle
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -72,6 +73,17 @@ def test_lists_are_sets_unless_they_look_like_tags(both):
     for table in both({"y_true": [["B-X", "O"]] * 2, "y_pred": [["O", "B-X"]] * 2}):
         with pytest.raises(ValueError, match="look like sequences of tags"):
             evaluate(table)
+
+
+@pytest.mark.parametrize("into", [Accumulator(), ScoreAccumulator()], ids=["labels", "scores"])
+def test_a_refusal_leaves_no_result_open_on_the_connection(into):
+    connection = duckdb.connect()
+    rows = connection.sql("SELECT 1 y_true, 1 y_pred, 'heavy' w FROM range(3)")
+    for columns in ({"sample_weight": "w"}, {"count": "w"}):
+        with pytest.raises(ValueError, match="the value 'heavy'") as refusal:
+            evaluate(rows, into=into, **columns)
+        connection.register("other", pa.table({"x": [1]}))
+        assert refusal.traceback  # which is still alive, as in a notebook
 
 
 def test_a_later_frame_decides_whether_lists_are_indicators():
