@@ -56,9 +56,13 @@ def as_cells(name: str, data: ArrowArray | Column | list[object]) -> ArrowArray:
         return pa.array([_as_cell(name, value) for value in values], pa.string())
     if is_text(data) or pa.types.is_integer(data.type):
         return data.cast(pa.string())
+    if pa.types.is_boolean(data.type):  # not by way of a list, for which Arrow imports pandas
+        import pyarrow.compute as pc
+
+        return pc.ascii_capitalize(data.cast(pa.string()))
     if pa.types.is_float32(data.type):  # or 0.1 would have seventeen digits
         data = data.cast(pa.string()).cast(pa.float64())
-    if data.type in (pa.bool_(), pa.float64()):  # each distinct value is spelled once
+    if pa.types.is_float64(data.type):  # each distinct value is spelled once
         coded = (data if isinstance(data, pa.Array) else data.combine_chunks()).dictionary_encode()
         return as_cells(name, coded.dictionary.to_pylist()).take(coded.indices)
     return as_cells(name, data.to_pylist())
