@@ -1,17 +1,18 @@
-"""What the readers of Parquet and Arrow share."""
+"""What the readers of Parquet, of Arrow files and of Arrow batches in memory share."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import pyarrow as pa
 
 from streammetrics.errors import show
 from streammetrics.inputs.arrow import with_extension
-from streammetrics.inputs.nested import field_at
 from streammetrics.io.clues import Clues
-from streammetrics.io.pieces import Loaded, Request
+from streammetrics.io.fields import MissingColumnError, arrow_field
+from streammetrics.io.pieces import Loaded, Piece, Request
+from streammetrics.io.sources import Opened
 
 PIECE_VALUES = 1 << 21
 _PIECE_ROWS = 1 << 20
@@ -21,20 +22,22 @@ JOINED = "It holds several files, one after another. Give each a name of its own
 Places = dict[str, tuple[int, tuple[str, ...]]]  # a column's place, and the steps into it
 
 
-def located(schema: Any, request: Request) -> Places:
-    """Where each wanted name lies. A path that the schema does not have is refused."""
+def locate_columns(schema: pa.Schema, request: Request) -> Places:
+    """Find where each wanted name lies. A path that the schema does not have is refused."""
     places = request.paths(schema.names)
     for name, (place, steps) in places.items():
         try:
             if steps:
-                field_at(pa.nulls(0, schema.field(place).type), steps)
+                arrow_field(pa.nulls(0, schema.field(place).type), steps)
         except ValueError as error:
-            raise ValueError(f"There is no column {show(name)}. {error}") from None
+            raise MissingColumnError(f"There is no column {show(name)}. {error}") from None
     return places
 
 
-def loaded(table: Any, schema: Any, places: Places, _: Clues) -> Loaded:
-    """The columns at `places` of `schema`, from a table with all columns of their names."""
+def load_columns(
+    table: pa.Table | pa.RecordBatch, schema: pa.Schema, places: Places, _: Clues
+) -> Loaded:
+    """Take the columns at `places` of `schema`, from a table with all columns of their names."""
     seen: Counter[str] = Counter()
     ranks = []  # among the columns of the same name
     for name in schema.names:
@@ -44,14 +47,14 @@ def loaded(table: Any, schema: Any, places: Places, _: Clues) -> Loaded:
     for name, (place, steps) in places.items():
         field = schema.field(place)
         found = sorted(table.schema.get_all_field_indices(field.name))[ranks[place]]
-        columns[name] = field_at(with_extension(field, table.column(found)), steps)
+        columns[name] = arrow_field(with_extension(field, table.column(found)), steps)
     return Loaded(columns, len(table), n_rows=len(table))
 
 
-def sliced(
-    batches: Iterable[Any], row: int = 0, start: int = 0, rows: int = _PIECE_ROWS
-) -> Iterator[tuple[Any, int]]:
-    """Batches of at most `rows`, from the file's row `start` on, each with the row after it.
+def slice_batches(
+    batches: Iterable[pa.RecordBatch], row: int = 0, start: int = 0, rows: int = _PIECE_ROWS
+) -> Iterator[tuple[pa.RecordBatch, int]]:
+    """Yield batches of at most `rows`, from the file's row `start` on, each with the row after it.
 
     The first of `batches` begins at the file's row `row`.
     """
@@ -61,7 +64,19 @@ def sliced(
         row += len(batch)
 
 
-def refuse_joined(native: Any, unexplained: int, start: re.Pattern[bytes]) -> None:
+def pieces_in_memory(file: Opened, request: Request) -> Iterator[Piece]:
+    """Cut up the batches of a `BatchStream`."""
+    batches, delimiter = file.stream
+
+    def load(batch: pa.RecordBatch, evidence: Clues) -> Loaded:
+        places = locate_columns(batch.schema, request)
+        return load_columns(batch, batch.schema, places, evidence)._replace(delimiter=delimiter)
+
+    for batch, row in slice_batches(batches):
+        yield Piece(functools.partial(load, batch), row, 0)
+
+
+def refuse_joined(native: pa.NativeFile, unexplained: int, start: re.Pattern[bytes]) -> None:
     """Refuse files that were joined, of which a reader would see one footer and part of the rows.
 
     That footer leaves at least as many bytes unexplained as stand before its own file's start.

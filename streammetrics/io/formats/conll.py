@@ -8,7 +8,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +16,11 @@ import pyarrow as pa
 from streammetrics.arrays import Array
 from streammetrics.errors import show
 from streammetrics.inputs.arrow import ArrowColumn, indices
-from streammetrics.inputs.column import CodedColumn
+from streammetrics.inputs.column import CodedColumn, Column
 from streammetrics.inputs.lists import SetColumn, Sets
 from streammetrics.inputs.schemes import TAG
-from streammetrics.io.blocks import Text, count_lines, decoded, without_marks
-from streammetrics.io.cells import flags
+from streammetrics.io.blocks import Text, count_lines, decode_utf8, strip_byte_order_marks
+from streammetrics.io.cells import as_mask
 from streammetrics.io.clues import Clues
 from streammetrics.io.pieces import Loaded, Piece, PieceError, Request, is_position, plain_name
 from streammetrics.io.sources import Opened
@@ -36,7 +36,7 @@ _HEAD_LINES = 1000
 _TITLE_LINES = 100  # at most, above a header
 
 
-class _Layout(NamedTuple):
+class _TokenLayout(NamedTuple):
     """What the first token says about the others."""
 
     delimiter: str
@@ -53,7 +53,7 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
         text.skip_to(text.offset + len(titles))
         if not request.start:
             yield Piece(lambda _: Loaded({}, count_lines(titles)), text.offset, 0)
-    lines = map(decoded, without_marks(text.held).splitlines())
+    lines = map(decode_utf8, strip_byte_order_marks(text.held).splitlines())
     filled = (line for line in lines if not re.search(_BREAK, line))
     if not (tokens := [*itertools.islice(filled, _HEAD_LINES)]):
         return
@@ -67,7 +67,7 @@ def _n_titles(head: list[bytes], request: Request) -> int:
     """How many lines stand above a header. A token with its tags is no title."""
     named = {plain_name(name) for name in request.of_tags if not is_position(name)}
     for number, line in enumerate(head if named and request.dialect.header else ()):
-        text = without_marks(line).decode(errors="replace").replace('"', "")
+        text = strip_byte_order_marks(line).decode(errors="replace").replace('"', "")
         words = re.split(r"[\s,;|]+", text)
         if sum(map(_is_tag, words)) >= len(request.of_tags):
             break
@@ -83,7 +83,7 @@ def _sequence_end(block: bytes) -> int:
     return 0
 
 
-def _layout(line: str, request: Request) -> _Layout:
+def _layout(line: str, request: Request) -> _TokenLayout:
     """Under the first delimiter that makes the line a header, or else a token with its tags."""
     tags, found = [*request.of_tags], None
     for delimiter in request.dialect.delimiter or ("\t", ",", ";", _SPACE):
@@ -107,7 +107,7 @@ def _layout(line: str, request: Request) -> _Layout:
             for a, b in zip(request.names, wanted, strict=True)
             if b in places
         }
-        found = _Layout(delimiter, len(cells), back, tags, cells if is_header else None)
+        found = _TokenLayout(delimiter, len(cells), back, tags, cells if is_header else None)
         if is_header or all(_is_tag(cells[-back[name]]) for name in tags):
             break
     if found is None:
@@ -122,18 +122,18 @@ def _is_tag(cell: str) -> bool:
     return bool(TAG.fullmatch(cell)) or is_position(cell)
 
 
-def _load(block: bytes, layout: _Layout, _: Clues) -> Loaded:
+def _load(block: bytes, layout: _TokenLayout, _: Clues) -> Loaded:
     import pyarrow.compute as pc
 
-    def cells(places: Array) -> Any:
+    def cells(places: Array) -> pa.Array:
         return pc.utf8_trim(split.values.take(indices(places)), _PADDING)
 
-    def column(back: int) -> Any:
+    def column(back: int) -> pa.Array:
         return cells(np.maximum(ends - back, ends - widths))
 
-    whole = decoded(without_marks(block)).replace("\r\n", "\n").replace("\r", "\n")
+    whole = decode_utf8(strip_byte_order_marks(block)).replace("\r\n", "\n").replace("\r", "\n")
     lines = pc.split_pattern(pa.array([whole]), "\n").values
-    is_break = flags(pc.match_substring_regex(lines, _BREAK))
+    is_break = as_mask(pc.match_substring_regex(lines, _BREAK))
     if layout.delimiter:
         split = pc.split_pattern(lines, layout.delimiter)
     else:
@@ -146,8 +146,10 @@ def _load(block: bytes, layout: _Layout, _: Clues) -> Loaded:
     are_tags = [
         np.array([*map(_is_tag, coded[n].values or ())])[coded[n].codes] for n in layout.tags
     ]
-    is_comment = flags(pc.match_substring_regex(lines, _COMMENT)) & ~np.logical_and.reduce(are_tags)
-    is_comment &= ~flags(pc.match_substring_regex(lines, _ENDS_WITH_TAG))
+    is_comment = as_mask(pc.match_substring_regex(lines, _COMMENT)) & ~np.logical_and.reduce(
+        are_tags
+    )
+    is_comment &= ~as_mask(pc.match_substring_regex(lines, _ENDS_WITH_TAG))
     is_token = ~is_break & ~is_comment
     if layout.header is not None:
         named = [coded[n].equals(layout.header[-layout.places[n]]) for n in layout.tags]
@@ -162,7 +164,7 @@ def _load(block: bytes, layout: _Layout, _: Clues) -> Loaded:
 
     (tokens,) = is_token.nonzero()
     (starts,) = np.diff(np.cumsum(is_break)[tokens], prepend=-1).nonzero()
-    bounds, columns = np.append(starts, len(tokens)), dict[str, Any]()
+    bounds, columns = np.append(starts, len(tokens)), dict[str, Column]()
     for name, values in coded.items():
         if name in layout.tags:
             columns[name] = SetColumn(name, Sets(bounds, CodedColumn(values.take(tokens))))
