@@ -8,7 +8,7 @@ from scipy import stats
 
 from benchmarks.simulated import Rows, Tally, trials, users
 from streammetrics import Accumulator, PairedAccumulator, ScoreAccumulator
-from streammetrics.gating.checks import Matchup, judge
+from streammetrics.gating.checks import ModelComparison, judge
 from streammetrics.gating.evaluations import Evaluation
 from streammetrics.gating.rules import WORSE, Gate, Rule
 from streammetrics.report.verdict import Status
@@ -35,7 +35,7 @@ def failures(matchup, metric, margin=0.0):
 
 
 def failed_checks(old, new, metric, margin=0.0):
-    return failures(Matchup.of_runs(old, new, NAMES), metric, margin)
+    return failures(ModelComparison.of_runs(old, new, NAMES), metric, margin)
 
 
 def old_and_new(random, n, drop, paired):
@@ -106,11 +106,11 @@ def matchup_in_small_groups(random, design, metric):
             counts = ScoreAccumulator().update(*rows.scores(), **options)
         elif design == "one table":
             pair = PairedAccumulator().update(rows.true, rows.model(), rows.model(), **options)
-            return Matchup.of_joint_counts(Evaluation.of(pair), NAMES)
+            return ModelComparison.of_joint_counts(Evaluation.of(pair), NAMES)
         else:
             counts = Accumulator().update(rows.true, rows.model(), **options)
         runs.append(evaluation(counts, design == "same rows"))
-    return Matchup.of_runs(*runs, NAMES)
+    return ModelComparison.of_runs(*runs, NAMES)
 
 
 @pytest.mark.parametrize(

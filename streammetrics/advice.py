@@ -50,8 +50,21 @@ def option(name: str, value: str | bool | None = None) -> Advice:
     return Advice(f'{name}="{value}"', f"--{flag} " + (value if value.isalnum() else f"'{value}'"))
 
 
+def advise(template: str, *parts: Advice) -> Advice:
+    """Put options into a sentence, for a constant whose reader is not known yet.
+
+    >>> advise("Pass {}.", option("header", False))
+    Advice(python='Pass header=False.', command='Pass --no-header.')
+    """
+    return Advice(
+        template.format(*(part.python for part in parts)),
+        template.format(*(part.command for part in parts)),
+    )
+
+
 LABELS = Advice("labels=[...]", "--labels")
 SCORES = Advice("ScoreAccumulator", "--score")
 MULTILABEL = Advice("multilabel=True", "--task multilabel")
 USE_MULTILABEL = Advice("use MultilabelAccumulator", "pass --task multilabel")
 USE_SPANS = Advice("use SpanAccumulator", "pass --task spans")
+SKIP_MISSING = advise("Pass {} to drop such rows.", Advice('missing="skip"', "--skip-missing"))

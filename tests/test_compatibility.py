@@ -13,7 +13,7 @@ import pytest
 
 import streammetrics
 from streammetrics import Accumulator, load, state
-from streammetrics.io.clues import Clues, Topic
+from streammetrics.io.inference import Evidence, Topic
 from tests import stored as recipes
 from tests.stored import COMMANDS, FIXTURES, checkpoint_in, examples, results, write_inputs
 from tests.test_state import rewritten
@@ -150,7 +150,7 @@ def test_a_checkpoint_of_version_1_keeps_the_fault_that_it_had_found(tmp_path):
     stored = header(data := (FIXTURES / "v1/Checkpoint.state").read_bytes())
     stored["state"]["position"]["fraction"] = "line 2 has 0.5"
     position = streammetrics.from_bytes(rewritten(data, stored)).position
-    assert Clues.restored(position["clues"]).found == {
+    assert Evidence.restored(position["clues"]).found == {
         (Topic.FRACTION, None, ""): (True, "line 2 has 0.5")
     }
 

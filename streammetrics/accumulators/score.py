@@ -20,7 +20,7 @@ from streammetrics.metrics import group_scores, scores
 from streammetrics.metrics.classes import Labels, ZeroDivision, stand_in
 from streammetrics.metrics.groups import GroupAverage
 from streammetrics.metrics.ranking import Histogram
-from streammetrics.metrics.registry import Name
+from streammetrics.metrics.registry import MetricSpec
 from streammetrics.report.builders import score_summaries, summaries
 from streammetrics.report.report import Report, as_notebook
 
@@ -164,8 +164,8 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         `at_least` bounds other metrics, as in `{"precision": 0.9}`. It is NaN if none can be met.
         """
 
-        def measure(name: str, options: dict[str, Any]) -> Name:
-            return Name.of(name, "binary", options, lambda *_: np.array([1]))
+        def measure(name: str, options: dict[str, Any]) -> MetricSpec:
+            return MetricSpec.of(name, "binary", options, lambda *_: np.array([1]))
 
         if not isinstance(at_least, Mapping | None) or not all(
             isinstance(x, int | float | np.number) and -1 <= x <= 1

@@ -143,7 +143,7 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         counts: Counts[Any] = self._sink.read(Counts.copy)
         if counts.columns and str(column) not in counts.columns:
             raise ValueError(f"column must be one of {list(counts.columns)}, not {show(column)}.")
-        found = read.gap(read.Judge(counts, metric), str(column), confidence)
+        found = read.gap(read.SliceMetric(counts, metric), str(column), confidence)
         read.warn_of_undefined(found, metric, column)
         return found.interval
 

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from streammetrics.cli.terminal import in_flags, say
+from streammetrics.cli.terminal import say, without_secrets
 from streammetrics.watch.options import WatchOptions
 
 _WARNINGS_KEPT = 10
@@ -71,7 +71,7 @@ def _pace_warnings() -> Iterator[collections.deque[tuple[float, str]]]:
     latest = collections.deque[tuple[float, str]](maxlen=_WARNINGS_KEPT)
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
-        text, now = in_flags(message), time.time()
+        text, now = without_secrets(message), time.time()
         if not any(text == told and now < at + _QUIET_SECONDS for at, told in [*latest]):
             latest.append((now, text))
             say("Warning", message)

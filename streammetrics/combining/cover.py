@@ -237,11 +237,11 @@ def _find_clash(claims: list[_Claim]) -> tuple[_Claim, _Claim] | None:
     Claims are split by the values of a column that all of them test, so no pairs are compared.
     """
     widest = min(claims, key=lambda claim: len(claim[2]))
-    rival = next((claim for claim in claims if claim[0] != widest[0]), None)
-    if rival is None:
+    other = next((claim for claim in claims if claim[0] != widest[0]), None)
+    if other is None:
         return None
     if not (common := set.intersection(*({*conditions} for *_, conditions in claims))):
-        return widest, rival
+        return widest, other
     column = min(common)
     by_value: defaultdict[str, list[_Claim]] = defaultdict(list)
     for place, origin, conditions in claims:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from streammetrics.advice import SKIP_MISSING
 from streammetrics.arrays import Array, objects
 from streammetrics.core import layers
 from streammetrics.core.counts import MAX_GROUPS, TOO_MANY_GROUPS
@@ -19,7 +20,7 @@ from streammetrics.core.slicing import Keys, Slicing, keys_in, where
 from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs import clusters
 from streammetrics.inputs.amounts import read_counts
-from streammetrics.inputs.batch import SKIP_MISSING, Batch, read_keys
+from streammetrics.inputs.batch import Batch, read_keys
 from streammetrics.inputs.column import ArrayColumn, CodedColumn
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.vocabulary import Vocabulary

@@ -51,7 +51,7 @@ class Event:
         self.types: tuple[type, ...] = ()  # as they were given, since 1 is equal to True
 
 
-class Bundle(Event):
+class LoggedBatch(Event):
     """A small batch that waits: a copy of each of its arrays."""
 
     __slots__ = ()
@@ -257,7 +257,7 @@ def unbundled(kind: Kind, events: Sequence[Event]) -> Iterator[Batch]:
     """Bundles and single events as few batches. Arrays are joined only with those of their type."""
 
     def sort(event: Event) -> list[Any]:
-        return [array.dtype for array in event.values] if type(event) is Bundle else []
+        return [array.dtype for array in event.values] if type(event) is LoggedBatch else []
 
     for dtypes, run in itertools.groupby(events, sort):
         if dtypes:

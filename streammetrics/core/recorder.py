@@ -9,7 +9,7 @@ from streammetrics.advice import Advice
 from streammetrics.arrays import Array
 from streammetrics.core import crossing, layers, slicing
 from streammetrics.core.counts import MIXED, Counts
-from streammetrics.core.events import MAX_LOG, Bundle, Event, EventLog
+from streammetrics.core.events import MAX_LOG, Event, EventLog, LoggedBatch
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Additions, Input, Kind, Rows, Values
 from streammetrics.core.rows import screen
@@ -73,7 +73,7 @@ class Recorder(Sink, Generic[K]):
                     return
         self.feed(batch)
 
-    def _bundled(self, batch: Batch) -> Bundle | None:
+    def _bundled(self, batch: Batch) -> LoggedBatch | None:
         """A copy of plain arrays, if they are sure to be accepted later."""
         kind, counts = self.kind, self.counts
         arrays = [c.values for c in batch.given() if type(c) is ArrayColumn and c.absent is None]
@@ -96,7 +96,7 @@ class Recorder(Sink, Generic[K]):
             codes = truth.codes if ignored is None else truth.codes[~ignored]
             if truth.values is not None or not counts.labels.holds_all(codes):
                 return None
-        return Bundle(tuple(array.copy() for array in arrays))
+        return LoggedBatch(tuple(array.copy() for array in arrays))
 
     def feed(self, batch: Batch, outer: Undo | None = None) -> None:
         """1. A batch holds columns, which are views. Nothing is converted yet."""

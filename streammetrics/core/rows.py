@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streammetrics.advice import SKIP_MISSING, Advice
 from streammetrics.arrays import Array
 from streammetrics.core.kind import Kind, Role
 from streammetrics.errors import RowError
-from streammetrics.inputs.batch import SKIP_MISSING, Part
+from streammetrics.inputs.batch import Part
 
 _ONLY_PREDICTIONS = "Only a missing prediction can count as wrong. Leave such rows out."
 
@@ -25,7 +26,7 @@ def screen(kind: Kind, parts: Sequence[Part], void: Array | None = None) -> Scre
 
     Rows that are `void` are dropped whatever they hold.
     """
-    remedy = SKIP_MISSING
+    remedy: str | Advice = SKIP_MISSING
     if kind.missing == "wrong":
         optional = [of.name for of in kind.having(Role.PREDICTION)]
         parts, remedy = [part for part in parts if part.name not in optional], _ONLY_PREDICTIONS

@@ -10,9 +10,9 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.events import (
     MAX_LOG,
     MAX_UNLIKE,
-    Bundle,
     Event,
     EventLog,
+    LoggedBatch,
     batch_of,
     unbundled,
 )
@@ -186,7 +186,7 @@ class Sink(Locked):
             self.log.drain(self.count_events)
 
     def count_events(self, events: list[Event], undo: Undo) -> None:
-        if not self.log.repeats and Bundle in set(map(type, events)):
+        if not self.log.repeats and LoggedBatch in set(map(type, events)):
             for batch in unbundled(self.kind, events):
                 self.count(batch, undo)
             return
@@ -210,7 +210,7 @@ class Sink(Locked):
         return running
 
 
-class Fed(Protocol):
+class HasSink(Protocol):
     """A public object that has a sink. Its users never see that."""
 
     @property

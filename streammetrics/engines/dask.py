@@ -8,8 +8,8 @@ from streammetrics.accumulators.single import Accumulator
 from streammetrics.core.kind import Role
 from streammetrics.errors import show
 from streammetrics.extras import require
+from streammetrics.io.merging import added
 from streammetrics.io.origins import options_of, record_origins
-from streammetrics.io.plan import added
 from streammetrics.io.run import PipelineRun
 from streammetrics.io.workers import count_on_dask, dask_partitions, start_run
 

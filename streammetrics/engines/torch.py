@@ -4,7 +4,7 @@ from collections.abc import Sized
 from typing import Any
 
 from streammetrics.extras import require
-from streammetrics.io.plan import M, added
+from streammetrics.io.merging import M, added
 
 __all__ = ["all_merge", "shard"]
 

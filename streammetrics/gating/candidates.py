@@ -12,13 +12,13 @@ from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.accumulators.paired import PairedAccumulator
 from streammetrics.arrays import Label
 from streammetrics.errors import show
-from streammetrics.gating.checks import Matchup, judge
+from streammetrics.gating.checks import ModelComparison, judge
 from streammetrics.gating.evaluations import Evaluation
 from streammetrics.gating.options import GateOptions
 from streammetrics.gating.rules import WORSE
 from streammetrics.gating.runs import parse_gate
 from streammetrics.io.choices import choose_accumulators, declared_classes
-from streammetrics.io.job import Job, Table
+from streammetrics.io.job import Job, TableSource
 from streammetrics.io.job_plan import JobPlan, build_job
 from streammetrics.io.options import SaveOptions, TableOptions, split_names
 from streammetrics.io.pieces import plain_name
@@ -79,12 +79,14 @@ class PairedComparison:
 
     def judge(self, counted: list[Evaluation]) -> CandidateResults:
         """Compare each candidate with the old model, from the results of `count`."""
-        matchups = self._match_with_old_model(counted)
-        reports = comparisons([matchup.pairs[""] for matchup in matchups], self._confidence)
+        compared = self._match_with_old_model(counted)
+        reports = comparisons([comparison.pairs[""] for comparison in compared], self._confidence)
         results = CandidateResults([], {})
-        for name, matchup, report in zip(self._candidates, matchups, reports, strict=True):
-            verdict = judge(self._gate, matchup) if self._gate.rules or self._has_groups else None
-            results.reports.append(annotate_comparison(report, matchup.names, verdict))
+        for name, comparison, report in zip(self._candidates, compared, reports, strict=True):
+            verdict = (
+                judge(self._gate, comparison) if self._gate.rules or self._has_groups else None
+            )
+            results.reports.append(annotate_comparison(report, comparison.names, verdict))
             if verdict:
                 results.verdicts[name] = verdict
         return results
@@ -151,10 +153,10 @@ class PairedComparison:
             predicted.append(new.predicted_columns)
         return accumulator, predicted
 
-    def _match_with_old_model(self, counted: list[Evaluation]) -> list[Matchup]:
+    def _match_with_old_model(self, counted: list[Evaluation]) -> list[ModelComparison]:
         names = [(",".join(self._old.predicted_columns), name) for name in self._candidates]
         if self._counts_pairs:
-            matchups = list(map(Matchup.of_joint_counts, counted, names))
+            compared = list(map(ModelComparison.of_joint_counts, counted, names))
         elif any(run.whole.n_skipped() for run in counted):
             raise ValueError(
                 "Some rows lack a value, and skipping them could judge the models on unlike rows. "
@@ -162,11 +164,11 @@ class PairedComparison:
             )
         else:
             old, *others = counted
-            matchups = [
-                Matchup.of_runs(old, new, pair, same_rows=True)
+            compared = [
+                ModelComparison.of_runs(old, new, pair, same_rows=True)
                 for new, pair in zip(others, names, strict=True)
             ]
-        return [matchup._replace(n_candidates=len(names)) for matchup in matchups]
+        return [comparison._replace(n_candidates=len(names)) for comparison in compared]
 
 
 def _is_reordered(old: Sequence[Label], new: Sequence[Label]) -> bool:
@@ -175,7 +177,7 @@ def _is_reordered(old: Sequence[Label], new: Sequence[Label]) -> bool:
     return bool(moved) and (isinstance(moved[0], str) or {*old} == {*new})
 
 
-def _require_rereadable(*tables: Table | None) -> None:
+def _require_rereadable(*tables: TableSource | None) -> None:
     if any(source.size is None for table in tables if table for source in table.files):
         raise ValueError(
             "This comparison reads the rows once for each model. Give it a file, not a pipe."

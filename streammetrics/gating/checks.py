@@ -26,7 +26,7 @@ _ROUNDING = 1e-12  # 0.90 - 0.89 is a little over 0.01 in floats
 _OVERALL = ""  # in place of the description of a group
 
 
-class Matchup(NamedTuple):
+class ModelComparison(NamedTuple):
     """An old model beside a new one, in all rows and in each group."""
 
     pairs: dict[str, ModelPair]
@@ -38,7 +38,7 @@ class Matchup(NamedTuple):
     @classmethod
     def of_runs(
         cls, old: Evaluation, new: Evaluation, names: tuple[str, str], same_rows: bool = False
-    ) -> "Matchup":
+    ) -> "ModelComparison":
         """Match the groups of two runs. A group that one run lacks is empty there."""
         pairs = {_OVERALL: ModelPair(old.whole, new.whole, None, same_rows)}
         if new.groups:
@@ -52,14 +52,14 @@ class Matchup(NamedTuple):
         return cls(pairs, names, old.is_paired_by_row or new.is_paired_by_row, flag)
 
     @classmethod
-    def of_joint_counts(cls, both: Evaluation, names: tuple[str, str]) -> "Matchup":
+    def of_joint_counts(cls, both: Evaluation, names: tuple[str, str]) -> "ModelComparison":
         parts = {_OVERALL: both.whole} | both.described_groups()
         return cls({where: ModelPair.of(joint) for where, joint in parts.items()}, names)
 
 
-def judge(gate: Gate, run: Evaluation | Matchup) -> Verdict:
-    """Apply all rules to a run, or to the new model of a matchup."""
-    if isinstance(run, Matchup):
+def judge(gate: Gate, run: Evaluation | ModelComparison) -> Verdict:
+    """Apply all rules to a run, or to the new model of a comparison."""
+    if isinstance(run, ModelComparison):
         parts = {where: pair.b for where, pair in run.pairs.items() if pair.b.n_seen() or not where}
     else:
         parts = {_OVERALL: run.whole} | run.described_groups()
@@ -69,7 +69,7 @@ def judge(gate: Gate, run: Evaluation | Matchup) -> Verdict:
     for rule in gate.having(GROUP_UNDER):  # a run with no rows has no groups, and must still fail
         checks += [_check_bound(rule, *part) for part in (parts or {_OVERALL: whole}).items()]
     checks += _check_skipped_rows(gate, whole)
-    if not isinstance(run, Matchup):
+    if not isinstance(run, ModelComparison):
         return Verdict(checks, is_gate=True)
     comparison = _Comparison(gate, run)
     return Verdict(
@@ -140,23 +140,25 @@ class _Comparison:
     """
 
     gate: Gate
-    matchup: Matchup
+    comparison: ModelComparison
 
     def __post_init__(self) -> None:
-        self.whole = self.matchup.pairs[_OVERALL]
+        self.whole = self.comparison.pairs[_OVERALL]
         self.margins = self.gate.having(WORSE)
         self.is_paired = self.whole.same_rows or self.whole.b.has_cluster_ids()
 
     def _level(self, where: str, n_metrics: int) -> float:
-        n_places = len(self.matchup.pairs) - 1 if where else 1
-        return 1 - (1 - self.gate.confidence) / (n_metrics * n_places * self.matchup.n_candidates)
+        n_places = len(self.comparison.pairs) - 1 if where else 1
+        return 1 - (1 - self.gate.confidence) / (
+            n_metrics * n_places * self.comparison.n_candidates
+        )
 
     def checks(self) -> Iterator[Check]:
         if self.gate.rules:
             yield from self._check_rows()
             yield from self._check_classes()
         shown = [] if self.margins else self.whole.usual_metrics()[:2]
-        for where in self.matchup.pairs:
+        for where in self.comparison.pairs:
             level = self._level(where, len(self.margins or shown))
             if where and self.gate.rules and (gone := self._check_vanished_group(where, level)):
                 yield gone
@@ -167,18 +169,18 @@ class _Comparison:
     def method(self) -> str:
         """Say what the intervals assume."""
         text = f"Intervals are at {100 * self.gate.confidence:g}%"
-        if len(self.matchup.pairs) > 1:
+        if len(self.comparison.pairs) > 1:
             text += ", for the overall checks together and for those of all groups together"
-        elif len(self.margins) != 1 or self.matchup.n_candidates > 1:
+        elif len(self.margins) != 1 or self.comparison.n_candidates > 1:
             text += ", for all checks together"
-        if self.matchup.is_paired_by_row:
+        if self.comparison.is_paired_by_row:
             return f"{text}. The runs are paired by their IDs."
         text += f". {assumption(self.whole.b.has_cluster_ids())}"
         if self.whole.same_rows:
             return text
         if self.is_paired:
             return f"{text} They are paired as far as both runs have the same clusters."
-        flag = self.matchup.pairing_flag
+        flag = self.comparison.pairing_flag
         return f"{text} The runs are not paired: for narrower intervals, pass {flag} to both."
 
     def _check_rows(self) -> Iterator[Check]:
@@ -191,10 +193,10 @@ class _Comparison:
             lost, gained = vanishing.lost_and_gained_rows(old, new)
         remedy = "Evaluate the same rows, or save the baseline again on these."
         # With clusters, a run may have other users than the baseline. Some bucket then gains rows.
-        if lost and (self.matchup.is_paired_by_row or not gained):
+        if lost and (self.comparison.is_paired_by_row or not gained):
             missing = f"At least {lost:,} of the baseline's {before:,} rows are missing"
             yield _vanished(_OVERALL, now, f"{missing} from this run. {remedy}")
-        elif gained and self.matchup.is_paired_by_row:
+        elif gained and self.comparison.is_paired_by_row:
             extra = f"This run has at least {gained:,} rows that the baseline lacks"
             yield _vanished(_OVERALL, now, f"{extra}, which could hide missing ones. {remedy}")
         elif self.gate.fails_if_unsure and vanishing.has_shrunk(before, now):
@@ -216,12 +218,12 @@ class _Comparison:
             )
 
     def _check_vanished_group(self, where: str, level: float) -> Check | None:
-        old, new, _, same_rows = self.matchup.pairs[where]
+        old, new, _, same_rows = self.comparison.pairs[where]
         # In one table both models have the same rows, and a group vanishes by being skipped.
         rows_before = Counts.n_seen if same_rows else Counts.n_samples
         before, now = rows_before(old), new.n_samples()
         rows = before, now, rows_before(self.whole.a), self.whole.b.n_samples()
-        is_gone = self.matchup.is_paired_by_row and before and not now
+        is_gone = self.comparison.is_paired_by_row and before and not now
         if not (is_gone or vanishing.group_has_vanished(rows, old, level)):
             return None
         had = "The table has" if same_rows else "The baseline has"
@@ -230,7 +232,7 @@ class _Comparison:
 
     def _measure(self, metric: str, where: str, level: float) -> Check:
         """Return the change with its interval, whose bounds are NaN if these counts give none."""
-        pair = self.matchup.pairs[where]
+        pair = self.comparison.pairs[where]
         old, new, low, high = _value(pair.a, metric), _value(pair.b, metric), math.nan, math.nan
         if not math.isnan(old + new):
             try:
@@ -271,11 +273,11 @@ class _Comparison:
             return check.failing(
                 Status.UNSURE,
                 f"{moved} These counts do not say how much of that is noise. To settle it, pass "
-                f"{self.matchup.pairing_flag} to both runs.",
+                f"{self.comparison.pairing_flag} to both runs.",
             )
         bounds = f"between {change.low:+.4f} and {change.high:+.4f}"
         if least > margin:
-            pair = self.matchup.pairs[where]
+            pair = self.comparison.pairs[where]
             if where and not small_groups.is_drop_confirmed(pair, rule.metric, level):
                 message = f"{moved} So few rows can differ that much by chance."
                 return check._replace(status=Status.UNSURE, message=message)
@@ -296,16 +298,16 @@ class _Comparison:
             step = 10 ** max(math.floor(math.log10(needed)) - 1, 0)
             rows = f"about {math.ceil(needed / step) * step:,} rows"
         if self.is_paired:
-            is_clustered = self.whole.b.has_cluster_ids() and not self.matchup.is_paired_by_row
+            is_clustered = self.whole.b.has_cluster_ids() and not self.comparison.is_paired_by_row
             clusters = ", from more clusters" * (is_clustered and math.isfinite(too_wide))
             return f"To settle it, evaluate both models on {rows}{clusters}."
         return (
-            f"To settle it, pass {self.matchup.pairing_flag} to both runs, so that they are "
+            f"To settle it, pass {self.comparison.pairing_flag} to both runs, so that they are "
             f"compared on the same rows, or evaluate each model on {rows}."
         )
 
     def _judge_undefined(self, check: Check, level: float) -> Check:
-        old, new, *_ = self.matchup.pairs[check.where]
+        old, new, *_ = self.comparison.pairs[check.where]
         assert check.change is not None
         was_defined = not math.isnan(check.change.baseline)
         side = "now" if math.isnan(check.value) else "in the baseline"

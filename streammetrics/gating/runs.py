@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from streammetrics.core.kind import Feature
 from streammetrics.core.origins import Options
-from streammetrics.gating.checks import Matchup, judge
+from streammetrics.gating.checks import ModelComparison, judge
 from streammetrics.gating.evaluations import Evaluation, require_comparable
 from streammetrics.gating.options import GateOptions, IfUnsure
 from streammetrics.gating.rules import GROUP_UNDER, OVER, UNDER, WORSE, Gate, Rule
@@ -73,7 +73,9 @@ class RunGate:
         if self._baseline is None:
             return judge(self._gate, run)
         self._require_comparable(run)
-        return judge(self._gate, Matchup.of_runs(self._baseline, run, (self._baseline_name, name)))
+        return judge(
+            self._gate, ModelComparison.of_runs(self._baseline, run, (self._baseline_name, name))
+        )
 
     def _require_comparable(self, run: Evaluation) -> None:
         if self._baseline:

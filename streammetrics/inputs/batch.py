@@ -17,7 +17,6 @@ from streammetrics.inputs.containers import column, is_scalar
 from streammetrics.inputs.labels import Coded, factorize
 from streammetrics.inputs.lists import SetColumn
 
-SKIP_MISSING = 'Pass missing="skip" to drop such rows.'
 _SHORT_CHUNK = 1 << 14  # rows; Arrow chunks shorter than this are joined, not read one by one
 
 

@@ -8,6 +8,8 @@ import numpy as np
 
 from streammetrics.advice import (
     USE_MULTILABEL,
+    USE_SPANS,
+    advise,
 )
 from streammetrics.arrays import Array
 from streammetrics.errors import RowError, renumbered
@@ -16,7 +18,7 @@ from streammetrics.inputs.labels import Coded
 from streammetrics.kernels.keys import KeyIndex
 
 _TAG = re.compile(r"O|[BIESLU]-.+|[BI]")
-FLATTEN = "For entities, use SpanAccumulator; to score each position, give it a row of its own."
+FLATTEN = advise("For entities, {}; to score each position, give it a row of its own.", USE_SPANS)
 
 
 class Sets(NamedTuple):

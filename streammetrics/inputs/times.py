@@ -10,9 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.advice import (
-    Advice,
-)
+from streammetrics.advice import Advice
 from streammetrics.arrays import Array
 from streammetrics.errors import RowError, show
 from streammetrics.inputs.batch import same_length
@@ -105,7 +103,7 @@ def _from_datetime64(values: Array) -> Array:
     return seconds
 
 
-def parsed(coded: Coded, parse: Callable[[Any], float], remedy: str) -> Array:
+def parsed(coded: Coded, parse: Callable[[Any], float], remedy: str | Advice) -> Array:
     """A float for each row, from one call of `parse` per distinct value."""
     assert coded.values is not None
     numbers = np.full(len(coded.values) + 1, np.nan)

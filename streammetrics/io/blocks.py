@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streammetrics.advice import advise, option
 from streammetrics.io.pieces import PieceError, Request
 from streammetrics.io.sources import Opened
 
 BLOCK_BYTES = 1 << 22
 MAX_RECORD_BYTES = 1 << 25
 _HEAD_BYTES = 1 << 16  # in which a header or the names of fields are looked for, at least
-NAME_THE_ENCODING = 'Name its encoding, as in encoding="cp1252" for text from Windows.'
+NAME_THE_ENCODING = advise(
+    "Name its encoding, as in {} for text from Windows.", option("encoding", "cp1252")
+)
 
 
 def line_end(text: bytes) -> int:
@@ -63,7 +66,7 @@ class Text:
         if b"\0" in self.held[:8]:
             raise ValueError(
                 "It is not UTF-8 text, Parquet or Arrow. If it is text, name its encoding, as in "
-                'encoding="utf-16".'
+                f"{option('encoding', 'utf-16')}."
             )
         self.skip_to(len(codecs.BOM_UTF8) * self.held.startswith(codecs.BOM_UTF8))
 

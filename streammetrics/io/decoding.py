@@ -18,8 +18,8 @@ from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.lists import SetColumn, has_lists, rows_of
 from streammetrics.io import list_forms, spelling
 from streammetrics.io.cells import Columns, as_column, is_text
-from streammetrics.io.clues import Clues, Topic
 from streammetrics.io.dialect import Dialect
+from streammetrics.io.inference import Evidence, Topic
 from streammetrics.io.instants import parse_times
 from streammetrics.io.numbers import parse_integers, parse_numbers
 from streammetrics.io.spec import ColumnSpec
@@ -117,10 +117,10 @@ class Decoder:
         return cls(spec, dialect, kind, labels, groups, is_text, if_lists is not None, in_place)
 
     def decode(
-        self, columns: Columns, evidence: Clues | None = None, delimiter: str | None = None
+        self, columns: Columns, evidence: Evidence | None = None, delimiter: str | None = None
     ) -> Batch:
         """Build a batch, and note in `evidence` what these rows show about their table."""
-        spec, evidence = self.spec, evidence or Clues()
+        spec, evidence = self.spec, evidence or Evidence()
 
         def read_numbers(argument: str, name: str) -> Column:
             source = as_column(argument, columns[name])
@@ -176,7 +176,7 @@ class Decoder:
         self._note_fractions(batch, evidence)
         return batch.clustered(True) if spec.random_buckets else batch
 
-    def _shape(self, inputs: list[Column], evidence: Clues) -> list[Column]:
+    def _shape(self, inputs: list[Column], evidence: Evidence) -> list[Column]:
         """Decide whether lists are sets of labels, the rows of a matrix, or sequences of tags."""
         true, pred = inputs[0], inputs[-1]
         if self.kind.takes(Values.TAGS) or any(source.fields for source in inputs):
@@ -205,7 +205,7 @@ class Decoder:
             return ids
         return _map_distinct(ids, lambda x: None if isinstance(x, str) and not x.strip() else x)
 
-    def _note_fractions(self, batch: Batch, evidence: Clues) -> None:
+    def _note_fractions(self, batch: Batch, evidence: Evidence) -> None:
         """Note a deferred label that is a fractional number, and refuse it if there are many."""
         if not self.labels.is_deferred or self.dialect.text_labels:
             return

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+from streammetrics.advice import option
 from streammetrics.arrays import Label, objects
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind, Values
 from streammetrics.errors import show, warn
 from streammetrics.inputs.lists import are_tags
 from streammetrics.io import spelling
-from streammetrics.io.clues import Clues, Topic
 from streammetrics.io.decoding import Decoder
 from streammetrics.io.dialect import Dialect
+from streammetrics.io.inference import Evidence, Topic
 from streammetrics.io.list_forms import SEQUENCES
 from streammetrics.io.pieces import plain_name
 from streammetrics.metrics import registry
@@ -19,7 +20,7 @@ from streammetrics.metrics import registry
 _LONG_SEQUENCE = 100
 
 
-def check_lines(evidence: Clues, labels: Sequence[Label]) -> None:
+def check_lines(evidence: Evidence, labels: Sequence[Label]) -> None:
     """Refuse or warn of lines that may have been lost or taken for what they are not."""
     quoted = {file for file, _ in evidence.on(Topic.QUOTED)}
     for file, seen in evidence.on(Topic.SWALLOWED):
@@ -44,14 +45,14 @@ def check_lines(evidence: Clues, labels: Sequence[Label]) -> None:
             warn(seen.fault)
 
 
-def check_lists(evidence: Clues, labels: Sequence[Label], source: str | None) -> None:
+def check_lists(evidence: Evidence, labels: Sequence[Label], source: str | None) -> None:
     """Refuse lists that were taken for sets of labels, and seem to be sequences."""
     for _, seen in evidence.on(Topic.REPEATS):
         if are_tags(labels) or not evidence.answer(Topic.UNEVEN):
             raise ValueError(seen.fault)
         warn(seen.fault)
     if are_tags(labels):
-        raise ValueError(SEQUENCES if source is None else f"{source}: {SEQUENCES}")
+        raise ValueError(str(SEQUENCES) if source is None else f"{source}: {SEQUENCES}")
 
 
 def warn_of_one_long_sequence(counts: Counts[Kind]) -> None:
@@ -81,13 +82,15 @@ def warn_of_idle_options(decoder: Decoder) -> None:
     """Warn of options of the dialect that cannot matter for these columns."""
     spec, dialect, of_labels = decoder.spec, decoder.dialect, decoder.spec.label_columns()
     if decoder.kind.takes(Values.TAGS) and dialect.ignore_case and not spec.group_columns():
-        warn("ignore_case=True has no effect on tags.")
+        warn(f"{option('ignore_case', True)} has no effect on tags.")
     has_scores = any(name not in of_labels for names in spec.inputs.values() for name in names)
     has_bins = spec.slicing and spec.slicing.bins
     if dialect.decimal and not (has_scores or has_bins or spec.weight or spec.count):
-        warn(f'decimal="{dialect.decimal}" has no effect, since no weights or scores are read.')
+        given = option("decimal", dialect.decimal)
+        warn(f"{given} has no effect, since no weights or scores are read.")
     if dialect.time_format and spec.time is None:
-        warn(f'time_format="{dialect.time_format}" has no effect, since no times are read.')
+        given = option("time_format", dialect.time_format)
+        warn(f"{given} has no effect, since no times are read.")
     for_text = ("encoding", "quotes", "header", "delimiter")
     if not decoder.is_text and any(
         getattr(dialect, name) != getattr(Dialect, name) for name in for_text

@@ -8,7 +8,7 @@ from streammetrics.accumulators.multilabel import MultilabelAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.accumulators.slices import Slices, for_groups
 from streammetrics.errors import show
-from streammetrics.io.job import Table
+from streammetrics.io.job import TableSource
 from streammetrics.io.job_plan import JobPlan, build_job
 from streammetrics.io.options import ColumnOptions, TextOptions
 from streammetrics.io.run import Target
@@ -116,7 +116,7 @@ def evaluate(
         if into is None
         else [into]
     )
-    table = Table.of(paths)
+    table = TableSource.of(paths)
 
     def spell(names: Any) -> Any:  # a frame's columns may have numbers for names
         return _as_text(names) if table.files or truth is not None else names
@@ -148,7 +148,7 @@ def evaluate(
         checkpoint=checkpoint,
         independent_rows=cluster is True,
     )
-    counts = build_job(plan, table, None if truth is None else Table.of(truth)).counts()
+    counts = build_job(plan, table, None if truth is None else TableSource.of(truth)).counts()
     return counts if into is None else into.merge(counts)  # type: ignore[arg-type]
 
 

@@ -7,9 +7,9 @@ import signal
 from collections.abc import Callable, Sequence
 
 from streammetrics.io.checkpoint import Checkpoint, Saver, interruptions
-from streammetrics.io.clues import Clues
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.filtering import FilterTally
+from streammetrics.io.inference import Evidence
 from streammetrics.io.pieces import plain_name
 from streammetrics.io.run import PipelineRun, Target, counts_of
 from streammetrics.io.scan import FileChunk, FileScan, naming_source
@@ -38,7 +38,7 @@ class FileRun:
         job = self._describe_job(run) if self.checkpoint else {}
         state: Checkpoint[Target] = Checkpoint.resumed(self.checkpoint, job)
         at = state.position = state.position or {"file": 0, "end": 0, "place": 0, "clues": []}
-        run.counts, run.evidence = state.counts, Clues.restored(at["clues"])
+        run.counts, run.evidence = state.counts, Evidence.restored(at["clues"])
         run.tally = FilterTally(self.spec.where, at)
         scan = FileScan(self.sources, self.spec, self.target._sink.kind, self.dialect)
         chunks = scan.chunks(run.pipeline.process, at["file"], at["end"], at["place"])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streammetrics.advice import option
 from streammetrics.arrays import Array, Label
 from streammetrics.core.where import Where, as_number
 from streammetrics.errors import show, warn
@@ -173,7 +174,7 @@ class FilterTally:
                     "a wanted value. To count them, ask for it too."
                 )
         elif self._where and not self._sees_all_rows:
-            warn("No row meets the conditions of where=.")
+            warn(f"No row meets the conditions of {option('where')}.")
         elif self.n_dropped:
             wanted = " and ".join(
                 f"{show(name)} is {' or '.join(map(show, values))}" for name, values in self._where

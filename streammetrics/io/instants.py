@@ -5,6 +5,7 @@ import datetime
 import numpy as np
 import pyarrow as pa
 
+from streammetrics.advice import advise, option
 from streammetrics.arrays import Array
 from streammetrics.errors import RowError, warn
 from streammetrics.inputs import times
@@ -13,9 +14,11 @@ from streammetrics.inputs.column import Column
 from streammetrics.io.numbers import as_arrow_text, try_cast
 from streammetrics.io.spelling import NOTHING, as_text, measurement, trim
 
-_NAME_THE_FORMAT = (
-    "That is no time, or could be read in two ways. Name its spelling, as in "
-    'time_format="%d/%m/%Y" if the day is first, or time_format="%m/%d/%Y" if the month is.'
+_NAME_THE_FORMAT = advise(
+    "That is no time, or could be read in two ways. Name its spelling, as in {} if the day is "
+    "first, or {} if the month is.",
+    option("time_format", "%d/%m/%Y"),
+    option("time_format", "%m/%d/%Y"),
 )
 
 
@@ -81,7 +84,8 @@ def _scale_epoch(name: str, values: Array) -> Array:
     if ((values >= 2e9) & (values < 2.1e9)).all():  # asked first, as dividing floats is slow
         months, days, hours = (values // size % 100 for size in (1e4, 100, 1))
         if ((months <= 12) & (days <= 31) & (hours < 24)).all():
-            warn('These times are read as epoch seconds. For hours, pass time_format="%Y%m%d%H".')
+            of_hours = option("time_format", "%Y%m%d%H")
+            warn(f"These times are read as epoch seconds. For hours, pass {of_hours}.")
     # Dates written as 20240501, with or without a time. As epoch numbers they are far from today.
     dates = np.zeros(len(values), bool)
     for size in (1e7, 1e11, 1e13):
@@ -89,7 +93,10 @@ def _scale_epoch(name: str, values: Array) -> Array:
     if dates.any():
         value = f"the value {values[dates.argmax()]:.0f}"
         raise RowError(
-            name, value, dates.argmax(), 'For a date, pass time_format="%Y%m%d" or such.'
+            name,
+            value,
+            dates.argmax(),
+            f"For a date, pass {option('time_format', '%Y%m%d')} or such.",
         )
     units = np.searchsorted([1e11, 1e14, 1e17], np.abs(values), "right")
     seconds: Array = values / np.take([1, 1e3, 1e6, 1e9], units)

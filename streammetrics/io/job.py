@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from streammetrics.advice import option
 from streammetrics.core.kind import Role
 from streammetrics.core.origins import Options
 from streammetrics.io.databases import is_database
@@ -19,14 +20,14 @@ from streammetrics.io.spec import ColumnSpec
 from streammetrics.storage import FilePath, require_local
 
 
-class Table(NamedTuple):
+class TableSource(NamedTuple):
     """Files, or else a frame."""
 
     files: Sequence[Source] = ()
     frame: Any = None
 
     @classmethod
-    def of(cls, source: Any) -> "Table":
+    def of(cls, source: Any) -> "TableSource":
         paths = [source]
         if _may_list_paths(source):
             items = iter(source)
@@ -61,14 +62,14 @@ def _may_list_paths(source: object) -> bool:
 class Job:
     """A table, the columns to count, and the empty or earlier `target` whose options apply."""
 
-    table: Table
-    selection: ColumnSpec
+    table: TableSource
+    spec: ColumnSpec
     target: Target
     if_lists: Target | None = None
     time: str | None = None
     dialect: Dialect = field(default_factory=Dialect)
     checkpoint: FilePath | None = None
-    truth: Table | None = None
+    truth: TableSource | None = None
     id: str | None = None
     truth_id: str | None = None  # if the truth calls its IDs otherwise
     progress: Callable[[int, int], None] = lambda done_bytes, rows: None
@@ -76,25 +77,31 @@ class Job:
 
     def __post_init__(self) -> None:
         if self.truth is not None and self.id is None:
-            raise ValueError("truth= needs id= as well: the column to join the two tables by.")
+            raise ValueError(
+                f"{option('truth')} needs {option('id')} as well: the column to join the two "
+                "tables by."
+            )
         if self.truth_id is not None and self.truth is None:
-            raise ValueError("truth_id= needs truth= as well: the table that has this column.")
+            raise ValueError(
+                f"{option('truth_id')} needs {option('truth')} as well: the table that has this "
+                "column."
+            )
         if self.checkpoint is not None:
             if self.truth or not self.table.files:
                 raise ValueError("Only files that are read in order can have a checkpoint.")
             self.checkpoint = require_local(self.checkpoint, "A checkpoint")
-        self.selection = self.selection._replace(time=self.time)
-        if self.truth is None and self.id is not None and self.selection.cluster is None:
+        self.spec = self.spec._replace(time=self.time)
+        if self.truth is None and self.id is not None and self.spec.cluster is None:
             # Equal IDs fall in the same bucket, which pairs these rows with those of another run.
-            self.selection = self.selection._replace(
-                cluster=self.id, random_buckets=False, deals_lists=False
+            self.spec = self.spec._replace(
+                cluster=self.id, random_buckets=False, random_buckets_if_lists=False
             )
 
     def options(self) -> Options:
         """Return what the counts will record of this run."""
-        pairs_rows = self.truth is None or self.selection.cluster == self.id
+        pairs_rows = self.truth is None or self.spec.cluster == self.id
         return options_of(
-            self.selection,
+            self.spec,
             id=self.id if pairs_rows else None,
             time=None if self.time is None else str(self.time),
             ignore_case=self.dialect.ignore_case,
@@ -119,31 +126,31 @@ class Job:
         if not self.table.files:
             from streammetrics.io.frames import count_frames
 
-            run = PipelineRun(self.selection, self.target, self.if_lists, self.dialect)
+            run = PipelineRun(self.spec, self.target, self.if_lists, self.dialect)
             return count_frames(self.table.frame, run)
-        files = self._file_run(self.table.files, self.selection)
+        files = self._file_run(self.table.files, self.spec)
         counts = files.counts()
-        self.n_filtered = files.n_filtered if self.selection.where else None
+        self.n_filtered = files.n_filtered if self.spec.where else None
         return counts
 
     def _file_run(self, sources: Sequence[Source], spec: ColumnSpec) -> FileRun:
         options = self.dialect, self.checkpoint, self.progress
         return FileRun(sources, spec, self.target, self.if_lists, *options)
 
-    def _count_joined(self, truth: Table, key: str) -> Target:
+    def _count_joined(self, truth: TableSource, key: str) -> Target:
         from streammetrics.io.join import BatchJoin
         from streammetrics.io.sides import JoinSide
 
         kind = self.target._sink.kind
 
-        def side(table: Table, role: Role, name: str) -> JoinSide:
-            spec = ColumnSpec(self.selection.only(role).inputs)
+        def side(table: TableSource, role: Role, name: str) -> JoinSide:
+            spec = ColumnSpec(self.spec.only(role).inputs)
             return JoinSide(table.name(name), *table, spec, kind, self.dialect)
 
         predictions = side(self.table, Role.PREDICTION, "the predictions")
         truths = side(truth, Role.TRUTH, "the truth")
-        join = BatchJoin(predictions, truths, key, self.truth_id or key, self.selection, kind)
+        join = BatchJoin(predictions, truths, key, self.truth_id or key, self.spec, kind)
         with join.opened() as (rows, spec):
             counts = self._file_run([rows], spec).counts()
-        self.n_filtered = join.n_filtered if self.selection.where else None
+        self.n_filtered = join.n_filtered if self.spec.where else None
         return counts

@@ -8,7 +8,7 @@ import pyarrow as pa
 from streammetrics.errors import warn
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.formats import arrow, delimited, parquet
-from streammetrics.io.job import Job, Table
+from streammetrics.io.job import Job, TableSource
 from streammetrics.io.options import ColumnOptions, TextOptions
 from streammetrics.io.pieces import Request, is_position
 from streammetrics.io.run import Target
@@ -37,7 +37,7 @@ class JobPlan:
     scores_name_classes: bool = False  # whether the classes came from the score columns' names
 
 
-def build_job(plan: JobPlan, rows: Table, truth: Table | None) -> Job:
+def build_job(plan: JobPlan, rows: TableSource, truth: TableSource | None) -> Job:
     """Apply a plan to the table of predictions and, if the truth lies apart, to its table."""
     columns, target = plan.columns, plan.targets[0]
     spec = ColumnSpec.of(
@@ -49,7 +49,7 @@ def build_job(plan: JobPlan, rows: Table, truth: Table | None) -> Job:
         columns.count,
         where=plan.where,
         cluster=True if plan.independent_rows else columns.cluster,
-    )._replace(deals_lists=plan.independent_lists)
+    )._replace(random_buckets_if_lists=plan.independent_lists)
     job = Job(
         rows,
         spec,
@@ -69,7 +69,7 @@ def build_job(plan: JobPlan, rows: Table, truth: Table | None) -> Job:
 
 def _require_named_scores(job: Job) -> None:
     """Refuse score columns that are given by position, since their names were to be the classes."""
-    true, *_, scores = job.selection.inputs.values()
+    true, *_, scores = job.spec.inputs.values()
     numbers = list(filter(is_position, scores)) if len(scores) > 1 else []
     names = [name for name in true if not is_position(name)] + numbers
     problem = "positions, which name no classes. List the classes with --labels, in the same order."

@@ -12,6 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from streammetrics.advice import SKIP_MISSING, option
 from streammetrics.core.kind import Kind, Role
 from streammetrics.errors import show, warn
 from streammetrics.extras import require
@@ -45,7 +46,9 @@ class BatchJoin:
             [n for of, x in inputs if of.role is role for n in x] for role in reversed(Role)
         )
         if not true or {*true} & {*pred}:
-            raise ValueError("With truth=, the true and the predicted columns need unlike names.")
+            raise ValueError(
+                f"With {option('truth')}, the true and the predicted columns need unlike names."
+            )
         for name in (*self.spec.extras().values(), *self.spec.keys):
             if name not in (*pred, *true):
                 (true if self._is_of_truths(name) else pred).append(name)
@@ -210,7 +213,7 @@ class _JoinQuery:
             if total:
                 raise ValueError(
                     f"IDs that are repeated in {side.name}: {total:,}, such as {first}. Keep one "
-                    "row of each, or pick it with where=."
+                    f"row of each, or pick it with {option('where')}."
                 )
 
     def _check_unmatched(self) -> None:
@@ -223,6 +226,6 @@ class _JoinQuery:
                 faults.append(f"Rows of {name} with no {lacking}: {total:,}, such as {first}.")
                 is_refused |= not is_allowed
         if is_refused:
-            raise ValueError(f'{" ".join(faults)} Pass missing="skip" to drop such rows.')
+            raise ValueError(f"{' '.join(faults)} {SKIP_MISSING}")
         fate = "are skipped" if self._missing == "skip" else "count as wrong"
         warn(f"{' '.join(faults)} They {fate}.")

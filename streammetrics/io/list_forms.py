@@ -2,25 +2,28 @@
 
 import numpy as np
 
+from streammetrics.advice import Advice, advise
 from streammetrics.core.kind import Kind, Values
 from streammetrics.errors import RowError
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.indicators import is_matrix
 from streammetrics.inputs.lists import FLATTEN, SetColumn
-from streammetrics.io.clues import AmbiguousRowError, Clues, Topic
+from streammetrics.io.inference import AmbiguousRowError, Evidence, Topic
 
 _IN_DOUBT = (
     "Those could be indicators, or sets of the labels 0 and 1. Write indicators as true and "
     "false, or labels as text."
 )
-SEQUENCES = (
+SEQUENCES = advise(
     "The lists look like sequences of tags, which as sets would hide every misplaced tag. If they "
-    f"are sets of labels, pass into=MultilabelAccumulator(). {FLATTEN}"
+    "are sets of labels, pass {}. {}",
+    Advice("into=MultilabelAccumulator()", "--task multilabel"),
+    FLATTEN,
 )
 
 
 def infer_forms(
-    columns: list[Column], kind: Kind, evidence: Clues, may_be_sequences: bool
+    columns: list[Column], kind: Kind, evidence: Evidence, may_be_sequences: bool
 ) -> list[Column]:
     """Return the truth and the prediction, each as a matrix or as unordered sets.
 
@@ -53,7 +56,7 @@ def infer_forms(
     ]
 
 
-def _note_form(column: Column, as_matrix: bool, evidence: Clues) -> None:
+def _note_form(column: Column, as_matrix: bool, evidence: Evidence) -> None:
     if column.width is not None or isinstance(column, SetColumn):
         this, others = ("indicators or scores", "sets of labels")[:: 1 if as_matrix else -1]
         fault = RowError(column.name, this, 0, f"Other rows have {others}. Write all in one form.")
@@ -61,7 +64,7 @@ def _note_form(column: Column, as_matrix: bool, evidence: Clues) -> None:
 
 
 def _apply_form(
-    column: Column, forms: list[bool | None], evidence: Clues, may_be_sequences: bool
+    column: Column, forms: list[bool | None], evidence: Evidence, may_be_sequences: bool
 ) -> Column:
     if not isinstance(column, SetColumn) or not len(column.sets.items):
         return column

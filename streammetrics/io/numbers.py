@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pyarrow as pa
 
+from streammetrics.advice import advise, option
 from streammetrics.arrays import Array
 from streammetrics.errors import RowError, show
 from streammetrics.inputs import times
@@ -12,12 +13,16 @@ from streammetrics.inputs.arrow import ArrowColumn
 from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column
 from streammetrics.inputs.labels import is_missing
 from streammetrics.io.cells import as_mask
-from streammetrics.io.clues import AmbiguousRowError, Clues, Topic
 from streammetrics.io.fields import ArrowArray
+from streammetrics.io.inference import AmbiguousRowError, Evidence, Topic
 from streammetrics.io.spelling import NOTHING, measurement
 
 _GROUPED = r"^[+-]?[1-9]\d{{0,2}}(\{}\d{{3}}){}$"
-_SAY_WHICH = 'Say which mark is the decimal one, with decimal="." or decimal=",".'
+_SAY_WHICH = advise(
+    "Say which mark is the decimal one, with {} or {}.",
+    option("decimal", "."),
+    option("decimal", ","),
+)
 
 
 def as_arrow_text(source: Column) -> ArrowArray | None:
@@ -50,7 +55,7 @@ def parse_integers(source: Column) -> Column | None:
 
 
 def parse_numbers(
-    source: Column, column: str, delimiter: str | None, decimal: str | None, evidence: Clues
+    source: Column, column: str, delimiter: str | None, decimal: str | None, evidence: Evidence
 ) -> Column:
     """Parse text as numbers. The rest of the column must show whether 1,234 is over a thousand."""
     text: ArrowArray = as_arrow_text(source)
@@ -88,7 +93,7 @@ def parse_numbers(
         if decimal and (marked & ~fitting).any():
             raise fault(marked & ~fitting, f"Decimals take {usual!r} here.")
         if (both := marked & ~fitting & as_mask(pc.match_substring(text, usual))).any():
-            raise fault(both, f'Use numbers. If that is one, pass decimal="{unusual}".')
+            raise fault(both, f"Use numbers. If that is one, pass {option('decimal', unusual)}.")
         if not decimal:
             note(Topic.MARK, "decimal", marked & ~fitting)
             note(Topic.DECIMAL, unusual, marked & ~fitting)

@@ -8,7 +8,7 @@ from typing import Any
 
 from streammetrics.arrays import Label
 from streammetrics.core.origins import Options, Origin, Provenance, as_conditions, new_id
-from streammetrics.core.sink import Fed
+from streammetrics.core.sink import HasSink
 from streammetrics.core.where import as_number
 from streammetrics.io.pieces import plain_name, plain_names
 from streammetrics.io.sources import Source
@@ -17,10 +17,10 @@ from streammetrics.io.spec import ColumnSpec
 _SAMPLE_BYTES = 1 << 16
 
 
-def options_of(selection: ColumnSpec, **others: Any) -> Options:
+def options_of(spec: ColumnSpec, **others: Any) -> Options:
     """Return what a state records of a run: its columns, and the `others`."""
-    stored = selection.stored() | others
-    where = {plain_name(str(name)): list(map(_spell, values)) for name, values in selection.where}
+    stored = spec.stored() | others
+    where = {plain_name(str(name)): list(map(_spell, values)) for name, values in spec.where}
     return stored | {"group": sorted(stored["group"], key=plain_name), "where": where}
 
 
@@ -68,7 +68,9 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
 
 
-def record_origins(counts: Fed, options: Options | None, origins: Sequence[Origin] = ()) -> None:
+def record_origins(
+    counts: HasSink, options: Options | None, origins: Sequence[Origin] = ()
+) -> None:
     """Attribute new counts to their files or, without any, to a writer that has finished."""
     with (sink := counts._sink).lock:
         n_rows = sink.provenance().n_rows

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
+from streammetrics.advice import Advice
 from streammetrics.errors import show
 from streammetrics.io.cells import Columns
-from streammetrics.io.clues import Clues
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.fields import FieldPath, MissingColumnError
+from streammetrics.io.inference import Evidence
 
 
 class Request(NamedTuple):
@@ -88,7 +89,7 @@ class Loaded(NamedTuple):
 class Piece(NamedTuple):
     """Part of a file. Pieces are loaded on any thread, in any order."""
 
-    load: Callable[[Clues], Loaded]
+    load: Callable[[Evidence], Loaded]
     end: int  # where to resume after it: a byte of the text, or a row
     progress: int  # bytes of the file that are done after it
 
@@ -96,6 +97,6 @@ class Piece(NamedTuple):
 class PieceError(ValueError):
     """A fault at a line, counted from the start of its piece."""
 
-    def __init__(self, place: int, problem: str, remedy: str | None = None) -> None:
+    def __init__(self, place: int, problem: str, remedy: str | Advice | None = None) -> None:
         super().__init__(problem if remedy is None else f"{problem} {remedy}")
         self.place, self.problem = place, problem

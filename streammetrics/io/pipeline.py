@@ -16,9 +16,9 @@ from streammetrics.arrays import Array
 from streammetrics.errors import RowError
 from streammetrics.inputs.batch import Batch
 from streammetrics.io.cells import Columns, take_rows
-from streammetrics.io.clues import AmbiguousRowError, Clues
 from streammetrics.io.decoding import Decoder
 from streammetrics.io.filtering import FilterResult, RowFilter
+from streammetrics.io.inference import AmbiguousRowError, Evidence
 
 _MAX_HELD_ROWS = 1 << 20  # of chunks that wait for a later one to show how to read them
 
@@ -30,7 +30,7 @@ class Chunk:
     columns: Columns  # empty if there are no rows, or none is left
     extent: int  # the rows or lines that it covers in its source
     start: int | None = None  # its first row there, or None if rows come in no known order
-    evidence: Clues = field(default_factory=Clues)
+    evidence: Evidence = field(default_factory=Evidence)
     text_columns: Collection[str] = ()  # those that hold text even in a typed source
     delimiter: str | None = None  # of its CSV, which says what a comma in a number is
     filtered: FilterResult | None = None
@@ -86,7 +86,7 @@ class Pipeline:
         except RowError as error:  # kept, so that a fault in an earlier chunk is reported first
             chunk.error = error
 
-    def resolve(self, chunks: Iterable[C], evidence: Clues) -> Iterator[C]:
+    def resolve(self, chunks: Iterable[C], evidence: Evidence) -> Iterator[C]:
         """Yield processed chunks in order, and gather their evidence in `evidence`.
 
         A chunk that can be read in two ways holds back those after it, and is decoded again
@@ -102,7 +102,7 @@ class Pipeline:
             n_held += chunk.extent
             while held and (not is_stuck or n_held > _MAX_HELD_ROWS):
                 if isinstance((first := held[0]).error, AmbiguousRowError):
-                    first.evidence = Clues(first.evidence.file, evidence.found)
+                    first.evidence = Evidence(first.evidence.file, evidence.found)
                     self._decode(first)
                     evidence.merge(first.evidence, first.explain)
                 is_stuck = isinstance(first.error, AmbiguousRowError)

@@ -11,7 +11,7 @@ from streammetrics.core.kind import Feature
 from streammetrics.errors import show
 from streammetrics.io import databases
 from streammetrics.io.choices import choose_accumulators
-from streammetrics.io.job import Table
+from streammetrics.io.job import TableSource
 from streammetrics.io.job_plan import JobPlan
 from streammetrics.io.options import GroupOptions, SourceOptions, TableOptions, TimelineOptions
 from streammetrics.io.run import Target
@@ -118,7 +118,9 @@ def plan_report(
 
 
 @contextmanager
-def open_tables(files: list[str], sources: SourceOptions) -> Iterator[tuple[Table, Table | None]]:
+def open_tables(
+    files: list[str], sources: SourceOptions
+) -> Iterator[tuple[TableSource, TableSource | None]]:
     """Give the table of predictions and, if the truth lies apart, its table."""
     if any(map(databases.is_database, sources.truth or ())):
         raise ValueError("--truth takes files. Join two tables of a database there, in a view.")
@@ -127,11 +129,11 @@ def open_tables(files: list[str], sources: SourceOptions) -> Iterator[tuple[Tabl
     if sources.table is not None and len(files) > 1:
         raise ValueError("--table takes one database.")
     try:
-        truth = Table.of(sources.truth) if sources.truth else None
+        truth = TableSource.of(sources.truth) if sources.truth else None
     except FileNotFoundError as error:
         raise ValueError(f"{error} --truth takes files. For a column, use --true.") from None
     if sources.table is None:
-        yield Table.of(files), truth
+        yield TableSource.of(files), truth
         return
     with databases.opened(files[0], sources.table) as frame:
-        yield Table(frame=frame), truth
+        yield TableSource(frame=frame), truth

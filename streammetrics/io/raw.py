@@ -11,9 +11,9 @@ from streammetrics.errors import show
 from streammetrics.inputs.column import Column
 from streammetrics.io import diagnostics, spelling
 from streammetrics.io.cells import RawColumn, as_cells, is_text
-from streammetrics.io.clues import Clues
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.fields import ArrowArray
+from streammetrics.io.inference import Evidence
 from streammetrics.io.pieces import Request
 from streammetrics.io.scan import FileChunk, FileScan, naming_source
 from streammetrics.io.sources import Source
@@ -46,7 +46,7 @@ def raw_tables(
     """
     scan, evidence, labels = (
         FileScan(sources, spec, kind, dialect, others),
-        Clues(),
+        Evidence(),
         set[str | None](),
     )
     of_labels = scan.request.of_labels

@@ -13,10 +13,10 @@ from streammetrics.errors import show, warn
 from streammetrics.inputs.lists import has_lists
 from streammetrics.inputs.vocabulary import Vocabulary
 from streammetrics.io import diagnostics, spelling
-from streammetrics.io.clues import Clues
 from streammetrics.io.decoding import Decoder
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.filtering import FilterTally
+from streammetrics.io.inference import Evidence
 from streammetrics.io.pipeline import Chunk, Pipeline
 from streammetrics.io.spec import ColumnSpec
 from streammetrics.monitor.time_windows import WindowByTime
@@ -70,7 +70,7 @@ class PipelineRun:
 
     def _clear(self) -> None:
         self.counts: Target | None = None  # until a row shows whether the truth holds lists
-        self.evidence = Clues()
+        self.evidence = Evidence()
         self.tally = FilterTally(self.spec.where, {}, sees_all_rows=False)
 
     def empty(self) -> Self:
@@ -105,7 +105,7 @@ class PipelineRun:
                     holds_lists = has_lists(batch.columns[0])
                     self.counts = (self._blank_if_lists if holds_lists else self._blank).empty()
                 sink = self.counts._sink
-                is_random = self.spec.deals_lists and sink.kind.takes(Values.SETS)
+                is_random = self.spec.random_buckets_if_lists and sink.kind.takes(Values.SETS)
                 sink.feed(batch.clustered(True) if is_random else batch)
         except ValueError as error:
             raise chunk.explain(error) from None

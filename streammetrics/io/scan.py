@@ -15,7 +15,6 @@ from streammetrics.errors import RowError
 from streammetrics.inputs.column import CodedColumn
 from streammetrics.inputs.labels import Coded
 from streammetrics.io.blocks import NAME_THE_ENCODING
-from streammetrics.io.clues import Clues
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.fields import FieldPath, MissingColumnError
 from streammetrics.io.formats import (
@@ -27,6 +26,7 @@ from streammetrics.io.formats import (
     parquet,
     workbook,
 )
+from streammetrics.io.inference import Evidence
 from streammetrics.io.pieces import Piece, PieceError, Request, plain_name
 from streammetrics.io.pipeline import Chunk
 from streammetrics.io.sources import Opened, Source, Unit
@@ -142,7 +142,7 @@ class FileScan:
         constants: dict[str, str | None],
         piece: Piece,
     ) -> FileChunk:
-        loaded, columns = piece.load(evidence := Clues(file)), {}
+        loaded, columns = piece.load(evidence := Evidence(file)), {}
         if size := max([loaded.n_rows, *map(len, loaded.columns.values())]):
             codes = np.zeros(size, np.int8)
             for name, value in constants.items():

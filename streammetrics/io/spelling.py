@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
+from streammetrics.advice import LABELS, SCORES, advise, option
 from streammetrics.arrays import Label
 from streammetrics.errors import show, warn
 
@@ -17,7 +18,9 @@ NOTHING = {"", "na", "n/a", "#n/a", "nan", "nat", "null", "none"}  # in place of
 _FAILED = re.compile(r"#N/A|#[\w/]+[!?]|Err:5\d\d", re.I)
 _DOUBTFUL = ("  ", "\n ", " \n", ".\n", "#", "---", "err:")  # in texts that stand one to a line
 _BOOLEANS = {"true": True, "false": False}
-FRACTION_REMEDY = "Scores go to ScoreAccumulator; for labels, pass text_labels=True."
+FRACTION_REMEDY = advise(
+    "Scores go to {}; for labels, pass {}.", SCORES, option("text_labels", True)
+)
 
 
 def trim(text: str) -> str | None:
@@ -97,13 +100,14 @@ def _warn_of_lookalikes(texts: list[str], what: str, as_numbers: bool) -> None:
             by_value[value].append(text.lower())
     if alike := [names for names in by_case.values() if len(names) > 1]:
         listing = "; ".join(" and ".join(map(show, names)) for names in alike[:5])
-        warn(f"These {what} differ only in case: {listing}. To join them, pass ignore_case=True.")
+        remedy = f"To join them, pass {option('ignore_case', True)}."
+        warn(f"These {what} differ only in case: {listing}. {remedy}")
     if twins := [names.values() for names in by_look.values() if len(names) > 1]:
         listing = "; ".join(" and ".join(map(show, names)) for names in twins[:5])
         warn(f"These {what} look alike, and stay apart: {listing}. If they are one, mend the file.")
     if alike := [sorted(set(names)) for names in by_value.values() if len(set(names)) > 1]:
         listing = " and ".join(map(show, alike[0]))
-        remedy = " To join them, declare all as numbers with labels=[...]." * (what == "labels")
+        remedy = f" To join them, declare all as numbers with {LABELS}." * (what == "labels")
         warn(f"The {what} {listing} stay apart, since not all are numbers, or booleans.{remedy}")
 
 

@@ -12,7 +12,7 @@ from streammetrics.accumulators.single import Accumulator
 from streammetrics.accumulators.slices import for_groups
 from streammetrics.errors import show
 from streammetrics.io.dialect import Dialect
-from streammetrics.io.plan import added
+from streammetrics.io.merging import added
 from streammetrics.io.queries import Projection
 from streammetrics.io.run import PipelineRun
 from streammetrics.io.spec import ColumnSpec

@@ -109,7 +109,7 @@ def beyond_sigmoid(logits: Array, positive: Array) -> tuple[Array, Array]:
     return rows, np.logaddexp(0, np.abs(logits[rows], dtype=np.float64)) + np.log(likelihood)
 
 
-class Judged(NamedTuple):
+class RowLosses(NamedTuple):
     """One value for each row of a matrix of scores."""
 
     winner: Array
@@ -129,7 +129,7 @@ def _lowered(logits: Array, winners: Array, lowered: Array) -> None:
 
 
 @summing_kernel
-def _judge(scores: Array, odds: Array, logits: bool, true: Array, judged: Judged) -> None:
+def _judge(scores: Array, odds: Array, logits: bool, true: Array, judged: RowLosses) -> None:
     """`odds` are the probabilities or, if the scores are `logits`, any multiple of them."""
     for row in range(len(true)):
         truth, winner = np.uint64(true[row]), judged.winner[row]
@@ -150,12 +150,12 @@ def _judge(scores: Array, odds: Array, logits: bool, true: Array, judged: Judged
             judged.loss[row] = np.float64(scores[row, winner]) - own + math.log(total)
 
 
-def judge(scores: Array, true: Array, logits: bool) -> Judged:
+def judge(scores: Array, true: Array, logits: bool) -> RowLosses:
     """Of probabilities or of logits, whose softmax is taken a few rows at a time."""
     winners = argmax(scores).astype(np.int32)  # first, since NumPy would copy a read-only array
     scores, true = frozen(scores), frozen(true)
     whole, real = np.empty((2, len(true)), np.int32), np.empty((3, len(true)))
-    judged = Judged(winners, *whole, *real)
+    judged = RowLosses(winners, *whole, *real)
     if not logits:
         _judge(scores, scores, False, true, judged)
         return judged
@@ -163,7 +163,7 @@ def judge(scores: Array, true: Array, logits: bool) -> Judged:
     scratch = np.empty((min(step, len(true)), scores.shape[1]))
     for start in range(0, len(true), step):
         rows = slice(start, start + step)
-        part, odds = Judged(*(column[rows] for column in judged)), scratch[: len(true[rows])]
+        part, odds = RowLosses(*(column[rows] for column in judged)), scratch[: len(true[rows])]
         _lowered(scores[rows], part.winner, odds)
         _judge(scores[rows], np.exp(odds, out=odds), True, true[rows], part)
     return judged

@@ -29,7 +29,7 @@ from streammetrics.metrics.rates import Totals
 MATRIX_METHODS = (*rates.RATES, "accuracy", "balanced_accuracy", "mcc", "cohen_kappa")
 
 
-class Name(NamedTuple):
+class MetricSpec(NamedTuple):
     """A metric with all of its options, from a name or from the arguments of a method."""
 
     metric: str  # its key in METRICS
@@ -42,7 +42,7 @@ class Name(NamedTuple):
     @classmethod
     def of(
         cls, method: str, average: Any, options: dict[str, Any], chosen: Callable[..., Places]
-    ) -> "Name":
+    ) -> "MetricSpec":
         """Take over a method's options. `chosen` finds the places of the classes that they name."""
         choice("metric", method, MATRIX_METHODS)
         if method in rates.RATES:
@@ -83,7 +83,7 @@ class Metric(NamedTuple):
     """An entry of the registry, which is all that a metric needs."""
 
     title: str
-    function: Callable[[Figures, Name], Any]  # gives a number, or an array for many parts
+    function: Callable[[Figures, MetricSpec], Any]  # gives a number, or an array for many parts
     needs: set[Feature]  # of what a kind `offers`
     interval: IntervalMethod = IntervalMethod.NONE
     higher_is_better: bool | None = True  # None if neither way is
@@ -93,11 +93,11 @@ class Metric(NamedTuple):
     is_ordinal: bool = False  # whether it depends on the order of the classes
 
 
-def _accuracy(figures: Figures, _: Name) -> Any:
+def _accuracy(figures: Figures, _: MetricSpec) -> Any:
     return figures.accuracy()
 
 
-def _rate(figures: Figures, name: Name) -> Any:
+def _rate(figures: Figures, name: MetricSpec) -> Any:
     metric, average = name.metric.replace("-", "_"), name.average
     if average == "samples":
         return classes.sample_rate(
@@ -114,7 +114,7 @@ def _rate(figures: Figures, name: Name) -> Any:
     return figures.undefined_if_empty(values)
 
 
-def one_class(figures: Figures, name: Name) -> Totals:
+def one_class(figures: Figures, name: MetricSpec) -> Totals:
     """Return the totals of the class that is named. An unknown class has none, and so gives NaN."""
     if name.label is None:
         return figures.by_class(name.places)
@@ -122,12 +122,14 @@ def one_class(figures: Figures, name: Name) -> Totals:
     return figures.by_class(np.array([place] if place >= 0 else [], int))
 
 
-def _of_matrix(formula: Callable[..., Array], **options: Any) -> Callable[[Figures, Name], Any]:
+def _of_matrix(
+    formula: Callable[..., Array], **options: Any
+) -> Callable[[Figures, MetricSpec], Any]:
     return lambda figures, _: formula(figures.matrix[0], axis=figures.matrix[1], **options)
 
 
-def _of_ranking(formula: ranking.Formula) -> Callable[[Figures, Name], Any]:
-    def function(figures: Figures, name: Name) -> Any:
+def _of_ranking(formula: ranking.Formula) -> Callable[[Figures, MetricSpec], Any]:
+    def function(figures: Figures, name: MetricSpec) -> Any:
         counts, columns = figures.counts, scores.averaged_columns(figures.counts)
         if name.label is not None:
             if (label := label_of(counts, name.label)) is None:
@@ -138,13 +140,13 @@ def _of_ranking(formula: ranking.Formula) -> Callable[[Figures, Name], Any]:
     return function
 
 
-def hamming_loss(figures: Figures, _: Name | None = None) -> Any:
+def hamming_loss(figures: Figures, _: MetricSpec | None = None) -> Any:
     totals, axis = figures.for_average(None)
     wrong, pairs = (1.0 * x for x in (totals.fn + totals.fp, totals.total + 0 * totals.tp))
     return rates.divide(axis.sum(wrong), axis.sum(pairs), np.nan)
 
 
-def _coverage(figures: Figures, _: Name) -> Any:
+def _coverage(figures: Figures, _: MetricSpec) -> Any:
     seen = np.asarray(figures.n_rows("counts", "unanswered", "skipped"))
     return rates.divide(figures.n_rows("counts"), seen, np.nan)
 
@@ -236,7 +238,7 @@ _USUAL = {
 _OF_ENTITIES = {name.replace("macro", "micro"): key for name, key in _USUAL.items()}
 
 
-def _split(text: str) -> tuple[Name | None, str]:
+def _split(text: str) -> tuple[MetricSpec | None, str]:
     """Take a name apart, and return its form too. The name is None if its metric is unknown."""
     metric, colon, label = (part.strip() for part in str(text).partition(":"))
     metric, number = metric.lower().replace("_", "-"), None
@@ -246,12 +248,12 @@ def _split(text: str) -> tuple[Name | None, str]:
         metric, number = "top-k-accuracy" if found[1] else "fbeta", float(found[1] or found[2])
     if metric not in METRICS or (number is None and metric in ("fbeta", "top-k-accuracy")):
         return None, ""
-    name = Name(metric, average or None, label=label if colon else None)
+    name = MetricSpec(metric, average or None, label=label if colon else None)
     return name if number is None else name._replace(number=number), average + colon
 
 
 @functools.lru_cache(1024)
-def parse(text: str) -> Name:
+def parse(text: str) -> MetricSpec:
     """Case does not matter before the colon, and `_` may stand for `-`."""
     name, form = _split(text)
     if name is None or form not in METRICS[name.metric].forms:
@@ -261,7 +263,7 @@ def parse(text: str) -> Name:
     return name
 
 
-def parse_by_class(text: str) -> Name | None:
+def parse_by_class(text: str) -> MetricSpec | None:
     """Take apart a bare name such as "recall", if it has a figure for each class."""
     name, form = _split(text)
     return name if name is not None and not form and ":" in METRICS[name.metric].forms else None
@@ -282,22 +284,22 @@ def title_of(text: str) -> str:
     return f"{name.average or ''} {METRICS[name.metric].title}".strip()
 
 
-def is_rate(name: Name) -> bool:
+def is_rate(name: MetricSpec) -> bool:
     return METRICS[name.metric].function is _rate
 
 
-def reads_scores(name: Name) -> bool:
+def reads_scores(name: MetricSpec) -> bool:
     """Whether a metric reads the scores themselves, and not the labels that they predict."""
     return bool(METRICS[name.metric].needs & {Feature.CURVES, Feature.LOSSES, Feature.RANKS})
 
 
-def is_of(offers: frozenset[Feature], name: Name) -> bool:
+def is_of(offers: frozenset[Feature], name: MetricSpec) -> bool:
     """Whether a kind that `offers` this has the metric."""
     has_average = name.average != "samples" or Feature.SETS in offers
     return METRICS[name.metric].needs <= offers and has_average
 
 
-def require_offered(offers: frozenset[Feature], text: str, name: Name) -> None:
+def require_offered(offers: frozenset[Feature], text: str, name: MetricSpec) -> None:
     if is_of(offers, name):
         return
     remedy = ""
@@ -309,7 +311,7 @@ def require_offered(offers: frozenset[Feature], text: str, name: Name) -> None:
 
 
 @functools.lru_cache(256)
-def offered(offers: frozenset[Feature], names: tuple[str, ...]) -> list[tuple[str, Name]]:
+def offered(offers: frozenset[Feature], names: tuple[str, ...]) -> list[tuple[str, MetricSpec]]:
     """Take these names apart, or else the usual ones."""
     for text in names:
         require_offered(offers, text, parse(text))
@@ -336,7 +338,7 @@ def label_of(counts: Counts[Any], text: str) -> Any:
     return labels[place] if (place := place_of(text, labels)) >= 0 else None
 
 
-def classes_of(counts: Counts[Any], name: Name) -> list[Any]:
+def classes_of(counts: Counts[Any], name: MetricSpec) -> list[Any]:
     """Return the classes that have a figure of their own. One column of scores has one."""
     return list(scores.columns_of(counts)) if reads_scores(name) else counts.classes()
 
@@ -345,7 +347,7 @@ def usual_average(kind: Kind) -> str:
     return "micro" if Feature.ENTITIES in kind.offers else "macro"
 
 
-def _headline_names(kind: Kind) -> list[tuple[str, Name]]:
+def _headline_names(kind: Kind) -> list[tuple[str, MetricSpec]]:
     """Return the usual metrics under their keys in timelines and gauges."""
     names = ("accuracy", "macro-f1") if Feature.PAIR in kind.offers else ()
     return [((_USUAL | _OF_ENTITIES)[text], name) for text, name in offered(kind.offers, names)]

@@ -70,7 +70,7 @@ def interval_at(subject: Subject, z: float, seed: int = 0) -> Interval[Any]:
     raise no_interval(subject.text)
 
 
-def _delong(subject: Subject, name: registry.Name, z: float) -> Interval[Any]:
+def _delong(subject: Subject, name: registry.MetricSpec, z: float) -> Interval[Any]:
     """Counts do not say how classes vary together, so an average takes the worst case: in step."""
     counts, area = subject.counts, np.asarray(subject.value(subject.counts))
     if math.isnan(area):
@@ -121,7 +121,7 @@ def cautious_difference(
     return variance.newcombe_interval(*map(bounds, subjects, n_cases))
 
 
-def paired(old: Subject, new: Subject, same_rows: bool) -> tuple[Any, variance.Spread]:
+def paired(old: Subject, new: Subject, same_rows: bool) -> tuple[Any, variance.Variance]:
     """The difference of clustered counts, and its spread."""
     a, b = (Jackknife.of(subject.counts, subject.value) for subject in (old, new))
     gap = np.asarray(new.value(new.counts) - old.value(old.counts))

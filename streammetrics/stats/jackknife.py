@@ -14,7 +14,7 @@ from streammetrics.metrics.rates import divide
 from streammetrics.stats import variance
 from streammetrics.stats.intervals import Interval
 from streammetrics.stats.samples import Sample, Samples
-from streammetrics.stats.variance import Range, Spread
+from streammetrics.stats.variance import Range, Variance
 
 MIN_BUCKETS = 10
 # One figure of counts, or an array. With `True` it is NaN wherever they say nothing of it.
@@ -55,8 +55,8 @@ class Jackknife:
         return shifts
 
     @functools.cached_property
-    def spread(self) -> Spread:
-        return Spread.of_jackknife(self.shifts[self.occupied])
+    def spread(self) -> Variance:
+        return Variance.of_jackknife(self.shifts[self.occupied])
 
     @functools.cached_property
     def n_informative(self) -> Array:
@@ -91,12 +91,12 @@ def rows_by_bucket(counts: Counts[Any], names: Sequence[str] = ("counts", "unans
     return sum(sums, np.zeros(layers.STRIDE, np.int64))
 
 
-def of_difference(a: Jackknife, b: Jackknife, same_rows: bool) -> Spread:
+def of_difference(a: Jackknife, b: Jackknife, same_rows: bool) -> Variance:
     """Equal IDs share a bucket. Independent rows do so only if they were dealt together."""
     shared = np.union1d(a.occupied, b.occupied)
     shared = shared if same_rows else shared[shared < N_BUCKETS]
     own = (x.shifts[np.setdiff1d(x.occupied, shared)] for x in (a, b))
-    return Spread.of_jackknife(np.concatenate([(b.shifts - a.shifts)[shared], *own]))
+    return Variance.of_jackknife(np.concatenate([(b.shifts - a.shifts)[shared], *own]))
 
 
 def of_shares(
@@ -108,6 +108,6 @@ def of_shares(
     share, n_buckets = divide(part, whole, np.nan), np.bincount(group, minlength=size)
     squares = np.square(divide(part[group] - parts, whole[group] - wholes, np.nan) - share[group])
     sums = (np.bincount(group, x, size) for x in (squares, np.square(squares)))
-    found = Spread.of_sums(np.where(n_buckets < MIN_BUCKETS, np.nan, n_buckets), *sums)
+    found = Variance.of_sums(np.where(n_buckets < MIN_BUCKETS, np.nan, n_buckets), *sums)
     bounds = variance.within(share, found.margin(z), variance.SHARE)
     return variance.unvaried(bounds, np.bincount(group, wholes > 0, size), z, variance.SHARE)

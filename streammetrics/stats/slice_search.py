@@ -22,7 +22,7 @@ from streammetrics.stats.intervals import Interval, around
 from streammetrics.stats.jackknife import MIN_BUCKETS, Jackknife
 from streammetrics.stats.samples import Sample, Samples
 from streammetrics.stats.subjects import Subject
-from streammetrics.stats.variance import Spread
+from streammetrics.stats.variance import Variance
 
 _VERIFIED = 50  # of the best candidates at least, where each takes a jackknife
 _SPENT = 0.8  # of the false discovery rate: the rest is for p-values being approximate
@@ -43,7 +43,7 @@ class Slice(NamedTuple):
     rest: float
 
 
-class Judge:
+class SliceMetric:
     """One metric of any set of rows. A slice's slot is its key's code plus one."""
 
     def __init__(self, counts: Counts[Any], metric: str) -> None:
@@ -88,7 +88,7 @@ class Judge:
         return [found.interval(z, limits) for z in levels]
 
 
-class _Search(Judge):
+class _Search(SliceMetric):
     """Scores are standard errors by which a part is worse than the other rows of a whole."""
 
     def _good(self, hits: Any, trials: Any) -> tuple[Any, Any]:
@@ -99,12 +99,12 @@ class _Search(Judge):
         return range(1 if self.counts.is_clustered else _DEALS)
 
     @functools.cached_property
-    def _of_a_row(self) -> tuple[float, Spread]:
+    def _of_a_row(self) -> tuple[float, Variance]:
         """The value of all rows, and how much one row varies."""
         everything = self.samples[0]
         found = [x.spread for deal in self._deals if (x := self.jackknife(everything, deal))]
-        variance, freedom = Spread.mean(found) if found else np.full(2, np.nan)
-        return self.value(everything), Spread(variance * self.n_samples(everything), freedom)
+        variance, freedom = Variance.mean(found) if found else np.full(2, np.nan)
+        return self.value(everything), Variance(variance * self.n_samples(everything), freedom)
 
     def _rough(self, drop: Any, n_part: Any, n_whole: Any) -> Array:
         """Of a part that is `drop` worse than its whole, if its rows vary as all rows do."""
@@ -181,7 +181,9 @@ class _Search(Judge):
             if a is None or b is None:
                 return 0.0
             spreads.append(jackknife.of_difference(a, b, self.counts.is_clustered))
-            second = Spread.mean(spreads).score(self.subject.sign * float(b.estimate - a.estimate))
+            second = Variance.mean(spreads).score(
+                self.subject.sign * float(b.estimate - a.estimate)
+            )
             if second >= min(first, _SURE):
                 break
         return min(first, second)
@@ -256,27 +258,27 @@ class Gap(NamedTuple):
     undefined: list[Any]
 
 
-def gap(judge: Judge, column: str, confidence: float) -> Gap:
-    singles = (key for key in sorted(judge.keys) if "\n" not in key)
+def gap(metric: SliceMetric, column: str, confidence: float) -> Gap:
+    singles = (key for key in sorted(metric.keys) if "\n" not in key)
     groups: dict[Any, Sample] = {
-        where(key).get(column): judge.samples[judge.slots[key]] for key in singles
+        where(key).get(column): metric.samples[metric.slots[key]] for key in singles
     }
     groups.pop(None, None)
-    undefined = [key for key, rows in groups.items() if math.isnan(judge.value(rows))]
+    undefined = [key for key, rows in groups.items() if math.isnan(metric.value(rows))]
     names = sorted(groups.keys() - undefined)
     if len(names) < 2:
         return Gap(Interval(math.nan, math.nan, math.nan), None, None, undefined)
     # The extremes were picked from all pairs, which share the risk that the low bound is too high.
     n_pairs = math.comb(len(names), 2)
     z_one, z_all = map(variance.normal_quantile, (confidence, 1 - (1 - confidence) / n_pairs))
-    found = np.array([judge.bounds(groups[key], z_all, z_one) for key in names])
+    found = np.array([metric.bounds(groups[key], z_all, z_one) for key in names])
     wide, plain = (Interval(*found[:, level].T) for level in (0, 1))
     low = max(variance.newcombe_interval(wide, Interval(*row)).low.max() for row in found[:, 0])
     high = max(
         np.delete(variance.newcombe_interval(plain, Interval(*row)).high, place).max()
         for place, row in enumerate(found[:, 1])
     )
-    values, limits = plain.estimate, judge.subject.limits
+    values, limits = plain.estimate, metric.subject.limits
     bounds = around(np.ptp(values), np.maximum(low, 0), np.minimum(high, limits[1] - limits[0]))
     return Gap(bounds, names[values.argmax()], names[values.argmin()], undefined)
 

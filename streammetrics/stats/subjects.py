@@ -11,7 +11,7 @@ from streammetrics.core.kind import Feature
 from streammetrics.errors import show
 from streammetrics.metrics import classes, rates, registry, scores
 from streammetrics.metrics.figures import Figures, place_of
-from streammetrics.metrics.registry import MATRIX_METHODS, METRICS, IntervalMethod, Name
+from streammetrics.metrics.registry import MATRIX_METHODS, METRICS, IntervalMethod, MetricSpec
 from streammetrics.stats import uncertainty
 from streammetrics.stats.intervals import Interval, around, wilson_at
 from streammetrics.stats.variance import Range
@@ -26,10 +26,10 @@ class Subject(NamedTuple):
 
     counts: Counts[Any]
     text: str  # as the user wrote it
-    name: Name
+    name: MetricSpec
 
     @classmethod
-    def of_name(cls, counts: Counts[Any], text: str, name: Name) -> "Subject":
+    def of_name(cls, counts: Counts[Any], text: str, name: MetricSpec) -> "Subject":
         return cls(counts if registry.reads_scores(name) else decided(counts), text, name)
 
     @classmethod
@@ -41,7 +41,7 @@ class Subject(NamedTuple):
             return cls.named(counts.kind.side(counts, text[0]), text[2:], average)
         ((_, name),) = registry.offered(counts.kind.offers, (text,))
         metric = METRICS[name.metric]
-        is_bare_ranking = Feature.CURVES in metric.needs and name == Name(name.metric)
+        is_bare_ranking = Feature.CURVES in metric.needs and name == MetricSpec(name.metric)
         if average is None and is_bare_ranking and scores.is_matrix(counts):
             raise ValueError(f"This takes no average=None. Name one class, as in {text}:CLASS.")
         if average not in ("macro", name.average):
@@ -63,10 +63,10 @@ class Subject(NamedTuple):
         registry.offered(counts.kind.offers, (_NAME_OF.get(text, text),))  # or it refuses
         counts = decided(counts)
         chosen = functools.partial(classes.chosen, counts)
-        return cls(counts, text, Name.of(text, average, dict(options), chosen))
+        return cls(counts, text, MetricSpec.of(text, average, dict(options), chosen))
 
     @property
-    def of_matrix(self) -> Name | None:
+    def of_matrix(self) -> MetricSpec | None:
         """The same metric as a function of a confusion matrix, if it can be resampled as one."""
         name, method = self.name, METRICS[self.name.metric].interval
         if method is not IntervalMethod.RESAMPLE or Feature.MATRIX not in self.counts.kind.offers:

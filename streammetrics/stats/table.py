@@ -25,13 +25,13 @@ from streammetrics.kernels.bins import compacted
 from streammetrics.kernels.table import Cells, Store
 from streammetrics.metrics import registry
 from streammetrics.metrics.figures import PartFigures
-from streammetrics.metrics.registry import METRICS, Name
+from streammetrics.metrics.registry import METRICS, MetricSpec
 from streammetrics.stats import estimates, uncertainty, variance
 from streammetrics.stats.intervals import Interval
 from streammetrics.stats.jackknife import MIN_BUCKETS
 from streammetrics.stats.samples import SAMPLE_BINS
 from streammetrics.stats.subjects import Subject
-from streammetrics.stats.variance import Spread
+from streammetrics.stats.variance import Variance
 
 MAX_TABLE_ROWS = 50_000_000
 CLASS, GROUP, TIME = "class", "group", "time"
@@ -106,7 +106,7 @@ def _require_axes(counts: Counts[Kind], names: list[str], timeline: Timeline | N
             raise ValueError(f"by takes {show(known + [TIME] * bool(timeline))}, not {show(name)}.")
 
 
-def _metrics(kind: Kind, names: Sequence[str], by_class: bool) -> Iterator[tuple[str, Name]]:
+def _metrics(kind: Kind, names: Sequence[str], by_class: bool) -> Iterator[tuple[str, MetricSpec]]:
     if by_class and not names:
         names = ["precision", "recall", "f1"]
     for text in names or [text for text, _ in registry.offered(kind.offers, ())]:
@@ -168,7 +168,7 @@ def _without_empty_parts(partition: _Partition) -> _Partition:
 
 
 def _figures(
-    counts: Counts[Kind], text: str, name: Name, slots: Array, z: float | None
+    counts: Counts[Kind], text: str, name: MetricSpec, slots: Array, z: float | None
 ) -> tuple[list[object], Interval[Array]]:
     """Return the classes that a metric has a figure for, and arrays by part and by those."""
     subject = Subject.of_name(counts, text, name)
@@ -288,7 +288,7 @@ def _by_jackknife(subject: Subject, value: Array, z: float) -> Sequence[Array]:
         )
         squares, fourth_powers = squares + square, fourth_powers + np.square(square)
     n_enough = np.where(n_buckets < MIN_BUCKETS, np.nan, n_buckets)
-    margin = Spread.of_sums(n_enough, squares, fourth_powers).margin(z)
+    margin = Variance.of_sums(n_enough, squares, fourth_powers).margin(z)
     found = variance.within(value, margin, limits := METRICS[subject.name.metric].limits)
     if (variance.is_unvaried(found, limits) & ~np.isnan(n_enough)).any():
         alone = (keeping(functools.partial(np.equal, x)) for x in np.unique(buckets).tolist())

@@ -18,7 +18,7 @@ from streammetrics.metrics import rates, registry
 from streammetrics.metrics import totals as read
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.figures import Figures, MatrixFigures
-from streammetrics.metrics.registry import METRICS, IntervalMethod, Name
+from streammetrics.metrics.registry import METRICS, IntervalMethod, MetricSpec
 from streammetrics.stats.intervals import Interval, around, redrawn, wilson_at
 from streammetrics.stats.variance import normal_tail
 
@@ -56,7 +56,7 @@ def unweighted(counts: Counts[Any]) -> Confusion:
     return read.confusion(counts)
 
 
-def warn_if_rare(counts: Counts[Any], measure: Name | None) -> None:
+def warn_if_rare(counts: Counts[Any], measure: MetricSpec | None) -> None:
     """In an average over classes, one with a few rows counts as much as any."""
     if measure is None or (measure.average != "macro" and measure.metric != "balanced-accuracy"):
         return
@@ -81,7 +81,7 @@ def warn_if_rare(counts: Counts[Any], measure: Name | None) -> None:
         )
 
 
-def proportion(figures: Figures, name: Name) -> tuple[Array, Array] | None:
+def proportion(figures: Figures, name: MetricSpec) -> tuple[Array, Array] | None:
     """Return the successes and trials of a metric that is a plain share of rows.
 
     For the F1 of a class, they are those of its Jaccard index, of which F1 is a rising function.
@@ -115,7 +115,7 @@ def proportion(figures: Figures, name: Name) -> tuple[Array, Array] | None:
     return (above, below) if is_by_class else (above.sum(axis=-1), below.sum(axis=-1))
 
 
-def wilson_bounds(figures: Figures, name: Name, z: float) -> tuple[Array, Array] | None:
+def wilson_bounds(figures: Figures, name: MetricSpec, z: float) -> tuple[Array, Array] | None:
     """Return Wilson's bounds, if the metric is a proportion or a function of one."""
     if (share := proportion(figures, name)) is None:
         return None
@@ -125,7 +125,7 @@ def wilson_bounds(figures: Figures, name: Name, z: float) -> tuple[Array, Array]
     return low, high
 
 
-def _is_of_many_classes(name: Name) -> bool:
+def _is_of_many_classes(name: MetricSpec) -> bool:
     """Whether it is one figure of all classes, or of many."""
     has_many = not isinstance(name.places, np.ndarray) or len(name.places) > _MANY_CLASSES
     return has_many and (name.average is not None or not registry.is_rate(name))
@@ -146,7 +146,7 @@ def _smoothed(confusion: Confusion) -> Confusion:
 
 def _drawn(
     statistic: Callable[[Array], Array],
-    measures: list[Name],
+    measures: list[MetricSpec],
     estimate: Array,
     table: Confusion,
     z: float,
@@ -165,7 +165,7 @@ def _drawn(
     return estimate + (low - estimate) * z / reached, estimate + (high - estimate) * z / reached
 
 
-def _resampled(measures: list[Name], confusion: Confusion, z: float, seed: int) -> Any:
+def _resampled(measures: list[MetricSpec], confusion: Confusion, z: float, seed: int) -> Any:
     # Sorted, so that a seed gives the same draws in whatever order the cells arrived.
     table = _smoothed(confusion.take(np.lexsort((confusion.pred, confusion.true))))
 
@@ -180,7 +180,7 @@ def _resampled(measures: list[Name], confusion: Confusion, z: float, seed: int) 
 
 
 def intervals(
-    measures: list[Name], confusion: Confusion, z: float, seed: int
+    measures: list[MetricSpec], confusion: Confusion, z: float, seed: int
 ) -> list[Interval[Any]]:
     """Wilson's bounds where a metric is a proportion; one set of resamples for all the rest."""
     figures = MatrixFigures(confusion)
@@ -194,7 +194,7 @@ def intervals(
 
 
 def difference(
-    measures: list[Name], tables: tuple[Confusion, Confusion], z: float, seed: int
+    measures: list[MetricSpec], tables: tuple[Confusion, Confusion], z: float, seed: int
 ) -> Interval[Any]:
     """The second table's measure minus the first's. They share cells, so one draw serves both."""
     (of_a, of_b), (a, b) = measures, tables

@@ -36,7 +36,7 @@ def sequential_quantile(confidence: float, n_rows: int) -> float:
     return math.sqrt((1 + 1 / scaled) * (math.log1p(scaled) + surprise))
 
 
-class Spread(NamedTuple):
+class Variance(NamedTuple):
     """A variance, and the degrees of freedom with which it is known.
 
     Student's t and the normal distribution are mapped onto each other by Wallace's formula.
@@ -46,19 +46,19 @@ class Spread(NamedTuple):
     freedom: Array
 
     @classmethod
-    def of_jackknife(cls, shifts: Array) -> "Spread":
+    def of_jackknife(cls, shifts: Array) -> "Variance":
         """`shifts` has a row for each bucket: how far the estimate moves without it."""
         squares = np.square(shifts)
         return cls.of_sums(len(shifts), squares.sum(axis=0), np.square(squares).sum(axis=0))
 
     @classmethod
-    def of_sums(cls, n: Any, squares: Array, fourth_powers: Array) -> "Spread":
+    def of_sums(cls, n: Any, squares: Array, fourth_powers: Array) -> "Variance":
         """Where a few of the `n` buckets make most of the variance, it has as little freedom."""
         even = np.where(fourth_powers > 0, divide(np.square(squares), fourth_powers, 1), n)
         return cls(squares * (n - 1) / n, np.minimum(3 * even - 2, n - 1))
 
     @classmethod
-    def mean(cls, spreads: list["Spread"]) -> "Spread":
+    def mean(cls, spreads: list["Variance"]) -> "Variance":
         """Of independent estimates of one variance."""
         variances, freedoms = np.array(spreads).T
         return cls(variances.mean(), freedoms.sum())

@@ -10,7 +10,7 @@ from streammetrics.monitor.history.alarm import MIN_PANES, HistoryAlarm
 from streammetrics.monitor.history.incidents import RESOLVED, Incident
 from streammetrics.state import State
 from streammetrics.watch.history import History
-from streammetrics.watch.plan import Alarming
+from streammetrics.watch.plan import AlarmSettings
 
 _TRAINING_DAYS = 14  # Training waits for this much history, and uses up to twice as much.
 
@@ -22,14 +22,14 @@ class AlarmTrainer:
     trained again and replays the steps since.
     """
 
-    def __init__(self, history: History, settings: Alarming, saved: State | None) -> None:
+    def __init__(self, history: History, settings: AlarmSettings, saved: State | None) -> None:
         self._history, self._settings = history, settings
         self._steps_needed = max(MIN_PANES, math.ceil(_TRAINING_DAYS * DAY / history.calendar.step))
         self.alarm: HistoryAlarm | None = saved["alarm"] if saved else None
         self._first_judged: int | None = saved["until"] if saved else None
         self._reported = self._open_incidents()  # by the run that wrote the checkpoint
         self._failure = ""  # why the training failed
-        if saved and (before := Alarming(*saved["settings"])) != settings:
+        if saved and (before := AlarmSettings(*saved["settings"])) != settings:
             self.alarm = None
             if before.until != settings.until:
                 self._first_judged = None
@@ -37,7 +37,7 @@ class AlarmTrainer:
     def _open_incidents(self) -> list[Incident]:
         return self.alarm.active if self.alarm else []
 
-    def hindrance(self) -> str:
+    def describe_progress(self) -> str:
         """Say why there is no alarm yet, or return "" if there is one."""
         if self.alarm is not None or self._failure:
             return self._failure

@@ -8,7 +8,7 @@ from streammetrics.io.job_plan import JobPlan
 from streammetrics.io.options import TableOptions, TimelineOptions
 from streammetrics.io.planning import add_timeline, plan_one_model
 from streammetrics.io.run import Target
-from streammetrics.monitor.history.alarm import HistoryAlarm, checked_options
+from streammetrics.monitor.history.alarm import HistoryAlarm, validate_options
 from streammetrics.monitor.history.replay import replay
 from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.remote import redacted
@@ -55,5 +55,5 @@ def _parse_alarm(
     calendar = window._sink.calendar
     return (
         calendar.instant(alarm.reference_until, "--reference-until"),
-        checked_options(alarm.metric, alarm.min_drop, alarm.false_alarm_every, calendar.step),
+        validate_options(alarm.metric, alarm.min_drop, alarm.false_alarm_every, calendar.step),
     )

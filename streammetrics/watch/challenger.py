@@ -17,14 +17,14 @@ from streammetrics.state import State
 from streammetrics.stats.jackknife import TooFew
 from streammetrics.undo import Undo
 from streammetrics.watch.plan import WatchPlan
-from streammetrics.watch.rows import CONTEST, IS_RIVAL, KEY, Rows
+from streammetrics.watch.rows import CHALLENGER_NUMBER, IS_CHALLENGER, KEY, EventRows
 from streammetrics.watch.track import event_decoder
 
 _RISK = 0.05  # which the metrics share
 _LEAST_ROWS = 100
 
 
-class Standing(NamedTuple):
+class ChallengerResult(NamedTuple):
     """The interval is that of the challenger minus the champion."""
 
     metric: str
@@ -39,14 +39,14 @@ class Standing(NamedTuple):
 class Challenger:
     """Both models are counted in buckets by request, which pairs those that both answered."""
 
-    def __init__(self, plan: WatchPlan, saved: State | None, n_contests: int) -> None:
+    def __init__(self, plan: WatchPlan, saved: State | None, n_challengers: int) -> None:
         fields, blank = plan.fields._replace(group=None), unsliced(plan.models["measured"])
         self._against, kind = fields.against, blank._sink.kind
         self.name = ",".join(fields.against) or "=".join(
-            map(str, (fields.rival[0][0], *fields.rival[0][1]))
+            map(str, (fields.challenger_where[0][0], *fields.challenger_where[0][1]))
         )
         is_same = saved is not None and saved["name"] == self.name
-        self.number: int = saved["number"] if saved and is_same else n_contests + 1
+        self.number: int = saved["number"] if saved and is_same else n_challengers + 1
         self.sides: list[BaseAccumulator] = (
             saved["sides"] if saved and is_same else [blank, blank.empty()]
         )
@@ -62,22 +62,24 @@ class Challenger:
             event_decoder(plan, "measured", x._replace(inputs=x.inputs | dict([true])))
             for x in (fields.column_spec(kind), other.column_spec(kind))
         ]
-        named = [x for x in plan.alarming.metrics if registry.is_of(kind.offers, registry.parse(x))]
+        named = [
+            x for x in plan.alarm_settings.metrics if registry.is_of(kind.offers, registry.parse(x))
+        ]
         self.metrics = named or ["accuracy", "macro-f1", *["roc-auc"] * ("curves" in kind.offers)]
 
-    def assign_sides(self, rows: Rows) -> list[tuple[Array, list[int]]]:
+    def assign_sides(self, rows: EventRows) -> list[tuple[Array, list[int]]]:
         """Return masks of rows with their sides. An event for both counts only if both answered."""
-        is_in = np.asarray(rows.columns[CONTEST]) == self.number
+        is_in = np.asarray(rows.columns[CHALLENGER_NUMBER]) == self.number
         self.n_offered += int(is_in.sum())
         if self._against:
             return [(np.logical_and.reduce([is_in, *map(rows.has, self._against)]), [0, 1])]
-        is_rival = np.asarray(rows.columns[IS_RIVAL], bool)
-        return [(is_in & ~is_rival, [0]), (is_in & is_rival, [1])]
+        is_challenger = np.asarray(rows.columns[IS_CHALLENGER], bool)
+        return [(is_in & ~is_challenger, [0]), (is_in & is_challenger, [1])]
 
-    def _batch(self, side: int, rows: Rows) -> Batch:
+    def _batch(self, side: int, rows: EventRows) -> Batch:
         return self._decoders[side].decode(rows.columns).clustered(rows.columns[KEY])
 
-    def count(self, sides: list[int], rows: Rows, old: Rows | None) -> None:
+    def count(self, sides: list[int], rows: EventRows, old: EventRows | None) -> None:
         """Count rows, in place of the `old` ones if there are any."""
         with Undo() as undo:
             for side in sides:
@@ -87,7 +89,7 @@ class Challenger:
                 else:
                     recorder.correct(self._batch(side, old), batch, undo)
 
-    def standing(self, old: BaseAccumulator, new: BaseAccumulator, metric: str) -> Standing:
+    def standing(self, old: BaseAccumulator, new: BaseAccumulator, metric: str) -> ChallengerResult:
         """Compare copies of the two sides by one metric."""
         before, after = (side.metrics(metric)[metric] for side in (old, new))
         low = high = math.nan
@@ -99,7 +101,7 @@ class Challenger:
         if low > 0 or high < 0:
             is_up = registry.METRICS[registry.parse(metric).metric].higher_is_better
             verdict = "better" if (low > 0) == is_up else "worse"
-        return Standing(metric, before, after, after - before, low, high, verdict)
+        return ChallengerResult(metric, before, after, after - before, low, high, verdict)
 
     def state(self) -> State:
         return {"name": self.name, "number": self.number, "sides": self.sides}

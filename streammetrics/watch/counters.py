@@ -1,4 +1,4 @@
-"""Rows into all that counts them: the tracks, the alarm of a reference, and a challenger."""
+"""Pass rows to all that counts them: the tracks, the alarm of a reference, and a challenger."""
 
 import contextlib
 import copy
@@ -16,7 +16,7 @@ from streammetrics.state import State
 from streammetrics.undo import Undo
 from streammetrics.watch.challenger import Challenger
 from streammetrics.watch.plan import WatchPlan
-from streammetrics.watch.rows import CONTEST, IS_RIVAL, KEY, Rows, SetAside
+from streammetrics.watch.rows import CHALLENGER_NUMBER, IS_CHALLENGER, KEY, EventRows, SetAside
 from streammetrics.watch.track import Track
 
 _DISAGREEMENT = 0.01  # which the rounding of logged scores may explain
@@ -37,44 +37,46 @@ class Counters:
         self._measured = [x for x in self.tracks.values() if x is not self.estimated]
         self.drops = _resume_alarm(saved.get("alarm"), reference, plan.drops)
         self.challenger = None
-        self._contest: int = saved.get("contest", 0)  # the number of the latest challenger
-        if plan.fields.against or plan.fields.rival:
-            self.challenger = Challenger(plan, saved.get("challenger"), self._contest)
-            self._contest = self.challenger.number
+        self._n_challengers: int = saved.get("contest", 0)  # the number of the latest challenger
+        if plan.fields.against or plan.fields.challenger_where:
+            self.challenger = Challenger(plan, saved.get("challenger"), self._n_challengers)
+            self._n_challengers = self.challenger.number
         self._n_lines: int = saved.get("n_lines", 0)
 
-    def add_pairing_keys(self, rows: Rows) -> Rows:
+    def add_pairing_keys(self, rows: EventRows) -> EventRows:
         """Give new predictions the columns by which a challenger's answers are paired with them."""
-        more = {CONTEST: np.full(rows.size, self.challenger.number if self.challenger else 0)}
+        more = {
+            CHALLENGER_NUMBER: np.full(rows.size, self.challenger.number if self.challenger else 0)
+        }
         if self.challenger and KEY not in rows.columns:
             more[KEY] = np.arange(self._n_lines, self._n_lines + rows.size)
             self._n_lines += rows.size
         return rows._replace(columns=rows.columns | more)
 
-    def keep_valid(self, rows: Rows, role: Role, set_aside: SetAside) -> Rows:
+    def keep_valid(self, rows: EventRows, role: Role, set_aside: SetAside) -> EventRows:
         """Return the rows that no track will refuse later, when they are joined or estimated."""
         tracks = [x for x in self.tracks.values() if self._plan.rules or x is self.estimated]
 
-        def validate(some: Rows, _: Array) -> None:
+        def validate(some: EventRows, _: Array) -> None:
             for track in tracks:
                 track.validate(some, role)
 
         return rows.take(rows.try_all(validate, set_aside)) if tracks else rows
 
     def validate_default(self, label: Label) -> None:
-        row = Rows({self._plan.fields.truth_key: [label]}, np.zeros(1), np.zeros(1, int))
+        row = EventRows({self._plan.fields.truth_key: [label]}, np.zeros(1), np.zeros(1, int))
         try:
             for track in self._measured:
                 track.validate(row, Role.TRUTH)
         except RowError as error:
             raise ValueError(f"--default-truth does not fit the labels. {error.remedy}") from None
 
-    def estimate(self, rows: Rows, set_aside: SetAside) -> None:
+    def estimate(self, rows: EventRows, set_aside: SetAside) -> None:
         """Count new predictions."""
         if (track := self.estimated) is None:
             return
 
-        def count(some: Rows, _: Array, undo: Undo) -> None:
+        def count(some: EventRows, _: Array, undo: Undo) -> None:
             scores, kind = track.count(some, undo).columns[0], track.kind
             if "scores" in self.tracks and scores.width is None and isinstance(kind, EstimateKind):
                 logged = self.main.answers(some).equals(kind.pos_label)
@@ -86,11 +88,11 @@ class Counters:
 
         _count_atomically([track], rows, count, set_aside)
 
-    def measure(self, rows: Rows, set_aside: SetAside) -> list[Alert]:
+    def measure(self, rows: EventRows, set_aside: SetAside) -> list[Alert]:
         """Count pairs. Returns the new alerts."""
         alerts: list[Alert] = []
 
-        def count(some: Rows, _: Array, undo: Undo) -> None:
+        def count(some: EventRows, _: Array, undo: Undo) -> None:
             batch, *_others = [track.count(some, undo) for track in self._measured]
             if self.drops is not None:
                 # Truths often come sorted by label, which the alarm would take for a drop.
@@ -102,19 +104,21 @@ class Counters:
         self._compare(rows, None, _count_atomically(self._measured, rows, count, set_aside))
         return alerts
 
-    def correct(self, old: Rows, new: Rows, set_aside: SetAside) -> None:
-        def count(some: Rows, numbers: Array, undo: Undo) -> None:
+    def correct(self, old: EventRows, new: EventRows, set_aside: SetAside) -> None:
+        def count(some: EventRows, numbers: Array, undo: Undo) -> None:
             for track in self._measured:
                 track.correct(old.take(numbers), some, undo)
 
         self._compare(new, old, _count_atomically(self._measured, new, count, set_aside))
 
-    def _compare(self, rows: Rows, old: Rows | None, is_good: Array) -> None:
+    def _compare(self, rows: EventRows, old: EventRows | None, is_good: Array) -> None:
         """A challenger's fault takes no row from the champion's figures."""
         if (challenger := self.challenger) is None:
             return
 
-        def enter(sides: list[int], before: Rows | None, some: Rows, numbers: Array) -> None:
+        def enter(
+            sides: list[int], before: EventRows | None, some: EventRows, numbers: Array
+        ) -> None:
             challenger.count(sides, some, before and before.take(numbers))
 
         def set_aside(*_: object) -> None:
@@ -131,19 +135,22 @@ class Counters:
             "tracks": {name: track.state() for name, track in self.tracks.items()},
             "alarm": self.drops,
             "challenger": self.challenger and self.challenger.state(),
-            "contest": self._contest,
+            "contest": self._n_challengers,
             "n_lines": self._n_lines,
         }
 
 
 def _count_atomically(
-    tracks: list[Track], rows: Rows, count: Callable[[Rows, Array, Undo], None], set_aside: SetAside
+    tracks: list[Track],
+    rows: EventRows,
+    count: Callable[[EventRows, Array, Undo], None],
+    set_aside: SetAside,
 ) -> Array:
     """Count the champion's rows that all these tracks take. Returns those not refused."""
-    is_good = np.array(rows.columns[IS_RIVAL], bool)
+    is_good = np.array(rows.columns[IS_CHALLENGER], bool)
     (mine,) = (~is_good).nonzero()
 
-    def attempt(some: Rows, numbers: Array) -> None:
+    def attempt(some: EventRows, numbers: Array) -> None:
         with contextlib.ExitStack() as held:
             for sink in (sink for track in tracks for sink in track.sinks()):
                 held.enter_context(sink.lock)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from streammetrics.advice import SKIP_MISSING
 from streammetrics.arrays import Array
-from streammetrics.errors import RowError, show
-from streammetrics.inputs.batch import SKIP_MISSING
+from streammetrics.errors import MixedTypes, RowError, show
 from streammetrics.inputs.containers import column
 from streammetrics.inputs.times import require_believable
 from streammetrics.io.dialect import Dialect
@@ -19,10 +19,11 @@ from streammetrics.io.instants import parse_times
 from streammetrics.io.pieces import plain_name
 from streammetrics.io.sources import binary_format
 from streammetrics.kernels.threads import thread_count
+from streammetrics.monitor.ids import require_exact_ids
 from streammetrics.state import State
 from streammetrics.watch.join.entries import as_id
 from streammetrics.watch.plan import WatchPlan
-from streammetrics.watch.rows import IS_RIVAL, KEY, ParsedLines, Rows
+from streammetrics.watch.rows import IS_CHALLENGER, KEY, EventRows, ParsedLines
 
 NO_EVENTS = "The input is not JSON Lines, one object per line. For a table, use report."
 _BYTES_TO_A_THREAD = 1 << 18
@@ -43,9 +44,9 @@ class Faults(dict[int, str]):
             self.add(places, str(error))
             return
         name = self._names.get(error.argument) or show(error.argument)
-        remedy = error.remedy.replace(SKIP_MISSING, "")
-        if error.argument.startswith("y_"):
-            remedy = remedy.replace("to one type.", "to one type, or declare them with --labels.")
+        remedy = "" if error.remedy == SKIP_MISSING else str(error.remedy)  # the line is skipped
+        if isinstance(error, MixedTypes) and error.argument in ("y_true", "y_pred"):
+            remedy += " Or declare the labels with --labels."
         self.add(places[:1], f"{name} has {error.problem}. {remedy}".strip())
         self.add(places[1:], f"{name} has another such value.")
 
@@ -53,8 +54,8 @@ class Faults(dict[int, str]):
 class Events(NamedTuple):
     """The rows of a micro-batch. Without IDs, each truth stands in its prediction's row."""
 
-    predictions: Rows | None = None
-    truths: Rows | None = None
+    predictions: EventRows | None = None
+    truths: EventRows | None = None
 
 
 class EventReader:
@@ -62,10 +63,10 @@ class EventReader:
 
     def __init__(self, plan: WatchPlan, filtered: State) -> None:
         self._plan, self._fields = plan, plan.fields
-        where, rival = plan.fields.where, plan.fields.rival
+        where, challenger = plan.fields.where, plan.fields.challenger_where
         self.tally, self._wanted = FilterTally(where, filtered), RowFilter(where, Dialect())
-        others = tuple(condition for condition in where if condition[0] not in dict(rival))
-        self._of_challenger = RowFilter((*rival, *others), Dialect())
+        others = tuple(condition for condition in where if condition[0] not in dict(challenger))
+        self._of_challenger = RowFilter((*challenger, *others), Dialect())
         self.has_json = False
 
     def validate(self, block: bytes) -> None:
@@ -83,7 +84,7 @@ class EventReader:
         fields = self._fields
         paths = {name: name for name in (fields.id, fields.time) if name is not None}
         if not is_truth:
-            others = [*dict(fields.where), *dict(fields.rival), *fields.against]
+            others = [*dict(fields.where), *dict(fields.challenger_where), *fields.against]
             paths |= {name: name for name in (*fields.of_predictions(), *others)}
         elif fields.id is not None and fields.truth_id is not None:
             paths[fields.id] = fields.truth_id
@@ -97,31 +98,31 @@ class EventReader:
         columns, lines, unread = json_lines.parse(block, self._paths(is_truth), n_threads)
         places = np.arange(len(lines)) if isinstance(lines, range) else np.array(lines, int)
         faults = {x.place: x.problem for x in unread}
-        return ParsedLines(Rows(columns, np.zeros(len(lines)), places), faults)
+        return ParsedLines(EventRows(columns, np.zeros(len(lines)), places), faults)
 
-    def times_of(self, rows: Rows) -> Array | None:
+    def times_of(self, rows: EventRows) -> Array | None:
         """Return event times, with NaN where a row has no valid one, or None if arrival counts."""
         if (name := self._fields.time) is None:
             return None
         found = np.full(rows.size, np.nan)
-        alone = Rows({name: rows.columns[name]}, found, np.arange(rows.size))
+        alone = EventRows({name: rows.columns[name]}, found, np.arange(rows.size))
         timed = self._read_times(alone, Faults({}))
         found[timed.places] = timed.times
         return found
 
-    def _read_times(self, rows: Rows, faults: Faults) -> Rows:
+    def _read_times(self, rows: EventRows, faults: Faults) -> EventRows:
         if (name := self._fields.time) is None:
             return rows._replace(times=np.full(rows.size, clock.time()))
         found = np.full(rows.size, np.nan)
 
-        def read(some: Rows, numbers: Array) -> None:
+        def read(some: EventRows, numbers: Array) -> None:
             seconds = parse_times(column("time", some.columns[name]), self._fields.time_format)
             require_believable(seconds, self._plan.max_ahead)
             found[numbers] = seconds
 
         return rows._replace(times=found).take(rows.try_all(read, faults.set_aside))
 
-    def read(self, rows: Rows, is_truth: bool, faults: Faults) -> Events:
+    def read(self, rows: EventRows, is_truth: bool, faults: Faults) -> Events:
         """Sort parsed lines into predictions and truths, without the bad and the unwanted."""
         fields, plan = self._fields, self._plan
         self.has_json |= rows.size > 0
@@ -153,8 +154,8 @@ class EventReader:
         return Events(rows.take(predicts), rows.take(rows.has(fields.truth_key)))
 
     def _require_fields(
-        self, rows: Rows, names: list[str | None], faults: Faults, among: Array | bool = True
-    ) -> Rows:
+        self, rows: EventRows, names: list[str | None], faults: Faults, among: Array | bool = True
+    ) -> EventRows:
         fields, is_whole = self._fields, np.ones(rows.size, bool)
         for name in names:
             if name is not None and (lacks := among & is_whole & ~rows.has(name)).any():
@@ -166,21 +167,21 @@ class EventReader:
                 is_whole &= ~lacks
         return rows.take(is_whole)
 
-    def _filter(self, rows: Rows, predicts: Array, faults: Faults) -> tuple[Rows, Array]:
+    def _filter(self, rows: EventRows, predicts: Array, faults: Faults) -> tuple[EventRows, Array]:
         """Mark a challenger's rows, and drop the predictions that fail --where, but no truth."""
-        fields, is_rival = self._fields, np.zeros(rows.size, bool)
-        if fields.rival:
-            is_rival = self._match(rows, predicts, self._of_challenger, faults)
-        rows = rows._replace(columns=rows.columns | {IS_RIVAL: is_rival})
-        if not (fields.where or fields.rival):
+        fields, is_challenger = self._fields, np.zeros(rows.size, bool)
+        if fields.challenger_where:
+            is_challenger = self._match(rows, predicts, self._of_challenger, faults)
+        rows = rows._replace(columns=rows.columns | {IS_CHALLENGER: is_challenger})
+        if not (fields.where or fields.challenger_where):
             return rows, predicts
-        kept = self._match(rows, predicts & ~is_rival, self._wanted, faults, self.tally)
-        kept = (kept | is_rival | ~predicts) & ~np.isin(rows.places, [*faults])
+        kept = self._match(rows, predicts & ~is_challenger, self._wanted, faults, self.tally)
+        kept = (kept | is_challenger | ~predicts) & ~np.isin(rows.places, [*faults])
         return rows.take(kept), predicts[kept]
 
     def _match(
         self,
-        rows: Rows,
+        rows: EventRows,
         among: Array,
         row_filter: RowFilter,
         faults: Faults,
@@ -190,7 +191,7 @@ class EventReader:
             return among
         found, (numbers,) = np.zeros(rows.size, bool), among.nonzero()
 
-        def match(some: Rows, which: Array) -> None:
+        def match(some: EventRows, which: Array) -> None:
             result = row_filter.apply(some.columns, text_columns=some.columns)
             found[numbers[which[result.kept]]] = True
             if tally is not None:
@@ -202,12 +203,17 @@ class EventReader:
         narrow.take(numbers).try_all(match, faults.set_aside)
         return found
 
-    def _add_keys(self, rows: Rows, faults: Faults) -> Rows:
+    def _add_keys(self, rows: EventRows, faults: Faults) -> EventRows:
         data = rows.columns[str(self._fields.id)]
         if not isinstance(data, list) and data.type in (pa.string(), pa.int64()):
             return rows._replace(columns=rows.columns | {KEY: data.cast(pa.string()).to_pylist()})
         values = rows.values(str(self._fields.id))
-        is_nested = np.array([isinstance(value, list | dict) for value in values], bool)
-        faults.add(rows.places[is_nested], f"{show(self._fields.id)} has no single value.")
+        is_bad = np.array([isinstance(value, list | dict) for value in values], bool)
+        faults.add(rows.places[is_bad], f"{show(self._fields.id)} has no single value.")
+        try:
+            require_exact_ids(str(self._fields.id), values)
+        except RowError as error:
+            faults.set_aside(rows.places[error.rows], error)
+            is_bad[error.rows] = True
         keys = list(map(as_id, values))
-        return rows._replace(columns=rows.columns | {KEY: keys}).take(~is_nested)
+        return rows._replace(columns=rows.columns | {KEY: keys}).take(~is_bad)

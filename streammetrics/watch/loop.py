@@ -18,7 +18,7 @@ from streammetrics.watch.outputs.webhook import Webhook, payload
 from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.planning import WatchSetup
 from streammetrics.watch.sources.stream import Stream
-from streammetrics.watch.store import Store, explained
+from streammetrics.watch.store import CheckpointStore, explain_errors
 from streammetrics.watch.watcher import Watcher
 
 _FAULTS_SHOWN = 10  # per interval; all are counted
@@ -40,7 +40,7 @@ class WatchLoop:
     def __init__(self, setup: WatchSetup, stack: contextlib.ExitStack) -> None:
         self._setup, self._stack = setup, stack
         plan, checkpoint = setup.plan, setup.checkpoint
-        store = Store(checkpoint, plan, stack)
+        store = CheckpointStore(checkpoint, plan, stack)
         self._watcher = watcher = Watcher(plan, store)
         journal = checkpoint and Path(f"{checkpoint}-journal")
         own_paths = [path for path in (plan.history, checkpoint, journal) if path]
@@ -60,11 +60,11 @@ class WatchLoop:
         if self._setup.address is None:
             return []
         from streammetrics.watch.outputs.page import Page
-        from streammetrics.watch.outputs.server import serving
+        from streammetrics.watch.outputs.server import serve
 
         host, port = self._setup.address
         render = Page(self.figures, about, warnings).render
-        port, has_metrics = self._stack.enter_context(serving(self.figures, render, host, port))
+        port, has_metrics = self._stack.enter_context(serve(self.figures, render, host, port))
         url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
         return [url, f"{url}metrics"] if has_metrics else [url]
 
@@ -138,7 +138,7 @@ def open_loop(
     """
     if setup.plan.history is not None:
         setup.plan.history.mkdir(parents=True, exist_ok=True)
-    with explained(setup.checkpoint), contextlib.ExitStack() as stack:
+    with explain_errors(setup.checkpoint), contextlib.ExitStack() as stack:
         if setup.checkpoint is not None:
             upgrade_checkpoint(setup.checkpoint, setup.plan)
         yield WatchLoop(setup, stack)

@@ -120,7 +120,11 @@ class HistoryOptions:
     ] = None
     judge_after: Annotated[
         str | None,
-        Flag("SPAN", "Judge a step this late.  [default: at 95% of its truths]", needs="--history"),
+        Flag(
+            "SPAN",
+            "Judge a step this late.  [default: at 95% of its truths]",
+            needs="--history",
+        ),
     ] = None
     metric: Annotated[list[str] | None, _METRIC] = None
     min_drop: Annotated[float, _MIN_DROP._replace(needs="--history")] = 0.01

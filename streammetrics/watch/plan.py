@@ -13,7 +13,7 @@ from streammetrics.monitor.alarm import DropAlarm
 from streammetrics.monitor.calendars import Calendar
 from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.state import State
-from streammetrics.watch.join.pairing import Rules
+from streammetrics.watch.join.pairing import JoinRules
 
 
 class Fields(NamedTuple):
@@ -31,7 +31,7 @@ class Fields(NamedTuple):
     time_format: str | None = None
     has_truth_apart: bool = False
     against: tuple[str, ...] = ()  # a challenger's answers in the champion's events
-    rival: Where = ()  # or what marks the challenger's own events
+    challenger_where: Where = ()  # or what marks the challenger's own events
     truth_id: str | None = None  # if the truths call their IDs otherwise
 
     def answers(self) -> list[str]:
@@ -76,7 +76,7 @@ class Fields(NamedTuple):
         return {argument: ", ".join(map(show, fields)) for argument, fields in names.items()}
 
 
-class Alarming(NamedTuple):
+class AlarmSettings(NamedTuple):
     """The settings of the alarm that learns from the history."""
 
     metrics: list[str]
@@ -93,10 +93,10 @@ class WatchPlan(NamedTuple):
     span: float
     max_ahead: float
     calendar: Calendar  # of the history, and of the share of predictions that have their truth
-    rules: Rules | None = None
+    rules: JoinRules | None = None
     drops: DropAlarm | None = None
     history: Path | None = None
-    alarming: Alarming = Alarming([], 0.01, 0, None)
+    alarm_settings: AlarmSettings = AlarmSettings([], 0.01, 0, None)
     judge_after: float | None = None
 
     def window(self, name: str) -> TimeWindow[Any]:

@@ -23,13 +23,13 @@ from streammetrics.loading import load
 from streammetrics.metrics import registry
 from streammetrics.monitor.alarm import DropAlarm
 from streammetrics.monitor.calendars import Calendar, length_of
-from streammetrics.monitor.history.alarm import checked_options
+from streammetrics.monitor.history.alarm import validate_options
 from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.storage import require_local
-from streammetrics.watch.join.pairing import Rules
+from streammetrics.watch.join.pairing import JoinRules
 from streammetrics.watch.options import HistoryOptions, StreamJoinOptions, WatchOptions
-from streammetrics.watch.outputs.webhook import checked
-from streammetrics.watch.plan import Alarming, Fields, WatchPlan
+from streammetrics.watch.outputs.webhook import validate_url
+from streammetrics.watch.plan import AlarmSettings, Fields, WatchPlan
 from streammetrics.watch.sources import kafka
 from streammetrics.watch.sources.stream import Names
 
@@ -73,7 +73,7 @@ def set_up_watch(sources: list[str], options: WatchOptions) -> WatchSetup:
     settings = require_local(stream.kafka_config, "--kafka-config") if stream.kafka_config else None
     plan = _plan_counts(options)
     if outputs.webhook:
-        checked(outputs.webhook)
+        validate_url(outputs.webhook)
     truths = options.join.truth or []
     for source in (*sources, *truths):
         if not source.startswith(kafka.SCHEME):
@@ -158,7 +158,7 @@ def _add_challenger(fields: Fields, against: str | None) -> Fields:
     if against is None:
         return fields
     if "=" in against:
-        return fields._replace(rival=conditions(parse_where([against])))
+        return fields._replace(challenger_where=conditions(parse_where([against])))
     names = split_names([against])
     if len(names) != (1 if fields.pred else len(fields.score)):
         raise ValueError(
@@ -242,10 +242,10 @@ def _require_same_order(reference: ScoreAccumulator, model: BaseAccumulator) -> 
         )
 
 
-def _plan_join(join: StreamJoinOptions, models: _Models) -> Rules | None:
+def _plan_join(join: StreamJoinOptions, models: _Models) -> JoinRules | None:
     if join.id is None:
         return None
-    return Rules(
+    return JoinRules(
         duration(join.max_wait, "--max-wait"),
         join.max_pending,
         None if join.correct_within is None else duration(join.correct_within, "--correct-within"),
@@ -264,11 +264,13 @@ def _parse_default_truth(text: str, models: _Models) -> Label:
     return label
 
 
-def _plan_history_alarm(alarm: HistoryOptions, models: _Models, calendar: Calendar) -> Alarming:
+def _plan_history_alarm(
+    alarm: HistoryOptions, models: _Models, calendar: Calendar
+) -> AlarmSettings:
     usual_span = max(_SECONDS_PER_FALSE_ALARM, 10 * calendar.step)
     span = _FalseAlarmRate.parse(alarm.false_alarm_every).span or usual_span
-    metrics, min_drop, seconds = checked_options(alarm.metric, alarm.min_drop, span, calendar.step)
+    metrics, min_drop, seconds = validate_options(alarm.metric, alarm.min_drop, span, calendar.step)
     registry.offered((models.get("scores") or models["measured"])._sink.kind.offers, (*metrics,))
     until = alarm.reference_until
     end = None if until is None else calendar.instant(until, "--reference-until")
-    return Alarming([*metrics], min_drop, seconds, end)
+    return AlarmSettings([*metrics], min_drop, seconds, end)

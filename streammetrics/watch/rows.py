@@ -12,14 +12,14 @@ from streammetrics.inputs.arrow import indices, nulls
 from streammetrics.io.cells import Columns, RawColumn
 from streammetrics.io.pipeline import find_bad_rows
 
-# Columns that no field has: whether a prediction is a challenger's, the contest that it was made
-# in, and what pairs it with the other model's.
-IS_RIVAL, CONTEST, KEY = "\0is rival", "\0contest", "\0key"
+# Columns that no field has: whether a prediction is a challenger's, the number of the challenger
+# that it was compared with, and what pairs it with the other model's.
+IS_CHALLENGER, CHALLENGER_NUMBER, KEY = "\0is challenger", "\0challenger", "\0key"
 
 SetAside = Callable[[Array, Exception], None]  # takes the places of rows, and what is wrong
 
 
-class Rows(NamedTuple):
+class EventRows(NamedTuple):
     """Each column is Arrow's, NumPy's or a list."""
 
     columns: Columns
@@ -30,13 +30,13 @@ class Rows(NamedTuple):
     def size(self) -> int:
         return len(self.places)
 
-    def take(self, rows: Array) -> "Rows":
+    def take(self, rows: Array) -> "EventRows":
         """Return some rows, by a mask or by their rising numbers."""
         rows = rows.nonzero()[0] if rows.dtype == bool else rows
         if len(rows) == self.size:
             return self
         columns = {name: _take(data, rows) for name, data in self.columns.items()}
-        return Rows(columns, self.times[rows], self.places[rows])
+        return EventRows(columns, self.times[rows], self.places[rows])
 
     def has(self, name: str) -> Array:
         if isinstance(data := self.columns[name], list):
@@ -51,7 +51,9 @@ class Rows(NamedTuple):
         values: list[Any] = data.tolist() if isinstance(data, np.ndarray) else data.to_pylist()
         return values
 
-    def try_all(self, attempt: "Callable[[Rows, Array], object]", set_aside: SetAside) -> Array:
+    def try_all(
+        self, attempt: "Callable[[EventRows, Array], object]", set_aside: SetAside
+    ) -> Array:
         """Give `attempt` every row that it will take, with their numbers. Return their mask."""
         return find_bad_rows(
             self.size,
@@ -64,7 +66,7 @@ class Rows(NamedTuple):
 class ParsedLines(NamedTuple):
     """Lines of JSON. Those that are blank are in neither part."""
 
-    rows: Rows
+    rows: EventRows
     faults: dict[int, str]  # what is wrong with the line at each other place
 
 
@@ -80,17 +82,17 @@ def _pick(data: RawColumn, rows: Array) -> RawColumn:
     return data.take(rows if isinstance(data, np.ndarray) else indices(rows))
 
 
-def interleave(parts: list[Rows]) -> Rows:
+def interleave(parts: list[EventRows]) -> EventRows:
     """Join rows that have the same fields, in the order of their places."""
     if len(parts) == 1:
         return parts[0]
     places = np.concatenate([part.places for part in parts])
     order = np.argsort(places, kind="stable")
     columns = {name: _pick(_concatenate(parts, name), order) for name in parts[0].columns}
-    return Rows(columns, np.concatenate([part.times for part in parts])[order], places[order])
+    return EventRows(columns, np.concatenate([part.times for part in parts])[order], places[order])
 
 
-def _concatenate(parts: list[Rows], name: str) -> RawColumn:
+def _concatenate(parts: list[EventRows], name: str) -> RawColumn:
     """Join a column of all parts. It becomes a list unless Arrow has one type for its values."""
     columns = [part.columns[name] for part in parts]
     if not any(isinstance(x, list) for x in columns):
@@ -102,7 +104,7 @@ def _concatenate(parts: list[Rows], name: str) -> RawColumn:
     return [value for part in parts for value in part.values(name)]
 
 
-def _find_similar(rows: Rows, first: int) -> Array:
+def _find_similar(rows: EventRows, first: int) -> Array:
     """Return a row that is refused for its lists or objects, and the later rows of their form."""
 
     def form(value: object) -> object:

@@ -56,7 +56,7 @@ def commit(database: sqlite3.Connection, checkpoint: Checkpoint[State]) -> None:
     database.commit()
 
 
-class Store:
+class CheckpointStore:
     """The open database of a run, which `stack` will close.
 
     `found` is the checkpoint that the database held, or else an empty one.
@@ -75,7 +75,7 @@ class Store:
 
 
 @contextlib.contextmanager
-def explained(path: Path | None) -> Iterator[None]:
+def explain_errors(path: Path | None) -> Iterator[None]:
     """Turn errors of SQLite into messages that say what to do."""
     try:
         yield

@@ -22,7 +22,7 @@ from streammetrics.undo import Undo
 from streammetrics.watch.alarm_trainer import AlarmTrainer
 from streammetrics.watch.history import History, estimates_folder
 from streammetrics.watch.plan import WatchPlan
-from streammetrics.watch.rows import Rows
+from streammetrics.watch.rows import EventRows
 
 
 def _model_of(plan: WatchPlan, name: str) -> Counts[Kind]:
@@ -62,19 +62,19 @@ class Track:
             folder, plan.models[name], options, plan.calendar, saved.get("history")
         )
         if (metrics := _alarm_metrics(plan, name)) is not None:
-            settings = plan.alarming._replace(metrics=metrics)
+            settings = plan.alarm_settings._replace(metrics=metrics)
             self.trainer = AlarmTrainer(self.history, settings, saved.get("sentry"))
 
     def sinks(self) -> list[Sink]:
         return [self.sink, self.history.sink] if self.history else [self.sink]
 
-    def batch(self, rows: Rows) -> Batch:
+    def batch(self, rows: EventRows) -> Batch:
         return self._decoder.decode(rows.columns)._replace(times=rows.times)
 
-    def answers(self, rows: Rows) -> Coded:
+    def answers(self, rows: EventRows) -> Coded:
         return self._side_decoders[Role.PREDICTION].decode(rows.columns).columns[0].labels()
 
-    def validate(self, rows: Rows, role: Role) -> None:
+    def validate(self, rows: EventRows, role: Role) -> None:
         """Refuse a half that would be refused with its partner, which it must not use up."""
         decoder, model = self._side_decoders[role], self.sink.model
         if not decoder.spec.inputs:
@@ -91,13 +91,13 @@ class Track:
         if self._label_type is None and isinstance(first := parts[0], Coded):
             self._label_type = type(first.take(slice(1)).tolist()[0])
 
-    def count(self, rows: Rows, undo: Undo) -> Batch:
+    def count(self, rows: EventRows, undo: Undo) -> Batch:
         self.sink.feed(batch := self.batch(rows), undo)
         if self.history:
             self.history.count(batch, undo)
         return batch
 
-    def correct(self, old: Rows, new: Rows, undo: Undo) -> None:
+    def correct(self, old: EventRows, new: EventRows, undo: Undo) -> None:
         self.sink.correct(*(batches := (self.batch(old), self.batch(new))), undo)
         if self.history:
             self.history.correct(*batches, undo)
@@ -119,7 +119,7 @@ def _alarm_metrics(plan: WatchPlan, name: str) -> list[str] | None:
     def has(track: str, metric: str) -> bool:
         return registry.is_of(plan.models[track]._sink.kind.offers, registry.parse(metric))
 
-    mine = [metric for metric in plan.alarming.metrics if has(name, metric)]
+    mine = [metric for metric in plan.alarm_settings.metrics if has(name, metric)]
     if name == "scores":  # only what labels cannot tell, so that one drop is one incident
         return [metric for metric in mine if not has("measured", metric)] or None
-    return mine or None if plan.alarming.metrics else []
+    return mine or None if plan.alarm_settings.metrics else []

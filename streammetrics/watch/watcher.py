@@ -21,11 +21,11 @@ from streammetrics.state import State
 from streammetrics.watch.counters import Counters
 from streammetrics.watch.events import NO_EVENTS, EventReader, Events, Faults
 from streammetrics.watch.join.joiner import Joiner
-from streammetrics.watch.join.pairing import Outcome
+from streammetrics.watch.join.pairing import JoinOutcome
 from streammetrics.watch.plan import WatchPlan
-from streammetrics.watch.rows import Rows
+from streammetrics.watch.rows import EventRows
 from streammetrics.watch.sources.buffers import MicroBatch
-from streammetrics.watch.store import Store
+from streammetrics.watch.store import CheckpointStore
 
 News = list[Alert | Incident]
 _MANY = 1000  # events, before a name that none of them has gets a warning
@@ -36,7 +36,7 @@ class Watcher(Locked):
 
     rank: ClassVar[int] = 3
 
-    def __init__(self, plan: WatchPlan, store: Store) -> None:
+    def __init__(self, plan: WatchPlan, store: CheckpointStore) -> None:
         super().__init__()
         self.plan, self._store, saved = plan, store, store.found.counts or {}
         counters = self._counters = Counters(plan, saved, store.found.job.get("reference"))
@@ -108,10 +108,10 @@ class Watcher(Locked):
             return False
         return self.now == -math.inf or now // self._tick > self.now // self._tick
 
-    def _drop_faulty(self, rows: Rows) -> Rows:
+    def _drop_faulty(self, rows: EventRows) -> EventRows:
         return rows.take(~np.isin(rows.places, [*self._faults])) if self._faults else rows
 
-    def _count_whole(self, rows: Rows) -> None:
+    def _count_whole(self, rows: EventRows) -> None:
         """Count rows that need no join. With estimates, one need not have its truth."""
         counters, set_aside = self._counters, self._faults.set_aside
         for stretch in self._split_at_ticks(
@@ -126,7 +126,9 @@ class Watcher(Locked):
                 )
                 counters.estimate(self._drop_faulty(some), set_aside)
 
-    def _join(self, joiner: Joiner, predictions: Rows | None, truths: Rows | None) -> None:
+    def _join(
+        self, joiner: Joiner, predictions: EventRows | None, truths: EventRows | None
+    ) -> None:
         # A line that holds both halves counts whole or not at all.
         predictions, truths = (x and self._drop_faulty(x) for x in (predictions, truths))
         if joiner.rules.default is not None and predictions and predictions.size:
@@ -135,7 +137,7 @@ class Watcher(Locked):
         for stretch in self._split_at_ticks(latest):
             self._count_outcome(joiner, joiner.take(halves[stretch]))
 
-    def _count_outcome(self, joiner: Joiner, outcome: Outcome) -> None:
+    def _count_outcome(self, joiner: Joiner, outcome: JoinOutcome) -> None:
         counters, set_aside = self._counters, self._faults.set_aside
         if outcome.predicted and counters.estimated:
             counters.estimate(joiner.rows(outcome.predicted), set_aside)
@@ -176,18 +178,18 @@ class Watcher(Locked):
         joiner, is_fixed = self.joiner, self.plan.judge_after is not None
         if joiner is None or is_fixed or not self._tick or self._has_told_of_wait:
             return
-        if hindrance := joiner.coverage.hindrance(self.now, joiner.rules.max_wait):
+        if hindrance := joiner.coverage.describe_stall(self.now, joiner.rules.max_wait):
             self._has_told_of_wait = True
             warn(hindrance)
 
     def _check_names(self, enough: int) -> None:
         """A misspelled name would filter out all events, or leave them in no group or contest."""
-        tally, fields, rival = self.reader.tally, self.plan.fields, self.challenger
+        tally, fields, challenger = self.reader.tally, self.plan.fields, self.challenger
         if not tally.state.get("said") and tally.n_dropped >= enough:
             tally.warn_of_misses()
             tally.state["said"] = True
-        if rival and rival.n_offered >= enough and not rival.sides[1].n_samples:
-            warn(f"No event so far has an answer of the challenger, {rival.name}.")
+        if challenger and challenger.n_offered >= enough and not challenger.sides[1].n_samples:
+            warn(f"No event so far has an answer of the challenger, {challenger.name}.")
         counts = self._counters.main.sink.model.counts
         if not self._has_checked and fields.group and counts.n_samples():
             self._has_checked = True

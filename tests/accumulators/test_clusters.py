@@ -17,7 +17,7 @@ from streammetrics import (
 )
 from streammetrics.inputs import clusters
 from streammetrics.metrics import scores
-from streammetrics.stats.variance import Spread, holm
+from streammetrics.stats.variance import Variance, holm
 from tests.kinds import CASES
 
 N = 120
@@ -117,7 +117,7 @@ def test_the_interval_is_the_jackknife_over_the_rows_of_each_bucket():
 @pytest.mark.parametrize("freedom", [4, 9, 63])
 @pytest.mark.parametrize("z", [1.96, 4])
 def test_students_t(freedom, z):
-    found, t = Spread(np.array(1.0), np.array(freedom)), stats.t.isf(stats.norm.sf(z), freedom)
+    found, t = Variance(np.array(1.0), np.array(freedom)), stats.t.isf(stats.norm.sf(z), freedom)
     assert t * 0.995 < found.margin(z) < t * 1.15
     assert found.score(float(found.margin(z))) == pytest.approx(z)
 

@@ -15,7 +15,7 @@ from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 from streammetrics import Accumulator, DelayedTruth, ScoreAccumulator, Slices, load
 from streammetrics.watch.join import entries, fingerprints
 from streammetrics.watch.join.entries import EntryStore
-from streammetrics.watch.join.pairing import Pairing, Rules
+from streammetrics.watch.join.pairing import JoinRules, Pairing
 from streammetrics.watch.sources import follow
 from tests.command import EAGER, doomed
 from tests.stored import checkpoint_in
@@ -52,7 +52,13 @@ def naive(events, rules):
 
 @pytest.mark.parametrize("size", [1, 7, 500])
 @pytest.mark.parametrize(
-    "rules", [Rules(20, 999), Rules(20, 999, 45), Rules(30, 999, 10), Rules(20, 999, 10, "usual")]
+    "rules",
+    [
+        JoinRules(20, 999),
+        JoinRules(20, 999, 45),
+        JoinRules(30, 999, 10),
+        JoinRules(20, 999, 10, "usual"),
+    ],
 )
 def test_any_batches_and_restarts_give_what_a_naive_join_gives(rules, size, monkeypatch):
     real = entries._hash_ids

@@ -10,8 +10,8 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from streammetrics.io.clues import Clues
 from streammetrics.io.formats import columnar
+from streammetrics.io.inference import Evidence
 from streammetrics.io.pieces import Loaded, Piece, Request
 from streammetrics.io.sources import Opened
 
@@ -42,7 +42,7 @@ def _from_file(opener: Callable[[], pa.NativeFile], request: Request) -> Iterato
 
 
 def _load(
-    batch: pa.RecordBatch, schema: pa.Schema, places: columnar.Places, evidence: Clues
+    batch: pa.RecordBatch, schema: pa.Schema, places: columnar.Places, evidence: Evidence
 ) -> Loaded:
     for name in {schema.field(place).name for place, _ in places.values()}:
         for found in batch.schema.get_all_field_indices(name):

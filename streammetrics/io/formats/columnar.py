@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from streammetrics.errors import show
 from streammetrics.inputs.arrow import with_extension
-from streammetrics.io.clues import Clues
 from streammetrics.io.fields import MissingColumnError, arrow_field
+from streammetrics.io.inference import Evidence
 from streammetrics.io.pieces import Loaded, Piece, Request
 from streammetrics.io.sources import Opened
 
@@ -35,7 +35,7 @@ def locate_columns(schema: pa.Schema, request: Request) -> Places:
 
 
 def load_columns(
-    table: pa.Table | pa.RecordBatch, schema: pa.Schema, places: Places, _: Clues
+    table: pa.Table | pa.RecordBatch, schema: pa.Schema, places: Places, _: Evidence
 ) -> Loaded:
     """Take the columns at `places` of `schema`, from a table with all columns of their names."""
     seen: Counter[str] = Counter()
@@ -68,7 +68,7 @@ def pieces_in_memory(file: Opened, request: Request) -> Iterator[Piece]:
     """Cut up the batches of a `BatchStream`."""
     batches, delimiter = file.stream
 
-    def load(batch: pa.RecordBatch, evidence: Clues) -> Loaded:
+    def load(batch: pa.RecordBatch, evidence: Evidence) -> Loaded:
         places = locate_columns(batch.schema, request)
         return load_columns(batch, batch.schema, places, evidence)._replace(delimiter=delimiter)
 

@@ -21,7 +21,7 @@ from streammetrics.inputs.lists import SetColumn, Sets
 from streammetrics.inputs.schemes import TAG
 from streammetrics.io.blocks import Text, count_lines, decode_utf8, strip_byte_order_marks
 from streammetrics.io.cells import as_mask
-from streammetrics.io.clues import Clues
+from streammetrics.io.inference import Evidence
 from streammetrics.io.pieces import Loaded, Piece, PieceError, Request, is_position, plain_name
 from streammetrics.io.sources import Opened
 
@@ -122,7 +122,7 @@ def _is_tag(cell: str) -> bool:
     return bool(TAG.fullmatch(cell)) or is_position(cell)
 
 
-def _load(block: bytes, layout: _TokenLayout, _: Clues) -> Loaded:
+def _load(block: bytes, layout: _TokenLayout, _: Evidence) -> Loaded:
     import pyarrow.compute as pc
 
     def cells(places: Array) -> pa.Array:

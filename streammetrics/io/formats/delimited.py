@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from streammetrics.advice import LABELS, USE_SPANS, advise, option
 from streammetrics.arrays import Array
 from streammetrics.errors import show
 from streammetrics.inputs.arrow import ArrowColumn
@@ -21,8 +22,8 @@ from streammetrics.io.blocks import (
     line_end,
     strip_byte_order_marks,
 )
-from streammetrics.io.clues import Clues, Topic
 from streammetrics.io.formats.records import Records, last_record_end
+from streammetrics.io.inference import Evidence, Topic
 from streammetrics.io.pieces import Loaded, Piece, PieceError, Request, is_position, plain_name
 from streammetrics.io.sources import Opened
 
@@ -31,9 +32,11 @@ _BY_SUFFIX = {".tsv": "\t", ".tab": "\t", ".psv": "|"}
 _TAGGED = re.compile(rb"\S(?:[ \t]+(?:O|[BIESLU]-\S+)){2}\s*$")
 _TITLE_LINES = 100  # at most, above the header
 _HEADER_LINES = 8  # at most, if its names hold line breaks
-_NO_QUOTES = "If quotes are plain text in this file, pass quotes=False."
-_IF_ROWS = "If such lines are rows, declare the classes with labels=[...], or rename the columns."
-_NO_HEADER = "If there is no header, pass header=False."
+_NO_QUOTES = advise("If quotes are plain text in this file, pass {}.", option("quotes", False))
+_IF_ROWS = advise(
+    "If such lines are rows, declare the classes with {}, or rename the columns.", LABELS
+)
+_NO_HEADER = advise("If there is no header, pass {}.", option("header", False))
 
 
 class _CsvLayout(NamedTuple):
@@ -65,7 +68,7 @@ class _CsvLayout(NamedTuple):
     def remedy(self) -> str:
         """For a line that reads both as a header and as a row."""
         if not self.may_be_row:
-            return _IF_ROWS
+            return str(_IF_ROWS)
         if self.has_positions:  # declared labels do not say whether the first line is a row
             return f"{_NO_HEADER} If there is one, give the columns by name."
         return f"{_NO_HEADER} If there is one, rename the columns."
@@ -150,13 +153,13 @@ def _find_header(
     _, start, stop, delimiter, cells = best
     decode_utf8(b"".join(head[:stop]))
     if not will_do and words and sum(bool(_TAGGED.search(line)) for line in head) > len(head) / 2:
-        raise ValueError("It looks like a CoNLL file. For entities, use SpanAccumulator.")
+        raise ValueError(f"It looks like a CoNLL file. For entities, {USE_SPANS}.")
     if not request.dialect.header:
         start, stop, cells = 0, 0, [str(place + 1) for place in range(len(cells))]
     return _CsvLayout(request, delimiter, cells, request.match(cells)), start, stop
 
 
-def _load_head(titles: bytes, n_lines: int, layout: _CsvLayout, evidence: Clues) -> Loaded:
+def _load_head(titles: bytes, n_lines: int, layout: _CsvLayout, evidence: Evidence) -> Loaded:
     """No rows, but evidence that lines which were passed over may be some."""
     records, has_rows = Records(titles, layout.delimiter, False), False
     for place in (records.widths == len(layout.header)).nonzero()[0]:
@@ -171,7 +174,7 @@ def _load_head(titles: bytes, n_lines: int, layout: _CsvLayout, evidence: Clues)
     return Loaded({}, n_lines)
 
 
-def _note_header(line: int, layout: _CsvLayout, evidence: Clues) -> None:
+def _note_header(line: int, layout: _CsvLayout, evidence: Evidence) -> None:
     names = layout.label_names
     message = f"This line was taken for a header, but {show(names)} may be labels. {layout.remedy}"
     if layout.has_positions or not set(names) <= set(layout.request.declared):
@@ -180,7 +183,7 @@ def _note_header(line: int, layout: _CsvLayout, evidence: Clues) -> None:
         evidence.note(Topic.TITLE, "header", fault=PieceError(line, message))
 
 
-def _load(block: bytes, layout: _CsvLayout, evidence: Clues) -> Loaded:
+def _load(block: bytes, layout: _CsvLayout, evidence: Evidence) -> Loaded:
     only_ascii = is_ascii(block)
     block = block if only_ascii else strip_byte_order_marks(block)
     records = Records(block, layout.delimiter, layout.request.dialect.quotes is not False)
@@ -226,17 +229,17 @@ def _ragged_error(block: bytes, records: Records, place: int, layout: _CsvLayout
     plain = Records(block[start : records.end_of(place)], layout.delimiter, False)
     remedy = f"Mend it, or quote cells that hold {layout.delimiter!r}."
     if layout.request.dialect.delimiter is None:
-        remedy += " If another character separates the cells, pass delimiter=."
+        remedy += f" If another character separates the cells, pass {option('delimiter')}."
     if (plain.widths == width).all():
-        remedy = _NO_QUOTES
+        remedy = str(_NO_QUOTES)
     elif layout.request.dialect.quotes is False and b'"' in block[start : records.end_of(place)]:
-        remedy = "If quotes wrap cells in this file, pass quotes=True."
+        remedy = f"If quotes wrap cells in this file, pass {option('quotes', True)}."
     other = "the header" if layout.request.dialect.header else "the first"
     found = f"This row has {records.widths[place]} cells, and {other} has {width}."
     return PieceError(count_lines(block[:start]), f"{found} {remedy}")
 
 
-def _note_quotes(block: bytes, records: Records, layout: _CsvLayout, evidence: Clues) -> None:
+def _note_quotes(block: bytes, records: Records, layout: _CsvLayout, evidence: Evidence) -> None:
     """Two quotes that are tokens of a text pass for one quoted cell, and hide the rows between."""
     if not len(spanning := records.spanning()):
         if records.quotes_delimiters:
@@ -251,7 +254,7 @@ def _note_quotes(block: bytes, records: Records, layout: _CsvLayout, evidence: C
     if len(doubtful := spanning[2 * n_shaped[spanning] > np.maximum(n_lines[spanning], 2)]):
         message = (
             "A quoted cell starts here, and spans lines that are shaped like rows. "
-            f"{_NO_QUOTES} If it is one cell, pass quotes=True."
+            f"{_NO_QUOTES} If it is one cell, pass {option('quotes', True)}."
         )
         line = count_lines(block[: records.start_of(records.firsts[doubtful[0]])])
         evidence.note(Topic.SWALLOWED, fault=PieceError(line, message))

@@ -19,10 +19,10 @@ from streammetrics.io.blocks import (
     strip_byte_order_marks,
 )
 from streammetrics.io.cells import Columns
-from streammetrics.io.clues import Clues
 from streammetrics.io.fields import MissingColumnError, arrow_field, is_index
 from streammetrics.io.formats import json_paths
 from streammetrics.io.formats.json_paths import JsonObject
+from streammetrics.io.inference import Evidence
 from streammetrics.io.pieces import Loaded, Piece, PieceError, Request
 from streammetrics.io.sources import Opened
 
@@ -49,7 +49,7 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
         yield Piece(functools.partial(_load, block, fields), text.offset, file.position())
 
 
-def _load(block: bytes, fields: dict[str, str], _: Clues) -> Loaded:
+def _load(block: bytes, fields: dict[str, str], _: Evidence) -> Loaded:
     columns, lines, faults = parse(block, fields)
     if faults:
         raise faults[0]

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from streammetrics.io.clues import Clues
 from streammetrics.io.formats import columnar
+from streammetrics.io.inference import Evidence
 from streammetrics.io.pieces import Loaded, Piece, Request
 from streammetrics.io.sources import Opened
 
@@ -57,7 +57,7 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
                 pre_buffer=False,
             )
 
-    def load(numbers: list[int], evidence: Clues) -> Loaded:
+    def load(numbers: list[int], evidence: Evidence) -> Loaded:
         with reader() as parquet:
             table = parquet.read_row_groups(numbers, columns, use_threads=False)
         return columnar.load_columns(table, schema, places, evidence)

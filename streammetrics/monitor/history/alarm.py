@@ -16,7 +16,7 @@ from streammetrics.inputs import times
 from streammetrics.metrics import registry
 from streammetrics.monitor.calendars import DAY, Calendar
 from streammetrics.monitor.history.baseline import SeasonalBaseline, seasons
-from streammetrics.monitor.history.detector import Notice, SeasonalDetector
+from streammetrics.monitor.history.detector import IncidentRecord, SeasonalDetector
 from streammetrics.monitor.history.incidents import Incident, IncidentTests
 from streammetrics.monitor.history.signals import Signals
 from streammetrics.monitor.time_windows import TimeWindow
@@ -57,7 +57,7 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
                 f"history is {show(history)}. Give one as in TimeWindow(Accumulator(), None, '1h')."
             )
         sink = history._sink
-        names, min_drop, every = checked_options(metrics, min_drop, false_alarm_every, sink.step)
+        names, min_drop, every = validate_options(metrics, min_drop, false_alarm_every, sink.step)
         with sink.lock:
             panes = {index: x for index, x in sink.live(sink.end(None)) if x.n_samples()}
             _require_enough_history(sink.calendar, list(panes))
@@ -137,13 +137,13 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
             recent = self._blank.empty()
             recent._sink.add([sink.contents()])
             recent._sink.writer = None  # an alarm is never merged, so it needs no origins
-            signals, tests = sink.signals, sink.judge
+            signals, tests = sink.signals, sink.tests
             return {
                 "recent": recent,
                 "min_drop": tests.min_drop,
                 "false_alarm_every": self._false_alarm_every,
                 "signals": [signals.metrics, signals.groups, signals.labels],
-                "normal": list(tests.normal),
+                "normal": list(tests.baseline),
                 "incidents": list(map(list, sink.records)),
                 "open": sink.open_incident and list(sink.open_incident),
                 "n_opened": sink.n_opened,
@@ -157,8 +157,8 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
         alarm._start(recent.empty(), *learned, state["min_drop"], state["false_alarm_every"])
         sink = alarm._sink
         sink.add([recent._sink.contents()])
-        sink.records = [Notice(*fields) for fields in state["incidents"]]
-        sink.open_incident = state["open"] and Notice(*state["open"])
+        sink.records = [IncidentRecord(*fields) for fields in state["incidents"]]
+        sink.open_incident = state["open"] and IncidentRecord(*state["open"])
         sink.n_opened, sink.evicted_sums = tally_in(state, "n_opened"), state["gone"]
         return alarm
 
@@ -170,7 +170,7 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
         )
 
 
-def checked_options(
+def validate_options(
     metrics: Iterable[str] | str | None, min_drop: Any, false_alarm_every: Any, step: float
 ) -> tuple[Sequence[str], float, float]:
     """Validate an alarm's options, and return them with `false_alarm_every` in seconds."""

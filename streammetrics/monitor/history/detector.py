@@ -32,7 +32,7 @@ _RECORDS_KEPT = 1000
 _PANES_KEPT = SPANS[-1]
 
 
-class Notice(NamedTuple):
+class IncidentRecord(NamedTuple):
     """An `Incident` as it is stored, with indices for names and times, and losses for metrics."""
 
     state: str
@@ -63,12 +63,12 @@ class SeasonalDetector(Panes):
         tests: IncidentTests,
     ) -> None:
         super().__init__(kind, calendar, _PANES_KEPT, max_ahead, decays=False)
-        self.signals, self.judge = signals, tests
-        self.records: list[Notice] = []  # the latest transitions
-        self.open_incident: Notice | None = None  # with its latest figures
+        self.signals, self.tests = signals, tests
+        self.records: list[IncidentRecord] = []  # the latest transitions
+        self.open_incident: IncidentRecord | None = None  # with its latest figures
         self.n_transitions = self.n_opened = 0
         # The `Sums` of the panes at the open incident's level that have left the window.
-        self.evicted_sums: Array = np.zeros((3, *tests.normal.levels.shape[1:]))
+        self.evicted_sums: Array = np.zeros((3, *tests.baseline.levels.shape[1:]))
         # Each pane's losses and cases, with its number of rows, which late rows change.
         self._loss_cache: dict[int, tuple[float, Array]] = {}
 
@@ -96,7 +96,7 @@ class SeasonalDetector(Panes):
             with renumbered(range(start, stop)):
                 super().count(batch.take(slice(start, stop)), undo)
 
-    def judge_whole(self, index: int, *parts: Export) -> list[Notice]:
+    def judge_whole(self, index: int, *parts: Export) -> list[IncidentRecord]:
         """Add a complete pane that is later than all so far, and return its transitions."""
         with self.lock, Undo() as undo:
             n_before = self.n_transitions
@@ -105,7 +105,7 @@ class SeasonalDetector(Panes):
             self._move_to(index + 1, undo)
             return self.records_after(n_before)
 
-    def records_after(self, n_transitions: int) -> list[Notice]:
+    def records_after(self, n_transitions: int) -> list[IncidentRecord]:
         """Return the transitions that came after the first `n_transitions`."""
         n_new = self.n_transitions - n_transitions
         return self.records[-n_new:] if n_new else []
@@ -143,7 +143,7 @@ class SeasonalDetector(Panes):
                 by_pane[place] = cached[1]
         losses, cases = by_pane[:, 0], by_pane[:, 1]
         _, slots, _ = seasons(self.calendar, indices)
-        return Sums(losses, self.judge.normal.levels[slots] * cases, cases)
+        return Sums(losses, self.tests.baseline.levels[slots] * cases, cases)
 
     def _judge_newest(self, panes: Sums, newest: int) -> None:
         """Run the tests on the window that ends with pane `newest`, and record any transition."""
@@ -151,7 +151,7 @@ class SeasonalDetector(Panes):
         def since(first: int) -> Sums:
             return Sums(*(x[max(_PANES_KEPT - 1 - newest + first, 0) :] for x in panes))
 
-        tests, incident = self.judge, self.open_incident
+        tests, incident = self.tests, self.open_incident
         recent = since(self.records[-1].pane + 1) if self.records else panes
         if incident is None:
             transition = tests.find_drop(recent, None)
@@ -168,7 +168,7 @@ class SeasonalDetector(Panes):
             n_panes = min(tests.estimate_duration(recent, row, metric), longest)
         level_since = newest + 1 - n_panes
         drop_since = incident.since if incident else level_since
-        blank = Notice(
+        blank = IncidentRecord(
             state, row, metric, math.nan, math.nan, drop_since, newest, level_since, n_panes
         )
         if record := self._with_figures(blank, panes, newest):
@@ -178,7 +178,9 @@ class SeasonalDetector(Panes):
             self.n_transitions += 1
             self.n_opened += state == OPENED
 
-    def _with_figures(self, record: Notice, panes: Sums, newest: int) -> Notice | None:
+    def _with_figures(
+        self, record: IncidentRecord, panes: Sums, newest: int
+    ) -> IncidentRecord | None:
         """Give a record its signal's figures over the latest panes, or None if it has no cases."""
         of_row = Sums(*(x[-record.n_panes :, record.row] for x in panes))
         sums = of_row.total().by_signal(self.signals.starts)
@@ -192,7 +194,7 @@ class SeasonalDetector(Panes):
         key = self.signals.groups[row - 1]
         return where(str(key)) if self.kind.slicing else key
 
-    def incident(self, record: Notice) -> Incident:
+    def incident(self, record: IncidentRecord) -> Incident:
         """Return a stored record as users see it."""
         return Incident(
             state=record.state,

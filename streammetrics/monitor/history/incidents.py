@@ -102,7 +102,7 @@ class IncidentTests:
     transition. `incident` is the total of all panes since the incident reached its present level.
     """
 
-    normal: SeasonalBaseline
+    baseline: SeasonalBaseline
     starts: Array  # see `Signals.starts`
     is_share: Array  # see `Signals.are_shares`
     min_drop: float
@@ -115,14 +115,14 @@ class IncidentTests:
         All rows get half and the groups share the rest, and likewise the first metric gets half.
         """
         rows, metrics = (
-            np.array([max(n - 1, 1), *[1] * (n - 1)]) for n in self.normal.variance.shape[1:]
+            np.array([max(n - 1, 1), *[1] * (n - 1)]) for n in self.baseline.variance.shape[1:]
         )
         return np.outer(rows / rows.sum(), metrics / metrics.sum())
 
     @functools.cached_property
     def _critical_values(self) -> Array:
         """The z-score that opens an incident, by length of span, group and metric."""
-        spans, variance = np.array(self.normal.spans), self.normal.variance
+        spans, variance = np.array(self.baseline.spans), self.baseline.variance
         # Consecutive tests are correlated, because spans overlap and signals drift slowly. So there
         # is an independent chance of a false alarm only once in this many panes.
         panes_per_test = divide(spans[-1] * variance[-1], variance, 0)
@@ -138,7 +138,7 @@ class IncidentTests:
 
     def _trailing_spans(self, panes: Sums) -> list[tuple[int, Sums]]:
         """Return the last panes for each length of span that fits, with that length's index."""
-        lengths = enumerate(self.normal.spans)
+        lengths = enumerate(self.baseline.spans)
         return [(index, panes.last(n)) for index, n in lengths if n <= len(panes.observed)]
 
     def find_drop(self, panes: Sums, incident: Sums | None) -> Transition | None:
@@ -149,7 +149,7 @@ class IncidentTests:
             if incident is not None:
                 span, variance_inflation = self._expect_incident_level(span, incident)
             sums = winsorize(span, self.starts)
-            z_scores = self.normal.z_scores(span_index, sums, self.is_share, variance_inflation)
+            z_scores = self.baseline.z_scores(span_index, sums, self.is_share, variance_inflation)
             exceedance = z_scores / self._critical_values[span_index]
             exceedance *= sums.observed - sums.expected >= self.min_drop
             if exceedance.max() > highest:
@@ -176,7 +176,7 @@ class IncidentTests:
     def _drop_deviance(self, span: Sums) -> Array:
         """Return each signal's deviance from sampling alone, or 0 if it fell under `min_drop`."""
         sums = span.total().by_signal(self.starts)
-        variance = self.normal.sampling_variance(sums, self.is_share)
+        variance = self.baseline.sampling_variance(sums, self.is_share)
         deviances = deviance(sums.observed, sums.expected, variance, variance)
         return np.asarray(deviances * (sums.observed - sums.expected >= self.min_drop))
 
@@ -206,7 +206,7 @@ class IncidentTests:
         It must also be clearly better than during the incident, or have stayed near the baseline
         for the longest span, with at least half of the usual traffic.
         """
-        baseline = self.normal
+        baseline = self.baseline
         for span_index, span in self._trailing_spans(panes):
             is_longest = span_index == len(baseline.spans) - 1
             if span_index == 0 and not is_longest:

@@ -11,7 +11,7 @@ from streammetrics.core.counts import Counts
 from streammetrics.inputs import times
 from streammetrics.monitor.history.alarm import HistoryAlarm
 from streammetrics.monitor.history.baseline import Sums, seasons
-from streammetrics.monitor.history.detector import Notice, SeasonalDetector
+from streammetrics.monitor.history.detector import IncidentRecord, SeasonalDetector
 from streammetrics.monitor.history.incidents import group_name, periods
 from streammetrics.monitor.panes import Panes
 from streammetrics.monitor.time_windows import TimeWindow
@@ -59,7 +59,7 @@ def _from_first_rows(sink: Panes) -> list[tuple[int, Counts[Any]]]:
 
 
 def _read_series(
-    window: TimeWindow[Any], detector: SeasonalDetector, notices: list[Notice]
+    window: TimeWindow[Any], detector: SeasonalDetector, notices: list[IncidentRecord]
 ) -> list[TimeSeries]:
     """Follow the first metric in all rows, and the signals that incidents name."""
     signals, sink = detector.signals, window._sink
@@ -67,7 +67,7 @@ def _read_series(
     rows, panes = [row for row, _ in shown], _from_first_rows(sink)
     indices = np.array([index for index, _ in panes])
     losses, cases = np.stack([signals.read(counts)[:, rows] for _, counts in panes], axis=1)
-    levels = detector.judge.normal.levels[:, rows][seasons(sink.calendar, indices)[1]]
+    levels = detector.tests.baseline.levels[:, rows][seasons(sink.calendar, indices)[1]]
     points = (indices - indices[0]) // math.ceil((indices[-1] + 1 - indices[0]) / _POINTS)
     (firsts,) = np.diff(points, prepend=-1).nonzero()
     sums = Sums(*(np.add.reduceat(x, firsts) for x in (losses, levels * cases, cases)))

@@ -24,7 +24,7 @@ from streammetrics.metrics import rates, registry, totals
 from streammetrics.metrics.figures import Figures, place_of
 from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.rates import Totals, divide
-from streammetrics.metrics.registry import METRICS, Name
+from streammetrics.metrics.registry import METRICS, MetricSpec
 from streammetrics.stats.subjects import decided
 
 _MAX_GROUPS = 1000
@@ -68,7 +68,7 @@ class Signals:
         return cls(metrics, groups, labels)
 
     @functools.cached_property
-    def _names(self) -> list[Name]:
+    def _names(self) -> list[MetricSpec]:
         return list(map(registry.parse, self.metrics))
 
     @functools.cached_property
@@ -122,7 +122,7 @@ class Signals:
                 if math.isfinite(value):
                     result[:, row, self.starts[metric]] = self.value(metric, value) * n_rows, n_rows
 
-    def _fraction(self, name: Name, by_class: Totals) -> tuple[Array, Array]:
+    def _fraction(self, name: MetricSpec, by_class: Totals) -> tuple[Array, Array]:
         """Return the numerators and the denominators of a rate's ratios."""
         part, whole = rates.fraction(name.metric.replace("-", "_"), by_class, name.number)
         if name.label is not None:
@@ -178,7 +178,7 @@ def _by_group(counts: Counts[Kind]) -> Counts[Kind]:
     return counts.by_slice() if counts.kind.slicing else counts
 
 
-def _is_ratio_of_totals(name: Name) -> bool:
+def _is_ratio_of_totals(name: MetricSpec) -> bool:
     has_sums = name.metric in _CLASS_RATES and name.average in (None, "macro", "micro")
     return has_sums or name.metric == "accuracy"
 

@@ -11,7 +11,7 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature
 from streammetrics.metrics import classes, rates, totals
 from streammetrics.metrics.agreement import Confusion
-from streammetrics.metrics.registry import Name
+from streammetrics.metrics.registry import MetricSpec
 from streammetrics.report.summary import Intervals, Summary
 from streammetrics.stats import estimates, uncertainty, variance
 from streammetrics.stats.intervals import Interval
@@ -35,7 +35,7 @@ def rate_intervals(
         intervals = _by_resampling(whole, places, summary.classes.fill, confidence, names)
     elif counts.n_samples():
         raise estimates.no_interval("an average over labels or entities")
-    uncertainty.warn_if_rare(counts, Name("f1", "macro", places))
+    uncertainty.warn_if_rare(counts, MetricSpec("f1", "macro", places))
     return intervals
 
 
@@ -47,9 +47,9 @@ def _by_resampling(
     names: Sequence[str],
 ) -> Intervals:
     averages = (None, "micro", "macro", "weighted")
-    measures = [Name(name, average, places, fill) for average in averages for name in names]
+    measures = [MetricSpec(name, average, places, fill) for average in averages for name in names]
     accuracy, *found = uncertainty.intervals(
-        [Name("accuracy"), *measures], confusion, variance.normal_quantile(confidence), 0
+        [MetricSpec("accuracy"), *measures], confusion, variance.normal_quantile(confidence), 0
     )
     rows: dict[Any, dict[str, Interval[Any]]] = {average: {} for average in averages}
     for measure, bounds in zip(measures, found, strict=True):

@@ -56,10 +56,10 @@ def _weak(counts: Counts[Any], metrics: list[str]) -> Columns:
 
 
 def _gaps(counts: Counts[Any], metrics: list[str], confidence: float) -> Columns:
-    judges, rows = {metric: slice_search.Judge(counts, metric) for metric in metrics}, []
+    by_name, rows = {metric: slice_search.SliceMetric(counts, metric) for metric in metrics}, []
     for column in counts.columns:
-        for metric, judge in judges.items():
-            gap = slice_search.gap(judge, column, confidence)
+        for metric, slice_metric in by_name.items():
+            gap = slice_search.gap(slice_metric, column, confidence)
             ends = ("" if name is None else name for name in (gap.highest, gap.lowest))
             rows.append(
                 (column, metric, *ends, *gap.interval, slice_search.listing(gap.undefined, str))

@@ -89,7 +89,7 @@ class Coverage:
             self.steps = {x: row for x, row in self.steps.items() if x >= oldest - _STEPS_KEPT}
         return self._first_open
 
-    def hindrance(self, watermark: float, max_wait: float) -> str | None:
+    def describe_stall(self, watermark: float, max_wait: float) -> str | None:
         """Return a warning if missing truths have long kept a step, and all later ones, open."""
         if self._first_open is None:
             return None

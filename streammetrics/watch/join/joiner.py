@@ -13,9 +13,9 @@ from streammetrics.errors import warn
 from streammetrics.state import State
 from streammetrics.watch.join.coverage import EXPIRED, MATCHED, PREDICTED, Coverage, MatchRate
 from streammetrics.watch.join.entries import EntryStore, Prediction
-from streammetrics.watch.join.pairing import Half, JoinWarning, Outcome, Pair, Pairing
+from streammetrics.watch.join.pairing import Half, JoinOutcome, JoinWarning, Pair, Pairing
 from streammetrics.watch.plan import WatchPlan
-from streammetrics.watch.rows import CONTEST, IS_RIVAL, KEY, Rows
+from streammetrics.watch.rows import CHALLENGER_NUMBER, IS_CHALLENGER, KEY, EventRows
 
 
 class Joiner:
@@ -25,7 +25,12 @@ class Joiner:
         assert plan.rules is not None
         self._fields, self.rules = plan.fields, plan.rules
         # A stored prediction is its time, followed by these columns.
-        self._columns = [IS_RIVAL, *plan.fields.of_predictions(), CONTEST, *plan.fields.against]
+        self._columns = [
+            IS_CHALLENGER,
+            *plan.fields.of_predictions(),
+            CHALLENGER_NUMBER,
+            *plan.fields.against,
+        ]
         # The first of them and the groups, which come next, tell the models of one ID apart.
         model_fields = slice(1, 2 + len(plan.fields.groups()))
         self.entries = EntryStore(database)
@@ -34,7 +39,7 @@ class Joiner:
         self._match_rate = MatchRate("truths", *saved.get("rate", ()))
 
     def halves(
-        self, predictions: Rows | None, truths: Rows | None, watermark: float
+        self, predictions: EventRows | None, truths: EventRows | None, watermark: float
     ) -> tuple[list[Half], Array]:
         """Return the halves in the order of their lines, and the watermark at each."""
         sides = [rows for rows in (predictions, truths) if rows is not None]
@@ -74,7 +79,7 @@ class Joiner:
             return np.where(np.isnan(times), now, times)
         return np.where(np.isnan(times), np.where(watermarks > -math.inf, watermarks, now), times)
 
-    def take(self, halves: list[Half]) -> Outcome:
+    def take(self, halves: list[Half]) -> JoinOutcome:
         """Pair these halves with each other and with those that wait."""
         outcome = self._pairing.add(halves)
         self._record(outcome)
@@ -83,13 +88,13 @@ class Joiner:
             self._match_rate.add(outcome.n_partnered, outcome.n_truths)
         return outcome
 
-    def expire(self, watermark: float) -> Iterator[Outcome]:
+    def expire(self, watermark: float) -> Iterator[JoinOutcome]:
         """Drop the IDs that are too old or too many, a batch at a time."""
         for outcome in self._pairing.expire(watermark):
             self._record(outcome)
             yield outcome
 
-    def _record(self, outcome: Outcome) -> None:
+    def _record(self, outcome: JoinOutcome) -> None:
         """Give an outcome's warnings, and count its predictions in the coverage."""
         for warning in JoinWarning:
             if warning in outcome.warnings:
@@ -99,7 +104,7 @@ class Joiner:
         expired = [*outcome.expired, *(prediction for _, _, _, prediction in outcome.defaulted)]
         self.coverage.add(EXPIRED, [prediction[0] for prediction in expired])
 
-    def rows(self, pairs: Sequence[Pair]) -> Rows:
+    def rows(self, pairs: Sequence[Pair]) -> EventRows:
         """Return pairs as rows, each at the time of its prediction."""
         places, keys, truths, predictions = zip(*pairs, strict=True)
         # A prediction that was stored under another challenger may have fewer or more columns.
@@ -111,7 +116,7 @@ class Joiner:
         for name, column in reversed([*zip(self._columns, values, strict=False)]):
             columns[name] = list(column)
         columns |= {KEY: list(keys), self._fields.truth_key: list(truths)}
-        return Rows(columns, np.array(times, float), np.array(places))
+        return EventRows(columns, np.array(times, float), np.array(places))
 
     def tallies(self) -> dict[str, int]:
         """Return the tallies to show. Those of unused options and of evictions are hidden at 0."""

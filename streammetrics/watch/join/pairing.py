@@ -29,7 +29,7 @@ Half = tuple[int, str, float, float, Prediction | None, Any]
 Pair = tuple[int, str, Any, Prediction]
 
 
-class Rules(NamedTuple):
+class JoinRules(NamedTuple):
     """The options of the join. Durations are in seconds."""
 
     max_wait: float
@@ -60,7 +60,7 @@ class JoinWarning(enum.Enum):
 
 
 @dataclass
-class Outcome:
+class JoinOutcome:
     """What a batch of halves, or the passing of time, brought about."""
 
     predicted: list[Pair] = field(default_factory=list)  # new predictions, with None as the truth
@@ -77,16 +77,16 @@ class Pairing:
     """Pairs halves. `model_fields` are the values of a prediction that say which model made it."""
 
     def __init__(
-        self, entries: EntryStore, rules: Rules, model_fields: slice, tallies: dict[str, int]
+        self, entries: EntryStore, rules: JoinRules, model_fields: slice, tallies: dict[str, int]
     ) -> None:
         self._entries, self.rules, self._model_fields = entries, rules, model_fields
         self.tallies = dict.fromkeys(_TALLIES, 0) | tallies
         self._retention = max(rules.max_wait, rules.correct_within or 0)  # of matched IDs
 
-    def add(self, halves: list[Half]) -> Outcome:
+    def add(self, halves: list[Half]) -> JoinOutcome:
         """Apply halves in order. The usual cases are inline, because they run once per event."""
         entries = self._entries.take({half[1]: None for half in halves})
-        outcome = Outcome()
+        outcome = JoinOutcome()
         max_wait, retention = self.rules.max_wait, self._retention
         # With a default truth, only positives get a truth of their own. If those counted at once,
         # recent figures would hold nothing else, so every pair then waits for all of `max_wait`.
@@ -142,7 +142,7 @@ class Pairing:
         self._tally_pairs(outcome)
         return outcome
 
-    def _is_duplicate(self, entry: JoinEntry, prediction: Prediction, outcome: Outcome) -> bool:
+    def _is_duplicate(self, entry: JoinEntry, prediction: Prediction, outcome: JoinOutcome) -> bool:
         """Return whether this model has answered before, and warn if its answer was another."""
         model = list(prediction[self._model_fields])
         earlier = [x for x in entry.predictions if list(x[self._model_fields]) == model]
@@ -151,7 +151,7 @@ class Pairing:
         return bool(earlier) or (entry.truth is None and not entry.is_waiting)
 
     def _add_further_truth(
-        self, entry: JoinEntry, place: int, time: float, truth: object, outcome: Outcome
+        self, entry: JoinEntry, place: int, time: float, truth: object, outcome: JoinOutcome
     ) -> None:
         """Take a second truth for an ID as a correction, or else drop it as a duplicate."""
         old, first_time, latest_time = entry.truth or (truth, time, time)
@@ -169,7 +169,7 @@ class Pairing:
                 for prediction in entry.predictions
             ]
 
-    def _end_wait(self, entry: JoinEntry, outcome: Outcome, is_evicted: bool = False) -> None:
+    def _end_wait(self, entry: JoinEntry, outcome: JoinOutcome, is_evicted: bool = False) -> None:
         """Count an entry with its own truth or the default one, or else let it expire."""
         n_halves, default = len(entry.predictions) + (entry.truth is not None), self.rules.default
         self.tallies["pending"] -= n_halves
@@ -181,11 +181,11 @@ class Pairing:
             outcome.expired += entry.predictions
             self.tallies["expired"] += n_halves
 
-    def _tally_pairs(self, outcome: Outcome) -> None:
+    def _tally_pairs(self, outcome: JoinOutcome) -> None:
         self.tallies["matched"] += len(outcome.matched)
         self.tallies["defaulted"] += len(outcome.defaulted)
 
-    def expire(self, watermark: float) -> Iterator[Outcome]:
+    def expire(self, watermark: float) -> Iterator[JoinOutcome]:
         """Drop the IDs that are too old, and then any beyond `max_pending`, a batch at a time."""
         entries, limit = self._entries, self.rules.max_pending
         while entries.forget_matched(watermark - self._retention):
@@ -194,14 +194,14 @@ class Pairing:
             yield self._end_waits(oldest, is_evicted=False)
         while entries.size > limit:
             if entries.forget_matched(math.inf, entries.size - limit):
-                yield Outcome(warnings={JoinWarning.FORGOTTEN})
+                yield JoinOutcome(warnings={JoinWarning.FORGOTTEN})
             else:
                 oldest = entries.take_oldest(math.inf, entries.size - limit)
                 self.tallies["evicted"] += len(oldest)
                 yield self._end_waits(oldest, is_evicted=True)
 
-    def _end_waits(self, entries: list[JoinEntry], is_evicted: bool) -> Outcome:
-        outcome = Outcome(warnings={JoinWarning.EVICTED} if is_evicted else set())
+    def _end_waits(self, entries: list[JoinEntry], is_evicted: bool) -> JoinOutcome:
+        outcome = JoinOutcome(warnings={JoinWarning.EVICTED} if is_evicted else set())
         for entry in entries:
             self._end_wait(entry, outcome, is_evicted)
         self._tally_pairs(outcome)

@@ -15,7 +15,7 @@ from streammetrics.report.data import as_tree
 from streammetrics.report.report import Report
 from streammetrics.report.summary import Summary
 from streammetrics.stats import drift
-from streammetrics.watch.challenger import Standing
+from streammetrics.watch.challenger import ChallengerResult
 from streammetrics.watch.watcher import Watcher
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ OF_SCORES = ("roc-auc", "average-precision", "log-loss", "brier-score", "calibra
 _OF_ESTIMATES = ("accuracy", "macro-precision", "macro-recall", "macro-f1", "roc-auc")
 
 
-class Paced(Generic[T]):
+class Throttled(Generic[T]):
     """A result that is made anew only so often that making it takes a tenth of the time."""
 
     def __init__(self, make: Callable[[], T]) -> None:
@@ -45,7 +45,7 @@ class Figures:
     """A watcher's figures. Each window is read at its own latest span."""
 
     def __init__(self, watcher: Watcher) -> None:
-        self.watcher, self.standings = watcher, Paced(self._standings)
+        self.watcher, self.standings = watcher, Throttled(self._standings)
 
     def _snapshot(self, name: str) -> BaseAccumulator:
         return self.watcher.tracks[name].window.snapshot()  # type: ignore[no-any-return]
@@ -71,7 +71,7 @@ class Figures:
         found = registry.named(counts, _OF_ESTIMATES)
         return {"n_samples": counts.n_samples(), **found, "drift": drift.drift(counts).distance}
 
-    def _standings(self) -> list[Standing]:
+    def _standings(self) -> list[ChallengerResult]:
         if (challenger := self.watcher.challenger) is None:
             return []
         with self.watcher.lock:
@@ -114,5 +114,6 @@ class Figures:
         """Say why no incident can open yet, if that is so."""
         with self.watcher.lock:
             return next(
-                (t.trainer.hindrance() for t in self.watcher.tracks.values() if t.trainer), ""
+                (t.trainer.describe_progress() for t in self.watcher.tracks.values() if t.trainer),
+                "",
             )

@@ -29,7 +29,7 @@ from streammetrics.report.document import (
 from streammetrics.report.page import breakdowns, charts, classes, tables
 from streammetrics.report.summary import Summary
 from streammetrics.report.writers import html
-from streammetrics.watch.challenger import Standing
+from streammetrics.watch.challenger import ChallengerResult
 from streammetrics.watch.join.coverage import MATCHED, PREDICTED
 from streammetrics.watch.outputs.figures import Figures
 from streammetrics.watch.outputs.time_series import TimeSeriesCache, signal_of
@@ -105,7 +105,7 @@ def _worst_segments(summary: Summary) -> Iterator[Block]:
     yield worst._replace(anchor="segments")
 
 
-def _challenger(standings: list[Standing]) -> Iterator[Block]:
+def _challenger(standings: list[ChallengerResult]) -> Iterator[Block]:
     if not standings:
         return
     metric, *numbers, verdict = zip(*standings, strict=True)
@@ -204,7 +204,7 @@ class Page:
         )
 
     def _trends(self, incidents: list[Incident], shades: Array) -> list[Chart]:
-        usual = self._watcher.plan.alarming.metrics[:2] or ["accuracy", "macro-f1"]
+        usual = self._watcher.plan.alarm_settings.metrics[:2] or ["accuracy", "macro-f1"]
         named = {signal_of(x.metric, x.group): group_name(x.group) for x in incidents[::-1]}
         signals = [*{(metric, None): None for metric in usual} | named][:_CHARTS]
         found = []

@@ -9,7 +9,7 @@ from wsgiref import simple_server
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from streammetrics.extras import require
-from streammetrics.watch.outputs.figures import Figures, Paced
+from streammetrics.watch.outputs.figures import Figures, Throttled
 
 
 class _QuietHandler(simple_server.WSGIRequestHandler):
@@ -57,11 +57,11 @@ def _metrics_application(figures: Figures) -> WSGIApplication | ImportError:
 
 
 @contextlib.contextmanager
-def serving(
+def serve(
     figures: Figures, render: Callable[[], str], host: str, port: int
 ) -> Iterator[tuple[int, bool]]:
     """Serve until the block ends. Yields the port, and whether `/metrics` is available."""
-    page = Paced(lambda: render().encode(errors="backslashreplace"))
+    page = Throttled(lambda: render().encode(errors="backslashreplace"))
     metrics = _metrics_application(figures)
 
     def application(request: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:

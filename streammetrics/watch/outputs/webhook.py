@@ -46,7 +46,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-def checked(url: str) -> str:
+def validate_url(url: str) -> str:
     """Return the URL if it can be posted to, and otherwise refuse it without showing it."""
     try:
         parts = urllib.parse.urlsplit(url)

@@ -7,14 +7,14 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.state import State
-from streammetrics.watch.rows import ParsedLines, Rows, interleave
+from streammetrics.watch.rows import EventRows, ParsedLines, interleave
 from streammetrics.watch.sources.source import Block, EventSource
 
 
 class EventGroup(NamedTuple):
     """The rows of a micro-batch that come from sources of truths, or those from the others."""
 
-    rows: Rows
+    rows: EventRows
     is_truth: bool
 
 
@@ -98,7 +98,7 @@ def next_micro_batch(buffers: list[SourceBuffer]) -> MicroBatch:
     watermark = min(held.times[-1] for _, held in holding)
     holding = [(buffer, held) for buffer, held in holding if held.times[0] <= watermark]
     times = [held.times[: held.times.searchsorted(watermark, "right")] for _, held in holding]
-    by_role: dict[bool, list[Rows]] = {False: [], True: []}
+    by_role: dict[bool, list[EventRows]] = {False: [], True: []}
     faults, origins = {}, []
     for (buffer, held), places in zip(holding, _ranks(times), strict=True):
         origins.append((buffer.source.name, held.numbers, places))

@@ -44,13 +44,13 @@ class Observation(NamedTuple):
     """An answer, and what to tell the user if it turns out to be a fault."""
 
     answer: Any  # an `Answer`, whose type the topic sets
-    fault: Any = None  # an error within its chunk, and after `Clues.merge` the user's message
+    fault: Any = None  # an error within its chunk, and after `Evidence.merge` the user's message
 
 
 Question = tuple[str, int | None, str]  # a topic, the number of a file, and a subject
 
 
-class Clues:
+class Evidence:
     """The answers so far. Questions of one file are asked of the file with the number `file`."""
 
     def __init__(self, file: int = 0, found: dict[Question, Observation] | None = None) -> None:
@@ -73,7 +73,7 @@ class Clues:
         ):
             raise fault or ValueError(f"The rows disagree about {topic}.")
 
-    def merge(self, other: "Clues", explain: Callable[[ValueError], ValueError]) -> None:
+    def merge(self, other: "Evidence", explain: Callable[[ValueError], ValueError]) -> None:
         """Add other evidence, and refuse a contradiction. `explain` gives a fault its place."""
         for question, (answer, fault) in other.found.items():
             if (known := self.found.get(question)) is None:
@@ -94,5 +94,5 @@ class Clues:
         return [[*question, *observation] for question, observation in self.found.items()]
 
     @classmethod
-    def restored(cls, rows: list[list[Any]]) -> "Clues":
+    def restored(cls, rows: list[list[Any]]) -> "Evidence":
         return cls(0, {(topic, file, about): Observation(*x) for topic, file, about, *x in rows})
