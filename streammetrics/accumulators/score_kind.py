@@ -216,11 +216,11 @@ class ScoreKind(Kind):
                 "go through a softmax again, which gives wrong losses and calibration."
             )
         codes, slots = self.true_columns(rows, true, scores.shape[1]), rows.slots()
-        judged = losses.judge(scores, codes, self.logits)
-        found = rows.at(slots, judged.bin, (judged.winner == codes).astype(np.int32))
-        yield "counts", found.at(slots, codes, judged.winner)
-        yield "ranks", found.at(slots, judged.rank)
-        sums = (found.amounts * values for values in (judged.confidence, judged.loss, judged.brier))
+        by_row = losses.row_losses(scores, codes, self.logits)
+        found = rows.at(slots, by_row.bin, (by_row.winner == codes).astype(np.int32))
+        yield "counts", found.at(slots, codes, by_row.winner)
+        yield "ranks", found.at(slots, by_row.rank)
+        sums = (found.amounts * values for values in (by_row.confidence, by_row.loss, by_row.brier))
         yield from calibration(found, *sums)
         if self.max_bins:
             probabilities = losses.softmax(scores) if self.logits else scores

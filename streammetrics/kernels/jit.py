@@ -1,6 +1,8 @@
 """How kernels are compiled.
 
 Numba's disk cache only notices changes to a kernel's own file, so a kernel's helpers stay there.
+The cache also names the classes of a kernel's arguments, and cannot be read once one has been
+renamed or moved. Rename the kernel too, since an upgrade leaves the old cache in place.
 """
 
 from collections.abc import Callable

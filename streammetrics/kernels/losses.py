@@ -129,10 +129,10 @@ def _lowered(logits: Array, winners: Array, lowered: Array) -> None:
 
 
 @summing_kernel
-def _judge(scores: Array, odds: Array, logits: bool, true: Array, judged: RowLosses) -> None:
+def _row_losses(scores: Array, odds: Array, logits: bool, true: Array, losses: RowLosses) -> None:
     """`odds` are the probabilities or, if the scores are `logits`, any multiple of them."""
     for row in range(len(true)):
-        truth, winner = np.uint64(true[row]), judged.winner[row]
+        truth, winner = np.uint64(true[row]), losses.winner[row]
         own, rank, total, squares = scores[row, truth], 0, 0.0, 0.0
         for column in range(np.uint64(scores.shape[1])):
             score, chance = scores[row, column], np.float64(odds[row, column])
@@ -142,28 +142,28 @@ def _judge(scores: Array, odds: Array, logits: bool, true: Array, judged: RowLos
             squares += chance * chance * (column != truth)
         total = total if logits else 1.0
         likelihood, confidence = odds[row, truth] / total, odds[row, winner] / total
-        judged.rank[row], judged.bin[row] = min(rank, MAX_RANK), _bin(confidence)
-        judged.confidence[row] = confidence
-        judged.brier[row] = squares / total**2 + (1 - likelihood) ** 2
-        judged.loss[row] = -math.log(_clipped(likelihood))
+        losses.rank[row], losses.bin[row] = min(rank, MAX_RANK), _bin(confidence)
+        losses.confidence[row] = confidence
+        losses.brier[row] = squares / total**2 + (1 - likelihood) ** 2
+        losses.loss[row] = -math.log(_clipped(likelihood))
         if logits and likelihood <= _EPSILON:  # which has lost digits, unlike the logits
-            judged.loss[row] = np.float64(scores[row, winner]) - own + math.log(total)
+            losses.loss[row] = np.float64(scores[row, winner]) - own + math.log(total)
 
 
-def judge(scores: Array, true: Array, logits: bool) -> RowLosses:
+def row_losses(scores: Array, true: Array, logits: bool) -> RowLosses:
     """Of probabilities or of logits, whose softmax is taken a few rows at a time."""
     winners = argmax(scores).astype(np.int32)  # first, since NumPy would copy a read-only array
     scores, true = frozen(scores), frozen(true)
     whole, real = np.empty((2, len(true)), np.int32), np.empty((3, len(true)))
-    judged = RowLosses(winners, *whole, *real)
+    losses = RowLosses(winners, *whole, *real)
     if not logits:
-        _judge(scores, scores, False, true, judged)
-        return judged
+        _row_losses(scores, scores, False, true, losses)
+        return losses
     step = max(1, _BLOCK // scores.shape[1])
     scratch = np.empty((min(step, len(true)), scores.shape[1]))
     for start in range(0, len(true), step):
         rows = slice(start, start + step)
-        part, odds = RowLosses(*(column[rows] for column in judged)), scratch[: len(true[rows])]
+        part, odds = RowLosses(*(column[rows] for column in losses)), scratch[: len(true[rows])]
         _lowered(scores[rows], part.winner, odds)
-        _judge(scores[rows], np.exp(odds, out=odds), True, true[rows], part)
-    return judged
+        _row_losses(scores[rows], np.exp(odds, out=odds), True, true[rows], part)
+    return losses
