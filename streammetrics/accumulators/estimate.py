@@ -29,7 +29,7 @@ from streammetrics.kernels.tally import tally
 from streammetrics.metrics import scores
 from streammetrics.metrics.classes import stand_in
 from streammetrics.metrics.groups import GroupAverage
-from streammetrics.metrics.ranking import Bins, Histogram
+from streammetrics.metrics.ranking import Histogram, Histograms
 from streammetrics.metrics.rates import divide
 from streammetrics.report.builders import summaries
 from streammetrics.report.report import Report, as_notebook
@@ -122,7 +122,7 @@ class EstimateKind(Kind):
         cells = counts.cells("scores")
         return cells, cells.amounts * self._chances[cells.coords[1], cells.coords[2]]
 
-    def bins(self, counts: Counts[Any], column: int, by_group: bool) -> Bins:
+    def bins(self, counts: Counts[Any], column: int, by_group: bool) -> Histograms:
         """Return the expected negatives and positives in each bin of a column."""
         cells, present = self.expected(counts)
         mine = cells.coords[1] == column
@@ -134,7 +134,7 @@ class EstimateKind(Kind):
         (kept,) = rows.nonzero()
         kept = kept[::-1]
         parts, bins = np.divmod(used[kept], N_BINS)
-        return Bins(parts, Histogram(bins, (rows - positives)[kept], positives[kept], False))
+        return Histograms(parts, Histogram(bins, (rows - positives)[kept], positives[kept], False))
 
     def correct(self, counts: Counts[Any]) -> tuple[Cells, Array]:
         cells = self.outcomes(counts)

@@ -13,7 +13,7 @@ from streammetrics.report.backtest import with_iso_times
 from streammetrics.report.grids import visible
 from streammetrics.report.report import ReportViews
 from streammetrics.report.writers import json
-from streammetrics.watch.outputs.figures import Figures
+from streammetrics.watch.outputs.figures import LiveFigures
 
 
 class Screen(NamedTuple):
@@ -36,7 +36,7 @@ def record(item: Alert | Incident) -> dict[str, Any]:
 
 
 @contextmanager
-def opened(figures: Figures, title: str) -> Iterator[Screen]:
+def opened(figures: LiveFigures, title: str) -> Iterator[Screen]:
     if sys.stdout.isatty():
         yield from _table(figures, title)
         return
@@ -51,7 +51,7 @@ def opened(figures: Figures, title: str) -> Iterator[Screen]:
     yield Screen(show, lambda item: write(record(item)))
 
 
-def _lines(figures: Figures) -> Iterator[str]:
+def _lines(figures: LiveFigures) -> Iterator[str]:
     """Yield the lines that stand above the window's report."""
     yield f"So far: {figures.so_far()}"
     yield from filter(None, [figures.alarm_state()])
@@ -63,7 +63,7 @@ def _lines(figures: Figures) -> Iterator[str]:
         yield f"Challenger's {wording.heading(x.metric)}: {change}, {x.verdict}"
 
 
-def _table(figures: Figures, title: str) -> Iterator[Screen]:
+def _table(figures: LiveFigures, title: str) -> Iterator[Screen]:
     from rich.live import Live
     from rich.text import Text  # which, unlike a string, is never read as markup
 

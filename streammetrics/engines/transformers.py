@@ -14,7 +14,7 @@ __all__ = ["compute_metrics"]
 _PADDING = -100  # of the labels, by `Trainer` and by its collators
 
 
-class Evaluation(Generic[A]):
+class ComputeMetrics(Generic[A]):
     """What `Trainer` calls. `accumulator` holds the counts of the last evaluation that ended."""
 
     def __init__(self, accumulator: A, names: tuple[str, ...]) -> None:
@@ -59,10 +59,10 @@ def _active_loader() -> Any:
     return None if state is None else state.GradientState().active_dataloader
 
 
-def compute_metrics(accumulator: A, *names: str) -> Evaluation[A]:
+def compute_metrics(accumulator: A, *names: str) -> ComputeMetrics[A]:
     """The argument of that name for `Trainer`, with or without `batch_eval_metrics`.
 
     It gives the metrics `names` of an empty accumulator, by default its usual ones. Labels of -100
     are ignored. Its `accumulator` holds the last evaluation's counts, for a report.
     """
-    return Evaluation(accumulator, checked_names(names))
+    return ComputeMetrics(accumulator, checked_names(names))

@@ -94,7 +94,7 @@ class Histogram(NamedTuple):
         return Confusion(2, np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1]), amounts)
 
 
-class Bins(NamedTuple):
+class Histograms(NamedTuple):
     """The histograms of several parts, end to end."""
 
     parts: Array

@@ -18,7 +18,7 @@ from streammetrics.kernels.table import Cells, concatenate
 from streammetrics.metrics import ranking
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.axes import over
-from streammetrics.metrics.ranking import Bins, Histogram
+from streammetrics.metrics.ranking import Histogram, Histograms
 from streammetrics.metrics.rates import divide
 
 Scores = Counts[Any]  # of a kind that keeps scores
@@ -72,14 +72,14 @@ def _cells_of(counts: Scores, column: int, by_group: bool = False) -> Cells:
     return compacted(ungrouped, counts.kind.max_bins)
 
 
-def _bins_of(counts: Scores, columns: Sequence[int], by_group: bool) -> Bins:
+def _bins_of(counts: Scores, columns: Sequence[int], by_group: bool) -> Histograms:
     """The histogram of these columns together, in each group or over all of them."""
     if Feature.ESTIMATES in counts.kind.offers:
         if len(columns) > 1:
             raise ValueError(
                 "An estimate has bins of its own for each class, and no micro average."
             )
-        expected: Bins = counts.kind.bins(counts, columns[0], by_group)
+        expected: Histograms = counts.kind.bins(counts, columns[0], by_group)
         return expected
     cells = concatenate([_cells_of(counts, column, by_group) for column in columns])
     if len(columns) > 1:
@@ -90,7 +90,9 @@ def _bins_of(counts: Scores, columns: Sequence[int], by_group: bool) -> Bins:
     cells = cells.take(slice(None, None, -1))
     negatives, positives = cells.amounts.astype(np.float64).T
     edges = scores_of(cells.coords[2], counts.kind.bins_hold_logits(counts))
-    return Bins(cells.coords[0], Histogram(edges, negatives, positives, not cells.coords[1].any()))
+    return Histograms(
+        cells.coords[0], Histogram(edges, negatives, positives, not cells.coords[1].any())
+    )
 
 
 def histogram(counts: Scores, label: Label | None) -> Histogram:

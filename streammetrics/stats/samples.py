@@ -69,7 +69,7 @@ class Sample:
         return Sample(self.size, buckets + N_BUCKETS, used[cells], amounts, self.judged)
 
 
-class _Part:
+class _TableView:
     """A table that is a stretch of a vector, and can only be read."""
 
     def __init__(self, coords: tuple[Array, ...], amounts: Array, sides: int) -> None:
@@ -143,7 +143,7 @@ class Samples:
         """For readers, from a sample's `whole` or a part of it."""
         return self._counts.holding(
             {
-                name: _Part(coords, amounts[:, stretch], sides)
+                name: _TableView(coords, amounts[:, stretch], sides)
                 for name, (coords, stretch, sides) in self._tables.items()
             }
         )

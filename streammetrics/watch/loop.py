@@ -13,7 +13,7 @@ from streammetrics.io.checkpoint import Saver, interruptions
 from streammetrics.monitor.alarm import Alert
 from streammetrics.monitor.history.incidents import Incident
 from streammetrics.state import State
-from streammetrics.watch.outputs.figures import Figures
+from streammetrics.watch.outputs.figures import LiveFigures
 from streammetrics.watch.outputs.webhook import Webhook, payload
 from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.planning import WatchSetup
@@ -48,7 +48,7 @@ class WatchLoop:
             setup.sources, store.found.position, own_paths, watcher.reader, watcher.n_ids
         )
         stack.callback(self._stream.close)
-        self.figures = Figures(watcher)
+        self.figures = LiveFigures(watcher)
         self._unsent = (store.found.counts or {}).get("outbox", [])
         self._webhook: Webhook | None = None
         self._n_batches, self._saved_progress, self._has_ended = 0, (0, 0), False

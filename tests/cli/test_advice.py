@@ -37,7 +37,7 @@ WAYS_OUT = [
     ("a,b\na,a\nb,b\nb,b\n", "--true 1 --pred 2", "--no-header", 0.75),
     ("y_true,y_pred\n1,1\n1,\n", "", "--skip-missing", 1),
     ("y_true,y_pred\n1.5,1.5\n2,1.5\n", "", "--text-labels", 0.5),
-    ("y_true,y_pred\né,é\n".encode("cp1252"), "", "--encoding 'cp1252'", 1),
+    ("y_true,y_pred\né,é\n".encode("cp1252"), "", "--encoding cp1252", 1),
     ("y_true,y_pred\né,é\n".encode("utf-16"), "", "--encoding 'utf-16'", 1),
     ("y_true\ty_pred\tw\n1\t1\t1.500,0\n1\t0\t500\n", "--weight w", "--decimal ','", 0.75),
     ('y_true,y_pred,w\n1,1,"3,000"\n1,0,1000\n', "--weight w", "--decimal '.'", 0.75),

@@ -16,7 +16,7 @@ from streammetrics.io.checkpoint import Checkpoint
 from streammetrics.monitor.calendars import Calendar
 from streammetrics.watch import events
 from streammetrics.watch.plan import Fields, WatchPlan
-from streammetrics.watch.rows import ParsedLines, Rows
+from streammetrics.watch.rows import EventRows, ParsedLines
 from streammetrics.watch.sources import follow, stream
 from streammetrics.watch.sources.stream import Names, Stream
 from tests.watch.events import append, last, lines, pair, tallies
@@ -39,7 +39,7 @@ class Reader:
 
     def parse(self, block, is_truth):
         numbers = np.array(block.split(), float)
-        return ParsedLines(Rows({}, numbers, np.arange(len(numbers))), {})
+        return ParsedLines(EventRows({}, numbers, np.arange(len(numbers))), {})
 
     def times_of(self, rows):
         return rows.times

@@ -41,7 +41,7 @@ class Throttled(Generic[T]):
         self._due = -math.inf
 
 
-class Figures:
+class LiveFigures:
     """A watcher's figures. Each window is read at its own latest span."""
 
     def __init__(self, watcher: Watcher) -> None:

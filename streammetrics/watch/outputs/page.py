@@ -31,7 +31,7 @@ from streammetrics.report.summary import Summary
 from streammetrics.report.writers import html
 from streammetrics.watch.challenger import ChallengerResult
 from streammetrics.watch.join.coverage import MATCHED, PREDICTED
-from streammetrics.watch.outputs.figures import Figures
+from streammetrics.watch.outputs.figures import LiveFigures
 from streammetrics.watch.outputs.time_series import TimeSeriesCache, signal_of
 from streammetrics.watch.track import Track
 
@@ -125,7 +125,7 @@ class Page:
     """The live page of a watcher. `warnings` are the latest ones, each with its time."""
 
     def __init__(
-        self, figures: Figures, about: dict[str, str], warnings: Iterable[tuple[float, str]]
+        self, figures: LiveFigures, about: dict[str, str], warnings: Iterable[tuple[float, str]]
     ) -> None:
         self._figures, self._watcher, self._about = figures, figures.watcher, about
         self._warnings, self._series = warnings, TimeSeriesCache(figures.watcher)

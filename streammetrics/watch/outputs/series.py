@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from streammetrics.monitor.prometheus import JOIN_SERIES_HELP, Collector, metric_family
-from streammetrics.watch.outputs.figures import Figures
+from streammetrics.watch.outputs.figures import LiveFigures
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -25,7 +25,7 @@ _TALLY_HELP = JOIN_SERIES_HELP | {
 class WatchCollector:
     """Collects the series of a watcher's windows, alarms, tallies and challenger."""
 
-    def __init__(self, figures: Figures) -> None:
+    def __init__(self, figures: LiveFigures) -> None:
         self._figures, watcher = figures, figures.watcher
         sources = [*(track.window for track in watcher.tracks.values()), watcher.drops]
         self._collectors = [Collector(source) for source in sources if source is not None]

@@ -9,7 +9,7 @@ from wsgiref import simple_server
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from streammetrics.extras import require
-from streammetrics.watch.outputs.figures import Figures, Throttled
+from streammetrics.watch.outputs.figures import LiveFigures, Throttled
 
 
 class _QuietHandler(simple_server.WSGIRequestHandler):
@@ -42,7 +42,7 @@ class _PageServer(socketserver.ThreadingMixIn, simple_server.WSGIServer):
         self.setup_environ()
 
 
-def _metrics_application(figures: Figures) -> WSGIApplication | ImportError:
+def _metrics_application(figures: LiveFigures) -> WSGIApplication | ImportError:
     """Return the application for `/metrics`, or the error that says which extra it needs."""
     try:
         client = require("prometheus_client", "prometheus")
@@ -58,7 +58,7 @@ def _metrics_application(figures: Figures) -> WSGIApplication | ImportError:
 
 @contextlib.contextmanager
 def serve(
-    figures: Figures, render: Callable[[], str], host: str, port: int
+    figures: LiveFigures, render: Callable[[], str], host: str, port: int
 ) -> Iterator[tuple[int, bool]]:
     """Serve until the block ends. Yields the port, and whether `/metrics` is available."""
     page = Throttled(lambda: render().encode(errors="backslashreplace"))

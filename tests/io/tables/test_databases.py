@@ -9,7 +9,7 @@ import duckdb
 import pytest
 
 from streammetrics import Accumulator, load
-from tests.tables.conftest import PASSWORD
+from tests.io.tables.conftest import PASSWORD
 
 VALUES = "VALUES ('a', 'a', 'v1'), ('A', 'a', 'v1'), ('a', 'A', 'v1'), ('b\\', 'b\\', 'V1')"
 OF_V1 = Accumulator().update([*"aAa"], [*"aaA"])

@@ -13,7 +13,7 @@ from streammetrics.io.files import FileRun
 from streammetrics.io.raw import raw_tables
 from streammetrics.io.sources import BatchStream
 from streammetrics.io.spec import ColumnSpec
-from tests.files.test_evaluate import WRITERS, writable
+from tests.io.files.test_evaluate import WRITERS, writable
 from tests.kinds import CASES, as_table
 
 

@@ -21,7 +21,7 @@ from streammetrics.io.discovery import find_sources
 from streammetrics.io.files import FileRun
 from streammetrics.io.formats import columnar
 from streammetrics.remote import redacted
-from tests.files.test_evaluate import WRITERS
+from tests.io.files.test_evaluate import WRITERS
 
 TRUE, PRED, DAY = np.random.default_rng(0).integers(0, 3, (3, 400))
 TABLE = pa.table({"y_true": TRUE, "y_pred": PRED, "day": DAY})
