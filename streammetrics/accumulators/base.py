@@ -229,7 +229,7 @@ def fill_from_state(accumulator: A, state: State) -> A:
     return accumulator
 
 
-def snapshot_of(accumulator: BaseAccumulator) -> Counts[Any]:
+def snapshot_of(accumulator: BaseAccumulator) -> Counts[Kind]:
     """A copy of all its rows' counts, so that a long read keeps no update waiting."""
     recorder = accumulator._sink
     if recorder.kind.slicing:

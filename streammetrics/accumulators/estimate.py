@@ -180,6 +180,7 @@ class EstimateAccumulator(BaseAccumulator, kind="EstimateAccumulator"):
             raise ValueError(f"reference must be a ScoreAccumulator, not {show(reference)}.")
         counts = snapshot_of(reference)
         kind, width = counts.kind, counts.width or 1
+        assert isinstance(kind, ScoreKind)
         if Feature.MATRIX not in kind.offers or Feature.CURVES not in kind.offers:
             raise ValueError("reference needs one true class per row, and max_bins above 0.")
         true = scores.histogram_of(counts, 0) if counts.n_samples() else None

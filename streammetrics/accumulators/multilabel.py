@@ -61,20 +61,20 @@ class SetKind(Kind):
 
     threshold: float | None = None
 
-    def correct(self, counts: Counts[Any]) -> tuple[Cells, Array]:
+    def correct(self, counts: Counts[Kind]) -> tuple[Cells, Array]:
         coords = (cells := counts.cells("counts")).coords
         return cells, (coords[1 + MISSED] == 0) & (coords[1 + EXTRA] == 0)
 
     def threshold_of(self, of: Input) -> float | None:
         return self.threshold if of.role is Role.PREDICTION else None
 
-    def shape(self, counts: Counts[Any], of: Input, column: Column) -> Column:
+    def shape(self, counts: Counts[Kind], of: Input, column: Column) -> Column:
         column = _with_rows(column)
         if column.width is None and is_matrix(column, self.threshold_of(of) is not None):
             return column.as_matrix()
         return column
 
-    def align(self, counts: Counts[Any], columns: Sequence[Column]) -> Sequence[Column]:
+    def align(self, counts: Counts[Kind], columns: Sequence[Column]) -> Sequence[Column]:
         """Lists of one 0 and one 1 take the form of the other argument, or of earlier rows."""
         in_doubt = [is_matrix(column, False) is None for column in columns]
         sure = [

@@ -17,6 +17,7 @@ from streammetrics.core.kind import (
     Axis,
     Feature,
     Input,
+    Kind,
     Role,
     Values,
 )
@@ -46,16 +47,16 @@ class PairKind(LabelKind):
     offers = LabelKind.offers | {Feature.PAIR}
 
     def models(
-        self, counts: Counts[Any], wanted: Sequence[str] = layers.ALL
-    ) -> dict[str, Counts[Any]]:
+        self, counts: Counts[Kind], wanted: Sequence[str] = layers.ALL
+    ) -> dict[str, Counts[Kind]]:
         return {f"{model}/": self.side(counts, model, wanted) for model in "ab"}
 
     def side(
-        self, pair: Counts[Any], models: str, wanted: Sequence[str] = layers.ALL
+        self, pair: Counts[Kind], models: str, wanted: Sequence[str] = layers.ALL
     ) -> Counts[LabelKind]:
         """Return the counts of the model "a" or "b", or with "ab" those of both together."""
 
-        def tables(layer: Counts[Any]) -> dict[str, Cells]:
+        def tables(layer: Counts[Kind]) -> dict[str, Cells]:
             cells = layer.answers()
             cells = concatenate(
                 [cells.at(*cells.coords[:2], cells.coords[2 + "ab".index(m)]) for m in models]

@@ -78,12 +78,12 @@ class ScoreKind(Kind):
     def axes(self, table: str) -> tuple[Axis, ...]:
         return (range(64), INT64) if table.startswith("bins") else super().axes(table)
 
-    def new_store(self, counts: Counts[Any], table: str) -> Store:
+    def new_store(self, counts: Counts[Kind], table: str) -> Store:
         if table.startswith("bins"):
             return Bins(self.max_bins, self.bins_hold_logits(counts))
         return super().new_store(counts, table)
 
-    def bins_hold_logits(self, counts: Counts[Any]) -> bool:
+    def bins_hold_logits(self, counts: Counts[Kind]) -> bool:
         """A lone logit ranks as it is; those of a matrix only after softmax."""
         return self.logits and counts.width == 1
 
@@ -91,14 +91,14 @@ class ScoreKind(Kind):
         label = show(self.pos_label)
         return Advice(f"pos_label={label}", f"the positive label {label}")
 
-    def negatives(self, counts: Counts[Any]) -> list[Any]:
+    def negatives(self, counts: Counts[Kind]) -> list[Any]:
         return [label for label in counts.classes() if label != self.pos_label]
 
     def as_labels(
         self,
-        counts: Counts[Any],
+        counts: Counts[Kind],
         names: list[Any],
-        decided: Callable[[Counts[Any]], Cells],
+        decided: Callable[[Counts[Kind]], Cells],
         declared: bool,
         wanted: Sequence[str],
     ) -> Counts[LabelKind]:
@@ -115,10 +115,10 @@ class ScoreKind(Kind):
         labels, groups = listed("labels", names), counts.groups.contents("groups")
         return counts_of(kind, Export(labels, groups, None, tables, kind.label_axes).trimmed())
 
-    def decisions(self, counts: Counts[Any], wanted: Sequence[str] = ("",)) -> Counts[Any]:
+    def decisions(self, counts: Counts[Kind], wanted: Sequence[str] = ("",)) -> Counts[Kind]:
         """Scores predict their likeliest class, or the positive one if they reach the threshold."""
 
-        def decided(layer: Counts[Any]) -> Cells:
+        def decided(layer: Counts[Kind]) -> Cells:
             groups, true, above = (cells := layer.cells("counts")).coords
             if is_matrix(counts):
                 return cells
@@ -128,7 +128,7 @@ class ScoreKind(Kind):
         classes = counts.classes() if is_matrix(counts) else side_labels(counts)
         return self.as_labels(counts, classes, decided, True, wanted)
 
-    def shape(self, counts: Counts[Any], of: Input, column: Column) -> Column:
+    def shape(self, counts: Counts[Kind], of: Input, column: Column) -> Column:
         column = column.as_matrix()
         if of.role is Role.TRUTH and (column.width or isinstance(column, SetColumn)):
             order = str(TRUTH_FIRST) * column.is_float()
@@ -181,17 +181,17 @@ class ScoreKind(Kind):
             return scores._replace(values=scores.values.clip(0, 1))
         return scores
 
-    def takes_labels(self, counts: Counts[Any], labels: list[Any]) -> bool:
+    def takes_labels(self, counts: Counts[Kind], labels: list[Any]) -> bool:
         return counts.labels.holds(labels[0])
 
-    def takes_scores(self, counts: Counts[Any], values: tuple[Any, ...]) -> bool:
+    def takes_scores(self, counts: Counts[Kind], values: tuple[Any, ...]) -> bool:
         if type(scores := values[1]) is float:
             is_valid = 0.0 <= scores <= 1.0 or (self.logits and abs(scores) <= _FINITE)
             return is_valid and counts.width == 1
         low, high = (-_FINITE, _FINITE) if self.logits else (0.0, 1.0)
         return counts.width == len(scores) and all(low <= score <= high for score in scores)
 
-    def check(self, counts: Counts[Any]) -> None:
+    def check(self, counts: Counts[Kind]) -> None:
         if counts.width == 1 and len(others := self.negatives(counts)) > 1:
             raise ValueError(
                 f"One column of scores needs {self._positive()} and one other label, "

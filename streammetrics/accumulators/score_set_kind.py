@@ -16,7 +16,7 @@ from streammetrics.advice import (
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export
-from streammetrics.core.kind import Additions, Axis, Feature, Input, Role, Rows, Values
+from streammetrics.core.kind import Additions, Axis, Feature, Input, Kind, Role, Rows, Values
 from streammetrics.core.recorder import counts_of, keep_width
 from streammetrics.errors import RowError, renumbered
 from streammetrics.inputs.batch import Batch, Part
@@ -46,7 +46,7 @@ class ScoreSetKind(ScoreKind):
         lacking = set() if self.ignore_index is None else {Feature.NEGATIVES}
         return frozenset(self.of_decisions.offers - lacking | self.of_scores())
 
-    def decisions(self, counts: Counts[Any], wanted: Sequence[str] = ("",)) -> Counts[Any]:
+    def decisions(self, counts: Counts[Kind], wanted: Sequence[str] = ("",)) -> Counts[Kind]:
         sets = self.of_decisions
         sets = dataclasses.replace(sets, slicing=self.slicing) if self.slicing else sets
         names = *sets.tables, "skipped"
@@ -60,13 +60,13 @@ class ScoreSetKind(ScoreKind):
     def named_labels(self) -> list[Label]:
         return []
 
-    def bins_hold_logits(self, counts: Counts[Any]) -> bool:
+    def bins_hold_logits(self, counts: Counts[Kind]) -> bool:
         return self.logits
 
-    def takes_labels(self, counts: Counts[Any], labels: list[Any]) -> bool:
+    def takes_labels(self, counts: Counts[Kind], labels: list[Any]) -> bool:
         return all(map(counts.labels.holds, labels))
 
-    def shape(self, counts: Counts[Any], of: Input, column: Column) -> Column:
+    def shape(self, counts: Counts[Kind], of: Input, column: Column) -> Column:
         if of.role is Role.TRUTH:
             column = column if self.ignore_index is None else column.as_matrix()
             return self.of_decisions.shape(counts, of, column)
@@ -75,7 +75,7 @@ class ScoreSetKind(ScoreKind):
             raise ValueError(f"With {MULTILABEL}, y_score needs a column for each label.")
         return column
 
-    def align(self, counts: Counts[Any], columns: Sequence[Column]) -> Sequence[Column]:
+    def align(self, counts: Counts[Kind], columns: Sequence[Column]) -> Sequence[Column]:
         return columns if columns[1].width is None else self.of_decisions.align(counts, columns)
 
     def _ignored_in(self, truth: Column) -> Array | None:

@@ -172,7 +172,7 @@ def _commit(
     n_inputs = len(batch.columns)
     group = coded[n_inputs] if batch.group is not None else None
 
-    def additions(into: Counts[Any]) -> Additions:
+    def additions(into: Counts[Kind]) -> Additions:
         rows = Rows(into, coded[:n_inputs], batch.size, group=group, segment=batch.segment)
         return placed(as_rows(rows, cells))
 

@@ -73,10 +73,10 @@ class LabelKind(Kind):
         assert isinstance(truth, Coded)
         return None if self.ignore_index is None else truth.equals(self.ignore_index)
 
-    def takes_scores(self, counts: Counts[Any], values: tuple[Any, ...]) -> bool:
+    def takes_scores(self, counts: Counts[Kind], values: tuple[Any, ...]) -> bool:
         return True
 
-    def shape(self, counts: Counts[Any], of: Input, column: Column) -> Column:
+    def shape(self, counts: Counts[Kind], of: Input, column: Column) -> Column:
         column = column.as_matrix()
         if column.width is None:
             return column

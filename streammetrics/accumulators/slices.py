@@ -15,6 +15,7 @@ from streammetrics.accumulators.base import (
 )
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export, Groups
+from streammetrics.core.kind import Kind
 from streammetrics.core.origins import Provenance
 from streammetrics.core.recorder import holding
 from streammetrics.core.slicing import Slicing, key_of, where
@@ -140,7 +141,7 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         the metric is undefined; they are left out, as are rows with no value in the column.
         """
         tail(confidence)
-        counts: Counts[Any] = self._sink.read(Counts.copy)
+        counts: Counts[Kind] = self._sink.read(Counts.copy)
         if counts.columns and str(column) not in counts.columns:
             raise ValueError(f"column must be one of {list(counts.columns)}, not {show(column)}.")
         found = read.gap(read.SliceMetric(counts, metric), str(column), confidence)

@@ -72,7 +72,7 @@ class SpanKind(Kind):
     scheme: str | None = None
     ignore_index: int | str | None = None
 
-    def correct(self, counts: Counts[Any]) -> tuple[Cells, Array]:
+    def correct(self, counts: Counts[Kind]) -> tuple[Cells, Array]:
         return (cells := counts.cells("tokens")), cells.coords[1] == 1
 
     def __post_init__(self) -> None:
@@ -109,7 +109,7 @@ class SpanKind(Kind):
         n_values = len(lists.sets.items) * (lists.sets.items.width or 1)
         return max(1, _CHUNK_TAGS * batch.size // max(n_values, 1))
 
-    def shape(self, counts: Counts[Any], of: Input, column: Column) -> Column:
+    def shape(self, counts: Counts[Kind], of: Input, column: Column) -> Column:
         if isinstance(column, SetColumn) and column.width is None and column.sets.ordered:
             if not isinstance(items := column.sets.items, SetColumn):
                 return column
@@ -210,7 +210,7 @@ class SpanKind(Kind):
             tags = Cells((slots, np.full(rows.size, is_right)), each.rows * n_tags, weights)
             yield "tokens", tags.take(n_tags > 0)
 
-    def check(self, counts: Counts[Any]) -> None:
+    def check(self, counts: Counts[Kind]) -> None:
         if counts.about_rows > 2**32:  # with fewer rows, the number of tags cannot overflow
             tokens = counts.cells("tokens").rows
             if tokens.min(initial=0) < 0 or tokens.sum(dtype=float) > MAX_ROWS:

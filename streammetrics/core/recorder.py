@@ -349,14 +349,14 @@ def side_by_side(kind: Kind, exports: Sequence[Export]) -> Counts[Kind]:
     return recorder.counts
 
 
-def keep_width(counts: Counts[Any], width: int | None, name: str) -> None:
+def keep_width(counts: Counts[Kind], width: int | None, name: str) -> None:
     """Within a commit: fix the number of columns that matrices must have from now on."""
     if width is not None and counts.width not in (None, width):
         raise ValueError(f"{name} has {width} columns, where earlier rows had {counts.width}.")
     counts.width = counts.width or width
 
 
-def _keep_clustered(counts: Counts[Any], export: Export) -> None:
+def _keep_clustered(counts: Counts[Kind], export: Export) -> None:
     if export.has_rows(layers.BUCKETS):
         if not counts.is_clustered and counts.tables.keys() - {"skipped", "slices/skipped"}:
             raise ValueError(str(MIXED))

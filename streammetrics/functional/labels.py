@@ -9,6 +9,7 @@ from streammetrics.accumulators.multilabel import MultilabelAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.inputs.batch import choice
 from streammetrics.inputs.column import Column
@@ -47,11 +48,11 @@ def _accumulate(
     return acc
 
 
-def _count(y_true: Any, y_pred: Any, sample_weight: Any, labels: Any = None) -> Counts[Any]:
+def _count(y_true: Any, y_pred: Any, sample_weight: Any, labels: Any = None) -> Counts[Kind]:
     return _accumulate(y_true, y_pred, sample_weight, labels)._sink.counts
 
 
-def _count_single(y_true: Any, y_pred: Any, sample_weight: Any) -> Counts[Any]:
+def _count_single(y_true: Any, y_pred: Any, sample_weight: Any) -> Counts[Kind]:
     if not isinstance(acc := _accumulate(y_true, y_pred, sample_weight), Accumulator):
         raise ValueError("This metric needs one label per row, not an indicator matrix.")
     return acc._sink.counts
@@ -61,7 +62,7 @@ def _is_whole(sample_weight: Any) -> bool:
     return sample_weight is None or np.asarray(sample_weight).dtype.kind in "biu"
 
 
-def _confusion(counts: Counts[Any], labels: Any) -> agreement.Confusion:
+def _confusion(counts: Counts[Kind], labels: Any) -> agreement.Confusion:
     if labels is not None:
         labels = checked(labels, "labels")
         seen = classes.places(counts, labels)

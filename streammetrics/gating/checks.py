@@ -6,9 +6,10 @@ A gate fails closed: it passes only what it has judged.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.errors import show
 from streammetrics.gating import small_groups, vanishing
 from streammetrics.gating.evaluations import Evaluation
@@ -77,7 +78,7 @@ def judge(gate: Gate, run: Evaluation | ModelComparison) -> Verdict:
     )
 
 
-def _value(counts: Counts[Any], metric: str) -> float:
+def _value(counts: Counts[Kind], metric: str) -> float:
     """Return the figure. A rate with no cases at all is NaN, though reports show it as 0."""
     is_empty = not counts.n_samples() and registry.parse(metric).metric != "coverage"
     if is_empty or vanishing.n_cases(counts, metric) == 0:
@@ -89,7 +90,7 @@ def _place(where: str) -> str:
     return f"where {where}" if where else "overall"
 
 
-def _check_bound(rule: Rule, where: str, counts: Counts[Any]) -> Check:
+def _check_bound(rule: Rule, where: str, counts: Counts[Kind]) -> Check:
     def holds(value: float) -> bool:
         return value <= rule.limit if rule.flag == OVER else value >= rule.limit
 
@@ -105,7 +106,7 @@ def _check_bound(rule: Rule, where: str, counts: Counts[Any]) -> Check:
     return check.failing(Status.UNDEFINED if math.isnan(value) else Status.OUT_OF_BOUNDS, message)
 
 
-def _check_skipped_rows(gate: Gate, counts: Counts[Any]) -> Iterator[Check]:
+def _check_skipped_rows(gate: Gate, counts: Counts[Kind]) -> Iterator[Check]:
     """A model must not pass by answering only the easy rows."""
     has_own_bound = any(rule.is_of_coverage for rule in gate.having(UNDER, GROUP_UNDER))
     if not gate.rules or not counts.n_skipped() or has_own_bound:

@@ -24,8 +24,8 @@ _UNNAMED = "group"  # a column of groups whose name the state does not know
 class Evaluation(NamedTuple):
     """One model's counts of all rows, and of each value of each `--by` column."""
 
-    whole: Counts[Any]
-    groups: dict[str, dict[Any, Counts[Any]]]
+    whole: Counts[Kind]
+    groups: dict[str, dict[Any, Counts[Kind]]]
     options: Options  # those that all of its origins record alike
     kind: Kind  # with the options of its slices
 
@@ -33,7 +33,7 @@ class Evaluation(NamedTuple):
     def of(cls, counts: BaseAccumulator | Window[Any]) -> "Evaluation":
         source = counts.snapshot() if isinstance(counts, Window) else counts
         options, whole = _shared_options(source), snapshot_of(source)
-        groups: dict[str, dict[Any, Counts[Any]]] = {}
+        groups: dict[str, dict[Any, Counts[Kind]]] = {}
         if isinstance(source, Slices):
             groups = {column: _snapshots(source[column]) for column in source.columns}
         elif len(whole.groups) or options.get("group"):
@@ -47,7 +47,7 @@ class Evaluation(NamedTuple):
     def planned(cls, blank: BaseAccumulator | Window[Any], options: Options) -> "Evaluation":
         """A run that has not read a row yet."""
         kind = blank._sink.kind
-        groups: dict[str, dict[Any, Counts[Any]]] = {name: {} for name in options["group"]}
+        groups: dict[str, dict[Any, Counts[Kind]]] = {name: {} for name in options["group"]}
         return cls(Counts(kind.unsliced), groups, options, kind)
 
     @classmethod
@@ -60,7 +60,7 @@ class Evaluation(NamedTuple):
             raise ValueError(f"{name} must hold the counts of one model, with some rows.")
         return baseline
 
-    def described_groups(self, columns: list[str] | None = None) -> dict[str, Counts[Any]]:
+    def described_groups(self, columns: list[str] | None = None) -> dict[str, Counts[Kind]]:
         """Return each group under words such as "region is EU", with these names of columns."""
         names = sorted(columns or self.groups, key=plain_name)
         own = sorted(self.groups, key=plain_name)
@@ -75,7 +75,7 @@ class Evaluation(NamedTuple):
         return self.options.get("id") is not None
 
 
-def _snapshots(groups: Mapping[Any, BaseAccumulator]) -> dict[Any, Counts[Any]]:
+def _snapshots(groups: Mapping[Any, BaseAccumulator]) -> dict[Any, Counts[Kind]]:
     return {key: part._sink.counts for key, part in groups.items()}
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.metrics import totals
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.stats import estimates, jackknife, pairs
@@ -91,7 +92,7 @@ def _permutation_test(pair: ModelPair, old: Subject, new: Subject, level: float)
     return bool(n_as_bad <= max(tail(level) * (n_draws + 1) - 1, 0))
 
 
-def _side_by_side(old: Counts[Any], new: Counts[Any]) -> tuple[Confusion, int]:
+def _side_by_side(old: Counts[Kind], new: Counts[Kind]) -> tuple[Confusion, int]:
     """Return the cells of both runs in one table, and how many of them, the first, are old."""
     labels = list(dict.fromkeys([*new.classes(), *old.classes()]))
     place = {label: number for number, label in enumerate(labels)}

@@ -11,7 +11,7 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Feature
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.metrics import rates, registry
 from streammetrics.metrics.figures import place_of
 from streammetrics.stats import jackknife, variance
@@ -20,7 +20,7 @@ from streammetrics.stats.subjects import Subject
 _LEAST_SHARE = 0.1  # of its share in the baseline
 
 
-def lost_and_gained_rows(old: Counts[Any], new: Counts[Any]) -> tuple[int, int]:
+def lost_and_gained_rows(old: Counts[Kind], new: Counts[Kind]) -> tuple[int, int]:
     """Return how many of the baseline's rows a run is sure to lack, and to have beyond them.
 
     An ID always falls in the same bucket, so the same rows fill each bucket alike. A row that
@@ -49,7 +49,7 @@ def _is_beyond_chance(before: Any, now: Any, all_before: Any, all_now: Any, leve
 
 
 def _has_vanished(
-    counts: tuple[float, float, float, float], old: Counts[Any], metric: str | None, level: float
+    counts: tuple[float, float, float, float], old: Counts[Kind], metric: str | None, level: float
 ) -> bool:
     """`counts` are the cases before and now, and all rows before and now.
 
@@ -70,12 +70,12 @@ def _has_vanished(
     return bool(_is_beyond_chance(before, now, all_before, all_now, level))
 
 
-def group_has_vanished(rows: tuple[int, int, int, int], old: Counts[Any], level: float) -> bool:
+def group_has_vanished(rows: tuple[int, int, int, int], old: Counts[Kind], level: float) -> bool:
     """`rows` are the group's before and now, and all rows before and now."""
     return _has_vanished(rows, old, None, level)
 
 
-def _class_rows(counts: Counts[Any]) -> tuple[list[Any], rates.Totals] | None:
+def _class_rows(counts: Counts[Kind]) -> tuple[list[Any], rates.Totals] | None:
     """Return each class's totals, scaled so that weights add up to the number of rows."""
     if (found := registry.class_totals(counts)) is None or not found[1].total[0]:
         return None
@@ -86,7 +86,7 @@ def _class_rows(counts: Counts[Any]) -> tuple[list[Any], rates.Totals] | None:
 
 
 def vanished_classes(
-    old: Counts[Any], new: Counts[Any], confidence: float
+    old: Counts[Kind], new: Counts[Kind], confidence: float
 ) -> Iterator[tuple[Any, int, int]]:
     """Yield each class whose true rows have vanished, with their numbers before and now."""
     if (earlier := _class_rows(old)) is None or (later := _class_rows(new)) is None:
@@ -100,7 +100,7 @@ def vanished_classes(
             yield label, round(before[place]), round(now[place])
 
 
-def n_cases(counts: Counts[Any], metric: str) -> float | None:
+def n_cases(counts: Counts[Kind], metric: str) -> float | None:
     """Return the denominator of a rate in rows, or None if the metric is no rate of classes."""
     name = registry.parse(metric)
     if not registry.is_rate(name) or name.average == "samples":
@@ -114,7 +114,7 @@ def n_cases(counts: Counts[Any], metric: str) -> float | None:
     return float(cases)
 
 
-def figure_has_vanished(old: Counts[Any], new: Counts[Any], metric: str, level: float) -> bool:
+def figure_has_vanished(old: Counts[Kind], new: Counts[Kind], metric: str, level: float) -> bool:
     """Whether a figure that is no longer defined had too many cases for chance to explain that."""
     if (before := n_cases(old, metric)) is None:
         # Such a figure, as ROC AUC, is undefined once the rows of a class are gone.

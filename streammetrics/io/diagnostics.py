@@ -1,7 +1,6 @@
 """Refusals and warnings about a run as a whole, mostly once every row has been read."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from streammetrics.advice import option
 from streammetrics.arrays import Label, objects
@@ -62,7 +61,7 @@ def warn_of_one_long_sequence(counts: Counts[Kind]) -> None:
         warn(f"All {n_tags:,} tags are read as one sequence. Put an empty line after each.")
 
 
-def warn_of_disjoint_labels(counts: Counts[Any]) -> None:
+def warn_of_disjoint_labels(counts: Counts[Kind]) -> None:
     """Warn of predictions that are spelled unlike the truth, such as 1 for yes."""
     if Feature.LOSSES in counts.kind.offers:
         return

@@ -12,7 +12,7 @@ from streammetrics.advice import (
 )
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Feature
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.inputs.batch import choice
 from streammetrics.inputs.labels import checked, one
@@ -60,7 +60,7 @@ def warn_undefined(name: str, things: str) -> None:
     warn(f"{message}{remedy}", UndefinedMetricWarning)
 
 
-def warn_if_unordered(counts: Counts[Any], weights: str | None) -> None:
+def warn_if_unordered(counts: Counts[Kind], weights: str | None) -> None:
     is_unordered = counts.labels.value_type is str and counts.kind.labels is None
     if weights and is_unordered and len(labels := counts.classes()) > 2:
         warn(
@@ -69,7 +69,7 @@ def warn_if_unordered(counts: Counts[Any], weights: str | None) -> None:
         )
 
 
-def places(counts: Counts[Any], labels: Labels) -> Array:
+def places(counts: Counts[Kind], labels: Labels) -> Array:
     """Where each of `labels` stands among the classes, or -1."""
     wanted, value_type = checked(labels, "labels"), counts.labels.value_type
     for label in wanted:
@@ -84,7 +84,7 @@ def places(counts: Counts[Any], labels: Labels) -> Array:
 
 
 def chosen(
-    counts: Counts[Any], average: str | None, labels: Labels, pos_label: Label
+    counts: Counts[Kind], average: str | None, labels: Labels, pos_label: Label
 ) -> Array | slice:
     """The places of the classes that these options select."""
     choice("average", average, _OF_SETS if Feature.SETS in counts.kind.offers else _OF_LABELS)
@@ -112,22 +112,22 @@ def chosen(
     return np.array([classes.index(positive) if positive in classes else -1])
 
 
-def require_negatives(counts: Counts[Any]) -> None:
+def require_negatives(counts: Counts[Kind]) -> None:
     if Feature.NEGATIVES not in counts.kind.offers:
         raise ValueError("Entities have no true negatives: any stretch of tags would be one.")
 
 
-def selected(counts: Counts[Any], labels: Labels) -> Totals:
+def selected(counts: Counts[Kind], labels: Labels) -> Totals:
     return read.by_class(counts).select(chosen(counts, None, labels, 1))
 
 
-def among(counts: Counts[Any], labels: Labels) -> Confusion:
+def among(counts: Counts[Kind], labels: Labels) -> Confusion:
     confusion = read.confusion(counts)
     return confusion if labels is None else confusion.among(places(counts, labels))
 
 
 def rate(
-    counts: Counts[Any],
+    counts: Counts[Kind],
     name: str,
     average: str | None,
     labels: Labels,
@@ -161,7 +161,7 @@ def rate_of(
 
 
 def sample_rate(
-    counts: Counts[Any],
+    counts: Counts[Kind],
     name: str,
     zero_division: Any,
     beta: float = 1.0,

@@ -13,6 +13,7 @@ import numpy as np
 
 from streammetrics.arrays import Array, sum_by
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.metrics import agreement, rates
 from streammetrics.metrics import totals as read
 from streammetrics.metrics.agreement import Confusion
@@ -40,7 +41,7 @@ class Figures:
 
     n_parts: int | None = None
 
-    def __init__(self, counts: Counts[Any], strict: bool = False) -> None:
+    def __init__(self, counts: Counts[Kind], strict: bool = False) -> None:
         self.counts, self.strict = counts, strict
 
     @staticmethod
@@ -51,9 +52,9 @@ class Figures:
         return figures
 
     @functools.cached_property
-    def decided(self) -> Counts[Any]:
+    def decided(self) -> Counts[Kind]:
         """The counts of predicted labels. Scores predict their likeliest class."""
-        decided: Counts[Any] = self.counts.kind.decisions(self.counts)
+        decided: Counts[Kind] = self.counts.kind.decisions(self.counts)
         return decided
 
     @functools.cached_property
@@ -115,7 +116,7 @@ class PartFigures(Figures):
 
     n_parts: int
 
-    def __init__(self, counts: Counts[Any], strict: bool = False) -> None:
+    def __init__(self, counts: Counts[Kind], strict: bool = False) -> None:
         super().__init__(counts, strict)
         self.n_parts = len(counts.groups) + 1
 

@@ -7,6 +7,7 @@ import numpy as np
 from streammetrics.arrays import Array, Columns, Label, objects, sum_by
 from streammetrics.core import layers
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.inputs.batch import choice
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.vocabulary import Vocabulary
@@ -37,7 +38,7 @@ class Grouped(NamedTuple):
     totals: Totals
 
     @classmethod
-    def of(cls, counts: Counts[Any], with_rest: bool = False) -> "Grouped":
+    def of(cls, counts: Counts[Kind], with_rest: bool = False) -> "Grouped":
         """With `with_rest`, the rows that are in no group come last, under the key None."""
         slots, codes, found = totals.by_group_and_class(counts)
         rows, weight, right = totals.by_group(counts)
@@ -61,7 +62,7 @@ class Grouped(NamedTuple):
         )
 
     @classmethod
-    def by_bucket(cls, counts: Counts[Any]) -> tuple["Grouped", Array]:
+    def by_bucket(cls, counts: Counts[Kind]) -> tuple["Grouped", Array]:
         """Each group's rows in each bucket as a group, and the place of the one it is part of."""
         names = [name for name in counts.tables if layers.of(name) == layers.BUCKETS]
         names = [name for name in names if layers.plain(name) != "skipped"]
@@ -107,7 +108,7 @@ class Grouped(NamedTuple):
         return table | ({"support": found.actual} if average == "binary" else {})
 
 
-def positive_place(counts: Counts[Any], average: str | None, pos_label: Label) -> int:
+def positive_place(counts: Counts[Kind], average: str | None, pos_label: Label) -> int:
     """Check the options as the rates do, and find the class that "binary" is of, or -1."""
     choice("average", average, _AVERAGES)
     places = classes.chosen(counts, average, None, pos_label)
@@ -115,7 +116,7 @@ def positive_place(counts: Counts[Any], average: str | None, pos_label: Label) -
 
 
 def of_pair(
-    pair: Counts[Any], average: str | None, fill: float, iou: bool, pos_label: Label
+    pair: Counts[Kind], average: str | None, fill: float, iou: bool, pos_label: Label
 ) -> Columns:
     """The columns of both models side by side, as `f1_a` and `f1_b`."""
     both = totals.side(pair, "ab")

@@ -24,7 +24,7 @@ def can_run(kind: Kind) -> bool:
     return kind.offers == _OFFERS and kind.non_class() is None and kind.missing != "wrong"
 
 
-def start(counts: Counts[Any], window: deque[Pair] | None = None) -> Running | None:
+def start(counts: Counts[Kind], window: deque[Pair] | None = None) -> Running | None:
     """Running totals of these counts, unless they are weighted or have very many classes."""
     if not can_run(counts.kind) or len(counts.labels) > _MAX_CLASSES:
         return None
@@ -34,7 +34,7 @@ def start(counts: Counts[Any], window: deque[Pair] | None = None) -> Running | N
     return _running(counts, found, window)
 
 
-def _running(counts: Counts[Any], found: Totals, window: deque[Pair] | None = None) -> Running:
+def _running(counts: Counts[Kind], found: Totals, window: deque[Pair] | None = None) -> Running:
     f1 = rate("f1", found, None, math.nan)
     return Running(counts.classes(), found[:3], f1, counts.kind.labels is not None, window)
 
@@ -96,7 +96,7 @@ def named(running: Running, names: Sequence[str]) -> dict[str, float] | None:
     return values
 
 
-def plain_totals(counts: Counts[Any]) -> Totals | None:
+def plain_totals(counts: Counts[Kind]) -> Totals | None:
     """Those of a small table of unweighted labels, which can be subtracted exactly."""
     if counts.kind.offers != _OFFERS or len(counts.labels) > _MAX_CLASSES:
         return None
@@ -104,7 +104,7 @@ def plain_totals(counts: Counts[Any]) -> Totals | None:
 
 
 def since(
-    counts: Counts[Any], before: Totals | None, names: Sequence[str]
+    counts: Counts[Kind], before: Totals | None, names: Sequence[str]
 ) -> dict[str, float] | None:
     """The metrics of the rows that came after `before`, unless they need more than its totals."""
     now = None if before is None else plain_totals(counts)

@@ -319,7 +319,7 @@ def offered(offers: frozenset[Feature], names: tuple[str, ...]) -> list[tuple[st
     return [(text, parse(text)) for text in names or usual if is_of(offers, parse(text))]
 
 
-def named(counts: Counts[Any], names: Sequence[str]) -> dict[str, float]:
+def named(counts: Counts[Kind], names: Sequence[str]) -> dict[str, float]:
     """The value of each name, by default the usual ones. A pair has "a/" and "b/" before each."""
     if Feature.PAIR in (offers := counts.kind.offers):
         sides = {prefix: named(x, names) for prefix, x in counts.kind.models(counts, [""]).items()}
@@ -332,13 +332,13 @@ def named(counts: Counts[Any], names: Sequence[str]) -> dict[str, float]:
     return values
 
 
-def label_of(counts: Counts[Any], text: str) -> Any:
+def label_of(counts: Counts[Kind], text: str) -> Any:
     """Return the class that a name spells, or None."""
     labels = counts.classes()
     return labels[place] if (place := place_of(text, labels)) >= 0 else None
 
 
-def classes_of(counts: Counts[Any], name: MetricSpec) -> list[Any]:
+def classes_of(counts: Counts[Kind], name: MetricSpec) -> list[Any]:
     """Return the classes that have a figure of their own. One column of scores has one."""
     return list(scores.columns_of(counts)) if reads_scores(name) else counts.classes()
 
@@ -353,7 +353,7 @@ def _headline_names(kind: Kind) -> list[tuple[str, MetricSpec]]:
     return [((_USUAL | _OF_ENTITIES)[text], name) for text, name in offered(kind.offers, names)]
 
 
-def headline(counts: Counts[Any], figures_of: type[Figures] = Figures) -> dict[str, Any]:
+def headline(counts: Counts[Kind], figures_of: type[Figures] = Figures) -> dict[str, Any]:
     """Return the usual figures. Those of a pair end with "_a" and "_b"."""
     models = {prefix: figures_of(x) for prefix, x in counts.kind.models(counts, [""]).items()}
     found = {
@@ -364,7 +364,7 @@ def headline(counts: Counts[Any], figures_of: type[Figures] = Figures) -> dict[s
     return {key: values if np.ndim(values) else float(values) for key, values in found.items()}
 
 
-def class_totals(counts: Counts[Any]) -> tuple[list[Any], Totals] | None:
+def class_totals(counts: Counts[Kind]) -> tuple[list[Any], Totals] | None:
     """The classes with their totals, for kinds that have those."""
     if Feature.PAIR in counts.kind.offers or Feature.CLASSES not in counts.kind.offers:
         return None

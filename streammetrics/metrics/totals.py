@@ -8,7 +8,7 @@ import numpy as np
 from streammetrics.arrays import Array, sum_by
 from streammetrics.core import layers
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Feature
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.kernels.keys import KeyIndex
 from streammetrics.kernels.sets import EXTRA, HIT, MISSED
 from streammetrics.kernels.table import Cells, Table
@@ -17,7 +17,7 @@ from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.rates import Totals
 
 
-def has_weights(counts: Counts[Any]) -> bool | None:
+def has_weights(counts: Counts[Kind]) -> bool | None:
     """Whether rows came with weights. None if that makes no difference: no rows, or all ones."""
     cells = counts.answers()
     if cells.weights is None:
@@ -25,13 +25,13 @@ def has_weights(counts: Counts[Any]) -> bool | None:
     return None if np.array_equal(cells.weights, cells.rows) else True
 
 
-def _unsummed(counts: Counts[Any]) -> Cells:
+def _unsummed(counts: Counts[Kind]) -> Cells:
     """Like `answers`, for a reader that only adds them up."""
     table = None if "unanswered" in counts.tables else counts.tables.get("counts")
     return table.unsummed() if type(table) is Table else counts.answers()
 
 
-def square(counts: Counts[Any]) -> Array | None:
+def square(counts: Counts[Kind]) -> Array | None:
     """A view of single labels' counts by true and predicted code, if they lie in memory so."""
     table = None if "unanswered" in counts.tables else counts.tables.get("counts")
     if type(table) is not Table or table.dense is None or min(table.shape[1:]) < len(counts.labels):
@@ -41,7 +41,7 @@ def square(counts: Counts[Any]) -> Array | None:
     return found
 
 
-def confusion(counts: Counts[Any]) -> Confusion:
+def confusion(counts: Counts[Kind]) -> Confusion:
     """The occupied cells of single labels, over all groups."""
     cells, (place, size) = counts.answers(), counts.class_places()
     true, pred, amounts = place[cells.coords[1]], place[cells.coords[2]], cells.amounts
@@ -52,7 +52,7 @@ def confusion(counts: Counts[Any]) -> Confusion:
     return Confusion(size, true, pred, amounts)
 
 
-def by_class(counts: Counts[Any]) -> Totals:
+def by_class(counts: Counts[Kind]) -> Totals:
     """The totals of single labels, of sets or of entities, in the order of the classes."""
     if (cells := counts.kind.outcomes(counts, by_group=False)) is not None:
         place, size = counts.class_places()
@@ -68,7 +68,7 @@ def by_class(counts: Counts[Any]) -> Totals:
     return Totals(hits, actual[classes], predicted, np.add.reduce(actual, keepdims=True))
 
 
-def by_group_and_class(counts: Counts[Any]) -> tuple[Array, Array, Totals]:
+def by_group_and_class(counts: Counts[Kind]) -> tuple[Array, Array, Totals]:
     """The group slot and label code of each such pair that occurs, and its totals."""
     pairs = KeyIndex(2, np.int32)
     if (cells := counts.kind.outcomes(counts, by_group=True)) is not None:
@@ -87,7 +87,7 @@ def _of_outcomes(codes: Array, size: int, cells: Cells, total: Array) -> Totals:
     return Totals(hits, hits + sums[MISSED::3], hits + sums[EXTRA::3], total)
 
 
-def by_group(counts: Counts[Any]) -> tuple[Array, Array, Array]:
+def by_group(counts: Counts[Kind]) -> tuple[Array, Array, Array]:
     """For each group slot: its rows, the weight that accuracy is of, and how much is right."""
     rows, (cells, is_right), size = (
         counts.answers(),
@@ -98,7 +98,7 @@ def by_group(counts: Counts[Any]) -> tuple[Array, Array, Array]:
     return sum_by(rows.coords[0], rows.rows, size), weight, right
 
 
-def accuracy(counts: Counts[Any]) -> float:
+def accuracy(counts: Counts[Kind]) -> float:
     if Feature.MATRIX not in counts.kind.offers:
         cells, is_right = counts.kind.correct(counts)
         return float(rates.divide(cells.amounts[is_right].sum(), cells.amounts.sum(), np.nan))

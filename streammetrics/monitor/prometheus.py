@@ -219,7 +219,7 @@ class Collector:
         known = dict(zip(labels, values.tolist(), strict=True))
         return [(name, known.get(label, default)) for label, name in self._class_labels.items()]
 
-    def _gauges(self, recent: Counts[Any]) -> Iterator["Metric"]:
+    def _gauges(self, recent: Counts[Kind]) -> Iterator["Metric"]:
         yield self._family("window_events", "Events in the window.", recent.n_samples())
         is_estimate = Feature.ESTIMATES in recent.kind.offers
         qualifier = "estimated_" if is_estimate else ""
@@ -237,7 +237,7 @@ class Collector:
         if len(recent.groups) and registry.class_totals(recent) is not None:
             yield from self._groups(recent, qualifier)
 
-    def _groups(self, recent: Counts[Any], qualifier: str) -> Iterator["Metric"]:
+    def _groups(self, recent: Counts[Kind], qualifier: str) -> Iterator["Metric"]:
         """Yield the gauges of the largest groups. A slice is named as an incident names it."""
         view = recent.by_slice() if recent.kind.slicing else recent
         average = registry.usual_average(recent.kind)

@@ -11,6 +11,7 @@ from streammetrics.accumulators.base import MAKE_PARTS_ALIKE, A, in_order, like,
 from streammetrics.accumulators.paired import PairedAccumulator
 from streammetrics.arrays import Columns
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.core.origins import Provenance
 from streammetrics.core.recorder import holding, side_by_side
 from streammetrics.inputs import times
@@ -102,7 +103,7 @@ class WindowByTime(Window[A]):
         with self._sink.lock:
             return self._sink.contents(), self._sink.provenance()
 
-    def _origins_of(self, panes: list[tuple[int, Counts[Any]]]) -> Provenance:
+    def _origins_of(self, panes: list[tuple[int, Counts[Kind]]]) -> Provenance:
         """Return the origins of a snapshot of these panes. The caller holds the lock."""
         provenance = self._sink.provenance()
         if self._sink.length == math.inf and len(panes) == len(self._sink.panes):
@@ -216,10 +217,10 @@ class TimeWindow(WindowByTime[A], kind="TimeWindow"):
         with self._sink.lock:
             return self._timeline(self._filled(now))
 
-    def _filled(self, now: Any) -> list[tuple[int, Counts[Any]]]:
+    def _filled(self, now: Any) -> list[tuple[int, Counts[Kind]]]:
         return [item for item in self._sink.live(self._sink.end(now)) if item[1].n_samples()]
 
-    def _timeline(self, panes: list[tuple[int, Counts[Any]]]) -> Columns:
+    def _timeline(self, panes: list[tuple[int, Counts[Kind]]]) -> Columns:
         by_pane = side_by_side(self._sink.kind, [counts.export() for _, counts in panes])
         columns = {"n_samples": PartFigures(by_pane).n_rows("counts", "unanswered")}
         columns |= headline(by_pane, PartFigures)

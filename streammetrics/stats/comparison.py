@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.metrics import registry, totals
 from streammetrics.stats import estimates, pairs
 from streammetrics.stats.estimates import Level
@@ -16,8 +17,8 @@ _COMPARED = ("accuracy", "macro-f1", "micro-f1", "roc-auc", "log-loss")
 class ModelPair(NamedTuple):
     """The counts of two models, and their joint counts if there are any."""
 
-    a: Counts[Any]
-    b: Counts[Any]
+    a: Counts[Kind]
+    b: Counts[Kind]
     joint: pairs.Pair | None = None
     same_rows: bool = True  # or b has other rows, or the same in another order
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from streammetrics.arrays import sum_by
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.metrics import scores
 from streammetrics.public import public
 from streammetrics.stats import calibrator
@@ -21,7 +22,7 @@ class Drift(NamedTuple):
     p_value: float
 
 
-def scale_of(reference: Counts[Any], column: int) -> Scale:
+def scale_of(reference: Counts[Kind], column: int) -> Scale:
     found = scores.histogram_of(reference, column)
     edges, negatives, positives = (side[::-1] for side in found[:3])
     cuts = calibrator.balanced_cuts(negatives, positives, N_BINS)

@@ -8,6 +8,7 @@ import numpy as np
 
 from streammetrics.advice import Advice
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.metrics import registry, scores
 from streammetrics.metrics.figures import place_of
 from streammetrics.metrics.registry import METRICS, IntervalMethod
@@ -37,7 +38,7 @@ class Level(NamedTuple):
     confidence: float
     sequential: bool = False
 
-    def z(self, *counts: Counts[Any]) -> float:
+    def z(self, *counts: Counts[Kind]) -> float:
         if not self.sequential:
             return variance.normal_quantile(self.confidence)
         return variance.sequential_quantile(self.confidence, min(x.n_samples() for x in counts))

@@ -9,6 +9,7 @@ import numpy as np
 from streammetrics.arrays import Array, sum_by
 from streammetrics.core import layers
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.kernels.buckets import N_BUCKETS
 from streammetrics.metrics.rates import divide
 from streammetrics.stats import variance
@@ -18,7 +19,7 @@ from streammetrics.stats.variance import Range, Variance
 
 MIN_BUCKETS = 10
 # One figure of counts, or an array. With `True` it is NaN wherever they say nothing of it.
-Statistic = Callable[[Counts[Any], bool], Any]
+Statistic = Callable[[Counts[Kind], bool], Any]
 
 
 class TooFew(ValueError):
@@ -34,7 +35,7 @@ class Jackknife:
         self.estimate = np.asarray(statistic(samples.counts(sample.whole), False))
 
     @classmethod
-    def of(cls, counts: Counts[Any], statistic: Statistic) -> "Jackknife":
+    def of(cls, counts: Counts[Kind], statistic: Statistic) -> "Jackknife":
         samples = Samples(counts)
         found = cls(samples, samples[0], statistic)
         if len(found.occupied) < MIN_BUCKETS:
@@ -73,18 +74,18 @@ class Jackknife:
         return found
 
 
-def n_informative_buckets(counts: Counts[Any], statistic: Statistic) -> int:
+def n_informative_buckets(counts: Counts[Kind], statistic: Statistic) -> int:
     samples = Samples(counts)
     return int(Jackknife(samples, samples[0], statistic).n_informative)
 
 
-def n_effective_clusters(counts: Counts[Any], statistic: Statistic) -> float:
+def n_effective_clusters(counts: Counts[Kind], statistic: Statistic) -> float:
     """Kish's effective number of buckets, but no more than those in which the figure is defined."""
     rows = rows_by_bucket(counts).astype(float)
     return min(rows.sum() ** 2 / np.square(rows).sum(), n_informative_buckets(counts, statistic))
 
 
-def rows_by_bucket(counts: Counts[Any], names: Sequence[str] = ("counts", "unanswered")) -> Array:
+def rows_by_bucket(counts: Counts[Kind], names: Sequence[str] = ("counts", "unanswered")) -> Array:
     """The rows of these tables in each bucket, over all groups."""
     tables = (counts.cells(layers.BUCKETS + name) for name in names if name in counts.tables)
     sums = (sum_by(cells.coords[0] % layers.STRIDE, cells.rows, layers.STRIDE) for cells in tables)

@@ -6,6 +6,7 @@ import numpy as np
 
 from streammetrics.arrays import sum_by
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.kernels.keys import KeyIndex
 from streammetrics.metrics import classes, totals
 from streammetrics.metrics.agreement import Confusion
@@ -15,7 +16,7 @@ from streammetrics.stats.intervals import Interval
 from streammetrics.stats.subjects import Subject
 from streammetrics.stats.variance import normal_tail
 
-Pair = Counts[Any]  # the joint counts of two models
+Pair = Counts[Kind]  # the joint counts of two models
 
 
 def joint_matrices(counts: Pair) -> tuple[Confusion, Confusion]:

@@ -10,6 +10,7 @@ import numpy as np
 from streammetrics.arrays import Array
 from streammetrics.core import layers
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.kernels.bins import compacted
 from streammetrics.kernels.buckets import N_BUCKETS
 from streammetrics.kernels.keys import KeyIndex
@@ -96,7 +97,7 @@ class _TableView:
 class Samples:
     """The cells of all slices and buckets, numbered alike. Groups are pooled."""
 
-    def __init__(self, counts: Counts[Any]) -> None:
+    def __init__(self, counts: Counts[Kind]) -> None:
         self._counts, layer = counts, layers.BUCKETS * counts.is_clustered
         self._tables: dict[str, tuple[tuple[Array, ...], slice, int]] = {}
         entries, size = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((2, 0)))], 0
@@ -139,7 +140,7 @@ class Samples:
         buckets, places = self._slots[mine] % layers.STRIDE, self._places[mine]
         return Sample(len(self._judged), buckets, places, self._amounts[:, mine], self._judged)
 
-    def counts(self, amounts: Array) -> Counts[Any]:
+    def counts(self, amounts: Array) -> Counts[Kind]:
         """For readers, from a sample's `whole` or a part of it."""
         return self._counts.holding(
             {

@@ -190,6 +190,7 @@ class _Search(SliceMetric):
 
     def is_news(self, slot: int, known: list[int], least: float) -> bool:
         """Whether a slice is still weak apart from those known, as far as tables tell."""
+        assert self.counts.kind.slicing is not None
         lines, depth = {*self.keys[slot - 1].split("\n")}, self.counts.kind.slicing.depth
         by_columns: dict[tuple[str, ...], list[tuple[int, int]]] = defaultdict(list)
         for other in known:

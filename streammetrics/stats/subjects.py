@@ -7,7 +7,7 @@ import numpy as np
 
 from streammetrics.core import layers
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Feature
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.errors import show
 from streammetrics.metrics import classes, rates, registry, scores
 from streammetrics.metrics.figures import Figures, place_of
@@ -24,12 +24,12 @@ _NAME_OF = {x: f"macro-{x}" for x in rates.RATES} | {"fbeta": "macro-f1", "cohen
 class Subject(NamedTuple):
     """A metric, and the counts that it reads."""
 
-    counts: Counts[Any]
+    counts: Counts[Kind]
     text: str  # as the user wrote it
     name: MetricSpec
 
     @classmethod
-    def of_name(cls, counts: Counts[Any], text: str, name: MetricSpec) -> "Subject":
+    def of_name(cls, counts: Counts[Kind], text: str, name: MetricSpec) -> "Subject":
         return cls(counts if registry.reads_scores(name) else decided(counts), text, name)
 
     @classmethod
@@ -51,7 +51,9 @@ class Subject(NamedTuple):
         return cls.of_name(counts, text, name)
 
     @classmethod
-    def of(cls, counts: Counts[Any], text: str, average: Any, options: dict[str, Any]) -> "Subject":
+    def of(
+        cls, counts: Counts[Kind], text: str, average: Any, options: dict[str, Any]
+    ) -> "Subject":
         """Take a metric by its name, or a method such as "f1" with its options."""
         if text not in MATRIX_METHODS or (text in _NAMED_ALIKE and not options):
             if options:
@@ -88,7 +90,7 @@ class Subject(NamedTuple):
         is_higher = METRICS[self.name.metric].higher_is_better
         return 0 if is_higher is None else 1 if is_higher else -1
 
-    def value(self, counts: Counts[Any], strict: bool = False) -> Any:
+    def value(self, counts: Counts[Kind], strict: bool = False) -> Any:
         found = self.name.evaluate(Figures(counts, strict))
         return found if np.ndim(found) else float(found)
 
@@ -106,13 +108,13 @@ class Subject(NamedTuple):
             return name.average is None and name.metric not in ("f1", "fbeta")
         return name.metric == "accuracy" or METRICS[name.metric].interval is IntervalMethod.WILSON
 
-    def share(self, counts: Counts[Any]) -> tuple[Any, Any]:
+    def share(self, counts: Counts[Kind]) -> tuple[Any, Any]:
         """Return the rows that are that way, and the rows in question."""
         found = uncertainty.proportion(Figures(counts), self.name)
         assert found is not None
         return found
 
-    def wilson(self, counts: Counts[Any], z: float) -> Interval[Any]:
+    def wilson(self, counts: Counts[Kind], z: float) -> Interval[Any]:
         hits, trials = map(np.asarray, self.share(counts))
         return around(self.value(counts, True), *wilson_at(hits, trials, z))
 
@@ -127,7 +129,7 @@ class Subject(NamedTuple):
         return Feature.MATRIX in offers and Feature.LOSSES not in needs
 
 
-def decided(counts: Counts[Any]) -> Counts[Any]:
+def decided(counts: Counts[Kind]) -> Counts[Kind]:
     """Return the counts of predicted labels, with their slices and buckets."""
-    found: Counts[Any] = counts.kind.decisions(counts, layers.ALL)
+    found: Counts[Kind] = counts.kind.decisions(counts, layers.ALL)
     return found

@@ -12,6 +12,7 @@ from streammetrics.advice import (
 )
 from streammetrics.arrays import Array, sum_by
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.errors import show, warn
 from streammetrics.kernels.sets import EXTRA
 from streammetrics.metrics import rates, registry
@@ -37,11 +38,11 @@ class NoInterval(ValueError):
     """These counts do not say how much a figure varies."""
 
 
-def is_weighted(counts: Counts[Any]) -> bool:
+def is_weighted(counts: Counts[Kind]) -> bool:
     return bool(read.has_weights(counts))
 
 
-def require_unweighted(counts: Counts[Any]) -> None:
+def require_unweighted(counts: Counts[Kind]) -> None:
     if is_weighted(counts):
         raise NoInterval(
             "Intervals and tests need plain counts of independent rows. These counts are weighted "
@@ -51,12 +52,12 @@ def require_unweighted(counts: Counts[Any]) -> None:
         )
 
 
-def unweighted(counts: Counts[Any]) -> Confusion:
+def unweighted(counts: Counts[Kind]) -> Confusion:
     require_unweighted(counts)
     return read.confusion(counts)
 
 
-def warn_if_rare(counts: Counts[Any], measure: MetricSpec | None) -> None:
+def warn_if_rare(counts: Counts[Kind], measure: MetricSpec | None) -> None:
     """In an average over classes, one with a few rows counts as much as any."""
     if measure is None or (measure.average != "macro" and measure.metric != "balanced-accuracy"):
         return

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.inputs import times
 from streammetrics.monitor.history.alarm import HistoryAlarm
 from streammetrics.monitor.history.baseline import Sums, seasons
@@ -53,7 +54,7 @@ def replay(
     )
 
 
-def _from_first_rows(sink: Panes) -> list[tuple[int, Counts[Any]]]:
+def _from_first_rows(sink: Panes) -> list[tuple[int, Counts[Kind]]]:
     """Rows that were skipped before any had a time sit in a pane of 1970, which is no history."""
     return list(dropwhile(lambda pane: not pane[1].n_samples(), sink.live(sink.end(None))))
 

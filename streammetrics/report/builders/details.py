@@ -6,7 +6,7 @@ import numpy as np
 
 from streammetrics.arrays import Array, Columns
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Feature
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.rates import Totals
 from streammetrics.report.summary import SHARES, Summary
@@ -46,7 +46,7 @@ def _details(
 
 
 def of_groups(
-    summary: Summary, counts: Counts[Any], grouped: Grouped, confidence: float
+    summary: Summary, counts: Counts[Kind], grouped: Grouped, confidence: float
 ) -> Columns:
     """Return the details of groups, with the counts of the positive class or of all entities."""
     details = _of_groups(summary, grouped, confidence)
@@ -70,7 +70,7 @@ def _of_groups(summary: Summary, grouped: Grouped, confidence: float) -> Columns
     return _details(summary, grouped.rows, grouped.right, found, confidence)
 
 
-def needs_totals(counts: Counts[Any]) -> bool:
+def needs_totals(counts: Counts[Kind]) -> bool:
     """Whether the report of these counts may follow a class, or all entities, through time."""
     # Two classes can have three labels, since `ignore_index` is one.
     return len(counts.labels) <= 3 or Feature.ENTITIES in counts.kind.offers

@@ -8,7 +8,7 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Feature
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.metrics import classes, rates, totals
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.registry import MetricSpec
@@ -22,7 +22,7 @@ _ACCURACIES = ("exact_match", "token_accuracy")
 
 
 def rate_intervals(
-    summary: Summary, counts: Counts[Any], places: Array | slice, confidence: float | None
+    summary: Summary, counts: Counts[Kind], places: Array | slice, confidence: float | None
 ) -> Intervals | None:
     """Return the intervals of the rates of the classes at `places`, and of their averages."""
     if confidence is None:
@@ -58,7 +58,7 @@ def _by_resampling(
 
 
 def _by_jackknife(
-    summary: Summary, counts: Counts[Any], places: Array | slice, z: float
+    summary: Summary, counts: Counts[Kind], places: Array | slice, z: float
 ) -> tuple[Any, Any, Any]:
     """All figures lie in one vector, so that each bucket is left out only once."""
     keys = [
@@ -67,7 +67,7 @@ def _by_jackknife(
         for name in summary.classes.rates
     ]
 
-    def figures(sample: Counts[Any], strict: bool) -> Array:
+    def figures(sample: Counts[Kind], strict: bool) -> Array:
         found, fill = (
             totals.by_class(sample).select(places),
             math.nan if strict else summary.classes.fill,
@@ -89,7 +89,7 @@ def _by_jackknife(
     return Interval(*accuracy[:, 0].tolist()), rows.pop(None), rows
 
 
-def with_figure_bounds(summary: Summary, counts: Counts[Any]) -> Summary:
+def with_figure_bounds(summary: Summary, counts: Counts[Kind]) -> Summary:
     """Return the summary with intervals for its other figures, as far as these counts give any."""
     if summary.intervals is None or not counts.n_samples():
         return summary

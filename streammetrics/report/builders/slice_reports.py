@@ -6,6 +6,7 @@ import numpy as np
 
 from streammetrics.arrays import Columns, objects
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.core.slicing import described, where
 from streammetrics.errors import warn
 from streammetrics.metrics.groups import Grouped
@@ -20,7 +21,7 @@ _LISTED = 10  # weak slices for each metric
 _OF_FAIRNESS = ("selection-rate", "true-positive-rate", "false-positive-rate")
 
 
-def with_slices(summary: Summary, counts: Counts[Any]) -> Summary:
+def with_slices(summary: Summary, counts: Counts[Kind]) -> Summary:
     """Return the summary of all rows with the figures of the slices in `counts` added."""
     if not counts.n_samples():
         return summary
@@ -46,7 +47,7 @@ def _table(rows: list[tuple[Any, ...]], **types: Any) -> Columns:
     }
 
 
-def _weak(counts: Counts[Any], metrics: list[str]) -> Columns:
+def _weak(counts: Counts[Kind], metrics: list[str]) -> Columns:
     rows: dict[str, tuple[Any, ...]] = {}
     for metric in metrics:
         for found in slice_search.worst(counts, metric, _LISTED, _FDR / len(metrics)):
@@ -55,7 +56,7 @@ def _weak(counts: Counts[Any], metrics: list[str]) -> Columns:
     return _table([*rows.values()], slice=object, metric=object, n_samples=np.int64, **figures)
 
 
-def _gaps(counts: Counts[Any], metrics: list[str], confidence: float) -> Columns:
+def _gaps(counts: Counts[Kind], metrics: list[str], confidence: float) -> Columns:
     by_name, rows = {metric: slice_search.SliceMetric(counts, metric) for metric in metrics}, []
     for column in counts.columns:
         for metric, slice_metric in by_name.items():

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from streammetrics.arrays import Columns, Label
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Feature
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.errors import show, warn
 from streammetrics.inputs.labels import checked
 from streammetrics.metrics import classes, registry, totals
@@ -31,7 +31,7 @@ class ReportOptions(NamedTuple):
 
 
 def summarize_labels(
-    counts: Counts[Any], options: ReportOptions, threshold: float | None = None
+    counts: Counts[Kind], options: ReportOptions, threshold: float | None = None
 ) -> Summary:
     """`threshold` is the one at which these labels were taken from scores, if they were."""
     listed = None if options.labels is None else checked(options.labels, "labels")
@@ -68,7 +68,7 @@ def summarize_sets(counts: Counts[Any], options: ReportOptions) -> Summary:
     return _with_intervals(summary, counts, options.confidence)
 
 
-def summarize_spans(counts: Counts[Any], options: ReportOptions) -> Summary:
+def summarize_spans(counts: Counts[Kind], options: ReportOptions) -> Summary:
     summary = _summarize_classes(counts, options)
     summary = summary._replace(figures={"token_accuracy": summary.accuracy})
     return _with_intervals(summary, counts, options.confidence)
@@ -95,7 +95,7 @@ def summarize_estimates(counts: Counts[Any], digits: int) -> Summary:
     )
 
 
-def _with_intervals(summary: Summary, counts: Counts[Any], confidence: float | None) -> Summary:
+def _with_intervals(summary: Summary, counts: Counts[Kind], confidence: float | None) -> Summary:
     if confidence is None:
         return summary
     labels = summary.classes.labels
@@ -150,7 +150,7 @@ def _summarize_classes(counts: Counts[Any], options: ReportOptions) -> Summary:
 
 
 def by_group(
-    counts: Counts[Any],
+    counts: Counts[Kind],
     average: str | None,
     fill: float,
     iou: bool = False,
