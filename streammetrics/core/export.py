@@ -1,6 +1,7 @@
 """An accumulator's contents, detached from it: what merging, saving and `groups` work on."""
 
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from streammetrics.core import layers
 from streammetrics.core.slicing import Slicing
 from streammetrics.inputs.labels import Coded, checked, one
 from streammetrics.inputs.vocabulary import Vocabulary, listed
-from streammetrics.kernels.table import Cells
+from streammetrics.kernels.table import Cells, concatenate
 from streammetrics.state import State
 
 T = TypeVar("T")
@@ -248,3 +249,32 @@ class Groups(Mapping[Any, T]):
         width = self._export.width if "counts" in tables and len(tables["counts"].rows) else None
         alone = self._export._replace(groups=listed("groups", []), width=width, tables=tables)
         return self._build(self._keys.values(np.array([code]))[0], alone.trimmed())
+
+
+def side_by_side(exports: Sequence[Export]) -> Export:
+    """Make each export one group, whose key is its number, and leave out slices and buckets.
+
+    The cells are joined as whole arrays. Equal labels are listed once for each export that has
+    them, and become one when the result is added to counts.
+    """
+    labels = [export.labels.tolist() for export in exports]
+    first_code = np.cumsum([0, *map(len, labels)], dtype=np.int32)
+    label_axes, tables = exports[0].label_axes, {}
+    for name in dict.fromkeys(name for export in exports for name in export.tables):
+        if layers.of(name):
+            continue
+        owners = [number for number, export in enumerate(exports) if name in export.tables]
+        parts = [exports[number].tables[name] for number in owners]
+        owner = np.repeat(np.array(owners, np.int32), [len(part.rows) for part in parts])
+        cells = concatenate(parts)
+        coords = [owner + 1, *cells.coords[1:]]
+        for axis in label_axes.get(name, ()):
+            coords[axis] = coords[axis] + first_code[owner]
+        tables[name] = cells.at(*coords)
+    return Export(
+        listed("labels", list(itertools.chain.from_iterable(labels))),
+        Coded("groups", np.arange(len(exports))),
+        next((export.width for export in exports if export.width is not None), None),
+        tables,
+        label_axes,
+    )

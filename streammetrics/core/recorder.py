@@ -339,16 +339,6 @@ def counts_of(kind: AnyKind, export: Export) -> Counts[AnyKind]:
     return recorder.counts
 
 
-def side_by_side(kind: Kind, exports: Sequence[Export]) -> Counts[Kind]:
-    """New counts in which each export is a group of its own, without its slices and buckets."""
-    recorder, parts = Recorder(kind.unsliced), []
-    for number, export in enumerate(exports):
-        plain = export._replace(tables={n: x for n, x in export.tables.items() if not layers.of(n)})
-        parts.append(plain.repartitioned(np.full(len(export.groups.codes) + 1, number)))
-    recorder.add(parts)
-    return recorder.counts
-
-
 def keep_width(counts: Counts[Kind], width: int | None, name: str) -> None:
     """Within a commit: fix the number of columns that matrices must have from now on."""
     if width is not None and counts.width not in (None, width):

@@ -11,9 +11,10 @@ from streammetrics.accumulators.base import MAKE_PARTS_ALIKE, A, in_order, like,
 from streammetrics.accumulators.paired import PairedAccumulator
 from streammetrics.arrays import Columns
 from streammetrics.core.counts import Counts
+from streammetrics.core.export import side_by_side
 from streammetrics.core.kind import Kind
 from streammetrics.core.origins import Provenance
-from streammetrics.core.recorder import holding, side_by_side
+from streammetrics.core.recorder import holding
 from streammetrics.inputs import times
 from streammetrics.metrics.figures import PartFigures
 from streammetrics.metrics.registry import class_totals, headline
@@ -221,7 +222,8 @@ class TimeWindow(WindowByTime[A], kind="TimeWindow"):
         return [item for item in self._sink.live(self._sink.end(now)) if item[1].n_samples()]
 
     def _timeline(self, panes: list[tuple[int, Counts[Kind]]]) -> Columns:
-        by_pane = side_by_side(self._sink.kind, [counts.export() for _, counts in panes])
+        exports = [side_by_side([counts.export() for _, counts in panes])] if panes else []
+        by_pane = holding(self._sink.kind.unsliced, exports).counts
         columns = {"n_samples": PartFigures(by_pane).n_rows("counts", "unanswered")}
         columns |= headline(by_pane, PartFigures)
         starts = times.as_datetime64([self._sink.calendar.start(index) for index, _ in panes])
