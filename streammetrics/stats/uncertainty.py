@@ -97,7 +97,8 @@ def proportion(figures: Figures, name: MetricSpec) -> tuple[Array, Array] | None
             else ("counts", "unanswered")
         )
         trials = np.asarray(figures.n_rows(*tables))
-        return np.rint(np.nan_to_num(name.evaluate(figures)) * trials), trials
+        share = np.fmax(name.evaluate(figures), 0)  # which turns the NaN of no rows into 0
+        return np.rint(share * trials), trials
     if name.average == "micro":
         totals, axis = figures.for_average(name.places)
         tp, actual, predicted = map(axis.sum, totals[:3])
