@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-all test-bounds lint bench race
+.PHONY: demo test test-slow test-all test-bounds test-lowest lint bench race
 
 demo: $(VENV)/demo.installed
 	$(BIN)/python examples/digits.py build/digits.csv
@@ -23,6 +23,16 @@ test-all: $(VENV)/test-all.installed
 # Numba's cache does not record this setting, so the run has a cache of its own.
 test-bounds: $(VENV)/test.installed
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(abspath build/bounds) $(BIN)/pytest -q -n auto -m "not full" $(ARGS)
+
+# The quick tests again, with each dependency at the lowest version that pyproject.toml allows.
+test-lowest: build/lowest/test.installed
+	NUMBA_CACHE_DIR=$(abspath build/lowest/numba) build/lowest/bin/pytest -q -n auto -m "not slow and not full" $(ARGS)
+
+build/lowest/test.installed: pyproject.toml
+	$(PYTHON) -m venv build/lowest
+	grep -oE '"[a-z0-9-]+(\[[a-z,-]+\])?>=[0-9.]+' $< | sed -E 's/"|\[.*\]//g; s/>=/==/' > build/lowest/floors.txt
+	build/lowest/bin/python -m pip install --quiet --constraint build/lowest/floors.txt --editable ".[test]"
+	touch $@
 
 lint: $(VENV)/lint.installed
 	$(BIN)/ruff check

@@ -61,6 +61,8 @@ def run(tree, referee, arguments):
     for stream in (1, 2):
         os.dup2(log, stream)
     options = ["-q", "-p", "no:cacheprovider", f"--basetemp={ROOT}/build/against/{tree.name}.tmp"]
+    # Dask's workers inherit the path, on which pytest would put the working tree first.
+    options += ["-o", f"pythonpath={tree} {ROOT}"]
     options += ["--continue-on-collection-errors", f"--rootdir={ROOT}"]
     sys.exit(pytest.main([str(ROOT / "benchmarks"), *options, *arguments], [Runner(referee)]))
 

@@ -1,7 +1,7 @@
 """Races between streammetrics and its peers. `make bench` runs them and prints the ratios."""
 
 import time
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 import numpy as np
 import pytest
@@ -124,5 +124,7 @@ def pytest_terminal_summary(terminalreporter):
             f"{row['target']}x" + ", **missed**" * (ratio < row["target"]),
         ]
         write(f"| {' | '.join(cells)} |")
-    for line in ["", *notes, ", ".join(f"{name} {version(name)}" for name in PACKAGES)]:
+    installed = {package.name.lower(): package.version for package in distributions()}
+    versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
+    for line in ["", *notes, versions]:
         write(line)

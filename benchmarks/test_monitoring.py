@@ -1,26 +1,103 @@
 """Simulations of `HistoryAlarm` beside its peers, and the error of estimates."""
 
 import functools
-import warnings
+import math
 
 import numpy as np
 import pytest
 from river import drift
 
+from benchmarks.months import END, SimulatedAlarm
 from benchmarks.simulated import Tally, trials
-from streammetrics import DropAlarm, HistoryAlarm, from_bytes
+from streammetrics import DropAlarm, HistoryAlarm
 from tests import traffic
 from tests.accumulators.test_estimate import NAMES, estimate_of, measured
 from tests.traffic import DAYS, START, history, hours_in, later, shifted_scores
 
-MONTH, END = 30, 24 * DAYS
-NOT_NORMAL = ("a steady rise",)  # whose later days are truly worse than its history
-QUIET = ("quiet nights", "five at once")  # where the change begins with hardly any traffic
+MONTH = 30
+RISING = "a steady rise"  # whose later days are truly worse than its history
+# The nearer a shape's false alarms are to one a month, the more months it takes to tell.
+MONTHS = {"five at once": 120, "slow wander": 60, "day to day": 60, "bursts": 60}
+MOST_FALSE = 0.85  # a month, which leaves room for the false health problems of `watch`
+# The median hours that release a92e60e took on the same trials: to see errors rise by half, the
+# same with 50 groups, and to name a segment that turns into a coin flip.
+DELAYS = dict.fromkeys(traffic.SHAPES, (2, 2, 3)) | {
+    "daily errors": (2, 2, 3.5),
+    "bursts": (2, 2, 4),
+    "day to day": (2.5, 3, 3),
+    "quiet nights": (10, 11, 12),
+    "weekends": (3, 3, 3),
+    "five at once": (11, 11, 12),
+}
+DELAY_TRIALS = {"five at once": 60}  # whose delays vary most; the others have 20
 
 
-def opened(learned, found, grouped):
-    changes = later(from_bytes(learned.to_bytes()), found, grouped)
-    return [x for x in changes if x.state == "opened"]
+def months(n, shape):
+    """For each trial, the function that gives its traffic with or without a change."""
+    return (
+        functools.partial(traffic.counts, shape, random.integers(2**32), MONTH)
+        for random in trials(n, shape)
+    )
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_the_simulated_alarm_opens_what_the_public_one_does(grouped):
+    found = traffic.counts("five at once", 0, 10, worse=1.25)
+    public = later(HistoryAlarm(history(found, grouped)), found, grouped)
+    opened = [(hours_in(x.time), x.group) for x in public if x.state == "opened"]
+    assert list(SimulatedAlarm(found, grouped).openings(found)) == opened != []
+
+
+@pytest.mark.parametrize("shape", [x for x in traffic.SHAPES if x != RISING])
+def test_false_alarms_stay_under_one_a_month(note, shape):
+    false = [
+        [len([*SimulatedAlarm(found, grouped).openings(found)]) for grouped in (False, True)]
+        for found in (counts() for counts in months(MONTHS.get(shape, 24), shape))
+    ]
+    rates, errors = np.mean(false, axis=0), np.std(false, axis=0, ddof=1) / math.sqrt(len(false))
+    note(
+        f"{shape}: {rates[0]:.2f} ± {errors[0]:.2f} false alarms a month, and {rates[1]:.2f} ± "
+        f"{errors[1]:.2f} with 50 groups, in {len(false)} months"
+    )
+    assert max(rates) <= MOST_FALSE
+    assert max(rates + 1.645 * errors) <= 1  # with 95% confidence
+
+
+@pytest.mark.parametrize("hours_late", [0, 9])
+def test_a_weekly_cycle_at_2000_events_a_day(note, hours_late):
+    """Errors are half as many again at weekends, and on three weekdays of the fourth week."""
+    false, caught = [], Tally()
+    for random in trials(80, "weekly"):
+        days = (np.arange(END + 24 * 36) - hours_late) / 24 - (DAYS + 21 + random.integers(7))
+        wrong = np.where((days % 7 < 2) | ((days >= 3) & (days < 6)), 0.15, 0.1)
+        means = np.stack([1 - wrong, wrong], axis=-1)[:, None, None] * [[[0.7], [0.3]]] * 2000 / 24
+        found = random.poisson(means)[days < 6]
+        opened = [days[END + x] for x, _ in SimulatedAlarm(found, False).openings(found)]
+        false.append(sum(day <= 3 for day in opened) * MONTH / (3 - days[END]))
+        caught.add("caught", any(day > 3 for day in opened))
+    note(f"weekends from {hours_late}:00: {np.mean(false):.2f} false alarms a month; {caught}")
+    assert caught.share("caught") >= 7 / 8
+    assert np.mean(false) <= MOST_FALSE
+
+
+def test_a_steady_rise_is_found(note):
+    runs = (counts() for counts in months(20, RISING))
+    days = [next(SimulatedAlarm(x, False).openings(x), [np.inf])[0] / 24 for x in runs]
+    note(f"{RISING} of 1% a day is found after a median of {np.median(days):.1f} days")
+    assert max(days) < MONTH
+
+
+@pytest.mark.parametrize("shape", traffic.SHAPES)
+def test_drops_are_found_no_later_than_before(note, shape):
+    delays = []
+    for counts in months(DELAY_TRIALS.get(shape, 20), shape):
+        normal, worse, coin = counts(), counts(worse=1.5)[: END + 49], counts(coin=True)[: END + 25]
+        alarms = [SimulatedAlarm(normal, grouped) for grouped in (False, True)]
+        named = next((hour for hour, group in alarms[1].openings(coin) if group == 7), 48)
+        delays.append([*(next(x.openings(worse), [48])[0] for x in alarms), named])
+    medians, means = np.median(delays, axis=0), np.mean(delays, axis=0)
+    note(f"{shape}: x1.5, with 50 groups, and a coin flip, in {medians} h; means {means}")
+    assert (medians <= DELAYS[shape]).all()
 
 
 def three_sigma(found):
@@ -43,44 +120,41 @@ def by_event(found):
     return {"ADWIN": rises, "DropAlarm": hours[hours > 0][[x.event for x in alerts]]}
 
 
-def alerts(alarms, found, with_peers):
-    """For each detector, the hours after the history at which it speaks."""
-    ours = {
-        name: [hours_in(x.time) for x in opened(alarms[grouped], found, grouped)]
-        for grouped, name in enumerate(("HistoryAlarm", "with 50 groups"))
-    }
-    return ours | {"three sigma": three_sigma(found)} | (by_event(found) if with_peers else {})
+def peers(found):
+    """For each other detector, the hours after the history at which it speaks."""
+    return {"three sigma": three_sigma(found)} | by_event(found)
 
 
 @pytest.mark.parametrize("shape", traffic.SHAPES)
-def test_alarms_on_real_traffic(note, shape):
-    false, delays, named = {}, {}, []
-    for trial, random in enumerate(trials(12, shape)):
-        counts = functools.partial(traffic.counts, shape, random.integers(2**32), MONTH)
-        alarms = [HistoryAlarm(history(counts(), grouped)) for grouped in (False, True)]
-        for name, hours in alerts(alarms, counts(), trial < 4).items():
+def test_the_alarm_is_quicker_than_daily_limits(note, shape):
+    false, delays, ours = {}, {}, []
+    for trial, counts in enumerate(months(12, shape)):
+        normal, worse = counts(), counts(worse=1.5)[: END + 48]
+        found = peers(normal) if trial < 4 else {"three sigma": three_sigma(normal)}
+        for name, hours in found.items():
             false.setdefault(name, []).append(len(hours))
-        for name, hours in alerts(alarms, counts(worse=1.5)[: END + 48], True).items():
+        for name, hours in peers(worse).items():
             delays.setdefault(name, []).append(min(hours, default=np.inf))
-        found = opened(alarms[True], counts(coin=True)[: END + 24], True)
-        named.append(min((hours_in(x.time) for x in found if x.group == 7), default=np.inf))
-    false, delays = (
-        {k: np.mean(x) for k, x in false.items()},
-        {k: np.median(x) for k, x in delays.items()},
+        ours.append(next(SimulatedAlarm(normal, False).openings(worse), [np.inf])[0])
+    cells = (
+        f"{name} {np.mean(false[name]):.2f} a month, x1.5 in {np.median(delays[name]):.1f} h"
+        for name in false
     )
-    cells = "; ".join(f"{k} {false[k]:.2f} a month, x1.5 in {delays[k]:.1f} h" for k in false)
-    note(f"{shape}: {cells}; a coin flip is named in {np.median(named):.1f} h")
-    assert delays["HistoryAlarm"] <= (12 if shape in QUIET else 6)
-    # One a month, give or take two standard errors.
-    assert max(false["HistoryAlarm"], false["with 50 groups"]) <= 1.6 or shape in NOT_NORMAL
+    note(f"{shape}: {'; '.join(cells)}")
+    assert np.median(ours) < np.median(delays["three sigma"])
 
 
 MODELS = {
     "two classes": {},
     "two classes, overconfident": {"temperature": 0.4},
     "five classes": {"n_classes": 5},
-    "five classes, overconfident": {"n_classes": 5, "temperature": 0.4},
+    "five classes, a little overconfident": {"n_classes": 5, "temperature": 0.95},
 }
+
+
+def test_five_overconfident_classes_are_refused():
+    with pytest.raises(ValueError, match="not calibrated"):
+        estimate_of(0, 100_000, n_classes=5, temperature=0.4)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -90,14 +164,13 @@ def test_the_error_of_estimates(note, name):
         found, truth = blank.empty().update(score).metrics(*NAMES), measured(true, score)
         return max(abs(found[metric] - truth[metric]) for metric in NAMES)
 
-    with warnings.catch_warnings(record=True, action="always") as warned:
-        blank = estimate_of(0, 100_000, **MODELS[name])
+    blank = estimate_of(0, 100_000, **MODELS[name])
     worst = max(error(shift=0.5), error(shift=-0.5), error(scale=0.4), error(scale=2))
     note(
-        f"estimates, {name}: worst error under four shifts {worst:.3f}{', warned' * bool(warned)}; "
+        f"estimates, {name}: worst error under four shifts {worst:.3f}; "
         f"with a tenth of the truths changed {error(flipped=0.1):.3f}"
     )
-    assert worst < 0.01 or warned
+    assert worst < 0.01
 
 
 def test_false_drift(note):

@@ -128,6 +128,8 @@ def test_a_planted_slice_of_scores_users_or_many_classes(note):
             first.add(f"50 users with {0.1 + extra:.0%} errors", where(found)[:1] == [PLANTED])
     note(f"a planted slice of 500 rows is first in: {first}")
     assert first.meets("roc-auc 0.80 against 0.92", low=0.9)
+    assert first.meets("50 users with 30% errors", low=0.9)
+    assert first.meets("macro-f1 of 100 classes", low=0.68)
     assert not first.meets("50 users with 20% errors", low=0.9)  # far less evidence than 500 rows
 
 
@@ -161,4 +163,4 @@ def test_gaps(note, n_groups, clustered):
         covered.cover("a gap of 0.1 is covered in", found, 0.1)
     note(f"gap, {n_groups} groups of {'50 users' if clustered else '500 rows'}: {false}; {covered}")
     assert not false.misses(high=0.05)
-    assert not covered.misses(low=0.92)
+    assert not covered.misses(0.93, 0.97 if n_groups == 2 else 1)

@@ -1,6 +1,6 @@
 """Simulations: how often intervals cover, how close binned scores come, and how alarms do."""
 
-import warnings
+import functools
 
 import numpy as np
 import pytest
@@ -8,76 +8,55 @@ from river import drift
 from sklearn import metrics as sk
 
 from benchmarks import workloads as w
-from streammetrics import Accumulator, DropAlarm, PairedAccumulator, ScoreAccumulator
+from benchmarks.interval_coverage import (
+    EVERYWHERE,
+    ORDINARY,
+    SCENARIOS,
+    misses,
+    names_by_kind,
+    pooled,
+    simulate,
+)
+from benchmarks.simulated import Tally, trials
+from streammetrics import Accumulator, DropAlarm, ScoreAccumulator
 from tests.accumulators.test_score import shape
 
-TRIALS = 2000  # so a coverage of 95% is measured to within about 1%
-POPULATIONS = {
-    "2 even classes": [0.5, 0.5],
-    "2 classes, 95:5": [0.95, 0.05],
-    "10 even classes": [0.1] * 10,
-    "5 classes, 60% to 2%": [0.6, 0.25, 0.08, 0.05, 0.02],
-    "3 classes, one of 0.4%": [0.7, 0.296, 0.004],
-}
-METRICS = {
-    "accuracy": ("accuracy", {}),
-    "macro F1": ("f1", {"average": "macro", "zero_division": 0}),
-    "weighted F1": ("f1", {"average": "weighted", "zero_division": 0}),
-    "macro precision": ("precision", {"average": "macro", "zero_division": 0}),
-    "balanced accuracy": ("balanced_accuracy", {}),
-    "MCC": ("mcc", {}),
-    "rarest F1": ("f1", {"average": None, "zero_division": 0}),
-}
+N_CHECKS = sum(map(len, names_by_kind(2).values())) * (2 * len(SCENARIOS) + 2)
 
 
-def answers(shares, accuracy):
-    """For each true class, the chance of each prediction. Mistakes favour common classes."""
-    wrong = np.array(shares) * (1 - np.eye(len(shares)))
-    misses = (1 - accuracy) * np.minimum(1, np.median(shares) / np.array(shares))[:, None]
-    return np.eye(len(shares)) * (1 - misses) + misses * wrong / wrong.sum(axis=1, keepdims=True)
+@functools.cache
+def coverage(name):
+    scenario = SCENARIOS[name]
+    return simulate(scenario, 100 if len(scenario.shares) > 100 else 400)
 
 
-def last(value):
-    return np.ravel(value)[-1]
+def describe(results):
+    return "; ".join(f"{name} {result}" for name, result in results.items())
 
 
-@pytest.mark.parametrize("n", [500, 5000])
-@pytest.mark.parametrize("name", POPULATIONS)
-def test_coverage(note, name, n):
-    shares, random = POPULATIONS[name], np.random.default_rng(0)
-    k = len(shares)
-    joint = np.einsum("t,ta,tb->tab", shares, answers(shares, 0.8), answers(shares, 0.83)).ravel()
-    cells = np.indices((k, k, k)).reshape(3, -1)
-    whole = PairedAccumulator().update(*cells, sample_weight=joint)
-    truth = {key: last(getattr(whole.a, m)(**options)) for key, (m, options) in METRICS.items()}
-    truth["macro F1 difference"] = whole.b.f1("macro") - whole.a.f1("macro")
-    covered = dict.fromkeys(truth, 0)
-    for trial in range(TRIALS):
-        rows = cells[:, random.choice(len(joint), n, p=joint)]
-        acc = Accumulator(range(k)).update(*rows[:2])
-        found = [acc.interval(m, seed=trial, **options) for m, options in METRICS.values()]
-        if trial < TRIALS // (4 if k > 5 else 1):  # a thousand cells are slow to resample
-            found.append(PairedAccumulator(range(k)).update(*rows).difference("f1", seed=trial))
-        for key, (_, low, high) in zip(truth, found, strict=False):
-            covered[key] += last(low) <= truth[key] <= last(high)
-    covered["macro F1 difference"] *= 4 if k > 5 else 1
-    assert min(covered.values()) > 0.8 * TRIALS
-    note(
-        f"coverage, {name}, {n:,} rows: "
-        + ", ".join(f"{key} {100 * x / TRIALS:.1f}" for key, x in covered.items())
-    )
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_coverage(note, name):
+    note(f"coverage, {name}: {describe(results := coverage(name))}")
+    is_ordinary = SCENARIOS[name].is_ordinary
+    assert not misses(results, ORDINARY if is_ordinary else EVERYWHERE, N_CHECKS)
+    assert not is_ordinary or all(x.n_given == x.n_trials for x in results.values())
 
 
-@pytest.mark.parametrize("n_each", [20, 200, 300])
-def test_coverage_with_many_classes(note, n_each):
-    k, trials, covered = 120_000 // n_each, 100 if n_each == 20 else 200, 0
-    for trial in range(trials):
-        acc = Accumulator().update(*w.labels(k * n_each, k, seed=trial))
-        with warnings.catch_warnings(record=True, action="always") as warned:
-            _, low, high = acc.interval("f1", seed=trial)
-        covered += low <= 0.8 <= high
-    assert covered >= 0.9 * trials or warned
-    note(f"coverage of macro F1, {k:,} classes of {n_each} rows: {100 * covered / trials:.1f}")
+@pytest.mark.parametrize("is_ordinary", [True, False])
+def test_coverage_over_scenarios(note, is_ordinary):
+    results = pooled(coverage(x) for x in SCENARIOS if SCENARIOS[x].is_ordinary == is_ordinary)
+    note(f"coverage in all {'ordinary' if is_ordinary else 'hard'} scenarios: {describe(results)}")
+    assert not misses(results, ORDINARY if is_ordinary else EVERYWHERE, N_CHECKS)
+
+
+@pytest.mark.parametrize(("n_classes", "n_each"), [(6000, 20), (600, 200)])
+def test_coverage_with_many_classes(note, n_classes, n_each):
+    covered = Tally()
+    for random in trials(100, n_classes):
+        rows = w.labels(n_classes * n_each, n_classes, seed=random.integers(2**32))
+        covered.cover("macro-f1", Accumulator().update(*rows).interval("macro-f1"), 0.8)
+    note(f"coverage, {n_classes:,} classes of {n_each} rows: {covered}")
+    assert not covered.misses(low=0.9)
 
 
 @pytest.mark.parametrize("name", ["balanced", "rare", "sure", "narrow"])
@@ -146,7 +125,7 @@ def test_a_rare_class_collapses(note):
             delays.setdefault(name, []).append(
                 next((e - 10_000 for e in events if e >= 10_000), np.inf)
             )
-    assert named
+    assert named == 200
     findings = (
         f"{name} caught {np.isfinite(d).mean():.0%}, median delay {np.median(d):.0f}"
         for name, d in delays.items()

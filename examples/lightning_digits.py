@@ -1,6 +1,6 @@
 """Train a small network with Lightning, and keep the checkpoint with the best macro F1.
 
-python examples/lightning_digits.py [FOLDER]
+python examples/lightning_digits.py [FOLDER [DEVICES]]
 """
 
 import sys
@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from streammetrics import Accumulator, ScoreAccumulator
 from streammetrics.engines.lightning import Metric
+from streammetrics.engines.torch import all_merge, shard
 
 
 class Digits(lightning.LightningModule):
@@ -33,7 +34,7 @@ class Digits(lightning.LightningModule):
         self.log_dict({"f1": self.f1, "top_3": self.top_3})
 
     def on_test_epoch_end(self):
-        print(self.f1.accumulator.report())
+        self.print(all_merge(self.f1.accumulator).report())  # each rank holds its own counts
 
     test_step = validation_step
 
@@ -41,19 +42,21 @@ class Digits(lightning.LightningModule):
         return torch.optim.Adam(self.parameters(), 0.01)
 
 
-def main(folder="build/lightning"):
+def main(folder="build/lightning", devices=1):
     lightning.seed_everything(0)
     images, digits = load_digits(return_X_y=True)
     x, y = torch.tensor(images / 16).float(), torch.tensor(digits)
     train = DataLoader(TensorDataset(x[:1000], y[:1000]), batch_size=64, shuffle=True)
-    held_out = DataLoader(TensorDataset(x[1000:], y[1000:]), batch_size=64)
+    unseen = TensorDataset(x[1000:], y[1000:])
+    # Lightning's own sampler would repeat some of these 797 rows to make the ranks equally long.
+    held_out = DataLoader(unseen, batch_size=64, sampler=shard(unseen))
     best = ModelCheckpoint(folder, monitor="f1", mode="max")
     trainer = lightning.Trainer(
-        max_epochs=8, devices=1, callbacks=[best], logger=False, enable_progress_bar=False
+        max_epochs=8, devices=devices, callbacks=[best], logger=False, enable_progress_bar=False
     )
     trainer.fit(Digits(), train, held_out)
     trainer.test(ckpt_path="best", dataloaders=held_out, verbose=False)
-    print(f"Best macro F1: {best.best_model_score:.2f}")
+    trainer.print(f"Best macro F1: {best.best_model_score:.2f}")
 
 
 if __name__ == "__main__":

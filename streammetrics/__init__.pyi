@@ -3,6 +3,7 @@ from . import engines as engines
 from . import functional as functional
 from . import monitor as monitor
 from . import plot as plot
+from .accumulators.audit import AuditAccumulator as AuditAccumulator
 from .accumulators.difference import difference as difference
 from .accumulators.estimate import EstimateAccumulator as EstimateAccumulator
 from .accumulators.multilabel import MultilabelAccumulator as MultilabelAccumulator

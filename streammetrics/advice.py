@@ -62,9 +62,22 @@ def advise(template: str, *parts: Advice) -> Advice:
     )
 
 
+def missing_in_table(policy: str) -> Advice:
+    """Spell the option `missing` for a table. In Python it belongs to the accumulator."""
+    flag = "--skip-missing" if policy == "skip" else f"--missing {policy}"
+    return Advice(f'an accumulator with missing="{policy}" as into=', flag)
+
+
+def remedy_for_missing(may_be_wrong: bool) -> str:
+    """Say what to do about a table's missing values. Dropping hard rows would flatter a model."""
+    skip = f"Pass {missing_in_table('skip')} to drop such rows."
+    return skip + f" To count them as misses, pass {missing_in_table('wrong')}." * may_be_wrong
+
+
 LABELS = Advice("labels=[...]", "--labels")
 SCORES = Advice("ScoreAccumulator", "--score")
 MULTILABEL = Advice("multilabel=True", "--task multilabel")
 USE_MULTILABEL = Advice("use MultilabelAccumulator", "pass --task multilabel")
 USE_SPANS = Advice("use SpanAccumulator", "pass --task spans")
+USE_AUDIT = Advice("pass into=AuditAccumulator() (--task audit)", "pass --task audit")
 SKIP_MISSING = advise("Pass {} to drop such rows.", Advice('missing="skip"', "--skip-missing"))

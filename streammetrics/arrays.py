@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Label = bool | int | float | str
+Figure = float | Array  # one value, or one for each class or part
 Columns = dict[str, Array]  # a table, as arrays of one length
 _LONG_ROW = 1000
 
 
-def objects(values: Iterable[Any]) -> Array:
+def objects(values: Iterable[object]) -> Array:
     """A flat object array. `np.array` would turn [1, "b"] into text and nest sequences."""
     return np.fromiter(values, dtype=object)
 

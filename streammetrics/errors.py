@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, SupportsInt
+from typing import SupportsInt
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class RowError(ValueError):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self)!r})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.argument, self.problem, self.row, self.remedy), vars(self)
 
 
@@ -74,7 +74,7 @@ def show(value: object) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def show_number(value: Any) -> str:
+def show_number(value: object) -> str:
     """A number with all the digits that tell it from its neighbours."""
     return str(value).removesuffix(".0")
 
@@ -94,8 +94,7 @@ def warn(message: str | Advice, category: type[Warning] = UserWarning) -> None:
     if category is UndefinedMetricWarning and (theirs := sys.modules.get("sklearn.exceptions")):
         category = _also(theirs.UndefinedMetricWarning)
     frame, level = inspect.currentframe(), 1
-    while (
-        frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("streammetrics.")
-    ):
+    ours = "streammetrics.", "torch._dynamo."  # `untraced` puts a frame of Dynamo between our own
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith(ours):
         frame, level = frame.f_back, level + 1
     warnings.warn(str(message), category, stacklevel=level)

@@ -6,6 +6,7 @@ from streammetrics.state import Archive, Stored
 from streammetrics.storage import FilePath
 
 if TYPE_CHECKING:
+    from streammetrics.accumulators.audit import AuditAccumulator
     from streammetrics.accumulators.estimate import EstimateAccumulator
     from streammetrics.accumulators.multilabel import MultilabelAccumulator
     from streammetrics.accumulators.paired import PairedAccumulator
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
         | PairedAccumulator
         | SpanAccumulator
         | EstimateAccumulator
+        | AuditAccumulator
         | Slices[Any]
         | TimeWindow[Any]
         | DecayWindow[Any]

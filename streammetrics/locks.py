@@ -1,14 +1,16 @@
 """One lock per object, kept usable across `fork`."""
 
+from __future__ import annotations
+
 import functools
 import os
 import threading
 import weakref
 from abc import ABC
-from typing import Any, ClassVar
+from typing import ClassVar
 
-_owners: dict[int, weakref.ref["Locked"]] = {}
-_innermost: list[Any] = []
+_owners: dict[int, weakref.ref[Locked]] = {}
+_innermost: list[threading.RLock] = []
 _forking = threading.local()
 
 
@@ -29,7 +31,7 @@ class Locked(ABC):  # noqa: B024
         """Called in the child process, where no thread pool may be used yet."""
 
 
-def hold_across_fork(lock: Any) -> None:
+def hold_across_fork(lock: threading.RLock) -> None:
     """Protect another library's lock, which a thread may take while it holds one of ours."""
     _innermost.append(lock)
 
@@ -50,7 +52,7 @@ def _hold_all() -> None:
         _hold(_innermost)
 
 
-def _hold(locks: list[Any]) -> None:
+def _hold(locks: list[threading.RLock]) -> None:
     for lock in locks:
         lock.acquire()
         _forking.held.append(lock)

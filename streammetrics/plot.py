@@ -1,15 +1,16 @@
 """Matplotlib plots. Each draws on `ax`, or on a new figure, and returns the axes."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.accumulators.multilabel import MultilabelAccumulator
 from streammetrics.accumulators.score import ScoreAccumulator
 from streammetrics.accumulators.single import Accumulator
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Label
 from streammetrics.core.kind import Feature
 from streammetrics.extras import require
 from streammetrics.inputs.batch import choice
@@ -32,7 +33,9 @@ __all__ = [
     "timeline",
 ]
 
-Source = Accumulator | MultilabelAccumulator | ScoreAccumulator | TimeWindow[Any] | Report
+Source = (
+    Accumulator | MultilabelAccumulator | ScoreAccumulator | TimeWindow[BaseAccumulator] | Report
+)
 
 _pyplot = require("matplotlib.pyplot", "plot")
 _LITERAL = {"parse_math": False, "usetex": False}  # or $x_1$ would be typeset
@@ -89,7 +92,13 @@ def confusion_matrix(source: Source, ax: Any = None, *, max_classes: int = 16) -
     return ax
 
 
-def _bars(ax: Any, names: list[Any], values: Array, sizes: Array, bounds: Any = None) -> Any:
+def _bars(
+    ax: Any,
+    names: Sequence[Label | None],
+    values: Array,
+    sizes: Array,
+    bounds: tuple[Array, Array] | None = None,
+) -> Any:
     labels = [
         f"{short_name(name)} ({short_amount(size)})"
         for name, size in zip(names, sizes.tolist(), strict=True)
@@ -222,7 +231,9 @@ def calibration_curve(source: Source, ax: Any = None) -> Any:
     return _curves(source, ax, "calibration", "calibration_error")
 
 
-def timeline(window: TimeWindow[Any], ax: Any = None, *, alerts: Iterable[Alert] = ()) -> Any:
+def timeline(
+    window: TimeWindow[BaseAccumulator], ax: Any = None, *, alerts: Iterable[Alert] = ()
+) -> Any:
     """The figures of each pane, with a mark for each alert and a band back to its likely start."""
     table, alerts = window.timeline(), list(alerts)
     if not len(table["start"]):

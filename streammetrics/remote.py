@@ -5,10 +5,18 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 from urllib.parse import unquote
 
 from streammetrics.extras import require
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+    from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
+
+# fsspec has no types. These are one of its stores, and what that tells of an object.
+FileSystem: TypeAlias = Any
+Info: TypeAlias = dict[str, Any]
 
 # On the web all that follows a ? is a query. Elsewhere it may be a wildcard.
 _QUERY = re.compile(r"(?s)(?:(?i:https?)://[^?#]*[?#]|[^?]*\?(?=[^/?=]+=))(.*)")
@@ -16,6 +24,9 @@ _USER = re.compile(r"://([^/?]*|[^/:[]*:(?![0-9]+[/?])[^@]*)@")
 _VERSIONS = ("ETag", "etag", "mtime", "LastModified", "Last-Modified", "last_modified", "updated")
 _NEEDS = {"s3": ("s3fs", "s3"), "s3a": ("s3fs", "s3")}
 _SILENCE_SECONDS = 120
+_PASSING_FAULTS = {408, 429, 500, 502, 503, 504}
+_RETRY_SECONDS = (0.2, 0.5, 1.0, 2.0)
+_MAX_RETRY_SECONDS = 30
 
 
 def is_url(text: object) -> bool:
@@ -62,23 +73,39 @@ def guarded(url: str, prefix: str = "") -> Iterator[None]:
         raise (ValueError if isinstance(error, ValueError) else OSError)(prefix + text) from None
 
 
-def file_system(url: str) -> tuple[Any, str]:
+async def _retry(request: "ClientRequest", send: "ClientHandlerType") -> "ClientResponse":
+    """Ask a busy web server again. The clients of other stores, such as S3, do so themselves."""
+    import asyncio
+
+    for seconds in _RETRY_SECONDS if request.method in ("GET", "HEAD") else ():
+        if (response := await send(request)).status not in _PASSING_FAULTS:
+            return response
+        response.close()
+        asked = response.headers.get("Retry-After", "")
+        await asyncio.sleep(min(int(asked), _MAX_RETRY_SECONDS) if asked.isdecimal() else seconds)
+    return await send(request)
+
+
+def file_system(url: str) -> tuple[FileSystem, str]:
     """The store of a URL, and the path in it."""
     require(*_NEEDS.get(url.partition(":")[0].lower(), ("fsspec", "storage")))
-    options: dict[str, Any] = {}
+    options: dict[str, object] = {}
     if is_web(url):
         # By default a download is given up after five minutes, however well it goes.
         limit = require("aiohttp", "storage").ClientTimeout(
             sock_connect=_SILENCE_SECONDS, sock_read=_SILENCE_SECONDS
         )
         # A signature holds only for the URL as it is written.
-        options = {"client_kwargs": {"timeout": limit}, "encoded": "%" in url}
+        options = {
+            "client_kwargs": {"timeout": limit, "middlewares": (_retry,)},
+            "encoded": "%" in url,
+        }
     store, path = require("fsspec", "storage").url_to_fs(url, **options)
     store.invalidate_cache()  # of listings, from an earlier run in this process
     return store, path
 
 
-def version_of(info: dict[str, Any]) -> str | None:
+def version_of(info: Info) -> str | None:
     return next((str(info[key]) for key in _VERSIONS if info.get(key)), None)
 
 
@@ -86,7 +113,7 @@ def version_of(info: dict[str, Any]) -> str | None:
 class Remote:
     """An object as it was when it was found."""
 
-    store: Any = field(repr=False)
+    store: FileSystem = field(repr=False)
     path: str = field(repr=False)
     url: str = field(repr=False)  # by which it was found
     size: int | None
@@ -106,7 +133,7 @@ class Remote:
 class _File(io.RawIOBase):
     """An open object, which fails with no secret in the message, and never ends early."""
 
-    def __init__(self, remote: Remote, file: Any, can_seek: bool) -> None:
+    def __init__(self, remote: Remote, file: BinaryIO, can_seek: bool) -> None:
         self._remote, self._file, self._can_seek, self._at = remote, file, can_seek, 0
 
     def readable(self) -> bool:
@@ -123,7 +150,7 @@ class _File(io.RawIOBase):
         self._file.seek(self._at)
         return self._at
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: "WriteableBuffer") -> int:
         start, room = self._at, memoryview(buffer).cast("B")
         with guarded(self._remote.url):
             while len(room) and (data := self._file.read(len(room))):

@@ -30,6 +30,7 @@ VERSION = 2
 MAX_BYTES = 16 << 30
 _DIGEST_BYTES = 64
 _MAGIC = b"PK\x03\x04"
+_BRANCHES = (list, dict)
 
 State = dict[str, Any]
 
@@ -100,7 +101,7 @@ class Stored(metaclass=ABCMeta):
         """
         replace_file(path, self.to_bytes(origin))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         classes: set[type] = set()
         data = _pack(self, self._state(), classes)
         # Naming a class from another package makes the receiver import, and so register, it.
@@ -116,7 +117,7 @@ class Stored(metaclass=ABCMeta):
         return self._state()
 
 
-def _same(a: Any, b: Any) -> bool:
+def _same(a: object, b: object) -> bool:
     if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
         if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and a.shape == b.shape):
             return False
@@ -247,12 +248,10 @@ def tally_in(state: State, key: str) -> int:
 
 def _rebuild(node: Any, arrays: dict[str, bytes]) -> Any:
     if isinstance(node, list):
-        return [_rebuild(item, arrays) if type(item) in (list, dict) else item for item in node]
-    if not isinstance(node, dict):
-        return node
+        return [_rebuild(x, arrays) if type(x) in _BRANCHES else x for x in node]
     if "$array" in node:
         return _read_array(arrays[node["$array"]])
-    state = {key: _rebuild(value, arrays) for key, value in node.items()}
+    state = {key: _rebuild(x, arrays) if type(x) in _BRANCHES else x for key, x in node.items()}
     return _revive(state["$kind"], state["state"]) if "$kind" in state else state
 
 
@@ -266,7 +265,7 @@ def _read_array(data: bytes) -> Array:
 
 
 @functools.lru_cache(256)  # parsing is slow, and the states of workers and panes are much alike
-def _array_layout(header: bytes) -> tuple[tuple[int, ...], np.dtype[Any]]:
+def _array_layout(header: bytes) -> tuple[tuple[int, ...], np.dtype[np.generic]]:
     stream = io.BytesIO(header)
     np.lib.format.read_magic(stream)
     shape, _, dtype = np.lib.format.read_array_header_1_0(stream)

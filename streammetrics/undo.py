@@ -1,7 +1,7 @@
 """All or nothing: changes that are taken back if their call is refused or interrupted."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 
 class Undo:
@@ -15,13 +15,13 @@ class Undo:
     __slots__ = ("_first", "protected", "steps")
 
     def __init__(self, outer: "Undo | None" = None) -> None:
-        self.steps: list[tuple[Callable[..., object], tuple[Any, ...]]] = (
+        self.steps: list[tuple[Callable[..., object], tuple[object, ...]]] = (
             [] if outer is None else outer.steps
         )
         self._first = len(self.steps)
         self.protected: set[object] = set()  # what this block restores, however it is changed
 
-    def add(self, step: Callable[..., object], *arguments: Any) -> None:
+    def add(self, step: Callable[..., object], *arguments: object) -> None:
         self.steps.append((step, arguments))
 
     def keep(self, owner: object, *names: str) -> None:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from streammetrics import (
     Accumulator,
+    AuditAccumulator,
     EstimateAccumulator,
     MultilabelAccumulator,
     PairedAccumulator,
@@ -16,7 +17,7 @@ from streammetrics import (
 )
 from tests.toy import Delays, Mix
 
-WORDS = np.array(["ant", "bee", "cat", "dog", "émeu", "", "a long name " * 3], object)
+WORDS = np.array(["ant", "bee", "cat", "dog", "émeu", "?", "a long name " * 3], object)
 
 
 class Case(NamedTuple):
@@ -102,6 +103,14 @@ def holes(random, n):
 def gaps(random, n, models=1):
     true, *predictions = integers(random, n, models=models)
     return true, *(np.where(random.random(n) < 0.2, np.nan, c) for c in predictions)
+
+
+def audited(random, n, judges=1):
+    """Rows predicted as 0 have a truth twice as often as the others."""
+    true, pred, *judge = integers(random, n, 3, 1 + judges)
+    has_truth = random.random(n) < np.where(pred == 0, 0.8, 0.4)
+    judge = (np.where(random.random(n) < 0.1, np.nan, column) for column in judge)
+    return np.where(has_truth, true, np.nan), pred, *judge
 
 
 def ids(random, n):
@@ -190,6 +199,8 @@ CASES = {
     "estimates": Case(
         lambda: estimate(calibrated, logits=True), lambda r, n: calibrated(r, n)[1:], True, True
     ),
+    "audit": Case(AuditAccumulator, audited, grouped=True),
+    "audit, no judge": Case(AuditAccumulator, lambda r, n: audited(r, n, 0)),
     "toy": Case(Delays, lambda r, n: (words(r, n)[0], r.exponential(size=n)), True, True),
     "no truth": Case(Mix, lambda r, n: words(r, n)[:1], weighted=True, grouped=True),
 }

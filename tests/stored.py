@@ -96,8 +96,13 @@ def examples_with_more_options():
     }
 
 
-def examples():
-    """Each stored object by name, with a step that continues it."""
+def examples_since_version_2():
+    audit = sm.AuditAccumulator().update(["a", None, "b", None, "c", "c"], PRED, TRUE, **EXTRAS)
+    return {"AuditAccumulator": (audit, lambda acc: acc.update_one(None, "a"))}
+
+
+def examples(version=VERSION):
+    """Each object that this version of the format stores, with a step that continues it."""
 
     def more(target):
         return target.update(TRUE, PRED)
@@ -145,6 +150,7 @@ def examples():
             lambda acc: acc.update(PRED, MATRIX),
         ),
         **examples_with_more_options(),
+        **(examples_since_version_2() if version >= 2 else {}),
         "PairedAccumulator": (
             sm.PairedAccumulator([*"cba"], ignore_index="-").update(TRUE, PRED, TRUE),
             lambda pair: pair.update_one(*"abc"),
@@ -335,6 +341,7 @@ def _write_fixtures(folder):
             write_history_inputs(Path(), 40)
             for line in (PAST.format(history / "past.state"), HISTORY.format(history)):
                 subprocess.run([sys.executable, "-m", "streammetrics", *line.split()], check=True)
+            (history / ".lock").unlink(missing_ok=True)
 
 
 if __name__ == "__main__":

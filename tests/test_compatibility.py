@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from scipy import stats
 
 import streammetrics
 from streammetrics import Accumulator, load, state
@@ -34,8 +36,10 @@ def test_every_stored_kind_and_example_has_a_fixture():
     assert [f"v{n}" for n in range(1, state.VERSION + 1)] == VERSIONS
     for version in VERSIONS:
         files = (path.read_bytes() for path in (FIXTURES / version).rglob("*.state"))
-        assert kinds == {header(data)["kind"] for data in files if data.startswith(b"PK")}
-        assert examples().keys() == {path.stem for path in STATES if path.parent.name == version}
+        known = examples(int(version[1:]))
+        later = {example._kind for name, (example, _) in examples().items() if name not in known}
+        assert kinds - later == {header(data)["kind"] for data in files if data.startswith(b"PK")}
+        assert known.keys() == {path.stem for path in STATES if path.parent.name == version}
 
 
 @each_state
@@ -55,18 +59,28 @@ def test_a_migrated_state_is_saved_in_todays_format(path):
     assert streammetrics.from_bytes(data) == load(path)
 
 
+def without_bounds(text):
+    """A pickle keeps the bounds of the release that wrote it. Each must be there, in its place."""
+    text = re.sub(r'(class="band series0" d=")[^"]*', r"\1", text)
+    signed = r"\\?[+-]?\d\.\d{4}"  # those of a comparison end a row, or come before its support
+    text = re.sub(rf"(?m){signed} to {signed}|{signed}[ |]+{signed}(?=[ |\d]*$)", "BOUNDS", text)
+    return re.sub(r"\[\d\.\d+, \d\.\d+\\?\]|\d\.\d+ to \d\.\d+", "BOUNDS", text)
+
+
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("v*/results.pickle")), ids=str)
 def test_pickles_open_and_work(path):
     stored, fresh = pickle.loads(path.read_bytes()), results()
     assert all(fresh["objects"][name] == found for name, found in stored.pop("objects").items())
     for name, found in stored.items():
         if hasattr(found, "to_markdown"):
-            assert (str(found), found.to_markdown()) == (
-                str(fresh[name]),
-                fresh[name].to_markdown(),
-            )
+            for form in ("__str__", "to_markdown"):
+                old, new = (without_bounds(getattr(x, form)()) for x in (found, fresh[name]))
+                assert old == new
             assert json.loads(found.to_json()).keys() <= json.loads(fresh[name].to_json()).keys()
             assert name == "comparison" or "Classification report" in found.to_html()
+        elif name == "interval" and path.parent.name == "v1":
+            plain_wilson = stats.binomtest(4, 6).proportion_ci(method="wilson")
+            assert (found, found.reason) == (pytest.approx((4 / 6, *plain_wilson)), "")
         else:
             assert found == fresh[name]
 
@@ -78,11 +92,21 @@ def test_pickled_reports_are_whole_in_every_format(version):
     for name, fresh in recipes.more_results().items():
         if isinstance(fresh, streammetrics.Report):
             for form in ("__str__", "to_markdown", "to_html"):
-                assert getattr(stored[name], form)() == getattr(fresh, form)(), (name, form)
+                old, new = (without_bounds(getattr(x, form)()) for x in (stored[name], fresh))
+                assert old == new, (name, form)
             assert json.loads(stored[name].to_json()).keys() == json.loads(fresh.to_json()).keys()
         else:
             assert fresh
             assert repr(stored[name]) == repr(fresh) or stored[name] == pytest.approx(fresh)
+
+
+def test_pickled_results_print_what_their_release_printed():
+    """Bounds included, which today's methods would compute otherwise."""
+    printed = json.loads((FIXTURES / "v1/pickled_text.json").read_text())
+    assert len(printed) > 5
+    for key, text in printed.items():
+        file, name = key.split("/")
+        assert str(pickle.loads((FIXTURES / "v1" / file).read_bytes())[name]) == text, key
 
 
 def test_a_pickle_opens_before_anything_is_imported():
@@ -130,7 +154,8 @@ def test_a_history_goes_on_in_its_own_folders(run, tmp_path, version):
     run(recipes.HISTORY.format("history"))
     run("merge history before.state --save after.state")  # the earlier total is known to be in it
     true, pred, shop = ([event[name] for event in events] for name in ("flag", "guess", "shop"))
-    assert load("after.state").snapshot() == Accumulator().update(true, pred, group=shop)
+    expected = Accumulator(missing="wrong").update(true, pred, group=shop)
+    assert load("after.state").snapshot() == expected
     assert folders == sorted(path for path in history.iterdir() if path.is_dir())
     assert [streammetrics.combine(x).snapshot().n_samples for x in folders] == [43, 43]
 

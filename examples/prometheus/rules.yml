@@ -1,6 +1,39 @@
+# To test a change: promtool test rules examples/prometheus/rules_test.yml
 groups:
   - name: streammetrics
     rules:
+      # While either of the first two fires, the silence of the other rules means nothing.
+      - alert: WatcherBlind
+        expr: streammetrics_status{status="blind"} == 1
+        for: 5m
+        labels:
+          severity: page
+        annotations:
+          summary: The watcher cannot tell how the model is doing. Its /healthz says why.
+
+      # A dead watcher has no series left to be zero. It is found by a scrape that fails, by the
+      # series that its job once had, or by there being none at all.
+      - alert: WatcherDown
+        expr: |
+          up{job="streammetrics"} == 0
+            or on (job) (
+              count by (job) (last_over_time(streammetrics_events_total[7d]))
+                unless on (job) (streammetrics_events_total or streammetrics_status)
+            )
+            or on () absent(streammetrics_events_total or streammetrics_status)
+        for: 5m
+        labels:
+          severity: page
+        annotations:
+          summary: The watcher does not answer
+
+      - alert: ModelProblem
+        expr: streammetrics_open_problems{problem=~"bound|prediction-mix"} > 0
+        labels:
+          severity: page
+        annotations:
+          summary: 'A problem of the type {{ $labels.problem }} is open'
+
       - alert: ModelQualityDropped
         expr: streammetrics_drop
         labels:
@@ -30,15 +63,12 @@ groups:
         annotations:
           summary: 'Recall of {{ $labels.class }} is {{ $value | printf "%.2f" }}'
 
-      # A job that has died has no series left to be zero, so it is found by those that it had.
+      # The next two are for a Collector in your own program, which has no status. `watch` learns
+      # which pauses are normal, such as nights and weekends, and is blind after a longer one.
       - alert: ModelUnwatched
         expr: |
           sum by (job) (increase(streammetrics_events_total[30m])) == 0
-            or (
-              count by (job) (last_over_time(streammetrics_events_total[7d]))
-                unless count by (job) (streammetrics_events_total)
-            )
-            or absent(streammetrics_events_total)
+            unless on (job) streammetrics_status
         for: 15m
         labels:
           severity: ticket
@@ -48,7 +78,9 @@ groups:
       # A window ends at its newest event, so one of old events looks healthy. Where truth comes
       # late, allow for its delay.
       - alert: WindowStale
-        expr: time() - streammetrics_latest_event_seconds > 3600
+        expr: |
+          time() - streammetrics_latest_event_seconds > 3600
+            unless on (job) streammetrics_status
         for: 15m
         labels:
           severity: ticket

@@ -1,9 +1,9 @@
-"""Sixteen days of a service with two workers, in a minute, with `watch` beside it.
+"""Eighteen days of a service with two workers, in a few minutes, with `watch` beside it.
 
     python examples/service/play.py build/service
 
-Truths come one to three hours late, and a few are corrected. After fifteen days the lens of one
-scanner smears. Open the page that it prints. It needs fastapi, uvicorn and scikit-learn.
+Open the page that it prints, which shows each status in turn. Truths come one to three hours late,
+and a few are corrected. It needs fastapi, uvicorn and scikit-learn.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ import time
 import urllib.request
 import uuid
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,9 +26,27 @@ from streammetrics import ScoreAccumulator
 sys.path.insert(0, str(Path(__file__).parent))
 from app import THRESHOLD, TRAINED_ON, digits, model
 
-HOURS, SMEARS_AT, PER_HOUR = 16 * 24, 15 * 24, 200
+
+class Act(NamedTuple):
+    """A stretch of the story, and the status that `watch` has at its end."""
+
+    status: str
+    story: str
+    n_hours: int
+    is_smeared: bool = False
+    has_truths: bool = True
+
+
+ACTS = [
+    Act("learning", "The first week passes. The alarm needs two.", 7 * 24),
+    Act("healthy", "The alarm has learned what is normal.", 8 * 24),
+    Act("incident", "The lens of the mobile scanner smears.", 16, is_smeared=True),
+    Act("blind", "The feed of truths stops too.", 8, is_smeared=True, has_truths=False),
+    Act("healthy", "The lens is cleaned, and the feed delivers what it held back.", 48),
+]
+PER_HOUR, PAUSE_SECONDS = 200, 15
 SCANNERS = np.array(["front desk", "mail room", "mobile", "depot"])
-WATCH = f"""watch logs --truth truth.jsonl --id request.id --time at --max-wait 12h
+WATCH = f"""watch logs --truth truth.jsonl --id request.id --time at
     --true odd --pred answer.odd --score answer.score --threshold {THRESHOLD} --by request.scanner
     --correct-within 6h --reference reference.state --history history --window 6h --port 0"""
 
@@ -65,9 +84,10 @@ def service(folder):
 
 
 def hours(url, folder):
-    """Plays an hour at each step, and gives its requests with their answers and final truths."""
+    """Plays an hour at each step, and gives its requests with their answers."""
     random, due = np.random.default_rng(0), []
-    start = (time.time() // 3600 - HOURS - 7) * 3600
+    acts = [act for act in ACTS for _ in range(act.n_hours)]
+    start = (time.time() // 3600 - len(acts)) * 3600
 
     def stamp(hour):
         return datetime.datetime.fromtimestamp(start + 3600 * hour, datetime.UTC).isoformat()
@@ -77,41 +97,59 @@ def hours(url, folder):
         with direct.open(urllib.request.Request(url, json.dumps(scans).encode(), headers)) as reply:
             return json.load(reply)
 
-    for hour in range(HOURS + 7):
+    for hour, act in enumerate(acts):
         asked = []
-        for at in np.sort(random.uniform(hour, hour + 1, PER_HOUR * (hour < HOURS))):
+        for at in np.sort(random.uniform(hour, hour + 1, PER_HOUR)):
             row, scanner = random.integers(len(pixels)), random.choice(SCANNERS)
             image = pixels[row].reshape(8, 8)
-            if scanner == "mobile" and hour >= SMEARS_AT:
+            if scanner == "mobile" and act.is_smeared:
                 image = (image + np.roll(image, 2, axis=1)) / 2
             key, truth = str(uuid.UUID(bytes=random.bytes(16))), bool(is_odd[row])
-            scan = {"id": key, "at": stamp(at), "scanner": scanner, "pixels": [*image.flat]}
-            asked.append(scan | {"truth": truth})
+            asked.append({"id": key, "at": stamp(at), "scanner": scanner, "pixels": [*image.flat]})
             when = at + random.uniform(1, 3)
             if random.random() < 0.002:  # a slip, which a second look mends
                 due.append((when, key, not truth))
                 when += 2
             due.append((when, key, truth))
-        answers = [
-            x
-            for half in (asked[::2], asked[1::2])
-            if half
-            for x in zip(half, ask(half), strict=True)
-        ]
-        with (folder / "truth.jsonl").open("a") as file:
-            for when, key, truth in sorted(x for x in due if x[0] < hour + 1):
-                print(
-                    json.dumps({"request": {"id": key}, "at": stamp(when), "odd": truth}), file=file
-                )
-        due = [x for x in due if x[0] >= hour + 1]
+        halves = asked[::2], asked[1::2]
+        answers = [x for half in halves for x in zip(half, ask(half), strict=True)]
+        if act.has_truths:
+            with (folder / "truth.jsonl").open("a") as file:
+                for when, key, truth in sorted(x for x in due if x[0] < hour + 1):
+                    event = {"request": {"id": key}, "at": stamp(max(when, hour)), "odd": truth}
+                    print(json.dumps(event), file=file)
+            due = [x for x in due if x[0] >= hour + 1]
         yield [scan | {"answer": answer} for scan, answer in answers]
+
+
+def wait_for(watcher, folder):
+    """Days are played faster than they are counted, and a watcher far behind would be blind."""
+    sources = [folder / "truth.jsonl", *(folder / "logs").iterdir()]
+    n_lines = sum(path.read_bytes().count(b"\n") for path in sources)
+    while f'"n_lines": {n_lines},' not in (folder / "watch.jsonl").read_text():
+        if watcher.poll() is not None:
+            sys.exit("The watcher has stopped.")
+        time.sleep(0.2)
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if sys.argv[1:] else sys.exit(__doc__)
-    with service(folder) as url, running("streammetrics", *WATCH.split(), cwd=folder) as watcher:
-        for _ in hours(url, folder):
-            time.sleep(0.1)
+    if (folder / "logs").exists():
+        sys.exit(f"{folder} holds an earlier play. Delete it, or name another folder.")
+    command = "streammetrics", *WATCH.split(), "--interval", "1s"
+    with (
+        service(folder) as url,
+        (folder / "watch.jsonl").open("w") as output,
+        running(*command, cwd=folder, stdout=output) as watcher,
+    ):
+        played = hours(url, folder)
+        for act in ACTS:
+            print(f"{act.story} The page will say: {act.status}.", file=sys.stderr)
+            for hours_left in reversed(range(act.n_hours)):
+                next(played)
+                if hours_left % 48 == 0:
+                    wait_for(watcher, folder)
+            time.sleep(PAUSE_SECONDS)
         print("That was all. Ctrl-C stops the watcher.", file=sys.stderr)
         with contextlib.suppress(KeyboardInterrupt):
             watcher.wait()

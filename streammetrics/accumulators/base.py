@@ -1,5 +1,7 @@
 """What every accumulator can do: copy, merge, split by group, save, and give metrics by name."""
 
+import functools
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -15,8 +17,8 @@ from streammetrics.core.export import Export, Groups
 from streammetrics.core.kind import Kind
 from streammetrics.core.origins import Provenance
 from streammetrics.core.recorder import Recorder, holding
-from streammetrics.errors import show, warn
-from streammetrics.inputs.labels import checked
+from streammetrics.errors import show
+from streammetrics.inputs.labels import NamedLabels, checked
 from streammetrics.metrics import registry
 from streammetrics.metrics.classes import Average
 from streammetrics.state import State, Stored
@@ -34,7 +36,7 @@ A = TypeVar("A", bound="BaseAccumulator")
 MAKE_PARTS_ALIKE = Advice(
     "Make every part from one object, with empty().", "Make all states with the same options."
 )
-_COLUMNS_FOLLOW = "The columns of scores and indicators are taken to follow it."
+_COMPARED = {"options", "declared", "of", "labels", "groups", "width", "tables"}
 
 
 class BaseAccumulator(Stored):
@@ -66,16 +68,17 @@ class BaseAccumulator(Stored):
             export, provenance = self._contents()
             keys = self._sink.counts.groups.copy()
 
-        def build(key: Any, part: Export) -> Any:
-            inherited = provenance.restrict({"(group)": [key]}, has_groups=False)
-            return like(self, holding(self._sink.kind, [part]), inherited)
+        return Groups(export, keys, functools.partial(self._group, provenance))
 
-        return Groups(export, keys, build)
+    def _group(self, provenance: Provenance, key: Label, part: Export) -> Self:
+        inherited = provenance.restrict({"(group)": [key]}, has_groups=False)
+        return like(self, holding(self._sink.kind, [part]), inherited)
 
     def _contents(self) -> tuple[Export, Provenance]:
         """Return the counts and their origins, as of the same moment."""
-        with self._sink.lock:
-            return self._sink.read(Counts.export), self._sink.provenance()
+        with (sink := self._sink).lock:
+            provenance = sink.provenance()  # which also counts the events that wait
+            return sink.counts.export(), provenance
 
     def metrics(self, *names: str, prefix: str = "") -> dict[str, float]:
         """Metrics by name, such as "macro-f1" and "recall:spam"; with none, this kind's usual ones.
@@ -103,7 +106,8 @@ class BaseAccumulator(Stored):
         -------
         pyarrow.Table
             The columns of `by`, and then `metric`, `value`, `low`, `high` and `n_samples`, which
-            is the number of rows of that group, time or slice. A rate of 0/0 is null.
+            is the number of rows of that group, time or slice. A rate of 0/0 is null. With
+            `confidence`, a last column, `reason`, says why a figure's bounds are withheld.
 
         Examples
         --------
@@ -135,7 +139,8 @@ class BaseAccumulator(Stored):
 
         With `average=None` a rate gives arrays in label order. Rows that were counted without
         `cluster` must be independent draws. To look more than once as rows come in, and stop at
-        what you see, pass `sequential`.
+        what you see, pass `sequential`. Where no bounds would hold their level, they are NaN, and
+        the result's `reason` says why.
         """
         subject = Subject.of(snapshot_of(self), metric, average, options)
         return estimates.interval(subject, Level(confidence, sequential), seed)
@@ -164,12 +169,7 @@ class BaseAccumulator(Stored):
         """
         for other in others:
             require_alike(self, other)
-        contents = [other._contents() for other in others]
-        with (sink := self._sink).lock:
-            sink.flush()
-            with Undo() as undo:
-                sink.add([export for export, _ in contents], undo)
-                sink.inherit([provenance for _, provenance in contents], undo)
+        self._sink.merge(self._sink.add, [other._contents() for other in others])
         return self
 
     def __add__(self, other: Self) -> Self:
@@ -192,21 +192,25 @@ class BaseAccumulator(Stored):
         return f"<{self._kind}: {self._sink.read(describe)}>"
 
     def _state(self) -> State:
-        with self._sink.lock:
-            return self._counts_state() | {"origins": self._sink.stored_origins()}
+        return self._sink.with_origins(self._counts_state)
 
     def _state_of_unit(self, origin: str) -> State:
-        with self._sink.lock:
-            return self._counts_state() | {"origins": self._sink.stored_origins(origin)}
+        return self._sink.with_origins(self._counts_state, origin)
 
     def _counts_state(self) -> State:
         """The state without its origins."""
         kind = self._sink.kind
-        tables = self._sink.read(lambda c: c.export().canonical(c.labels.order(), c.groups.order()))
-        return {"options": kind.options(), "declared": len(kind.labels or ()), **tables}
+
+        def contents(counts: Counts[Kind]) -> State:
+            export = counts.export()
+            return export.canonical(counts.labels.order(), counts.groups.order()) | export.notes()
+
+        options = {"options": kind.options(), "declared": len(kind.labels or ())}
+        notes: State = kind.notes()
+        return options | self._sink.read(contents) | notes
 
     def _compared(self) -> State:
-        state = self._counts_state()
+        state = {key: value for key, value in self._counts_state().items() if key in _COMPARED}
         for table in state["tables"].values():  # weights of 1 are the same as none
             table.setdefault("weights", table["rows"].astype(np.float64))
         return state
@@ -218,6 +222,8 @@ class BaseAccumulator(Stored):
         restored = cls(**options)
         for name in restored._sink.kind.options().keys() - options.keys():
             raise KeyError(name)  # its default might not be what was counted with
+        if (kind := restored._sink.kind.with_notes(state)) is not restored._sink.kind:
+            BaseAccumulator.__init__(restored, kind)
         return fill_from_state(restored, state)
 
 
@@ -237,7 +243,7 @@ def snapshot_of(accumulator: BaseAccumulator) -> Counts[Kind]:
     return recorder.read(Counts.copy)
 
 
-def like(accumulator: A, recorder: Recorder[Any], inherited: Provenance | None = None) -> A:
+def like(accumulator: A, recorder: Recorder[Kind], inherited: Provenance | None = None) -> A:
     """An accumulator of the same class around another recorder, as a new writer."""
     recorder.begin_writing(inherited)
     twin = object.__new__(type(accumulator))
@@ -253,25 +259,31 @@ def declared(labels: Iterable[Label] | None) -> Sequence[Label] | None:
     if isinstance(labels, int):
         raise ValueError(f"labels must be a list of labels, as in range({labels}), not {labels}.")
     listed = checked(labels, "labels")
+    if isinstance(labels, Mapping) and not isinstance(labels, Counter):
+        return _by_id(listed, list(labels.values()))
     if isinstance(labels, set | frozenset) and len(listed) > 1:
-        # Text comes out of a set in another order in each process, and numbers in a fixed one.
-        if str in map(type, listed) or listed != sorted(listed):
-            warn(f"labels is a set, which has no order. {_COLUMNS_FOLLOW} Pass sorted(labels).")
-    elif isinstance(labels, Mapping) and _is_out_of_order([*labels.values()]):
-        warn(
-            f"labels is read in the order of its keys, and not by their IDs. {_COLUMNS_FOLLOW} "
-            "Pass sorted(labels, key=labels.get)."
-        )
-    elif isinstance(labels, Mapping) and _is_out_of_order(listed):
-        warn(f"labels has its IDs out of order. {_COLUMNS_FOLLOW} Pass sorted(labels).")
+        if str in map(type, listed):  # which comes out in another order in each process
+            raise ValueError(
+                "labels is a set, which has no order for the columns of scores to follow. Pass a "
+                "list in their order, such as sorted(labels) for a model of scikit-learn."
+            )
+        return sorted(listed)
     return listed
 
 
-def _is_out_of_order(ids: list[Any]) -> bool:
-    """Whether these are 0, 1, 2 and on in another order, as those of a `label2id` can be."""
-    if not all(isinstance(x, int | np.integer) for x in ids):
-        return False
-    return sorted(ids) == list(range(len(ids))) and ids != sorted(ids)
+def _by_id(keys: list[Label], values: list[object]) -> Sequence[Label]:
+    """Return the keys of a `label2id` or an `id2label`, in the order of the IDs."""
+    places = range(len(keys))
+    ids = [int(x) for x in values if isinstance(x, int | np.integer)]
+    has_ids, is_by_id = len(set(ids)) == len(keys), set(keys) == set(places)
+    if has_ids and is_by_id and set(ids) == set(places) and ids != keys:
+        raise ValueError("Either side of labels could be the IDs. Pass a list, in their order.")
+    if has_ids and not is_by_id:
+        return [keys[place] for place in sorted(places, key=ids.__getitem__)]
+    order = places if str in map(type, keys) else sorted(places, key=keys.__getitem__)
+    labels, names = [keys[place] for place in order], [values[place] for place in order]
+    are_names = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+    return NamedLabels(labels, map(str, names)) if are_names else labels
 
 
 def require_alike(accumulator: BaseAccumulator, other: object) -> None:
@@ -297,14 +309,16 @@ def require_alike(accumulator: BaseAccumulator, other: object) -> None:
 
 
 def in_order(
-    names: tuple[str, ...], given: tuple[Any, ...], named: dict[str, Any]
-) -> tuple[Any, ...]:
+    names: tuple[str, ...], given: tuple[object, ...], named: dict[str, object]
+) -> tuple[object, ...]:
     """The arguments `names`, of which the first were given by position and the rest by name."""
     if len(given) == len(names) and not named:
         return given
-    if len(given) > len(names) or named.keys() != set(names[len(given) :]):
+    rest = names[len(given) :]
+    # An audit's judge may be left out.
+    if len(given) > len(names) or not {*rest} - {"judge"} <= named.keys() <= {*rest}:
         raise TypeError(f"This takes the arguments {', '.join(names)}.")
-    return (*given, *(named[name] for name in names[len(given) :]))
+    return (*given, *map(named.get, rest))
 
 
 def checked_names(names: tuple[str, ...]) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from streammetrics.accumulators.base import BaseAccumulator, snapshot_of
 from streammetrics.errors import show
-from streammetrics.stats import estimates
+from streammetrics.stats import differences
 from streammetrics.stats.estimates import Level
 from streammetrics.stats.intervals import Interval
 from streammetrics.stats.subjects import Subject
@@ -33,4 +33,4 @@ def difference(
                 f"{name} must be an accumulator, such as a window's snapshot(), not {show(given)}."
             )
     before, after = (Subject.named(snapshot_of(given), metric) for given in (old, new))
-    return estimates.difference(before, after, Level(confidence, sequential))
+    return differences.difference(before, after, Level(confidence, sequential))

@@ -28,7 +28,7 @@ from streammetrics.core.kind import (
 from streammetrics.core.recorder import keep_width
 from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs.batch import Batch
-from streammetrics.inputs.column import ArrayColumn, Column
+from streammetrics.inputs.column import Column, reaching
 from streammetrics.inputs.indicators import Indicators, LabelSets, is_matrix, read_indicators
 from streammetrics.inputs.labels import is_missing
 from streammetrics.inputs.lists import SetColumn, rows_of
@@ -113,14 +113,7 @@ class SetKind(Kind):
         return read_indicators(column, self.threshold_of(of))
 
     def widened(self, of: Input, column: Column) -> Column:
-        """A narrow float that reaches the threshold would fall short of it as a wide one."""
-        if (threshold := self.threshold_of(of)) is None:
-            return column
-        matrix = column.as_matrix()
-        if not matrix.is_float() or (rounded := matrix.rounded(threshold)) >= threshold:
-            return column
-        scores = matrix.numbers().astype(np.float64)
-        return ArrayColumn(column.name, np.where(scores == rounded, threshold, scores))
+        return reaching(super().widened(of, column), self.threshold_of(of))
 
     def cells(self, rows: Rows) -> Additions:
         true, pred = rows.parts

@@ -1,6 +1,6 @@
 """The methods by class that single labels, sets of labels and entities share."""
 
-from typing import Any, overload
+from typing import overload
 
 from streammetrics.accumulators import signatures
 from streammetrics.accumulators.base import BaseAccumulator
@@ -29,7 +29,7 @@ class ClassRates(BaseAccumulator):
         average: str | None,
         labels: Labels,
         pos_label: Label,
-        zero_division: Any,
+        zero_division: ZeroDivision,
         beta: float = 1.0,
     ) -> Floats | float:
         found: Floats | float = self._sink.read(

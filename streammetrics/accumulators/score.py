@@ -1,7 +1,7 @@
 """Metrics of scores, in fixed memory."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Self
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, Self, TypeVar, TypeVarTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from streammetrics.advice import MULTILABEL
 from streammetrics.arrays import Array, Columns, Label
 from streammetrics.core.recorder import Recorder
 from streammetrics.errors import show
+from streammetrics.inputs.dynamo import untraced
 from streammetrics.inputs.labels import one
 from streammetrics.metrics import group_scores, scores
 from streammetrics.metrics.classes import Labels, ZeroDivision, stand_in
@@ -25,6 +26,8 @@ from streammetrics.report.builders import score_summaries, summaries
 from streammetrics.report.report import Report, as_notebook
 
 Average = Literal["macro", "weighted", "micro"] | None
+R = TypeVar("R")
+Ts = TypeVarTuple("Ts")
 
 
 class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
@@ -33,6 +36,8 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
     `y_score` is the score of `pos_label`, or a matrix whose columns follow `labels` (by default
     0, 1, 2...). Ranking metrics are exact while a column has at most `max_bins` distinct scores.
     With a matrix, `label` picks the class that a curve or threshold sets against the rest.
+    `pos_label` may be left out if the classes are 0 and 1, -1 and 1, or booleans. Of two columns,
+    it picks the one that ranking metrics judge.
 
     With `multilabel`, the truth is a matrix of indicators or a set per row. `max_bins=0` keeps no
     curves, and so only losses, calibration and top-k. Reports and rates take the likeliest class
@@ -47,7 +52,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         self,
         labels: Iterable[Label] | None = None,
         *,
-        pos_label: Label = 1,
+        pos_label: Label | None = None,
         logits: bool = False,
         max_bins: int = 16384,
         missing: str = "raise",
@@ -59,7 +64,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
             raise ValueError(
                 f"max_bins must be 0, or a whole number of at least 2, not {show(max_bins)}."
             )
-        positive = one(pos_label, "pos_label")
+        positive = 1 if pos_label is None else one(pos_label, "pos_label")
         ignored = None if ignore_index is None else one(ignore_index, "ignore_index")
         if multilabel and (isinstance(ignored, str) or ignored in (0, 1) or positive != 1):
             raise ValueError(
@@ -72,7 +77,9 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
                 scores.warn_of_logits(threshold)
         options = positive, bool(logits), int(max_bins), ignored, threshold
         kind = ScoreSetKind if multilabel else ScoreKind
-        super().__init__(kind(declared(labels), missing, *options))
+        super().__init__(
+            kind(declared(labels), missing, *options, has_pos_label=pos_label is not None)
+        )
 
     def update(
         self,
@@ -105,36 +112,47 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         self._sink.feed_one((y_true, y_score), sample_weight, group, None, cluster)
         return self
 
+    @untraced
+    def _read(
+        self, reader: Callable[[scores.Scores, *Ts], R], *arguments: *Ts, needs_sums: bool = False
+    ) -> R:
+        """Return a figure of the scores, unless they are not what it takes them for."""
+        with self._sink.lock:
+            self._sink.read(scores.require_fit, needs_sums)
+            return reader(self._sink.counts, *arguments)
+
     @signatures.ranking
-    def roc_auc(self, average: Average = "macro") -> Any:
+    def roc_auc(self, average: Average = "macro") -> Floats | float:
         """The chance that a positive row scores above a negative one."""
-        return self._sink.read(scores.ranked, Histogram.roc_auc, average)
+        found: Floats | float = self._read(scores.ranked, Histogram.roc_auc, average)
+        return found
 
     def roc_auc_bounds(self, average: Average = "macro") -> tuple[Floats | float, Floats | float]:
         """Two values between which the exact ROC AUC is certain to lie."""
-        low, _, high = self._sink.read(scores.ranked, Histogram.roc_auc_bounds, average).T
+        low, _, high = np.transpose(self._read(scores.ranked, Histogram.roc_auc_bounds, average))
         return (low, high) if np.ndim(low) else (float(low), float(high))
 
     @signatures.ranking
-    def average_precision(self, average: Average = "macro") -> Any:
+    def average_precision(self, average: Average = "macro") -> Floats | float:
         """The mean, over positive rows, of the precision at their score."""
-        return self._sink.read(scores.ranked, Histogram.average_precision, average)
+        found: Floats | float = self._read(scores.ranked, Histogram.average_precision, average)
+        return found
 
     def roc_curve(self, label: Label | None = None) -> tuple[Array, Array, Array]:
         """False positive rates, true positive rates and thresholds."""
-        return self._sink.read(scores.histogram, label).roc_curve()
+        return self._read(scores.histogram, label).roc_curve()
 
     def precision_recall_curve(self, label: Label | None = None) -> tuple[Array, Array, Array]:
         """Precisions, recalls and thresholds."""
-        return self._sink.read(scores.histogram, label).precision_recall_curve()
+        return self._read(scores.histogram, label).precision_recall_curve()
 
     def log_loss(self) -> float:
         """The mean negative logarithm of the probability given to the true class."""
-        return float(self._sink.read(scores.log_loss))
+        return float(self._read(scores.log_loss, needs_sums=True))
 
     def brier_score(self) -> float:
         """The mean squared error of the probabilities, halved for two columns."""
-        return float(self._sink.read(scores.brier_score))
+        return float(self._read(scores.brier_score))
 
     def top_k_accuracy(self, k: int) -> float:
         """The share of rows whose true class is among the `k` highest scores, up to 100."""
@@ -145,11 +163,11 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
 
         For a matrix: how often the winning class is right, by its probability.
         """
-        return self._sink.read(scores.calibration, n_bins)[:2]
+        return self._read(scores.calibration, n_bins, needs_sums=True)[:2]
 
     def calibration_error(self, n_bins: int = 10) -> float:
         """The mean gap between the two halves of `calibration_curve`, weighted by rows."""
-        return float(self._sink.read(scores.calibration_error, n_bins))
+        return float(self._read(scores.calibration_error, n_bins, needs_sums=True))
 
     def best_threshold(
         self,
@@ -164,7 +182,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         `at_least` bounds other metrics, as in `{"precision": 0.9}`. It is NaN if none can be met.
         """
 
-        def measure(name: str, options: dict[str, Any]) -> MetricSpec:
+        def measure(name: str, options: dict[str, object]) -> MetricSpec:
             return MetricSpec.of(name, "binary", options, lambda *_: np.array([1]))
 
         if not isinstance(at_least, Mapping | None) or not all(
@@ -176,7 +194,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
                 f"{show(at_least)}."
             )
         bounds = [(measure(name, {}), least) for name, least in (at_least or {}).items()]
-        return self._sink.read(scores.best_threshold, measure(metric, options), bounds, label)
+        return self._read(scores.best_threshold, measure(metric, options), bounds, label)
 
     def at_threshold(self, threshold: float, label: Label | None = None) -> Accumulator:
         """The counts of predicting positive where the score is at least `threshold`.
@@ -185,7 +203,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         one used. For a matrix, the result's labels are False and True.
         """
         with self._sink.lock:
-            counts, used = self._sink.read(scores.at_threshold, threshold, label)
+            counts, used = self._read(scores.at_threshold, threshold, label)
             inherited = self._sink.provenance().restrict({"(class)": [label]})
         result = like(Accumulator(), Recorder(counts.kind, counts), inherited)
         result.threshold = used
@@ -204,7 +222,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         Those are ROC AUC and average precision and, unless `average` is None, log loss, Brier
         score and calibration error. `pos_label` is by default this accumulator's.
         """
-        return self._sink.read(group_scores.table, average, stand_in(zero_division), iou, pos_label)
+        return self._read(group_scores.table, average, stand_in(zero_division), iou, pos_label)
 
     def report(
         self,
@@ -220,7 +238,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         options = summaries.ReportOptions(
             labels, target_names, digits, zero_division, confidence, iou
         )
-        return Report(self._sink.read(score_summaries.summarize_scores, options))
+        return Report(self._read(score_summaries.summarize_scores, options))
 
     def _repr_html_(self) -> str:
         return as_notebook(self.report(zero_division=0))

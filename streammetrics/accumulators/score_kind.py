@@ -1,17 +1,19 @@
 """A true label, and a score for the positive class or for each class."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from streammetrics.accumulators.shortcuts import no_column
 from streammetrics.accumulators.single import LabelKind
 from streammetrics.advice import (
     LABELS,
     MULTILABEL,
     Advice,
+    advise,
     option,
 )
 from streammetrics.arrays import Array, Label, sum_by
@@ -19,26 +21,29 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Additions, Axis, Feature, Input, Kind, Role, Rows, Values
 from streammetrics.core.recorder import counts_of, keep_width
-from streammetrics.errors import RowError, renumbered, show, warn
-from streammetrics.inputs.batch import Batch, Numbers, Part
-from streammetrics.inputs.column import Column
+from streammetrics.errors import RowError, renumbered, show
+from streammetrics.inputs.batch import Batch, Numbers, Part, Rounding
+from streammetrics.inputs.column import Column, reaching
+from streammetrics.inputs.indicators import ROUNDING
 from streammetrics.inputs.labels import INT64, TRUTH_FIRST, Coded
 from streammetrics.inputs.lists import SetColumn
+from streammetrics.inputs.named_columns import classes_of, is_of_negatives, subject
 from streammetrics.inputs.vocabulary import listed
 from streammetrics.kernels import losses
 from streammetrics.kernels.bins import Bins
 from streammetrics.kernels.keys import KeyIndex
 from streammetrics.kernels.losses import CALIBRATION_BINS, MAX_RANK
 from streammetrics.kernels.table import Cells, Store
-from streammetrics.metrics.scores import BRIER_SUM, LOSS_SUM, is_matrix, side_labels
+from streammetrics.metrics.scores import BRIER_SUM, LOSS_SUM, bfloat16, is_matrix, side_labels
+from streammetrics.state import State
 
 MAX_COLUMNS, _MAX_CURVES = 1_000_000, 100_000
 _CELLS = 2, CALIBRATION_BINS, 2  # prediction, bin and side
 _FINITE = float(np.finfo(np.float64).max)
-_ROUNDING = 1e-4  # how far a sum of narrow floats may take a probability past 0 or 1
 _CHUNK_ROWS = 1 << 20
 _SCRATCH_UP_TO = 32  # columns; wider histograms are too large to hold once more per thread
 _POS_LABEL = Advice("pos_label", "--pos-label")
+_NAME_THE_CLASS = advise("Set {} to the class that the scores are for.", _POS_LABEL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +60,7 @@ class ScoreKind(Kind):
         "calibration": (range(CALIBRATION_BINS), range(2)),  # whether positive, or correct
         "sums": (range(BRIER_SUM + 1),),  # of the scores in each of those bins, then of two losses
         "ranks": (range(MAX_RANK + 1),),  # of the true class in a matrix
+        "unfit": (),  # probabilities that do not add up to 1, or logits that do
     }
 
     pos_label: Label = 1
@@ -62,6 +68,15 @@ class ScoreKind(Kind):
     max_bins: int = 16384
     ignore_index: Label | None = None
     threshold: float | None = None
+    has_pos_label: bool = field(default=True, kw_only=True)  # or else it is 1 only by default
+
+    def notes(self) -> State:
+        is_implied = self.has_pos_label == (self.pos_label != 1)
+        return super().notes() | ({} if is_implied else {"has_pos_label": self.has_pos_label})
+
+    def with_notes(self, state: State) -> Self:
+        is_named = bool(state.get("has_pos_label", self.pos_label != 1))
+        return replace(super().with_notes(state), has_pos_label=is_named)
 
     @functools.cached_property
     def offers(self) -> frozenset[Feature]:
@@ -91,13 +106,13 @@ class ScoreKind(Kind):
         label = show(self.pos_label)
         return Advice(f"pos_label={label}", f"the positive label {label}")
 
-    def negatives(self, counts: Counts[Kind]) -> list[Any]:
+    def negatives(self, counts: Counts[Kind]) -> list[Label]:
         return [label for label in counts.classes() if label != self.pos_label]
 
     def as_labels(
         self,
         counts: Counts[Kind],
-        names: list[Any],
+        names: list[Label],
         decided: Callable[[Counts[Kind]], Cells],
         declared: bool,
         wanted: Sequence[str],
@@ -137,6 +152,8 @@ class ScoreKind(Kind):
                 f"{MULTILABEL}; for masks and padded sequences, flatten=True or the class_axis "
                 "of their scores. If it is one-hot, pass its argmax(axis=1)."
             )
+        if of.role is Role.PREDICTION and column.title:
+            self._require_title(column.title, self.labels or ())
         if of.role is Role.PREDICTION and column.width is not None:
             if self.labels is not None and column.width != len(self.labels):
                 raise ValueError(
@@ -149,6 +166,29 @@ class ScoreKind(Kind):
                     f"y_score has more than {most:,} columns. Is it transposed? {remedy}".strip()
                 )
         return column
+
+    def align(self, counts: Counts[Kind], columns: Sequence[Column]) -> Sequence[Column]:
+        true, title = columns[0], columns[1].title
+        if title and self.has_pos_label and isinstance(self.pos_label, str) and subject(title):
+            # The truth is read twice only until the other class is known.
+            self._require_title(title, self.negatives(counts) or _texts_in(true.labels()))
+        return columns
+
+    def _require_title(self, title: str, classes: Iterable[Label]) -> None:
+        """Refuse one column that is named after another class than the positive one."""
+        if self.has_pos_label:  # which overrules a number, since score_0 may be a model's name
+            words = [x for x in (*classes, self.pos_label) if isinstance(x, str)]
+            (named,) = classes_of([title], words)
+            is_other = named not in (None, self.pos_label) and not subject(title).isdecimal()
+        else:
+            is_other = is_of_negatives(title)
+        if is_other:
+            raise ValueError(
+                f"The scores are named {show(title)}, and would be taken for those of the class "
+                f"{self.pos_label}. {_NAME_THE_CLASS}"
+                + " If the name misleads, rename the column."
+                * self.has_pos_label
+            )
 
     def chunk_rows(self, batch: Batch) -> int:
         if not self.max_bins:
@@ -177,11 +217,11 @@ class ScoreKind(Kind):
                 "Scores are probabilities. Divide percentages by 100; for logits, pass "
                 f"{option('logits', True)}."
             )
-            scores.require(-_ROUNDING, 1 + _ROUNDING, remedy)
+            scores.require(-ROUNDING, 1 + ROUNDING, remedy)
             return scores._replace(values=scores.values.clip(0, 1))
         return scores
 
-    def takes_labels(self, counts: Counts[Kind], labels: list[Any]) -> bool:
+    def takes_labels(self, counts: Counts[Kind], labels: list[Label]) -> bool:
         return counts.labels.holds(labels[0])
 
     def takes_scores(self, counts: Counts[Kind], values: tuple[Any, ...]) -> bool:
@@ -197,10 +237,16 @@ class ScoreKind(Kind):
                 f"One column of scores needs {self._positive()} and one other label, "
                 f"not {show(others)}. Set {_POS_LABEL}, or give a column of scores per class."
             )
+        if counts.width == 1 and not all(map(self._may_be_negative, others)):
+            raise ValueError(f"The labels are {show(counts.classes())}. {_NAME_THE_CLASS}")
+
+    def _may_be_negative(self, label: Label) -> bool:
+        """Only beside 0, False or -1 does it go without saying that 1 is positive."""
+        return self.has_pos_label or label in (0, -1, "0", "-1")
 
     def cells(self, rows: Rows) -> Additions:
         true, scores = rows.parts[0], rows.parts[1].values
-        keep_width(rows.into, 1 if scores.ndim == 1 else scores.shape[1], "y_score")
+        self.note_form(rows.into, rows.parts[1])
         return (self._of_vector if scores.ndim == 1 else self._of_matrix)(rows, true, scores)
 
     def _of_matrix(self, rows: Rows, true: Coded, scores: Array) -> Additions:
@@ -209,21 +255,25 @@ class ScoreKind(Kind):
                 "A threshold needs one column of scores, that of pos_label. With a column for each "
                 "class, the highest wins."
             )
-        if self.logits and _are_probabilities(scores[:16]):
-            warn(
-                "These scores are probabilities, as each row adds up to 1. With "
-                f"{option('logits', True)} they "
-                "go through a softmax again, which gives wrong losses and calibration."
+        classes = self.labels or range(scores.shape[1])
+        # Programs pass the former default, 1, whatever their classes are.
+        if self.pos_label not in (1, "1") and (len(classes) > 2 or self.pos_label not in classes):
+            raise ValueError(
+                f"The columns of scores stand for {show(list(classes[:20]))}, and "
+                f"{self._positive()} is not one of two. Leave out {_POS_LABEL}, or name two "
+                f"columns with {LABELS}. For one of many, ask for roc-auc:{self.pos_label}."
             )
         codes, slots = self.true_columns(rows, true, scores.shape[1]), rows.slots()
         by_row = losses.row_losses(scores, codes, self.logits)
         found = rows.at(slots, by_row.bin, (by_row.winner == codes).astype(np.int32))
         yield "counts", found.at(slots, codes, by_row.winner)
         yield "ranks", found.at(slots, by_row.rank)
+        if by_row.is_unfit.any():
+            yield "unfit", found.at(slots).take(by_row.is_unfit)
         sums = (found.amounts * values for values in (by_row.confidence, by_row.loss, by_row.brier))
         yield from calibration(found, *sums)
         if self.max_bins:
-            probabilities = losses.softmax(scores) if self.logits else scores
+            probabilities = losses.ranking_softmax(scores) if self.logits else scores
             for column in range(scores.shape[1]):
                 yield self.binned(rows, column, slots, probabilities[:, column], codes == column)
 
@@ -231,11 +281,17 @@ class ScoreKind(Kind):
         """The column of each true label. Here a label's code is its column."""
         if self.labels is None:
             rows.codes(listed("y_score", range(width)))
-        remedy = f"The columns of y_score stand for 0 to {width - 1}; name others with {LABELS}."
+        remedy = no_column(width)
         try:
             codes = rows.codes(true)
         except RowError as error:
             error.remedy = remedy if self.labels is None else error.remedy
+            classes, names = list(self.labels or range(width)), rows.into.fields
+            if any(classes_of(names, {*_texts_in(true)} - {*classes})):
+                error.remedy = (
+                    f"The columns {show(list(names))} were taken for the classes {show(classes)}. "
+                    f"List the classes as the truth spells them, with {LABELS}."
+                )
             raise
         if len(rows.into.labels) > width:
             row = int((strays := codes >= width).argmax())
@@ -252,6 +308,11 @@ class ScoreKind(Kind):
             strays = ~(positive | true.equals(negative))
             if isinstance(negative, str) != isinstance(self.pos_label, str):
                 strays = ~positive
+            if not self._may_be_negative(negative):
+                remedy = f"1 is positive by default only beside 0 or -1. {_NAME_THE_CLASS}"
+                raise RowError(
+                    "y_true", f"the label {show(negative)}", true.equals(negative), remedy
+                )
             if strays[row := int(strays.argmax())]:
                 raise RowError(
                     "y_true",
@@ -265,23 +326,37 @@ class ScoreKind(Kind):
 
     def _of_vector(self, rows: Rows, true: Coded, scores: Array) -> Additions:
         positive, label_codes = self._sides(rows, true)
-        found, sums = self.summed(rows, scores, positive)
+        found, sums = self.summed(rows, scores, positive, rows.parts[1].rounded)
         groups, bins, sides, above = found.coords
         yield "counts", found.at(groups, label_codes[sides], above)
         yield from calibration(found.at(groups, bins, sides), *sums)
         if self.max_bins:
             yield self.binned(rows, 0, rows.slots(), scores, positive)
 
-    def predicts(self, scores: Array) -> Array:
-        """Which scores predict the positive class: those that reach the threshold, or pass 0.5."""
+    def predicts(self, scores: Array, rounded: Rounding = float) -> Array:
+        """Which scores predict the positive class: those that reach the threshold, or pass 0.5.
+
+        A narrow float reaches the threshold as its own type holds it, which `rounded` gives.
+        """
         if self.threshold is None:
             return scores > (0 if self.logits else 0.5)
+        lowest = np.float64(min(self.threshold, rounded(self.threshold)))
         with np.errstate(over="ignore"):  # float32's 0.7 reaches 0.7, also once it is widened
-            return np.asarray(
-                (scores >= np.float64(self.threshold)) | (scores == np.float32(self.threshold))
-            )
+            return np.asarray((scores >= lowest) | (scores == np.float32(self.threshold)))
 
-    def summed(self, rows: Rows, scores: Array, positive: Array) -> tuple[Cells, Array]:
+    def widened(self, of: Input, column: Column) -> Column:
+        column = super().widened(of, column)
+        is_narrow = of.role is Role.PREDICTION and column.is_float() and _has_16_bits(column)
+        return reaching(column, self.threshold) if is_narrow else column
+
+    def note_form(self, counts: Counts[Kind], scores: Numbers) -> None:
+        """Within a commit: keep what the scores' values alone would not tell a later reader."""
+        keep_width(counts, 1 if scores.values.ndim == 1 else scores.values.shape[1], "y_score")
+        counts.has_bfloat16 = counts.has_bfloat16 or scores.rounded(0.7) == bfloat16(0.7)
+
+    def summed(
+        self, rows: Rows, scores: Array, positive: Array, rounded: Rounding
+    ) -> tuple[Cells, Array]:
         """Scores of two classes by group, calibration bin, side and prediction.
 
         With those cells come the sums of their probabilities, log losses and Brier scores.
@@ -289,7 +364,7 @@ class ScoreKind(Kind):
         probabilities, slots = losses.sigmoid(scores) if self.logits else scores, rows.slots()
         codes = losses.calibration_cells(probabilities, positive)
         if self.threshold is not None:
-            codes += self.predicts(scores) * np.uint8(2 * CALIBRATION_BINS)
+            codes += self.predicts(scores, rounded) * np.uint8(2 * CALIBRATION_BINS)
         if rows.group is None:
             cells = np.arange(4 * CALIBRATION_BINS)
             groups = np.full(len(cells), slots[0])
@@ -325,15 +400,17 @@ class ScoreKind(Kind):
         return name, bins.binned(slots, scores, positive, rows.weights, rows.counts)
 
 
-def _are_probabilities(rows: Array) -> bool:
-    """Whether they surely are. Zeros and ones alone, or a row or two, may be meant as logits."""
-    if len(rows) < 4 or rows.min() < 0 or rows.max() > 1 or not (rows % 1).any():
-        return False
-    return bool((abs(rows.sum(axis=1) - 1) < 0.01).all())
+def _has_16_bits(scores: Column) -> bool:
+    return abs(scores.rounded(0.7) - 0.7) > 1e-6
 
 
-def _label_at(true: Coded, row: int) -> Any:
-    return true.take(slice(row, row + 1)).tolist()[0]
+def _texts_in(true: Coded) -> list[str]:
+    return [label for label in true.values or () if isinstance(label, str)]
+
+
+def _label_at(true: Coded, row: int) -> Label:
+    label: Label = true.take(slice(row, row + 1)).tolist()[0]
+    return label
 
 
 def calibration(found: Cells, *sums: Array) -> Iterator[tuple[str, Cells]]:

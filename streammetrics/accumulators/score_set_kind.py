@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -17,12 +17,14 @@ from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Additions, Axis, Feature, Input, Kind, Role, Rows, Values
-from streammetrics.core.recorder import counts_of, keep_width
+from streammetrics.core.recorder import counts_of
 from streammetrics.errors import RowError, renumbered
 from streammetrics.inputs.batch import Batch, Part
 from streammetrics.inputs.column import ArrayColumn, Column
 from streammetrics.inputs.indicators import Indicators, LabelSets, read_indicators
 from streammetrics.inputs.lists import SetColumn, rows_of
+from streammetrics.inputs.named_columns import unnamed
+from streammetrics.state import State
 
 _IGNORED = -1  # in a matrix of truths
 
@@ -54,7 +56,7 @@ class ScoreSetKind(ScoreKind):
         labels, keys = counts.labels.contents("labels"), counts.groups.contents("groups")
         return counts_of(sets, Export(labels, keys, counts.width, tables, sets.label_axes))
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> State:
         return super().options() | {"multilabel": True}
 
     def named_labels(self) -> list[Label]:
@@ -63,14 +65,14 @@ class ScoreSetKind(ScoreKind):
     def bins_hold_logits(self, counts: Counts[Kind]) -> bool:
         return self.logits
 
-    def takes_labels(self, counts: Counts[Kind], labels: list[Any]) -> bool:
+    def takes_labels(self, counts: Counts[Kind], labels: list[Label]) -> bool:
         return all(map(counts.labels.holds, labels))
 
     def shape(self, counts: Counts[Kind], of: Input, column: Column) -> Column:
         if of.role is Role.TRUTH:
             column = column if self.ignore_index is None else column.as_matrix()
             return self.of_decisions.shape(counts, of, column)
-        column = super().shape(counts, of, column if column.width is None else _unnamed(column))
+        column = super().shape(counts, of, unnamed(column))  # these scores need no sum of 1
         if column.width is None and not np.isnan(column.numbers()).all():
             raise ValueError(f"With {MULTILABEL}, y_score needs a column for each label.")
         return column
@@ -87,6 +89,7 @@ class ScoreSetKind(ScoreKind):
         true, scores = batch.columns
         if (ignored := self._ignored_in(true)) is None or not ignored.any() or not scores.width:
             return None
+        scores = self.widened(self.inputs[1], scores)
         scores = ArrayColumn(scores.name, np.where(ignored, 0, scores.numbers()))
         kept = np.flatnonzero(~ignored.all(axis=1))
         return batch._replace(columns=(true, scores)).take(kept), kept
@@ -103,17 +106,19 @@ class ScoreSetKind(ScoreKind):
         return flags._replace(matrix=np.where(ignored, np.int8(_IGNORED), flags.matrix))
 
     def cells(self, rows: Rows) -> Additions:
-        truth, scores = rows.parts[0], rows.parts[1].values
-        keep_width(rows.into, width := scores.shape[1], "y_score")
+        truth, scores, rounded = rows.parts[0], rows.parts[1].values, rows.parts[1].rounded
+        self.note_form(rows.into, rows.parts[1])
+        width = scores.shape[1]
         marks = truth.matrix if isinstance(truth, Indicators) else self._marks(rows, truth, width)
         positive, known = marks > 0, marks != _IGNORED
-        sides = Indicators("y_true", positive), Indicators("y_score", self.predicts(scores) & known)
+        predicted = self.predicts(scores, rounded) & known
+        sides = Indicators("y_true", positive), Indicators("y_score", predicted)
         yield from self.of_decisions.cells(rows._replace(parts=sides))
 
         bare, is_whole = rows._replace(parts=()), known.all()
         pairs = slice(None) if is_whole else known.ravel()
         each = bare.take(np.repeat(np.arange(rows.size, dtype=np.int32), width)[pairs])
-        found, sums = self.summed(each, scores.ravel()[pairs], positive.ravel()[pairs])
+        found, sums = self.summed(each, scores.ravel()[pairs], positive.ravel()[pairs], rounded)
         yield from calibration(found.at(*found.coords[:3]), *sums)
         slots = rows.slots()
         for column in range(width if self.max_bins else 0):
@@ -134,8 +139,3 @@ class ScoreSetKind(ScoreKind):
         marks = np.zeros((rows.size, width), bool)
         marks[owners, columns] = True
         return marks
-
-
-def _unnamed(matrix: Column) -> Column:
-    """A table of scores as a plain matrix: unlike the scores of classes, they need no sum."""
-    return ArrayColumn(matrix.name, matrix.numbers()) if matrix.fields else matrix

@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 
 from streammetrics.accumulators.device import tally_on_device
-from streammetrics.advice import (
-    LABELS,
-)
+from streammetrics.advice import LABELS, Advice
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Additions, Kind, Rows, Shortcut
 from streammetrics.core.recorder import Recorder
-from streammetrics.errors import RowError, renumbered, warn
+from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import DIRECT, ArrayColumn, Column
 from streammetrics.inputs.grids import GridColumn
@@ -41,20 +39,20 @@ def count_seen(counts: Counts[Any], true: Array, pred: Array, weights: Any, grou
         return False
     if counts.is_clustered:
         return False
+    lookup = index.lookup()
     if are_scores := pred.ndim == 2:
         is_few = pred.dtype in _FLOATS and 0 < pred.size <= _FEW_SCORES
         if not (is_few and _labels_are_columns(counts.kind, pred.shape[1])):
             return False
+        if counts.kind.labels is None and (lookup is None or len(lookup) > pred.shape[1] + 1):
+            return False  # an earlier label may have no column, and must not pass for having one
         pred = argmax(pred)
     if true.dtype not in DIRECT or pred.dtype not in DIRECT:
         return False
     if counts.labels.value_type is bool and not true.dtype == pred.dtype == bool:
         return False
     ignored = counts.kind.ignore_index
-    if (
-        weights is group is ignored is table.weights is None
-        and (lookup := index.lookup()) is not None
-    ):
+    if weights is group is ignored is table.weights is None and lookup is not None:
         return count_plain(true, pred, lookup, table.dense)  # which declines the -1 of a NaN
     if are_scores and pred[pred.argmin()] < 0:
         return False
@@ -78,27 +76,38 @@ def _labels_are_columns(kind: Kind, width: int) -> bool:
     return width > 1 and (kind.labels is None or kind.n_numbered == width)
 
 
-def warn_of_strays(rows: Rows) -> None:
-    """Warn of a true number that no column of scores stands for, as padding is."""
+def refuse_strays(rows: Rows) -> None:
+    """Refuse a truth that no column of scores stands for, such as padding or a class from 1 on."""
     kind, true = rows.into.kind, rows.parts[0]
     n_scores = rows.parts[1].n_scores or rows.parts[-1].n_scores  # of either model of a pair
-    if not n_scores or kind.labels is not None or true.values is not None:
+    if not n_scores or kind.labels is not None:
         return
-    is_stray = (true.codes < 0) | (true.codes >= n_scores)
+    if true.values is None:
+        is_stray = (true.codes < 0) | (true.codes >= n_scores)
+    else:
+        is_stray = np.array([x not in range(n_scores) for x in true.values]).take(true.codes)
+    if not is_stray.any():
+        return
     if (ignored := kind.ignored(true)) is not None:
         is_stray &= ~ignored
+    if rows.weights is not None:
+        is_stray &= rows.weights > 0
     if is_stray.any():
-        warn(
-            f"y_true has {true.codes[is_stray.argmax()]}, and the columns of scores stand for 0 to "
-            f"{n_scores - 1}. Pass padding as ignore_index, or name the columns with {LABELS}."
-        )
+        (label,) = true.take(is_stray.nonzero()[0][:1]).tolist()
+        raise RowError(true.name, f"the label {show(label)}", is_stray, no_column(n_scores))
 
 
-def _like(array: Any, column: Array, dtypes: frozenset[Any]) -> bool:
+def no_column(width: int) -> str:
+    """Say what to do about a truth that is none of the default classes of a matrix."""
+    padding = Advice(" If it marks rows to leave out, pass it as ignore_index.", "")
+    return f"The columns of scores stand for 0 to {width - 1}; name others with {LABELS}.{padding}"
+
+
+def _like(array: object, column: Array, dtypes: frozenset[object]) -> bool:
     return type(array) is np.ndarray and array.shape == column.shape and array.dtype in dtypes
 
 
-def _seen_before(recorder: Recorder[Any], batch: Batch, outer: Undo | None) -> bool:
+def _seen_before(recorder: Recorder[Kind], batch: Batch, outer: Undo | None) -> bool:
     if not recorder.counts.tables or len(batch.columns) > 2 or batch.segment is not None:
         return False
     arrays = [c.values for c in batch.given() if type(c) is ArrayColumn and c.absent is None]
@@ -117,7 +126,7 @@ def _seen_before(recorder: Recorder[Any], batch: Batch, outer: Undo | None) -> b
         return count_seen(recorder.counts, arrays[0], arrays[1], weights, group)
 
 
-def _on_device(recorder: Recorder[Any], batch: Batch, outer: Undo | None) -> bool:
+def _on_device(recorder: Recorder[Kind], batch: Batch, outer: Undo | None) -> bool:
     if (found := tally_on_device(_coded_columns(batch), batch.weights)) is None:
         return False
     (coded, cells), declared = found, recorder.kind.declared_labels
@@ -131,9 +140,9 @@ def _on_device(recorder: Recorder[Any], batch: Batch, outer: Undo | None) -> boo
     return _commit(recorder, batch, coded, cells, outer)
 
 
-def _fused(recorder: Recorder[Any], batch: Batch, outer: Undo | None) -> bool:
+def _fused(recorder: Recorder[Kind], batch: Batch, outer: Undo | None) -> bool:
     """Find the winners of a model's scores and count them, in one pass over its memory."""
-    true, scores, ignored = *batch.columns[:2], recorder.kind.ignore_index
+    true, scores, ignored = *batch.columns[:2], recorder.kind.non_class()
     if not (isinstance(scores, GridColumn) and scores.is_whole() and len(batch.given()) == 2):
         return False
     if scores.width > _FUSED_CLASSES or not _labels_are_columns(recorder.kind, scores.width):
@@ -147,7 +156,7 @@ def _fused(recorder: Recorder[Any], batch: Batch, outer: Undo | None) -> bool:
     return cells is not None and _commit(recorder, batch, coded, cells, outer)
 
 
-def _in_place(recorder: Recorder[Any], batch: Batch, outer: Undo | None) -> bool:
+def _in_place(recorder: Recorder[Kind], batch: Batch, outer: Undo | None) -> bool:
     if batch.size < TALLY_FROM:
         return False
     columns = _coded_columns(batch)
@@ -167,7 +176,7 @@ def _coded_columns(batch: Batch) -> list[Column]:
 
 
 def _commit(
-    recorder: Recorder[Any], batch: Batch, coded: Sequence[Coded], cells: Cells, outer: Undo | None
+    recorder: Recorder[Kind], batch: Batch, coded: Sequence[Coded], cells: Cells, outer: Undo | None
 ) -> bool:
     n_inputs = len(batch.columns)
     group = coded[n_inputs] if batch.group is not None else None
@@ -194,7 +203,7 @@ def as_rows(rows: Rows, summed: Cells) -> Rows:
 
 def placed(rows: Rows) -> Additions:
     """Rows of labels as cells of the table "counts", without those that are ignored."""
-    warn_of_strays(rows)  # here, since a large batch has been summed to a few rows by now
+    refuse_strays(rows)  # here, since a large batch has been summed to a few rows by now
     kept: Array | range = range(rows.size)
     if (ignored := rows.into.kind.ignored(rows.parts[0])) is not None:
         (kept,) = (~ignored).nonzero()

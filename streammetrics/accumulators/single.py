@@ -33,6 +33,7 @@ from streammetrics.core.running import Running
 from streammetrics.errors import RowError, UndefinedMetricWarning, renumbered, show, warn
 from streammetrics.inputs.batch import Part, choice
 from streammetrics.inputs.column import Column
+from streammetrics.inputs.dynamo import is_tracing
 from streammetrics.inputs.labels import Coded, one
 from streammetrics.inputs.tensors import viewed
 from streammetrics.kernels.tally import tally
@@ -73,7 +74,7 @@ class LabelKind(Kind):
         assert isinstance(truth, Coded)
         return None if self.ignore_index is None else truth.equals(self.ignore_index)
 
-    def takes_scores(self, counts: Counts[Kind], values: tuple[Any, ...]) -> bool:
+    def takes_scores(self, counts: Counts[Kind], values: tuple[object, ...]) -> bool:
         return True
 
     def shape(self, counts: Counts[Kind], of: Input, column: Column) -> Column:
@@ -96,9 +97,13 @@ class LabelKind(Kind):
         return column
 
     def read(self, of: Input, column: Column) -> Coded:
-        if column.width is None:
-            return column.labels()
-        return column.winners()._replace(values=self.declared_labels, n_scores=column.width)
+        if column.width is not None:
+            return column.winners()._replace(values=self.declared_labels, n_scores=column.width)
+        labels = column.labels()
+        if self.missing == "wrong" and self.declared and of.role is Role.PREDICTION:
+            # An answer that is none of the declared labels is as good as no answer.
+            return labels._replace(absent=x if (x := self.declared.lacks(labels)).any() else None)
+        return labels
 
     def cells(self, rows: Rows) -> Additions:
         is_text = any(isinstance(value, str) for value in (rows.parts[0].values or ())[:64])
@@ -119,8 +124,8 @@ class LabelKind(Kind):
         ignored = self.ignored(rows.parts[0])
         rest = np.flatnonzero(gaps if ignored is None else gaps * ~ignored)
         rows, gaps = rows.take(rest), gaps[rest]
-        shortcuts.warn_of_strays(rows)
         with renumbered(rest):
+            shortcuts.refuse_strays(rows)
             codes = [rows.codes(rows.parts[0])]
             for model, part in enumerate(rows.parts[1:]):
                 codes.append(codes[0].copy())
@@ -174,6 +179,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
     Labels are discovered as they come, unless `labels` or `num_classes` declares them. Rows whose
     truth is `ignore_index` are dropped. Rows with a missing value are refused, or dropped and
     counted if `missing` is "skip". If it is "wrong", a missing prediction is a miss, and no class.
+    So is then any prediction other than the declared labels.
 
     >>> acc = Accumulator().update(["cat", "dog", "dog"], ["cat", "dog", "cat"])
     >>> acc.update_one("cat", "cat").accuracy()
@@ -212,7 +218,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
         `class_axis` of their scores, or `flatten` two equal shapes.
         """
         recorder = self._sink
-        if count is None and cluster is None and not flatten:
+        if count is None and cluster is None and not flatten and not is_tracing():
             # The first fast path, before any column is made: that would take longer than it does.
             true, pred = y_true, y_pred
             if type(true) is not np.ndarray:
@@ -264,7 +270,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
         average: str | None,
         labels: Labels,
         pos_label: Label,
-        zero_division: Any,
+        zero_division: ZeroDivision,
         beta: float = 1.0,
     ) -> Floats | float:
         recorder, found = self._sink, None
@@ -330,7 +336,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
         if not isinstance(n, int | np.integer) or n < 0:
             raise ValueError(f"n must be a whole number of at least 0, not {show(n)}.")
 
-        def mistakes(counts: Counts[LabelKind]) -> list[tuple[Any, Any, float]]:
+        def mistakes(counts: Counts[LabelKind]) -> list[tuple[Label, Label, float]]:
             worst, codes = totals.confusion(counts).worst(n), counts.class_codes()
             true, pred = (counts.labels.values(codes[axis]) for axis in (worst.true, worst.pred))
             return list(zip(true, pred, worst.amounts.tolist(), strict=True))
@@ -348,7 +354,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
     def cohen_kappa(self, weights: Literal["linear", "quadratic"] | None = None) -> float:
         """Agreement beyond chance. `weights` charges a mistake by its distance in `labels`."""
         choice("weights", weights, (None, "linear", "quadratic"))
-        self._sink.read(classes.warn_if_unordered, weights)
+        self._sink.read(classes.require_ordered, weights)
         confusion = self._sink.read(totals.confusion)
         kappa = float(agreement.cohen_kappa(confusion, weights))
         if np.isnan(kappa) and len(confusion.true):

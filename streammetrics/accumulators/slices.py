@@ -13,6 +13,7 @@ from streammetrics.accumulators.base import (
     in_order,
     like,
 )
+from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export, Groups
 from streammetrics.core.kind import Kind
@@ -115,8 +116,8 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
             )
         found = self._slicing.in_order(export.groups.tolist(), names)
 
-        def build(key: str, part: Export) -> A:
-            values = {f"(slice {name})": [value] for name, value in where(key).items()}
+        def build(key: Label, part: Export) -> A:
+            values = {f"(slice {name})": [value] for name, value in where(str(key)).items()}
             return self._part(part, provenance.restrict(values, has_groups=False))
 
         groups = Groups(export.by_slice(), keys, build)
@@ -148,7 +149,7 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         read.warn_of_undefined(found, metric, column)
         return found.interval
 
-    def report(self, *args: Any, **options: Any) -> Report:
+    def report(self, *args: object, **options: object) -> Report:
         """The report of `total`, with the weak slices, the gaps, and each column's groups."""
         snapshot = self.copy()
         report: Report = snapshot.total.report(*args, **options)  # type: ignore[attr-defined]
@@ -171,7 +172,7 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         return fill_from_state(cls(state["of"], depth, bins), state)
 
 
-def for_groups(accumulator: BaseAccumulator, names: Any) -> BaseAccumulator:
+def for_groups(accumulator: BaseAccumulator, names: object) -> BaseAccumulator:
     """Slices of it, if the columns of groups are named in a list."""
     return Slices(accumulator) if isinstance(names, list) else accumulator
 

@@ -1,7 +1,6 @@
 """Entities in sequences of tags."""
 
 import functools
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
@@ -9,13 +8,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from streammetrics.accumulators.rates import ClassRates
-from streammetrics.advice import (
-    Advice,
-)
-from streammetrics.arrays import Array
+from streammetrics.advice import Advice
+from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Additions, Axis, Feature, Input, Kind, Role, Rows, Values
-from streammetrics.errors import RowError, show, warn
+from streammetrics.errors import RowError, show
 from streammetrics.inputs import grids, schemes
 from streammetrics.inputs.amounts import MAX_ROWS, TOO_MANY_ROWS
 from streammetrics.inputs.batch import Batch, choice
@@ -31,8 +28,6 @@ from streammetrics.report.builders import summaries
 from streammetrics.report.report import Report, as_notebook
 
 _CHUNK_TAGS = 1 << 20
-_NO_ENDS = "With no scheme, L- and U- end no entity, as in seqeval and conlleval."
-_LENIENT_BILOU = Advice(f'{_NO_ENDS} Pass scheme="BILOU".', f"{_NO_ENDS} Pass --scheme BILOU.")
 _ONE_SEQUENCE = Advice(
     "Put a single sequence in a list, or use update_one.", "Or leave out --task."
 )
@@ -70,7 +65,7 @@ class SpanKind(Kind):
 
     tags: list[str] | None = None
     scheme: str | None = None
-    ignore_index: int | str | None = None
+    ignore_index: Label | None = None
 
     def correct(self, counts: Counts[Kind]) -> tuple[Cells, Array]:
         return (cells := counts.cells("tokens")), cells.coords[1] == 1
@@ -78,21 +73,30 @@ class SpanKind(Kind):
     def __post_init__(self) -> None:
         super().__post_init__()
         for tag in self.tags or ():
-            if tag not in self._padding and self._parsed(tag) is None:
-                raise ValueError(f"tags has {show(tag)}. {schemes.advice(self.scheme)}")
+            # Stored states may list L- and U- with no scheme, so only their rows are refused.
+            is_known = self._parsed(tag) or (self.scheme is None and schemes.parsed(tag, "BILOU"))
+            if not is_known and tag not in self._padding:
+                raise ValueError(f"tags has {show(tag)}. {schemes.advice(tag, self.scheme)}")
 
-    def _parsed(self, value: Any) -> tuple[str, str] | None:
+    def _named(self, value: Label) -> str | None:
+        """A tag, or the tag of an ID, unless it is not among `tags`."""
+        if self.tags is None:
+            return value if isinstance(value, str) else None
+        if isinstance(value, str) and not value.isdecimal():
+            return value if value in self._listed else None
+        return self.tags[int(value)] if 0 <= int(value) < len(self.tags) else None
+
+    def _parsed(self, value: Label) -> tuple[str, str] | None:
         """The prefix and type of a tag, or of its ID, if it is known."""
-        if self.tags is not None and (not isinstance(value, str) or value.isdecimal()):
-            value = self.tags[int(value)] if 0 <= int(value) < len(self.tags) else None
-        is_known = isinstance(value, str) and (self.tags is None or value in self._listed)
-        return schemes.parsed(value, self.scheme) if is_known else None
+        return None if (tag := self._named(value)) is None else schemes.parsed(tag, self.scheme)
 
     @functools.cached_property
-    def _padding(self) -> set[Any]:
+    def _padding(self) -> set[Label]:
         """What is ignored: as a tag, as its ID, and as that ID in a file's text."""
-        pairs = (pair for pair in enumerate(self.tags or ()) if self.ignore_index in pair)
-        values = {self.ignore_index, *itertools.chain.from_iterable(pairs)} - {None}
+        values: set[Label] = set() if self.ignore_index is None else {self.ignore_index}
+        for number, tag in enumerate(self.tags or ()):
+            if self.ignore_index in (number, tag):
+                values |= {number, tag}
         return values | set(map(str, values))
 
     @functools.cached_property
@@ -149,7 +153,8 @@ class SpanKind(Kind):
         if of.role is Role.TRUTH or not items.is_float() or items.width != len(self.tags or ()):
             raise ValueError(
                 f"{of.name} has {items.width} values for each position. Scores are floats, with "
-                f"one for each of tags=[...], of which there are {len(self.tags or ())}."
+                f"one for each of tags=[...], of which there are {len(self.tags or ())}. Does "
+                "class_axis name their axis?"
             )
         return items.winners()
 
@@ -167,23 +172,23 @@ class SpanKind(Kind):
         if place >= 0:
             (value,) = coded.take(slice(place, place + 1)).tolist()
             raise RowError(coded.name, f"the unknown tag {show(value)}", place, self._advice(value))
-        if self.scheme is None and any(tag and tag[0] in "LU" for tag in found):
-            warn(_LENIENT_BILOU)
         return codes, [tag or ("O", schemes.UNTYPED) for tag in found]
 
-    def _advice(self, value: Any) -> str:
+    def _advice(self, value: Label) -> str:
         if value == -100:
             return "If that is padding, pass ignore_index=-100."
+        if (tag := self._named(value)) is not None:
+            return schemes.advice(tag, self.scheme)
         if self.tags is not None:
             return f"The tags, from ID 0 on, are {show(self.tags)}."
-        is_id = not isinstance(value, str)
-        return (
-            f"Name the IDs with {Advice('tags=[...]', '--labels')}."
-            if is_id
-            else schemes.advice(self.scheme)
-        )
+        return f"Name the IDs with {Advice('tags=[...]', '--labels')}."
 
     def cells(self, rows: Rows) -> Additions:
+        if "O" in self._padding:  # here and not in the constructor, so that stored states open
+            raise ValueError(
+                "ignore_index names the tag O, which would hide false entities and join true ones. "
+                "Leave it out: O is no class of the figures in any case."
+            )
         true, pred = rows.parts
         _require_pairs(true, pred)
         types = list({schemes.UNTYPED, *(name for _, name in (*true.tags, *pred.tags))})
@@ -255,7 +260,8 @@ class SpanAccumulator(ClassRates, kind="SpanAccumulator"):
 
     A row is a sequence of tags, or of the IDs that `tags` names. Positions whose truth is
     `ignore_index` are passed over. With no `scheme`, malformed entities are read as conlleval reads
-    them; under "IOB1", "IOB2", "IOE1", "IOE2", "IOBES" or "BILOU" they do not count.
+    them; under "IOB1", "IOB2", "IOE1", "IOE2", "IOBES" or "BILOU" they do not count. Tags with L-
+    and U- need "BILOU".
 
     >>> acc = SpanAccumulator().update([["B-PER", "I-PER", "B-LOC"]], [["B-PER", "O", "B-LOC"]])
     >>> acc.labels, acc.f1().tolist(), acc.f1("micro")
@@ -273,7 +279,7 @@ class SpanAccumulator(ClassRates, kind="SpanAccumulator"):
         name = getattr(scheme, "__name__", scheme)  # seqeval's are classes
         name = name.upper() if isinstance(name, str) else None if name is None else show(name)
         choice("scheme", name, (None, *SCHEMES))
-        ignored: Any = None if ignore_index is None else one(ignore_index, "ignore_index")
+        ignored = None if ignore_index is None else one(ignore_index, "ignore_index")
         listed = None if tags is None else _in_order(tags)
         super().__init__(SpanKind(None, missing, listed, name, ignored))
 

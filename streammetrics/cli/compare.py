@@ -35,10 +35,11 @@ def compare(
     table: Annotated[
         TableOptions,
         Variant(
-            without=("time_format",), help={"pred": "The old model's labels.  [default: y_pred]"}
+            without=("time_format", "naive_times", "judge"),
+            help={"pred": "The old model's labels.  [default: y_pred]"},
         ),
     ],
-    gates: Annotated[GateOptions, Variant(without=("baseline",))],
+    gates: Annotated[GateOptions, Variant(without=("baseline", "allow_change"))],
     saving: SaveOptions,
 ) -> None:
     """Say whether models differ by more than noise on the same rows.

@@ -42,7 +42,7 @@ class _FlagField(NamedTuple):
             envvar=flag.envvar,
             rich_help_panel=self.section,
         )
-        return _keyword(self.path, self.type, option)
+        return _keyword(self.path, flag.type or self.type, option)
 
 
 def add_command(app: typer.Typer, command: Callable[..., None]) -> None:
@@ -105,7 +105,7 @@ def _find_fields(hint: object, path: str, variant: Variant) -> Iterator[_FlagFie
         field_path, (field_type, flag) = path + _SEPARATOR + field.name, _unwrap(field.type)
         if not isinstance(flag, Flag):
             yield from _find_fields(field.type, field_path, variant)
-        elif field.name not in variant.without:
+        elif field.name not in variant.without and field.name in (variant.only or [field.name]):
             if field.name in variant.help:
                 flag = flag._replace(help=variant.help[field.name])
             yield _FlagField(field_path, field_type, field.default, flag, options.section)

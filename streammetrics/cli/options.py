@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 import typer
 
 from streammetrics.io.options import Flag, options_class
+from streammetrics.report.formats import FORMATS
 
 Files = Annotated[
     list[str],
@@ -16,16 +17,7 @@ Files = Annotated[
     ),
 ]
 FORMAT = Flag(None, "How to write the result.")
-
-
-class ReportFormat(enum.StrEnum):
-    """How a report is written."""
-
-    text = "text"
-    json = "json"
-    markdown = "markdown"
-    csv = "csv"
-    html = "html"
+_REPORT_FORMAT = FORMAT._replace(type=enum.StrEnum("ReportFormat", list(FORMATS)))
 
 
 @options_class
@@ -34,7 +26,7 @@ class OutputOptions:
 
     section: ClassVar[str] = "Output"
 
-    format: Annotated[ReportFormat, FORMAT] = ReportFormat.text
+    format: Annotated[str, _REPORT_FORMAT] = "text"
     digits: Annotated[int, Flag("N", "Decimal places.", min=0, max=17)] = 2
     confidence: Annotated[
         float | None, Flag("LEVEL", "Add intervals at this level, as in 0.95.")

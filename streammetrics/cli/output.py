@@ -4,9 +4,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from streammetrics.cli.options import OutputOptions, ReportFormat
+from streammetrics.cli.options import OutputOptions
 from streammetrics.cli.terminal import GateFailed, say
 from streammetrics.core.kind import Feature
+from streammetrics.gating.evaluations import has_row_ids
 from streammetrics.gating.runs import RunGate
 from streammetrics.io.run import Target
 from streammetrics.monitor.time_windows import DecayWindow
@@ -45,6 +46,7 @@ def print_report(
             about=about,
             n_filtered=n_filtered,
             verdict=verdict,
+            has_row_ids=has_row_ids(source),
             matrix=options.matrix,
             confused=options.confused,
         )
@@ -58,7 +60,7 @@ def _report_arguments(counts: Target, options: OutputOptions) -> dict[str, float
     is_pair = Feature.PAIR in kind.offers
     if shows_confusion and Feature.MATRIX not in kind.offers:
         raise ValueError("--matrix and --confused need one label per row.")
-    if shows_confusion and (is_pair or options.format is ReportFormat.csv):
+    if shows_confusion and (is_pair or options.format == "csv"):
         where = "a comparison" if is_pair else "CSV"
         say("Warning", f"--matrix and --confused have no effect on {where}.")
     if options.iou and (is_pair or Feature.ENTITIES in kind.offers):

@@ -25,6 +25,7 @@ def report(
       streammetrics report answers.jsonl --pred out.label --truth gold.csv --id id --missing wrong
       streammetrics report postgresql://me@db/shop --table predictions --where model=v2
       streammetrics report tagged.conll --task spans --scheme IOB2
+      streammetrics report predictions.csv --task audit --truth reviewed.csv --id id --judge llm
       streammetrics report predictions.csv --fail-under macro-f1=0.9
       streammetrics report predictions.csv --by region --by device --bins age=30,50
       streammetrics report new.csv --id row --baseline old.state --fail-if-worse accuracy=0.01
@@ -50,6 +51,7 @@ def report(
         "Source": table.sources.table or rows.name(""),
         "Truth": predictions.true + (f", from {truth.name('')}" if truth else ""),
         "Scores" if predictions.score else "Prediction": ", ".join(predictions.predicted_columns),
+        "Judge": table.columns.judge,
         "Groups": ", ".join(Grouping.parse(table.groups).columns),
         "Clusters": table.columns.cluster,
         "Weights": table.columns.weight,

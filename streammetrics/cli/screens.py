@@ -4,7 +4,7 @@ import datetime
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from streammetrics.monitor.alarm import Alert
 from streammetrics.monitor.history.incidents import Incident
@@ -13,23 +13,32 @@ from streammetrics.report.backtest import with_iso_times
 from streammetrics.report.grids import visible
 from streammetrics.report.report import ReportViews
 from streammetrics.report.writers import json
+from streammetrics.watch.health.problems import Problem
+from streammetrics.watch.loop import Notice
 from streammetrics.watch.outputs.figures import LiveFigures
+
+# For each sort of notice, the type of its JSON line and how a sentence about it begins.
+_NAMES = {
+    Alert: ("alert", "Alert:"),
+    Incident: ("incident", "Incident"),
+    Problem: ("health", "Problem"),
+}
 
 
 class Screen(NamedTuple):
-    """One function shows the figures, and the other tells what an alarm has raised."""
+    """One function shows the figures, and the other tells of an alert, an incident or a problem."""
 
     show: Callable[[], None]
-    tell: Callable[[Alert | Incident], None]
+    tell: Callable[[Notice], None]
 
 
-def sentence(item: Alert | Incident) -> str:
-    return f"Alert: {item}" if isinstance(item, Alert) else f"Incident {item}"
+def sentence(item: Notice) -> str:
+    return f"{_NAMES[type(item)][1]} {item}"
 
 
-def record(item: Alert | Incident) -> dict[str, Any]:
+def record(item: Notice) -> dict[str, object]:
     return {
-        "type": "alert" if isinstance(item, Alert) else "incident",
+        "type": _NAMES[type(item)][0],
         **with_iso_times(item._asdict()),
         "message": str(item),
     }
@@ -41,18 +50,21 @@ def opened(figures: LiveFigures, title: str) -> Iterator[Screen]:
         yield from _table(figures, title)
         return
 
-    def write(fields: dict[str, Any]) -> None:
+    def write(fields: dict[str, object]) -> None:
         print(json.write(fields, indent=None), flush=True)
 
     def show() -> None:
         now = datetime.datetime.now(datetime.UTC).isoformat()
-        write({"type": "metrics", "time": now, **figures.status()})
+        write({"type": "metrics", "time": now, **figures.as_tree()})
 
     yield Screen(show, lambda item: write(record(item)))
 
 
 def _lines(figures: LiveFigures) -> Iterator[str]:
     """Yield the lines that stand above the window's report."""
+    yield f"Status: {figures.status()}"
+    yield from (f"Problem: {x.problem}. {x.detail}" for x in figures.problems())
+    yield from filter(None, [figures.condition().hindrance])
     yield f"So far: {figures.so_far()}"
     yield from filter(None, [figures.alarm_state()])
     for name, values in figures.extras().items():
@@ -75,8 +87,8 @@ def _table(figures: LiveFigures, title: str) -> Iterator[Screen]:
         screen.append(formats.write("text", ReportViews(figures.summary())))
         live.update(screen, refresh=True)
 
-    def tell(item: Alert | Incident) -> None:
-        word = "ALERT" if isinstance(item, Alert) else "INCIDENT"
+    def tell(item: Notice) -> None:
+        word = _NAMES[type(item)][0].upper()
         live.console.print(Text(f"{word}: {visible(str(item))}", "bold red"))
 
     with Live(auto_refresh=False, redirect_stderr=sys.stderr.isatty()) as live:

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from streammetrics.cli.terminal import say, without_secrets
+from streammetrics.cli.terminal import GateFailed, say, without_secrets
 from streammetrics.watch.options import WatchOptions
 
 _WARNINGS_KEPT = 10
@@ -58,11 +58,15 @@ def watch(
         with screens.opened(loop.figures, f"Last {options.times.window}") as screen:
             callbacks = LoopCallbacks(
                 show_figures=screen.show,
-                show_alarm=screen.tell,
+                show_notice=screen.tell,
                 show_skipped=lambda fault: say("Skipped", fault),
-                describe_alarm=lambda alarm: (screens.sentence(alarm), screens.record(alarm)),
+                describe_notice=lambda notice: (screens.sentence(notice), screens.record(notice)),
             )
             loop.run(callbacks, shows_at_once=sys.stdout.isatty())
+        if broken := loop.broken_bounds():
+            for problem in broken:
+                say("Failed", problem.detail)
+            raise GateFailed
 
 
 @contextlib.contextmanager

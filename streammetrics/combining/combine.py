@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any
 
-from streammetrics.accumulators.base import BaseAccumulator
+from streammetrics.accumulators.base import MAKE_PARTS_ALIKE, BaseAccumulator
 from streammetrics.combining.cover import Candidate, choose
 from streammetrics.combining.discovery import find_states, is_history_step
+from streammetrics.combining.policies import widen_policy
 from streammetrics.core.origins import Origin, restore_origins
 from streammetrics.errors import show, warn
 from streammetrics.io.pieces import plain_names
@@ -21,7 +21,7 @@ from streammetrics.remote import is_url
 from streammetrics.state import Archive, explain_damage
 from streammetrics.storage import FilePath, identify
 
-Stored = FilePath | bytes
+StateSource = FilePath | bytes
 _MEMORY_BYTES = 1 << 28  # of states that wait to be merged; the others are read a second time
 _DOWNLOADS = 16  # at a time
 _NAMED = 10  # states in a warning
@@ -34,7 +34,7 @@ _MUST_MATCH = {
 }
 
 
-def combine(states: Stored | Iterable[Stored]) -> Target:
+def combine(states: StateSource | Iterable[StateSource]) -> Target:
     """Add up stored states, and count each row once.
 
     A state records who counted its rows. A duplicate, an older snapshot, a try that a retry has
@@ -56,7 +56,7 @@ def combine(states: Stored | Iterable[Stored]) -> Target:
     ------
     ValueError
         If states overlap in a way that leaving some out cannot resolve, or if they were counted
-        with different options.
+        with different options or from different columns.
 
     Examples
     --------
@@ -81,6 +81,7 @@ def combine(states: Stored | Iterable[Stored]) -> Target:
     counted = {origin.key for part in chosen for origin in part.origins}
     is_compared = [p for p in parts if any(x.key in counted and not x.attempts for x in p.origins)]
     _require_same_options([*chosen, *is_compared])
+    _require_one_model(chosen)
     for first, other in ((parts[twin], parts[place]) for place, twin in twins.items()):
         if not first.has_counts_of(other):
             raise ValueError(
@@ -120,9 +121,12 @@ def _identity(state: str | Archive) -> str | int:
     return state if is_url(state) else identify(state)  # a query may be what names a file
 
 
-def _expand(states: Stored | Iterable[Stored]) -> Iterator[str | Archive]:
-    is_one = isinstance(states, str | bytes | bytearray | memoryview | os.PathLike)
-    given: Any = [states] if is_one or not isinstance(states, Iterable) else states
+def _expand(states: StateSource | Iterable[StateSource]) -> Iterator[str | Archive]:
+    given: Iterable[object] = [states]
+    if isinstance(states, Iterable) and not isinstance(
+        states, str | bytes | bytearray | memoryview | os.PathLike
+    ):
+        given = states
     for number, state in enumerate(given, 1):
         if isinstance(state, str | os.PathLike):
             yield from find_states(state)
@@ -194,7 +198,7 @@ def _drop_reruns(parts: list[_Part]) -> tuple[list[_Part], list[tuple[_Part, str
 
 
 def _require_same_options(parts: Sequence[_Part]) -> None:
-    first: dict[str, tuple[Any, str]] = {}
+    first: dict[str, tuple[object, str]] = {}
     for part in parts:
         for origin in part.origins:
             for option in _MUST_MATCH if origin.options else ():
@@ -209,12 +213,39 @@ def _require_same_options(parts: Sequence[_Part]) -> None:
                     )
 
 
-def _describe(value: Any) -> str:
+def _require_one_model(parts: Sequence[_Part]) -> None:
+    """Refuse states whose truth or predictions came from different columns.
+
+    Columns that one state already holds together are known to be of one model. So are those in the
+    folder of a history, whose imported past may call them otherwise than its logs do.
+    """
+    histories = {PurePath(part.name).parent for part in parts if is_history_step(part.name)}
+    columns: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for part in parts:
+        folder = PurePath(part.name).parent
+        holder = str(folder) if part.location and folder in histories else part.name
+        for origin in part.origins:
+            if inputs := origin.option("inputs"):
+                listed = ", ".join(name for names in inputs for name in names)
+                columns[holder][str(plain_names(inputs))] = listed
+    widest = max(columns, key=lambda holder: len(columns[holder]), default="")
+    for holder, own in columns.items():
+        if own.keys().isdisjoint(columns[widest]):
+            first, second = (show(min(columns[x].values())) for x in (widest, holder))
+            raise ValueError(
+                f"{widest} and {holder} took their truth or predictions from different columns: "
+                f"{first} and {second}. To compare two models, use --baseline. If they are parts "
+                "of one model, give the columns the same names, or add them in Python with "
+                "load(a) + load(b)."
+            )
+
+
+def _describe(value: object) -> str:
     return "none" if not value else "set" if value is True else show(value)
 
 
 def _merge(parts: list[_Part]) -> Target:
-    total: Any = None
+    total: Target | None = None
     by_weights: dict[bool | None, str] = {}
     folders = _HistoryFolders()
     for part in parts:
@@ -228,10 +259,23 @@ def _merge(parts: list[_Part]) -> Target:
                 f"{by_weights[False]} without. Count all parts alike."
             )
         try:
-            total = counts if total is None else total.merge(counts)
+            total = counts if total is None else _add(total, counts)
         except ValueError as error:
             raise ValueError(f"{part.name}: {error}") from None
-    return total  # type: ignore[no-any-return]
+    assert total is not None
+    return total
+
+
+def _add(total: Target, counts: Target) -> Target:
+    total = widen_policy(total, counts._sink.kind.missing)
+    counts = widen_policy(counts, total._sink.kind.missing)
+    if isinstance(total, BaseAccumulator) and isinstance(counts, BaseAccumulator):
+        return total.merge(counts)
+    if isinstance(total, WindowByTime) and isinstance(counts, WindowByTime):
+        return total.merge(counts)
+    raise ValueError(
+        f"Cannot merge {type(counts).__name__} into {type(total).__name__}. {MAKE_PARTS_ALIKE}"
+    )
 
 
 class _HistoryFolders:
@@ -272,12 +316,4 @@ def _warn_of(left_out: list[tuple[_Part, str]], kept: list[_Part]) -> None:
         warn(
             f"The rows of {unknown[0]}{more} were saved in format version 1, which has no origins. "
             "They count as given, so make sure that no two of these states overlap."
-        )
-    inputs = ((x.option("inputs"), part.name) for part in kept for x in part.origins if x.options)
-    columns = {str(plain_names(names)): part for names, part in inputs}
-    if len({*columns.values()}) > 1:
-        first, second = [*dict.fromkeys(columns.values())][:2]
-        warn(
-            f"{first} and {second} took their truth or predictions from different columns, and "
-            "are added up as parts of one model. To compare two models, use --baseline."
         )

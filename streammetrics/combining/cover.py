@@ -15,6 +15,11 @@ Key = tuple[str, str, Conditions]
 # Exact cover is hard in general. The search may look at each origin about this many times.
 _EFFORT = 100
 _ADD_ANYWAY = "To add them as they are, use merge() in Python."
+_START_EMPTY = "A worker should start from empty(), and not from a copy of earlier counts."
+_SHARED_TRUTH = (
+    "If they are shards joined to one truth, each has counted the other's rows as unanswered. "
+    "Give all shards to one run, or split the truth too."
+)
 
 
 class Candidate(NamedTuple):
@@ -185,8 +190,8 @@ def _refuse_overlap(
     )
     raise ValueError(
         f"{needed.name} and {other.name} overlap: both hold {_rows_of(origin)}, and each has rows "
-        "that the other lacks. Give the parts that they were made from, or leave one out. A worker "
-        "should start from empty(), and not from a copy of earlier counts."
+        "that the other lacks. Give the parts that they were made from, or leave one out. "
+        + (_SHARED_TRUTH if origin.option("is_joined") else _START_EMPTY)
     )
 
 
@@ -227,7 +232,8 @@ def _require_disjoint_rows(candidates: Sequence[Candidate], kept: list[int]) -> 
             )
         raise ValueError(
             f"{names} may overlap: they hold parts of {_rows_of(origin)}, chosen by conditions "
-            f"that do not exclude each other. Leave one out. {_ADD_ANYWAY}"
+            "that do not exclude each other. Leave one out. "
+            + (_SHARED_TRUTH if origin.option("is_joined") else _ADD_ANYWAY)
         )
 
 

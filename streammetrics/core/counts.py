@@ -1,7 +1,7 @@
 """All that an accumulator has seen: two vocabularies, and tables over their codes."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, Protocol, Self, TypeVar, final
+from typing import Generic, Protocol, Self, TypeVar, final
 
 import numpy as np
 
@@ -12,17 +12,20 @@ from streammetrics.arrays import Array, Label
 from streammetrics.core import layers
 from streammetrics.core.export import Export, Layout
 from streammetrics.core.slicing import Seen
+from streammetrics.inputs.named_columns import Names
 from streammetrics.inputs.vocabulary import Vocabulary
 from streammetrics.kernels.buckets import N_BUCKETS
-from streammetrics.kernels.table import Cells, Store, concatenate
+from streammetrics.kernels.table import Cells, Store, Table, concatenate
 
 
 class Schema(Layout, Protocol):
     """What counts need to know of their `Kind`."""
 
     @property
+    def class_axes(self) -> dict[str, list[int]]: ...
+    @property
     def declared(self) -> Vocabulary | None: ...
-    def new_store(self, counts: "Counts[Any]", table: str) -> Store: ...
+    def new_store(self, counts: "Counts[Self]", table: str) -> Store: ...
     def named_labels(self) -> list[Label]: ...
     def non_class(self) -> Label | None: ...
 
@@ -31,6 +34,8 @@ K = TypeVar("K", bound=Schema, covariant=True)
 
 MAX_LABELS = 10_000_000
 MAX_GROUPS = 1_000_000
+_NO_CODES = np.zeros(0, np.intp)
+_OF_ALL_ROWS = {"counts", "unanswered", "labels"}  # the tables that say which labels occur
 _TOO_MANY = "That is more than {:,} {}. Is it a column of IDs, times or measurements?"
 _TOO_MANY_LABELS = _TOO_MANY.format(MAX_LABELS, "labels")
 TOO_MANY_GROUPS = _TOO_MANY.format(MAX_GROUPS, "groups")
@@ -56,9 +61,13 @@ class Counts(Generic[K]):
         self.groups = Vocabulary(MAX_GROUPS, _TOO_MANY_SLICES if kind.slicing else TOO_MANY_GROUPS)
         self.tables: dict[str, Store] = {}
         self.width: int | None = None  # of matrices, for kinds that need it to stay the same
+        self.fields: Names = ()  # the names of their columns, if the first ones had any
+        self.has_bfloat16 = False  # among the scores, which decides when they reach a threshold
         self.about_rows = 0.0  # near enough to refuse what would overflow
         self.is_clustered = False
         self.columns: dict[str, Seen] = {}  # of slices; it is replaced, and never changed
+        self.keeps_weightless = False  # whether a row of weight 0 adds a class, as in scikit-learn
+        self._weightless: Array | None = None  # of a view, which has the classes of its source
 
     def store(self, table: str) -> Store:
         """A table, which is new and empty if it has no cells yet."""
@@ -69,11 +78,46 @@ class Counts(Generic[K]):
 
     def answers(self) -> Cells:
         """The cells of all counted rows. A missing prediction has the code after the last label."""
-        if "unanswered" not in self.tables:
-            return self.cells("counts")
-        slots, true, *predictions, gaps = (cells := self.cells("unanswered")).coords
-        marked = (np.where(gaps >> n & 1, len(self.labels), x) for n, x in enumerate(predictions))
-        return concatenate([self.cells("counts"), cells.at(slots, true, *marked)])
+        cells = self.cells("counts")
+        if "unanswered" in self.tables:
+            slots, true, *predictions, gaps = (rest := self.cells("unanswered")).coords
+            none = len(self.labels)
+            marked = (np.where(gaps >> n & 1, none, x) for n, x in enumerate(predictions))
+            cells = concatenate([cells, rest.at(slots, true, *marked)])
+        if "counts" in self.kind.label_axes and len(weightless := self.weightless()):
+            # Readers need each truth to be a class. These rows weigh nothing, so any will do.
+            slots, true, *predictions = cells.coords
+            is_odd = np.isin(true, weightless)
+            moved = (np.where(is_odd, true, x) for x in predictions)
+            return cells.at(slots, np.where(is_odd, self.class_codes()[0], true), *moved)
+        return cells
+
+    def finds_classes_by_weight(self) -> bool:
+        """Whether the classes are the labels that rows with some weight have, and no others."""
+        return not (self.labels.declared or self.width or self.keeps_weightless)
+
+    def weightless(self) -> Array:
+        """The codes of labels that are no classes, since only rows of weight 0 have them.
+
+        If the kind has `class_axes`, a label that is only on other axes is no class either.
+        """
+        if self._weightless is not None:
+            return self._weightless
+        if not self.finds_classes_by_weight():
+            return _NO_CODES
+        for name, table in self.tables.items():
+            if name in _OF_ALL_ROWS and type(table) is Table and table.may_have_weightless():
+                break
+        else:
+            if not self.kind.class_axes:
+                return _NO_CODES
+        has_weight = np.zeros(len(self.labels), bool)
+        axes = self.kind.class_axes or {x: self.kind.label_axes.get(x, []) for x in _OF_ALL_ROWS}
+        for name in self.tables.keys() & axes:
+            cells = self.cells(name)
+            for axis in axes[name]:
+                has_weight[cells.coords[axis][cells.amounts > 0]] = True
+        return np.flatnonzero(~has_weight) if has_weight.any() else _NO_CODES
 
     def n_samples(self) -> int:
         return self.n_rows("counts") + self.n_rows("unanswered")
@@ -95,11 +139,14 @@ class Counts(Generic[K]):
     def class_codes(self) -> Array:
         """The codes of the classes, in the order of reports."""
         order = self.labels.order()
+        if len(weightless := self.weightless()):
+            order = order.compress(~np.isin(order, weightless))
         if (other := self.kind.non_class()) is None:
             return order
         return order.compress(order != self.labels.find([other])[0])
 
-    def classes(self) -> list[Any]:
+    def classes(self) -> list[Label]:
+        """The user's own labels, all of one type, in the order of reports."""
         return self.labels.values(self.class_codes())
 
     def class_places(self) -> tuple[Array, int]:
@@ -120,6 +167,7 @@ class Counts(Generic[K]):
         """A view, only to be read, with the same labels and these tables, in no groups."""
         view = Counts(self.kind)
         view.labels, view.width, view.tables = self.labels, self.width, tables
+        view.keeps_weightless, view._weightless = self.keeps_weightless, self.weightless()
         return view
 
     def by_slice(self) -> "Counts[K]":
@@ -142,12 +190,14 @@ class Counts(Generic[K]):
     def export(self) -> Export:
         tables = {name: table.cells() for name, table in self.tables.items()}
         labels, groups = self.labels.contents("labels"), self.groups.contents("groups")
-        return Export(labels, groups, self.width, tables, self.kind.label_axes)
+        notes = self.fields, self.has_bfloat16
+        return Export(labels, groups, self.width, tables, self.kind.label_axes, *notes)
 
     def copy(self) -> Self:
         twin = Counts(self.kind)
         twin.labels, twin.groups = self.labels.copy(), self.groups.copy()
         twin.tables = {name: table.copy() for name, table in self.tables.items()}
-        twin.width, twin.about_rows = self.width, self.about_rows
+        twin.width, twin.fields, twin.about_rows = self.width, self.fields, self.about_rows
         twin.is_clustered, twin.columns = self.is_clustered, self.columns
+        twin.keeps_weightless, twin.has_bfloat16 = self.keeps_weightless, self.has_bfloat16
         return twin

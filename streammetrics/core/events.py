@@ -8,13 +8,13 @@ import functools
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind, Values
 from streammetrics.core.running import Running
@@ -22,7 +22,7 @@ from streammetrics.inputs import clusters
 from streammetrics.inputs.amounts import is_weight
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import ArrayColumn
-from streammetrics.inputs.labels import plain
+from streammetrics.inputs.labels import is_missing, plain
 from streammetrics.inputs.lists import are_tags
 from streammetrics.kernels.keys import KeyIndex
 from streammetrics.undo import Undo
@@ -36,6 +36,9 @@ _FLOATS = (float, np.float32)
 _ALIKE: dict[type, tuple[type, ...]] = {str: (str, str), int: (int, int)}
 _SCALARS = (str, int, float, np.generic)  # which nobody can change, and which hash by value
 
+# What an event holds of one input: a label, a score, a row of scores or a set of labels.
+Value = Label | tuple[float, ...] | frozenset[Label]
+
 
 class Event:
     """One row in plain values. Equal events may be one object, which is quick to count."""
@@ -43,9 +46,14 @@ class Event:
     __slots__ = ("bucket", "group", "time", "types", "values", "weight")
 
     def __init__(
-        self, values: tuple[Any, ...], weight: Any = None, group: Any = None, time: Any = None
+        self,
+        values: tuple[Value | Array, ...],
+        weight: float | None = None,
+        group: Label | None = None,
+        time: float | None = None,
     ) -> None:
-        self.values, self.weight = values, weight
+        self.values: tuple[Any, ...] = values  # only the kind knows which sort each is
+        self.weight = weight
         self.group, self.time = group, time
         self.bucket: int | None = None
         self.types: tuple[type, ...] = ()  # as they were given, since 1 is equal to True
@@ -60,7 +68,7 @@ class LoggedBatch(Event):
 _DRAINING = Event(())
 
 
-def _label(value: Any) -> Any:
+def _label(value: object) -> Label:
     if type(value) is str or type(value) is int:
         return value
     if not isinstance(value, _SCALARS) or (label := plain(value)) is None:
@@ -68,7 +76,11 @@ def _label(value: Any) -> Any:
     return label
 
 
-def _scores(value: Any) -> Any:
+def _label_or_none(value: object) -> Label | None:
+    return None if is_missing(value) else _label(value)
+
+
+def _scores(value: Any) -> float | tuple[float, ...]:
     if isinstance(value, _FLOATS):
         return float(value)
     row = value.tolist() if type(value) is np.ndarray and value.ndim == 1 else value
@@ -77,7 +89,7 @@ def _scores(value: Any) -> Any:
     return tuple(row)
 
 
-def _set(value: Any) -> Any:
+def _set(value: object) -> frozenset[Label]:
     if not isinstance(value, set | frozenset | list | tuple) or len(value) > _MAX_SET:
         raise TypeError
     labels = frozenset(map(_label, value))
@@ -88,11 +100,16 @@ def _set(value: Any) -> Any:
     return labels
 
 
-def _never(value: Any) -> Any:
+def _never(value: object) -> NoReturn:
     raise TypeError
 
 
-_DETACH = {Values.LABELS: _label, Values.SCORES: _scores, Values.SETS: _set, Values.TAGS: _never}
+_DETACH: dict[Values, Callable[[object], Value]] = {
+    Values.LABELS: _label,
+    Values.SCORES: _scores,
+    Values.SETS: _set,
+    Values.TAGS: _never,
+}
 _PLAIN = {Values.LABELS: (str, int), Values.SCORES: (float,), Values.SETS: (), Values.TAGS: ()}
 
 
@@ -100,20 +117,23 @@ _PLAIN = {Values.LABELS: (str, int), Values.SCORES: (float,), Values.SETS: (), V
 class _Plan:
     """How to handle the events of one kind."""
 
-    detachers: list[Callable[[Any], Any]]
+    detachers: list[Callable[[object], Value | None]]
     plain_types: set[tuple[type, ...]]  # of events that need no detaching
-    labels_of: Callable[[tuple[Any, ...]], Any]
+    labels_of: Callable[[tuple[Value, ...]], Hashable]
     repeats: bool  # whether equal events are common, which with scores they are not
 
 
 @functools.cache
 def _plan(kind: type[Kind]) -> _Plan:
     held = [of.values for of in kind.inputs]
-    places: list[Any] = [n for n, values in enumerate(held) if values is not Values.SCORES]
+    places = [n for n, values in enumerate(held) if values is not Values.SCORES]
     return _Plan(
-        [_DETACH[values] for values in held],
+        [
+            _label_or_none if x.name in kind.optional_inputs else _DETACH[x.values]
+            for x in kind.inputs
+        ],
         set(itertools.product(*(_PLAIN[values] for values in held))),
-        operator.itemgetter(*places or [slice(0)]),
+        operator.itemgetter(*places) if places else lambda _: (),
         set(held) == {Values.LABELS},
     )
 
@@ -124,29 +144,33 @@ class EventLog:
     def __init__(self, kind: Kind) -> None:
         self.events: list[Event] = []
         # Accepted pairs of labels, by truth and then by prediction, for `update_one` to inline.
-        self.pairs: dict[Any, dict[Any, Event]] = {}
+        self.pairs: dict[Label, dict[Label, Event]] = {}
+        # The same for an audit's events that have no truth, by prediction and by the judge's label.
+        self.unlabelled: dict[Label, dict[Label | None, Event]] = {}
         self.open_type: type | None = None  # of labels that are sure to be accepted, even if new
         self.running: Running | None = None  # valid until the counts or the start of the log change
         self._kind, self._plan = kind, _plan(type(kind))
         self.repeats = self._plan.repeats
-        self._known: dict[Any, Event] = {}
-        self._sure: set[Any] = set()
+        self._known: dict[Hashable, Event] = {}
+        self._sure: set[Hashable] = set()
         self._n_admitted = 0
 
-    def known(self, values: tuple[Any, ...], group: Any) -> Event | None:
+    def known(self, values: tuple[object, ...], group: object) -> Event | None:
         """The unweighted event with these labels and this group, if it was accepted before."""
         try:
             return self._known.get((values, group, type(group), *map(type, values)))
         except TypeError:
             return None
 
-    def remember(self, event: Event, values: tuple[Any, ...], group: Any) -> None:
+    def remember(self, event: Event, values: tuple[Any, ...], group: object) -> None:
         if len(self._known) + self._n_admitted >= MAX_LOG:
-            self._known, self.pairs, self._n_admitted = {}, {}, 0
+            self._known, self.pairs, self.unlabelled, self._n_admitted = {}, {}, {}, 0
         event.types = tuple(map(type, values))
         self._known[values, group, type(group), *event.types] = event
         if group is None and len(values) == 2:
             self.pairs.setdefault(values[0], {})[values[1]] = event
+        elif group is None and values[0] is None:
+            self.unlabelled.setdefault(values[1], {})[values[2]] = event
 
     def admit(self, true: Any, pred: Any) -> None:
         """Take two labels of the `open_type`."""
@@ -157,7 +181,12 @@ class EventLog:
         self.events.append(event)
 
     def detached(
-        self, values: tuple[Any, ...], weight: Any, group: Any, time: Any, cluster: Any = None
+        self,
+        values: tuple[Any, ...],
+        weight: Any,
+        group: object,
+        time: float | None,
+        cluster: object = None,
     ) -> Event | None:
         """An event that shares nothing with the caller, or None if it is not a usual one."""
         if not (weight is None or is_weight(weight)):
@@ -181,13 +210,13 @@ class EventLog:
         if (event.bucket is not None) != counts.is_clustered:
             return False
         if (key := (self._plan.labels_of(event.values), event.group)) not in self._sure:
-            labels: list[Any] = []
+            labels: list[Label] = []
             for of, value in zip(self._kind.inputs, event.values, strict=True):
-                if of.values is not Values.SCORES:
+                if of.values is not Values.SCORES and value is not None:
                     labels += value if of.values is Values.SETS else (value,)
             keys = [] if event.group is None else [event.group]
             slicing = self._kind.slicing
-            if slicing and not _are_known(list(slicing.slices_of(event.group)), counts):
+            if slicing and not _are_known(list(slicing.slices_of(str(event.group))), counts):
                 return False
             if not (
                 counts.labels.surely_takes(labels, 2 * _MAX_SET * MAX_LOG)
@@ -218,7 +247,7 @@ class EventLog:
             raise
 
 
-def _are_known(slices: list[Any], counts: Counts[Kind]) -> bool:
+def _are_known(slices: list[str], counts: Counts[Kind]) -> bool:
     """Whether a row has all columns, and is in no new slice."""
     n_columns = sum("\n" not in key for key in slices)
     return n_columns == len(counts.columns) and bool(counts.groups.find(slices).min() >= 0)
@@ -256,7 +285,7 @@ def batch_of(kind: Kind, events: Sequence[Event], in_order: bool) -> Batch:
 def unbundled(kind: Kind, events: Sequence[Event]) -> Iterator[Batch]:
     """Bundles and single events as few batches. Arrays are joined only with those of their type."""
 
-    def sort(event: Event) -> list[Any]:
+    def sort(event: Event) -> list[np.dtype[np.generic]]:
         return [array.dtype for array in event.values] if type(event) is LoggedBatch else []
 
     for dtypes, run in itertools.groupby(events, sort):

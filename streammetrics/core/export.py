@@ -2,14 +2,15 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Label
 from streammetrics.core import layers
 from streammetrics.core.slicing import Slicing
-from streammetrics.inputs.labels import Coded, checked, one
+from streammetrics.inputs.labels import Coded, checked, factorize, one
+from streammetrics.inputs.named_columns import Names
 from streammetrics.inputs.vocabulary import Vocabulary, listed
 from streammetrics.kernels.table import Cells, concatenate
 from streammetrics.state import State
@@ -40,6 +41,8 @@ class Export(NamedTuple):
     width: int | None
     tables: dict[str, Cells]
     label_axes: dict[str, list[int]]
+    fields: Names = ()  # the names of the columns of matrices
+    has_bfloat16: bool = False
 
     def about_rows(self) -> float:
         total = 0.0
@@ -115,7 +118,9 @@ class Export(NamedTuple):
                 tables[name] = Cells(coords, rows, weights).take(kept)
         return self._replace(tables=tables).trimmed()
 
-    def renamed(self, labels: Callable[[Any], Any], groups: Callable[[Any], Any]) -> "Export":
+    def renamed(
+        self, labels: Callable[[Label], Label], groups: Callable[[Label], Label]
+    ) -> "Export":
         return self._replace(
             labels=listed("labels", list(map(labels, self.labels.tolist()))),
             groups=listed("groups", list(map(groups, self.groups.tolist()))),
@@ -158,6 +163,11 @@ class Export(NamedTuple):
             "tables": dict(sorted(tables.items())),
         }
 
+    def notes(self) -> State:
+        """What is known of the form of the scores, if anything. Equal counts may differ in it."""
+        notes = {"fields": list(self.fields), "has_bfloat16": self.has_bfloat16}
+        return {key: value for key, value in notes.items() if value}
+
     @classmethod
     def from_state(cls, state: State, kind: Layout) -> "Export":
         labels, groups = (listed(key, checked(state[key], key)) for key in ("labels", "groups"))
@@ -171,7 +181,7 @@ class Export(NamedTuple):
             axes.insert(0, range((len(groups.codes) + 1) * layers.stride(name)))
             if layers.of(name) not in (layers.ALL if kind.slicing else ("", layers.BUCKETS)):
                 raise KeyError(name)
-            lows, highs = coords.min(axis=1).tolist(), coords.max(axis=1).tolist()
+            lows, highs = (f.reduce(coords, 1).tolist() for f in (np.minimum, np.maximum))
             if coords.shape != (len(axes), len(rows)) or not all(
                 low in axis and high in axis
                 for axis, low, high in zip(axes, lows, highs, strict=True)
@@ -180,12 +190,13 @@ class Export(NamedTuple):
             weights = table.get("weights")
             if (
                 table["rows"].dtype.kind not in "iu"
-                or rows.min() < 0
+                or np.minimum.reduce(rows, None) < 0
                 or not _are_weights(weights, rows)
             ):
                 raise ValueError(f"its table {name!r} has negative or broken counts")
             tables[name] = Cells(tuple(coords), rows, weights)
-        return cls(labels, groups, state["width"], tables, kind.label_axes)
+        notes = tuple(map(str, state.get("fields", ()))), bool(state.get("has_bfloat16"))
+        return cls(labels, groups, state["width"], tables, kind.label_axes, *notes)
 
     def trimmed(self) -> "Export":
         """Without the labels that no cell uses. The columns of a matrix are labels regardless."""
@@ -215,10 +226,12 @@ def _narrow(integers: Array) -> Array:
     return integers.astype(np.min_scalar_type(integers.max()) if fits else np.int64)
 
 
-class Groups(Mapping[Any, T]):
+class Groups(Mapping[Label, T]):
     """Group keys to accumulators, each built when it is asked for."""
 
-    def __init__(self, export: Export, keys: Vocabulary, build: Callable[[Any, Export], T]) -> None:
+    def __init__(
+        self, export: Export, keys: Vocabulary, build: Callable[[Label, Export], T]
+    ) -> None:
         by_group = {
             name: cells.take(np.argsort(cells.coords[0], kind="stable"))
             for name, cells in export.tables.items()
@@ -228,13 +241,13 @@ class Groups(Mapping[Any, T]):
     def __len__(self) -> int:
         return len(self._keys)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Label]:
         return iter(self._keys.values(self._keys.order()))
 
     def __repr__(self) -> str:
         return f"<{len(self):,} groups>"
 
-    def __getitem__(self, key: Any) -> T:
+    def __getitem__(self, key: object) -> T:
         try:
             (code,) = self._keys.find([one(key, "group")])
         except ValueError:
@@ -251,30 +264,32 @@ class Groups(Mapping[Any, T]):
         return self._build(self._keys.values(np.array([code]))[0], alone.trimmed())
 
 
-def side_by_side(exports: Sequence[Export]) -> Export:
-    """Make each export one group, whose key is its number, and leave out slices and buckets.
+def side_by_side(exports: Sequence[Export]) -> tuple[Export, Array]:
+    """Join exports as whole arrays, so that each of their slots becomes a group of its own.
 
-    The cells are joined as whole arrays. Equal labels are listed once for each export that has
-    them, and become one when the result is added to counts.
+    Returns the result, and for each of its groups the number of the export that it came from. The
+    key of an export's rows in no group is absent. Equal labels are listed once for each export that
+    has them, and become one when the result is added to counts.
     """
     labels = [export.labels.tolist() for export in exports]
+    keys = [[None, *x.groups.tolist()] if len(x.groups.codes) else [None] for x in exports]
     first_code = np.cumsum([0, *map(len, labels)], dtype=np.int32)
-    label_axes, tables = exports[0].label_axes, {}
+    first_slot = np.cumsum([1, *map(len, keys)])
+    label_axes, tables = exports[0].label_axes if exports else {}, {}
     for name in dict.fromkeys(name for export in exports for name in export.tables):
-        if layers.of(name):
-            continue
         owners = [number for number, export in enumerate(exports) if name in export.tables]
         parts = [exports[number].tables[name] for number in owners]
         owner = np.repeat(np.array(owners, np.int32), [len(part.rows) for part in parts])
         cells = concatenate(parts)
-        coords = [owner + 1, *cells.coords[1:]]
+        coords = [cells.coords[0] + first_slot[owner] * layers.stride(name), *cells.coords[1:]]
         for axis in label_axes.get(name, ()):
             coords[axis] = coords[axis] + first_code[owner]
         tables[name] = cells.at(*coords)
-    return Export(
+    joined = Export(
         listed("labels", list(itertools.chain.from_iterable(labels))),
-        Coded("groups", np.arange(len(exports))),
+        factorize("groups", list(itertools.chain.from_iterable(keys))),
         next((export.width for export in exports if export.width is not None), None),
         tables,
         label_axes,
     )
+    return joined, np.repeat(np.arange(len(exports)), np.diff(first_slot))

@@ -19,15 +19,19 @@ from streammetrics.arrays import Array, Label
 from streammetrics.core import layers
 from streammetrics.core.counts import MAX_LABELS, Counts
 from streammetrics.core.export import Axis as Axis
+from streammetrics.core.export import Export
 from streammetrics.core.slicing import Slicing
 from streammetrics.errors import show
 from streammetrics.inputs.batch import Batch, Numbers, Part, choice
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.indicators import read_indicators
-from streammetrics.inputs.labels import Coded
+from streammetrics.inputs.labels import Coded, NamedLabels
+from streammetrics.inputs.named_columns import Names, arranged
 from streammetrics.inputs.vocabulary import Vocabulary, listed
 from streammetrics.kernels.table import Cells, Store, Table
 from streammetrics.state import State
+
+JUDGE = "judge"  # the input that holds a second opinion, and that a call may leave out
 
 _CHUNK_ROWS = 1 << 19
 _CHUNK_VALUES = 1 << 21
@@ -66,6 +70,7 @@ class Feature(enum.StrEnum):
     SETS = "sets"  # each row has a set of labels
     ENTITIES = "entities"  # the classes are types of spans
     ESTIMATES = "estimates"  # the figures are expected from scores, with no truth
+    AUDIT = "audit"  # the figures are estimated from the few rows that have a truth
     PAIR = "pair"  # the joint counts of two models
 
 
@@ -80,7 +85,7 @@ class Input(NamedTuple):
 class Rows(NamedTuple):
     """Rows with nothing missing, as a kind gets them."""
 
-    into: Counts[Any]  # whose vocabularies give the codes; a refusal takes new ones back
+    into: "Counts[Kind]"  # whose vocabularies give the codes; a refusal takes new ones back
     parts: Sequence[Any]  # each input as `Kind.read` returned it
     size: int
     weights: Array | None = None  # of all that a row stands for, if there are any
@@ -118,9 +123,12 @@ class Kind(ABC):
     """Options, inputs, tables, and a function from rows to cells. The rest has defaults."""
 
     inputs: ClassVar[tuple[Input, ...]]  # the truth first
+    optional_inputs: ClassVar[frozenset[str]] = frozenset()  # a row counts without their values
     # Each table's axes after the first, which is the group. The rows of "counts" are `n_samples`,
     # with those of "unanswered": a kind that has it gets missing predictions, if they are "wrong".
     tables: ClassVar[dict[str, tuple[Axis, ...]]]
+    # The axes of its tables whose labels are classes, unless all labels are.
+    class_axes: ClassVar[dict[str, list[int]]] = {}
     shortcuts: ClassVar[tuple[Shortcut, ...]] = ()  # in the order in which they are tried
 
     labels: Sequence[Label] | None = None
@@ -140,11 +148,19 @@ class Kind(ABC):
     def cells(self, rows: Rows) -> Additions:
         """What rows with nothing missing add to the tables. It may refuse them."""
 
-    def shape(self, counts: Counts[Any], of: Input, column: Column) -> Column:
+    def arranged(
+        self, columns: Sequence[Column], earlier: Names = ()
+    ) -> tuple[list[Column], Names]:
+        """The arguments with their named columns in the order of the classes, and those names."""
+        if isinstance(self.labels, NamedLabels):
+            columns, _ = arranged(columns, self.labels.names)
+        return arranged(columns, self.declared_labels, earlier)
+
+    def shape(self, counts: "Counts[Kind]", of: Input, column: Column) -> Column:
         """One argument in the form that `read` takes, judged by the whole batch."""
         return column if of.values is Values.SETS else column.as_matrix()
 
-    def align(self, counts: Counts[Any], columns: Sequence[Column]) -> Sequence[Column]:
+    def align(self, counts: "Counts[Kind]", columns: Sequence[Column]) -> Sequence[Column]:
         """Settle what only all arguments together can tell about their forms."""
         return columns
 
@@ -159,7 +175,7 @@ class Kind(ABC):
 
     def widened(self, of: Input, column: Column) -> Column:
         """An argument changed so that holding it as Python's values cannot alter its result."""
-        return column
+        return self.arranged([column])[0][0] if column.fields else column
 
     def ignored(self, truth: Part) -> Array | None:
         """Rows that are dropped without a word, even if a value is missing."""
@@ -169,14 +185,14 @@ class Kind(ABC):
         """A chunk without its ignored values, which may be invalid, and the kept rows' places."""
         return None
 
-    def check(self, counts: Counts[Any]) -> None:  # noqa: B027
+    def check(self, counts: "Counts[Kind]") -> None:  # noqa: B027
         """Refuse counts that this kind cannot hold, whether rows or a merge made them."""
 
-    def takes_labels(self, counts: Counts[Any], labels: list[Any]) -> bool:
+    def takes_labels(self, counts: "Counts[Kind]", labels: list[Label]) -> bool:
         """Whether an event's labels, which the vocabulary takes, are sure to be accepted."""
         return True
 
-    def takes_scores(self, counts: Counts[Any], values: tuple[Any, ...]) -> bool:
+    def takes_scores(self, counts: "Counts[Kind]", values: tuple[Any, ...]) -> bool:
         """The same for its scores. Only an event that is sure in both may wait in the log."""
         return all(of.values is not Values.SCORES for of in self.inputs)
 
@@ -188,7 +204,7 @@ class Kind(ABC):
     def axes(self, table: str) -> tuple[Axis, ...]:
         return () if table == "skipped" else self.tables[table]
 
-    def new_store(self, counts: Counts[Any], table: str) -> Store:
+    def new_store(self, counts: "Counts[Kind]", table: str) -> Store:
         return Table(1 + len(self.axes(table)))
 
     def named_labels(self) -> list[Label]:
@@ -200,28 +216,58 @@ class Kind(ABC):
         return None
 
     def models(
-        self, counts: Counts[Any], wanted: Sequence[str] = layers.ALL
-    ) -> dict[str, Counts[Any]]:
+        self, counts: "Counts[Kind]", wanted: Sequence[str] = layers.ALL
+    ) -> dict[str, "Counts[Kind]"]:
         """Return each model's own counts, in these layers, under the prefix of its metrics."""
         return {"": counts}
 
-    def decisions(self, counts: Counts[Any], wanted: Sequence[str] = ("",)) -> Counts[Any]:
+    def decisions(self, counts: "Counts[Kind]", wanted: Sequence[str] = ("",)) -> "Counts[Kind]":
         """Return the counts of the labels that its predictions stand for, in these layers."""
         return counts
 
-    def outcomes(self, counts: Counts[Any], by_group: bool = True) -> Cells | None:
+    def outcomes(self, counts: "Counts[Kind]", by_group: bool = True) -> Cells | None:
         """Return cells by group, label and outcome, unless it keeps a confusion matrix."""
-        return counts.cells("labels") if "labels" in self.tables else None
+        if "labels" not in self.tables:
+            return None
+        cells, weightless = counts.cells("labels"), counts.weightless()
+        return cells.take(~np.isin(cells.coords[1], weightless)) if len(weightless) else cells
 
-    def correct(self, counts: Counts[Any]) -> tuple[Cells, Array]:
+    def correct(self, counts: "Counts[Kind]") -> tuple[Cells, Array]:
         """Return the cells that accuracy is a share of, and which of them are right."""
         cells = counts.answers()
         return cells, cells.coords[1] == cells.coords[2]
 
+    def estimated(self, counts: "Counts[Kind]", by_group: bool) -> Cells | None:
+        """Return cells by group, truth and prediction, if those are estimated and not counted.
+
+        A weight of NaN on the diagonal says that the truths of a predicted class are unknown.
+        """
+        return None
+
+    def why_unknown(self, counts: "Counts[Kind]") -> str:
+        """Say why these counts leave some figures unknown, if they do, and what would tell them."""
+        return ""
+
+    def before_pooling(self, export: Export) -> Export:
+        """Return counts that keep what its figures need of their groups, if those are joined."""
+        return export
+
     def options(self) -> State:
         """The accumulator's keyword arguments, but for `labels`."""
-        names = (field.name for field in dataclasses.fields(self)[1:] if field.name != "slicing")
+        names = (field.name for field in dataclasses.fields(self)[1:] if not field.kw_only)
         return {name: getattr(self, name) for name in names}
+
+    def notes(self) -> State:
+        """What else a state holds of this kind. Counts merge and compare regardless of it."""
+        labels = self.labels
+        return {"label_names": list(labels.names)} if isinstance(labels, NamedLabels) else {}
+
+    def with_notes(self, state: State) -> Self:
+        """This kind with the `notes` of a state."""
+        if "label_names" not in state:
+            return self
+        labels = NamedLabels(self.labels or (), map(str, state["label_names"]))
+        return dataclasses.replace(self, labels=labels)
 
     @functools.cached_property
     def unsliced(self) -> Self:
@@ -276,5 +322,5 @@ class Kind(ABC):
         return len(labels) if all(map(operator.eq, labels, itertools.count())) else None
 
     @property
-    def declared_labels(self) -> list[Any] | None:
+    def declared_labels(self) -> list[Label] | None:
         return self.declared and self.declared.as_declared()  # type: ignore[return-value]

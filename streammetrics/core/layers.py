@@ -8,6 +8,8 @@
 Whoever reads only the plain tables sees each row once, and needs to know of no others.
 """
 
+import functools
+
 from streammetrics.arrays import Array
 from streammetrics.kernels.buckets import N_BUCKETS
 
@@ -20,6 +22,7 @@ def plain(table: str) -> str:
     return table.rpartition("/")[2]
 
 
+@functools.lru_cache(1024)  # every merge asks this of each of its tables
 def of(table: str) -> str:
     return table.removesuffix(plain(table))
 

@@ -17,7 +17,7 @@ MAX_ORIGINS = 1_000_000
 
 # Columns, each with the values that a row may hold in it. Both are sorted text.
 Conditions = tuple[tuple[str, tuple[str, ...]], ...]
-Options = Mapping[str, Any]
+Options = State
 
 
 class Attempt(NamedTuple):
@@ -67,14 +67,19 @@ class Provenance(NamedTuple):
 
     def plus(self, others: Sequence["Provenance"]) -> "Provenance":
         """Return the provenance of the sum. An origin that two parts share stands in it twice."""
-        parts = tuple(part for part in (self, *others) if part.n_origins)
-        n_origins = sum(part.n_origins for part in parts)
-        n_rows = sum(part.n_rows for part in parts)
+        parts, n_origins, n_rows = [], 0, 0
+        for part in (self, *others):
+            if part.n_origins:
+                parts.append(part)
+                n_origins += part.n_origins
+                n_rows += part.n_rows
         if n_origins > MAX_ORIGINS:
             return Provenance((FORGOTTEN,), 1, n_rows)
-        return Provenance(parts, n_origins, n_rows)
+        return Provenance(tuple(parts), n_origins, n_rows)
 
-    def restrict(self, where: Mapping[str, Sequence[Any]], has_groups: bool = True) -> "Provenance":
+    def restrict(
+        self, where: Mapping[str, Sequence[object]], has_groups: bool = True
+    ) -> "Provenance":
         """Return the provenance of a part of the rows, such as one group."""
         return Provenance((self,), self.n_origins, 0, as_conditions(where), has_groups)
 
@@ -95,7 +100,7 @@ class Provenance(NamedTuple):
                 yield node._replace(where=as_conditions(dict(node.where + where)), options=options)
 
 
-def as_conditions(where: Mapping[str, Sequence[Any]]) -> Conditions:
+def as_conditions(where: Mapping[str, Sequence[object]]) -> Conditions:
     return tuple(sorted((name, tuple(sorted({*map(str, x)}))) for name, x in where.items()))
 
 

@@ -1,7 +1,7 @@
 """The only thing that changes `Counts`. An update reads from top to bottom here."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Concatenate, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from streammetrics.core import crossing, layers, slicing
 from streammetrics.core.counts import MIXED, Counts
 from streammetrics.core.events import MAX_LOG, Event, EventLog, LoggedBatch
 from streammetrics.core.export import Export
-from streammetrics.core.kind import Additions, Input, Kind, Rows, Values
+from streammetrics.core.kind import Additions, Feature, Input, Kind, Rows, Values
 from streammetrics.core.rows import screen
 from streammetrics.core.sink import Sink
 from streammetrics.errors import MixedTypes, RowError, renumbered, show_number
@@ -19,8 +19,9 @@ from streammetrics.inputs import clusters
 from streammetrics.inputs.amounts import MAX_ROWS, TOO_MANY_ROWS, read_counts, read_weights
 from streammetrics.inputs.batch import Batch, Part, read_keys
 from streammetrics.inputs.column import ArrayColumn, Column
+from streammetrics.inputs.dynamo import untraced
 from streammetrics.inputs.labels import Coded
-from streammetrics.inputs.named_columns import require_order, warn_if_reordered
+from streammetrics.inputs.named_columns import joined_names, require_order, require_positions
 from streammetrics.kernels.threads import shares, spread
 from streammetrics.undo import Undo
 
@@ -40,7 +41,6 @@ class Recorder(Sink, Generic[K]):
     """Counts behind a lock. Whatever goes wrong in a call, all of it is counted or none."""
 
     kind: K
-    _fields: Sequence[str] = ()  # the names of the columns in the first batch
 
     def __init__(self, kind: K, counts: Counts[K] | None = None) -> None:
         super().__init__(kind)
@@ -75,9 +75,9 @@ class Recorder(Sink, Generic[K]):
 
     def _bundled(self, batch: Batch) -> LoggedBatch | None:
         """A copy of plain arrays, if they are sure to be accepted later."""
-        kind, counts = self.kind, self.counts
-        arrays = [c.values for c in batch.given() if type(c) is ArrayColumn and c.absent is None]
-        if batch.segment is not None or not len(arrays) == len(batch.given()) == len(kind.inputs):
+        kind, counts, given = self.kind, self.counts, batch.given()
+        arrays = [c.values for c in given if type(c) is ArrayColumn and c.absent is None]
+        if batch.segment is not None or not len(arrays) == len(given) == len(kind.inputs):
             return None
         if counts.width is None or counts.about_rows > MAX_ROWS / 2:
             return None
@@ -113,8 +113,9 @@ class Recorder(Sink, Generic[K]):
         """2. The kind says what form each column has. No chunk can then decide otherwise."""
         kind, counts = self.kind, self.counts
         if any(column.fields for column in batch.columns):
-            require_order(batch.columns, kind.declared_labels)
-            self._note_fields(batch.columns)
+            tables, fields = kind.arranged(batch.columns, counts.fields)
+            self._require_positions(tables)
+            batch = batch._replace(columns=tuple(tables), fields=fields)
         columns = [
             kind.shape(counts, *pair) for pair in zip(kind.inputs, batch.columns, strict=True)
         ]
@@ -122,16 +123,20 @@ class Recorder(Sink, Generic[K]):
             batch = batch._replace(buckets=clusters.dealt(batch.buckets, int(counts.about_rows)))
         return batch._replace(columns=tuple(kind.align(counts, columns)))
 
-    def _note_fields(self, columns: Sequence[Column]) -> None:
-        """No state holds the names of columns, so only those of this process can be compared."""
-        table = next(column for column in columns if column.fields)
-        if self.counts.about_rows or self.log.events:
-            warn_if_reordered(table, self._fields)
-        else:
-            self._fields = table.fields
+    def _require_positions(self, tables: Sequence[Column]) -> None:
+        kind, positive = self.kind, getattr(self.kind, "pos_label", None)
+        if kind.labels is not None or not kind.takes(Values.SETS):  # or the names are the labels
+            for table in (table for table in tables if table.fields):
+                require_positions(table, kind.labels, None if positive in (1, "1") else positive)
 
     def count_shaped(self, batch: Batch, outer: Undo | None) -> None:
         """3. A fast path takes the whole batch, or else chunks bound the memory."""
+        if batch.fields and batch.fields != self.counts.fields:
+            with self.lock, Undo(outer) as undo:
+                undo.keep(self.counts, "fields")
+                self.counts.fields = joined_names(self.counts.fields, batch.fields)
+                self.count_shaped(batch._replace(fields=()), outer)
+            return
         if self.counts.is_clustered and batch.buckets is None:
             raise ValueError(str(MIXED))
         if self.kind.slicing or batch.buckets is not None:
@@ -232,7 +237,15 @@ class Recorder(Sink, Generic[K]):
             if counts.about_rows + n_rows > MAX_ROWS:
                 raise ValueError(TOO_MANY_ROWS)
             with Undo(outer) as undo:
-                undo.keep(counts, "width", "about_rows", "is_clustered", "columns")
+                undo.keep(
+                    counts,
+                    "width",
+                    "about_rows",
+                    "is_clustered",
+                    "columns",
+                    "fields",
+                    "has_bfloat16",
+                )
                 undo.add(counts.labels.restore, counts.labels.mark())
                 undo.add(counts.groups.restore, counts.groups.mark())
                 counts.about_rows += n_rows
@@ -252,6 +265,9 @@ class Recorder(Sink, Generic[K]):
             for export in exports:
                 keep_width(into, export.width, "One accumulator")
                 _keep_clustered(into, export)
+                if export.fields or export.has_bfloat16:
+                    into.fields = joined_names(into.fields, export.fields)
+                    into.has_bfloat16 |= export.has_bfloat16
                 n_keys = len(into.groups)
                 try:
                     codes = into.labels.encode(export.labels), into.groups.encode(export.groups)
@@ -289,16 +305,26 @@ class Recorder(Sink, Generic[K]):
 
     def validate(self, of: Input, column: Column, label_type: type | None = None) -> Part:
         """Read one argument without the others, and refuse what `update` is sure to refuse."""
+        if Feature.AUDIT in self.kind.offers:
+            raise ValueError(
+                "An audit needs the predictions that never get a truth, and a join of streams "
+                "drops those. Join two tables with evaluate(..., truth=..., id=...)."
+            )
         with self.lock:
             self.flush()
             if column.fields:
-                require_order([column], self.kind.declared_labels)
+                # A row that waits for its other half keeps no names, so it must be in order now.
+                (column,), fields = self.kind.arranged([column])
+                require_order([column], self.kind.declared_labels, self.counts.fields)
+                self._require_positions([column])
+                self.counts.fields = self.counts.fields or fields
             part = self.kind.read(of, self.kind.shape(self.counts, of, column))
             if of.values is Values.LABELS and isinstance(part, Coded):
                 ignored = self.kind.ignored(part) if of is self.kind.inputs[0] else None
                 self.counts.labels.validate(part, ignored, label_type)
             return part
 
+    @untraced
     def read(
         self, reader: Callable[Concatenate[Counts[K], P], R], /, *a: P.args, **k: P.kwargs
     ) -> R:
@@ -316,13 +342,6 @@ class Recorder(Sink, Generic[K]):
         with self.lock:
             self.counts, self.log = counts, EventLog(self.kind)
 
-    def relabel(self, labels: Callable[[Any], Any], groups: Callable[[Any], Any]) -> None:
-        """Send each label and group key through a function. Those that become equal are joined."""
-        with self.lock:
-            self.replace(
-                holding(self.kind, [self.read(Counts.export).renamed(labels, groups)]).counts
-            )
-
 
 def holding(kind: AnyKind, exports: Sequence[Export]) -> Recorder[AnyKind]:
     """A new recorder with the sum of these counts."""
@@ -332,10 +351,10 @@ def holding(kind: AnyKind, exports: Sequence[Export]) -> Recorder[AnyKind]:
 
 
 def counts_of(kind: AnyKind, export: Export) -> Counts[AnyKind]:
-    """New counts with these cells. They may have any number of groups."""
+    """New counts with these cells. They may have any number of groups, and are only read."""
     recorder = Recorder(kind)
     recorder.counts.groups.limit = max(recorder.counts.groups.limit, len(export.groups.codes))
-    recorder.add([export])
+    recorder.add([kind.before_pooling(export)])
     return recorder.counts
 
 

@@ -11,7 +11,7 @@ from streammetrics.core.kind import Kind, Role
 from streammetrics.errors import RowError
 from streammetrics.inputs.batch import Part
 
-_ONLY_PREDICTIONS = "Only a missing prediction can count as wrong. Leave such rows out."
+ONLY_PREDICTIONS = "Only a missing prediction can count as wrong. Leave such rows out."
 
 
 class Screened(NamedTuple):
@@ -29,7 +29,9 @@ def screen(kind: Kind, parts: Sequence[Part], void: Array | None = None) -> Scre
     remedy: str | Advice = SKIP_MISSING
     if kind.missing == "wrong":
         optional = [of.name for of in kind.having(Role.PREDICTION)]
-        parts, remedy = [part for part in parts if part.name not in optional], _ONLY_PREDICTIONS
+        parts, remedy = [part for part in parts if part.name not in optional], ONLY_PREDICTIONS
+    if kind.optional_inputs:
+        parts = [part for part in parts if part.name not in kind.optional_inputs]
     masks = [part.absent for part in parts if part.absent is not None]
     if not masks and void is None:
         return None

@@ -3,13 +3,13 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Label
 
 _BACKLOG = 512  # events; more are quicker to count as a batch
 
-Pair = tuple[Any, ...]  # a true and a predicted label; empty for an event that was skipped
+Pair = tuple[Label, ...]  # a true and a predicted label; empty for an event that was skipped
 
 
 class _Event(Protocol):
@@ -23,7 +23,7 @@ class Running:
 
     def __init__(
         self,
-        labels: list[Any],
+        labels: list[Label],
         totals: Sequence[Array],  # each class's true positives, true rows and predictions
         f1: Array,
         declared: bool,
@@ -57,11 +57,11 @@ class Running:
         return True
 
     def _add(self, true: int, pred: int, step: int) -> None:
-        hits, actual, predicted = self.tp, self.actual, self.predicted
+        tp, actual, predicted = self.tp, self.actual, self.predicted
         actual[true] += step
         predicted[pred] += step
         if true == pred:
-            hits[true] += step
+            tp[true] += step
         for place in (true,) if true == pred else (true, pred):
             rows = actual[place] + predicted[place]
-            self._f1[place] = 2 * hits[place] / rows if rows else math.nan  # type: ignore[assignment]
+            self._f1[place] = 2 * tp[place] / rows if rows else math.nan  # type: ignore[assignment]

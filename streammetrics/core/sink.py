@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from threading import RLock
 from typing import Any, ClassVar, Concatenate, ParamSpec, Protocol, TypeVar
 
+from streammetrics.arrays import Array
 from streammetrics.core.axes import flattened
 from streammetrics.core.counts import Counts
 from streammetrics.core.events import (
@@ -22,6 +23,8 @@ from streammetrics.core.running import Running
 from streammetrics.errors import RowError
 from streammetrics.inputs.batch import Batch, Part
 from streammetrics.inputs.column import Column
+from streammetrics.inputs.containers import require_aligned
+from streammetrics.inputs.dynamo import untraced
 from streammetrics.inputs.times import read_times
 from streammetrics.locks import Locked
 from streammetrics.state import State
@@ -75,22 +78,33 @@ class Sink(Locked):
             self.flush()
             return self.writer.provenance(self.model.counts.n_seen())
 
-    def inherit(self, others: Sequence[Provenance], undo: Undo) -> None:
-        """Take over the origins of counts that are being merged in. The caller holds the lock."""
-        assert self.writer is not None
-        undo.keep(self.writer, "inherited")
-        self.writer.inherited = self.writer.inherited.plus(others)
+    def merge(
+        self, add: Callable[[list[R], Undo], None], parts: Sequence[tuple[R, Provenance]]
+    ) -> None:
+        """Count the contents of other sinks with `add`, and take over their origins."""
+        with self.lock:
+            self.flush()
+            writer = self.writer
+            assert writer is not None
+            with Undo() as undo:
+                undo.add(setattr, writer, "inherited", writer.inherited)
+                add([contents for contents, _ in parts], undo)
+                writer.inherited = writer.inherited.plus([origins for _, origins in parts])
 
-    def stored_origins(self, unit: str | None = None) -> State | None:
-        """Return the origins as a state holds them, perhaps as an attempt at a unit of work."""
-        if self.writer is None:
-            return None
-        origins = list(self.provenance().origins())
-        return store_origins(origins if unit is None else self.writer.as_unit(origins, unit))
+    def with_origins(self, counts: Callable[[], State], unit: str | None = None) -> State:
+        """Return a state with its origins, perhaps as an attempt at a named unit of work."""
+        with self.lock:
+            if self.writer is None:
+                return counts() | {"origins": None}
+            origins = list(self.provenance().origins())
+            origins = origins if unit is None else self.writer.as_unit(origins, unit)
+            return counts() | {"origins": store_origins(origins)}
 
     def take_origins(self, stored: State | None) -> None:
-        """Go on from a state whose counts have been restored."""
-        self.begin_writing(None if stored is None else Provenance.of(restore_origins(stored)))
+        """Go on from a state whose counts have been restored into this new sink."""
+        if stored is not None and self.writer is not None:
+            origins, n_rows = tuple(restore_origins(stored)), self.model.counts.n_seen()
+            self.writer.inherited = Provenance(origins, len(origins), n_rows)
 
     def before_fork(self) -> None:
         if self.writer is not None:
@@ -101,6 +115,7 @@ class Sink(Locked):
         if self.writer is not None:
             self.begin_writing(self.writer.provenance(self.model.counts.n_seen()))
 
+    @untraced
     def update(
         self,
         arguments: tuple[Any, ...],
@@ -115,26 +130,36 @@ class Sink(Locked):
         """Feed the arguments of a public `update`, in whatever holds them."""
         names, flat, slicing = self.kind.names, None, self.kind.slicing
         named = dict(zip(names, arguments, strict=True))
+        if left_out := [name for name in self.kind.optional_inputs if named[name] is None]:
+            names = tuple(name for name in names if name not in left_out)
+            named = {name: named[name] for name in names}
         keys = slicing.named(group) if slicing else {}
+        extras = {"sample_weight": weight, "count": count, "cluster": cluster, "time": time}
+        groups = {f"group[{name!r}]": x for name, x in keys.items()} if keys else {"group": group}
+        require_aligned(given := {**named, **extras, **groups})
         if class_axis is not None or flatten or self.kind.inputs[0].values is Values.TAGS:
-            extras = {"sample_weight": weight, "count": count, "cluster": cluster, "time": time}
-            groups = {f"group[{name!r}]": x for name, x in keys.items()} or {"group": group}
-            flat = flattened(self.kind, named | extras | groups, class_axis, flatten)
+            flat = flattened(self.kind, given, class_axis, flatten)
             named = {name: flat.arguments[name] for name in names}
             weight, count, cluster, time = (flat.arguments[name] for name in extras)
             keys = dict(zip(keys, map(flat.arguments.get, groups), strict=False))
             group = flat.arguments.get("group")
         try:
             batch = Batch.of(named, weight, None if slicing else group, count, cluster)
+            if left_out:
+                batch = batch.completed(self.kind.names)
             if slicing:
                 batch = batch._replace(group=slicing.columns(keys, batch.size))
             if time is not None:
-                batch = batch._replace(times=read_times(time, batch.columns[0]))
+                batch = batch._replace(times=self.read_times(time, batch.columns[0]))
             self.offer(batch)
         except RowError as error:
             if flat is not None:
                 flat.locate(error)
             raise
+
+    def read_times(self, time: object, beside: Column) -> Array:
+        """Return an instant for each row of `beside`, from a user's `time`."""
+        return read_times(time, beside)
 
     def offer(self, batch: Batch) -> None:
         """Like `feed`, but a small batch may wait, as an event does."""
@@ -149,7 +174,7 @@ class Sink(Locked):
         values: tuple[Any, ...],
         weight: Any,
         group: Any,
-        time: Any = None,
+        time: float | None = None,
         cluster: Any = None,
     ) -> None:
         """Count one event, later if it is sure to be accepted then."""

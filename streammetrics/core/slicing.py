@@ -14,10 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.advice import (
-    Advice,
-)
-from streammetrics.arrays import Array, objects
+from streammetrics.advice import Advice
+from streammetrics.arrays import Array, Label, objects
 from streammetrics.errors import NotALabel, show, show_number
 from streammetrics.inputs.batch import read_keys
 from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column
@@ -27,6 +25,7 @@ from streammetrics.inputs.vocabulary import Vocabulary
 from streammetrics.kernels.threads import shares, spread
 
 MAX_VALUES = 10_000  # of one column
+OTHER = "other"  # a value beyond that limit, under which `watch` counts all later ones
 MAX_WAYS = 2_000  # sets of columns
 _HEAD_ROWS = 1 << 15
 _CUT = Advice("Cut numbers into ranges, with bins=.", "Cut numbers into ranges, with --bins.")
@@ -35,12 +34,12 @@ _SORTS = {str: "text", int: "numbers", bool: "booleans"}
 
 
 @functools.lru_cache(1 << 16, typed=True)
-def line(name: str, value: Any) -> str:
+def line(name: str, value: Label | None) -> str:
     return json.dumps([name, int(value) if isinstance(value, float) else value])
 
 
 @functools.lru_cache(1 << 16)
-def _parsed(text: str) -> tuple[str, Any]:
+def _parsed(text: str) -> tuple[str, Label | None]:
     name, value = json.loads(text)
     return name, value
 
@@ -49,13 +48,13 @@ def where(key: str) -> dict[str, Any]:
     return dict(map(_parsed, key.split("\n")))
 
 
-def described(values: Mapping[str, Any]) -> str:
+def described(values: Mapping[str, Label | None]) -> str:
     """A slice in words. The text "missing" is quoted, to keep it apart from missing values."""
-    words = {None: "missing", "missing": "'missing'"}
+    words: dict[Label | None, str] = {None: "missing", "missing": "'missing'"}
     return " and ".join(f"{name} is {words.get(x, x)}" for name, x in values.items())
 
 
-def key_of(values: Mapping[str, Any]) -> str:
+def key_of(values: Mapping[str, Label | None]) -> str:
     return "\n".join(line(name, values[name]) for name in sorted(values))
 
 
@@ -80,7 +79,7 @@ class Slicing(NamedTuple):
     bins: dict[str, list[float]]
 
     @classmethod
-    def of(cls, depth: Any, bins: Any) -> "Slicing":
+    def of(cls, depth: object, bins: object) -> "Slicing":
         if isinstance(depth, bool) or not isinstance(depth, int | np.integer) or depth < 1:
             raise ValueError(f"depth must be a whole number of at least 1, not {show(depth)}.")
         if not isinstance(bins, Mapping | None):
@@ -138,7 +137,7 @@ class Slicing(NamedTuple):
             single = self.columns({name: [value] for name, value in named.items()}, 1)
             return str(single.tolist()[0])
 
-    def _value(self, name: str, value: Any) -> Any:
+    def _value(self, name: str, value: Any) -> Label | None:
         if name not in self.bins or is_missing(value):
             return plain(value)
         if type(value) not in (int, float):
@@ -147,9 +146,11 @@ class Slicing(NamedTuple):
 
     def in_order(self, keys: Iterable[str], names: Sequence[str]) -> list[str]:
         """The keys of the slices of these columns, by value, ranges rising, and None last."""
-        ranks = {n: {x: r for r, x in enumerate(self.ranges(n))} for n in self.bins.keys() & names}
+        ranks: dict[str, dict[Label | None, int]] = {
+            n: {x: r for r, x in enumerate(self.ranges(n))} for n in self.bins.keys() & names
+        }
 
-        def rank(key: str) -> list[Any]:
+        def rank(key: str) -> list[tuple[bool, Label | None]]:
             values = ((name, where(key)[name]) for name in names)
             return [(x is None, ranks.get(n, {}).get(x, x)) for n, x in values]
 
@@ -169,6 +170,7 @@ class Slicing(NamedTuple):
             codes = (edges.searchsorted(numbers, "right") + 1) * ~np.isnan(numbers)
             return Keys(codes.astype(np.int32), [line(name, x) for x in (None, *self.ranges(name))])
         values = Vocabulary(MAX_VALUES, _TOO_MANY)
+        values.limit += isinstance(source, CodedColumn) and OTHER in (source.coded.values or ())
         try:
             if len(source) > 2 * _HEAD_ROWS:  # IDs show at once, before all of them are read
                 values.slots(read_keys(source.take(slice(_HEAD_ROWS))))
@@ -181,7 +183,7 @@ class Slicing(NamedTuple):
         return Keys(codes, [line(name, x) for x in (*gap, *values.values(np.arange(len(values))))])
 
 
-def _edges(name: Any, given: Any) -> list[float]:
+def _edges(name: object, given: Any) -> list[float]:
     edges = [] if is_scalar(given) else list(given)
     if not (
         0 < len(edges) < MAX_VALUES
@@ -214,7 +216,7 @@ class KeyColumns(Column):
     def in_numpy(self) -> ArrayColumn:
         return CodedColumn(self.labels()).in_numpy()
 
-    def tolist(self) -> list[Any]:
+    def tolist(self) -> list[str]:
         lines = (objects(keys.lines)[keys.codes] for keys in keys_in(self))
         return list(map("\n".join, zip(*lines, strict=True)))
 
@@ -234,7 +236,7 @@ def keys_in(group: Column) -> list[Keys]:
     return [Keys(found.codes[coded.codes], list(found.values or ())) for found in columns]
 
 
-def joined(seen: dict[str, Seen], keys: Sequence[Any], new: Iterable[str]) -> dict[str, Seen]:
+def joined(seen: dict[str, Seen], keys: Sequence[str], new: Iterable[str]) -> dict[str, Seen]:
     """What is seen once other slices, of which some are `new`, are added. It may refuse them."""
     names = {_parsed(key)[0] for key in keys if "\n" not in key}
     if seen and names and names != seen.keys():
@@ -252,9 +254,9 @@ def joined(seen: dict[str, Seen], keys: Sequence[Any], new: Iterable[str]) -> di
                 f"The column {show(name)} has {show(value)}, and its other values are "
                 f"{_SORTS[earlier]}; convert them all to one type."
             )
-        if n_values == MAX_VALUES:
+        if n_values == MAX_VALUES and value != OTHER:
             raise ValueError(
                 f"The column {show(name)} has the new value {show(value)}. {_TOO_MANY}"
             )
-        seen[name] = Seen(n_values + 1, type(value))
+        seen[name] = Seen(n_values + (value != OTHER), type(value))
     return seen

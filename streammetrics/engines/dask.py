@@ -72,7 +72,9 @@ def _from_columns(
     """Start a run over an array or a series for each input, and return it with its partitions."""
     kind = (into if isinstance(into, BaseAccumulator) else Accumulator())._sink.kind
     given = {name: array for name, array in extras.items() if array is not None}
-    names: dict[str, Any] = {name: name if name in given else None for name in extras}
+    names: dict[str, str | list[str] | None] = {
+        name: name if name in given else None for name in extras
+    }
     if isinstance(keys := given.get("group"), Mapping):  # the columns of slices
         if taken := {*keys} & {*kind.names, *extras, "cluster"} - {"group"}:
             raise ValueError(f"Give the column {show(min(taken))} of the slices another name.")

@@ -1,61 +1,65 @@
 """An accumulator as a torchmetrics `Metric`, which Lightning can log."""
 
+import functools
 import math
-import sys
-import traceback
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
 
-from streammetrics.accumulators.base import (
-    BaseAccumulator,
-    checked_names,
-    require_alike,
-)
-from streammetrics.engines.models import blank_of, update
+from streammetrics.accumulators.base import BaseAccumulator, checked_names, require_alike
+from streammetrics.core.axes import would_count_padding
+from streammetrics.core.kind import Values
+from streammetrics.engines.models import blank_of, callers, is_by_element, update
 from streammetrics.extras import require
+from streammetrics.inputs.dynamo import untraced
+from streammetrics.inputs.masks import PADDING, PADDING_ADVICE
 from streammetrics.loading import from_bytes
 from streammetrics.metrics import live, registry
 
 __all__ = ["Metric"]
 
-_Base: Any = require("torchmetrics", "lightning").Metric
+_torchmetrics = require("torchmetrics", "lightning")
 _torch = require("torch", "lightning")
-_KEY = "counts"
-
-
-def _is_called_by_lightning() -> bool:
-    frames = traceback.walk_stack(sys._getframe())  # noqa: SLF001
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
-    return any(name.startswith(("lightning.pytorch.", "pytorch_lightning.")) for name in modules)
-
-
-def _count(
-    counts: BaseAccumulator,
-    preds: Any,
-    target: Any,
-    sample_weight: Any = None,
-    group: Any = None,
-    class_axis: int = 1,
-) -> None:
-    if getattr(target, "ndim", 0) > getattr(preds, "ndim", math.inf) and 1 not in target.shape[1:]:
-        raise ValueError("target has more axes than preds. Here predictions come first.")
-    update(counts, target, preds, class_axis, sample_weight, group)
+_Base: Any = _torchmetrics.Metric
+Tensor = Any  # torch's, whose types are not checked here
+_STATE = "counts"
+_OWN_GROUP = "Leave out compute_groups, and give one Metric several names instead."
 
 
 class Metric(_Base):  # type: ignore[misc]
-    """The metrics `names` of an empty accumulator: a tensor for one, and else a dict of them.
+    """An accumulator as a torchmetrics metric. **Predictions come first**, as in torchmetrics.
 
-    **Predictions come first**, as everywhere in torchmetrics. `accumulator` holds this rank's
-    counts since the last reset. The keyword arguments are those of any torchmetrics `Metric`.
+    `compute` gives a tensor for one name, and otherwise a dict of them. The attribute `accumulator`
+    holds this rank's counts since the last reset.
+
+    Parameters
+    ----------
+    accumulator : accumulator
+        An empty one, whose options the metric takes. It is left as it is.
+    *names : str
+        Metrics by name, such as "macro-f1". By default, the accumulator's usual ones.
+    **options
+        The keyword arguments of any torchmetrics `Metric`.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from streammetrics import Accumulator
+    >>> Metric(Accumulator(), "accuracy")(torch.eye(2), torch.tensor([0, 0]))
+    tensor(0.5000, dtype=torch.float64)
     """
 
     is_differentiable = False
     full_state_update = False
+    __jit_unused_properties__: ClassVar[list[str]] = [*_Base.__jit_unused_properties__, _STATE]
+    __hash__ = object.__hash__  # the parent's would serialize the counts
+    _has_axis_1 = False  # whether the shapes of a batch have shown that classes are on that axis
 
-    def __init__(self, accumulator: BaseAccumulator, *names: str, **options: Any) -> None:
+    def __init__(self, accumulator: BaseAccumulator, *names: str, **options: object) -> None:
         # A rank that answered from its cache would leave the others waiting for its counts.
         super().__init__(**{"compute_with_cache": False} | options)
-        self.accumulator, self.names = blank_of(accumulator, names), checked_names(names)
+        self.accumulator, self.names = blank_of(accumulator, checked_names(names)), names
         self._is_saved: bool | None = None  # None: if there are any, except by Lightning
+        self.add_state(_STATE, _torch.empty(0, dtype=_torch.uint8))
 
     @property
     def higher_is_better(self) -> bool | None:
@@ -71,35 +75,82 @@ class Metric(_Base):  # type: ignore[misc]
         *,
         sample_weight: Any = None,
         group: Any = None,
-        class_axis: int = 1,
+        class_axis: int | None = None,
     ) -> None:
         """Count a batch. Scores have their classes along axis 1, unless `class_axis` differs."""
-        _count(self.accumulator, preds, target, sample_weight, group, class_axis)
+        self._count(self.accumulator, preds, target, sample_weight, group, class_axis)
+
+    def _count(
+        self,
+        counts: BaseAccumulator,
+        preds: Any,
+        target: Any,
+        sample_weight: Any = None,
+        group: Any = None,
+        class_axis: int | None = None,
+    ) -> None:
+        n_axes = getattr(preds, "ndim", math.inf)
+        if getattr(target, "ndim", 0) > n_axes and 1 not in target.shape[1:]:
+            raise ValueError("target has more axes than preds. Here predictions come first.")
+        is_assumed = class_axis is None and 2 < n_axes < math.inf and not self._has_axis_1
+        is_assumed = is_assumed and preds.shape[1] > 1 and not is_by_element(counts, target, preds)
+        if is_assumed and _may_have_classes_last(counts, preds.shape):
+            raise ValueError(
+                f"preds has shape {tuple(preds.shape)}, so its classes could be on axis 1 or on "
+                "the last. Pass class_axis=1 for (N, C, ...), or class_axis=-1 for (B, T, C)."
+            )
+        update(counts, target, preds, class_axis, sample_weight, group)
+        if is_assumed:  # so that a later batch whose length happens to equal C is not refused
+            self._has_axis_1 = True
+
+    def _wrap_update(self, update: Callable[..., None]) -> Callable[..., None]:
+        """Do the parent's bookkeeping without its handling of gradients, which we never keep."""
+
+        @functools.wraps(update)
+        def counted(*args: object, **options: object) -> None:
+            # A module's `__setattr__` would take a third of the time of a small batch.
+            self.__dict__.update(_computed=None, _update_count=self._update_count + 1)
+            update(*args, **options)
+
+        return untraced(counted)
+
+    def _wrap_compute(self, compute: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        return untraced(super()._wrap_compute(compute))
 
     @_torch.jit.unused  # type: ignore[untyped-decorator]
-    def forward(self, preds: Any, target: Any, **options: Any) -> Any:
+    @untraced
+    def forward(self, preds: Any, target: Any, **options: Any) -> Tensor:
         """Count a batch, and return the figures of that batch alone."""
         recorder = self.accumulator._sink
         before = None if self.dist_sync_on_step else recorder.read(live.plain_totals)
         self.update(preds, target, **options)
         if (figures := recorder.read(live.since, before, self.names)) is None:
-            _count(batch := self.accumulator.empty(), preds, target, **options)
+            self._count(batch := self.accumulator.empty(), preds, target, **options)
             figures = self._figures(batch, self.dist_sync_on_step)
         self._forward_cache = self._as_tensors(figures)
         return self._forward_cache
 
-    def compute(self) -> Any:
+    def compute(self) -> Tensor:
         """The figures of all ranks. Each must call this, even one that has seen no rows."""
+        if self.update_called and not self.accumulator.n_samples and self._has_foreign_states():
+            raise ValueError(f"A compute group has updated another metric instead. {_OWN_GROUP}")
         return self._as_tensors(self._figures(self.accumulator, self.sync_on_compute))
+
+    def _has_foreign_states(self) -> bool:
+        """Whether a compute group has handed over the states of one of torchmetrics' own."""
+        public = (value for name, value in vars(self).items() if not name.startswith("_"))
+        return any(isinstance(value, _torch.Tensor | list) for value in public)
 
     def _figures(self, counts: BaseAccumulator, of_all_ranks: bool) -> dict[str, float]:
         from streammetrics.engines.torch import all_merge  # late, so that the hint names this extra
 
         if of_all_ranks and self.distributed_available_fn():
             counts = all_merge(counts, process_group=self.process_group)
+        if would_count_padding(counts._sink.kind) and PADDING in counts.labels:
+            raise ValueError(f"The accumulator has counted the label {PADDING}. {PADDING_ADVICE}")
         return counts.metrics(*self.names)
 
-    def _as_tensors(self, figures: dict[str, float]) -> Any:
+    def _as_tensors(self, figures: dict[str, float]) -> Tensor:
         dtype = _torch.float64 if self.device.type == "cpu" else _torch.float32
         tensors = {
             name: _torch.scalar_tensor(value, dtype=dtype, device=self.device)
@@ -107,32 +158,91 @@ class Metric(_Base):  # type: ignore[misc]
         }
         return tensors[self.names[0]] if len(self.names) == 1 else tensors
 
+    @untraced
     def reset(self) -> None:
+        self.accumulator = self.accumulator.empty()  # first, since the parent reads the state
         super().reset()
-        self.accumulator = self.accumulator.empty()
 
-    def merge_state(self, incoming_state: "Metric") -> None:
-        self.accumulator.merge(incoming_state.accumulator)
+    # `Running`, compute groups and `merge_state` move counts by reading and setting a metric's
+    # declared states, which must be tensors. Ours is made on demand, and is a copy.
+
+    @property
+    @untraced
+    def counts(self) -> Tensor:
+        """The accumulator's bytes, as a tensor. Setting an empty tensor forgets all counts."""
+        return _torch.frombuffer(bytearray(self.accumulator.to_bytes()), dtype=_torch.uint8)
+
+    @counts.setter
+    @untraced
+    def counts(self, data: Tensor) -> None:
+        self.accumulator, self._computed = self._decode(data), None
+
+    def _decode(self, data: Tensor) -> BaseAccumulator:
+        if not data.numel():
+            return self.accumulator.empty()
+        counts = from_bytes(data.to("cpu", _torch.uint8).numpy(), BaseAccumulator)
+        try:
+            require_alike(self.accumulator, counts)
+        except ValueError as error:
+            if any(callers("torchmetrics.collections")):
+                raise ValueError(f"{error} {_OWN_GROUP}") from None
+            raise
+        return counts
+
+    @untraced
+    def _reduce_states(self, incoming_state: Mapping[str, Tensor]) -> None:
+        self.accumulator.merge(self._decode(incoming_state[_STATE]))
+
+    def _sync_dist(self, *args: object, **options: object) -> None:
+        """Do nothing, since `compute` gathers the counts itself."""
+
+    def _copy_state_dict(self) -> dict[str, Tensor]:
+        return {}  # what `unsync` restores, and syncing has changed nothing
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = ()) -> object:
+        return super()._apply(fn, (*exclude_state, _STATE))  # the counts stay on the host
 
     def persistent(self, mode: bool = False) -> None:
         """Whether every `state_dict` holds the counts, or none."""
         self._is_saved = mode
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+    def _save_to_state_dict(self, destination: dict[str, Tensor], prefix: str, _: bool) -> None:
         # Lightning saves before it resets, so a resumed run would count an epoch twice.
         if (is_saved := self._is_saved) is None:
-            is_saved = self.accumulator.n_samples > 0 and not _is_called_by_lightning()
+            by_lightning = any(callers("lightning.pytorch.", "pytorch_lightning."))
+            is_saved = self.accumulator.n_samples > 0 and not by_lightning
         if is_saved:
-            data = bytearray(self.accumulator.to_bytes())  # as a tensor, which `torch.load` allows
-            destination[prefix + _KEY] = _torch.frombuffer(data, dtype=_torch.uint8)
+            destination[prefix + _STATE] = self.counts  # a tensor, which `torch.load` allows
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
-        if (data := state_dict.pop(prefix + _KEY, None)) is not None:
-            counts = from_bytes(data.to("cpu", _torch.uint8).numpy(), BaseAccumulator)
-            require_alike(self.accumulator, counts)
-            self.accumulator, self._computed = counts, None
-            self._update_count = int(bool(counts.n_samples))
-        super()._load_from_state_dict(state_dict, prefix, *others)
+    def _load_from_state_dict(self, states: dict[str, Tensor], prefix: str, *more: object) -> None:
+        if (data := states.pop(prefix + _STATE, None)) is not None:
+            self.counts = data
+            self._update_count = int(bool(self.accumulator.n_samples))
+        super()._load_from_state_dict(states, prefix, *more)
 
     def extra_repr(self) -> str:
         return ", ".join(map(repr, (self.accumulator, *self.names)))
+
+
+def _may_have_classes_last(counts: BaseAccumulator, shape: Sequence[int]) -> bool:
+    """Whether scores of this shape would fit their target with the classes on the last axis too."""
+    kind = counts._sink.kind
+    if kind.takes(Values.SETS) and len(shape) == 3:  # the target has their shape, either way
+        return kind.labels is None or len(kind.labels) == shape[-1]
+    return len(set(shape[1:])) == 1
+
+
+def _refuse_classwise(parent: object, name: str, child: object) -> None:
+    """Refuse `ClasswiseWrapper`, which needs a vector and would take a dict's keys for figures."""
+    if isinstance(parent, _torchmetrics.ClasswiseWrapper):
+        while isinstance(child, _torchmetrics.wrappers.Running):
+            child = child.base_metric
+        if isinstance(child, Metric):
+            raise ValueError(
+                "ClasswiseWrapper cannot wrap this Metric. Name a figure for each class instead, "
+                'as in Metric(accumulator, "f1:0", "f1:1"), whose compute gives a dict.'
+            )
+
+
+# The wrapper calls nothing on the metric that it takes, so only this hook can tell.
+_torch.nn.modules.module.register_module_module_registration_hook(_refuse_classwise)

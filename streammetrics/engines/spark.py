@@ -55,6 +55,7 @@ def accumulate(
     Returns `into` with the counts added, or a new `Accumulator`.
     """
     run = start_run(into, y_true, y_pred, sample_weight, group, count, cluster=cluster)
-    counts: Any = count_frames(frame, run)
+    counts = count_frames(frame, run)
+    assert isinstance(counts, BaseAccumulator)  # `start_run` has refused a window
     record_origins(counts, options_of(run.spec))
     return counts if into is None else into.merge(counts)

@@ -1,23 +1,25 @@
 """torch.distributed."""
 
-from collections.abc import Sized
+from collections.abc import Iterator, Sized
 from typing import Any
 
+from streammetrics.engines.models import callers
 from streammetrics.extras import require
 from streammetrics.io.merging import M, added
 
 __all__ = ["all_merge", "shard"]
 
 _distributed = require("torch.distributed", "torch")
+_DistributedSampler: Any = require("torch.utils.data", "torch").DistributedSampler
 
 
-def _rank_and_size(group: Any) -> tuple[int, int]:
+def _rank_and_size(group: object) -> tuple[int, int]:
     if not (_distributed.is_available() and _distributed.is_initialized()):
         return 0, 1
     return _distributed.get_rank(group), _distributed.get_world_size(group)
 
 
-def all_merge(acc: M, *, process_group: Any = None) -> M:
+def all_merge(acc: M, *, process_group: object = None) -> M:
     """The total over all ranks, as a new object on each. Every rank must call it.
 
     `acc` stays as it is, so calling this again counts nothing twice.
@@ -28,10 +30,59 @@ def all_merge(acc: M, *, process_group: Any = None) -> M:
     return added(*parts)
 
 
-def shard(dataset: Sized, *, process_group: Any = None) -> range:
-    """This rank's indices into `dataset`, to pass to a `DataLoader` as `sampler`.
+class ShardSampler(_DistributedSampler):  # type: ignore[misc]
+    """Every n-th row. It is a `DistributedSampler`, since Lightning shards any other kind again.
 
-    `DistributedSampler` repeats rows to make ranks equally long; here each row is on one rank.
+    The rank is looked up at each use, because a `Trainer` starts the process group only after its
+    loaders have been made. The parent's constructor would fix it, and so is not called.
     """
-    rank, size = _rank_and_size(process_group)
-    return range(rank, len(dataset), size)
+
+    shuffle = drop_last = False
+
+    def __init__(self, dataset: Sized, process_group: object) -> None:
+        self.dataset, self.process_group = dataset, process_group
+
+    @property
+    def rank(self) -> int:
+        return _rank_and_size(self.process_group)[0]
+
+    @property
+    def num_replicas(self) -> int:
+        return _rank_and_size(self.process_group)[1]
+
+    def _indices(self) -> range:
+        return range(self.rank, len(self.dataset), self.num_replicas)
+
+    def __len__(self) -> int:
+        return len(self._indices())
+
+    def __iter__(self) -> Iterator[int]:
+        if self.num_replicas > 1 and any(callers("accelerate.data_loader")):
+            raise ValueError(
+                "Accelerate shards a prepared loader again, which would leave out rows. Use this "
+                "loader as it is, without accelerator.prepare."
+            )
+        return iter(self._indices())
+
+
+def shard(dataset: Sized, *, process_group: object = None) -> ShardSampler:
+    """Return a sampler for evaluation that puts each row of `dataset` on exactly one rank.
+
+    torch's `DistributedSampler` repeats rows to make ranks equally long. Training needs that, so
+    use this one only to evaluate.
+
+    Parameters
+    ----------
+    dataset : Dataset
+        Anything with a length.
+    process_group : ProcessGroup, optional
+        The ranks to share the rows among. By default, all; with no process group, just this one.
+
+    Examples
+    --------
+    >>> from torch.utils.data import DataLoader
+    >>> data = [10, 11, 12]
+    >>> [batch.tolist() for batch in DataLoader(data, batch_size=2, sampler=shard(data))]
+    [[10, 11], [12]]
+    """
+    return ShardSampler(dataset, process_group)

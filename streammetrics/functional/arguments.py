@@ -158,7 +158,7 @@ def sorted_labels(labels: Any, strict: bool = True) -> list[Label] | None:
     """The `labels` that name the columns of scores, which always go by their sorted order."""
     if labels is None:
         return None
-    given: list[Any] = checked(labels, "labels")
+    given = checked(labels, "labels")
     if len({isinstance(label, str) for label in given}) != 1:
         raise ValueError(f"labels must list either numbers or text, not {show(given)}.")
     if (ordered := sorted(given)) != given:
@@ -172,6 +172,6 @@ def sorted_labels(labels: Any, strict: bool = True) -> list[Label] | None:
     return ordered
 
 
-def require_flag(name: str, value: Any) -> None:
+def require_flag(name: str, value: object) -> None:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, not {show(value)}.")

@@ -16,15 +16,21 @@ from streammetrics.inputs.column import Column
 from streammetrics.inputs.containers import column
 from streammetrics.inputs.indicators import only_columns, read_indicators
 from streammetrics.inputs.labels import checked
+from streammetrics.inputs.named_columns import require_order, unnamed
 from streammetrics.kernels.sets import compare_sparse
 from streammetrics.metrics import agreement, classes, totals
 from streammetrics.metrics.classes import require_beta, stand_in
 from streammetrics.metrics.rates import Totals
+from streammetrics.report import data, outline
+from streammetrics.report.document import Document
+from streammetrics.report.writers import text
 
 
 def _targets(y_true: Any, y_pred: Any, labels: Any = None) -> tuple[Column, Column]:
     """Both as labels or both as indicator matrices, the latter cut down to `labels`."""
     true, pred = column("y_true", y_true).as_matrix(), column("y_pred", y_pred).as_matrix()
+    require_order([true, pred], None)  # scikit-learn goes by position
+    true, pred = unnamed(true), unnamed(pred)
     if not len(true) or not len(pred):
         raise ValueError("y_true and y_pred need at least one row.")
     if (true.width is None) != (pred.width is None):
@@ -42,6 +48,7 @@ def _accumulate(
 ) -> Accumulator | MultilabelAccumulator:
     true, pred = _targets(y_true, y_pred, labels)
     acc = Accumulator() if true.width is None else MultilabelAccumulator(labels)
+    acc._sink.counts.keeps_weightless = True  # as scikit-learn does
     acc.update(true, pred, sample_weight=sample_weight)
     if sample_weight is not None and not acc._sink.read(totals.by_class).total[0]:
         raise ValueError("sample_weight is zero for every row.")
@@ -116,15 +123,11 @@ def multilabel_confusion_matrix(
     true, pred = (read_indicators(c, None).as_sets() for c in _targets(y_true, y_pred, labels))
     width = len(acc.labels)
     sets = (true.offsets, true.items.codes), (pred.offsets, pred.items.codes)
-    hits, missed, extra = compare_sparse(*sets, width)[0].astype(np.int64)
-    matrices = Totals(hits, hits + missed, hits + extra, np.array([width])).matrices()
+    tp, fn, fp = compare_sparse(*sets, width)[0].astype(np.int64)
+    matrices = Totals(tp, tp + fn, tp + fp, np.array([width])).matrices()
     return (
         matrices if sample_weight is None else matrices * np.asarray(sample_weight)[:, None, None]
     )
-
-
-def _score(name: str, y_true: Any, y_pred: Any, sample_weight: Any, *options: Any) -> Any:
-    return classes.rate(_count(y_true, y_pred, sample_weight, options[1]), name, *options)
 
 
 def precision_recall_fscore_support(
@@ -164,9 +167,8 @@ def precision_score(
     zero_division: Any = "warn",
 ) -> Any:
     """Of the rows predicted as a class, the share that belong to it."""
-    return _score(
-        "precision", y_true, y_pred, sample_weight, average, labels, pos_label, zero_division
-    )
+    counts = _count(y_true, y_pred, sample_weight, labels)
+    return classes.rate(counts, "precision", average, labels, pos_label, zero_division)
 
 
 def recall_score(
@@ -180,9 +182,8 @@ def recall_score(
     zero_division: Any = "warn",
 ) -> Any:
     """Of the rows that belong to a class, the share predicted as it."""
-    return _score(
-        "recall", y_true, y_pred, sample_weight, average, labels, pos_label, zero_division
-    )
+    counts = _count(y_true, y_pred, sample_weight, labels)
+    return classes.rate(counts, "recall", average, labels, pos_label, zero_division)
 
 
 def f1_score(
@@ -196,7 +197,8 @@ def f1_score(
     zero_division: Any = "warn",
 ) -> Any:
     """The harmonic mean of precision and recall."""
-    return _score("f1", y_true, y_pred, sample_weight, average, labels, pos_label, zero_division)
+    counts = _count(y_true, y_pred, sample_weight, labels)
+    return classes.rate(counts, "f1", average, labels, pos_label, zero_division)
 
 
 def fbeta_score(
@@ -213,8 +215,8 @@ def fbeta_score(
     """Like F1, with recall counting `beta` times as much as precision."""
     if require_beta(beta) in (0, math.inf):  # scikit-learn does not warn at these extremes
         zero_division = stand_in(zero_division)
-    options = average, labels, pos_label, zero_division, float(beta)
-    return _score("fbeta", y_true, y_pred, sample_weight, *options)
+    counts = _count(y_true, y_pred, sample_weight, labels)
+    return classes.rate(counts, "fbeta", average, labels, pos_label, zero_division, float(beta))
 
 
 def jaccard_score(
@@ -230,9 +232,8 @@ def jaccard_score(
     """The intersection over the union of a class's true and predicted rows."""
     if math.isnan(stand_in(zero_division)):
         raise ValueError('For jaccard_score, zero_division must be "warn", 0 or 1.')
-    return _score(
-        "jaccard", y_true, y_pred, sample_weight, average, labels, pos_label, zero_division
-    )
+    counts = _count(y_true, y_pred, sample_weight, labels)
+    return classes.rate(counts, "jaccard", average, labels, pos_label, zero_division)
 
 
 def accuracy_score(
@@ -307,5 +308,14 @@ def classification_report(
 ) -> Any:
     """Precision, recall, F1 and support per class and on average, as text or as a dict."""
     acc = _accumulate(y_true, y_pred, sample_weight, labels)
-    report = acc.report(labels, target_names, digits, zero_division)
-    return report.to_dict() if output_dict else str(report)
+    checked_names = target_names if labels is None else None
+    summary = acc.report(labels, checked_names, digits, zero_division)._summary
+    if labels is not None and target_names is not None:
+        # Unlike a report, scikit-learn takes too few or too many names here.
+        names, n_labels = list(map(str, target_names)), len(summary.classes.labels)
+        if len(names) != n_labels:
+            warn(f"There are {n_labels} labels but {len(names)} target_names.")
+        summary = summary._replace(classes=summary.classes._replace(names=names))
+    if output_dict:
+        return data.as_dict(summary)
+    return text.write(Document([outline.class_table(summary, whole_names=True)]))

@@ -20,7 +20,7 @@ _AVERAGES = (None, "micro", "macro", "weighted", "samples")
 
 def _averaged(
     metric: Callable[[Histogram], float], truth: Array, rows: Scored, average: str | None
-) -> Any:
+) -> float | Array:
     """A binary metric over the columns, the rows or all the entries of a boolean matrix."""
     scores, weights = rows.scores, rows.weights
     if average == "micro":
@@ -78,7 +78,9 @@ def _one_against_one(classes: Classes, scores: Array, weighted: bool) -> float:
     return float(np.average(areas, weights=sizes if weighted else None))
 
 
-def _multiclass_roc_auc(rows: Scored, classes: Classes, multi_class: str, average: Any) -> Any:
+def _multiclass_roc_auc(
+    rows: Scored, classes: Classes, multi_class: str, average: str | None
+) -> float | Array:
     if multi_class == "raise":
         raise ValueError(
             'With more than two classes, pass multi_class="ovr" to score each against the rest, '

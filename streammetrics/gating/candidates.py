@@ -1,16 +1,22 @@
 """The paired comparison of candidate models with an old model, all in columns of one table.
 
 Labels are counted in pairs, with one pass over the rows for each candidate. Scores, sets and
-entities are counted model by model, with each row in the same bucket on every pass.
+entities are counted model by model, with each row in the same bucket on every pass. The scores of
+independent rows then get a joint pass, so that the verdict does not depend on those buckets.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.accumulators.paired import PairedAccumulator
+from streammetrics.accumulators.score_pairs import JointScores, ScorePairKind, StackedScorePairKind
 from streammetrics.arrays import Label
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.errors import show
 from streammetrics.gating.checks import ModelComparison, judge
 from streammetrics.gating.evaluations import Evaluation
@@ -20,14 +26,18 @@ from streammetrics.gating.runs import parse_gate
 from streammetrics.io.choices import choose_accumulators, declared_classes
 from streammetrics.io.job import Job, TableSource
 from streammetrics.io.job_plan import JobPlan, build_job
-from streammetrics.io.options import SaveOptions, TableOptions, split_names
-from streammetrics.io.pieces import plain_name
+from streammetrics.io.options import PredictionOptions, SaveOptions, TableOptions, split_names
+from streammetrics.io.pieces import is_position, plain_name
 from streammetrics.io.planning import Grouping, open_tables, plan_job
 from streammetrics.io.run import Target
+from streammetrics.io.spec import Names
+from streammetrics.metrics import totals
 from streammetrics.report.builders.comparisons import comparisons
 from streammetrics.report.comparison import Comparison
 from streammetrics.report.output import annotate_comparison
 from streammetrics.report.verdict import Verdict
+from streammetrics.stats.comparison import ModelPair
+from streammetrics.stats.subjects import decided
 
 
 class CandidateResults(NamedTuple):
@@ -75,11 +85,34 @@ class PairedComparison:
                 job = build_job(plan, rows, truth)
                 counted.append(Evaluation.of(run(job)))
                 self.n_filtered = job.n_filtered
+            for plan, new in zip(self._passes[1:], counted[1:], strict=True):
+                if joint := self._plan_joint_scores(plan, counted[0].whole, new.whole):
+                    counted.append(Evaluation.of(run(build_job(joint, rows, truth))))
         return counted
+
+    def _plan_joint_scores(
+        self, plan: JobPlan, old: Counts[Kind], new: Counts[Kind]
+    ) -> JobPlan | None:
+        """Plan the pass over the old model's scores and those of `plan`, if it is of any use."""
+        is_plain = {Feature.CURVES, Feature.MATRIX} <= old.kind.offers and plan.independent_rows
+        if (
+            not is_plain
+            or old.n_skipped()
+            or new.n_skipped()
+            or not old.n_samples()
+            or old.width != new.width
+        ):
+            return None
+        columns = [*_in_class_order(self._passes[0].pred, old), *_in_class_order(plan.pred, new)]
+        kind = (ScorePairKind if len(columns) == 2 else StackedScorePairKind).of(old, new)
+        joint = plan_job(self._options, [JointScores(kind)], None)
+        return replace(joint, pred=columns, columns=plan.columns, scores_name_classes=False)
 
     def judge(self, counted: list[Evaluation]) -> CandidateResults:
         """Compare each candidate with the old model, from the results of `count`."""
         compared = self._match_with_old_model(counted)
+        for comparison in compared:
+            self._require_other_column(comparison)
         reports = comparisons([comparison.pairs[""] for comparison in compared], self._confidence)
         results = CandidateResults([], {})
         for name, comparison, report in zip(self._candidates, compared, reports, strict=True):
@@ -103,6 +136,16 @@ class PairedComparison:
                     "file, save it with report --id --save, and use that state as --baseline."
                 )
 
+    def _require_other_column(self, comparison: ModelComparison) -> None:
+        """A position and a name may be one column. That shows only as models that never differ."""
+        old, new = comparison.names
+        ways = [[_way_of_naming(x) for x in split_names([names])] for names in (old, new)]
+        if ways[0] != ways[1] and comparison.pairs[""].is_identical():
+            raise ValueError(
+                f"--against {new} agrees with {old} in every row, so both may be the same column. "
+                "Give both models by name, or both by their position from the left."
+            )
+
     def _require_metrics(self) -> None:
         gates_coverage = any(rule.is_of_coverage for rule in self._gate.having(WORSE))
         if gates_coverage and self._old.missing_policy == "skip":
@@ -110,8 +153,11 @@ class PairedComparison:
                 "A row that one model lacks is skipped for both, so a gate on coverage could never "
                 "fail. Use --missing wrong."
             )
-        alone = choose_accumulators(self._old, self._options.text.text_labels)[0]
-        self._gate.require_metrics_of(alone._sink.kind)
+        self._gate.require_metrics_of(self._accumulator_for(self._old)._sink.kind)
+
+    def _accumulator_for(self, model: PredictionOptions) -> BaseAccumulator:
+        text = self._options.text
+        return choose_accumulators(model, text.text_labels, text.relabel)[0]
 
     def _plan_passes(self, checkpoint: str | None) -> list[JobPlan]:
         accumulator, predicted = self._plan_pairs() if self._counts_pairs else self._plan_models()
@@ -137,8 +183,8 @@ class PairedComparison:
 
     def _plan_models(self) -> tuple[BaseAccumulator, list[list[str]]]:
         """Return an empty accumulator, and each model's columns with the old model's first."""
-        old, text_labels = self._old, self._options.text.text_labels
-        accumulator, predicted = choose_accumulators(old, text_labels)[0], [old.predicted_columns]
+        old = self._old
+        accumulator, predicted = self._accumulator_for(old), [old.predicted_columns]
         for name in self._candidates:
             new = replace(old, score=[name]) if old.score else replace(old, pred=name)
             if len(new.predicted_columns) != len(old.predicted_columns):
@@ -146,7 +192,7 @@ class PairedComparison:
                     f"--against {name} must name as many columns as the first model has, "
                     "in the same order and with commas between."
                 )
-            if _is_reordered(accumulator.labels, choose_accumulators(new, text_labels)[0].labels):
+            if _is_reordered(accumulator.labels, self._accumulator_for(new).labels):
                 raise ValueError(
                     f"Put the columns of --against {name} in the order {accumulator.labels}."
                 )
@@ -163,12 +209,35 @@ class PairedComparison:
                 "Keep only the rows that all models have answered."
             )
         else:
-            old, *others = counted
+            old, *others = counted[: len(self._passes)]
             compared = [
                 ModelComparison.of_runs(old, new, pair, same_rows=True)
                 for new, pair in zip(others, names, strict=True)
             ]
+            if len(joints := counted[len(self._passes) :]) == len(compared):
+                compared = list(map(_with_joint_counts, compared, joints))
         return [comparison._replace(n_candidates=len(names)) for comparison in compared]
+
+
+def _in_class_order(columns: Names, counts: Counts[Kind]) -> list[str]:
+    """Return a model's columns in the order in which its own pass matched them with the classes."""
+    return list(counts.fields if {*counts.fields} == {*columns} else columns)
+
+
+def _with_joint_counts(comparison: ModelComparison, joint: Evaluation) -> ModelComparison:
+    """Add the joint counts of the scores, unless they took columns for other classes."""
+    whole, parts = comparison.pairs[""], {"": joint.whole} | joint.described_groups()
+    own = [totals.accuracy(decided(side)) for side in (whole.a, whole.b)]
+    if not np.allclose(own, ModelPair.of(joint.whole).values("accuracy"), rtol=1e-9, atol=0):
+        return comparison
+    pairs = {where: x._replace(joint=parts.get(where)) for where, x in comparison.pairs.items()}
+    return comparison._replace(pairs=pairs)
+
+
+def _way_of_naming(column: str) -> str:
+    if not is_position(column):
+        return "name"
+    return "position from the right" if column.startswith("-") else "position from the left"
 
 
 def _is_reordered(old: Sequence[Label], new: Sequence[Label]) -> bool:

@@ -18,6 +18,7 @@ from streammetrics.metrics import registry
 from streammetrics.report.outline import assumption
 from streammetrics.report.verdict import Change, Check, Status, Verdict
 from streammetrics.stats.comparison import ModelPair
+from streammetrics.stats.intervals import Interval
 from streammetrics.stats.jackknife import TooFew
 from streammetrics.stats.subjects import Subject
 from streammetrics.stats.uncertainty import NoInterval
@@ -66,9 +67,9 @@ def judge(gate: Gate, run: Evaluation | ModelComparison) -> Verdict:
         parts = {_OVERALL: run.whole} | run.described_groups()
     whole = parts.pop(_OVERALL)
     gate.require_groups(bool(parts) or not whole.n_samples())
-    checks = [_check_bound(rule, _OVERALL, whole) for rule in gate.having(UNDER, OVER)]
+    checks = [check_bound(rule, _OVERALL, whole) for rule in gate.having(UNDER, OVER)]
     for rule in gate.having(GROUP_UNDER):  # a run with no rows has no groups, and must still fail
-        checks += [_check_bound(rule, *part) for part in (parts or {_OVERALL: whole}).items()]
+        checks += [check_bound(rule, *part) for part in (parts or {_OVERALL: whole}).items()]
     checks += _check_skipped_rows(gate, whole)
     if not isinstance(run, ModelComparison):
         return Verdict(checks, is_gate=True)
@@ -86,11 +87,18 @@ def _value(counts: Counts[Kind], metric: str) -> float:
     return registry.named(counts, [metric])[metric]
 
 
+def _why_unknown(counts: Counts[Kind]) -> str:
+    """Return why a figure is NaN although there are rows, if the kind can say."""
+    return counts.kind.why_unknown(counts) if counts.n_samples() else ""
+
+
 def _place(where: str) -> str:
     return f"where {where}" if where else "overall"
 
 
-def _check_bound(rule: Rule, where: str, counts: Counts[Kind]) -> Check:
+def check_bound(rule: Rule, where: str, counts: Counts[Kind]) -> Check:
+    """Judge one figure against its bound. Only a check that fails has a message."""
+
     def holds(value: float) -> bool:
         return value <= rule.limit if rule.flag == OVER else value >= rule.limit
 
@@ -102,7 +110,10 @@ def _check_bound(rule: Rule, where: str, counts: Counts[Kind]) -> Check:
     shown = f"{value:.6g}"
     shown = repr(value) if holds(float(shown)) else shown  # rounding would hide why it failed
     found = "has no rows" if math.isnan(value) else f"is {shown}"
-    message = f"{rule} {found}{f' where {where}' if where else ''}, and must be {demand}."
+    if cause := _why_unknown(counts) if math.isnan(value) else "":
+        found = "is unknown"
+    place = f" where {where}" if where else ""
+    message = f"{rule} {found}{place}, and must be {demand}. {cause}".rstrip()
     return check.failing(Status.UNDEFINED if math.isnan(value) else Status.OUT_OF_BOUNDS, message)
 
 
@@ -165,7 +176,7 @@ class _Comparison:
                 yield gone
             else:
                 yield from (self._check_margin(rule, where, level) for rule in self.margins)
-                yield from (self._measure(metric, where, level) for metric in shown)
+                yield from (self._measure(metric, where, level)[0] for metric in shown)
 
     def method(self) -> str:
         """Say what the intervals assume."""
@@ -231,22 +242,29 @@ class _Comparison:
         message = f"{had} {before:,} rows where {where}, and the new model was judged on {now:,}."
         return _vanished(where, now, message)
 
-    def _measure(self, metric: str, where: str, level: float) -> Check:
-        """Return the change with its interval, whose bounds are NaN if these counts give none."""
+    def _measure(self, metric: str, where: str, level: float) -> tuple[Check, str]:
+        """Return the change with its interval, and the reason if its bounds are withheld.
+
+        The bounds are also NaN if the rows were not counted in a way that gives any.
+        """
         pair = self.comparison.pairs[where]
-        old, new, low, high = _value(pair.a, metric), _value(pair.b, metric), math.nan, math.nan
+        old, new = _value(pair.a, metric), _value(pair.b, metric)
+        found = Interval(new - old, math.nan, math.nan)
         if not math.isnan(old + new):
             try:
-                _, low, high = pair.difference(metric, level)
+                found = pair.difference(metric, level)
             except TooFew:
-                _, low, high = small_groups.cautious_difference(pair, metric, level)
+                found = small_groups.cautious_difference(pair, metric, level)
             except NoInterval:
                 pass
-        sign = Subject.named(pair.b, metric).sign
-        return Check(metric, where, pair.b.n_samples(), new, change=Change(old, low, high, sign))
+        change = Change(old, found.low, found.high, Subject.named(pair.b, metric).sign)
+        message = f"{metric} has no interval. {found.reason}" if found.reason and not where else ""
+        return Check(
+            metric, where, pair.b.n_samples(), new, change=change, message=message
+        ), found.reason
 
     def _check_margin(self, rule: Rule, where: str, level: float) -> Check:
-        check, margin = self._measure(rule.metric, where, level), rule.limit
+        (check, reason), margin = self._measure(rule.metric, where, level), rule.limit
         change = check.change
         assert change is not None
         check = check._replace(rule=f"margin {margin:g}", change=change._replace(margin=margin))
@@ -256,7 +274,7 @@ class _Comparison:
         harm = change.sign * (change.baseline - check.value)
         least, most = sorted((-change.sign * change.low, -change.sign * change.high))
         if harm <= margin + _ROUNDING:
-            doubt = ""
+            doubt = check.message
             if most > margin and not where:
                 doubt = (
                     f"{rule.metric} is within its margin, but these rows cannot rule out that it "
@@ -270,6 +288,8 @@ class _Comparison:
             f"from {change.baseline:.4f} to {check.value:.4f}, which is beyond the margin of "
             f"{margin:g}."
         )
+        if reason:
+            return self._unsure(check, f"{moved} No interval can confirm it. {reason}")
         if math.isnan(least):
             return check.failing(
                 Status.UNSURE,
@@ -284,10 +304,13 @@ class _Comparison:
                 return check._replace(status=Status.UNSURE, message=message)
             return check.failing(Status.WORSE, f"{moved} The change lies {bounds}.")
         message = f"{moved} The data are too few to confirm it: the change lies {bounds}."
-        if where:  # among many groups, some fall by chance
-            return check._replace(status=Status.UNSURE, message=message)
-        message += f" {self._what_would_settle((harm - least) / (harm - margin))}"
-        if not self.gate.fails_if_unsure:
+        if not where:
+            message += f" {self._what_would_settle((harm - least) / (harm - margin))}"
+        return self._unsure(check, message)
+
+    def _unsure(self, check: Check, message: str) -> Check:
+        """Judge a drop that the data cannot confirm. Among many groups, some fall by chance."""
+        if check.where or not self.gate.fails_if_unsure:
             return check._replace(status=Status.UNSURE, message=message)
         return check.failing(Status.UNSURE, f"{message} To accept it, pass --if-unsure pass.")
 
@@ -312,9 +335,12 @@ class _Comparison:
         assert check.change is not None
         was_defined = not math.isnan(check.change.baseline)
         side = "now" if math.isnan(check.value) else "in the baseline"
-        message = f"{check.metric} has no rows to be computed from {side}"
+        cause = _why_unknown(new if math.isnan(check.value) else old)
+        message = (
+            f"{check.metric} {'is unknown' if cause else 'has no rows to be computed from'} {side}"
+        )
         if not check.where:  # a misspelled class has no figure, and must not pass for that
-            return check.failing(Status.UNDEFINED, f"{message}.")
+            return check.failing(Status.UNDEFINED, f"{message}. {cause}".rstrip())
         has_rows = new.n_samples() > 0  # or else the group as a whole has been judged
         if (
             was_defined
@@ -323,5 +349,5 @@ class _Comparison:
         ):
             message += f" where {check.where}. It was {check.change.baseline:.4f}."
             return check.failing(Status.VANISHED, message)
-        message += f" where {check.where}, so that group is not judged."
-        return check._replace(status=Status.UNDEFINED, message=message)
+        message += f" where {check.where}, so that group is not judged. {cause}"
+        return check._replace(status=Status.UNDEFINED, message=message.rstrip())

@@ -1,16 +1,20 @@
 """The counts of one run as a gate sees them, and whether two runs can be compared."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
 from streammetrics.accumulators.base import BaseAccumulator, snapshot_of
 from streammetrics.accumulators.slices import Slices
+from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Feature, Kind, Values
+from streammetrics.core.kind import Feature, Kind, Role, Values
 from streammetrics.core.origins import Options
 from streammetrics.core.recorder import holding
+from streammetrics.core.sink import HasSink
 from streammetrics.core.slicing import described
 from streammetrics.errors import show
+from streammetrics.gating.options import Setting
 from streammetrics.io.pieces import plain_name, plain_names
 from streammetrics.loading import load
 from streammetrics.metrics import registry
@@ -19,21 +23,24 @@ from streammetrics.monitor.window import Window
 from streammetrics.remote import redacted
 
 _UNNAMED = "group"  # a column of groups whose name the state does not know
+_DATE = re.compile(r"\d{4}-\d\d(?!\d)|(19|20)\d\d[01]\d[0-3]\d$")  # as in 2024-05-15 or 20240515
+
+ByKey = dict[Label | None, Counts[Kind]]  # None is the key of the rows that are in no group
 
 
 class Evaluation(NamedTuple):
     """One model's counts of all rows, and of each value of each `--by` column."""
 
     whole: Counts[Kind]
-    groups: dict[str, dict[Any, Counts[Kind]]]
+    groups: dict[str, ByKey]
     options: Options  # those that all of its origins record alike
     kind: Kind  # with the options of its slices
 
     @classmethod
-    def of(cls, counts: BaseAccumulator | Window[Any]) -> "Evaluation":
+    def of(cls, counts: BaseAccumulator | Window[BaseAccumulator]) -> "Evaluation":
         source = counts.snapshot() if isinstance(counts, Window) else counts
         options, whole = _shared_options(source), snapshot_of(source)
-        groups: dict[str, dict[Any, Counts[Kind]]] = {}
+        groups: dict[str, ByKey] = {}
         if isinstance(source, Slices):
             groups = {column: _snapshots(source[column]) for column in source.columns}
         elif len(whole.groups) or options.get("group"):
@@ -44,10 +51,12 @@ class Evaluation(NamedTuple):
         return cls(whole, groups, options, source._sink.kind)
 
     @classmethod
-    def planned(cls, blank: BaseAccumulator | Window[Any], options: Options) -> "Evaluation":
+    def planned(
+        cls, blank: BaseAccumulator | Window[BaseAccumulator], options: Options
+    ) -> "Evaluation":
         """A run that has not read a row yet."""
         kind = blank._sink.kind
-        groups: dict[str, dict[Any, Counts[Kind]]] = {name: {} for name in options["group"]}
+        groups: dict[str, ByKey] = {name: {} for name in options["group"]}
         return cls(Counts(kind.unsliced), groups, options, kind)
 
     @classmethod
@@ -75,11 +84,19 @@ class Evaluation(NamedTuple):
         return self.options.get("id") is not None
 
 
-def _snapshots(groups: Mapping[Any, BaseAccumulator]) -> dict[Any, Counts[Kind]]:
+def _snapshots(groups: Mapping[Label | None, BaseAccumulator]) -> ByKey:
     return {key: part._sink.counts for key, part in groups.items()}
 
 
-def _shared_options(source: BaseAccumulator) -> Options:
+def has_row_ids(counts: HasSink) -> bool:
+    """Whether the buckets are those of --id, which pairs rows and does not make them clusters."""
+    options = _shared_options(counts)
+    if options.get("is_joined"):  # then --id only joins, and buckets are those of --cluster
+        return False
+    return options.get("id") is not None and options["id"] == options.get("cluster")
+
+
+def _shared_options(source: HasSink) -> Options:
     origins = source._sink.provenance().origins()
     first, *others = [origin.options for origin in origins if origin.options] or [{}]
     return {
@@ -92,7 +109,7 @@ def _shared_options(source: BaseAccumulator) -> Options:
 _UNKNOWN = object()
 
 
-def _settings(run: Evaluation) -> dict[str, Any]:
+def _settings(run: Evaluation) -> dict[str, object]:
     """Return each flag's value: falsy if it was not given, or True if only that is known."""
     counts, options, kind = run.whole, run.options, run.kind
     has_rows, weighted = counts.n_samples() > 0, has_weights(counts)
@@ -147,7 +164,55 @@ def require_comparable(old: Evaluation, new: Evaluation, name: str, is_gate: boo
         refuse("--by", "with none of this run's groups")
 
 
-def _idle_classes(run: Evaluation, other: Evaluation) -> list[Any]:
+def require_same_columns(
+    old: Evaluation, new: Evaluation, name: str, allowed: Collection[Setting]
+) -> None:
+    """Refuse another truth, count or filter. These can be meant, so each can be `allowed`."""
+    for setting, was, given in _changed_columns(old, new):
+        if setting not in allowed:
+            flag = f"--{setting}"
+            before, now = (
+                f"with {flag} {_listed(x)}" if x else f"without {flag}" for x in (was, given)
+            )
+            raise ValueError(
+                f"The baseline {name} was counted {before}, and this run {now}. Count both with "
+                f"the same {flag} or, if the difference is meant, pass --allow-change {setting}."
+            )
+
+
+def _changed_columns(old: Evaluation, new: Evaluation) -> Iterator[tuple[Setting, object, object]]:
+    """Yield each setting that both runs record and that differs, with its old and new value."""
+    known = old.options.keys() & new.options.keys()
+    if "inputs" in known and all(run.kind.having(Role.TRUTH) for run in (old, new)):
+        was, given = (run.options["inputs"][0] for run in (old, new))
+        if sorted(plain_names(was)) != sorted(plain_names(given)):
+            yield Setting.true, was, given
+    if "count" in known:
+        was, given = (run.options["count"] for run in (old, new))
+        if bool(was) != bool(given) or plain_names(was) != plain_names(given):
+            yield Setting.row_count, was, given
+    if "where" in known:
+        was, given = (run.options["where"] for run in (old, new))
+        if not all(_selects_alike(was.get(x, []), given.get(x, [])) for x in was | given):
+            yield Setting.where, _as_flags(was), _as_flags(given)
+
+
+def _selects_alike(was: list[str], given: list[str]) -> bool:
+    """Whether two filters on one column select comparable rows. An empty list is no filter.
+
+    Other dates, or wholly other values as for another model, are like another file. But a filter
+    that was dropped, added, narrowed or widened changes which sort of rows are judged.
+    """
+    if all(map(_DATE.match, was + given)):
+        return True
+    return bool(was and given) and ({*was} == {*given} or {*was}.isdisjoint(given))
+
+
+def _as_flags(where: dict[str, list[str]]) -> list[str]:
+    return [f"{column}={value}" for column, values in where.items() for value in values]
+
+
+def _idle_classes(run: Evaluation, other: Evaluation) -> list[Label]:
     """Return the classes that lower a run's macro averages only because it declares them."""
     if run.kind.labels is None or (found := registry.class_totals(run.whole)) is None:
         return []
@@ -156,5 +221,5 @@ def _idle_classes(run: Evaluation, other: Evaluation) -> list[Any]:
     return [x for x, used in zip(labels, is_used, strict=True) if not used and x not in known]
 
 
-def _listed(value: Any) -> str:
+def _listed(value: object) -> str:
     return ", ".join(map(show, value)) if isinstance(value, list) else show(value)

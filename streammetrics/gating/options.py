@@ -13,6 +13,14 @@ class IfUnsure(enum.StrEnum):
     accept = "pass"
 
 
+class Setting(enum.StrEnum):
+    """A flag in which a run may differ from its baseline on purpose."""
+
+    true = "true"
+    row_count = "count"
+    where = "where"
+
+
 @options_class
 class GateOptions:
     """The bounds that a run must keep, and the baseline that it must not fall behind."""
@@ -31,6 +39,10 @@ class GateOptions:
     ] = None
     baseline: Annotated[
         str | None, Flag("STATE", "Compare with the counts of an earlier --save.")
+    ] = None
+    allow_change: Annotated[
+        list[Setting] | None,
+        Flag(None, "Let this flag differ from the baseline's.", needs="--baseline"),
     ] = None
     fail_if_worse: Annotated[
         list[str] | None,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from streammetrics.core.kind import Feature
 from streammetrics.core.origins import Options
 from streammetrics.gating.checks import ModelComparison, judge
-from streammetrics.gating.evaluations import Evaluation, require_comparable
+from streammetrics.gating.evaluations import Evaluation, require_comparable, require_same_columns
 from streammetrics.gating.options import GateOptions, IfUnsure
 from streammetrics.gating.rules import GROUP_UNDER, OVER, UNDER, WORSE, Gate, Rule
 from streammetrics.io.run import Target
@@ -33,6 +33,7 @@ class RunGate:
 
     def __init__(self, options: GateOptions, confidence: float | None) -> None:
         self._gate = parse_gate(options, confidence)
+        self._allowed = options.allow_change or []
         self._location = options.baseline or ""
         self._baseline: Evaluation | None = None
         self._baseline_name = redacted(self._location)
@@ -81,3 +82,4 @@ class RunGate:
         if self._baseline:
             is_gate = bool(self._gate.having(WORSE))
             require_comparable(self._baseline, run, self._baseline_name, is_gate)
+            require_same_columns(self._baseline, run, self._baseline_name, self._allowed)

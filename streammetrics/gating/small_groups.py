@@ -7,7 +7,6 @@ interval says that it is worse must also pass a test that is exact or cautious a
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.metrics import totals
 from streammetrics.metrics.agreement import Confusion
-from streammetrics.stats import estimates, jackknife, pairs
+from streammetrics.stats import differences, jackknife, pairs
 from streammetrics.stats.comparison import ModelPair
 from streammetrics.stats.intervals import Interval, tail
 from streammetrics.stats.subjects import Subject
@@ -38,9 +37,9 @@ def is_drop_confirmed(pair: ModelPair, metric: str, level: float) -> bool:
     return bool(high < 0 if new.sign > 0 else low > 0) or not math.isfinite(new.limits[1])
 
 
-def cautious_difference(pair: ModelPair, metric: str, level: float) -> Interval[Any]:
+def cautious_difference(pair: ModelPair, metric: str, level: float) -> Interval[float]:
     sides = [Subject.named(side, metric) for side in (pair.a, pair.b)]
-    return estimates.cautious_difference(sides, list(map(_n_cases, sides)), level)
+    return differences.cautious_difference(sides, list(map(_n_cases, sides)), level)
 
 
 def _n_cases(subject: Subject) -> float:
@@ -83,9 +82,9 @@ def _permutation_test(pair: ModelPair, old: Subject, new: Subject, level: float)
     # With NaN for 0/0, an average is over the classes that occur in each shuffled table.
     statistic = measure._replace(fill=math.nan)
 
-    def harm(of_new: Array) -> Any:
+    def harm(of_new: Array) -> Array:
         before, now = (statistic(table._replace(amounts=x)) for x in (pooled - of_new, of_new))
-        return new.sign * (before - now)
+        return np.asarray(new.sign * (before - now))
 
     n_draws = max(min(math.ceil(5 / tail(level)), _MOST_DRAWS // len(pooled)), 100)
     n_as_bad = np.count_nonzero(harm(draw(n_draws)) >= harm(observed) - 1e-12)

@@ -5,11 +5,10 @@ vanished only if its share of the rows fell to under a tenth, and chance cannot 
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Figure, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.metrics import rates, registry
@@ -33,11 +32,13 @@ def lost_and_gained_rows(old: Counts[Kind], new: Counts[Kind]) -> tuple[int, int
     return int(lost.clip(0).sum()), int(gained.clip(0).sum())
 
 
-def has_shrunk(before: Any, now: Any) -> Any:
+def has_shrunk(before: Figure, now: Figure) -> bool | Array:
     return now < _LEAST_SHARE * before
 
 
-def _is_beyond_chance(before: Any, now: Any, all_before: Any, all_now: Any, level: float) -> Array:
+def _is_beyond_chance(
+    before: Figure, now: Figure, all_before: Figure, all_now: Figure, level: float
+) -> Array:
     before, now, all_before, all_now = (
         np.asarray(x, float) for x in (before, now, all_before, all_now)
     )
@@ -75,7 +76,7 @@ def group_has_vanished(rows: tuple[int, int, int, int], old: Counts[Kind], level
     return _has_vanished(rows, old, None, level)
 
 
-def _class_rows(counts: Counts[Kind]) -> tuple[list[Any], rates.Totals] | None:
+def _class_rows(counts: Counts[Kind]) -> tuple[list[Label], rates.Totals] | None:
     """Return each class's totals, scaled so that weights add up to the number of rows."""
     if (found := registry.class_totals(counts)) is None or not found[1].total[0]:
         return None
@@ -87,7 +88,7 @@ def _class_rows(counts: Counts[Kind]) -> tuple[list[Any], rates.Totals] | None:
 
 def vanished_classes(
     old: Counts[Kind], new: Counts[Kind], confidence: float
-) -> Iterator[tuple[Any, int, int]]:
+) -> Iterator[tuple[Label, int, int]]:
     """Yield each class whose true rows have vanished, with their numbers before and now."""
     if (earlier := _class_rows(old)) is None or (later := _class_rows(new)) is None:
         return

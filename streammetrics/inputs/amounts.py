@@ -1,7 +1,6 @@
 """How much a row stands for: its weight, and its count."""
 
 import sys
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ _HEAVIEST = sys.float_info.max
 _NUMBERS = (float, int, np.int32, np.int64)
 
 
-def is_weight(value: Any) -> bool:
+def is_weight(value: object) -> bool:
     """The rule for weights. Kernels that apply it themselves decline, and leave the error to it."""
     return isinstance(value, _NUMBERS) and bool(0 <= value <= _HEAVIEST)
 

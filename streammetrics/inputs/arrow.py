@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import DTypeLike
 
 from streammetrics.arrays import Array, objects
 from streammetrics.inputs.column import ArrayColumn, Column, from_objects
@@ -60,7 +61,7 @@ def from_arrow(name: str, data: Any) -> Column:
     return ArrowColumn(name, data)
 
 
-def with_extension(field: Any, data: Any) -> Any:
+def with_extension(field: pa.Field, data: pa.ChunkedArray) -> pa.ChunkedArray:
     """A file's column with its pandas type, which Arrow knows only once pandas has used it."""
     metadata = field.metadata or {}
     if metadata.get(b"ARROW:extension:name") != b"pandas.period":
@@ -69,7 +70,7 @@ def with_extension(field: Any, data: Any) -> Any:
     return _periods(data.combine_chunks() if hasattr(data, "chunks") else data, frequency)
 
 
-def _periods(ordinals: Any, frequency: str) -> Any:
+def _periods(ordinals: pa.Array, frequency: str) -> pa.Array:
     try:
         import pandas
     except ImportError:
@@ -79,7 +80,7 @@ def _periods(ordinals: Any, frequency: str) -> Any:
     return pa.DictionaryArray.from_arrays(coded.indices, pa.array(map(str, periods), pa.string()))
 
 
-def _from_extension(name: str, array: Any) -> Column:
+def _from_extension(name: str, array: pa.Array) -> Column:
     """What an extension type stores may be a number that stands for something else."""
     kind = array.type
     if kind.extension_name == "pandas.period":
@@ -93,7 +94,7 @@ def _from_extension(name: str, array: Any) -> Column:
     return from_objects(name, objects(array.to_pylist()))
 
 
-def _from_vectors(name: str, array: Any) -> Column:
+def _from_vectors(name: str, array: pa.Array) -> Column:
     """Spark MLlib's vectors. A dense one has only values, and a sparse one a size and indices."""
     _, size, *lists = array.flatten()
     sizes, (places, values) = ArrowColumn(name, size).numbers(), (_lists(name, x) for x in lists)
@@ -109,21 +110,21 @@ def _from_vectors(name: str, array: Any) -> Column:
     return SetColumn(name, Sets(ends, ArrayColumn(name, flat), absent)).as_matrix()
 
 
-def _is_text(kind: Any) -> bool:
+def _is_text(kind: pa.DataType) -> bool:
     return kind in _OFFSETS or kind in _VIEWS
 
 
-def _takeable(data: Any) -> Any:
+def _takeable(data: pa.ChunkedArray) -> pa.ChunkedArray:
     """Arrow has no `take` for views."""
     return data.cast(_VIEWS[data.type]) if data.type in _VIEWS else data
 
 
-def _decoded(data: Any) -> Any:
+def _decoded(data: pa.ChunkedArray) -> pa.ChunkedArray:
     chunks = getattr(data, "chunks", [data]) or [pa.array([], data.type)]
     return pa.chunked_array([_takeable(c.dictionary).take(c.indices) for c in chunks])
 
 
-def _joined(data: Any) -> Any:
+def _joined(data: pa.ChunkedArray) -> pa.Array:
     if isinstance(data, pa.Array):
         return data
     if data.num_chunks == 1:
@@ -137,7 +138,7 @@ def _joined(data: Any) -> Any:
     return data.combine_chunks()
 
 
-def nulls(array: Any) -> Array | None:
+def nulls(array: pa.Array) -> Array | None:
     if not array.null_count:
         return None
     if pa.types.is_null(array.type):
@@ -145,19 +146,19 @@ def nulls(array: Any) -> Array | None:
     return ~_bits(array, 0).view(bool)
 
 
-def _bits(array: Any, buffer: int) -> Array:
+def _bits(array: pa.Array, buffer: int) -> Array:
     first, skip = divmod(array.offset, 8)
     packed = np.frombuffer(array.buffers()[buffer], np.uint8)[first:]
     return np.unpackbits(packed, count=skip + len(array), bitorder="little")[skip:]
 
 
-def _fixed(array: Any, dtype: Any, extra: int = 0) -> Array:
+def _fixed(array: pa.Array, dtype: DTypeLike, extra: int = 0) -> Array:
     # `to_numpy` would turn integers with nulls into floats, and import pandas.
     start = array.offset * np.dtype(dtype).itemsize
     return np.frombuffer(array.buffers()[1] or b"", dtype, len(array) + extra, start)
 
 
-def _numeric(array: Any) -> Array | None:
+def _numeric(array: pa.Array) -> Array | None:
     kind = array.type
     if pa.types.is_boolean(kind):
         return _bits(array, 1).view(bool) if len(array) else np.zeros(0, bool)
@@ -167,12 +168,12 @@ def _numeric(array: Any) -> Array | None:
     return None
 
 
-def indices(which: Array) -> Any:
+def indices(which: Array) -> pa.Array:
     places = np.ascontiguousarray(which, np.int64)
     return pa.Array.from_buffers(pa.int64(), len(places), [None, pa.py_buffer(places)])
 
 
-def _lists(name: str, array: Any) -> SetColumn:
+def _lists(name: str, array: pa.Array) -> SetColumn:
     sizes = array.value_lengths() if hasattr(array, "value_lengths") else None
     absent = nulls(array)
     if sizes is None:
@@ -187,7 +188,7 @@ def _lists(name: str, array: Any) -> SetColumn:
 class ArrowColumn(Column):
     """One value per row, in an Arrow array or in chunks of them."""
 
-    def __init__(self, name: str, data: Any) -> None:
+    def __init__(self, name: str, data: pa.ChunkedArray) -> None:
         self.name, self.data = name, data
 
     def __len__(self) -> int:
@@ -198,6 +199,9 @@ class ArrowColumn(Column):
             return ArrowColumn(self.name, self.data[which])
         data = _joined(self.data) if pa.types.is_dictionary(self.data.type) else self.data
         return ArrowColumn(self.name, _takeable(data).take(indices(which)))
+
+    def rounded(self, number: float) -> float:
+        return self.take(slice(1)).in_numpy().rounded(number)
 
     def breaks(self) -> Sequence[int]:
         return list(itertools.accumulate(map(len, getattr(self.data, "chunks", ()))))
@@ -210,6 +214,10 @@ class ArrowColumn(Column):
             direct = ArrowColumn(self.name, array.indices).in_place()
             return direct and self._from_dictionary(array)
         return self.in_numpy().in_place() if pa.types.is_integer(array.type) else None
+
+    def present_rows(self) -> Array | None:
+        absent = nulls(_joined(self.data)) if self.width is None and self.data.null_count else None
+        return None if absent is None else np.flatnonzero(~absent)
 
     def instants(self) -> Array | None:
         array = _joined(self.data)
@@ -231,7 +239,7 @@ class ArrowColumn(Column):
             return self._from_dictionary(wide.dictionary_encode())
         return self.in_numpy().labels()
 
-    def _from_text(self, array: Any) -> Coded:
+    def _from_text(self, array: pa.Array) -> Coded:
         if array.type in _VIEWS:
             index = _fixed(array, np.dtype((np.int32, 4)))
         else:
@@ -242,7 +250,7 @@ class ArrowColumn(Column):
         values = [text.decode(errors="backslashreplace") for text in distinct]
         return Coded(self.name, codes, values, absent)
 
-    def _from_dictionary(self, array: Any) -> Coded:
+    def _from_dictionary(self, array: pa.Array) -> Coded:
         absent = nulls(array)
         codes = ArrowColumn(self.name, array.indices).labels().codes
         dictionary = ArrowColumn(self.name, array.dictionary)

@@ -1,7 +1,7 @@
 """The arguments of one `update`, before and after they are read."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -12,12 +12,15 @@ from streammetrics.advice import (
 from streammetrics.arrays import Array
 from streammetrics.errors import RowError, show, show_number
 from streammetrics.inputs import clusters
-from streammetrics.inputs.column import Column
+from streammetrics.inputs.column import Column, MissingColumn
 from streammetrics.inputs.containers import column, is_scalar
 from streammetrics.inputs.labels import Coded, factorize
 from streammetrics.inputs.lists import SetColumn
+from streammetrics.inputs.named_columns import Names
 
 _SHORT_CHUNK = 1 << 14  # rows; Arrow chunks shorter than this are joined, not read one by one
+
+Rounding = Callable[[float], float]  # gives a number as the type of some scores would hold it
 
 
 class Part(Protocol):
@@ -38,6 +41,7 @@ class Numbers(NamedTuple):
     absent: Array | None
     low: float  # of the values that are not missing
     high: float
+    rounded: Rounding = float
 
     @classmethod
     def of(cls, source: Column) -> "Numbers":
@@ -48,12 +52,13 @@ class Numbers(NamedTuple):
         if np.isnan(low):
             absent = np.isnan(values.reshape(len(values), -1).max(axis=1))
             low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
-        return cls(source.name, values, absent, float(low), float(high))
+        rounded = source.rounded if values.dtype == np.float32 else float
+        return cls(source.name, values, absent, float(low), float(high), rounded)
 
     def take(self, which: Array) -> "Numbers":
         return self._replace(values=self.values[which], absent=None)
 
-    def require(self, low: float, high: float, remedy: str) -> None:
+    def require(self, low: float, high: float, remedy: str | Advice) -> None:
         """Refuse the first value outside [low, high]."""
         if self.low < low or self.high > high:
             odd = (self.values < np.float64(low)) | (self.values > np.float64(high))
@@ -71,6 +76,7 @@ class Batch(NamedTuple):
     counts: Column | None = None  # how many rows each one stands for
     times: Array | None = None  # epoch seconds, for those who care when rows happened
     buckets: Array | None = None  # of each row's cluster
+    fields: Names = ()  # the names of a matrix's columns, once those are in the classes' order
 
     @classmethod
     def of(
@@ -105,6 +111,12 @@ class Batch(NamedTuple):
         )
         return batch if time is None else batch._replace(times=np.array([time], np.float64))
 
+    def completed(self, names: Sequence[str]) -> "Batch":
+        """Return it with a column for each name. Those that it lacks have no values."""
+        given = {column.name: column for column in self.columns}
+        columns = (given[x] if x in given else MissingColumn(x, self.size) for x in names)
+        return self._replace(columns=tuple(columns))
+
     def clustered(self, cluster: Any) -> "Batch":
         if cluster is None:
             return self
@@ -122,7 +134,7 @@ class Batch(NamedTuple):
         weights, group, counts = (None if c is None else c.take(which) for c in extras)
         times, buckets = (None if x is None else x[which] for x in (self.times, self.buckets))
         columns = tuple(c.take(which) for c in self.columns)
-        return Batch(columns, weights, group, self.segment, counts, times, buckets)
+        return Batch(columns, weights, group, self.segment, counts, times, buckets, self.fields)
 
     def chunks(self, rows: range, longest: int) -> Iterator[range]:
         """Cut `rows` up, where possible at the ends of Arrow's own chunks, to spare a copy."""
@@ -164,7 +176,7 @@ def same_length(columns: Sequence[Column]) -> None:
             )
 
 
-def choice(argument: str, value: Any, allowed: Sequence[Any]) -> None:
+def choice(argument: str, value: object, allowed: Sequence[str | None]) -> None:
     """Refuse an option that is not one of a few."""
     if not isinstance(value, str | None) or value not in allowed:
         listing = ", ".join(map(repr, allowed))

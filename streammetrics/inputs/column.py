@@ -13,6 +13,7 @@ from streammetrics.arrays import Array, frozen, objects
 from streammetrics.errors import RowError, show
 from streammetrics.inputs.labels import TRUTH_FIRST, Coded, factorize, is_missing, no_label
 from streammetrics.kernels.argmax import argmax
+from streammetrics.kernels.audit import present_rows
 from streammetrics.kernels.text import intern_text
 
 
@@ -22,6 +23,7 @@ class Column(ABC):
     name: str
     width: int | None = None  # the number of columns, if this is a matrix
     fields: Sequence[str] = ()  # their names, if they came from a table or from its rows
+    title: str | None = None  # the name that a single column had in its table
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -52,6 +54,10 @@ class Column(ABC):
 
     def in_place(self) -> Coded | None:
         """The labels, if kernels can read all of them where they lie."""
+        return None
+
+    def present_rows(self) -> Array | None:
+        """The rows that may hold a value, if some are missing and those are quick to find."""
         return None
 
     def instants(self) -> Array | None:
@@ -106,6 +112,13 @@ class ArrayColumn(Column):
         if values.dtype == bool:
             return Coded(self.name, values.view(np.uint8), _TRUTH_OF_BYTES)
         return Coded(self.name, values)
+
+    def present_rows(self) -> Array | None:
+        if self.width is not None:
+            return None
+        if self.absent is not None:
+            return np.flatnonzero(~self.absent)
+        return present_rows(self.values) if self.values.dtype in (np.float32, np.float64) else None
 
     def instants(self) -> Array | None:
         native = self.values.dtype.kind in "Miuf" and self.absent is None
@@ -209,9 +222,20 @@ _TRUTH_OF_BYTES = (False, *[True] * 255)
 _NO_NUMBERS = (str, bytes, np.datetime64, np.timedelta64, np.complexfloating)
 
 
-def _is_foreign(dtype: np.dtype[Any]) -> bool:
+def _is_foreign(dtype: np.dtype[np.generic]) -> bool:
     """Whether this is a narrow number that NumPy can only cast, such as JAX's bfloat16."""
     return dtype.type.__module__ == "ml_dtypes"
+
+
+def reaching(scores: Column, threshold: float | None) -> Column:
+    """Raise narrow floats that reach a threshold, and would fall short of it as wide ones."""
+    matrix = scores.as_matrix()
+    if threshold is None or not matrix.is_float():
+        return scores
+    if (rounded := matrix.rounded(threshold)) >= threshold:
+        return scores
+    wide = matrix.numbers().astype(np.float64)
+    return ArrayColumn(scores.name, np.where(wide == rounded, threshold, wide))
 
 
 def from_objects(name: str, values: Array) -> ArrayColumn:
@@ -259,3 +283,14 @@ class CodedColumn(Column):
 
     def tolist(self) -> list[Any]:
         return self.coded.tolist()
+
+
+class MissingColumn(CodedColumn):
+    """An argument that was left out, and so is missing in every row. It takes no memory."""
+
+    def __init__(self, name: str, size: int) -> None:
+        codes, absent = (np.broadcast_to(value, size) for value in (np.int32(0), True))
+        super().__init__(Coded(name, codes, None, absent))
+
+    def take(self, which: Array | slice) -> "MissingColumn":
+        return MissingColumn(self.name, len(self.coded.codes[which]))

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 
 from streammetrics.arrays import Array, objects
-from streammetrics.errors import RowError, show, warn
+from streammetrics.errors import RowError, show
 from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column, from_objects
 from streammetrics.inputs.labels import Coded, is_missing
 from streammetrics.inputs.lists import SetColumn, Sets
-from streammetrics.inputs.named_columns import TableColumn, side_by_side
+from streammetrics.inputs.masks import shape_advice
+from streammetrics.inputs.named_columns import TableColumn, side_by_side, titled
 from streammetrics.inputs.tensors import TensorColumn, dense, is_tensor, on_host, stays_in_torch
 
-_QUERY_ENGINES = {"duckdb", "_duckdb", "ibis", "dask", "datafusion"}
+_QUERY_ENGINES = {"duckdb", "_duckdb", "ibis", "datafusion"}
 _QUERIED_APART = (
     "Each lazy column runs its query again, and may get other rows, or another order. Fetch the "
-    "table once and pass its columns, or write it to a file for evaluate."
+    "table once and pass its columns, or pass the query to evaluate."
 )
 
 
@@ -32,7 +33,7 @@ def column(name: str, data: Any) -> Column:
         return data
     if is_tensor(data):
         data = dense(name, data)
-        _require_rows(name, tuple(data.shape))
+        _require_rows(name, data)
         return (
             TensorColumn(name, data) if stays_in_torch(data) else _from_numpy(name, on_host(data))
         )
@@ -41,23 +42,20 @@ def column(name: str, data: Any) -> Column:
     if _is(data, "pandas", "Series", "Index") or _is(
         data, "pandas.api.extensions", "ExtensionArray"
     ):
-        return _from_pandas(name, getattr(data, "array", data))
+        return titled(_from_pandas(name, getattr(data, "array", data)), getattr(data, "name", None))
     if _is(data, "polars", "DataFrame"):
         return side_by_side(name, [(s.name, column(name, s)) for s in data.get_columns()])
     if _is(data, "polars", "Series") and re.search("Object|Int128", str(data.dtype)):
         return column(name, data.to_list())  # Arrow has no such types, and would get addresses
     if _is(data, "scipy.sparse", "sparray", "spmatrix"):
         return _from_sparse(name, data)
-    if _is(data, "polars", "LazyFrame", "Expr") or _is(data, "pyspark.sql", "DataFrame", "Column"):
+    if _is_query(data):
         raise ValueError(f"{name} is a query, and holds no rows yet. {_QUERIED_APART}")
-    if type(data).__module__.partition(".")[0] in _QUERY_ENGINES:
-        warn(_QUERIED_APART)
-        if hasattr(data, "compute"):
-            return column(name, data.compute())
     if _is(data, "pyarrow", "Array", "ChunkedArray") or any(
         hasattr(data, method) for method in ("__arrow_c_array__", "__arrow_c_stream__")
     ):
-        return _from_arrow(name, data)
+        found = _from_arrow(name, data)
+        return titled(found, data.name) if _is(data, "polars", "Series") else found
     if is_scalar(data) or isinstance(data, Mapping | Set):
         raise ValueError(
             f"{name} must be a sequence with one entry per row, not {show(data)}. "
@@ -68,12 +66,42 @@ def column(name: str, data: Any) -> Column:
     return _from_objects(name, objects(data))
 
 
+def _is_query(data: object) -> bool:
+    return (
+        type(data).__module__.partition(".")[0] in _QUERY_ENGINES
+        or _is(data, "polars", "LazyFrame", "Expr")
+        or _is(data, "pyspark.sql", "DataFrame", "Column")
+        or _is(data, "dask.dataframe", "Series", "DataFrame")
+    )
+
+
 def is_scalar(value: Any) -> bool:
     if isinstance(value, str | bytes) or getattr(value, "ndim", None) == 0:
         return True
     protocols = ("__array__", "__arrow_c_array__", "__arrow_c_stream__")
     is_column = isinstance(value, Iterable | Column) or any(hasattr(value, p) for p in protocols)
     return not is_column
+
+
+def require_aligned(arguments: Mapping[str, object]) -> None:
+    """Refuse pandas objects that have the same index in different orders.
+
+    Rows are paired by position, which is then surely not what was meant. Indexes that have nothing
+    to do with each other say nothing about the order.
+    """
+    if (pandas := sys.modules.get("pandas")) is None:
+        return
+    indexed = pandas.Series, pandas.DataFrame
+    indexes = [(name, x.index) for name, x in arguments.items() if isinstance(x, indexed)]
+    for (first, mine), (name, theirs) in itertools.combinations(indexes, 2):
+        if len(mine) != len(theirs) or mine.nlevels != theirs.nlevels or mine.equals(theirs):
+            continue
+        if mine.isin(theirs).all() and theirs.isin(mine).all():
+            raise ValueError(
+                f"{first} and {name} have the same index in different orders. To pair rows by "
+                f"index, pass {name}.reindex({first}.index). To pair them by position, pass "
+                f"{name}.to_numpy()."
+            )
 
 
 def _is(data: Any, module: str, *classes: str) -> bool:
@@ -87,18 +115,18 @@ def _from_arrow(name: str, data: Any) -> Column:
     return from_arrow(name, data)
 
 
-def _require_rows(name: str, shape: tuple[int, ...]) -> None:
-    if len(shape) not in (1, 2):
+def _require_rows(name: str, array: Any) -> None:
+    if not array.ndim:
+        raise ValueError(f"{name} is a single value. Put it in a list, or use update_one.")
+    if array.ndim > 2:
         raise ValueError(
-            f"{name} has shape {shape}, and needs one entry per row. For scores, name the "
-            "axis of their classes, as in class_axis=1; for two equal shapes, pass flatten=True."
-            if shape
-            else f"{name} is a single value. Put it in a list, or use update_one."
+            f"{name} has shape {tuple(array.shape)}, and needs one entry per row. "
+            f"{shape_advice(name, array)}"
         )
 
 
 def _from_numpy(name: str, array: Array) -> Column:
-    _require_rows(name, array.shape)
+    _require_rows(name, array)
     masked = type(array) is not np.ndarray and np.ma.is_masked(array)
     values, absent = np.asarray(array), np.ma.getmaskarray(array) if masked else None
     if values.dtype.names:
@@ -132,13 +160,23 @@ def _from_objects(name: str, rows: Array) -> Column:
             raise RowError(name, f"the single value {show(rows[row])}", row, remedy)
     sizes = np.zeros(len(rows), np.int64)
     sizes[~absent] = list(map(len, rows[~absent]))
-    items = _items(name, rows[~absent])
+    present = rows[~absent]
+    fields = _names_in(first) if _is(first, "pandas", "Series") else []
+    items = _items(
+        name, objects(_in_order_of(first, row) for row in present) if fields else present
+    )
     offsets = np.concatenate([[0], np.cumsum(sizes)])
     ordered = not any(issubclass(kind, Set) for kind in kinds)
     lists = SetColumn(name, Sets(offsets, items, absent if absent.any() else None, ordered))
-    if _is(first, "pandas", "Series"):
-        lists.fields = _names_in(first)
+    lists.fields = fields
     return lists
+
+
+def _in_order_of(first: Any, row: Any) -> Any:
+    """Match the values in a frame's row to those of the first row, by their names."""
+    if not _is(row, "pandas", "Series") or row.index.equals(first.index) or not row.index.is_unique:
+        return row
+    return row[first.index] if sorted(_names_in(row)) == sorted(_names_in(first)) else row
 
 
 def _names_in(series: Any) -> list[str]:

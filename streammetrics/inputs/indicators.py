@@ -8,20 +8,31 @@ from streammetrics.advice import (
     Advice,
 )
 from streammetrics.arrays import Array
-from streammetrics.errors import RowError, renumbered, show_number, warn
+from streammetrics.errors import RowError, renumbered, show_number
 from streammetrics.inputs.batch import Numbers
 from streammetrics.inputs.column import ArrayColumn, Column, from_objects
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.lists import FLATTEN, SetColumn, Sets, rows_of
 
-_REMEDY = Advice(
+_FOR_SCORES = Advice(
     "An indicator matrix holds 0 and 1; for scores, give MultilabelAccumulator a threshold.",
     "An indicator matrix holds 0 and 1; for scores, pass --threshold.",
 )
-_NO_PROBABILITIES = (
-    "y_pred has scores outside 0 to 1, such as logits, and the threshold applies to them as they "
-    "are. For logits, a probability of 0.5 is threshold=0."
+_FOR_MARKS = Advice(
+    "An indicator matrix holds 0 and 1. Replace a mark for an uncertain label by one of those, or "
+    "leave it out with ScoreAccumulator(multilabel=True, ignore_index=...). If these numbers are "
+    "labels, pass a set for each row.",
+    "An indicator matrix holds 0 and 1. Replace a mark for an uncertain label by one of those. If "
+    "these numbers are labels, write them as text.",
 )
+_NO_PROBABILITIES = Advice(
+    "The threshold is a probability, and this score is not. For logits, a probability of 0.5 is "
+    "threshold=0. On any other scale, pass the decisions themselves, as in scores >= 0.5.",
+    "The threshold is a probability, and this score is not. For logits, a probability of 0.5 is "
+    "--threshold 0. On any other scale, give the columns as --score, with --logits.",
+)
+_AS_SETS = "If they are sets of labels, pass a set for each row, as in [set(x) for x in rows]."
+ROUNDING = 1e-4  # how far a sum of narrow floats may take a probability past 0 or 1
 
 
 class Indicators(NamedTuple):
@@ -71,7 +82,8 @@ def _flags(name: str, values: Array, threshold: float | None) -> Array:
         odd = ~flags & (values != 0) & ~np.isnan(values)
         if odd.any():
             place = np.unravel_index(odd.argmax(), odd.shape)
-            raise RowError(name, f"the value {show_number(values[place])}", int(place[0]), _REMEDY)
+            remedy = _FOR_SCORES if values[place] % 1 else _FOR_MARKS
+            raise RowError(name, f"the value {show_number(values[place])}", int(place[0]), remedy)
     return flags
 
 
@@ -87,21 +99,26 @@ def read_indicators(source: Column, threshold: float | None) -> Indicators | Lab
     numbers = Numbers.of(source)
     if threshold is None or not source.is_float():
         return Indicators(source.name, _flags(source.name, numbers.values, None), numbers.absent)
-    if 0 < threshold < 1 and (numbers.low < -1e-4 or numbers.high > 1 + 1e-4):
-        warn(_NO_PROBABILITIES)
+    _require_scale(numbers, threshold)
     return Indicators(source.name, numbers.values >= source.rounded(threshold), numbers.absent)
+
+
+def _require_scale(scores: Numbers, threshold: float) -> None:
+    if 0 < threshold < 1:
+        scores.require(-ROUNDING, 1 + ROUNDING, _NO_PROBABILITIES)
 
 
 def _read_sets(source: SetColumn, threshold: float | None) -> LabelSets:
     offsets, _, absent, _ = source.sets
     coded = source.item_labels()
-    if source.width is None and source.look_like_sequences(coded):
-        warn(
-            f"{source.name} has lists that look like sequences of tags. They are counted as sets, "
-            f"in which neither order nor repeats matter; pass sets if that is meant. {FLATTEN}"
-        )
+    if source.width is None and len(rows := source.sequences(coded)):
+        remedy = f"As sets they would hide every misplaced tag. {FLATTEN} {_AS_SETS}"
+        is_sequence = np.isin(np.arange(len(source)), rows)
+        raise RowError(source.name, "lists that look like sequences of tags", is_sequence, remedy)
     try:
         flags = None if source.amounts is None else _flags(source.name, source.amounts, threshold)
+        if threshold is not None and source.amounts is not None and len(source.amounts):
+            _require_scale(Numbers.of(ArrayColumn(source.name, source.amounts)), threshold)
     except RowError:
         with renumbered(rows_of(offsets)):
             raise
@@ -152,10 +169,9 @@ def is_matrix(source: Column, has_threshold: bool) -> bool | None:
         coded = items.labels()
     except RowError:  # fractions, which the matrix or the sets will explain
         return even
-    if not (
-        coded.equals(0) | coded.equals(1) | (False if coded.absent is None else coded.absent)
-    ).all():
-        return False
+    is_flag = coded.equals(0) | coded.equals(1) | (False if coded.absent is None else coded.absent)
+    if not is_flag.all():
+        return even and _are_marked_flags(source, coded, is_flag)
     repeating = source.repeating(coded)
     if even:
         return True if len(repeating) or kind in "bf" or source.common_length() != 2 else None
@@ -165,3 +181,11 @@ def is_matrix(source: Column, has_threshold: bool) -> bool | None:
         remedy = f"Other rows hold {sizes[repeating[0]]} indicators, so every row needs as many."
         raise RowError(source.name, f"{sizes[other.argmax()]} values", other.argmax(), remedy)
     return False
+
+
+def _are_marked_flags(source: SetColumn, items: Coded, is_flag: Array) -> bool:
+    """Whether lists of one length hold flags and one more value, such as -1 for "uncertain"."""
+    (mark,) = items.take(np.flatnonzero(~is_flag)[:1]).tolist()
+    if isinstance(mark, str) or not (is_flag | items.equals(mark)).all():
+        return False
+    return bool(mark < 0 or len(source.repeating(items._replace(absent=~is_flag))))

@@ -8,8 +8,8 @@ import enum
 import itertools
 import math
 import sys
-from collections.abc import Sequence
-from typing import Any, NamedTuple, SupportsInt
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, SupportsInt, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from streammetrics.arrays import Array, Label
 from streammetrics.errors import NotALabel, RowError, show
 
 TRUTH_FIRST = Advice(" The truth is the first argument.", "")
+T = TypeVar("T")
 INT64 = range(-(2**63), 2**63)
 
 
@@ -126,7 +127,7 @@ def checked(values: Any, argument: str) -> list[Label]:
     return [one(value, argument) for value in values]
 
 
-def one(value: Any, argument: str) -> Label:
+def one(value: object, argument: str) -> Label:
     """An option that names one label, in a plain type."""
     try:
         if (label := plain(value)) is not None:
@@ -134,6 +135,14 @@ def one(value: Any, argument: str) -> Label:
     except TypeError:
         pass
     raise ValueError(f"{argument} has {show(value)}. Use integers, booleans, whole floats or text.")
+
+
+class NamedLabels(list[Label]):
+    """Declared labels that also have names, as the IDs in a model's `id2label` have."""
+
+    def __init__(self, labels: Iterable[Label], names: Iterable[str]) -> None:
+        super().__init__(labels)
+        self.names = tuple(names)
 
 
 class Coded(NamedTuple):
@@ -227,6 +236,6 @@ def factorize(name: str, values: Sequence[Any], absent: Array | None = None) -> 
     return Coded.of(name, codes, [key[1] for key in distinct] if mixed else distinct, absent)
 
 
-def _numbered(keys: Sequence[Any]) -> tuple[Array, list[Any]]:
-    index: dict[Any, int] = collections.defaultdict(itertools.count().__next__)
+def _numbered(keys: Sequence[T]) -> tuple[Array, list[T]]:
+    index: dict[T, int] = collections.defaultdict(itertools.count().__next__)
     return np.fromiter(map(index.__getitem__, keys), np.int32, len(keys)), list(index)

@@ -35,11 +35,11 @@ def rows_of(offsets: Array) -> Array:
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 
 
-def are_tags(labels: Iterable[Any]) -> bool:
+def are_tags(labels: Iterable[object]) -> bool:
     """Whether labels are those of a tagger of entities, such as O, B-ORG and I-ORG."""
     known = [label for label in labels if label is not None]
     tags = all(isinstance(label, str) and _TAG.fullmatch(label) for label in known)
-    return tags and any(label[:2] in ("B-", "I-") for label in known)
+    return tags and any(str(label)[:2] in ("B-", "I-") for label in known)
 
 
 class SetColumn(Column):
@@ -125,14 +125,17 @@ class SetColumn(Column):
         pairs = KeyIndex(2).intern(rows[known], items.codes[known])
         return np.unique(rows[known][1:][pairs[1:] <= np.maximum.accumulate(pairs)[:-1]])
 
-    def look_like_sequences(self, items: Coded) -> bool:
-        return self.sets.ordered and (
-            are_tags(items.values or ()) or len(self.repeating(items)) > 0
-        )
+    def sequences(self, items: Coded) -> Array:
+        """The rows that look like sequences of tags, and not like sets of labels."""
+        if not self.sets.ordered:
+            return np.zeros(0, np.intp)
+        if are_tags(items.values or ()):
+            return np.flatnonzero(np.diff(self.sets.offsets) > 1)
+        return self.repeating(items)
 
     def labels(self) -> Coded:
         try:
-            sequences = self.width is None and self.look_like_sequences(self.item_labels())
+            sequences = self.width is None and len(self.sequences(self.item_labels()))
         except RowError:  # scores, in rows that differ in length or they would be a matrix
             raise self._ragged() from None
         remedy = FLATTEN if sequences else f"For sets of labels, {USE_MULTILABEL}."

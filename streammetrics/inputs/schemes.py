@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streammetrics.advice import option
 from streammetrics.arrays import Array
 from streammetrics.kernels.spans import ENDS, KEEPS, PREFIX_BITS, STARTS
 
@@ -40,9 +41,8 @@ SCHEMES = {
     "BILOU": _Scheme("BILU", f"{_ANY}:BU", "BI=IL", f"LU:{_ANY}"),
 }
 # conlleval makes the best of any sequence: an entity goes on until another starts.
-_LENIENT = _Scheme(
-    "BIESLU", f"{_ANY}:BS OES:IE {_ANY}!BIESLU", "", f"ES:{_ANY} BI:OBS BIESLU!{_ANY}"
-)
+# It does not know L- and U-, and would run the entities that they end into the next.
+_LENIENT = _Scheme("BIES", f"{_ANY}:BS OES:IE {_ANY}!BIES", "", f"ES:{_ANY} BI:OBS BIES!{_ANY}")
 
 
 def parsed(tag: str, scheme: str | None) -> tuple[str, str] | None:
@@ -50,13 +50,18 @@ def parsed(tag: str, scheme: str | None) -> tuple[str, str] | None:
     if not (found := TAG.fullmatch(tag)):
         return None
     prefix, name = found[1] or "O", found[2] or UNTYPED
-    if scheme is None:  # nothing would start an entity at a bare L or U
-        return None if prefix in "LU" and name == UNTYPED else (prefix, name)
-    return (prefix, name) if prefix in "O" + SCHEMES[scheme].prefixes else None
+    return (prefix, name) if prefix in "O" + _rules(scheme).prefixes else None
 
 
-def advice(scheme: str | None) -> str:
-    prefixes = ", ".join(f"{p}-" for p in ("BIES" if scheme is None else SCHEMES[scheme].prefixes))
+def _rules(scheme: str | None) -> _Scheme:
+    return _LENIENT if scheme is None else SCHEMES[scheme]
+
+
+def advice(tag: str, scheme: str | None) -> str:
+    """What to do about a tag that is not of this scheme."""
+    if scheme is None and parsed(tag, "BILOU"):
+        return f"Tags with L- and U- need {option('scheme', 'BILOU')}."
+    prefixes = ", ".join(f"{prefix}-" for prefix in _rules(scheme).prefixes)
     return f"A tag{f' of {scheme}' if scheme else ''} is O, or a type after one of {prefixes}."
 
 
@@ -78,7 +83,7 @@ def _fits(rules: str, before: str, after: str, is_same: bool) -> bool:
 @functools.cache
 def moves(scheme: str | None) -> Array:
     """What happens between two tags: by their prefixes, and by whether their types are the same."""
-    _, starts, goes_on, ends = _LENIENT if scheme is None else SCHEMES[scheme]
+    _, starts, goes_on, ends = _rules(scheme)
     table = []
     prefixes = _PREFIXES.ljust(1 << PREFIX_BITS)
     for pair in itertools.product(prefixes, prefixes, (False, True)):

@@ -1,14 +1,16 @@
-"""Instants as seconds since the epoch, and durations as seconds. Naive times are UTC."""
+"""Instants as seconds since the epoch, and durations as seconds. Naive times are read as UTC."""
 
 import contextlib
 import datetime
 import math
 import re
 import time
+import zoneinfo
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streammetrics.advice import Advice
 from streammetrics.arrays import Array
@@ -36,7 +38,7 @@ _DATES = [
 _FORMS = "Use datetimes, ISO 8601 text or epoch seconds."
 
 
-def duration(value: Any, argument: str) -> float:
+def duration(value: object, argument: str) -> float:
     """Seconds from a number of them, a timedelta, or text such as "90s" and "1h30m"."""
     seconds = math.nan
     if isinstance(value, str) and re.fullmatch(f"(?:{_TERM})+", value.strip()):
@@ -64,7 +66,7 @@ def seconds_of(value: Any) -> float:
     if isinstance(value, np.datetime64):
         return float(_from_datetime64(np.array([value]))[0])
     if isinstance(value, str):
-        value = _from_text(value.strip())
+        value = from_text(value.strip())
     if isinstance(value, datetime.datetime):
         return (value if value.tzinfo else value.replace(tzinfo=datetime.UTC)).timestamp()
     if isinstance(value, datetime.date):
@@ -74,7 +76,7 @@ def seconds_of(value: Any) -> float:
     return float(value)
 
 
-def usual(value: Any) -> float | None:
+def usual(value: object) -> float | None:
     """One instant, if it is in a form that needs no explaining should it be wrong."""
     if type(value) is float or type(value) is int or isinstance(value, datetime.datetime):
         with contextlib.suppress(OverflowError):
@@ -82,8 +84,28 @@ def usual(value: Any) -> float | None:
     return None
 
 
-def _from_text(text: str) -> datetime.datetime:
-    """ISO 8601, or a date whose order is beyond doubt: the year is first, or the month named."""
+def from_wall_clock(seconds: Array, zone: str) -> Array:
+    """Return the instants at which a zone's clock showed these times, which were read as UTC.
+
+    A time that the clock showed twice is taken for the first of the two.
+    """
+    # Zones change their offsets only on a quarter of an hour.
+    known = np.nan_to_num(seconds).clip(EARLIEST, LATEST)
+    quarters, places = np.unique(known // 900, return_inverse=True)
+    epoch = datetime.datetime(1970, 1, 1, tzinfo=zoneinfo.ZoneInfo(zone))
+    offsets = [(epoch + datetime.timedelta(seconds=900 * x)).utcoffset() for x in quarters.tolist()]
+    instants: Array = seconds - np.array([x.total_seconds() if x else 0 for x in offsets])[places]
+    return instants
+
+
+def from_text(text: str) -> datetime.date:
+    """ISO 8601, or a date whose order is beyond doubt: the year is first, or the month named.
+
+    It is a datetime if the text has a time of day.
+    """
+    if len(text) <= len("2024-05-01"):
+        with contextlib.suppress(ValueError):
+            return datetime.date.fromisoformat(text)
     with contextlib.suppress(ValueError):
         return datetime.datetime.fromisoformat(text)
     if not (date := next(filter(None, (form.match(text) for form in _DATES)), None)):
@@ -95,7 +117,9 @@ def _from_text(text: str) -> datetime.datetime:
         clock = f"{hour}{twelve[2] or ':00'}{twelve[4]}"
     clock = re.sub(r"^(?=\d:)", "0", clock).replace(" ", "")
     day = f"{date['year']}-{int(month):02}-{int(date['day']):02}"
-    return datetime.datetime.fromisoformat(f"{day}T{clock}" if clock else day)
+    if not clock:
+        return datetime.date.fromisoformat(day)
+    return datetime.datetime.fromisoformat(f"{day}T{clock}")
 
 
 def _from_datetime64(values: Array) -> Array:
@@ -129,7 +153,7 @@ def _from_column(source: Column) -> Array:
     return parsed(Coded(source.name, np.arange(len(values)), values), seconds_of, _FORMS)
 
 
-def read_times(data: Any, beside: Column) -> Array:
+def read_times(data: object, beside: Column) -> Array:
     """An instant for each row of `beside`, from one for all or one each. NaN where missing."""
     if is_scalar(data):
         return np.broadcast_to(_from_column(column("time", [data])), len(beside))
@@ -138,7 +162,7 @@ def read_times(data: Any, beside: Column) -> Array:
     return _from_column(source)
 
 
-def instant(value: Any, argument: str) -> float:
+def instant(value: object, argument: str) -> float:
     """An option that names one instant."""
     try:
         if EARLIEST <= (seconds := seconds_of(value)) <= LATEST:
@@ -171,5 +195,5 @@ def require_believable(times: Array, max_ahead: float | None) -> None:
     raise RowError("time", f"the value {as_datetime64(times[row]).astype('M8[s]')}Z", odd, remedy)
 
 
-def as_datetime64(seconds: Any) -> Array:
+def as_datetime64(seconds: ArrayLike) -> Array:
     return np.round(np.asarray(seconds, np.float64) * 1e6).astype(np.int64).astype("M8[us]")

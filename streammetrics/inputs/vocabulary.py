@@ -13,6 +13,7 @@ from streammetrics.inputs.labels import INT64, Coded, factorize
 from streammetrics.kernels.keys import KeyIndex
 from streammetrics.undo import Undo
 
+_NO_CODES = np.zeros(0, np.int32)
 _WIDTH: dict[type, int] = {bool: 1, int: 2, float: 3}  # equal numbers take the widest type seen
 Mark = tuple[int, type | None, KeyIndex | None, dict[Label, int]]
 
@@ -34,8 +35,8 @@ class Vocabulary:
         self.index: KeyIndex | None = None
         self._codes: dict[Label, int] = {}
         self._order: Array = np.zeros(0, np.intp)
-        self._listing: list[Any] | None = None
-        self._members: frozenset[Any] = frozenset()
+        self._listing: list[Label] | None = None
+        self._members: frozenset[Label] = frozenset()
 
     def declare(self, labels: Coded, remedy: str | Advice) -> None:
         """Hold exactly these values, in this order and type."""
@@ -45,7 +46,7 @@ class Vocabulary:
             raise ValueError(f"{labels.name} lists {show(labels.tolist()[row])} more than once.")
         self.limit, self.remedy, self.declared = len(self), remedy, len(self)
 
-    def as_declared(self) -> list[Any] | None:
+    def as_declared(self) -> list[Label] | None:
         if self.declared and self._listing is None:
             self._listing = self.values(np.arange(self.declared))
         return self._listing
@@ -84,13 +85,16 @@ class Vocabulary:
 
     def contents(self, name: str) -> Coded:
         """All values, in order of code."""
+        if self.value_type is None:
+            return Coded(name, _NO_CODES, [])
         if self.index is None:
             return Coded(name, np.arange(len(self._codes)), self._typed([*self._codes]))
         if self.value_type is bool:
             return Coded(name, codes := np.arange(len(self)), self.values(codes))
         return Coded(name, self.index.keys[:, 0].copy(), None, None, self.value_type or int)
 
-    def values(self, codes: Array) -> list[Any]:
+    def values(self, codes: Array) -> list[Label]:
+        """The user's own values, all of the `value_type`."""
         if self.index is None:
             return self._typed(objects(self._codes)[codes].tolist())
         return self._typed(self.index.keys[codes, 0].tolist())
@@ -119,7 +123,9 @@ class Vocabulary:
     def encode(self, coded: Coded) -> Array:
         """The code of each row, adding new values. If it raises, nothing was added."""
         if not len(coded.codes):
-            return np.zeros(0, np.int32)
+            return _NO_CODES
+        if (codes := self._if_same(coded)) is not None:
+            return codes
         mark = self.mark()
         try:
             return self._encode(coded)
@@ -145,7 +151,19 @@ class Vocabulary:
     def holds_all(self, numbers: Array) -> bool:
         return self.index is not None and self.index.find(numbers).min(initial=0) >= 0
 
-    def surely_takes(self, values: list[Any], room: int) -> bool:
+    def lacks(self, coded: Coded) -> Array:
+        """Return which rows have no value, or one that is not held."""
+        if coded.values is not None:
+            is_new = np.array([*(not self.holds(value) for value in coded.values), True])
+            rows: Array = is_new.take(coded.codes, mode="clip")
+        elif self.index is not None:
+            rows = self.index.find(coded.codes) < 0
+        else:
+            distinct, codes = np.unique(coded.codes, return_inverse=True)
+            rows = (self.find(distinct.tolist()) < 0)[codes]
+        return rows if coded.absent is None else rows | coded.absent
+
+    def surely_takes(self, values: list[Label], room: int) -> bool:
         """Whether these plain values will still be taken after `room` others."""
         if self.declared:
             return all(map(self.holds, values))
@@ -169,6 +187,19 @@ class Vocabulary:
             self.encode(coded if isinstance(rows, range) else coded.take(rows))
             undo.roll_back()
 
+    def _if_same(self, coded: Coded) -> Array | None:
+        """Return the codes of a column that lists just these values, as merged parts often do."""
+        if self.value_type is str and coded.values is not None:
+            is_same = len(coded.values) == len(self._codes) and coded.values == [*self._codes]
+            return coded.codes.astype(np.int32) if is_same else None
+        index, codes = self.index, coded.codes
+        if index is None or coded.values is not None or coded.value_type is not self.value_type:
+            return None
+        if len(codes) != index.size or codes.dtype != index.store.dtype:
+            return None
+        is_same = codes.tobytes() == index.keys.tobytes()
+        return np.arange(len(codes), dtype=np.int32) if is_same else None
+
     def _encode(self, coded: Coded) -> Array:
         if coded.values is None and not self._codes:
             return self._intern(coded.codes, {coded.value_type})
@@ -186,7 +217,7 @@ class Vocabulary:
         self.index = self.index or KeyIndex()
         return self.index.intern(numbers, limit=self.limit)
 
-    def _add(self, labels: list[Any]) -> Array:
+    def _add(self, labels: list[Label]) -> Array:
         types = set(map(type, labels))
         if str not in types and not self._codes and all(int(x) in INT64 for x in labels):
             return self._intern(np.array([int(x) for x in labels], np.int64), types)
@@ -210,7 +241,7 @@ class Vocabulary:
         if not self.declared:
             self.value_type = str if str in seen else max(seen, key=_WIDTH.__getitem__)
 
-    def _typed(self, values: list[Any]) -> list[Any]:
+    def _typed(self, values: list[Any]) -> list[Label]:
         if self.value_type is float:  # an integer that no float holds stays one
             return [float(x) if abs(x) < 1e308 and float(x) == x else x for x in values]
         if self.value_type is bool:  # an admitted ignore_index may be any integer
@@ -243,6 +274,8 @@ class Vocabulary:
 
 def listed(name: str, labels: Sequence[Label]) -> Coded:
     """Checked labels as a column."""
+    if not labels:
+        return Coded(name, _NO_CODES, [])
     if isinstance(labels, range):
         return Coded(name, np.arange(labels.start, labels.stop, labels.step))
     return factorize(name, labels)

@@ -4,7 +4,7 @@ import codecs
 import io
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -70,7 +70,7 @@ class Text:
             )
         self.skip_to(len(codecs.BOM_UTF8) * self.held.startswith(codecs.BOM_UTF8))
 
-    def _read(self, stream: Any = None) -> bytes:
+    def _read(self, stream: BinaryIO | None = None) -> bytes:
         # Read on to the end of a line, the bytes are nearly always a block with no cut or copy.
         stream = stream or self._stream
         return bytes(stream.read(BLOCK_BYTES) + stream.readline(BLOCK_BYTES))

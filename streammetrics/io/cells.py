@@ -42,6 +42,12 @@ def as_column(name: str, data: RawColumn) -> Column:
     return column(name, data)
 
 
+def has_time_zone(data: RawColumn) -> bool:
+    """Whether the type of a raw column names a zone, which `as_column` may drop."""
+    data = data.data if isinstance(data, _PickedRows) else data
+    return getattr(getattr(data, "dtype", None), "tz", None) is not None
+
+
 def as_arrow(name: str, data: RawColumn) -> pa.ChunkedArray:
     try:
         return pa.chunked_array(data if hasattr(data, "__arrow_c_stream__") else [pa.array(data)])

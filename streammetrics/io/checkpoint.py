@@ -27,11 +27,15 @@ class Checkpoint(Stored, Generic[C], kind="Checkpoint"):
     counts: C | None = None
 
     @classmethod
-    def resumed(cls, path: FilePath | None, job: State) -> Self:
-        """The checkpoint at `path`, or a new one if there is none."""
+    def resumed(
+        cls, path: FilePath | None, job: State, also_serves: Callable[[Self, State], bool]
+    ) -> Self:
+        """The checkpoint at `path`, or a new one. That of another job must serve this one too."""
         if path is None or not Path(path).exists() or not Path(path).stat().st_size:
             return cls(job)
-        return cls.checked(load(path), path, job)
+        if isinstance(found := load(path), cls) and also_serves(found, job):
+            return found
+        return cls.checked(found, path, job)
 
     @classmethod
     def checked(cls, found: Stored, path: FilePath, job: State) -> Self:

@@ -1,47 +1,80 @@
 """A table behind a database's URL, through Ibis. No message holds the URL's secrets."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, quote, unquote
 
+from streammetrics.advice import Advice
 from streammetrics.errors import show
 from streammetrics.extras import require
+from streammetrics.storage import normalize
+
+if TYPE_CHECKING:
+    import ibis
 
 _SCHEMES = (
-    "bigquery|clickhouse|databricks|duckdb|mssql|mysql|oracle|postgres|postgresql|snowflake|sqlite|"
-    "trino"
+    "bigquery|clickhouse|databricks|duckdb|mariadb|mssql|mysql|oracle|postgres|postgresql|"
+    "snowflake|sqlite|trino"
 )
+_ALIASES = {"postgresql": "postgres", "mariadb": "mysql"}
 # A password may hold any character, so it reaches to the last @, unless it looks like a port.
 _URL = re.compile(
     r"(\w+)(?:\+\w+)?://(?:([^:/@]*)(?::(?!\d+/)(.*))?@)?([^?]*)(?:\?(.*))?", re.DOTALL
 )
-_FILES = {".db": "sqlite", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".duckdb": "duckdb"}
-_EXTRAS = {"postgres": ("psycopg", "postgres"), "duckdb": ("duckdb", "join")}
+_MAGIC = {"sqlite": rb"SQLite format 3\0", "duckdb": rb"(?s).{8}DUCK..\0\0"}
+_EXTRAS = {
+    "postgres": ("psycopg", "postgres"),
+    "mysql": ("MySQLdb", "mysql"),
+    "duckdb": ("duckdb", "join"),
+}
 
 
-def is_database(path: object) -> bool:
-    return isinstance(path, str) and bool(re.match(rf"(?i)({_SCHEMES})(\+\w+)?://", path))
+def is_database(location: object) -> bool:
+    """Whether this is the URL of a database, or the path of a SQLite or DuckDB file."""
+    if not isinstance(location, str | os.PathLike):
+        return False
+    text = normalize(location)
+    return bool(re.match(rf"(?i)({_SCHEMES})(\+\w+)?://", text) or _engine_of_file(text))
+
+
+def _engine_of_file(path: str) -> str | None:
+    """Both engines use the suffix .db, so only the first bytes tell them apart."""
+    with suppress(OSError):
+        if Path(path).is_file():  # and no pipe, which reading would use up
+            with Path(path).open("rb") as file:
+                start = file.read(16)
+            return next((name for name, magic in _MAGIC.items() if re.match(magic, start)), None)
+    return None
 
 
 @contextmanager
-def opened(address: str, name: str) -> Iterator[Any]:
-    """The table, while its connection is open. What goes wrong meanwhile names the database."""
+def opened(address: str, name: str, option: Advice) -> Iterator["ibis.Table"]:
+    """Give the table that `option` names. Whatever goes wrong meanwhile names the database."""
     ibis = require("ibis", "database")
     if found := _URL.fullmatch(address):
         scheme, user, password, place, query = found.groups()
-        scheme, shown = scheme.lower().replace("postgresql", "postgres"), f"{scheme}://{place}"
-    elif scheme := _FILES.get(Path(address).suffix.lower(), ""):
-        user, password, place, query, shown = None, None, address, None, address
+        scheme, shown = _ALIASES.get(scheme.lower(), scheme.lower()), f"{scheme}://{place}"
     else:
-        raise ValueError("--table needs a database: a URL, or a .sqlite, .db or .duckdb file.")
+        scheme = _engine_of_file(address)
+        user, password, place, query, shown = None, None, address, None, address
+    if not is_database(address):
+        raise ValueError(
+            f"{option} needs the URL of a database, or a SQLite or DuckDB file. There is none at "
+            f"{shown}."
+        )
     if scheme in _EXTRAS:
         require(*_EXTRAS[scheme])
     try:
-        if scheme in _FILES.values():
-            connection = _connect_to_file(ibis, scheme, place)
+        if scheme == "sqlite":
+            connection = ibis.sqlite.connect(_find_file(place))
+        elif scheme == "duckdb":
+            connection = ibis.duckdb.connect(
+                _find_file(place), read_only=True, autoinstall_known_extensions=False
+            )
         else:
             secret = "" if password is None else ":" + quote(unquote(password), safe="")
             login = "" if user is None else f"{user}{secret}@"
@@ -50,7 +83,7 @@ def opened(address: str, name: str) -> Iterator[Any]:
             yield _find_table(connection, name)
         finally:
             connection.disconnect()
-    except MemoryError:
+    except (MemoryError, ImportError, Warning):
         raise
     except Exception as error:  # each driver has classes of its own
         options = (
@@ -64,17 +97,15 @@ def opened(address: str, name: str) -> Iterator[Any]:
         raise ValueError(f"{shown}: {message}") from None
 
 
-def _connect_to_file(ibis: Any, scheme: str, place: str) -> Any:
+def _find_file(place: str) -> Path:
     # After sqlite:///, SQLAlchemy starts a relative path and Ibis an absolute one.
     paths = {Path(path).resolve() for path in (place, place.removeprefix("/"))}
     if len(found := [path for path in paths if path.is_file()]) != 1:  # Ibis would make a new one
         raise ValueError("That could be two files. Give its path." if found else "No such file.")
-    if scheme == "sqlite":
-        return ibis.sqlite.connect(found[0])
-    return ibis.duckdb.connect(found[0], read_only=True, autoinstall_known_extensions=False)
+    return found[0]
 
 
-def _find_table(connection: Any, name: str) -> Any:
+def _find_table(connection: "ibis.BaseBackend", name: str) -> "ibis.Table":
     """Look a table up by its name, or as schema.table."""
     from ibis.common.exceptions import TableNotFound
 
@@ -82,4 +113,5 @@ def _find_table(connection: Any, name: str) -> Any:
     for table, database in [(name, None), (rest, schema)][: 1 + bool(dot)]:
         with suppress(TableNotFound):
             return connection.table(table, database=database)
-    raise ValueError(f"There is no table {show(name)}.")
+    listing = ", ".join(map(show, connection.list_tables()[:50])) or "none"
+    raise ValueError(f"There is no table {show(name)}. Its tables are: {listing}.")

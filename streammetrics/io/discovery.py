@@ -1,31 +1,49 @@
 """Which files stand behind paths, globs and folders."""
 
+import contextlib
 import dataclasses
 import glob
 import os
 import re
 import sys
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path, PurePath, PurePosixPath
-from stat import S_ISREG
-from typing import Any
+
+import pyarrow as pa
 
 from streammetrics.errors import show, warn
-from streammetrics.io.sources import FORMATS, STDIN, LogEntry, Source, suffix_of
-from streammetrics.io.stores import Bucket, Disk, Listings
-from streammetrics.io.table_logs import live_files
+from streammetrics.io.iceberg import METADATA
+from streammetrics.io.sources import (
+    FORMATS,
+    STDIN,
+    LogEntry,
+    Source,
+    is_named_as_data,
+    suffix_of,
+    without_compression,
+)
+from streammetrics.io.stores import Bucket, Disk, Listings, Store
+from streammetrics.io.table_logs import iceberg_version, live_files
 from streammetrics.remote import is_url, is_web, redacted
 from streammetrics.storage import FilePath, normalize
 
 # What Spark, Hadoop and Delta keep beside the data. A shell's `job/*` names these too.
 _WORK_FOLDERS = {"_temporary", "_spark_metadata", "_delta_log", "_change_data"}
 _NO_DATA = "holds no CSV, Parquet, Arrow, JSON Lines or Excel file."
+_SUFFIXES = "|".join(map(re.escape, FORMATS))
+# Tables in a format, or under a compression, that is not read.
+_UNREAD_DATA = re.compile(
+    rf"(?i)(\.(avro|orc)|(/[^./]+|{_SUFFIXES})\.(xz|snappy|deflate|lzo|br|z)"
+    rf"|({_SUFFIXES})\.(zip|7z|tar|tar\.\w+))$"
+)
+_BACKUP = re.compile(r"(~|\.(bak|old|orig))$")
+_SAMPLED_FILES = 20  # of data, and of each unknown type, whose starts are compared
 _MARKERS = re.compile(r"_(SUCCESS|(common_)?metadata|(started|committed)_\w+)")
 
 
 def _is_bookkeeping(
-    path: PurePath, asked_for: Iterable[str], is_file: Callable[[Any], bool] = Path.is_file
+    path: PurePath, asked_for: Iterable[str], is_file: Callable[[PurePath], bool] = os.path.isfile
 ) -> bool:
     """Whether a writer keeps this for itself. Names that were `asked_for` do not count."""
     unasked = set(path.parts).difference(asked_for)
@@ -39,31 +57,69 @@ def _is_hidden(name: str) -> bool:
 
 
 def _in_folder(top: Path, seen: set[tuple[int, int]]) -> list[Path]:
-    """The data files at any depth. A folder that links make reachable twice is read once."""
-    files, others, folders = [], [], deque([top])
+    """The files at any depth. A folder that links make reachable twice is read once."""
+    files, folders = [], deque([top])
     while folders:
         folder = folders.popleft()
         if (identity := (folder.stat().st_dev, folder.stat().st_ino)) in seen:
             continue
         seen.add(identity)
         for path in (path for path in folder.iterdir() if not _is_hidden(path.name)):
-            wanted = suffix_of(path) in ("", *FORMATS)
-            if wanted and not path.exists():
+            if is_named_as_data(path) and not path.exists():
                 raise ValueError(f"{path} is a link to nothing. Mend it, or remove it.")
             if path.is_dir():  # links go last, since a folder's own name may hold a column
                 (folders.append if path.is_symlink() else folders.appendleft)(path)
-            elif wanted and path.is_file():
-                files.append(path)
             else:
-                others.append(path.name)
-    _warn_of_unread(str(top), others)
+                files.append(path)
     return sorted(files)
 
 
-def _warn_of_unread(folder: str, names: list[str]) -> None:
-    if names:
-        listing = show(sorted(names))
-        warn(f"In {folder}, these are not read, since their type is unknown: {listing}.")
+def _data_among(
+    store: Store, files: Sequence[PurePath], matches: Iterable[PurePath], pattern: str
+) -> list[Source]:
+    """The live files that the pattern itself `matches`, or whose names show that they are data."""
+    data, others, matched = list[Source](), list[Source](), set(matches)
+    for path, entry in (live := live_files(store, files, named=False)).items():
+        source = store.source(path, entry)
+        is_file = source.size is not None or source.remote is not None
+        is_data = path in matched or entry.columns or (is_named_as_data(path) and is_file)
+        (data if is_data else others).append(source)
+    if others:
+        _check_unread(others, data, pattern)
+    if not data and len(live) == len(files):
+        raise ValueError(f"{pattern} {_NO_DATA}")
+    return data
+
+
+def _check_unread(others: list[Source], data: list[Source], pattern: str) -> None:
+    """Refuse a file of unknown type that seems to hold rows, and warn of the rest."""
+    starts = set(map(_start_of, data[:_SAMPLED_FILES])) - {b""}
+    n_seen: Counter[str] = Counter()
+    for other in others:
+        n_seen[suffix := suffix_of(other.path)] += 1
+        is_sampled = n_seen[suffix] <= _SAMPLED_FILES and not _BACKUP.search(other.path)
+        if _UNREAD_DATA.search(other.path):
+            remedy = "Unpack it, or save its rows as CSV or Parquet"
+        elif is_sampled and _start_of(other) in starts:
+            remedy = "Give it the suffix of the other files"
+        else:
+            continue
+        raise ValueError(
+            f"{other} seems to hold rows, but files of its type are not read from folders. "
+            f"{remedy}. To leave it out, name the files with a pattern such as *.csv."
+        )
+    names = show(sorted(PurePath(other.path).name for other in others))
+    warn(f"In {pattern}, these are not read, since their type is unknown: {names}.")
+
+
+def _start_of(source: Source) -> bytes:
+    """Return what the parts of a table start with: a header, a first JSON key, or a format."""
+    with contextlib.suppress(ValueError, OSError, pa.ArrowException):
+        if source.size:
+            with source.open() as file:
+                start = file.stream.read(256) if file.unit.is_text else file.format.encode()
+            return re.split(rb'[\r\n]|":', start.lstrip(b"[ \r\n\t"))[0].strip(b"{ ")
+    return b""
 
 
 def _matches(pattern: str) -> list[Path]:
@@ -73,7 +129,7 @@ def _matches(pattern: str) -> list[Path]:
     return [path for path in matches if not _is_bookkeeping(path, spelled)]
 
 
-def _found_by(pattern: str) -> dict[Path, LogEntry]:
+def _found_by(pattern: str) -> list[Source]:
     """The files in a folder, or behind a pattern."""
     if not (matches := [Path(pattern)] if os.path.lexists(pattern) else _matches(pattern)):
         raise FileNotFoundError(f"{pattern}: No such file or folder.")
@@ -83,14 +139,12 @@ def _found_by(pattern: str) -> dict[Path, LogEntry]:
     for match in sorted(matches, key=lambda path: path.absolute() != path.resolve()):
         for path in _in_folder(match, seen) if match.is_dir() else [match]:
             files.setdefault(path.parent.resolve() / path.name, path)
-    if not files:
-        raise ValueError(f"{pattern} {_NO_DATA}")
     order = {path: place for place, path in enumerate(matches)}
     ranks = {
         path: min(order.get(p, len(order)) for p in (path, *path.parents))
         for path in files.values()
     }
-    return live_files(Disk(), sorted(ranks, key=lambda path: (ranks[path], path)), named=False)
+    return _data_among(Disk(), sorted(ranks, key=lambda x: (ranks[x], x)), matches, pattern)
 
 
 def _behind(url: str, listings: Listings) -> list[Source]:
@@ -99,20 +153,21 @@ def _behind(url: str, listings: Listings) -> list[Source]:
     found = bucket.find()
     if found is not None and bucket.is_file(found):
         files = {found: LogEntry()} if is_web(url) else live_files(bucket, [found], named=True)
-    else:
-        matches = [found] if found else [] if is_web(url) else bucket.matches()
-        spelled, paths = PurePosixPath(bucket.path).parts, dict[PurePath, None]()
-        if not (matches := [m for m in matches if not _is_swept_in(m, spelled, bucket)]):
-            raise FileNotFoundError(f"{redacted(url)}: No such file or folder.")
-        for match in matches:
-            paths |= dict.fromkeys([match] if bucket.is_file(match) else _in_prefix(bucket, match))
-        if not paths:
-            raise ValueError(f"{redacted(url)} {_NO_DATA}")
-        files = live_files(bucket, list(paths), named=False)
-    return [
-        Source(bucket.name(path), (remote := bucket.remote(path)).size, entry=entry, remote=remote)
-        for path, entry in files.items()
-    ]
+        return [bucket.source(path, entry) for path, entry in files.items()]
+    matches = [found] if found else [] if is_web(url) else bucket.matches()
+    spelled, paths = PurePosixPath(bucket.path).parts, dict[PurePath, None]()
+    if not (matches := [m for m in matches if not _is_swept_in(m, spelled, bucket)]):
+        raise FileNotFoundError(f"{redacted(url)}: No such file or folder.")
+    for match in matches:
+        paths |= dict.fromkeys([match] if bucket.is_file(match) else _in_prefix(bucket, match))
+    return _data_among(bucket, list(paths), matches, redacted(url))
+
+
+def _iceberg_version(location: str) -> list[Source]:
+    """The files of the version of an Iceberg table that one metadata file describes."""
+    store = Bucket(location, {}) if is_url(location) else Disk()
+    path = PurePosixPath(store.path) if isinstance(store, Bucket) else Path(location).resolve()
+    return [store.source(file, entry) for file, entry in iceberg_version(store, path).items()]
 
 
 def _is_swept_in(path: PurePath, spelled: tuple[str, ...], bucket: Bucket) -> bool:
@@ -124,19 +179,19 @@ def _is_swept_in(path: PurePath, spelled: tuple[str, ...], bucket: Bucket) -> bo
 
 
 def _in_prefix(bucket: Bucket, top: PurePath) -> list[PurePath]:
-    paths = [p for p in bucket.below(top) if not any(map(_is_hidden, p.relative_to(top).parts))]
-    known = {"", *FORMATS}
-    _warn_of_unread(bucket.name(top), [p.name for p in paths if suffix_of(p) not in known])
-    return [path for path in paths if suffix_of(path) in known]
+    return [p for p in bucket.below(top) if not any(map(_is_hidden, p.relative_to(top).parts))]
 
 
 def _without_bookkeeping(patterns: list[str]) -> list[str]:
-    """Drops what a shell's wildcard swept in. A file in a work folder may be meant, so it stays."""
+    """Drop the markers and work folders that a shell's wildcard swept in."""
     places = {p: Path(p).absolute() for p in patterns if not is_url(p)}
     shared = Path(os.path.commonpath([*places.values()] or [Path()])).parts
     swept = {p for p, place in places.items() if _is_bookkeeping(place, place.parts[:-1])}
     if doubtful := [p for p in places if p not in swept and _is_bookkeeping(places[p], shared)]:
-        warn(f"Files in a writer's work folder are read if named, such as {doubtful[0]}.")
+        raise ValueError(
+            f"{doubtful[0]} lies in a writer's work folder, so it may be unfinished or hold rows "
+            "twice. Name the job's folder, or put the pattern in quotes: both leave such files out."
+        )
     return patterns if len(patterns) == 1 else [p for p in patterns if p not in swept]
 
 
@@ -149,34 +204,36 @@ def find_sources(paths: FilePath | Iterable[FilePath]) -> list[Source]:
     found: list[Source] = []
     named: dict[int, Path] = {}
     listings: Listings = {}
+    disk = Disk()
     for pattern in _without_bookkeeping(patterns):
-        if is_url(pattern):
+        if len(patterns) == 1 and PurePath(redacted(pattern)).match(f"metadata/{METADATA}"):
+            found += _iceberg_version(pattern)
+        elif is_url(pattern):
             found += _behind(pattern, listings)
         elif pattern == STDIN:
             found.append(Source(STDIN, None))
         elif os.path.lexists(pattern) and not Path(pattern).is_dir():
             named[len(found)] = Path(pattern)
-            found.append(_local(pattern, LogEntry()))
+            found.append(disk.source(Path(pattern), LogEntry()))
         else:
-            found += [_local(str(path), entry) for path, entry in _found_by(pattern).items()]
-    entries = live_files(Disk(), [*named.values()], named=True)
+            found += _found_by(pattern)
+    entries = live_files(disk, [*named.values()], named=True)
     for place, path in named.items():
         found[place] = dataclasses.replace(found[place], entry=entries.get(path, LogEntry()))
+    # A shell's wildcard may have named the files of a log too.
+    found = [x for place, x in enumerate(found) if place not in named or named[place] in entries]
     if not found:
         raise ValueError(
             f"No live file is left in {', '.join(map(redacted, patterns))}: all are bookkeeping, "
             "or not in a table's log."
         )
-    _refuse_twice((source.path, _identity(source)) for source in found)
+    _refuse_twice((source.path, identity_of(source)) for source in found)
+    _refuse_copies(found)
     return found
 
 
-def _local(path: str, entry: LogEntry) -> Source:
-    stat = Path(path).stat()
-    return Source(path, stat.st_size if S_ISREG(stat.st_mode) else None, entry=entry)
-
-
-def _identity(source: Source) -> Hashable:
+def identity_of(source: Source) -> Hashable:
+    """Return what is equal for two names of one file."""
     if remote := source.remote:  # two signatures of one URL lead to one version
         return source.path.partition("://")[2], remote.size, remote.version or remote.path
     stdin = 0 if sys.stdin is None or source.path != STDIN else sys.stdin.fileno()
@@ -191,3 +248,16 @@ def _refuse_twice(files: Iterable[tuple[str, Hashable]]) -> None:
             alias = "" if first == path else f" (it is the same file as {first})"
             raise ValueError(f"{path} is given twice{alias}. Its rows would count twice.")
         seen[identity] = path
+
+
+def _refuse_copies(sources: list[Source]) -> None:
+    """Refuse a.csv beside a.csv.gz or a.parquet, one of which was likely made from the other."""
+    seen: dict[str, Source] = {}
+    for source in sources:
+        stem = without_compression(source.path if source.remote else Path(source.path).absolute())
+        stem = stem.rpartition(".")[0] if suffix_of(stem) in FORMATS else stem
+        if (first := seen.setdefault(stem, source)).path != source.path:
+            raise ValueError(
+                f"{first} and {source} differ only in their suffixes, so they may hold the same "
+                "rows. Name only one of them or, if their rows differ, rename one."
+            )

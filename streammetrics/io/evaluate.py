@@ -1,6 +1,7 @@
 """Any table to an accumulator."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from streammetrics.accumulators.base import BaseAccumulator
@@ -8,7 +9,7 @@ from streammetrics.accumulators.multilabel import MultilabelAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.accumulators.slices import Slices, for_groups
 from streammetrics.errors import show
-from streammetrics.io.job import TableSource
+from streammetrics.io.job import open_sources
 from streammetrics.io.job_plan import JobPlan, build_job
 from streammetrics.io.options import ColumnOptions, TextOptions
 from streammetrics.io.run import Target
@@ -26,12 +27,18 @@ class _EvaluateKeywords(TypedDict, total=False):
     sample_weight: Column | None
     count: Column | None
     cluster: Column | bool | None
+    judge: Column | None
     time: Column | None
+    table: str | None
     truth: Any
+    truth_table: str | None
     id: Column | None
     truth_id: Column | None
     where: Mapping[Any, Any] | None
     checkpoint: FilePath | None
+    extract: str | None
+    relabel: Mapping[Any, object] | None
+    naive_times: str | None
     encoding: str
     decimal: str | None
     time_format: str | None
@@ -61,7 +68,7 @@ def evaluate(
     into: None = None,
     group: list[Any],
     **options: Unpack[_EvaluateKeywords],
-) -> Slices[Any]: ...
+) -> Slices[Accumulator | MultilabelAccumulator]: ...
 @overload
 def evaluate(
     paths: Any,
@@ -82,12 +89,18 @@ def evaluate(
     group: Column | list[Any] | None = None,
     count: Column | None = None,
     cluster: Column | bool | None = None,
+    judge: Column | None = None,
     time: Column | None = None,
+    table: str | None = None,
     truth: Any = None,
+    truth_table: str | None = None,
     id: Column | None = None,
     truth_id: Column | None = None,
     where: Mapping[Any, Any] | None = None,
     checkpoint: FilePath | None = None,
+    extract: str | None = None,
+    relabel: Mapping[Any, object] | None = None,
+    naive_times: str | None = None,
     encoding: str = "utf-8",
     decimal: str | None = None,
     time_format: str | None = None,
@@ -105,8 +118,24 @@ def evaluate(
     any row is refused, `into` stays as it was. `truth` is another table, which is joined by the
     column `id`, or by its own `truth_id`. Without `truth`, `id` pairs these rows with those of
     another run, for `difference`. `where` maps columns to the values that rows must have.
+    `table` names the table if `paths` is a database's file or URL, and `truth_table` the truth's.
+    With an `AuditAccumulator` as `into`, rows with no truth count too, and `judge` names the column
+    of a second opinion. Without one, they are refused if skipping them would bias the figures.
+
+    `extract` is a regular expression whose group, or whole match, is the prediction; without a
+    match the prediction is missing. `relabel` then renames labels, and None makes one missing.
+    `naive_times` is "utc" or "local": what times with no zone are, in a window that has a zone.
     `docs/tables.md` describes the sources, and `docs/files.md` the formats and the other options.
+
+    Examples
+    --------
+    >>> rows = {"y_true": [1, 0], "y_pred": ["The answer is yes.", "The answer is no."]}
+    >>> evaluate(rows, extract=r"answer is (\\w+)", relabel={"yes": 1, "no": 0}).accuracy()
+    1.0
     """
+    # The fields of the classes of options are filled from the arguments of the same names.
+    given: dict[str, Any] = locals() | {"weight": sample_weight}
+    given |= {"cluster": None} if isinstance(cluster, bool) else {}
     if not isinstance(into, BaseAccumulator | WindowByTime | None):
         raise ValueError(f"into must be an accumulator or a window by time, not {show(into)}.")
     if time is not None and not isinstance(into, WindowByTime):
@@ -116,39 +145,24 @@ def evaluate(
         if into is None
         else [into]
     )
-    table = TableSource.of(paths)
+    with open_sources(paths, truth, table, truth_table) as (rows, truths):
 
-    def spell(names: Any) -> Any:  # a frame's columns may have numbers for names
-        return _as_text(names) if table.files or truth is not None else names
+        def spell(names: Any) -> Any:  # a frame's columns may have numbers for names
+            return _as_text(names) if rows.files or truths is not None else names
 
-    plan = JobPlan(
-        targets=targets,
-        true=spell(y_true),
-        pred=spell(y_pred),
-        group=spell(group),
-        where=spell(where),
-        time=spell(time),
-        columns=ColumnOptions(
-            weight=spell(sample_weight),
-            count=spell(count),
-            cluster=None if isinstance(cluster, bool) else spell(cluster),
-            id=spell(id),
-            truth_id=_as_text(truth_id),
-        ),
-        text=TextOptions(
-            encoding=encoding,
-            decimal=decimal,
-            time_format=time_format,
-            text_labels=text_labels,
-            ignore_case=ignore_case,
-            quotes=quotes,
-            header=header,
-            delimiter=delimiter,
-        ),
-        checkpoint=checkpoint,
-        independent_rows=cluster is True,
-    )
-    counts = build_job(plan, table, None if truth is None else TableSource.of(truth)).counts()
+        plan = JobPlan(
+            targets=targets,
+            true=spell(y_true),
+            pred=spell(y_pred),
+            group=spell(group),
+            where=spell(where),
+            time=spell(time),
+            columns=ColumnOptions(**{x.name: spell(given[x.name]) for x in fields(ColumnOptions)}),
+            text=TextOptions(**{x.name: given[x.name] for x in fields(TextOptions)}),
+            checkpoint=checkpoint,
+            independent_rows=cluster is True,
+        )
+        counts = build_job(plan, rows, truths).counts()
     return counts if into is None else into.merge(counts)  # type: ignore[arg-type]
 
 

@@ -18,17 +18,17 @@ from streammetrics.io.cells import Columns
 from streammetrics.io.fields import FieldPath
 from streammetrics.io.pipeline import Chunk
 from streammetrics.io.run import PipelineRun, Target
-from streammetrics.io.tables import column_names, process_table, root_columns, select_columns
+from streammetrics.io.tables import Table, column_names, process_table, root_columns, select_columns
 
 _ROWS = 1 << 16  # at a time, from a Hugging Face dataset
 
 
-def _is(source: Any, module: str, *classes: str) -> bool:
+def _is(source: object, module: str, *classes: str) -> bool:
     loaded = sys.modules.get(module)
     return loaded is not None and isinstance(source, tuple(getattr(loaded, c) for c in classes))
 
 
-def _is_dask(source: Any) -> bool:
+def _is_dask(source: object) -> bool:
     """narwhals is dropping Dask, whose own group-by is anyway far slower than the kernels."""
     return _is(source, "dask.dataframe", "DataFrame")
 
@@ -49,7 +49,7 @@ def peek_column_names(source: Any) -> Sequence[str] | None:
     return column_names(source) if is_table or isinstance(source, Mapping) else None
 
 
-def _split_source(source: Any, names: Sequence[str]) -> Iterator[Any]:
+def _split_source(source: Any, names: Sequence[str]) -> Iterator[Table]:
     """Yield the parts of a source: tables in memory, lazy narwhals frames and Dask frames."""
     if (query := _as_query(source)) is not None:
         yield _drop_repeated_columns(query, names) if query.implementation.is_duckdb() else query
@@ -85,7 +85,7 @@ def _split_source(source: Any, names: Sequence[str]) -> Iterator[Any]:
         )
 
 
-def _drop_repeated_columns(query: drivers.Query, names: Sequence[str]) -> Any:
+def _drop_repeated_columns(query: drivers.Query, names: Sequence[str]) -> drivers.Query:
     """Drop the columns of a DuckDB relation that share a name, as the keys of a join do.
 
     Its narwhals schema holds such a name once, which would shift the place of each later column.
@@ -98,10 +98,11 @@ def _drop_repeated_columns(query: drivers.Query, names: Sequence[str]) -> Any:
         if times[root := FieldPath.resolve(name, times).column] > 1:
             raise ValueError(f"{times[root]} columns are named {show(root)}. Rename all but one.")
     places = (f"#{n}" for n, name in enumerate(native.columns, 1) if times[name] == 1)
-    return nw.from_native(native.select(", ".join(places)))
+    result: drivers.Query = nw.from_native(native.select(", ".join(places)))
+    return result
 
 
-def read_columns(source: Any, names: Sequence[str]) -> Iterator[Columns]:
+def read_columns(source: object, names: Sequence[str]) -> Iterator[Columns]:
     """Yield these columns, a few rows at a time."""
     for part in _split_source(source, names):
         is_query = isinstance(part, nw.LazyFrame)
@@ -111,14 +112,14 @@ def read_columns(source: Any, names: Sequence[str]) -> Iterator[Columns]:
         yield from (select_columns(table, names) for table in tables)
 
 
-def count_frames(source: Any, run: PipelineRun) -> Target:
+def count_frames(source: object, run: PipelineRun) -> Target:
     """Return new counts of all rows of a source."""
     # After a refusal, an open result would block the user's connection until it is collected.
     with contextlib.closing(_scan(source, run)) as chunks:
         return run.count(chunks).finish()
 
 
-def _scan(source: Any, run: PipelineRun) -> Generator[Chunk, None, None]:
+def _scan(source: object, run: PipelineRun) -> Generator[Chunk, None, None]:
     """Yield processed chunks. What Spark or Dask count on their workers is merged into `run`."""
     pipeline, n_before = run.pipeline, 0
     for part in _split_source(source, run.spec.names()):

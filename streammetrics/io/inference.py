@@ -7,7 +7,7 @@ one question are an error, and what only the whole table can tell is checked at 
 
 import enum
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from streammetrics.errors import RowError
 
@@ -18,7 +18,6 @@ class Topic(enum.StrEnum):
     # Of one file:
     SWALLOWED = "swallowed"  # a quoted cell spans lines that are shaped like rows
     QUOTED = "quoted"  # it cannot be read without quotes
-    TITLE = "title"  # a line above the header, or the header, is shaped like a row
     MARK = "mark"  # what the unusual mark does in a column of numbers
     DECIMAL = "decimal"  # which mark is the decimal one there
     # Of all files:
@@ -26,11 +25,16 @@ class Topic(enum.StrEnum):
     REPEATS = "repeats"  # a list has a label twice
     UNEVEN = "uneven"  # a true list and its prediction differ in length
     HEADER = "header"  # a line was taken for a header, and has nothing but names of label columns
+    FIRST_ROW = "first row"  # a line was taken for a header, though columns go by position
+    PASSED_OVER = "passed over"  # lines, as cells with NULs between, lost if each holds a label
+    MIXED = "mixed"  # some typed labels are numbers and others text, so all are counted as text
+    NO_EPOCH = "no epoch"  # all times of a chunk look like dates in some other form
+    EPOCH = "epoch"  # not all times of a chunk look like that
     CUT = "cut"  # the last cell of a file that ends with no line break
     FRACTION = "fraction"  # a label is a fractional number
 
 
-_OF_ONE_FILE = {Topic.SWALLOWED, Topic.QUOTED, Topic.TITLE, Topic.MARK, Topic.DECIMAL}
+_OF_ONE_FILE = {Topic.SWALLOWED, Topic.QUOTED, Topic.MARK, Topic.DECIMAL}
 
 
 class AmbiguousRowError(RowError):
@@ -43,11 +47,17 @@ Answer = bool | str | list[str] | None
 class Observation(NamedTuple):
     """An answer, and what to tell the user if it turns out to be a fault."""
 
-    answer: Any  # an `Answer`, whose type the topic sets
-    fault: Any = None  # an error within its chunk, and after `Evidence.merge` the user's message
+    answer: Answer  # whose type the topic sets
+    # An error within its chunk, and after `Evidence.merge` the user's message.
+    fault: ValueError | str | None = None
+
+    @property
+    def texts(self) -> list[str]:
+        return self.answer if isinstance(self.answer, list) else [str(self.answer)]
 
 
 Question = tuple[str, int | None, str]  # a topic, the number of a file, and a subject
+_Stored = tuple[str, int | None, str, Answer, ValueError | str | None]  # a question, and its answer
 
 
 class Evidence:
@@ -76,12 +86,14 @@ class Evidence:
     def merge(self, other: "Evidence", explain: Callable[[ValueError], ValueError]) -> None:
         """Add other evidence, and refuse a contradiction. `explain` gives a fault its place."""
         for question, (answer, fault) in other.found.items():
-            if (known := self.found.get(question)) is None:
-                self.found[question] = Observation(answer, fault and str(explain(fault)))
-            elif known.answer != answer:
-                raise explain(fault)
+            if (known := self.found.get(question)) is not None and known.answer == answer:
+                continue
+            fault = explain(fault) if isinstance(fault, ValueError) else fault
+            if known is not None:
+                raise fault if isinstance(fault, ValueError) else ValueError(fault)
+            self.found[question] = Observation(answer, fault and str(fault))
 
-    def answer(self, topic: Topic, subject: str = "") -> Any:
+    def answer(self, topic: Topic, subject: str = "") -> Answer:
         return self.found.get(self._question(topic, subject), Observation(None)).answer
 
     def on(self, topic: Topic) -> Iterator[tuple[int | None, Observation]]:
@@ -90,9 +102,9 @@ class Evidence:
             (file, observation) for (of, file, _), observation in self.found.items() if of == topic
         )
 
-    def stored(self) -> list[list[Any]]:
+    def stored(self) -> list[list[object]]:
         return [[*question, *observation] for question, observation in self.found.items()]
 
     @classmethod
-    def restored(cls, rows: list[list[Any]]) -> "Evidence":
-        return cls(0, {(topic, file, about): Observation(*x) for topic, file, about, *x in rows})
+    def restored(cls, rows: list[_Stored]) -> "Evidence":
+        return cls(0, {(row[0], row[1], row[2]): Observation(row[3], row[4]) for row in rows})

@@ -2,49 +2,124 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from streammetrics.advice import option
+from streammetrics.advice import Advice, advise, option
 from streammetrics.core.kind import Role
 from streammetrics.core.origins import Options
-from streammetrics.io.databases import is_database
+from streammetrics.io import databases
 from streammetrics.io.dialect import Dialect
-from streammetrics.io.discovery import find_sources
+from streammetrics.io.discovery import find_sources, identity_of
 from streammetrics.io.files import FileRun
-from streammetrics.io.origins import file_origins, options_of, record_origins
+from streammetrics.io.origins import conditions_of, file_origins, options_of, record_origins
 from streammetrics.io.run import PipelineRun, Target
 from streammetrics.io.sources import Source
 from streammetrics.io.spec import ColumnSpec
-from streammetrics.storage import FilePath, require_local
+from streammetrics.remote import is_url
+from streammetrics.storage import FilePath, identify, normalize, require_local
+
+if TYPE_CHECKING:
+    from streammetrics.io.join import BatchJoin
+
+Paths = list[FilePath] | None
+
+_TRUTH_IS_NO_COLUMN = advise(
+    "{} takes files. For a column, use {}.", option("truth"), Advice("y_true=", "--true")
+)
 
 
 class TableSource(NamedTuple):
     """Files, or else a frame."""
 
     files: Sequence[Source] = ()
-    frame: Any = None
+    frame: object = None
+    table: str | None = None  # the name of the frame in its database
 
     @classmethod
-    def of(cls, source: Any) -> "TableSource":
-        paths = [source]
-        if _may_list_paths(source):
-            items = iter(source)
-            paths = list(itertools.islice(items, 1))
-            source = itertools.chain(paths, items)
-            paths = list(source) if all(map(_is_path, paths)) else paths
-        if paths and not _is_path(paths[0]):
-            return cls(frame=source)
-        if not all(map(_is_path, paths)):
-            raise ValueError("Pass paths, or else frames or queries, and not both at once.")
-        if any(map(is_database, paths)):
-            raise ValueError("That is a database. Pass one of its tables, from ibis.connect.")
+    def of(cls, source: object) -> "TableSource":
+        paths, frame = _split_paths(source)
+        if paths is None:
+            return cls(frame=frame)
+        if _is_database([*filter(is_url, paths)]):  # a database's file says so when it is opened
+            raise ValueError(f"That is a database. Name one of its tables with {option('table')}.")
         return cls(find_sources(paths))
 
     def name(self, otherwise: str) -> str:
         others = f" and {len(self.files) - 1:,} more" * (len(self.files) > 1)
-        return f"{self.files[0]}{others}" if self.files else otherwise
+        return f"{self.files[0]}{others}" if self.files else self.table or otherwise
+
+    def has_rows_of(self, other: "TableSource") -> bool:
+        """Whether both are the same frame, or share a file."""
+        if not self.files:
+            return self.frame is other.frame
+        return bool({*map(identity_of, self.files)} & {*map(identity_of, other.files)})
+
+
+@contextmanager
+def open_sources(
+    source: object, truth: object, table: str | None = None, truth_table: str | None = None
+) -> Iterator[tuple[TableSource, TableSource | None]]:
+    """Give the table of predictions and, if the truth lies apart, its table.
+
+    `table` and `truth_table` name tables in databases. Without `truth`, the second lies beside
+    the first. If only the truth is a database, `table` may name its table.
+    """
+    paths, frame = _split_paths(source)
+    truth_paths, truth_frame = _split_paths(truth)
+    if truth is None and truth_table is not None:
+        truth_paths = paths
+    elif _is_database(truth_paths) and truth_table is None:
+        if table is None or _is_database(paths):
+            raise ValueError(
+                f"The truth is a database. Name one of its tables with {option('truth_table')}."
+            )
+        table, truth_table = None, table
+    with ExitStack() as stack:
+
+        def open_table(paths: Paths, frame: object, name: str | None, argument: str) -> TableSource:
+            if name is None:
+                return TableSource.of(frame if paths is None else paths)
+            if paths is None or len(paths) != 1:
+                raise ValueError(f"{option(argument)} takes one database.")
+            opened = databases.opened(normalize(paths[0]), name, option(argument))
+            return TableSource(frame=stack.enter_context(opened), table=name)
+
+        rows, truths = open_table(paths, frame, table, "table"), None
+        if table is not None and table == truth_table and _places(paths) == _places(truth_paths):
+            truths = rows
+        elif truth is not None or truth_table is not None:
+            try:
+                truths = open_table(truth_paths, truth_frame, truth_table, "truth_table")
+            except FileNotFoundError as error:
+                raise FileNotFoundError(f"{error} {_TRUTH_IS_NO_COLUMN}") from None
+        yield rows, truths
+
+
+def _split_paths(source: Any) -> tuple[Paths, object]:
+    """Return the paths that a user's source lists, or else None and a source of the same rows."""
+    paths = [source]
+    if _may_list_paths(source):
+        items = iter(source)
+        paths = list(itertools.islice(items, 1))
+        source = itertools.chain(paths, items)
+        paths = list(source) if all(map(_is_path, paths)) else paths
+    if paths and not _is_path(paths[0]):
+        return None, source
+    if not all(map(_is_path, paths)):
+        raise ValueError("Pass paths, or else frames or queries, and not both at once.")
+    return paths, None
+
+
+def _places(paths: Paths) -> list[FilePath]:
+    return [path if is_url(path) else identify(path) for path in paths or ()]
+
+
+def _is_database(paths: Paths) -> bool:
+    """Of many paths, the first tells. Reading refuses any later one that is a database's file."""
+    return any(map(databases.is_database, [*(paths or ())[:1], *filter(is_url, paths or ())]))
 
 
 def _is_path(value: object) -> bool:
@@ -104,8 +179,8 @@ class Job:
             self.spec,
             id=self.id if pairs_rows else None,
             time=None if self.time is None else str(self.time),
-            ignore_case=self.dialect.ignore_case,
             is_joined=self.truth is not None,
+            **self.dialect.recorded(),
         )
 
     def counts(self) -> Target:
@@ -113,16 +188,20 @@ class Job:
         options, truths = self.options(), self.truth.files if self.truth else ()
         is_of_files = self.truth is None or bool(truths)
         origins = file_origins(self.table.files, truths, options) if is_of_files else []
-        if origins and self.target._sink.kind.missing == "wrong":
-            # Truths with no prediction count as misses, so two runs must not share their truth.
-            origins += file_origins(truths, (), options)
-        counts = self._count()
+        if self.truth is None:
+            counts = self._count()
+        else:
+            of_truths = file_origins(truths, (), options) if origins else []
+            counts, join = self._count_joined(self.truth, str(self.id))
+            # Truths with no prediction are misses or skipped rows. A run over another shard of
+            # the predictions would count them again, so two such runs must not share their truth.
+            if join.has_unanswered:
+                where = conditions_of(join.truth_conditions)
+                origins += [origin._replace(where=where) for origin in of_truths]
         record_origins(counts, options, origins)
         return counts
 
     def _count(self) -> Target:
-        if self.truth is not None:
-            return self._count_joined(self.truth, str(self.id))
         if not self.table.files:
             from streammetrics.io.frames import count_frames
 
@@ -137,7 +216,7 @@ class Job:
         options = self.dialect, self.checkpoint, self.progress
         return FileRun(sources, spec, self.target, self.if_lists, *options)
 
-    def _count_joined(self, truth: TableSource, key: str) -> Target:
+    def _count_joined(self, truth: TableSource, key: str) -> tuple[Target, "BatchJoin"]:
         from streammetrics.io.join import BatchJoin
         from streammetrics.io.sides import JoinSide
 
@@ -145,12 +224,17 @@ class Job:
 
         def side(table: TableSource, role: Role, name: str) -> JoinSide:
             spec = ColumnSpec(self.spec.only(role).inputs)
-            return JoinSide(table.name(name), *table, spec, kind, self.dialect)
+            return JoinSide(table.name(name), table.files, table.frame, spec, kind, self.dialect)
 
         predictions = side(self.table, Role.PREDICTION, "the predictions")
         truths = side(truth, Role.TRUTH, "the truth")
         join = BatchJoin(predictions, truths, key, self.truth_id or key, self.spec, kind)
+        if join.shared_names() and truth.has_rows_of(self.table):
+            raise ValueError(
+                f"The truth and the predictions are the same column of {truth.name('one table')}, "
+                "which would be compared with itself. Name another column or another table."
+            )
         with join.opened() as (rows, spec):
             counts = self._file_run([rows], spec).counts()
         self.n_filtered = join.n_filtered if self.spec.where else None
-        return counts
+        return counts, join

@@ -1,11 +1,11 @@
 """The one way in which `evaluate` and the commands build a `Job`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 
 import pyarrow as pa
 
-from streammetrics.errors import warn
+from streammetrics.core.kind import Role
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.formats import arrow, delimited, parquet
 from streammetrics.io.job import Job, TableSource
@@ -40,15 +40,14 @@ class JobPlan:
 def build_job(plan: JobPlan, rows: TableSource, truth: TableSource | None) -> Job:
     """Apply a plan to the table of predictions and, if the truth lies apart, to its table."""
     columns, target = plan.columns, plan.targets[0]
+    # An option that has a namesake among the spec's columns needs no mention here.
+    named = {
+        x.name: getattr(columns, x.name) for x in fields(columns) if x.name in ColumnSpec._fields
+    }
+    named |= {"judge": columns.judge}
+    named |= {"cluster": True} if plan.independent_rows else {}
     spec = ColumnSpec.of(
-        target._sink.kind,
-        plan.true,
-        plan.pred,
-        columns.weight,
-        plan.group,
-        columns.count,
-        where=plan.where,
-        cluster=True if plan.independent_rows else columns.cluster,
+        target._sink.kind, plan.true, plan.pred, group=plan.group, where=plan.where, **named
     )._replace(random_buckets_if_lists=plan.independent_lists)
     job = Job(
         rows,
@@ -56,36 +55,35 @@ def build_job(plan: JobPlan, rows: TableSource, truth: TableSource | None) -> Jo
         target,
         plan.targets[1] if len(plan.targets) > 1 else None,
         plan.time,
-        Dialect(**asdict(plan.text)),
+        Dialect.of(plan.text),
         plan.checkpoint,
         truth,
         columns.id,
         columns.truth_id,
     )
-    if plan.scores_name_classes:
-        _require_named_scores(job)
+    for of, names in spec.inputs.items():
+        numbers = list(filter(is_position, map(str, names))) if len(names) > 1 else []
+        table = truth if truth is not None and of.role is Role.TRUTH else rows
+        if not numbers or not any(_are_positions(numbers, x, job) for x in table.files):
+            continue
+        if plan.scores_name_classes and of.role is Role.PREDICTION:
+            raise ValueError(
+                f"--score {','.join(names)} is taken for positions, which name no classes. List "
+                "the classes with --labels, in the same order."
+            )
+        job.spec = job.spec._replace(positions=job.spec.positions.union(numbers))
     return job
 
 
-def _require_named_scores(job: Job) -> None:
-    """Refuse score columns that are given by position, since their names were to be the classes."""
-    true, *_, scores = job.spec.inputs.values()
-    numbers = list(filter(is_position, scores)) if len(scores) > 1 else []
-    names = [name for name in true if not is_position(name)] + numbers
-    problem = "positions, which name no classes. List the classes with --labels, in the same order."
-    for source in job.table.files if numbers else ():
-        request = Request(names, source.partitions(), job.dialect)
-        if not job.dialect.header:
-            are_positions = True
-        elif source.size is None:  # a pipe's names cannot be read ahead of the run
-            are_positions = False
-            if "0" not in numbers:
-                warn(f"--score {','.join(scores)} may be {problem}")
-        else:
-            by_name = request._replace(by_position=False)
-            are_positions = not _has_columns(source, by_name) and _has_columns(source, request)
-        if are_positions:
-            raise ValueError(f"--score {','.join(scores)} is taken for {problem}")
+def _are_positions(numbers: list[str], source: Source, job: Job) -> bool:
+    """Whether a file has no columns with these names, and so they go by position."""
+    if not job.dialect.header or source.size is None:  # a pipe cannot be read ahead of the run
+        return "0" not in numbers
+    truth, *_ = job.spec.inputs.values()
+    words = [name for name in truth if not is_position(name) and job.truth is None]
+    request = Request(words + numbers, source.partitions(), job.dialect)
+    by_name = request._replace(by_position=False)
+    return not _has_columns(source, by_name) and _has_columns(source, request)
 
 
 def _has_columns(source: Source, request: Request) -> bool:

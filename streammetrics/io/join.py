@@ -6,24 +6,31 @@ The SQL here holds no name or value of the user's: columns go by numbers, and fi
 import contextlib
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from streammetrics.advice import SKIP_MISSING, option
-from streammetrics.core.kind import Kind, Role
+from streammetrics.advice import USE_AUDIT, option, remedy_for_missing
+from streammetrics.core.kind import Feature, Kind, Role
+from streammetrics.core.where import Where
 from streammetrics.errors import show, warn
 from streammetrics.extras import require
+from streammetrics.io.fields import MissingColumnError
 from streammetrics.io.sides import JoinSide, SpooledSide
-from streammetrics.io.sources import BatchStream, LogEntry, Opened, Unit
+from streammetrics.io.sources import BatchStream, Opened, Unit
 from streammetrics.io.spec import ColumnSpec
 from streammetrics.kernels.threads import thread_count
+
+if TYPE_CHECKING:
+    import duckdb
 
 _MEMORY = "1200MB"  # DuckDB's share, which keeps the process within about 2 GB
 _ROWS = 1 << 17
 _EXAMPLES = 5
+# pandas writes 7 as 7.0 if its column has a gap. Up to 15 digits, none can have been lost.
+_WITHOUT_POINT = r"regexp_replace({}::VARCHAR, '^(-?(?:0|[1-9]\d{{0,14}}))\.0+$', '\1')"
 ROWS = "\0rows"  # the column of how many rows each stands for, named like none of the user's
 
 
@@ -38,20 +45,36 @@ class BatchJoin:
     spec: ColumnSpec
     kind: Kind
     n_filtered: int = field(default=0, init=False)  # of the predictions
+    truth_conditions: Where = field(default=(), init=False)  # those that apply to the truths
+    has_unanswered: bool = field(default=False, init=False)  # whether a truth had no prediction
+
+    def _inputs(self, role: Role) -> list[str]:
+        return [name for names in self.spec.only(role).inputs.values() for name in names]
+
+    def shared_names(self) -> set[str]:
+        """Return the names that stand both for a column of the truth and for a prediction."""
+        return {*self._inputs(Role.TRUTH)} & {*self._inputs(Role.PREDICTION)}
 
     def _columns(self) -> tuple[list[str], list[str]]:
         """Return the columns to read from the predictions, and those to read from the truths."""
-        inputs = self.spec.inputs.items()
-        pred, true = (
-            [n for of, x in inputs if of.role is role for n in x] for role in reversed(Role)
-        )
-        if not true or {*true} & {*pred}:
+        pred, true = self._inputs(Role.PREDICTION), self._inputs(Role.TRUTH)
+        if not true:
+            raise ValueError(f"This accumulator takes no true labels. Leave out {option('truth')}.")
+        others = (*self.spec.extras().values(), *self.spec.keys)
+        if unclear := self.shared_names() & {*others, *dict(self.spec.where)}:
             raise ValueError(
-                f"With {option('truth')}, the true and the predicted columns need unlike names."
+                f"{show(min(unclear))} names both the truth and the prediction, so it cannot also "
+                "group or filter the rows. Rename the column in one of the tables."
             )
-        for name in (*self.spec.extras().values(), *self.spec.keys):
+        for name in others:
             if name not in (*pred, *true):
                 (true if self._is_of_truths(name) else pred).append(name)
+        if Feature.AUDIT in self.kind.offers:
+            for name in filter(self._is_of_truths, [*others, *dict(self.spec.where)]):
+                raise ValueError(
+                    f"Only {self.truths.name} has the column {show(name)}. An audit also counts "
+                    "the rows with no truth, and so needs it beside the predictions."
+                )
         return list(dict.fromkeys(pred)), list(dict.fromkeys(true))
 
     def _is_of_truths(self, name: str) -> bool:
@@ -63,10 +86,11 @@ class BatchJoin:
     @contextlib.contextmanager
     def opened(self) -> Iterator[tuple[BatchStream, ColumnSpec]]:
         """The joined rows, with the spec that reads them."""
-        duckdb = require("duckdb", "join")
+        engine = require("duckdb", "join")
         pred, true = self._columns()
         # A condition applies to each side that has its column.
         of_truths = tuple(c for c in self.spec.where if self.truths.has(c[0]))
+        self.truth_conditions = of_truths
         of_predictions = tuple(
             c for c in self.spec.where if c not in of_truths or self.predictions.has(c[0])
         )
@@ -79,21 +103,38 @@ class BatchJoin:
                 "autoinstall_known_extensions": False,
             }
             p = self.predictions.spool(self.id, pred, of_predictions, Path(folder, "p"))
-            in_truth = [self.truth_id if name == self.id else name for name in true]
-            t = self.truths.spool(self.truth_id, in_truth, of_truths, Path(folder, "t"))
-            t.names = true
-            self.n_filtered = p.n_filtered
-            with duckdb.connect(config=settings) as connection:
+            t = self._spool_truths(true, Path(folder, "t"), of_predictions != self.spec.where)
+            aliases = {name: f"{name} (truth)" for name in self.shared_names()}
+            t.names = [aliases.get(name, name) for name in true]
+            inputs = {
+                of: tuple(aliases.get(x, x) for x in names) if of.role is Role.TRUTH else names
+                for of, names in self.spec.inputs.items()
+            }
+            with engine.connect(config=settings) as connection:
                 connection.execute("SET enable_progress_bar = false")  # it writes to stdout
-                query = _JoinQuery(connection, p, t, self.kind.missing, self._is_summed())
-                spec = self.spec._replace(where=())
+                spec = self.spec._replace(inputs=inputs, where=())
+                may_repeat = spec.cluster in (self.id, self.truth_id)
                 try:
+                    query = _JoinQuery(connection, p, t, self.kind, self._is_summed(), may_repeat)
                     yield (
                         query.stream(),
                         spec._replace(count=ROWS) if query.is_summed else spec,
                     )
-                except duckdb.Error as error:
+                except engine.Error as error:
                     raise ValueError(f"{p.name} and {t.name} cannot be joined: {error}") from None
+                self.n_filtered, self.has_unanswered = p.n_filtered, query.has_unanswered
+
+    def _spool_truths(self, names: list[str], stem: Path, keeps_all: bool) -> SpooledSide:
+        in_truth = [self.truth_id if name == self.id else name for name in names]
+        try:
+            return self.truths.spool(
+                self.truth_id, in_truth, self.truth_conditions, stem, keeps_all
+            )
+        except MissingColumnError as error:
+            if replace(self.truths, spec=ColumnSpec({})).has(self.truth_id):
+                raise
+            hint = f"If the truth has another name for the IDs, give it as {option('truth_id')}."
+            raise MissingColumnError(f"{error} {hint}") from None
 
     def _is_summed(self) -> bool:
         """Whether the joined rows repeat, so that counting them there leaves few."""
@@ -117,20 +158,56 @@ class _JoinQuery:
     """The views `p` and `t`, and what is asked of them."""
 
     def __init__(
-        self, connection: Any, p: SpooledSide, t: SpooledSide, missing: str, is_summed: bool
+        self,
+        connection: "duckdb.DuckDBPyConnection",
+        p: SpooledSide,
+        t: SpooledSide,
+        kind: Kind,
+        is_summed: bool,
+        may_repeat: bool,  # whether an ID may have several predictions
     ) -> None:
-        self._db, self._sides, self._missing = connection, {"p": p, "t": t}, missing
-        self.is_summed = is_summed
+        self._db, self._sides, self._kind = connection, {"p": p, "t": t}, kind
+        # The sides whose rows may lack their other half.
+        self._may_be_alone = {"skip": {"p", "t"}, "wrong": {"t"}}.get(kind.missing, set())
+        self._may_be_alone |= {"p"} if Feature.AUDIT in kind.offers else set()
+        self.is_summed, self._may_repeat, self.has_unanswered = is_summed, may_repeat, False
         self._ids: list[tuple[int, pa.Array]] = []  # the latest batches' first rows, and their IDs
         for view, side in self._sides.items():
             side.relation(connection, view).create_view(f"raw_{view}")
-        kinds = {view: connection.table(f"raw_{view}")["id"].types[0] for view in "pt"}
-        for view, kind in kinds.items():
-            key = self._key(view, str(kind), {*map(str, kinds.values())})
-            connection.execute(
-                f"CREATE VIEW {view} AS SELECT * REPLACE ({key} AS id), true AS here "
-                f"FROM raw_{view}"
-            )
+        kinds = {view: str(connection.table(f"raw_{view}")["id"].types[0]) for view in "pt"}
+        keys = {view: self._key(view, x, {*kinds.values()}) for view, x in kinds.items()}
+        if self._has_ids_written_as_floats(keys, kinds):
+            keys = {view: _WITHOUT_POINT.format(key) for view, key in keys.items()}
+        rows = {
+            view: f"(FROM raw_{view} SELECT * REPLACE ({key} AS id), true AS here)"
+            for view, key in keys.items()
+        }
+        if t.keeps_all:  # a prediction whose truth was filtered out is filtered out too
+            unwanted = f"(FROM {rows['t']} SELECT id GROUP BY id HAVING count_if(is_wanted) = 0)"
+            rows["p"] += f" ANTI JOIN {unwanted} USING (id)"
+            rows["t"] += " WHERE is_wanted"
+            (n_left,) = connection.execute(f"FROM {rows['p']} SELECT count(*)").fetchone()
+            p.n_rows, p.n_filtered = n_left, p.n_filtered + p.n_rows - n_left
+        for view, sql in rows.items():
+            connection.execute(f"CREATE VIEW {view} AS FROM {sql}")
+
+    def _has_ids_written_as_floats(self, keys: dict[str, str], kinds: dict[str, str]) -> bool:
+        """Whether an ID is written like 1.0, and no table has both that and 1 as two IDs."""
+
+        def holds(sql: str) -> bool:
+            return bool(self._db.execute(f"{sql} LIMIT 1").fetchone())
+
+        texts = [
+            (f"(FROM raw_{view} SELECT {key}::VARCHAR id)", _WITHOUT_POINT.format("id"))
+            for view, key in keys.items()
+            if kinds[view].startswith(("VARCHAR", "DECIMAL"))
+        ]
+        return any(
+            holds(f"FROM {ids} WHERE contains(id, '.0') AND id != {bare}") for ids, bare in texts
+        ) and not any(
+            holds(f"FROM {ids} SELECT 1 GROUP BY {bare} HAVING min(id) != max(id)")
+            for ids, bare in texts
+        )
 
     def _key(self, view: str, kind: str, kinds: set[str]) -> str:
         """IDs of unlike types match by their text, so 007 is not 7."""
@@ -153,7 +230,7 @@ class _JoinQuery:
         marks = {p.delimiter, t.delimiter}  # beside a semicolon, fewer numbers are taken on trust
         return _JoinedStream(
             f"{p.name} joined to {t.name}",
-            entry=LogEntry(dict.fromkeys(p.folders | t.folders)),
+            folders=p.folders | t.folders,
             batches=self._batches(),
             is_text=p.is_text or t.is_text,
             delimiter=";" if ";" in marks else p.delimiter or t.delimiter,
@@ -186,8 +263,9 @@ class _JoinQuery:
                     pc.sum(n_rows if key == "all" else n_rows.filter(batch[key])).as_py() or 0
                 )
             # What is to be refused is not counted, or it would be refused for the wrong reason.
-            for flag in {"raise": ("has_p", "has_t"), "wrong": ("has_t",)}.get(self._missing, ()):
-                batch = batch.filter(batch[flag]) if batch[flag].null_count else batch
+            for view, flag in (("t", "has_p"), ("p", "has_t")):
+                if view not in self._may_be_alone and batch[flag].null_count:
+                    batch = batch.filter(batch[flag])
             self._ids = [*self._ids[-64:], (first, batch["id"])]
             first += len(batch)
             yield batch.select(columns + ["n"] * self.is_summed).rename_columns(
@@ -207,25 +285,31 @@ class _JoinQuery:
 
     def _refuse_repeats(self) -> None:
         for view, side in self._sides.items():
+            if view == "p" and self._may_repeat:
+                continue
             total, first = self._count_ids(
                 f"FROM {view} SELECT id WHERE id NOTNULL GROUP BY id HAVING count(*) > 1"
             )
             if total:
+                several = f" To count them all, also give the IDs as {option('cluster')}."
                 raise ValueError(
                     f"IDs that are repeated in {side.name}: {total:,}, such as {first}. Keep one "
-                    f"row of each, or pick it with {option('where')}."
+                    f"row of each, or pick it with {option('where')}.{several * (view == 'p')}"
                 )
 
     def _check_unmatched(self) -> None:
-        faults, is_refused = [], False
+        faults, is_refused, hint, offers = [], False, "", self._kind.offers
         for view, other, lacking in (("p", "t", "truth"), ("t", "p", "prediction")):
             total, first = self._count_ids(f"FROM {view} ANTI JOIN {other} USING (id) SELECT id")
-            is_allowed = self._missing == "skip" or (self._missing, view) == ("wrong", "t")
-            if total:
+            if total and (view == "t" or Feature.AUDIT not in offers):
                 name = self._sides[view].name
                 faults.append(f"Rows of {name} with no {lacking}: {total:,}, such as {first}.")
-                is_refused |= not is_allowed
+                is_refused |= view not in self._may_be_alone
+                if view == "p" and Feature.MATRIX in offers:
+                    hint = f" If only a few rows are labelled, {USE_AUDIT}."
+                self.has_unanswered |= view == "t"
         if is_refused:
-            raise ValueError(f"{' '.join(faults)} {SKIP_MISSING}")
-        fate = "are skipped" if self._missing == "skip" else "count as wrong"
-        warn(f"{' '.join(faults)} They {fate}.")
+            raise ValueError(f"{' '.join(faults)} {remedy_for_missing(False)}{hint}")
+        fate = "are skipped" if self._kind.missing == "skip" else "count as wrong"
+        if faults:
+            warn(f"{' '.join(faults)} They {fate}.")

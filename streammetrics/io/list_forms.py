@@ -36,7 +36,7 @@ def infer_forms(
         if (form := is_matrix(true, False)) is not None:
             _note_form(true, form, evidence)
         return [
-            _apply_form(true, [evidence.answer(Topic.FORM, true.name)], evidence, may_be_sequences),
+            _apply_form(true, [_known_form(true, evidence)], evidence, may_be_sequences),
             columns[1].as_matrix(),
         ]
     lists = [c for c in columns if isinstance(c, SetColumn)]
@@ -49,11 +49,15 @@ def infer_forms(
         known = [True if c.sets.absent is None else ~c.sets.absent for c in lists]
         if ((sizes[0] != sizes[1]) & known[0] & known[1]).any():
             evidence.note(Topic.UNEVEN)
-    forms = [evidence.answer(Topic.FORM, column.name) for column in columns]
+    forms = [_known_form(column, evidence) for column in columns]
     return [
         _apply_form(c, [form, *forms], evidence, may_be_sequences)
         for c, form in zip(columns, forms, strict=True)
     ]
+
+
+def _known_form(column: Column, evidence: Evidence) -> bool | None:
+    return None if (form := evidence.answer(Topic.FORM, column.name)) is None else bool(form)
 
 
 def _note_form(column: Column, as_matrix: bool, evidence: Evidence) -> None:

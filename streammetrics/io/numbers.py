@@ -86,7 +86,8 @@ def parse_numbers(
             )
             note(Topic.DECIMAL, usual, large & (point > 0) & (size - point == 4))
         return ArrayColumn(source.name, values)
-    text = pc.utf8_trim(text, " \t\xa0")
+    # Within a number, a no-break space can only stand between thousands.
+    text = pc.replace_substring_regex(pc.utf8_trim_whitespace(text), "[\xa0\u202f]", "")
     marked, thousands = as_mask(pc.match_substring(text, unusual)), bool(decimal)
     if marked.any():
         fitting, doubtful = grouped(unusual, rf"+(\{usual}\d*)?"), grouped(unusual)
@@ -107,10 +108,11 @@ def parse_numbers(
     if (direct := try_cast(pc.replace_substring(plain, ",", "."), pa.float64())) is not None:
         return ArrayColumn(source.name, direct.numbers())
     coded = ArrowColumn(source.name, plain).labels()
-    return ArrayColumn(source.name, times.parsed(coded, _float, "Use numbers."))
+    return ArrayColumn(source.name, times.parsed(coded, parse_number, "Use numbers."))
 
 
-def _float(text: str) -> float:
+def parse_number(text: str) -> float:
+    text = text.strip()
     if (value := math.nan if text.lower() in NOTHING else measurement(text)) is None:
         raise ValueError
     return value

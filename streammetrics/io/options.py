@@ -8,7 +8,7 @@ packages. These modules import nothing heavy, so that `--help` stays quick.
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, NamedTuple, TypeVar, dataclass_transform
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
 T = TypeVar("T")
 
@@ -29,20 +29,23 @@ class Flag(NamedTuple):
     min: int | None = None
     max: int | None = None
     envvar: str | None = None
+    type: object = None  # what the command parses, if that is narrower than the field's type
 
 
 class Variant(NamedTuple):
     """How one command departs from a class of options: fields that it lacks or words otherwise."""
 
     without: tuple[str, ...] = ()
+    only: tuple[str, ...] = ()  # if it has no others
     help: Mapping[str, str] = {}
 
 
 class Task(enum.StrEnum):
-    """What the lists in a file's rows are."""
+    """What a file's rows hold, if not one true and one predicted label each."""
 
     multilabel = "multilabel"
     spans = "spans"
+    audit = "audit"
 
 
 class Missing(enum.StrEnum):
@@ -73,8 +76,8 @@ class PredictionOptions:
         Flag("COL", "Judge scores, not labels: one column, or repeat it for one per class."),
     ] = None
     pos_label: Annotated[
-        str, Flag("LABEL", "The class that a single --score is for.", needs="--score")
-    ] = "1"
+        str | None, Flag("LABEL", "The class that --score is for.  [default: 1]", needs="--score")
+    ] = None
     logits: Annotated[
         bool, Flag(None, "Scores are logits, not probabilities.", needs="--score")
     ] = False
@@ -82,11 +85,12 @@ class PredictionOptions:
         float | None, Flag("SCORE", "Predict positive from this score on.  [default: above 0.5]")
     ] = None
     labels: Annotated[
-        str | None, Flag("A,B,...", "All classes, in the order of the rows and of --score.")
+        str | None, Flag("A,B,...", "All classes, in order. Named --score columns match by name.")
     ] = None
-    task: Annotated[Task | None, Flag(None, "Rows are sets of labels, or sequences of tags.")] = (
-        None
-    )
+    task: Annotated[
+        Task | None,
+        Flag(None, "Rows are sets of labels or sequences of tags, or few have a truth."),
+    ] = None
     scheme: Annotated[
         str | None,
         Flag("NAME", "Count only entities that are valid in IOB2, BILOU or such.", needs="--task"),
@@ -130,6 +134,9 @@ class ColumnOptions:
     cluster: Annotated[
         str | None, Flag("COL", "The column of users or documents that have many rows.")
     ] = None
+    judge: Annotated[
+        str | None, Flag("COL", "With --task audit, a cheap second opinion on each row's label.")
+    ] = None
     id: Annotated[
         str | None,
         Flag("COL", "The rows' IDs, which join --truth, or else pair a run with its baseline."),
@@ -164,24 +171,41 @@ class SourceOptions:
 
     section: ClassVar[str] = "Sources"
 
-    table: Annotated[str | None, Flag("NAME", "The table, if FILE is a database's URL.")] = None
+    table: Annotated[str | None, Flag("NAME", "The table, if FILE is a database or its URL.")] = (
+        None
+    )
     truth: Annotated[
         list[str] | None, Flag("FILE", "Take the true labels from here, joined by --id.")
+    ] = None
+    truth_table: Annotated[
+        str | None, Flag("NAME", "The table of true labels, in --truth or else in FILE's database.")
     ] = None
 
 
 @options_class
 class TextOptions:
-    """How files spell things. A `Dialect` checks the values."""
+    """How tables spell things. A `Dialect` checks the values."""
 
     section: ClassVar[str] = "Reading text"
 
-    text_labels: Annotated[bool, Flag(None, "Keep labels such as 1 and true as text.")] = False
+    extract: Annotated[
+        str | None, Flag("REGEX", "Take each prediction from this pattern's group, or its match.")
+    ] = None
+    relabel: Annotated[
+        Mapping[Any, object] | list[str] | None,
+        Flag("OLD=NEW,...", "Rename labels. With no NEW, they are missing.", type=list[str] | None),
+    ] = None
+    text_labels: Annotated[
+        bool, Flag(None, "Take labels as written: 1, true, NA and those that look alike.")
+    ] = False
     ignore_case: Annotated[bool, Flag(None, "Join labels that differ only in case.")] = False
     encoding: Annotated[str, Flag("NAME", "The encoding of text files.")] = "utf-8"
     decimal: Annotated[str | None, Flag("MARK", "The decimal mark, if it is in doubt.")] = None
     time_format: Annotated[
         str | None, Flag("FORMAT", "Another spelling of times, as in '%d/%m/%Y'.")
+    ] = None
+    naive_times: Annotated[
+        str | None, Flag("utc|local", "What times with no zone are, given --tz.", needs="--time")
     ] = None
     quotes: Annotated[
         bool | None,

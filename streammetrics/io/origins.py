@@ -4,12 +4,18 @@ import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path, PurePath
-from typing import Any
 
 from streammetrics.arrays import Label
-from streammetrics.core.origins import Options, Origin, Provenance, as_conditions, new_id
+from streammetrics.core.origins import (
+    Conditions,
+    Options,
+    Origin,
+    Provenance,
+    as_conditions,
+    new_id,
+)
 from streammetrics.core.sink import HasSink
-from streammetrics.core.where import as_number
+from streammetrics.core.where import Where, as_number
 from streammetrics.io.pieces import plain_name, plain_names
 from streammetrics.io.sources import Source
 from streammetrics.io.spec import ColumnSpec
@@ -17,17 +23,26 @@ from streammetrics.io.spec import ColumnSpec
 _SAMPLE_BYTES = 1 << 16
 
 
-def options_of(spec: ColumnSpec, **others: Any) -> Options:
+def options_of(spec: ColumnSpec, **others: object) -> Options:
     """Return what a state records of a run: its columns, and the `others`."""
-    stored = spec.stored() | others
-    where = {plain_name(str(name)): list(map(_spell, values)) for name, values in spec.where}
-    return stored | {"group": sorted(stored["group"], key=plain_name), "where": where}
+    stored = spec.stored()
+    where = _spell_conditions(spec.where)
+    return stored | others | {"group": sorted(stored["group"], key=plain_name), "where": where}
+
+
+def conditions_of(where: Where) -> Conditions:
+    """Return a filter in the form that an origin holds."""
+    return as_conditions(_spell_conditions(where))
+
+
+def _spell_conditions(where: Where) -> dict[str, list[str]]:
+    return {plain_name(str(name)): list(map(_spell, values)) for name, values in where}
 
 
 def _spell(value: Label | None) -> str:
     """Write alike the values that match the same cells, such as 1, 1.0 and "true"."""
-    number: Any = as_number(value)
-    if number is None:
+    number = as_number(value)
+    if not isinstance(number, int | float):
         return "" if value is None else str(value)
     return str(int(number) if float(number).is_integer() else number)
 
@@ -51,8 +66,10 @@ def file_origins(
         path, size, changed = source.fingerprint()
         contents = _digest([size, _first_bytes(source), truth_contents])
         version = f"{contents}/{changed}{truth_times}"
-        name = PurePath(path).name
-        origins.append(Origin(_digest([path, shared]), size, version, where, name, options))
+        name = PurePath(str(path)).name
+        origins.append(
+            Origin(_digest([path, shared]), source.size or 0, version, where, name, options)
+        )
     return origins
 
 
@@ -64,7 +81,7 @@ def _first_bytes(source: Source) -> str:
         return hashlib.sha256(file.read(_SAMPLE_BYTES)).hexdigest()
 
 
-def _digest(value: Any) -> str:
+def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, overload
 
 from streammetrics.advice import Advice
 from streammetrics.errors import show
@@ -65,7 +65,11 @@ def plain_name(name: str) -> str:
     return name.strip().casefold().replace(" ", "_").replace("-", "_")
 
 
-def plain_names(value: Any) -> Any:
+@overload
+def plain_names(value: list[str]) -> list[str]: ...
+@overload
+def plain_names(value: object) -> object: ...
+def plain_names(value: object) -> object:
     """Apply `plain_name` to a name or to lists of them, and leave other values as they are."""
     if isinstance(value, list):
         return list(map(plain_names, value))

@@ -1,7 +1,7 @@
 """From a command's options to the tables that it opens and the plan of what it counts."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,11 +9,16 @@ from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.accumulators.slices import Slices
 from streammetrics.core.kind import Feature
 from streammetrics.errors import show
-from streammetrics.io import databases
-from streammetrics.io.choices import choose_accumulators
-from streammetrics.io.job import TableSource
+from streammetrics.io.choices import choose_accumulators, choose_audit
+from streammetrics.io.job import TableSource, open_sources
 from streammetrics.io.job_plan import JobPlan
-from streammetrics.io.options import GroupOptions, SourceOptions, TableOptions, TimelineOptions
+from streammetrics.io.options import (
+    GroupOptions,
+    SourceOptions,
+    TableOptions,
+    Task,
+    TimelineOptions,
+)
 from streammetrics.io.run import Target
 from streammetrics.monitor.calendars import length_of
 from streammetrics.monitor.time_windows import TimeWindow
@@ -84,7 +89,8 @@ def plan_job(
 
 def plan_one_model(options: TableOptions, checkpoint: str | None) -> JobPlan:
     """Plan to count one model's predictions, with the accumulator that suits them."""
-    accumulators = choose_accumulators(options.predictions, options.text.text_labels)
+    text = options.text
+    accumulators = choose_accumulators(options.predictions, text.text_labels, text.relabel)
     return plan_job(options, accumulators, checkpoint)
 
 
@@ -103,7 +109,11 @@ def plan_report(
     """Plan the count behind a report."""
     if timeline.every and not timeline.time:
         raise ValueError("--every needs --time, the column of times.")
-    plan = plan_one_model(options, checkpoint)
+    if options.predictions.task is Task.audit:
+        audit = choose_audit(options.predictions, options.text.text_labels)
+        plan = plan_job(options, [audit], checkpoint)
+    else:
+        plan = plan_one_model(options, checkpoint)
     if options.columns.cluster is None:
         # Intervals for weights, sets and entities need each row in a random bucket. Unweighted
         # labels and scores give most intervals without, and so can merge with any plain state.
@@ -117,23 +127,8 @@ def plan_report(
     return add_timeline(plan, timeline, timeline.every or "1d") if timeline.time else plan
 
 
-@contextmanager
 def open_tables(
     files: list[str], sources: SourceOptions
-) -> Iterator[tuple[TableSource, TableSource | None]]:
+) -> AbstractContextManager[tuple[TableSource, TableSource | None]]:
     """Give the table of predictions and, if the truth lies apart, its table."""
-    if any(map(databases.is_database, sources.truth or ())):
-        raise ValueError("--truth takes files. Join two tables of a database there, in a view.")
-    if sources.table is None and any(map(databases.is_database, files)):
-        raise ValueError("That is a database. Name one of its tables with --table.")
-    if sources.table is not None and len(files) > 1:
-        raise ValueError("--table takes one database.")
-    try:
-        truth = TableSource.of(sources.truth) if sources.truth else None
-    except FileNotFoundError as error:
-        raise ValueError(f"{error} --truth takes files. For a column, use --true.") from None
-    if sources.table is None:
-        yield TableSource.of(files), truth
-        return
-    with databases.opened(files[0], sources.table) as frame:
-        yield TableSource(frame=frame), truth
+    return open_sources(files, sources.truth or None, sources.table, sources.truth_table)

@@ -4,11 +4,12 @@ import dataclasses
 import datetime
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import narwhals as nw
 import numpy as np
 from narwhals.dtypes import DType
+from narwhals.typing import IntoDType
 
 from streammetrics.arrays import Array
 from streammetrics.core.kind import Values
@@ -47,8 +48,8 @@ def project(query: Query, names: Iterable[str]) -> Projection:
     schema, columns = query.collect_schema(), {}
     for name in names:
         path, steps = FieldPath.resolve(name, schema)
-        kind: Any
-        kind, expression = schema[path], nw.nth(list(schema).index(path))
+        kind: IntoDType = schema[path]
+        expression = nw.nth(list(schema).index(path))
         for step in steps:
             if not isinstance(kind, nw.Struct) or step not in (fields := kind.to_schema()):
                 break
@@ -68,7 +69,7 @@ def push_down(query: Query, pipeline: Pipeline) -> Projection:
     for condition in pipeline.filter.conditions:
         alias = aliases.get(condition.name)
         if alias and (test := _as_expression(condition, alias, schema[alias])) is not None:
-            query = query.filter(test)
+            query = drivers.as_comparable(query, alias).filter(test)
     scores = (n for of, names in spec.inputs.items() if of.values is Values.SCORES for n in names)
     numbers = {aliases[name] for name in (*scores, spec.weight) if name in aliases}
     decimals = [alias for alias in numbers if schema[alias] == nw.Decimal]
@@ -102,6 +103,7 @@ def can_aggregate(source: Projection, spec: ColumnSpec) -> bool:
         and spec.has_single_labels()
         and all(name in kinds for name in spec.names())
         and not any(kind.is_nested() or kind in (nw.Unknown, nw.Object) for kind in kinds.values())
+        and (drivers.can_group_text(source.query) or nw.String not in kinds.values())
         and (spec.weight is None or kinds[spec.weight].is_numeric())
         # A sum of weights cannot be split among random buckets.
         and (spec.weight is None or not spec.random_buckets)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -92,9 +92,10 @@ def _to_arrow(name: str, data: RawColumn, is_text_file: bool) -> ArrowArray:
     return data
 
 
-def _lists_to_arrow(name: str, rows: list[Any]) -> pa.Array:
-    if odd := [row for row in rows if not isinstance(row, list | None)]:
+def _lists_to_arrow(name: str, cells: Sequence[object]) -> pa.Array:
+    if odd := [row for row in cells if not isinstance(row, list | None)]:
         raise ValueError(f"Column {show(name)} has {show(odd[0])}, and other rows are lists.")
+    rows = [row if isinstance(row, list) else None for row in cells]
     if any(isinstance(item, str) for row in rows for item in row or ()):
         rows = [row and as_cells(name, row).to_pylist() for row in rows]
     try:

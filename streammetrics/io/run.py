@@ -1,28 +1,38 @@
 """One run of the pipeline: its batches go to new counts, which are checked once all are in."""
 
 import copy
-from collections.abc import Callable, Collection, Iterable
-from typing import Any, Self
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Self
 
-from streammetrics.accumulators.base import BaseAccumulator
+import numpy as np
+
+from streammetrics.advice import (
+    SKIP_MISSING,
+    USE_AUDIT,
+    missing_in_table,
+    option,
+    remedy_for_missing,
+)
 from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Kind, Values
-from streammetrics.core.slicing import key_of, where
-from streammetrics.errors import show, warn
+from streammetrics.core.kind import JUDGE, Feature, Input, Kind, Role, Values
+from streammetrics.core.slicing import where
+from streammetrics.errors import MixedTypes, RowError, show, warn
+from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.lists import has_lists
-from streammetrics.inputs.vocabulary import Vocabulary
-from streammetrics.io import diagnostics, spelling
+from streammetrics.io import diagnostics, spelling, unlabelled
 from streammetrics.io.decoding import Decoder
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.filtering import FilterTally
-from streammetrics.io.inference import Evidence
+from streammetrics.io.inference import Evidence, Topic
+from streammetrics.io.pieces import plain_name
 from streammetrics.io.pipeline import Chunk, Pipeline
+from streammetrics.io.recounting import Target as Target
+from streammetrics.io.recounting import can_join_labels, recount
 from streammetrics.io.spec import ColumnSpec
+from streammetrics.io.spelling import Respell
 from streammetrics.monitor.time_windows import WindowByTime
-
-Target = BaseAccumulator | WindowByTime[Any]
-Relabel = Callable[[str], Label]
 
 
 def counts_of(target: Target) -> Counts[Kind]:
@@ -35,7 +45,7 @@ def counts_of(target: Target) -> Counts[Kind]:
 class PipelineRun:
     """The counts of a table so far, with what its rows have shown about how to read it.
 
-    Only the options of `target` and the types of its labels are kept, so earlier counts never go to
+    Only the options of `target` and its labels are kept, so earlier counts never go to
     a worker. `if_lists` takes its place if the truth turns out to hold lists. The other arguments
     are those of `Decoder.of`. Runs over parts of a table merge, as accumulators do.
     """
@@ -60,18 +70,25 @@ class PipelineRun:
             untyped=untyped,
             if_lists=None if if_lists is None else if_lists._sink.kind,
             in_place=in_place,
+            tz=target._sink.calendar.tz if isinstance(target, WindowByTime) else None,
         )
-        diagnostics.warn_of_idle_options(decoder)
+        diagnostics.check_options(decoder)
         self.spec, self.pipeline = spec, Pipeline(decoder)
         self._blank = target.empty()
         self._blank_if_lists = self._blank if if_lists is None else if_lists.empty()
         self._text_slices = {name for name, x in model.columns.items() if x.value_type is str}
+        self._known = frozenset(model.classes() if model.kind.labels is None else ())
+        self._is_open = model.label_type() is None and not model.kind.takes(Values.TAGS)
+        # Until one is found, look for an answer that is a miss only for its spelling.
+        may_misspell = model.label_type() is str and not dialect.text_labels
+        self._checks_answers = may_misspell and model.kind.missing == "wrong"
         self._clear()
 
     def _clear(self) -> None:
         self.counts: Target | None = None  # until a row shows whether the truth holds lists
         self.evidence = Evidence()
         self.tally = FilterTally(self.spec.where, {}, sees_all_rows=False)
+        self.unlabelled: unlabelled.Tallies = []  # the predictions that were skipped for no truth
 
     def empty(self) -> Self:
         """Return a run with the same settings and no rows."""
@@ -82,11 +99,17 @@ class PipelineRun:
     def merge(self, *others: Self) -> Self:
         """Add runs over other parts of the table, and leave them unchanged."""
         for other in others:
+            counts = other.counts
+            if other.evidence.answer(Topic.MIXED):
+                self._count_as_text()
+            elif self._is_mixed and counts is not None:
+                counts = _with_text_labels(counts)
             self.evidence.merge(other.evidence, ValueError)
             self.tally.merge(other.tally)
-            if other.counts is not None:
-                self.counts = other.counts.empty() if self.counts is None else self.counts
-                self.counts.merge(other.counts)  # type: ignore[arg-type]
+            self.unlabelled = unlabelled.add_tallies(self.unlabelled, other.unlabelled)
+            if counts is not None:
+                self.counts = counts.empty() if self.counts is None else self.counts
+                self.counts.merge(counts)  # type: ignore[arg-type]
         return self
 
     def count(self, chunks: Iterable[Chunk]) -> Self:
@@ -101,69 +124,206 @@ class PipelineRun:
             if chunk.error is not None:
                 raise chunk.error
             for batch in chunk.batches():
-                if self.counts is None:
-                    holds_lists = has_lists(batch.columns[0])
-                    self.counts = (self._blank_if_lists if holds_lists else self._blank).empty()
-                sink = self.counts._sink
-                is_random = self.spec.random_buckets_if_lists and sink.kind.takes(Values.SETS)
-                sink.feed(batch.clustered(True) if is_random else batch)
+                self._feed(batch)
+        except RowError as error:
+            if error.argument == "time" and chunk.error is None:  # such as one in the future
+                diagnostics.check_epoch(self.evidence)
+            raise chunk.explain(self._advise(error)) from None
         except ValueError as error:
             raise chunk.explain(error) from None
         if chunk.filtered is not None:
             self.tally.add(chunk.filtered)
 
+    def _feed(self, batch: Batch) -> None:
+        if self.counts is None:
+            holds_lists = has_lists(batch.columns[0])
+            self.counts = (self._blank_if_lists if holds_lists else self._blank).empty()
+        sink = self.counts._sink
+        if self.spec.random_buckets_if_lists and sink.kind.takes(Values.SETS):
+            batch = batch.clustered(True)
+        if self._checks_answers and (declared := sink.kind.declared_labels):
+            coded = (x.labels() for x in batch.columns[1:] if x.width is None)
+            answers = (answer for column in coded for answer in column.values or ())
+            self._checks_answers = not diagnostics.warn_of_near_misses(answers, declared)
+        try:
+            sink.feed(self.pipeline.decoder.with_text_labels(batch) if self._is_mixed else batch)
+        except MixedTypes as error:
+            if self._is_mixed or not self._is_open or error.argument not in sink.kind.names:
+                raise
+            self._count_as_text()
+            self._feed(batch)
+            return
+        if unlabelled.may_be_biased(sink.kind):
+            skipped = unlabelled.tally_unlabelled(sink.kind, batch)
+            self.unlabelled = unlabelled.add_tallies(self.unlabelled, skipped)
+
+    @property
+    def _is_mixed(self) -> bool:
+        return bool(self.evidence.answer(Topic.MIXED))
+
+    def _count_as_text(self) -> None:
+        """Go on as with a CSV, since a typed source has both numbers and text as labels."""
+        if self.counts is not None and not self._is_mixed:
+            self.counts = _with_text_labels(self.counts)
+        self.evidence.note(Topic.MIXED)
+
+    def _advise(self, error: RowError) -> RowError:
+        """Name the ways out that tables have, and `update` has not."""
+        kind, dialect = self._blank._sink.kind, self.pipeline.decoder.dialect
+        is_answer = any(of.name == error.argument for of in kind.having(Role.PREDICTION))
+        may_be_wrong, as_misses = (
+            is_answer and "unanswered" in kind.tables,
+            missing_in_table("wrong"),
+        )
+        is_undeclared = kind.declared is not None and error.remedy is kind.declared.remedy
+        if (is_undeclared or isinstance(error, MixedTypes)) and error.argument in kind.names:
+            error.remedy = f"{error.remedy} To rename labels, pass {option('relabel')}."
+            if is_undeclared and may_be_wrong:
+                error.remedy += f" To count other answers as misses, pass {as_misses}."
+        if error.remedy is SKIP_MISSING and may_be_wrong and dialect.extract:
+            error.problem = f"an answer in which {show(dialect.extract)} finds nothing"
+            error.remedy = f"To count such answers as misses, pass {as_misses}."
+        elif error.remedy is SKIP_MISSING:
+            error.remedy = remedy_for_missing(may_be_wrong)
+            if error.argument == "y_true" and Feature.MATRIX in kind.offers:
+                error.remedy += f" If only a few rows are labelled, {USE_AUDIT}."
+        return error
+
+    def adopt(self, counts: Target, is_extracted: bool) -> None:
+        """Take the counts of all rows from a run that lacked some of these options for labels."""
+        decoder, kind = self.pipeline.decoder, self._blank._sink.kind
+        dialect = replace(decoder.dialect, extract=None) if is_extracted else decoder.dialect
+
+        def respeller(of: Input, column: str) -> Respell:
+            relabel = dialect.relabeler(column, of.role is Role.PREDICTION and of.name != JUDGE)
+            may_miss = of.role is Role.PREDICTION and kind.missing == "wrong"
+
+            def respell(label: Label) -> Label | None:
+                new = relabel(label) if relabel else label
+                new = None if new is None else decoder.labels(new)
+                if new is None or kind.declared is None:
+                    return spelling.as_text(new) if new is not None and self._is_mixed else new
+                return None if may_miss and not kind.declared.holds(new) else new
+
+            return respell
+
+        if self._is_open and dialect.renames:  # which may put numbers beside text
+            self.evidence.note(Topic.MIXED)
+        labels = [respeller(of, names[0]) for of, names in self.spec.inputs.items()]
+        bins = kind.slicing.bins if kind.slicing else {}
+        groups = {str(name): x for name, x in decoder.groups.items() if name not in bins}
+        self.counts = recount(counts, self._blank, labels, groups)
+        self.unlabelled = list(map(unlabelled.respelled, self.unlabelled, labels[1:]))
+
     def finish(self, source: str | None = None) -> Target:
-        """Check what only the whole table can show, and give deferred labels their type.
+        """Settle what only the whole table can show, and refuse labels that are still in doubt.
 
         Return the counts. `source` names the table in messages.
         """
         target = self._blank.empty() if self.counts is None else self.counts
-        counts, decoder = counts_of(target), self.pipeline.decoder
+        counts, dialect = counts_of(target), self.pipeline.decoder.dialect
         self.tally.warn_of_misses()
         if self.evidence.found:
-            diagnostics.check_lines(self.evidence, counts.classes())
+            labels = [*counts.classes(), *dialect.renames]
+            diagnostics.check_lines(self.evidence, labels, lambda x: self._is_lone(counts, x))
         if type(counts.kind) is not type(self._blank._sink.kind):
             diagnostics.check_lists(self.evidence, counts.classes(), source)
-        if self.spec.group is not None and counts.n_samples() and not len(counts.groups):
-            warn(f"No row has a group: the column {show(self.spec.group)} is empty.")
-        may_convert = not decoder.dialect.text_labels
-        labels = _infer_type(counts.labels, "labels", may_convert and decoder.labels.is_deferred)
-        deferred = {name for name, x in decoder.groups.items() if may_convert and x.is_deferred}
-        if counts.kind.slicing:
-            groups = _infer_slice_types(counts, deferred - self._text_slices)
-        else:
-            groups = _infer_type(counts.groups, "groups", bool(deferred))
-        if labels or groups:
-            target._sink.relabel(labels or _unchanged, groups or _unchanged)
-        diagnostics.warn_of_one_long_sequence(counts)
-        diagnostics.warn_of_disjoint_labels(counts_of(target))
+        if not dialect.text_labels and self.evidence.answer(Topic.FRACTION):
+            diagnostics.check_fractions(self.evidence, counts.classes())
+        meanings, groups = self._infer_labels(counts), self._infer_groups(counts)
+        predictions = []
+        if unlabelled.may_be_biased(counts.kind) and (self.unlabelled or None in meanings.values()):
+            predictions = unlabelled.add_tallies(self.unlabelled, unlabelled.tally_counted(counts))
+        if meanings or groups:
+            respell: list[Respell] = [lambda x: meanings.get(x, x)] if meanings else []
+            target = recount(target, target, respell * len(counts.kind.inputs), groups)
+            counts = counts_of(target)
+        if counts.kind.labels is None:
+            # Whoever takes doubtful labels as written has said that the sides may differ in them.
+            if (
+                doubt := diagnostics.doubt_spelling(counts, self._texts(counts), self._known)
+            ) is None:
+                diagnostics.check_sides(counts, self.spec, self._known)
+            elif not dialect.text_labels:
+                raise doubt
+        if predictions:
+            respelled = [unlabelled.respelled(x, lambda y: meanings.get(y, y)) for x in predictions]
+            unlabelled.require_fair_sample(counts, respelled)
         return target
 
+    def _is_lone(self, counts: Counts[Kind], cell: str) -> bool:
+        """Whether the last cell of a file, as a plain name, is a label that nothing else backs."""
+        decoder = self.pipeline.decoder
+        backed = [*(counts.kind.declared_labels or self._known), *decoder.dialect.renames]
+        if decoder.dialect.extract or cell in {plain_name(spelling.as_text(x)) for x in backed}:
+            return False
+        labels = counts.labels.contents("").tolist()
+        codes = [code for code, x in enumerate(labels) if plain_name(spelling.as_text(x)) == cell]
+        cells, axes = counts.cells("counts"), counts.kind.label_axes.get("counts", ())
+        rows = np.minimum(cells.rows, 1) if self.spec.count else cells.rows
+        return bool(sum(rows[np.isin(cells.coords[axis], codes)].sum() for axis in axes) <= 1)
 
-def _unchanged(value: Label) -> Label:
-    return value
+    def _texts(self, counts: Counts[Kind]) -> list[str]:
+        """Return the labels that are text, with those of the rows that were counted before."""
+        if counts.labels.value_type is not str:
+            return []
+        texts = counts.labels.contents("labels").values or []
+        if self._known or counts.kind.non_class() is not None:
+            return list({*texts, *map(str, self._known)} - {counts.kind.non_class()})
+        return list(texts)
+
+    def _infer_labels(self, counts: Counts[Kind]) -> dict[Label, Label | None]:
+        """Return what text labels stand for, where that is another value or a missing one."""
+        decoder, kind = self.pipeline.decoder, counts.kind
+        if decoder.dialect.text_labels or kind.labels is not None or kind.takes(Values.TAGS):
+            return {}
+        texts = self._texts(counts)
+        if spelling.are_plain(texts) and spelling.common_type(texts) is str:
+            return {}
+        cells = {text: spelling.trim(text) or "" for text in texts}
+        distinct = {*cells.values()}
+        marks = spelling.missing_marks(distinct)
+        parse = spelling.parser_of(distinct - marks) if self._is_open else None
+        meanings: dict[Label, Label | None] = {
+            text: None if cell in marks else parse(cell) if parse else cell
+            for text, cell in cells.items()
+        }
+        n_classes = len({*meanings.values()} - {None})
+        if n_classes == len(texts):  # then the text of a typed source may stay as it is
+            if not (parse and (decoder.labels.is_deferred or self._is_mixed)):
+                return {}
+        elif not can_join_labels(kind):
+            return {}  # `doubt_spelling` refuses these labels
+        return {x: y for x, y in meanings.items() if x != y and x not in self._known}
+
+    def _infer_groups(self, counts: Counts[Kind]) -> dict[str, Respell]:
+        """Return a parser for each column of groups whose text spells numbers or booleans."""
+        decoder, slicing, parsers = self.pipeline.decoder, counts.kind.slicing, {}
+        for name, texts in _group_texts(counts, self.spec).items():
+            n_values = counts.columns[name].n_values if slicing else len(counts.groups)
+            if counts.n_samples() and not n_values:
+                warn(f"No row has a group: the column {show(name)} is empty.")
+            speller = decoder.groups.get(name)
+            is_open = speller and speller.is_deferred and name not in self._text_slices
+            if is_open and not decoder.dialect.text_labels and (parse := spelling.parser_of(texts)):
+                parsers[name] = parse
+            elif not decoder.dialect.text_labels:
+                diagnostics.warn_of_group_spelling(texts, name)
+        return parsers
 
 
-def _infer_type(values: Vocabulary, what: str, may_convert: bool) -> Relabel | None:
-    texts = values.values(values.order()) if values.value_type is str else []
-    return spelling.infer_type(texts, what, may_convert)
+def _with_text_labels(counts: Target) -> Target:
+    return recount(counts, counts, [spelling.as_text] * len(counts._sink.kind.inputs), {})
 
 
-def _infer_slice_types(counts: Counts[Kind], convertible: Collection[str]) -> Relabel | None:
-    """Infer a type for each column of the slices, and return what rewrites their keys."""
+def _group_texts(counts: Counts[Kind], spec: ColumnSpec) -> dict[str, list[str]]:
+    """Return the values that are text in each column of the groups or slices."""
+    groups = counts.groups
+    keys = list(groups.contents("groups").values or ()) if groups.value_type is str else []
+    if not counts.kind.slicing:
+        return dict.fromkeys(spec.group_columns(), keys)
     texts: dict[str, list[str]] = {name: [] for name in counts.columns}
-    for key in sorted(key for key in counts.groups.contents("").tolist() if "\n" not in key):
+    for key in (key for key in keys if "\n" not in key):
         ((name, value),) = where(key).items()
         texts[name] += [value] * isinstance(value, str)
-    parsers = {}
-    for name, values in texts.items():
-        if counts.n_samples() and not counts.columns[name].n_values:
-            warn(f"No row has a group: the column {show(name)} is empty.")
-        if parse := spelling.infer_type(values, f"groups of {show(name)}", name in convertible):
-            parsers[name] = parse
-
-    def rewrite(key: str) -> str:
-        values = where(key)
-        return key_of(values | {n: parsers[n](x) for n, x in values.items() if x and n in parsers})
-
-    return rewrite if parsers else None
+    return texts

@@ -4,15 +4,16 @@ import io
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
 
+from streammetrics.advice import advise, option
 from streammetrics.remote import Remote
 from streammetrics.storage import FilePath
 
@@ -26,8 +27,15 @@ FORMATS = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "workbook"),
 }
 CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+# `watch` reads only those above.
+_FILE_CODECS = {
+    **CODECS,
+    **{b"BZh%d%s" % (n, block): "bz2" for n in range(1, 10) for block in (b"1AY&SY", b"\x17rE8P")},
+    b'\x04"M\x18': "lz4",
+}
 _MAGIC = {rb"PAR1\x15": "parquet", rb"ARROW1\0": "arrow", rb"\xff{4}": "arrow"}
 _AS_TABLE = "Save its rows as CSV or Parquet."
+_NAME_A_TABLE = advise("Give it alone, and name one of its tables with {}.", option("table"))
 _AS_WORKBOOK = f"A workbook is read from a file named .xlsx, .xls or .ods. Else: {_AS_TABLE}"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _REQUEST_BYTES = 1 << 22
@@ -35,8 +43,8 @@ _UNREAD = {
     rb"PK\x03\x04": f"a spreadsheet, a ZIP or NumPy archive, or a state. {_AS_WORKBOOK}",
     rb"\xd0\xcf\x11\xe0": f"an Excel workbook. {_AS_WORKBOOK}",
     rb"\x93NUMPY": "a NumPy array (.npy). Load it with np.load, and pass it to update.",
-    rb"SQLite format 3\0": f"a SQLite database. {_AS_TABLE}",
-    rb"(?s).{8}DUCK.\0": f"a DuckDB database. {_AS_TABLE}",
+    rb"SQLite format 3\0": advise("a SQLite database. {}", _NAME_A_TABLE),
+    rb"(?s).{8}DUCK..\0\0": advise("a DuckDB database. {}", _NAME_A_TABLE),
     rb"\x80[\x02-\x05]": f"a Python pickle. {_AS_TABLE}",
     rb"\x89HDF": f"an HDF5 file. {_AS_TABLE}",
     rb"Obj\x01": f"an Avro file. {_AS_TABLE}",
@@ -59,24 +67,39 @@ def row_named(place: int) -> str:
     return f"row {place + 1}"
 
 
+class Batches(NamedTuple):
+    """Rows that another library reads."""
+
+    read: Callable[[list[str]], Iterable[pa.RecordBatch]]  # gives at least these columns
+    schema: pa.Schema | None = None  # if it is known ahead
+    delimiter: str | None = None  # of the CSV that the rows came from
+
+
+class LogEntry(NamedTuple):
+    """What the log of a table says of one of its files."""
+
+    partitions: Mapping[str, pa.Scalar] = {}  # columns that the file leaves out, with their values
+    columns: tuple[str, ...] = ()  # of the table, which a file from before they were added lacks
+    batches: Batches | None = None  # if only the table's library can read the file
+    version: str = ""  # which changes if the same file comes to mean other rows
+
+
 class Opened(NamedTuple):
     """A source that is being read."""
 
     format: str
-    stream: Any  # decompressed, with `peek`
+    stream: io.BufferedReader  # decompressed
     seekable: bool
     unit: Unit
     suffix: str = ""
     # Opens it again for Arrow, at random and on any thread, unless it is compressed or a pipe.
     native: Callable[[], pa.NativeFile] | None = None
     position: Callable[[], int] = int  # bytes of the file read so far; 0 for a pipe
+    entry: LogEntry = LogEntry()
 
 
-class LogEntry(NamedTuple):
-    """What the log of a table says of one of its files."""
-
-    partitions: Mapping[str, str | None] = {}
-    columns: tuple[str, ...] = ()  # of the table, which a file from before they were added lacks
+def as_stream(data: bytes = b"") -> io.BufferedReader:
+    return io.BufferedReader(io.BytesIO(data))
 
 
 @dataclass(frozen=True)
@@ -92,11 +115,12 @@ class Source:
         return "standard input" if self.path == STDIN else self.path
 
     def partitions(self) -> dict[str, str | None]:
-        """The columns that folders such as region=EU stand for."""
+        """The columns that folders such as region=EU stand for, unless a table's log has them."""
         pairs = (part.split("=", 1) for part in Path(self.path).parts[:-1] if "=" in part)
-        return dict(self.entry.partitions) | {
+        return {
             unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
             for key, value in pairs
+            if unquote(key) not in self.entry.columns
         }
 
     @property
@@ -104,38 +128,45 @@ class Source:
         """Whether another run can tell that it reads the same bytes."""
         return self.size is not None and (self.remote is None or self.remote.version is not None)
 
-    def fingerprint(self) -> list[Any]:
-        if self.remote is not None:
-            if self.remote.version is None:
-                raise ValueError(
-                    f"{self} has no version or time of change, so it cannot have a checkpoint."
-                )
-            return [self.path, self.size, self.remote.version]
-        path = Path(self.path).resolve()
-        return [str(path), self.size, path.stat().st_mtime_ns]
+    def fingerprint(self) -> list[str | int | None]:
+        """Return the path, the size and the time of change, as checkpoints store them."""
+        changed: str | int | None
+        if self.remote is None:
+            path = str(Path(self.path).resolve())
+            changed = Path(path).stat().st_mtime_ns
+        else:
+            path, changed = self.path, self.remote.version
+        if changed is None:
+            raise ValueError(
+                f"{self} has no version or time of change, so it cannot have a checkpoint."
+            )
+        version = self.entry.version
+        return [path, self.size, f"{changed}-{version}" if version else changed]
 
     @contextmanager
     def open(self) -> Iterator[Opened]:
         with self._bytes() as raw:
-            codec = next((c for magic, c in CODECS.items() if raw.peek(4).startswith(magic)), None)
-            stream: Any = raw
-            if codec:
+            stream, start = raw, raw.peek(10)
+            if codec := next((c for x, c in _FILE_CODECS.items() if start.startswith(x)), None):
                 packed = io.BufferedReader(raw, _REQUEST_BYTES) if self.remote else raw
                 stream = io.BufferedReader(
                     pa.CompressedInputStream(pa.PythonFile(packed, "r"), codec)
                 )
             is_whole, found = not codec and self.size is not None, self._format(stream.peek(512))
+            is_array = found == "jsonl" and re.match(rb"[^\w{]*?\[", stream.peek(512))
+            is_text = found in TEXT_FORMATS
             yield Opened(
                 found,
                 stream,
                 is_whole and raw.seekable(),
-                Unit() if found in TEXT_FORMATS else Unit(False, row_named),
+                Unit() if is_text and not is_array else Unit(is_text, row_named),
                 suffix_of(self.path),
                 self._native if is_whole else None,
                 int if self.size is None else raw.tell,
+                self.entry,
             )
 
-    def _bytes(self) -> Any:
+    def _bytes(self) -> io.BufferedReader:
         if self.remote is not None:
             return io.BufferedReader(self.remote.open(in_order=True), 1 << 16)
         target = sys.stdin.fileno() if self.path == STDIN else self.path
@@ -160,20 +191,21 @@ class Source:
 
 @dataclass(frozen=True)
 class BatchStream(Source):
-    """Arrow batches or tables, which can be read once. `path` is their name in messages."""
+    """Arrow batches, which can be read once. `path` is their name in messages."""
 
     size: None = field(default=None, init=False)
-    batches: Iterable[pa.Table | pa.RecordBatch] = field(kw_only=True, repr=False)
+    batches: Iterable[pa.RecordBatch] = field(kw_only=True, repr=False)
     is_text: bool = field(kw_only=True)  # whether the cells are spelled like those of a CSV
     delimiter: str | None = field(kw_only=True, default=None)  # of that CSV
+    folders: Collection[str] = field(kw_only=True, default=())  # columns that folder names gave
 
     def partitions(self) -> dict[str, str | None]:
-        return dict(self.entry.partitions)
+        return dict.fromkeys(self.folders)
 
     @contextmanager
     def open(self) -> Iterator[Opened]:
-        rows = self.batches, self.delimiter
-        yield Opened("batches", rows, False, Unit(self.is_text, row_named))
+        entry = LogEntry(batches=Batches(lambda _: self.batches, delimiter=self.delimiter))
+        yield Opened("batches", as_stream(), False, Unit(self.is_text, row_named), entry=entry)
 
     def holds_text(self) -> bool:
         return self.is_text
@@ -187,5 +219,14 @@ def binary_format(start: bytes) -> str | None:
     return next((name for magic, name in _MAGIC.items() if re.match(magic, start)), None)
 
 
+def without_compression(path: FilePath) -> str:
+    return re.sub(r"(?i)\.(gz|gzip|zst|zstd|bz2|lz4)$", "", os.fspath(path))
+
+
 def suffix_of(path: FilePath) -> str:
-    return Path(re.sub(r"\.(gz|zst|zstd)$", "", os.fspath(path).lower())).suffix
+    return Path(without_compression(path)).suffix.lower()
+
+
+def is_named_as_data(path: FilePath) -> bool:
+    """Whether a file in a folder is read. Hadoop gives its files no suffix."""
+    return suffix_of(path) in ("", *FORMATS)

@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from streammetrics.core.kind import Input, Kind, Role, Values
+from streammetrics.advice import USE_AUDIT, option
+from streammetrics.core.kind import JUDGE, Input, Kind, Role, Values
 from streammetrics.core.slicing import Slicing
 from streammetrics.core.where import Where, conditions
 from streammetrics.errors import show
@@ -15,8 +16,8 @@ Names = str | Sequence[str]
 class ColumnSpec(NamedTuple):
     """The names of the columns behind each argument of `update`. It drives every source.
 
-    An optional column is a field here, an entry in `extras`, and a step in `Decoder.decode`. Scans,
-    queries, joins and messages learn of it through `extras`.
+    An optional column is a field here, named as in `ColumnOptions`, an entry in `extras`, and a
+    step in `Decoder.decode`. Scans, queries, joins and messages learn of it through `extras`.
     """
 
     inputs: dict[Input, tuple[str, ...]]  # several columns stand side by side, as a matrix
@@ -32,6 +33,7 @@ class ColumnSpec(NamedTuple):
         False  # `random_buckets`, but only if the truth turns out to hold lists
     )
     time: str | None = None
+    positions: frozenset[str] = frozenset()  # those columns of matrices that have no name
 
     @classmethod
     def of(
@@ -45,19 +47,27 @@ class ColumnSpec(NamedTuple):
         *,
         where: Any = None,
         cluster: Any = None,
+        judge: str | None = None,
+        **others: str | None,
     ) -> "ColumnSpec":
         """Validate a user's arguments. Several names are one for each input, or form a matrix."""
         inputs: dict[Input, tuple[str, ...]] = {}
+        if judge is not None and JUDGE not in kind.names:
+            raise ValueError(f"{option('judge')} is for an audit. To make one, {USE_AUDIT}.")
         for role, given in ((Role.TRUTH, y_true), (Role.PREDICTION, y_pred)):
             wanted, names = kind.having(role), given if isinstance(given, list | tuple) else [given]
             if not wanted and given in ("y_true", []):
                 continue
+            if role is Role.PREDICTION and JUDGE in kind.names:
+                names = [*names] if judge is None else [*names, judge]
+                wanted = wanted[: max(len(names), 1)]
             columns = [tuple(names)] if len(wanted) == 1 else [(name,) for name in names]
             if not names or len(columns) != len(wanted):
                 raise ValueError(f"Name a column for each of {', '.join(kind.names)}, and no more.")
             inputs |= zip(wanted, columns, strict=True)  # type: ignore[arg-type]
         ids = None if isinstance(cluster, bool) else cluster
         spec = cls(inputs, weight, group, count, conditions(where), ids, cluster is True)
+        spec = spec._replace(**others)  # type: ignore[arg-type]
         if kind.slicing and group is not None:
             keys = tuple(group) if isinstance(group, list | tuple) else (group,)
             if len({*keys}) < len(keys):

@@ -4,19 +4,26 @@ import decimal
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
-from streammetrics.advice import LABELS, SCORES, advise, option
+from streammetrics.advice import SCORES, advise, option
 from streammetrics.arrays import Label
-from streammetrics.errors import show, warn
+
+Respell = Callable[[Label], Label | None]  # None stands for a missing value
 
 # No leading zeros, so that 007 stays text. An exponent only as numeric libraries write it.
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,99})(\.[0-9]+([eE][+-][0-9]{2})?|,00?)?")
 _ANY_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf", re.ASCII | re.I)
-NOTHING = {"", "na", "n/a", "#n/a", "nan", "nat", "null", "none"}  # in place of a number or a time
+# What stands in place of a number or a time.
+NOTHING = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"}
 # What spreadsheets save for a formula that failed, as #DIV/0! or in German #WERT!.
 _FAILED = re.compile(r"#N/A|#[\w/]+[!?]|Err:5\d\d", re.I)
-_DOUBTFUL = ("  ", "\n ", " \n", ".\n", "#", "---", "err:")  # in texts that stand one to a line
+# In texts that stand one to a line.
+_DOUBTFUL = ("  ", "\n ", " \n", ".\n", "#", "---", "err:", "\n*", "\n`", '\n"', "\n'")
+_WRAPPED = re.compile(r"""^(\*+|[`"'])(\w.*?)\.?\1$""")  # in Markdown's emphasis, or in quotes
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d])[_-](?=[^\W\d])")
+_RESPELLED_NUMBER = re.compile(r"\n(\+\d|-0|0\d|-?\d+[.,]\d|true\n|false\n)")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")  # as text copied from a terminal has
 _BOOLEANS = {"true": True, "false": False}
 FRACTION_REMEDY = advise(
     "Scores go to {}; for labels, pass {}.", SCORES, option("text_labels", True)
@@ -56,67 +63,72 @@ def as_text(label: object) -> str:
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
+def is_number(text: str) -> bool:
+    """Whether a text spells a number or a boolean."""
+    return bool(_ANY_NUMBER.fullmatch(text)) or text.lower() in _BOOLEANS
+
+
 def common_type(texts: Iterable[str]) -> type:
-    """Return bool, int or float if all texts spell that type, and else str."""
-    kinds = {type(literal(text)) for text in texts}
-    return kinds.pop() if len(kinds) == 1 else str
+    """Return bool, int or float if all texts spell that type, and else str. True may be 1."""
+    kinds = set[type]()
+    for text in texts:
+        kinds.add(type(literal(text)))
+        if str in kinds:
+            break
+    return int if kinds == {bool, int} else kinds.pop() if len(kinds) == 1 else str
 
 
-def infer_type(texts: list[str], what: str, may_convert: bool) -> Callable[[str], Label] | None:
-    """Return a parser if all texts spell integers, or all booleans. Else warn of doubtful ones."""
-    if may_convert and common_type(texts) in (bool, int):
-        return literal
-    if may_convert or not _are_plain(texts):
-        _warn_of_lookalikes(texts, what, may_convert)
-        _warn_of_debris(texts, what, may_convert)
-    return None
+def parser_of(texts: Iterable[str]) -> Respell | None:
+    """Return a parser if all texts spell integers or booleans."""
+    if (kind := common_type(texts)) not in (bool, int):
+        return None
+    return lambda text: kind(literal(str(text)))
 
 
-def _are_plain(texts: list[str]) -> bool:
+def missing_marks(texts: Collection[str]) -> set[str]:
+    """Return the texts that stand for nothing: an empty one and, among numbers, NA and such."""
+    if all(is_number(x) or x.lower() in NOTHING for x in texts) and any(map(is_number, texts)):
+        return {text for text in texts if not is_number(text)}
+    return {""} if "" in texts else set()
+
+
+def are_plain(texts: list[str]) -> bool:
     """Rule out lookalikes and debris in one pass, since a table may have a million groups."""
     joined = "\n".join(["", *texts, ""]).lower()
     is_printable = joined.isascii() and joined.replace("\n", "").isprintable()
     if not is_printable or any(mark in joined for mark in _DOUBTFUL):
         return False
-    lines = joined.split("\n")[1:-1]
-    return len(set(lines)) == len(lines) == len(texts)
+    lines = joined.replace("_", " ").replace("-", " ").split("\n")[1:-1]
+    is_distinct = len(set(lines)) == len(lines) == len(texts)
+    return is_distinct and not missing_marks(texts) and not _RESPELLED_NUMBER.search(joined)
 
 
 def look(text: str) -> str:
-    """Drop what a reader would overlook: case, forms of letters, kinds of space, a full stop."""
+    """Drop what a reader overlooks: case, forms of letters, separators, quotes, a full stop."""
     if not (text.isascii() and text.isprintable()):
-        letters = unicodedata.normalize("NFKC", text)
+        letters = unicodedata.normalize("NFKC", _COLOUR.sub("", text))
         text = "".join(c for c in letters if c.isspace() or unicodedata.category(c)[0] != "C")
-    return " ".join(text.lower().split()).removesuffix(".")
+    text = " ".join(text.lower().split()).removesuffix(".")
+    return _BETWEEN_WORDS.sub(" ", _WRAPPED.sub(r"\2", text))
 
 
-def _warn_of_lookalikes(texts: list[str], what: str, as_numbers: bool) -> None:
-    by_case, by_value = defaultdict(list), defaultdict(list)
-    by_look: dict[str, dict[str, str]] = defaultdict(dict)
+def find_lookalikes(texts: Iterable[str]) -> list[list[str]]:
+    """Return the sets of texts that seem to be spellings of one value, each the plainest first."""
+    by_meaning: dict[Label, list[str]] = defaultdict(list)
     for text in texts:
-        by_case[text.lower()].append(text)
-        by_look[look(text)][text.lower()] = text
-        if as_numbers and not isinstance(value := literal(text), str):
-            by_value[value].append(text.lower())
-    if alike := [names for names in by_case.values() if len(names) > 1]:
-        listing = "; ".join(" and ".join(map(show, names)) for names in alike[:5])
-        remedy = f"To join them, pass {option('ignore_case', True)}."
-        warn(f"These {what} differ only in case: {listing}. {remedy}")
-    if twins := [names.values() for names in by_look.values() if len(names) > 1]:
-        listing = "; ".join(" and ".join(map(show, names)) for names in twins[:5])
-        warn(f"These {what} look alike, and stay apart: {listing}. If they are one, mend the file.")
-    if alike := [sorted(set(names)) for names in by_value.values() if len(set(names)) > 1]:
-        listing = " and ".join(map(show, alike[0]))
-        remedy = f" To join them, declare all as numbers with {LABELS}." * (what == "labels")
-        warn(f"The {what} {listing} stay apart, since not all are numbers, or booleans.{remedy}")
+        # A spreadsheet turns 01 into 1. Fractions go by their text: versions 1.1 and 1.10 differ.
+        seen = look(text)
+        whole = literal(seen.lstrip("0") or "0" if seen.isdigit() else seen)
+        by_meaning[whole if isinstance(whole, int) else seen].append(text)
+    alike = (names for names in by_meaning.values() if len(names) > 1)
+    return sorted(sorted(names, key=lambda x: (len(x), not x.islower(), x)) for names in alike)
 
 
-def _warn_of_debris(texts: list[str], what: str, as_numbers: bool) -> None:
-    """Warn of texts that a tool may have left, and nobody meant as a value."""
-    if rules := [text for text in texts if "---" in text and not text.strip("-: ")]:
-        warn(f"{show(rules[0])} counts as one of the {what}. If it is a table's rule, delete it.")
-    words = [text for text in texts if isinstance(literal(text), str)] if as_numbers else []
-    if failed := next(filter(_FAILED.fullmatch, texts), None):
-        warn(f"{show(failed)} counts as one of the {what}. If a formula failed, mend its cells.")
-    elif 0 < len(words) < len(texts) and all(word.lower() in NOTHING for word in words):
-        warn(f"{show(words[0])} counts as one of the {what}. If it means missing, empty its cells.")
+def find_debris(texts: Collection[str]) -> list[str]:
+    """Return the texts that a tool seems to have left: a failed formula, a table's rule, or NA."""
+    marks = missing_marks(texts)
+    return sorted(
+        text
+        for text in texts
+        if text in marks or _FAILED.fullmatch(text) or ("---" in text and not text.strip("-: "))
+    )

@@ -2,13 +2,18 @@
 
 import contextlib
 import functools
+from collections.abc import Iterable
 from pathlib import Path, PurePath, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING
 
-from streammetrics.remote import Remote, file_system, guarded, redacted, version_of
+from streammetrics.io.sources import LogEntry, Source
+from streammetrics.remote import Info, Remote, file_system, guarded, redacted, version_of
+
+if TYPE_CHECKING:
+    import pyarrow.fs
 
 # Of folders in stores, so that many URLs in one folder ask for its logs once.
-Listings = dict[tuple[Any, PurePath], list[dict[str, Any]]]
+Listings = dict[tuple[object, PurePath], list[Info]]
 
 
 class Disk:
@@ -27,8 +32,8 @@ class Disk:
         return list(Path(folder).glob(pattern))
 
     def below(self, folder: PurePath) -> list[PurePath]:
-        """At any depth."""
-        return list(Path(folder).rglob("*"))
+        """The files at any depth."""
+        return [path for path in Path(folder).rglob("*") if not path.is_dir()]
 
     def read(self, path: PurePath) -> bytes:
         return Path(path).read_bytes()
@@ -40,6 +45,15 @@ class Disk:
     def name(self, path: PurePath) -> str:
         """For messages."""
         return str(path)
+
+    def source(self, path: PurePath, entry: LogEntry) -> Source:
+        size = Path(path).stat().st_size if Path(path).is_file() else None
+        return Source(str(path), size, entry=entry)
+
+    def arrow_file_system(self) -> "pyarrow.fs.FileSystem":
+        from pyarrow.fs import LocalFileSystem
+
+        return LocalFileSystem()
 
 
 def _routes(path: Path) -> set[Path]:
@@ -55,13 +69,13 @@ class Bucket:
         self.url, self._listings = url, listings
         with self.guard():
             self.store, self.path = file_system(url)
-        self._infos: dict[PurePath, dict[str, Any]] = {}
+        self._infos: dict[PurePath, Info] = {}
         self._walked: set[PurePath] = set()  # folders that hold a file of a whole listing
 
     def guard(self) -> contextlib.AbstractContextManager[None]:
         return guarded(self.url, f"{redacted(self.url)}: ")
 
-    def _kept(self, infos: Any) -> list[PurePath]:
+    def _kept(self, infos: Iterable[Info]) -> list[PurePath]:
         found = {PurePosixPath(info["name"]): info for info in infos}
         self._infos.update(found.items())
         return sorted(found)
@@ -82,9 +96,15 @@ class Bucket:
         info = self._infos[path]
         return info["type"] != "directory" and not (info["size"] == 0 and info["name"][-1] == "/")
 
-    def remote(self, path: PurePath) -> Remote:
+    def source(self, path: PurePath, entry: LogEntry) -> Source:
         info = self._infos[path]
-        return Remote(self.store, info["name"], self.url, info["size"], version_of(info))
+        remote = Remote(self.store, info["name"], self.url, info["size"], version_of(info))
+        return Source(self.name(path), remote.size, entry=entry, remote=remote)
+
+    def arrow_file_system(self) -> "pyarrow.fs.FileSystem":
+        from pyarrow.fs import FSSpecHandler, PyFileSystem
+
+        return PyFileSystem(FSSpecHandler(self.store))
 
     def places(self, path: PurePath) -> set[PurePath]:
         return {path}

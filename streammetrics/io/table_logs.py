@@ -8,9 +8,8 @@ from pathlib import PurePath
 from typing import TypeVar
 from urllib.parse import unquote
 
-from streammetrics.errors import warn
-from streammetrics.io import delta
-from streammetrics.io.sources import FORMATS, LogEntry, suffix_of
+from streammetrics.io import delta, iceberg
+from streammetrics.io.sources import FORMATS, LogEntry, is_named_as_data, suffix_of
 from streammetrics.io.stores import Store
 
 P = TypeVar("P", bound=PurePath)
@@ -20,8 +19,8 @@ _IN_DOUBT = "whose files may hold deleted rows"
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-def _delta(store: Store, log: PurePath) -> Live:
-    return delta.live_in(store.address(log.parent))
+class _AmbiguousVersionError(ValueError):
+    """A log with several possible ends. Its message has a way out of its own."""
 
 
 def _spark_stream(store: Store, log: PurePath) -> Live:
@@ -32,20 +31,12 @@ def _spark_stream(store: Store, log: PurePath) -> Live:
 
 
 def _iceberg(store: Store, log: PurePath) -> Live:
-    """Its lists of files are in Avro, but their number shows whether all that lie here are live."""
-    versions = (json.loads(store.read(path)) for path in store.glob(log, "*.metadata.json"))
-    table = max(versions, key=lambda version: version["last-updated-ms"])
-    current = [
-        s for s in table.get("snapshots", ()) if s["snapshot-id"] == table["current-snapshot-id"]
-    ]
-    totals = current[0].get("summary", {}) if current else {}
-    present = {path.name for path in store.below(log.parent) if path.match("[!.]*.parquet")}
-    if (totals.get("total-data-files"), totals.get("total-delete-files")) != (
-        str(len(present)),
-        "0",
-    ):
-        raise ValueError(_IN_DOUBT)
-    return dict.fromkeys(present, LogEntry())
+    if isinstance(found := iceberg.current_metadata(store, log), list):
+        raise _AmbiguousVersionError(
+            f"of which only its catalog knows the current version, since it has both "
+            f"{found[0].name} and {found[1].name}. Give the path of its current metadata file."
+        )
+    return iceberg.live_in(store, found)
 
 
 def _hudi(store: Store, log: PurePath) -> Live:
@@ -54,9 +45,9 @@ def _hudi(store: Store, log: PurePath) -> Live:
 
 # Each sort of table: the folder of its log, what must be in that, and its reader.
 _LOGS: dict[str, tuple[str, str, Callable[[Store, PurePath], Live]]] = {
-    "a Delta table": ("_delta_log", "*", _delta),
+    "a Delta table": ("_delta_log", "*", delta.live_in),
     "the output of a Spark stream": ("_spark_metadata", "*", _spark_stream),
-    "an Iceberg table": ("metadata", "*.metadata.json", _iceberg),
+    "an Iceberg table": ("metadata", iceberg.METADATA, _iceberg),
     "a Hudi table": (".hoodie", "*", _hudi),
 }
 
@@ -84,7 +75,7 @@ def _look_up_entries(
     store: Store, root: PurePath, sort: str, paths: list[tuple[P, PurePath]], named: bool
 ) -> dict[P, LogEntry | None]:
     """The entry of each file that a log speaks for, or None if the file is no live data."""
-    (name, mark, read), table = _LOGS[sort], f"{store.name(root)} is {sort}"
+    (name, _, read), table = _LOGS[sort], f"{store.name(root)} is {sort}"
     try:
         live = read(store, root / name)
     except (ValueError, LookupError, TypeError, ImportError) as error:
@@ -92,14 +83,10 @@ def _look_up_entries(
             return {}
         if isinstance(error, ImportError):
             raise ImportError(f"{table}. {error}") from None
-        why = error if type(error) is ValueError else _IN_DOUBT
-        message = f"{table} {why}. Export its live rows with its own library, to a Parquet file."
-        # Outside Delta, a file that was named may well be live, so it only gets a warning.
-        if not named or read is _delta:
-            raise ValueError(message) from None
-        warn(message)
-        return {}
-    log = {path for path, place in paths if place.match(f"{name}/{mark}")}
+        if isinstance(error, _AmbiguousVersionError):
+            raise ValueError(f"{table} {error}") from None
+        raise _unreadable(table, error if type(error) is ValueError else _IN_DOUBT) from None
+    log = {path for path, place in paths if place.parent == root / name}
     own = _files_of_table(root, [pair for pair in paths if pair[0] not in log], live)
     if named and (dead := [path for path, key in own.items() if key not in live]):
         raise ValueError(
@@ -108,10 +95,31 @@ def _look_up_entries(
     lost = live.keys() - own.values() if own and not named else set()
     if lost and (lost := lost - {_key_in_log(root, place, live) for place in store.below(root)}):
         raise ValueError(f"{table}, and its file {min(lost)} is missing.")
-    if own and (others := [path for path, _ in paths if path not in own and path not in log]):
-        first = store.name(min(others))
-        warn(f"{table}. Files that are no part of it are read too, such as {first}.")
+    others = [p for p, _ in paths if p not in own and p not in log and is_named_as_data(p)]
+    if own and others:
+        raise ValueError(
+            f"{table}, and {store.name(min(others))} is no part of it. Move that file out of the "
+            "table's folder. To count both, then name both."
+        )
     return dict.fromkeys(log) | {path: live.get(key) for path, key in own.items()}
+
+
+def _unreadable(table: str, why: object) -> ValueError:
+    return ValueError(
+        f"{table} {why}. Export its live rows with its own library, to a Parquet file elsewhere."
+    )
+
+
+def iceberg_version(store: Store, metadata_file: PurePath) -> dict[PurePath, LogEntry]:
+    """The live files of the Iceberg table that this metadata file describes."""
+    table, root = f"{store.name(metadata_file)} is of an Iceberg table", metadata_file.parents[1]
+    try:
+        live = {root / key: x for key, x in iceberg.live_in(store, metadata_file).items()}
+    except ValueError as error:
+        raise _unreadable(table, error) from None
+    if lost := live.keys() - store.below(root):
+        raise ValueError(f"{table}, and its file {store.name(min(lost))} is missing.")
+    return live
 
 
 def _key_in_log(root: PurePath, place: PurePath, live: Live) -> str:

@@ -3,7 +3,7 @@
 import functools
 import pickle
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -16,7 +16,11 @@ from streammetrics.io.merging import added
 from streammetrics.io.queries import Projection
 from streammetrics.io.run import PipelineRun
 from streammetrics.io.spec import ColumnSpec
-from streammetrics.io.tables import process_table, root_columns
+from streammetrics.io.tables import Table, process_table, root_columns
+
+if TYPE_CHECKING:
+    from dask.dataframe import DataFrame
+    from dask.delayed import Delayed
 
 _FAN_IN = 16
 _MERGERS = 4  # Spark tasks that add up the runs, so that the driver gets few
@@ -26,7 +30,7 @@ _RESULT = "run binary, refusal string"
 Batches = Iterable[pa.RecordBatch]
 
 
-def start_run(into: BaseAccumulator | None, *names: Any, cluster: Any) -> PipelineRun:
+def start_run(into: BaseAccumulator | None, *names: Any, cluster: str | bool | None) -> PipelineRun:
     """Start a run for `accumulate`. `names` are truth, prediction, weight, group and count."""
     if not isinstance(into, BaseAccumulator | None):
         raise ValueError(f"into must be an accumulator, not {show(into)}.")
@@ -35,16 +39,16 @@ def start_run(into: BaseAccumulator | None, *names: Any, cluster: Any) -> Pipeli
     return PipelineRun(spec, target, None, Dialect())
 
 
-def _count_tables(blank: PipelineRun, tables: Iterable[Any]) -> PipelineRun:
+def _count_tables(blank: PipelineRun, tables: Iterable[Table]) -> PipelineRun:
     return blank.empty().count(process_table(table, blank.pipeline) for table in tables)
 
 
-def dask_partitions(frame: Any, spec: ColumnSpec) -> list[Any]:
+def dask_partitions(frame: "DataFrame", spec: ColumnSpec) -> list["Delayed"]:
     """Return the delayed partitions of a Dask frame, with only the wanted columns."""
     return list(frame[root_columns(spec.names(), list(frame.columns))].to_delayed())
 
 
-def count_on_dask(partitions: Iterable[Any], run: PipelineRun) -> Any:
+def count_on_dask(partitions: Iterable["Delayed"], run: PipelineRun) -> "Delayed":
     """Return a `Delayed` of a new run over all partitions, which are added up in a tree."""
     from dask import delayed
 

@@ -34,7 +34,8 @@ def _keys(scores: Array, logits: bool, shift: int, keys: Array) -> None:
             keys[row] = (bits if score >= 0 else -bits) >> shift
         else:  # mirrored around 0.5, so that scores near 1 are kept as finely as those near 0
             bits = np.float64(abs(min(score, 1 - score))).view(np.int64)
-            keys[row] = (bits if score <= 0.5 else 2 * _HALF - bits) >> shift
+            # A negative score is one plus that number, which no float could hold.
+            keys[row] = (bits if 0 <= score <= 0.5 else 2 * _HALF - bits) >> shift
 
 
 def keys_of(scores: Array, logits: bool, shift: int = 0) -> Array:

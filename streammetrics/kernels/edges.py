@@ -5,7 +5,7 @@ edges crowd into one cell of the grid, it is a binary search among those.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,7 +16,7 @@ _GRID = 4096  # cells
 
 
 @inline
-def _cell(score: Any, low: float, scale: float) -> Any:
+def _cell(score: float, low: float, scale: float) -> np.uint32:
     return np.uint32(min(max((score - low) * scale, 0.0), _GRID - 1.0))
 
 

@@ -5,18 +5,38 @@ The cache also names the classes of a kernel's arguments, and cannot be read onc
 renamed or moved. Rename the kernel too, since an upgrade leaves the old cache in place.
 """
 
+import contextlib
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.compiler_lock import global_compiler_lock
+from numba.core import event  # Numba's documented Event API
 
 from streammetrics.locks import hold_across_fork
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# A child forked while another thread compiles would wait for that thread forever.
-hold_across_fork(global_compiler_lock)
+
+class _Compiling(event.Listener):  # type: ignore[misc]  # Numba has no types
+    """Holds a lock of ours for as long as any thread holds, or waits for, Numba's compiler.
+
+    A child forked while another thread compiles would wait for that thread forever.
+    """
+
+    lock = threading.RLock()
+
+    def on_start(self, _: event.Event) -> None:
+        self.lock.acquire()
+
+    def on_end(self, _: event.Event) -> None:
+        # A thread that was already compiling when this file was imported has no lock to release.
+        with contextlib.suppress(RuntimeError):
+            self.lock.release()
+
+
+event.register("numba:compiler_lock", _Compiling())
+hold_across_fork(_Compiling.lock)
 
 
 def kernel(function: F, **options: Any) -> F:

@@ -1,7 +1,7 @@
 """A hash index from integer keys to consecutive codes, and the kernels that probe it."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -21,7 +21,7 @@ _NO_LIMIT = 2**31 - 1
 
 
 @inline
-def _hashed(columns: tuple[Array, ...], row: Any) -> Any:
+def _hashed(columns: tuple[Array, ...], row: int | np.uint64) -> np.uint64:
     hashed = np.uint64(0)
     for axis in range(len(columns)):
         hashed = ((hashed ^ (hashed >> _HALF)) + np.uint64(columns[axis][row])) * _GOLDEN
@@ -29,13 +29,13 @@ def _hashed(columns: tuple[Array, ...], row: Any) -> Any:
 
 
 @inline
-def _first_slot(hashed: Any, slots: Array) -> Any:
+def _first_slot(hashed: np.uint64, slots: Array) -> np.uint64:
     # The top bits of a golden-ratio product spread consecutive integers with no collisions.
     return ((hashed >> _HALF) * np.uint64(len(slots))) >> _HALF
 
 
 @inline
-def _next_slot(slot: Any, hashed: Any, slots: Array) -> Any:
+def _next_slot(slot: np.uint64, hashed: np.uint64, slots: Array) -> np.uint64:
     # A step of its own per key, so that keys with an unlucky stride form no long chain.
     step = ((hashed ^ (hashed >> _HALF)) * _GOLDEN) >> _HALF
     return (slot + (step | np.uint64(1))) & np.uint64(len(slots) - 1)
@@ -121,7 +121,7 @@ class KeyIndex:
     _lookup: Array | None = None
     _lookup_size = -1  # the `size` that it was made for
 
-    def __init__(self, width: int = 1, dtype: type[np.integer[Any]] = np.int64) -> None:
+    def __init__(self, width: int = 1, dtype: type[np.int32 | np.int64] = np.int64) -> None:
         self.size = 0
         self.store: Array = np.empty((_MIN_SLOTS // 8, width), dtype)
         self.slots: Array = np.full(_MIN_SLOTS, -1, np.int32)
@@ -215,7 +215,7 @@ def distinct(columns: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
 
 
 @inline
-def _find(value: Any, keys: Array, slots: Array) -> Any:
+def _find(value: np.int64, keys: Array, slots: Array) -> np.uint64:
     """The code of `value` in a one-column index. Unsigned, so an unknown value is huge."""
     hashed = np.uint64(value) * _GOLDEN
     slot = _first_slot(hashed, slots)

@@ -16,6 +16,9 @@ _EDGES = np.arange(CALIBRATION_BINS + 1) / CALIBRATION_BINS
 _EPSILON = np.finfo(np.float64).eps
 _BLOCK = 1 << 14  # scores
 _SATURATED = 12  # a logit up to which the loss of its probability is right to 1e-10
+_NEARLY_NONE = 2.0**-20
+_UNDERFLOW = 700  # a gap between logits beyond which `exp` soon gives 0
+_SMALLEST, _TINIEST = math.exp(-_UNDERFLOW), math.ulp(0)
 
 
 @inline
@@ -78,22 +81,62 @@ def sum_binary(
     return sums
 
 
+@inline
+def _fill_softmax(logits: Array, row: int, top: float, probabilities: Array) -> float:
+    """Fill one row, and return what its exponentials were divided by."""
+    total = 0.0
+    for column in range(logits.shape[1]):
+        probabilities[row, column] = math.exp(logits[row, column] - top)
+        total += probabilities[row, column]
+    for column in range(logits.shape[1]):
+        probabilities[row, column] /= total
+    return total
+
+
 @kernel
 def _softmax(logits: Array, probabilities: Array) -> None:
     # A kernel, since NumPy's order of summation, and so the last bit, depends on the layout.
     for row in range(len(logits)):
-        top, total = np.float64(logits[row].max()), 0.0
-        for column in range(logits.shape[1]):
-            probabilities[row, column] = math.exp(logits[row, column] - top)
-            total += probabilities[row, column]
-        for column in range(logits.shape[1]):
-            probabilities[row, column] /= total
+        _fill_softmax(logits, row, np.float64(logits[row].max()), probabilities)
 
 
 def softmax(logits: Array) -> Array:
     probabilities = np.empty(logits.shape)
     _softmax(frozen(logits), probabilities)
     return probabilities
+
+
+@kernel
+def _ranking_softmax(logits: Array, shares: Array) -> None:
+    for row in range(len(logits)):
+        highest = lowest = np.float64(logits[row, 0])
+        for column in range(1, logits.shape[1]):
+            highest, lowest = max(highest, logits[row, column]), min(lowest, logits[row, column])
+        total = _fill_softmax(logits, row, highest, shares)
+        if total > 1 + 2 * _NEARLY_NONE and highest - lowest <= _UNDERFLOW:
+            continue
+        top = np.argmax(logits[row])
+        rest = second = 0.0
+        for column in range(logits.shape[1]):
+            gap = highest - logits[row, column]
+            if gap > _UNDERFLOW:  # any value that falls with the gap will do to rank it
+                shares[row, column] = _SMALLEST * _UNDERFLOW / gap
+            if column != top:
+                rest += shares[row, column]
+                second = max(second, shares[row, column])
+        if rest < _NEARLY_NONE:
+            shares[row, top] = -max(second if second < _SMALLEST else rest, _TINIEST)
+
+
+def ranking_softmax(logits: Array) -> Array:
+    """Return probabilities for `Bins`, in a form in which sure predictions do not tie.
+
+    A probability of nearly 1 has lost the digits that rank it, so minus its distance from 1 stands
+    in its place.
+    """
+    shares = np.empty(logits.shape)
+    _ranking_softmax(frozen(logits), shares)
+    return shares
 
 
 def sigmoid(logits: Array) -> Array:
@@ -118,6 +161,7 @@ class RowLosses(NamedTuple):
     confidence: Array
     loss: Array
     brier: Array
+    is_unfit: Array  # whether its probabilities do not add up to 1, or its logits do
 
 
 @kernel
@@ -128,9 +172,24 @@ def _lowered(logits: Array, winners: Array, lowered: Array) -> None:
             lowered[row, column] = logits[row, column] - top
 
 
+@inline
+def _are_probabilities(scores: Array, row: int, winner: int, tolerance: float) -> bool:
+    """Zeros and a single 1 do not count, since they may be meant as logits."""
+    if not 0 < scores[row, winner] < 1:
+        return False
+    total = 0.0
+    for column in range(scores.shape[1]):
+        if scores[row, column] < 0:
+            return False
+        total += scores[row, column]
+    return abs(total - 1) <= tolerance
+
+
 @summing_kernel
 def _row_losses(scores: Array, odds: Array, logits: bool, true: Array, losses: RowLosses) -> None:
     """`odds` are the probabilities or, if the scores are `logits`, any multiple of them."""
+    # There is room for probabilities that were rounded to two decimals.
+    tolerance = min(0.005 + 0.01 * math.sqrt(scores.shape[1]), 0.1)
     for row in range(len(true)):
         truth, winner = np.uint64(true[row]), losses.winner[row]
         own, rank, total, squares = scores[row, truth], 0, 0.0, 0.0
@@ -140,7 +199,10 @@ def _row_losses(scores: Array, odds: Array, logits: bool, true: Array, losses: R
             rank += (score > own) | (score == own) & (column > truth)
             total += chance
             squares += chance * chance * (column != truth)
-        total = total if logits else 1.0
+        if logits:
+            losses.is_unfit[row] = _are_probabilities(scores, row, winner, tolerance)
+        else:
+            losses.is_unfit[row], total = abs(total - 1) > tolerance, 1.0
         likelihood, confidence = odds[row, truth] / total, odds[row, winner] / total
         losses.rank[row], losses.bin[row] = min(rank, MAX_RANK), _bin(confidence)
         losses.confidence[row] = confidence
@@ -155,7 +217,8 @@ def row_losses(scores: Array, true: Array, logits: bool) -> RowLosses:
     winners = argmax(scores).astype(np.int32)  # first, since NumPy would copy a read-only array
     scores, true = frozen(scores), frozen(true)
     whole, real = np.empty((2, len(true)), np.int32), np.empty((3, len(true)))
-    losses = RowLosses(winners, *whole, *real)
+    is_unfit = np.empty(len(true), bool)
+    losses = RowLosses(winners, whole[0], whole[1], real[0], real[1], real[2], is_unfit)
     if not logits:
         _row_losses(scores, scores, False, true, losses)
         return losses

@@ -1,7 +1,5 @@
 """The kernel that finds entities in a true and a predicted sequence of tags, and matches them."""
 
-from typing import Any
-
 import numpy as np
 
 from streammetrics.arrays import Array, frozen
@@ -37,7 +35,7 @@ def narrowed(codes: Array, is_known: Array, void: Array | None) -> tuple[Array, 
 
 
 @inline
-def _step(moves: Array, last: Any, tag: Any, start: int, at: int) -> tuple[int, int]:
+def _step(moves: Array, last: np.uint64, tag: np.uint64, start: int, at: int) -> tuple[int, int]:
     """The start of the entity that ends here, and of the one that is then open; -1 for none."""
     is_same = (last ^ tag) >> PREFIX_BITS == 0
     move = moves[np.uint8(((last & 7) << PREFIX_BITS | tag & 7) << 1 | is_same)]

@@ -3,7 +3,7 @@
 Floats are compared by their bits, so one kernel also serves half precision, which Numba lacks.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -53,11 +53,11 @@ class Strided(NamedTuple):
 
 
 @inline
-def _key(bits: Array, place: Any, infinity: Any) -> Any:
+def _key(bits: Array, place: int, infinity: int) -> int:
     """An integer that orders as the float does. Both zeros are equal, and NaN beats infinity."""
     narrow = bits.dtype.type  # Numba would widen each step to 64 bits, which fill fewer lanes
     value = bits[np.uint64(place)]
-    size = narrow(value & np.iinfo(bits.dtype).max)
+    size: int = narrow(value & np.iinfo(bits.dtype).max)
     return narrow(-size) if (value < 0) & (size <= infinity) else size
 
 

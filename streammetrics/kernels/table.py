@@ -21,8 +21,8 @@ _CELLS_PER_ROW = 32  # a table over ALWAYS_DENSE is dense only with rows enough 
 class Cells(NamedTuple):
     """Coordinates, one array per axis, with the rows and the weight that fell on each.
 
-    Without `weights` each row weighs 1. Rows are kept beside weights so that a label seen only
-    with weight 0 is still seen.
+    Without `weights` each row weighs 1. Rows are kept beside weights so that a row of weight 0
+    is still counted.
     """
 
     coords: tuple[Array, ...]
@@ -149,7 +149,19 @@ class Table:
             vars(self).update(empty, _listed=listed, _is_folded=True)
 
     def n_rows(self) -> int:
-        return int(self.rows.sum()) + sum(int(part.rows.sum()) for part in self._listed)
+        total = int(np.add.reduce(self.rows))  # quicker than `sum`, and every merge asks
+        for part in self._listed:
+            total += int(part.rows.sum())
+        return total
+
+    def may_have_weightless(self) -> bool:
+        """Tell quickly whether the rows of some cell may all weigh 0."""
+        if self._listed and any(
+            x.weights is not None and not x.weights.all() for x in self._listed
+        ):
+            return True
+        weights = self.weights
+        return weights is not None and bool(np.count_nonzero(weights) < np.count_nonzero(self.rows))
 
     def unsummed(self) -> Cells:
         """Cells that add up to the table, and are only to be read. Some may be equal."""

@@ -31,7 +31,7 @@ _SAMPLE = 512
 
 
 @inline
-def _offset(value: Any, low: int) -> Any:
+def _offset(value: int, low: int) -> np.uint64:
     # Unsigned, so that values below `low` are out of range too.
     return np.uint64(np.int64(value)) - np.uint64(low)
 
@@ -99,7 +99,7 @@ def _count(
 
 
 @inline
-def _increment(counters: Array, wraps: Array | None, cell: Any) -> None:
+def _increment(counters: Array, wraps: Array | None, cell: np.uint64) -> None:
     counters[cell] += 1
     if wraps is not None and not counters[cell]:
         wraps[cell] += 1

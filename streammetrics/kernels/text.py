@@ -45,12 +45,12 @@ _load_word, _load_byte = _loader(64), _loader(8)
 
 
 @inline
-def _home(first: Any, second: Any, shift: Any) -> Any:
+def _home(first: np.uint64, second: np.uint64, shift: np.uint64) -> np.uint64:
     return (first * np.uint64(5) + second) * _GOLDEN >> shift
 
 
 @inline
-def _short_key(address: Any, length: Any) -> tuple[Any, Any]:
+def _short_key(address: np.int64, length: np.int64) -> tuple[np.uint64, np.uint64]:
     """Reads 16 bytes, whatever the length."""
     size = min(np.uint64(length), np.uint64(_SHORT + 1))
     second = _load_word(address + 8) & _MASKS[size, 1] | _TAGS[size]
@@ -58,7 +58,7 @@ def _short_key(address: Any, length: Any) -> tuple[Any, Any]:
 
 
 @inline
-def _packed(address: Any, length: Any, skip: int) -> tuple[Any, Any]:
+def _packed(address: np.int64, length: np.int64, skip: int) -> tuple[np.uint64, np.uint64]:
     """The bytes in two words, after `skip` empty ones. Reads no others."""
     first = second = np.uint64(0)
     for at in range(skip, skip + length):
@@ -68,7 +68,7 @@ def _packed(address: Any, length: Any, skip: int) -> tuple[Any, Any]:
 
 
 @inline
-def _long_key(address: Any, length: Any) -> tuple[Any, Any]:
+def _long_key(address: np.int64, length: np.int64) -> tuple[np.uint64, np.uint64]:
     hashed = (_load_word(address + length - 8) + np.uint64(length)) * _SILVER
     at = 0
     while at < length - 8:
@@ -78,7 +78,7 @@ def _long_key(address: Any, length: Any) -> tuple[Any, Any]:
 
 
 @inline
-def _same(a: Any, b: Any, length: Any) -> Any:
+def _same(a: np.int64, b: np.int64, length: np.int64) -> bool | np.bool:
     at = 0
     while at < length - 8 and _load_word(a + at) == _load_word(b + at):
         at += 8
@@ -86,7 +86,7 @@ def _same(a: Any, b: Any, length: Any) -> Any:
 
 
 @inline
-def _glance(address: Any, length: Any) -> Any:
+def _glance(address: np.int64, length: np.int64) -> np.uint64:
     """A place for a long string, from three of its words."""
     middle, last = _load_word(address + (length >> 1) - 4), _load_word(address + length - 8)
     first = (_load_word(address) + np.uint64(length)) * _SILVER
@@ -101,7 +101,7 @@ def _intern(
     n_roomy: int,
     entries: Array,
     slots: Array,
-    shift: Any,
+    shift: np.uint64,
     codes: Array,
 ) -> int:
     """Code every row; return the number of distinct strings, or -1 if `entries` is too small.

@@ -9,7 +9,7 @@ from streammetrics.advice import (
 )
 from streammetrics.arrays import Array, sum_by
 from streammetrics.metrics.axes import DENSE, Axis
-from streammetrics.metrics.rates import Totals, divide, mean
+from streammetrics.metrics.rates import Totals, divide, mean, unless_unknown
 
 MAX_MATRIX_BYTES = 2 << 30
 _SEE_A_PART = Advice("Pass labels= for a part, or use most_confused().", "Use --confused.")
@@ -74,7 +74,8 @@ def accuracy(confusion: Confusion) -> Array:
 
 def balanced_accuracy(confusion: Confusion, axis: Axis = DENSE) -> Array:
     totals = confusion.totals(axis)
-    return mean(divide(totals.tp, totals.actual, np.nan), None, axis)
+    recalls = divide(totals.tp, totals.actual, np.nan)
+    return unless_unknown(mean(recalls, None, axis), axis, totals.actual)
 
 
 def _float_totals(confusion: Confusion, axis: Axis) -> tuple[Totals, Array, Array]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from streammetrics.advice import (
     LABELS,
     Advice,
 )
-from streammetrics.arrays import Array, Label
+from streammetrics.arrays import Array, Figure, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.errors import UndefinedMetricWarning, show, warn
@@ -36,7 +36,7 @@ _WHY_UNDEFINED = {
 }
 
 
-def stand_in(zero_division: Any) -> float:
+def stand_in(zero_division: object) -> float:
     """The value of 0/0."""
     if isinstance(zero_division, str) and zero_division == "warn":
         return 0.0
@@ -47,7 +47,7 @@ def stand_in(zero_division: Any) -> float:
     raise ValueError(f'zero_division must be "warn", 0, 1 or nan, not {show(zero_division)}.')
 
 
-def require_beta(beta: Any) -> float:
+def require_beta(beta: object) -> float:
     if not isinstance(beta, int | float | np.number) or not beta >= 0:
         raise ValueError(f"beta must be a number of at least 0, not {show(beta)}.")
     return float(beta)
@@ -60,13 +60,26 @@ def warn_undefined(name: str, things: str) -> None:
     warn(f"{message}{remedy}", UndefinedMetricWarning)
 
 
-def warn_if_unordered(counts: Counts[Kind], weights: str | None) -> None:
+def _lack_of_order(counts: Counts[Kind], weights: str | None) -> str | None:
     is_unordered = counts.labels.value_type is str and counts.kind.labels is None
-    if weights and is_unordered and len(labels := counts.classes()) > 2:
-        warn(
-            f"Weighted kappa takes the classes in alphabetical order, {show(labels)}. Give their "
-            f"real order with {LABELS}."
-        )
+    if not (weights and is_unordered and len(labels := counts.classes()) > 2):
+        return None
+    return (
+        f"Weighted kappa needs the order of the classes, and {show(labels)} have only an "
+        f"alphabetical order. Give their real order with {LABELS}."
+    )
+
+
+def require_ordered(counts: Counts[Kind], weights: str | None) -> None:
+    """Refuse to weigh mistakes by the distance between classes whose order nobody gave."""
+    if problem := _lack_of_order(counts, weights):
+        raise ValueError(problem)
+
+
+def warn_if_unordered(counts: Counts[Kind], weights: str | None) -> None:
+    """For `functional`, which must go on to give scikit-learn's answer."""
+    if problem := _lack_of_order(counts, weights):
+        warn(problem)
 
 
 def places(counts: Counts[Kind], labels: Labels) -> Array:
@@ -132,10 +145,10 @@ def rate(
     average: str | None,
     labels: Labels,
     pos_label: Label,
-    zero_division: Any,
+    zero_division: ZeroDivision,
     beta: float = 1.0,
     totals: Totals | None = None,
-) -> Any:
+) -> Figure:
     """An array by class, or a float. `totals` are those of the counts, if they are at hand."""
     is_plain = average == "macro" and labels is None and pos_label == 1
     which = _ALL if is_plain else chosen(counts, average, labels, pos_label)
@@ -147,8 +160,13 @@ def rate(
 
 
 def rate_of(
-    totals: Totals, name: str, average: str | None, zero_division: Any, beta: float, is_empty: bool
-) -> Any:
+    totals: Totals,
+    name: str,
+    average: str | None,
+    zero_division: ZeroDivision,
+    beta: float,
+    is_empty: bool,
+) -> Figure:
     fill = stand_in(zero_division)
     if is_empty:
         fill = math.nan
@@ -163,15 +181,15 @@ def rate_of(
 def sample_rate(
     counts: Counts[Kind],
     name: str,
-    zero_division: Any,
+    zero_division: ZeroDivision,
     beta: float = 1.0,
     n_classes: Array | None = None,
-) -> Any:
+) -> Figure:
     """The mean over rows of sets. With each part's number of classes, the mean in each part."""
     cells, fill = counts.cells("counts"), stand_in(zero_division)
     slots, tp, fn, fp = cells.coords
     n_parts = None if n_classes is None else len(n_classes)
-    total = np.array([len(counts.labels)]) if n_classes is None else n_classes[slots]
+    total = np.array([len(counts.class_codes())]) if n_classes is None else n_classes[slots]
     totals = Totals(tp, tp + fn, tp + fp, total)
     above, below = rates.fraction(name, totals, beta)
     if zero_division == "warn" and not below.all():

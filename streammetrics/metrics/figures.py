@@ -7,13 +7,12 @@ two, so the same function serves reports, groups, panes, slices and intervals.
 import functools
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from streammetrics.arrays import Array, sum_by
+from streammetrics.arrays import Array, Label, sum_by
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Kind
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.metrics import agreement, rates
 from streammetrics.metrics import totals as read
 from streammetrics.metrics.agreement import Confusion
@@ -23,11 +22,11 @@ from streammetrics.metrics.rates import Totals
 Places = Array | slice | None  # of some classes; a slice or None stands for all
 
 
-def place_of(text: str, labels: Sequence[Any]) -> int:
+def place_of(text: str, labels: Sequence[Label]) -> int:
     """Return the place of the class that a name spells, or -1. 1, 1.0 and true are one class."""
     if labels and not isinstance(labels[0], str):
         number = {"true": "1", "false": "0"}.get(text.lower(), re.sub(r"\.0+$", "", text))
-        wanted: Any = int(number) if re.fullmatch(r"[+-]?[0-9]+", number) else None
+        wanted: Label | None = int(number) if re.fullmatch(r"[+-]?[0-9]+", number) else None
     else:
         wanted = text
     return labels.index(wanted) if wanted in labels else -1
@@ -45,7 +44,7 @@ class Figures:
         self.counts, self.strict = counts, strict
 
     @staticmethod
-    def of_totals(classes: list[Any], totals: Totals) -> "Figures":
+    def of_totals(classes: list[Label], totals: Totals) -> "Figures":
         """Figures for the rates alone, from totals that are already at hand."""
         figures = object.__new__(Figures)
         figures.strict, figures.classes, figures.totals = False, classes, totals
@@ -58,7 +57,7 @@ class Figures:
         return decided
 
     @functools.cached_property
-    def classes(self) -> list[Any]:
+    def classes(self) -> list[Label]:
         return self.decided.classes()
 
     @functools.cached_property
@@ -92,6 +91,10 @@ class Figures:
 
     def undefined_if_empty(self, values: Array) -> Array:
         return values if self.totals.total.flat[0] else values * np.nan
+
+    def undefined_if_unknown(self, values: Array) -> Array:
+        """Return a metric of `matrix`, with NaN where the labels of an audit cannot tell it."""
+        return values
 
 
 class MatrixFigures(Figures):
@@ -141,7 +144,9 @@ class PartFigures(Figures):
     @functools.cached_property
     def matrix(self) -> tuple[Confusion, Axis]:
         """One block-diagonal matrix, whose classes are the pairs of a part and a class."""
-        cells, (place, size) = self.decided.answers(), self.decided.class_places()
+        cells, (place, size) = read.answers(self.decided), self.decided.class_places()
+        if cells.weights is not None and self.decided.finds_classes_by_weight():
+            cells = cells.take(cells.weights != 0)
         parts, true, pred = cells.coords
         actual, predicted = (parts.astype(np.int64) * size + place[x] for x in (true, pred))
         is_class = place[pred] < size
@@ -150,7 +155,9 @@ class PartFigures(Figures):
         axis = Ragged(pairs // max(size, 1), self.n_parts)
         if self._has_all_classes:
             axis = axis._replace(places=pairs % max(size, 1), n_classes=size)
-        return Confusion(len(pairs), pairs.searchsorted(actual), columns, cells.amounts), axis
+        # An unknown amount would spread to later parts through running sums.
+        amounts = np.nan_to_num(cells.amounts, posinf=np.inf)
+        return Confusion(len(pairs), pairs.searchsorted(actual), columns, amounts), axis
 
     def accuracy(self) -> Array:
         _, weight, right = self._sums
@@ -180,7 +187,14 @@ class PartFigures(Figures):
         (kept,) = (column[classes] >= 0).nonzero()
         grids = np.zeros((3, self.n_parts, len(wanted)), totals.tp.dtype)
         grids[:, parts[kept], column[classes[kept]]] = [amounts[kept] for amounts in totals[:3]]
+        if Feature.AUDIT in self.decided.kind.offers:  # unknown truths may be of any class
+            grids[1, parts[np.isnan(totals.actual)]] = np.nan
         return Totals(grids[0], grids[1], grids[2], self._sums[1][:, None])
+
+    def undefined_if_unknown(self, values: Array) -> Array:
+        if Feature.AUDIT not in self.decided.kind.offers:
+            return values
+        return np.where(np.isnan(self._sums[2]), np.nan, values)
 
     def undefined_if_empty(self, values: Array) -> Array:
         return np.where(self._sums[1] > 0, values.T, np.nan).T

@@ -1,6 +1,6 @@
 """Rates of every group at once."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Grouped(NamedTuple):
     rows: Array
     weight: Array  # that accuracy is a share of
     right: Array
-    labels: list[Any]
+    labels: list[Label]
     has_all_classes: bool  # whether each group has them all, even those that it never met
     group: Array  # of each pair, as a place in `keys`
     label: Array  # and in `labels`
@@ -83,6 +83,8 @@ class Grouped(NamedTuple):
         hits, actual, predicted = (
             sum_by(self.group[which], amounts[which], len(self.keys)) for amounts in self.totals[:3]
         )
+        if (is_unknown := np.isnan(self.totals.actual)).any():  # those truths may be of any class
+            actual[self.group[is_unknown]] = np.nan
         return Totals(hits, actual, predicted, self.weight)
 
     def table(self, average: str | None, fill: float, iou: bool, positive: int = -1) -> Columns:

@@ -4,15 +4,15 @@ import math
 import operator
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.core.running import Pair, Running
 from streammetrics.metrics import registry, totals
-from streammetrics.metrics.figures import Figures
+from streammetrics.metrics.figures import Figures, place_of
 from streammetrics.metrics.rates import RATES, Totals, rate
 
 _MAX_CLASSES = 4096
@@ -39,15 +39,15 @@ def _running(counts: Counts[Kind], found: Totals, window: deque[Pair] | None = N
     return Running(counts.classes(), found[:3], f1, counts.kind.labels is not None, window)
 
 
-def classes_and_totals(running: Running) -> tuple[list[Any], Totals]:
+def classes_and_totals(running: Running) -> tuple[list[Label], Totals]:
     """Return them as a snapshot would: a class that has left a window is not among them."""
     labels = running.labels
     columns = np.array([running.tp, running.actual, running.predicted], int)
     if not (running.declared or (present := np.logical_or(*columns[1:])).all()):
         columns = columns[:, present]
         labels = [labels[place] for place in present.nonzero()[0].tolist()]
-    hits, actual, predicted = columns
-    return labels, Totals(hits, actual, predicted, actual.sum(keepdims=True))
+    tp, actual, predicted = columns
+    return labels, Totals(tp, actual, predicted, actual.sum(keepdims=True))
 
 
 def accuracy(running: Running) -> float:
@@ -69,9 +69,9 @@ def macro(running: Running, name: str) -> float | None:
     return total / len(values) if len(values) and total == total else None
 
 
-def macro_f1(counts: Counts[Any]) -> float | None:
+def macro_f1(counts: Counts[Kind]) -> float | None:
     """The same from a small table, if each label is a class that occurs."""
-    table = None if counts.kind.ignore_index is not None else totals.square(counts)
+    table = None if counts.kind.non_class() is not None else totals.square(counts)
     if table is None or table.dtype != np.int64 or not 0 < counts.about_rows < 2**50:
         return None
     codes = counts.labels.order()
@@ -85,6 +85,8 @@ def named(running: Running, names: Sequence[str]) -> dict[str, float] | None:
     """Like `registry.named`, or None if one of the metrics needs more than totals."""
     values = {}
     for text, name in registry.offered(_OFFERS, tuple(names)):
+        if name.label is not None and running.declared and place_of(name.label, running.labels) < 0:
+            return None  # it is the name of an ID, or a mistake
         if name.metric == "accuracy":
             values[text] = accuracy(running)
         elif name.average == "macro" and (value := macro(running, name.metric)) is not None:

@@ -116,7 +116,16 @@ def rate(
     if average == "macro" and axis is DENSE and values.size and not math.isnan(fill):
         macro: Array = np.add.reduce(values, -1) / values.shape[-1]
         return macro
-    return mean(values, totals.actual if average == "weighted" else None, axis)
+    weights = totals.actual if average == "weighted" else None
+    return unless_unknown(mean(values, weights, axis), axis, *parts, weights)
+
+
+def unless_unknown(means: Array, axis: Axis, *totals: Array | None) -> Array:
+    """Make a mean NaN where a total behind it is. Unlike a rate of 0/0, that is not left out."""
+    for amounts in totals:
+        if amounts is not None and amounts.dtype.kind == "f" and np.isnan(amounts).any():
+            means = means + 0 * axis.sum(amounts)
+    return means
 
 
 def by_part(

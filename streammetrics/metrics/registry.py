@@ -15,11 +15,12 @@ import numpy as np
 from streammetrics.advice import (
     SCORES,
 )
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Figure, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.errors import show
 from streammetrics.inputs.batch import choice
+from streammetrics.inputs.labels import NamedLabels
 from streammetrics.metrics import agreement, classes, ranking, rates, scores
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.figures import Figures, MatrixFigures, Places, place_of
@@ -41,7 +42,11 @@ class MetricSpec(NamedTuple):
 
     @classmethod
     def of(
-        cls, method: str, average: Any, options: dict[str, Any], chosen: Callable[..., Places]
+        cls,
+        method: str,
+        average: str | None,
+        options: dict[str, Any],
+        chosen: Callable[..., Places],
     ) -> "MetricSpec":
         """Take over a method's options. `chosen` finds the places of the classes that they name."""
         choice("metric", method, MATRIX_METHODS)
@@ -61,7 +66,7 @@ class MetricSpec(NamedTuple):
             raise ValueError(f"{method} has no option {next(iter(options))}.")
         return name
 
-    def evaluate(self, figures: Figures) -> Any:
+    def evaluate(self, figures: Figures) -> Figure:
         return METRICS[self.metric].function(figures, self)
 
     def __call__(self, confusion: Confusion) -> Array:
@@ -83,7 +88,7 @@ class Metric(NamedTuple):
     """An entry of the registry, which is all that a metric needs."""
 
     title: str
-    function: Callable[[Figures, MetricSpec], Any]  # gives a number, or an array for many parts
+    function: Callable[[Figures, MetricSpec], Figure]
     needs: set[Feature]  # of what a kind `offers`
     interval: IntervalMethod = IntervalMethod.NONE
     higher_is_better: bool | None = True  # None if neither way is
@@ -91,13 +96,14 @@ class Metric(NamedTuple):
     # How it may be named: "" for by itself, an average such as "macro", or ":" for with a class.
     forms: tuple[str, ...] = ("",)
     is_ordinal: bool = False  # whether it depends on the order of the classes
+    needs_sums: bool = False  # whether each row of a matrix of probabilities must add up to 1
 
 
-def _accuracy(figures: Figures, _: MetricSpec) -> Any:
+def _accuracy(figures: Figures, _: MetricSpec) -> Figure:
     return figures.accuracy()
 
 
-def _rate(figures: Figures, name: MetricSpec) -> Any:
+def _rate(figures: Figures, name: MetricSpec) -> Figure:
     metric, average = name.metric.replace("-", "_"), name.average
     if average == "samples":
         return classes.sample_rate(
@@ -123,13 +129,17 @@ def one_class(figures: Figures, name: MetricSpec) -> Totals:
 
 
 def _of_matrix(
-    formula: Callable[..., Array], **options: Any
-) -> Callable[[Figures, MetricSpec], Any]:
-    return lambda figures, _: formula(figures.matrix[0], axis=figures.matrix[1], **options)
+    formula: Callable[..., Array], **options: str | None
+) -> Callable[[Figures, MetricSpec], Figure]:
+    def function(figures: Figures, _: MetricSpec) -> Figure:
+        matrix, axis = figures.matrix
+        return figures.undefined_if_unknown(formula(matrix, axis=axis, **options))
+
+    return function
 
 
-def _of_ranking(formula: ranking.Formula) -> Callable[[Figures, MetricSpec], Any]:
-    def function(figures: Figures, name: MetricSpec) -> Any:
+def _of_ranking(formula: ranking.Formula) -> Callable[[Figures, MetricSpec], Figure]:
+    def function(figures: Figures, name: MetricSpec) -> Figure:
         counts, columns = figures.counts, scores.averaged_columns(figures.counts)
         if name.label is not None:
             if (label := label_of(counts, name.label)) is None:
@@ -140,13 +150,13 @@ def _of_ranking(formula: ranking.Formula) -> Callable[[Figures, MetricSpec], Any
     return function
 
 
-def hamming_loss(figures: Figures, _: MetricSpec | None = None) -> Any:
+def hamming_loss(figures: Figures, _: MetricSpec | None = None) -> Figure:
     totals, axis = figures.for_average(None)
     wrong, pairs = (1.0 * x for x in (totals.fn + totals.fp, totals.total + 0 * totals.tp))
     return rates.divide(axis.sum(wrong), axis.sum(pairs), np.nan)
 
 
-def _coverage(figures: Figures, _: MetricSpec) -> Any:
+def _coverage(figures: Figures, _: MetricSpec) -> Figure:
     seen = np.asarray(figures.n_rows("counts", "unanswered", "skipped"))
     return rates.divide(figures.n_rows("counts"), seen, np.nan)
 
@@ -200,6 +210,7 @@ METRICS: dict[str, Metric] = {
         _LOSSES,
         higher_is_better=False,
         limits=(0, math.inf),
+        needs_sums=True,
     ),
     "brier-score": Metric(
         "Brier score",
@@ -213,6 +224,7 @@ METRICS: dict[str, Metric] = {
         lambda figures, _: scores.calibration_error(figures.counts, n_parts=figures.n_parts),
         _LOSSES,
         higher_is_better=False,
+        needs_sums=True,
     ),
     "top-k-accuracy": Metric(
         "top-k accuracy",
@@ -326,19 +338,33 @@ def named(counts: Counts[Kind], names: Sequence[str]) -> dict[str, float]:
         return {prefix + text: sides[prefix][text] for text in sides["a/"] for prefix in sides}
     figures, values = Figures(counts), {}
     for text, name in offered(offers, tuple(names)):
-        if (metric := METRICS[name.metric]).is_ordinal:
-            classes.warn_if_unordered(figures.decided, name.metric)
-        values[text] = float(metric.function(figures, name))
+        values[text] = float((resolved(counts, name) if names else name).evaluate(figures))
     return values
 
 
-def label_of(counts: Counts[Kind], text: str) -> Any:
+def resolved(counts: Counts[Kind], name: MetricSpec) -> MetricSpec:
+    """Check a metric that the user asked for against the counts, and find its class by any name."""
+    if (metric := METRICS[name.metric]).is_ordinal:
+        classes.require_ordered(counts, name.metric)
+    if Feature.LOSSES in counts.kind.offers and reads_scores(name):
+        scores.require_fit(counts, metric.needs_sums)
+    if name.label is None or (labels := counts.kind.labels) is None:
+        return name  # without declared labels, the class may yet come
+    if place_of(name.label, known := counts.classes()) >= 0:
+        return name
+    names = labels.names if isinstance(labels, NamedLabels) else ()
+    if name.label not in names:
+        raise ValueError(f"{show(name.label)} is none of the classes, {show([*names] or known)}.")
+    return name._replace(label=str(labels[names.index(name.label)]))
+
+
+def label_of(counts: Counts[Kind], text: str) -> Label | None:
     """Return the class that a name spells, or None."""
     labels = counts.classes()
     return labels[place] if (place := place_of(text, labels)) >= 0 else None
 
 
-def classes_of(counts: Counts[Kind], name: MetricSpec) -> list[Any]:
+def classes_of(counts: Counts[Kind], name: MetricSpec) -> list[Label]:
     """Return the classes that have a figure of their own. One column of scores has one."""
     return list(scores.columns_of(counts)) if reads_scores(name) else counts.classes()
 
@@ -353,18 +379,17 @@ def _headline_names(kind: Kind) -> list[tuple[str, MetricSpec]]:
     return [((_USUAL | _OF_ENTITIES)[text], name) for text, name in offered(kind.offers, names)]
 
 
-def headline(counts: Counts[Kind], figures_of: type[Figures] = Figures) -> dict[str, Any]:
+def headline(counts: Counts[Kind], figures_of: type[Figures] = Figures) -> dict[str, Array]:
     """Return the usual figures. Those of a pair end with "_a" and "_b"."""
     models = {prefix: figures_of(x) for prefix, x in counts.kind.models(counts, [""]).items()}
-    found = {
-        f"{key}_{prefix[:1]}".rstrip("_"): name.evaluate(figures)
+    return {
+        f"{key}_{prefix[:1]}".rstrip("_"): np.asarray(name.evaluate(figures))
         for key, name in _headline_names(counts.kind)
         for prefix, figures in models.items()
     }
-    return {key: values if np.ndim(values) else float(values) for key, values in found.items()}
 
 
-def class_totals(counts: Counts[Kind]) -> tuple[list[Any], Totals] | None:
+def class_totals(counts: Counts[Kind]) -> tuple[list[Label], Totals] | None:
     """The classes with their totals, for kinds that have those."""
     if Feature.PAIR in counts.kind.offers or Feature.CLASSES not in counts.kind.offers:
         return None

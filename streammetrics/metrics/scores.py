@@ -6,10 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from streammetrics.arrays import Array, Label, sum_by
+from streammetrics.advice import MULTILABEL, option
+from streammetrics.arrays import Array, Figure, Label, sum_by
 from streammetrics.core import layers
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Feature
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.inputs.batch import choice
 from streammetrics.kernels.bins import compacted, keys_of, scores_of
@@ -42,7 +43,7 @@ def column_of(counts: Scores, label: Label | None) -> int:
         return 0
     labels = counts.classes() if is_matrix(counts) else [positive]
     label = positive if label is None and is_binary_matrix(counts) else label
-    if label not in labels:
+    if label is None or label not in labels:
         raise ValueError(f"label must be one of {show(labels)}, not {show(label)}.")
     return labels.index(label)
 
@@ -54,7 +55,10 @@ def columns_of(counts: Scores) -> dict[Label, int]:
 
 
 def averaged_columns(counts: Scores) -> list[int]:
-    """Those that averages are over: all but that of a class which is ignored."""
+    """Those that averages are over: that of `pos_label`, or all but that of an ignored class."""
+    is_named = is_binary_matrix(counts) and counts.kind.has_pos_label
+    if is_named and counts.kind.pos_label in counts.classes():
+        return [column_of(counts, None)]
     ignored, width = counts.kind.ignore_index, counts.width or 1
     if ignored is None or width == 1 or Feature.SETS in counts.kind.offers:
         return list(range(width))
@@ -131,8 +135,11 @@ def mean_ranking(
 
 
 def ranked(
-    counts: Scores, metric: Callable[[Histogram], Any], average: str | None, quiet: bool = False
-) -> Any:
+    counts: Scores,
+    metric: Callable[[Histogram], float | tuple[float, ...]],
+    average: str | None,
+    quiet: bool = False,
+) -> Figure:
     """Any figures of each column's histogram, or their average, with scikit-learn's options."""
     choice("average", average, ("macro", "weighted", "micro", None))
     columns = range(counts.width or 1) if average is None else averaged_columns(counts)
@@ -147,6 +154,35 @@ def ranked(
     return values if np.ndim(values) else float(values)
 
 
+def _are_no_logits(counts: Scores) -> bool:
+    """Whether most rows are probabilities. A few rows of logits may look like those by chance."""
+    n_unfit = counts.n_rows("unfit") if counts.kind.logits else 0
+    return n_unfit >= 4 and 2 * n_unfit > counts.n_samples()
+
+
+def _unfit(counts: Scores, n_parts: int | None) -> Array:
+    """Return whether the probabilities, perhaps of each part, are no distributions over classes."""
+    if "unfit" not in counts.tables or counts.kind.logits:
+        return np.array("unfit" in counts.tables and _are_no_logits(counts))
+    cells = counts.cells("unfit")
+    return np.asarray(over(cells.coords[0], n_parts).sum(cells.amounts) > 0)
+
+
+def require_fit(counts: Scores, needs_sums: bool) -> None:
+    """Refuse a figure of scores that are not what it takes them for. Reports give NaN instead."""
+    if _are_no_logits(counts):
+        raise ValueError(
+            "These scores are probabilities, as each row adds up to 1, and a second softmax gives "
+            f"wrong figures. Count them without {option('logits', True)}."
+        )
+    if needs_sums and _unfit(counts, None):
+        raise ValueError(
+            "Log loss and calibration need probabilities that add up to 1, and those of "
+            f"{counts.n_rows('unfit'):,} rows do not. Give a column for every class and divide "
+            f"each row by its sum or, if the labels are independent, pass {MULTILABEL}."
+        )
+
+
 def _summed(cells: Cells, codes: Array, n_codes: int, n_parts: int | None) -> Array:
     """The amount under each code, along the last axis."""
     if n_parts is None:
@@ -155,27 +191,30 @@ def _summed(cells: Cells, codes: Array, n_codes: int, n_parts: int | None) -> Ar
     return sum_by(codes, cells.amounts, n_parts * n_codes).reshape(n_parts, n_codes)
 
 
-def _per_row(counts: Scores, total: Array, n_parts: int | None) -> Any:
+def _per_row(counts: Scores, total: Array, n_parts: int | None, needs_sums: bool = True) -> Array:
     """Divide a sum over all scores by their weight."""
     cells = counts.cells("calibration")
     mean = divide(total, over(cells.coords[0], n_parts).sum(cells.amounts), np.nan)
-    return float(mean) if n_parts is None else mean
+    if needs_sums or counts.kind.logits:
+        mean = np.where(_unfit(counts, n_parts), np.nan, mean)
+    return mean
 
 
-def _mean_loss(counts: Scores, slot: int, n_parts: int | None) -> Any:
+def _mean_loss(counts: Scores, slot: int, n_parts: int | None) -> Array:
     sums = (cells := counts.cells("sums")).take(cells.coords[1] == slot)
-    return _per_row(counts, over(sums.coords[0], n_parts).sum(sums.amounts), n_parts)
+    total = over(sums.coords[0], n_parts).sum(sums.amounts)
+    return _per_row(counts, total, n_parts, needs_sums=slot == LOSS_SUM)
 
 
-def log_loss(counts: Scores, n_parts: int | None = None) -> Any:
+def log_loss(counts: Scores, n_parts: int | None = None) -> Array:
     return _mean_loss(counts, LOSS_SUM, n_parts)
 
 
-def brier_score(counts: Scores, n_parts: int | None = None) -> Any:
+def brier_score(counts: Scores, n_parts: int | None = None) -> Array:
     return _mean_loss(counts, BRIER_SUM, n_parts) / (2 if is_binary_matrix(counts) else 1)
 
 
-def top_k_accuracy(counts: Scores, k: int, n_parts: int | None = None) -> Any:
+def top_k_accuracy(counts: Scores, k: int, n_parts: int | None = None) -> Array:
     if not isinstance(k, int | np.integer) or not 1 <= k <= MAX_RANK:
         raise ValueError(f"k must be a whole number from 1 to {MAX_RANK}, not {show(k)}.")
     if Feature.SETS in counts.kind.offers:
@@ -186,8 +225,7 @@ def top_k_accuracy(counts: Scores, k: int, n_parts: int | None = None) -> Any:
         cells, is_right = (decided := decisions(counts)).kind.correct(decided)
         is_right = is_right | (k > 1)
     axis = over(cells.coords[0], n_parts)
-    share = divide(axis.sum(cells.amounts * is_right), axis.sum(cells.amounts), np.nan)
-    return float(share) if n_parts is None else share
+    return divide(axis.sum(cells.amounts * is_right), axis.sum(cells.amounts), np.nan)
 
 
 def _calibration_bins(
@@ -207,11 +245,11 @@ def _calibration_bins(
 def calibration(counts: Scores, n_bins: int) -> tuple[Array, Array, Array]:
     """The observed share, the mean probability and the weight of each occupied bin."""
     weight, positives, scores = _calibration_bins(counts, n_bins, None)
-    used = weight > 0
+    used = (weight > 0) & ~_unfit(counts, None)
     return positives[used] / weight[used], scores[used] / weight[used], weight[used]
 
 
-def calibration_error(counts: Scores, n_bins: int = 10, n_parts: int | None = None) -> Any:
+def calibration_error(counts: Scores, n_bins: int = 10, n_parts: int | None = None) -> Array:
     _, positives, scores = _calibration_bins(counts, n_bins, n_parts)
     return _per_row(counts, np.abs(positives - scores).sum(axis=-1), n_parts)
 
@@ -231,14 +269,15 @@ def best_threshold(
     """Of equally good thresholds, the highest."""
     if not len((found := histogram(counts, label)).edges):
         return math.nan
-    confusions, allowed = found.confusions(), np.ones(len(found.edges), bool)
+    # Probabilities of nearly 1 may rank apart and yet be one float, which no threshold divides.
+    confusions, allowed = found.confusions(), np.diff(found.edges, append=-np.inf) != 0
     for other, least in bounds:
         allowed &= other(confusions) >= least
     values = np.nan_to_num(measure(confusions), nan=-np.inf)[allowed]
     return float(found.edges[allowed][values.argmax()]) if allowed.any() else math.nan
 
 
-def checked_threshold(threshold: Any, logits: bool) -> float:
+def checked_threshold(threshold: object, logits: bool) -> float:
     if not isinstance(threshold, int | float | np.number) or not (
         math.isfinite(threshold) and (logits or 0 <= threshold <= 1)
     ):
@@ -255,7 +294,7 @@ def warn_of_logits(threshold: float) -> None:
 
 def at_threshold(
     counts: Scores, threshold: float, label: Label | None
-) -> tuple[Counts[Any], float]:
+) -> tuple[Counts[Kind], float]:
     """The counts of predicting positive from a threshold on, and the threshold that was used."""
     column, logits = column_of(counts, label), counts.kind.bins_hold_logits(counts)
     threshold = checked_threshold(threshold, logits)
@@ -263,10 +302,11 @@ def at_threshold(
     edges = scores_of(keys, logits)
     if logits and 0 < threshold < 1 and threshold not in edges:
         warn_of_logits(threshold)
-    cut = keys_of(np.array([_as_scores_hold(float(threshold), edges)]), logits)
+    cut = keys_of(np.array([_as_scores_hold(threshold, edges, counts.has_bfloat16)]), logits)
     shift = int(shifts.max(initial=0))
     if shift and (edge := cut >> shift << shift) in keys:
         cut, threshold = edge, scores_of(edge, logits)[0]
+    cut = np.minimum(cut, keys[edges >= threshold].min(initial=cut[0]))
 
     def decided(layer: Scores) -> Cells:
         cells = layer.cells(f"bins{column}")
@@ -285,12 +325,21 @@ def at_threshold(
     return counts.kind.as_labels(counts, names, decided, False, layers.ALL), float(threshold)
 
 
-def _as_scores_hold(threshold: float, scores: Array) -> float:
+def bfloat16(number: float) -> float:
+    """Round to 8 significant bits, since NumPy has no such type."""
+    fraction, exponent = math.frexp(number)
+    return math.ldexp(round(fraction * 256), exponent - 8) if exponent < 128 else number
+
+
+def _as_scores_hold(threshold: float, scores: Array, has_bfloat16: bool) -> float:
     """The threshold in the precision of the scores, so that float32's 0.7 reaches 0.7.
 
     Only their values are kept. They show a narrow type if it holds them all, and if one of them is
-    the threshold with that type's error: a number with more digits than anyone writes.
+    the threshold with that type's error: a number with more digits than anyone writes. A
+    bfloat16 has too few digits for that, so the counts say whether they met any.
     """
+    if has_bfloat16 and not (np.frexp(scores)[0] * 256 % 1).any():
+        return min(bfloat16(threshold), threshold)
     with np.errstate(over="ignore"):
         for narrow in (np.float16, np.float32):
             rounded = float(narrow(threshold))
@@ -303,7 +352,7 @@ def _as_scores_hold(threshold: float, scores: Array) -> float:
     return threshold
 
 
-def side_labels(counts: Scores) -> list[Any]:
+def side_labels(counts: Scores) -> list[Label]:
     """The negative and the positive label, in the types of the data."""
     named = counts.kind.pos_label
     positive = next((label for label in counts.classes() if label == named), named)
@@ -311,6 +360,6 @@ def side_labels(counts: Scores) -> list[Any]:
     return [(counts.kind.negatives(counts) or [unseen])[0], positive]
 
 
-def decisions(counts: Scores, wanted: Sequence[str] = ("",)) -> Counts[Any]:
-    found: Counts[Any] = counts.kind.decisions(counts, wanted)
+def decisions(counts: Scores, wanted: Sequence[str] = ("",)) -> Counts[Kind]:
+    found: Counts[Kind] = counts.kind.decisions(counts, wanted)
     return found

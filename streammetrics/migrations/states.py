@@ -9,6 +9,8 @@ from typing import Any
 
 Tree = dict[str, Any]
 
+_WINDOW = 24  # the panes that a `HistoryAlarm` tests together
+
 
 def upgrade(header: Tree, checksum: str, path: str | None) -> None:
     """Bring a header up to date, in place. `path` is that of its file, if it has one."""
@@ -42,15 +44,62 @@ def _assumed_origins(checksum: str, path: str | None) -> Tree:
 def _from_version_1(kind: str, state: Tree) -> None:
     if "tables" in state or kind in ("TimeWindow", "DecayWindow"):
         state["origins"] = None
+    # Version 1 took 1 for the positive class beside any other label.
+    if kind in ("ScoreAccumulator", "Slices") and state["width"] == 1:
+        scores = state["of"]["state"] if kind == "Slices" else state
+        if scores["options"].get("pos_label") == 1 and {*state["labels"]} - {-1, 0, 1}:
+            scores["has_pos_label"] = True
     # Version 1 left out some options unless they were set.
     if kind == "ScoreAccumulator":
         state["options"] = {"ignore_index": None, "threshold": None} | state["options"]
     elif kind == "TimeWindow":
         state["options"] = {"tz": None} | state["options"]
+    elif kind == "DelayedTruth" and state["options"]["max_pending"] == 1_000_000:
+        state["options"]["max_pending"] = None  # version 1 stored its default as if it were given
+    elif kind == "HistoryAlarm":
+        _upgrade_history_alarm(state)
     elif kind == "Checkpoint" and "columns" in state["job"]:
         _upgrade_run_checkpoint(state)
     elif kind == "Checkpoint" and "fields" in state["job"]:
         _upgrade_watch_checkpoint(state)
+
+
+def _upgrade_history_alarm(state: Tree) -> None:
+    """Version 1 had one incident at a time, and named its group and metric by their places."""
+    metrics, groups, _ = state["signals"]
+
+    def named(record: list[Any]) -> list[Any]:
+        change, row, metric, *rest = record
+        return [change, [None, *groups][row], metrics[metric], *rest]
+
+    records = state["incidents"] = [*map(named, state["incidents"])]
+    latest, level_sums = state["open"] and named(state["open"]), state.pop("gone")
+    since, pane, level_since = 5, 6, 7  # places in a record
+    # A worsening could rename an incident. All its records are now found under the last name.
+    last_names = {record[since]: record[1:3] for record in records}
+    found = [[record[0], *last_names[record[since]], *record[3:]] for record in records]
+    indices = [index for index, _ in state["recent"]["state"]["panes"]]
+    first, stop = (f(indices, default=0) for f in (min, max))  # the newest pane is still open
+    present = {
+        "pane": max((index for index in indices if index < stop), default=stop - 1),
+        "open": [latest] if latest else [],
+        "recent": [record for record in found if record[pane] >= stop - _WINDOW],
+        "level_since": latest[level_since] if latest else 0,
+        "level_sums": level_sums if latest and latest[level_since] < first else None,
+        "new_groups": [],
+        "own_levels": [],
+        "accepted": [],
+    }
+    state["timeline"] = {
+        "first": first,
+        "stop": stop,
+        "states": [present],
+        "found": found,
+        "changed": [],
+    }
+    own = [record[pane] for record in records if latest and record[since] == latest[since]]
+    state["open"] = [[latest, own[0], own[-1], len(own) - 1, 0, None]] if latest else []
+    state["normal"].append(None)  # it learned no weekly cycle
 
 
 def _split_columns(stored: list[Any]) -> tuple[Tree, list[Any]]:
@@ -100,3 +149,17 @@ def _upgrade_watch_checkpoint(state: Tree) -> None:
         counts["delayed_truth"], window = window, window["state"]["target"]
         job["window"] = job["window"]["state"]["target"]
     counts.setdefault("tracks", {}).setdefault("measured", {})["window"] = window
+    for track in counts["tracks"].values():
+        if alarm := track.get("sentry", {}).get("alarm"):
+            _move_panes_to_history(alarm["state"], track["sentry"]["until"])
+
+
+def _move_panes_to_history(alarm: Tree, first_judged: int) -> None:
+    """The alarm of `watch` had judged all of its panes. It now reads them from the history."""
+    timeline, window = alarm["timeline"], alarm["recent"]["state"]
+    if window["panes"]:
+        timeline["stop"] += 1
+    else:
+        timeline["first"] = timeline["stop"] = first_judged
+    timeline["states"][0]["pane"] = timeline["stop"] - 1
+    window["panes"] = []

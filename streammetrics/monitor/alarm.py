@@ -15,6 +15,8 @@ from streammetrics.core.sink import Sink
 from streammetrics.errors import show
 from streammetrics.inputs.amounts import read_counts
 from streammetrics.inputs.batch import Batch
+from streammetrics.inputs.containers import require_aligned
+from streammetrics.inputs.dynamo import untraced
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.times import read_times, require_believable
 from streammetrics.monitor import detector
@@ -51,7 +53,7 @@ class Alert(NamedTuple):
     """
 
     metric: str
-    label: Any
+    label: Any  # as the user gave it
     before: float
     after: float
     since: int
@@ -100,7 +102,9 @@ class DropDetector(Sink):
         bounds = upper_bound(trials - correct, trials, alphas)
         self.detectors = EDetectors(bounds, false_alarm_every)
         self._reference_values = correct / np.maximum(trials, 1)
-        self._class_index = {label: index for index, label in enumerate(self._classes)}
+        self._class_index: dict[object, int] = {
+            label: index for index, label in enumerate(self._classes)
+        }
         self.n_events = 0
         self.records: list[_AlertRecord] = []
 
@@ -262,6 +266,7 @@ class DropAlarm(Stored, kind="DropAlarm"):
         """The alerts whose metric has not recovered. Until it has, it raises no further alert."""
         return [alert for alert, _ in self._sink.active()]
 
+    @untraced
     def update(
         self, y_true: Any, y_pred: Any, *, time: Any = None, count: Any = None
     ) -> list[Alert]:
@@ -269,7 +274,9 @@ class DropAlarm(Stored, kind="DropAlarm"):
 
         With `count`, each row stands for that many events, mixed evenly with those of its time.
         """
-        batch = Batch.of({"y_true": y_true, "y_pred": y_pred}, count=count)
+        columns = {"y_true": y_true, "y_pred": y_pred}
+        require_aligned(columns | {"count": count, "time": time})
+        batch = Batch.of(columns, count=count)
         if time is not None:
             batch = batch._replace(times=read_times(time, batch.columns[0]))
         return self._sink.check(batch)

@@ -13,6 +13,8 @@ import numpy as np
 from streammetrics.arrays import Array
 from streammetrics.errors import show, warn
 from streammetrics.inputs import times
+from streammetrics.inputs.column import Column
+from streammetrics.inputs.containers import column, is_scalar
 from streammetrics.state import State
 
 HOUR, DAY, WEEK = 3600, 86400, 604800
@@ -23,7 +25,7 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 _EARLIEST, _LATEST = times.EARLIEST + 2 * DAY, times.LATEST - 2 * DAY
 
 
-def length_of(value: Any, argument: str) -> tuple[float, int]:
+def length_of(value: object, argument: str) -> tuple[float, int]:
     """Return a duration in seconds, and its number of months if it is given as in "3mo"."""
     if isinstance(value, str) and (match := re.fullmatch(r"\s*([1-9]\d{0,3})\s*mo\s*", value)):
         return int(match[1]) * _MONTH, int(match[1])
@@ -52,7 +54,7 @@ class Calendar:
     tz: str | None = None
 
     @classmethod
-    def of(cls, step: Any, tz: Any) -> "Calendar":
+    def of(cls, step: object, tz: Any) -> "Calendar":
         """Return the calendar for a user's `step` and `tz`."""
         name = getattr(tz, "key", tz)
         try:
@@ -87,6 +89,13 @@ class Calendar:
         moment = _as_naive(seconds)
         local = moment.replace(tzinfo=datetime.UTC).astimezone(zoneinfo.ZoneInfo(self.tz))
         return seconds + (local.replace(tzinfo=None) - moment).total_seconds()
+
+    def read_time(self, time: object, argument: str) -> float:
+        """Like `read_times`, for one value."""
+        seconds = times.instant(time, argument)
+        if self.tz is None or not _is_date(time):
+            return seconds
+        return float(times.from_wall_clock(np.array([seconds]), self.tz)[0])
 
     def instant(self, text: str, argument: str) -> float:
         """Parse a date or time that a person typed. It is local unless it has an offset."""
@@ -128,16 +137,35 @@ class Calendar:
         if self._is_uniform:
             return np.asarray(np.floor(at / self.step))
         first, last = self.index(float(at.min())), self.index(float(at.max()))
-        if last > first and self.tz is not None and not (at % DAY).any():
-            self._warn_of_dates(float(at[0]))
         if last - first > len(at):
             return np.array(list(map(self.index, at.tolist())), float)
         starts = np.array([self.start(index) for index in range(first + 1, last + 1)])
         return np.asarray(starts.searchsorted(at, "right") + float(first))
 
-    def _warn_of_dates(self, midnight: float) -> None:
-        if self.wall_clock(midnight) < midnight:
+    def read_times(self, time: object, beside: Column) -> Array:
+        """Return an instant for each row of `beside`. A date stands for the zone's midnight."""
+        seconds = times.read_times(time, beside)
+        if self.tz is None or not len(rows := np.flatnonzero(seconds % DAY == 0)):
+            return seconds
+        given = [time] * len(rows) if is_scalar(time) else column("time", time).take(rows).tolist()
+        dates = rows[[*map(_is_date, given)]]
+        if len(rows) == len(seconds) and not len(dates):
+            self._warn_of_midnights(seconds)
+        local = seconds.copy()
+        local[dates] = times.from_wall_clock(seconds[dates], self.tz)
+        return local
+
+    def _warn_of_midnights(self, seconds: Array) -> None:
+        first = float(seconds[0])
+        if self.has_days and (seconds != first).any() and self.wall_clock(first) < first:
             warn(
-                f"These times are dates, which stand for midnight UTC. In {self.tz} that is the "
-                "day before. For dates, give UTC as the zone."
+                f"All these times are midnight UTC, which in {self.tz} is on the day before. If "
+                "they stand for dates, give them as dates, as with .dt.date in pandas."
             )
+
+
+def _is_date(value: object) -> bool:
+    if isinstance(value, np.datetime64):
+        return np.datetime_data(value.dtype)[0] in ("Y", "M", "W", "D")
+    value = times.from_text(value.strip()) if isinstance(value, str) else value
+    return isinstance(value, datetime.date) and not isinstance(value, datetime.datetime)

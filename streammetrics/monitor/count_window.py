@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from streammetrics.accumulators.base import A, in_order, like, require_alike
+from streammetrics.accumulators.base import in_order, like, require_alike
 from streammetrics.accumulators.slices import unsliced
 from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
@@ -28,7 +28,7 @@ from streammetrics.inputs.batch import Batch, read_keys
 from streammetrics.inputs.column import ArrayColumn
 from streammetrics.inputs.labels import factorize
 from streammetrics.metrics import live
-from streammetrics.monitor.window import Recent, Window, as_part
+from streammetrics.monitor.window import A_co, Recent, Window, as_part
 from streammetrics.state import State
 from streammetrics.undo import Undo
 
@@ -63,7 +63,7 @@ class _EventChunk(NamedTuple):
         slots, true, pred = counts.cells("counts").coords
         labels = zip(counts.labels.values(true), counts.labels.values(pred), strict=True)
         for serial, pair in zip(counts.groups.values(slots - 1), labels, strict=True):
-            pairs[serial - self.first] = pair
+            pairs[int(serial) - self.first] = pair
         return pairs
 
 
@@ -167,7 +167,7 @@ class LastEvents(Recent):
         return live.start(self.counts(), pairs)
 
 
-class CountWindow(Window[A], kind="CountWindow"):
+class CountWindow(Window[A_co], kind="CountWindow"):
     """Exactly the last `size` events. A skipped or ignored event still takes up a place.
 
     Parameters
@@ -187,7 +187,7 @@ class CountWindow(Window[A], kind="CountWindow"):
 
     _sink: LastEvents
 
-    def __init__(self, accumulator: A, size: int = 1000) -> None:
+    def __init__(self, accumulator: A_co, size: int = 1000) -> None:
         if not isinstance(size, int | np.integer) or not 1 <= size <= _MAX_SIZE:
             raise ValueError(
                 f"size must be a whole number from 1 to {_MAX_SIZE:,}, not {show(size)}."
@@ -242,7 +242,7 @@ class CountWindow(Window[A], kind="CountWindow"):
         )
         return self
 
-    def snapshot(self) -> A:
+    def snapshot(self) -> A_co:
         """Return an ordinary accumulator of the events in the window."""
         with (sink := self._sink).lock:
             sink.flush()

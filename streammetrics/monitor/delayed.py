@@ -5,10 +5,11 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 
 from streammetrics.accumulators.base import BaseAccumulator, in_order
-from streammetrics.core.kind import Role
+from streammetrics.core.kind import Feature, Role
 from streammetrics.errors import show
 from streammetrics.inputs import times
 from streammetrics.inputs.batch import Batch
+from streammetrics.inputs.containers import require_aligned
 from streammetrics.monitor.alarm import DropAlarm
 from streammetrics.monitor.history.alarm import HistoryAlarm
 from streammetrics.monitor.join import MemoryJoin
@@ -16,7 +17,8 @@ from streammetrics.monitor.join_buffer import JoinBuffer
 from streammetrics.monitor.window import Window
 from streammetrics.state import State, Stored, from_bytes
 
-T = TypeVar("T", bound="BaseAccumulator | Window[Any] | DropAlarm | HistoryAlarm")
+JoinTarget = BaseAccumulator | Window[BaseAccumulator] | DropAlarm | HistoryAlarm
+T = TypeVar("T", bound=JoinTarget, covariant=True)
 
 
 class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
@@ -28,8 +30,10 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
         What counts the pairs.
     max_wait : duration
         A prediction or a truth expires once the latest time given is this far past its own.
-    max_pending : int
-        How many predictions and truths may wait. Beyond that, the oldest expire.
+    max_pending : int, optional
+        How many predictions and truths may wait, and how many matched IDs are remembered. Beyond
+        that, the oldest expire. By default none expires before `max_wait`, and a call is refused
+        if it would leave over a million waiting, or over ten million remembered.
     max_ahead : duration or None
         A time that is further than this ahead of the clock is refused.
 
@@ -37,6 +41,7 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
     -----
     IDs match by their text, so 7 matches "7" and does not match "007".
     The first prediction and the first truth of an ID count. Later ones are dropped as duplicates.
+    If the target has `missing="skip"`, an empty truth is passed over, and its prediction waits on.
 
     Examples
     --------
@@ -51,17 +56,18 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
         target: T,
         max_wait: Any = "24h",
         *,
-        max_pending: int = 1_000_000,
+        max_pending: int | None = None,
         max_ahead: Any = "5m",
     ) -> None:
         if not isinstance(target, BaseAccumulator | Window | DropAlarm | HistoryAlarm):
             raise ValueError(f"target must be an accumulator, window or alarm, not {show(target)}.")
-        if not isinstance(max_pending, int | np.integer) or max_pending < 1:
+        if Feature.AUDIT in target._sink.kind.offers:
             raise ValueError(
-                f"max_pending must be a whole number above 0, not {show(max_pending)}."
+                "An audit needs the predictions that never get a truth, and this join drops them. "
+                "Use evaluate(predictions, truth=..., id=..., into=AuditAccumulator())."
             )
         self._target = target
-        self._buffer = JoinBuffer(times.duration(max_wait, "max_wait"), int(max_pending))
+        self._buffer = JoinBuffer(times.duration(max_wait, "max_wait"), _read_limit(max_pending))
         ahead = None if max_ahead is None else times.duration(max_ahead, "max_ahead")
         self._join = MemoryJoin(target._sink, self._buffer, ahead)
 
@@ -69,6 +75,16 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
     def target(self) -> T:
         """The accumulator, window or alarm that counts the pairs."""
         return self._target
+
+    @property
+    def max_pending(self) -> int | None:
+        """The limit that was given, if any. Set it to go on with a join that has become full."""
+        return self._buffer.max_pending
+
+    @max_pending.setter
+    def max_pending(self, limit: int | None) -> None:
+        with self._join.lock:
+            self._buffer.max_pending = _read_limit(limit)
 
     @property
     def n_matched(self) -> int:
@@ -110,7 +126,9 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
         names = tuple(of.name for of in self._join.sink.kind.having(Role.PREDICTION))
         given = dict(zip(names, in_order(names, predictions, named), strict=True))
         slicing = self._join.sink.kind.slicing
-        batch = Batch.of({"ids": ids, **given}, sample_weight, None if slicing else group)
+        columns = {"ids": ids, **given}
+        require_aligned(columns | {"sample_weight": sample_weight, "group": group, "time": time})
+        batch = Batch.of(columns, sample_weight, None if slicing else group)
         if slicing:
             batch = batch._replace(group=slicing.columns(slicing.named(group), batch.size))
         return self._add_batch(batch, time, False)
@@ -121,7 +139,9 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
             return self
         if len(truths := self._join.sink.kind.having(Role.TRUTH)) != 1:
             raise ValueError("This target takes no truth: its predictions count as they come.")
-        return self._add_batch(Batch.of({"ids": ids, truths[0].name: y_true}), time, True)
+        columns = {"ids": ids, truths[0].name: y_true}
+        require_aligned(columns | {"time": time})
+        return self._add_batch(Batch.of(columns), time, True)
 
     def _try_add_one(self, ids: Any, values: Any, is_truth: bool, time: Any, group: Any) -> bool:
         """Try the fast path for a service that adds its events one by one, each in a list."""
@@ -134,7 +154,7 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
 
     def _add_batch(self, batch: Batch, time: Any, is_truth: bool) -> Self:
         if time is not None:
-            batch = batch._replace(times=times.read_times(time, batch.columns[0]))
+            batch = batch._replace(times=self._join.sink.read_times(time, batch.columns[0]))
         if batch.size:
             self._join.add_batch(batch, is_truth)
         return self
@@ -166,3 +186,11 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
             f"<DelayedTruth: {self.n_matched:,} matched, {self.n_pending:,} pending, "
             f"{self.n_expired:,} expired, {self.n_duplicate:,} duplicate>"
         )
+
+
+def _read_limit(max_pending: object) -> int | None:
+    if max_pending is None:
+        return None
+    if not isinstance(max_pending, int | np.integer) or max_pending < 1:
+        raise ValueError(f"max_pending must be a whole number above 0, not {show(max_pending)}.")
+    return int(max_pending)

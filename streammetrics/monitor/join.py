@@ -71,7 +71,7 @@ class MemoryJoin(Locked):
             else:
                 time = times.usual(time)
                 has_valid_time = time is not None and 0 <= time <= self._latest_allowed_time()
-            if not has_valid_time or key in buffer.matched:
+            if not has_valid_time or key in buffer.matched or not buffer.has_room(1):
                 return False
             if not is_truth and not self._is_valid_group(group):
                 return False
@@ -113,7 +113,13 @@ class MemoryJoin(Locked):
         with self.lock, self.sink.lock:
             self.sink.flush()
             event_times = self._read_times(batch, is_truth)
-            ids, values = read_ids(batch.columns[0]), self._read_values(batch, is_truth)
+            ids, (values, is_empty) = read_ids(batch.columns[0]), self._read_values(batch, is_truth)
+            if is_truth and is_empty.any():
+                # An empty truth is one that is not known yet, so it must not use up its ID.
+                if len(rows := np.flatnonzero(~is_empty)):
+                    with renumbered(rows):
+                        self.add_batch(batch.take(rows), is_truth)
+                return
             watermarks = np.fmax.accumulate(np.fmax(event_times, buffer.watermark))
             event_times = np.where(np.isnan(event_times), watermarks, event_times)
             serials = range(buffer.counts["halves"], buffer.counts["halves"] + batch.size)
@@ -155,8 +161,11 @@ class MemoryJoin(Locked):
         with renumbered(rows):
             self.sink.feed(batch, undo)
 
-    def _read_values(self, batch: Batch, is_truth: bool) -> list[HalfValues]:
-        """Validate and copy each half's values. A bad half must not block its partner later."""
+    def _read_values(self, batch: Batch, is_truth: bool) -> tuple[list[HalfValues], Array]:
+        """Validate and copy each half's values. A bad half must not block its partner later.
+
+        The second result marks the halves that the sink would skip for a missing value.
+        """
         model, kind, label_type = self.sink.model, self.sink.kind, self._waiting_label_type()
         inputs = kind.having(Role.TRUTH if is_truth else Role.PREDICTION)
         given = list(zip(inputs, batch.columns[1:], strict=True))
@@ -178,9 +187,10 @@ class MemoryJoin(Locked):
             for extra in (batch.weights, group):
                 wrapped = [None] if extra is None else [[value] for value in detached(extra)]
                 columns.append(wrapped * (batch.size // len(wrapped)))
-        # This only refuses. A row that the sink would skip still waits, and is skipped as a pair.
-        screen(kind, parts)
-        return list(zip(*columns, strict=True))
+        is_empty = np.zeros(batch.size, bool)
+        if screened := screen(kind, parts):
+            is_empty[screened.skipped] = True
+        return list(zip(*columns, strict=True)), is_empty
 
     def _waiting_label_type(self) -> type | None:
         """Return the waiting labels' type, which the sink cannot know before its first pair."""

@@ -8,6 +8,7 @@ that half arrived, so the size of batches makes no difference.
 import heapq
 import math
 from collections import OrderedDict
+from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any, Final, NamedTuple
 
@@ -29,6 +30,9 @@ ID: Final = 2
 IS_TRUTH: Final = 3
 VALUES: Final = 4
 _NO_TRUTH: Half = (-math.inf, 0, "", True, ())  # the partner of a prediction that needs no truth
+# Without `max_pending`, nothing is dropped to make room, and a call that needs more is refused.
+MAX_WAITING = 1_000_000
+MAX_MATCHED = 10_000_000
 
 
 class BufferChanges(NamedTuple):
@@ -45,7 +49,7 @@ class BufferChanges(NamedTuple):
 class JoinBuffer:
     """The halves that wait, and the IDs that were matched recently, which reveal duplicates."""
 
-    def __init__(self, max_wait: float, max_pending: int) -> None:
+    def __init__(self, max_wait: float, max_pending: int | None) -> None:
         self.max_wait, self.max_pending = max_wait, max_pending
         self.waiting: dict[RowId, Half] = {}
         self.matched: OrderedDict[RowId, float] = OrderedDict()  # with the time of each match
@@ -97,7 +101,51 @@ class JoinBuffer:
             counts["duplicate"] += 1
         counts["halves"] += len(halves)
         counts["matched"] += len(changes.pairs)
+        if not self.has_room(len(waiting)):
+            self._require_room(changes)
         return changes
+
+    def has_room(self, n_new: int) -> bool:
+        """Return whether so many new IDs are sure not to be refused."""
+        return self.max_pending is not None or (
+            len(self.waiting) + n_new <= MAX_WAITING and len(self.matched) + n_new <= MAX_MATCHED
+        )
+
+    def _require_room(self, changes: BufferChanges) -> None:
+        """Refuse changes that leave too many IDs. Those that match or expire make room."""
+        cutoff = changes.watermark - self.max_wait
+        leaving = {*self._ids_waiting_since_before(cutoff), *changes.waiting}
+        n_waiting = len(self.waiting) - sum(key in self.waiting for key in leaving)
+        n_waiting += sum(
+            half is not None and not -math.inf < half[TIME] < cutoff
+            for half in changes.waiting.values()
+        )
+        old = takewhile(lambda key: self.matched[key] < cutoff, self.matched)
+        leaving = {*old, *changes.matched}
+        n_matched = len(self.matched) - sum(key in self.matched for key in leaving)
+        n_matched += sum(time >= cutoff for time in changes.matched.values())
+        if n_waiting > MAX_WAITING:
+            raise ValueError(
+                f"{n_waiting:,} predictions and truths would wait for their partner, and the "
+                f"default limit is {MAX_WAITING:,}. Nothing was added. Set max_pending to the "
+                "number that may wait, beyond which the oldest expire, or use a shorter max_wait."
+            )
+        if n_matched > MAX_MATCHED:
+            raise ValueError(
+                f"{n_matched:,} matched IDs would be remembered, to recognize duplicates, and the "
+                f"default limit is {MAX_MATCHED:,}. Nothing was added. Set max_pending to the "
+                "number to keep, beyond which the oldest are forgotten, or use a shorter max_wait."
+            )
+
+    def _ids_waiting_since_before(self, cutoff: float) -> Iterator[RowId]:
+        """Yield the IDs that would expire, and visit only the top of the heap to find them."""
+        heap = self._heap = sorted(self.waiting.values()) if self._heap is None else self._heap
+        places = [0]
+        while places:
+            if (place := places.pop()) < len(heap) and (half := heap[place])[TIME] < cutoff:
+                places += 2 * place + 1, 2 * place + 2
+                if half[TIME] > -math.inf and self.waiting.get(half[ID]) is half:
+                    yield half[ID]
 
     def apply(self, changes: BufferChanges, undo: Undo) -> None:
         """Make the planned changes, and then drop whatever is too old or exceeds the limit."""
@@ -141,9 +189,10 @@ class JoinBuffer:
         else:
             waiting[key] = half
             heapq.heappush(heap, half)
-        if len(waiting) > self.max_pending or (heap and heap[0][TIME] < cutoff):
+        limit = self.max_pending or math.inf
+        if len(waiting) > limit or (heap and heap[0][TIME] < cutoff):
             self._expire_waiting(heap, cutoff, undo)
-        if len(matched) > self.max_pending or next(iter(matched.values()), watermark) < cutoff:
+        if len(matched) > limit or next(iter(matched.values()), watermark) < cutoff:
             self._update_matched({}, cutoff, undo)
 
     def _undo_one(
@@ -156,8 +205,9 @@ class JoinBuffer:
     def _expire_waiting(self, heap: list[Half], cutoff: float, undo: Undo) -> None:
         """Drop the halves from before `cutoff`, and then the oldest while too many wait."""
         waiting, expired = self.waiting, dict[RowId, Half]()
+        limit = self.max_pending or math.inf
         undo.add(waiting.update, expired)
-        while heap and (heap[0][TIME] < cutoff or len(waiting) > self.max_pending):
+        while heap and (heap[0][TIME] < cutoff or len(waiting) > limit):
             half = heapq.heappop(heap)
             if waiting.get(half[ID]) is half:
                 expired[half[ID]] = half
@@ -166,7 +216,7 @@ class JoinBuffer:
 
     def _update_matched(self, new: dict[RowId, float], cutoff: float, undo: Undo) -> None:
         """Add newly matched IDs, and forget those that are too old or too many."""
-        matched, limit = self.matched, self.max_pending
+        matched, limit = self.matched, self.max_pending or math.inf
         excess = len(matched) + len(new) - limit
         # Only the oldest IDs can be forgotten or matched again, so only those need saving.
         oldest = takewhile(

@@ -2,12 +2,12 @@
 
 import math
 import time as clock
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.events import MAX_LOG, Event
 from streammetrics.core.export import Export
@@ -18,13 +18,15 @@ from streammetrics.errors import renumbered
 from streammetrics.inputs import times
 from streammetrics.inputs.amounts import read_counts
 from streammetrics.inputs.batch import Batch, Numbers
-from streammetrics.inputs.column import ArrayColumn
+from streammetrics.inputs.column import ArrayColumn, Column
 from streammetrics.monitor.calendars import Calendar
 from streammetrics.monitor.window import Recent
 from streammetrics.undo import Undo
 
 MAX_PANES = 100_000
 TOO_MANY_PANES = f"That would make more than {MAX_PANES:,} panes. Use a longer step."
+
+Seconds = TypeVar("Seconds", float, Array)
 
 
 class Contents(NamedTuple):
@@ -46,7 +48,7 @@ class Panes(Recent):
     takes_times: ClassVar[bool] = True
 
     def __init__(
-        self, kind: Kind, calendar: Calendar, length: float, max_ahead: Any, decays: bool
+        self, kind: Kind, calendar: Calendar, length: float, max_ahead: object, decays: bool
     ) -> None:
         super().__init__(kind)
         self.calendar, self.length, self._decays = calendar, length, decays
@@ -60,10 +62,14 @@ class Panes(Recent):
         self.n_late = 0
         self.clocked = False  # whether times came from the clock, which then also ends the window
 
+    def read_times(self, time: object, beside: Column) -> Array:
+        return self.calendar.read_times(time, beside)
+
     def can_wait(self, event: Event) -> bool:
         has_room = self.length < math.inf or len(self.panes) + MAX_LOG < MAX_PANES
         return (
             has_room
+            and event.time is not None
             and 0 <= event.time <= times.horizon(self.max_ahead)
             and super().can_wait(event)
         )
@@ -126,8 +132,10 @@ class Panes(Recent):
             rows = np.flatnonzero(panes == index)
             self.panes[int(index)].correct(old.take(rows), new.take(rows), undo)
 
-    def decay(self, start: Any, end: Any) -> Any:
-        return np.exp2((start - end) / self.step)
+    def decay(self, start: Seconds, end: Seconds) -> Seconds:
+        """Return what a weight of 1 at `start` has become by `end`."""
+        weight: Seconds = np.exp2((start - end) / self.step)
+        return weight
 
     def _require_room(self, panes: Iterable[int]) -> None:
         if len(self.panes) + len({*panes} - self.panes.keys()) > MAX_PANES:
@@ -158,15 +166,15 @@ class Panes(Recent):
             for index in gone:
                 del self.panes[index]
 
-    def keys(self) -> Iterator[Any]:
+    def keys(self) -> Iterator[Label]:
         for pane in self.panes.values():
             yield from pane.counts.groups.contents("groups").tolist()
 
-    def end(self, now: Any) -> float:
+    def end(self, now: object) -> float:
         """When the window ends. This counts the events that wait, so reads start with it."""
         self.flush()
         if now is not None:
-            return times.instant(now, "now")
+            return self.calendar.read_time(now, "now")
         return max(self.latest, clock.time()) if self.clocked else self.latest
 
     def live(self, end: float) -> list[tuple[int, Counts[Kind]]]:
@@ -211,9 +219,3 @@ class Panes(Recent):
                             self._pane(index, undo).add([pane], undo)
                 n_keys = sum(len(pane.groups.codes) for other in others for _, pane in other.panes)
                 self.limit_groups(n_keys, undo)
-
-    def relabel(self, labels: Callable[[Any], Any], groups: Callable[[Any], Any]) -> None:
-        with self.lock:
-            self.flush()
-            for recorder in (self.total, *self.panes.values()):
-                recorder.relabel(labels, groups)

@@ -4,7 +4,7 @@ import json
 import math
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from streammetrics.errors import show
 from streammetrics.extras import require
 from streammetrics.metrics import group_scores, rates, registry
 from streammetrics.monitor.alarm import Alert, DropAlarm
-from streammetrics.monitor.delayed import DelayedTruth
+from streammetrics.monitor.delayed import DelayedTruth, JoinTarget
 from streammetrics.monitor.history.alarm import HistoryAlarm
 from streammetrics.monitor.history.incidents import Incident, group_name
 from streammetrics.monitor.time_windows import WindowByTime
@@ -41,7 +41,7 @@ JOIN_SERIES_HELP = {
     "pending": "Halves that are waiting.",
 }
 
-Collectable = BaseAccumulator | Window[Any] | DelayedTruth[Any] | DropAlarm | HistoryAlarm
+Collectable = JoinTarget | DelayedTruth[JoinTarget]
 LabelledValues = list[tuple[dict[str, str], float]]  # the samples of one metric family
 _CounterKey = tuple[str, frozenset[tuple[str, str]]]  # a family's name, and a sample's labels
 
@@ -74,8 +74,8 @@ def _alert_labels(alert: Alert) -> dict[str, str]:
 
 def _incident_labels(incident: Incident) -> dict[str, str]:
     labels = {"metric": f"estimated {incident.metric}" if incident.is_estimate else incident.metric}
-    if incident.group is not None:
-        labels["group"] = _label_value(group_name(incident.group))
+    if (group := group_name(incident.group)) is not None:
+        labels["group"] = _label_value(group)
     return labels
 
 
@@ -164,7 +164,7 @@ class Collector:
     def _incidents(self, alarm: HistoryAlarm) -> Iterator["Metric"]:
         active = alarm.active
         tags = [_incident_labels(incident) for incident in active]
-        yield self._family("open_incidents", "1 while an incident is open.", len(active))
+        yield self._family("open_incidents", "Incidents that are open.", len(active))
         yield self._family("incidents_total", "Incidents opened.", alarm._sink.n_opened)
         for name, help_text, values in (
             ("value", "The latest value of what explains it best.", [x.value for x in active]),
@@ -176,10 +176,11 @@ class Collector:
     def _counters(self, total: Counts[Kind]) -> Iterator["Metric"]:
         yield self._family("events_total", "Events counted.", total.n_samples())
         yield self._family("skipped_total", "Events with a missing value.", total.n_skipped())
-        if (
-            found := registry.class_totals(total)
-        ) is None or Feature.ESTIMATES in total.kind.offers:
-            return
+        if (found := registry.class_totals(total)) is None or total.kind.offers & {
+            Feature.ESTIMATES,
+            Feature.AUDIT,
+        }:
+            return  # Estimated counts may fall, which a counter must not.
         labels, totals = found
         for place in np.argsort(-totals.actual, kind="stable").tolist():
             if len(self._class_labels) >= self._max_classes:
@@ -226,7 +227,7 @@ class Collector:
         for name, value in registry.headline(recent).items():
             name = qualifier + name
             help_text = f"{name} in the window; rates are {registry.usual_average(recent.kind)}."
-            yield self._family(f"window_{name}", help_text, value)
+            yield self._family(f"window_{name}", help_text, float(value))
         if is_estimate:
             distance = drift.drift(recent).distance
             yield self._family("window_drift", "How far scores lie from the reference's.", distance)

@@ -7,31 +7,30 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from streammetrics.accumulators.base import MAKE_PARTS_ALIKE, A, in_order, like, require_alike
+from streammetrics.accumulators.base import MAKE_PARTS_ALIKE, in_order, like, require_alike
 from streammetrics.accumulators.paired import PairedAccumulator
 from streammetrics.arrays import Columns
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import side_by_side
 from streammetrics.core.kind import Kind
 from streammetrics.core.origins import Provenance
-from streammetrics.core.recorder import holding
+from streammetrics.core.recorder import counts_of, holding
 from streammetrics.inputs import times
 from streammetrics.metrics.figures import PartFigures
 from streammetrics.metrics.registry import class_totals, headline
 from streammetrics.monitor.calendars import DAY, Calendar, length_of
 from streammetrics.monitor.panes import MAX_PANES, TOO_MANY_PANES, Contents, Panes
-from streammetrics.monitor.window import Window
+from streammetrics.monitor.window import A_co, Window
 from streammetrics.report.builders import details
 from streammetrics.report.comparison import Comparison
 from streammetrics.report.report import Report
 from streammetrics.report.summary import Breakdown
 from streammetrics.state import State, tally_in
-from streammetrics.undo import Undo
 
 HALF_LIVES = 30  # after which a row weighs under a billionth, and leaves
 
 
-class WindowByTime(Window[A]):
+class WindowByTime(Window[A_co]):
     """A window whose rows have times. Those of workers merge."""
 
     _sink: Panes
@@ -91,12 +90,7 @@ class WindowByTime(Window[A]):
                     f"Cannot merge {type(other).__name__} into a {self._kind} with other options. "
                     f"{MAKE_PARTS_ALIKE}"
                 )
-        contents = [other._contents() for other in others]
-        with (sink := self._sink).lock:
-            sink.flush()
-            with Undo() as undo:
-                sink.add([panes for panes, _ in contents], undo)
-                sink.inherit([provenance for _, provenance in contents], undo)
+        self._sink.merge(self._sink.add, [other._contents() for other in others])
         return self
 
     def _contents(self) -> tuple[Contents, Provenance]:
@@ -127,12 +121,10 @@ class WindowByTime(Window[A]):
         return self.merge(other)
 
     def _state(self) -> State:
-        with self._sink.lock:
-            return self._counts_state() | {"origins": self._sink.stored_origins()}
+        return self._sink.with_origins(self._counts_state)
 
     def _state_of_unit(self, origin: str) -> State:
-        with self._sink.lock:
-            return self._counts_state() | {"origins": self._sink.stored_origins(origin)}
+        return self._sink.with_origins(self._counts_state, origin)
 
     def _counts_state(self) -> State:
         """The state without its origins."""
@@ -160,7 +152,7 @@ class WindowByTime(Window[A]):
         sink.take_origins(state["origins"])
 
 
-class TimeWindow(WindowByTime[A], kind="TimeWindow"):
+class TimeWindow(WindowByTime[A_co], kind="TimeWindow"):
     """The rows of the last `span`, which moves on by `step`. With `span=None`, all rows.
 
     The window ends at the latest event time, or at the clock's if events take their time from
@@ -176,7 +168,7 @@ class TimeWindow(WindowByTime[A], kind="TimeWindow"):
 
     def __init__(
         self,
-        accumulator: A,
+        accumulator: A_co,
         span: Any = "1h",
         step: Any = "1m",
         *,
@@ -206,7 +198,7 @@ class TimeWindow(WindowByTime[A], kind="TimeWindow"):
         sink = self._sink
         return {"span": self._span, **sink.calendar.options(), "max_ahead": sink.max_ahead}
 
-    def snapshot(self, now: Any = None) -> A:
+    def snapshot(self, now: Any = None) -> A_co:
         """An ordinary accumulator of the window that ends at `now`. Reading changes nothing."""
         with (sink := self._sink).lock:
             panes = sink.live(sink.end(now))
@@ -218,24 +210,26 @@ class TimeWindow(WindowByTime[A], kind="TimeWindow"):
         with self._sink.lock:
             return self._timeline(self._filled(now))
 
-    def _filled(self, now: Any) -> list[tuple[int, Counts[Kind]]]:
+    def _filled(self, now: object) -> list[tuple[int, Counts[Kind]]]:
         return [item for item in self._sink.live(self._sink.end(now)) if item[1].n_samples()]
 
     def _timeline(self, panes: list[tuple[int, Counts[Kind]]]) -> Columns:
-        exports = [side_by_side([counts.export() for _, counts in panes])] if panes else []
-        by_pane = holding(self._sink.kind.unsliced, exports).counts
+        joined, numbers = side_by_side([counts.export() for _, counts in panes])
+        by_pane = counts_of(
+            self._sink.kind.unsliced, joined.total().repartitioned(np.append(-1, numbers))
+        )
         columns = {"n_samples": PartFigures(by_pane).n_rows("counts", "unanswered")}
         columns |= headline(by_pane, PartFigures)
         starts = times.as_datetime64([self._sink.calendar.start(index) for index, _ in panes])
         return {"start": starts} | {name: values[1:] for name, values in columns.items()}
 
-    @overload
-    def report(
-        self: "TimeWindow[PairedAccumulator]", *, now: Any = None, **options: Any
+    @overload  # The second form is for every other kind, which a type cannot say.
+    def report(  # type: ignore[overload-overlap]
+        self: "TimeWindow[PairedAccumulator]", *, now: Any = None, **options: object
     ) -> Comparison: ...
     @overload
-    def report(self, *, now: Any = None, **options: Any) -> Report: ...
-    def report(self, *, now: Any = None, **options: Any) -> Report | Comparison:
+    def report(self, *, now: Any = None, **options: object) -> Report: ...
+    def report(self, *, now: Any = None, **options: object) -> Report | Comparison:
         """The snapshot's report, with the timeline added. `options` go to the kind's `report`."""
         with self._sink.lock:
             snapshot, timeline = self.snapshot(now), self._timeline(panes := self._filled(now))
@@ -253,7 +247,7 @@ class TimeWindow(WindowByTime[A], kind="TimeWindow"):
         return Report(report._summary._replace(timeline=steps))
 
 
-class DecayWindow(WindowByTime[A], kind="DecayWindow"):
+class DecayWindow(WindowByTime[A_co], kind="DecayWindow"):
     """All rows, each with a weight that halves every `half_life`. After 30 halvings it leaves.
 
     >>> from streammetrics import Accumulator
@@ -262,7 +256,7 @@ class DecayWindow(WindowByTime[A], kind="DecayWindow"):
     [[0.0, 0.0], [0.5, 1.0]]
     """
 
-    def __init__(self, accumulator: A, half_life: Any = "1h", *, max_ahead: Any = "5m") -> None:
+    def __init__(self, accumulator: A_co, half_life: Any = "1h", *, max_ahead: Any = "5m") -> None:
         steps = Calendar(times.duration(half_life, "half_life"))
         super().__init__(accumulator)
         self._sink = Panes(accumulator._sink.kind, steps, HALF_LIVES, max_ahead, decays=True)
@@ -271,7 +265,7 @@ class DecayWindow(WindowByTime[A], kind="DecayWindow"):
     def _options(self) -> State:
         return {"half_life": self._sink.step, "max_ahead": self._sink.max_ahead}
 
-    def snapshot(self, now: Any = None) -> A:
+    def snapshot(self, now: Any = None) -> A_co:
         """An ordinary accumulator with the weights of `now`, or of the latest event if later."""
         with (sink := self._sink).lock:
             end = max(sink.end(now), sink.latest)

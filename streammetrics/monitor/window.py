@@ -3,7 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
+from typing import TYPE_CHECKING, ClassVar, Generic, Self, TypeVar
 
 from streammetrics.accumulators.base import (
     A,
@@ -13,6 +13,7 @@ from streammetrics.accumulators.base import (
     prefixed,
     require_alike,
 )
+from streammetrics.arrays import Label
 from streammetrics.core.counts import MAX_GROUPS, TOO_MANY_GROUPS, Counts
 from streammetrics.core.events import MAX_LOG, Event, EventLog
 from streammetrics.core.export import Export
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _TOTAL_GROUPS = 1 << 16
+
+# A window only hands accumulators out, so any window is a `Window[BaseAccumulator]`.
+A_co = TypeVar("A_co", bound=BaseAccumulator, covariant=True)
 
 
 class Recent(Sink):
@@ -65,7 +69,7 @@ class Recent(Sink):
             return self.total.read(Counts.copy)
 
     @abstractmethod
-    def keys(self) -> Iterable[Any]:
+    def keys(self) -> Iterable[Label | None]:
         """The group keys in the window, with repeats."""
 
     def steps(self) -> tuple[list[float], str | None, list[Export]] | None:
@@ -99,12 +103,12 @@ class Recent(Sink):
         """Start with no parts."""
 
 
-class Window(Stored, Generic[A]):
+class Window(Stored, Generic[A_co]):
     """The recent rows of a stream, for an accumulator of any kind."""
 
     _sink: Recent
 
-    def __init__(self, accumulator: A) -> None:
+    def __init__(self, accumulator: A_co) -> None:
         is_empty = isinstance(accumulator, BaseAccumulator) and not accumulator.n_samples
         if not is_empty or accumulator.n_skipped:
             raise ValueError(
@@ -117,7 +121,7 @@ class Window(Stored, Generic[A]):
         """The constructor's keyword arguments."""
 
     @abstractmethod
-    def snapshot(self) -> A:
+    def snapshot(self) -> A_co:
         """An ordinary accumulator of the rows in the window."""
 
     def metrics(self, *names: str, prefix: str = "") -> dict[str, float]:
@@ -129,21 +133,8 @@ class Window(Stored, Generic[A]):
     ) -> "pa.Table":
         """Return any metrics by class, group, time or slice, with a row for each figure.
 
-        Parameters
-        ----------
-        *names : str
-            Metrics by name, as for `metrics`. With "class" in `by`, a bare name such as "recall"
-            gives a figure for each class. By default, the usual metrics.
-        by : str or list of str, optional
-            Any of "class", "group", the columns of slices and, for a `TimeWindow`, "time".
-        confidence : float, optional
-            The level of the intervals, such as 0.95. Without it, the bounds are null.
-
-        Returns
-        -------
-        pyarrow.Table
-            The columns of `by`, and then `metric`, `value`, `low`, `high` and `n_samples`, which
-            is the number of rows of that group, time or slice. A rate of 0/0 is null.
+        It takes the arguments of `Accumulator.table`, and returns the same columns. For a
+        `TimeWindow`, `by` may also hold "time", which is the start of each step.
 
         Examples
         --------
@@ -154,20 +145,22 @@ class Window(Stored, Generic[A]):
         """
         from streammetrics.stats.table import TIME, Timeline, axes_of, metric_table
 
-        with self._sink.lock:
-            counts, axes = self.snapshot()._sink.counts, axes_of(by)
-            steps = self._sink.steps() if TIME in axes and TIME not in counts.columns else None
+        axes = axes_of(by)
+        with (sink := self._sink).lock:
+            sink.flush()
+            steps = sink.steps() if TIME in axes and TIME not in sink.total.counts.columns else None
         timeline = steps and Timeline.of(*steps)
+        counts = timeline.total(sink.kind) if timeline else self.snapshot()._sink.counts
         return metric_table(counts, checked_names(names), axes, confidence, timeline)
 
     def _named(self, names: tuple[str, ...]) -> dict[str, float]:
         return self.snapshot().metrics(*names)
 
-    def _stored(self, recorder: Recorder[Kind]) -> A:
+    def _stored(self, recorder: Recorder[Kind]) -> A_co:
         """A part as states hold it."""
         return as_part(like(self._blank, recorder.copy()))
 
-    def _part(self, stored: A) -> Recorder[Kind]:
+    def _part(self, stored: BaseAccumulator) -> Recorder[Kind]:
         """The inverse of `_stored`."""
         require_alike(self._blank, stored)
         return as_part(stored)._sink

@@ -3,11 +3,11 @@
 import datetime
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.arrays import Array, Columns, objects
+from streammetrics.arrays import Array, Columns, Label, objects
 from streammetrics.report import formats, grids, wording
 from streammetrics.report.document import (
     Block,
@@ -24,20 +24,23 @@ from streammetrics.report.document import (
 from streammetrics.report.page import charts, tables
 
 _DIGITS = 3
+_TIME_FORMAT = "%Y-%m-%d %H:%M"
 
 
-def incident_columns(incidents: list[dict[str, Any]]) -> Columns:
-    def column(name: str, spelled: Callable[[Any], Any] = str) -> Array:
-        return objects([spelled(row[name]) for row in incidents])
+def incident_columns(incidents: list[Tree]) -> Columns:
+    def column(name: str, spec: str = "") -> Array:
+        return objects(format(row[name], spec) for row in incidents)
 
     return {
-        "time (UTC)": column("time", lambda x: f"{x:%Y-%m-%d %H:%M}"),
+        "time (UTC)": column("time", _TIME_FORMAT),
         "state": column("state"),
         "metric": objects(["estimated " * x["is_estimate"] + x["metric"] for x in incidents]),
-        "group": column("group", lambda x: "(all rows)" if x is None else str(x)),
-        "expected": column("expected", float).astype(float),
-        "value": column("value", float).astype(float),
-        "since": column("since_time", lambda x: f"{x:%Y-%m-%d %H:%M}"),
+        "group": objects(
+            "(all rows)" if x["group"] is None else str(x["group"]) for x in incidents
+        ),
+        "expected": np.array([x["expected"] for x in incidents], float),
+        "value": np.array([x["value"] for x in incidents], float),
+        "since": column("since_time", _TIME_FORMAT),
     }
 
 
@@ -49,7 +52,7 @@ def with_iso_times(fields: Tree) -> Tree:
     }
 
 
-def title(metric: str, group: Any) -> str:
+def title(metric: str, group: Label | None) -> str:
     where = "of all rows" if group is None else f"in {wording.quoted(group)}"
     return f"{wording.capital(wording.heading(metric))} {where}"
 
@@ -58,14 +61,15 @@ class TimeSeries(NamedTuple):
     """One metric of one group over time, beside what history expects of it."""
 
     metric: str
-    group: Any
+    group: Label | None
     columns: Columns
+    periods: Array  # the start and the end of each incident that the chart shows
 
 
 class Backtest(NamedTuple):
     """What an alarm found, and its views for `formats.write`. Times are UTC."""
 
-    incidents: list[dict[str, Any]]  # the fields of each `Incident`
+    incidents: list[Tree]  # the fields of each `Incident`
     edges: Array  # the start of the history, its end, and the end of the rows
     metrics: list[str]
     n_groups: int
@@ -103,7 +107,8 @@ class Backtest(NamedTuple):
             Heading("Over time"),
             note(
                 "The alarm learned what to expect from the history. An incident is shaded from "
-                "when its drop began until it was resolved.",
+                "when its drop began until it was resolved. The first chart shows all incidents, "
+                "and the others their own.",
                 hint=charts.HINT,
             ),
             *filter(None, map(self._chart, self.read_series())),
@@ -114,7 +119,8 @@ class Backtest(NamedTuple):
                 Heading("Incidents"),
                 note(
                     "One drop is one incident, named after the metric and group that explain it "
-                    "best. For fewer of them, raise --min-drop or --false-alarm-every."
+                    "best. Several can be open. For fewer of them, raise --min-drop or "
+                    "--false-alarm-every."
                 ),
                 table._replace(anchor="incidents", things="changes"),
             ]
@@ -124,7 +130,7 @@ class Backtest(NamedTuple):
         chart = charts.of_timeline(
             title(series.metric, series.group), series.columns, ["measured", "expected"]
         )
-        periods = {"history": self.edges[None, :2], "incident": self.periods}
+        periods = {"history": self.edges[None, :2], "incident": series.periods}
         return chart and charts.shaded(chart, series.columns["start"], periods)
 
     def to_text(self) -> str:

@@ -1,5 +1,6 @@
 """The report on two models that saw the same rows."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from streammetrics.report import formats, grids, outline, stored
 from streammetrics.report.document import Block, Document, Heading, Paragraph, Tree
 from streammetrics.report.summary import records
 from streammetrics.report.verdict import Verdict
+from streammetrics.state import State
 from streammetrics.stats.intervals import Interval
 
 _CLASSES_SHOWN = 10
@@ -48,6 +50,7 @@ class ComparisonSummary(NamedTuple):
             {"metric": name, "a": a, "b": b}
             | {"difference": change.estimate, "low": change.low, "high": change.high}
             | {"distinguishable": _is_beyond_noise(change)}
+            | ({"reason": change.reason} if change.reason else {})
             for name, (a, b, change) in self.metrics.items()
         ]
         tree: Tree = {
@@ -68,7 +71,7 @@ class ComparisonSummary(NamedTuple):
         if not self.n_samples:
             return [outline.NO_ROWS]
         figures = [
-            [name, f"{a:.4f}", f"{b:.4f}", *(f"{x:+.4f}" for x in change)]
+            [name, f"{a:.4f}", f"{b:.4f}", *("" if math.isnan(x) else f"{x:+.4f}" for x in change)]
             for name, (a, b, change) in self.metrics.items()
         ]
         order = np.argsort(-np.abs(self.classes["difference"]), kind="stable")[:_CLASSES_SHOWN]
@@ -86,6 +89,8 @@ class ComparisonSummary(NamedTuple):
 
     def _describe_metric(self, metric: str) -> str:
         (a, b), change = self.names, self.metrics[metric][2]
+        if change.reason:
+            return f"On {metric}, the difference has no interval. {change.reason}"
         bounds = f"{100 * self.confidence:g}% interval {change.low:+.4f} to {change.high:+.4f}"
         if not _is_beyond_noise(change):
             return f"On {metric}, the difference is not distinguishable from noise ({bounds})."
@@ -130,6 +135,6 @@ class Comparison:
         return formats.write("json", self._summary)
 
 
-def restore(form: stored.StoredForm) -> Comparison:
+def restore(form: State) -> Comparison:
     verdict = stored.restore_verdict(form["verdict"])
     return Comparison(ComparisonSummary(**form)._replace(verdict=verdict))

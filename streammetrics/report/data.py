@@ -1,14 +1,17 @@
 """A report for programs: scikit-learn's dict, and the tree that JSON and CSV are written from."""
 
-from typing import Any
+import math
+from collections.abc import Mapping
 
+from streammetrics.arrays import Figure
 from streammetrics.errors import show
 from streammetrics.report.document import Tree
 from streammetrics.report.outline import headers
 from streammetrics.report.summary import Row, Summary, records
+from streammetrics.stats.intervals import Interval
 
 
-def as_dict(summary: Summary) -> dict[str, Any]:
+def as_dict(summary: Summary) -> Tree:
     def entry(row: Row) -> dict[str, float]:
         return {
             header: float(row[key])
@@ -17,9 +20,7 @@ def as_dict(summary: Summary) -> dict[str, Any]:
             )
         }
 
-    result: dict[str, Any] = dict(
-        zip(summary.classes.names, map(entry, summary.class_rows()), strict=False)
-    )
+    result: Tree = dict(zip(summary.classes.names, map(entry, summary.class_rows()), strict=False))
     summaries = summary.summary_rows()
     # scikit-learn rewrites a class named "accuracy" even when there is no such summary row.
     for name in {"accuracy", *(name for name, _ in summaries)} & result.keys():
@@ -30,6 +31,13 @@ def as_dict(summary: Summary) -> dict[str, Any]:
     return result | {
         name: row["f1"] if name == "accuracy" else entry(row) for name, row in summaries
     }
+
+
+def _add_reasons(row: Row, intervals: Mapping[str, Interval[Figure]]) -> None:
+    """Put a key such as `f1_reason` beside bounds that are withheld."""
+    for name, bounds in intervals.items():
+        if bounds.reason and math.isnan(row[f"{name}_low"]):
+            row[f"{name}_reason"] = bounds.reason
 
 
 def as_tree(summary: Summary) -> Tree:
@@ -50,6 +58,12 @@ def as_tree(summary: Summary) -> Tree:
         "averages": {average: summary.average_row(average) for average in by_class.averages},
         **{name: records(columns) for name, columns in summary.tables.items()},
     }
+    if intervals := summary.intervals:
+        _add_reasons(tree, {"accuracy": intervals.accuracy, **summary.figure_bounds})
+        for row in classes:
+            _add_reasons(row, intervals.classes)
+        for average, row in tree["averages"].items():
+            _add_reasons(row, intervals.averages[average])
     if summary.intervals or summary.weak_slices is not None:
         tree["clustered"] = summary.rows.clustered
     if annotations.verdict:

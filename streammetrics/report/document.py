@@ -1,11 +1,13 @@
 """An immutable document of typed blocks. It holds plain text, which each writer escapes."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, assert_never
 
 from streammetrics.arrays import Array
 
 LONG_TABLE = 15  # On a page, a table with more rows scrolls, and gets a filter.
+_LONGEST_NAME = 120  # in characters
 
 Tree = dict[str, Any]  # figures at full precision for programs, as nested dicts and lists
 
@@ -59,7 +61,23 @@ class Findings(NamedTuple):
 
     items: Sequence[Finding]
     anchor: str = ""
-    if_silent: str = ""  # what a live page adds once its server no longer answers
+
+
+class Banner(NamedTuple):
+    """The verdict with which a live page begins: a word, and the sentences that explain it."""
+
+    word: str
+    text: str
+    tone: Literal["neutral", "good", "bad", "unknown"]
+    if_silent: "Banner | None" = None  # takes its place once the page's server no longer answers
+
+
+class Choices(NamedTuple):
+    """Links to other views of a live page, each with its name and its address."""
+
+    title: str
+    items: Sequence[tuple[str, str]]
+    chosen: str  # the address of this view
 
 
 class Cell(NamedTuple):
@@ -172,7 +190,7 @@ class Section(NamedTuple):
 
 
 TextBlock = Heading | Paragraph | Findings | DataTable | ClassTable
-Block = TextBlock | Facts | Cards | Matrix | Chart | Section
+Block = TextBlock | Banner | Choices | Facts | Cards | Matrix | Chart | Section
 
 
 class Document(NamedTuple):
@@ -182,6 +200,18 @@ class Document(NamedTuple):
     verdict: Sequence[Block] = ()
     title: str = ""
     is_live: bool = False  # whether a browser should keep fetching it anew
+
+
+def abbreviate(name: str) -> str:
+    """Cut a name that would swamp a table to its ends, with a digest that keeps it distinct.
+
+    >>> abbreviate("a" * 20_000)
+    'aaaaaaaaaaaaaaaaaaaaaaaaaaaaaa…aaaaaaaaaaaa #cc17faaad3'
+    """
+    if len(name) <= _LONGEST_NAME:
+        return name
+    digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:10]
+    return f"{name[:30]}…{name[-12:]} #{digest}"
 
 
 def note(*sentences: str, hint: str = "") -> Paragraph:
@@ -199,6 +229,8 @@ def text_blocks(blocks: Iterable[Block]) -> Iterator[TextBlock]:
         match block:
             case Heading() | Paragraph() | Findings() | DataTable() | ClassTable():
                 yield block
+            case Banner():
+                yield Findings([Finding(f"{block.word}.", block.text)])
             case Facts():
                 yield Findings([Finding(f"{fact.name}:", fact.text) for fact in block.items])
             case Cards():
@@ -207,7 +239,7 @@ def text_blocks(blocks: Iterable[Block]) -> Iterator[TextBlock]:
                 yield block.as_table()
             case Section():
                 yield from text_blocks(block.blocks)
-            case Chart():
+            case Chart() | Choices():
                 pass
             case _:
                 assert_never(block)

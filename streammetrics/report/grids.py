@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from streammetrics.arrays import Columns
-from streammetrics.report.document import Cell, DataTable
+from streammetrics.report.document import Cell, DataTable, abbreviate
 from streammetrics.report.summary import Row, records
 
 Grid = Sequence[Sequence[str]]  # the first row is the header
@@ -22,12 +22,12 @@ def visible(text: str) -> str:
 
 def amount_format(amounts: Sequence[float], digits: int) -> str:
     """Whole amounts print as integers; if any is not whole, all are rounded to `digits`."""
-    return ".0f" if all(math.isinf(x) or x == int(x) for x in amounts) else f".{digits}f"
+    return ".0f" if all(not math.isfinite(x) or x == int(x) for x in amounts) else f".{digits}f"
 
 
 def short_name(name: object) -> str:
     """Both ends of a long name, since names often differ only at one of them."""
-    text = NO_GROUP if name is None else visible(str(name))
+    text = NO_GROUP if name is None else visible(abbreviate(str(name)))
     return text if len(text) <= 26 else f"{text[:12]}…{text[-13:]}"
 
 

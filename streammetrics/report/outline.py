@@ -1,6 +1,9 @@
 """The outline of a report: the document that plain text and Markdown show."""
 
+import math
 from collections.abc import Iterator
+
+import numpy as np
 
 from streammetrics.report import grids, wording
 from streammetrics.report.document import (
@@ -13,13 +16,15 @@ from streammetrics.report.document import (
     Heading,
     Matrix,
     Paragraph,
+    abbreviate,
 )
-from streammetrics.report.summary import IOU, Row, Summary
+from streammetrics.report.summary import IOU, AuditFacts, Row, Summary
 from streammetrics.report.verdict import Verdict
 
 NO_ROWS = Paragraph("No rows were counted.")
 _HEADERS = {"f1": "f1-score", IOU: "iou"}
 _TITLES = {
+    "to_label": "What to label next",
     "groups": "By group",
     "timeline": "Over time",
     "most_confused": "Most confused pairs",
@@ -42,15 +47,16 @@ def headers(summary: Summary) -> list[str]:
     return [*(_HEADERS.get(name, name) for name in summary.classes.rates), "support"]
 
 
-def class_table(summary: Summary) -> ClassTable:
+def class_table(summary: Summary, whole_names: bool = False) -> ClassTable:
     """Return scikit-learn's table. Intervals, if there are any, widen its columns."""
     names, rates = summary.classes.names, list(summary.classes.rates)
+    names = names if whole_names else list(map(abbreviate, names))
     number = f".{summary.digits}f"
     amount = grids.amount_format(summary.classes.support.tolist(), summary.digits)
 
     def cell(row: Row, name: str) -> str:
         text = format(row[name], number) if name in row else ""
-        if f"{name}_low" in row:
+        if not math.isnan(row.get(f"{name}_low", math.nan)):
             text += f" [{row[f'{name}_low']:{number}}, {row[f'{name}_high']:{number}}]"
         return text
 
@@ -60,7 +66,9 @@ def class_table(summary: Summary) -> ClassTable:
     classes = list(map(line, names, summary.class_rows()))
     averages = [line(*row) for row in summary.summary_rows()]
     name_width = max(*map(len, map(grids.visible, names)), len("weighted avg"), summary.digits)
-    rate_width = max(len(row[1]) for row in classes + averages) + 1 if summary.intervals else 9
+    rate_width = 9
+    if summary.intervals:
+        rate_width = max(9, *(len(x) + 1 for row in classes + averages for x in row[1:-1]))
     return ClassTable(["", *headers(summary)], classes, averages, name_width, rate_width)
 
 
@@ -70,17 +78,29 @@ def assumption(clustered: bool) -> str:
     return "Intervals take rows as independent, and are too narrow if a user or document has many."
 
 
+def _withheld(summary: Summary) -> Iterator[str]:
+    """Say which figures have no bounds, and why."""
+    figures: dict[str, list[str]] = {}
+    for figure, bounds in summary.bounds_by_figure().items():
+        if bounds.reason and not (summary.audit and bounds.reason == summary.audit.unknown):
+            figures.setdefault(bounds.reason, []).append(figure.replace("f1", "F1"))
+    for reason, names in figures.items():
+        yield f"No interval is given for {', '.join(names)}. {reason}"
+
+
 def notes(summary: Summary, *, brackets: bool = True, threshold: bool = True) -> Iterator[str]:
     """Say how to read the figures. A page has no brackets, and states the threshold elsewhere."""
     rows, task = summary.rows, summary.task
     level = [f"In brackets: {100 * summary.confidence:g}% confidence intervals."] * brackets
     if summary.intervals:
-        yield from (*level, assumption(rows.clustered))
+        yield from (*level, assumption(rows.clustered), *_withheld(summary))
     if task.is_estimate:
         yield (
             "These are estimates from scores alone, not measured against the truth. They hold only "
             "while a score is right as often as in the reference."
         )
+    if summary.audit:
+        yield from _audit_notes(summary, summary.audit)
     if summary.zone is not None:
         yield f"Dates are those of {summary.zone}."
     if IOU in summary.classes.rates:
@@ -107,6 +127,23 @@ def notes(summary: Summary, *, brackets: bool = True, threshold: bool = True) ->
         yield f"Rows skipped for a missing value: {rows.n_skipped:,}."
 
 
+def _audit_notes(summary: Summary, audit: AuditFacts) -> Iterator[str]:
+    judge = f" and a judge's labels for {audit.n_judged:,}" * bool(audit.n_judged)
+    yield (
+        f"These are estimates for all {summary.n_samples:,} rows, from true labels for "
+        f"{audit.n_labelled:,}{judge}. They hold if the labelled rows of each predicted class"
+        f"{' and group' * bool(summary.groups)} were picked at random."
+    )
+    if audit.unknown:
+        yield audit.unknown
+    if summary.groups or summary.timeline or summary.slices:
+        yield "The figures of a part of the rows rest on its own few labels, and are less sure."
+    if summary.groups and np.isnan(summary.groups.table["accuracy"]).any():
+        yield "A group's figures are unknown until each class that is predicted in it has a label."
+    if summary.timeline and np.isnan(summary.timeline.table["accuracy"]).any():
+        yield "A step's figures are unknown until each class that is predicted in it has a label."
+
+
 def _other_tables(summary: Summary) -> Iterator[Block]:
     if summary.figures:
         yield Heading("Overall", 3)
@@ -116,6 +153,12 @@ def _other_tables(summary: Summary) -> Iterator[Block]:
             head, *rows = grids.grid_of(columns, summary.digits, name in _WITH_BRACKETS)
             yield Heading(_TITLES[name], 3)
             yield DataTable(head, rows)
+        if (
+            name == "to_label"
+            and summary.audit
+            and (advice := wording.what_to_label(summary.audit))
+        ):
+            yield Paragraph(advice)
     if summary.annotations.shows_matrix and (confusion := summary.confusion) is not None:
         names = list(map(summary.classes.name, range(confusion.size)))
         amount = grids.amount_format(confusion.amounts.tolist(), summary.digits)
@@ -126,7 +169,7 @@ def _other_tables(summary: Summary) -> Iterator[Block]:
 def _figure_row(summary: Summary, name: str) -> list[str]:
     number = f".{max(summary.digits, 4)}f"
     text = format(summary.figures[name], number)
-    if bounds := summary.figure_bounds.get(name):
+    if (bounds := summary.figure_bounds.get(name)) and not math.isnan(bounds.low):
         text += f" [{bounds.low:{number}}, {bounds.high:{number}}]"
     return [wording.FIGURE_TITLES[name], text]
 

@@ -19,14 +19,18 @@ def annotate_report(
     verdict: Verdict | None,
     matrix: bool,
     confused: int,
+    has_row_ids: bool = False,
 ) -> Report:
     """Return the report with what was judged, the gate's verdict, and what flags ask for."""
     summary = report._summary
     if matrix and len(summary.classes.labels) > _MATRIX_CLASSES:
         raise ValueError(f"--matrix shows up to {_MATRIX_CLASSES:,} classes. Use --confused.")
+    if (matrix or confused) and summary.audit and summary.audit.unknown:
+        raise ValueError(f"The confusion matrix is unknown. {summary.audit.unknown}")
     most_confused = summary.most_confused(confused) if confused else None
     annotations = Annotations(dict(about), n_filtered, verdict, matrix, most_confused)
-    return Report(summary._replace(annotations=annotations))
+    rows = summary.rows._replace(clustered=summary.rows.clustered and not has_row_ids)
+    return Report(summary._replace(rows=rows, annotations=annotations))
 
 
 def annotate_comparison(

@@ -8,6 +8,7 @@ from streammetrics.report.document import Document, Tree
 from streammetrics.report.summary import IOU, Summary
 from streammetrics.report.writers import html
 from streammetrics.report.writers import text as plain_text
+from streammetrics.state import State
 
 
 class ReportViews(NamedTuple):
@@ -40,14 +41,15 @@ class Report:
     def __repr__(self) -> str:
         summary = self._summary
         has_more = summary.intervals or summary.rows.n_unanswered or summary.has_scores
-        if has_more or summary.task.is_estimate or summary.slices or not summary.n_samples:
+        is_estimate = summary.task.is_estimate or summary.audit
+        if has_more or is_estimate or summary.slices or not summary.n_samples:
             return self._write("text")  # scikit-learn has no such report to match.
         return plain_text.write(Document([outline.class_table(summary)]))
 
     def _write(self, form: str) -> str:
         return formats.write(form, ReportViews(self._summary))
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Tree:
         """Return scikit-learn's `output_dict`."""
         return data.as_dict(self._summary)
 
@@ -81,7 +83,7 @@ class Report:
         return as_notebook(self)
 
 
-def restore(form: stored.StoredForm) -> Report:
+def restore(form: State) -> Report:
     return Report(stored.restore_summary(form))
 
 

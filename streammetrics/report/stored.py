@@ -5,12 +5,12 @@ raise `STORED_VERSION` in `migrations.pickles`, and convert the older form there
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.migrations import pickles
 from streammetrics.report.summary import (
     Annotations,
+    AuditFacts,
     Breakdown,
     ClassFigures,
     Curve,
@@ -22,9 +22,8 @@ from streammetrics.report.summary import (
     TaskFacts,
 )
 from streammetrics.report.verdict import Change, Check, Status, Verdict
+from streammetrics.state import State
 from streammetrics.stats.intervals import Interval
-
-StoredForm = dict[str, Any]
 
 
 def reduce(name: str, figures: object) -> tuple[Callable[..., object], tuple[object, ...]]:
@@ -43,42 +42,38 @@ def _flatten(value: object) -> object:
     return str(value) if isinstance(value, Status) else value
 
 
-def restore_summary(stored: StoredForm) -> Summary:
-    parts: dict[str, Callable[..., Any]] = {
+def restore_summary(stored: State) -> Summary:
+    parts: dict[str, Callable[..., object]] = {
         "rows": RowFacts,
         "task": TaskFacts,
         "classes": ClassFigures,
         "confusion": Confusion,
         "intervals": Intervals,
-        "scores": _restore_scores,
         "groups": Breakdown,
         "slices": SliceFigures,
         "timeline": Breakdown,
-        "annotations": _restore_annotations,
+        "audit": AuditFacts,
     }
-    restored = {name: parts[name](**stored[name]) for name in parts if stored[name] is not None}
-    return Summary(**stored | restored)
+    restored: State = {x: parts[x](**stored[x]) for x in parts if stored.get(x) is not None}
+    scores, annotations = stored["scores"], stored["annotations"]
+    curves = {kind: [Curve(**x) for x in lines] for kind, lines in scores["curves"].items()}
+    return Summary(**stored | restored)._replace(
+        scores=ScoreFigures(**scores)._replace(curves=curves),
+        annotations=Annotations(**annotations)._replace(
+            verdict=restore_verdict(annotations["verdict"])
+        ),
+    )
 
 
-def _restore_scores(curves: dict[str, list[StoredForm]], **fields: Any) -> ScoreFigures:
-    restored = {kind: [Curve(**curve) for curve in lines] for kind, lines in curves.items()}
-    return ScoreFigures(restored, **fields)
-
-
-def _restore_annotations(verdict: StoredForm | None, **fields: Any) -> Annotations:
-    return Annotations(verdict=restore_verdict(verdict), **fields)
-
-
-def restore_verdict(stored: StoredForm | None) -> Verdict | None:
+def restore_verdict(stored: State | None) -> Verdict | None:
     if stored is None:
         return None
-    checks = [_restore_check(**check) for check in stored["checks"]]
+    checks = [_restore_check(check) for check in stored["checks"]]
     return Verdict(checks, stored["is_gate"], stored["names"], stored["method"])
 
 
-def _restore_check(status: str | None, change: StoredForm | None, **fields: Any) -> Check:
-    return Check(
-        status=Status(status) if status else None,
-        change=Change(**change) if change else None,
-        **fields,
+def _restore_check(stored: State) -> Check:
+    status, change = stored["status"], stored["change"]
+    return Check(**stored)._replace(
+        status=Status(status) if status else None, change=Change(**change) if change else None
     )

@@ -5,13 +5,14 @@ A `Summary` and its parts are immutable. A builder that has more to add returns 
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from streammetrics.arrays import Array, Columns, objects
+from streammetrics.arrays import Array, Columns, Label, objects
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.rates import divide
+from streammetrics.report.document import Tree
 from streammetrics.report.verdict import Verdict
 from streammetrics.stats.intervals import USUAL_CONFIDENCE, Interval
 
@@ -26,7 +27,7 @@ SHARES = {
 }
 IN_USE, BEST_F1 = "in use", "best F1"  # why a threshold is listed
 
-Row = dict[str, Any]  # one row of a table, whose labels and groups are users' own values
+Row = Tree  # one row of a table, by column
 
 
 class RowFacts(NamedTuple):
@@ -47,12 +48,18 @@ class TaskFacts(NamedTuple):
     set_threshold: float | None = None  # the threshold of label sets, whose scores were not kept
     logits: bool = False
     score_columns: int | None = None
+    ranks_one_column: bool = False  # whether ROC AUC is of one column, though there are several
+
+    @property
+    def averages_rankings(self) -> bool:
+        """Whether ROC AUC and average precision are means over classes."""
+        return (self.score_columns or 1) > 1 and not self.ranks_one_column
 
 
 class ClassFigures(NamedTuple):
     """The rates of each class, and their averages. A class is known by its place in `labels`."""
 
-    labels: list[Any]
+    labels: list[Label]
     names: list[str]  # There may be fewer or more than labels, as in scikit-learn.
     rates: Columns  # an array for each of METRICS, and perhaps for IOU
     support: Array
@@ -119,6 +126,15 @@ class SliceFigures(NamedTuple):
     gaps: Columns | None
 
 
+class AuditFacts(NamedTuple):
+    """What the figures of an audit rest on, and what would improve them."""
+
+    n_labelled: int
+    n_judged: int
+    unknown: str  # why some figures are NaN, if any are
+    to_label: Columns  # predicted, n_samples, n_labelled and label_next, the most useful first
+
+
 class Annotations(NamedTuple):
     """What a command adds to a report."""
 
@@ -147,6 +163,7 @@ class Summary(NamedTuple):
     slices: SliceFigures | None = None
     timeline: Breakdown | None = None
     annotations: Annotations = Annotations()
+    audit: AuditFacts | None = None
 
     @property
     def average(self) -> str:
@@ -179,6 +196,7 @@ class Summary(NamedTuple):
     def tables(self) -> dict[str, Columns]:
         """The tables that follow the classes, in their order and under their keys in JSON."""
         tables = {
+            "to_label": self.audit.to_label if self.audit else None,
             "groups": self.groups.table if self.groups else None,
             "weak_slices": self.weak_slices,
             "gaps": self.slices.gaps if self.slices else None,
@@ -219,6 +237,9 @@ class Summary(NamedTuple):
         if self.intervals:
             figures["accuracy_low"], figures["accuracy_high"] = self.intervals.accuracy[1:]
             figures["confidence"] = self.intervals.confidence
+        if self.audit:
+            figures |= {"n_labelled": self.audit.n_labelled, "n_judged": self.audit.n_judged}
+            figures |= {"reason": self.audit.unknown} if self.audit.unknown else {}
         if self.task.is_estimate:
             figures["estimate"] = True
         if self.zone is not None:
@@ -230,6 +251,17 @@ class Summary(NamedTuple):
             if bounds := self.figure_bounds.get(name):
                 figures[f"{name}_low"], figures[f"{name}_high"] = bounds[1:]
         return figures
+
+    def bounds_by_figure(self) -> dict[str, Interval[float] | Interval[Array]]:
+        """Return every interval, under the words that name its figure."""
+        if (found := self.intervals) is None:
+            return {}
+        return {
+            "accuracy": found.accuracy,
+            **{f"the {name} of some classes": x for name, x in found.classes.items()},
+            **{f"{by} {name}": x for by, row in found.averages.items() for name, x in row.items()},
+            **{name.replace("_", " "): x for name, x in self.figure_bounds.items()},
+        }
 
     def most_confused(self, n: int) -> Columns:
         assert self.confusion is not None
@@ -267,5 +299,12 @@ def records(columns: Columns) -> list[Row]:
 
 
 def _iso(times: Array) -> list[str]:
-    unit: Any = next(u for u in ("D", "s", "us") if (times.astype(f"M8[{u}]") == times).all())
-    return np.datetime_as_string(times, unit, "naive" if unit == "D" else "UTC").tolist()  # type: ignore[no-any-return]
+    times = in_coarsest_unit(times, ("D", "s", "us"))
+    zone: Literal["naive", "UTC"] = "naive" if times.dtype == "M8[D]" else "UTC"
+    texts: list[str] = np.datetime_as_string(times, timezone=zone).tolist()
+    return texts
+
+
+def in_coarsest_unit(times: Array, units: tuple[str, ...]) -> Array:
+    """Return the times in the first of NumPy's `units` that holds them all exactly."""
+    return next(x for unit in units if ((x := times.astype(f"M8[{unit}]")) == times).all())

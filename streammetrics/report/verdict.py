@@ -2,7 +2,9 @@
 
 import enum
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from streammetrics.report.document import Tree, abbreviate
 
 _ROWS_SHOWN = 25
 _FAILURES_SHOWN = 5
@@ -47,8 +49,14 @@ class Check(NamedTuple):
     def failing(self, status: Status, message: str) -> "Check":
         return self._replace(status=status, message=message, passed=False)
 
-    def record(self) -> dict[str, Any]:
-        record: dict[str, Any] = {
+    @property
+    def sentence(self) -> str:
+        """The message, in which a very long name is cut as in the table of checks."""
+        message = self.message.replace(self.where, abbreviate(self.where))
+        return message.replace(self.metric, abbreviate(self.metric))
+
+    def record(self) -> Tree:
+        record: Tree = {
             "metric": self.metric,
             "where": self.where or None,
             "n_samples": self.n_samples,
@@ -81,7 +89,7 @@ class Verdict(NamedTuple):
         """Return the failures first, then the checks of all rows, then the worst groups."""
         order = {status: place for place, status in enumerate([*Status, None])}
 
-        def rank(check: Check) -> tuple[Any, ...]:
+        def rank(check: Check) -> tuple[bool, bool, int, float]:
             change = check.change
             gain = change.sign * (check.value - change.baseline) if change else check.value
             return check.passed, bool(check.where), order[check.status], math.isnan(gain) or gain
@@ -89,15 +97,15 @@ class Verdict(NamedTuple):
         return sorted(self.checks, key=rank)
 
     def failures(self) -> list[str]:
-        return [check.message for check in self.ranked() if not check.passed]
+        return [check.sentence for check in self.ranked() if not check.passed]
 
     def doubts(self) -> list[str]:
         """Return what the checks that passed leave open. One group speaks for all."""
         unsure = [check for check in self.ranked() if check.passed and check.message]
-        in_groups = [check.message for check in unsure if check.where]
+        in_groups = [check.sentence for check in unsure if check.where]
         if len(in_groups) > 1:
             in_groups[0] += f" Other checks of groups that are left open: {len(in_groups) - 1:,}."
-        return [check.message for check in unsure if not check.where] + in_groups[:1]
+        return [check.sentence for check in unsure if not check.where] + in_groups[:1]
 
     def headline(self) -> str:
         if not self.is_gate:
@@ -145,9 +153,9 @@ class Verdict(NamedTuple):
             grid.append(row + [check.rule, outcome] * self.is_gate)
         return grid
 
-    def tree(self) -> dict[str, Any]:
+    def tree(self) -> Tree:
         """Return the keys that it adds to a report's JSON."""
-        tree: dict[str, Any] = {}
+        tree: Tree = {}
         if self.names:
             tree["changes"] = [check.record() for check in self.ranked() if check.change]
         if self.is_gate:

@@ -1,13 +1,13 @@
 """The names for kinds, classes, metrics and amounts."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from streammetrics.arrays import Array
+from streammetrics.report.document import abbreviate
 from streammetrics.report.grids import NO_GROUP, short_name
-from streammetrics.report.summary import Summary
+from streammetrics.report.summary import AuditFacts, Summary, in_coarsest_unit
 
 FIGURE_TITLES = {
     "roc_auc": "ROC AUC",
@@ -29,6 +29,7 @@ CURVE_TITLES = {
 }
 _HEADINGS = {
     "n_samples": "rows",
+    "n_labelled": "labelled",
     "f1": "F1",
     "jaccard": "IoU",
     "iou": "IoU",
@@ -36,6 +37,7 @@ _HEADINGS = {
     "roc_auc": "ROC AUC",
     "brier_score": "Brier score",
 }
+_NAMED = 3  # classes in a sentence
 _AVERAGES = ("macro", "micro", "weighted", "samples")
 
 
@@ -53,8 +55,8 @@ def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def quoted(name: Any) -> str:
-    return NO_GROUP if name is None else f"“{name}”"
+def quoted(name: object) -> str:
+    return NO_GROUP if name is None else f"“{abbreviate(str(name))}”"
 
 
 def amount(x: float) -> str:
@@ -102,6 +104,8 @@ def lead_name(summary: Summary, metric: str) -> str:
 
 
 def kind(summary: Summary) -> str:
+    if summary.audit:
+        return "An audit: the figures of all rows, estimated from those that have a true label"
     if summary.task.is_estimate:
         return "An estimate: scores with no truth, judged by a reference"
     if summary.task.entities:
@@ -150,9 +154,20 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
     return found + ([("Threshold", rule)] if (rule := threshold(summary)) else [])
 
 
+def what_to_label(audit: AuditFacts) -> str:
+    """Say which predictions to label next. It is empty if all rows have a truth."""
+    pairs = zip(audit.to_label["predicted"], audit.to_label["label_next"].tolist(), strict=True)
+    parts = [(name, n_rows) for name, n_rows in pairs if n_rows]
+    if not parts:
+        return ""
+    listed = [f"{n_rows} predicted as {quoted(name)}" for name, n_rows in parts[:_NAMED]]
+    if n_others := sum(n_rows for _, n_rows in parts[_NAMED:]):
+        listed.append(f"{n_others} of other classes")
+    rows = counted(sum(n_rows for _, n_rows in parts), "more row")
+    return f"To narrow macro F1 most, label {rows}, picked at random: {', '.join(listed)}."
+
+
 def times(instants: Array) -> list[str]:
     """Each as short as all of them allow."""
-    unit: Any = next(
-        u for u in ("D", "m", "s", "us") if (instants.astype(f"M8[{u}]") == instants).all()
-    )
-    return [text.replace("T", " ") for text in np.datetime_as_string(instants, unit).tolist()]
+    instants = in_coarsest_unit(instants, ("D", "m", "s", "us"))
+    return [text.replace("T", " ") for text in np.datetime_as_string(instants).tolist()]

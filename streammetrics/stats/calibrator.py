@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Array
+from streammetrics.kernels.isotonic import isotonic
 
 N_BINS = 128  # at most, of each column
 
@@ -27,15 +28,27 @@ def balanced_cuts(negatives: Array, positives: Array, n_bins: int) -> Array:
     return np.unique(np.append(0, ends[ends < len(mass)]))
 
 
-def isotonic(hits: Array, trials: Array) -> Array:
-    """The rising shares that fit best, by pooling neighbours that are out of order."""
-    pools: list[list[float]] = []
-    for pool in zip(hits.tolist(), trials.tolist(), [1] * len(hits), strict=True):
-        pools.append([*pool])
-        while len(pools) > 1 and pools[-2][0] * pools[-1][1] > pools[-1][0] * pools[-2][1]:
-            pools[-2:] = [[a + b for a, b in zip(*pools[-2:], strict=True)]]
-    sums = np.array(pools)
-    return np.repeat(sums[:, 0] / sums[:, 1], sums[:, 2].astype(int))
+def smooth_chances(scale: Scale, n_rows: float) -> Array:
+    """Return chances to resample from: a line through the middles of the fit's steps.
+
+    The bootstrap fails on the steps themselves (Sen, Banerjee and Woodroofe, 2010). A step with no
+    hit, or no miss, gets half of one, so that it does not seem certain.
+    """
+    rows = np.array(scale.shares) * n_rows
+    steps, pools = np.unique(scale.chances, return_inverse=True)
+    sizes = np.bincount(pools, rows)
+    least = 0.5 / (sizes + 1)
+    steps = np.where(steps * (1 - steps) > 0, steps, steps.clip(least, 1 - least))
+    # On the scale of bins, since the steps of a rare class differ widely in their rows.
+    places = np.arange(len(rows))
+    return np.asarray(np.interp(places, np.bincount(pools, rows * places) / sizes, steps))
+
+
+def refitted(chances: Array, rows: Array, n_draws: int, random: np.random.Generator) -> Array:
+    """Return the fits to `n_draws` other references, with these chances and rows in their bins."""
+    whole = np.maximum(rows.round(), 1)
+    noise = random.binomial(whole.astype(np.int64), chances, (n_draws, len(rows))) - whole * chances
+    return isotonic(rows * chances + noise * np.sqrt(rows / whole), rows).clip(0, 1)
 
 
 def kolmogorov(distance: float, n_rows: float, n_others: float) -> float:

@@ -1,21 +1,24 @@
-"""The interval of any metric of any kind, and of its difference between two accumulators."""
+"""The interval of any metric of any kind."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from streammetrics.advice import Advice
+from streammetrics.arrays import Array, Figure
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
-from streammetrics.metrics import registry, scores
-from streammetrics.metrics.figures import place_of
-from streammetrics.metrics.registry import METRICS, IntervalMethod
+from streammetrics.metrics import scores
+from streammetrics.metrics.figures import Figures, place_of
+from streammetrics.metrics.ranking import Histogram
+from streammetrics.metrics.registry import METRICS, IntervalMethod, MetricSpec
 from streammetrics.stats import jackknife, uncertainty, variance
-from streammetrics.stats.intervals import Interval, around, tail, upper_bound
+from streammetrics.stats.intervals import Interval, around
 from streammetrics.stats.jackknife import Jackknife
-from streammetrics.stats.subjects import Subject
+from streammetrics.stats.small_samples import Correction, RowWeights
+from streammetrics.stats.subjects import IntervalSource, Subject, has_own_intervals
 
 _HOW_TO_COUNT = Advice(
     "Count the rows with cluster=True if they are independent, or else with the ID of each row's "
@@ -44,86 +47,93 @@ class Level(NamedTuple):
         return variance.sequential_quantile(self.confidence, min(x.n_samples() for x in counts))
 
 
-def interval(subject: Subject, level: Level, seed: int = 0) -> Interval[Any]:
-    # A name of sets or entities has no warning, but their methods with options do.
-    by_method = subject.name if subject.name.places is not None else None
-    uncertainty.warn_if_rare(subject.counts, subject.of_matrix or by_method)
-    subject.warn_if_unordered()
-    return interval_at(subject, level.z(subject.counts), seed)
+def interval(subject: Subject, level: Level, seed: int = 0) -> Interval[Figure]:
+    return intervals_at([subject], level.z(subject.counts), seed)[0]
 
 
-def interval_at(subject: Subject, z: float, seed: int = 0) -> Interval[Any]:
-    """The interval that reaches `z` standard errors to each side."""
-    counts, name = subject.counts, subject.name
+def interval_at(subject: Subject, z: float, seed: int = 0) -> Interval[Figure]:
+    """The interval of one side of a difference, in which a class with no cases changes nothing."""
+    return intervals_at([subject], z, seed, of_seen_classes=True)[0]
+
+
+def intervals_at(
+    subjects: Sequence[Subject], z: float, seed: int = 0, *, of_seen_classes: bool = False
+) -> list[Interval[Figure]]:
+    """Return intervals that reach `z` standard errors to each side, for metrics of one `Counts`.
+
+    An average leaves room for classes that have no cases, unless it is only `of_seen_classes`.
+    """
+    counts = subjects[0].counts
     if not counts.n_samples():
-        return around(*[subject.value(counts)] * 3)
+        return [around(value := subject.value(counts), value, value) for subject in subjects]
+    if has_own_intervals(counts):
+        names = [subject.by_place for subject in subjects]
+        return cast(IntervalSource, counts.kind).intervals(counts, names, z, seed)
+    correct = Correction(Figures(counts), z, RowWeights.of(counts), of_seen_classes)
     if counts.is_clustered:
-        found = Jackknife.of(counts, subject.value)
-        return found.interval(z, subject.limits, subject.value(counts))
+        return _by_jackknife(subjects, correct)
     uncertainty.require_unweighted(counts)
+    found = [_by_formula(subject, correct) for subject in subjects]
+    rest = [x.by_place for x, bounds in zip(subjects, found, strict=True) if bounds is None]
+    drawn = uncertainty.resampled(rest, uncertainty.unweighted(counts), z, seed) if rest else []
+    correct = correct._replace(is_bootstrap=True)
+    corrected = (correct(name, bounds) for name, bounds in zip(rest, drawn, strict=True))
+    return [bounds or next(corrected) for bounds in found]
+
+
+def _by_formula(subject: Subject, correct: Correction) -> Interval[Figure] | None:
+    """Return Wilson's or DeLong's interval, or None if the figure must be resampled."""
+    counts, name, figures, z = subject.counts, subject.name, correct.figures, correct.z
     if (measure := subject.of_matrix) is not None:
-        return uncertainty.intervals([measure], uncertainty.unweighted(counts), z, seed)[0]
+        bounds = uncertainty.wilson_bounds(figures, measure, z)
+        return bounds and around(np.asarray(measure.evaluate(figures)), *bounds)
     if subject.is_share:
         return subject.wilson(counts, z)
     is_pooled = name.average == "micro" and scores.is_matrix(counts)
     if METRICS[name.metric].interval is IntervalMethod.DELONG and not is_pooled:
-        return _delong(subject, name, z)
+        return correct(name, _delong(subject, z))
     raise no_interval(subject.text)
 
 
-def _delong(subject: Subject, name: registry.MetricSpec, z: float) -> Interval[Any]:
+def _by_jackknife(subjects: Sequence[Subject], correct: Correction) -> list[Interval[Figure]]:
+    """All figures lie in one vector, so that each bucket is left out only once."""
+    counts, names = subjects[0].counts, [subject.name for subject in subjects]
+
+    def statistic(sample: Counts[Kind], strict: bool) -> Array:
+        figures = Figures(sample, strict)
+        return np.hstack([name.evaluate(figures) for name in names])
+
+    whole, has_ids = Jackknife.of(counts, statistic), counts.has_cluster_ids()
+    # Samples hold scores too coarsely to give the estimates.
+    values = [np.asarray(name.evaluate(correct.figures)) for name in names]
+    ends = np.cumsum([value.size for value in values])
+
+    def one(name: MetricSpec, value: Array, end: int) -> Interval[Figure]:
+        def own(vector: Array) -> Array:
+            return vector[end - value.size : end].reshape(value.shape)
+
+        spread, limits = variance.Variance(*map(own, whole.spread)), METRICS[name.metric].limits
+        n_clusters = (lambda: own(whole.n_informative)) if has_ids else None
+        found = jackknife.bounds(value, spread, correct.z, limits, n_clusters)
+        return correct(name, found, own(whole.bias), np.sqrt(spread.variance))
+
+    return list(map(one, names, values, ends))
+
+
+def _delong(subject: Subject, z: float) -> Interval[Figure]:
     """Counts do not say how classes vary together, so an average takes the worst case: in step."""
-    counts, area = subject.counts, np.asarray(subject.value(subject.counts))
+    counts, name, area = subject.counts, subject.name, np.asarray(subject.value(subject.counts))
     if math.isnan(area):
         return around(area, area, area)
 
-    def of_class(found: Any) -> tuple[float, float]:
-        return math.sqrt(found.roc_auc_variance()), min(
-            found.positives.sum(), found.negatives.sum()
-        )
+    def of_class(found: Histogram) -> float:
+        return math.sqrt(found.roc_auc_variance())
 
     if name.label is None:
-        error, n_fewer = scores.ranked(counts, of_class, name.average or "macro", quiet=True)
+        error = scores.ranked(counts, of_class, name.average or "macro", quiet=True)
     else:
         label = counts.classes()[place_of(name.label, counts.classes())]
-        error, n_fewer = of_class(scores.histogram(counts, label))
-    found = variance.within(area, np.asarray(z * error), variance.SHARE)
-    return variance.unvaried(found, np.asarray(n_fewer), z, variance.SHARE)
-
-
-def difference(old: Subject, new: Subject, level: Level, same_rows: bool = False) -> Interval[Any]:
-    """New minus old."""
-    z = level.z(old.counts, new.counts)
-    if not (old.counts.is_clustered and new.counts.is_clustered):
-        return variance.newcombe_interval(interval_at(old, z), interval_at(new, z))
-    gap, found = paired(old, new, same_rows)
-    return variance.within(gap, found.margin(z), variance.ANY)
-
-
-def cautious_difference(
-    subjects: Sequence[Subject], n_cases: Sequence[float], confidence: float
-) -> Interval[Any]:
-    """New minus old, for cases that are too few to show how much they vary.
-
-    It takes the worst case, in which each case is wholly right or wholly wrong. A figure is then
-    a share of that many trials, and has Clopper and Pearson's bounds.
-    """
-
-    def bounds(subject: Subject, trials: float) -> Interval[Any]:
-        (floor, ceiling), value = subject.limits, float(subject.value(subject.counts))
-        if not math.isfinite(ceiling) or trials < 1:
-            return Interval(value, floor, ceiling)
-        share, n = (value - floor) / (ceiling - floor), np.full(2, math.floor(trials + 1e-9))
-        hits_and_misses = np.ceil(np.array([share, 1 - share]) * n - 1e-9)
-        most_hits, most_misses = upper_bound(hits_and_misses, n, np.full(2, tail(confidence)))
-        span = ceiling - floor
-        return Interval(value, ceiling - span * most_misses, floor + span * most_hits)
-
-    return variance.newcombe_interval(*map(bounds, subjects, n_cases))
-
-
-def paired(old: Subject, new: Subject, same_rows: bool) -> tuple[Any, variance.Variance]:
-    """The difference of clustered counts, and its spread."""
-    a, b = (Jackknife.of(subject.counts, subject.value) for subject in (old, new))
-    gap = np.asarray(new.value(new.counts) - old.value(old.counts))
-    return gap, jackknife.of_difference(a, b, same_rows)
+        error = of_class(scores.histogram(counts, label))
+    if error == 0:  # as when no row ranks wrongly; the correction gives these bounds their width
+        return around(area, area, area)
+    return variance.within(area, np.asarray(z * error), variance.SHARE)

@@ -3,16 +3,16 @@
 import math
 from collections.abc import Callable
 from statistics import NormalDist
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Figure
 from streammetrics.errors import show
 from streammetrics.metrics.rates import divide
 from streammetrics.public import public
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
 
 USUAL_CONFIDENCE = 0.95
 MAX_CELLS = 200_000
@@ -21,13 +21,41 @@ _EXACT_UP_TO = 10_000  # disagreements
 _TAIL_TERMS = 256
 
 
-@public
-class Interval(NamedTuple, Generic[T]):
-    """An estimate and its bounds: floats, or arrays in label order."""
-
+class _Bounds(NamedTuple, Generic[T]):
     estimate: T
     low: T
     high: T
+
+
+@public
+class Interval(_Bounds[T]):
+    """An estimate and its bounds: floats, or arrays in label order. It unpacks as those three.
+
+    Parameters
+    ----------
+    estimate, low, high : float or numpy.ndarray
+        The bounds are NaN where the counts allow no interval that holds its level.
+    reason : str
+        Why bounds are NaN, and what would give them. It is empty if none are withheld.
+
+    Examples
+    --------
+    >>> estimate, low, high = found = Interval(0.9, 0.85, 0.93)
+    >>> found.reason
+    ''
+    """
+
+    reason: str = ""
+
+    def __new__(cls, estimate: T, low: T, high: T, reason: str = "") -> Self:
+        found = tuple.__new__(cls, (estimate, low, high))
+        if reason:
+            found.reason = reason
+        return found
+
+    def __repr__(self) -> str:
+        reason = f", reason={self.reason!r}" if self.reason else ""
+        return f"{super().__repr__()[:-1]}{reason})"
 
 
 def tail(confidence: float) -> float:
@@ -43,17 +71,31 @@ def wilson(successes: Array, trials: Array, confidence: float) -> tuple[Array, A
 
 
 def wilson_at(successes: Array, trials: Array, z: float) -> tuple[Array, Array]:
+    """Wilson's bounds, as Brown, Cai and DasGupta (2001) modify them for one or two cases.
+
+    There the plain bound covers as seldom as 84% of the time, so Poisson's takes its place.
+    """
     share = divide(successes, trials, 0)
     margin = z * np.sqrt(1.0 * trials * share * (1 - share) + z**2 / 4)
     low, high = ((successes + z**2 / 2 + sign * margin) / (trials + z**2) for sign in (-1, 1))
-    return np.where(successes == 0, 0, low), np.where(successes == trials, 1, high)
+    risk = math.erfc(z / math.sqrt(2))
+
+    def least(cases: Array) -> Array:
+        """The mean that gives so many cases or more with a chance of about `risk`, as a share."""
+        of_two = np.where(cases == 2, math.sqrt(2 * risk) + 2 * risk / 3, np.inf)
+        mean = np.where(cases == 0, 0, np.where(cases == 1, risk, of_two))
+        return np.asarray(mean / np.maximum(trials, 1))
+
+    return np.clip(low, 0, least(successes)), np.clip(high, 1 - least(trials - successes), 1)
 
 
-def redrawn(statistic: Callable[[Array], Array], counts: Array, n_draws: int, seed: int) -> Array:
+def bayesian_bootstrap(
+    statistic: Callable[[Array], Array], counts: Array, n_draws: int, seed: int
+) -> Array:
     """A statistic of a table, each time with the share of each cell drawn anew.
 
-    This is the Bayesian bootstrap. Giving every row a random exponential weight gives a cell of
-    n rows a gamma(n) weight, so the cost depends on the cells and not on the rows.
+    Giving every row a random exponential weight gives a cell of n rows a gamma(n) weight, so the
+    cost depends on the cells and not on the rows.
     """
     if len(counts) > MAX_CELLS:
         raise ValueError(
@@ -70,10 +112,31 @@ def redrawn(statistic: Callable[[Array], Array], counts: Array, n_draws: int, se
     return np.concatenate(draws)
 
 
-def around(estimate: Array, low: Array, high: Array) -> Interval[Any]:
-    """An interval that holds its estimate, in floats if it is a single one."""
-    parts = estimate, np.fmin(low, estimate), np.fmax(high, estimate)
-    return Interval(*(part if np.ndim(part) else float(part) for part in parts))
+def around(estimate: Figure, low: Figure, high: Figure, reason: str = "") -> Interval[Figure]:
+    """An interval that holds its estimate, in floats if it is a single one.
+
+    With a `reason`, bounds that are NaN are withheld and stay NaN.
+    """
+    least, most = (np.minimum, np.maximum) if reason else (np.fmin, np.fmax)
+    parts = estimate, least(low, estimate), most(high, estimate)
+    estimate, low, high = (part if np.ndim(part) else float(part) for part in parts)
+    return Interval(estimate, low, high, reason if np.isnan(low).any() else "")
+
+
+def withheld(estimate: Figure, reason: str) -> Interval[Figure]:
+    """Return an estimate with no bounds. `reason` says why in whole sentences, with a way out."""
+    return around(estimate, estimate * np.nan, estimate * np.nan, reason)
+
+
+def as_floats(found: Interval[Figure]) -> Interval[float]:
+    """Return the interval of a figure that is one value."""
+    return Interval(float(found.estimate), float(found.low), float(found.high), found.reason)
+
+
+def as_arrays(found: Interval[Figure]) -> Interval[Array]:
+    """Return the interval of a figure that has a value for each class or part."""
+    estimate, low, high = map(np.asarray, found)
+    return Interval(estimate, low, high, found.reason)
 
 
 def mcnemar(only_a: int, only_b: int) -> float:

@@ -2,24 +2,26 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from streammetrics.arrays import Array, sum_by
+from streammetrics.arrays import Array, Figure, sum_by
 from streammetrics.core import layers
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.kernels.buckets import N_BUCKETS
 from streammetrics.metrics.rates import divide
 from streammetrics.stats import variance
-from streammetrics.stats.intervals import Interval
+from streammetrics.stats.intervals import Interval, around, as_arrays
 from streammetrics.stats.samples import Sample, Samples
 from streammetrics.stats.variance import Range, Variance
 
 MIN_BUCKETS = 10
+# Few degrees of freedom allow for one large cluster. Among independent rows they mean only that
+# errors are few, which `small_samples` allows for more closely.
+_LEAST_DOF_OF_ROWS = 8
 # One figure of counts, or an array. With `True` it is NaN wherever they say nothing of it.
-Statistic = Callable[[Counts[Kind], bool], Any]
+Statistic = Callable[[Counts[Kind], bool], Figure]
 
 
 class TooFew(ValueError):
@@ -59,19 +61,42 @@ class Jackknife:
     def spread(self) -> Variance:
         return Variance.of_jackknife(self.shifts[self.occupied])
 
+    @property
+    def bias(self) -> Array:
+        return np.asarray((len(self.occupied) - 1) * self.shifts[self.occupied].mean(axis=0))
+
     @functools.cached_property
     def n_informative(self) -> Array:
         """The number of buckets in which the statistic is defined."""
         parts = (self._samples.counts(part) for _, part in self._sample.by_bucket())
         return np.asarray(sum(~np.isnan(self._statistic(part, True)) for part in parts))
 
-    def interval(self, z: float, limits: Range, exact: Any = None) -> Interval[Any]:
+    def interval(self, z: float, limits: Range, exact: Figure | None = None) -> Interval[Figure]:
         """`exact` is the estimate, where samples hold scores too coarsely to give it."""
         estimate = self.estimate if exact is None else np.asarray(exact)
-        found = variance.within(estimate, self.spread.margin(z), limits)
-        if variance.is_unvaried(found, limits).any():
-            return variance.unvaried(found, self.n_informative, z, limits)
+        return bounds(estimate, self.spread, z, limits, lambda: self.n_informative)
+
+
+def bounds(
+    estimate: Array,
+    spread: Variance,
+    z: float,
+    limits: Range,
+    n_clusters: Callable[[], Array] | None,
+) -> Interval[Figure]:
+    """Return Student's bounds. `n_clusters` counts the informative ones, unless rows stand alone.
+
+    The bounds of independent rows have no width if there are no errors, until they are corrected.
+    """
+    if n_clusters is None:
+        spread = spread._replace(dof=np.maximum(spread.dof, _LEAST_DOF_OF_ROWS))
+    found = variance.within(estimate, spread.margin(z), limits)
+    if not (is_stuck := variance.is_unvaried(found, limits)).any():
         return found
+    if n_clusters is not None:
+        return variance.unvaried(found, n_clusters(), z, limits)
+    low, high = (np.where(is_stuck, estimate, bound) for bound in found[1:])
+    return around(estimate, low, high)
 
 
 def n_informative_buckets(counts: Counts[Kind], statistic: Statistic) -> int:
@@ -93,7 +118,7 @@ def rows_by_bucket(counts: Counts[Kind], names: Sequence[str] = ("counts", "unan
 
 
 def of_difference(a: Jackknife, b: Jackknife, same_rows: bool) -> Variance:
-    """Equal IDs share a bucket. Independent rows do so only if they were dealt together."""
+    """Equal IDs share a bucket. Independent rows do so only if they were assigned together."""
     shared = np.union1d(a.occupied, b.occupied)
     shared = shared if same_rows else shared[shared < N_BUCKETS]
     own = (x.shifts[np.setdiff1d(x.occupied, shared)] for x in (a, b))
@@ -111,4 +136,5 @@ def of_shares(
     sums = (np.bincount(group, x, size) for x in (squares, np.square(squares)))
     found = Variance.of_sums(np.where(n_buckets < MIN_BUCKETS, np.nan, n_buckets), *sums)
     bounds = variance.within(share, found.margin(z), variance.SHARE)
-    return variance.unvaried(bounds, np.bincount(group, wholes > 0, size), z, variance.SHARE)
+    n_informative = np.bincount(group, wholes > 0, size)
+    return as_arrays(variance.unvaried(bounds, n_informative, z, variance.SHARE))

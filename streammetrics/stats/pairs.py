@@ -1,25 +1,24 @@
 """Figures of two models on the same rows."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
-from streammetrics.arrays import sum_by
+from streammetrics.arrays import Figure, sum_by
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.kernels.keys import KeyIndex
 from streammetrics.metrics import classes, totals
 from streammetrics.metrics.agreement import Confusion
-from streammetrics.stats import estimates, intervals, uncertainty
+from streammetrics.stats import differences, estimates, exact_tests, intervals, uncertainty
 from streammetrics.stats.estimates import Level
 from streammetrics.stats.intervals import Interval
 from streammetrics.stats.subjects import Subject
-from streammetrics.stats.variance import normal_tail
 
-Pair = Counts[Kind]  # the joint counts of two models
+JointCounts = Counts[Kind]  # of the truth and two models
 
 
-def joint_matrices(counts: Pair) -> tuple[Confusion, Confusion]:
+def joint_matrices(counts: JointCounts) -> tuple[Confusion, Confusion]:
     """Both confusion matrices, cell for cell over the same (true, a, b) triples."""
     cells, (place, size) = counts.answers(), counts.class_places()
     triples = KeyIndex(3, np.int32)
@@ -31,21 +30,20 @@ def joint_matrices(counts: Pair) -> tuple[Confusion, Confusion]:
 
 
 def difference(
-    counts: Pair,
+    counts: JointCounts,
     metric: str,
     average: str | None,
     level: Level,
     seed: int,
-    options: dict[str, Any],
-) -> Interval[Any]:
+    options: Mapping[str, object],
+) -> Interval[Figure]:
     both = Subject.of(totals.side(counts, "ab"), metric, average, options)
     sides, measure = [totals.side(counts, model) for model in "ab"], both.of_matrix
-    both.warn_if_unordered()
     if counts.is_clustered:
         if both.name.average is None and both.name.places is not None:  # a figure for each class
-            options = {"labels": both.counts.classes()} | options
+            options = {"labels": both.counts.classes(), **options}
         a, b = (Subject.of(side, metric, average, options) for side in sides)
-        return estimates.difference(a, b, level, same_rows=True)
+        return differences.differences(a, b, level, same_rows=True)
     uncertainty.require_unweighted(counts)
     if measure is None:
         raise estimates.no_interval(f"the difference in {metric}")
@@ -54,19 +52,18 @@ def difference(
         # As in each model's own counts, an average runs over the classes that it met.
         places = (classes.places(both.counts, side.classes()) for side in sides)
         measures = [measure._replace(places=own) for own in places]
-    return uncertainty.difference(measures, joint_matrices(counts), level.z(counts), seed)
+    return differences.of_joint_matrices(
+        both, measures, joint_matrices(counts), level.z(counts), seed
+    )
 
 
-def disagreements(counts: Pair) -> tuple[int, int]:
-    a, b = joint_matrices(counts)
-    a_right, b_right = a.true == a.pred, b.true == b.pred
-    return int(a.amounts[a_right & ~b_right].sum()), int(a.amounts[b_right & ~a_right].sum())
+def disagreements(counts: JointCounts) -> tuple[int, int]:
+    return exact_tests.disagreements(*joint_matrices(counts))
 
 
-def mcnemar(counts: Pair) -> float:
+def mcnemar(counts: JointCounts) -> float:
     if counts.is_clustered and counts.n_samples():
         a, b = (Subject.named(counts, f"{model}/accuracy") for model in "ab")
-        gap, found = estimates.paired(a, b, same_rows=True)
-        return 2 * normal_tail(abs(found.score(float(gap))))
+        return differences.ClusteredDifference.of(a, b, same_rows=True).p_value()
     uncertainty.require_unweighted(counts)
     return intervals.mcnemar(*disagreements(counts)) if counts.n_samples() else np.nan

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NoReturn, Self
+from typing import NoReturn, Self
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from streammetrics.kernels.bins import compacted
 from streammetrics.kernels.buckets import N_BUCKETS
 from streammetrics.kernels.keys import KeyIndex
 from streammetrics.kernels.table import Cells, concatenate
+from streammetrics.undo import Undo
 
 SAMPLE_BINS = 2048  # of scores: enough for a variance, and quick to go over for every bucket
 
@@ -41,7 +42,7 @@ class Sample:
         return self.buckets, self.places, self.amounts
 
     def _summed(self, which: Array | slice) -> Array:
-        return np.stack(
+        return np.array(
             [np.bincount(self.places[which], x[which], self.size) for x in self.amounts]
         )
 
@@ -60,8 +61,8 @@ class Sample:
         for bucket in self.occupied.tolist():
             yield bucket, self._summed(order[ends[bucket] : ends[bucket + 1]])
 
-    def dealt(self, random: np.random.Generator) -> "Sample":
-        """As if its rows had been dealt to buckets, for tables with one cell for each row."""
+    def in_random_buckets(self, random: np.random.Generator) -> "Sample":
+        """Assign its rows to buckets at random, for tables with one cell for each row."""
         (used,) = (self.whole[0] > 0.5).nonzero()
         rows, weights = self.whole[:, used]
         parts = random.multinomial(rows.round().astype(np.int64), np.full(N_BUCKETS, 1 / N_BUCKETS))
@@ -78,8 +79,8 @@ class _TableView:
 
     def cells(self) -> Cells:
         rows, weights = self._amounts.reshape(2, -1, self._sides)
-        (used,) = (rows.max(axis=1) > 0.5).nonzero()
-        rows, weights = rows[used].round(), weights[used].clip(0)  # subtracting leaves dust
+        (used,) = (np.maximum.reduce(rows, 1) > 0.5).nonzero()
+        rows, weights = rows[used].round(), np.maximum(weights[used], 0)  # subtracting leaves dust
         amounts = [x[:, 0] if self._sides == 1 else x for x in (rows, weights * (rows > 0))]
         coords = np.zeros(len(used), np.int32), *(axis[used] for axis in self._coords)
         return Cells(coords, amounts[0].astype(np.int64), amounts[1])
@@ -87,7 +88,7 @@ class _TableView:
     def n_rows(self) -> int:
         return round(float(self._amounts[0].sum()))
 
-    def add(self, *_: Any) -> NoReturn:
+    def add(self, cells: Cells, undo: Undo) -> NoReturn:
         raise NotImplementedError
 
     def copy(self) -> Self:

@@ -5,37 +5,41 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Figure, Label
 from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.core.slicing import where
 from streammetrics.errors import UndefinedMetricWarning, show, warn
-from streammetrics.metrics.figures import place_of
+from streammetrics.metrics.figures import Figures, place_of
 from streammetrics.metrics.rates import divide
 from streammetrics.public import public
-from streammetrics.stats import jackknife, uncertainty, variance
+from streammetrics.stats import jackknife, small_samples, uncertainty, variance
 from streammetrics.stats.estimates import no_interval
-from streammetrics.stats.intervals import Interval, around
+from streammetrics.stats.intervals import Interval, around, as_floats
 from streammetrics.stats.jackknife import MIN_BUCKETS, Jackknife
 from streammetrics.stats.samples import Sample, Samples
+from streammetrics.stats.small_samples import Correction, RowWeights
 from streammetrics.stats.subjects import Subject
 from streammetrics.stats.variance import Variance
 
 _VERIFIED = 50  # of the best candidates at least, where each takes a jackknife
 _SPENT = 0.8  # of the false discovery rate: the rest is for p-values being approximate
-_DEALS = 4  # of independent rows to buckets: each is a chance draw, whose noise costs power
-_SURE = 6  # standard errors, from which no further deal is needed
+_N_BUCKETINGS = 4  # of independent rows: each is a random draw, whose noise costs power
+_SURE = 6  # standard errors, from which no further bucketing is needed
 _NAMED = 20  # at most, of the groups in which a metric is undefined
+
+F = TypeVar("F", float, Array)
 
 
 @public
 class Slice(NamedTuple):
     """A weak spot: its metric with the 95% interval, and the metric of all other rows."""
 
-    where: dict[str, Any]
+    where: dict[str, Any]  # the user's own values, by column
     n_samples: int
     value: float
     low: float
@@ -46,7 +50,7 @@ class Slice(NamedTuple):
 class SliceMetric:
     """One metric of any set of rows. A slice's slot is its key's code plus one."""
 
-    def __init__(self, counts: Counts[Any], metric: str) -> None:
+    def __init__(self, counts: Counts[Kind], metric: str) -> None:
         self.subject = subject = Subject.named(counts, metric)
         self.counts = counts = subject.counts
         label = subject.name.label
@@ -58,7 +62,7 @@ class SliceMetric:
                 raise no_interval(metric)
         self.is_share = subject.is_share and not uncertainty.is_weighted(counts)
         self.samples = Samples(counts)
-        self.keys: list[str] = counts.groups.values(np.arange(len(counts.groups)))
+        self.keys = list(map(str, counts.groups.values(np.arange(len(counts.groups)))))
         self.slots = {key: slot for slot, key in enumerate(self.keys, 1)}
 
     def value(self, rows: Sample) -> float:
@@ -67,12 +71,12 @@ class SliceMetric:
     def n_samples(self, rows: Sample) -> int:
         return self.samples.counts(rows.whole).n_samples()
 
-    def share(self, rows: Sample) -> tuple[float, float]:
+    def share(self, rows: Sample) -> tuple[Array, Array]:
         return self.subject.share(self.samples.counts(rows.whole))
 
-    def jackknife(self, rows: Sample, deal: int = 0) -> Jackknife | None:
+    def jackknife(self, rows: Sample, seed: int = 0) -> Jackknife | None:
         if not self.counts.is_clustered:
-            rows = rows.dealt(np.random.default_rng([self.n_samples(rows), deal]))
+            rows = rows.in_random_buckets(np.random.default_rng([self.n_samples(rows), seed]))
         if len(rows.occupied) < MIN_BUCKETS:
             return None
         return Jackknife(self.samples, rows, lambda counts, _: self.subject.value(counts, True))
@@ -81,48 +85,57 @@ class SliceMetric:
         """The interval at each of these numbers of standard errors."""
         counts, limits = self.samples.counts(rows.whole), self.subject.limits
         if self.is_share and not self.counts.is_clustered:
-            return [self.subject.wilson(counts, z) for z in levels]
-        if (found := self.jackknife(rows)) is None:
+            return [as_floats(self.subject.wilson(counts, z)) for z in levels]
+        name, found = self.subject.name, self.jackknife(rows)
+        if found is None or small_samples.reason_to_withhold(counts, name):
             unknown = variance.within(np.asarray(self.value(rows)), np.asarray(np.nan), limits)
-            return [unknown] * len(levels)
-        return [found.interval(z, limits) for z in levels]
+            return [as_floats(unknown)] * len(levels)
+        figures, error = Figures(counts, strict=True), np.sqrt(found.spread.variance)
+        corrections = (Correction(figures, z, self._weights, of_seen_classes=True) for z in levels)
+        return [
+            as_floats(x(name, found.interval(x.z, limits), found.bias, error)) for x in corrections
+        ]
+
+    @functools.cached_property
+    def _weights(self) -> RowWeights:
+        return RowWeights.of(self.counts)
 
 
 class _Search(SliceMetric):
     """Scores are standard errors by which a part is worse than the other rows of a whole."""
 
-    def _good(self, hits: Any, trials: Any) -> tuple[Any, Any]:
+    def _successes(self, hits: F, trials: F) -> tuple[F, F]:
         return hits if self.subject.sign > 0 else trials - hits, trials
 
     @property
-    def _deals(self) -> range:
-        return range(1 if self.counts.is_clustered else _DEALS)
+    def _seeds(self) -> range:
+        return range(1 if self.counts.is_clustered else _N_BUCKETINGS)
 
     @functools.cached_property
-    def _of_a_row(self) -> tuple[float, Variance]:
+    def _row_variance(self) -> tuple[float, Variance]:
         """The value of all rows, and how much one row varies."""
         everything = self.samples[0]
-        found = [x.spread for deal in self._deals if (x := self.jackknife(everything, deal))]
-        variance, freedom = Variance.mean(found) if found else np.full(2, np.nan)
-        return self.value(everything), Variance(variance * self.n_samples(everything), freedom)
+        found = [x.spread for seed in self._seeds if (x := self.jackknife(everything, seed))]
+        variance, dof = Variance.mean(found) if found else np.full(2, np.nan)
+        return self.value(everything), Variance(variance * self.n_samples(everything), dof)
 
-    def _rough(self, drop: Any, n_part: Any, n_whole: Any) -> Array:
+    def _approximate_z(self, drop: Figure, n_part: Figure, n_whole: Figure) -> Array:
         """Of a part that is `drop` worse than its whole, if its rows vary as all rows do."""
-        scale = divide(1.0 * n_whole - n_part, 1.0 * n_part * n_whole, 0)
-        return np.nan_to_num(divide(drop, np.sqrt(self._of_a_row[1].variance * scale), 0))
+        scale = divide(1.0 * n_whole - n_part, np.asarray(1.0 * n_part * n_whole), 0)
+        return np.nan_to_num(divide(drop, np.sqrt(self._row_variance[1].variance * scale), 0))
 
-    def _as_a_share(self, drop: float, value: float, n_part: int, n_whole: int) -> float:
+    def _z_as_share(self, drop: float, value: float, n_part: int, n_whole: int) -> float:
         """The same for a metric with limits, whose rare errors are as skewed as those of a share.
 
         A row counts for as many trials as make a share vary as much as the metric does.
         """
-        (low, high), (overall, of_a_row) = self.subject.limits, self._of_a_row
+        (low, high), (overall, of_a_row) = self.subject.limits, self._row_variance
         if not (of_a_row.variance > 0 and low < overall < high):
             return 0.0
         trials = (
             np.array([n_part, n_whole]) * (overall - low) * (high - overall) / of_a_row.variance
         )
-        good, _ = self._good(value - low, high - low)
+        good, _ = self._successes(value - low, high - low)
         hits = trials * np.maximum([good - drop, good], 0) / (high - low)
         return float(variance.g_test(hits[0], trials[0], hits[1], trials[1]))
 
@@ -134,7 +147,7 @@ class _Search(SliceMetric):
         everything = range(len(self.keys) + 1)
         parts, wholes = np.array([(s, w) for s in everything[1:] for w in self.wholes(s)]).T
         if self.is_share:
-            hits, sizes = self._good(
+            hits, sizes = self._successes(
                 *np.array([self.share(self.samples[s]) for s in everything], float).T
             )
             scores = variance.g_test(hits[parts], sizes[parts], hits[wholes], sizes[wholes])
@@ -142,7 +155,7 @@ class _Search(SliceMetric):
             rows = map(self.samples.__getitem__, everything)
             values, sizes = np.array([(self.value(x), self.n_samples(x)) for x in rows]).T
             drops = self.subject.sign * (values[wholes] - values[parts])
-            scores = self._rough(drops, sizes[parts], sizes[wholes])
+            scores = self._approximate_z(drops, sizes[parts], sizes[wholes])
             sizes = sizes * ~np.isnan(values)
         least = np.full(len(sizes), np.inf)
         np.minimum.at(least, parts, scores)
@@ -159,7 +172,7 @@ class _Search(SliceMetric):
     def quick_score(self, part: Sample, whole: Sample) -> float:
         """A score with no jackknife of the part, whose rows it takes to vary as all rows do."""
         if self.is_share:
-            shares = (*self._good(*self.share(part)), *self._good(*self.share(whole)))
+            shares = (*self._successes(*self.share(part)), *self._successes(*self.share(whole)))
             return float(variance.g_test(*(np.asarray(x, float) for x in shares)))
         # By how much the whole is better without it, which no bias of small samples fakes.
         value, sizes = self.value(whole), (self.n_samples(part), self.n_samples(whole))
@@ -167,8 +180,12 @@ class _Search(SliceMetric):
         if not (drop := gain * (sizes[1] - sizes[0]) / max(sizes[0], 1)) > 0:
             return 0.0
         is_bounded = math.isfinite(self.subject.limits[1])
-        z = self._as_a_share(drop, value, *sizes) if is_bounded else self._rough(drop, *sizes)
-        return self._of_a_row[1]._replace(variance=np.ones(())).score(float(z))
+        z = (
+            self._z_as_share(drop, value, *sizes)
+            if is_bounded
+            else self._approximate_z(drop, *sizes)
+        )
+        return self._row_variance[1]._replace(variance=np.ones(())).score(float(z))
 
     def score(self, part: Sample, whole: Sample) -> float:
         """The least of two, since each way to judge a part errs where the other does not."""
@@ -176,8 +193,8 @@ class _Search(SliceMetric):
         if first <= 0 or (self.is_share and not self.counts.is_clustered):
             return first
         rest, spreads = whole - part, []
-        for deal in self._deals:
-            a, b = self.jackknife(part, deal), self.jackknife(rest, deal)
+        for seed in self._seeds:
+            a, b = self.jackknife(part, seed), self.jackknife(rest, seed)
             if a is None or b is None:
                 return 0.0
             spreads.append(jackknife.of_difference(a, b, self.counts.is_clustered))
@@ -188,7 +205,7 @@ class _Search(SliceMetric):
                 break
         return min(first, second)
 
-    def is_news(self, slot: int, known: list[int], least: float) -> bool:
+    def is_unexplained(self, slot: int, known: list[int], least: float) -> bool:
         """Whether a slice is still weak apart from those known, as far as tables tell."""
         assert self.counts.kind.slicing is not None
         lines, depth = {*self.keys[slot - 1].split("\n")}, self.counts.kind.slicing.depth
@@ -208,7 +225,7 @@ class _Search(SliceMetric):
         return True
 
 
-def worst(counts: Counts[Any], metric: str, n: int, fdr: float) -> list[Slice]:
+def worst(counts: Counts[Kind], metric: str, n: int, fdr: float) -> list[Slice]:
     """Ever dearer tests of ever fewer slices. Each can only lower a slice's score."""
     search = _Search(counts, metric)
     if not search.subject.sign:
@@ -239,7 +256,7 @@ def worst(counts: Counts[Any], metric: str, n: int, fdr: float) -> list[Slice]:
     least = bar(scores[slots])
     # Narrower slices first: each has beaten the wider ones that it lies in, and may explain them.
     for slot in sorted(slots, key=lambda s: -search.keys[s - 1].count("\n")):
-        if scores[slot] >= least and search.is_news(slot, kept, least):
+        if scores[slot] >= least and search.is_unexplained(slot, kept, least):
             kept.append(slot)
     least = bar(scores[kept])  # repeats must not have lowered the bar
     found, z = [], variance.normal_quantile(0.95)
@@ -254,17 +271,18 @@ class Gap(NamedTuple):
     """The groups with the highest and the lowest value, and those that have none."""
 
     interval: Interval[float]
-    highest: Any
-    lowest: Any
-    undefined: list[Any]
+    highest: Label | None
+    lowest: Label | None
+    undefined: list[Label]
 
 
 def gap(metric: SliceMetric, column: str, confidence: float) -> Gap:
     singles = (key for key in sorted(metric.keys) if "\n" not in key)
-    groups: dict[Any, Sample] = {
-        where(key).get(column): metric.samples[metric.slots[key]] for key in singles
+    groups: dict[Label, Sample] = {
+        value: metric.samples[metric.slots[key]]
+        for key in singles
+        if (value := where(key).get(column)) is not None
     }
-    groups.pop(None, None)
     undefined = [key for key, rows in groups.items() if math.isnan(metric.value(rows))]
     names = sorted(groups.keys() - undefined)
     if len(names) < 2:
@@ -274,17 +292,44 @@ def gap(metric: SliceMetric, column: str, confidence: float) -> Gap:
     z_one, z_all = map(variance.normal_quantile, (confidence, 1 - (1 - confidence) / n_pairs))
     found = np.array([metric.bounds(groups[key], z_all, z_one) for key in names])
     wide, plain = (Interval(*found[:, level].T) for level in (0, 1))
-    low = max(variance.newcombe_interval(wide, Interval(*row)).low.max() for row in found[:, 0])
-    high = max(
-        np.delete(variance.newcombe_interval(plain, Interval(*row)).high, place).max()
-        for place, row in enumerate(found[:, 1])
-    )
+    low, high = _greatest_low(wide), _greatest_high(plain)
     values, limits = plain.estimate, metric.subject.limits
     bounds = around(np.ptp(values), np.maximum(low, 0), np.minimum(high, limits[1] - limits[0]))
-    return Gap(bounds, names[values.argmax()], names[values.argmin()], undefined)
+    return Gap(as_floats(bounds), names[values.argmax()], names[values.argmin()], undefined)
 
 
-def listing(names: list[Any], spell: Callable[[Any], str]) -> str:
+def _frontier(first: Array, second: Array) -> Array:
+    """Return the places of the points that no other one beats, or came first to equal, in both."""
+    order = np.lexsort((-second, -first))
+    best_before = np.maximum.accumulate(np.append(-np.inf, second[order]))[:-1]
+    return order[second[order] > best_before]
+
+
+def _greatest_low(found: Interval[Array]) -> float:
+    """Return the greatest low bound of one group minus another.
+
+    It rises with the distance between them and falls with each margin, so few pairs can give it.
+    """
+    value, down, up = found.estimate, found.estimate - found.low, found.high - found.estimate
+    tops, bottoms = _frontier(value, -down), _frontier(-value, -up)
+    bounds = (value[top] - value[bottoms] - np.hypot(down[top], up[bottoms]) for top in tops)
+    return max((float(x.max(initial=0)) for x in bounds), default=0.0)
+
+
+def _greatest_high(found: Interval[Array]) -> float:
+    """The same for the high bound. A group is not compared with itself, so runners-up count too."""
+    value, down, up = found.estimate, found.estimate - found.low, found.high - found.estimate
+
+    def two_frontiers(first: Array, second: Array) -> Array:
+        rest = np.delete(np.arange(len(first)), best := _frontier(first, second))
+        return np.append(best, rest[_frontier(first[rest], second[rest])])
+
+    tops, bottoms = two_frontiers(value, up), two_frontiers(-value, down)
+    others = ((top, bottoms[bottoms != top]) for top in tops)
+    return max(float((value[x] - value[y] + np.hypot(up[x], down[y])).max()) for x, y in others)
+
+
+def listing(names: list[Label], spell: Callable[[Label], str]) -> str:
     more = f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
     return ", ".join(map(spell, names[:_NAMED])) + more
 

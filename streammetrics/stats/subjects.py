@@ -1,15 +1,17 @@
 """What an interval or a test is of: one metric, and the counts that it reads."""
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from streammetrics.arrays import Array, Figure
 from streammetrics.core import layers
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.errors import show
-from streammetrics.metrics import classes, rates, registry, scores
+from streammetrics.metrics import classes, rates, registry, scores, totals
 from streammetrics.metrics.figures import Figures, place_of
 from streammetrics.metrics.registry import MATRIX_METHODS, METRICS, IntervalMethod, MetricSpec
 from streammetrics.stats import uncertainty
@@ -19,6 +21,22 @@ from streammetrics.stats.variance import Range
 _NAMED_ALIKE = ("accuracy", "balanced_accuracy", "mcc")  # methods that are metrics' names too
 # For each other method, a metric's name that the same kinds offer.
 _NAME_OF = {x: f"macro-{x}" for x in rates.RATES} | {"fbeta": "macro-f1", "cohen_kappa": "kappa"}
+
+
+class IntervalSource(Protocol):
+    """A kind that supplies its own intervals, in place of those that suit plain counts."""
+
+    def intervals(
+        self, counts: Counts[Kind], names: Sequence[MetricSpec], z: float, seed: int
+    ) -> list[Interval[Figure]]:
+        """Return an interval for each metric that reaches `z` standard errors to each side.
+
+        `counts` are the kind's own, with all groups to be pooled. A class is given by its place.
+        """
+
+
+def has_own_intervals(counts: Counts[Kind]) -> bool:
+    return hasattr(counts.kind, "intervals")
 
 
 class Subject(NamedTuple):
@@ -33,12 +51,12 @@ class Subject(NamedTuple):
         return cls(counts if registry.reads_scores(name) else decided(counts), text, name)
 
     @classmethod
-    def named(cls, counts: Counts[Any], text: str, average: Any = "macro") -> "Subject":
+    def named(cls, counts: Counts[Kind], text: str, average: str | None = "macro") -> "Subject":
         """Take a metric by its name, such as "macro-f1"."""
         if Feature.PAIR in counts.kind.offers:
             if str(text)[:2] not in ("a/", "b/"):
                 raise ValueError(f"Say of which model, as in a/{text} or b/{text}.")
-            return cls.named(counts.kind.side(counts, text[0]), text[2:], average)
+            return cls.named(totals.side(counts, text[0]), text[2:], average)
         ((_, name),) = registry.offered(counts.kind.offers, (text,))
         metric = METRICS[name.metric]
         is_bare_ranking = Feature.CURVES in metric.needs and name == MetricSpec(name.metric)
@@ -48,11 +66,11 @@ class Subject(NamedTuple):
             if name.average or name.label or average not in metric.forms:
                 raise ValueError(f"{show(text)} says it all, and takes no average or other option.")
             name = name._replace(average=average)
-        return cls.of_name(counts, text, name)
+        return cls.of_name(counts, text, registry.resolved(counts, name))
 
     @classmethod
     def of(
-        cls, counts: Counts[Kind], text: str, average: Any, options: dict[str, Any]
+        cls, counts: Counts[Kind], text: str, average: str | None, options: Mapping[str, object]
     ) -> "Subject":
         """Take a metric by its name, or a method such as "f1" with its options."""
         if text not in MATRIX_METHODS or (text in _NAMED_ALIKE and not options):
@@ -65,15 +83,21 @@ class Subject(NamedTuple):
         registry.offered(counts.kind.offers, (_NAME_OF.get(text, text),))  # or it refuses
         counts = decided(counts)
         chosen = functools.partial(classes.chosen, counts)
-        return cls(counts, text, MetricSpec.of(text, average, dict(options), chosen))
+        name = MetricSpec.of(text, average, dict(options), chosen)
+        return cls(counts, text, registry.resolved(counts, name))
 
     @property
     def of_matrix(self) -> MetricSpec | None:
         """The same metric as a function of a confusion matrix, if it can be resampled as one."""
-        name, method = self.name, METRICS[self.name.metric].interval
+        method = METRICS[self.name.metric].interval
         if method is not IntervalMethod.RESAMPLE or Feature.MATRIX not in self.counts.kind.offers:
             return None
-        if name.label is None:
+        return None if has_own_intervals(self.counts) else self.by_place
+
+    @property
+    def by_place(self) -> MetricSpec:
+        """The same metric, with its class given by its place and not by its name."""
+        if (name := self.name).label is None:
             return name
         place = place_of(name.label, self.counts.classes())
         # An unknown class selects nothing, which gives NaN. Place -1 would be a class with no rows.
@@ -90,13 +114,9 @@ class Subject(NamedTuple):
         is_higher = METRICS[self.name.metric].higher_is_better
         return 0 if is_higher is None else 1 if is_higher else -1
 
-    def value(self, counts: Counts[Kind], strict: bool = False) -> Any:
-        found = self.name.evaluate(Figures(counts, strict))
+    def value(self, counts: Counts[Kind], strict: bool = False) -> Figure:
+        found: Figure = self.name.evaluate(Figures(counts, strict))
         return found if np.ndim(found) else float(found)
-
-    def warn_if_unordered(self) -> None:
-        if METRICS[self.name.metric].is_ordinal:
-            classes.warn_if_unordered(self.counts, self.name.metric)
 
     @property
     def is_share(self) -> bool:
@@ -104,17 +124,19 @@ class Subject(NamedTuple):
         name = self.name
         if self.counts.kind.offers & {Feature.ENTITIES, Feature.ESTIMATES}:
             return False
+        if has_own_intervals(self.counts):
+            return False
         if registry.is_rate(name):
             return name.average is None and name.metric not in ("f1", "fbeta")
         return name.metric == "accuracy" or METRICS[name.metric].interval is IntervalMethod.WILSON
 
-    def share(self, counts: Counts[Kind]) -> tuple[Any, Any]:
+    def share(self, counts: Counts[Kind]) -> tuple[Array, Array]:
         """Return the rows that are that way, and the rows in question."""
         found = uncertainty.proportion(Figures(counts), self.name)
         assert found is not None
         return found
 
-    def wilson(self, counts: Counts[Kind], z: float) -> Interval[Any]:
+    def wilson(self, counts: Counts[Kind], z: float) -> Interval[Figure]:
         hits, trials = map(np.asarray, self.share(counts))
         return around(self.value(counts, True), *wilson_at(hits, trials, z))
 
@@ -122,6 +144,8 @@ class Subject(NamedTuple):
     def reads_whole_rows(self) -> bool:
         """Whether it reads one cell of each row, so that counts tell how rows vary."""
         name, offers, needs = self.name, self.counts.kind.offers, METRICS[self.name.metric].needs
+        if has_own_intervals(self.counts):
+            return False
         if Feature.CURVES in needs:
             return name.label is not None or not scores.is_matrix(self.counts)
         if Feature.SETS in offers:
@@ -131,5 +155,7 @@ class Subject(NamedTuple):
 
 def decided(counts: Counts[Kind]) -> Counts[Kind]:
     """Return the counts of predicted labels, with their slices and buckets."""
+    if has_own_intervals(counts):  # They need its own counts, and `Figures` decides for itself.
+        return counts
     found: Counts[Kind] = counts.kind.decisions(counts, layers.ALL)
     return found

@@ -12,12 +12,12 @@ from typing import NamedTuple, NoReturn, Self
 import numpy as np
 import pyarrow as pa
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Label
 from streammetrics.core import layers
 from streammetrics.core.counts import Counts
-from streammetrics.core.export import Export, Groups
+from streammetrics.core.export import Export, Groups, side_by_side
 from streammetrics.core.kind import Kind
-from streammetrics.core.recorder import Recorder, holding
+from streammetrics.core.recorder import counts_of, holding
 from streammetrics.core.slicing import where
 from streammetrics.errors import show
 from streammetrics.inputs.times import as_datetime64
@@ -25,27 +25,37 @@ from streammetrics.kernels.bins import compacted
 from streammetrics.kernels.table import Cells, Store
 from streammetrics.metrics import registry
 from streammetrics.metrics.figures import PartFigures
-from streammetrics.metrics.registry import METRICS, MetricSpec
-from streammetrics.stats import estimates, uncertainty, variance
-from streammetrics.stats.intervals import Interval
-from streammetrics.stats.jackknife import MIN_BUCKETS
+from streammetrics.metrics.registry import MetricSpec
+from streammetrics.stats import estimates, jackknife, uncertainty, variance
+from streammetrics.stats.jackknife import MIN_BUCKETS, TooFew
 from streammetrics.stats.samples import SAMPLE_BINS
-from streammetrics.stats.subjects import Subject
+from streammetrics.stats.small_samples import Correction
+from streammetrics.stats.subjects import Subject, has_own_intervals
 from streammetrics.stats.variance import Variance
 
 MAX_TABLE_ROWS = 50_000_000
 CLASS, GROUP, TIME = "class", "group", "time"
+_TOO_FEW = f"The rows or clusters fill under {MIN_BUCKETS} buckets, too few for an interval."
 
 
 class Timeline(NamedTuple):
-    """The panes of a window: when each starts, and its counts."""
+    """The panes of a window, as one table in which each group of each pane has a slot."""
 
-    starts: pa.Array
-    panes: Sequence[Export]
+    starts: pa.Array  # of each pane
+    joined: Export
+    pane_numbers: Array  # of each group of `joined`
 
     @classmethod
     def of(cls, seconds: list[float], zone: str | None, panes: Sequence[Export]) -> "Timeline":
-        return cls(pa.array(as_datetime64(seconds)).cast(pa.timestamp("us", zone or "UTC")), panes)
+        starts = pa.array(as_datetime64(seconds)).cast(pa.timestamp("us", zone or "UTC"))
+        return cls(starts, *side_by_side(panes))
+
+    def total(self, kind: Kind) -> Counts[Kind]:
+        """Return the sum of the panes."""
+        joined = self.joined
+        return holding(
+            kind, [joined.regrouped(np.arange(len(self.pane_numbers)), joined.groups)]
+        ).counts
 
 
 class _Partition(NamedTuple):
@@ -54,6 +64,20 @@ class _Partition(NamedTuple):
     counts: Counts[Kind]
     slots: Array
     keys: dict[str, pa.Array]
+
+
+class _Block(NamedTuple):
+    """One metric's figures, with a row for each part and a column for each class, or else one."""
+
+    value: Array
+    low: Array
+    high: Array
+    reason: Array  # why bounds are withheld, or None
+
+    @classmethod
+    def unbounded(cls, value: Array) -> "_Block":
+        low, high = np.full((2, *value.shape), np.nan)
+        return cls(value, low, high, np.full(value.shape, None, object))
 
 
 def axes_of(by: str | Sequence[str] | None) -> list[str]:
@@ -78,9 +102,10 @@ def metric_table(
     by_class = CLASS in by and CLASS not in columns
     partition = _partition(counts, columns, GROUP in by and not columns, timeline)
     blocks = [
-        (prefix + text, *_figures(model, text, name, partition.slots, z))
+        (prefix + text, *_figures(model, text, resolved, partition.slots, z))
         for text, name in _metrics(counts.kind, names, by_class)
         for prefix, model in partition.counts.kind.models(partition.counts).items()
+        for resolved in [registry.resolved(model, name) if names else name]
     ]
     # Each block has a row for each part. Side by side and flattened, they give the table's rows.
     width = sum(len(labels) for _, labels, _ in blocks)
@@ -94,7 +119,11 @@ def metric_table(
         values = np.hstack([np.empty((len(partition.slots), 0)), *(x[place] for *_, x in blocks)])
         table[name] = pa.array(values.ravel(), from_pandas=True)  # NaN becomes null
     rows = PartFigures(partition.counts).n_rows("counts", "unanswered")
-    return pa.table(table | {"n_samples": rows[partition.slots][part]})
+    table["n_samples"] = rows[partition.slots][part]
+    if z is not None:
+        reasons = np.hstack([np.empty((len(partition.slots), 0)), *(x.reason for *_, x in blocks)])
+        table["reason"] = pa.array(reasons.ravel().astype(object), pa.string())
+    return pa.table(table)
 
 
 def _require_axes(counts: Counts[Kind], names: list[str], timeline: Timeline | None) -> None:
@@ -140,23 +169,19 @@ def _partition(
 
     place = np.full(len(counts.groups) + 1, -1 if keys else 0)
     place[slots] = np.arange(len(slots))
-    recorder, exports = Recorder(kind), []
-    for number, pane in enumerate([counts.export()] if timeline is None else timeline.panes):
-        if slicing:
-            pane = pane.by_slice() if columns else pane.total()
-        own = place[np.append(0, counts.groups.encode(pane.groups) + 1)]
-        exports.append(pane.repartitioned(np.where(own < 0, -1, number * len(slots) + own)))
-    recorder.counts.groups.limit = MAX_TABLE_ROWS
-    recorder.add(exports)
-    order = recorder.counts.groups.order()
-    pane_numbers, places = np.divmod(
-        np.array(recorder.counts.groups.values(order), int), len(slots)
-    )
+    joined, numbers = side_by_side([counts.export()]) if timeline is None else timeline[1:]
+    own = place[counts.groups.slots(joined.groups)]
+    parts = np.append(-1, np.where(own < 0, -1, numbers * len(slots) + own))
+    if slicing:
+        joined = joined.by_slice() if columns else joined.total()
+    by_part = counts_of(kind, joined.repartitioned(parts))
+    order = by_part.groups.order()
+    pane_numbers, places = np.divmod(by_part.groups.contents("parts").codes[order], len(slots))
     keys = {name: values.take(places) for name, values in keys.items()}
     if timeline is None:
-        return _Partition(recorder.counts, order + 1, keys)
+        return _Partition(by_part, order + 1, keys)
     keys[TIME] = timeline.starts.take(pane_numbers)
-    return _without_empty_parts(_Partition(recorder.counts, order + 1, keys))
+    return _without_empty_parts(_Partition(by_part, order + 1, keys))
 
 
 def _without_empty_parts(partition: _Partition) -> _Partition:
@@ -169,10 +194,10 @@ def _without_empty_parts(partition: _Partition) -> _Partition:
 
 def _figures(
     counts: Counts[Kind], text: str, name: MetricSpec, slots: Array, z: float | None
-) -> tuple[list[object], Interval[Array]]:
+) -> tuple[Sequence[Label | None], _Block]:
     """Return the classes that a metric has a figure for, and arrays by part and by those."""
     subject = Subject.of_name(counts, text, name)
-    labels: list[object] = [None]
+    labels: Sequence[Label | None] = [None]
     if name.places is not None:
         labels = registry.classes_of(subject.counts, name)
         if len(slots) * len(labels) > MAX_TABLE_ROWS:
@@ -187,13 +212,17 @@ def _figures(
             _figures(counts, text, name._replace(places=None, label=str(label)), slots, z)[1]
             for label in labels
         ]
-        return labels, Interval(*map(np.hstack, zip(*parts, strict=True)))
+        return labels, _Block(*map(np.hstack, zip(*parts, strict=True)))
     if name.average in (None, "micro"):
         subject = subject._replace(name=name._replace(fill=math.nan))
     value = _evaluate(subject, subject.counts)
-    bounds = [np.full(value.shape, np.nan)] * 2 if z is None else _bounds(subject, value, slots, z)
-    low, high = (np.where(np.isnan(value), np.nan, bound)[slots] for bound in bounds)
-    return labels, Interval(value[slots], low, high)
+    if z is None:
+        value = value[slots]
+        unknown = np.broadcast_to(np.nan, value.shape)
+        return labels, _Block(value, unknown, unknown, unknown)
+    block = _bounded(subject, value, slots, z)
+    block.low[np.isnan(value)] = block.high[np.isnan(value)] = np.nan
+    return labels, _Block(*(column[slots] for column in block))
 
 
 def _evaluate(subject: Subject, counts: Counts[Kind], strict: bool = False) -> Array:
@@ -202,22 +231,27 @@ def _evaluate(subject: Subject, counts: Counts[Kind], strict: bool = False) -> A
     return np.reshape(subject.name.evaluate(figures), (figures.n_parts, -1))
 
 
-def _bounds(subject: Subject, value: Array, slots: Array, z: float) -> Sequence[Array]:
-    counts = subject.counts
+def _bounded(subject: Subject, value: Array, slots: Array, z: float) -> _Block:
+    counts, block = subject.counts, _Block.unbounded(value)
     if not counts.n_samples():
-        return value, value
+        return block
+    if has_own_intervals(counts):
+        return _part_by_part(subject, block, slots, z)
+    if counts.is_clustered and uncertainty.is_weighted(counts):  # each part has its own weights
+        return _part_by_part(subject, block, slots, z)
     if counts.is_clustered:
-        return _by_jackknife(subject, value, z)
+        return _by_jackknife(subject, block, z)
     uncertainty.require_unweighted(counts)
     may_be_share = subject.of_matrix is not None or subject.is_share
     if may_be_share and (found := uncertainty.wilson_bounds(PartFigures(counts), subject.name, z)):
-        return [bound.reshape(value.shape) for bound in found]
-    return _part_by_part(subject, value, slots, z)
+        block.low[:], block.high[:] = (bound.reshape(value.shape) for bound in found)
+        return block
+    return _part_by_part(subject, block, slots, z)
 
 
-def _part_by_part(subject: Subject, value: Array, slots: Array, z: float) -> Sequence[Array]:
+def _part_by_part(subject: Subject, block: _Block, slots: Array, z: float) -> _Block:
     """Resample each part in turn. Drawing the resamples takes most of the time in any case."""
-    counts, name = subject.counts, subject.name._replace(fill=0.0)
+    counts, name, value = subject.counts, subject.name._replace(fill=0.0), block.value
     numbered = holding(counts.kind, [counts.export().repartitioned(np.arange(len(value)))]).counts
     parts = Groups(
         numbered.export(), numbered.groups, lambda _, x: holding(counts.kind, [x]).counts
@@ -225,12 +259,22 @@ def _part_by_part(subject: Subject, value: Array, slots: Array, z: float) -> Seq
     names = [name]
     if name.places is not None:
         names = [name._replace(places=None, label=str(label)) for label in counts.classes()]
-    bounds = np.full((2, *value.shape), np.nan)
     for slot in slots.tolist():
-        for column in np.flatnonzero(~np.isnan(value[slot])).tolist():
-            part = Subject(parts[slot], subject.text, names[column])
-            bounds[:, slot, column] = estimates.interval_at(part, z)[1:]
-    return list(bounds)
+        # A kind's own intervals also say why a figure is unknown.
+        (columns,) = (~np.isnan(value[slot]) | has_own_intervals(counts)).nonzero()
+        if not len(columns):
+            continue
+        part = parts[slot]
+        try:
+            found = estimates.intervals_at(
+                [Subject(part, subject.text, names[x]) for x in columns], z
+            )
+        except TooFew:
+            block.reason[slot, columns] = _TOO_FEW
+            continue
+        _, block.low[slot, columns], block.high[slot, columns] = np.array(found).T
+        block.reason[slot, columns] = [bounds.reason or None for bounds in found]
+    return block
 
 
 class _FixedTable:
@@ -252,9 +296,9 @@ class _FixedTable:
         return self
 
 
-def _by_jackknife(subject: Subject, value: Array, z: float) -> Sequence[Array]:
+def _by_jackknife(subject: Subject, block: _Block, z: float) -> _Block:
     """Leave each bucket of clusters out of all parts at once."""
-    counts = subject.counts
+    counts, value = subject.counts, block.value
     tables = {
         layers.plain(name): counts.cells(name)
         for name in counts.tables
@@ -281,17 +325,23 @@ def _by_jackknife(subject: Subject, value: Array, z: float) -> Sequence[Array]:
     # As in `Jackknife`, a rate that loses its last case in a resample counts as 0 there.
     plain = subject._replace(name=subject.name._replace(fill=0.0))
     whole = _evaluate(plain, keeping(lambda found: found >= 0))
-    squares, fourth_powers = np.zeros((2, *value.shape))
+    sums = np.zeros((3, *value.shape))
     for bucket in np.unique(buckets).tolist():
-        square = np.square(
-            _evaluate(plain, keeping(functools.partial(np.not_equal, bucket))) - whole
-        )
-        squares, fourth_powers = squares + square, fourth_powers + np.square(square)
-    n_enough = np.where(n_buckets < MIN_BUCKETS, np.nan, n_buckets)
-    margin = Variance.of_sums(n_enough, squares, fourth_powers).margin(z)
-    found = variance.within(value, margin, limits := METRICS[subject.name.metric].limits)
-    if (variance.is_unvaried(found, limits) & ~np.isnan(n_enough)).any():
+        shift = _evaluate(plain, keeping(functools.partial(np.not_equal, bucket))) - whole
+        sums += shift, np.square(shift), shift**4
+
+    def n_clusters() -> Array:
         alone = (keeping(functools.partial(np.equal, x)) for x in np.unique(buckets).tolist())
-        n_informative = sum(~np.isnan(_evaluate(plain, one, strict=True)) for one in alone)
-        found = variance.unvaried(found, np.asarray(n_informative), z, limits)
-    return [np.where(np.isnan(n_enough), np.nan, bound) for bound in found[1:]]
+        return np.asarray(sum(~np.isnan(_evaluate(plain, one, strict=True)) for one in alone))
+
+    n_enough = np.where(n_buckets < MIN_BUCKETS, np.nan, n_buckets)
+    spread = Variance.of_sums(n_enough, sums[1], sums[2])
+    found = jackknife.bounds(
+        value, spread, z, subject.limits, n_clusters if counts.has_cluster_ids() else None
+    )
+    bias = sums[0] * (n_enough - 1) / n_enough
+    found = Correction(PartFigures(counts), z)(plain.name, found, bias, np.sqrt(spread.variance))
+    block.low[:], block.high[:] = (np.where(np.isnan(n_enough), np.nan, x) for x in found[1:])
+    block.reason[np.isnan(found.low) & ~np.isnan(value)] = found.reason
+    block.reason[np.isnan(n_enough) & ~np.isnan(value)] = _TOO_FEW
+    return block

@@ -2,11 +2,11 @@
 
 import math
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Figure
 from streammetrics.metrics.rates import divide
 from streammetrics.stats.intervals import Interval, around, tail, wilson_at
 
@@ -43,7 +43,7 @@ class Variance(NamedTuple):
     """
 
     variance: Array
-    freedom: Array
+    dof: Array
 
     @classmethod
     def of_jackknife(cls, shifts: Array) -> "Variance":
@@ -52,32 +52,32 @@ class Variance(NamedTuple):
         return cls.of_sums(len(shifts), squares.sum(axis=0), np.square(squares).sum(axis=0))
 
     @classmethod
-    def of_sums(cls, n: Any, squares: Array, fourth_powers: Array) -> "Variance":
-        """Where a few of the `n` buckets make most of the variance, it has as little freedom."""
+    def of_sums(cls, n: int | Array, squares: Array, fourth_powers: Array) -> "Variance":
+        """If a few of the `n` buckets make most of the variance, its degrees of freedom are few."""
         even = np.where(fourth_powers > 0, divide(np.square(squares), fourth_powers, 1), n)
         return cls(squares * (n - 1) / n, np.minimum(3 * even - 2, n - 1))
 
     @classmethod
     def mean(cls, spreads: list["Variance"]) -> "Variance":
         """Of independent estimates of one variance."""
-        variances, freedoms = np.array(spreads).T
-        return cls(variances.mean(), freedoms.sum())
+        variances, dofs = np.array(spreads).T
+        return cls(variances.mean(), dofs.sum())
 
     def margin(self, z: float) -> Array:
-        widened = z * (8 * self.freedom + 3) / (8 * self.freedom + 1)
-        t = np.sqrt(self.freedom * np.expm1(np.minimum(widened**2 / self.freedom, 600)))
+        widened = z * (8 * self.dof + 3) / (8 * self.dof + 1)
+        t = np.sqrt(self.dof * np.expm1(np.minimum(widened**2 / self.dof, 600)))
         return np.asarray(t * np.sqrt(self.variance))
 
     def score(self, estimate: float) -> float:
         """How many normal standard errors an estimate lies above 0."""
         if not self.variance > 0:
             return math.copysign(math.inf, estimate) if estimate and not self.variance else 0.0
-        freedom = float(self.freedom)
-        size = math.sqrt(freedom * math.log1p(estimate**2 / float(self.variance) / freedom))
-        return math.copysign(size * (8 * freedom + 1) / (8 * freedom + 3), estimate)
+        dof = float(self.dof)
+        size = math.sqrt(dof * math.log1p(estimate**2 / float(self.variance) / dof))
+        return math.copysign(size * (8 * dof + 1) / (8 * dof + 3), estimate)
 
 
-def within(estimate: Array, margin: Array, limits: Range) -> Interval[Any]:
+def within(estimate: Array, margin: Array, limits: Range) -> Interval[Figure]:
     """An estimate plus and minus a margin, on the logit or log scale so as to keep within `limits`.
 
     Where the margin is NaN, the bounds are the limits.
@@ -94,28 +94,30 @@ def within(estimate: Array, margin: Array, limits: Range) -> Interval[Any]:
             ends = [low + (high - low) / (1 + odds * np.exp(sign * step)) for sign in (1, -1)]
     unknown = np.where(np.isnan(estimate), np.nan, 1)
     ends = [np.where(np.isnan(end), x, end) * unknown for end, x in zip(ends, limits, strict=True)]
-    return around(estimate, *ends)
+    return around(estimate, ends[0], ends[1])
 
 
-def unvaried(found: Interval[Any], trials: Array, z: float, limits: Range) -> Interval[Any]:
+def unvaried(found: Interval[Figure], trials: Array, z: float, limits: Range) -> Interval[Figure]:
     """Replace bounds of no width, as when no bucket has an error, by Wilson's of `trials` rows."""
     low, high = limits
     share = (np.asarray(found.estimate) - low) / (high - low)
     ends = (low + (high - low) * end for end in wilson_at(share * trials, trials, z))
     is_stuck = is_unvaried(found, limits)
-    return around(found.estimate, *map(np.where, [is_stuck] * 2, ends, found[1:]))
+    least, most = map(np.where, [is_stuck] * 2, ends, found[1:])
+    return around(found.estimate, least, most)
 
 
-def is_unvaried(found: Interval[Any], limits: Range) -> Array:
+def is_unvaried(found: Interval[Figure], limits: Range) -> Array:
     is_at_limit = np.isin(found.estimate, limits)
     return np.asarray(math.isfinite(limits[1]) & (is_at_limit | (found.high - found.low < 1e-12)))
 
 
-def newcombe_interval(a: Interval[Any], b: Interval[Any]) -> Interval[Any]:
+def newcombe_interval(a: Interval[Figure], b: Interval[Figure]) -> Interval[Figure]:
     """The interval of b minus a, for independent estimates: Newcombe's square and add."""
     gap = b.estimate - a.estimate
     below = np.hypot(b.estimate - b.low, a.high - a.estimate)
-    return around(gap, gap - below, gap + np.hypot(b.high - b.estimate, a.estimate - a.low))
+    above = np.hypot(b.high - b.estimate, a.estimate - a.low)
+    return around(gap, gap - below, gap + above, b.reason or a.reason)
 
 
 def g_test(hits: Array, trials: Array, all_hits: Array, all_trials: Array) -> Array:
@@ -149,4 +151,5 @@ def holm(p_values: list[float]) -> list[float]:
     """P-values that allow for all of these having been tested."""
     order = np.argsort(p_values)
     raised = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
-    return np.minimum(raised, 1)[np.argsort(order)].tolist()  # type: ignore[no-any-return]
+    adjusted: list[float] = np.minimum(raised, 1)[np.argsort(order)].tolist()
+    return adjusted

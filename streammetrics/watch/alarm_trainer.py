@@ -1,45 +1,89 @@
 """The `HistoryAlarm` of `watch`, which is trained as soon as the history is long enough."""
 
 import bisect
-import datetime
 import math
+from collections.abc import Sequence
 
-from streammetrics.errors import warn
+import numpy as np
+
+from streammetrics.arrays import Label
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
+from streammetrics.core.recorder import holding
 from streammetrics.monitor.calendars import DAY
-from streammetrics.monitor.history.alarm import MIN_PANES, HistoryAlarm
-from streammetrics.monitor.history.incidents import RESOLVED, Incident
+from streammetrics.monitor.history.alarm import (
+    MIN_PANES,
+    HistoryAlarm,
+    steps_needed,
+    train_alarm,
+    training_steps,
+)
+from streammetrics.monitor.history.baseline import WINDOW, Sums
+from streammetrics.monitor.history.detector import incident_of
+from streammetrics.monitor.history.incidents import Incident, IncidentRecord
+from streammetrics.monitor.history.messages import Messages
+from streammetrics.monitor.history.signals import value_of
+from streammetrics.monitor.history.timeline import is_due
 from streammetrics.state import State
 from streammetrics.watch.history import History
 from streammetrics.watch.plan import AlarmSettings
 
-_TRAINING_DAYS = 14  # Training waits for this much history, and uses up to twice as much.
+_TRAINING_COST = 4 * WINDOW  # Training is put off as going back by this many steps would be.
+
+
+class _HistoryPanes:
+    """The steps of a history, as a source for a timeline."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+
+    def steps(self) -> list[int]:
+        return self._history.steps()
+
+    def counts(self, index: int) -> Counts[Kind]:
+        return holding(self._history.sink.kind, self._history.parts(index)).counts
 
 
 class AlarmTrainer:
     """Trains an alarm on the first steps of a history, and has it judge each later step.
 
-    The alarm depends only on the history and the settings. So when the settings change, it is
-    trained again and replays the steps since.
+    The alarm depends only on the history and the settings. So when the settings change, or late
+    rows change the steps that it learned from, it is trained again and replays the steps since.
+    What has been told outlasts each alarm, so that no message is repeated.
     """
 
     def __init__(self, history: History, settings: AlarmSettings, saved: State | None) -> None:
-        self._history, self._settings = history, settings
-        self._steps_needed = max(MIN_PANES, math.ceil(_TRAINING_DAYS * DAY / history.calendar.step))
-        self.alarm: HistoryAlarm | None = saved["alarm"] if saved else None
-        self._first_judged: int | None = saved["until"] if saved else None
-        self._reported = self._open_incidents()  # by the run that wrote the checkpoint
-        self._failure = ""  # why the training failed
+        saved = saved or {}
+        self._history, self._panes, self._settings = history, _HistoryPanes(history), settings
+        self._steps_needed = steps_needed(history.calendar)
+        self.alarm: HistoryAlarm | None = saved.get("alarm")
+        self._messages = Messages(bool(history.sink.kind.slicing), saved.get("messages"))
+        if self.alarm is not None:
+            self._messages = self.alarm._sink.timeline.messages
+        self._first_judged: int | None = saved.get("until")
+        self._failure: str = saved.get("failure", "")
+        self._is_stale: bool = saved.get("is_stale", False)  # whether training saw too few rows
+        self._versions = dict(history.versions)
         if saved and (before := AlarmSettings(*saved["settings"])) != settings:
-            self.alarm = None
+            self.alarm, self._failure = None, ""
             if before.until != settings.until:
                 self._first_judged = None
+        if settings.until is not None:  # a past may have been added, so a failure is tried again
+            self._first_judged, self._failure = history.calendar.index(settings.until), ""
 
-    def _open_incidents(self) -> list[Incident]:
-        return self.alarm.active if self.alarm else []
+    @property
+    def failure(self) -> str:
+        """Why the alarm is off, or "" if it is not."""
+        return self._failure
+
+    @property
+    def is_learning(self) -> bool:
+        """Whether the alarm still waits for enough history."""
+        return self.alarm is None and not self._failure
 
     def describe_progress(self) -> str:
         """Say why there is no alarm yet, or return "" if there is one."""
-        if self.alarm is not None or self._failure:
+        if not self.is_learning:
             return self._failure
         if self._settings.until is not None:
             return "The alarm is learning, up to --reference-until."
@@ -47,62 +91,115 @@ class AlarmTrainer:
         n_closed = 0 if closed is None else bisect.bisect_left(self._history.steps(), closed)
         return f"The alarm is learning: it has {n_closed:,} of {self._steps_needed:,} steps."
 
+    def expected(self, index: int, signals: Sequence[tuple[Label | None, str]]) -> list[float]:
+        """Return what the alarm expects of a step, for each group's key and metric's name.
+
+        The key of all rows is None. The result is NaN where the alarm does not follow the signal,
+        or the step has no cases of it. The caller holds the watcher's lock.
+        """
+        if self.alarm is None or not (counts := self._panes.counts(index)).n_seen():
+            return [math.nan] * len(signals)
+        timeline = self.alarm._sink.timeline
+        followed = timeline.judge.signals
+        sums = Sums(*timeline.sums_of(index, counts, [key for key, _ in signals]))
+        _, expected, cases = sums.by_signal(followed.starts)
+        losses = np.where(cases, expected, np.nan).tolist()
+        return [
+            value_of(metric, dict(zip(followed.metrics, row, strict=True)).get(metric, math.nan))
+            for (_, metric), row in zip(signals, losses, strict=True)
+        ]
+
     def catch_up(self) -> list[Incident]:
         """At the start of a run without an alarm, train one and replay the closed steps.
 
-        Returns only the news: an incident that is open and was not reported, or the end of one that
-        was reported and is no longer open.
+        Returns only the news: incidents that are open and were not told, and the end of those that
+        were told and are no longer open.
         """
-        if self.alarm is not None or (closed := self._history.closed) is None:
+        if not self.is_learning or (closed := self._history.closed) is None:
             return []
-        self.judge(self._training_end(), closed)
-        self._train_if_ready(closed)
-        if not self._reported:
-            return self._open_incidents()
-        if self.alarm is None or self._open_incidents():
-            return []
-        end = datetime.datetime.fromtimestamp(self._history.calendar.start(closed), datetime.UTC)
-        return [self._reported[0]._replace(state=RESOLVED, time=end)]
-
-    def _training_end(self) -> int | None:
-        """Return the first step to judge, if an earlier training or the settings have fixed it."""
-        if self._first_judged is None and self._settings.until is not None:
-            return self._history.calendar.index(self._settings.until)
-        return self._first_judged
-
-    def _train_if_ready(self, index: int) -> None:
-        """Train the alarm, if there is none and the steps before `index` are enough."""
-        fixed_end = self._training_end()
-        if self.alarm is not None or self._failure or (fixed_end is not None and index < fixed_end):
-            return
-        steps, end = self._history.steps(), index if fixed_end is None else fixed_end
-        steps = steps[: bisect.bisect_left(steps, end)]
-        if steps:
-            steps = steps[bisect.bisect(steps, steps[-1] - 2 * self._steps_needed) :]
-        is_enough = len(steps) >= MIN_PANES and steps[-1] + 1 - steps[0] >= self._steps_needed
-        if fixed_end is None and not is_enough:
-            return
-        metrics, min_drop, false_alarm_every, _ = self._settings
-        try:
-            window = self._history.window(steps)
-            self.alarm = HistoryAlarm(window, metrics, min_drop, false_alarm_every)
-            self._first_judged = end
-        except ValueError as error:
-            self._failure = f"The alarm is off. {error}"
-            warn(self._failure)
+        news = self._train_if_ready(None, closed, is_afresh=True)
+        if self.is_learning:  # --reference-until lies ahead, and so accepts what is open
+            news = self._messages.resolve_all(closed - 1)
+        return self._as_incidents(news)
 
     def judge(self, start: int | None, stop: int) -> list[Incident]:
-        """Judge the steps from `start` to before `stop`, and return the changes of incidents."""
-        incidents: list[Incident] = []
+        """Judge the steps from `start` to before `stop`, and earlier ones that have changed."""
+        self._note_changes()
+        before = stop if start is None else start
+        news = []
+        if self._is_stale and self._first_judged is not None:
+            if is_due(stop - self._first_judged + _TRAINING_COST, before, stop):
+                news = self._train(self._first_judged, before, is_afresh=self.alarm is None)
+        elif self.alarm is None and start != stop:
+            news = self._train_if_ready(start, stop, is_afresh=False)
+        if self.alarm is not None:
+            news += self.alarm._sink.timeline.advance(stop, self._panes)
+        return self._as_incidents(news)
+
+    def _as_incidents(self, records: list[IncidentRecord]) -> list[Incident]:
+        return [incident_of(x, self._history.sink.kind, self._history.calendar) for x in records]
+
+    def _note_changes(self) -> None:
+        changed = dict(self._history.versions.items() - self._versions.items())
+        self._versions |= changed
+        if self.alarm is not None:
+            self.alarm._sink.timeline.note_changes(changed)
+        if changed and not self.is_learning and (end := self._first_judged) is not None:
+            self._is_stale |= any(end - 2 * self._steps_needed <= x < end for x in changed)
+
+    def _train_if_ready(
+        self, start: int | None, stop: int, is_afresh: bool
+    ) -> list[IncidentRecord]:
+        """Train an alarm if the steps before `stop` are enough. One that failed is tried daily."""
+        news: list[IncidentRecord] = []
+        if not self._failure:
+            end = self._first_judged
+            end = self._first_possible_end(start, stop) if end is None else end
+            if end is None or end > stop:
+                return []
+            news, start = self._train(end, stop if is_afresh else end, is_afresh), end
+        if self._failure and self._settings.until is None and start is not None:
+            per_day = math.ceil(DAY / self._history.calendar.step)
+            if (end := stop // per_day * per_day) > start:
+                news = self._train(end, stop if is_afresh else end, is_afresh)
+        return news
+
+    def _first_possible_end(self, start: int | None, stop: int) -> int | None:
+        """Return the first step from `start` to `stop` that has enough history before it."""
         steps = self._history.steps()
         first = 0 if start is None else bisect.bisect_left(steps, start)
         for index in steps[first : bisect.bisect_left(steps, stop)]:
-            self._train_if_ready(index)
-            if self.alarm is not None:
-                detector = self.alarm._sink
-                records = detector.judge_whole(index, *self._history.parts(index))
-                incidents += map(detector.incident, records)
-        return incidents
+            if self._is_enough(training_steps(self._history.calendar, steps, index + 1)):
+                return index + 1
+        return None
+
+    def _is_enough(self, steps: Sequence[int]) -> bool:
+        return len(steps) >= MIN_PANES and steps[-1] + 1 - steps[0] >= self._steps_needed
+
+    def _train(self, end: int, told_until: int, is_afresh: bool) -> list[IncidentRecord]:
+        """Learn from the steps before `end`, and replay those before `told_until`."""
+        history, (metrics, min_drop, false_alarm_every, until) = self._history, self._settings
+        self._is_stale = False
+        try:
+            window = history.window(training_steps(history.calendar, history.steps(), end))
+            alarm = train_alarm(window, metrics, min_drop, false_alarm_every, until is not None)
+        except ValueError as error:
+            if self.alarm is None:  # one whose steps have since been deleted goes on as it is
+                self._failure = f"The alarm is off. {error}"
+            return []
+        timeline = alarm._sink.timeline
+        timeline.messages = self._messages
+        news = timeline.catch_up(told_until, self._panes, is_afresh)
+        self.alarm, self._failure, self._first_judged = alarm, "", end
+        return news
 
     def state(self) -> State:
-        return {"alarm": self.alarm, "until": self._first_judged, "settings": list(self._settings)}
+        self._note_changes()
+        return {
+            "alarm": self.alarm,
+            "messages": self._messages.state() if self.alarm is None else None,
+            "until": self._first_judged,
+            "settings": list(self._settings),
+            "failure": self._failure,
+            "is_stale": self._is_stale,
+        }

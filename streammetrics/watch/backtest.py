@@ -52,8 +52,9 @@ def _parse_alarm(
     alarm: BacktestOptions, window: TimeWindow[BaseAccumulator]
 ) -> tuple[float, tuple[Sequence[str], float, float]]:
     """Return the end of the reference period, and the other arguments of `HistoryAlarm`."""
-    calendar = window._sink.calendar
+    calendar, classes = window._sink.calendar, window._sink.model.counts.classes()
+    options = alarm.metric, alarm.min_drop, alarm.false_alarm_every
     return (
         calendar.instant(alarm.reference_until, "--reference-until"),
-        validate_options(alarm.metric, alarm.min_drop, alarm.false_alarm_every, calendar.step),
+        validate_options(*options, calendar.step, classes),
     )

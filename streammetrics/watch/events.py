@@ -15,7 +15,7 @@ from streammetrics.inputs.times import require_believable
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.filtering import FilterTally, RowFilter
 from streammetrics.io.formats import json_lines
-from streammetrics.io.instants import parse_times
+from streammetrics.io.instants import Zone, parse_times
 from streammetrics.io.pieces import plain_name
 from streammetrics.io.sources import binary_format
 from streammetrics.kernels.threads import thread_count
@@ -23,10 +23,11 @@ from streammetrics.monitor.ids import require_exact_ids
 from streammetrics.state import State
 from streammetrics.watch.join.entries import as_id
 from streammetrics.watch.plan import WatchPlan
-from streammetrics.watch.rows import IS_CHALLENGER, KEY, EventRows, ParsedLines
+from streammetrics.watch.rows import IS_CHALLENGER, KEY, EventRows, ParsedLines, written
 
 NO_EVENTS = "The input is not JSON Lines, one object per line. For a table, use report."
 _BYTES_TO_A_THREAD = 1 << 18
+_PREDICTS = "\0predicts"  # the column that says which lines hold a prediction
 
 
 class Faults(dict[int, str]):
@@ -48,7 +49,7 @@ class Faults(dict[int, str]):
         if isinstance(error, MixedTypes) and error.argument in ("y_true", "y_pred"):
             remedy += " Or declare the labels with --labels."
         self.add(places[:1], f"{name} has {error.problem}. {remedy}".strip())
-        self.add(places[1:], f"{name} has another such value.")
+        self.add(places[1:], f"{name} is as in an earlier line, which has {error.problem}.")
 
 
 class Events(NamedTuple):
@@ -59,15 +60,25 @@ class Events(NamedTuple):
 
 
 class EventReader:
-    """Scans and filters events. `filtered` holds the figures of `--where`, and is saved."""
+    """Scans and filters events. It keeps its figures in `saved`, which the checkpoint holds."""
 
-    def __init__(self, plan: WatchPlan, filtered: State) -> None:
-        self._plan, self._fields = plan, plan.fields
+    def __init__(self, plan: WatchPlan, saved: State) -> None:
+        self._plan, self._fields, self._saved = plan, plan.fields, saved
+        self._needs_truth = plan.fields.id is None and "estimated" not in plan.models
+        self._nullable = self._find_nullable()
         where, challenger = plan.fields.where, plan.fields.challenger_where
-        self.tally, self._wanted = FilterTally(where, filtered), RowFilter(where, Dialect())
+        self.tally, self._wanted = FilterTally(where, saved), RowFilter(where, Dialect())
         others = tuple(condition for condition in where if condition[0] not in dict(challenger))
         self._of_challenger = RowFilter((*challenger, *others), Dialect())
         self.has_json = False
+
+    def _find_nullable(self) -> list[str]:
+        """Return the fields in which the policy for missing values allows a null."""
+        fields, missing = self._fields, self._plan.missing
+        if missing != "skip":
+            return fields.answers()[:1] if missing == "wrong" else []
+        others = (fields.truth_key if self._needs_truth else None, fields.weight, fields.count)
+        return [*fields.answers(), *filter(None, others)]
 
     def validate(self, block: bytes) -> None:
         """Before the first object, a bad line may be a banner. A header or a known mark is not."""
@@ -84,7 +95,7 @@ class EventReader:
         fields = self._fields
         paths = {name: name for name in (fields.id, fields.time) if name is not None}
         if not is_truth:
-            others = [*dict(fields.where), *dict(fields.challenger_where), *fields.against]
+            others = [*dict(fields.where), *dict(fields.challenger_where), *fields.of_challenger()]
             paths |= {name: name for name in (*fields.of_predictions(), *others)}
         elif fields.id is not None and fields.truth_id is not None:
             paths[fields.id] = fields.truth_id
@@ -93,38 +104,52 @@ class EventReader:
         return paths
 
     def parse(self, block: bytes, is_truth: bool) -> ParsedLines:
-        """Parse a block. Places are the numbers of its lines, and times are not read yet."""
+        """Parse a block. Places are the numbers of its lines, and a missing or bad time is NaN."""
         n_threads = min(thread_count(), 1 + len(block) // _BYTES_TO_A_THREAD)
         columns, lines, unread = json_lines.parse(block, self._paths(is_truth), n_threads)
         places = np.arange(len(lines)) if isinstance(lines, range) else np.array(lines, int)
         faults = {x.place: x.problem for x in unread}
-        return ParsedLines(EventRows(columns, np.zeros(len(lines)), places), faults)
+        rows = EventRows(columns, np.full(len(lines), np.nan), places)
+        for name in () if is_truth else self._nullable:
+            if not (has := rows.has(name)).all():
+                has[~has] = json_lines.find_nulls(block, places[~has].tolist(), name)
+            columns[written(name)] = has
+        if self._fields.time is not None:
+            rows = rows._replace(times=self._parse_times(rows, Faults({}))[0])
+        return ParsedLines(rows, faults)
 
     def times_of(self, rows: EventRows) -> Array | None:
         """Return event times, with NaN where a row has no valid one, or None if arrival counts."""
-        if (name := self._fields.time) is None:
-            return None
-        found = np.full(rows.size, np.nan)
-        alone = EventRows({name: rows.columns[name]}, found, np.arange(rows.size))
-        timed = self._read_times(alone, Faults({}))
-        found[timed.places] = timed.times
-        return found
+        return None if self._fields.time is None else rows.times
 
     def _read_times(self, rows: EventRows, faults: Faults) -> EventRows:
+        """Return the rows without those whose time is bad, which are read again to say why."""
         if (name := self._fields.time) is None:
             return rows._replace(times=np.full(rows.size, clock.time()))
-        found = np.full(rows.size, np.nan)
+        if not (is_bad := np.isnan(rows.times) & rows.has(name)).any():
+            return rows
+        times, is_good = rows.times.copy(), ~is_bad
+        times[is_bad], is_good[is_bad] = self._parse_times(rows.take(is_bad), faults)
+        return rows._replace(times=times).take(is_good)
+
+    def _parse_times(self, rows: EventRows, faults: Faults) -> tuple[Array, Array]:
+        """Return the times, and the mask of those that are good or missing."""
+        name = str(self._fields.time)
+        found, tz = np.full(rows.size, np.nan), self._plan.calendar.tz
+        zone = None if tz is None else Zone(tz, self._fields.dialect.naive_times)
 
         def read(some: EventRows, numbers: Array) -> None:
-            seconds = parse_times(column("time", some.columns[name]), self._fields.time_format)
+            cells = column("time", some.columns[name])
+            seconds = parse_times(cells, self._fields.time_format, zone)
             require_believable(seconds, self._plan.max_ahead)
             found[numbers] = seconds
 
-        return rows._replace(times=found).take(rows.try_all(read, faults.set_aside))
+        alone = rows._replace(columns={name: rows.columns[name]})
+        return found, alone.try_all(read, faults.set_aside)
 
     def read(self, rows: EventRows, is_truth: bool, faults: Faults) -> Events:
         """Sort parsed lines into predictions and truths, without the bad and the unwanted."""
-        fields, plan = self._fields, self._plan
+        fields = self._fields
         self.has_json |= rows.size > 0
         if is_truth:
             if fields.truth_id is not None:
@@ -133,19 +158,16 @@ class EventReader:
                 faults.add(rows.places[lacks], f"It has no {show(fields.truth_id)}. {advice}")
             rows = self._require_fields(rows, [fields.id, fields.truth_key], faults)
             return Events(None, self._add_keys(self._read_times(rows, faults), faults))
-        if fields.id is None or fields.has_truth_apart:
-            predicts = np.ones(rows.size, bool)
-        else:
-            has_any = np.logical_or.reduce([rows.has(name) for name in fields.answers()])
-            predicts = has_any | ~rows.has(fields.truth_key)
-        rows, predicts = self._filter(rows, predicts, faults)
-        needs_truth = fields.id is None and "estimated" not in plan.models
-        needed = [fields.truth_key if needs_truth else None, *fields.answers(), fields.weight]
+        rows, predicts = self._filter(*self._find_predictions(rows), faults)
+        rows = rows._replace(columns=rows.columns | {_PREDICTS: predicts})
+        # Whether a line needs its score depends on whether its label is an answer at all.
+        answers = fields.answers()[: 1 if self._plan.missing == "wrong" else None]
+        needed = [fields.truth_key if self._needs_truth else None, *answers, fields.weight]
         rows = self._require_fields(rows, [*needed, fields.count, fields.time], faults, predicts)
         rows = self._read_times(self._require_fields(rows, [fields.id], faults), faults)
         if fields.id is not None:
             rows = self._add_keys(rows, faults)
-        predicts = rows.has(fields.answers()[0]) if fields.id else np.ones(rows.size, bool)
+        predicts = rows.columns[_PREDICTS]
         if (untimed := predicts & np.isnan(rows.times)).any():
             faults.add(rows.places[untimed], f"{show(fields.time)} has a missing value.")
             rows, predicts = rows.take(~untimed), predicts[~untimed]
@@ -153,12 +175,36 @@ class EventReader:
             return Events(rows)
         return Events(rows.take(predicts), rows.take(rows.has(fields.truth_key)))
 
+    def _find_predictions(self, rows: EventRows) -> tuple[EventRows, Array]:
+        """Return the rows, and which of them hold a prediction, with an answer or without."""
+        fields, saved, everywhere = self._fields, self._saved, np.ones(rows.size, bool)
+        if fields.has_truth_apart:
+            return rows, everywhere
+        has_answer = np.logical_or.reduce([rows.has(name) for name in fields.answers()])
+        has_truth, answer = rows.has(fields.truth_key), written(fields.answers()[0])
+        for name, lines in (("n_with_truth", has_truth), ("n_without_truth", ~has_truth)):
+            saved[name] = saved.get(name, 0) + int(np.count_nonzero(has_answer & lines))
+        if fields.id is None:
+            # Many writers leave out a null. But a field that no line has had is misspelled.
+            is_known = saved["n_with_truth"] or (saved["n_without_truth"] and not self._needs_truth)
+            if is_known and self._plan.missing == "wrong":
+                rows = rows._replace(columns=rows.columns | {answer: everywhere})
+            return rows, everywhere
+        # A truth beside a null is a request that got no answer if answers come with their truths,
+        # and is only a truth if they come apart, in lines that all have the same fields.
+        if self._nullable and saved["n_with_truth"] > saved["n_without_truth"]:
+            has_answer |= rows.columns[answer]
+        return rows, has_answer | ~has_truth
+
     def _require_fields(
         self, rows: EventRows, names: list[str | None], faults: Faults, among: Array | bool = True
     ) -> EventRows:
         fields, is_whole = self._fields, np.ones(rows.size, bool)
         for name in names:
-            if name is not None and (lacks := among & is_whole & ~rows.has(name)).any():
+            if name is None:
+                continue
+            has = rows.has(written(name) if written(name) in rows.columns else name)
+            if (lacks := among & is_whole & ~has).any():
                 field = fields.true if name == fields.truth_key else name
                 text = (
                     f"It has no {show(field)}. To name another field, use {fields.flag_of(name)}."

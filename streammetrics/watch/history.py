@@ -1,35 +1,34 @@
-"""A folder with the counts of each closed step of time, each as an ordinary state.
+"""A folder with the counts of each step of time, each as an ordinary state.
 
 A step is in the checkpoint before its file is written, and a late row brings it back there. So a
 crash at any point leaves each row counted once.
+
+A new checkpoint may find steps in the folder, and its sources may or may not still hold their rows.
+A row that is later than all in the folder is surely new, and is added. Beside that, each of those
+steps is counted anew, and the recount replaces the step once it holds all that the step holds.
 """
 
-import contextlib
-import datetime
-import hashlib
+import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from streammetrics.accumulators.base import BaseAccumulator
-from streammetrics.combining.combine import combine, describe_history_overlap
-from streammetrics.combining.discovery import is_history_step
+from streammetrics.arrays import Array
+from streammetrics.combining.policies import widen_policy
 from streammetrics.core.export import Export
-from streammetrics.core.origins import Options, Origin, Provenance, new_id
-from streammetrics.core.recorder import holding
+from streammetrics.core.kind import Kind
+from streammetrics.core.origins import Options
+from streammetrics.core.recorder import Recorder, holding
 from streammetrics.errors import renumbered, warn
 from streammetrics.inputs.batch import Batch
-from streammetrics.loading import load
 from streammetrics.monitor.calendars import Calendar
-from streammetrics.monitor.panes import Contents
-from streammetrics.monitor.time_windows import TimeWindow
+from streammetrics.monitor.panes import Panes
 from streammetrics.state import State
 from streammetrics.undo import Undo
-
-_NAME = "%Y-%m-%dT%H%M%SZ.state"
+from streammetrics.watch.step_files import StepFiles, Steps
 
 
 class History:
@@ -43,149 +42,174 @@ class History:
         calendar: Calendar,
         saved: State | None,
     ) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.calendar, self._options = folder, calendar, options
-        self._blank = _blank_window(model, calendar)
-        self._written: set[int] = set()
-        imported = []  # the states of others, such as `report --save`
-        for path in sorted(folder.glob("*.state")):
-            if (index := self._index_of(path)) is None:
-                imported.append(path)
-            else:
-                self._written.add(index)
-        if self._written:
-            self._load(self._path(max(self._written)))
-        self._open: TimeWindow[Any] = saved["open"] if saved else self._blank.empty()
-        if saved and self._open.empty() != self._blank:
+        self.folder, self.calendar, saved = folder, calendar, saved or {}
+        files = self._files = StepFiles(folder, model, options, calendar)
+        newest = files.read_newest()
+        self._open, self._recount = (self._resume(saved.get(x)) for x in ("open", "recount"))
+        self.sink = self._open._sink
+        self._given = files.read_imported(files.indices | self.sink.panes.keys())
+        # The last step that `watch` wrote before this checkpoint, and the latest row in that step.
+        self._floor: int | None = saved.get("floor", max(files.indices, default=None))
+        self._cutoff: float | None = saved.get("cutoff")
+        self._recounted: set[int] = {*saved.get("recounted", ())}
+        self.closed: int | None = saved.get("closed")  # the first step that is not
+        if not saved:
+            self._inherit(newest)
+        self.versions = Counter[int]()  # how often each step has changed
+        self._unwritten = {*self.sink.panes}
+        self._unchecked, self._unconfirmed = {*self._recount._sink.panes}, set[int]()
+
+    def _resume(self, saved: Steps | None) -> Steps:
+        blank = self._files.blank
+        window = widen_policy(saved or blank.empty(), blank._sink.kind.missing)
+        if window.empty() != blank:
             raise ValueError(
                 "--every or --tz changed. Run it as before, or with another --history."
             )
-        self.sink = self._open._sink
-        self._given = self._import(imported)
-        # The last step that the folder had before this checkpoint: its rows are in there already.
-        self._floor: int | None = saved["floor"] if saved else max(self.steps(), default=None)
-        self.closed: int | None = saved["closed"] if saved else None  # the first step that is not
-        if not saved and self._floor is not None:
-            self.closed = self._floor + 1
-        self.versions = Counter[int]()  # how often each step has changed
+        return window
 
-    def _path(self, index: int) -> Path:
-        start = datetime.datetime(1970, 1, 1) + datetime.timedelta(
-            seconds=self.calendar.start(index)
-        )
-        return self.folder / f"{start.year:04}{start.strftime(_NAME[2:])}"
+    def _inherit(self, newest: Steps | None) -> None:
+        """Go on from the steps that a new checkpoint finds in the folder."""
+        if not (steps := self.steps()):
+            return
+        self.closed = steps[-1] + (steps[-1] in self._given)
+        for window in (self._open, self._recount):  # so that they take only rows that will merge
+            window._sink.total.add(self.parts(steps[-1]))
+        # Files of format version 1, whose origins are assumed, do not say when their rows end.
+        if newest and not any(x.is_assumed for x in newest._sink.provenance().origins()):
+            self._cutoff = newest._sink.latest
 
-    def _index_of(self, path: Path) -> int | None:
-        with contextlib.suppress(ValueError):
-            start = datetime.datetime.strptime(path.name, _NAME).replace(tzinfo=datetime.UTC)
-            if self._path(index := self.calendar.index(start.timestamp())) == path:
-                return index
-        return None
+    @property
+    def has_past(self) -> bool:
+        """Whether it has rows that this checkpoint did not count."""
+        return self._floor is not None or bool(self._given)
 
-    def _load(self, path: Path) -> TimeWindow[Any]:
-        found: Any = load(path)
-        try:
-            return self._blank.empty().merge(found)
-        except ValueError:
-            raise ValueError(
-                f"{path} was not counted as this run counts. It needs the same --score, --labels, "
-                "--threshold, --by, --every and --tz."
-            ) from None
-
-    def _import(self, paths: list[Path]) -> dict[int, Export]:
-        """Return the steps of states that were saved into the folder, with each row once."""
-        own = self._written | self.sink.panes.keys()
-        for path in paths:
-            if shared := own & self._load(path)._sink.panes.keys():
-                raise ValueError(describe_history_overlap(str(path), str(self._path(min(shared)))))
-        past: Any = combine(paths) if paths else self._blank
-        return dict(past._sink.contents().panes)
-
-    def _from_file(self, index: int) -> Export:
-        return self._load(self._path(index))._sink.panes[index].counts.export()
+    def _repeats_end(self) -> float:
+        """Return the time up to which a row may be in the folder already."""
+        if self._floor is None:
+            return -math.inf
+        end = self._files.end_of(self._floor)
+        return math.inf if self._cutoff is None or self._cutoff >= end else self._cutoff
 
     def steps(self) -> list[int]:
-        return sorted({*self._written, *self._given, *self.sink.panes})
+        return sorted({*self._files.indices, *self._given, *self.sink.panes})
 
     def parts(self, index: int) -> list[Export]:
-        """The counts of a step."""
+        """Return the counts of a step. There are none if its file was lost."""
         with self.sink.lock:
             pane = self.sink.panes.get(index)
             parts = [] if pane is None else [pane.counts.export()]
-        if not parts and index in self._written:
-            parts = [self._from_file(index)]
+        parts = parts or self._files.read(index)
         return [*parts, self._given[index]] if index in self._given else parts
 
-    def window(self, indices: Iterable[int]) -> TimeWindow[Any]:
-        """An ordinary window of some steps."""
-        return self._holding((index, part) for index in indices for part in self.parts(index))
+    def window(self, indices: Iterable[int]) -> Steps:
+        """Return an ordinary window of some steps."""
+        panes = ((index, part) for index in indices for part in self.parts(index))
+        return self._files.window(panes, math.inf)
 
-    def _holding(self, panes: Iterable[tuple[int, Export]]) -> TimeWindow[Any]:
-        window = self._blank.empty()
-        for index, part in panes:
-            latest = self.calendar.start(index) + self.calendar.step / 2
-            window._sink.add([Contents(part, [(index, part)], latest, 0, False)])
-        return window
+    def _route(self, batch: Batch, apply: Callable[[Panes, Array], None]) -> None:
+        """Pass the numbers of rows to the panes that they belong in, once those are in memory."""
+        times = np.asarray(batch.times)
+        indices = self.calendar.indices(times)
+        is_new = np.ones(batch.size, bool)
+        if self._given and indices.min() <= max(self._given):
+            is_new = ~np.isin(indices, [*self._given])
+            if not is_new.all():
+                warn(
+                    f"Some events lie in steps of the past that was saved into {self.folder}. They "
+                    "are left out of the history. End that past where the logs begin."
+                )
+        if self._floor is not None and indices.min() <= self._floor:
+            is_in_doubt = is_new & (indices <= self._floor) & ~np.isin(indices, [*self._recounted])
+            is_new &= ~is_in_doubt | ((indices == self._floor) & (times > self._repeats_end()))
+            self._unchecked.update(np.unique(indices[is_in_doubt]).astype(int).tolist())
+            with renumbered(rows := np.flatnonzero(is_in_doubt)):
+                apply(self._recount._sink, rows)
+        for index in np.unique(indices[is_new]).astype(int).tolist():
+            self._mark_changed(index)
+            if index not in self.sink.panes and (parts := self._files.read(index)):
+                self.sink.panes[index] = holding(self.sink.kind, parts)
+        with renumbered(rows := np.flatnonzero(is_new)):
+            apply(self.sink, rows)
 
-    def _opened(self, batch: Batch) -> Any:
-        """The rows that belong here, once their steps are in memory."""
-        indices = self.calendar.indices(np.asarray(batch.times))
-        (rows,) = (indices > (-np.inf if self._floor is None else self._floor)).nonzero()
-        if len(rows) < batch.size:
-            last = self._path(self._floor or 0).stem
-            warn(
-                f"{self.folder} had steps up to {last} before this checkpoint. Events in those are "
-                "left out of it, even new ones. To count all, use an empty folder."
-            )
-        for index in np.unique(indices[rows]).astype(int).tolist():
-            self.versions[index] += 1
-            if index in self._written and index not in self.sink.panes:
-                try:
-                    self.sink.panes[index] = holding(self.sink.kind, [self._from_file(index)])
-                except ValueError as error:  # which must not be taken for a fault of the rows
-                    raise OSError(str(error)) from None
-        return rows
+    def _mark_changed(self, index: int) -> None:
+        self.versions[index] += 1
+        self._unwritten.add(index)
 
     def count(self, batch: Batch, undo: Undo) -> None:
-        with renumbered(rows := self._opened(batch)):
-            self.sink.feed(batch if len(rows) == batch.size else batch.take(rows), undo)
+        def feed(panes: Panes, rows: Array) -> None:
+            panes.feed(batch if len(rows) == batch.size else batch.take(rows), undo)
+
+        self._route(batch, feed)
 
     def correct(self, old: Batch, new: Batch, undo: Undo) -> None:
-        if len(rows := self._opened(old)):
-            with renumbered(rows):
-                self.sink.correct(old.take(rows), new.take(rows), undo)
+        def correct(panes: Panes, rows: Array) -> None:
+            if len(rows):
+                panes.correct(old.take(rows), new.take(rows), undo)
+
+        self._route(old, correct)
+
+    def clear(self) -> None:
+        """Take back all rows, of a history that began with this checkpoint."""
+        with self.sink.lock:
+            steps = {*self._files.indices, *self.sink.panes}
+            self.sink.reset()
+            for index in steps:
+                self.sink.panes[index] = Recorder(self.sink.kind)
+                self._mark_changed(index)
 
     def write(self, is_last: bool) -> None:
-        """After a checkpoint: move the closed steps to their files, or at the input's end, all."""
+        """After a checkpoint: write each step that has changed, and let go of the closed ones."""
+        self._adopt_recounts(is_last)
+        latest = self.sink.latest
+        if self._floor is not None:
+            latest = max(latest, min(self._repeats_end(), self._files.end_of(self._floor)))
         for index in sorted(self.sink.panes):
+            if index in self._unwritten or not self._files.path(index).exists():
+                self._files.write(index, self.sink.panes[index].counts.export(), latest)
+                self._unwritten.discard(index)
             if is_last or (self.closed is not None and index < self.closed):
-                pane = self.sink.panes[index].counts.export()
-                step = self._holding([(index, pane)])
-                step._sink.begin_writing(Provenance.of([self._next_revision(index)]))
-                step.save(self._path(index))
                 with self.sink.lock:
-                    self._written.add(index)
                     del self.sink.panes[index]
 
-    def _next_revision(self, index: int) -> Origin:
-        """Return the origin of a step's new file, which replaces any copy of its old one."""
-        origin = Origin(new_id(), 0)
-        if (path := self._path(index)).exists():  # a file that is no step is refused here
-            origin = next(self._load(path)._sink.provenance().origins(), origin)
-        return Origin(origin.source, origin.progress + 1, origin.version, options=self._options)
+    def _adopt_recounts(self, is_last: bool) -> None:
+        recount = self._recount._sink
+        for index in sorted(self._unchecked & recount.panes.keys()):
+            counts = recount.panes[index].counts.export()
+            if not _includes(self.sink.kind, counts, self.parts(index)):
+                self._unconfirmed.add(index)
+                continue
+            with self.sink.lock:
+                self.sink.total.add([counts])  # from which corrections are taken
+                self.sink.panes[index] = recount.panes.pop(index)
+                self.sink.latest = max(self.sink.latest, recount.latest)
+            self._recounted.add(index)
+            self._unconfirmed.discard(index)
+            self._mark_changed(index)
+        self._unchecked.clear()
+        if self._unconfirmed and (is_last or (self.closed or 0) > (self._floor or 0)):
+            warn(
+                f"{self.folder} had steps before this checkpoint, and the logs do not repeat all "
+                f"rows of {len(self._unconfirmed):,} of them, such as "
+                f"{self._files.path(min(self._unconfirmed)).stem}. Those steps keep their rows, "
+                "and gain only events that are later than all in the folder."
+            )
+            self._unconfirmed.clear()
 
     def state(self) -> State:
-        return {"open": self._open, "floor": self._floor, "closed": self.closed}
+        state: State = {"open": self._open, "floor": self._floor, "closed": self.closed}
+        if self._floor is None:
+            return state
+        recounted = sorted(self._recounted)
+        return state | {"cutoff": self._cutoff, "recount": self._recount, "recounted": recounted}
 
 
-def _blank_window(model: BaseAccumulator, calendar: Calendar) -> TimeWindow[Any]:
-    return TimeWindow(model, None, **calendar.options(), max_ahead=None)
+def _includes(kind: Kind, whole: Export, parts: list[Export]) -> bool:
+    """Return whether `whole` has at least the rows of `parts`, by group, truth and prediction."""
 
+    def outcomes(export: Export) -> Export:
+        names = (name for name in export.tables if name.endswith(("counts", "unanswered")))
+        return export._replace(tables={name: export.tables[name] for name in names})
 
-def estimates_folder(top: Path, model: BaseAccumulator) -> Path:
-    """Return the folder for these estimates. Those of different references do not merge."""
-    for folder in sorted(top.glob("estimates-*")):
-        step = next((path for path in folder.iterdir() if is_history_step(path.name)), None)
-        if step is not None and load(step, TimeWindow).snapshot().empty() == model:
-            return folder
-    return top / f"estimates-{hashlib.sha256(model.to_bytes()).hexdigest()[:8]}"
+    rest = holding(kind, [outcomes(whole), *(outcomes(part).negated() for part in parts)])
+    return all(cells.rows.min(initial=0) >= 0 for cells in rest.counts.export().tables.values())

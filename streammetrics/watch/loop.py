@@ -3,8 +3,9 @@
 import collections
 import contextlib
 import gc
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,25 +14,30 @@ from streammetrics.io.checkpoint import Saver, interruptions
 from streammetrics.monitor.alarm import Alert
 from streammetrics.monitor.history.incidents import Incident
 from streammetrics.state import State
+from streammetrics.watch.health.problems import Problem, ProblemType
 from streammetrics.watch.outputs.figures import LiveFigures
 from streammetrics.watch.outputs.webhook import Webhook, payload
 from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.planning import WatchSetup
+from streammetrics.watch.sources.buffers import MicroBatch
 from streammetrics.watch.sources.stream import Stream
 from streammetrics.watch.store import CheckpointStore, explain_errors
 from streammetrics.watch.watcher import Watcher
 
+Notice = Alert | Incident | Problem  # what is written as a line, and posted to the webhook
+
 _FAULTS_SHOWN = 10  # per interval; all are counted
 _LAST_POST_SECONDS = 10
+_STALLED_SECONDS = 5  # after which a source that promises lines, as a lost broker does, is silent
 
 
 class LoopCallbacks(NamedTuple):
     """How the loop reaches whoever is watching."""
 
     show_figures: Callable[[], None]
-    show_alarm: Callable[[Alert | Incident], None]
+    show_notice: Callable[[Notice], None]
     show_skipped: Callable[[str], None]  # takes the place of an unusable line, and its fault
-    describe_alarm: Callable[[Alert | Incident], tuple[str, State]]  # for the webhook
+    describe_notice: Callable[[Notice], tuple[str, State]]  # for the webhook
 
 
 class WatchLoop:
@@ -45,13 +51,20 @@ class WatchLoop:
         journal = checkpoint and Path(f"{checkpoint}-journal")
         own_paths = [path for path in (plan.history, checkpoint, journal) if path]
         self._stream = Stream(
-            setup.sources, store.found.position, own_paths, watcher.reader, watcher.n_ids
+            setup.sources,
+            store.found.position,
+            own_paths,
+            watcher.reader,
+            watcher.n_ids,
+            watcher.tick,
         )
         stack.callback(self._stream.close)
         self.figures = LiveFigures(watcher)
         self._unsent = (store.found.counts or {}).get("outbox", [])
         self._webhook: Webhook | None = None
         self._n_batches, self._saved_progress, self._has_ended = 0, (0, 0), False
+        self._n_usable, self._first_fault = 0, ""  # of this run's lines
+        self._read_at = time.monotonic()
 
     def serve(
         self, about: dict[str, str], warnings: collections.deque[tuple[float, str]]
@@ -83,6 +96,8 @@ class WatchLoop:
                 warn(f"Messages not posted: {n_unsent:,}. A checkpoint keeps them.")
         self.figures.standings.expire()
         callbacks.show_figures()
+        if self._has_ended:
+            self._require_usable_lines()
 
     def _count(
         self, callbacks: LoopCallbacks, saver: Saver, signals: list[int], shows_at_once: bool
@@ -99,22 +114,70 @@ class WatchLoop:
                 where = batch.name_of(place) if place >= 0 else "a pair that expired"
                 callbacks.show_skipped(f"{where}: {faults[place]}")
             n_faults += len(faults)
-            for alarm in alarms:  # before the checkpoint: a crash may repeat one, but loses none
-                callbacks.show_alarm(alarm)
-                if self._webhook is not None:
-                    self._webhook.add(payload(*callbacks.describe_alarm(alarm)))
-            self._n_batches += bool(batch.parts or alarms)
-            if self._progress() != self._saved_progress:
+            self._n_batches += bool(batch.parts)
+            self._n_usable += sum(part.rows.size for part in batch.parts) + len(batch.faults)
+            self._n_usable -= len(faults)
+            self._first_fault = self._first_fault or (faults[min(faults)] if faults else "")
+            is_due = time.monotonic() >= due
+            self._announce([*alarms, *self._check_health(batch, is_due)], callbacks)
+            if self._watcher.is_save_due:
+                saver.save()
+            elif self._progress() != self._saved_progress:
                 saver.save_if_due()
             if signals:
                 return
-            if (start := time.monotonic()) >= due:
+            if is_due:
+                start = time.monotonic()
                 callbacks.show_figures()
                 # Slow figures get a fifth of the time, but wait ten intervals at most.
                 pause = max(interval, min(4 * (time.monotonic() - start), 10 * interval))
                 due, n_faults = time.monotonic() + pause, 0
         self._watcher.finish()
         self._has_ended = True
+        self._announce(self._check_health(MicroBatch([], {}), is_due=False), callbacks)
+
+    def _check_health(self, batch: MicroBatch, is_due: bool) -> list[Problem]:
+        """Run the checks that depend on the sources and the clock, and return all changes."""
+        health, losses = self._watcher.health, self._stream.take_losses()
+        for loss in losses:
+            warn(loss.reason)
+        is_live = self._setup.sources.follow and not self._has_ended
+        if batch.parts:
+            self._read_at = time.monotonic()
+        is_stalled = time.monotonic() - self._read_at > _STALLED_SECONDS
+        with self._watcher.lock:
+            for loss in losses:
+                health.add_loss(loss)
+            if is_live and (self._stream.is_caught_up() or is_stalled):
+                health.check_live()
+                if is_due:
+                    health.check_bounds()
+            self._n_batches += bool(losses)
+            self.figures.beat(is_behind=is_live and not self._stream.is_caught_up())
+            return health.take_changes()
+
+    def _announce(self, notices: Sequence[Notice], callbacks: LoopCallbacks) -> None:
+        """This comes before the checkpoint, so a crash may repeat a notice but loses none."""
+        for notice in notices:
+            callbacks.show_notice(notice)
+            if self._webhook is not None:
+                self._webhook.add(payload(*callbacks.describe_notice(notice)))
+        self._n_batches += bool(notices)
+
+    def _require_usable_lines(self) -> None:
+        """Refuse an input of which no line could be used, unless it is a trace among older ones."""
+        health, tracks = self._watcher.health, self._watcher.tracks.values()
+        is_open = any(x.problem is ProblemType.UNUSABLE_LINES for x in health.problems)
+        is_trace = health.n_predictions > 0 and not is_open
+        # Lines may also wait in vain, because all their partners are unusable.
+        is_in_vain = is_open and all(track.sink.latest == -math.inf for track in tracks)
+        if self._first_fault and (is_in_vain or (self._n_usable <= 0 and not is_trace)):
+            raise ValueError(f"No line could be used. This is the first cause: {self._first_fault}")
+
+    def broken_bounds(self) -> list[Problem]:
+        """Return the bounds that were broken when the input ended. A signal gives no verdict."""
+        problems = self._watcher.health.problems if self._has_ended else []
+        return [x for x in problems if x.problem is ProblemType.BOUND]
 
     def _progress(self) -> tuple[int, int]:
         """Return numbers that change whenever the checkpoint falls out of date."""

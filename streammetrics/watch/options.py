@@ -7,6 +7,7 @@ from streammetrics.io.options import (
     Flag,
     GroupOptions,
     PredictionOptions,
+    TextOptions,
     Variant,
     options_class,
 )
@@ -70,14 +71,16 @@ class StreamJoinOptions:
     truth_id: Annotated[
         str | None, Flag("COL", "The name of the IDs in --truth, if it is not --id.")
     ] = None
-    max_wait: Annotated[str, Flag("SPAN", "How long one waits for the other.", needs="--id")] = (
-        "24h"
-    )
+    max_wait: Annotated[
+        str | None,
+        Flag("SPAN", "How long one waits for the other.  [default: no limit]", needs="--id"),
+    ] = None
     max_pending: Annotated[int, Flag("N", "How many IDs to hold at most.", needs="--id", min=1)] = (
         25_000_000
     )
     correct_within: Annotated[
-        str | None, Flag("SPAN", "Let a later truth replace the first.", needs="--id")
+        str | None,
+        Flag("SPAN", "Take corrections only this long.  [default: no limit]", needs="--id"),
     ] = None
     default_truth: Annotated[
         str | None, Flag("LABEL", "The truth where none came by --max-wait.", needs="--id")
@@ -122,7 +125,7 @@ class HistoryOptions:
         str | None,
         Flag(
             "SPAN",
-            "Judge a step this late.  [default: at 95% of its truths]",
+            "Judge a step this late.  [default: by the delay of truths]",
             needs="--history",
         ),
     ] = None
@@ -138,6 +141,29 @@ class HistoryOptions:
 
 
 @options_class
+class HealthOptions:
+    """What counts as a problem, besides a drop."""
+
+    section: ClassVar[str] = "Health"
+
+    silent_after: Annotated[
+        list[str] | None,
+        Flag(
+            "[FEED=]SPAN",
+            "The longest normal pause, as in 10m, predictions=10m or truth=2d.  [default: learned]",
+        ),
+    ] = None
+    fail_under: Annotated[
+        list[str] | None,
+        Flag("BOUND", "Open a problem while the window is below a bound, as in accuracy=0.9."),
+    ] = None
+    fail_over: Annotated[
+        list[str] | None,
+        Flag("BOUND", "Open a problem while the window is above a bound, as in log-loss=0.3."),
+    ] = None
+
+
+@options_class
 class PublishOptions:
     """Where figures and incidents go."""
 
@@ -145,11 +171,11 @@ class PublishOptions:
 
     interval: Annotated[str, Flag("SPAN", "How often to show figures.")] = "2s"
     webhook: Annotated[
-        str | None, Flag("URL", "Post incidents here.", envvar="STREAMMETRICS_WEBHOOK")
+        str | None, Flag("URL", "Post incidents and problems here.", envvar="STREAMMETRICS_WEBHOOK")
     ] = None
-    port: Annotated[int | None, Flag("N", "Serve a live page, and /metrics.", min=0, max=65535)] = (
-        None
-    )
+    port: Annotated[
+        int | None, Flag("N", "Serve a live page, /healthz and /metrics.", min=0, max=65535)
+    ] = None
     host: Annotated[str, Flag("ADDRESS", "Where to serve them.", needs="--port")] = "127.0.0.1"
 
 
@@ -160,17 +186,29 @@ class WatchOptions:
     predictions: Annotated[
         PredictionOptions,
         Variant(
-            without=("task", "scheme", "missing", "skip_missing"),
-            help={"score": "Judge scores, alone or beside --pred. Repeat it for each class."},
+            without=("task", "scheme", "skip_missing"),
+            help={
+                "score": "Judge scores, alone or beside --pred. Repeat it for each class.",
+                "missing": "A missing prediction is a miss (wrong), is skipped, or is a bad line "
+                "(raise).  [default: wrong; for --score alone, raise]",
+            },
         ),
     ]
-    columns: Annotated[ColumnOptions, Variant(without=("cluster", "id", "truth_id"))]
+    columns: Annotated[
+        ColumnOptions,
+        Variant(
+            without=("id", "truth_id", "judge"),
+            help={"cluster": "For --against: the field of users who send many requests."},
+        ),
+    ]
     groups: GroupOptions
+    text: Annotated[TextOptions, Variant(only=("extract", "relabel", "naive_times"))]
     stream: StreamOptions
     times: WindowOptions
     join: StreamJoinOptions
     references: ReferenceOptions
     alarm: HistoryOptions
+    health: HealthOptions
     outputs: PublishOptions
 
 

@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from streammetrics.accumulators.base import BaseAccumulator
+from streammetrics.combining.policies import with_policy
 from streammetrics.core.kind import Kind, Role, Values
 from streammetrics.core.where import Where
 from streammetrics.errors import show
+from streammetrics.io.dialect import Dialect
 from streammetrics.io.spec import ColumnSpec
 from streammetrics.monitor.alarm import DropAlarm
 from streammetrics.monitor.calendars import Calendar
 from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.state import State
+from streammetrics.watch.health.settings import HealthSettings
 from streammetrics.watch.join.pairing import JoinRules
 
 
@@ -33,6 +36,8 @@ class Fields(NamedTuple):
     against: tuple[str, ...] = ()  # a challenger's answers in the champion's events
     challenger_where: Where = ()  # or what marks the challenger's own events
     truth_id: str | None = None  # if the truths call their IDs otherwise
+    dialect: Dialect = Dialect()
+    cluster: str | None = None  # of the rows that a challenger is compared on
 
     def answers(self) -> list[str]:
         return [*[self.pred or ""] * (self.pred is not None), *self.score]
@@ -45,6 +50,10 @@ class Fields(NamedTuple):
         amounts = [name for name in (self.weight, self.count) if name is not None]
         return list(dict.fromkeys([*self.groups(), *self.answers(), *amounts]))
 
+    def of_challenger(self) -> list[str]:
+        """The fields that only the comparison with a challenger reads."""
+        return [*self.against, *([] if self.cluster is None else [self.cluster])]
+
     @property
     def truth_key(self) -> str:
         """The name of the truth's column. Another source may call it as predictions are called."""
@@ -55,6 +64,10 @@ class Fields(NamedTuple):
         answers = self.score if kind.takes(Values.SCORES) else self.answers()[:1]
         true = [self.truth_key] * len(kind.having(Role.TRUTH))
         return ColumnSpec.of(kind, true, answers, self.weight, self.group, self.count)
+
+    def named_spec(self, kind: Kind) -> ColumnSpec:
+        """The same under the user's own names and with --where, as states record it."""
+        return self._replace(has_truth_apart=False).column_spec(kind)._replace(where=self.where)
 
     def flag_of(self, name: str) -> str:
         """For messages, the flag that names a field which events need."""
@@ -98,23 +111,28 @@ class WatchPlan(NamedTuple):
     history: Path | None = None
     alarm_settings: AlarmSettings = AlarmSettings([], 0.01, 0, None)
     judge_after: float | None = None
+    health: HealthSettings = HealthSettings()
 
-    def window(self, name: str) -> TimeWindow[Any]:
+    @property
+    def missing(self) -> str:
+        """What a missing value does to its event: "wrong", "skip" or "raise"."""
+        return str(self.models["measured"]._sink.kind.missing)
+
+    def window(self, name: str) -> TimeWindow[BaseAccumulator]:
         return TimeWindow(self.models[name], self.span, self.span / 60, max_ahead=self.max_ahead)
 
     def job(self) -> State:
         """What must stay as it is, for the counts to go on."""
         fields, kind = self.fields, self.models["measured"]._sink.kind
-        named = (
-            fields._replace(has_truth_apart=False).column_spec(kind)._replace(where=fields.where)
-        )
-        stored = named.stored() | {
+        stored = fields.named_spec(kind).stored() | {
             "id": fields.id,
             "time": fields.time,
             "time_format": fields.time_format,
             "scores": fields.score if "scores" in self.models else None,
         }
-        job: State = {"fields": stored, "window": self.window("measured")}
+        # Whether the counts can go on under another policy for missing values, their track knows.
+        window = with_policy(self.window("measured"), "raise")
+        job: State = {"fields": stored | fields.dialect.stored(), "window": window}
         if "scores" in self.models:
             job["scores"] = self.models["scores"]
         return job

@@ -1,5 +1,6 @@
 """From the options of `watch` to its plan. Bad options are refused before any event is read."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from streammetrics.accumulators.score import ScoreAccumulator
 from streammetrics.accumulators.single import Accumulator, LabelKind
 from streammetrics.accumulators.slices import Slices
 from streammetrics.arrays import Label
+from streammetrics.combining.discovery import is_history_step
+from streammetrics.combining.policies import with_policy
 from streammetrics.core.counts import Counts
 from streammetrics.core.recorder import holding
 from streammetrics.core.where import conditions
@@ -17,7 +20,8 @@ from streammetrics.errors import show, warn
 from streammetrics.inputs.times import duration
 from streammetrics.io import spelling
 from streammetrics.io.choices import choose_accumulators
-from streammetrics.io.options import PredictionOptions, split_names
+from streammetrics.io.dialect import Dialect
+from streammetrics.io.options import Missing, PredictionOptions, split_names
 from streammetrics.io.planning import Grouping, parse_where
 from streammetrics.loading import load
 from streammetrics.metrics import registry
@@ -26,6 +30,7 @@ from streammetrics.monitor.calendars import Calendar, length_of
 from streammetrics.monitor.history.alarm import validate_options
 from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.storage import require_local
+from streammetrics.watch.health.settings import HealthSettings
 from streammetrics.watch.join.pairing import JoinRules
 from streammetrics.watch.options import HistoryOptions, StreamJoinOptions, WatchOptions
 from streammetrics.watch.outputs.webhook import validate_url
@@ -80,14 +85,27 @@ def set_up_watch(sources: list[str], options: WatchOptions) -> WatchSetup:
             require_local(source, "A log")
     names = Names(sources or ["-"], truths, kafka.settings_in(settings), stream.follow)
     _warn_of_idle_options(options, plan.drops is not None, names.has_kafka)
+    checkpoint = checkpoint or (plan.history and plan.history / "checkpoint")
+    if plan.history and checkpoint and not checkpoint.exists() and names.events != ["-"]:
+        _require_times_to_recount(plan.history, plan.fields, names.events)
     return WatchSetup(
         plan,
         names,
-        checkpoint or (plan.history and plan.history / "checkpoint"),
+        checkpoint,
         duration(outputs.interval, "--interval"),
         None if outputs.port is None else (outputs.host, outputs.port),
         outputs.webhook or None,
     )
+
+
+def _require_times_to_recount(history: Path, fields: Fields, sources: list[str]) -> None:
+    """A new checkpoint reads its sources again, and only times tell which events were counted."""
+    has_steps = any(is_history_step(path.name) for path in history.glob("*.state"))
+    if has_steps and fields.time is None and not all(Path(name).is_fifo() for name in sources):
+        raise ValueError(
+            f"{history} has steps but no checkpoint, so without --time their events would count "
+            "again. Restore the checkpoint, or use another --history."
+        )
 
 
 def _require_consistent_join(options: WatchOptions) -> None:
@@ -96,6 +114,11 @@ def _require_consistent_join(options: WatchOptions) -> None:
         raise ValueError("--truth needs --id, the field that it is joined by.")
     if join.truth_id is not None and not join.truth:
         raise ValueError("--truth-id needs --truth, the source that has this field.")
+    if join.id is not None and join.default_truth is not None and join.max_wait is None:
+        raise ValueError(
+            "--default-truth needs --max-wait, the time after which a prediction gets that truth. "
+            "Pass how long most real truths take, as in --max-wait 30d."
+        )
     if options.columns.count and join.id is not None:
         raise ValueError("--count cannot be used with --id: an ID stands for one event.")
 
@@ -103,12 +126,11 @@ def _require_consistent_join(options: WatchOptions) -> None:
 def _warn_of_idle_options(options: WatchOptions, has_drop_alarm: bool, has_kafka: bool) -> None:
     alarm = options.alarm
     rate, history = _FalseAlarmRate.parse(alarm.false_alarm_every), alarm.history
-    has_alarm = has_drop_alarm or history
     for flag, is_given, has_effect, needs in (
         ("--false-alarm-every in events", rate.events, has_drop_alarm, "a --reference of labels"),
         ("--false-alarm-every as a span", rate.span, history, "--history"),
-        ("--webhook", options.outputs.webhook, has_alarm, "--history, or a --reference of labels"),
         ("--metric", alarm.metric, history or options.references.against, "--history or --against"),
+        ("--cluster", options.columns.cluster, options.references.against, "--against"),
         ("--kafka-config", options.stream.kafka_config, has_kafka, "a topic"),
     ):
         if is_given and not has_effect:
@@ -120,10 +142,12 @@ def _plan_counts(options: WatchOptions) -> WatchPlan:
     history = None if alarm.history is None else require_local(alarm.history, "--history")
     if length_of(alarm.every, "--every")[0] < 1:
         raise ValueError("--every must be a second or more.")
+    if options.text.naive_times == "local" and alarm.tz is None:
+        raise ValueError("--naive-times local needs a zone. Name it with --tz.")
     grouping, calendar = Grouping.parse(options.groups), Calendar.of(alarm.every, alarm.tz)
     models, drop_alarm = _choose_models(options)
     return WatchPlan(
-        _add_challenger(_name_fields(options, grouping), options.references.against),
+        _add_challenger(_name_fields(options, grouping), options),
         {track: grouping.apply(model) for track, model in models.items()},
         duration(options.times.window, "--window"),
         duration(options.times.max_ahead, "--max-ahead"),
@@ -133,6 +157,7 @@ def _plan_counts(options: WatchOptions) -> WatchPlan:
         history,
         _plan_history_alarm(alarm, models, calendar),
         None if alarm.judge_after is None else duration(alarm.judge_after, "--judge-after"),
+        HealthSettings.parse(options.health, [model._sink.kind for model in models.values()]),
     )
 
 
@@ -151,12 +176,14 @@ def _name_fields(options: WatchOptions, grouping: Grouping) -> Fields:
         options.times.time_format,
         bool(options.join.truth),
         truth_id=options.join.truth_id,
+        dialect=Dialect.of(options.text),
     )
 
 
-def _add_challenger(fields: Fields, against: str | None) -> Fields:
-    if against is None:
+def _add_challenger(fields: Fields, options: WatchOptions) -> Fields:
+    if (against := options.references.against) is None:
         return fields
+    fields = fields._replace(cluster=options.columns.cluster)
     if "=" in against:
         return fields._replace(challenger_where=conditions(parse_where([against])))
     names = split_names([against])
@@ -176,10 +203,13 @@ def _choose_models(options: WatchOptions) -> tuple[_Models, DropAlarm | None]:
     models = _Models()
     if predictions.pred is not None or not predictions.score:
         threshold = None if predictions.score else predictions.threshold
-        of_labels = replace(predictions, score=None, threshold=threshold)
-        models["measured"] = choose_accumulators(of_labels, text_labels=False)[0]
+        of_labels = replace(predictions, score=None, threshold=threshold, missing=None)
+        labels = choose_accumulators(of_labels, text_labels=False)[0]
+        models["measured"] = with_policy(labels, _choose_policy(predictions, reference))
     if predictions.score:
-        scores = choose_accumulators(replace(predictions, pred=None), text_labels=False)[0]
+        # Beside labels, the policy is theirs, and the scores get only the rows that have some.
+        of_scores = replace(predictions, pred=None, missing=None if models else predictions.missing)
+        scores = choose_accumulators(of_scores, text_labels=False, relabel=options.text.relabel)[0]
         models["scores" if models else "measured"] = scores
     if reference is None:
         return models, None
@@ -193,10 +223,20 @@ def _choose_models(options: WatchOptions) -> tuple[_Models, DropAlarm | None]:
             "A --reference of labels cannot be used with --weight or --labels, or with --score "
             "alone. For estimates, save one with --score."
         )
-    reference = _undeclare_labels(reference)
+    reference = with_policy(_undeclare_labels(reference), models["measured"]._sink.kind.missing)
     models["measured"] = reference.empty()
     events = _FalseAlarmRate.parse(options.alarm.false_alarm_every).events
     return models, DropAlarm(reference, _EVENTS_PER_FALSE_ALARM if events is None else events)
+
+
+def _choose_policy(options: PredictionOptions, reference: BaseAccumulator | None) -> str:
+    """Return the policy for missing labels. A reference of labels has to be counted alike."""
+    theirs = reference._sink.kind.missing if isinstance(reference, Accumulator) else Missing.refuse
+    if theirs == Missing.refuse:
+        return str(options.missing or Missing.wrong)
+    if options.missing not in (None, theirs):
+        raise ValueError(f"The reference was counted with --missing {theirs}. Pass the same here.")
+    return str(theirs)
 
 
 def _load_reference(path: str) -> Accumulator | ScoreAccumulator:
@@ -226,7 +266,7 @@ def _adopt_score_options(
         raise ValueError(
             "The reference holds scores, for estimates. Name their field with --score."
         )
-    if options.pos_label not in ("1", str(kind.pos_label)) or options.logits > kind.logits:
+    if options.pos_label not in (None, "1", str(kind.pos_label)) or options.logits > kind.logits:
         raise ValueError("Save the reference with the same --pos-label and --logits as this run.")
     threshold = kind.threshold if options.threshold is None else options.threshold
     return replace(options, pos_label=str(kind.pos_label), logits=kind.logits, threshold=threshold)
@@ -246,7 +286,7 @@ def _plan_join(join: StreamJoinOptions, models: _Models) -> JoinRules | None:
     if join.id is None:
         return None
     return JoinRules(
-        duration(join.max_wait, "--max-wait"),
+        math.inf if join.max_wait is None else duration(join.max_wait, "--max-wait"),
         join.max_pending,
         None if join.correct_within is None else duration(join.correct_within, "--correct-within"),
         None if join.default_truth is None else _parse_default_truth(join.default_truth, models),
@@ -269,7 +309,9 @@ def _plan_history_alarm(
 ) -> AlarmSettings:
     usual_span = max(_SECONDS_PER_FALSE_ALARM, 10 * calendar.step)
     span = _FalseAlarmRate.parse(alarm.false_alarm_every).span or usual_span
-    metrics, min_drop, seconds = validate_options(alarm.metric, alarm.min_drop, span, calendar.step)
+    metrics, min_drop, seconds = validate_options(
+        alarm.metric, alarm.min_drop, span, calendar.step, models["measured"].labels
+    )
     registry.offered((models.get("scores") or models["measured"])._sink.kind.offers, (*metrics,))
     until = alarm.reference_until
     end = None if until is None else calendar.instant(until, "--reference-until")

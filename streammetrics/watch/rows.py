@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,12 @@ from streammetrics.io.pipeline import find_bad_rows
 # Columns that no field has: whether a prediction is a challenger's, the number of the challenger
 # that it was compared with, and what pairs it with the other model's.
 IS_CHALLENGER, CHALLENGER_NUMBER, KEY = "\0is challenger", "\0challenger", "\0key"
+
+
+def written(name: str) -> str:
+    """Return the name of the column that says which lines have a field, if only with a null."""
+    return f"\0has {name}"
+
 
 SetAside = Callable[[Array, Exception], None]  # takes the places of rows, and what is wrong
 
@@ -41,14 +47,16 @@ class EventRows(NamedTuple):
     def has(self, name: str) -> Array:
         if isinstance(data := self.columns[name], list):
             return np.array([value is not None for value in data], bool)
+        if isinstance(data, np.ndarray):  # a column from `written`, which is this mask already
+            return data.astype(bool)
         absent = nulls(data.combine_chunks())
         return np.ones(len(data), bool) if absent is None else ~absent
 
-    def values(self, name: str) -> list[Any]:
+    def values(self, name: str) -> list[object]:
         data = self.columns[name]
         if isinstance(data, list):
             return data
-        values: list[Any] = data.tolist() if isinstance(data, np.ndarray) else data.to_pylist()
+        values: list[object] = data.tolist() if isinstance(data, np.ndarray) else data.to_pylist()
         return values
 
     def try_all(
@@ -95,6 +103,8 @@ def interleave(parts: list[EventRows]) -> EventRows:
 def _concatenate(parts: list[EventRows], name: str) -> RawColumn:
     """Join a column of all parts. It becomes a list unless Arrow has one type for its values."""
     columns = [part.columns[name] for part in parts]
+    if all(isinstance(x, np.ndarray) for x in columns):
+        return np.concatenate(columns)
     if not any(isinstance(x, list) for x in columns):
         # Where lines lack a field, its type says nothing.
         kind, *others = {x.type for x in columns if x.null_count < len(x)} or [columns[0].type]

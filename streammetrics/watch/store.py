@@ -4,6 +4,7 @@ One transaction therefore saves the counts, the positions in the sources and the
 """
 
 import contextlib
+import os
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from streammetrics.watch.plan import WatchPlan
 _APPLICATION_ID = int.from_bytes(b"smWt")
 _DATABASE_MAGIC = b"SQLite format 3\0"
 _JOURNAL_MAGIC = bytes.fromhex("d9d505f920a163d7")
+_OWN_HISTORY = "Give each its own --history, and add those up with merge."
 
 
 @contextlib.contextmanager
@@ -56,6 +58,37 @@ def commit(database: sqlite3.Connection, checkpoint: Checkpoint[State]) -> None:
     database.commit()
 
 
+@contextlib.contextmanager
+def _lock_history(folder: Path) -> Iterator[sqlite3.Connection]:
+    """Keep other watchers out. SQLite's lock works on every system, and ends with its process."""
+    with contextlib.closing(sqlite3.connect((folder / ".lock").absolute(), timeout=1)) as lock:
+        try:
+            lock.execute("pragma locking_mode = exclusive")
+            lock.execute("pragma journal_mode = memory")
+            lock.execute("begin exclusive")
+            lock.execute("create table if not exists owner (checkpoint blob)")
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                raise ValueError(f"Another watch is using {folder}. {_OWN_HISTORY}") from None
+            raise ValueError(f"{folder / '.lock'}: {error}. That file may be deleted.") from None
+        yield lock
+
+
+def _claim_history(lock: sqlite3.Connection, folder: Path, path: Path, is_new: bool) -> None:
+    """Refuse a second checkpoint, since each would add its events to the other's steps."""
+    folder, path = folder.resolve(), path.resolve()
+    for (name,) in lock.execute("select checkpoint from owner").fetchall():
+        if is_new and (other := folder / os.fsdecode(name)) != path and other.exists():
+            raise ValueError(
+                f"{folder} belongs to the checkpoint {other}. Pass that as --checkpoint, or delete "
+                f"it to start again. For two watchers: {_OWN_HISTORY}"
+            )
+    mine = path.relative_to(folder) if path.is_relative_to(folder) else path  # a folder may move
+    lock.execute("delete from owner")
+    lock.execute("insert into owner values (?)", [os.fsencode(mine)])
+    lock.commit()
+
+
 class CheckpointStore:
     """The open database of a run, which `stack` will close.
 
@@ -63,15 +96,26 @@ class CheckpointStore:
     """
 
     def __init__(self, path: Path | None, plan: WatchPlan, stack: contextlib.ExitStack) -> None:
+        lock = None if plan.history is None else stack.enter_context(_lock_history(plan.history))
         self.path, self.database = path, stack.enter_context(connect(path))
         job = plan.job()
         self.found: Checkpoint[State] = Checkpoint(job)
         for (data,) in self.database.execute("select state from checkpoint"):
-            self.found = Checkpoint.checked(from_bytes(data), path or "", job)
+            found = from_bytes(data)
+            counts = found.counts if isinstance(found, Checkpoint) else None
+            if not _has_used_no_line(counts or {}):
+                self.found = Checkpoint.checked(found, path or "", job)
+        if lock is not None and plan.history is not None and path is not None:
+            _claim_history(lock, plan.history, path, is_new=self.found.counts is None)
 
     def save(self, checkpoint: Checkpoint[State]) -> None:
         if self.path is not None:
             commit(self.database, checkpoint)
+
+
+def _has_used_no_line(counts: State) -> bool:
+    """Such a checkpoint is that of a run with a wrong flag, and must not hinder the next try."""
+    return "lines" in counts and counts["lines"]["n_lines"] == counts["n_malformed"]
 
 
 @contextlib.contextmanager

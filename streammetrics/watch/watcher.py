@@ -1,17 +1,19 @@
 """Micro-batches of lines to counts, incidents and a checkpoint, as event time moves on."""
 
+import dataclasses
 import itertools
 import math
 import time as clock
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from streammetrics.advice import SKIP_MISSING
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Role
-from streammetrics.errors import show, warn
+from streammetrics.errors import RowError, show, warn
 from streammetrics.io.checkpoint import Checkpoint
 from streammetrics.locks import Locked
 from streammetrics.monitor.alarm import Alert
@@ -19,16 +21,19 @@ from streammetrics.monitor.calendars import HOUR
 from streammetrics.monitor.history.incidents import Incident
 from streammetrics.state import State
 from streammetrics.watch.counters import Counters
+from streammetrics.watch.event_time import GapJudge
 from streammetrics.watch.events import NO_EVENTS, EventReader, Events, Faults
+from streammetrics.watch.health.health import Health
 from streammetrics.watch.join.joiner import Joiner
 from streammetrics.watch.join.pairing import JoinOutcome
+from streammetrics.watch.lines import LineCounts
 from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import EventRows
 from streammetrics.watch.sources.buffers import MicroBatch
 from streammetrics.watch.store import CheckpointStore
 
-News = list[Alert | Incident]
 _MANY = 1000  # events, before a name that none of them has gets a warning
+_MAX_UNSAVED_STEPS = 64
 
 
 class Watcher(Locked):
@@ -42,21 +47,30 @@ class Watcher(Locked):
         counters = self._counters = Counters(plan, saved, store.found.job.get("reference"))
         self.tracks, self.drops = counters.tracks, counters.drops
         self.challenger, self.joiner = counters.challenger, None
+        self._lines = LineCounts(**saved.get("lines", {}))
+        self._gaps = GapJudge(saved.get("gaps", ()))
         if plan.rules:
-            self.joiner = Joiner(plan, store.database, saved.get("join", {}))
+            self.joiner = Joiner(plan, store.database, self._lines, saved.get("join", {}))
         self.n_malformed: int = saved.get("n_malformed", 0)
         now = saved.get("now")
         self.now: float = counters.main.sink.latest if now is None else now  # of all events
+        coverage = self.joiner.coverage if self.joiner else None
+        self.health = Health(plan, counters, coverage, saved.get("health", {}), self.now)
         self.reader = EventReader(plan, saved.get("filtered", {}))
         self.reader.has_json = self.now > -math.inf or bool(saved.get("join"))
         trainers = (track.trainer for track in self.tracks.values() if track.trainer)
-        self._news: News = [incident for trainer in trainers for incident in trainer.catch_up()]
+        self._raised: list[Alert | Incident] = [
+            incident for trainer in trainers for incident in trainer.catch_up()
+        ]
         self._faults, self._has_checked = Faults({}), False
+        self._has_told_of_ids = False
+        self._unsaved_steps: set[int] = set()  # that event time has reached since the last save
         # Steps close only at such moments of event time, so a replay judges what a live run would.
         waits = plan.rules is not None or plan.judge_after is not None
-        self._tick = min(plan.calendar.step / (4 if waits else 1), HOUR) if plan.history else 0
-        self._has_told_of_wait = False
-        if self._tick and self.now > -math.inf:
+        self.tick = min(plan.calendar.step / (4 if waits else 1), HOUR) if plan.history else 0
+        if plan.health.bounds:
+            self.tick = min(self.tick or math.inf, self.health.tick)
+        if self.tick and self.now > -math.inf:
             self._close_overdue()
 
     def _close_overdue(self) -> None:
@@ -65,37 +79,74 @@ class Watcher(Locked):
         wait = self.plan.judge_after
         if wait is None and self.plan.rules is not None:
             wait = self.plan.rules.max_wait
-        if wait is not None:
-            stop = self.plan.calendar.index(self.now // self._tick * self._tick - wait)
+        if wait is not None and wait < math.inf:
+            stop = self.plan.calendar.index(self.now // self.tick * self.tick - wait)
             for track in self.tracks.values():
-                self._news += track.close_before(stop)
+                self._raised += track.close_before(stop)
 
-    def feed(self, micro_batch: MicroBatch) -> tuple[News, dict[int, str]]:
+    def feed(self, micro_batch: MicroBatch) -> tuple[list[Alert | Incident], dict[int, str]]:
         """Returns what the alarms raised, and what was wrong with the lines at which places."""
         faults = self._faults = Faults(self.plan.fields.by_argument())
         faults.update(micro_batch.faults)
         found = [Events(), *(self.reader.read(*part, faults) for part in micro_batch.parts)]
         predictions, truths = (next(filter(None, x), None) for x in zip(*found, strict=True))
+        n_lines = len(micro_batch.faults) + sum(part.rows.size for part in micro_batch.parts)
         with self.lock:
+            if (leads := micro_batch.leads) is not None:
+                n_before = self._lines.n_lines
+                leads = self._gaps.complete_leads(leads, predictions, truths, self.now, n_before)
+                predictions = predictions and self._keep_timely(predictions, leads)
+            n_taken = 0
             if predictions is not None:
                 numbered = self._counters.add_pairing_keys(predictions)
                 predictions = self._counters.keep_valid(numbered, Role.PREDICTION, faults.set_aside)
             if self.joiner is not None and micro_batch.parts:
-                truths = truths and self._counters.keep_valid(truths, Role.TRUTH, faults.set_aside)
-                self._join(self.joiner, predictions, truths)
+                truths = truths and self._keep_valid_truths(truths, predictions)
+                n_taken = self._join(self.joiner, predictions, truths, leads)
             elif predictions is not None:
                 self._count_whole(predictions)
+                n_taken = self._drop_faulty(predictions).size
+                self._lines.n_counted += n_taken
             elif self.plan.fields.time is None and self.now > -math.inf:
                 self._advance(clock.time())
-            self.n_malformed += len(faults)
+            self._lines.n_lines += n_lines
+            self._lines.n_set_aside += n_lines - n_taken
+            n_withdrawn = self._counters.take_withdrawn()
+            self._lines.refuse(n_withdrawn)
+            self.n_malformed += len(faults) + n_withdrawn
+            if predictions is not None:
+                self.health.add_predictions(predictions := self._drop_faulty(predictions))
+            places = [part.rows.places for part in micro_batch.parts]
+            self.health.add_lines(np.concatenate(places or [np.empty(0, int)]), faults, predictions)
+            self.health.end_batch()
             self._check_names(_MANY)
-            self._check_wait()
-        news, self._news = self._news, []
-        return news, faults
+        raised, self._raised = self._raised, []
+        return raised, faults
+
+    def _keep_timely(self, rows: EventRows, leads: Array) -> EventRows:
+        """Set aside the predictions that are further ahead of their source than --max-ahead."""
+        is_ahead = leads[rows.places] > self.plan.max_ahead
+        for place in rows.places[is_ahead].tolist():
+            self._faults.setdefault(
+                place,
+                f"{show(self.plan.fields.time)} is {leads[place] / HOUR:,.1f} hours ahead of the "
+                "events around it. Check the clock of its writer, or raise --max-ahead.",
+            )
+        return rows.take(~is_ahead)
+
+    def _keep_valid_truths(self, truths: EventRows, predictions: EventRows | None) -> EventRows:
+        """An empty truth in a prediction's own line is no fault: that prediction waits for one."""
+
+        def set_aside(places: Array, error: Exception) -> None:
+            if predictions and isinstance(error, RowError) and error.remedy == SKIP_MISSING:
+                places = np.setdiff1d(places, predictions.places)
+            self._faults.set_aside(places, error)
+
+        return self._counters.keep_valid(truths, Role.TRUTH, set_aside)
 
     def _split_at_ticks(self, latest: Array) -> Iterator[slice]:
         """Yield stretches of events within which no step can close, and advance event time."""
-        ticks = latest.clip(-1e18) // self._tick if self._tick else latest[:0]
+        ticks = latest.clip(-1e18) // self.tick if self.tick else latest[:0]
         cuts = [0, *(np.flatnonzero(np.diff(ticks)) + 1).tolist(), len(latest)]
         for start, stop in itertools.pairwise(cuts if len(latest) else ()):
             if self._is_tick(float(latest[start])):
@@ -104,9 +155,9 @@ class Watcher(Locked):
             self._advance(float(latest[stop - 1]))
 
     def _is_tick(self, now: float) -> bool:
-        if not self._tick or now <= self.now:
+        if not self.tick or now <= self.now:
             return False
-        return self.now == -math.inf or now // self._tick > self.now // self._tick
+        return self.now == -math.inf or now // self.tick > self.now // self.tick
 
     def _drop_faulty(self, rows: EventRows) -> EventRows:
         return rows.take(~np.isin(rows.places, [*self._faults])) if self._faults else rows
@@ -119,28 +170,45 @@ class Watcher(Locked):
         ):
             some = rows.take(np.arange(stretch.start, stretch.stop))
             if counters.estimated is None:
-                self._news += counters.measure(some, set_aside)
+                self._raised += counters.measure(some, set_aside)
             else:
-                self._news += counters.measure(
-                    some.take(some.has(self.plan.fields.truth_key)), set_aside
-                )
+                with_truth = some.take(some.has(self.plan.fields.truth_key))
+                self._raised += counters.measure(with_truth, set_aside)
+                self.health.add_truths(self._drop_faulty(with_truth).times)
                 counters.estimate(self._drop_faulty(some), set_aside)
 
     def _join(
-        self, joiner: Joiner, predictions: EventRows | None, truths: EventRows | None
-    ) -> None:
+        self,
+        joiner: Joiner,
+        predictions: EventRows | None,
+        truths: EventRows | None,
+        leads: Array | None,
+    ) -> int:
+        """Pair and count rows, and return the number of lines that the join has taken."""
         # A line that holds both halves counts whole or not at all.
         predictions, truths = (x and self._drop_faulty(x) for x in (predictions, truths))
         if joiner.rules.default is not None and predictions and predictions.size:
             self._counters.validate_default(joiner.rules.default)
-        halves, latest = joiner.halves(predictions, truths, self.now)
+        if predictions and predictions.size:
+            self.health.expect_truths(float(predictions.times[0]))
+        halves, latest = joiner.halves(predictions, truths, self.now, leads)
+        met_at, was_truth_first = list[float](), False
         for stretch in self._split_at_ticks(latest):
-            self._count_outcome(joiner, joiner.take(halves[stretch]))
+            self._count_outcome(joiner, outcome := joiner.take(halves[stretch]))
+            if outcome.met_at:
+                met_at += outcome.met_at
+                was_truth_first = outcome.was_truth_first
+        if met_at:
+            self.health.add_truths(np.array(met_at), was_truth_first)
+        if predictions and truths:
+            return len(halves) - int(np.isin(truths.places, predictions.places).sum())
+        return len(halves)
 
     def _count_outcome(self, joiner: Joiner, outcome: JoinOutcome) -> None:
         counters, set_aside = self._counters, self._faults.set_aside
         if outcome.predicted and counters.estimated:
             counters.estimate(joiner.rows(outcome.predicted), set_aside)
+        n_faults = len(self._faults)
         if pairs := outcome.matched + outcome.defaulted:
             if joiner.rules.default is not None:
                 pairs.sort(key=lambda pair: pair[3][0])
@@ -148,42 +216,37 @@ class Watcher(Locked):
             # Pairs that no line completed get places of their own, below all that have a fault.
             free = min([0, *self._faults]) - 1 - np.arange(rows.size)
             rows = rows._replace(places=np.where(rows.places < 0, free, rows.places))
-            self._news += counters.measure(rows, set_aside)
+            self._raised += counters.measure(rows, set_aside)
         if outcome.corrected:
             old, new = map(joiner.rows, zip(*outcome.corrected, strict=True))
             counters.correct(old, new, set_aside)
+        self._lines.refuse(len(self._faults) - n_faults)
+        for reason, n_dropped in outcome.dropped.items():
+            self.health.add_dropped(n_dropped, reason)
 
     def _advance(self, now: float) -> None:
         """Advance event time. At a tick, close the steps that lie behind the watermark."""
         is_tick, self.now = self._is_tick(now), max(now, self.now)
+        self.health.advance(self.now)
         if self.joiner is not None:
             for outcome in self.joiner.expire(self.now):
                 self._count_outcome(self.joiner, outcome)
-        if self.now == -math.inf or (self._tick and not is_tick):
+        if self.now == -math.inf or (self.tick and not is_tick):
             return
         ended = first_open = self.plan.calendar.index(self.now)
+        if self.plan.history is not None:
+            self._unsaved_steps.add(ended)
         if self.joiner is not None:
-            first_open = self.joiner.coverage.first_open_window(
-                self.now, self.joiner.rules.max_wait
-            )
+            first_open = self.joiner.coverage.first_open_window(self.now)
         if self.plan.judge_after is not None:
             first_open = self.plan.calendar.index(self.now - self.plan.judge_after)
         for track in self.tracks.values():
-            self._news += track.close_before(
+            self._raised += track.close_before(
                 ended if track is self._counters.estimated else first_open
             )
 
-    def _check_wait(self) -> None:
-        """Truths that never come would keep the alarm from judging, for all of --max-wait."""
-        joiner, is_fixed = self.joiner, self.plan.judge_after is not None
-        if joiner is None or is_fixed or not self._tick or self._has_told_of_wait:
-            return
-        if hindrance := joiner.coverage.describe_stall(self.now, joiner.rules.max_wait):
-            self._has_told_of_wait = True
-            warn(hindrance)
-
     def _check_names(self, enough: int) -> None:
-        """A misspelled name would filter out all events, or leave them in no group or contest."""
+        """A misspelled name would filter out all events, or leave them ungrouped or uncompared."""
         tally, fields, challenger = self.reader.tally, self.plan.fields, self.challenger
         if not tally.state.get("said") and tally.n_dropped >= enough:
             tally.warn_of_misses()
@@ -191,6 +254,12 @@ class Watcher(Locked):
         if challenger and challenger.n_offered >= enough and not challenger.sides[1].n_samples:
             warn(f"No event so far has an answer of the challenger, {challenger.name}.")
         counts = self._counters.main.sink.model.counts
+        n_predictions = self.health.n_predictions
+        n_lone = min(n_predictions, self._lines.n_waiting - n_predictions)
+        has_met = self.joiner is None or self.joiner.coverage.delays.quantile(1) is not None
+        if n_lone >= max(enough // 10, 10) and not (has_met or self._has_told_of_ids):
+            self._has_told_of_ids = True
+            warn("Predictions and truths are both waiting, but no ID has matched. Check --id.")
         if not self._has_checked and fields.group and counts.n_samples():
             self._has_checked = True
             for name in fields.groups():
@@ -201,37 +270,59 @@ class Watcher(Locked):
         """Refuse an input that has ended, and held only lines that are no JSON."""
         if not self.reader.has_json and self.n_malformed:
             raise ValueError(NO_EVENTS)
+        if self.joiner is not None:
+            self.joiner.repeats.finish()
         self._check_names(1)
+        with self.lock:
+            self.health.finish()
 
     def n_ids(self) -> int:
         """Return the number of IDs that wait for a partner or are remembered."""
         return self.joiner.entries.size if self.joiner else 0
 
+    def complete_until(self) -> float | None:
+        """Return the event time up to which truth is complete, judging by its observed delay.
+
+        It is None without a join, and before any prediction has got its truth.
+        """
+        return self.joiner.coverage.complete_until(self.now) if self.joiner else None
+
     def tallies(self) -> dict[str, int]:
         """What became of all lines so far."""
         main, estimated = self._counters.main, self._counters.estimated
-        found = {
+        found = dataclasses.asdict(self._lines) | {
             "n_events": main.sink.model.read(Counts.n_samples),
             "n_late": main.window.n_late,
             "n_malformed": self.n_malformed,
         }
         if self.plan.fields.where:
             found["n_filtered"] = self.reader.tally.n_dropped
+        if self.plan.missing == "skip":
+            found["n_skipped"] = main.sink.model.read(Counts.n_skipped)
         if estimated is not None:
             found["n_estimated"] = estimated.sink.model.read(Counts.n_samples)
         return found | (self.joiner.tallies() if self.joiner else {})
 
-    def save(self, position: State, outbox: list[Any], is_last: bool = False) -> None:
+    @property
+    def is_save_due(self) -> bool:
+        """Whether so many steps wait for their files that a stop would take long to write them."""
+        return len(self._unsaved_steps) >= _MAX_UNSAVED_STEPS
+
+    def save(self, position: State, outbox: list[State], is_last: bool = False) -> None:
         """Write the checkpoint, and only then the history's files."""
         counts = self._counters.state() | {
             "n_malformed": self.n_malformed,
+            "lines": dataclasses.asdict(self._lines),
+            "gaps": self._gaps.state(),
             "filtered": self.reader.tally.state,
             "now": self.now if self.now > -math.inf else None,
             "join": self.joiner.state() if self.joiner else {},
+            "health": self.health.state(),
             "outbox": outbox,
         }
         job = self.plan.job() | {"reference": self.plan.drops}
         self._store.save(Checkpoint(job, position, counts))
+        self._unsaved_steps.clear()
         for track in self.tracks.values():
             if track.history is not None:
                 track.history.write(is_last)

@@ -80,7 +80,10 @@ def test_rows_with_and_without_clusters_do_not_mix(case):
 def test_every_usual_metric_of_every_kind_has_an_interval(case):
     acc = clustered(case).into(case.empty())
     for name, value in acc.metrics().items():
-        estimate, low, high = acc.interval(name)
+        estimate, low, high = found = acc.interval(name)
+        if case is CASES["sparse"] and name in ("macro-precision", "macro-f1"):
+            assert "only a few rows each" in found.reason
+            continue
         assert 0 <= low <= estimate == pytest.approx(value)
         assert low < high >= estimate
 
@@ -103,10 +106,10 @@ def test_the_interval_is_the_jackknife_over_the_rows_of_each_bucket():
     acc = rows.into(Accumulator(), cluster=np.arange(3000) // 30)
 
     def f1(kept):
-        return sk.f1_score(true[kept], pred[kept], average="macro", sample_weight=weights[kept])
+        return sk.f1_score(true[kept], pred[kept], average=None, sample_weight=weights[kept])[0]
 
     expected = bounds_of(f1(buckets >= 0), [f1(buckets != b) for b in set(buckets)])
-    assert list(acc.interval("macro-f1")) == list(acc.interval("f1")) == expected
+    assert list(acc.interval("f1:0")) == [x[0] for x in acc.interval("f1", None)] == expected
     true, score = CASES["scores"].rows(0, 1500).columns
     acc = ScoreAccumulator().update(true, score, cluster=np.arange(1500) // 30)
     others = [buckets[:1500] != b for b in set(buckets[:1500])]
@@ -197,13 +200,6 @@ def test_equal_ids_pair_a_difference_without_the_rows():
 def test_a_difference_without_clusters_is_newcombes():
     old, new = (Accumulator().update([1, 1], [1, 0], count=x) for x in ([48, 32], [56, 14]))
     assert difference(old, new, "accuracy") == pytest.approx((0.2, 0.0524, 0.3339), abs=1e-4)
-
-
-def test_a_rare_class_is_warned_of():
-    with pytest.warns(UserWarning, match=r"Classes with under 10 rows: \['b'\]"):
-        Accumulator().update(["a"] * 50 + ["b"] * 2, ["a"] * 51 + ["b"]).interval("macro-f1")
-    with pytest.warns(UserWarning, match=r"Classes with under 10 rows: \['b'\]"):
-        Accumulator().update(["a"] * 52, ["a"] * 51 + ["b"]).interval("macro-f1")
 
 
 def test_a_listed_label_that_never_occurred_stands_for_no_other(recwarn):

@@ -100,13 +100,6 @@ def test_california_breaks_the_assumption_and_shows_drift(published):
     assert found.drift().p_value < 1e-6
 
 
-def test_a_doubtful_reference_gets_a_warning():
-    with pytest.warns(UserWarning, match="has 200 rows"):
-        estimate_of(0, 200)
-    with pytest.warns(UserWarning, match="calibration error"):
-        estimate_of(0, n_classes=4, temperature=0.4)
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -1,7 +1,6 @@
 """Input that has a right answer which is easy to miss, or that is right only by the letter."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy.special import log_softmax
 
@@ -11,7 +10,6 @@ from streammetrics import (
     MultilabelAccumulator,
     ScoreAccumulator,
     TimeWindow,
-    functional,
 )
 from tests.kinds import CASES
 
@@ -69,25 +67,8 @@ def test_tied_scores_follow_the_two_rules_of_scikit_learn():
     assert ScoreAccumulator().update(true, tied).top_k_accuracy(1) == 0
 
 
-def test_weighted_kappa_warns_of_an_alphabetical_order():
-    grades = ["mild", "moderate", "severe", "critical"]
-    true, pred = grades, ["mild", "mild", "critical", "severe"]
-    acc = Accumulator().update(true, pred)
-    for read in (
-        lambda: acc.cohen_kappa("quadratic"),
-        lambda: acc.interval("cohen_kappa", weights="linear"),
-        lambda: functional.cohen_kappa_score(true, pred, weights="linear"),
-    ):
-        with pytest.warns(UserWarning, match="alphabetical order"):
-            read()
-    assert Accumulator(grades).update(true, pred).cohen_kappa("quadratic") == pytest.approx(0.75)
-
-
 def test_a_probability_as_the_threshold_of_logits_gets_a_warning():
     true, logits = np.array([[1, 0], [0, 1]]), np.array([[0.3, -2], [-1, 0.2]])
-    with pytest.warns(UserWarning, match="threshold=0"):
-        MultilabelAccumulator(threshold=0.5).update(true, logits)
-    assert MultilabelAccumulator(threshold=0).update(true, logits).f1("micro") == 1
     scores = ScoreAccumulator(logits=True).update(true[:, 0], logits[:, 0])
     with pytest.warns(UserWarning, match="is the logit 0"):
         scores.at_threshold(0.5)
@@ -105,7 +86,7 @@ def test_tag_sequences_are_not_sent_to_the_multilabel_kind():
     assert "Multilabel" not in str(refusal.value)
     sets = MultilabelAccumulator().update([set(true[0])], [set(pred[0])])
     for update in (lambda: sets.update(true, pred), lambda: sets.update_one(true[0], pred[0])):
-        with pytest.warns(UserWarning, match="sequences of tags"):
+        with pytest.raises(ValueError, match=r"sequences of tags.*SpanAccumulator.*a set for each"):
             update()
 
 
@@ -143,45 +124,11 @@ def test_a_label_cannot_act_on_a_terminal():
     assert ("\x1b" in text, "\\x1b[2J" in text) == (False, True)
 
 
-@pytest.mark.parametrize("kind", [Accumulator, ScoreAccumulator, MultilabelAccumulator])
-def test_labels_whose_order_is_an_accident_get_a_warning(kind):
-    for labels in ({"cat", "dog"}, frozenset([8, 1])):
-        with pytest.warns(UserWarning, match=r"Pass sorted\(labels\)"):
-            kind(labels)
-    with pytest.warns(UserWarning, match="key=labels.get"):
-        kind({"cat": 1, "dog": 0})
-    for labels in ({0, 1, 2}, {"dog": 0, "cat": 1}, {"dog": 9, "cat": 4}, {0: "dog", 1: "cat"}):
-        assert kind(labels).labels == list(labels)
-
-
 @pytest.mark.parametrize("blank", [Accumulator, ScoreAccumulator])
 @pytest.mark.parametrize("scores", [[0.2, 0.7], [[0.2, 0.8], [0.7, 0.3]]])
 def test_swapped_arguments_are_told_their_order(blank, scores):
     with pytest.raises(ValueError, match="The truth is the first argument"):
         blank().update(np.array(scores), np.array([0, 1]))
-
-
-def test_probabilities_given_as_logits_get_a_warning():
-    true, logits = np.arange(9) % 3, np.random.default_rng(0).normal(size=(9, 3))
-    for fine in (logits, log_softmax(logits, axis=1), np.eye(3)[true]):
-        ScoreAccumulator(logits=True).update(true, fine)
-    with pytest.warns(UserWarning, match="These scores are probabilities"):
-        ScoreAccumulator(logits=True).update(true, np.exp(log_softmax(logits, axis=1)))
-
-
-def test_a_later_frame_with_its_columns_in_another_order_gets_a_warning():
-    frame = pd.DataFrame({"a": [1, 0], "b": [1, 1]})
-    acc, turned = MultilabelAccumulator().update(frame, frame), frame[["b", "a"]]
-    acc.update(frame, frame)
-    with pytest.warns(UserWarning, match=r"earlier rows had \['a', 'b'\]"):
-        acc.update(turned, turned)
-    assert acc.reset().update(turned, turned).support().tolist() == [2, 1]
-
-
-def test_names_by_id_in_another_order_get_a_warning():
-    assert Accumulator({0: "cat", 1: "dog"}).labels == [0, 1]
-    with pytest.warns(UserWarning, match="IDs out of order"):
-        Accumulator({1: "dog", 0: "cat"})
 
 
 def test_a_metric_of_scores_names_their_accumulator():
@@ -197,12 +144,3 @@ def test_keys_of_several_columns_are_sent_to_slices(group):
     with pytest.raises(ValueError, match="Give Slices"):
         acc.update_one(0, 0, group=group[0])
     assert acc == Accumulator()
-
-
-@pytest.mark.parametrize("n", [10, 9000])
-@pytest.mark.parametrize("answered", [True, False])
-def test_padding_beside_scores_gets_a_warning_however_the_rows_are_counted(n, answered):
-    true, scores = np.arange(n) % 3, np.random.default_rng(0).random((n, 3))
-    true[7], scores[7] = -1, 0.5 if answered else np.nan
-    with pytest.warns(UserWarning, match="y_true has -1, .* 0 to 2"):
-        Accumulator(missing="wrong").update(true, scores)

@@ -190,8 +190,7 @@ def test_the_command_judges_a_threshold_and_multilabel_scores(run, tmp_path):
         sk.f1_score(FLAGS, chances >= 0.3, average="micro")
     )
     assert figures("lists.parquet --task multilabel --score p --labels a,b,c,d") == found
-    for flags in ("--task multilabel --true a,b --score p_b,p_a", "--labels a,b --score p_b,p_a"):
-        assert "Put them in the order ['a', 'b']" in run(f"report wide.csv {flags}", 2).err
+    assert figures("wide.csv --task multilabel --true a,b,c,d --score p_d,p_b,p_c,p_a") == found
     assert "0.3 or more" in run("report wide.csv --true b --score p_b --threshold 0.3").out
     assert "needs --score" in run("report wide.csv --true a --pred b --threshold 0.3", 2).err
 

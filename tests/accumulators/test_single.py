@@ -30,7 +30,9 @@ def streams(draw):
         hold = draw(st.sampled_from([list, np.array]))
         t, p, w = (hold([row[i] for row in shuffled[start:stop]]) for i in range(3))
         draw(st.sampled_from(workers)).update(t, p, sample_weight=w if weighted else None)
-    t, p, w = zip(*rows, strict=True)
+    assert sum(workers).n_samples == len(rows)
+    # scikit-learn would take a class from a row of weight 0.
+    t, p, w = zip(*(row for row in rows if row[2] or not weighted), strict=True)
     labels = draw(st.none() | st.lists(label, min_size=1, unique=True))
     return sum(workers), t, p, {"sample_weight": w if weighted else None}, labels
 
@@ -63,7 +65,6 @@ def test_counts_agree_with_scikit_learn(stream):
     assert_array_equal(acc.true_negatives(labels), tn)
     assert_array_equal(acc.support(labels), tp + fn)
     assert_allclose(acc.specificity(labels=labels, zero_division=np.nan), tn / (tn + fp))
-    assert acc.n_samples == len(t)
     if labels is None or set(labels) & set(t):
         for normalize in (None, "true", "pred", "all"):
             expected = sk.confusion_matrix(t, p, labels=labels, normalize=normalize, **weights)
@@ -76,7 +77,10 @@ def test_overall_metrics_agree_with_scikit_learn(stream):
     assert_allclose(acc.accuracy(), sk.accuracy_score(t, p, **weights))
     assert_allclose(acc.balanced_accuracy(), sk.balanced_accuracy_score(t, p, **weights))
     assert_allclose(acc.mcc(), sk.matthews_corrcoef(t, p, **weights), atol=1e-12)
-    for cost in (None, "linear", "quadratic"):
+    assert_allclose(acc.cohen_kappa(), sk.cohen_kappa_score(t, p, **weights), atol=1e-12)
+    if isinstance(t[0], str):  # whose order must be declared
+        acc = Accumulator(acc.labels).update(t, p, **weights)
+    for cost in ("linear", "quadratic"):
         expected = sk.cohen_kappa_score(t, p, weights=cost, **weights)
         assert_allclose(acc.cohen_kappa(cost), expected, atol=1e-12)
 
@@ -236,8 +240,8 @@ def test_negative_and_huge_integers_are_labels():
     assert (acc.labels, acc.accuracy()) == (labels, 0.8)
 
 
-def test_a_label_with_only_weight_zero_keeps_its_row():
-    acc = Accumulator().update(["a", "b"], ["a", "b"], sample_weight=[1, 0])
+def test_a_declared_label_with_only_weight_zero_keeps_its_row():
+    acc = Accumulator(["a", "b"]).update(["a", "b"], ["a", "b"], sample_weight=[1, 0])
     assert acc.report().to_dict()["b"]["support"] == 0
 
 

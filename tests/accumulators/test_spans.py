@@ -34,12 +34,13 @@ def malformed(seed, prefixes, types=("-A", "-B-c")):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("is_strict", [False, True])
-@pytest.mark.parametrize("name", PREFIXES)
+@pytest.mark.parametrize(
+    ("name", "is_strict"),
+    [(name, True) for name in PREFIXES] + [(name, False) for name in PREFIXES if name != "BILOU"],
+)
 @pytest.mark.parametrize("seed", range(3))
 def test_random_sequences_equal_seqeval(name, is_strict, seed):
-    has_bare = seed == 2 and (is_strict or name != "BILOU")
-    true, pred = malformed(seed, PREFIXES[name], ("-A", "-B-c", *[""] * has_bare))
+    true, pred = malformed(seed, PREFIXES[name], ("-A", "-B-c", *[""] * (seed == 2)))
     options = {"mode": "strict", "scheme": getattr(schemes, name)} if is_strict else {}
     acc = SpanAccumulator(scheme=options.get("scheme"))
     acc.update(true[:100], pred[:100]).update(pa.array(true[100:]), pa.array(pred[100:]))
@@ -58,9 +59,29 @@ def test_the_text_is_seqevals():
     )
 
 
-def test_lenient_bilou_warns_as_seqeval_does():
-    with pytest.warns(UserWarning, match='scheme="BILOU"'):
-        SpanAccumulator().update([["U-A", "U-A"]], [["U-A", "U-A"]])
+@pytest.mark.parametrize("tags", [None, ["O", "B-A", "L-A", "U-A"]])
+@pytest.mark.parametrize("side", [0, 1])
+def test_bilou_tags_are_refused_until_the_scheme_is_named(tags, side):
+    named = [[["B-A", "O", "O"]], [["B-A", "O", "O"]]]
+    named[side] = [["U-A", "B-A", "L-A"]]
+    given = named if tags is None else [[list(map(tags.index, rows[0]))] for rows in named]
+    with pytest.raises(ValueError, match=r'position 0 at row 0.* need scheme="BILOU"'):
+        SpanAccumulator(tags).update(*given)
+    acc = SpanAccumulator(tags, scheme="BILOU").update(*given).update(given[side], given[side])
+    both = [rows + named[side] for rows in named]
+    assert acc.f1("micro") == seqeval.f1_score(*both, mode="strict", scheme=schemes.BILOU)
+
+
+def test_the_command_names_the_scheme_for_bilou_tags(run, tmp_path):
+    (tmp_path / "tags.conll").write_text("a U-A U-A\nb U-A O\n")
+    assert "need --scheme BILOU" in run("report tags.conll --task spans", 2).err
+    found = json.loads(run("report tags.conll --task spans --scheme BILOU --format json").out)
+    assert found["averages"]["micro"]["recall"] == 0.5
+
+
+def test_types_that_start_with_l_or_u_need_no_scheme():
+    tags = [["B-L", "I-L", "B-U-turn", "S-LOC"]]
+    assert SpanAccumulator().update(tags, tags).labels == ["L", "LOC", "U-turn"]
 
 
 def test_ids_logits_and_padding_equal_the_tags():
@@ -139,6 +160,8 @@ def test_a_sequence_has_one_weight_group_and_count():
         ),
         ({"tags": TAGS}, [[0, 5]], [[0, 0]], "unknown tag 5 in position 1"),
         ({"tags": TAGS}, [[0, -100]], [[0, 0]], "pass ignore_index=-100"),
+        ({"tags": TAGS, "ignore_index": 0}, [[0, 1]], [[1, 1]], "names the tag O"),
+        ({"ignore_index": "O"}, [["O"]], [["B-X"]], "names the tag O"),
         ({"tags": TAGS}, [["B-ORG"]], [["O"]], "unknown tag 'B-ORG'"),
         ({"tags": TAGS, "ignore_index": -100}, [[0, 1]], [[0, -100]], "no tag in position 1"),
         ({"tags": TAGS}, np.zeros((1, 2), int), np.zeros((1, 2, 5)), "class_axis"),

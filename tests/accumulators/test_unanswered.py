@@ -67,3 +67,28 @@ def test_only_a_predicted_label_may_be_missing():
     for kind in (sm.ScoreAccumulator, sm.MultilabelAccumulator, sm.SpanAccumulator):
         with pytest.raises(ValueError, match="needs one predicted label"):
             kind(missing="wrong")
+
+
+@pytest.mark.parametrize("times", [1, 2000])
+@pytest.mark.parametrize(
+    ("labels", "odd"),
+    [(["pos", "neg"], ["unsure", "mixed"]), ([1, 0], [7, -1]), ([1, 0], ["?", 2])],
+)
+def test_with_declared_labels_any_other_answer_is_a_miss(labels, odd, times):
+    pos, neg = labels
+    true, pred = [pos] * 4 + [neg] * 4, [pos] * 3 + odd + [neg] * 3
+    many = [np.array(x * times, object if "?" in odd else None) for x in (true, pred)]
+    acc = Accumulator(labels, missing="wrong").update(*many)
+    assert acc.labels == labels
+    assert acc.metrics("accuracy", "macro-f1", "coverage") == pytest.approx(
+        {"accuracy": 0.75, "macro-f1": 6 / 7, "coverage": 0.75}
+    )
+    events = acc.empty()
+    for event in zip(true, pred, strict=True):
+        events.update_one(*event)
+    assert events == acc.empty().update(true, pred)
+    assert PairedAccumulator(labels, missing="wrong").update(true, true, pred).b == events
+
+
+def test_without_declared_labels_another_answer_is_a_class():
+    assert Accumulator(missing="wrong").update(["a"], ["unsure"]).labels == ["a", "unsure"]

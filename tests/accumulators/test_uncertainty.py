@@ -121,12 +121,10 @@ def test_identical_models_are_not_distinguishable():
     assert str(pair.report()).count("not distinguishable from noise") == 2
 
 
-def test_an_average_of_many_small_classes_warns_of_its_bias():
+def test_macro_recall_of_many_even_classes_has_the_bounds_of_accuracy():
     random = np.random.default_rng(0)
     true = np.repeat(np.arange(2000), 40)
     pred = np.where(random.random(len(true)) < 0.3, random.integers(0, 2000, len(true)), true)
     acc = Accumulator().update(true, pred)
-    with pytest.warns(UserWarning, match="2,000 classes have few rows each"):
-        acc.interval("macro-f1")
     # Macro recall has no bias, and with even classes is the accuracy, which has Wilson's bounds.
     assert acc.interval("macro-recall") == pytest.approx(acc.interval("accuracy"), abs=3e-4)

@@ -193,7 +193,8 @@ def test_several_rivals_get_holms_correction(run, tmp_path):
     p_values = [stats.binomtest(25, 25 + n).pvalue for n in n_wrong.values()]
     assert [x["mcnemar"]["p"] for x in together] == pytest.approx(np.multiply(p_values, [3, 2, 1]))
     assert tree(run, f"{line} y")["metrics"][0]["distinguishable"]
-    for found, name, shared in zip(together, "xyz", (3, 3, 1), strict=True):
+    # The exact p of y is 0.029, which is too high for half of the risk. So y and z keep sharing it.
+    for found, name, shared in zip(together, "xyz", (3, 2, 2), strict=True):
         alone = tree(run, f"{line} {name} --confidence {1 - 0.05 / shared}")
         assert found["metrics"][0] == pytest.approx(alone["metrics"][0])
 
@@ -232,7 +233,8 @@ def test_a_rate_that_has_lost_its_cases_fails(run, tmp_path, flags):
     gate = f"{flags} --baseline old.state --fail-if-worse"
     run(f"report t.csv --pred never --by region {gate} precision:1=0.01", 1)
     run(f"compare t.csv --pred old --against never {flags} --fail-if-worse precision:1=0.01", 1)
-    run(f"report t.csv --pred old --by region --where y_true=0 {gate} recall:1=0.01", 1)
+    negatives = "--where y_true=0 --allow-change where"
+    run(f"report t.csv --pred old --by region {negatives} {gate} recall:1=0.01", 1)
     run(f"report t.csv --pred not_eu --by region {gate} precision:1=0.01", 1)
     found = tree(run, f"report fewer.csv --pred old --by region {gate} recall:1=0.05", 1)["changes"]
     assert [x["where"] for x in found if x["verdict"] == "vanished"] == ["region is EU"]

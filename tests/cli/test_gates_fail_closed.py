@@ -282,8 +282,8 @@ def test_a_drop_with_no_interval_fails_even_if_unsure_may_pass(gate):
 
 
 def test_one_wrong_row_in_a_tiny_group_is_no_confirmed_drop(gate):
-    """Wilson's interval of 0 in 1 lies wholly under 0.97, though 3% of equal models give that."""
-    old = pd.concat([rows(10_000, 1.0, shop="large"), rows(33, 0.97, shop="tiny")])
+    """The interval shows a drop, though 3% of shuffles give the one error to the new model."""
+    old = pd.concat([rows(10_000, 1.0, shop="large"), rows(33, 1.0, shop="tiny")])
     new = pd.concat([rows(1050, 1.0, shop="large"), rows(1, 0.0, shop="tiny")])
     assert "can differ that much by chance" in " ".join(gate(old, new, "--by shop", 0)["doubts"])
 

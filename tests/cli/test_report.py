@@ -97,7 +97,7 @@ def test_states_from_two_machines_merge_but_not_twice(cli, tmp_path):
 
 
 def test_labels_act_neither_on_a_terminal_nor_in_a_spreadsheet(cli, tmp_path):
-    (tmp_path / "odd.csv").write_text("y_true,y_pred\n=1+1,\x1b[2J\n[bold]x,@a\n")
+    (tmp_path / "odd.csv").write_text("y_true,y_pred\n=1+1,\x1b[2J\n[bold]x,@a\n@a,@a\n")
     text = cli("report odd.csv --matrix --confused 5 --by y_pred").stdout
     assert "\x1b" not in text
     assert "[bold]x" in text

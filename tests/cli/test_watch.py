@@ -24,7 +24,7 @@ def test_bad_lines_are_counted_and_reported_and_stop_nothing(cli):
     bad = [
         "{oops",
         "[1]",
-        pair(pred=None),
+        pair(true=None),
         pair(pred=0.5),
         pair(pred=3),
         pair(pred={"a": 1}),
@@ -109,7 +109,7 @@ def test_a_growing_file_is_followed_through_rotation_and_truncation(cli, tmp_pat
     log.rename(old)
     log.write_text(lines(pair("i")) + '{"y_true": "j"')
     assert outputs(cli("watch events.log --checkpoint state --no-follow"))[-1]["n_malformed"] == 0
-    assert counted(state) == Accumulator().update([*"abcdefghi"], ["a"] * 9)
+    assert counted(state) == Accumulator(missing="wrong").update([*"abcdefghi"], ["a"] * 9)
     assert "window" in cli("watch events.log --checkpoint state --window 2h", code=2).stderr
 
 
@@ -125,7 +125,9 @@ def test_a_watch_that_is_killed_counts_each_event_once(cli, tmp_path):
                 eventually(lambda before=before: counted(tmp_path / "state").n_samples >= before)
             time.sleep(chance.uniform(0, 0.1))
     cli("watch log --checkpoint state --no-follow")
-    assert counted(tmp_path / "state") == Accumulator().update(*zip(*events, strict=True))
+    assert counted(tmp_path / "state") == Accumulator(missing="wrong").update(
+        *zip(*events, strict=True)
+    )
 
 
 @pytest.mark.full

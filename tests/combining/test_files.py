@@ -27,8 +27,8 @@ def tables(tmp_path, monkeypatch):
         ROWS[100 * n : 100 * n + 100].to_csv(f"{name}.csv", index=False)
 
 
-def counts_of(rows):
-    return Accumulator().update(rows.y_true, rows.y_pred)
+def counts_of(rows, **options):
+    return Accumulator(**options).update(rows.y_true, rows.y_pred)
 
 
 @pytest.fixture
@@ -168,10 +168,30 @@ def test_the_columns_of_frames_are_recorded_too():
         combine(pile)
 
 
-def test_two_models_are_added_up_with_a_warning(run):
+@pytest.mark.parametrize("flags", ["a.csv --pred shop", "b.csv --pred shop", "b.csv --true shop"])
+def test_states_of_different_columns_are_refused(run, flags):
     run("report a.csv --save 1.state")
-    run("report a.csv --pred shop --save 2.state")
-    assert "from different columns" in run("merge .").err
+    run(f"report {flags} --save 2.state")
+    assert "from different columns: 'y_true, y_pred' and" in run("merge .", 2).err
+
+
+def test_parts_of_one_model_may_name_their_columns_otherwise(run, merged):
+    ROWS[100:200].rename(columns={"y_pred": "guess"}).to_csv("b.csv", index=False)
+    for name, flags in {"a": "", "b": "--pred guess", "c": "--pred Y_PRED"}.items():
+        run(f"report {name}.csv {flags} --save {name}.state")
+    assert "load(a) + load(b)" in run("merge .", 2).err
+    (load("a.state") + load("b.state")).save("ab.state")
+    assert merged(".") == counts_of(ROWS)
+
+
+def test_the_past_of_a_history_may_name_its_columns_otherwise(run, merged):
+    Path("h").mkdir()
+    past = ROWS[:100].assign(at=1_600_000_000).rename(columns={"y_pred": "guess"})
+    past.to_csv("past.csv", index=False)
+    run("report past.csv --pred guess --time at --every 1h --save h/past.state")
+    ROWS[100:].assign(at=1_700_000_000).to_json("log", orient="records", lines=True)
+    run("watch log --time at --history h --no-follow")
+    assert merged("h").snapshot() == counts_of(ROWS, missing="wrong")
 
 
 def test_folders_are_read_at_any_depth(run, merged):
@@ -214,7 +234,7 @@ def test_a_past_that_overlaps_its_history_is_refused(run, merged):
     run("report a.csv --time at --every 1m --save h/past.state")
     shutil.copy("h/past.state", "h/copy.state")
     run(WATCH)
-    assert merged("h").snapshot() == counts_of(ROWS)
+    assert merged("h").snapshot() == counts_of(ROWS, missing="wrong")
     assert "Keep it elsewhere" in run("merge h --save h/all.state", 2).err
     assert "step of a history" in run(f"report a.csv --save {min(Path('h').glob('1970*'))}", 2).err
 
@@ -231,7 +251,7 @@ def test_a_backup_of_a_history_adds_nothing_and_another_watchers_history_does(ru
     shutil.copytree("h", "backup")
     ROWS[150:].to_json("log", orient="records", lines=True, mode="a")
     run(WATCH)
-    assert merged("backup h").snapshot() == counts_of(ROWS)
+    assert merged("backup h").snapshot() == counts_of(ROWS, missing="wrong")
     run(WATCH.replace("history h", "history other"))
     assert merged("h other").snapshot().n_samples == 600
 
@@ -287,9 +307,9 @@ def test_watch_leaves_other_files_with_the_names_of_its_own_alone(run):
     assert "another program's file" in run("watch log --no-follow --checkpoint notes", 2).err
     assert Path("notes-journal").read_text() == "Dear diary"
     Path("h").mkdir()
-    (step := Path("h/1970-01-01T000000Z.state")).write_text("mine")
-    run(WATCH, 2)
-    assert step.read_text() == "mine"
+    Path("h/1970-01-01T000000Z.state").write_text("mine")
+    assert "is kept as" in run(WATCH).err
+    assert [x.read_text() for x in Path("h").glob("*.damaged")] == ["mine"]
 
 
 def test_a_state_says_what_it_was_counted_with_and_keeps_folders_to_itself(run, tmp_path):

@@ -3,6 +3,7 @@ import signal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import streammetrics
@@ -10,6 +11,10 @@ from streammetrics import Accumulator, Slices
 from tests.command import ROOT
 from tests.engines.shards import ONE_PASS, TABLES
 from tests.kinds import CASES, as_table
+
+# Ten copies of the rows with no truth would be refused as a biased sample.
+LABELLED = [table.filter(table["y_true"].is_valid()) for table in TABLES]
+LABELLED_PASS = ONE_PASS.empty().update(*pa.concat_tables(LABELLED).select([0, 1]).columns)
 
 pytestmark = pytest.mark.full
 
@@ -92,12 +97,12 @@ def test_arrays_with_unlike_chunks(dask):
 
 
 def test_earlier_counts_are_added_once_and_a_graph_can_be_computed_twice(dask):
-    frame, into = frame_of(dask, TABLES * 10).persist(), ONE_PASS.copy()
+    frame, into = frame_of(dask, LABELLED * 10).persist(), LABELLED_PASS.copy()
     lazy = accumulate(frame, into=into, compute=False)
-    assert lazy.compute() == lazy.persist().compute() == lazy.compute() == sum([ONE_PASS] * 11)
-    assert into == ONE_PASS
+    assert lazy.compute() == lazy.persist().compute() == lazy.compute() == sum([LABELLED_PASS] * 11)
+    assert into == LABELLED_PASS
     assert accumulate(frame, into=into) is into
-    assert into == sum([ONE_PASS] * 11)
+    assert into == sum([LABELLED_PASS] * 11)
 
 
 def test_a_worker_may_die_midway(dask, tmp_path):
@@ -107,9 +112,9 @@ def test_a_worker_may_die_midway(dask, tmp_path):
             os.kill(os.getpid(), signal.SIGKILL)
         return part
 
-    frame = frame_of(dask, TABLES * 10)
+    frame = frame_of(dask, LABELLED * 10)
     frame = frame.map_partitions(die_once, meta=frame._meta)
-    assert accumulate(frame, into=ONE_PASS.empty()) == sum([ONE_PASS] * 10)
+    assert accumulate(frame, into=ONE_PASS.empty()) == sum([LABELLED_PASS] * 10)
     assert (tmp_path / "died").exists()
 
 
@@ -120,5 +125,3 @@ def test_two_series_are_counted_side_by_side(needs):
     frame = dd.from_dict({"t": [0, 1, 1, 0], "p": [0, 1, 0, 0], "g": [*"aabb"]}, npartitions=2)
     expected = Accumulator().update([0, 1, 1, 0], [0, 1, 0, 0], group=[*"aabb"])
     assert accumulate(frame["t"], frame["p"], group=frame["g"]) == expected
-    with pytest.warns(UserWarning, match="runs its query again"):
-        assert Accumulator().update(frame["t"], frame["p"], group=frame["g"]) == expected

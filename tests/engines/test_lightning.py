@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -23,21 +24,8 @@ pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore")]
 
 
 @pytest.fixture
-def torch(needs):
-    module = needs(module="torch")
-    module.manual_seed(0)
-    return module
-
-
-@pytest.fixture
 def peers(needs):
     return needs(module="torchmetrics").classification
-
-
-@pytest.fixture
-def Metric(needs):
-    needs(module="torchmetrics")
-    return needs(module="streammetrics.engines.lightning").Metric
 
 
 def agree(ours, theirs, batches):
@@ -185,13 +173,6 @@ def test_wrong_calls_are_refused_at_once(torch, Metric):
     with pytest.raises(ValueError, match="predictions come first"):
         metric(true, logits)
     assert metric.accumulator.n_samples == 5
-    one_hot = torch.nn.functional.one_hot(torch.randint(3, (2, 4, 4)), 3).movedim(-1, 1)
-    for acc, preds, target in (
-        (Accumulator(), one_hot, one_hot),
-        (ScoreAccumulator(), logits.sigmoid(), logits > 0),
-    ):
-        with pytest.raises(ValueError, match="may hold 3 classes"):
-            Metric(acc, "accuracy")(preds, target)
 
 
 def test_a_module_that_holds_one_can_be_scripted(torch, Metric):
@@ -258,7 +239,7 @@ def test_lightning_logs_resets_checkpoints_and_resumes(needs, torch, peers, Metr
     assert again[0]["val_ours"] == pytest.approx(best.best_model_score.item())
 
 
-def test_two_ranks_are_exact_with_one_of_them_empty(needs, tmp_path):
+def test_two_ranks_count_each_row_once(needs, tmp_path):
     needs(module="lightning")
     loopback = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
     options = {"env": os.environ | loopback, "stdout": subprocess.PIPE, "text": True}
@@ -267,8 +248,12 @@ def test_two_ranks_are_exact_with_one_of_them_empty(needs, tmp_path):
         ranks = [
             stack.enter_context(Command(ROOT).start(x, [sys.executable], **options)) for x in lines
         ]
-        for rank, n_rows in zip(ranks, (135, 45), strict=True):
-            found, twice, expected = json.loads(rank.communicate(timeout=300)[0].splitlines()[-1])
-            assert found[:2] == [pytest.approx(expected, rel=1e-14)] * 2
-            assert found[2] == pytest.approx(expected)  # which Lightning may round to float32
-            assert twice == [pytest.approx(expected, rel=1e-14), n_rows]
+        for rank, n_by_hand, n_sharded in zip(ranks, (98, 32), (33, 32), strict=True):
+            printed = rank.communicate(timeout=300)[0]
+            found, twice, logged, n_rows, refusal, expected = json.loads(printed.splitlines()[-1])
+            assert found == [pytest.approx(expected, rel=1e-14)] * 2
+            assert twice == [pytest.approx(expected, rel=1e-14), n_by_hand]
+            assert logged == [pytest.approx(expected)] * 2  # which Lightning may round to float32
+            assert n_rows == n_sharded
+            assert "without accelerator.prepare" in refusal
+            assert rank is ranks[1] or re.search(r"accuracy +0\.9\d +797\n", printed)  # the example

@@ -145,3 +145,99 @@ def test_the_example_of_a_real_tagger_equals_seqeval(needs, monkeypatch):
         for side in (labels, logits.argmax(-1))
     )
     assert 0.7 < figures["eval_micro-f1"] == pytest.approx(seqeval.f1_score(true, pred))
+
+
+@pytest.fixture
+def gpt2(needs, tmp_path, monkeypatch):
+    """Builds a Trainer around an untrained GPT-2, and gives its accuracy on the next token."""
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    torch, transformers = needs(module="torch"), needs(module="transformers")
+
+    def build(vocab_size, model_class="GPT2LMHeadModel", **options):
+        torch.manual_seed(0)
+        config = transformers.GPT2Config(
+            vocab_size=vocab_size, n_positions=12, n_embd=64, n_layer=1, n_head=1
+        )
+        model = getattr(transformers, model_class)(config).eval()
+        ids = torch.randint(2 if "Token" in model_class else vocab_size, (20, 12))
+        ids[:, 5] = ids[:, 4]  # it mostly repeats its input, and so gets these right
+        labels = ids.masked_fill(torch.arange(12) > torch.randint(6, 12, (20, 1)), -100)
+        rows = [{"input_ids": x, "labels": y} for x, y in zip(ids, labels, strict=True)]
+        arguments = transformers.TrainingArguments(
+            tmp_path, per_device_eval_batch_size=8, report_to=[], disable_tqdm=True, **options
+        )
+        built = transformers.Trainer(model, arguments, eval_dataset=rows)
+        return built, labels.tolist(), model(ids).logits.argmax(-1).tolist()
+
+    return build
+
+
+def token_accuracy(true, pred, ahead):
+    pairs = [x for t, p in zip(true, pred, strict=True) for x in zip(t[ahead:], p, strict=False)]
+    return np.mean([label == guess for label, guess in pairs if label != -100])
+
+
+@pytest.mark.parametrize("mode", MODES, ids=str)
+@pytest.mark.parametrize("vocab_size", [50, 1200])
+def test_a_causal_model_is_refused_until_it_is_shifted(gpt2, vocab_size, mode):
+    built, true, pred = gpt2(vocab_size, **mode)
+    assert 0 < token_accuracy(true, pred, 1) < 0.2 < 0.8 < token_accuracy(true, pred, 0)
+    for reduced in (None, lambda logits, _: logits.argmax(-1)):
+        built.preprocess_logits_for_metrics = reduced
+        built.compute_metrics = compute_metrics(Accumulator(), "accuracy")
+        with pytest.raises(ValueError, match="Pass shift=True"):
+            built.evaluate()
+        for shift in (True, False):
+            built.compute_metrics = compute_metrics(Accumulator(), "accuracy", shift=shift)
+            expected = token_accuracy(true, pred, int(shift))
+            assert built.evaluate()["eval_accuracy"] == pytest.approx(expected)
+
+
+def test_a_tagger_on_a_decoder_needs_no_shift(gpt2):
+    built, true, pred = gpt2(1200, "GPT2ForTokenClassification")
+    built.compute_metrics = compute_metrics(Accumulator(), "accuracy")
+    assert built.evaluate()["eval_accuracy"] == pytest.approx(token_accuracy(true, pred, 0))
+
+
+def test_with_no_trainer_over_a_thousand_classes_per_token_need_shift():
+    labels = np.array([[5, 1000, 7]])
+    logits = np.eye(1001)[labels]
+    for blank, output in [
+        (Accumulator(), logits),
+        (Accumulator(), labels),
+        (ScoreAccumulator(max_bins=0), logits),
+    ]:
+        with pytest.raises(ValueError, match="over 1,000 classes"):
+            compute_metrics(blank)((output, labels))
+        for shift, right in [(False, 1), (True, 0)]:
+            metrics = compute_metrics(blank, "accuracy", shift=shift)
+            assert metrics((output, labels)) == {"accuracy": right}
+
+
+def test_many_classes_per_row_and_a_thousand_per_token_need_no_shift():
+    tokens, classes = np.array([[5, 999, 9999]]), np.array([5, 1999])
+    metrics = compute_metrics(Accumulator(ignore_index=9999), "accuracy")
+    for output, labels in [
+        (np.eye(1000)[tokens.clip(0, 999)], tokens),
+        (tokens.clip(0, 999), tokens),
+        (np.eye(2000)[classes], classes),
+        (np.eye(2000)[classes], classes[:, None]),
+    ]:
+        assert metrics((output, labels)) == {"accuracy": 1}
+
+
+def test_wrong_calls_name_a_way_out_that_the_trainer_has():
+    with pytest.raises(ValueError, match="True or False"):
+        compute_metrics(Accumulator(), shift="no")
+    with pytest.raises(ValueError, match="for each token"):
+        compute_metrics(Accumulator(), shift=True)((np.eye(3), np.arange(3)))
+    metrics = compute_metrics(Accumulator(), "accuracy")
+    with pytest.raises(ValueError, match="preprocess_logits_for_metrics"):
+        metrics((np.zeros((2, 3, 4, 4)), np.zeros((2, 16, 16), int)))  # as SegFormer's are
+    for labels in ((np.arange(3),) * 2, [(np.arange(3),) * 2]):
+        with pytest.raises(ValueError, match="label_names"):
+            metrics(([np.eye(3)], labels))
+    flags = np.array([[1, 1, 0], [0, 1, 1]])
+    with pytest.raises(ValueError, match=r"MultilabelAccumulator.* labels=\[0, 1\]"):
+        metrics((flags, flags))
+    assert compute_metrics(Accumulator([0, 1]), "accuracy")((flags, flags)) == {"accuracy": 1}

@@ -190,13 +190,6 @@ def test_no_library_is_imported_for_the_user():
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
 
 
-def test_a_row_of_a_frame_is_held_to_the_order_of_the_labels():
-    acc, row = Accumulator(["cat", "dog"]), pd.Series({"dog": 0.1, "cat": 0.9})
-    with pytest.raises(ValueError, match="Put them in the order"):
-        acc.update_one("cat", row)
-    assert acc.update_one("cat", row[["cat", "dog"]]).accuracy() == 1
-
-
 def test_the_index_of_a_series_of_labels_names_no_columns():
     labels = pd.Series(["a", "b"], index=[1, 0])
     assert MultilabelAccumulator().update_one(labels, {"a", "b"}).accuracy() == 1
@@ -206,3 +199,12 @@ def test_the_index_of_a_series_of_labels_names_no_columns():
 def test_several_columns_of_groups_point_to_slices(table):
     with pytest.raises(ValueError, match="use Slices"):
         Accumulator().update([0], [0], group=table({"region": ["EU"], "device": ["ios"]}))
+
+
+def test_one_hot_masks_are_not_sent_to_flatten():
+    one_hot = np.moveaxis(np.eye(3, dtype=int)[np.arange(8).reshape(2, 2, 2) % 3], -1, 1)
+    with pytest.raises(ValueError, match=r"one-hot, so pass its argmax\(1\)") as refusal:
+        Accumulator().update(one_hot, one_hot)
+    assert "flatten" not in str(refusal.value)
+    with pytest.raises(ValueError, match=r"use MultilabelAccumulator .* class_axis=1"):
+        Accumulator().update(np.ones_like(one_hot), one_hot)

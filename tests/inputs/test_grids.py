@@ -180,6 +180,36 @@ def test_the_natural_wrong_calls_name_the_right_one():
         Accumulator().update([[0], [0, 1]], [[0], [0, 1]], flatten=True)
 
 
+@pytest.mark.parametrize("blank", [Accumulator(), ScoreAccumulator(logits=True)], ids=repr)
+def test_a_truth_with_a_class_axis_gets_advice_that_fits_its_values(blank):
+    masks, logits = masks_and_logits()
+    logits, one_hot = logits.clip(-9, 9), np.moveaxis(np.eye(5, dtype=int)[masks], -1, 1)
+    with pytest.raises(ValueError, match=r"one-hot, so pass its argmax\(1\)") as refusal:
+        blank.update(one_hot, logits, class_axis=1)
+    assert "flatten" not in str(refusal.value)
+    followed = blank.empty().update(one_hot.argmax(1), logits, class_axis=1)
+    assert followed == blank.empty().update(masks.ravel(), rows(logits))
+    with pytest.raises(ValueError, match=r"use MultilabelAccumulator .* with class_axis=1"):
+        blank.update(logits > 0, logits, class_axis=1)
+
+
+def test_one_hot_masks_are_not_flattened_and_binary_volumes_are():
+    masks, _ = masks_and_logits()
+    for one_hot in (np.eye(5)[masks], np.moveaxis(np.eye(5)[masks], -1, 1)):
+        with pytest.raises(ValueError, match="one-hot, so pass its argmax"):
+            Accumulator().update(one_hot, one_hot, flatten=True)
+        one_hot[-1, -1, -1] = 1
+        assert Accumulator().update(one_hot, one_hot, flatten=True).n_samples == one_hot.size
+
+
+def test_padding_among_flattened_labels_is_refused_unless_it_is_ignored_or_declared():
+    true, pred = np.array([[0, 1, -100]]), np.array([[0, 1, 1]])
+    with pytest.raises(ValueError, match="pass ignore_index=-100"):
+        Accumulator().update(true, pred, flatten=True)
+    assert Accumulator(ignore_index=-100).update(true, pred, flatten=True).accuracy() == 1
+    assert Accumulator([-100, 0, 1]).update(true, pred, flatten=True).accuracy() == 2 / 3
+
+
 @pytest.mark.parametrize("extra", [{}, {"group": [*"ab"]}])
 @pytest.mark.parametrize("layout", ["planes", "channels last", "cropped"])
 def test_the_logits_are_not_copied(layout, extra):
@@ -205,10 +235,8 @@ def test_small_batches_of_scores_count_as_their_winners_do():
     assert turned.update(np.array([2, 1, 0]), np.eye(3)).accuracy() == 1
 
 
-def test_padding_that_is_not_ignored_gets_a_warning():
-    with pytest.warns(
-        UserWarning, match="y_true has -100, .* 0 to 2. Pass padding as ignore_index"
-    ):
+def test_padding_that_is_not_ignored_is_refused():
+    with pytest.raises(ValueError, match=r"-100 at index \[0, 1\].* 0 to 2.* ignore_index"):
         Accumulator().update(np.array([[0, -100]]), np.eye(3)[None, :2], class_axis=-1)
 
 

@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -15,18 +17,23 @@ pytestmark = pytest.mark.full
 T, P = kinds.integers(np.random.default_rng(0), 3000)
 
 
-@pytest.fixture(params=["cpu", "cpu as a device"])
+@pytest.fixture(params=["cpu", "cpu as a device", "cuda"])
 def torch(request, needs, monkeypatch):
-    """The second run sends CPU tensors down the path of GPU tensors, and notes what comes back."""
+    """The second run sends CPU tensors down the path of GPU tensors. `fetched` notes the copies."""
     module = needs(module="torch")
+    if request.param == "cuda" and not module.cuda.is_available():
+        pytest.skip("this machine has no CUDA device")
     monkeypatch.setattr(module, "fetched", None, raising=False)
     if request.param != "cpu":
         module.fetched, on_host = [], tensors.on_host
-        monkeypatch.setattr(tensors, "on_device", lambda _: True)
         monkeypatch.setattr(
             tensors, "on_host", lambda t: module.fetched.append(t.numel()) or on_host(t)
         )
-    return module
+    if request.param == "cpu as a device":
+        monkeypatch.setattr(tensors, "on_device", lambda _: True)
+        monkeypatch.setattr(tensors, "can_count", lambda _: True)
+    with module.device("cuda") if request.param == "cuda" else contextlib.nullcontext():
+        yield module
 
 
 @pytest.mark.parametrize("dtype", ["int64", "int32", "uint8", "bool"])
@@ -80,11 +87,14 @@ def test_segmentation_sends_back_only_counts(torch, dtype, layout):
     masks[:, 0], logits[:, 1, 0] = 255, torch.nan
     weights, keys = torch.tensor([0.1, 2.0, 1e-40]), torch.tensor([7, 8, 7])
     given = logits.to(getattr(torch, dtype), memory_format=getattr(torch, layout)).requires_grad_()
-    flat = masks.numpy().ravel(), logits.numpy().argmax(axis=1).ravel()
+    flat = masks.cpu().numpy().ravel(), logits.cpu().numpy().argmax(axis=1).ravel()
     acc = expected.empty().update(masks, given, class_axis=1)
     assert acc == expected.update(*flat)
     acc.update(masks, given, class_axis=1, sample_weight=weights, group=keys)
-    extras = {"sample_weight": weights.numpy().repeat(1000), "group": keys.numpy().repeat(1000)}
+    extras = {
+        "sample_weight": np.repeat(weights.tolist(), 1000),
+        "group": np.repeat([7, 8, 7], 1000),
+    }
     assert acc == expected.update(*flat, **extras)
     assert torch.fetched is None or max(torch.fetched) <= 3 * 42
     masks[2, 0, 9] = 1
@@ -93,21 +103,25 @@ def test_segmentation_sends_back_only_counts(torch, dtype, layout):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64", "bool"])
-def test_weights_stay_exact_with_no_float64_on_the_device(torch, dtype):
+@pytest.mark.parametrize("is_like_apples", [False, True])
+def test_weights_stay_exact_on_any_device(torch, monkeypatch, dtype, is_like_apples):
     from torch.overrides import TorchFunctionMode
 
-    class NoDoubles(TorchFunctionMode):
+    class LikeApples(TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):
             result = function(*args, **kwargs or {})
             assert getattr(result, "dtype", None) != torch.float64
+            assert function.__name__ not in ("unique", "index_add_")
             return result
 
     weights = torch.tensor(np.random.default_rng(0).exponential(size=len(T))).to(
         getattr(torch, dtype)
     )
-    with NoDoubles():
+    if is_like_apples:
+        monkeypatch.setattr(tensors, "can_count", lambda _: False)
+    with LikeApples() if is_like_apples else contextlib.nullcontext():
         acc = Accumulator().update(torch.tensor(T), torch.tensor(P), sample_weight=weights)
-    expected = Accumulator().update(T, P, sample_weight=weights.double().numpy())
+    expected = Accumulator().update(T, P, sample_weight=weights.double().cpu().numpy())
     assert acc.confusion_matrix() == pytest.approx(expected.confusion_matrix(), rel=1e-13)
 
 
@@ -120,7 +134,7 @@ def test_sequences_of_tensors_are_tags(torch):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_padding_gets_a_warning_whichever_model_of_a_pair_gives_scores(torch, order):
+def test_padding_is_refused_whichever_model_of_a_pair_gives_scores(torch, order):
     models = [torch.eye(3), torch.arange(3)][::order]
-    with pytest.warns(UserWarning, match="y_true has -100, .* 0 to 2"):
+    with pytest.raises(ValueError, match=r"the label -100 at row 2.* 0 to 2"):
         PairedAccumulator().update(torch.tensor([0, 1, -100]), *models)

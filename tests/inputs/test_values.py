@@ -275,10 +275,21 @@ def test_chunks_may_have_more_categories_together_than_their_indices_hold():
     assert Accumulator().update(held, flat) == Accumulator().update(flat, flat)
 
 
-def test_each_lazy_column_gets_a_warning():
+def test_a_lazy_column_is_refused_until_its_table_is_fetched():
     sample = duckdb.sql("select range % 3 as t, range % 3 as p from range(100) using sample 10")
-    with pytest.warns(UserWarning, match="runs its query again.*evaluate"):
+    with pytest.raises(ValueError, match=r"runs its query again.*evaluate"):
         Accumulator().update(sample["t"], sample["p"])
+    table = sample.df()
+    assert Accumulator().update(table["t"], table["p"]).accuracy() == 1
+
+
+@pytest.mark.full
+def test_dask_series_are_refused_and_its_arrays_keep_their_order(needs):
+    frame = needs(module="dask.dataframe").from_dict({"t": [0, 1], "p": [0, 1]}, npartitions=2)
+    with pytest.raises(ValueError, match="runs its query again"):
+        Accumulator().update(frame["t"], frame["p"])
+    table, array = frame.compute(), needs(module="dask.array").arange(2, chunks=1)
+    assert Accumulator().update(table["t"], table["p"]) == Accumulator().update(array, array)
 
 
 def test_a_large_integer_beside_floats_is_stored_whole():

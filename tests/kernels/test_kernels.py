@@ -1,6 +1,8 @@
 """Each kernel against a naive loop."""
 
 import itertools
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -142,3 +144,30 @@ def test_edges_give_the_bins_of_searchsorted(edges, power, others):
     for some in (scores, scores[abs(scores) < 1e38].astype(np.float32)):
         expected = edges.searchsorted(some.astype(float), "right")
         assert_array_equal(Edges.of(edges.tolist()).bins(some), expected)
+
+
+@pytest.mark.slow
+def test_a_child_forked_while_a_thread_compiles_can_compile():
+    program = """
+import os, signal, threading, time
+import numba
+from numba.extending import overload
+import streammetrics.kernels.jit
+
+def slow(): ...
+
+@overload(slow)
+def compile_slowly():
+    has_begun.set()
+    time.sleep(0.5)
+    return lambda: 1
+
+has_begun = threading.Event()
+threading.Thread(target=numba.njit(lambda: slow())).start()
+has_begun.wait()
+if not (child := os.fork()):
+    signal.alarm(60)
+    os._exit(numba.njit(lambda: 7)())
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "7\n"

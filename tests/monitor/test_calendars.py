@@ -4,9 +4,10 @@ import zoneinfo
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
-from streammetrics import Accumulator, TimeWindow, from_bytes
+from streammetrics import Accumulator, DelayedTruth, TimeWindow, from_bytes
 
 # Clocks that change by an hour, by half of one, at midnight, and by a whole day.
 ZONES = [
@@ -71,7 +72,38 @@ def test_an_unknown_zone_is_refused(tz):
         TimeWindow(Accumulator(), None, "1d", tz=tz)
 
 
-def test_dates_west_of_greenwich_get_a_warning():
+DAYS = [datetime.date(2024, 3, day) for day in (9, 10, 11)]  # around the start of summer time
+
+
+@pytest.mark.parametrize("tz", ["America/New_York", "Asia/Tokyo"])
+@pytest.mark.parametrize(
+    "dates",
+    [
+        DAYS,
+        [*map(str, DAYS)],
+        np.array(DAYS, "M8[D]"),
+        pa.array(DAYS),
+        pd.to_datetime(pd.Series(DAYS)).dt.date,
+    ],
+    ids=["dates", "text", "NumPy", "Arrow", "pandas"],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_date_is_a_local_day(dates, tz):
+    noons = [
+        datetime.datetime(*day.timetuple()[:3], 12, tzinfo=zoneinfo.ZoneInfo(tz)) for day in DAYS
+    ]
+    blank, ones = TimeWindow(Accumulator(), None, "1d", tz=tz), [1, 1, 1]
+    expected = blank.empty().update(ones, ones, time=noons).timeline()["start"].tolist()
+    singly, join = blank.empty(), DelayedTruth(blank.empty(), "1w")
+    for date in dates.to_pylist() if isinstance(dates, pa.Array) else dates:
+        singly.update_one(1, 1, time=date)
+    join.add_predictions([1, 2, 3], ones, time=dates).add_truth([1, 2, 3], ones)
+    for window in (blank.empty().update(ones, ones, time=dates), singly, join.target):
+        assert window.timeline()["start"].tolist() == expected
+        assert window.snapshot(now=DAYS[1]).n_samples == 2
+
+
+def test_instants_that_are_all_at_midnight_utc_get_a_warning_west_of_greenwich():
     with pytest.warns(UserWarning, match="the day before"):
         counted("1d", "America/New_York", 86400 * np.arange(19_000, 19_003))
 

@@ -14,6 +14,7 @@ from streammetrics import (
     TimeWindow,
     from_bytes,
 )
+from streammetrics.inputs.labels import is_missing
 from tests.kinds import CASES, integers
 
 
@@ -21,20 +22,22 @@ def tallies(join):
     return join.n_matched, join.n_pending, join.n_expired, join.n_duplicate
 
 
-@pytest.mark.parametrize("name", [n for n in CASES if n != "no truth" and "estimate" not in n])
+@pytest.mark.parametrize("name", [n for n in CASES if not n.startswith(("no t", "estim", "audit"))])
 def test_any_order_of_halves_gives_the_pairs_with_a_restart_between(name):
     case = CASES[name]
     rows, ids = case.rows(0, 60), np.arange(60)
     at, shuffled = ids * 100.0, np.random.default_rng(0).permutation(60)
+    is_known = np.array([not is_missing(truth) for truth in rows.columns[0]])
+    n_early, n_known = is_known[shuffled[:25]].sum(), is_known.sum()
     join = DelayedTruth(TimeWindow(case.empty(), None, "10m"))
     join.add_truth(shuffled[:25], rows.columns[0][shuffled[:25]])
     join = from_bytes(join.to_bytes())
     join.add_predictions(ids, *rows.columns[1:], time=at, **rows.keywords)
-    assert tallies(join) == (25, 35, 0, 0)
+    assert tallies(join) == (n_early, 60 - n_early, 0, 0)
     join = from_bytes(join.to_bytes())
     join.add_truth(shuffled[25:], rows.columns[0][shuffled[25:]])
-    assert tallies(join) == (60, 0, 0, 0)
-    assert join.target == rows.into(join.target.empty(), time=at)
+    assert tallies(join) == (n_known, 60 - n_known, 0, 0)
+    assert join.target == rows.take(is_known).into(join.target.empty(), time=at[is_known])
 
 
 @given(

@@ -1,4 +1,3 @@
-import json
 import math
 import subprocess
 
@@ -99,28 +98,14 @@ def test_replicas_give_one_class_one_series():
 
 
 @pytest.mark.full
-def test_the_shipped_rules_notice_stale_windows_and_dead_jobs(needs, tmp_path):
-    name = "streammetrics_latest_event_seconds"
-    assert scrape(Collector(TimeWindow(Accumulator()).update([1], [1], time=60)))[name[14:],] == 60
-    series = {
-        'streammetrics_events_total{job="live"}': "0+10x120",
-        'streammetrics_events_total{job="dead"}': "0+10x10 stale",
-        f'{name}{{job="live"}}': "0+60x120",
-        f'{name}{{job="old"}}': "-604800+60x120",
-    }
-    firing = [
-        {"labels": f'{{alertname="{alert}", job="{job}"}}', "value": 1}
-        for alert, job in {"ModelUnwatched": "dead", "WindowStale": "old"}.items()
-    ]
-    query = 'count by (alertname, job) (ALERTS{alertstate="firing"})'
-    case = {
-        "interval": "1m",
-        "input_series": [{"series": key, "values": values} for key, values in series.items()],
-        "promql_expr_test": [{"expr": query, "eval_time": "100m", "exp_samples": firing}],
-    }
-    rules = str(ROOT / "examples/prometheus/rules.yml")
-    (tmp_path / "test.yml").write_text(json.dumps({"rule_files": [rules], "tests": [case]}))
-    subprocess.run([needs(program="promtool"), "test", "rules", tmp_path / "test.yml"], check=True)
+def test_the_shipped_rules_pass_their_tests(needs):
+    cases = ROOT / "examples/prometheus/rules_test.yml"
+    subprocess.run([needs(program="promtool"), "test", "rules", cases], check=True)
+
+
+def test_a_window_gives_the_time_of_its_latest_event():
+    window = TimeWindow(Accumulator()).update([1], [1], time=60)
+    assert scrape(Collector(window))["latest_event_seconds",] == 60
 
 
 def test_the_text_missing_and_missing_values_have_a_series_each():

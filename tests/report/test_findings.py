@@ -77,3 +77,10 @@ def test_only_scores_that_are_off_are_called_uncalibrated():
     leads = [f.lead for f in findings.find(summary(ScoreAccumulator().update(true, scores / 2)))]
     assert leads[-2].startswith("Another threshold would raise F1 from 0.00 to 0.7")
     assert leads[-1] == "The scores are not calibrated."
+
+
+@pytest.mark.parametrize(("options", "is_mean"), [({}, True), ({"pos_label": "fraud"}, False)])
+def test_roc_auc_is_called_macro_only_if_it_is_a_mean(options, is_mean):
+    acc = ScoreAccumulator(["fraud", "ok"], **options)
+    acc.update(["fraud", "ok"], [[0.8, 0.2], [0.3, 0.7]], group="EU")
+    assert ("macro roc auc" in acc.report().to_html().lower()) == is_mean

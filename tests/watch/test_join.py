@@ -1,6 +1,7 @@
 """The join on disk, against a naive one and against counting the final truths in one pass."""
 
 import contextlib
+import math
 import pickle
 import random
 import resource
@@ -13,9 +14,12 @@ import pytest
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 
 from streammetrics import Accumulator, DelayedTruth, ScoreAccumulator, Slices, load
+from streammetrics.monitor.ids import id_text
 from streammetrics.watch.join import entries, fingerprints
 from streammetrics.watch.join.entries import EntryStore
 from streammetrics.watch.join.pairing import JoinRules, Pairing
+from streammetrics.watch.join.repeats import Repeats
+from streammetrics.watch.lines import LineCounts
 from streammetrics.watch.sources import follow
 from tests.command import EAGER, doomed
 from tests.stored import checkpoint_in
@@ -26,28 +30,32 @@ JOIN = "watch log --truth truth --id id --time at --no-follow"
 
 def naive(events, rules):
     """The final truth of each counted prediction, judging every ID after every event."""
-    known, counted = {}, {}
+    known, served = {}, []
+    reuse_after = max(rules.max_wait, rules.correct_within or 0)
     for number, (key, now, model, truth) in enumerate([*events, (None, 1e9, None, None)]):
-        for old in list(known):
-            entry = known[old]
-            is_matched = entry["models"] and entry["truth"] and rules.default is None
-            life = max(rules.max_wait, rules.correct_within or 0) if is_matched else rules.max_wait
-            if entry["since"] < now - life:
+        for old, entry in list(known.items()):
+            if entry["waits"] and entry["since"] < now - rules.max_wait:
+                entry |= {"waits": False, "since": entry["since"] + rules.max_wait}
+                if not (rules.default and entry["models"]):
+                    del known[old]
+                    continue
+            is_replaced = not rules.default or (old == key and model is not None)
+            if not entry["waits"] and is_replaced and entry["since"] < now - reuse_after:
                 del known[old]
-                if final := entry["truth"] or rules.default:
-                    counted |= dict.fromkeys(entry["models"].values(), final)
-        entry = known.setdefault(key, {"models": {}, "truth": None, "since": now})
-        was_matched = bool(entry["models"] and entry["truth"])
+        if key not in known:
+            served.append({"models": {}, "truth": None, "since": now, "waits": True})
+        entry = known.setdefault(key, served[-1])
         if model is not None:
             entry["since"] = entry["since"] if entry["models"] else now
             entry["models"].setdefault(model, number)
         elif entry["truth"] is None:
             entry |= {"truth": truth, "told": now}
-        elif rules.correct_within and now <= entry["told"] + rules.correct_within:
+        elif now <= entry["told"] + (rules.correct_within or math.inf):
             entry["truth"] = truth
-        if entry["models"] and entry["truth"] and not was_matched and rules.default is None:
-            entry["since"] = now
-    return counted
+        if entry["models"] and entry["truth"] and entry["waits"] and not rules.default:
+            entry |= {"waits": False, "since": now}
+    finals = ((x["models"].values(), x["truth"] or rules.default) for x in served)
+    return {number: final for numbers, final in finals if final for number in numbers}
 
 
 @pytest.mark.parametrize("size", [1, 7, 500])
@@ -55,6 +63,7 @@ def naive(events, rules):
     "rules",
     [
         JoinRules(20, 999),
+        JoinRules(20, 999, None, "usual"),
         JoinRules(20, 999, 45),
         JoinRules(30, 999, 10),
         JoinRules(20, 999, 10, "usual"),
@@ -68,13 +77,14 @@ def test_any_batches_and_restarts_give_what_a_naive_join_gives(rules, size, monk
     chance = random.Random(size)
     sides = [("old", None), ("new", None), (None, "yes"), (None, "no")]
     events = [(str(chance.randrange(25)), now, *chance.choice(sides)) for now in range(1500)]
-    counted, saved = {}, {}
+    counted, saved, lines = {}, {}, LineCounts()
     with contextlib.closing(sqlite3.connect(":memory:")) as database:
         for start in range(0, len(events) + 1, size):
             if not start % 100 or size > 100:
-                pairing = Pairing(EntryStore(database), rules, slice(1, 2), saved)
+                repeats = Repeats(slice(1, 2), [1], {})
+                pairing = Pairing(EntryStore(database), rules, repeats, lines, saved)
             some = events[start : start + size]
-            given = [(0, k, t, t, model and (t, model), truth) for k, t, model, truth in some]
+            given = [(t, k, t, t, model and (t, model), truth) for k, t, model, truth in some]
             now = some[-1][1] if start + size <= len(events) else 1e9
             for outcome in (pairing.add(given), *pairing.expire(now)):
                 for _, _, truth, (number, _) in outcome.matched + outcome.defaulted:
@@ -85,7 +95,10 @@ def test_any_batches_and_restarts_give_what_a_naive_join_gives(rules, size, monk
                     counted[number] = new
             saved = pairing.tallies
         assert counted == naive(events, rules)
-        assert (saved["pending"], EntryStore(database).size) == (0, 0)
+        store = EntryStore(database)
+        assert store.size == (store.n_matched if rules.default else 0)
+    assert (saved["pending"], lines.n_waiting) == (0, 0)
+    assert lines.n_counted + lines.n_set_aside == len(events)
     assert saved["matched"] + saved["defaulted"] == len(counted)
 
 
@@ -94,8 +107,9 @@ def test_watch_and_delayed_truth_agree_on_the_same_events(run, tmp_path, seed):
     chance, join = random.Random(seed), DelayedTruth(Accumulator(), max_wait=20)
     spellings, events = (int, float, str, "0{}".format, "{}.0".format, bool), []
     for now in range(START, START + 600):
-        key, label = chance.choice(spellings)(chance.randrange(8)), chance.choice("ab")
+        key = chance.choice(spellings)(chance.randrange(8))
         field = chance.choice(["y_true", "y_pred"])
+        label = random.Random(field + id_text(key)).choice("ab")  # so that repeats are exact
         events.append({"id": key, "at": now - chance.randrange(5), field: label})
         add = join.add_truth if field == "y_true" else join.add_predictions
         add([key], [label], time=events[-1]["at"])
@@ -122,7 +136,7 @@ def test_truths_that_come_two_weeks_late_all_match(run, tmp_path):
     assert tallies(printed.out, "matched", "pending", "expired") == [len(events), 0, 0]
     expected = accuracy_score(*zip(*((e["y_true"], e["y_pred"]) for e in events), strict=True))
     assert (last(printed.out)["window"]["accuracy"], printed.err) == (expected, "")
-    assert "Of the latest" in run(f"{JOIN} --max-wait 7d").err
+    assert tallies(run(f"{JOIN} --max-wait 7d").out, "too_late") == [len(events)]
 
 
 def test_truths_with_no_time_match_however_long_the_log_is(run, tmp_path):
@@ -147,9 +161,8 @@ def test_corrections_leave_the_counts_of_the_final_truths(run, tmp_path, monkeyp
     append(tmp_path / "log", *predictions)
     append(tmp_path / "truth", *sorted(truths + slips, key=lambda x: x["at"]))
     line = f"{JOIN} --pred y_pred --score p --window 1d --correct-within 4h --history h {flags}"
-    found = last((printed := run(line)).out)
+    found = last(run(line).out)
     assert (found["n_corrected"], found["n_duplicate"]) == (len(slips), len(slips))
-    assert "--correct-within" in printed.err
     true, pred, p, w, shop = (
         [e[x] for e in events] for x in ("y_true", "y_pred", "p", "w", "shop")
     )
@@ -159,7 +172,10 @@ def test_corrections_leave_the_counts_of_the_final_truths(run, tmp_path, monkeyp
         [metric(true, p, sample_weight=weights) for metric in (roc_auc_score, log_loss)]
     )
     group = {"shop": shop, "w": w} if "by w" in flags else shop if "by" in flags else None
-    for folder, blank, answers in (("h", Accumulator(), pred), ("h/scores", ScoreAccumulator(), p)):
+    for folder, blank, answers in (
+        ("h", Accumulator(missing="wrong"), pred),
+        ("h/scores", ScoreAccumulator(), p),
+    ):
         blank = Slices(blank) if "by w" in flags else blank
         kept = sum(map(load, (tmp_path / folder).glob("*.state"))).snapshot()
         assert kept == blank.update(true, answers, sample_weight=weights, group=group)
@@ -178,7 +194,7 @@ def test_with_a_default_only_settled_times_are_counted(run, tmp_path, more):
     append(tmp_path / "log", *predictions)
     append(tmp_path / "truth", *(x | more for x in truths if x["y_true"]))
     found = last(run(f"{JOIN} --default-truth 0 --max-wait 6h --window 3d").out)
-    assert "--default-truth does not" in run(f"{JOIN} --default-truth no", code=2).err
+    assert "--default-truth does not" in run(f"{JOIN} --default-truth no --max-wait 6h", code=2).err
     now = max(x["at"] for x in predictions + [x for x in truths if x["y_true"] and not more])
     true, pred = np.array(
         [(e["y_true"], e["y_pred"]) for e in events if e["at"] < now - 6 * HOUR]
@@ -197,7 +213,7 @@ def test_two_models_share_an_id(run, tmp_path):
     assert [(x["group"], x["accuracy"]) for x in found["window"]["groups"]] == [("a", 1), ("b", 0)]
     assert (found["n_duplicate"], found["n_pending"]) == (1, 1)
     assert tallies(run(f"{line} --where model=b").out, "matched", "filtered") == [1, 2]
-    assert "If models share IDs" in run(line).err
+    assert tallies(run(line).out, "matched", "duplicate") == [1, 2]
     assert "holds values such as 'a', 'b'" in run(f"{line} --where model=c").err
 
 
@@ -207,15 +223,14 @@ def test_a_bad_half_does_not_use_up_its_partner(run, tmp_path):
     assert tallies(run("watch log --id id --no-follow").out, "matched", "malformed") == [1, 3]
 
 
-def test_eviction_and_a_feed_that_stops_give_warnings(run, tmp_path):
+def test_eviction_keeps_the_newest_ids(run, tmp_path):
     predictions, truths = halves(list(traffic(4)), lambda e: HOUR)
     append(tmp_path / "log", *predictions)
     append(tmp_path / "truth", *truths[: len(truths) // 3])
-    assert "% were matched, against 99." in run(f"{JOIN} --max-wait 2h").err
     printed = run(f"{JOIN} --max-wait 30d --max-pending 100")
-    assert "dropped before their time" in printed.err
     n_matched, n_pending, n_evicted = tallies(printed.out, "matched", "pending", "evicted")
-    assert (n_pending, n_matched + n_evicted) == (100, len(predictions) - 100)
+    assert n_pending + n_matched + n_evicted == len(predictions)
+    assert 90 <= n_pending <= 100  # up to a tenth of the limit is kept for matched IDs
 
 
 @pytest.fixture
@@ -231,7 +246,9 @@ def logs(tmp_path):
     def check():
         counts = checkpoint_in(tmp_path / "state").counts
         true, pred = ([e[x] for e in events] for x in ("y_true", "y_pred"))
-        assert counts["tracks"]["measured"]["window"].snapshot() == Accumulator().update(true, pred)
+        assert counts["tracks"]["measured"]["window"].snapshot() == Accumulator(
+            missing="wrong"
+        ).update(true, pred)
         assert {x: n for x, n in counts["join"]["tallies"].items() if n} == {"matched": len(events)}
 
     return JOIN.replace("log", "'*.log'") + " --window 3d --checkpoint state", check

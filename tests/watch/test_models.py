@@ -35,7 +35,7 @@ def test_the_deployed_threshold_is_judged(run, tmp_path, flags):
 
 
 @pytest.mark.parametrize("joined", ["", "--id id"])
-def test_estimates_need_no_truth_and_notice_another_threshold(run, tmp_path, joined):
+def test_estimates_need_no_truth_and_follow_the_logged_decisions(run, tmp_path, joined):
     (reference := ScoreAccumulator().update(TRUE, SCORES)).save(tmp_path / "reference")
     append(tmp_path / "log", *ROWS[:100], *(x | {"y_true": None} for x in ROWS[100:]))
     line = f"{LINE} --pred out.label --score out.score --reference reference {joined}"
@@ -43,7 +43,8 @@ def test_estimates_need_no_truth_and_notice_another_threshold(run, tmp_path, joi
     expected = EstimateAccumulator(reference, 0.2).update(SCORES).metrics("accuracy")["accuracy"]
     assert (found["estimated"]["accuracy"], printed.err) == (pytest.approx(expected), "")
     assert tallies(printed.out, "events", "estimated", "malformed") == [100, 3000, 0]
-    assert "Pass the deployed one as --threshold" in run(line).err
+    found = last((printed := run(line)).out)
+    assert (found["estimated"]["accuracy"], printed.err) == (pytest.approx(expected), "")
     assert "--score" in run(f"{LINE} --reference reference", code=2).err
 
 
@@ -103,7 +104,7 @@ def test_a_broken_or_new_challenger_leaves_the_champion_whole(run, tmp_path):
     append(tmp_path / "log", pair(b="a"), pair(b=0.5), pair(), pair(pred="x", b="a"))
     line = "watch log --no-follow --checkpoint state --metric accuracy"
     found = last((printed := run(f"{line} --against b")).out)
-    assert (found["n_events"], found["challenger"][0]["champion"]) == (4, 0.5)
+    assert (found["n_events"], found["challenger"][0]["champion"]) == (4, 0.75)
     assert "Some answers of b are no good" in printed.err
     append(tmp_path / "log", pair(c="x"))
     found = last(run(f"{line} --against c").out)
@@ -126,8 +127,8 @@ def test_a_broken_or_new_challenger_leaves_the_champion_whole(run, tmp_path):
     ids=str,
 )
 def test_only_the_bad_lines_are_dropped_however_many_there_are(run, tmp_path, bad):
-    is_bad = np.random.default_rng(1).random(300) < 0.5
-    is_bad[:2] = False
+    is_bad = np.random.default_rng(1).random(300) < 0.45
+    is_bad[0] = True
     good = [{"y_true": n % 2, "p": n / 300, "at": n} for n in range(300)]
     append(tmp_path / "log", *(x | bad if odd else x for x, odd in zip(good, is_bad, strict=True)))
     found = last(run(f"{LINE} --score p").out)

@@ -8,68 +8,29 @@ import random
 import re
 import shutil
 
-import numpy as np
 import pytest
 
-from streammetrics import from_bytes
+from streammetrics import Accumulator, from_bytes
 from streammetrics.io.checkpoint import Checkpoint
 from streammetrics.monitor.calendars import Calendar
 from streammetrics.watch import events
 from streammetrics.watch.plan import Fields, WatchPlan
-from streammetrics.watch.rows import EventRows, ParsedLines
-from streammetrics.watch.sources import follow, stream
+from streammetrics.watch.sources import follow
 from streammetrics.watch.sources.stream import Names, Stream
-from tests.watch.events import append, last, lines, pair, tallies
+from tests.watch.events import append, last, pair, tallies
+from tests.watch.reader import Reader, event_reader, line, text, use_short_turns, write
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
-class Reader:
-    """Reads numbers, each of which is its line's time. It may start anew after every turn."""
-
-    def __init__(self, pattern, restarts):
-        self.names, self.restarts = Names([str(pattern)], [], {}, True), restarts
-        self.stream = self.opened({})
-
-    def opened(self, position):
-        return Stream(self.names, position, [], self)
-
-    def validate(self, block):
-        pass
-
-    def parse(self, block, is_truth):
-        numbers = np.array(block.split(), float)
-        return ParsedLines(EventRows({}, numbers, np.arange(len(numbers))), {})
-
-    def times_of(self, rows):
-        return rows.times
-
-    def look(self):
-        found, n_empty = [], 0
-        while n_empty < 8:
-            if self.restarts and not n_empty:
-                saved = Checkpoint({}, self.stream.position()).to_bytes()
-                self.stream.close()
-                self.stream = self.opened(from_bytes(saved).position)
-            parts = next(iter(self.stream)).parts
-            found += [int(x) for part in parts for x in part.rows.times]
-            n_empty = 0 if parts else n_empty + 1
-        return found
-
-
 @pytest.fixture(params=[False, True], ids=["running", "restarted"])
 def reader(request, tmp_path, monkeypatch):
-    for name in ("_POLL_SECONDS", "_LOOK_SHARE"):
-        monkeypatch.setattr(stream, name, 0)
-    monkeypatch.setattr(follow, "_READ_BYTES", 300)
+    use_short_turns(monkeypatch)
     made = []
     yield lambda pattern: made.append(Reader(tmp_path / pattern, request.param)) or made[-1]
     for each in made:
-        each.stream.close()
-
-
-def write(path, numbers):
-    append(path, *map(str, numbers))
+        each.stop()
+        assert each.losses == []
 
 
 def test_files_are_merged_by_time(reader, tmp_path):
@@ -83,7 +44,7 @@ def test_files_are_merged_by_time(reader, tmp_path):
 @pytest.mark.parametrize("move", [shutil.move, shutil.copy2], ids=["renamed", "truncated"])
 def test_a_glob_that_matches_rotations_reads_old_ones_and_repeats_none(reader, tmp_path, move):
     log = tmp_path / "app.log"
-    (tmp_path / "app.log.2.gz").write_bytes(gzip.compress(lines(*map(str, range(200))).encode()))
+    (tmp_path / "app.log.2.gz").write_bytes(gzip.compress(text(range(200)).encode()))
     write(tmp_path / "app.log.1", range(200, 400))
     write(log, range(400, 450))
     found = (logs := reader("app.log*")).look()
@@ -107,11 +68,11 @@ def test_files_that_appear_are_read_but_not_under_a_second_name(reader, tmp_path
     found += logs.look()
     write(tmp_path / "worker.jsonl", range(30, 40))
     (tmp_path / "link.jsonl").symlink_to(tmp_path / "worker.jsonl")
-    (tmp_path / "notes.txt").write_text("99\n")
+    (tmp_path / "notes.txt").write_text(line(99))
     found += logs.look()
     (tmp_path / "monday.log.gz").write_bytes(gzip.compress((tmp_path / "monday.log").read_bytes()))
     (tmp_path / "monday.log").unlink()
-    (tmp_path / "new.log.gz").write_bytes(gzip.compress(b"40\n"))
+    (tmp_path / "new.log.gz").write_bytes(gzip.compress(line(40).encode()))
     found += logs.look()
     for path in tmp_path.glob("*.gz"):
         os.utime(path, (0, 0))
@@ -207,21 +168,23 @@ def test_sources_whose_fields_differ_in_type_give_what_one_file_gives(
 def test_blocks_shrink_where_many_files_or_ids_need_the_memory(
     tmp_path, monkeypatch, n_files, n_ids, n_lines
 ):
-    monkeypatch.setattr(follow, "_READ_BYTES", 150)
+    monkeypatch.setattr(follow, "_READ_BYTES", 30 * len(line(1000)))
     for n in range(n_files):
-        write(tmp_path / f"{n}.log", range(1000 * (n + 1), 1000 * (n + 1) + 90))
-    reader = Reader(tmp_path, False)
-    reader.stream.close()
-    names = reader.names._replace(follow=False)
+        write(tmp_path / f"{n}.log", range(1000 + n, 1000 + 90 * n_files, n_files))
+    names, reader = Names([str(tmp_path)], [], {}, False), event_reader()
     with contextlib.closing(Stream(names, {}, [], reader, lambda: n_ids)) as source:
+        blocks, parse = [], reader.parse
+        reader.parse = lambda data, role: blocks.append(data.count(b"\n")) or parse(data, role)
         sizes = [part.rows.size for turn in source for part in turn.parts]
-    assert (max(sizes), sum(sizes)) == (n_lines, 90 * n_files)
+    assert (max(blocks), sum(sizes)) == (n_lines, 90 * n_files)
 
 
 def test_lines_that_wait_in_a_checkpoint_keep_their_faults_and_numbers(tmp_path):
     append(tmp_path / "a.log", {"at": 1}, "oops", {"at": 5}, "", "oops", {"at": 6}, "oops")
     append(tmp_path / "b.log", {"at": 2})
-    plan = WatchPlan(Fields("y_true", "y_pred", [], time="at"), {}, 60, 60, Calendar(60))
+    plan = WatchPlan(
+        Fields("y_true", "y_pred", [], time="at"), {"measured": Accumulator()}, 60, 60, Calendar(60)
+    )
     names, position, found = Names([str(tmp_path)], [], {}, False), {}, []
     for _ in range(2):
         with contextlib.closing(

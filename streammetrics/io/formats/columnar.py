@@ -65,14 +65,20 @@ def slice_batches(
 
 
 def pieces_in_memory(file: Opened, request: Request) -> Iterator[Piece]:
-    """Cut up the batches of a `BatchStream`."""
-    batches, delimiter = file.stream
+    """Cut up the batches that another library reads."""
+    assert file.entry.batches is not None
+    read, known, delimiter = file.entry.batches
 
     def load(batch: pa.RecordBatch, evidence: Evidence) -> Loaded:
-        places = locate_columns(batch.schema, request)
-        return load_columns(batch, batch.schema, places, evidence)._replace(delimiter=delimiter)
+        schema = batch.schema if known is None else known
+        loaded = load_columns(batch, schema, locate_columns(schema, request), evidence)
+        return loaded._replace(delimiter=delimiter)
 
-    for batch, row in slice_batches(batches):
+    names = []
+    if known is not None:  # with no column at all, the rows could not be counted
+        places = {place for place, _ in locate_columns(known, request).values()} or {0}
+        names = [known.field(place).name for place in places]
+    for batch, row in slice_batches(read(names), start=request.start):
         yield Piece(functools.partial(load, batch), row, 0)
 
 

@@ -33,6 +33,9 @@ _COMMENT = r"^#(\s|$|[^\s]*\s*[=:])"
 _ENDS_WITH_TAG = r"^[^=:]*[ \t,;](O|[BIESLU]-\S+)([ \t,;]+\S+)?\s*$"
 _EMPTY_LINE = re.compile(rb'(?:\r\n|\r(?!\n)|\n)[ \t,;"]*(?:\r\n|\r|\n)')
 _HEAD_LINES = 1000
+_LONG_SEQUENCE = 100
+_NUMBERED = re.compile(r"[^.]*\d+")  # as 7, s7 and Sentence: 7 are, but no score
+_OF_SEQUENCES = re.compile("sent|seq|doc", re.IGNORECASE)
 _TITLE_LINES = 100  # at most, above a header
 
 
@@ -58,9 +61,36 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
     if not (tokens := [*itertools.islice(filled, _HEAD_LINES)]):
         return
     layout = _layout(next((line for line in tokens if line[0] != "#"), tokens[0]), request)
+    _require_breaks(text.held, tokens, layout)
     text.skip_to(request.start)
     for block in text.blocks(_sequence_end, "Put an empty line after each sequence."):
         yield Piece(functools.partial(_load, block, layout), text.offset, file.position())
+
+
+def _require_breaks(head: bytes, lines: list[str], layout: _TokenLayout) -> None:
+    """Refuse tokens that would be one sequence, if they are many or a column tells them apart."""
+    if _EMPTY_LINE.search(head.rstrip(b' \t,;"\r\n')):
+        return
+    rows = [_split(line, layout.delimiter) for line in lines if not re.search(_COMMENT, line)]
+    rows = [row for row in rows if len(row) == layout.width and row != layout.header]
+    remedy = "Put an empty line after each sequence."
+    for place, cells in enumerate(zip(*rows, strict=True)):
+        name, filled = layout.header[place] if layout.header else str(place + 1), {*cells} - {""}
+        is_id = _OF_SEQUENCES.search(name) or all(map(_NUMBERED.fullmatch, filled))
+        is_tag = any(layout.places[tags] == layout.width - place for tags in layout.tags)
+        # Numbers that never repeat are those of the tokens.
+        if is_id and not is_tag and 1 < len(filled) < len(cells):
+            raise ValueError(
+                f"Only the column {show(name)} tells its sequences apart, so an entity could run "
+                f"from one into the next. {remedy}"
+            )
+    if len(rows) > _LONG_SEQUENCE and not _EMPTY_LINE.search(head):
+        raise ValueError(f"It has no empty line, so all its tags would be one sequence. {remedy}")
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    parts = line.split(delimiter) if delimiter else re.split(r"[ \t]+", line.strip(" \t"))
+    return [cell.strip(_PADDING) for cell in parts]
 
 
 def _n_titles(head: list[bytes], request: Request) -> int:
@@ -88,8 +118,7 @@ def _layout(line: str, request: Request) -> _TokenLayout:
     tags, found = [*request.of_tags], None
     for delimiter in request.dialect.delimiter or ("\t", ",", ";", _SPACE):
         delimiter = _SPACE if delimiter == " " else delimiter
-        parts = line.split(delimiter) if delimiter else re.split(r"[ \t]+", line.strip(" \t"))
-        cells = [cell.strip(_PADDING) for cell in parts]
+        cells = _split(line, delimiter)
         named = {plain_name(name) for name in tags if not is_position(name)}
         is_header = request.dialect.header and named and named <= set(map(plain_name, cells))
         if len(cells) < 2 and (delimiter or found) and not request.dialect.delimiter:

@@ -26,11 +26,13 @@ from streammetrics.io.formats.records import Records, last_record_end
 from streammetrics.io.inference import Evidence, Topic
 from streammetrics.io.pieces import Loaded, Piece, PieceError, Request, is_position, plain_name
 from streammetrics.io.sources import Opened
+from streammetrics.io.spelling import is_number
 
 _DELIMITERS = ",;\t|"
 _BY_SUFFIX = {".tsv": "\t", ".tab": "\t", ".psv": "|"}
 _TAGGED = re.compile(rb"\S(?:[ \t]+(?:O|[BIESLU]-\S+)){2}\s*$")
 _TITLE_LINES = 100  # at most, above the header
+_DOUBTFUL_CELLS = 50  # of a block: the quoted cells whose lines are checked for labels
 _HEADER_LINES = 8  # at most, if its names hold line breaks
 _NO_QUOTES = advise("If quotes are plain text in this file, pass {}.", option("quotes", False))
 _IF_ROWS = advise(
@@ -49,8 +51,12 @@ class _CsvLayout(NamedTuple):
 
     @property
     def label_names(self) -> list[str]:
-        names = self.request.of_labels
-        return [plain_name(self.header[self.places[n]]) for n in names if n in self.places]
+        return self.labels_in(self.header)
+
+    def labels_in(self, cells: list[str]) -> list[str]:
+        """What a line would have as labels, in plain names."""
+        places = (self.places[n] for n in self.request.of_labels if n in self.places)
+        return [plain_name(cells[place].strip('" ')) for place in places]
 
     @property
     def has_positions(self) -> bool:
@@ -165,22 +171,31 @@ def _load_head(titles: bytes, n_lines: int, layout: _CsvLayout, evidence: Eviden
     for place in (records.widths == len(layout.header)).nonzero()[0]:
         cells = _texts(records, place)
         if all(cells[wanted].strip() for wanted in layout.places.values()):
-            message = "This line is shaped like a row, but is above the header, and is not counted."
+            message = (
+                "This line holds labels, but is above the header. If it is a row, move it below; "
+                "if it is a title, delete it."
+            )
             line = count_lines(titles[: records.start_of(records.firsts[place])])
-            evidence.note(Topic.TITLE, fault=PieceError(line, message))
+            if labels := layout.labels_in(cells):
+                evidence.note(Topic.PASSED_OVER, str(labels), labels, PieceError(line, message))
             has_rows = True
     if n_lines and (layout.may_be_row or (has_rows and all(map(is_position, layout.places)))):
-        _note_header(count_lines(titles), layout, evidence)
+        fault = _doubt_header(count_lines(titles), layout)
+        names, wanted = layout.label_names, [layout.header[at] for at in layout.places.values()]
+        # A header seldom repeats a name, or has a number that is not the name it was asked by.
+        has_number = layout.has_positions and any(is_number(cell.strip()) for cell in wanted)
+        if has_number or len(names) > 1 == len({*names}):
+            raise fault
+        if layout.may_be_row or not {*names} <= {*layout.request.declared}:
+            evidence.note(Topic.FIRST_ROW, json.dumps(names), names, fault)
     return Loaded({}, n_lines)
 
 
-def _note_header(line: int, layout: _CsvLayout, evidence: Evidence) -> None:
-    names = layout.label_names
-    message = f"This line was taken for a header, but {show(names)} may be labels. {layout.remedy}"
-    if layout.has_positions or not set(names) <= set(layout.request.declared):
-        evidence.note(Topic.HEADER, json.dumps(names), names, PieceError(line, message))
-    elif layout.may_be_row:  # columns named 1 and 2 are as likely as a row
-        evidence.note(Topic.TITLE, "header", fault=PieceError(line, message))
+def _doubt_header(line: int, layout: _CsvLayout) -> PieceError:
+    names = show(layout.label_names)
+    return PieceError(
+        line, f"This line was taken for a header, but {names} may be labels.", layout.remedy
+    )
 
 
 def _load(block: bytes, layout: _CsvLayout, evidence: Evidence) -> Loaded:
@@ -206,7 +221,11 @@ def _load(block: bytes, layout: _CsvLayout, evidence: Evidence) -> Loaded:
     if len(headers := _headers(records, layout, line_of)):
         firsts = np.delete(firsts, headers)
         if {plain_name(n) for n in layout.header if not is_position(n)} <= {*layout.label_names}:
-            _note_header(line_of(records.firsts[headers[0]]), layout, evidence)
+            names, fault = (
+                layout.label_names,
+                _doubt_header(line_of(records.firsts[headers[0]]), layout),
+            )
+            evidence.note(Topic.HEADER, json.dumps(names), names, fault)
     columns = {place: records.column(firsts, place) for place in set(layout.places.values())}
     try:
         for cells in () if only_ascii else columns.values():
@@ -217,8 +236,12 @@ def _load(block: bytes, layout: _CsvLayout, evidence: Evidence) -> Loaded:
     last = [n for n in layout.request.of_labels if layout.places.get(n) == len(layout.header) - 1]
     if last and len(firsts) and not block.endswith((b"\n", b"\r", b'"')):
         cell = named[last[0]][-1].as_py().strip()
-        message = f"The file ends in {show(cell)} with no line break, and may be cut off."
-        evidence.note(Topic.CUT, cell, cell, PieceError(line_of(firsts[-1]), message))
+        message = (
+            f"The file ends in {show(cell)} with no line break, and seems to be cut off within a "
+            "label. If it is whole, end it with a line break."
+        )
+        if cell and ArrowColumn("", named[last[0]]).labels().equals(cell).sum() <= 1:
+            evidence.note(Topic.CUT, cell, cell, PieceError(line_of(firsts[-1]), message))
     return Loaded(
         named, records.n_lines, lambda row: line_of(firsts[row]), layout.delimiter, len(firsts)
     )
@@ -251,13 +274,18 @@ def _note_quotes(block: bytes, records: Records, layout: _CsvLayout, evidence: E
         evidence.note(Topic.QUOTED)
     owners = records.at(plain.start_of(plain.firsts)).clip(0)
     n_shaped, n_lines = (np.bincount(owners, x, len(records.firsts)) for x in (shaped, None))
-    if len(doubtful := spanning[2 * n_shaped[spanning] > np.maximum(n_lines[spanning], 2)]):
-        message = (
-            "A quoted cell starts here, and spans lines that are shaped like rows. "
-            f"{_NO_QUOTES} If it is one cell, pass {option('quotes', True)}."
-        )
-        line = count_lines(block[: records.start_of(records.firsts[doubtful[0]])])
-        evidence.note(Topic.SWALLOWED, fault=PieceError(line, message))
+    doubtful = spanning[2 * n_shaped[spanning] > np.maximum(n_lines[spanning], 2)]
+    message = (
+        "A quoted cell starts here, and spans lines that are shaped like rows. "
+        f"{_NO_QUOTES} If it is one cell, pass {option('quotes', True)}."
+    )
+    # A file that needs its quotes has lost rows only if the lines in such a cell hold labels.
+    for record in doubtful[np.argsort(-n_shaped[doubtful], kind="stable")[:_DOUBTFUL_CELLS]]:
+        fault = PieceError(count_lines(block[: records.start_of(records.firsts[record])]), message)
+        evidence.note(Topic.SWALLOWED, fault=fault)
+        lines = np.flatnonzero(shaped & (owners == record))[[0, -1]]
+        labels = ["\0".join(layout.labels_in(_texts(plain, line))) for line in lines]
+        evidence.note(Topic.PASSED_OVER, str(labels), labels, fault)
 
 
 def _headers(records: Records, layout: _CsvLayout, line_of: Callable[[int], int]) -> Array:

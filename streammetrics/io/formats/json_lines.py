@@ -1,10 +1,11 @@
-"""JSON Lines: an object on each line. A field that a line lacks is missing there."""
+"""JSON Lines, or an array of objects. A field that an object lacks is missing there."""
 
 import functools
 import io
 import itertools
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -19,14 +20,17 @@ from streammetrics.io.blocks import (
     strip_byte_order_marks,
 )
 from streammetrics.io.cells import Columns
-from streammetrics.io.fields import MissingColumnError, arrow_field, is_index
-from streammetrics.io.formats import json_paths
+from streammetrics.io.fields import MissingColumnError, arrow_field, is_index, json_field
+from streammetrics.io.formats import json_array, json_paths
 from streammetrics.io.formats.json_paths import JsonObject
 from streammetrics.io.inference import Evidence
 from streammetrics.io.pieces import Loaded, Piece, PieceError, Request
 from streammetrics.io.sources import Opened
 
 _SAMPLE = 1000  # lines that are searched for the names of fields
+_MAX_DEPTH = 32  # of a wanted value. Code that reads values recurses, and the stack is finite.
+_TOO_DEEP = f"This line has a value that is nested more than {_MAX_DEPTH} deep."
+_ABSENT = object()
 
 
 class ParsedBlock(NamedTuple):
@@ -40,13 +44,22 @@ class ParsedBlock(NamedTuple):
 def pieces(file: Opened, request: Request) -> Iterator[Piece]:
     text = Text(file, request)
     if text.held.lstrip().startswith(b"["):
-        raise ValueError("It is a JSON array. Write one object per line, as `jq -c '.[]'` does.")
-    if not text.held.strip():
-        return
-    fields = _match_fields(text.held, request)
-    text.skip_to(request.start)
-    for block in text.blocks():
-        yield Piece(functools.partial(_load, block, fields), text.offset, file.position())
+        yield from _pieces_of_array(text, file, request)
+    elif text.held.strip():
+        fields = _match_fields(text.held, request)
+        text.skip_to(request.start)
+        for block in text.blocks():
+            yield Piece(functools.partial(_load, block, fields), text.offset, file.position())
+
+
+def _pieces_of_array(text: Text, file: Opened, request: Request) -> Iterator[Piece]:
+    """A piece ends at a byte of the rewritten text, so to resume, all before is rewritten again."""
+    fields, end = None, 0
+    for lines in json_array.as_lines(text.blocks(boundary=len)):
+        fields = _match_fields(lines, request) if fields is None else fields
+        block, end = lines[max(request.start - end, 0) :], end + len(lines)
+        if block:
+            yield Piece(functools.partial(_load, block, fields), end, file.position())
 
 
 def _load(block: bytes, fields: dict[str, str], _: Evidence) -> Loaded:
@@ -106,13 +119,50 @@ def parse(block: bytes, fields: dict[str, str], n_threads: int = 1) -> ParsedBlo
     # Arrow takes neither a bad line nor a field that is a number here and text there.
     events, lines, faults = [], [], []
     for number, line in enumerate(block.splitlines()):
-        if isinstance(event := _parse_line(line, number), dict):
+        event = _parse_line(line, number)
+        if isinstance(event, dict) and _may_be_deep(line) and _is_too_deep(event, fields.values()):
+            faults.append(PieceError(number, _TOO_DEEP))
+        elif isinstance(event, dict):
             events.append(event)
             lines.append(number)
         elif line.strip():
             faults.append(event)
     columns = {name: json_paths.values_at(events, key) for name, key in fields.items()}
     return ParsedBlock(columns, lines, faults)
+
+
+def _may_be_deep(line: bytes) -> bool:
+    return len(line) > 2 * _MAX_DEPTH and line.count(b"[") + line.count(b"{") > _MAX_DEPTH
+
+
+def _is_too_deep(event: JsonObject, paths: Iterable[str]) -> bool:
+    level = [json_field(event, path) for path in paths]
+    for _ in range(_MAX_DEPTH + 1):
+        nested = (
+            x.values() if isinstance(x, dict) else x for x in level if isinstance(x, list | dict)
+        )
+        if not (level := [item for items in nested for item in items]):
+            return False
+    return True
+
+
+def find_nulls(block: bytes, numbers: list[int], path: str) -> list[bool]:
+    """Of lines with no value at a path, tell which have a null there and do not just lack it."""
+    if b"null" not in block:
+        return [False] * len(numbers)
+    steps = path.split(".")
+    paths = [".".join(steps[:n]) for n in range(len(steps), 0, -1)]
+    is_plain = re.fullmatch(r"\w+", path, re.ASCII) is not None
+    search = re.compile(re.escape(json.dumps(path).encode()) + rb"\s*:\s*null").search
+
+    def has_null(line: bytes) -> bool:
+        if is_plain and line.count(b"{") == 1:  # ten times as quick as parsing it
+            return search(line) is not None
+        event = _parse_line(strip_byte_order_marks(line)) if b"null" in line else None
+        return any(json_field(event, path, _ABSENT) is None for path in paths)
+
+    lines = block.splitlines()
+    return [has_null(lines[number]) for number in numbers]
 
 
 def _parse_with_arrow(block: bytes, keys: set[str], n_threads: int) -> Columns | None:
@@ -126,6 +176,8 @@ def _parse_with_arrow(block: bytes, keys: set[str], n_threads: int) -> Columns |
         step for steps in paths.values() for step in steps if len(steps) == 1 or not is_index(step)
     }
     sample = _sample(block, 32) + [event for key in named for event in _first_with(key, block)]
+    if any(_is_too_deep(event, keys) for event in sample):
+        return None
     if not keys or not pa.types.is_struct(kind := json_paths.type_of(sample, [*paths.values()])):
         return None
     schema = pa.schema(list(kind))

@@ -2,8 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
@@ -57,11 +56,11 @@ def steps_in(block: bytes, path: str) -> tuple[str, ...] | None:
     return (path,) if dotted == [steps] and not occurs(steps[0]) else None
 
 
-def type_of(values: list[Any], paths: list[tuple[str, ...]]) -> pa.DataType:
+def type_of(values: Sequence[object], paths: list[tuple[str, ...]]) -> pa.DataType:
     """An Arrow type for values like these, with only the fields that lie on the paths."""
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {list}:
-        items = [item for value in values for item in value or ()]
+        items = [item for value in values if isinstance(value, list) for item in value]
         return pa.list_(type_of(items, [path[1:] for path in paths]))
     if paths and all(paths):
         records = [value for value in values if isinstance(value, dict)]

@@ -22,6 +22,10 @@ _START = re.compile(rb"PAR1\x15[\x00-\x06][\x15\x19]")
 
 
 def pieces(file: Opened, request: Request) -> Iterator[Piece]:
+    return (columnar.pieces_in_memory if file.entry.batches else _from_file)(file, request)
+
+
+def _from_file(file: Opened, request: Request) -> Iterator[Piece]:
     import pyarrow.parquet as pq
 
     if (opener := file.native) is None:
@@ -33,10 +37,14 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         described = max(map(_end_of, groups), default=4)
         columnar.refuse_joined(native, size - 8 - metadata.serialized_size - described, _START)
-    schema = metadata.schema.to_arrow_schema()
+    stored = metadata.schema.to_arrow_schema()
+    partitions = {k: x for k, x in file.entry.partitions.items() if k not in stored.names}
+    schema = pa.schema([*stored, *((name, x.type) for name, x in partitions.items())])
     places = columnar.locate_columns(schema, request)
+    wanted = {schema.field(place).name for place, _ in places.values()}
+    in_file = {name: found for name, found in places.items() if found[0] < len(stored)}
     paths = [metadata.schema.column(leaf).path for leaf in range(metadata.num_columns)]
-    whole, nested = (_leaves(schema, places, within) for within in (False, True))
+    whole, nested = (_leaves(stored, in_file, within) for within in (False, True))
     leaves = sorted(whole | nested)
     columns = list(dict.fromkeys(paths[leaf] for leaf in leaves))
     # As dictionaries, strings are never built. Arrow cannot read delta-encoded ones that way.
@@ -57,25 +65,30 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
                 pre_buffer=False,
             )
 
+    def take(table: pa.Table | pa.RecordBatch, evidence: Evidence) -> Loaded:
+        for name in wanted & partitions.keys():
+            table = table.append_column(name, pa.repeat(partitions[name], table.num_rows))
+        return columnar.load_columns(table, schema, places, evidence)
+
     def load(numbers: list[int], evidence: Evidence) -> Loaded:
         with reader() as parquet:
             table = parquet.read_row_groups(numbers, columns, use_threads=False)
-        return columnar.load_columns(table, schema, places, evidence)
+        return take(table, evidence)
 
-    end = 0
+    # Some writers leave the footer's own number of rows at 0.
+    end, n_rows = 0, sum(group.num_rows for group in groups)
     for numbers, rows, values in _bundle_row_groups(groups, leaves):
         first, end = end, end + rows
         if end <= request.start or not rows:
             continue
         if values <= 2 * columnar.PIECE_VALUES and first >= request.start:
-            yield Piece(functools.partial(load, numbers), end, size * end // metadata.num_rows)
+            yield Piece(functools.partial(load, numbers), end, size * end // n_rows)
             continue
         step = max(1, rows * columnar.PIECE_VALUES // max(values, 1))
         with reader() as parquet:  # too large to hold, so it is streamed
             batches = parquet.iter_batches(step, numbers, columns)
             for batch, row in columnar.slice_batches(batches, first, request.start, step):
-                part = functools.partial(columnar.load_columns, batch, schema, places)
-                yield Piece(part, row, size * row // metadata.num_rows)
+                yield Piece(functools.partial(take, batch), row, size * row // n_rows)
 
 
 def _leaves(schema: pa.Schema, places: columnar.Places, within: bool) -> set[int]:

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 from llvmlite import ir
 from numba import types
-from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic
 
 from streammetrics.arrays import Array, frozen
@@ -48,8 +47,23 @@ def _matcher(_context: Any, text: Any, at: Any, byte: Any) -> Any:
 _matches = intrinsic(_matcher)  # a bit for each of 64 bytes, set where it is the one wanted
 
 
+def _bit_counter(instruction: str) -> Any:
+    """Return an intrinsic that counts the zeros at one end of 64 bits, by LLVM's instruction."""
+
+    def typer(_context: Any, bits: Any) -> Any:
+        def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            return getattr(builder, instruction)(args[0], ir.IntType(1)(0))
+
+        return types.uint64(types.uint64), generate
+
+    return intrinsic(typer)
+
+
+leading_zeros, trailing_zeros = _bit_counter("ctlz"), _bit_counter("cttz")
+
+
 @inline
-def _between(quotes: Any, before: Any) -> Any:
+def _between(quotes: np.uint64, before: np.uint64) -> np.uint64:
     """The bits from each opening quote up to its closing one, given those of the 64 before."""
     for shift in (1, 2, 4, 8, 16, 32):
         quotes ^= quotes << np.uint64(shift)
@@ -57,12 +71,12 @@ def _between(quotes: Any, before: Any) -> Any:
 
 
 @inline
-def _following(bits: Any, before: Any) -> Any:
+def _following(bits: np.uint64, before: np.uint64) -> np.uint64:
     return bits << _ONE | before >> np.uint64(63)
 
 
 @inline
-def _listed(bits: Any, at: int, places: Array, size: Any) -> Any:
+def _listed(bits: np.uint64, at: int, places: Array, size: np.uint64) -> np.uint64:
     while bits:
         places[size] = at + trailing_zeros(bits)
         bits, size = bits & bits - _ONE, size + _ONE
@@ -78,7 +92,7 @@ def _scan(
     Those are quoted line breaks, stray quotes, and whatever follows a closing quote in a cell.
     Returns the byte after the last record, both numbers, and whether a delimiter was quoted.
     """
-    end: Any = 0
+    end: int | np.int64 = 0
     n_ends = n_odd = inside = closers = hidden = np.uint64(0)
     may_open = _ALL
     for at in range(0, size, 64):
@@ -110,7 +124,7 @@ def _scan(
 
 
 @inline
-def _is_padding(byte: Any) -> Any:
+def _is_padding(byte: int) -> bool:
     return (byte == _SPACE) | (byte == _TAB) | (byte == _CR)
 
 
@@ -156,7 +170,7 @@ def _gather(
     to: Array,
 ) -> None:
     """Copy one cell of each record, where quotes do no more than wrap whole cells."""
-    size: Any = 0
+    size: int | np.int64 = 0
     offsets[0] = 0
     for row in range(len(firsts)):
         cell = np.int64(firsts[np.uint64(row)]) + place
@@ -216,7 +230,7 @@ def _find_name(text: Array, size: int, name: Array, places: Array) -> int:
     return found
 
 
-def _empty(size: int, dtype: Any) -> Array:
+def _empty(size: int, dtype: type[np.integer]) -> Array:
     # Arrow's pool reuses large blocks, which malloc hands back, to be faulted in again.
     return np.frombuffer(pa.allocate_buffer(int(size) * np.dtype(dtype).itemsize), dtype)
 
@@ -270,7 +284,7 @@ class Records:
         self._is_break = np.isin(self._text[self._odd], (_LF, _CR))
         self.n_lines = n_records + int(self._is_break.sum()) - len(closing)
 
-    def start_of(self, firsts: Any) -> Any:
+    def start_of(self, firsts: Array | int) -> Array:
         """The byte at which records start."""
         return np.where(firsts > 0, self._ends[np.maximum(firsts, 1) - 1] + 1, 0)
 
@@ -308,7 +322,7 @@ class Records:
         found = _find_name(self._text, self._end, word, places) if len(word) else 0
         return np.unique(self.at(places[:found]))
 
-    def column(self, firsts: Array, place: int) -> Any:
+    def column(self, firsts: Array, place: int) -> pa.Array:
         """One cell of each of these records, as Arrow strings that may not be UTF-8."""
         tidy = not len(self._odd)
         offsets, scratch = _empty(len(firsts) + 1, np.int32), _empty(len(self._text), np.uint8)
@@ -321,7 +335,7 @@ class Records:
             data = np.concatenate([data], out=_empty(len(data), np.uint8))
         return pa.StringArray.from_buffers(len(firsts), *map(pa.py_buffer, (offsets, data)))
 
-    def cells(self, places: Array) -> Any:
+    def cells(self, places: Array) -> pa.Array:
         """All cells of some records of one width, one record after another."""
         numbers = self.firsts[places, None] + np.arange(self.widths[places[0]], dtype=np.uint32)
         return self.column(numbers.ravel(), 0)

@@ -15,7 +15,7 @@ from streammetrics.errors import show
 from streammetrics.extras import require
 from streammetrics.io.fields import MissingColumnError
 from streammetrics.io.pieces import Piece, Request
-from streammetrics.io.sources import Opened, Unit
+from streammetrics.io.sources import Opened, Unit, as_stream
 
 _ERROR_CELL = re.compile(rb'(<(?:\w+:)?c [^<>]*?\bt=)"e"')
 
@@ -28,10 +28,10 @@ def sheet_as_text(
     request = request._replace(dialect=dialect)
     fitting, faults = {}, {}
     for name, (text, unit) in _sheets(file.stream.read(), dialect.decimal or "."):
-        sheet = file._replace(format="csv", stream=io.BytesIO(text), seekable=True, unit=unit)
+        sheet = file._replace(format="csv", stream=as_stream(text), seekable=True, unit=unit)
         try:
             if next(pieces(sheet, request._replace(start=0)), None):
-                fitting[name] = sheet._replace(stream=io.BytesIO(text))
+                fitting[name] = sheet._replace(stream=as_stream(text))
         except ValueError as error:
             faults[name] = error
     if len(fitting) > 1:
@@ -43,7 +43,7 @@ def sheet_as_text(
         lacks_column = any(isinstance(error, MissingColumnError) for error in faults.values())
         error_class = MissingColumnError if lacks_column else ValueError
         raise error_class(" ".join(f"Sheet {show(name)}: {faults[name]}" for name in [*faults][:5]))
-    return next(iter(fitting.values()), file._replace(format="csv", stream=io.BytesIO())), request
+    return next(iter(fitting.values()), file._replace(format="csv", stream=as_stream())), request
 
 
 def _sheets(data: bytes, mark: str) -> Iterator[tuple[str, tuple[bytes, Unit]]]:
@@ -73,12 +73,21 @@ def _with_errors_as_text(data: bytes) -> io.BytesIO:
 
 
 def _as_text(name: str, rows: list[list[object]], mark: str) -> tuple[bytes, Unit]:
-    def spell(value: object) -> str:
+    def spell(place: int, value: object) -> str:
         if isinstance(value, float):
             return str(int(value)) if value.is_integer() else repr(value).replace(".", mark)
-        if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-            return str(value.date())  # as the library has it for Excel, but not for OpenDocument
+        if isinstance(value, datetime.date):
+            # The library gives a midnight as a date, but among times of day it is one of them.
+            day, _, time = str(value).partition(" ")
+            return f"{day} {time or '00:00:00'}" if place in of_times else day
         return str(value).upper() if isinstance(value, bool) else str(value)
+
+    of_times = {
+        place
+        for row in rows
+        for place, value in enumerate(row)
+        if isinstance(value, datetime.datetime) and value.time() != datetime.time()
+    }
 
     def row_named(line: int) -> str:
         """A cell may hold line breaks, so lines are not rows."""
@@ -86,6 +95,6 @@ def _as_text(name: str, rows: list[list[object]], mark: str) -> tuple[bytes, Uni
         return f"sheet {show(name)}, row {np.searchsorted(ends, start, 'right') + 1}"
 
     writer = csv.writer(buffer := io.StringIO(newline=""), delimiter="\t")
-    ends = np.cumsum([writer.writerow(map(spell, row)) for row in rows])
+    ends = np.cumsum([writer.writerow(map(spell, range(len(row)), row)) for row in rows])
     text = buffer.getvalue()
     return (text if text.strip('\t\r\n" ') else "").encode(), Unit(True, row_named)

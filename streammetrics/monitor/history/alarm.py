@@ -1,40 +1,58 @@
 """An alarm for traffic with cycles, bursts and slow drift."""
 
+import bisect
 import math
+import re
 import time as clock
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from streammetrics.accumulators.base import checked_names, in_order
-from streammetrics.arrays import Array
+from streammetrics.accumulators.base import BaseAccumulator, checked_names, in_order
+from streammetrics.advice import Advice
+from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.errors import show
 from streammetrics.inputs import times
 from streammetrics.metrics import registry
 from streammetrics.monitor.calendars import DAY, Calendar
-from streammetrics.monitor.history.baseline import SeasonalBaseline, seasons
-from streammetrics.monitor.history.detector import IncidentRecord, SeasonalDetector
-from streammetrics.monitor.history.incidents import Incident, IncidentTests
-from streammetrics.monitor.history.signals import Signals
+from streammetrics.monitor.history.baseline import WINDOW, SeasonalBaseline, Seasons
+from streammetrics.monitor.history.detector import SeasonalDetector
+from streammetrics.monitor.history.incidents import Incident
+from streammetrics.monitor.history.judge import Judge
+from streammetrics.monitor.history.learning import fit_baseline
+from streammetrics.monitor.history.messages import Messages
+from streammetrics.monitor.history.signals import MIN_SIGNAL_DAYS, Signals
+from streammetrics.monitor.history.timeline import Timeline
 from streammetrics.monitor.time_windows import TimeWindow
-from streammetrics.state import State, Stored, tally_in
+from streammetrics.state import State, Stored
 
 MIN_PANES, _MIN_DAYS = 28, 7  # the shortest history
+_TRAINING_DAYS = 14  # The commands wait for this much history, and use up to twice as much.
 _MAX_VALUES = 20_000_000  # the largest history, as panes times groups times ratios
+# A metric's name with a bound after it, as in recall:fraud=0.8. A class may be named "<=50K".
+_WITH_BOUND = re.compile(r"([^:<>=]+|[^:]+:\s*[^<>=\s].*?)\s*[<>=]=?\s*(\d*\.?\d+%?)\s*")
+_USE_A_BOUND = Advice(
+    "Name the metric alone. For a fixed bound, compare a window's metric with it.",
+    "Give --metric the name alone. For a fixed bound, watch and report take --fail-under and "
+    "--fail-over. If that is a class's whole name, list it in --labels.",
+)
 
 
 class HistoryAlarm(Stored, kind="HistoryAlarm"):
     """Opens an incident when a metric, overall or in a group, is worse than history explains.
 
-    A step of time is judged when a later one begins.
+    A step of time is judged when a later one begins, and again if late rows change it. Several
+    incidents can be open, and the metrics and groups that show the same drop share one.
 
     Parameters
     ----------
     history : TimeWindow
         Normal traffic of at least 28 steps and 7 days. The alarm takes its kind, step and groups.
+        It leaves out days that are outliers. A drop in which the history ends is taken as the new
+        level, for as long as it lasts.
     metrics : names of metrics, optional
         What to follow. The default is accuracy, and the recall and precision of the 20 most common
         classes. Sets and entities have micro F1 in place of accuracy, and scores add ROC AUC.
@@ -47,7 +65,7 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
 
     def __init__(
         self,
-        history: TimeWindow[Any],
+        history: TimeWindow[BaseAccumulator],
         metrics: Iterable[str] | str | None = None,
         min_drop: float = 0.01,
         false_alarm_every: Any = "90d",
@@ -56,43 +74,47 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
             raise ValueError(
                 f"history is {show(history)}. Give one as in TimeWindow(Accumulator(), None, '1h')."
             )
-        sink = history._sink
-        names, min_drop, every = validate_options(metrics, min_drop, false_alarm_every, sink.step)
-        with sink.lock:
-            panes = {index: x for index, x in sink.live(sink.end(None)) if x.n_samples()}
-            _require_enough_history(sink.calendar, list(panes))
-            whole = history.snapshot()._sink.counts
-            signals = Signals.of(list(panes.values()), whole, names)
-            baseline = _fit_baseline(signals, sink.calendar, panes)
-        self._start(history.empty(), signals, baseline, min_drop, every)
+        self._learn(history, metrics, min_drop, false_alarm_every, accepts_last_drop=True)
 
-    def _start(
+    def _learn(
         self,
-        window: TimeWindow[Any],
-        signals: Signals,
-        baseline: SeasonalBaseline,
+        history: TimeWindow[BaseAccumulator],
+        metrics: Iterable[str] | str | None,
         min_drop: float,
-        false_alarm_every: float,
+        false_alarm_every: object,
+        accepts_last_drop: bool,
     ) -> None:
-        self._blank, self._false_alarm_every, panes = window, false_alarm_every, window._sink
-        is_share, rate = signals.are_shares(panes.kind), panes.step / false_alarm_every
-        tests = IncidentTests(baseline, signals.starts, is_share, min_drop, rate)
-        self._sink = SeasonalDetector(panes.kind, panes.calendar, panes.max_ahead, signals, tests)
+        with (sink := history._sink).lock:
+            calendar, whole = sink.calendar, history.snapshot()._sink.counts
+            names, min_drop, every = validate_options(
+                metrics, min_drop, false_alarm_every, sink.step, whole.classes()
+            )
+            panes = {index: x for index, x in sink.live(sink.end(None)) if x.n_samples()}
+            _require_enough_history(calendar, list(panes))
+            days = Seasons.of(calendar, np.array([*panes])).days
+            signals = Signals.of(list(panes.values()), days, whole, names)
+            baseline = _fit_baseline(signals, calendar, panes, are_named=bool(names))
+            judge, last = Judge(sink.kind, calendar, signals, baseline, min_drop, every), max(panes)
+            latest = {i: judge.read(i, x) for i, x in panes.items() if i > last - 2 * WINDOW}
+        start = judge.start_after(last, 2 * WINDOW, latest.get, accepts_last_drop)
+        self._start(history.empty(), Timeline(judge, start, Messages(bool(sink.kind.slicing))))
+
+    def _start(self, blank: TimeWindow[BaseAccumulator], timeline: Timeline) -> None:
+        self._blank, self._sink = blank, SeasonalDetector(timeline, blank._sink.max_ahead)
 
     @property
     def incidents(self) -> list[Incident]:
-        """Every change so far, oldest first; at most the last thousand."""
-        return list(map(self._sink.incident, self._sink.records))
+        """Every change so far, in the order in which they were told; at most the last thousand."""
+        return list(map(self._sink.incident, self._sink.timeline.messages.records))
 
     @property
     def active(self) -> list[Incident]:
-        """The open incident, if there is one, with its latest `value`."""
-        record = self._sink.open_incident
-        return [] if record is None else [self._sink.incident(record)]
+        """The open incidents, oldest first, each with its latest `value`."""
+        return [self._sink.incident(x.latest) for x in self._sink.timeline.messages.open]
 
     @property
     def n_late(self) -> int:
-        """The number of events that came over 24 steps late, and were not judged."""
+        """The number of events that came 72 steps late or more, and were not judged."""
         with self._sink.lock:
             self._sink.flush()
             return self._sink.n_late
@@ -100,9 +122,9 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
     def _raised_by(self, feed: Callable[[], None]) -> list[Incident]:
         """Call `feed`, and return the changes of incidents that it caused."""
         with (sink := self._sink).lock:
-            n_before = sink.n_transitions
+            sink.news = ()
             feed()
-            return list(map(sink.incident, sink.records_after(n_before)))
+            return list(map(sink.incident, sink.news))
 
     def update(
         self,
@@ -129,7 +151,7 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
     ) -> list[Incident]:
         """Count one event, and return the new incidents."""
         row = in_order(self._sink.kind.names, values, named)
-        at = clock.time() if time is None else times.instant(time, "time")
+        at = clock.time() if time is None else self._sink.calendar.read_time(time, "time")
         return self._raised_by(lambda: self._sink.feed_one(row, sample_weight, group, at))
 
     def _state(self) -> State:
@@ -137,45 +159,83 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
             recent = self._blank.empty()
             recent._sink.add([sink.contents()])
             recent._sink.writer = None  # an alarm is never merged, so it needs no origins
-            signals, tests = sink.signals, sink.tests
+            timeline = sink.timeline
+            signals = timeline.judge.signals
             return {
                 "recent": recent,
-                "min_drop": tests.min_drop,
-                "false_alarm_every": self._false_alarm_every,
+                "min_drop": timeline.judge.min_drop,
+                "false_alarm_every": timeline.judge.false_alarm_every,
                 "signals": [signals.metrics, signals.groups, signals.labels],
-                "normal": list(tests.baseline),
-                "incidents": list(map(list, sink.records)),
-                "open": sink.open_incident and list(sink.open_incident),
-                "n_opened": sink.n_opened,
-                "gone": sink.evicted_sums,
+                "normal": list(timeline.judge.baseline),
+                "timeline": timeline.state(),
+                **timeline.messages.state(),
             }
+
+    def _compared(self) -> State:
+        """Of the timeline only the present counts. Its earlier states just save time."""
+        state = self._state()
+        return state | {"timeline": state["timeline"]["states"][-1]}
 
     @classmethod
     def _restore(cls, state: State) -> Self:
         alarm, recent = object.__new__(cls), state["recent"]
+        kind, calendar = recent._sink.kind, recent._sink.calendar
         learned = Signals(*state["signals"]), SeasonalBaseline(*state["normal"])
-        alarm._start(recent.empty(), *learned, state["min_drop"], state["false_alarm_every"])
-        sink = alarm._sink
-        sink.add([recent._sink.contents()])
-        sink.records = [IncidentRecord(*fields) for fields in state["incidents"]]
-        sink.open_incident = state["open"] and IncidentRecord(*state["open"])
-        sink.n_opened, sink.evicted_sums = tally_in(state, "n_opened"), state["gone"]
+        judge = Judge(kind, calendar, *learned, state["min_drop"], state["false_alarm_every"])
+        messages = Messages(bool(kind.slicing), state)
+        alarm._start(recent.empty(), Timeline.restore(judge, messages, state["timeline"]))
+        alarm._sink.add([recent._sink.contents()])
         return alarm
 
     def __repr__(self) -> str:
-        signals = self._sink.signals
+        signals = self._sink.timeline.judge.signals
         return (
             f"<HistoryAlarm: {len(signals.metrics):,} metrics, {len(signals.groups):,} groups, "
             f"{len(self.active)} open incidents>"
         )
 
 
+def train_alarm(
+    history: TimeWindow[BaseAccumulator],
+    metrics: Sequence[str],
+    min_drop: float,
+    false_alarm_every: float,
+    accepts_last_drop: bool,
+) -> HistoryAlarm:
+    """Make an alarm, which should accept a last drop only if a person chose the history's end."""
+    alarm = object.__new__(HistoryAlarm)
+    alarm._learn(history, metrics, min_drop, false_alarm_every, accepts_last_drop)
+    return alarm
+
+
+def steps_needed(calendar: Calendar) -> int:
+    """Return how many steps `watch` waits for before it trains its alarm."""
+    return max(MIN_PANES, math.ceil(_TRAINING_DAYS * DAY / calendar.step))
+
+
+def training_steps(calendar: Calendar, steps: Sequence[int], end: int) -> Sequence[int]:
+    """Return the steps before `end` from which `watch` and `backtest` learn."""
+    steps = steps[: bisect.bisect_left(steps, end)]
+    return steps and steps[bisect.bisect(steps, steps[-1] - 2 * steps_needed(calendar)) :]
+
+
 def validate_options(
-    metrics: Iterable[str] | str | None, min_drop: Any, false_alarm_every: Any, step: float
+    metrics: Iterable[str] | str | None,
+    min_drop: float,
+    false_alarm_every: object,
+    step: float,
+    classes: Collection[Label] = (),
 ) -> tuple[Sequence[str], float, float]:
-    """Validate an alarm's options, and return them with `false_alarm_every` in seconds."""
+    """Validate an alarm's options, and return them with `false_alarm_every` in seconds.
+
+    `classes` are those that are known so far.
+    """
     names = checked_names((metrics,) if isinstance(metrics, str) else tuple(metrics or ()))
     for name in names:
+        if _WITH_BOUND.fullmatch(name) and name.partition(":")[2].strip() not in classes:
+            raise ValueError(
+                f"{show(name)} has a bound, but the alarm learns what to expect. {_USE_A_BOUND}"
+            )
         if registry.METRICS[registry.parse(name).metric].higher_is_better is None:
             raise ValueError(f"No {name} is worse than another, so it cannot drop.")
     is_number = isinstance(min_drop, int | float | np.number) and not isinstance(min_drop, bool)
@@ -199,7 +259,7 @@ def _require_enough_history(calendar: Calendar, indices: list[int]) -> None:
 
 
 def _fit_baseline(
-    signals: Signals, calendar: Calendar, panes: dict[int, Counts[Kind]]
+    signals: Signals, calendar: Calendar, panes: dict[int, Counts[Kind]], are_named: bool
 ) -> SeasonalBaseline:
     indices = np.arange(min(panes), max(panes) + 1)
     shape = len(indices), 2, 1 + len(signals.groups), int(signals.starts[-1])
@@ -210,5 +270,20 @@ def _fit_baseline(
         )
     by_pane: Array = np.zeros(shape)
     for index, counts in panes.items():
-        by_pane[index - indices[0]] = signals.read(counts)
-    return SeasonalBaseline.fit(by_pane, *seasons(calendar, indices), signals.starts)
+        by_pane[index - indices[0]] = signals.read_followed(counts)
+    seasons = Seasons.of(calendar, indices)
+    if are_named:
+        _require_cases(signals, by_pane[:, 1, 0], seasons.days)
+    return fit_baseline(by_pane, seasons, signals.starts)
+
+
+def _require_cases(signals: Signals, cases: Array, days: Array) -> None:
+    """Refuse a metric of which history cannot tell how it varies, given its ratios' cases."""
+    has_cases = np.add.reduceat(cases, signals.starts[:-1], axis=1) > 0
+    for name, is_defined in zip(signals.metrics, has_cases.T, strict=True):
+        if (n_days := len(np.unique(days[is_defined]))) < MIN_SIGNAL_DAYS:
+            raise ValueError(
+                f"{show(name)} is defined on {n_days} of the history's days, and it takes "
+                f"{MIN_SIGNAL_DAYS} to learn what is usual. Follow another metric, or learn from "
+                "steps that have its class."
+            )

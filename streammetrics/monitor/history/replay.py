@@ -3,17 +3,19 @@
 import math
 from collections.abc import Callable
 from itertools import dropwhile
-from typing import Any
 
 import numpy as np
 
+from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.inputs import times
-from streammetrics.monitor.history.alarm import HistoryAlarm
-from streammetrics.monitor.history.baseline import Sums, seasons
-from streammetrics.monitor.history.detector import IncidentRecord, SeasonalDetector
-from streammetrics.monitor.history.incidents import group_name, periods
+from streammetrics.monitor.history.alarm import HistoryAlarm, training_steps
+from streammetrics.monitor.history.baseline import Sums
+from streammetrics.monitor.history.detector import HeldPanes, group_of, incident_of
+from streammetrics.monitor.history.incidents import IncidentRecord, group_name, periods
+from streammetrics.monitor.history.signals import value_of
+from streammetrics.monitor.history.timeline import Timeline
 from streammetrics.monitor.panes import Panes
 from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.report.backtest import Backtest, TimeSeries
@@ -23,9 +25,11 @@ _POINTS = 500  # of a chart, beyond which each stands for several panes
 
 
 def replay(
-    window: TimeWindow[Any], until: float, learn: Callable[[TimeWindow[Any]], HistoryAlarm]
+    window: TimeWindow[BaseAccumulator],
+    until: float,
+    learn: Callable[[TimeWindow[BaseAccumulator]], HistoryAlarm],
 ) -> Backtest:
-    """Learn from the panes that end by `until`, and judge the others."""
+    """Learn from the last panes that end by `until`, as `watch` does, and judge the later ones."""
     contents, calendar = window._sink.contents(), window._sink.calendar
     panes = _from_first_rows(window._sink)
     contents = contents._replace(panes=[x for x in contents.panes if panes and x[0] >= panes[0][0]])
@@ -37,20 +41,21 @@ def replay(
             "--reference-until must leave steps on both sides. "
             + (f"They start from {extent} UTC." if indices else "There are no rows.")
         )
-    earlier = [pane for pane in contents.panes if pane[0] < first]
+    learned = {*training_steps(calendar, indices, first)}
     history = window.empty()
-    history._sink.add([contents._replace(panes=earlier)])
+    history._sink.add([contents._replace(panes=[x for x in contents.panes if x[0] in learned])])
     detector = learn(history)._sink
-    notices = [x for pane in contents.panes[len(earlier) :] for x in detector.judge_whole(*pane)]
-    incidents, end = list(map(detector.incident, notices)), calendar.start(indices[-1] + 1)
-    edges = times.as_datetime64([calendar.start(indices[0]), calendar.start(first), end])
+    timeline = detector.timeline
+    records = timeline.advance(indices[-1] + 1, HeldPanes(window._sink))
+    incidents, end = list(map(detector.incident, records)), calendar.start(indices[-1] + 1)
+    edges = times.as_datetime64([calendar.start(min(learned)), calendar.start(first), end])
     return Backtest(
         [x._replace(group=group_name(x.group))._asdict() for x in incidents],
         edges,
-        detector.signals.metrics,
-        len(detector.signals.groups),
+        timeline.judge.signals.metrics,
+        len(timeline.judge.signals.groups) + len(timeline.states[-1].new_groups),
         periods(incidents, end),
-        lambda: _read_series(window, detector, notices),
+        lambda: _read_series(window, timeline, records, end),
     )
 
 
@@ -60,28 +65,34 @@ def _from_first_rows(sink: Panes) -> list[tuple[int, Counts[Kind]]]:
 
 
 def _read_series(
-    window: TimeWindow[Any], detector: SeasonalDetector, notices: list[IncidentRecord]
+    window: TimeWindow[BaseAccumulator],
+    timeline: Timeline,
+    records: list[IncidentRecord],
+    end: float,
 ) -> list[TimeSeries]:
     """Follow the first metric in all rows, and the signals that incidents name."""
-    signals, sink = detector.signals, window._sink
-    shown = list(dict.fromkeys([(0, 0), *((x.row, x.metric) for x in notices)]))[:_CHARTS]
-    rows, panes = [row for row, _ in shown], _from_first_rows(sink)
+    judge, sink = timeline.judge, window._sink
+    metrics, panes = judge.signals.metrics, _from_first_rows(sink)
+    shown = list(dict.fromkeys([(None, metrics[0]), *(x.signal for x in records)]))[:_CHARTS]
     indices = np.array([index for index, _ in panes])
-    losses, cases = np.stack([signals.read(counts)[:, rows] for _, counts in panes], axis=1)
-    levels = detector.tests.baseline.levels[:, rows][seasons(sink.calendar, indices)[1]]
+    by_pane = [
+        timeline.sums_of(index, counts, [key for key, _ in shown]) for index, counts in panes
+    ]
     points = (indices - indices[0]) // math.ceil((indices[-1] + 1 - indices[0]) / _POINTS)
     (firsts,) = np.diff(points, prepend=-1).nonzero()
-    sums = Sums(*(np.add.reduceat(x, firsts) for x in (losses, levels * cases, cases)))
-    found, expected, cases = sums.by_signal(signals.starts)
+    sums = Sums(*np.add.reduceat(np.stack(by_pane, axis=1), firsts, axis=1))
+    found, expected, cases = sums.by_signal(judge.signals.starts)
     starts = times.as_datetime64([sink.calendar.start(x) for x in indices[firsts].tolist()])
     sizes = np.add.reduceat([counts.n_samples() for _, counts in panes], firsts)
     series = []
-    for place, (row, metric) in enumerate(shown):
+    for place, (key, metric) in enumerate(shown):
+        which = slice(None), place, metrics.index(metric)
         measured, normal = (
-            np.where(cases[:, place, metric], signals.value(metric, x[:, place, metric]), np.nan)
-            for x in (found, expected)
+            np.where(cases[which], value_of(metric, x[which]), np.nan) for x in (found, expected)
         )
         columns = {"start": starts, "measured": measured, "expected": normal}
-        columns |= {} if row else {"n_samples": sizes}
-        series.append(TimeSeries(signals.metrics[metric], group_name(detector.group(row)), columns))
+        columns |= {"n_samples": sizes} if key is None else {}
+        own = (x for x in records if not place or x.signal == (key, metric))
+        shaded = periods((incident_of(x, sink.kind, sink.calendar) for x in own), end)
+        series.append(TimeSeries(metric, group_name(group_of(key, sink.kind)), columns, shaded))
     return series

@@ -10,7 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,12 +27,26 @@ from streammetrics.metrics.rates import Totals, divide
 from streammetrics.metrics.registry import METRICS, MetricSpec
 from streammetrics.stats.subjects import decided
 
-_MAX_GROUPS = 1000
-_MIN_GROUP_ROWS = 100  # A group with fewer rows in the whole history is not followed.
+MAX_GROUPS = 1000
+# A group with fewer rows or days in the history gets no baseline from it, and counts as new.
+_MIN_GROUP_ROWS, MIN_SIGNAL_DAYS = 100, 3
 _DEFAULT_CLASSES = 20  # By default, the alarm follows the rates of this many classes.
 _CLASS_RATES = (*rates.RATES, "false-positive-rate")  # which come from each class's totals
 
 Loss = TypeVar("Loss", float, Array)
+
+
+def value_of(metric: str, loss: Loss) -> Loss:
+    """Convert a loss to its metric's value. The same formula converts a value to its loss."""
+    entry = METRICS[registry.parse(metric).metric]
+    return entry.limits[1] - loss if entry.higher_is_better else loss
+
+
+class OtherGroup(NamedTuple):
+    """What one pane has of a group that the history lacks."""
+
+    n_rows: int
+    losses_and_cases: Array
 
 
 @dataclass(frozen=True)
@@ -48,18 +62,20 @@ class Signals:
 
     @classmethod
     def of(
-        cls, panes: Sequence[Counts[Kind]], whole: Counts[Kind], names: Sequence[str]
+        cls, panes: Sequence[Counts[Kind]], days: Array, whole: Counts[Kind], names: Sequence[str]
     ) -> "Signals":
-        """Choose the signals from a history's panes and their total."""
+        """Choose the signals from a history's panes, the day of each, and their total."""
         if Feature.PAIR in whole.kind.offers:
             raise ValueError("An alarm follows one model, not a pair.")
-        sizes = Counter[Label]()
-        for pane in panes:
-            cells = _by_group(pane).answers()
-            rows = np.bincount(cells.coords[0], cells.rows, len(pane.groups) + 1)[1:]
-            sizes.update(dict(zip(pane.groups.contents("groups").tolist(), rows, strict=True)))
-        ranked = sorted(sizes, key=lambda key: (-sizes[key], key))[:_MAX_GROUPS]
-        groups = sorted(key for key in ranked if sizes[key] >= _MIN_GROUP_ROWS)
+        if Feature.AUDIT in whole.kind.offers:  # whose estimated cases vary more than counted ones
+            raise ValueError("An alarm cannot follow an audit. Give it the labelled rows alone.")
+        sizes, n_days, last_day = Counter[Label](), Counter[Label](), dict[Label, int]()
+        for pane, day in zip(panes, days.tolist(), strict=True):
+            sizes.update(rows := _rows_by_group(pane))
+            n_days.update(key for key in rows if last_day.get(key) != day)
+            last_day |= dict.fromkeys(rows, day)
+        known = (x for x in sizes if sizes[x] >= _MIN_GROUP_ROWS and n_days[x] >= MIN_SIGNAL_DAYS)
+        groups = sorted(sorted(known, key=lambda key: (-sizes[key], key))[:MAX_GROUPS])
         labels = decided(whole).classes()
         metrics = list(dict.fromkeys(names or _default_metrics(whole, labels)))
         for text, name in registry.offered(whole.kind.offers, tuple(metrics)):
@@ -84,12 +100,26 @@ class Signals:
             [x.metric in shares and Feature.ESTIMATES not in kind.offers for x in self._names]
         )
 
-    def value(self, metric: int, loss: Loss) -> Loss:
-        """Convert a loss to its metric's value. The same formula converts a value to its loss."""
-        entry = METRICS[self._names[metric].metric]
-        return entry.limits[1] - loss if entry.higher_is_better else loss
+    def ratios_sharing_losses(self, metric: int) -> Array | None:
+        """For the rate of a class, return the other ratios that may count the same errors."""
+        own = self._names[metric]
+        if own.label is None:
+            return None
+        shares = [x.metric != own.metric or x.label is None for x in self._names]
+        return np.repeat(shares, np.diff(self.starts))
 
-    def read(self, counts: Counts[Kind]) -> Array:
+    def read(self, counts: Counts[Kind]) -> tuple[Array, dict[Label, OtherGroup]]:
+        """Return a pane's losses and cases, stacked, and those of its largest other groups."""
+        sizes = _rows_by_group(counts)
+        others = sorted(sizes.keys() - self._rows.keys(), key=lambda x: (-sizes[x], x))[:MAX_GROUPS]
+        if not others:
+            return self.read_followed(counts), {}
+        n_known = 1 + len(self.groups)
+        every = Signals(self.metrics, [*self.groups, *others], self.labels).read_followed(counts)
+        rows = enumerate(others, n_known)
+        return every[:, :n_known], {key: OtherGroup(sizes[key], every[:, row]) for row, key in rows}
+
+    def read_followed(self, counts: Counts[Kind]) -> Array:
         """Return the losses and the cases of a pane, stacked along the first axis."""
         result = np.zeros((2, 1 + len(self.groups), self.starts[-1]))
         has_classes = Feature.CLASSES in counts.kind.offers
@@ -117,10 +147,11 @@ class Signals:
             figures = Figures(part, strict=True)
             for metric in metrics:
                 name = self._names[metric]
-                value = METRICS[name.metric].function(figures, name)
+                value = float(name.evaluate(figures))
                 n_rows = part.n_samples() + part.n_skipped() * (name.metric == "coverage")
                 if math.isfinite(value):
-                    result[:, row, self.starts[metric]] = self.value(metric, value) * n_rows, n_rows
+                    loss = value_of(self.metrics[metric], value)
+                    result[:, row, self.starts[metric]] = loss * n_rows, n_rows
 
     def _fraction(self, name: MetricSpec, by_class: Totals) -> tuple[Array, Array]:
         """Return the numerators and the denominators of a rate's ratios."""
@@ -176,6 +207,16 @@ def whole_and_groups(counts: Counts[Kind]) -> tuple[Counts[Kind], Groups[Counts[
 
 def _by_group(counts: Counts[Kind]) -> Counts[Kind]:
     return counts.by_slice() if counts.kind.slicing else counts
+
+
+def _rows_by_group(counts: Counts[Kind]) -> dict[Label, int]:
+    if not len(counts.groups):
+        return {}
+    cells = _by_group(counts).answers()
+    rows = np.bincount(cells.coords[0], cells.rows, len(counts.groups) + 1)[1:].astype(int).tolist()
+    return {
+        key: n for key, n in zip(counts.groups.contents("groups").tolist(), rows, strict=True) if n
+    }
 
 
 def _is_ratio_of_totals(name: MetricSpec) -> bool:

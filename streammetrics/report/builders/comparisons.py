@@ -4,6 +4,8 @@ import functools
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from streammetrics.arrays import Columns, objects
 from streammetrics.metrics import classes, registry
 from streammetrics.report.comparison import Comparison, ComparisonSummary
@@ -21,7 +23,7 @@ def comparisons(candidates: Sequence[ModelPair], confidence: float) -> list[Comp
         for metric in candidates[0].usual_metrics()
     }
     p_values = variance.holm(
-        [math.nan if pair.joint is None else pairs.mcnemar(pair.joint) for pair in candidates]
+        [pairs.mcnemar(x.of_labels) if x.of_labels else math.nan for x in candidates]
     )
     summaries = (
         ComparisonSummary(
@@ -29,7 +31,7 @@ def comparisons(candidates: Sequence[ModelPair], confidence: float) -> list[Comp
             n_skipped=pair.a.n_skipped(),
             confidence=confidence,
             metrics={registry.title_of(x): (*pair.values(x), changes[x][place]) for x in changes},
-            only=None if pair.joint is None else pairs.disagreements(pair.joint),
+            only=pairs.disagreements(pair.of_labels) if pair.of_labels else None,
             p_value=p_values[place],
             classes=_by_class(pair, confidence),
             clustered=pair.a.has_cluster_ids(),
@@ -42,15 +44,15 @@ def comparisons(candidates: Sequence[ModelPair], confidence: float) -> list[Comp
 
 def _by_class(pair: ModelPair, confidence: float) -> Columns:
     a, b = decided(pair.a), decided(pair.b)
-    if pair.joint is None:
+    if pair.joint is None or pair.of_scores:
         labels = list(dict.fromkeys([*a.classes(), *b.classes()]))
-        gap = pair.difference("f1", confidence, None, labels=labels)
     else:
-        labels, gap = pair.joint.classes(), pair.difference("f1", confidence, None)
+        labels = pair.joint.classes()
+    gap = pair.f1_differences(labels, confidence)
     return {
         "label": objects(labels),
-        "f1_a": classes.rate(a, "f1", None, labels, 1, 0),
-        "f1_b": classes.rate(b, "f1", None, labels, 1, 0),
+        "f1_a": np.asarray(classes.rate(a, "f1", None, labels, 1, 0)),
+        "f1_b": np.asarray(classes.rate(b, "f1", None, labels, 1, 0)),
         **dict(zip(("difference", "low", "high"), gap, strict=True)),
         "support": classes.selected(a, labels).actual,
     }

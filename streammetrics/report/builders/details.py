@@ -1,10 +1,8 @@
 """The counts behind the rates of groups and of times, which only the page shows."""
 
-from typing import Any
-
 import numpy as np
 
-from streammetrics.arrays import Array, Columns
+from streammetrics.arrays import Array, Columns, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.metrics.groups import Grouped
@@ -16,7 +14,7 @@ from streammetrics.stats.intervals import wilson
 _TOTALS = ("hits", "actual", "predicted")
 
 
-def usual_positive(classes: list[Any], summary: Summary) -> int | None:
+def usual_positive(classes: list[Label], summary: Summary) -> int | None:
     """The place of the class to lead with, of two: 1 beside 0 or -1, and else the rarer."""
     if len(classes) != 2:
         return None
@@ -34,6 +32,8 @@ def _details(
 ) -> Columns:
     """The parts and wholes of SHARES, with intervals that take each case as independent."""
     details = {} if found is None else dict(zip(_TOTALS, found, strict=False))
+    if summary.audit:
+        return {}
     if summary.rows.weighted or summary.task.is_estimate:
         return details
     if not summary.task.entities:  # whose accuracy is of tokens, which are far from independent
@@ -50,7 +50,7 @@ def of_groups(
 ) -> Columns:
     """Return the details of groups, with the counts of the positive class or of all entities."""
     details = _of_groups(summary, grouped, confidence)
-    if not summary.rows.clustered or summary.rows.weighted or not summary.n_samples:
+    if not (details and summary.rows.clustered and summary.n_samples) or summary.rows.weighted:
         return details
     by_bucket, group = Grouped.by_bucket(counts)
     parts, n_groups = _of_groups(summary, by_bucket, confidence), len(grouped.keys)
@@ -77,7 +77,7 @@ def needs_totals(counts: Counts[Kind]) -> bool:
 
 
 def of_timeline(
-    summary: Summary, timeline: Columns, panes: list[tuple[list[Any], Totals]]
+    summary: Summary, timeline: Columns, panes: list[tuple[list[Label], Totals]]
 ) -> Columns:
     """Return the details of a timeline, given each pane's classes and their totals."""
     found = None

@@ -52,9 +52,9 @@ def _led_by_pos_label(summary: Summary, counts: Scores) -> Summary:
 
 def _with_calibration(summary: Summary, counts: Scores) -> Summary:
     losses = {
-        "log_loss": scores.log_loss(counts),
-        "brier_score": scores.brier_score(counts),
-        "calibration_error": scores.calibration_error(counts),
+        "log_loss": float(scores.log_loss(counts)),
+        "brier_score": float(scores.brier_score(counts)),
+        "calibration_error": float(scores.calibration_error(counts)),
     }
     observed, predicted, weight = scores.calibration(counts, 10)
     name = "winning class" if scores.is_matrix(counts) else str(scores.side_labels(counts)[1])
@@ -104,6 +104,7 @@ def _with_rankings(summary: Summary, counts: Scores) -> Summary:
     worst = np.sort(np.argsort(areas[columns], kind="stable")[:_CURVES])
     curves = _curves(counts, [columns[place] for place in worst])
     return summary._replace(
+        task=summary.task._replace(ranks_one_column=len(columns) == 1 < (counts.width or 1)),
         classes=by_class,
         figures={**summary.figures, **means},
         scores=ScoreFigures(curves, thresholds=table, binned=binned),

@@ -1,6 +1,6 @@
 """What a report shows of slices: the weak ones, the gaps, and each column's groups."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,12 +8,12 @@ from streammetrics.arrays import Columns, objects
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.core.slicing import described, where
-from streammetrics.errors import warn
+from streammetrics.errors import show, warn
 from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.rates import divide
 from streammetrics.report.builders import details
 from streammetrics.report.summary import IOU, SliceFigures, Summary
-from streammetrics.stats import slice_search
+from streammetrics.stats import slice_search, strata
 from streammetrics.stats.subjects import decided
 
 _FDR = 0.05  # which the metrics that are searched share
@@ -25,6 +25,9 @@ def with_slices(summary: Summary, counts: Counts[Kind]) -> Summary:
     """Return the summary of all rows with the figures of the slices in `counts` added."""
     if not counts.n_samples():
         return summary
+    if summary.audit:
+        _require_even_labels(counts)
+        return summary._replace(slices=SliceFigures(_by_value(summary, counts), None, None))
     counts = decided(counts)
     searched = compared = ["micro-f1" if summary.task.entities else "accuracy"]
     if summary.classes.positive is not None:
@@ -39,7 +42,19 @@ def with_slices(summary: Summary, counts: Counts[Kind]) -> Summary:
     return summary._replace(slices=SliceFigures(_by_value(summary, counts), weak, gaps))
 
 
-def _table(rows: list[tuple[Any, ...]], **types: Any) -> Columns:
+def _require_even_labels(counts: Counts[Kind]) -> None:
+    """Slices overlap, so the total of an audit cannot allow for how each was labelled."""
+    keys = counts.groups.contents("groups").tolist()
+    for column in counts.columns:
+        slots = np.flatnonzero([[*where(key)] == [column] for key in keys]) + 1
+        if strata.goes_by_group(counts.by_slice(), slots):
+            raise ValueError(
+                f"Some values of {show(column)} were labelled more often than others, and an audit "
+                "of slices cannot correct for that. Group by this column alone."
+            )
+
+
+def _table(rows: Sequence[tuple[object, ...]], **types: type) -> Columns:
     columns = ([row[place] for row in rows] for place in range(len(types)))
     return {
         name: objects(values) if dtype is object else np.array(values, dtype)
@@ -48,7 +63,7 @@ def _table(rows: list[tuple[Any, ...]], **types: Any) -> Columns:
 
 
 def _weak(counts: Counts[Kind], metrics: list[str]) -> Columns:
-    rows: dict[str, tuple[Any, ...]] = {}
+    rows: dict[str, tuple[object, ...]] = {}
     for metric in metrics:
         for found in slice_search.worst(counts, metric, _LISTED, _FDR / len(metrics)):
             rows.setdefault(name := described(found.where), (name, metric, *found[1:]))
@@ -73,7 +88,9 @@ def _gaps(counts: Counts[Kind], metrics: list[str], confidence: float) -> Column
     return table
 
 
-def _by_value(summary: Summary, counts: Counts[Any]) -> Columns:
+def _by_value(summary: Summary, counts: Counts[Kind]) -> Columns:
+    slicing = counts.kind.slicing
+    assert slicing is not None
     grouped = Grouped.of(view := counts.by_slice())
     table = grouped.table(summary.average, summary.classes.fill, IOU in summary.classes.rates)
     table = {
@@ -81,7 +98,7 @@ def _by_value(summary: Summary, counts: Counts[Any]) -> Columns:
     }
     found = details.of_groups(summary, view, grouped, summary.confidence)
     table |= {name: found[name] for name in ("accuracy_low", "accuracy_high") if name in found}
-    if summary.classes.positive is not None:
+    if summary.classes.positive is not None and "hits" in found:
         for rate, whole in (("recall", "actual"), ("precision", "predicted")):
             name = f"{rate}:{summary.classes.labels[summary.classes.positive]}"
             table[name] = divide(found["hits"], found[whole], np.nan)
@@ -90,6 +107,6 @@ def _by_value(summary: Summary, counts: Counts[Any]) -> Columns:
             del table[f"{summary.average}-{rate}"]
     place_of = {key: place for place, key in enumerate(table.pop("group").tolist())}
     singles = [key for key in place_of if "\n" not in key]
-    keys = [key for name in counts.columns for key in counts.kind.slicing.in_order(singles, [name])]
+    keys = [key for name in counts.columns for key in slicing.in_order(singles, [name])]
     heads = _table([next(iter(where(key).items())) for key in keys], column=object, value=object)
     return heads | {name: column[[place_of[key] for key in keys]] for name, column in table.items()}

@@ -1,12 +1,14 @@
 """The summary of each kind of counts: its figures by class, overall and by group."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from streammetrics.arrays import Columns, Label
+import numpy as np
+
+from streammetrics.arrays import Array, Columns, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
-from streammetrics.errors import show, warn
+from streammetrics.errors import show
 from streammetrics.inputs.labels import checked
 from streammetrics.metrics import classes, registry, totals
 from streammetrics.metrics.classes import Labels, ZeroDivision, stand_in
@@ -49,16 +51,16 @@ def summarize_labels(
     )
 
 
-def summarize_sets(counts: Counts[Any], options: ReportOptions) -> Summary:
+def summarize_sets(counts: Counts[Kind], options: ReportOptions) -> Summary:
     summary = _summarize_classes(counts, options)
     averages = dict(summary.classes.averages)
     if set(summary.classes.labels) == set(counts.classes()):
         averages["samples"] = {
-            name: classes.sample_rate(counts, name, options.zero_division)
+            name: float(classes.sample_rate(counts, name, options.zero_division))
             for name in rate_names(options.iou)
         }
     summary = summary._replace(
-        task=TaskFacts(set_threshold=counts.kind.threshold),
+        task=TaskFacts(set_threshold=counts.kind.options()["threshold"]),
         classes=summary.classes._replace(averages=averages),
         figures={
             "exact_match": summary.accuracy,
@@ -74,8 +76,9 @@ def summarize_spans(counts: Counts[Kind], options: ReportOptions) -> Summary:
     return _with_intervals(summary, counts, options.confidence)
 
 
-def summarize_estimates(counts: Counts[Any], digits: int) -> Summary:
+def summarize_estimates(counts: Counts[Kind], digits: int) -> Summary:
     summary, kind = _summarize_classes(counts, ReportOptions(digits=digits)), counts.kind
+    assert isinstance(kind, drift.Estimating)
     labels, positive = summary.classes.labels, summary.classes.positive
     if kind.pos_label in labels and len(labels) == 2:
         positive = labels.index(kind.pos_label)
@@ -104,25 +107,25 @@ def _with_intervals(summary: Summary, counts: Counts[Kind], confidence: float | 
     return report_bounds.with_figure_bounds(summary._replace(intervals=intervals), counts)
 
 
-def _summarize_classes(counts: Counts[Any], options: ReportOptions) -> Summary:
+def _summarize_classes(counts: Counts[Kind], options: ReportOptions) -> Summary:
     """Return what the reports of all kinds have."""
     labels, target_names, digits, zero_division, confidence, iou = options
     listed = counts.classes() if labels is None else checked(labels, "labels")
     found = classes.selected(counts, None if labels is None else listed)
     n_samples, fill = counts.n_samples(), stand_in(zero_division)
 
-    def rates(average: str | None, zero_division: ZeroDivision) -> dict[str, Any]:
-        return {
-            name: classes.rate_of(found, name, average, zero_division, 1, not n_samples)
-            for name in rate_names(iou)
-        }
+    def rate(name: str, average: str | None, zero_division: ZeroDivision) -> Array:
+        return np.asarray(classes.rate_of(found, name, average, zero_division, 1, not n_samples))
 
     by_class = ClassFigures(
         labels=listed,
-        rates=rates(None, zero_division),
-        names=_names(listed, target_names, labels is not None),
+        rates={name: rate(name, None, zero_division) for name in rate_names(iou)},
+        names=_names(listed, target_names),
         support=found.actual,
-        averages={average: rates(average, fill) for average in ("micro", "macro", "weighted")},
+        averages={
+            average: {name: float(rate(name, average, fill)) for name in rate_names(iou)}
+            for average in ("micro", "macro", "weighted")
+        },
         fill=fill,
         details={"hits": found.tp, "predicted": found.predicted},
     )
@@ -134,7 +137,9 @@ def _summarize_classes(counts: Counts[Any], options: ReportOptions) -> Summary:
         weighted=found.actual.dtype.kind == "f" and uncertainty.is_weighted(counts),
         clustered=counts.has_cluster_ids(),
     )
-    scheme = (counts.kind.scheme or "conlleval") if Feature.ENTITIES in counts.kind.offers else None
+    scheme = None
+    if Feature.ENTITIES in counts.kind.offers:
+        scheme = counts.kind.options()["scheme"] or "conlleval"
     summary = Summary(n_samples, totals.accuracy(counts), digits, rows, TaskFacts(scheme), by_class)
     if Feature.MATRIX in counts.kind.offers:
         positive = details.usual_positive(counts.classes(), summary)
@@ -143,6 +148,8 @@ def _summarize_classes(counts: Counts[Any], options: ReportOptions) -> Summary:
         return summary
     grouped = Grouped.of(counts, with_rest=True)
     table = grouped.table(summary.average, fill, iou)
+    if Feature.AUDIT in counts.kind.offers:  # the details would be those of counted rows
+        return summary._replace(groups=Breakdown(table, None))
     level = USUAL_CONFIDENCE if confidence is None else confidence
     return summary._replace(
         groups=Breakdown(table, details.of_groups(summary, counts, grouped, level))
@@ -162,13 +169,13 @@ def by_group(
     return Grouped.of(counts, with_rest).table(average, fill, iou, positive)
 
 
-def _names(labels: list[Any], target_names: Iterable[str] | None, chosen: bool) -> list[str]:
+def _names(labels: list[Label], target_names: Iterable[str] | None) -> list[str]:
     if target_names is None:
         return list(map(str, labels))
     names = list(map(str, target_names))
     if len(names) != len(labels):
-        message = f"There are {len(labels)} labels but {len(names)} target_names."
-        if not chosen:
-            raise ValueError(f"{message} Say which class each name stands for, with labels=.")
-        warn(message)
+        raise ValueError(
+            f"There are {len(labels)} labels but {len(names)} target_names. Give labels= with the "
+            "class that each name stands for, in the same order."
+        )
     return names

@@ -37,7 +37,7 @@ def named(summary: Summary, breakdown: Breakdown) -> Columns:
     for name in averaged:
         add(wording.heading(f"{summary.average}_{name}"), table[name])
     if "roc_auc" in table:
-        add("macro " * ((summary.task.score_columns or 1) > 1) + "ROC AUC", table["roc_auc"])
+        add("macro " * summary.task.averages_rankings + "ROC AUC", table["roc_auc"])
     return found | {name: table[name] for name in ("log_loss",) if name in table}
 
 
@@ -96,7 +96,7 @@ def caveat(summary: Summary, breakdown: Breakdown, clustered: bool = False) -> s
     """What the small figures under the rates of groups or times are, or why there are none."""
     if summary.rows.weighted:
         return "Rows are weighted, so there are no intervals."
-    if breakdown.details is None or summary.task.is_estimate:
+    if breakdown.details is None or summary.task.is_estimate or summary.audit:
         return ""
     cases = "entities" if summary.task.entities else "rows"
     assumed = "allow for clusters of rows" if clustered else f"take {cases} as independent"

@@ -81,11 +81,15 @@ def _in_use(summary: Summary, kind: str) -> ChartPoint | None:
 def of_timeline(
     title: str, columns: Columns, headings: list[str], zone: str | None = None
 ) -> Chart | None:
-    """Some columns of a timeline. The first has a band, if it has intervals."""
+    """Some columns of a timeline. The first has a band, if it has intervals.
+
+    Steps are placed by the column "start", and named by "local_start" if there is one.
+    """
     shown = {h: columns[h] for h in headings if h in columns and not np.isnan(columns[h]).all()}
     if not shown:
         return None
     starts, first = columns["start"], next(iter(shown))
+    local = columns.get("local_start", starts)
     x = ticks.positions(starts, starts[0], starts[-1])
     figures = np.concatenate(list(shown.values()))
     floor, top, y_ticks = ticks.of_figures(np.nanmin(figures), np.nanmax(figures))
@@ -106,7 +110,7 @@ def of_timeline(
     order = np.argsort(shown[first], kind="stable")
     steps = order[np.unique(np.round(x[order] * _READINGS), return_index=True)[1]]
     readings = []
-    for step, when in zip(steps, wording.times(starts[steps]), strict=True):
+    for step, when in zip(steps, wording.times(local[steps]), strict=True):
         parts = [f"{name} {values[step]:.3f}" for name, values in shown.items()]
         parts = [part.removesuffix("nan") + "undefined" * part.endswith("nan") for part in parts]
         if "caught" in columns:
@@ -116,8 +120,9 @@ def of_timeline(
             parts.append(wording.counted(columns["n_samples"][step], "row"))
         height = float(np.nan_to_num(scaled(shown[first][step])))
         readings.append(_reading(x[step], height, f"{when}: {', '.join(parts)}"))
-    span = " to ".join(dict.fromkeys(wording.times(starts[[0, -1]])))
-    x_name, x_ticks = f"Start of each step, {span} ({zone or 'UTC'})", ticks.of_times(starts)
+    span = " to ".join(dict.fromkeys(wording.times(local[[0, -1]])))
+    x_name = f"Start of each step, {span} ({zone or 'UTC'})"
+    x_ticks = ticks.of_times(starts, local)
     return Chart(title, x_name, "", x_ticks, y_ticks, lines, readings, band=band, by_time=True)
 
 
@@ -125,6 +130,7 @@ def shaded(chart: Chart, starts: Array, periods: dict[str, Array]) -> Chart:
     """A timeline with named periods behind it, each a start and an end."""
     shades = []
     for name, ends in periods.items():
+        ends = ends[(ends[:, 1] > starts[0]) & (ends[:, 0] <= starts[-1])]
         if len(ends):
             places = 100 * ticks.positions(ends, starts[0], starts[-1]).clip(0, 1)
             shades.append((name, "".join(f"M{a:.2f},0H{b:.2f}V100H{a:.2f}z" for a, b in places)))

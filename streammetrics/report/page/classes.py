@@ -14,6 +14,7 @@ _MATRIX_CLASSES = 16
 def _wholes(summary: Summary) -> dict[str, Array]:
     """Return what each rate is a share of. Where that is 0, the rate is undefined."""
     support, details = summary.classes.support, summary.classes.details
+    support = np.where(np.isnan(support), np.inf, support) if summary.audit else support
     if details is None:
         return {"recall": support}
     either = (support > 0) | (details["predicted"] > 0)
@@ -81,7 +82,7 @@ def headline(summary: Summary) -> list[tuple[str, Cell]]:
         found.append(("Accuracy", overall, "accuracy"))
     found += [(wording.heading(f"{summary.average}_{name}"), average, name) for name in averaged]
     for name in summary.figures:
-        is_mean = name in ("roc_auc", "average_precision") and (summary.task.score_columns or 1) > 1
+        is_mean = name in ("roc_auc", "average_precision") and summary.task.averages_rankings
         title = wording.heading(f"macro_{name}") if is_mean else wording.FIGURE_TITLES[name]
         is_accuracy = name in ("exact_match", "token_accuracy")
         found.append((title, overall, "accuracy" if is_accuracy else name))

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from streammetrics.report import wording
-from streammetrics.report.document import Finding
+from streammetrics.report.document import Finding, abbreviate
 from streammetrics.report.page import evidence, weak_parts
-from streammetrics.report.page.sentences import also, deed, others, out_of, untested
-from streammetrics.report.summary import BEST_F1, IN_USE, Summary, records
+from streammetrics.report.page.sentences import also, others, out_of, outcome, untested
+from streammetrics.report.summary import BEST_F1, IN_USE, AuditFacts, Summary, records
 from streammetrics.report.wording import amount, counted, percent, quoted
 from streammetrics.stats.intervals import wilson
 
@@ -34,14 +34,14 @@ def _overall(summary: Summary) -> Iterator[Finding]:
         yield Finding(f"The model caught {out_of(hits, actual, 'true labels')}.", rest, "by-class")
     elif actual and (summary.task.entities or place is not None):
         rest = (
-            f"It {deed(summary, 'precision', hits, predicted)}."
+            f"It {outcome(summary, 'precision', hits, predicted)}."
             if predicted
             else "It predicted none."
         )
-        yield Finding(f"The model {deed(summary, 'recall', hits, actual)}.", rest, "by-class")
+        yield Finding(f"The model {outcome(summary, 'recall', hits, actual)}.", rest, "by-class")
     elif summary.classes.shows_accuracy:
         rows = float(summary.classes.support.sum(dtype=float))
-        done = deed(summary, "accuracy", float(details["hits"].sum(dtype=float)), rows)
+        done = outcome(summary, "accuracy", float(details["hits"].sum(dtype=float)), rows)
         yield Finding(f"The model {done}.", "", "by-class")
 
 
@@ -109,7 +109,8 @@ def _slices(summary: Summary) -> Iterator[Finding]:
         )
         if row is rows[-1] and (n_more := len(table["slice"]) - len(rows)):
             rest += f" The table lists {counted(n_more, 'more weak slice')}."
-        yield Finding(f"The model is weak where {row['slice']}.", rest, "weak-slices", True)
+        lead = f"The model is weak where {abbreviate(row['slice'])}."
+        yield Finding(lead, rest, "weak-slices", True)
     if not rows:
         rest = "The search found none that is worse than the other rows beyond noise."
         yield Finding("No slice stands out as worse.", rest, "weak-slices")
@@ -169,8 +170,31 @@ _SOURCES = (
 )
 
 
+def _of_audit(summary: Summary, audit: AuditFacts) -> Iterator[Finding]:
+    """The other findings count cases, and an audit's cases are only estimated."""
+    place, intervals = summary.classes.positive, summary.intervals
+    if audit.unknown:
+        yield Finding("The labels cannot tell most figures.", audit.unknown, "to-label", True)
+        return
+    if place is None:
+        name, value = "macro F1", summary.classes.averages["macro"]["f1"]
+        ends = intervals.averages["macro"]["f1"][1:] if intervals else (np.nan, np.nan)
+    else:
+        name, value = wording.lead_name(summary, "recall"), summary.classes.rates["recall"][place]
+        ends = tuple(x[place] for x in intervals.classes["recall"][1:]) if intervals else (np.nan,)
+    rest = f"That rests on {counted(audit.n_labelled, 'true label')}."
+    if not np.isnan(ends).any():
+        rest = f"It may lie anywhere from {ends[0]:.3f} to {ends[1]:.3f}. {rest}"
+    yield Finding(f"{wording.capital(name)} is estimated at {value:.3f}.", rest, "by-class")
+    if wording.what_to_label(audit):
+        rest = f"Begin with rows predicted as {quoted(audit.to_label['predicted'][0])}."
+        yield Finding("More labels would narrow the intervals.", rest, "to-label")
+
+
 def find(summary: Summary) -> list[Finding]:
     if summary.task.is_estimate:  # No count of an estimate is a fact.
         lead = f"Accuracy is estimated at {percent(summary.accuracy)}."
         return [Finding(lead, "No truth was seen, so it can be far off.", "by-class")]
+    if summary.audit:
+        return list(_of_audit(summary, summary.audit))
     return [finding for source in _SOURCES for finding in source(summary)]

@@ -27,9 +27,9 @@ _PAIRS = 10
 
 def page(summary: Summary) -> Document:
     about, verdict = summary.annotations.about, summary.annotations.verdict
-    name = "Classification report"
+    name, is_estimate = "Classification report", summary.task.is_estimate or summary.audit
     blocks: list[Block] = [
-        Heading("Estimated classification report" if summary.task.is_estimate else name, 1),
+        Heading("Estimated classification report" if is_estimate else name, 1),
         Facts([Fact(*fact) for fact in wording.facts(summary)]),
     ]
     if not summary.n_samples:
@@ -63,7 +63,8 @@ def _findings(summary: Summary) -> Iterator[Block]:
         return
     yield Heading("Findings")
     yield Findings(found)
-    if not summary.rows.weighted and any(finding.is_warning for finding in found):
+    is_tested = not (summary.rows.weighted or summary.audit)
+    if is_tested and any(finding.is_warning for finding in found):
         assumed = "" if summary.rows.clustered else " and that rows are independent"
         yield note(
             "Something is called low or weak only if chance is unlikely to explain it, given how "
@@ -86,6 +87,15 @@ def _overall(summary: Summary) -> Iterator[Block]:
     }
     if names := [name for name in meanings if name in summary.figures]:
         yield glossary({wording.FIGURE_TITLES[name]: meanings[name] for name in names})
+
+
+def _to_label(summary: Summary) -> Iterator[Block]:
+    if summary.audit is None or not (advice := wording.what_to_label(summary.audit)):
+        return
+    yield Heading("What to label next", anchor="to-label")
+    yield note(advice)
+    columns = {name: x[: tables.MAX_ROWS] for name, x in summary.audit.to_label.items()}
+    yield tables.tabulate(columns, summary.digits)._replace(anchor="labels", things="classes")
 
 
 def _weak_slices(summary: Summary) -> Iterator[Block]:
@@ -270,6 +280,7 @@ def _trends(summary: Summary, timeline: Columns) -> list[Chart]:
 _SECTIONS = (
     _findings,
     _overall,
+    _to_label,
     _weak_slices,
     _gaps,
     _classes,

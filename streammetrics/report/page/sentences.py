@@ -12,7 +12,7 @@ def out_of(part: float, whole: float, things: str = "") -> str:
     return f"{amount(part)} of {amount(whole)} {things}".strip() + f" ({percent(part / whole)})"
 
 
-def deed(summary: Summary, share: str, part: float, whole: float) -> str:
+def outcome(summary: Summary, share: str, part: float, whole: float) -> str:
     """What the model did, as in "caught 0 of 58 cases of fraud"."""
     name = (
         None
@@ -40,5 +40,5 @@ def also(n_more: int, one: str, many: str = "") -> str:
 
 
 def untested(summary: Summary) -> str:
-    why = "are weighted" if summary.rows.weighted else "come in clusters"
+    why = "are weighted" if summary.rows.weighted else "have IDs, which may be those of clusters"
     return f"Rows {why}, so this is not tested, and may be noise."

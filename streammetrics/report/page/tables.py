@@ -3,17 +3,25 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from streammetrics.arrays import Array, Columns
+from streammetrics.arrays import Array, Columns, Label
 from streammetrics.report import grids, wording
 from streammetrics.report.document import Cell, DataTable
 from streammetrics.report.summary import Row, records
 
 MAX_ROWS = 2000
-_COUNTS = ("support", "count", "n_samples", "caught", "missed", "false_alarms")
+_COUNTS = (
+    "support",
+    "count",
+    "n_samples",
+    "caught",
+    "missed",
+    "false_alarms",
+    "n_labelled",
+    "label_next",
+)
 
 
 def figure(value: float, digits: int, low: float = math.nan, high: float = math.nan) -> Cell:
@@ -29,7 +37,7 @@ def _cell(name: str, row: Row, is_figure: bool, digits: int) -> Cell:
     if not is_figure:
         key = value if isinstance(value, int | float) else None
         return Cell(grids.NO_GROUP if value is None else str(value), key, is_text=True)
-    if name in _COUNTS:
+    if name in _COUNTS and not math.isnan(value):
         return Cell(f"{int(value):,}" if value % 1 == 0 else f"{value:,.{digits}f}", value)
     return figure(
         value, digits, row.get(f"{name}_low", math.nan), row.get(f"{name}_high", math.nan)
@@ -55,14 +63,14 @@ def take_rows(columns: Columns, places: Array) -> Columns:
     return {name: column[places] for name, column in columns.items()}
 
 
-def natural_order(names: Sequence[Any]) -> Array:
+def natural_order(names: Sequence[Label | None]) -> Array:
     """Order "item 2" before "item 10", if the names are text that is sorted as text."""
-    texts = [name for name in names if name is not None]
-    if not all(isinstance(name, str) for name in texts) or texts != sorted(texts):
+    texts = [name for name in names if isinstance(name, str)]
+    if len(texts) + names.count(None) < len(names) or texts != sorted(texts):
         return np.arange(len(names))
 
-    def key(place: int) -> tuple[bool, list[Any]]:
-        parts = re.split(r"([0-9]{1,18})", (names[place] or "").casefold())
+    def key(place: int) -> tuple[bool, list[int | str]]:
+        parts = re.split(r"([0-9]{1,18})", str(names[place] or "").casefold())
         return names[place] is None, [int(x) if n % 2 else x for n, x in enumerate(parts)]
 
     return np.array(sorted(range(len(names)), key=key), np.intp)

@@ -1,7 +1,6 @@
 """Round values along the axes of a chart."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -31,13 +30,18 @@ def of_figures(lowest: float = 0, highest: float = 1) -> tuple[float, float, lis
     return values[0], top, [Tick(round(100 * i / n, 2), f"{x:g}") for i, x in enumerate(values)]
 
 
-def positions(instants: Array, first: Any, last: Any) -> Array:
+def positions(instants: Array, first: np.datetime64, last: np.datetime64) -> Array:
     """From 0 to 1. A lone time stands in the middle."""
-    return (instants - first) / (last - first) if last > first else np.full(len(instants), 0.5)
+    if last > first:
+        return np.asarray((instants - first) / (last - first))
+    return np.full(len(instants), 0.5)
 
 
-def of_times(starts: Array) -> list[Tick]:
-    first, last = starts[0], starts[-1]
+def of_times(starts: Array, readings: Array | None = None) -> list[Tick]:
+    """Return ticks at round times of a clock that shows `readings` at the instants `starts`."""
+    # A clock goes back when summer time ends.
+    readings = starts if readings is None else np.maximum.accumulate(readings)
+    first, last = readings[0], readings[-1]
     for unit, steps in _STEPS.items():
         low, high = (int(end.astype(f"M8[{unit}]").astype(np.int64)) for end in (first, last))
         for step in steps:
@@ -47,12 +51,14 @@ def of_times(starts: Array) -> list[Tick]:
             numbers = np.arange(low - (low - offset) % step, high + 1, step)
             marks = (marks := numbers.astype(f"M8[{unit}]"))[marks >= first]
             if 0 < len(marks) <= _MOST and last > first:
-                places = (100 * positions(marks, first, last)).round(2).tolist()
+                by_clock, known = (positions(x, first, last) for x in (marks, readings))
+                shares = np.interp(by_clock, known, positions(starts, starts[0], starts[-1]))
+                places = (100 * shares).round(2).tolist()
                 return list(map(Tick, places, (_label(mark, unit) for mark in marks)))
-    return [Tick(0 if last > first else 50, wording.times(starts[:1])[0])]
+    return [Tick(0 if last > first else 50, wording.times(readings[:1])[0])]
 
 
-def _label(mark: Any, unit: str) -> str:
+def _label(mark: np.datetime64, unit: str) -> str:
     date, clock = str(mark.astype("M8[s]")).split("T")
     year, month, day = date.rsplit("-", 2)
     if clock != "00:00:00":

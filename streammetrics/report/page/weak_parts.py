@@ -7,7 +7,7 @@ import numpy as np
 from streammetrics.arrays import Array, Columns
 from streammetrics.report.document import Finding
 from streammetrics.report.page import evidence
-from streammetrics.report.page.sentences import also, deed, others, untested
+from streammetrics.report.page.sentences import also, others, outcome, untested
 from streammetrics.report.summary import SHARES, Summary
 from streammetrics.report.wording import capital, lead_name, percent, quoted, times
 
@@ -29,9 +29,8 @@ def _search(
         if not is_tested:
             of_all = whole.sum() / max(summary.classes.support.sum(), whole.sum())
             place = evidence.lowest(part, whole, summary.n_samples * of_all)
-            rest = (
-                f"The model {deed(summary, share, part[place], whole[place])}. {untested(summary)}"
-            )
+            found = outcome(summary, share, part[place], whole[place])
+            rest = f"The model {found}. {untested(summary)}"
             yield Finding(f"{capital(metric)} looks weakest {where(place)}.", rest, section)
             return
         width = None
@@ -39,7 +38,7 @@ def _search(
             width = details[f"{share}_high"] - details[f"{share}_low"]
         if len(low := evidence.clearly_low(part, whole, width, summary.confidence, len(shares))):
             rest = (
-                f"The model {deed(summary, share, part[low[0]], whole[low[0]])}, against "
+                f"The model {outcome(summary, share, part[low[0]], whole[low[0]])}, against "
                 f"{others(part, whole, low[0])} elsewhere.{also(len(low) - 1, one)}"
             )
             yield Finding(f"{capital(metric)} is low {where(low[0])}.", rest, section, True)
@@ -86,7 +85,7 @@ def _decline(summary: Summary, details: Columns, middle: int, since: str) -> Ite
         score = evidence.g_test(part - [0, worst[0]], whole - [0, worst[1]])[1]
         if min(score, evidence.g_test(part, whole)[1]) > evidence.cutoff(len(shares)):
             rest = (
-                f"From {since} on, the model {deed(summary, share, part[1], whole[1])}, "
+                f"From {since} on, the model {outcome(summary, share, part[1], whole[1])}, "
                 f"against {percent(part[0] / whole[0])} before."
             )
             lead = f"{capital(lead_name(summary, share))} is lower in the later half of the time."

@@ -48,11 +48,15 @@ for (const hint of document.querySelectorAll(".sideways")) {
   new ResizeObserver(() => (hint.hidden = box.scrollWidth <= box.clientWidth)).observe(box);
 }
 
+const readablePlots = new WeakSet();
+
 function makeReadable(plot) {
-  const readings = JSON.parse(plot.dataset.readings);
+  if (readablePlots.has(plot)) return;
+  readablePlots.add(plot);
   const [pointer, output] = plot.querySelectorAll(".pointer, output");
   const upright = plot.closest(".by-time") ? 0 : 1;
   const show = (event) => {
+    const readings = JSON.parse(plot.dataset.readings); // which a live page renews
     if (!readings.length) return;
     const box = plot.getBoundingClientRect();
     const x = (100 * (event.clientX - box.left)) / box.width;

@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from streammetrics.metrics.rates import divide
 from streammetrics.report import grids, wording
-from streammetrics.report.document import Block, Cell, ClassTable, DataTable, Document, Matrix
+from streammetrics.report.document import (
+    Block,
+    Cell,
+    ClassTable,
+    DataTable,
+    Document,
+    Matrix,
+    abbreviate,
+)
 
 if TYPE_CHECKING:
     import jinja2
@@ -49,6 +57,7 @@ def _environment() -> "jinja2.Environment":
         block_type=lambda block: type(block).__name__,
         heat_cells=_heat_cells,
         short_name=grids.short_name,
+        abbreviate=abbreviate,
     )
     return environment
 

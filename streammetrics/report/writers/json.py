@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from streammetrics.report.document import Tree
 
@@ -18,10 +17,14 @@ def write_all(trees: Sequence[Tree]) -> str:
     return f"[{objects}]" if len(trees) > 1 else objects
 
 
-def with_nulls(node: object) -> Any:
-    """Return a copy of nested dicts and lists, with None for each number that is not finite."""
+def with_nulls(tree: Tree) -> Tree:
+    """Return a copy of a tree, with None for each number that is not finite."""
+    return {key: _copy_node(value) for key, value in tree.items()}
+
+
+def _copy_node(node: object) -> object:
     if isinstance(node, dict):
-        return {key: with_nulls(value) for key, value in node.items()}
+        return with_nulls(node)
     if isinstance(node, list):
-        return list(map(with_nulls, node))
+        return list(map(_copy_node, node))
     return None if isinstance(node, float) and not math.isfinite(node) else node

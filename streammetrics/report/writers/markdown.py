@@ -11,6 +11,7 @@ from streammetrics.report.document import (
     Heading,
     Paragraph,
     TextBlock,
+    abbreviate,
     text_blocks,
 )
 from streammetrics.report.grids import visible
@@ -46,6 +47,6 @@ def _write_block(block: TextBlock) -> str:
 
 
 def _write_table(table: DataTable) -> str:
-    head, *body = (list(map(_escape, map(str, row))) for row in (table.head, *table.rows))
+    head, *body = ([_escape(abbreviate(str(x))) for x in row] for row in (table.head, *table.rows))
     rule = [":--", *["--:"] * (len(head) - 1)]
     return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *body))

@@ -11,6 +11,7 @@ from streammetrics.report.document import (
     Heading,
     Paragraph,
     TextBlock,
+    abbreviate,
     text_blocks,
 )
 from streammetrics.report.grids import visible
@@ -43,7 +44,7 @@ def _write_block(block: TextBlock) -> str:
 
 
 def _write_table(table: DataTable) -> str:
-    rows = [list(map(visible, map(str, row))) for row in (table.head, *table.rows)]
+    rows = [[visible(abbreviate(str(x))) for x in row] for row in (table.head, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "".join("  ".join(map(str.rjust, row, widths)) + "\n" for row in rows)
 

@@ -1,119 +1,144 @@
-"""How many predictions of each time step have their truth, and whether that share has collapsed."""
+"""How many predictions of each time step have their truth, and how long truths take."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from streammetrics.errors import warn
-from streammetrics.inputs import times
+from streammetrics.arrays import Array
 from streammetrics.monitor.calendars import DAY, Calendar
 from streammetrics.state import State
+from streammetrics.watch.join.pairing import JoinRules
 
 # The counts of a step: its predictions, those that got their truth, and those that expired.
 PREDICTED, MATCHED, EXPIRED = range(3)
-_STEPS_KEPT = 720  # for the page, beyond the steps whose predictions can still wait
-_SETTLED_SHARE = 0.95  # A step can close once this share of its predictions has stopped waiting.
-# A sample is large enough to judge if it has this many halves, and this many expected matches.
-_MIN_SAMPLE, _MIN_EXPECTED_MATCHES = 1000, 50
-# There is a warning if a step has been open for this long and holds up this many predictions.
-_STALLED_SECONDS, _MIN_STALLED_PREDICTIONS = 2 * DAY, 100
+_STEPS_KEPT = 720  # of those that are closed
+_COMPLETE_SHARE = 0.95  # of the truths that a step can expect
+_BINS_PER_DOUBLING, _N_BINS = 16, 16 * 32  # of delays in seconds, which are rounded up by 4%
+_DELAY_DAYS = 7
+# The usual share of truths is that of the worst tenth of the closed steps, if these have enough
+# predictions. Until then, all predictions are expected to get a truth.
+_LOW_QUANTILE, _MIN_PREDICTIONS = 0.1, 100
+# How long past the usual delay a step waits if it lacks some of its truths, or most of them.
+_GRACE, _LONG_GRACE = 2 * DAY, 7 * DAY
 
 
-class MatchRate:
-    """Warns when the share of halves that find their partner falls to half of its usual level.
+class Delays:
+    """A histogram of how long truths took, for each of the latest days on which any came."""
 
-    The share is judged in consecutive samples, each so large that chance alone does not halve it.
-    The usual level is an exponentially weighted moving average of the samples that were not low.
-    """
+    def __init__(self, saved: Sequence[tuple[int, Array]]) -> None:
+        self._days = {day: np.array(counts) for day, counts in saved}
 
-    def __init__(self, noun: str, saved: Sequence[float] = (0, 0, 0, 0)) -> None:
-        self._noun = noun
-        self._n_matched, self._n_seen, self._usual, self._is_low = saved
+    def add(self, predicted_at: Array, matched_at: Array) -> None:
+        """Count matches, by the times of their predictions and their own."""
+        bins = np.ceil(np.log2(1 + (matched_at - predicted_at).clip(0)) * _BINS_PER_DOUBLING)
+        days = np.floor(matched_at / DAY)
+        for day in np.unique(days)[-_DELAY_DAYS:].tolist():
+            some = bins[days == day].clip(max=_N_BINS - 1)
+            counts = np.bincount(some.astype(int), minlength=_N_BINS)
+            self._days[int(day)] = self._days.get(int(day), 0) + counts
+        self._days = dict(sorted(self._days.items())[-_DELAY_DAYS:])
 
-    def add(self, n_matched: int, n_seen: int) -> None:
-        self._n_matched += n_matched
-        self._n_seen += n_seen
-        if self._n_seen < self._sample_size():
-            return
-        share, was_low = min(self._n_matched / self._n_seen, 1), self._is_low
-        self._is_low = share <= self._usual / 2
-        if not self._is_low:
-            self._usual += (share - self._usual) / 4 if self._usual else share
-        elif not was_low:
-            before = f", against {self._usual:.1%} before" if self._usual else ""
-            warn(
-                f"Of the latest {self._n_seen:,.0f} {self._noun}, {share:.1%} were matched"
-                f"{before}. Check the feed of truths and its order, the IDs and --max-wait."
-            )
-        self._n_matched = self._n_seen = 0
+    def quantile(self, share: float) -> float | None:
+        """Return the seconds within which this share of the truths came, or None if none has."""
+        if not self._days:
+            return None
+        totals = np.add.reduce(list(self._days.values())).cumsum()
+        return float(2 ** (totals.searchsorted(share * totals[-1]) / _BINS_PER_DOUBLING) - 1)
 
-    def _sample_size(self) -> float:
-        return max(_MIN_SAMPLE, _MIN_EXPECTED_MATCHES / self._usual) if self._usual else _MIN_SAMPLE
-
-    def state(self) -> list[float]:
-        return [self._n_matched, self._n_seen, self._usual, self._is_low]
+    def state(self) -> list[list[object]]:
+        return [[day, counts] for day, counts in self._days.items()]
 
 
 class Coverage:
-    """Counts predictions and their fate by time step, to tell when a step can close."""
+    """Counts predictions and their fate by time step, to tell when a step can close.
 
-    def __init__(self, calendar: Calendar, saved: State | None) -> None:
-        self.calendar = calendar
+    A step that has ended closes when almost none of its predictions wait. Many may never get a
+    truth, so it also closes once the usual delay has passed and it has the usual share of truths.
+    That share keeps a step from being judged by the few truths that come first, when the others
+    take longer than they used to.
+    """
+
+    def __init__(self, calendar: Calendar, rules: JoinRules, saved: State | None) -> None:
+        self.calendar, self._rules = calendar, rules
+        self.delays = Delays((saved or {}).get("delays", ()))
         saved = saved if saved and saved["calendar"] == calendar.options() else {}
         self.steps: dict[int, list[int]] = {step: rest for step, *rest in saved.get("steps", ())}
         self._first_open: int | None = saved.get("ripe")
-        self._match_rate = MatchRate("predictions", *saved.get("rate", ()))
 
-    def add(self, column: int, seconds: Sequence[float]) -> None:
+    def add(self, column: int, seconds: Array) -> None:
         """Count predictions, given by their times, as `PREDICTED`, `MATCHED` or `EXPIRED`."""
-        if seconds:
-            steps, counts = np.unique(self.calendar.indices(np.array(seconds)), return_counts=True)
+        if len(seconds):
+            steps, counts = np.unique(self.calendar.indices(seconds), return_counts=True)
             for step, count in zip(steps.astype(int).tolist(), counts.tolist(), strict=True):
-                self.steps.setdefault(step, [0, 0, 0])[column] += count
+                if column == PREDICTED or step in self.steps:
+                    self.steps.setdefault(step, [0, 0, 0])[column] += count
 
-    def first_open_window(self, watermark: float, max_wait: float) -> int:
-        """Close the steps that are complete, and return the first one that stays open.
+    def _usual_delay(self) -> float | None:
+        if self._rules.default is not None:  # so every pair counts at the end of its wait
+            return self._rules.max_wait
+        return self.delays.quantile(_COMPLETE_SHARE)
 
-        A step stays open until it has ended, and then for as long as many of its predictions wait.
-        """
-        stop, oldest = self.calendar.index(watermark), self.calendar.index(watermark - max_wait)
-        first_open = self._first_open
-        for step in sorted(x for x in self.steps if first_open is None or x >= first_open):
-            predicted, matched, expired = self.steps[step]
-            if step >= stop or (step >= oldest and matched + expired < _SETTLED_SHARE * predicted):
+    def _open_steps(self, watermark: float) -> Iterator[tuple[int, float]]:
+        """Yield each open step in order, with the seconds since its end."""
+        first = -math.inf if self._first_open is None else self._first_open
+        for step in sorted(x for x in self.steps if x >= first):
+            yield step, watermark - self.calendar.start(step + 1)
+
+    def first_open_window(self, watermark: float) -> int:
+        """Close the steps that are complete or have waited too long, and return the next one."""
+        stop, delay = self.calendar.index(watermark), self._usual_delay() or 0
+        for step, age in self._open_steps(watermark):
+            if step >= stop or age < min(self._wait_of(step, age, delay), self._rules.max_wait):
                 stop = min(step, stop)
                 break
-            self._match_rate.add(matched, predicted)
         if self._first_open is None or stop > self._first_open:
             self._first_open = stop
-            self.steps = {x: row for x, row in self.steps.items() if x >= oldest - _STEPS_KEPT}
+            for step in sorted(x for x in self.steps if x < stop)[:-_STEPS_KEPT]:
+                del self.steps[step]
         return self._first_open
 
-    def describe_stall(self, watermark: float, max_wait: float) -> str | None:
-        """Return a warning if missing truths have long kept a step, and all later ones, open."""
-        if self._first_open is None:
+    def _wait_of(self, step: int, age: float, delay: float) -> float:
+        """Return how long after its end a step must stay open, as far as is known at this age."""
+        predicted, matched, expired = self.steps[step]
+        if matched + expired >= _COMPLETE_SHARE * predicted:
+            return 0
+        if age < delay or matched >= (needed := self._least_usual_matches(step)):
+            return delay
+        return delay + (_GRACE if matched >= needed / 2 else _LONG_GRACE)
+
+    def _least_usual_matches(self, step: int) -> float:
+        """Return the fewest truths that this step would have if it were like the earlier ones."""
+        earlier = np.array([row for x, row in self.steps.items() if x < step]).reshape(-1, 3)
+        sizes, low, mean = earlier[:, PREDICTED], 1.0, 1.0
+        if sizes.sum() >= _MIN_PREDICTIONS:
+            shares = (earlier[:, MATCHED] / sizes.clip(1)).clip(max=1)
+            order = np.argsort(shares)
+            low = shares[order[sizes[order].cumsum().searchsorted(_LOW_QUANTILE * sizes.sum())]]
+            mean = float(np.average(shares, weights=sizes))
+        n = self.steps[step][PREDICTED]
+        by_chance = 1 + 3 * math.sqrt(n * mean * max(1 - mean, 0))  # binomial standard deviations
+        return min(_COMPLETE_SHARE * low * n, mean * n - by_chance)
+
+    def complete_until(self, watermark: float) -> float | None:
+        """Return the event time up to which truths have come, or None before the first has."""
+        if (delay := self._usual_delay()) is None or watermark == -math.inf:
             return None
-        oldest = max(self._first_open, self.calendar.index(watermark - max_wait))
-        open_steps = [step for step in self.steps if step >= oldest]
-        if not open_steps:
-            return None
-        first = min(open_steps)
-        if watermark < self.calendar.start(first + 1) + _STALLED_SECONDS:
-            return None
-        if sum(self.steps[step][PREDICTED] for step in open_steps) < _MIN_STALLED_PREDICTIONS:
-            return None
-        predicted, matched, _ = self.steps[first]
-        since = times.as_datetime64(self.calendar.start(first)).astype("M8[m]")
-        return (
-            f"No step is judged from {since}Z on: that one has {matched:,} of {predicted:,} "
-            f"truths, and waits for {_SETTLED_SHARE:.0%} of them or for --max-wait. If the rest "
-            "never come, pass how long most take, as in --judge-after 2d."
-        )
+        until = watermark - delay
+        for step, age in self._open_steps(watermark):
+            if age >= delay and self._wait_of(step, age, delay) > delay:
+                until = self.calendar.start(step)
+                break
+        # Steps close in the end even if the truths have stopped.
+        answered = [step for step, row in self.steps.items() if row[MATCHED]]
+        if answered and self._rules.default is None:
+            until = min(until, self.calendar.start(max(answered) + 1))
+        return until
 
     def state(self) -> State:
         return {
             "calendar": self.calendar.options(),
             "steps": [[step, *row] for step, row in self.steps.items()],
             "ripe": self._first_open,
-            "rate": [self._match_rate.state()],
+            "delays": self.delays.state(),
         }

@@ -3,7 +3,8 @@
 The table `waiting` has one row for each ID that waits. Deleting rows one at a time would touch
 pages all over the file, so their serial numbers first go to `taken`, as tombstones, and many rows
 are deleted together. Matched IDs are seldom read again, so they are appended to `matched` in
-blocks. If an ID is in several blocks, the latest holds.
+blocks. If an ID is in several blocks, the latest holds. The table `dropped` lists in the same way
+the latest IDs that were dropped without a partner, so that one which comes too late is noticed.
 """
 
 import io
@@ -28,17 +29,19 @@ _TABLES = (
     " (serial integer primary key, hash integer, since real, entry blob)",
     "create index if not exists waiting_by_age on waiting (since)",
     "create table if not exists taken (serials blob)",
-    "create table if not exists matched"
-    " (serial integer primary key, hashes blob, latest real, entries blob)",
 )
 _BATCH_ROWS = 20_000  # the most that one query reads or deletes
 _PURGE_PASSES = 8  # Each pass holds only its part of the tombstones in memory.
 _BLOCK_SIZE = 32  # matched IDs; the serial numbers of a block start at a multiple of this
+_MAX_DROPPED = 1_000_000
 _SERIAL_IN_LIST = "serial in (select value from json_each(?))"
 _PICKLE_PROTOCOL = 4  # Pickle writes plain values seven times as fast as JSON does.
 
 Prediction = Sequence[Any]  # its time, and then the values of the event's fields
-Truth = list[Any]  # its value, the time of the ID's first truth, and that of the latest correction
+# A truth is its value, the time of the ID's first truth and that of its latest, and then the lines
+# that it came in: 0 if it shared its prediction's, and else 1, which may be left out. A default
+# has None as its times.
+Truth = list[Any]
 _StoredEntry = tuple[str, list[Prediction], Truth | None, float]
 
 
@@ -62,6 +65,14 @@ class JoinEntry:
     ) -> None:
         self.id, self.predictions, self.truth = key, predictions, truth
         self.since, self.is_waiting = since, is_waiting
+
+    @property
+    def has_default(self) -> bool:
+        return self.truth is not None and self.truth[1] is None
+
+    @property
+    def n_truth_lines(self) -> int:
+        return 0 if self.truth is None else self.truth[3] if len(self.truth) > 3 else 1
 
 
 _stored_form = operator.attrgetter("id", "predictions", "truth", "since")
@@ -105,9 +116,57 @@ def _keys_of_waiting(rows: list[tuple[int, int, bytes]]) -> tuple[Array, Array]:
 
 
 def _keys_of_blocks(rows: list[tuple[int, bytes]]) -> tuple[Array, Array]:
-    """Return the hashes and the serial numbers of all IDs in rows of `matched`."""
+    """Return the hashes and the serial numbers of all IDs in rows of blocks."""
     serials = [np.arange(first, first + len(hashes) // 4) for first, hashes in rows]
     return np.frombuffer(b"".join(hashes for _, hashes in rows), "<u4"), np.concatenate(serials)
+
+
+class _BlockLog:
+    """A table to which entries are appended in blocks, and from which the oldest blocks leave."""
+
+    def __init__(self, database: sqlite3.Connection, table: str) -> None:
+        self._database, self._table, self.index = database, table, Fingerprints()
+        database.execute(
+            f"create table if not exists {table}"
+            " (serial integer primary key, hashes blob, latest real, entries blob)"
+        )
+        rows = database.execute(f"select serial, hashes from {table} order by serial")
+        while blocks := rows.fetchmany(_BATCH_ROWS):
+            self.index.add(*_keys_of_blocks(blocks))
+
+    def read(self, ids: Collection[str], hashes: Array) -> dict[str, JoinEntry]:
+        """Return the latest entry of each of these IDs that has one."""
+        blocks = {serial - serial % _BLOCK_SIZE for serial in self.index.candidates(hashes)}
+        query = f"select entries from {self._table} where {_SERIAL_IN_LIST} order by serial"
+        rows = self._database.execute(query, [json.dumps(sorted(blocks))]).fetchall()
+        candidates: Iterable[_StoredEntry] = itertools.chain.from_iterable(
+            _unpickle(data) for (data,) in rows
+        )
+        return {stored[0]: JoinEntry(*stored, False) for stored in candidates if stored[0] in ids}
+
+    def append(self, entries: list[_StoredEntry]) -> None:
+        if not entries:
+            return
+        hashes = _hash_ids([entry[0] for entry in entries])
+        first = (self.index.last_serial // _BLOCK_SIZE + 1) * _BLOCK_SIZE
+        rows = []
+        for start in range(0, len(entries), _BLOCK_SIZE):
+            block = entries[part := slice(start, start + _BLOCK_SIZE)]
+            latest = max(map(_stored_since, block))
+            rows.append((first + start, hashes[part].tobytes(), latest, _pickle_block(block)))
+        self._database.executemany(f"insert into {self._table} values (?, ?, ?, ?)", rows)
+        self.index.add(hashes, np.arange(first, first + len(entries)))
+
+    def forget(self, before: float, limit: int) -> bool:
+        """Remove the first blocks whose entries are all before a time. Returns whether any were."""
+        query = f"select serial, hashes, latest from {self._table} order by serial limit ?"
+        rows = self._database.execute(query, [math.ceil(min(limit, _BATCH_ROWS) / _BLOCK_SIZE)])
+        old = [row[:2] for row in itertools.takewhile(lambda row: row[2] < before, rows)]
+        rows.close()
+        if old:
+            self._database.execute(f"delete from {self._table} where serial <= ?", [old[-1][0]])
+            self.index.remove(*_keys_of_blocks(old))
+        return bool(old)
 
 
 class EntryStore:
@@ -117,13 +176,12 @@ class EntryStore:
         self._database = database
         for statement in _TABLES:
             database.execute(statement)
-        self._waiting, self._matched = Fingerprints(), Fingerprints()
+        self._waiting = Fingerprints()
         tombstones = self._read_tombstones()
         self._n_tombstones = len(tombstones)
         self._index_waiting(tombstones)
-        rows = database.execute("select serial, hashes from matched order by serial")
-        while blocks := rows.fetchmany(_BATCH_ROWS):
-            self._matched.add(*_keys_of_blocks(blocks))
+        self._matched = _BlockLog(database, "matched")
+        self._dropped = _BlockLog(database, "dropped")
 
     def _index_waiting(self, tombstones: Array) -> None:
         rows = self._database.execute("select hash, serial from waiting order by serial")
@@ -138,7 +196,11 @@ class EntryStore:
 
     @property
     def size(self) -> int:
-        return self._waiting.size + self._matched.size
+        return self._waiting.size + self.n_matched
+
+    @property
+    def n_matched(self) -> int:
+        return self._matched.index.size
 
     def _execute(self, query: str, *values: str | float | bytes) -> list[Any]:
         return self._database.execute(query, values).fetchall()
@@ -146,16 +208,7 @@ class EntryStore:
     def take(self, ids: Collection[str]) -> dict[str, JoinEntry]:
         """Return the entries of these IDs. Waiting ones leave the store until they are added."""
         hashes = np.sort(_hash_ids(ids))
-        return self._read_matched(ids, hashes) | self._take_waiting(ids, hashes)
-
-    def _read_matched(self, ids: Collection[str], hashes: Array) -> dict[str, JoinEntry]:
-        blocks = {serial - serial % _BLOCK_SIZE for serial in self._matched.candidates(hashes)}
-        query = f"select entries from matched where {_SERIAL_IN_LIST} order by serial"
-        rows = self._execute(query, json.dumps(sorted(blocks)))
-        candidates: Iterable[_StoredEntry] = itertools.chain.from_iterable(
-            _unpickle(data) for (data,) in rows
-        )
-        return {stored[0]: JoinEntry(*stored, False) for stored in candidates if stored[0] in ids}
+        return self._matched.read(ids, hashes) | self._take_waiting(ids, hashes)
 
     def _take_waiting(self, ids: Collection[str], hashes: Array) -> dict[str, JoinEntry]:
         query = f"select hash, serial, entry from waiting where {_SERIAL_IN_LIST}"
@@ -200,7 +253,7 @@ class EntryStore:
 
     def add(self, entries: Collection[JoinEntry]) -> None:
         self._add_waiting([entry for entry in entries if entry.is_waiting])
-        self._add_matched([entry for entry in entries if not entry.is_waiting])
+        self._matched.append([_stored_form(entry) for entry in entries if not entry.is_waiting])
 
     def _add_waiting(self, entries: list[JoinEntry]) -> None:
         hashes = _hash_ids([entry.id for entry in entries])
@@ -210,18 +263,6 @@ class EntryStore:
         rows = zip(serials.tolist(), hashes.tolist(), times, blobs, strict=True)
         self._database.executemany("insert into waiting values (?, ?, ?, ?)", rows)
         self._waiting.add(hashes, serials)
-
-    def _add_matched(self, entries: list[JoinEntry]) -> None:
-        hashes = _hash_ids([entry.id for entry in entries])
-        first = (self._matched.last_serial // _BLOCK_SIZE + 1) * _BLOCK_SIZE
-        rows = []
-        for start in range(0, len(entries), _BLOCK_SIZE):
-            part = slice(start, start + _BLOCK_SIZE)
-            block = list(map(_stored_form, entries[part]))
-            latest = max(map(_stored_since, block))
-            rows.append((first + start, hashes[part].tobytes(), latest, _pickle_block(block)))
-        self._database.executemany("insert into matched values (?, ?, ?, ?)", rows)
-        self._matched.add(hashes, np.arange(first, first + len(entries)))
 
     def take_oldest(self, before: float, limit: int = _BATCH_ROWS) -> list[JoinEntry]:
         """Remove and return the oldest entries whose wait began before a time, a batch at most."""
@@ -239,11 +280,21 @@ class EntryStore:
 
     def forget_matched(self, before: float, limit: int = _BATCH_ROWS) -> bool:
         """Remove the first blocks that were matched before a time. Returns whether any were."""
-        query = "select serial, hashes, latest from matched order by serial limit ?"
-        rows = self._database.execute(query, [math.ceil(min(limit, _BATCH_ROWS) / _BLOCK_SIZE)])
-        old = [row[:2] for row in itertools.takewhile(lambda row: row[2] < before, rows)]
-        rows.close()
-        if old:
-            self._execute("delete from matched where serial <= ?", old[-1][0])
-            self._matched.remove(*_keys_of_blocks(old))
-        return bool(old)
+        return self._matched.forget(before, limit)
+
+    def remember_dropped(self, entries: list[JoinEntry]) -> None:
+        """Note the IDs of entries that have left without a partner, and which half each lacked."""
+        self._dropped.append([(_half_key(x, not x.predictions), [], None, 0) for x in entries])
+        while (excess := self._dropped.index.size - _MAX_DROPPED) > 0:
+            self._dropped.forget(math.inf, excess)
+
+    def count_too_late(self, opened: list[JoinEntry]) -> int:
+        """Return how many of these new entries wait for a partner that has been dropped."""
+        if not self._dropped.index.size:
+            return 0
+        keys = {_half_key(x, bool(x.predictions)) for x in opened if x.is_waiting}
+        return len(self._dropped.read(keys, np.sort(_hash_ids(keys))))
+
+
+def _half_key(entry: JoinEntry, is_prediction: bool) -> str:
+    return ("p" if is_prediction else "t") + entry.id

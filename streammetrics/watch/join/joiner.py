@@ -9,19 +9,24 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from streammetrics.arrays import Array
-from streammetrics.errors import warn
 from streammetrics.state import State
-from streammetrics.watch.join.coverage import EXPIRED, MATCHED, PREDICTED, Coverage, MatchRate
+from streammetrics.watch.join.coverage import EXPIRED, MATCHED, PREDICTED, Coverage
 from streammetrics.watch.join.entries import EntryStore, Prediction
-from streammetrics.watch.join.pairing import Half, JoinOutcome, JoinWarning, Pair, Pairing
+from streammetrics.watch.join.pairing import Half, JoinOutcome, Pair, Pairing
+from streammetrics.watch.join.repeats import Repeats
+from streammetrics.watch.lines import LineCounts
 from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import CHALLENGER_NUMBER, IS_CHALLENGER, KEY, EventRows
+
+_ALMOST_ALL = 0.999  # of the truths; one that takes longer than these is no longer expected
 
 
 class Joiner:
     """Converts between rows and the halves that `Pairing` takes, and keeps the coverage current."""
 
-    def __init__(self, plan: WatchPlan, database: sqlite3.Connection, saved: State) -> None:
+    def __init__(
+        self, plan: WatchPlan, database: sqlite3.Connection, lines: LineCounts, saved: State
+    ) -> None:
         assert plan.rules is not None
         self._fields, self.rules = plan.fields, plan.rules
         # A stored prediction is its time, followed by these columns.
@@ -29,25 +34,36 @@ class Joiner:
             IS_CHALLENGER,
             *plan.fields.of_predictions(),
             CHALLENGER_NUMBER,
-            *plan.fields.against,
+            *plan.fields.of_challenger(),
         ]
         # The first of them and the groups, which come next, tell the models of one ID apart.
         model_fields = slice(1, 2 + len(plan.fields.groups()))
-        self.entries = EntryStore(database)
-        self._pairing = Pairing(self.entries, plan.rules, model_fields, saved.get("tallies", {}))
-        self.coverage = Coverage(plan.calendar, saved.get("coverage"))
-        self._match_rate = MatchRate("truths", *saved.get("rate", ()))
+        answer_fields = [1 + self._columns.index(name) for name in plan.fields.answers()]
+        self.repeats = Repeats(model_fields, answer_fields, saved.get("repeats", {}))
+        self.entries, tallies = EntryStore(database), saved.get("tallies", {})
+        self._pairing = Pairing(self.entries, plan.rules, self.repeats, lines, tallies)
+        self.coverage = Coverage(plan.calendar, plan.rules, saved.get("coverage"))
 
     def halves(
-        self, predictions: EventRows | None, truths: EventRows | None, watermark: float
+        self,
+        predictions: EventRows | None,
+        truths: EventRows | None,
+        watermark: float,
+        leads: Array | None,
     ) -> tuple[list[Half], Array]:
-        """Return the halves in the order of their lines, and the watermark at each."""
+        """Return the halves in the order of their lines, and the watermark at each.
+
+        A truth that leads its source keeps its own time, which does not move the watermark.
+        """
         sides = [rows for rows in (predictions, truths) if rows is not None]
         places = np.concatenate([rows.places for rows in sides])
         times = np.concatenate([rows.times for rows in sides])
         order = np.argsort(places, kind="stable")
         watermarks = np.empty(len(order))
-        watermarks[order] = np.fmax.accumulate(np.fmax(times[order], watermark))
+        believed = times.copy()
+        if leads is not None and truths is not None:
+            believed[len(times) - truths.size :][leads[truths.places] > 0] = np.nan
+        watermarks[order] = np.fmax.accumulate(np.fmax(believed[order], watermark))
         filled_times = self._fill_missing_times(times, watermarks).tolist()
 
         # Until they are sorted by line, all predictions come before all truths.
@@ -81,28 +97,25 @@ class Joiner:
 
     def take(self, halves: list[Half]) -> JoinOutcome:
         """Pair these halves with each other and with those that wait."""
-        outcome = self._pairing.add(halves)
-        self._record(outcome)
-        # Until the first prediction comes, no truth can match, and a low rate means nothing.
-        if self.coverage.steps:
-            self._match_rate.add(outcome.n_partnered, outcome.n_truths)
-        return outcome
+        return self._record(self._pairing.add(halves))
 
     def expire(self, watermark: float) -> Iterator[JoinOutcome]:
         """Drop the IDs that are too old or too many, a batch at a time."""
-        for outcome in self._pairing.expire(watermark):
-            self._record(outcome)
-            yield outcome
+        yield from map(self._record, self._pairing.expire(watermark))
+        if self.entries.size > self.rules.max_pending:
+            longest = self.coverage.delays.quantile(_ALMOST_ALL)
+            stale_before = -math.inf if longest is None else watermark - longest
+            yield from map(self._record, self._pairing.evict(stale_before))
 
-    def _record(self, outcome: JoinOutcome) -> None:
-        """Give an outcome's warnings, and count its predictions in the coverage."""
-        for warning in JoinWarning:
-            if warning in outcome.warnings:
-                warn(warning.value)
-        self.coverage.add(PREDICTED, [prediction[0] for _, _, _, prediction in outcome.predicted])
-        self.coverage.add(MATCHED, [prediction[0] for _, _, _, prediction in outcome.matched])
-        expired = [*outcome.expired, *(prediction for _, _, _, prediction in outcome.defaulted)]
-        self.coverage.add(EXPIRED, [prediction[0] for prediction in expired])
+    def _record(self, outcome: JoinOutcome) -> JoinOutcome:
+        """Count an outcome's predictions in the coverage."""
+        self.coverage.add(PREDICTED, _times_of(outcome.predicted))
+        if outcome.matched:
+            self.coverage.add(MATCHED, times := _times_of(outcome.matched))
+            self.coverage.delays.add(times, np.array(outcome.matched_at))
+        self.coverage.add(EXPIRED, _times_of(outcome.defaulted))
+        self.coverage.add(EXPIRED, np.array([prediction[0] for prediction in outcome.expired]))
+        return outcome
 
     def rows(self, pairs: Sequence[Pair]) -> EventRows:
         """Return pairs as rows, each at the time of its prediction."""
@@ -110,7 +123,7 @@ class Joiner:
         # A prediction that was stored under another challenger may have fewer or more columns.
         times, *values = itertools.zip_longest(*predictions)
         columns: dict[str, list[object]] = {
-            name: [None] * len(pairs) for name in self._fields.against
+            name: [None] * len(pairs) for name in self._fields.of_challenger()
         }
         # If a name occurs twice, its first column holds.
         for name, column in reversed([*zip(self._columns, values, strict=False)]):
@@ -119,11 +132,11 @@ class Joiner:
         return EventRows(columns, np.array(times, float), np.array(places))
 
     def tallies(self) -> dict[str, int]:
-        """Return the tallies to show. Those of unused options and of evictions are hidden at 0."""
+        """Return the tallies to show. Those of an unused option and of losses are hidden at 0."""
         is_shown_at_zero = {
-            "corrected": self.rules.correct_within is not None,
             "defaulted": self.rules.default is not None,
             "evicted": False,
+            "too_late": False,
         }
         tallies = self._pairing.tallies.items()
         return {f"n_{name}": n for name, n in tallies if n or is_shown_at_zero.get(name, True)}
@@ -132,5 +145,9 @@ class Joiner:
         return {
             "tallies": self._pairing.tallies,
             "coverage": self.coverage.state(),
-            "rate": [self._match_rate.state()],
+            "repeats": self.repeats.state(),
         }
+
+
+def _times_of(pairs: list[Pair]) -> Array:
+    return np.array([prediction[0] for _, _, _, prediction in pairs], float)

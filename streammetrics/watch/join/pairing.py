@@ -5,28 +5,48 @@ half is handled at the watermark as it stood when that half arrived, so the size
 no difference. An ID is in one of three states:
 
     unknown   Its first half makes it wait.
-    waiting   A half of the other sort matches it. After `max_wait` it expires, and is unknown.
-    matched   It is remembered for a time, to recognise duplicates, corrected truths, and the
-              predictions of further models.
+    waiting   A half of the other sort matches it. After `max_wait` it gets the default truth and is
+              matched, or else it expires and is unknown.
+    matched   It is remembered, to recognise duplicates, corrected truths, the real truth after a
+              default, and the predictions of further models.
+
+A line that holds both halves shares the fate of its prediction, unless that is a duplicate.
 """
 
-import enum
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from streammetrics.arrays import Label
+from streammetrics.state import State
 from streammetrics.watch.join.entries import EntryStore, JoinEntry, Prediction
+from streammetrics.watch.join.repeats import Repeats
+from streammetrics.watch.lines import LineCounts
 
-_TALLIES = ("matched", "pending", "expired", "duplicate", "corrected", "defaulted", "evicted")
+_TALLIES = (
+    *("matched", "pending", "expired", "duplicate"),
+    *("corrected", "defaulted", "evicted", "too_late"),
+)
 _NO_LINE = -1  # the place of a pair that was completed by the passing of time
+_MATCHED_SHARE = 0.1  # of `max_pending`, which IDs that wait in vain cannot take from matched ones
+
+_TOO_LATE = (
+    "Truths or predictions came after their partner had been dropped. Raise --max-wait, or leave "
+    "it out, and raise --max-pending if IDs were evicted."
+)
+_EVICTED = "IDs were evicted while their partners could still come. Raise --max-pending."
+_ANSWER_DIFFERS = (
+    "Predictions repeated an ID with another answer, and only the first counts. If models share "
+    "IDs, name the field that tells them apart in --by or --where."
+)
 
 # A half is the place of its line in the micro-batch, its ID, its time, the watermark, and then
 # either a prediction and None, or None and the true value.
-Half = tuple[int, str, float, float, Prediction | None, Any]
+Half = tuple[int, str, float, float, Prediction | None, object]
 # A pair is the place of the line that completed it, its ID, the true value and the prediction.
-Pair = tuple[int, str, Any, Prediction]
+Pair = tuple[int, str, object, Prediction]
 
 
 class JoinRules(NamedTuple):
@@ -34,29 +54,8 @@ class JoinRules(NamedTuple):
 
     max_wait: float
     max_pending: int
-    correct_within: float | None = None
+    correct_within: float | None = None  # None takes corrections for as long as the ID is held
     default: Label | None = None  # the truth of a prediction that expires
-
-
-class JoinWarning(enum.Enum):
-    """Something that the user should hear of, with its message."""
-
-    EVICTED = (
-        "IDs are dropped before their time, as more than --max-pending wait. They count as "
-        "expired, so the figures lack late truths."
-    )
-    FORGOTTEN = (
-        "Matched IDs are forgotten before their time, as there are more than "
-        "--max-pending. Their repeats and corrections are not known as such."
-    )
-    PREDICTION_DIFFERS = (
-        "Some predictions repeat an ID with another answer, and only the first counts. "
-        "If models share IDs, name the field that tells them apart in --by or --where."
-    )
-    TRUTH_DIFFERS = (
-        "Some truths differ from their ID's first, which stays. To take them as corrections, "
-        "pass --correct-within, or raise it."
-    )
 
 
 @dataclass
@@ -65,144 +64,242 @@ class JoinOutcome:
 
     predicted: list[Pair] = field(default_factory=list)  # new predictions, with None as the truth
     matched: list[Pair] = field(default_factory=list)
+    matched_at: list[float] = field(default_factory=list)  # the watermark at each of those
     defaulted: list[Pair] = field(default_factory=list)  # predictions with the default truth
     expired: list[Prediction] = field(default_factory=list)
     corrected: list[tuple[Pair, Pair]] = field(default_factory=list)  # before and after
-    n_truths: int = 0  # those that were not ahead of the watermark, and so could have matched
-    n_partnered: int = 0  # halves that found their partner
-    warnings: set[JoinWarning] = field(default_factory=set)
+    dropped: Counter[str] = field(default_factory=Counter)  # halves that should count, by reason
+    # The watermark whenever a prediction met a real truth, even if the pair does not count yet.
+    met_at: list[float] = field(default_factory=list)
+    was_truth_first: bool = False  # at the last of those meetings
 
 
 class Pairing:
-    """Pairs halves. `model_fields` are the values of a prediction that say which model made it."""
+    """Pairs halves, and records the fate of their lines in `lines`."""
 
     def __init__(
-        self, entries: EntryStore, rules: JoinRules, model_fields: slice, tallies: dict[str, int]
+        self,
+        entries: EntryStore,
+        rules: JoinRules,
+        repeats: Repeats,
+        lines: LineCounts,
+        tallies: State,
     ) -> None:
-        self._entries, self.rules, self._model_fields = entries, rules, model_fields
-        self.tallies = dict.fromkeys(_TALLIES, 0) | tallies
-        self._retention = max(rules.max_wait, rules.correct_within or 0)  # of matched IDs
+        self._entries, self.rules, self._repeats, self._lines = entries, rules, repeats, lines
+        self.tallies: dict[str, int] = dict.fromkeys(_TALLIES, 0) | tallies
+        # After this long, a prediction with a matched ID is taken for a new request.
+        self._reuse_after = max(rules.max_wait, rules.correct_within or 0)
+        # The real truth may follow a default at any time.
+        self._retention = self._reuse_after if rules.default is None else math.inf
+        self._expired: list[JoinEntry] = []  # until the store is told of them
 
     def add(self, halves: list[Half]) -> JoinOutcome:
         """Apply halves in order. The usual cases are inline, because they run once per event."""
         entries = self._entries.take({half[1]: None for half in halves})
-        outcome = JoinOutcome()
-        max_wait, retention = self.rules.max_wait, self._retention
+        outcome, opened = JoinOutcome(), []
+        max_wait, reuse_after, retention = self.rules.max_wait, self._reuse_after, self._retention
         # With a default truth, only positives get a truth of their own. If those counted at once,
         # recent figures would hold nothing else, so every pair then waits for all of `max_wait`.
         counts_at_once = self.rules.default is None
-        n_pending = n_truths = n_partnered = 0
+        n_pending = n_waiting = n_counted = 0  # the first in halves, and the others in lines
+        accepted = repeated = _NO_LINE  # the places of the last new and last repeated prediction
         for place, key, time, watermark, prediction, truth in halves:
             entry = entries.get(key)
-            n_truths += prediction is None and time <= watermark
-            if entry is not None:
-                if entry.is_waiting:
-                    if entry.since < watermark - max_wait:
-                        self._end_wait(entry, outcome)
-                        entry = None
-                elif entry.since < watermark - retention:
-                    entry = None
+            if entry is not None and entry.since < watermark - max_wait and place != accepted:
+                entry = self._end_wait(entry, outcome) if entry.is_waiting else entry
+                life = retention if prediction is None else reuse_after
+                entry = None if entry is None or entry.since < watermark - life else entry
 
             if prediction is not None:
                 if entry is None:
-                    entries[key] = JoinEntry(key, [prediction], None, time, True)
+                    entries[key] = entry = JoinEntry(key, [prediction], None, time, True)
+                    opened.append(entry)
                     outcome.predicted.append((place, key, None, prediction))
+                    accepted = place
                     n_pending += 1
+                    n_waiting += 1
                     continue
-                if self._is_duplicate(entry, prediction, outcome):
-                    self.tallies["duplicate"] += 1
+                if self._drop_if_repeated(entry, prediction, outcome):
+                    repeated = place
                     continue
                 outcome.predicted.append((place, key, None, prediction))
                 if entry.is_waiting and not entry.predictions:
                     entry.since = time  # which is certain, while the truth's may be a guess
                 entry.predictions.append(prediction)
-                to_count = entry.predictions[-1:]
-            elif entry is None:
-                entries[key] = JoinEntry(key, [], [truth, time, time], time, True)
-                n_pending += 1
-                continue
-            elif entry.truth is not None or not entry.is_waiting:
-                self._add_further_truth(entry, place, time, truth, outcome)
-                continue
+                accepted, n_lines = place, 1
             else:
-                entry.truth, to_count = [truth, time, time], entry.predictions
+                n_lines = int(place != accepted)
+                if place == repeated:
+                    self._lines.n_set_aside -= 1
+                if entry is None:
+                    entries[key] = entry = JoinEntry(key, [], [truth, time, time], time, True)
+                    opened.append(entry)
+                    n_pending += 1
+                    n_waiting += 1
+                    continue
+                if entry.truth is not None or not entry.is_waiting:
+                    if entry.has_default:
+                        outcome.met_at.append(watermark)
+                        outcome.was_truth_first = False
+                    self._add_further_truth(entry, place, time, truth, n_lines, outcome)
+                    continue
+                entry.truth = [truth, time, time, n_lines]
 
-            n_partnered += entry.truth is not None
+            if entry.truth is not None and (entry.is_waiting or not entry.has_default):
+                outcome.met_at.append(watermark)
+                outcome.was_truth_first = prediction is not None
             if entry.truth is None or (entry.is_waiting and not counts_at_once):
                 n_pending += 1
-                continue
-            if entry.is_waiting:
+                n_waiting += n_lines
+            elif entry.is_waiting:
                 n_pending -= len(entry.predictions)
-                entry.is_waiting, entry.since, to_count = False, watermark, entry.predictions
-            for prediction in to_count:
-                outcome.matched.append((place, key, entry.truth[0], prediction))
+                n_all = len(entry.predictions) + entry.n_truth_lines
+                n_waiting -= n_all - n_lines
+                n_counted += n_all
+                entry.is_waiting, entry.since = False, watermark
+                for prediction in entry.predictions:
+                    outcome.matched.append((place, key, entry.truth[0], prediction))
+                    outcome.matched_at.append(watermark)
+            else:
+                self._count_further_model(entry, place, watermark, outcome)
         self._entries.add(entries.values())
         self.tallies["pending"] += n_pending
-        outcome.n_truths, outcome.n_partnered = n_truths, n_partnered
-        self._tally_pairs(outcome)
+        self._lines.n_waiting += n_waiting
+        self._lines.n_counted += n_counted
+        self._finish(outcome)
+        if n_late := self._entries.count_too_late(opened):
+            self.tallies["too_late"] += n_late
+            outcome.dropped[_TOO_LATE] += n_late
         return outcome
 
-    def _is_duplicate(self, entry: JoinEntry, prediction: Prediction, outcome: JoinOutcome) -> bool:
-        """Return whether this model has answered before, and warn if its answer was another."""
-        model = list(prediction[self._model_fields])
-        earlier = [x for x in entry.predictions if list(x[self._model_fields]) == model]
-        if earlier and list(earlier[0][1:]) != list(prediction[1:]):
-            outcome.warnings.add(JoinWarning.PREDICTION_DIFFERS)
-        return bool(earlier) or (entry.truth is None and not entry.is_waiting)
+    def _count_further_model(
+        self, entry: JoinEntry, place: int, watermark: float, outcome: JoinOutcome
+    ) -> None:
+        """Count the latest prediction of an ID that is already matched."""
+        assert entry.truth is not None
+        pair = (place, entry.id, entry.truth[0], entry.predictions[-1])
+        self._lines.n_counted += 1
+        if entry.has_default:
+            outcome.defaulted.append(pair)
+        else:
+            outcome.matched.append(pair)
+            outcome.matched_at.append(watermark)
+
+    def _drop_if_repeated(
+        self, entry: JoinEntry, prediction: Prediction, outcome: JoinOutcome
+    ) -> bool:
+        """Set a prediction aside if its model has answered before, and return whether it has.
+
+        While the ID waits, a retry with an answer takes the place of a prediction without one.
+        """
+        earlier = self._repeats.find_earlier(entry.predictions, prediction)
+        if earlier is None and (entry.truth is not None or entry.is_waiting):
+            return False
+        self.tallies["duplicate"] += 1
+        self._lines.n_set_aside += 1
+        if earlier is None or not self._repeats.has_answer(prediction):
+            return True
+        if self._repeats.has_answer(earlier):
+            if self._repeats.add(entry.id, earlier, prediction, len(outcome.predicted)):
+                outcome.dropped[_ANSWER_DIFFERS] += 1
+        elif entry.is_waiting:
+            entry.predictions[entry.predictions.index(earlier)] = (earlier[0], *prediction[1:])
+        return True
 
     def _add_further_truth(
-        self, entry: JoinEntry, place: int, time: float, truth: object, outcome: JoinOutcome
+        self,
+        entry: JoinEntry,
+        place: int,
+        time: float,
+        truth: object,
+        n_lines: int,
+        outcome: JoinOutcome,
     ) -> None:
-        """Take a second truth for an ID as a correction, or else drop it as a duplicate."""
-        old, first_time, latest_time = entry.truth or (truth, time, time)
-        within = self.rules.correct_within
-        if truth == old or within is None or not latest_time <= time <= first_time + within:
+        """Let a truth replace the default or an earlier truth, or else drop it as a duplicate."""
+        old, first_time, latest_time, *_ = entry.truth or (truth, time, time)
+        within = math.inf if self.rules.correct_within is None else self.rules.correct_within
+        if entry.has_default:
+            first_time = time
+        elif truth == old or not latest_time <= time <= first_time + within:
             self.tallies["duplicate"] += 1
-            if truth != old and time >= latest_time:
-                outcome.warnings.add(JoinWarning.TRUTH_DIFFERS)
+            self._lines.n_set_aside += n_lines
+            if truth == old and entry.truth and time > latest_time:
+                entry.truth[2] = time  # so that an older truth which comes later cannot win
             return
-        entry.truth = [truth, first_time, time]
-        self.tallies["corrected"] += 1
-        if not entry.is_waiting:  # so its pairs have been counted with the old truth
+        entry.truth = [truth, first_time, time, entry.n_truth_lines]
+        self.tallies["corrected"] += truth != old
+        self._lines.n_counted += n_lines
+        if truth != old and not entry.is_waiting:  # so its pairs were counted with the old truth
             outcome.corrected += [
                 ((place, entry.id, old, prediction), (place, entry.id, truth, prediction))
                 for prediction in entry.predictions
             ]
 
-    def _end_wait(self, entry: JoinEntry, outcome: JoinOutcome, is_evicted: bool = False) -> None:
-        """Count an entry with its own truth or the default one, or else let it expire."""
+    def _end_wait(
+        self, entry: JoinEntry, outcome: JoinOutcome, is_evicted: bool = False
+    ) -> JoinEntry | None:
+        """Count an entry with its own truth or the default and return it, or else let it expire."""
         n_halves, default = len(entry.predictions) + (entry.truth is not None), self.rules.default
+        n_lines = len(entry.predictions) + entry.n_truth_lines
         self.tallies["pending"] -= n_halves
-        if entry.predictions and entry.truth is not None:
-            outcome.matched += [(_NO_LINE, entry.id, entry.truth[0], x) for x in entry.predictions]
-        elif entry.predictions and default is not None and not is_evicted:
-            outcome.defaulted += [(_NO_LINE, entry.id, default, x) for x in entry.predictions]
-        else:
+        self._lines.n_waiting -= n_lines
+        if not entry.predictions or (entry.truth is None and (default is None or is_evicted)):
             outcome.expired += entry.predictions
             self.tallies["expired"] += n_halves
+            self._lines.n_set_aside += n_lines
+            self._expired.append(entry)
+            return None
+        self._lines.n_counted += n_lines
+        entry.is_waiting = False
+        entry.since += 0 if is_evicted else self.rules.max_wait
+        if entry.truth is None:
+            entry.truth = [default, None, None, 0]
+            outcome.defaulted += [(_NO_LINE, entry.id, default, x) for x in entry.predictions]
+        else:
+            outcome.matched += [(_NO_LINE, entry.id, entry.truth[0], x) for x in entry.predictions]
+            outcome.matched_at += [entry.since] * len(entry.predictions)
+        return entry
 
-    def _tally_pairs(self, outcome: JoinOutcome) -> None:
+    def _finish(self, outcome: JoinOutcome) -> None:
         self.tallies["matched"] += len(outcome.matched)
         self.tallies["defaulted"] += len(outcome.defaulted)
+        self._repeats.n_predictions += len(outcome.predicted)
+        self._entries.remember_dropped(self._expired)
+        self._expired = []
 
     def expire(self, watermark: float) -> Iterator[JoinOutcome]:
-        """Drop the IDs that are too old, and then any beyond `max_pending`, a batch at a time."""
-        entries, limit = self._entries, self.rules.max_pending
-        while entries.forget_matched(watermark - self._retention):
+        """End the waits that have lasted too long, a batch at a time."""
+        if self.rules.max_wait == math.inf:
+            return
+        while self._entries.forget_matched(watermark - self._retention):
             pass
-        while oldest := entries.take_oldest(watermark - self.rules.max_wait):
-            yield self._end_waits(oldest, is_evicted=False)
-        while entries.size > limit:
-            if entries.forget_matched(math.inf, entries.size - limit):
-                yield JoinOutcome(warnings={JoinWarning.FORGOTTEN})
-            else:
-                oldest = entries.take_oldest(math.inf, entries.size - limit)
-                self.tallies["evicted"] += len(oldest)
-                yield self._end_waits(oldest, is_evicted=True)
+        while oldest := self._entries.take_oldest(watermark - self.rules.max_wait):
+            outcome = JoinOutcome()
+            self._entries.add([x for x in oldest if self._end_wait(x, outcome)])
+            self._finish(outcome)
+            yield outcome
 
-    def _end_waits(self, entries: list[JoinEntry], is_evicted: bool) -> JoinOutcome:
-        outcome = JoinOutcome(warnings={JoinWarning.EVICTED} if is_evicted else set())
-        for entry in entries:
-            self._end_wait(entry, outcome, is_evicted)
-        self._tally_pairs(outcome)
-        return outcome
+    def evict(self, stale_before: float) -> Iterator[JoinOutcome]:
+        """Drop the IDs beyond `max_pending`. No partner is expected for an older one than this.
+
+        Matched IDs go first. But the IDs that never get a truth would then crowd them all out in
+        the end, and no correction would be known as one.
+        """
+        entries, limit = self._entries, self.rules.max_pending
+        while (excess := entries.size - limit) > 0:
+            n_spare = entries.n_matched - int(_MATCHED_SHARE * limit)
+            if n_spare > 0 and entries.forget_matched(math.inf, min(excess, n_spare)):
+                continue
+            if not (oldest := entries.take_oldest(stale_before, excess)):
+                if entries.forget_matched(math.inf, excess):
+                    continue
+                oldest = entries.take_oldest(math.inf, excess)
+            outcome = JoinOutcome()
+            self.tallies["evicted"] += len(oldest)
+            lost = [x for x in oldest if not self._end_wait(x, outcome, is_evicted=True)]
+            # Those that are reported now are not reported again when their partners come.
+            self._expired = [x for x in lost if x.since < stale_before]
+            if n_early := len(lost) - len(self._expired):
+                outcome.dropped[_EVICTED] += n_early
+            self._finish(outcome)
+            yield outcome

@@ -3,25 +3,34 @@
 import math
 import threading
 import time
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
 
 from streammetrics.accumulators.base import BaseAccumulator, snapshot_of
+from streammetrics.accumulators.estimate import EstimateAccumulator
 from streammetrics.accumulators.slices import Slices
 from streammetrics.metrics import registry
 from streammetrics.monitor.history.alarm import HistoryAlarm
-from streammetrics.monitor.history.incidents import Incident, finding
+from streammetrics.monitor.history.incidents import finding
 from streammetrics.report.data import as_tree
+from streammetrics.report.document import Tree
 from streammetrics.report.report import Report
 from streammetrics.report.summary import Summary
 from streammetrics.stats import drift
 from streammetrics.watch.challenger import ChallengerResult
+from streammetrics.watch.health.problems import Problem, Status
+from streammetrics.watch.outputs.heartbeat import Condition, Heartbeat
 from streammetrics.watch.watcher import Watcher
 
 T = TypeVar("T")
 
 OF_SCORES = ("roc-auc", "average-precision", "log-loss", "brier-score", "calibration-error")
 _OF_ESTIMATES = ("accuracy", "macro-precision", "macro-recall", "macro-f1", "roc-auc")
+LINE_TALLIES = ("n_lines", "n_counted", "n_waiting", "n_set_aside", "n_lost")
+
+
+def describe_tallies(tallies: dict[str, int]) -> str:
+    return ", ".join(f"{n:,} {name[2:].replace('_', ' ')}" for name, n in tallies.items())
 
 
 class Throttled(Generic[T]):
@@ -46,14 +55,24 @@ class LiveFigures:
 
     def __init__(self, watcher: Watcher) -> None:
         self.watcher, self.standings = watcher, Throttled(self._standings)
+        self._heartbeat = Heartbeat(watcher)
+
+    def beat(self, is_behind: bool) -> None:
+        """Publish the status, at each turn of the loop."""
+        self._heartbeat.beat(is_behind)
+
+    def condition(self) -> Condition:
+        """Return the status and all that is open, without waiting for the loop."""
+        return self._heartbeat.condition()
 
     def _snapshot(self, name: str) -> BaseAccumulator:
-        return self.watcher.tracks[name].window.snapshot()  # type: ignore[no-any-return]
+        return self.watcher.tracks[name].window.snapshot()
 
     def estimate_summary(self) -> Summary:
         counts = self._snapshot("estimated")
-        whole: Any = counts.total if isinstance(counts, Slices) else counts
-        summary: Summary = whole.report(digits=3)._summary
+        whole = counts.total if isinstance(counts, Slices) else counts
+        assert isinstance(whole, EstimateAccumulator)
+        summary = whole.report(digits=3)._summary
         # The p-value of the drift is tiny for any large stream.
         kept = {name: x for name, x in summary.figures.items() if name != "drift_p_value"}
         return summary._replace(figures=kept)
@@ -79,7 +98,15 @@ class LiveFigures:
         return [challenger.standing(old, new, metric) for metric in challenger.metrics]
 
     def so_far(self) -> str:
-        return ", ".join(f"{n:,} {name[2:]}" for name, n in self.watcher.tallies().items())
+        return describe_tallies(self.tallies())
+
+    def has_alarm(self) -> bool:
+        """Return whether anything is set to judge the model's quality."""
+        plan = self.watcher.plan
+        return bool(plan.history or self.watcher.drops is not None or plan.health.bounds)
+
+    def has_rows(self) -> bool:
+        return any(track.sink.latest > -math.inf for track in self.watcher.tracks.values())
 
     def alarms(self) -> list[HistoryAlarm]:
         """Return the alarms that have finished learning."""
@@ -87,33 +114,57 @@ class LiveFigures:
             t.trainer.alarm for t in self.watcher.tracks.values() if t.trainer and t.trainer.alarm
         ]
 
-    def active(self) -> list[Incident]:
-        return [incident for alarm in self.alarms() for incident in alarm.active]
-
     def unrecovered(self) -> list[str]:
         """An open incident has the time of its latest figures, not that of its opening."""
-        drops = self.watcher.drops.active if self.watcher.drops else ()
-        return [*map(finding, self.active()), *map(str, drops)]
+        condition = self.condition()
+        return [*map(finding, condition.incidents), *condition.drops]
 
     def extras(self) -> dict[str, dict[str, float]]:
         """Return the figures that the window's report lacks."""
         parts = {"scores": self.of_scores, "estimated": self.estimates}
         return {name: read() for name, read in parts.items() if name in self.watcher.tracks}
 
-    def status(self) -> dict[str, Any]:
-        found = {**self.watcher.tallies(), "window": as_tree(self.summary())}
+    def status(self) -> Status:
+        return self.condition().status
+
+    def problems(self) -> Sequence[Problem]:
+        """Return the open health problems, oldest first."""
+        return self.condition().problems
+
+    def tallies(self) -> dict[str, int]:
+        """Return what became of all lines, with those that were lost before they could be read.
+
+        A loss of unknown size adds nothing to `n_lost`, but is among the `n_losses`.
+        """
+        with self.watcher.lock:
+            health = self.watcher.health
+            return self.watcher.tallies() | {"n_lost": health.n_lost, "n_losses": health.n_losses}
+
+    def complete_until(self) -> float | None:
+        """Return the event time up to which truth is complete, if that is known."""
+        with self.watcher.lock:
+            return self.watcher.complete_until()
+
+    def as_tree(self) -> Tree:
+        """Return the fields of a line of the type `metrics`."""
+        condition = self.condition()
+        found: Tree = {
+            "status": str(condition.status),
+            "problems": [*dict.fromkeys(str(x.problem) for x in condition.problems)],
+            "seconds_behind": round(condition.seconds_behind),
+            **self.tallies(),
+            "window": as_tree(self.summary()),
+        }
         for name, figures in self.extras().items():
             found[name] = {metric.replace("-", "_"): value for metric, value in figures.items()}
         if self.watcher.challenger is not None:
             found["challenger"] = [standing._asdict() for standing in self.standings()]
         if self.watcher.plan.history is not None:
-            found["n_open_incidents"] = len(self.active())
+            found["n_open_incidents"] = len(condition.incidents)
         return found
 
     def alarm_state(self) -> str:
-        """Say why no incident can open yet, if that is so."""
+        """Say which alarm is still learning, if one is. One that is off is a health problem."""
         with self.watcher.lock:
-            return next(
-                (t.trainer.describe_progress() for t in self.watcher.tracks.values() if t.trainer),
-                "",
-            )
+            trainers = (track.trainer for track in self.watcher.tracks.values() if track.trainer)
+            return next((x.describe_progress() for x in trainers if x.is_learning), "")

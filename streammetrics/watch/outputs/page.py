@@ -2,59 +2,56 @@
 
 import itertools
 import math
+import threading
 import time
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.arrays import Array, Columns, objects
-from streammetrics.inputs import times
-from streammetrics.metrics.rates import divide
-from streammetrics.monitor.history.incidents import Incident, group_name, periods
+from streammetrics.arrays import objects
+from streammetrics.monitor.history.incidents import Incident, group_name
 from streammetrics.report import backtest, wording
 from streammetrics.report.document import (
     Block,
     Cards,
     Cell,
-    Chart,
     Document,
     Fact,
     Facts,
-    Finding,
-    Findings,
     Heading,
     Section,
     note,
 )
-from streammetrics.report.page import breakdowns, charts, classes, tables
+from streammetrics.report.page import breakdowns, classes, tables
 from streammetrics.report.summary import Summary
 from streammetrics.report.writers import html
 from streammetrics.watch.challenger import ChallengerResult
-from streammetrics.watch.join.coverage import MATCHED, PREDICTED
-from streammetrics.watch.outputs.figures import LiveFigures
-from streammetrics.watch.outputs.time_series import TimeSeriesCache, signal_of
-from streammetrics.watch.track import Track
+from streammetrics.watch.health.problems import Status
+from streammetrics.watch.outputs import page_charts, page_status
+from streammetrics.watch.outputs.figures import LiveFigures, Throttled
+from streammetrics.watch.outputs.page_status import LocalTimes
+from streammetrics.watch.outputs.time_series import TimeSeriesCache
 
 _DIGITS = 3
 _ROWS = 10  # of a table
-_CHARTS = 4
+_LONGEST_WAIT = 2.0  # in seconds, for which slow figures may hold up the status
+_OLDEST_FIGURES = 120.0  # in seconds; a request rather waits than gets older ones
 
 
-def _moment(seconds: float) -> str:
-    return f"{times.as_datetime64(seconds).astype('M8[m]')} UTC".replace("T", " ", 1)
+class _Body(NamedTuple):
+    """The parts of the page that take long to read."""
+
+    read_at: float  # by the monotonic clock
+    facts: Facts
+    windows: Section
+    trends: page_charts.Trends
+    tables: list[Section]
 
 
-def _ago(seconds: float) -> str:
-    units = (("day", 86400), ("hour", 3600), ("minute", 60))
-    unit, size = next((x for x in units if seconds >= 2 * x[1]), ("second", 1))
-    return f"{wording.counted(int(max(seconds, 0) // size), unit)} ago"
-
-
-def _span(track: Track) -> str:
-    """Truths come late, so each window ends at a time of its own."""
-    with (sink := track.sink).lock:
-        end = sink.end(None)
-    return f"{_moment(end - sink.length * sink.step)} to {_moment(end)}" if end > -math.inf else ""
+def _section(anchor: str, blocks: Iterable[Block]) -> Section:
+    """A refresh tells sections apart by their anchors."""
+    return Section(list(blocks), anchor=anchor)
 
 
 def _cards(figures: dict[str, float]) -> list[tuple[str, Cell]]:
@@ -64,27 +61,14 @@ def _cards(figures: dict[str, float]) -> list[tuple[str, Cell]]:
     ]
 
 
-def _over_time(trends: list[Chart], coverage: Columns | None) -> Iterator[Block]:
-    if not trends and coverage is None:
-        return
-    yield Heading("Over time")
-    yield note(
-        "Each row stands at the time of its prediction, so the latest steps fill as their truth "
-        "comes.",
-        hint=charts.HINT,
-    )
-    yield from trends
-    title = "The share of predictions that have truth"
-    if coverage is not None and (chart := charts.of_timeline(title, coverage, ["with truth"])):
-        yield chart
-
-
-def _incidents(incidents: list[Incident]) -> Iterator[Block]:
+def _incidents(incidents: list[Incident], local: LocalTimes) -> Iterator[Block]:
     if incidents:
-        latest = incidents[::-1][: 2 * _ROWS]
+        latest = map(local.convert, incidents[::-1][: 2 * _ROWS])
         rows = [x._replace(group=group_name(x.group))._asdict() for x in latest]
+        columns = backtest.incident_columns(rows)
+        headings = {next(iter(columns)): f"time ({local.name})"}
         yield Heading("Latest incidents")
-        yield tables.tabulate(backtest.incident_columns(rows), _DIGITS)._replace(anchor="incidents")
+        yield tables.tabulate(columns, _DIGITS, headings=headings)._replace(anchor="incidents")
 
 
 def _worst_segments(summary: Summary) -> Iterator[Block]:
@@ -108,17 +92,22 @@ def _worst_segments(summary: Summary) -> Iterator[Block]:
 def _challenger(standings: list[ChallengerResult]) -> Iterator[Block]:
     if not standings:
         return
-    metric, *numbers, verdict = zip(*standings, strict=True)
-    names = "champion", "challenger", "difference", "difference_low", "difference_high"
-    columns = {"metric": objects(map(wording.heading, metric))}
-    columns |= dict(zip(names, map(np.array, numbers), strict=True))
-    columns["verdict"] = objects(verdict)
+    columns = {"metric": objects(wording.heading(x.metric) for x in standings)}
+    for name in ("champion", "challenger", "difference", "low", "high"):
+        heading = f"difference_{name}" if name in ("low", "high") else name
+        columns[heading] = np.array([getattr(x, name) for x in standings])
+    columns["verdict"] = objects(x.verdict for x in standings)
+    first = standings[0]  # All metrics rest on the same rows.
     yield Heading("Challenger")
     yield note(
-        "All rows since it began. The intervals are of the challenger minus the champion, and "
-        "together hold at 95% however often you look."
+        f"{wording.counted(first.n_compared, 'row')} compared since it began.",
+        f"It gave no usable answer to {wording.counted(first.n_unanswered, 'request')}."
+        * bool(first.n_unanswered),
+        "The intervals are of the challenger minus the champion, and together hold at 95% however "
+        "often you look.",
     )
     yield tables.tabulate(columns, _DIGITS + 1)._replace(anchor="challenger")
+    yield note(first.assumes)
 
 
 class Page:
@@ -129,53 +118,90 @@ class Page:
     ) -> None:
         self._figures, self._watcher, self._about = figures, figures.watcher, about
         self._warnings, self._series = warnings, TimeSeriesCache(figures.watcher)
+        self._local, self._read_body = (
+            LocalTimes(self._watcher.plan.calendar.tz),
+            Throttled(self._read),
+        )
+        self._body: _Body | None = None
+        self._reader, self._reader_lock = threading.Thread(), threading.Lock()
+        self._shown: tuple[Status, int] | None = None  # the status, and the number of incidents
 
-    def render(self) -> str:
-        return html.write(self._document())
+    def _latest_body(self) -> _Body:
+        """Return the figures, or the ones before if reading them takes long."""
+        with self._reader_lock:
+            if (before := self._body) is None:
+                self._body = self._read_body()
+                return self._body
+            if not self._reader.is_alive():
+                self._reader = threading.Thread(target=self._renew_body, daemon=True)
+                self._reader.start()
+            reader = self._reader
+        reader.join(_LONGEST_WAIT if time.monotonic() < before.read_at + _OLDEST_FIGURES else None)
+        return self._body or before
 
-    def _document(self) -> Document:
-        watcher, figures = self._watcher, self._figures
-        with watcher.lock:
-            now, so_far, unrecovered = watcher.now, figures.so_far(), figures.unrecovered()
-            by_alarm = [alarm.incidents for alarm in figures.alarms()]
-            steps = watcher.joiner.coverage.steps if watcher.joiner else {}
-            steps = {index: [*row] for index, row in steps.items()}
-        incidents = sorted(itertools.chain(*by_alarm), key=lambda x: x.time)
-        shades = np.concatenate([periods(x, now) for x in by_alarm or [[]]])
-        coverage, summary = self._coverage(steps), figures.summary()
-        windows = [Section(list(self._measured(summary)), anchor="measured")]
-        if "estimated" in watcher.tracks:
-            windows.append(Section(list(self._estimated()), anchor="estimated"))
+    def _renew_body(self) -> None:
+        """A new status or incident gets its figures at once."""
+        condition = self._figures.condition()
+        if (news := (condition.status, len(condition.incidents))) != self._shown:
+            self._shown = news
+            self._read_body.expire()
+        try:
+            self._body = self._read_body()
+        except Exception:
+            self._body = None  # so that the next request fails too, and shows no stale figures
+            raise
+
+    def render(self, chosen_range: str) -> str:
+        """Write the page. Its figures may be some seconds old, but its status never is."""
+        figures, details = self._figures, list[Block]()
+        if not figures.condition().is_stalled:  # A stalled loop may hold the figures' locks.
+            body, calendar = self._latest_body(), self._watcher.plan.calendar
+            details = [
+                body.facts,
+                body.windows,
+                _section("over-time", page_charts.over_time(body.trends, chosen_range, calendar)),
+                *body.tables,
+            ]
+        condition = figures.condition()
         blocks = [
             Heading("Live model quality", 1),
-            self._state(unrecovered),
-            self._facts(now, so_far, coverage),
-            Section(windows, "columns"),
-            *_over_time(self._trends(incidents, shades), coverage),
-            *_incidents(incidents),
-            *_worst_segments(summary),
-            *_challenger(figures.standings()),
-            *self._latest_warnings(),
+            banner := page_status.banner(condition, figures),
+            page_status.open_items(condition, figures.has_alarm(), self._local),
+            *details,
+            _section("latest-warnings", self._latest_warnings()),
         ]
-        title = "Incident: " * bool(unrecovered) + self._about["Source"]
-        return Document(blocks, title=title, is_live=True)
+        title = f"{banner.word}: {self._about['Source']}"
+        return html.write(Document(blocks, title=title, is_live=True))
 
-    def _state(self, unrecovered: list[str]) -> Findings:
-        items = [Finding("Not recovered:", drop, is_warning=True) for drop in unrecovered[:_ROWS]]
-        if not items and (self._watcher.plan.history or self._watcher.drops):
-            items = [Finding("", self._figures.alarm_state() or "No incident is open.")]
-        if_silent = "The watcher does not answer. These are the last figures that it gave."
-        return Findings(items, "state", if_silent)
+    def _read(self) -> _Body:
+        watcher, figures = self._watcher, self._figures
+        about = itertools.starmap(Fact, self._about.items())
+        facts = Facts([*page_status.progress(figures, self._local), *about], "facts")
+        with watcher.lock:
+            by_alarm = [alarm.incidents for alarm in figures.alarms()]
+        incidents = sorted(itertools.chain(*by_alarm), key=lambda x: x.time)
+        windows = [_section("measured", self._measured(summary := figures.summary()))]
+        if "estimated" in watcher.tracks:
+            windows.append(_section("estimated", self._estimated()))
+        return _Body(
+            time.monotonic(),
+            facts,
+            Section(windows, "columns", "windows"),
+            page_charts.read_trends(watcher, self._series, by_alarm),
+            [
+                _section("latest-incidents", _incidents(incidents, self._local)),
+                _section("worst-segments", _worst_segments(summary)),
+                _section("comparison", _challenger(figures.standings())),
+            ],
+        )
 
-    def _facts(self, now: float, so_far: str, coverage: Columns | None) -> Facts:
-        age = f"{_ago(time.time() - now)}, at {_moment(now)}" if now > -math.inf else "none yet"
-        facts = [Fact("Last event", age, "age")]
-        if coverage is not None:
-            share = min(coverage["matched"].sum() / max(coverage["n_samples"].sum(), 1), 1)
-            text = f"{wording.percent(share)} of recent predictions"
-            facts.append(Fact("Have truth", text, "share"))
-        facts.append(Fact("So far", so_far, "tallies"))
-        return Facts(facts + [Fact(*fact) for fact in self._about.items()])
+    def _span(self, name: str) -> str:
+        """Truths come late, so each track's window ends at a time of its own."""
+        with (sink := self._watcher.tracks[name].sink).lock:
+            end = sink.end(None)
+        if end == -math.inf:
+            return ""
+        return " to ".join(map(self._local.text, (end - sink.length * sink.step, end)))
 
     def _measured(self, summary: Summary) -> Iterator[Block]:
         yield Heading("Measured")
@@ -184,7 +210,12 @@ class Page:
             return
         tracks, rows = self._watcher.tracks, wording.counted(summary.n_samples, "row")
         of_scores = self._figures.of_scores() if "scores" in tracks else {}
-        yield note(f"{rows} with truth, predicted from {_span(tracks['measured'])}.")
+        n_unanswered = summary.rows.n_unanswered or 0
+        yield note(
+            f"{rows} with truth, predicted from {self._span('measured')}.",
+            f"No usable answer came in {n_unanswered:,} of them, which count as misses."
+            * bool(n_unanswered),
+        )
         yield Cards(classes.headline(summary) + _cards(of_scores))
 
     def _estimated(self) -> Iterator[Block]:
@@ -192,10 +223,7 @@ class Page:
         if not (summary := self._figures.estimate_summary()).n_samples:
             yield note("The window has no scores.")
             return
-        rows, span = (
-            wording.counted(summary.n_samples, "row"),
-            _span(self._watcher.tracks["estimated"]),
-        )
+        rows, span = wording.counted(summary.n_samples, "row"), self._span("estimated")
         yield note(f"{rows} by their scores alone, predicted from {span}.")
         yield Cards(classes.headline(summary))
         yield note(
@@ -203,31 +231,8 @@ class Page:
             "far the scores lie from the reference's, from 0 to 1."
         )
 
-    def _trends(self, incidents: list[Incident], shades: Array) -> list[Chart]:
-        usual = self._watcher.plan.alarm_settings.metrics[:2] or ["accuracy", "macro-f1"]
-        named = {signal_of(x.metric, x.group): group_name(x.group) for x in incidents[::-1]}
-        signals = [*{(metric, None): None for metric in usual} | named][:_CHARTS]
-        found = []
-        for signal, columns in self._series.columns(signals).items():
-            title = backtest.title(signal[0], named.get(signal))
-            if chart := charts.of_timeline(title, columns, ["measured", "estimated"]):
-                found.append(charts.shaded(chart, columns["start"], {"incident": shades}))
-        return found
-
-    def _coverage(self, steps: dict[int, list[int]]) -> Columns | None:
-        """Tabulate how many predictions of each step have met their truth."""
-        if (joiner := self._watcher.joiner) is None or not steps:
-            return None
-        order = sorted(steps)
-        predicted, matched = np.array([steps[x] for x in order]).T[[PREDICTED, MATCHED]]
-        return {
-            "start": times.as_datetime64([joiner.coverage.calendar.start(x) for x in order]),
-            "with truth": np.minimum(divide(matched, predicted, np.nan), 1),
-            "n_samples": predicted,
-            "matched": matched,
-        }
-
     def _latest_warnings(self) -> Iterator[Block]:
         if warnings := [*self._warnings]:
             yield Heading("Latest warnings")
-            yield Facts([Fact(_moment(at), text) for at, text in reversed(warnings)], "warnings")
+            items = [Fact(self._local.text(at), text) for at, text in reversed(warnings)]
+            yield Facts(items, "warnings")

@@ -2,11 +2,14 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from streammetrics.monitor.prometheus import JOIN_SERIES_HELP, Collector, metric_family
+from streammetrics.watch.health.problems import ProblemType, Status
 from streammetrics.watch.outputs.figures import LiveFigures
+from streammetrics.watch.outputs.heartbeat import Condition
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -18,12 +21,33 @@ _TALLY_HELP = JOIN_SERIES_HELP | {
     "estimated_total": "Predictions that went into the estimates.",
     "corrected_total": "Truths that replaced an earlier one.",
     "defaulted_total": "Predictions that got the default truth.",
+    "too_late_total": "Halves that came after their partner was dropped.",
+    "losses_total": "Times that a source lost lines, even if their number is unknown.",
     "evicted_total": "IDs that were dropped before their time.",
+}
+# A line may move from one outcome to another, so those are gauges.
+_LINE_SERIES = {
+    "n_lines": ("lines_read_total", "Lines that were read."),
+    "n_counted": ("lines_counted", "Lines that are in the figures."),
+    "n_waiting": ("lines_waiting", "Lines that wait for their partner."),
+    "n_set_aside": ("lines_set_aside", "Lines that were read and are in no figure."),
+    "n_lost": ("lines_lost_total", "Lines that were gone before they could be read."),
 }
 
 
+def _status_families(condition: Condition) -> Iterator["Metric"]:
+    """Every status and type of problem always has its series, so that a rule can test for 0."""
+    statuses = [({"status": str(x)}, float(x is condition.status)) for x in Status]
+    yield metric_family(f"{_PREFIX}status", "1 for the present status.", statuses)
+    n_open = Counter(x.problem for x in condition.problems)
+    problems = [({"problem": str(x)}, float(n_open[x])) for x in ProblemType]
+    yield metric_family(f"{_PREFIX}open_problems", "Health problems that are open.", problems)
+    help_text = "The time since the watcher last had caught up with its sources."
+    yield metric_family(f"{_PREFIX}behind_seconds", help_text, condition.seconds_behind)
+
+
 class WatchCollector:
-    """Collects the series of a watcher's windows, alarms, tallies and challenger."""
+    """Collects the series of a watcher's status, windows, alarms, tallies and challenger."""
 
     def __init__(self, figures: LiveFigures) -> None:
         self._figures, watcher = figures, figures.watcher
@@ -31,6 +55,9 @@ class WatchCollector:
         self._collectors = [Collector(source) for source in sources if source is not None]
 
     def collect(self) -> Iterator["Metric"]:
+        yield from _status_families(condition := self._figures.condition())
+        if condition.is_stalled:  # The loop may hold the locks that all other series need.
+            return
         yield from self._windows()
         yield from self._incidents()
         yield from self._progress()
@@ -46,8 +73,9 @@ class WatchCollector:
 
     def _incidents(self) -> Iterator["Metric"]:
         """Yield the families of all alarms as one set. Samples without labels are added up."""
-        alarms = self._figures.alarms()
-        for first, *others in zip(*(Collector(x).collect() for x in alarms), strict=True):
+        with self._figures.watcher.lock:
+            by_alarm = [Collector(alarm).collect() for alarm in self._figures.alarms()]
+        for first, *others in zip(*by_alarm, strict=True):
             samples = [sample for family in (first, *others) for sample in family.samples]
             if samples and not samples[0].labels:
                 samples = [samples[0]._replace(value=sum(x.value for x in samples))]
@@ -55,7 +83,9 @@ class WatchCollector:
             yield first
 
     def _progress(self) -> Iterator["Metric"]:
-        tallies = self._figures.watcher.tallies()
+        tallies = self._figures.tallies()
+        for key, (name, help_text) in _LINE_SERIES.items():
+            yield metric_family(_PREFIX + name, help_text, tallies[key])
         for name, help_text in _TALLY_HELP.items():
             if (key := f"n_{name}".removesuffix("_total")) in tallies:
                 yield metric_family(_PREFIX + name, help_text, tallies[key])
@@ -63,6 +93,9 @@ class WatchCollector:
         age = time.time() - watermark if watermark > -math.inf else math.nan
         help_text = "The age of the newest event of any sort."
         yield metric_family(f"{_PREFIX}last_event_age_seconds", help_text, age)
+        if (until := self._figures.complete_until()) is not None:
+            help_text = "The epoch time up to which predictions have got their truths."
+            yield metric_family(f"{_PREFIX}truth_complete_until_seconds", help_text, until)
 
     def _challenger(self) -> Iterator["Metric"]:
         if not (standings := self._figures.standings()):
@@ -71,3 +104,8 @@ class WatchCollector:
         for field in ("difference", "low", "high"):
             series = [({"metric": x.metric}, getattr(x, field)) for x in standings]
             yield metric_family(f"{_PREFIX}challenger_{field}", help_text, series)
+        for name, help_text, n_rows in (
+            ("compared", "Rows behind the challenger's figures.", standings[0].n_compared),
+            ("unanswered", "Rows with no usable answer of it.", standings[0].n_unanswered),
+        ):
+            yield metric_family(f"{_PREFIX}challenger_{name}", help_text, n_rows)

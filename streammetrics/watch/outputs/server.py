@@ -1,15 +1,19 @@
-"""The HTTP server for the page and for `/metrics`, with a thread for each request."""
+"""The HTTP server for the page, `/healthz` and `/metrics`, with a thread for each request."""
 
 import contextlib
 import socket
 import socketserver
 import threading
+import urllib.parse
 from collections.abc import Callable, Iterable, Iterator
 from wsgiref import simple_server
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from streammetrics.extras import require
-from streammetrics.watch.outputs.figures import LiveFigures, Throttled
+from streammetrics.report import grids, wording
+from streammetrics.watch.health.problems import Status
+from streammetrics.watch.outputs.figures import LiveFigures
+from streammetrics.watch.outputs.heartbeat import Condition
 
 
 class _QuietHandler(simple_server.WSGIRequestHandler):
@@ -56,12 +60,23 @@ def _metrics_application(figures: LiveFigures) -> WSGIApplication | ImportError:
     return application
 
 
+def _health_report(condition: Condition) -> str:
+    """Return the status, and then a line for each thing that is wrong."""
+    lines = [condition.status, condition.hindrance]
+    lines += [f"{x.problem}: {x.detail}" for x in condition.problems]
+    if n_open := len(condition.incidents) + len(condition.drops):
+        lines.append(wording.counted(n_open, "open incident"))
+    return "".join(f"{grids.visible(line)}\n" for line in lines if line)
+
+
 @contextlib.contextmanager
 def serve(
-    figures: LiveFigures, render: Callable[[], str], host: str, port: int
+    figures: LiveFigures, render: Callable[[str], str], host: str, port: int
 ) -> Iterator[tuple[int, bool]]:
-    """Serve until the block ends. Yields the port, and whether `/metrics` is available."""
-    page = Throttled(lambda: render().encode(errors="backslashreplace"))
+    """Serve until the block ends. Yields the port, and whether `/metrics` is available.
+
+    `render` takes the range of time that the visitor chose, or "".
+    """
     metrics = _metrics_application(figures)
 
     def application(request: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
@@ -70,16 +85,25 @@ def serve(
         if path == "/metrics":
             if not isinstance(metrics, ImportError):
                 return metrics(request, start_response)
-            status, body = "501 Not Implemented", str(metrics).encode()
-        elif path != "/":
-            status, body = "404 Not Found", b"The page is at /, and the metrics are at /metrics."
-        elif method in ("GET", "HEAD"):
-            content_type, body = "text/html", page()
+            status, text = "501 Not Implemented", str(metrics)
+        elif path not in ("/", "/healthz"):
+            status, text = "404 Not Found", "There are /, /healthz and /metrics."
+        elif method not in ("GET", "HEAD"):
+            status, text = "405 Method Not Allowed", "The page is read-only."
+        elif path == "/healthz":
+            text = _health_report(condition := figures.condition())
+            if condition.status is Status.BLIND:
+                status = "503 Service Unavailable"
         else:
-            status, body = "405 Method Not Allowed", b"The page is read-only."
-        headers = {"Content-Type": f"{content_type}; charset=utf-8", "Cache-Control": "no-store"}
+            query = dict(urllib.parse.parse_qsl(request.get("QUERY_STRING", "")))
+            content_type, text = "text/html", render(query.get("range", ""))
+        headers = {
+            "Content-Type": f"{content_type}; charset=utf-8",
+            "Cache-Control": "no-store",
+            "X-Content-Type-Options": "nosniff",
+        }
         start_response(status, list(headers.items()))
-        return [b"" if method == "HEAD" else body]
+        return [b"" if method == "HEAD" else text.encode(errors="backslashreplace")]
 
     try:
         server = _PageServer(host, port)

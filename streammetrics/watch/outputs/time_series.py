@@ -1,28 +1,47 @@
 """Metrics over time for the page: of the history's steps or, without one, of the window's."""
 
 import math
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.arrays import Array, Columns
+from streammetrics.arrays import Array, Columns, Label
 from streammetrics.core.export import Export
 from streammetrics.core.recorder import holding
 from streammetrics.core.slicing import key_of
 from streammetrics.inputs import times
 from streammetrics.metrics import registry
 from streammetrics.metrics.figures import Figures
+from streammetrics.monitor.history.alarm import HistoryAlarm
+from streammetrics.monitor.history.incidents import Group
 from streammetrics.monitor.history.signals import whole_and_groups
 from streammetrics.watch.track import Track
 from streammetrics.watch.watcher import Watcher
 
 _STEPS = 720  # of each track
 
-Signal = tuple[str, Any]  # a metric, and a group's key or None for all rows
+Signal = tuple[str, Label | None]  # a metric, and a group's key or None for all rows
 
 
-def signal_of(metric: str, group: Any) -> Signal:
+def signal_of(metric: str, group: Group | None) -> Signal:
     return metric, key_of(group) if isinstance(group, dict) else group
+
+
+def spread_out(indices: Collection[int], latest: int) -> list[int]:
+    """Add both ends of each run of missing steps up to `latest`, so that a chart shows a gap."""
+    first = min(indices, default=latest + 1)
+    near = {x + side for x in indices for side in (-1, 1)} | {latest}
+    return sorted({*indices, *(x for x in near if first <= x <= latest)})
+
+
+class _Step(NamedTuple):
+    """A step's figures, and what they were read from."""
+
+    values: dict[Signal, float]
+    expected: Mapping[Signal, float] = {}
+    version: int = -1
+    alarm: HistoryAlarm | None = None
 
 
 def _values(track: Track, parts: list[Export], signals: list[Signal]) -> dict[Signal, float]:
@@ -34,47 +53,70 @@ def _values(track: Track, parts: list[Export], signals: list[Signal]) -> dict[Si
         found[metric, key] = math.nan
         if part is not None and part.n_samples() and registry.is_of(kind.offers, name):
             figures = Figures(part, strict=True)
-            found[metric, key] = registry.METRICS[name.metric].function(figures, name)
+            found[metric, key] = float(name.evaluate(figures))
     return found
 
 
 class TimeSeriesCache:
-    """A step's figures are kept until it changes."""
+    """A step's figures are kept until it changes, or its alarm is trained again."""
 
     def __init__(self, watcher: Watcher) -> None:
-        self._watcher = watcher
-        self._known: dict[str, dict[int, tuple[int, dict[Signal, float]]]] = {}
+        self._watcher, measured = watcher, watcher.tracks["measured"]
+        self.calendar = (measured.history or measured.sink).calendar
+        self._known: dict[str, dict[int, _Step]] = {}
 
-    def _by_start(self, name: str, signals: list[Signal]) -> dict[float, dict[Signal, float]]:
+    def _steps(self, name: str, signals: list[Signal]) -> dict[int, _Step]:
         track = self._watcher.tracks[name]
         if (history := track.history) is None:
             with (sink := track.sink).lock:
                 panes = [(index, x.export()) for index, x in sink.live(sink.end(None))]
-            return {sink.calendar.start(i): _values(track, [x], signals) for i, x in panes}
+            return {index: _Step(_values(track, [x], signals)) for index, x in panes}
         with history.sink.lock:
             versions = {index: history.versions[index] for index in history.steps()[-_STEPS:]}
         before, known = self._known.get(name, {}), {}
+        alarm = track.trainer.alarm if track.trainer else None
         for index, version in versions.items():
-            known[index] = before.get(index, (-1, {}))
-            if known[index][0] != version or not known[index][1].keys() >= {*signals}:
-                known[index] = version, _values(track, history.parts(index), signals)
+            step = before.get(index, _Step({}))
+            if step.version != version or step.alarm is not alarm or {*signals} - {*step.values}:
+                values = _values(track, history.parts(index), signals)
+                step = _Step(values, self._expected(track, index, signals), version, alarm)
+            known[index] = step
         self._known[name] = known
-        return {history.calendar.start(index): values for index, (_, values) in known.items()}
+        return known
 
-    def columns(self, signals: list[Signal]) -> dict[Signal, Columns]:
-        """For each signal, what was measured and estimated in each step."""
-        tracks = {name: self._by_start(name, signals) for name in self._watcher.tracks}
-        starts = sorted({start for steps in tracks.values() for start in steps})
+    def _expected(self, track: Track, index: int, signals: list[Signal]) -> dict[Signal, float]:
+        """Estimates have an alarm of their own, but a chart shows only what measures should be."""
+        if track.trainer is None or track is self._watcher.tracks.get("estimated"):
+            return {}
+        with self._watcher.lock:
+            levels = track.trainer.expected(index, [(key, metric) for metric, key in signals])
+        return dict(zip(signals, levels, strict=True))
 
-        def line(name: str, signal: Signal) -> Array:
-            return np.array([tracks.get(name, {}).get(x, {}).get(signal, np.nan) for x in starts])
+    def columns(self, signals: list[Signal], now: float) -> dict[Signal, Columns]:
+        """For each signal, what was measured, estimated and expected in each step up to `now`."""
+        tracks = {name: self._steps(name, signals) for name in self._watcher.tracks}
+        indices = sorted({index for steps in tracks.values() for index in steps})
+        if now > -math.inf:
+            latest = self.calendar.index(now)  # Later steps came in while these were being read.
+            indices = spread_out([x for x in indices if x <= latest], latest)
+        starts = times.as_datetime64([*map(self.calendar.start, indices)])
+
+        def lines(name: str, signal: Signal) -> tuple[Array, Array]:
+            steps = [tracks.get(name, {}).get(index, _Step({})) for index in indices]
+            return (
+                np.array([x.values.get(signal, np.nan) for x in steps]),
+                np.array([x.expected.get(signal, np.nan) for x in steps]),
+            )
 
         found = {}
         for signal in signals:
-            measured = line("measured", signal)
+            measured, expected = lines("measured", signal)
+            if np.isnan(measured).all():
+                measured, expected = lines("scores", signal)
             found[signal] = {
-                "start": times.as_datetime64(starts),
-                "measured": line("scores", signal) if np.isnan(measured).all() else measured,
-                "estimated": line("estimated", signal),
+                "start": starts,
+                "measured": measured,
+                "estimated": lines("estimated", signal)[0],
+                "expected": expected,
             }
         return found

@@ -1,249 +1,251 @@
-"""Whole lines from a pipe, or from a file that grows and may be rotated."""
+"""Whole lines from one log, which may grow and move from file to file."""
 
 import codecs
 import contextlib
-import glob
 import json
-import os
-import select
-import sys
-from collections.abc import Callable, Generator, Iterator
-from pathlib import Path
-from typing import BinaryIO
-
-import pyarrow as pa
+import zlib
+from collections.abc import Callable
 
 from streammetrics.errors import warn
 from streammetrics.io.blocks import MAX_RECORD_BYTES, count_lines
-from streammetrics.io.sources import CODECS
 from streammetrics.state import State
-from streammetrics.watch.sources.identity import (
-    MARK_BYTES,
-    bytes_at,
-    has_head,
-    has_marks,
-    is_rotation,
-    mark,
-    marks_of,
-    start_of,
-)
+from streammetrics.watch.sources.content import Content
+from streammetrics.watch.sources.identity import MARK_BYTES, has_start, mark
+from streammetrics.watch.sources.listing import LogFile
+from streammetrics.watch.sources.source import Block, EventSource
 
-COMPRESSED = (".gz", ".zst")
+QUIET_SECONDS = 60  # after which a file is closed, and a rotated one is taken to be complete
 _READ_BYTES = 3 << 20  # longer blocks write fewer waiting IDs to disk, and take more memory
 _FIRST_BYTES = 1 << 14  # which is all that a file holds in memory while others are read
-_IDENTITY = ("inode", "offset", "head", "tail")
+_MAX_OPEN = 64  # files; further ones are opened for each read
+
+
+class ReadSettings:
+    """What all files and pipes of a run share. `is_crowded` says whether memory is short."""
+
+    def __init__(self, follow: bool, is_lone: bool, is_crowded: Callable[[], bool]) -> None:
+        self.follow, self.is_lone, self._is_crowded = follow, is_lone, is_crowded
+        self.n_open = 0
+
+    def block_size(self) -> int:
+        return _READ_BYTES // 3 if self._is_crowded() else _READ_BYTES
 
 
 class Lines:
-    """Blocks of lines, with an empty one whenever nothing more has come.
+    """Cuts bytes into blocks of whole lines, and keeps `position` just after the last block."""
 
-    `position` is always just after the last block, so it can be saved with that block's counts.
-    With `once`, the file that next takes the name is left alone. `left` gets the position at
-    which each file was left, and `is_found` says whether another reader will get a file.
-    """
+    def __init__(self, position: State) -> None:
+        self.position = position
+        self.unfinished = b""  # the start of the next line
+        self._head = self._tail = b""  # of the bytes before the position
 
-    def __init__(
-        self,
-        path: str | None,
-        position: State,
-        follow: bool,
-        once: bool = False,
-        left: list[State] | None = None,
-        is_found: Callable[[Path], bool] = lambda _: False,
-    ) -> None:
-        self.path, self.position, self.follow = path, position, follow
-        self._is_found = is_found
-        self._once, self._left = once, [] if left is None else left
-        self.first_line = 0  # of the last block
-        self.is_at_end = False
-        self.is_thrifty = False  # whether to read a third as much at a time
-        self._held = b""
-        self._dropped = 0  # bytes of a line that is too long to hold
-        position.setdefault("offset", 0)
-        position.setdefault("line", 0)
+    def pass_over(self, data: bytes) -> None:
+        """Take note of the next bytes before the position."""
+        self._head += data[: MARK_BYTES - len(self._head)]
+        self._tail = (self._tail + data[-MARK_BYTES:])[-MARK_BYTES:]
 
-    def __iter__(self) -> Generator[bytes, None, None]:
-        if self.path is not None and (path := Path(self.path)).is_file():
-            is_packed = path.suffix in COMPRESSED
-            yield from self._from_packed(path) if is_packed else self._from_file(path)
-        elif os.name == "nt":  # whose `select` takes only sockets
-            raise ValueError("On Windows, watch reads files and Kafka, but no pipe.")
-        elif self.path is None:
-            yield from self._from_pipe(sys.stdin.fileno())
-        else:  # a blocking open would wait for a writer, and hear no signal
-            with open(
-                self.path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)
-            ) as pipe:
-                yield from self._from_pipe(pipe.fileno())
+    def resume(self, head: bytes, tail: bytes) -> None:
+        """Do the work of `pass_over` with only the first and the last bytes."""
+        self._head, self._tail = head[: min(MARK_BYTES, self.position["offset"])], tail
 
-    def _most(self) -> int:
-        return _READ_BYTES // 3 if self.is_thrifty else _READ_BYTES
+    def has_marks(self) -> bool:
+        """Return whether the bytes that were passed over are those that were counted."""
+        marks = self._marks().items() if self.position["offset"] else ()
+        return all(self.position.get(name) in (found, None) for name, found in marks)
 
-    def _size(self) -> int:
-        most = self._most()
-        return most if self.position["offset"] or self._held else min(_FIRST_BYTES, most)
+    def _marks(self) -> dict[str, str]:
+        return {"head": mark(self._head), "tail": mark(self._tail)}
 
-    def _block(self, data: bytes, last: bool = False) -> bytes:
-        text, self.is_at_end = self._held + data, not data
-        if not self.position["offset"] and text.startswith(tuple(CODECS)):
-            raise ValueError(
-                "The events are compressed. Name the file .gz or .zst, or pipe it through zcat."
-            )
-        cut = len(text) if last else text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
-        block, self._held = text[:cut], text[cut:]
-        self.first_line, at_start = self.position["line"], not self.position["offset"]
-        if block:
-            self.position["offset"] += cut + self._dropped
-            self.position["line"] += count_lines(block)
-            self._dropped = 0
-        if len(self._held) > MAX_RECORD_BYTES:  # what stays of it is reported as malformed
-            self._held, self._dropped = b"?", self._dropped + len(self._held) - 1
-        return block.removeprefix(codecs.BOM_UTF8) if at_start else block
+    def cut(self, data: bytes, is_at_end: bool = False, is_complete: bool = False) -> Block:
+        """Return the whole lines. A last line needs no break if it is a whole JSON object.
 
-    def _from_pipe(self, descriptor: int) -> Iterator[bytes]:
-        self._restart()
-        while True:
-            data = b""
-            while len(data) < self._most() and select.select([descriptor], [], [], 0.001)[0]:
-                if not (more := os.read(descriptor, self._most())):
-                    yield self._block(data, last=True)
-                    return
-                data += more
-            yield self._block(data)
-
-    def _from_packed(self, path: Path) -> Iterator[bytes]:
-        start = start_of(path)
-        if not has_head(start, self.position):
-            warn(f"{path} was replaced while it was being read. Its other lines may be lost.")
-            self._restart()
-            return
-        try:
-            with pa.input_stream(path) as file:
-                for first in range(0, offset := self.position["offset"], _READ_BYTES):
-                    file.read(min(_READ_BYTES, offset - first))
-                while True:
-                    block = self._block(data := file.read(self._size()), last=not data)
-                    self.position.update(head=mark(start[: self.position["offset"]]), tail=None)
-                    yield block
-                    if not data:
-                        break
-        except OSError as error:
-            raise ValueError(f"{path} is cut off or damaged: {error}") from None
-        if self._once:
-            self._restart()
-
-    def _restart(self) -> None:
-        if self.position.get("head"):
-            self._left.append({name: self.position.get(name) for name in _IDENTITY})
-        self.position.update(offset=0, line=0, head=None, tail=None, inode=None)
-        self._held, self._dropped = b"", 0
-
-    def _continues(self, file: BinaryIO) -> bool:
-        """Whether this file holds all that was read, the start of an unfinished line included."""
-        offset, held = self.position["offset"], b"" if self._dropped else self._held[:MARK_BYTES]
-        if os.fstat(file.fileno()).st_size < offset + self._dropped + len(self._held):
-            return False
-        return has_marks(file, self.position) and bytes_at(file, offset, len(held)) == held
-
-    def _read(self, file: BinaryIO, last: bool = False) -> Iterator[bytes]:
-        """Up to the present end. A last line with no break is taken only if `last`."""
-        while self._continues(file):
-            start = self.position["offset"] + self._dropped + len(self._held)
-            data = bytes_at(file, start, self._size())
-            block = self._block(data, last and not data)
-            marks = marks_of(file, self.position["offset"])
-            self.position.update(marks, inode=os.fstat(file.fileno()).st_ino)
-            self.is_at_end &= not last and not _replaced(
-                Path(self.path or ""), self.position["inode"]
-            )
-            yield block
-            if not data:
-                return
-
-    def _from_file(self, path: Path) -> Iterator[bytes]:
-        while True:
-            with path.open("rb", 0) as file:
-                inode, n_left = os.fstat(file.fileno()).st_ino, len(self._left)
-                if not self._continues(file):
-                    yield from self._from_rotated(path, True)
-                elif self.position.get("inode") not in (None, inode):  # alike, yet another file
-                    yield from self._from_rotated(path, False)
-                if self._once and len(self._left) > n_left:
-                    return
-                while True:
-                    yield from self._read(file)
-                    if not self._continues(file) or (self.follow and _replaced(path, inode)):
-                        break
-                    self._warn_of_unread(path, inode)
-                    if not self.follow:
-                        yield from self._read(file, last=_is_whole(self._held))
-                        if self._held.strip():
-                            warn(f"The last line of {path} is unfinished, and is not counted.")
-                        return
-                if self._continues(file):
-                    yield from self._finish(file, path)
-                    if self._once:
-                        return
-
-    def _finish(self, file: BinaryIO, path: Path) -> Iterator[bytes]:
-        yield from self._read(file, last=True)
-        self._warn_of_unread(path, os.fstat(file.fileno()).st_ino)
-        self._restart()
-
-    def _from_rotated(self, path: Path, differs: bool) -> Iterator[bytes]:
-        """The rest of the file that had this name: the one that was moved, or its longest copy."""
-        stats = _files_beside(path)
-        moved = [other for other in stats if stats[other].st_ino == self.position["inode"]]
-        copies = [other for other in stats if differs and other.name.startswith(path.stem)]
-        for other in moved + sorted(copies, key=lambda other: -stats[other].st_size):
-            with (
-                contextlib.suppress(FileNotFoundError, PermissionError),
-                other.open("rb", 0) as file,
-            ):
-                if self._continues(file):
-                    # A copy from before the rotation may lack lines, and nothing would show it.
-                    is_new = stats[other].st_mtime_ns > self.position.get("rotated", 0)
-                    if other not in moved and not (is_new and is_rotation(other, path)):
-                        warn(f"{path} was replaced. Any lines that {other} lacks are lost.")
-                    yield from self._finish(file, path)
-                    return
-        if differs:  # or else it is the same content under a new inode, as after a restore
-            warn(f"{path} was replaced, and the old file is gone with any unread lines.")
-            self._restart()
-
-    def _warn_of_unread(self, path: Path, inode: int) -> None:
-        """Warn of files that were rotated away since the last look, before they could be read."""
-        stats = {
-            p: stat for p, stat in _files_beside(path, path.stem).items() if is_rotation(p, path)
-        }
-        newest = max((stat.st_mtime_ns for stat in stats.values()), default=0)
-        seen = self.position.setdefault("rotated", newest)
-        for other, stat in stats.items():
-            is_new = stat.st_mtime_ns > seen and stat.st_size and stat.st_ino != inode
-            if is_new and not self._is_found(other):
-                with contextlib.suppress(OSError), other.open("rb", 0) as file:
-                    if not (self.position["offset"] + len(self._held) and self._continues(file)):
-                        warn(f"{other} was rotated away unread. Its lines may not be counted.")
-        self.position["rotated"] = max(seen, newest)
+        `is_at_end` says that there are no more bytes for now, and `is_complete` for good.
+        """
+        position, text = self.position, self.unfinished + data
+        size = text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
+        is_too_long = len(text) - size > MAX_RECORD_BYTES
+        if is_complete or is_too_long or (is_at_end and _is_object(text[size:])):
+            taken, self.unfinished = text, b""
+        else:
+            taken, self.unfinished = text[:size], text[size:]
+        if not taken:
+            return Block()
+        block = text[:size] + b"?" if is_too_long else taken  # which is reported as malformed
+        first_line, n_lines = position["line"] + 1, count_lines(block)
+        if position.pop("is_in_long_line", False):  # whose start has been reported
+            block = b"".join(block.partition(b"\n")[1:])
+        if is_too_long:
+            position["is_in_long_line"] = True
+        if not position["offset"]:
+            block = block.removeprefix(codecs.BOM_UTF8)
+        self.pass_over(taken)
+        if "checksum" in position:
+            position["checksum"] = zlib.crc32(taken, position["checksum"])
+        position.update(
+            self._marks(), offset=position["offset"] + len(taken), line=position["line"] + n_lines
+        )
+        return Block(block, range(first_line, first_line + n_lines + 1))
 
 
-def _files_beside(path: Path, start: str = "") -> dict[Path, os.stat_result]:
-    stats = {}
-    for other in sorted(path.parent.glob(f"{glob.escape(start)}*")):
-        with contextlib.suppress(OSError):  # it may be rotated as we look
-            if other != path and other.is_file():
-                stats[other] = other.stat()
-    return stats
-
-
-def _replaced(path: Path, inode: int) -> bool:
-    # Until the new file has data, the writer may still be adding to the old one.
-    with contextlib.suppress(FileNotFoundError):
-        return (stat := path.stat()).st_ino != inode and stat.st_size > 0
-    return False
-
-
-def _is_whole(line: bytes) -> bool:
+def _is_object(line: bytes) -> bool:
     with contextlib.suppress(ValueError, RecursionError):
-        return isinstance(json.loads(line), dict)
+        return line.rstrip().endswith(b"}") and isinstance(json.loads(line), dict)
     return False
+
+
+def _is_complete(file: LogFile) -> bool:
+    return not file.is_current and file.quiet_seconds() > QUIET_SECONDS
+
+
+class Log(EventSource):
+    """A run of lines that only grows. It is read from `file`, as far as that went when listed."""
+
+    def __init__(self, position: State, settings: ReadSettings) -> None:
+        self.position, self._settings = position, settings
+        self.name = f"{position['path']}, line"
+        self.file: LogFile | None = None
+        self.is_idle, self.is_done = True, not settings.follow
+        self.is_stale = False  # whether the file has changed in a way that a read did not expect
+        self.is_damaged = False
+        self.was_seen = False  # whether it has had a file in this run
+        self.length: int = position["offset"]  # as of the last time that the end was reached
+        self._lines = Lines(position)
+        self._content: Content | None = None
+
+    @property
+    def has_no_events(self) -> bool:
+        """Whether it has only lines such as a banner, which any other log may have too."""
+        return self.position.get("events") == ""
+
+    def attach(self, file: LogFile, is_compressed: bool, has_more: bool = True) -> None:
+        """Go on in a file that is known to hold what was read."""
+        if self.file is None or self.file.key != file.key or is_compressed:
+            self.detach()
+        self.rename(file)
+        position = self.position
+        position.update(inode=file.key[1], stamp=file.stamp, is_compressed=is_compressed)
+        if not is_compressed:
+            position["size"] = max(position.get("size", 0), file.size)
+            has_more = file.size > position["offset"]
+        position["has_more"] = has_more
+        self.is_stale = self.is_damaged = False
+        self.is_idle, self.is_done = not has_more, not (has_more or self._settings.follow)
+
+    def rename(self, file: LogFile) -> None:
+        """Take the present name of the file. One that no source knows says nothing about it."""
+        position = self.position
+        if file.is_followed:
+            position.update(path=file.path, family=file.family, is_truth=file.is_truth)
+        position["is_current"] = file.is_current
+        self.file, self.was_seen = file, True
+        self.name = "line" if self._settings.is_lone and file.is_named else f"{file.shown}, line"
+
+    def detach(self) -> None:
+        self.close()
+        self.file, self.length = None, self.position["offset"]
+        self._stop()
+
+    def is_intact(self, file: LogFile) -> bool:
+        """Return whether an uncompressed file still holds what was read."""
+        if self._content is not None:
+            return self._holds_lines(self._content)
+        with contextlib.closing(Content(file)) as content:
+            return not content.is_compressed and self._holds_lines(content)
+
+    def is_overdue(self, file: LogFile) -> bool:
+        """Return whether an unfinished last line has waited long enough to be taken as it is."""
+        return self.is_idle and self.position["has_more"] and _is_complete(file)
+
+    def has_lost_its_end(self) -> bool:
+        """Return whether the log has ended short of a length that it once had."""
+        is_at_end = self.is_idle and not self.is_stale and bool(self.position.get("events"))
+        return is_at_end and self.length < self.position.get("size", 0)
+
+    def stat_open_file(self) -> LogFile | None:
+        """Return the file as it is now if it is open, which it stays even when it is deleted."""
+        if self._content is None or self.file is None:
+            return None
+        found = self._content.stat()
+        return self.file._replace(size=found.st_size, modified=found.st_mtime_ns, is_named=False)
+
+    def _holds_lines(self, content: Content) -> bool:
+        position, unfinished = self.position, self._lines.unfinished[:MARK_BYTES]
+        offset, first_size = position["offset"], position.get("first", [0])[0]
+        size = min(offset, MARK_BYTES)
+        start = content.read_at(0, head_size := first_size if offset < first_size else size)
+        tail = content.read_at(offset - size, size + len(unfinished))
+        self._lines.resume(start, tail[:size])
+        is_whole = len(start) == head_size and len(tail) >= size and tail[size:] == unfinished
+        return is_whole and has_start(start, position) and self._lines.has_marks()
+
+    def read(self) -> Block:
+        if self.file is None or self.is_idle:
+            return Block()
+        is_first, size = not self.position["offset"], self._settings.block_size()
+        if is_first and not self._lines.unfinished:
+            size = min(size, _FIRST_BYTES)
+        try:
+            if self._content is None:
+                self._content = Content(self.file)
+                self._settings.n_open += 1
+            is_compressed = self._content.is_compressed
+            read = self._read_compressed if is_compressed else self._read_plain
+            block = read(self._content, self.file, size)
+        except OSError:  # the next listing will show what has become of the file
+            self.close()
+            return self._give_up()
+        # To open a compressed file again takes a pass over all that was read of it.
+        is_cheap = not is_compressed or (is_first and self.position["offset"])
+        if (self.is_idle and is_compressed) or (is_cheap and self._settings.n_open > _MAX_OPEN):
+            self.close()
+        return block
+
+    def _read_plain(self, content: Content, file: LogFile, size: int) -> Block:
+        start = self.position["offset"] + len(self._lines.unfinished)
+        data = content.read_at(start, size := max(min(size, file.size - start), 0))
+        # The check comes after the read, so that a truncation between the two is noticed.
+        if len(data) < size or not self._holds_lines(content):
+            return self._give_up()
+        is_at_end = start + size >= file.size
+        block = self._lines.cut(data, is_at_end, is_at_end and _is_complete(file))
+        if is_at_end:
+            self._reach_end()
+            if self.position["has_more"] and not self._settings.follow:
+                warn(f"The last line of {file.shown} is unfinished, and is not counted.")
+        return block
+
+    def _read_compressed(self, content: Content, file: LogFile, size: int) -> Block:
+        if (n_counted := self.position["offset"] - content.place) > 0:
+            self._lines.pass_over(data := content.read(min(n_counted, _READ_BYTES)))
+            if not data or (len(data) == n_counted and not self._lines.has_marks()):
+                return self._give_up()
+            return Block()
+        is_at_end = len(data := content.read(size)) < size
+        block = self._lines.cut(data, is_at_end, is_at_end and not content.is_damaged)
+        if is_at_end:
+            self._reach_end()
+            self.is_damaged = content.is_damaged
+            self.position["has_more"] |= content.is_damaged
+        return block
+
+    def _reach_end(self) -> None:
+        self.length = self.position["offset"] + len(self._lines.unfinished)
+        self.position["has_more"] = bool(self._lines.unfinished.strip())
+        self._stop()
+
+    def _give_up(self) -> Block:
+        self.is_stale = True
+        self._stop()
+        return Block()
+
+    def _stop(self) -> None:
+        self._lines = Lines(self.position)
+        self.is_idle, self.is_done = True, not self._settings.follow
+
+    def close(self) -> None:
+        if self._content is not None:
+            self._content.close()
+            self._settings.n_open -= 1
+            if self._content.is_compressed:
+                self._lines = Lines(self.position)
+        self._content = None

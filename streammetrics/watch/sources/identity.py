@@ -1,54 +1,146 @@
-"""How to tell that a file is one that was read before, under whatever name."""
+"""How to tell by its content that a log was read before, under whatever name.
 
+A position holds hashes of the first kilobyte and of the kilobyte before its offset. A file that
+has both can continue it. Vector and Filebeat also hash the start of a file, but they confuse files
+that share a banner or pass over short ones. So a position also holds a fingerprint of the log's
+first events, which says how much a match is worth: logs of a few labels often start alike.
+"""
+
+import codecs
 import hashlib
+import itertools
 import re
-from pathlib import Path
-from typing import BinaryIO
-
-import pyarrow as pa
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Generic, NamedTuple, TypeVar
 
 from streammetrics.state import State
 
-MARK_BYTES = 1024  # at the start and before the position, which tell a file from all others
+T = TypeVar("T")
 
+MARK_BYTES = 1024
+START_BYTES = 1 << 18  # in which the first events are looked for
+_START_LINES = 1024
+_N_EVENTS = 256
+_UNIQUE_BYTES = 24  # of compressed checksums, which about 22 events with times reach
+_CHANGED_SHARE = 1 / 16  # of the events, up to which a log is an edited copy of another
+_BANDS = ((0, 8), (8, 16), (16, 32), (32, 64), (64, 128), (128, 256))
 
-def bytes_at(file: BinaryIO, start: int, size: int) -> bytes:
-    file.seek(start)
-    return file.read(size)
+FindEvents = Callable[[bytes], list[int]]  # gives the numbers of the lines that are events
 
 
 def mark(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def marks_of(file: BinaryIO, offset: int) -> dict[str, str]:
-    size = min(MARK_BYTES, offset)
-    starts = {"head": 0, "tail": offset - size}
-    return {name: mark(bytes_at(file, start, size)) for name, start in starts.items()}
+def has_start(start: bytes, position: State) -> bool:
+    """Return whether a log that starts so may be that of the position, or a first part of it."""
+    offset, (size, first) = position["offset"], position.get("first", (0, None))
+    if offset < size <= len(start) and mark(start[:size]) != first:
+        return False
+    size = min(offset, MARK_BYTES)
+    return not 0 < size <= len(start) or mark(start[:size]) == position["head"]
 
 
-def has_marks(file: BinaryIO, position: State) -> bool:
-    """Whether a file starts with what was read up to this position."""
-    marks = marks_of(file, position["offset"]).items() if position["offset"] else ()
-    return all(position.get(name) in (found, None) for name, found in marks)
+class Fingerprint(NamedTuple):
+    """The first events of a log. Banners and other lines play no part in `checksums`."""
+
+    checksums: bytes  # one byte for each event
+    first_size: int  # up to the end of the first event, or else of the last whole line
+    first_mark: str
+    is_final: bool  # whether more lines would leave it as it is
+
+    @classmethod
+    def compute(cls, start: bytes, find_events: FindEvents) -> "Fingerprint":
+        lines = start[:START_BYTES].splitlines(keepends=True)[:_START_LINES]
+        numbers = find_events(b"".join(lines).removeprefix(codecs.BOM_UTF8))[:_N_EVENTS]
+        # Not a CRC, which is linear: logs that differ in one constant field would collide in full.
+        checksums = bytes(hashlib.sha256(lines[number].rstrip()).digest()[0] for number in numbers)
+        if numbers:
+            first = b"".join(lines[: numbers[0] + 1]).rstrip()
+        else:
+            first = start[: start.rfind(b"\n") + 1]
+        is_final = (
+            len(numbers) == _N_EVENTS or len(lines) == _START_LINES or len(start) >= START_BYTES
+        )
+        return cls(checksums, len(first), mark(first), is_final)
+
+    def state(self) -> State:
+        """Return the entries that a position keeps."""
+        return {
+            "events": self.checksums.hex(),
+            "first": [self.first_size, self.first_mark],
+            "is_final": self.is_final,
+            "is_unique": _is_unique(self.checksums),
+        }
 
 
-def start_of(path: Path) -> bytes:
-    """The first bytes of its lines, whether it is compressed or not."""
-    try:
-        with pa.input_stream(path) as file:
-            return bytes(file.read(MARK_BYTES))
-    except OSError:  # which reading it will explain
-        return b""
+class Likeness(NamedTuple):
+    """What the first events of two logs say about them."""
+
+    agree: bool  # they are the same as far as both go
+    is_likely: bool  # and have times, which makes a copy of a file with a related name
+    is_sure: bool  # so many are the same that one log is a copy of the other, maybe edited
+
+    @classmethod
+    def between(cls, found: Fingerprint, position: State, has_times: bool) -> "Likeness":
+        if "events" not in position:  # it has not been read since there are fingerprints
+            return cls(True, True, False)
+        known = bytes.fromhex(position["events"])
+        size = min(len(known), len(found.checksums))
+        matches = [a == b for a, b in zip(known, found.checksums, strict=False)]
+        prefix = known[: [*matches, False].index(False)]
+        if not size:
+            return cls(not found.checksums or not known, False, False)
+        agree = len(prefix) == size and position["first"][1] == found.first_mark
+        is_likely = agree and has_times and 2 * len(set(prefix)) > size
+        same = bytes(itertools.compress(known, matches))
+        is_close = size - len(same) <= max(1, size * _CHANGED_SHARE)
+        is_sure = position["is_unique"] and (
+            (is_close and _is_unique(same)) or (has_times and _is_unique(prefix))
+        )
+        return cls(agree, is_likely, is_sure)
 
 
-def has_head(start: bytes, position: State) -> bool:
-    return not position["offset"] or mark(start[: position["offset"]]) == position.get("head")
+def _is_unique(checksums: bytes) -> bool:
+    """Return whether these events are too varied for another log to have them by chance."""
+    return len(zlib.compress(checksums, wbits=-15)) >= _UNIQUE_BYTES
 
 
-def is_rotation(other: Path, path: Path) -> bool:
-    """Whether it is named like events.log.1, events.log-20240513.gz or events-2024-05-13.log."""
-    name, stem, suffix = map(re.escape, (path.name, path.stem, path.suffix))
-    return bool(
-        re.fullmatch(rf"{name}[._-]\d.*|{stem}(\.\d+|[._-]\d{{4}}.*){suffix}.*", other.name)
-    )
+class LogIndex(Generic[T]):
+    """Finds the few logs that a file may belong to, without a look at all the others."""
+
+    def __init__(self, has_times: bool) -> None:
+        self._has_times = has_times
+        self._items: defaultdict[object, list[T]] = defaultdict(list)
+        self._head_sizes: set[int] = set()
+
+    def add(self, item: T, position: State, is_missing: bool = False) -> None:
+        """Add a log. One whose events are commonplace is only looked for while it is missing."""
+        keys: list[object] = []
+        if checksums := bytes.fromhex(position.get("events", "")):
+            keys += _bands(checksums) if position["is_unique"] else ()
+            if self._has_times or (not keys and (is_missing or position["is_unique"])):
+                keys.append(position["first"][1])
+        elif position["offset"]:
+            keys.append(position["head"])
+            self._head_sizes.add(min(position["offset"], MARK_BYTES))
+        for key in keys:
+            self._items[key].append(item)
+
+    def find(self, start: bytes, fingerprint: Fingerprint) -> list[T]:
+        # An offset is at the end of a line, with or without its line break.
+        ends = {found.end() for found in re.finditer(rb"[}\r\n]", start[:MARK_BYTES])}
+        sizes = self._head_sizes & {*ends, min(len(start), MARK_BYTES)}
+        heads = (mark(start[:size]) for size in sorted(sizes))
+        keys = (fingerprint.first_mark, *_bands(fingerprint.checksums), *heads)
+        return list(dict.fromkeys(item for key in keys for item in self._items.get(key, ())))
+
+
+def _bands(checksums: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yield the runs of events that tell logs apart. An edit leaves most of them as they are."""
+    for start, stop in _BANDS:
+        band = checksums[start:stop]
+        if len(band) == stop - start and len(set(band)) > (5 if len(band) < 32 else 1):
+            yield start, band

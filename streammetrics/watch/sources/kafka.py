@@ -1,29 +1,25 @@
-"""The partitions of a Kafka topic. Their offsets are saved with the counts, not in the broker."""
+"""The partitions of a Kafka topic. Their offsets are saved with the counts, not in the broker.
+
+An offset means something only in the topic that gave it, and a new topic can take an old name. So
+each position is saved with the IDs of its cluster and its topic.
+"""
 
 import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from streammetrics.errors import show, warn
-from streammetrics.extras import require
+from streammetrics.errors import show
 from streammetrics.state import State
-from streammetrics.watch.sources.source import Block, EventSource
+from streammetrics.watch.sources.kafka_client import Description, KafkaClient
+from streammetrics.watch.sources.kafka_fetcher import Fetcher
+from streammetrics.watch.sources.kafka_partition import Partition
+from streammetrics.watch.sources.source import Loss, record_loss
 
 SCHEME = "kafka://"
 _ADDRESS = re.compile(rf"{SCHEME}([^/@\s]+)/([\w.-]+)(?:\?partitions=(\d+(?:,\d+)*))?")
-_MESSAGES = 10_000
-_TIMEOUT = 15.0
-_LOOK_SECONDS = 60.0  # between searches for new partitions
-_DEFAULTS = {"group.id": "streammetrics", "queued.max.messages.kbytes": 8192, "log_level": 0}
-_FIXED = {
-    "enable.auto.commit": False,
-    "enable.auto.offset.store": False,
-    "enable.partition.eof": True,
-    "auto.offset.reset": "error",  # or it would pass over lost messages without a word
-}
-_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
+_TIMEOUT = 15.0  # at the start
+_LOOK_SECONDS = 5.0  # between searches for new partitions, or for a new topic of the same name
 
 
 def settings_in(path: Path | None) -> dict[str, str]:
@@ -47,122 +43,94 @@ class KafkaTopic:
                 "Name a topic as in kafka://HOST:PORT/TOPIC, with ?partitions=0,1 for a part. "
                 "Passwords go in the file of --kafka-config."
             )
-        self.kafka = require("confluent_kafka", "kafka")
-        self._servers, self.name = found[1], found[2]
-        self._wanted = found[3] and {*map(int, found[3].split(","))}
-        self._settings = _DEFAULTS | settings | _FIXED | {"bootstrap.servers": self._servers}
+        self.name, self._state, self._follow = found[2], state, follow
+        self._client = KafkaClient(found[1], self.name, settings)
+        self._fetcher = Fetcher(self._client, state, follow)
+        self._wanted = {*map(int, found[3].split(","))} if found[3] else None
         self._skips_past = settings.get("auto.offset.reset") in ("latest", "largest", "end")
-        self._positions: dict[str, State] = state["positions"]
-        self.follow = follow
-        self._trouble, self._is_reported = "", False
-        self._known: set[int] = set()
+        self._prefix = f"{SCHEME}{self.name}/"  # of the positions' keys; brokers come and go
         self._due = 0.0
 
-    def consumer(self) -> Any:
-        try:
-            return self.kafka.Consumer(self._settings | {"error_cb": self.note})
-        except self.kafka.KafkaException as error:
-            raise ValueError(f"Kafka refuses the settings: {error.args[0].str()}") from None
-
-    def note(self, error: Any) -> None:
-        """The client reconnects by itself. Say so once, until messages come again."""
-        if error is None:
-            self._is_reported = False
+    def new(self, is_start: bool) -> Iterator[Partition]:
+        """Yield the partitions that were not yielded before."""
+        if not is_start and (time.monotonic() < self._due or not self._follow):
             return
-        if error.code() != self.kafka.KafkaError._ALL_BROKERS_DOWN:  # noqa: SLF001
-            self._trouble = error.str()
-        if self._known and not self._is_reported:
-            self._is_reported = True
-            warn(f"Reading the topic {self.name} failed, and is tried again: {error.str()}")
-
-    def new(self, is_start: bool) -> Iterator["Partition"]:
-        if time.monotonic() < self._due or (self._wanted and not is_start):
-            return
-        self._due, consumer = time.monotonic() + _LOOK_SECONDS, self.consumer()
+        partitions = self._fetcher.partitions
+        n_known = len(partitions)
         try:
-            found = consumer.list_topics(self.name, _TIMEOUT if is_start else 1).topics[self.name]
-            if is_start and (found.error or {*(self._wanted or ())} - found.partitions.keys()):
-                cause = (
-                    found.error.str()
-                    if found.error
-                    else f"it has {len(found.partitions)} partitions"
-                )
-                raise ValueError(f"The topic {show(self.name)} cannot be read as asked: {cause}.")
-            is_new = not any(key.startswith(f"{SCHEME}{self.name}/") for key in self._positions)
-            for number in sorted((self._wanted or found.partitions.keys()) - self._known):
-                place = self.kafka.TopicPartition(self.name, number)
-                first, end = consumer.get_watermark_offsets(place, _TIMEOUT)
-                # Brokers come and go, so they are no part of the key.
-                position = self._positions.setdefault(
-                    f"{SCHEME}{self.name}/{number}",
-                    {"offset": end if is_new and self._skips_past else first},
-                )
-                self._known.add(number)
-                yield Partition(self, number, position)
-        except self.kafka.KafkaException as error:
-            consumer.poll(0)  # which hands over the cause
             if is_start:
-                cause = self._trouble or error.args[0].str()
-                raise ValueError(f"Kafka at {self._servers} does not answer: {cause}") from None
-        finally:
-            consumer.close()
+                self._client.connect(_TIMEOUT)
+            clusters = {x.get("cluster_id") for x in self._positions().values() if "topic_id" in x}
+            self._look(self._client.describe(clusters))
+        except self._client.kafka.KafkaException as exception:
+            error = exception.args[0]
+            if is_start:
+                silence = f"Kafka at {self._client.servers} does not answer: {error.str()}"
+                raise ValueError(self._client.refusal(error) or silence) from None
+            self._fetcher.note(error)
+        self._client.is_starting, self._due = False, time.monotonic() + _LOOK_SECONDS
+        yield from [*partitions.values()][n_known:]
 
+    def _look(self, topic: Description) -> None:
+        """Start to read the partitions that are not being read. Requests come before changes."""
+        fetcher = self._fetcher
+        if not fetcher.turn_to(topic):
+            return
+        numbers = self._select(topic) - fetcher.numbers
+        ranges = self._client.watermarks(numbers)
+        ends = {} if self._follow else self._client.readable_ends(numbers)
+        self._update_positions(topic, ranges)
+        for number, position in sorted(self._positions().items()):
+            if number in numbers:
+                fetcher.open(number, position, ranges[number], ends.get(number))
+            elif "held" in position and number >= topic.n_partitions:
+                fetcher.partition(number, position)  # of the old topic, for the lines that it left
+        fetcher.start()
 
-class Partition(EventSource):
-    """Each has a consumer of its own, so that it can wait while the others catch up in time."""
-
-    def __init__(self, topic: KafkaTopic, number: int, position: State) -> None:
-        self._topic, self._number, self.position = topic, number, position
-        self.name = f"{topic.name}, partition {number}, offset"
-        self._consumer = topic.consumer()
-        self._consumer.assign([self._place()])
-
-    def _place(self) -> Any:
-        return self._topic.kafka.TopicPartition(
-            self._topic.name, self._number, self.position["offset"]
-        )
-
-    def read(self) -> Block:
-        values, offsets, codes = [], [], self._topic.kafka.KafkaError
-        is_lost, start = False, self.position["offset"]
-        for message in self._consumer.consume(_MESSAGES, 0):
-            if (error := message.error()) is None:
-                if (offset := message.offset()) >= start:
-                    values.append(message.value() or b"null")
-                    offsets.append(offset)
-                self.is_idle = False
-            elif error.code() == codes._PARTITION_EOF:  # noqa: SLF001
-                self.is_idle = True
-            elif error.code() == codes._AUTO_OFFSET_RESET:  # noqa: SLF001
-                is_lost = True
-            else:
-                self._topic.note(error)
-        self.is_done = self.is_idle and not self._topic.follow
-        if offsets:
-            self.position["offset"] = offsets[-1] + 1
-            self._topic.note(None)
-        if is_lost:
-            self._go_to_first()
-        data = b"\n".join([*values, b""])
-        if data.count(b"\n") > len(values) or b"\r" in data:
-            data = b"\n".join([*(value.translate(_ONE_LINE) for value in values), b""])
-        return Block(data, offsets)
-
-    def _go_to_first(self) -> None:
-        offset, where = self.position["offset"], self.name.removesuffix(", offset")
-        try:
-            first, end = self._consumer.get_watermark_offsets(self._place(), _TIMEOUT)
-        except self._topic.kafka.KafkaException:
-            first = end = offset  # to try again from there
-        if offset > end:
+    def _select(self, topic: Description) -> set[int]:
+        numbers = {*range(topic.n_partitions)}
+        if self._wanted and self._wanted - numbers and self._client.is_starting:
             raise ValueError(
-                f"{where} ends at offset {end:,}, and {offset:,} were counted. If the topic was "
-                "made anew, start a new checkpoint."
+                f"The topic {show(self.name)} cannot be read as asked: "
+                f"it has {topic.n_partitions} partitions."
             )
-        if first > offset:
-            warn(f"Kafka deleted {first - offset:,} messages of {where} before they were read.")
-            self.position["offset"] = first
-        self._consumer.assign([self._place()])
+        return numbers & (self._wanted or numbers)
 
-    def close(self) -> None:
-        self._consumer.close()
+    def _positions(self) -> dict[int, State]:
+        return {
+            int(key.removeprefix(self._prefix)): position
+            for key, position in self._state["positions"].items()
+            if key.startswith(self._prefix)
+        }
+
+    def _update_positions(self, topic: Description, ranges: dict[int, range]) -> None:
+        """Make the saved positions those of this topic, and add any that `ranges` needs."""
+        positions = self._positions()
+        stale = [x for x in positions.values() if topic.differs_from(x)]
+        if stale:
+            self._require_no_copy(stale, topic)
+            reason = f"The topic {show(self.name)} was made anew, and is read from its start."
+            record_loss(self._state, Loss(None, f"{reason} Any unread old messages are lost."))
+        for position in stale:
+            position["offset"] = 0
+            for name in ("cluster_id", "topic_id", "timestamp"):
+                position.pop(name, None)
+        for number, offsets in ranges.items():
+            start = offsets.stop if self._skips_past and not positions else offsets.start
+            position = self._state["positions"].setdefault(
+                f"{self._prefix}{number}", {"offset": start}
+            )
+            if "topic_id" not in position:
+                self._client.require_within(number, position["offset"], offsets)
+            position.update(topic.ids())
+
+    def _require_no_copy(self, stale: list[State], topic: Description) -> None:
+        """Refuse a mirror in another cluster, which keeps the timestamps and not the offsets."""
+        moved = [x for x in stale if x.get("cluster_id") != topic.cluster_id and "timestamp" in x]
+        oldest = self._client.first_timestamps(topic.n_partitions) if moved else []
+        if oldest and min(oldest) <= max(position["timestamp"] for position in moved):
+            raise ValueError(
+                f"The topic {show(self.name)} is in another cluster than before, and has messages "
+                "as old as those that were counted. If it is a copy, they would count twice. Name "
+                "the brokers of the old cluster, or start a new checkpoint."
+            )

@@ -14,6 +14,18 @@ class Block(NamedTuple):
     numbers: Sequence[int] = ()
 
 
+class Loss(NamedTuple):
+    """Lines that a source is known to have had, and that can no longer be read."""
+
+    n_lines: int | None  # None if their number is unknown
+    reason: str  # a whole sentence that names the source
+
+
+def record_loss(stream_state: State, loss: Loss) -> None:
+    """Note a loss in the state that all sources share, for the stream to report."""
+    stream_state.setdefault("losses", []).append(list(loss))
+
+
 class EventSource(ABC):
     """Lines in order. `position` is always just after the last block, and can be saved."""
 

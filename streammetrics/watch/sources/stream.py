@@ -1,26 +1,27 @@
 """All sources as one stream, in the order of their events' times."""
 
+import heapq
+import itertools
+import math
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from streammetrics.errors import warn
 from streammetrics.state import State
 from streammetrics.watch.events import EventReader
-from streammetrics.watch.sources.buffers import (
-    HeldBlock,
-    MicroBatch,
-    SourceBuffer,
-    next_micro_batch,
-)
-from streammetrics.watch.sources.identity import is_rotation
+from streammetrics.watch.sources.buffers import MicroBatch, SourceBuffer, next_micro_batch
+from streammetrics.watch.sources.follow import Log, ReadSettings
 from streammetrics.watch.sources.kafka import SCHEME, KafkaTopic
-from streammetrics.watch.sources.logs import LONE, PIPE, Log, Logs, is_pattern
-from streammetrics.watch.sources.source import Block, EventSource
+from streammetrics.watch.sources.listing import is_pattern, is_pipe
+from streammetrics.watch.sources.logs import Logs
+from streammetrics.watch.sources.source import EventSource, Loss
 
 _POLL_SECONDS = 0.05
 _LOOK_SHARE = 10  # looking for new files and lines takes at most one part in so many of the time
+_TURN_SECONDS = 0.2  # after which a turn ends, so that the caller can hear a signal
+_FEW_FILES = 3  # each file holds a block in memory, so more of them get smaller ones
+_MANY_IDS = 1_000_000  # in a join, which then needs the memory that long blocks would take
 
 
 class Names(NamedTuple):
@@ -43,7 +44,10 @@ class Names(NamedTuple):
 
 
 class Stream:
-    """`own` are the files and folders that the run itself writes. `n_ids` asks its join."""
+    """`own` are the files and folders that the run itself writes. `n_ids` asks its join.
+
+    `tick` is the number of seconds between the moments at which the watcher closes steps.
+    """
 
     def __init__(
         self,
@@ -52,113 +56,187 @@ class Stream:
         own: list[Path],
         reader: EventReader,
         n_ids: Callable[[], int] = lambda: 0,
+        tick: float = 0,
     ) -> None:
-        self._names, self._reader = names, reader
-        self._state: State = position or {"left": [], "positions": {LONE: {}}}
-        self._is_lone = names.is_lone and self._state["positions"].keys() == {LONE}
-        self._logs = Logs(
-            [*names.truths, *names.events], self._state, names.follow, self._is_lone, own, n_ids
-        )
+        self._names, self._reader, self._n_ids, self._tick = names, reader, n_ids, tick
+        self._state: State = position or {"left": [], "positions": {}}
         # Truths first, so that a glob of events does not take their file too.
-        given = dict.fromkeys(names.truths, True) | dict.fromkeys(names.events, False)
-        if len(given) < len({*names.truths}) + len({*names.events}):
+        self._roles = dict.fromkeys(names.truths, True) | dict.fromkeys(names.events, False)
+        if len(self._roles) < len({*names.truths}) + len({*names.events}):
             raise ValueError("A source is also its own --truth. Leave that out, and keep --id.")
-        self._given = given
         self._topics = {
             name: KafkaTopic(name, names.kafka, self._state, names.follow)
-            for name in given
+            for name in self._roles
             if name.startswith(SCHEME)
         }
         if len({topic.name for topic in self._topics.values()}) < len(self._topics):
             raise ValueError("Two topics have one name. Give each a watcher of its own.")
-        self._buffers: list[SourceBuffer] = []
-        self._find(is_start=True)
-        self._due = 0.0
-        if not self._is_lone and self._state["positions"].pop(LONE, {}).get("head"):
-            warn("The file of the checkpoint is not among the sources. Any unread lines are lost.")
+        local = {name: role for name, role in self._roles.items() if name not in self._topics}
+        settings = ReadSettings(names.follow, names.is_lone, self._is_crowded)
+        self._logs = Logs(local, self._state, settings, own, reader)
+        self._may_grow = names.follow and not all(map(is_pipe, self._roles))
+        # A log has a buffer only while it has lines to give, so quiet files cost a turn nothing.
+        self._buffers: dict[EventSource, SourceBuffer] = {}
+        self._active: list[SourceBuffer] = []
+        self._later: list[tuple[float, int, SourceBuffer]] = []  # a heap, by their next time
+        self._numbers = itertools.count()
+        self._look: Iterator[None] | None = None  # for new files and lines, if under way
+        self._look_seconds = self._due = 0.0
+        try:
+            for _ in self._logs.scan():
+                pass
+            for name in filter(is_pipe, local):
+                self._add(self._logs.open_pipe(name, local[name]), local[name], is_start=True)
+            self._add_sources(is_start=True)
+        except BaseException:
+            self.close()
+            raise
 
-    def _find(self, is_start: bool) -> None:
-        for name, is_truth in self._given.items():
-            found: Iterator[EventSource] = iter(())
-            if name in self._topics:
-                found = (
-                    self._topics[name].new(is_start) if is_start or self._names.follow else found
-                )
-            elif is_start or name != PIPE:
-                found = self._logs.new(name, is_start)
-            for source in found:
-                self._buffers.append(
-                    buffer := SourceBuffer(source, is_truth or self._is_of_truth(source))
-                )
-                buffer.is_new &= is_start  # a stray table must not stop a run that is under way
-        self._buffers = [
-            x
-            for x in self._buffers
-            if not x.source.is_done or x.held or x.source.position.get("offset")
-        ]
-        self._buffers.sort(
-            key=lambda buffer: buffer.is_truth
-        )  # a truth follows a prediction of its time
+    def _is_crowded(self) -> bool:
+        """Return whether memory is needed for other things than long blocks."""
+        return len(self._buffers) > _FEW_FILES or self._n_ids() > _MANY_IDS
 
-    def _is_of_truth(self, source: EventSource) -> bool:
-        """A rotated file of truths may lie in the folder of the events."""
-        path = Path(source.path or "").absolute() if isinstance(source, Log) else Path()
-        truths = (Path(name).absolute() for name in self._names.truths)
-        return any(x.parent == path.parent and is_rotation(path, x) for x in truths)
+    def _add_sources(self, is_start: bool) -> None:
+        for log in self._logs.with_lines():
+            self._add(log, log.position.get("is_truth", False), is_start)
+        for name, topic in self._topics.items() if is_start or self._names.follow else ():
+            for partition in topic.new(is_start):
+                self._add(partition, self._roles[name], is_start)
+        self._active.sort(key=_order)
+
+    def _add(self, source: EventSource, is_truth: bool, is_start: bool) -> None:
+        if source not in self._buffers:
+            buffer = self._buffers[source] = SourceBuffer(source, is_truth)
+            buffer.is_new &= is_start  # a stray table must not stop a run that is under way
+            self._active.append(buffer)
 
     def __iter__(self) -> Iterator[MicroBatch]:
         """Yield micro-batches, with an empty one now and then while nothing comes."""
         while True:
-            micro_batch = self._next()
-            if not micro_batch.parts:
-                if self._has_ended():
-                    return
-                is_busy = any(buffer.is_behind for buffer in self._buffers)
-                time.sleep(0.002 if is_busy else _POLL_SECONDS)
-            yield micro_batch
+            is_drained = self._is_drained()
+            if is_drained and not self._may_grow:
+                self._due = 0.0  # a last look, which may find more, or a loss to report
+            yield (micro_batch := self._next())
+            if micro_batch.parts or self._look is not None:
+                continue
+            if is_drained and not self._may_grow and self._is_drained() and self._logs.is_settled():
+                return
+            if not self._active and not self._may_grow:
+                continue
+            time.sleep(0.002 if any(x.is_behind for x in self._active) else _POLL_SECONDS)
 
-    def _has_ended(self) -> bool:
-        if any(not buffer.source.is_done or buffer.held for buffer in self._buffers):
-            return False
-        self._find(is_start=False)  # a name may have come free
-        may_grow = self._names.follow and any(map(is_pattern, self._given))
-        return not may_grow and all(buffer.source.is_done for buffer in self._buffers)
-
-    def _hold(self, buffer: SourceBuffer, block: Block) -> None:
-        if buffer.is_new and block.data.strip():
-            buffer.is_new = False
-            self._reader.validate(block.data)
-        parsed = self._reader.parse(block.data, buffer.is_truth)
-        times = None if self._is_lone else self._reader.times_of(parsed.rows)
-        buffer.hold(HeldBlock(block, parsed, times))
-
-    def _fill(self, idle: bool) -> float:
-        """Read the idle sources, or else the others. Return the seconds spent finding nothing."""
-        in_vain = 0.0
-        for buffer in self._buffers:
-            if buffer.source.is_idle == idle and not buffer.held:
-                start = time.monotonic()
-                if (block := buffer.read()).data:
-                    self._hold(buffer, block)
-                else:
-                    in_vain += time.monotonic() - start
-        return in_vain
+    def _is_drained(self) -> bool:
+        return not self._later and all(x.source.is_done and _is_empty(x) for x in self._active)
 
     def _next(self) -> MicroBatch:
-        self._fill(idle=False)
-        # Last, so that whatever was written before the lines that are held is seen in time.
-        if (start := time.monotonic()) >= self._due:
-            self._find(is_start=False)
-            spent = time.monotonic() - start + self._fill(idle=True)
-            self._due = time.monotonic() + min(_LOOK_SHARE * spent, 5)
-        return next_micro_batch(self._buffers)
+        deadline = time.monotonic() + _TURN_SECONDS
+        if self._look is None:
+            if self._fill(deadline) is None:
+                return MicroBatch([], {})
+            # Last, so that whatever was written before the lines that are held is seen in time.
+            if time.monotonic() >= self._due:
+                self._look, self._look_seconds = self._look_for_lines(), 0.0
+        if self._look is not None and not self._go_on_looking(self._look, deadline):
+            return MicroBatch([], {})
+        if (ready := self._fill(deadline, is_again=True)) is None:
+            return MicroBatch([], {})
+        return next_micro_batch(self._select_earliest(ready), self._tick)
+
+    def _look_for_lines(self) -> Iterator[None]:
+        yield from self._logs.scan()
+        self._add_sources(is_start=False)
+        for buffer in self._active:
+            if buffer.source.is_idle and not buffer.held:
+                start = time.monotonic()
+                if self._read(buffer):
+                    self._look_seconds -= time.monotonic() - start  # which were not in vain
+                yield
+
+    def _go_on_looking(self, look: Iterator[None], deadline: float) -> bool:
+        """Look until the deadline, and return whether the look is complete."""
+        start = time.monotonic()
+        is_complete = all(time.monotonic() < deadline for _ in look)
+        self._look_seconds += time.monotonic() - start
+        if is_complete:
+            self._look = None
+            self._due = time.monotonic() + min(_LOOK_SHARE * self._look_seconds, 5)
+        return is_complete
+
+    def _read(self, buffer: SourceBuffer) -> bool:
+        if (block := buffer.read()).data:
+            buffer.hold(block, self._reader)
+        return bool(block.data)
+
+    def _fill(self, deadline: float, is_again: bool = False) -> list[SourceBuffer] | None:
+        """Read the sources that have more. Return those whose turn it is, or None if time is up."""
+        ready, families, has_read = [], set(), False
+        for buffer in self._active:
+            family = buffer.source.position.get("family")
+            # Without times to merge by, the files of a rotated log go one after the other.
+            if family and family in families:
+                continue
+            is_due = isinstance(buffer.source, Log) or not (is_again or buffer.source.is_idle)
+            if is_due and not buffer.held and not _is_empty(buffer):
+                if has_read and time.monotonic() > deadline:
+                    return None
+                has_read |= self._read(buffer)
+            if not (buffer.is_timed or _is_empty(buffer)):
+                families.add(family)
+            ready.append(buffer)
+        return ready
+
+    def _select_earliest(self, ready: list[SourceBuffer]) -> list[SourceBuffer]:
+        """Return the buffers for the next micro-batch, and put by those with only later lines."""
+        watermark = min((x.held.times[-1] for x in ready if x.held), default=math.inf)
+        while self._later and self._later[0][0] <= watermark:
+            ready.append(buffer := heapq.heappop(self._later)[2])
+            self._active.append(buffer)
+            watermark = min(watermark, buffer.held.times[-1] if buffer.held else math.inf)
+        inactive = set()
+        for buffer in ready:
+            if buffer.held and buffer.held.times[0] > watermark:
+                heapq.heappush(self._later, (buffer.held.times[0], next(self._numbers), buffer))
+                inactive.add(buffer)
+            elif isinstance(buffer.source, Log) and _is_empty(buffer):
+                inactive.add(self._buffers.pop(buffer.source))
+        self._active = sorted((x for x in self._active if x not in inactive), key=_order)
+        return sorted((x for x in ready if x not in inactive), key=_order)
+
+    def is_caught_up(self) -> bool:
+        """Return whether all lines that the sources have so far were handed out."""
+        return self._look is None and not self._later and all(map(_is_empty, self._active))
+
+    def take_losses(self) -> list[Loss]:
+        """Return the losses that the sources have found since the last call."""
+        return [Loss(*fields) for fields in self._state.pop("losses", ())]
 
     def position(self) -> State:
-        """Where to go on after the micro-batches so far."""
-        now = {id(buffer.source.position): buffer.position() for buffer in self._buffers}
-        positions = {key: now.get(id(x), x) for key, x in self._state["positions"].items()}
-        return self._state | {"positions": positions}
+        """Return where to go on after the micro-batches so far."""
+        now = {id(x.source.position): x.position() for x in self._buffers.values()}
+        logs = self._logs.state()
+        positions = (self._state["positions"] | logs["positions"]).items()
+        return (
+            self._state
+            | logs
+            | {
+                "positions": {key: now.get(id(x), x) for key, x in positions},
+                "left": [now.get(id(x), x) for x in logs["left"]],
+            }
+        )
 
     def close(self) -> None:
-        for buffer in self._buffers:
-            buffer.source.close()
+        for source in self._buffers:
+            source.close()
+        self._logs.close()
+
+
+def _is_empty(buffer: SourceBuffer) -> bool:
+    """Return whether a buffer has given all the lines that its source is known to have."""
+    return not (buffer.held or buffer.is_behind or "held" in buffer.source.position)
+
+
+def _order(buffer: SourceBuffer) -> tuple[bool, tuple[bool, int, int]]:
+    """Order lines of one time: a truth after a prediction, and a file after its rotations."""
+    if not isinstance(buffer.source, Log):
+        return buffer.is_truth, (True, 1, 0)
+    return buffer.is_truth, buffer.source.file.order if buffer.source.file else (False, 0, 0)

@@ -37,7 +37,7 @@ def some_rows(chance):
 
 def expected(rows):
     true, pred, shop = ([row[name] for row in rows] for name in ("y_true", "y_pred", "shop"))
-    return Accumulator(missing="skip").update(true, pred, group=shop)
+    return Accumulator(LABELS, missing="skip").update(true, pred, group=shop)
 
 
 def table_of(rows):
@@ -113,7 +113,7 @@ def count(monkeypatch):
         monkeypatch.setattr(blocks, "BLOCK_BYTES", chance.choice([1, 17, 200, 1 << 22]))
         monkeypatch.setattr(columnar, "PIECE_VALUES", chance.choice([8, 1 << 21]))
         with warnings.catch_warnings(action="ignore"):
-            return evaluate(path, group="shop", into=Accumulator(missing="skip"))
+            return evaluate(path, group="shop", into=Accumulator(LABELS, missing="skip"))
 
     return count
 

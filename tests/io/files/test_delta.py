@@ -71,3 +71,34 @@ def test_column_mapping_is_refused(tmp_path):
     deltalake.write_deltalake(tmp_path, ROWS, configuration={"delta.columnMapping.mode": "name"})
     with pytest.raises(ValueError, match="a Delta table with column mapping"):
         evaluate(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [["1", "2", "1"], ["true", "false", None], ["50%", "50%25", " "], [1, 2, None], [True] * 3],
+)
+def test_a_partition_has_the_type_that_the_table_gives_it(tmp_path, values):
+    rows = ROWS.set_column(2, "shop", [values]).append_column("id", [[1, 2, 3]])
+    deltalake.write_deltalake(tmp_path, rows, partition_by="shop")
+    expected = by_the_library(tmp_path, "shop")
+    for found in (
+        evaluate(tmp_path, group="shop"),
+        evaluate(tmp_path, group="shop", truth=rows, id="id"),
+    ):
+        assert found == expected
+        assert [*map(repr, found.groups)] == [*map(repr, expected.groups)]
+    assert evaluate(tmp_path, where={"shop": values[0]}).n_samples == values.count(values[0])
+
+
+def test_partitions_may_give_every_column(tmp_path):
+    rows = pa.table({"y_true": [*"112"], "y_pred": [*"122"], "n": [1, 2, 3]})
+    deltalake.write_deltalake(tmp_path, rows, partition_by=["y_true", "y_pred"])
+    assert evaluate(tmp_path) == Accumulator().update([*"112"], [*"122"])
+
+
+def test_a_table_may_lie_in_a_folder_with_a_percent_sign(tmp_path):
+    deltalake.write_deltalake(tmp_path / "50%", ROWS[:1])  # which the library would open instead
+    deltalake.write_deltalake(tmp_path / "new", ROWS, partition_by="shop")
+    expected = by_the_library(tmp_path / "new", "shop")
+    (tmp_path / "new").rename(tmp_path / "50%25")
+    assert evaluate(tmp_path / "50%25", group="shop") == expected

@@ -89,7 +89,7 @@ def test_a_run_resumes_from_any_piece(suffix, tmp_path, monkeypatch):
 
 def test_a_checkpoint_refuses_other_files_and_options(tmp_path):
     path, checkpoint = tmp_path / "a.csv", tmp_path / "run.state"
-    path.write_text("y_true,y_pred\n1,0\n")
+    path.write_text("y_true,y_pred\n1,0\n1,1\n")
     assert evaluate(path, checkpoint=checkpoint) == evaluate(path, checkpoint=checkpoint)
     for what, options in [
         ("columns", {"y_pred": "y_true"}),
@@ -137,7 +137,7 @@ def test_formats_mix_and_typed_text_stays_text(tmp_path):
     pq.write_table(pa.table({"y_true": [1], "y_pred": [2.0]}), tmp_path / "a.parquet")
     (tmp_path / "b.csv").write_text("y_true,y_pred\n2,2\n")
     assert evaluate(tmp_path) == Accumulator().update([1, 2], [2, 2])
-    pq.write_table(pa.table({"y_true": ["1"], "y_pred": ["2 "]}), tmp_path / "c.parquet")
+    pq.write_table(pa.table({"y_true": ["1", "1"], "y_pred": ["1", "2 "]}), tmp_path / "c.parquet")
     assert evaluate(tmp_path / "c.parquet").labels == ["1", "2 "]
 
 
@@ -150,9 +150,9 @@ def test_lists_give_the_multilabel_kind(suffix, tmp_path):
 
 def test_into_is_added_to_and_returned(tmp_path):
     (tmp_path / "a.csv").write_text("y_true,y_pred\n1,0\n")
-    into = Accumulator().update([1], [1])
+    into = Accumulator().update([1, 0], [1, 0])
     assert evaluate(tmp_path, into=into) is into
-    assert into.accuracy() == 0.5
+    assert into.accuracy() == 2 / 3
 
 
 def test_a_bad_parquet_row_is_named(tmp_path):

@@ -1,6 +1,7 @@
-"""Folders as Spark, Delta and Iceberg leave them."""
+"""Folders as people, Spark and Delta leave them."""
 
-import json
+import gzip
+import lzma
 import shutil
 
 import deltalake
@@ -31,8 +32,8 @@ def test_a_jobs_unfinished_files_are_left_out_however_it_is_named(tmp_path):
     for pattern in ("job", "job/*", "job/**", "job/**/*.parquet"):
         by_a_shell = sorted(tmp_path.glob(pattern)) if pattern != "job/**" else tmp_path / "job"
         if pattern.endswith(".parquet"):  # which cannot be told from naming each file
-            with pytest.warns(UserWarning, match="work folder are read.*_temporary"):
-                assert evaluate(by_a_shell).n_samples == 6
+            with pytest.raises(ValueError, match=r"_temporary.* lies in a writer's work folder"):
+                evaluate(by_a_shell)
             by_a_shell = [path for path in by_a_shell if "_temporary" not in path.parts]
         for paths in (tmp_path / pattern, by_a_shell):
             assert evaluate(paths).confusion_matrix().tolist() == [[2, 0], [0, 2]]
@@ -59,18 +60,11 @@ def test_a_delta_table_gives_its_live_rows(tmp_path):
         evaluate(tmp_path)
 
 
-def test_an_iceberg_table_is_read_only_while_all_its_files_are_live(tmp_path):
-    write(RIGHT, tmp_path / "data/a.parquet")
-    totals = {"total-data-files": "1", "total-delete-files": "0"}
-    table = {"last-updated-ms": 1, "current-snapshot-id": 7}
-    (tmp_path / "metadata").mkdir()
-    (tmp_path / "metadata/v1.metadata.json").write_text(
-        json.dumps(table | {"snapshots": [{"snapshot-id": 7, "summary": totals}]})
-    )
-    assert evaluate(tmp_path).n_samples == evaluate(tmp_path / "data").n_samples == 2
-    write(WRONG, tmp_path / "data/b.parquet")
-    for paths in (tmp_path, tmp_path / "data", tmp_path / "**/*.parquet"):
-        with pytest.raises(ValueError, match="an Iceberg table whose files may hold deleted rows"):
+def test_a_file_of_a_hudi_table_is_refused_even_by_name(tmp_path):
+    write(RIGHT, tmp_path / "a.parquet")
+    write_csv(tmp_path / ".hoodie/1.commit")
+    for paths in (tmp_path, tmp_path / "a.parquet"):
+        with pytest.raises(ValueError, match="a Hudi table whose files may hold deleted rows"):
             evaluate(paths)
 
 
@@ -99,8 +93,11 @@ def test_a_log_has_no_say_over_other_files(tmp_path, monkeypatch):
     for paths in ("../other.parquet", "../*.parquet", "exports", "exports/a.parquet"):
         assert evaluate(paths) == Accumulator().update([1, 0], [1, 0])
     assert evaluate("*.csv") == Accumulator().update([1], [1])
-    with pytest.warns(UserWarning, match=r"no part of it.*a\.parquet"):
-        assert evaluate(".").accuracy() == 3 / 5
+    with pytest.raises(ValueError, match=r"a\.parquet is no part of it\. Move that file"):
+        evaluate(".")
+    for name in ("exports", "notes.csv"):
+        shutil.move(name, tmp_path)
+    assert evaluate([".", "../exports", "../notes.csv"]).accuracy() == 3 / 5
 
 
 def test_a_table_with_nothing_live_is_refused(tmp_path):
@@ -154,3 +151,71 @@ def test_what_is_not_data_does_not_stop_a_folder(tmp_path):
     (tmp_path / "run/model.pt").symlink_to("nowhere")
     with pytest.warns(UserWarning, match=r"not read.*model\.pt"):
         assert evaluate(tmp_path / "run").n_samples == 1
+
+
+TEXT = b"y_true,y_pred\n1,0\n0,0\n"
+
+
+@pytest.mark.parametrize("codec", ["bz2", "lz4"])
+def test_each_part_of_a_compressed_file_is_read(tmp_path, codec):
+    write_csv(tmp_path / "a.csv")
+    with pa.output_stream(path := tmp_path / f"b.csv.{codec}", compression=codec) as file:
+        file.write(TEXT)
+    path.write_bytes(packed := path.read_bytes() * 2)  # as parallel compressors write
+    assert evaluate(tmp_path).confusion_matrix().tolist() == [[2, 0], [2, 1]]
+    path.write_bytes(packed[:-9])
+    with pytest.raises(ValueError, match=rf"b\.csv\.{codec}: "):
+        evaluate(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("b.csv.xz", lzma.compress(TEXT)),
+        ("b.CSV.zip", b"PK\x03\x04"),
+        ("part-00001.deflate", b"x"),
+        ("b.avro", b"Obj\x01"),
+        ("b.txt", TEXT),
+        ("a.csv.1.gz", gzip.compress(TEXT)),
+        ("b.csv._COPYING_", TEXT[:17]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_rows_in_a_file_of_another_type_are_not_passed_over(tmp_path, name, data):
+    write_csv(tmp_path / "a.csv")
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(ValueError, match=f"{name} seems to hold rows"):
+        evaluate(tmp_path)
+    assert evaluate(tmp_path / "*.csv").n_samples == 1
+
+
+def test_a_rotated_log_counts_once_it_has_the_suffix_of_the_others(tmp_path):
+    for n, name in enumerate(("e.jsonl", "e.jsonl.1")):
+        (tmp_path / name).write_text(f'{{"y_true": {n}, "y_pred": {n}}}')
+    with pytest.raises(ValueError, match="Give it the suffix of the other files"):
+        evaluate(tmp_path)
+    (tmp_path / "e.jsonl.1").rename(tmp_path / "e.1.jsonl")
+    assert evaluate(tmp_path).n_samples == 2
+
+
+def test_notes_checksums_backups_and_states_are_no_rows(tmp_path):
+    write_csv(tmp_path / "a.csv")
+    others = {"a.csv.md5": b"0f3", "a.csv.bak": TEXT, "notes.txt": b"y_true is", "code.zip": b"PK"}
+    for name, data in (others | {"a.state": Accumulator().to_bytes(), "a.log": b""}).items():
+        (tmp_path / name).write_bytes(data)
+    with pytest.warns(UserWarning, match="these are not read"):
+        assert evaluate(tmp_path).n_samples == 1
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.parquet"])
+def test_a_file_beside_its_compressed_or_converted_copy_is_refused(tmp_path, name):
+    (tmp_path / "a.csv").write_bytes(TEXT)
+    if name.endswith("gz"):
+        (tmp_path / name).write_bytes(gzip.compress(TEXT))
+    else:
+        write(RIGHT, tmp_path / name)
+    for paths in (tmp_path, tmp_path / "a.*", sorted(tmp_path.iterdir())):
+        with pytest.raises(ValueError, match=f"a.csv and .*{name} differ only in their suffixes"):
+            evaluate(paths)
+    (tmp_path / name).rename(tmp_path / name.replace("a.", "a.2.", 1))
+    assert evaluate(tmp_path).n_samples == 4

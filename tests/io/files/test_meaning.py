@@ -40,9 +40,22 @@ def test_quotes_that_may_be_tokens_are_refused_until_an_option_says(read):
     assert (plain.n_samples, plain.accuracy(), quoted.n_samples) == (5, 0.6, 2)
 
 
-def test_a_file_that_needs_its_quotes_elsewhere_only_gets_a_warning(read):
-    with pytest.warns(UserWarning, match="line 2: A quoted cell"):
-        assert read(TOKENS + '"a\tb"\tO\tO / ', "t", "p").n_samples == 3
+@pytest.mark.parametrize(
+    "content",
+    [
+        TOKENS + '"a\tb"\tO\tO / ',
+        'w,t,p / "a, b",O,O / "5 in,O,B / c,B,B / 7 in",B,O / ',
+        't,p,w / O,O,"a, b" / O,B,"5 in / B,B,c / B,O,7 in" / ',
+    ],
+)
+def test_a_stray_quote_is_refused_in_a_file_that_needs_its_other_quotes(read, content):
+    with pytest.raises(ValueError, match=r"line \d: A quoted cell.*quotes=True"):
+        read(content, "t", "p")
+
+
+def test_lines_of_a_text_that_only_have_the_commas_of_a_row_are_one_cell(read):
+    content = 'w,t,p / "a, b",O,O / "one, two, three / and four",B,B / '
+    assert read(content, "t", "p") == Accumulator().update([*"OB"], [*"OB"])
 
 
 def test_joined_files_with_byte_order_marks(read):
@@ -69,8 +82,9 @@ def test_a_first_row_is_not_lost_for_a_header(read):
     with pytest.raises(ValueError, match=r"line 1: .*header=False"):
         read(content, 1, 2)
     assert read(content, 1, -2, header=False).n_samples == 3
-    with pytest.warns(UserWarning, match="line 1: .*above the header"):
+    with pytest.raises(ValueError, match=r"line 1: .*above the header"):
         read("a,a / y_true,y_pred / a,a / ")
+    assert read("Model,v2 / y_true,y_pred / a,a / ").n_samples == 1
 
 
 @pytest.mark.parametrize("last", ["cat,cat", "dog,cat"])
@@ -84,11 +98,26 @@ def test_declared_labels_are_no_way_out_for_positions(read, labels, last):
     assert read(content, "cat", "dog", into=Accumulator(["cat", "dog"])).n_samples == 2
 
 
-def test_a_header_that_may_well_be_a_row_gets_a_warning(read):
-    with pytest.warns(UserWarning, match="line 1: .*header=False"):
-        assert read("fox,fox / cat,cat / dog,cat / ", 1, 2).n_samples == 2
-    with pytest.warns(UserWarning, match="line 1: .*header=False"):
-        assert read("1,2 / 1,1 / 2,1 / ", 1, 2, into=Accumulator([1, 2])).n_samples == 2
+@pytest.mark.parametrize(
+    ("content", "into"),
+    [
+        ("fox,fox / cat,cat / dog,cat / ", Accumulator()),
+        ("fox,cat / cat,cat / dog,cat / ", Accumulator()),
+        ("7,8 / 1,1 / 2,1 / ", Accumulator()),
+        ("1,2 / 1,1 / 2,1 / ", Accumulator([1, 2])),
+        ("no,0.3 / yes,0.9 / yes,0.8 / ", ScoreAccumulator(pos_label="yes")),
+        ("a,b / " + "".join(f"c{n},c{n} / " for n in range(200)), Accumulator()),
+    ],
+    ids=["a hit", "one label", "numbers", "the positions", "a score", "rare labels"],
+)
+def test_a_header_that_may_well_be_a_row_is_refused(read, content, into):
+    with pytest.raises(ValueError, match=r"line 1: .*header=False"):
+        read(content, 1, 2, into=into.empty())
+    assert read(content, 1, 2, into=into.empty(), header=False).n_samples == content.count("/")
+
+
+def test_positions_may_stand_for_the_names_of_a_header(read):
+    assert read("gold,guess / cat,cat / dog,cat / ", 1, 2).n_samples == 2
 
 
 @pytest.mark.parametrize("title", ["Results", "Results, by year", "Results, by year, v2, final"])
@@ -139,10 +168,18 @@ def test_a_condition_takes_a_position(read):
     assert read("a,a,x / a,b,y / ", 1, 2, header=False, where={3: "x"}).accuracy() == 1
 
 
-def test_a_last_label_that_may_be_cut_off_gets_a_warning(read):
-    with pytest.warns(UserWarning, match="line 3: The file ends in 'ca'"):
-        read("y_true,y_pred / cat,cat / cat,ca")
-    assert read("y_true,y_pred / cat,cat / cat,cat").n_samples == 2
+def test_a_last_label_that_is_cut_off_is_refused(read):
+    content = "y_true,y_pred / cat,cat / cat,ca"
+    for into in (Accumulator(), Accumulator(["cat"], missing="wrong")):
+        with pytest.raises(ValueError, match=r"line 3: The file ends in 'ca'.*end it with a line"):
+            read(content, into=into)
+    assert read(content + " / ").labels == ["ca", "cat"]
+    assert read(content, into=Accumulator(["ca", "cat"])).n_samples == 2
+
+
+@pytest.mark.parametrize("rows", ["cat,cat / cat,cat", "1,10 / 10,10 / 10,1", "a,a / a,b"])
+def test_a_whole_last_label_needs_no_line_break(read, rows):
+    assert read(f"y_true,y_pred / {rows}").n_samples == rows.count(",")
 
 
 def weights(*cells):
@@ -177,9 +214,8 @@ def test_sequences_are_refused_until_they_are_called_sets(read, pair):
     assert read(lists(pair), into=MultilabelAccumulator()).f1("micro") == 1
 
 
-def test_sets_that_list_a_label_twice_only_get_a_warning(read):
-    with pytest.warns(UserWarning, match="line 2: Column 'y_true' has a label twice"):
-        assert read(lists((["a"], ["a", "b"]), (["a", "a"], ["a"]))).accuracy() == 0.5
+def test_sets_of_unlike_sizes_may_list_a_label_twice(read):
+    assert read(lists((["a"], ["a", "b"]), (["a", "a"], ["a"]))).accuracy() == 0.5
 
 
 @pytest.mark.parametrize("place", [0, 50, 99])
@@ -202,18 +238,13 @@ def test_a_later_row_shows_that_zeros_and_ones_are_indicators(read, tmp_path):
 
 
 def test_a_large_integer_after_floats_keeps_its_digits(read):
-    counts = read(lists(*[(1.0, 1.0)] * 40, (2**53 + 1, 2**53)))
+    counts = read(lists(*[(1.0, 1.0)] * 40, (2**53 + 1, 2**53), (1, 2**53 + 1)))
     assert counts.labels == [1, 2**53, 2**53 + 1]
 
 
 def test_a_field_that_first_comes_late_is_found(read):
     late = '{"y_true": 1, "y_pred": 1, "g": "a"}\n'
     assert list(read(lists(*[(1, 1)] * 1100) + late, group="g").groups) == ["a"]
-
-
-def test_sides_that_share_no_label_get_a_warning(read):
-    with pytest.warns(UserWarning, match=r"share no label: \['no', 'yes'\] and \['0', '1'\]"):
-        assert read("y_true,y_pred / yes,1 / no,0 / ").accuracy() == 0
 
 
 def test_a_long_note_does_not_hide_the_usual_message(read):
@@ -249,6 +280,8 @@ def test_typed_columns_keep_their_values(tmp_path):
     assert found[0].roc_curve()[2][1:].tolist() == [0.7, 0.1]
 
 
-def test_the_rule_of_a_markdown_table_gets_a_warning(read):
-    with pytest.warns(UserWarning, match="a table's rule"):
-        read("y_true|y_pred / ---|--- / a|a / ")
+def test_the_rule_of_a_markdown_table_is_no_class(read):
+    content = "y_true|y_pred / ---|--- / a|a / "
+    with pytest.raises(ValueError, match=r"relabel=\{'---': None\}"):
+        read(content)
+    assert read(content, relabel={"---": None}, into=Accumulator(missing="skip")).labels == ["a"]

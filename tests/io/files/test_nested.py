@@ -68,9 +68,9 @@ def test_a_column_whose_name_holds_the_dot_wins(suffix, tmp_path):
 
 def test_other_leaves_of_parquet_are_not_read(tmp_path):
     tags = pa.array([[("k", "a")]], pa.map_(pa.string(), pa.string()))
-    out = [[{"text": "long " * 20, "label": "a"}]]
+    out = [[{"label": "a", "text": "long " * 20}]]
     pq.write_table(pa.table({"tags": tags, "out": out}), path := tmp_path / "a.parquet")
-    text = pq.read_metadata(path).row_group(0).column(2)
+    text = pq.read_metadata(path).row_group(0).column(3)
     with path.open("r+b") as file:
         file.seek(text.dictionary_page_offset)
         file.write(b"\xff" * text.total_compressed_size)

@@ -1,9 +1,12 @@
 """Files behind URLs: on a web server, and on a real S3 server."""
 
+import collections
 import contextlib
+import errno
 import gzip
 import os
 import socket
+import stat
 import subprocess
 import sys
 import threading
@@ -15,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streammetrics import Accumulator, evaluate
+from streammetrics import Accumulator, evaluate, load, remote
 from streammetrics.io import blocks, checkpoint
 from streammetrics.io.discovery import find_sources
 from streammetrics.io.files import FileRun
@@ -60,6 +63,42 @@ def test_every_format_is_read_from_a_web_server(web, contents, four_threads):
         evaluate(f"http://{web.host}/twice.parquet")
     with pytest.raises(ValueError, match="given twice"):
         evaluate([f"http://{web.host}/a.csv?signature={n}" for n in (1, 2)])
+
+
+def test_a_busy_web_server_is_asked_again(web, contents, monkeypatch):
+    monkeypatch.setattr(remote, "_RETRY_SECONDS", (0, 0))
+    asked, n_refusals = collections.Counter(), 2
+
+    class Busy(web.RequestHandlerClass):
+        def do_GET(self):
+            asked[request := (self.command, self.path, self.headers["Range"])] += 1
+            return self.send_error(503) if asked[request] <= n_refusals else super().do_GET()
+
+        do_HEAD = do_GET
+
+    web.RequestHandlerClass = Busy
+    web.files = {f"/{name}": data for name, data in contents.items()}
+    web.files["/a.state"] = ALL.to_bytes()
+    for name, read in (("a.csv", evaluate), ("a.parquet", evaluate), ("a.state", load)):
+        assert read(f"http://{web.host}/{name}") == ALL
+    n_refusals = 1000
+    with pytest.raises(OSError, match=r"a\.csv: 503"):
+        evaluate(f"http://{web.host}/a.csv")
+
+
+def test_a_state_is_saved_on_a_share_that_has_no_modes_and_syncs_no_folder(tmp_path, monkeypatch):
+    def unsupported(*_, **__):
+        raise OSError(errno.ENOTSUP, "Operation not supported")
+
+    (path := tmp_path / "a.state").write_bytes(BY_DAY.to_bytes())
+    fsync = os.fsync
+    monkeypatch.setattr(os, "chmod", unsupported)
+    monkeypatch.setattr(
+        os, "fsync", lambda fd: (unsupported if stat.S_ISDIR(os.fstat(fd).st_mode) else fsync)(fd)
+    )
+    ALL.save(path)
+    assert load(path) == ALL
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_text_needs_neither_ranges_nor_a_size(web, contents, tmp_path):
@@ -132,7 +171,10 @@ def test_every_format_is_read_from_s3(s3, contents, four_threads):
     for name, data in contents.items():
         s3.store.pipe(f"{s3.url}/{name}", data)
         assert evaluate(f"{s3.url}/{name}") == ALL
-    assert evaluate(s3.url).n_samples == 400 * len(contents)
+    with pytest.raises(ValueError, match="differ only in their suffixes"):
+        evaluate(s3.url)
+    s3.store.pipe({f"{s3.url}/all/{n}{name}": contents[name] for n, name in enumerate(contents)})
+    assert evaluate(f"{s3.url}/all").n_samples == 400 * len(contents)
     signed = s3.store.sign(f"{s3.url}/a.parquet")
     assert evaluate(signed) == ALL
     command = [sys.executable, "-m", "streammetrics", "report", f"{s3.url}/a.pq"]
@@ -146,7 +188,7 @@ def test_folders_and_patterns_on_s3_give_what_they_give_on_disk(s3, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         pq.write_table(TABLE, tmp_path / name)
     (tmp_path / "_SUCCESS").write_text("{}")
-    s3.store.put(f"{tmp_path}/", s3.url, recursive=True)
+    s3.store.put(f"{tmp_path}/", s3.url, recursive=True, batch_size=1)
     for pattern in ("", "/", "/*", "/**", "/**/*.parquet", "/day=?/*.parquet"):
         assert evaluate(s3.url + pattern, group="day") == BY_DAY
     assert evaluate(f"{s3.url}/day=[01]") == evaluate(tmp_path / "day=[01]")
@@ -166,10 +208,12 @@ def test_a_delta_table_on_s3_gives_its_live_rows(s3, tmp_path):
         deltalake.write_deltalake(tmp_path, table, partition_by="day", mode="overwrite")
     deltalake.DeltaTable(tmp_path).create_checkpoint()
     (tmp_path / f"_delta_log/{0:020}.json").unlink()
-    s3.store.put(f"{tmp_path}/", f"{s3.url}/t", recursive=True)
+    s3.store.put(f"{tmp_path}/", f"{s3.url}/t", recursive=True, batch_size=1)
     for pattern in ("", "/t", "/t/*", "/t/**/*.parquet"):
         assert evaluate(s3.url + pattern, group="day") == BY_DAY
     assert evaluate(f"{s3.url}/t/day=1") == BY_DAY.groups[1]
+    s3.store.put(f"{tmp_path}/", f"{s3.url}/50%25", recursive=True, batch_size=1)
+    assert evaluate(f"{s3.url}/50%25", group="day") == BY_DAY
     with pytest.raises(ValueError, match="is no longer in it"):
         evaluate([f"s3://{path}" for path in s3.store.ls(f"{s3.url}/t/day=1")])
 

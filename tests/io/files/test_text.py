@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import random
+import re
 
 import pyarrow as pa
 import pytest
@@ -91,7 +92,9 @@ def test_other_encodings_must_be_named(read, encoding):
 def test_blocks_are_cut_where_the_csv_module_ends_records(read):
     chance = random.Random(0)
     rows = [["a" + "".join(chance.choices('b,"\n;', k=5)) + "z" for _ in "tp"] for _ in range(300)]
-    assert read(text(rows, HEADER[:2])) == Accumulator().update(*zip(*rows, strict=True))
+    assert read(text(rows, HEADER[:2]), text_labels=True) == Accumulator().update(
+        *zip(*rows, strict=True)
+    )
 
 
 @pytest.mark.parametrize(
@@ -151,6 +154,11 @@ def test_thousands_are_never_guessed(read, content, decimal, weight):
     assert read(content, sample_weight="w", decimal=decimal).support() == [weight]
 
 
+def test_thousands_may_stand_apart_by_a_no_break_space(read):
+    content = "y_true;y_pred;w\n1;1;1\xa0234,5\n1;1;2\u202f000\n"
+    assert read(content, sample_weight="w").support() == [3234.5]
+
+
 def test_scores_take_decimal_commas(read):
     scores = read(
         "y_true;p\nno;0,125\nyes;0,75\n", "y_true", "p", into=ScoreAccumulator(pos_label="yes")
@@ -161,12 +169,13 @@ def test_scores_take_decimal_commas(read):
 @pytest.mark.parametrize(
     ("cells", "options", "labels"),
     [
-        ("1,1.0 2,-3", {}, [-3, 1, 2]),
+        ("1,1.0 2,-3 2,2", {}, [-3, 1, 2]),
         ("1.000000000000000000e+00,+1", {}, [1]),
         ("TRUE,true False,false", {}, [False, True]),
-        ("007,7", {}, ["007", "7"]),
+        ("1,True 0,false", {}, [0, 1]),
+        ("007,8 8,8 007,007", {}, ["007", "8"]),
         ("1,1.0", {"text_labels": True}, ["1", "1.0"]),
-        ("1.5,A 2,2", {}, ["1.5", "2", "A"]),
+        ("1.5,A 2,2 A,A", {}, ["1.5", "2", "A"]),
         ("Spam,SPAM ham,ham", {"ignore_case": True}, ["ham", "spam"]),
         ("spam,SPAM", {"ignore_case": True, "into": Accumulator(["Spam"])}, ["Spam"]),
         ("1,2.0", {"into": Accumulator([2, 1])}, [2, 1]),
@@ -187,19 +196,20 @@ def test_words_for_nothing_are_labels(read):
 
 def test_digits_that_turn_to_text_late_read_as_if_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 16)
-    (tmp_path / "late.csv").write_text("y_true,y_pred\n" + "1,2\n" * 100_000 + "x,1\n")
-    expected = Accumulator().update(["1"] * 100_000 + ["x"], ["2"] * 100_000 + ["1"])
+    (tmp_path / "late.csv").write_text("y_true,y_pred\n" + "1,2\n" * 100_000 + "x,1\n2,2\n")
+    expected = Accumulator().update(["1"] * 100_000 + ["x", "2"], ["2"] * 100_000 + ["1", "2"])
     assert evaluate(tmp_path / "late.csv") == expected
 
 
-def test_labels_that_look_alike_stay_apart_with_a_warning(read):
-    with pytest.warns(UserWarning, match="'Spam' and 'spam'.*ignore_case=True"):
-        assert read("y_true,y_pred\nSpam,spam\n").accuracy() == 0
-    for twin in ("a b.", "\uff41 b", "a\xa0b", "a b\u200b"):
-        with pytest.warns(UserWarning, match="look alike, and stay apart"):
-            read(f"y_true,y_pred\na b,a b\na b,{twin}\n")
-    with pytest.warns(UserWarning, match="'1' and 'true' stay apart"):
-        read("y_true,y_pred\n1,true\n")
+@pytest.mark.parametrize(
+    "twin", ["A b", "a b.", "\uff41 b", "a\xa0b", "a b\u200b", "a  b", "\x1b[1ma b\x1b[0m"]
+)
+def test_labels_that_look_alike_are_refused(read, twin):
+    content = f"y_true,y_pred\na b,a b\na b,{twin}\n"
+    with pytest.raises(ValueError, match=r"look alike.*relabel=.*text_labels=True"):
+        read(content)
+    assert read(content, relabel={twin: "a b"}).accuracy() == 1
+    assert read(content, text_labels=True).accuracy() == 0.5
 
 
 @pytest.mark.parametrize("cells", ["0.7", "0,7", ".7", "7e-05", "0.7\n1;NA"])
@@ -208,23 +218,29 @@ def test_scores_given_as_labels_are_refused(read, cells):
         read(f"y_true;y_pred\n1;1\n0;{cells}\n")
 
 
-def test_a_word_for_nothing_among_numbers_gets_a_warning(read):
-    with pytest.warns(UserWarning, match="'NA' counts as one of the labels"):
-        assert read("y_true,y_pred\n1,NA\n").labels == ["1", "NA"]
-
-
-@pytest.mark.parametrize("error", ["#DIV/0!", "#N/A", "#NAME?", "#WERT!", "Err:502"])
+@pytest.mark.parametrize("error", ["#DIV/0!", "#NAME?", "#WERT!", "Err:502"])
 @pytest.mark.parametrize("label", ["1", "cat", "#cats"])
-def test_a_formula_that_failed_gets_a_warning(read, error, label):
-    with pytest.warns(UserWarning, match="If a formula failed") as caught:
-        found = read(f"y_true,y_pred\n{label},{label}\n{label},{error}\n")
-    assert [str(warning.message).split()[0] for warning in caught] == [repr(error)]
-    assert set(found.labels) == {label, error}
+def test_a_formula_that_failed_is_refused(read, error, label):
+    content = f"y_true,y_pred\n{label},{label}\n{label},{error}\n"
+    with pytest.raises(ValueError, match=re.escape(f"relabel={ {error: None} }")):
+        read(content)
+    assert set(read(content, text_labels=True).labels) == {label, error}
 
 
-def test_what_may_be_a_spreadsheets_date_gets_a_warning(read):
-    with pytest.warns(UserWarning, match="read as epoch seconds"):
-        by_day(read, [45413])
+@pytest.mark.parametrize(("cell", "spelling"), [(45413.5, "excel"), (2024050112, "%Y%m%d%H")])
+def test_numbers_that_all_look_like_dates_need_their_format(read, cell, spelling):
+    cells = [cell] * 50
+    with pytest.raises(ValueError, match=f'line 2: .*time_format="{spelling}".*time_format="%s"'):
+        by_day(read, cells)
+    assert by_day(read, cells, time_format=spelling) == ["2024-05-01"]
+
+
+def test_seconds_that_start_at_zero_may_pass_through_the_serials_of_a_spreadsheet(read):
+    assert by_day(read, range(0, 86400, 600)) == ["1970-01-01"]
+    assert by_day(read, [45413], time_format="%s") == ["1970-01-01"]
+
+
+def test_a_format_of_times_is_checked(read):
     with pytest.raises(ValueError, match="a directive twice"):
         by_day(read, ["x"], time_format="%m %H:%m")
 

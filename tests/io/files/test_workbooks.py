@@ -24,7 +24,6 @@ def write(path, **sheets):
     return path
 
 
-@pytest.mark.filterwarnings("ignore:These labels", "ignore:.*counts as one")
 @pytest.mark.parametrize(
     ("rows", "text"),
     [
@@ -38,7 +37,10 @@ def write(path, **sheets):
 def test_cells_are_read_as_a_csv_holds_them(rows, text, tmp_path):
     (tmp_path / "a.csv").write_text(f"y_true,y_pred\n{text}\n", "utf-8")
     titled = [[], ["Results for May"], [], *([None, *row] for row in [HEADER, *rows])]
-    assert evaluate(write(tmp_path / "a.xlsx", May=titled)) == evaluate(tmp_path / "a.csv")
+    paths = write(tmp_path / "a.xlsx", May=titled), tmp_path / "a.csv"
+    as_written = "#N/A" in text or "007" in text
+    found, expected = (evaluate(path, text_labels=as_written) for path in paths)
+    assert found == expected
 
 
 def test_numbers_and_times_keep_their_values_under_any_option(tmp_path):

@@ -8,13 +8,15 @@ import shutil
 import sqlite3
 import subprocess
 import tempfile
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 import duckdb
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.dataset
 import pytest
 
@@ -64,6 +66,36 @@ def pg(postgres):
 
 
 @pytest.fixture(scope="session")
+def mariadb(needs):
+    """A connection to a server of our own, which has no accounts, with its URL as `url`."""
+    import ibis
+
+    driver, program, port = needs(module="MySQLdb"), needs(program="mariadbd"), free_port()
+    user = "nobody" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "ml").mkdir()  # which is a database
+        for path in (folder, Path(folder, "ml")) if user else ():
+            shutil.chown(path, user)
+        command = [program, "--no-defaults", "--skip-grant-tables", "--skip-name-resolve"]
+        command += ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket"]
+        command += [f"--datadir={folder}", "--log-error=log", "--secure-file-priv=."]
+        command += ["--character-set-server=utf8mb4", "--innodb-flush-log-at-trx-commit=0"]
+        with subprocess.Popen(command, user=user, cwd=folder) as server:
+            try:
+                connection, deadline = None, time.monotonic() + 120
+                while connection is None:
+                    is_starting = server.poll() is None and time.monotonic() < deadline
+                    assert is_starting, Path(folder, "log.err").read_text()
+                    time.sleep(0.1)
+                    with suppress(driver.OperationalError):
+                        connection = ibis.mysql.connect(host="127.0.0.1", port=port, database="ml")
+                connection.url = f"mariadb://me@127.0.0.1:{port}/ml"
+                yield connection
+            finally:
+                server.kill()
+
+
+@pytest.fixture(scope="session")
 def spark_connect(spark):
     from pyspark.sql.connect.session import SparkSession
 
@@ -73,13 +105,13 @@ def spark_connect(spark):
     session.client.close()
 
 
-def _in_sql(connection, table, mark):
+def _in_sql(connection, table, mark, quote='"'):
     """Through the driver itself, so that nulls and NaNs arrive as they are."""
     from ibis import Schema
 
     name, types = f"t{next(_numbers)}", connection.compiler.type_mapper
     columns = (
-        f'"{n.replace(chr(34), chr(34) * 2)}" {types.to_string(t)}'
+        f"{quote}{n.replace(quote, quote * 2)}{quote} {types.to_string(t)}"
         for n, t in Schema.from_pyarrow(table.schema).items()
     )
     with closing(connection.con.cursor()) as cursor:
@@ -103,6 +135,18 @@ def _postgres(table, request):
     if any(pa.types.is_struct(kind) for kind in table.schema.types):
         pytest.skip("PostgreSQL has no unnamed structs")
     return _in_sql(request.getfixturevalue("pg"), table, "%s")
+
+
+def _mariadb(table, request):
+    if any(pa.types.is_nested(kind) for kind in table.schema.types):
+        pytest.skip("MariaDB has no nested types")
+    for place, cells in enumerate(table.columns):
+        if pa.types.is_floating(cells.type):
+            if pc.any(pc.is_inf(cells)).as_py():
+                pytest.skip("MariaDB has no infinity")
+            without_nan = pc.if_else(pc.is_nan(cells), None, cells)  # nor has SQLite
+            table = table.set_column(place, table.field(place), without_nan)
+    return _in_sql(request.getfixturevalue("mariadb"), table, "%s", quote="`")
 
 
 def _halves(table):
@@ -147,6 +191,7 @@ QUICK = {
 }
 FULL = {
     "postgres": _postgres,
+    "mariadb": _mariadb,
     "ibis on duckdb": lambda table, _: importlib.import_module("ibis").memtable(table),
     "dask": _dask,
     "dataset": _dataset,

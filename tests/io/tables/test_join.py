@@ -1,5 +1,6 @@
 """Truth that is joined by ID gives what a merge in pandas does."""
 
+import decimal
 import json
 import sys
 
@@ -84,6 +85,84 @@ def write(tmp_path, pred, truth):
     return "report p.csv --truth t.csv --id id --format json"
 
 
+def test_both_tables_may_call_their_labels_alike(saved, run):
+    pred, truth = (x.rename(columns={"y_pred": "y", "y_true": "y"}) for x in (PRED, TRUTH))
+    for suffix in (*WRITERS, "pandas", "lazy"):
+        given = saved(pred, f"p.{suffix}"), "y", "y"
+        assert evaluate(*given, truth=saved(truth, f"t.{suffix}"), id="id") == evaluate(ROWS)
+    line = "report p.csv --true y --pred y --id id --format json --truth"
+    assert json.loads(run(f"{line} t.csv").out)["accuracy"] == (ROWS.y_true == ROWS.y_pred).mean()
+    assert "compared with itself" in run(f"{line} ./p.csv", 2).err
+    for flag in ("--by y", "--where y=1 --skip-missing"):
+        assert "names both the truth and the prediction" in run(f"{line} t.csv {flag}", 2).err
+    with pytest.raises(ValueError, match="compared with itself"):
+        evaluate(pred, "y", "y", truth=pred, id="id")
+
+
+def test_both_tables_may_have_the_same_columns_of_flags():
+    true, pred = RANDOM.integers(0, 2, (2, 9, 2))
+    truth, answers = (pd.DataFrame(x, columns=[*"ab"]).reset_index() for x in (true, pred))
+    into = sm.MultilabelAccumulator(labels=[*"ab"])
+    found = evaluate(answers, [*"ab"], [*"ab"], truth=truth[::-1], id="index", into=into.empty())
+    assert found == into.update(true, pred)
+
+
+@pytest.mark.parametrize("left", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("kind", [int, str, lambda n: decimal.Decimal(f"{n}.00")])
+def test_whole_numbers_are_the_same_ids_with_a_decimal_point(saved, left, kind):
+    ids = ROWS["id"] - 2**53 - 5
+    answers, truth = saved(PRED.assign(id=ids * 1.0), f"p.{left}"), ROWS.assign(id=ids.map(kind))
+    assert evaluate(answers, truth=truth, id="id") == evaluate(ROWS)
+
+
+def test_a_float_that_may_have_lost_digits_matches_no_other_id(run, tmp_path):
+    line = write(tmp_path, f"1.0,a,m {2**53}.0,a,m 1.10,a,m", f"1,a {2**53},a 1.1,a")
+    assert "with no truth: 2" in run(line, 2).err
+
+
+def test_the_truth_may_have_another_name_for_the_ids(saved, run):
+    saved(PRED.rename(columns={"id": "inferenceId"}), "p.jsonl")
+    saved(TRUTH.rename(columns={"id": "eventId"}), "t.csv")
+    line = "report p.jsonl --truth t.csv --id inferenceId --format json"
+    assert "give it as --truth-id" in run(line, 2).err
+    assert "--truth-id" not in run(f"{line} --truth-id eventId --true nothing", 2).err
+    found = json.loads(run(f"{line} --truth-id eventId").out)
+    assert found["accuracy"] == (ROWS.y_true == ROWS.y_pred).mean()
+
+
+@pytest.mark.parametrize("missing", ["raise", "wrong"])
+@pytest.mark.filterwarnings("error")
+def test_several_answers_to_an_id_count_as_its_cluster(missing):
+    answers = pd.concat([PRED.assign(y_pred=RANDOM.integers(0, 2, N)) for _ in range(3)])
+    given = {"id": "id", "truth_id": "key", "into": Accumulator(missing=missing)}
+    truth = TRUTH.rename(columns={"id": "key"})
+    with pytest.raises(ValueError, match="also give the IDs as cluster="):
+        evaluate(answers, truth=truth, **given)
+    with pytest.raises(ValueError, match="repeated in the truth: 1,"):
+        evaluate(answers, truth=pd.concat([truth, truth[:1]]), cluster="id", **given)
+    expected = evaluate(answers.merge(TRUTH), cluster="id", into=given["into"].empty())
+    assert evaluate(answers, truth=truth, cluster="id", **given) == expected
+    assert expected.n_samples == 3 * N
+
+
+@pytest.mark.parametrize("policy", ["--skip-missing", "--missing wrong"])
+def test_shards_cannot_each_count_the_truths_of_the_others(saved, run, tmp_path, policy):
+    rows = PRED.assign(shard=np.arange(N) % 2)
+    for name, frame in {"t": TRUTH, "p": rows, "p0": rows[::2], "p1": rows[1::2]}.items():
+        saved(frame, f"{name}.csv")
+    for shard in ("p{}.csv", "p.csv --where shard={}"):
+        for n in (0, 1):
+            run(f"report {shard.format(n)} --truth t.csv --id id {policy} --save {n}.state")
+        assert "the rows of t.csv" in run("merge 0.state 1.state", 2).err
+    for n in (0, 1):
+        saved(ROWS[n::2], f"t{n}.csv")
+        run(f"report p{n}.csv --truth t{n}.csv --id id {policy} --save {n}.state")
+    for line in ("merge 0.state 1.state", f"report p0.csv p1.csv --truth t.csv --id id {policy}"):
+        run(f"{line} --save all.state")
+        total = sm.load(tmp_path / "all.state")
+        assert (total.n_samples, total.n_skipped) == (N, 0)
+
+
 def test_ids_are_text_as_it_is_written(run, tmp_path):
     line = write(tmp_path, "007,a,m _7_,b,m 7.0,c,m NA,d,m", "7,b 007,a NA,d 7.0,c")
     assert json.loads(run(line).out)["accuracy"] == 1
@@ -117,7 +196,7 @@ def test_what_does_not_pair_is_refused(run, tmp_path, pred, truth, flags, messag
 
 
 def test_unmatched_rows_may_be_skipped_or_count_as_wrong(run, tmp_path):
-    line = write(tmp_path, "1,a,m 2,b,m 1,b,n 9,b,n", "1,a 2,a 3,a")
+    line = write(tmp_path, "1,a,m 2,b,m 1,b,n 9,b,n", "1,a 2,a 3,a") + " --labels a,b"
     printed = run(f"{line} --where model=n --skip-missing")
     found = json.loads(printed.out)
     assert [found[key] for key in ("n_samples", "n_skipped", "n_filtered", "accuracy")] == [
@@ -135,6 +214,35 @@ def test_unmatched_rows_may_be_skipped_or_count_as_wrong(run, tmp_path):
 def test_a_condition_applies_to_each_side_that_has_its_column():
     both = evaluate(ROWS.drop(columns="y_true"), truth=TRUTH, id="id", where={"shop": "x"})
     assert both == evaluate(ROWS[ROWS["shop"] == "x"])
+
+
+def test_a_condition_on_the_truth_alone_filters_the_predictions_too(saved, run):
+    saved(PRED, "p.csv")
+    saved(TRUTH, "t.csv")
+    line, rows = "report p.csv --truth t.csv --id id --format json --where", ROWS[ROWS.shop == "x"]
+    found = json.loads(run(f"{line} shop=x").out)
+    assert found["accuracy"] == (rows.y_true == rows.y_pred).mean()
+    assert [found[x] for x in ("n_samples", "n_skipped", "n_filtered")] == [
+        len(rows),
+        0,
+        N - len(rows),
+    ]
+    saved(TRUTH[1:], "t.csv")
+    assert "with no truth: 1," in run(f"{line} shop=x", 2).err
+    with pytest.warns(UserWarning, match="'shop' holds values such as"):
+        assert evaluate(PRED, truth=TRUTH, id="id", where={"shop": "z"}) == Accumulator()
+    assert evaluate(PRED[:0], truth=TRUTH[:0], id="id", where={"shop": "x"}) == Accumulator()
+
+
+@pytest.mark.parametrize("text", [pl.String, pl.Categorical])
+def test_lazy_polars_lists_are_filtered_and_joined(text):
+    sets = {"y_true": [["a"], ["b", "c"], []], "y_pred": [["a", "b"], [], ["c"]]}
+    rows = pl.LazyFrame(
+        sets | {"id": [*"pqr"], "shop": [*"xxy"]},
+        schema=dict.fromkeys(sets, pl.List(text)) | {"id": text, "shop": text},
+    )
+    found = evaluate(rows, truth=rows.reverse(), id="id", where={"shop": "x"})
+    assert found == sm.MultilabelAccumulator().update(sets["y_true"][:2], sets["y_pred"][:2])
 
 
 def test_an_id_that_repeats_on_both_sides_is_refused_without_all_its_pairs():

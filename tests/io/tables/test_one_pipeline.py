@@ -29,17 +29,8 @@ def both(source, tmp_path):
     return make
 
 
-def test_a_truth_and_predictions_with_no_label_in_common_get_a_warning(both):
-    for table in both({"y_true": ["yes", "no"], "y_pred": ["1", "0"]}):
-        with pytest.warns(UserWarning, match=r"share no label: \['no', 'yes'\] and \['0', '1'\]"):
-            assert evaluate(table).accuracy() == 0
-
-
-def test_labels_that_differ_only_in_case_get_a_warning_and_can_be_joined(both):
+def test_labels_that_differ_only_in_case_can_be_joined(both):
     rows = {"y_true": ["cat", "dog", "dog"], "y_pred": ["Cat", "dog", "dog"], "k": [*"xXy"]}
-    for table in both(rows):
-        with pytest.warns(UserWarning, match="differ only in case: 'Cat' and 'cat'"):
-            assert evaluate(table).labels == ["Cat", "cat", "dog"]
     for table in both(rows):
         found = evaluate(table, ignore_case=True, where={"k": "x"})
         assert found == Accumulator().update(["cat", "dog"], ["cat", "dog"])

@@ -35,14 +35,15 @@ def outcome(call):
     try:
         return call()
     except ValueError as error:
-        return re.sub(r" at row \d+", "", str(error))
+        # A table's way out for missing values goes through `into`, and may offer a second one.
+        cause = re.sub(r'an accumulator with (missing="skip") as into=', r"\1", str(error))
+        return re.sub(r" at row \d+| (To count them as misses|If only a few rows).*", "", cause)
 
 
 ODD = {
     "null weights": {"sample_weight": [None, 1, 2, 3, None, 4.5]},
     "NaN weights": {"sample_weight": [math.nan, 1, 2, 3, math.nan, 4.5]},
     "a negative weight that a sum would hide": {"sample_weight": [5, 1, 2, 3, -1, 4]},
-    "an infinite weight": {"sample_weight": [1, 1, 1, 1, math.inf, 1]},
     "weights of 0": {"sample_weight": [0, 0, 1, 1, 0, 0]},
     "sums beyond int32": {"sample_weight": pa.array([2**31 - 1] * 6, pa.int32())},
     "sums beyond float32": {"sample_weight": pa.array([2**24, 1, 1, 1, 1, 1], pa.float32())},
@@ -58,6 +59,7 @@ ODD = {
     },
     "scores as labels": {"y_true": [1] * 6, "y_pred": [1, 1, 1, 0.25, 1, 1]},
     "large integers": {"y_true": [2**53 + 1, 2**53, None] * 2, "y_pred": [2**53] * 6},
+    "an infinite weight": {"sample_weight": [1, 1, 1, 1, math.inf, 1]},
 }
 
 
@@ -188,7 +190,7 @@ def test_a_row_of_frames_in_order_is_named_and_nothing_is_lost():
         (["a.csv", ROWS], {}, "not both at once"),
         (ROWS, {"checkpoint": "x"}, "Only files"),
         (ROWS, {"where": "a=1"}, "maps columns to values"),
-        ("postgresql://me:secret@127.0.0.1/db", {}, "^That is a database. Pass one of its"),
+        ("postgresql://me:secret@127.0.0.1/db", {}, "^That is a database. Name one of its"),
     ],
 )
 def test_wrong_sources_are_explained(given, options, message):
@@ -216,12 +218,17 @@ def test_a_query_runs_once_and_only_counts_of_labels_come_back(engine, into, mon
     assert sum(fetched) == (2 if isinstance(into, Accumulator) else 500)
 
 
+def test_a_polars_that_cannot_stream_gives_its_result_whole(monkeypatch):
+    monkeypatch.delattr(pl.LazyFrame, "collect_batches")
+    assert evaluate(pl.LazyFrame(ROWS)) == Accumulator().update(**ROWS)
+
+
 def test_a_name_that_a_join_repeats_shifts_no_column():
     rows = duckdb.sql(
         """FROM (SELECT 7 id, 1 "a ""b") t JOIN (SELECT 7 id, 2 y_pred) p ON t.id = p.id"""
     )
     assert rows.columns == ["id", 'a "b', "id", "y_pred"]
-    assert evaluate(rows, 'a "b') == Accumulator().update([1], [2])
+    assert evaluate(rows, 'a "b', into=Accumulator([1, 2])) == Accumulator([1, 2]).update([1], [2])
     with pytest.raises(ValueError, match="2 columns are named 'id'"):
         evaluate(rows, "id")
 
@@ -241,8 +248,8 @@ def test_duckdbs_collation_joins_no_labels():
     connection = duckdb.connect()
     connection.execute("CREATE TABLE t (y_true TEXT COLLATE NOCASE, y_pred TEXT COLLATE NOCASE)")
     connection.execute("INSERT INTO t VALUES ('a', 'a'), ('A', 'a'), ('a', 'A')")
-    assert evaluate(connection.table("t")) == COLLATED
-    assert evaluate(connection.table("t"), where={"y_true": "A"}).n_samples == 1
+    assert evaluate(connection.table("t"), text_labels=True) == COLLATED
+    assert evaluate(connection.table("t"), where={"y_true": "A"}, text_labels=True).n_samples == 1
 
 
 @pytest.mark.full
@@ -250,7 +257,7 @@ def test_sparks_collation_joins_no_labels(spark):
     frame = spark.createDataFrame([*zip("aAa", "aaA", strict=True)], "t string, p string")
     frame = frame.selectExpr("t COLLATE UTF8_LCASE AS y_true", "p COLLATE UTF8_LCASE AS y_pred")
     assert frame.distinct().count() == 1
-    assert evaluate(frame) == COLLATED
+    assert evaluate(frame, text_labels=True) == COLLATED
 
 
 @pytest.mark.full

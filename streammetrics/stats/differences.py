@@ -1,0 +1,179 @@
+"""The interval of the difference in a metric between two accumulators, or two models."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streammetrics.arrays import Array, Figure
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
+from streammetrics.kernels.buckets import N_BUCKETS
+from streammetrics.metrics import registry
+from streammetrics.metrics.agreement import Confusion
+from streammetrics.metrics.figures import Figures
+from streammetrics.metrics.rates import divide
+from streammetrics.metrics.registry import MetricSpec
+from streammetrics.stats import estimate_bounds, exact_tests, jackknife, variance
+from streammetrics.stats.estimates import Level, interval_at
+from streammetrics.stats.intervals import Interval, around, as_floats, tail, upper_bound, withheld
+from streammetrics.stats.jackknife import Jackknife
+from streammetrics.stats.small_samples import Correction, RowWeights
+from streammetrics.stats.subjects import Subject, has_own_intervals
+from streammetrics.stats.uncertainty import resampled_bounds, smoothed
+from streammetrics.stats.variance import Variance
+
+# With so few, Student's tail is about that of a small count. Fewer would say that a difference in
+# one row may well be a dozen.
+LEAST_DOF = 4
+_Z = 2.0  # at which the reach of unseen rows is measured
+_UNEVEN = 1.6  # the variance over the mean of the rows in a bucket, which single rows seldom reach
+
+
+def difference(old: Subject, new: Subject, level: Level) -> Interval[float]:
+    """New minus old, for a metric that is one value."""
+    return as_floats(differences(old, new, level, same_rows=False))
+
+
+def differences(old: Subject, new: Subject, level: Level, same_rows: bool) -> Interval[Figure]:
+    """New minus old, for a metric that may have a value for each class."""
+    z = level.z(old.counts, new.counts)
+    if estimate_bounds.have_one_reference(old.counts, new.counts):
+        return estimate_bounds.difference(old, new, z)
+    if not all(x.counts.is_clustered and not has_own_intervals(x.counts) for x in (old, new)):
+        return variance.newcombe_interval(interval_at(old, z), interval_at(new, z))
+    return ClusteredDifference.of(old, new, same_rows).interval(z)
+
+
+def cautious_difference(
+    subjects: Sequence[Subject], n_cases: Sequence[float], confidence: float
+) -> Interval[float]:
+    """New minus old, for cases that are too few to show how much they vary.
+
+    It takes the worst case, in which each case is wholly right or wholly wrong. A figure is then
+    a share of that many trials, and has Clopper and Pearson's bounds.
+    """
+
+    def bounds(subject: Subject, trials: float) -> Interval[float]:
+        (floor, ceiling), value = subject.limits, float(subject.value(subject.counts))
+        if not math.isfinite(ceiling) or trials < 1:
+            return Interval(value, floor, ceiling)
+        share, n = (value - floor) / (ceiling - floor), np.full(2, math.floor(trials + 1e-9))
+        hits_and_misses = np.ceil(np.array([share, 1 - share]) * n - 1e-9)
+        most_hits, most_misses = upper_bound(hits_and_misses, n, np.full(2, tail(confidence)))
+        span = ceiling - floor
+        return Interval(value, ceiling - span * most_misses, floor + span * most_hits)
+
+    return as_floats(variance.newcombe_interval(*map(bounds, subjects, n_cases)))
+
+
+def plus_or_minus(gap: Array, margin: Array) -> Interval[Figure]:
+    return variance.within(gap, margin, variance.ANY)
+
+
+def _one_row(counts: Counts[Kind], name: MetricSpec, weights: RowWeights) -> tuple[Array, str]:
+    """Return about how far a figure moves if one row changes, or why it can have no bounds.
+
+    That sets the least width of a difference, since a sample often has none of the few rows in
+    which two models differ.
+    """
+    value = np.asarray(name.evaluate(figures := Figures(counts)))
+    correct = Correction(figures, _Z, weights, of_seen_classes=True)
+    found = correct(name, around(value, value, value))
+    return np.asarray(found.high - found.low) / _Z**2, found.reason
+
+
+def _cluster_share(counts: Counts[Kind]) -> float:
+    """Return the share of the rows that a typical row's cluster has, or 0 if IDs are of rows.
+
+    States hold no IDs, but clusters fill buckets less evenly than rows do, by their size.
+    """
+    rows = jackknife.rows_by_bucket(counts)[:N_BUCKETS]
+    size = float(divide(rows.var(ddof=1), rows.mean(), 0))
+    return size / rows.sum() if size > _UNEVEN else 0.0
+
+
+class ClusteredDifference(NamedTuple):
+    """The difference between two runs that were counted by bucket, from the jackknife."""
+
+    gap: Array
+    spread: Variance
+    least_p_value: float  # that of the exact test, if few buckets make the difference
+    reason: str  # for having no bounds
+
+    @classmethod
+    def of(cls, old: Subject, new: Subject, same_rows: bool) -> "ClusteredDifference":
+        a, b = (Jackknife.of(subject.counts, subject.value) for subject in (old, new))
+        gap = np.asarray(new.value(new.counts) - old.value(old.counts))
+        squares, dof = jackknife.of_difference(a, b, same_rows)
+        # The degrees of freedom that one bucket lacks are made up for by half as much variance.
+        squares = squares * (1 + (LEAST_DOF - dof).clip(0) / (LEAST_DOF - 1) / 2)
+        reason = ""
+        if not registry.reads_scores(new.name):
+            sides = [_one_row(x.counts, x.name, RowWeights.of(x.counts)) for x in (old, new)]
+            step, reason = np.fmax(sides[0][0], sides[1][0]), sides[0][1] or sides[1][1]
+            # Where no bucket differs, nothing says that a whole cluster could not.
+            is_still = squares < np.square(step / 100)
+            step = np.where(is_still, np.maximum(step, _cluster_share(new.counts)), step)
+            is_less = ~(squares > np.square(step))
+            squares, dof = (
+                np.where(is_less & np.isfinite(squares), step**2, squares),
+                dof * ~is_less,
+            )
+        p_value = 0.0
+        rows = [jackknife.rows_by_bucket(subject.counts) for subject in (old, new)]
+        if not gap.ndim and np.array_equal(rows[0], rows[1]):
+            shares = rows[0] / rows[0].sum()
+            p_value = exact_tests.sign_flip_test(
+                gap * shares - (b.shifts - a.shifts) * (1 - shares)
+            )
+        return cls(gap, Variance(squares, np.maximum(dof, LEAST_DOF)), p_value, reason)
+
+    def interval(self, z: float) -> Interval[Figure]:
+        if self.reason:
+            return withheld(self.gap, self.reason)
+        found = plus_or_minus(self.gap, self.spread.margin(z))
+        return exact_tests.reaching_zero(found, self.least_p_value, z)
+
+    def p_value(self) -> float:
+        by_student = 2 * variance.normal_tail(abs(self.spread.score(float(self.gap))))
+        return max(by_student, self.least_p_value)
+
+
+def of_joint_matrices(
+    both: Subject,
+    measures: list[MetricSpec],
+    tables: tuple[Confusion, Confusion],
+    z: float,
+    seed: int,
+) -> Interval[Figure]:
+    """Return the second table's measure minus the first's. `both` holds the rows of both models.
+
+    The tables share their cells, so one resample serves both.
+    """
+    (of_a, of_b), (a, b) = measures, tables
+    estimate = of_b(b) - of_a(a)
+    if not len(a.true):
+        return around(estimate, estimate, estimate)
+    step, reason = _one_row(both.counts, both.name, RowWeights(heavy=2))
+    if reason:
+        return withheld(estimate, reason)
+    order = np.lexsort((b.pred, a.pred, a.true))
+    a, b = a.take(order), b.take(order)
+    old, new = smoothed(a), smoothed(b)
+    # Swap b's two traces, so that each is a row that only one of the models gets right.
+    new.pred[len(order) :] = np.roll(new.pred[len(order) :], (len(new.pred) - len(order)) // 2)
+
+    def statistic(amounts: Array) -> Array:
+        gap: Array = of_b(new._replace(amounts=amounts)) - of_a(old._replace(amounts=amounts))
+        return gap
+
+    low, high = resampled_bounds(statistic, measures, estimate, old, z, seed)
+    least = z * math.sqrt(2) * step  # as if each model alone had got one more row right
+    found = around(estimate, np.fmin(low, estimate - least), np.fmax(high, estimate + least))
+    if of_a.metric == "accuracy":
+        return exact_tests.agreeing_with_mcnemar(found, a, b, z)
+    if not exact_tests.leaves_out_zero(found):
+        return found
+    return exact_tests.reaching_zero(found, exact_tests.swap_test(measures, a, b, seed), z)

@@ -1,0 +1,1 @@
+"""Whether the monitor can see, and the problems other than drops that it finds."""

@@ -1,0 +1,95 @@
+"""`--fail-under` and `--fail-over`, judged on the window as it moves."""
+
+import math
+
+from streammetrics.accumulators.base import BaseAccumulator, snapshot_of
+from streammetrics.gating import checks, vanishing
+from streammetrics.gating.rules import Rule
+from streammetrics.monitor.time_windows import TimeWindow
+from streammetrics.state import State
+from streammetrics.watch.health.problems import ProblemLog, ProblemType
+
+_ENOUGH_CASES = 1000  # for a figure to be taken as it is
+_CHANCE = 0.001  # that a figure which truly lies on its bound is taken to be on one side of it
+_ROWS_WITHOUT_A_FIGURE = 100_000  # after which a metric that is still undefined breaks its bound
+
+
+class BoundCheck:
+    """Opens a problem when the window's figure is beyond a bound, and resolves it when it is back.
+
+    A quiet window may cross a bound by chance. So one that is too small to decide is pooled with
+    the following ones, until together they can.
+    """
+
+    def __init__(
+        self, rule: Rule, window: TimeWindow[BaseAccumulator], log: ProblemLog, saved: State
+    ) -> None:
+        self._rule, self._window, self._log = rule, window, log
+        self.name = f"{rule.flag} {rule.metric}={rule.limit:.15g}"
+        saved = saved.get(self.name, {})
+        self._pool: BaseAccumulator | None = saved.get("pool")
+        self._pooled_until: float | None = saved.get("pooled_until")
+        self._has_decided: bool = saved.get("has_decided", False)
+        self.has_figure: bool = saved.get("has_figure", False)
+
+    def judge(self, now: float, is_tick: bool) -> None:
+        """Judge the window. Between ticks, a figure near its bound cannot resolve the problem."""
+        counts, panes = self._window.snapshot(), self._window._sink
+        if not (counts.n_samples or counts.n_skipped):
+            return
+        if self._decide(counts, now, is_tick):
+            self._pool = None
+        elif is_tick and panes.latest - panes.length * panes.step >= (
+            self._pooled_until or -math.inf
+        ):
+            self._pool = counts if self._pool is None else self._pool.merge(counts)
+            self._pooled_until = panes.latest
+            if self._decide(self._pool, now, is_tick):
+                self._pool = None
+
+    def finish(self, now: float) -> None:
+        """At the end of the input, judge all rows as a gate would, if no window could decide."""
+        self.judge(now, is_tick=True)
+        if not self._has_decided:
+            check = self._window._sink.model.read(
+                lambda counts: checks.check_bound(self._rule, "", counts)
+            )
+            self._report(check.message, now)
+
+    def _decide(self, accumulator: BaseAccumulator, now: float, is_tick: bool) -> bool:
+        """Report on these rows if they are enough, and return whether they were."""
+        counts, rule = snapshot_of(accumulator), self._rule
+        check = checks.check_bound(rule, "", counts)
+        n_cases = counts.n_seen() if rule.is_of_coverage else counts.n_samples()
+        if math.isnan(check.value):
+            is_enough = n_cases >= _ROWS_WITHOUT_A_FIGURE
+        else:
+            self.has_figure = True
+            n_cases = min(n_cases, int(vanishing.n_cases(counts, rule.metric) or n_cases))
+            is_sure = n_cases * _divergence(check.value, rule.limit) > -math.log(_CHANCE)
+            is_enough = is_sure or (n_cases >= _ENOUGH_CASES and (is_tick or bool(check.message)))
+        if is_enough:
+            self._has_decided = True
+            self._report(check.message, now)
+        return is_enough
+
+    def _report(self, failure: str, now: float) -> None:
+        if failure:
+            self._log.open(ProblemType.BOUND, failure, now, now, self.name)
+        else:
+            self._log.resolve(ProblemType.BOUND, f"{self.name} holds again.", now, self.name)
+
+    def state(self) -> State:
+        return {
+            "pool": self._pool,
+            "pooled_until": self._pooled_until,
+            "has_decided": self._has_decided,
+            "has_figure": self.has_figure,
+        }
+
+
+def _divergence(value: float, limit: float) -> float:
+    """Return the Kullback-Leibler divergence of two shares, for the Chernoff bound; else 0."""
+    if not (0 <= value <= 1 and 0 < limit < 1):
+        return 0
+    return sum(p * math.log(p / q) for p, q in ((value, limit), (1 - value, 1 - limit)) if p)

@@ -1,0 +1,168 @@
+"""The files in the folder of a history. One that is deleted or damaged stops nothing."""
+
+import contextlib
+import datetime
+import hashlib
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+from streammetrics.accumulators.base import BaseAccumulator
+from streammetrics.combining.combine import combine, describe_history_overlap
+from streammetrics.combining.discovery import is_history_step
+from streammetrics.combining.policies import widen_policy
+from streammetrics.core.export import Export
+from streammetrics.core.origins import Options, Origin, Provenance, new_id
+from streammetrics.errors import warn
+from streammetrics.io.pieces import plain_names
+from streammetrics.loading import load
+from streammetrics.monitor.calendars import Calendar
+from streammetrics.monitor.panes import Contents
+from streammetrics.monitor.time_windows import TimeWindow
+
+Steps = TimeWindow[BaseAccumulator]
+
+_NAME = "%Y-%m-%dT%H%M%SZ.state"
+
+
+class StepFiles:
+    """A state for each step, by its index in the calendar. `indices` are those that have one."""
+
+    def __init__(
+        self, folder: Path, model: BaseAccumulator, options: Options, calendar: Calendar
+    ) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder, self._calendar, self._options = folder, calendar, options
+        self.blank: Steps = TimeWindow(model, None, **calendar.options(), max_ahead=None)
+        found = {path: self._index_of(path) for path in sorted(folder.glob("*.state"))}
+        self.indices = {index for index in found.values() if index is not None}
+        self._imported = [path for path, index in found.items() if index is None]
+
+    def path(self, index: int) -> Path:
+        start = datetime.datetime(1970, 1, 1) + datetime.timedelta(
+            seconds=self._calendar.start(index)
+        )
+        return self._folder / f"{start.year:04}{start.strftime(_NAME[2:])}"
+
+    def _index_of(self, path: Path) -> int | None:
+        with contextlib.suppress(ValueError):
+            start = datetime.datetime.strptime(path.name, _NAME).replace(tzinfo=datetime.UTC)
+            if self.path(index := self._calendar.index(start.timestamp())) == path:
+                return index
+        return None
+
+    def end_of(self, index: int) -> float:
+        """Return the last moment of a step."""
+        end = self._calendar.start(index + 1)
+        return end - max(math.ulp(end), 1e-3)
+
+    def _require_alike(self, found: object, path: Path) -> Steps:
+        if isinstance(found, TimeWindow):
+            with contextlib.suppress(ValueError):
+                return self.blank.empty().merge(widen_policy(found, self.blank._sink.kind.missing))
+        raise ValueError(
+            f"{path} was not counted as this run counts. It needs the same --score, --labels, "
+            "--threshold, --missing, --by, --every and --tz."
+        )
+
+    def read_newest(self) -> Steps | None:
+        """Return the latest step that can be read. One with other options is refused."""
+        for index in sorted(self.indices, reverse=True):
+            try:
+                found = load(path := self.path(index))
+            except (OSError, ValueError) as error:
+                self._give_up(index, error)
+            else:
+                steps = self._require_alike(found, path)
+                self._require_same_columns(steps, path)
+                return steps
+        return None
+
+    def _require_same_columns(self, steps: Steps, path: Path) -> None:
+        """Refuse what `merge` would refuse, before the folder holds steps of both sorts."""
+        for origin in steps._sink.provenance().origins():
+            for option, flag in {"group": "--by", "sample_weight": "--weight"}.items():
+                mine = plain_names(self._options.get(option) or None)
+                if origin.options and plain_names(origin.option(option) or None) != mine:
+                    raise ValueError(
+                        f"{path} was counted with another {flag}. Run it as before, or with a new "
+                        "--history."
+                    )
+
+    def read_imported(self, own: set[int]) -> dict[int, Export]:
+        """Return the steps of the states that others saved into the folder, with each row once."""
+        for path in self._imported:
+            if shared := own & self._require_alike(load(path), path)._sink.panes.keys():
+                raise ValueError(describe_history_overlap(str(path), str(self.path(min(shared)))))
+        past = combine(self._imported) if self._imported else self.blank
+        assert isinstance(past, TimeWindow)  # as each of them is
+        return dict(past._sink.contents().panes)
+
+    def _load(self, index: int) -> Steps:
+        step = self._require_alike(load(path := self.path(index)), path)
+        if index not in step._sink.panes:
+            raise ValueError(f"{path} holds another step.")
+        return step
+
+    def read(self, index: int) -> list[Export]:
+        """Return the counts of a step, or nothing if it has no file that can be read."""
+        if index not in self.indices:
+            return []
+        try:
+            return [self._load(index)._sink.panes[index].counts.export()]
+        except (OSError, ValueError) as error:
+            self._give_up(index, error)
+            return []
+
+    def _give_up(self, index: int, error: Exception) -> None:
+        self.indices.discard(index)
+        if isinstance(error, FileNotFoundError):
+            warn(f"{self.path(index)} was deleted. The history goes on without its rows.")
+        else:
+            reason = str(error).removesuffix(".")
+            warn(f"{reason}. The history goes on without its rows. Restore the file, or delete it.")
+
+    def window(self, panes: Iterable[tuple[int, Export]], latest: float) -> Steps:
+        """Return an ordinary window of some steps, which have no row after `latest`."""
+        window = self.blank.empty()
+        for index, part in panes:
+            last = min(max(latest, self._calendar.start(index)), self.end_of(index))
+            window._sink.add([Contents(part, [(index, part)], last, 0, False)])
+        return window
+
+    def write(self, index: int, counts: Export, latest: float) -> None:
+        """Replace the file of a step. A step with no rows has none."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        origin, path = self._next_revision(index), self.path(index)
+        if not counts.about_rows():
+            path.unlink(missing_ok=True)
+            self.indices.discard(index)
+            return
+        step = self.window([(index, counts)], latest)
+        step._sink.begin_writing(Provenance.of([origin]))
+        step.save(path)
+        self.indices.add(index)
+
+    def _next_revision(self, index: int) -> Origin:
+        """Return the origin of a step's new file, which replaces any copy of its old one."""
+        origin = Origin(new_id(), 0)
+        try:
+            origin = next(self._load(index)._sink.provenance().origins(), origin)
+        except FileNotFoundError:
+            pass
+        except ValueError:  # Whatever it holds is not ours to destroy.
+            path = self.path(index)
+            aside = path.rename(path.with_suffix(f".{new_id()[:8]}.damaged"))
+            warn(f"{path} could not be read, and is kept as {aside.name}.")
+        return Origin(origin.source, origin.progress + 1, origin.version, options=self._options)
+
+
+def estimates_folder(top: Path, model: BaseAccumulator) -> Path:
+    """Return the folder for these estimates. Those of different references do not merge."""
+    for folder in sorted(top.glob("estimates-*")):
+        for step in (path for path in folder.iterdir() if is_history_step(path.name)):
+            with contextlib.suppress(OSError, ValueError):  # then the next step tells
+                if load(step, TimeWindow).snapshot().empty() == model:
+                    return folder
+                break
+    return top / f"estimates-{hashlib.sha256(model.to_bytes()).hexdigest()[:8]}"
