@@ -14,8 +14,10 @@ from streammetrics.io.options import (
 
 BACKTEST_STEP = "1h"  # if --every is not given
 
-_METRIC = Flag("NAME", "Follow only this, as in recall:spam. Repeat it for more.")
-_MIN_DROP = Flag("SIZE", "Pass over a smaller drop.")
+_METRIC = Flag(
+    "NAME", "Follow only this metric, as in recall:spam. Repeat the flag to follow several."
+)
+_MIN_DROP = Flag("SIZE", "Open no incident for a drop that is smaller than this.")
 
 
 @options_class
@@ -28,15 +30,25 @@ class StreamOptions:
         bool,
         Flag(
             None,
-            "Wait for more events, or stop at the end of those so far.",
+            "Keep waiting for new events, or stop at the end of the events that are there now.",
             "--follow/--no-follow",
         ),
     ] = True
-    checkpoint: Annotated[str | None, Flag("STATE", "Save progress here, and resume from it.")] = (
-        None
-    )
+    checkpoint: Annotated[
+        str | None,
+        Flag(
+            "STATE",
+            "Save progress in this file every few seconds, and resume from it after a restart. "
+            "--history keeps a checkpoint by default.",
+        ),
+    ] = None
     kafka_config: Annotated[
-        str | None, Flag("FILE", "librdkafka's settings, as KEY=VALUE lines.")
+        str | None,
+        Flag(
+            "FILE",
+            "Read the Kafka client's settings from this file, which has librdkafka's KEY=VALUE "
+            "lines.",
+        ),
     ] = None
 
 
@@ -46,14 +58,29 @@ class WindowOptions:
 
     section: ClassVar[str] = "Time"
 
-    time: Annotated[str | None, Flag("COL", "The field of event times.  [default: on arrival]")] = (
-        None
-    )
-    time_format: Annotated[
-        str | None, Flag("FORMAT", "Another spelling of times, as in '%d/%m/%Y'.", needs="--time")
+    time: Annotated[
+        str | None,
+        Flag("COL", "Read the time of each event from this field.  [default: the time of arrival]"),
     ] = None
-    window: Annotated[str, Flag("SPAN", "How far back the figures reach.")] = "1h"
-    max_ahead: Annotated[str, Flag("SPAN", "How far a time may lead the clock.")] = "5m"
+    time_format: Annotated[
+        str | None,
+        Flag(
+            "FORMAT",
+            "Read times in this format, as in '%d/%m/%Y', if they are not ISO 8601 or epoch times.",
+            needs="--time",
+        ),
+    ] = None
+    window: Annotated[
+        str, Flag("SPAN", "Show the figures of this much recent time, as in 15m, 1h or 1d.")
+    ] = "1h"
+    max_ahead: Annotated[
+        str,
+        Flag(
+            "SPAN",
+            "Set aside an event whose time is this far ahead of the clock, or of the lines after "
+            "it.",
+        ),
+    ] = "5m"
 
 
 @options_class
@@ -63,27 +90,60 @@ class StreamJoinOptions:
     section: ClassVar[str] = "Truth that comes later"
 
     id: Annotated[
-        str | None, Flag("COL", "Join predictions and truths that come apart by this field.")
+        str | None,
+        Flag(
+            "COL",
+            "Match each prediction with its true label by this field, when the two arrive as "
+            "separate events.",
+        ),
     ] = None
     truth: Annotated[
-        list[str] | None, Flag("SOURCE", "Take the truths from here, joined by --id.")
+        list[str] | None,
+        Flag(
+            "SOURCE",
+            "Read the true labels from this source, and match them by --id. Repeat the flag for "
+            "more sources.",
+        ),
     ] = None
     truth_id: Annotated[
-        str | None, Flag("COL", "The name of the IDs in --truth, if it is not --id.")
+        str | None,
+        Flag("COL", "Read the IDs of --truth from this field, if it has another name than --id."),
     ] = None
     max_wait: Annotated[
         str | None,
-        Flag("SPAN", "How long one waits for the other.  [default: no limit]", needs="--id"),
+        Flag(
+            "SPAN",
+            "Let a prediction or a true label wait this long for its partner, as in 30d."
+            "  [default: no limit]",
+            needs="--id",
+        ),
     ] = None
-    max_pending: Annotated[int, Flag("N", "How many IDs to hold at most.", needs="--id", min=1)] = (
-        25_000_000
-    )
+    max_pending: Annotated[
+        int,
+        Flag(
+            "N",
+            "Remember at most this many IDs. Beyond that, IDs that are already matched are "
+            "forgotten first.",
+            needs="--id",
+            min=1,
+        ),
+    ] = 25_000_000
     correct_within: Annotated[
         str | None,
-        Flag("SPAN", "Take corrections only this long.  [default: no limit]", needs="--id"),
+        Flag(
+            "SPAN",
+            "Accept a corrected label only this long after the first label.  [default: no limit]",
+            needs="--id",
+        ),
     ] = None
     default_truth: Annotated[
-        str | None, Flag("LABEL", "The truth where none came by --max-wait.", needs="--id")
+        str | None,
+        Flag(
+            "LABEL",
+            "Assume this true label when none has come within --max-wait. Use it when only "
+            "positives are reported, as with fraud.",
+            needs="--id",
+        ),
     ] = None
 
 
@@ -94,10 +154,21 @@ class ReferenceOptions:
     section: ClassVar[str] = "Comparisons"
 
     against: Annotated[
-        str | None, Flag("COL[=VALUE]", "A challenger: its field, or what marks its events.")
+        str | None,
+        Flag(
+            "COL[=VALUE]",
+            "Compare the model with a second one. Name the field of the second model's "
+            "predictions, or give the COL=VALUE that marks its own events.",
+        ),
     ] = None
     reference: Annotated[
-        str | None, Flag("STATE", "Saved scores give estimates; saved labels, alerts on a drop.")
+        str | None,
+        Flag(
+            "STATE",
+            "Compare with a state that `report --save` wrote for validation data. Saved scores "
+            "give estimates of quality before the true labels arrive. Saved labels give an alert "
+            "when quality drops.",
+        ),
     ] = None
 
 
@@ -108,24 +179,40 @@ class HistoryOptions:
     section: ClassVar[str] = "History and alarms"
 
     history: Annotated[
-        str | None, Flag("DIR", "Keep each step here, and learn an alarm from them.")
+        str | None,
+        Flag(
+            "DIR",
+            "Keep the counts of each step of time in this folder. An alarm learns the usual "
+            "quality from them, and opens an incident when quality drops.",
+        ),
     ] = None
-    every: Annotated[str, Flag("SPAN", "The history's step, as 1h or 1d.", needs="--history")] = (
-        "1h"
-    )
+    every: Annotated[
+        str,
+        Flag("SPAN", "Make each step of the history this long, as in 1h or 1d.", needs="--history"),
+    ] = "1h"
     tz: Annotated[
         str | None,
-        Flag("ZONE", "Follow this zone's calendar, as in Europe/Paris.", needs="--history"),
+        Flag(
+            "ZONE",
+            "Start steps by the calendar of this time zone, as in Europe/Paris.",
+            needs="--history",
+        ),
     ] = None
     reference_until: Annotated[
         str | None,
-        Flag("DATE", "Learn up to here.  [default: from the first 14 days]", needs="--history"),
+        Flag(
+            "DATE",
+            "Learn the usual quality from the steps before this date, as in 2024-05-15."
+            "  [default: from the first 14 days]",
+            needs="--history",
+        ),
     ] = None
     judge_after: Annotated[
         str | None,
         Flag(
             "SPAN",
-            "Judge a step this late.  [default: by the delay of truths]",
+            "Judge each step this long after its end, so that its true labels can arrive."
+            "  [default: learned from their delay]",
             needs="--history",
         ),
     ] = None
@@ -135,7 +222,8 @@ class HistoryOptions:
         str | None,
         Flag(
             "SPAN|EVENTS",
-            "How rare false alarms are to be.  [default: 90d; with --reference, 1000000]",
+            "Allow one false alarm in this much time, on average. With a --reference of labels, "
+            "give a number of events.  [default: 90d; with --reference, 1000000]",
         ),
     ] = None
 
@@ -150,16 +238,24 @@ class HealthOptions:
         list[str] | None,
         Flag(
             "[FEED=]SPAN",
-            "The longest normal pause, as in 10m, predictions=10m or truth=2d.  [default: learned]",
+            "Open a problem when no event comes for this long, as in 10m. To give each feed its "
+            "own limit, repeat the flag with predictions=10m and truth=2d."
+            "  [default: learned from the traffic]",
         ),
     ] = None
     fail_under: Annotated[
         list[str] | None,
-        Flag("BOUND", "Open a problem while the window is below a bound, as in accuracy=0.9."),
+        Flag(
+            "BOUND",
+            "Open a problem while a metric of the window is below a bound, as in accuracy=0.9.",
+        ),
     ] = None
     fail_over: Annotated[
         list[str] | None,
-        Flag("BOUND", "Open a problem while the window is above a bound, as in log-loss=0.3."),
+        Flag(
+            "BOUND",
+            "Open a problem while a metric of the window is above a bound, as in log-loss=0.3.",
+        ),
     ] = None
 
 
@@ -169,14 +265,34 @@ class PublishOptions:
 
     section: ClassVar[str] = "Output"
 
-    interval: Annotated[str, Flag("SPAN", "How often to show figures.")] = "2s"
+    interval: Annotated[str, Flag("SPAN", "Show the figures this often.")] = "2s"
     webhook: Annotated[
-        str | None, Flag("URL", "Post incidents and problems here.", envvar="STREAMMETRICS_WEBHOOK")
+        str | None,
+        Flag(
+            "URL",
+            "Post each alert, incident and problem to this URL, as JSON in Slack's format.",
+            envvar="STREAMMETRICS_WEBHOOK",
+        ),
     ] = None
     port: Annotated[
-        int | None, Flag("N", "Serve a live page, /healthz and /metrics.", min=0, max=65535)
+        int | None,
+        Flag(
+            "N",
+            "Serve a live page and /healthz on this port. With the prometheus extra, also serve "
+            "/metrics.",
+            min=0,
+            max=65535,
+        ),
     ] = None
-    host: Annotated[str, Flag("ADDRESS", "Where to serve them.", needs="--port")] = "127.0.0.1"
+    host: Annotated[
+        str,
+        Flag(
+            "ADDRESS",
+            "Listen on this address. The page has no login, so anyone who can reach the address "
+            "can read it.",
+            needs="--port",
+        ),
+    ] = "127.0.0.1"
 
 
 @options_class
@@ -188,9 +304,10 @@ class WatchOptions:
         Variant(
             without=("task", "scheme", "skip_missing"),
             help={
-                "score": "Judge scores, alone or beside --pred. Repeat it for each class.",
-                "missing": "A missing prediction is a miss (wrong), is skipped, or is a bad line "
-                "(raise).  [default: wrong; for --score alone, raise]",
+                "score": "Judge the scores in this field, alone or beside --pred. Repeat the flag "
+                "for each class.",
+                "missing": "Count a missing prediction as a miss (wrong), leave it out (skip), or "
+                "treat it as a bad line (raise).  [default: wrong; for --score alone, raise]",
             },
         ),
     ]
@@ -198,7 +315,10 @@ class WatchOptions:
         ColumnOptions,
         Variant(
             without=("id", "truth_id", "judge"),
-            help={"cluster": "For --against: the field of users who send many requests."},
+            help={
+                "cluster": "Name the field of users who send many requests, so that the "
+                "intervals of --against allow for them."
+            },
         ),
     ]
     groups: GroupOptions
@@ -218,7 +338,16 @@ class BacktestOptions:
 
     section: ClassVar[str] = "The alarm"
 
-    reference_until: Annotated[str, Flag("DATE", "Learn from the rows before, and judge the rest.")]
+    reference_until: Annotated[
+        str,
+        Flag(
+            "DATE",
+            "Learn the usual quality from the rows before this date, as in 2024-05-15, and judge "
+            "the later rows. With --tz, the date is local.",
+        ),
+    ]
     metric: Annotated[list[str] | None, _METRIC] = None
     min_drop: Annotated[float, _MIN_DROP] = 0.01
-    false_alarm_every: Annotated[str, Flag("SPAN", "How rare false incidents are to be.")] = "90d"
+    false_alarm_every: Annotated[
+        str, Flag("SPAN", "Allow one false incident in this much time, on average.")
+    ] = "90d"
