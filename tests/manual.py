@@ -1,11 +1,15 @@
-"""The fenced blocks of the README and the docs."""
+"""The fenced blocks of the README, CONTRIBUTING.md and the docs."""
 
 import re
 from typing import NamedTuple
 
 from tests.command import ROOT
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+PAGES = [
+    "README.md",
+    "CONTRIBUTING.md",
+    *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md")),
+]
 
 
 class Block(NamedTuple):
