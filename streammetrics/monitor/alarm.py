@@ -22,6 +22,7 @@ from streammetrics.inputs.times import read_times, require_believable
 from streammetrics.monitor import detector
 from streammetrics.monitor.calendars import as_utc
 from streammetrics.monitor.detector import NO_EVENT, EDetectors
+from streammetrics.monitor.docstrings import documented
 from streammetrics.public import public
 from streammetrics.state import State, Stored, tally_in
 from streammetrics.stats.intervals import upper_bound
@@ -35,21 +36,39 @@ _ALERTS_KEPT = 1000
 _NO_TIME = np.array([math.nan])
 
 
+@documented
 @public
 class Alert(NamedTuple):
-    """A drop, as `DropAlarm` reports it.
+    """A drop of one metric, as `DropAlarm` reports it.
+
+    This is a named tuple, and `str` gives it as a sentence.
 
     Attributes
     ----------
     metric : {"accuracy", "recall", "precision"}
-    label : label or None
+        The metric that fell.
+    label : int, bool, str or None
         The class, or None for accuracy.
-    before, after : float
-        The metric in the reference, and over the events since the drop began.
-    since, event : int
-        The event near which the drop began, and the one that raised the alert, counted from 0.
-    since_time, time : datetime or None
-        The times of those two events in UTC, if events had times.
+    before : float
+        The metric in the reference.
+    after : float
+        The metric over the events since the drop began. Those events raised the alert, so this
+        tends to overstate the drop.
+    since : int
+        The number of the event near which the drop began, counted from 0.
+    event : int
+        The number of the event that raised the alert.
+    since_time : datetime or None
+        The time of the event `since` in UTC, if events had times.
+    time : datetime or None
+        The time of the event that raised the alert in UTC, if events had times.
+
+    Examples
+    --------
+    {drop_alarm}
+    >>> alert = alarm.update([0, 1] * 12, [0, 0] * 12)[0]
+    >>> alert.metric, alert.label, alert.before, alert.after
+    ('recall', 1, 0.9, 0.0)
     """
 
     metric: str
@@ -224,26 +243,35 @@ def _interleave(counts: Array, times: Array) -> Array:
     return rows.take(np.lexsort(((nth + 0.5) / counts[rows], moment[rows])))
 
 
+@documented
 class DropAlarm(Stored, kind="DropAlarm"):
-    """Raises an alert when accuracy, or a class's recall or precision, is below the reference's.
+    """An alarm that tests every event for a fall below a reference.
+
+    It follows accuracy, and the recall and precision of each class. Use it where errors are
+    independent, as in a random audit. For live traffic with cycles or bursts, use `HistoryAlarm`.
+    An alarm can be saved, and compared with `==`.
 
     Parameters
     ----------
     reference : Accumulator
-        Unweighted counts of normal traffic.
+        Unweighted counts of normal traffic, with up to 100,000 classes. The alarm keeps a copy. A
+        small reference makes the alarm slower, not noisier.
     false_alarm_every : float
-        While no metric has dropped, false alerts come at most once in this many events on average,
-        over all classes together and however often you look.
+        A number of events, at least 10. While no metric has dropped, n events raise at most
+        ``n / false_alarm_every`` alerts on average, over all metrics and however often you look.
 
     Notes
     -----
-    That guarantee needs independent errors. It holds for 95% of references, because their own
-    sampling error is allowed for up to that level.
+    That guarantee needs independent errors. It holds for 95% of references, because each rate is
+    compared with a Clopper-Pearson bound, and not with the reference's own figure.
+
+    The method is a mixture Shiryaev-Roberts e-detector, from Shin, Ramdas and Rinaldo,
+    "E-detectors: a nonparametric framework for sequential change detection" (2022).
 
     Examples
     --------
-    >>> reference = Accumulator().update([0, 1] * 500, [0, 1] * 450 + [1, 0] * 50)
-    >>> print(DropAlarm(reference).update([0, 1] * 60, [0, 1] * 40 + [0, 0] * 20)[0])
+    {drop_alarm}
+    >>> print(alarm.update([0, 1] * 60, [0, 1] * 40 + [0, 0] * 20)[0])
     recall of 1 fell from 0.900 to 0.000, starting near event 81; raised at event 101
     """
 
@@ -258,21 +286,64 @@ class DropAlarm(Stored, kind="DropAlarm"):
 
     @property
     def alerts(self) -> list[Alert]:
-        """The alerts so far, oldest first; at most the last thousand."""
+        """The list of every `Alert` so far, oldest first. Only the last thousand are kept.
+
+        Examples
+        --------
+        {drop_alarm}
+        >>> _ = alarm.update([0, 1] * 12, [0, 0] * 12)
+        >>> [(alert.metric, alert.label) for alert in alarm.alerts]
+        [('recall', 1)]
+        """
         return [self._sink.alert(record) for record in self._sink.records]
 
     @property
     def active(self) -> list[Alert]:
-        """The alerts whose metric has not recovered. Until it has, it raises no further alert."""
+        """The list of alerts whose metric has not recovered.
+
+        A metric raises no further alert until it has recovered.
+
+        Examples
+        --------
+        {drop_alarm}
+        >>> _ = alarm.update([0, 1] * 12, [0, 0] * 12)
+        >>> len(alarm.active)
+        1
+        >>> _ = alarm.update([0, 1] * 100, [0, 1] * 100)
+        >>> alarm.active
+        []
+        """
         return [alert for alert, _ in self._sink.active()]
 
     @untraced
     def update(
         self, y_true: Any, y_pred: Any, *, time: Any = None, count: Any = None
     ) -> list[Alert]:
-        """Check a batch, in order, and return the new alerts. `time` only dates them.
+        """Test a batch of events, oldest first, and return the new alerts.
 
-        With `count`, each row stands for that many events, mixed evenly with those of its time.
+        Parameters
+        ----------
+        {y_true}
+        {y_pred}
+        time : array-like of shape (n_rows,) or a single time, optional
+            When each event happened: datetimes, ISO 8601 text, or seconds since 1970. Times date
+            the alerts, and do not put the rows in order.
+        count : array-like of shape (n_rows,), optional
+            How many events each row stands for, up to 10 million in all. The events of neighbouring
+            rows with the same time, or with none, are mixed evenly.
+
+        Returns
+        -------
+        list of Alert
+            The alerts that this batch raised. It is empty if all is well.
+
+        Examples
+        --------
+        {drop_alarm}
+        >>> alarm.update([0, 1] * 40, [0, 1] * 40)
+        []
+        >>> [alert.metric for alert in alarm.update([0, 1] * 12, [0, 0] * 12)]
+        ['recall']
         """
         columns = {"y_true": y_true, "y_pred": y_pred}
         require_aligned(columns | {"count": count, "time": time})
@@ -282,7 +353,28 @@ class DropAlarm(Stored, kind="DropAlarm"):
         return self._sink.check(batch)
 
     def update_one(self, y_true: Any, y_pred: Any, *, time: Any = None) -> list[Alert]:
-        """Check one event, and return the new alerts."""
+        """Test one event, and return the new alerts.
+
+        Parameters
+        ----------
+        y_true : int, bool or str
+            The true label.
+        y_pred : int, bool or str
+            The predicted label.
+        time : datetime, str or float, optional
+            When the event happened. It only dates the alerts.
+
+        Returns
+        -------
+        list of Alert
+            The alerts that this event raised. It is empty if all is well.
+
+        Examples
+        --------
+        {drop_alarm}
+        >>> alarm.update_one(1, 0)
+        []
+        """
         alerts = self._sink.check_one(y_true, y_pred) if time is None else None
         return self.update([y_true], [y_pred], time=time) if alerts is None else alerts
 

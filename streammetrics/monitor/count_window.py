@@ -28,6 +28,7 @@ from streammetrics.inputs.batch import Batch, read_keys
 from streammetrics.inputs.column import ArrayColumn
 from streammetrics.inputs.labels import factorize
 from streammetrics.metrics import live
+from streammetrics.monitor.docstrings import documented
 from streammetrics.monitor.window import A_co, Recent, Window, as_part
 from streammetrics.state import State
 from streammetrics.undo import Undo
@@ -167,19 +168,26 @@ class LastEvents(Recent):
         return live.start(self.counts(), pairs)
 
 
+@documented
 class CountWindow(Window[A_co], kind="CountWindow"):
-    """Exactly the last `size` events. A skipped or ignored event still takes up a place.
+    """Exactly the last `size` events of a stream.
+
+    A skipped or ignored event still takes up a place. Memory grows with `size`. Count windows do
+    not merge, because workers share no order of events; add their snapshots instead.
 
     Parameters
     ----------
-    accumulator : accumulator
-        An empty accumulator of any kind, which says how to count.
+    {empty_accumulator}
     size : int
         The number of events, up to 10 million.
 
+    See Also
+    --------
+    TimeWindow : Holds a span of time, and merges.
+
     Examples
     --------
-    >>> from streammetrics import Accumulator
+    >>> from streammetrics import Accumulator, CountWindow
     >>> window = CountWindow(Accumulator(), size=2).update(["c", "a", "b"], ["d", "a", "b"])
     >>> window.snapshot().labels
     ['a', 'b']
@@ -209,7 +217,34 @@ class CountWindow(Window[A_co], kind="CountWindow"):
         flatten: bool = False,
         **named: Any,
     ) -> Self:
-        """Count a batch. With `count`, each row stands for that many events in a row."""
+        """Count a batch of events, oldest first.
+
+        A row with a `count` stands for that many consecutive events. If any row is refused, the
+        window stays as it was.
+
+        Parameters
+        ----------
+        {columns}
+        {sample_weight}
+        {group}
+        {count}
+        {cluster}
+        {class_axis}
+        {flatten}
+        {named_columns}
+
+        Returns
+        -------
+        self
+            This window, so that calls can be chained.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, CountWindow
+        >>> window = CountWindow(Accumulator(), size=4).update([1, 1], [0, 1], count=[10, 3])
+        >>> window.metrics("accuracy")
+        {'accuracy': 0.75}
+        """
         arguments = in_order(self._sink.kind.names, columns, named)
         self._sink.update(
             arguments, sample_weight, group, count, class_axis, flatten, cluster=cluster
@@ -224,7 +259,26 @@ class CountWindow(Window[A_co], kind="CountWindow"):
         cluster: Any = None,
         **named: Any,
     ) -> Self:
-        """Count one event."""
+        """Count one event. If the window is full, its oldest event leaves.
+
+        Parameters
+        ----------
+        {values}
+        {one_event}
+        {named_values}
+
+        Returns
+        -------
+        self
+            This window, so that calls can be chained.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, CountWindow
+        >>> window = CountWindow(Accumulator(), size=2)
+        >>> [window.update_one(1, pred).metrics("accuracy")["accuracy"] for pred in (0, 1, 1)]
+        [0.0, 0.5, 1.0]
+        """
         if sample_weight is None and group is None and cluster is None and not named:
             log = self._sink.log
             try:  # the fast path of `Accumulator.update_one`, inlined to save a call
@@ -243,7 +297,19 @@ class CountWindow(Window[A_co], kind="CountWindow"):
         return self
 
     def snapshot(self) -> A_co:
-        """Return an ordinary accumulator of the events in the window."""
+        """Return an ordinary accumulator of the events in the window.
+
+        Returns
+        -------
+        accumulator
+            A new accumulator of the wrapped kind. The window does not change.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, CountWindow
+        >>> CountWindow(Accumulator(), size=2).update([0, 1, 1], [0, 1, 0]).snapshot()
+        <Accumulator: 2 rows, 2 labels>
+        """
         with (sink := self._sink).lock:
             sink.flush()
             return like(self._blank, Recorder(sink.kind, sink.counts()))
@@ -254,7 +320,25 @@ class CountWindow(Window[A_co], kind="CountWindow"):
             return (running and live.named(running, names)) or super()._named(names)
 
     def merge(self, *others: Self) -> NoReturn:
-        """Raise ValueError: count windows cannot be merged, but their snapshots can."""
+        """Refuse to merge, because workers share no order of events. Add snapshots instead.
+
+        Parameters
+        ----------
+        *others : CountWindow
+            Any other windows.
+
+        Raises
+        ------
+        ValueError
+            Always.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, CountWindow
+        >>> windows = [CountWindow(Accumulator()).update([1], [pred]) for pred in (0, 1)]
+        >>> sum(window.snapshot() for window in windows).accuracy()
+        0.5
+        """
         raise ValueError(
             "Count windows cannot be merged, since workers share no order of events. Add their "
             "snapshots, or use TimeWindow."

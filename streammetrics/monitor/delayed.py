@@ -11,6 +11,7 @@ from streammetrics.inputs import times
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.containers import require_aligned
 from streammetrics.monitor.alarm import DropAlarm
+from streammetrics.monitor.docstrings import documented
 from streammetrics.monitor.history.alarm import HistoryAlarm
 from streammetrics.monitor.join import MemoryJoin
 from streammetrics.monitor.join_buffer import JoinBuffer
@@ -21,31 +22,38 @@ JoinTarget = BaseAccumulator | Window[BaseAccumulator] | DropAlarm | HistoryAlar
 T = TypeVar("T", bound=JoinTarget, covariant=True)
 
 
+@documented
 class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
-    """Joins predictions and truths by ID, in either order, and feeds the pairs to `target`.
+    """Join predictions with truths that come at another time, and count the pairs.
+
+    A prediction and a truth with the same ID make a pair, whichever comes first. The pair goes to
+    `target`. A join can be saved with all that waits in it, and compared with `==`.
 
     Parameters
     ----------
     target : accumulator, window or alarm
-        What counts the pairs.
+        What counts the pairs. An `AuditAccumulator` is refused, because it also needs the
+        predictions that never get a truth.
     max_wait : duration
-        A prediction or a truth expires once the latest time given is this far past its own.
+        How long a prediction or a truth waits for its partner. It expires once the latest time
+        given is more than this past its own. Matched IDs are remembered for as long. A duration is
+        a number of seconds, a timedelta, or text such as "90s" or "1d".
     max_pending : int, optional
         How many predictions and truths may wait, and how many matched IDs are remembered. Beyond
         that, the oldest expire. By default none expires before `max_wait`, and a call is refused
         if it would leave over a million waiting, or over ten million remembered.
-    max_ahead : duration or None
-        A time that is further than this ahead of the clock is refused.
+    {max_ahead}
 
     Notes
     -----
-    IDs match by their text, so 7 matches "7" and does not match "007".
-    The first prediction and the first truth of an ID count. Later ones are dropped as duplicates.
+    IDs match by their text, so 7 matches "7" and does not match "007". The first prediction and
+    the first truth of an ID count. Later ones are dropped as duplicates.
+
     If the target has `missing="skip"`, an empty truth is passed over, and its prediction waits on.
 
     Examples
     --------
-    >>> from streammetrics import Accumulator
+    >>> from streammetrics import Accumulator, DelayedTruth
     >>> join = DelayedTruth(Accumulator()).add_predictions([7, 8], ["spam", "ham"])
     >>> join.add_truth([8], ["ham"])
     <DelayedTruth: 1 matched, 1 pending, 0 expired, 0 duplicate>
@@ -73,12 +81,31 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
 
     @property
     def target(self) -> T:
-        """The accumulator, window or alarm that counts the pairs."""
+        """The accumulator, window or alarm that counts the pairs. Read the results from it.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, DelayedTruth
+        >>> join = DelayedTruth(Accumulator()).add_predictions([7], ["ham"]).add_truth([7], ["ham"])
+        >>> join.target.accuracy()
+        1.0
+        """
         return self._target
 
     @property
     def max_pending(self) -> int | None:
-        """The limit that was given, if any. Set it to go on with a join that has become full."""
+        """How many predictions and truths may wait, or None if no limit was given.
+
+        Set it to go on with a join that has become full.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, DelayedTruth
+        >>> join = DelayedTruth(Accumulator())
+        >>> join.max_pending = 2
+        >>> join.add_predictions([7, 8, 9], ["spam", "ham", "ham"])
+        <DelayedTruth: 0 matched, 2 pending, 1 expired, 0 duplicate>
+        """
         return self._buffer.max_pending
 
     @max_pending.setter
@@ -88,22 +115,54 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
 
     @property
     def n_matched(self) -> int:
-        """The number of pairs that were fed to the target."""
+        """The number of pairs that were fed to the target.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, DelayedTruth
+        >>> DelayedTruth(Accumulator()).add_truth([7], [1]).add_predictions([7], [0]).n_matched
+        1
+        """
         return self._buffer.counts["matched"]
 
     @property
     def n_pending(self) -> int:
-        """The number of predictions and truths that wait for their other half."""
+        """The number of predictions and truths that wait for their partner.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, DelayedTruth
+        >>> DelayedTruth(Accumulator()).add_predictions([7], [0]).add_truth([8], [1]).n_pending
+        2
+        """
         return len(self._buffer.waiting)
 
     @property
     def n_expired(self) -> int:
-        """The number of predictions and truths that were dropped before their partner came."""
+        """The number of predictions and truths that were dropped before their partner came.
+
+        Compare it with `n_matched`. If the truth of some rows is missing for a reason, the metrics
+        of the other rows are biased.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, DelayedTruth
+        >>> join = DelayedTruth(Accumulator(), max_wait="1h").add_predictions([7], [0], time=0)
+        >>> join.add_predictions([8], [1], time=7200).n_expired
+        1
+        """
         return self._buffer.counts["expired"]
 
     @property
     def n_duplicate(self) -> int:
-        """The number of predictions and truths dropped because their ID already had one."""
+        """The number of predictions and truths dropped because their ID already had one.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, DelayedTruth
+        >>> DelayedTruth(Accumulator()).add_predictions([7, 7], [0, 1]).n_duplicate
+        1
+        """
         return self._buffer.counts["duplicate"]
 
     def add_predictions(
@@ -115,10 +174,32 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
         group: Any = None,
         **named: Any,
     ) -> Self:
-        """Add predictions: `y_pred`, or whatever the target's `update` takes after the truth.
+        """Add a batch of predictions, and count those whose truth is already waiting.
 
-        A pair counts with its prediction's weight and group, and at its prediction's `time`, which
-        is by default the present.
+        A pair counts at its prediction's time, with its prediction's weight and group.
+
+        Parameters
+        ----------
+        {ids}
+        *predictions : array-like
+            What the target's `update` takes after the truth: `y_pred` for labels, `y_score` for
+            scores, or the predictions of both models for a `PairedAccumulator`.
+        {time}
+        {sample_weight}
+        {group}
+        {named_columns}
+
+        Returns
+        -------
+        self
+            This join, so that calls can be chained.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, DelayedTruth
+        >>> join = DelayedTruth(Accumulator())
+        >>> join.add_predictions([7, 8], ["spam", "ham"], group=["eu", "us"])
+        <DelayedTruth: 0 matched, 2 pending, 0 expired, 0 duplicate>
         """
         is_single = len(predictions) == 1 and sample_weight is None and not named
         if is_single and self._try_add_one(ids, predictions[0], False, time, group):
@@ -134,7 +215,32 @@ class DelayedTruth(Stored, Generic[T], kind="DelayedTruth"):
         return self._add_batch(batch, time, False)
 
     def add_truth(self, ids: Any, y_true: Any, *, time: Any = None) -> Self:
-        """Add truths. Without a `time`, they come at the time of the latest prediction."""
+        """Add a batch of truths, and count those whose prediction is already waiting.
+
+        The pairs of one call reach an alarm in the order of their predictions. So give truths that
+        are sorted by label in one call: a call for each label would look like a drop.
+
+        Parameters
+        ----------
+        {ids}
+        y_true : array-like
+            The truth of each row, as the target's `update` takes it.
+        time : array-like of shape (n_rows,) or a single time, optional
+            When the truths came, which only decides what expires. The default is the time of the
+            latest prediction.
+
+        Returns
+        -------
+        self
+            This join, so that calls can be chained.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, DelayedTruth
+        >>> join = DelayedTruth(Accumulator()).add_predictions([7, 8], ["spam", "ham"])
+        >>> join.add_truth(["8", "7"], ["ham", "ham"]).target.accuracy()
+        0.5
+        """
         if self._try_add_one(ids, y_true, True, time, None):
             return self
         if len(truths := self._join.sink.kind.having(Role.TRUTH)) != 1:

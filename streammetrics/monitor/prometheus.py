@@ -1,4 +1,7 @@
-"""Metrics for Prometheus. `docs/monitoring.md` lists the series and queries."""
+"""Expose an accumulator, a window, a join or an alarm to Prometheus.
+
+This needs the `prometheus` extra. The guide to monitoring lists the series, and queries for them.
+"""
 
 import json
 import math
@@ -80,19 +83,34 @@ def _incident_labels(incident: Incident) -> dict[str, str]:
 
 
 class Collector:
-    """A Prometheus collector, to be passed to a registry.
+    """A collector for a registry of `prometheus_client`, which reads its source on each scrape.
+
+    Counters such as `true_positives_total` cover all events, and can be summed across replicas.
+    Gauges such as `window_accuracy` cover the rows in the window, and cannot.
 
     Parameters
     ----------
     source : accumulator, window, DelayedTruth or alarm
-        What to expose.
+        What to expose. A `DelayedTruth` gives its own series and those of its target.
     prefix : str
-        The start of every series' name.
+        The start of every series' name. Two collectors of the same sort in one registry need
+        different prefixes.
     max_classes : int
         How many classes get series of their own. The first to be scraped keep theirs, the most
         common first, and the rest share one with `other="true"`.
     max_groups : int
         How many of the largest groups get gauges.
+
+    Examples
+    --------
+    >>> from prometheus_client import CollectorRegistry
+    >>> from streammetrics import Accumulator, TimeWindow
+    >>> from streammetrics.monitor.prometheus import Collector
+    >>> window, registry = TimeWindow(Accumulator()), CollectorRegistry()
+    >>> registry.register(Collector(window))
+    >>> _ = window.update(["spam", "ham"], ["spam", "spam"])
+    >>> registry.get_sample_value("streammetrics_window_accuracy")
+    0.5
     """
 
     def __init__(
@@ -118,12 +136,39 @@ class Collector:
         self._lock = threading.Lock()
 
     def describe(self) -> list["Metric"]:
-        """Return the families for a registry to check their names, without counting a scrape."""
+        """Return the metric families without counting a scrape. A registry checks their names.
+
+        Returns
+        -------
+        list of prometheus_client.Metric
+            The families that `collect` would return.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator
+        >>> from streammetrics.monitor.prometheus import Collector
+        >>> Collector(Accumulator(), prefix="spam").describe()[0].name
+        'spam_events'
+        """
         limits = {"max_classes": self._max_classes, "max_groups": self._max_groups}
         return Collector(self._source, prefix=self._prefix, **limits).collect()
 
     def collect(self) -> list["Metric"]:
-        """Return the current metric families. Prometheus' client calls this on each scrape."""
+        """Return the current metric families. A registry calls this on each scrape.
+
+        Returns
+        -------
+        list of prometheus_client.Metric
+            The counters and gauges that apply to the source.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator
+        >>> from streammetrics.monitor.prometheus import Collector
+        >>> sample = Collector(Accumulator().update([0, 1], [0, 0])).collect()[0].samples[0]
+        >>> sample.name, sample.value
+        ('streammetrics_events_total', 2.0)
+        """
         with self._lock:
             return list(self._families(self._source))
 

@@ -19,6 +19,7 @@ from streammetrics.inputs import times
 from streammetrics.metrics.figures import PartFigures
 from streammetrics.metrics.registry import class_totals, headline
 from streammetrics.monitor.calendars import DAY, Calendar, length_of
+from streammetrics.monitor.docstrings import documented
 from streammetrics.monitor.panes import MAX_PANES, TOO_MANY_PANES, Contents, Panes
 from streammetrics.monitor.window import A_co, Window
 from streammetrics.report.builders import details
@@ -30,6 +31,7 @@ from streammetrics.state import State, tally_in
 HALF_LIVES = 30  # after which a row weighs under a billionth, and leaves
 
 
+@documented
 class WindowByTime(Window[A_co]):
     """A window whose rows have times. Those of workers merge."""
 
@@ -37,7 +39,14 @@ class WindowByTime(Window[A_co]):
 
     @property
     def n_late(self) -> int:
-        """The number of events that came after their pane had left the window."""
+        """The number of events that were already too old for the window when they came.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, TimeWindow
+        >>> TimeWindow(Accumulator(), "1h").update([1, 1], [1, 1], time=[7200, 0]).n_late
+        1
+        """
         with self._sink.lock:
             self._sink.flush()
             return self._sink.n_late
@@ -54,7 +63,35 @@ class WindowByTime(Window[A_co]):
         flatten: bool = False,
         **named: Any,
     ) -> Self:
-        """Count a batch. `time` is one instant or one per row; by default, now."""
+        """Count a batch of rows, each at its own time.
+
+        Rows may come in any order. If any row is refused, the window stays as it was.
+
+        Parameters
+        ----------
+        {columns}
+        {sample_weight}
+        {group}
+        {count}
+        {cluster}
+        {time}
+        {class_axis}
+        {flatten}
+        {named_columns}
+
+        Returns
+        -------
+        self
+            This window, so that calls can be chained.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, TimeWindow
+        >>> times = ["2024-05-01T12:00", "2024-05-01T12:20"]
+        >>> window = TimeWindow(Accumulator()).update(["a", "b"], ["a", "a"], time=times)
+        >>> window.metrics("accuracy")
+        {'accuracy': 0.5}
+        """
         arguments = in_order(self._sink.kind.names, columns, named)
         self._sink.update(
             arguments, sample_weight, group, count, class_axis, flatten, time, cluster=cluster
@@ -70,7 +107,26 @@ class WindowByTime(Window[A_co]):
         time: Any = None,
         **named: Any,
     ) -> Self:
-        """Count one event."""
+        """Count one event.
+
+        Parameters
+        ----------
+        {values}
+        {one_event}
+        {event_time}
+        {named_values}
+
+        Returns
+        -------
+        self
+            This window, so that calls can be chained.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, TimeWindow
+        >>> TimeWindow(Accumulator()).update_one("spam", "spam").metrics("accuracy")
+        {'accuracy': 1.0}
+        """
         row = in_order(self._sink.kind.names, values, named)
         if (
             at := clock.time() if time is None and self._sink.clocked else times.usual(time)
@@ -83,7 +139,33 @@ class WindowByTime(Window[A_co]):
         return self.update(*columns, sample_weight=weight, group=key, cluster=cluster, time=time)
 
     def merge(self, *others: Self) -> Self:
-        """Add the rows of `others`, which stay as they are, and return this window."""
+        """Add the rows of other windows to this one, such as the windows of several workers.
+
+        The window then ends at the latest event of them all, and rows that are too old for it
+        leave. `a += b` does the same. `a + b` and `sum(windows)` return a new window.
+
+        Parameters
+        ----------
+        *others : window
+            Windows of the same class and options, which stay as they are.
+
+        Returns
+        -------
+        self
+            This window.
+
+        See Also
+        --------
+        combine : Adds stored states, and leaves out those that would count a row twice.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, TimeWindow
+        >>> first = TimeWindow(Accumulator()).update([1], [1], time="2024-05-01T12:00")
+        >>> second = first.empty().update([1], [0], time="2024-05-01T12:30")
+        >>> first.merge(second).metrics("accuracy")
+        {'accuracy': 0.5}
+        """
         for other in others:
             if type(other) is not type(self) or not self._is_like(other):
                 raise ValueError(
@@ -152,14 +234,43 @@ class WindowByTime(Window[A_co]):
         sink.take_origins(state["origins"])
 
 
+@documented
 class TimeWindow(WindowByTime[A_co], kind="TimeWindow"):
-    """The rows of the last `span`, which moves on by `step`. With `span=None`, all rows.
+    """The rows of a recent span of time, such as the last hour.
 
-    The window ends at the latest event time, or at the clock's if events take their time from
-    it. Times more than `max_ahead` ahead of the clock are refused; None allows any. With
-    `tz`, steps such as "1d", "1w" and "1mo" follow that zone's calendar.
+    Time is cut into steps, and the rows of each step are counted apart. When the window moves on,
+    its oldest step leaves as a whole. Windows with the same options merge exactly.
 
-    >>> from streammetrics import Accumulator
+    Parameters
+    ----------
+    {empty_accumulator}
+    span : duration or None
+        The length of the window, which must be a multiple of `step`. None keeps all rows. A
+        duration is a number of seconds, a timedelta, or text such as "90s", "1h30m", "1d" or "2w".
+    step : duration
+        How far the window moves at a time. A window holds up to 100,000 steps. For calendar months,
+        write "1mo", and give the span in months too.
+    {max_ahead}
+    tz : str or ZoneInfo, optional
+        A time zone, such as "Europe/Paris", whose calendar steps of over an hour then follow: "1d"
+        is a local day of 23 to 25 hours, and "1w" starts on Monday. A date in `time` is that local
+        day, but a time without a zone is still UTC. By default, steps count from 1970 in UTC.
+
+    See Also
+    --------
+    DecayWindow : Lets old rows fade, with no sharp edge.
+    CountWindow : Holds a fixed number of events.
+
+    Notes
+    -----
+    The window ends at its latest event. If events take their time from the clock, it ends at the
+    present. Otherwise, pass `now` to `snapshot` to see the window empty out when events stop.
+
+    `==` compares the options, the counts of each step, the latest time and `n_late`.
+
+    Examples
+    --------
+    >>> from streammetrics import Accumulator, TimeWindow
     >>> window = TimeWindow(Accumulator(), span="1h", step="1m")
     >>> window = window.update([1, 1], [1, 0], time=["2024-05-01T12:00", "2024-05-01T07:00"])
     >>> window.snapshot().accuracy(), window.n_late
@@ -199,14 +310,55 @@ class TimeWindow(WindowByTime[A_co], kind="TimeWindow"):
         return {"span": self._span, **sink.calendar.options(), "max_ahead": sink.max_ahead}
 
     def snapshot(self, now: Any = None) -> A_co:
-        """An ordinary accumulator of the window that ends at `now`. Reading changes nothing."""
+        """Return an ordinary accumulator of the rows in the window.
+
+        Parameters
+        ----------
+        {now}
+
+        Returns
+        -------
+        accumulator
+            A new accumulator of the wrapped kind. The window does not change.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, TimeWindow
+        >>> window = TimeWindow(Accumulator(), "1h").update([1], [1], time="2024-05-01T12:00")
+        >>> window.snapshot().n_samples, window.snapshot(now="2024-05-01T14:00").n_samples
+        (1, 0)
+        """
         with (sink := self._sink).lock:
             panes = sink.live(sink.end(now))
             exports, inherited = [counts.export() for _, counts in panes], self._origins_of(panes)
         return like(self._blank, holding(sink.kind, exports), inherited)
 
     def timeline(self, now: Any = None) -> Columns:
-        """A row for each pane that has rows, as a dict of columns. Rates are macro averages."""
+        """Return the usual metrics of each step that has rows, oldest first.
+
+        Parameters
+        ----------
+        {now}
+
+        Returns
+        -------
+        dict of str to ndarray
+            Columns that `pandas.DataFrame` accepts: `start` in UTC, `n_samples`, and the kind's
+            usual metrics. Rates such as `f1` are macro averages, or micro averages for entities.
+
+        See Also
+        --------
+        table : Gives any metrics by time, with intervals.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, TimeWindow
+        >>> window = TimeWindow(Accumulator(), None, "1h").update([1, 1], [1, 0], time=[0, 3600])
+        >>> list(window.timeline())
+        ['start', 'n_samples', 'accuracy', 'precision', 'recall', 'f1']
+        >>> window.timeline()["accuracy"].tolist()
+        [1.0, 0.0]
+        """
         with self._sink.lock:
             return self._timeline(self._filled(now))
 
@@ -230,7 +382,28 @@ class TimeWindow(WindowByTime[A_co], kind="TimeWindow"):
     @overload
     def report(self, *, now: Any = None, **options: object) -> Report: ...
     def report(self, *, now: Any = None, **options: object) -> Report | Comparison:
-        """The snapshot's report, with the timeline added. `options` go to the kind's `report`."""
+        """Return the report of the rows in the window, with their timeline.
+
+        Parameters
+        ----------
+        {now}
+        **options
+            The arguments of the wrapped accumulator's `report`, such as `confidence`.
+
+        Returns
+        -------
+        Report
+            Its page, Markdown, JSON and CSV show the timeline. A window of a `PairedAccumulator`
+            returns that kind's comparison instead, which has no timeline.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, TimeWindow
+        >>> window = TimeWindow(Accumulator(), None, "1h")
+        >>> window = window.update([0, 1, 0, 1], [0, 1, 1, 0], time=[0, 0, 3600, 3600])
+        >>> window.report().to_dict()["accuracy"]
+        0.5
+        """
         with self._sink.lock:
             snapshot, timeline = self.snapshot(now), self._timeline(panes := self._filled(now))
             followed = panes if details.needs_totals(snapshot._sink.counts) else []
@@ -247,10 +420,28 @@ class TimeWindow(WindowByTime[A_co], kind="TimeWindow"):
         return Report(report._summary._replace(timeline=steps))
 
 
+@documented
 class DecayWindow(WindowByTime[A_co], kind="DecayWindow"):
-    """All rows, each with a weight that halves every `half_life`. After 30 halvings it leaves.
+    """All rows of a stream, with weights that fade as the rows get older.
 
-    >>> from streammetrics import Accumulator
+    A row counts with ``weight = 0.5 ** (age / half_life)``, times its own `sample_weight`. After
+    30 half-lives it weighs a billionth, and leaves. Windows with the same options merge.
+
+    Parameters
+    ----------
+    {empty_accumulator}
+    half_life : duration
+        The time in which a row's weight halves: a number of seconds, a timedelta, or text such as
+        "90s", "1h30m", "1d" or "2w".
+    {max_ahead}
+
+    See Also
+    --------
+    TimeWindow : Counts all rows of a span alike.
+
+    Examples
+    --------
+    >>> from streammetrics import Accumulator, DecayWindow
     >>> window = DecayWindow(Accumulator(), half_life="1h").update([1, 1], [0, 1], time=[0, 3600])
     >>> window.snapshot().confusion_matrix().tolist()
     [[0.0, 0.0], [0.5, 1.0]]
@@ -266,7 +457,27 @@ class DecayWindow(WindowByTime[A_co], kind="DecayWindow"):
         return {"half_life": self._sink.step, "max_ahead": self._sink.max_ahead}
 
     def snapshot(self, now: Any = None) -> A_co:
-        """An ordinary accumulator with the weights of `now`, or of the latest event if later."""
+        """Return an ordinary accumulator of the rows, weighted by their age.
+
+        Parameters
+        ----------
+        now : datetime, str or float, optional
+            The time from which ages are measured. The default is the time of the latest event, or
+            the present if events take their time from the clock. An earlier time than that of the
+            latest event is replaced by it.
+
+        Returns
+        -------
+        accumulator
+            A new accumulator of the wrapped kind. The window does not change.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, DecayWindow
+        >>> window = DecayWindow(Accumulator(), half_life="1h").update([1], [1], time=0)
+        >>> window.snapshot(now=7200).support().tolist()
+        [0.25]
+        """
         with (sink := self._sink).lock:
             end = max(sink.end(now), sink.latest)
             inherited = self._origins_of(panes := sink.live(end))

@@ -22,6 +22,7 @@ from streammetrics.core.recorder import Recorder, holding
 from streammetrics.core.sink import Sink
 from streammetrics.errors import show
 from streammetrics.inputs.batch import Batch
+from streammetrics.monitor.docstrings import documented
 from streammetrics.state import State, Stored
 from streammetrics.undo import Undo
 
@@ -103,6 +104,7 @@ class Recent(Sink):
         """Start with no parts."""
 
 
+@documented
 class Window(Stored, Generic[A_co]):
     """The recent rows of a stream, for an accumulator of any kind."""
 
@@ -122,10 +124,31 @@ class Window(Stored, Generic[A_co]):
 
     @abstractmethod
     def snapshot(self) -> A_co:
-        """An ordinary accumulator of the rows in the window."""
+        """Return an ordinary accumulator of the rows in the window."""
 
     def metrics(self, *names: str, prefix: str = "") -> dict[str, float]:
-        """The metrics of the rows in the window, as the accumulator's `metrics` gives them."""
+        """Return metrics of the rows in the window, by name.
+
+        The result is that of `snapshot().metrics(...)`. A `CountWindow` keeps running totals, so
+        it is quick enough to read accuracy, precision, recall or F1 after every event.
+
+        Parameters
+        ----------
+        {names}
+        {prefix}
+
+        Returns
+        -------
+        dict of str to float
+            The value of each metric.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, CountWindow
+        >>> window = CountWindow(Accumulator(), size=2).update([1, 1, 0], [0, 1, 1])
+        >>> window.metrics("accuracy", prefix="recent/")
+        {'recent/accuracy': 0.5}
+        """
         return prefixed(prefix, self._named(checked_names(names)))
 
     def table(
@@ -133,8 +156,18 @@ class Window(Stored, Generic[A_co]):
     ) -> "pa.Table":
         """Return any metrics by class, group, time or slice, with a row for each figure.
 
-        It takes the arguments of `Accumulator.table`, and returns the same columns. For a
-        `TimeWindow`, `by` may also hold "time", which is the start of each step.
+        Parameters
+        ----------
+        {names}
+        {by}
+        confidence : float, optional
+            The level of the intervals, such as 0.95. Without it, `low` and `high` are null.
+
+        Returns
+        -------
+        pyarrow.Table
+            The columns of `by`, and then `metric`, `value`, `low`, `high` and `n_samples`, as from
+            `Accumulator.table`. The column `time` holds the start of each step.
 
         Examples
         --------
@@ -176,15 +209,52 @@ class Window(Stored, Generic[A_co]):
         """Fill a new window from a state."""
 
     def empty(self) -> Self:
-        """A new window with the same options and no rows."""
+        """Return a new window with the same options and no rows.
+
+        Returns
+        -------
+        window
+            A window of the same class, such as one to hand to a worker.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, TimeWindow
+        >>> TimeWindow(Accumulator()).update([1], [1]).empty().snapshot().n_samples
+        0
+        """
         return type(self)(self._blank, **self._options())
 
     def copy(self) -> Self:
-        """An independent window with the same options and rows."""
+        """Return an independent window with the same options and rows.
+
+        Returns
+        -------
+        window
+            The copy. Later updates of either window do not change the other.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, TimeWindow
+        >>> window = TimeWindow(Accumulator()).update([1], [1])
+        >>> window.copy().update([0], [0]).snapshot().n_samples, window.snapshot().n_samples
+        (2, 1)
+        """
         return copy.deepcopy(self)
 
     def reset(self) -> Self:
-        """Forget all rows."""
+        """Forget all rows, and keep the options.
+
+        Returns
+        -------
+        self
+            This window, now empty.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, TimeWindow
+        >>> TimeWindow(Accumulator()).update([1], [1]).reset().snapshot().n_samples
+        0
+        """
         self._sink.reset()
         return self
 

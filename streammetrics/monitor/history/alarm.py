@@ -18,6 +18,7 @@ from streammetrics.errors import show
 from streammetrics.inputs import times
 from streammetrics.metrics import registry
 from streammetrics.monitor.calendars import DAY, Calendar
+from streammetrics.monitor.docstrings import documented
 from streammetrics.monitor.history.baseline import WINDOW, SeasonalBaseline, Seasons
 from streammetrics.monitor.history.detector import SeasonalDetector
 from streammetrics.monitor.history.incidents import Incident
@@ -41,26 +42,52 @@ _USE_A_BOUND = Advice(
 )
 
 
+@documented
 class HistoryAlarm(Stored, kind="HistoryAlarm"):
-    """Opens an incident when a metric, overall or in a group, is worse than history explains.
+    """An alarm that opens an incident when a metric is worse than its history explains.
 
-    A step of time is judged when a later one begins, and again if late rows change it. Several
-    incidents can be open, and the metrics and groups that show the same drop share one.
+    It learns the level of each metric at each time of day, and how much the metric varies, in all
+    rows and in each group. So it suits live traffic with cycles and bursts. A step of time is
+    judged when a later one begins, and again if late rows change it. Several incidents can be open,
+    and the metrics and groups that show the same drop share one. An alarm can be saved, and
+    compared with `==`.
 
     Parameters
     ----------
     history : TimeWindow
-        Normal traffic of at least 28 steps and 7 days. The alarm takes its kind, step and groups.
-        It leaves out days that are outliers. A drop in which the history ends is taken as the new
-        level, for as long as it lasts.
-    metrics : names of metrics, optional
-        What to follow. The default is accuracy, and the recall and precision of the 20 most common
-        classes. Sets and entities have micro F1 in place of accuracy, and scores add ROC AUC.
+        Normal traffic of at least 28 steps and 7 days, and twice that is better. The alarm takes
+        its kind, step and groups, and leaves out days that are outliers. A drop in which the
+        history ends is taken as the new level, for as long as it lasts. A window of an
+        `AuditAccumulator` is refused.
+    metrics : str or list of str, optional
+        The names of the metrics to follow, such as "recall:fraud". The default is accuracy, and the
+        recall and precision of the 20 most common classes. Sets and entities have micro F1 in place
+        of accuracy, and scores add ROC AUC.
     min_drop : float
-        The smallest drop that opens an incident.
+        The smallest drop that opens an incident, as a difference in the metric.
     false_alarm_every : duration
-        While traffic varies as it did in the history, all metrics and groups together open about
-        one false incident in this time, or fewer.
+        A time of at least 10 steps, such as "90d". While traffic varies as it did in the history,
+        all metrics and groups together open about one false incident in this time, or fewer.
+
+    See Also
+    --------
+    DropAlarm : Tests every event, with a guarantee, if errors are independent.
+
+    Notes
+    -----
+    The rate of false incidents is not guaranteed. Variation that the history lacks, such as a
+    holiday, opens more of them. Try the alarm on your own past with `streammetrics backtest`.
+
+    Examples
+    --------
+    For four weeks, 900 of each day's 1,000 predictions are right. Then only half are.
+
+    {history_alarm}
+    >>> alarm.update([1, 1], [1, 0], count=[500, 500], time="2024-01-29")
+    []
+    >>> incident = alarm.update_one(1, 1, time="2024-01-30")[0]  # the bad day has now ended
+    >>> incident.state, incident.metric, incident.value
+    ('opened', 'accuracy', 0.5)
     """
 
     def __init__(
@@ -104,17 +131,43 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
 
     @property
     def incidents(self) -> list[Incident]:
-        """Every change so far, in the order in which they were told; at most the last thousand."""
+        """The list of every `Incident` that was returned so far. Only the last thousand are kept.
+
+        Examples
+        --------
+        {history_alarm}
+        >>> for day, wrong in (("2024-01-29", 500), ("2024-01-30", 100)):
+        ...     _ = alarm.update([1, 1], [1, 0], count=[1000 - wrong, wrong], time=day)
+        >>> [incident.state for incident in alarm.incidents]
+        ['opened']
+        """
         return list(map(self._sink.incident, self._sink.timeline.messages.records))
 
     @property
     def active(self) -> list[Incident]:
-        """The open incidents, oldest first, each with its latest `value`."""
+        """The list of open incidents, oldest first, each with its latest `value`.
+
+        Examples
+        --------
+        {history_alarm}
+        >>> for day in ("2024-01-29", "2024-01-30"):
+        ...     _ = alarm.update([1, 1], [1, 0], count=[500, 500], time=day)
+        >>> [(incident.metric, incident.value) for incident in alarm.active]
+        [('accuracy', 0.5)]
+        """
         return [self._sink.incident(x.latest) for x in self._sink.timeline.messages.open]
 
     @property
     def n_late(self) -> int:
-        """The number of events that came 72 steps late or more, and were not judged."""
+        """The number of events that came 72 steps late or more, and were not judged.
+
+        Examples
+        --------
+        {history_alarm}
+        >>> _ = alarm.update([1, 1], [1, 1], time=["2024-01-29", "2023-01-29"])
+        >>> alarm.n_late
+        1
+        """
         with self._sink.lock:
             self._sink.flush()
             return self._sink.n_late
@@ -135,7 +188,32 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
         count: Any = None,
         **named: Any,
     ) -> list[Incident]:
-        """Count a batch, in order, as the history's `update` does. Returns the new incidents."""
+        """Count a batch of rows, and return the incidents that opened, worsened or were resolved.
+
+        A step is judged only when a row of a later step comes, so the size of the batches makes no
+        difference.
+
+        Parameters
+        ----------
+        {columns}
+        {time}
+        {group}
+        {sample_weight}
+        {count}
+        {named_columns}
+
+        Returns
+        -------
+        list of Incident
+            The changes that this batch revealed. It is empty if there is no news.
+
+        Examples
+        --------
+        {history_alarm}
+        >>> days = ["2024-01-29", "2024-01-29", "2024-01-30"]
+        >>> [x.state for x in alarm.update([1, 1, 1], [1, 0, 1], count=[500, 500, 1], time=days)]
+        ['opened']
+        """
         arguments = in_order(self._sink.kind.names, columns, named)
         return self._raised_by(
             lambda: self._sink.update(arguments, sample_weight, group, count, time=time)
@@ -149,7 +227,29 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
         sample_weight: Any = None,
         **named: Any,
     ) -> list[Incident]:
-        """Count one event, and return the new incidents."""
+        """Count one event, and return the incidents that opened, worsened or were resolved.
+
+        Parameters
+        ----------
+        {values}
+        {event_time}
+        group : int or str, optional
+            The group of the event, such as its region.
+        sample_weight : float, optional
+            The weight of the event, which must be finite and not negative. By default it weighs 1.
+        {named_values}
+
+        Returns
+        -------
+        list of Incident
+            The changes that this event revealed. It is empty if there is no news.
+
+        Examples
+        --------
+        {history_alarm}
+        >>> alarm.update_one(1, 0, time="2024-01-29T09:30")
+        []
+        """
         row = in_order(self._sink.kind.names, values, named)
         at = clock.time() if time is None else self._sink.calendar.read_time(time, "time")
         return self._raised_by(lambda: self._sink.feed_one(row, sample_weight, group, at))

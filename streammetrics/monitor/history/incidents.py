@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from streammetrics.arrays import Array, Label
 from streammetrics.core.slicing import described
 from streammetrics.inputs import times
+from streammetrics.monitor.docstrings import documented
 from streammetrics.public import public
 from streammetrics.report.document import abbreviate
 
@@ -16,25 +17,41 @@ OPENED, WORSENED, RESOLVED = "opened", "worsened", "resolved"
 _TIME_FORMAT = "%Y-%m-%d %H:%M %Z"
 
 
+@documented
 @public
 class Incident(NamedTuple):
     """A change in the state of a drop, as `HistoryAlarm` reports it.
 
-    Several incidents can be open. All changes of one have the same metric, group and `since_time`.
+    This is a named tuple, and `str` gives it as a sentence. Several incidents can be open. All
+    changes of one incident have the same `metric`, `group` and `since_time`.
 
     Attributes
     ----------
     state : {"opened", "worsened", "resolved"}
+        What has changed.
     metric : str
         The name of the metric that explains the drop best, such as "recall:spam".
-    group : label, dict or None
-        The group or slice that explains it best, or None for all rows.
-    expected, value : float
-        What history expects of that metric, and its value over the latest steps.
-    since_time, time : datetime
-        About when the drop began, and the end of the step that showed this change, both in UTC.
+    group : int, str, dict or None
+        The group that explains the drop best, or None for all rows. A slice is a dict of its
+        values by column.
+    expected : float
+        The value that history expects of that metric.
+    value : float
+        The metric's value over the latest steps.
+    since_time : datetime
+        About when the drop began, in UTC.
+    time : datetime
+        The end of the step that showed this change, in UTC.
     is_estimate : bool
         Whether the metric is estimated from scores, without the truth.
+
+    Examples
+    --------
+    {history_alarm}
+    >>> _ = alarm.update([1, 1], [1, 0], count=[500, 500], time="2024-01-29")
+    >>> incident = alarm.update_one(1, 1, time="2024-01-30")[0]
+    >>> incident.state, incident.metric, round(incident.expected, 2), incident.value
+    ('opened', 'accuracy', 0.9, 0.5)
     """
 
     state: str
