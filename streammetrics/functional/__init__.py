@@ -1,7 +1,13 @@
-"""scikit-learn's metric functions, with the same signatures.
+"""The metric functions of scikit-learn, with the same names, signatures and defaults.
 
-`docs/migrating.md` lists every difference.
+Change the import, and a program keeps working. Each function takes all rows at once. To count in
+batches or on several workers, use an `Accumulator` or a `ScoreAccumulator` instead. The functions
+of scores never put them in bins, so they are exact for any number of distinct scores. The guide
+"Coming from another library" lists every difference from scikit-learn.
 
+Examples
+--------
+>>> from streammetrics.functional import f1_score, roc_auc_score
 >>> f1_score([0, 1, 1, 0], [0, 1, 0, 0])
 0.6666666666666666
 >>> roc_auc_score([0, 1, 1, 0], [0.1, 0.9, 0.3, 0.4])

@@ -11,6 +11,7 @@ from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.errors import UndefinedMetricWarning, show, warn
+from streammetrics.functional.docstrings import documented
 from streammetrics.inputs.batch import choice
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.containers import column
@@ -81,6 +82,7 @@ def _confusion(counts: Counts[Kind], labels: Any) -> agreement.Confusion:
     return confusion
 
 
+@documented
 def confusion_matrix(
     y_true: Any,
     y_pred: Any,
@@ -89,7 +91,29 @@ def confusion_matrix(
     sample_weight: Any = None,
     normalize: Any = None,
 ) -> Array:
-    """True classes in rows and predicted ones in columns."""
+    """Return how often each true class was predicted as each class.
+
+    Parameters
+    ----------
+    {single_labels}
+    {sorted_labels}
+    {sample_weight}
+    normalize : {None, "true", "pred", "all"}
+        What to divide the counts by: nothing, the sum of their row, the sum of their column, or the
+        sum of the whole matrix.
+
+    Returns
+    -------
+    ndarray of shape (n_classes, n_classes)
+        True classes are in rows, and predicted classes in columns. It holds integers, unless it is
+        normalized or the weights are floats.
+
+    Examples
+    --------
+    >>> from streammetrics.functional import confusion_matrix
+    >>> confusion_matrix(["cat", "dog", "dog"], ["cat", "dog", "cat"]).tolist()
+    [[1, 0], [1, 1]]
+    """
     choice("normalize", normalize, (None, "true", "pred", "all"))
     counts = _count_single(y_true, y_pred, sample_weight)
     matrix = _confusion(counts, labels).dense(normalize)
@@ -106,6 +130,7 @@ def confusion_matrix(
     return exact.confusion_matrix(labels)
 
 
+@documented
 def multilabel_confusion_matrix(
     y_true: Any,
     y_pred: Any,
@@ -114,7 +139,28 @@ def multilabel_confusion_matrix(
     labels: Any = None,
     samplewise: bool = False,
 ) -> Array:
-    """[[TN, FP], [FN, TP]] for each class, or for each row if `samplewise`."""
+    """Return a two-by-two confusion matrix for each class, against all other classes.
+
+    Parameters
+    ----------
+    {labels_or_indicators}
+    {sample_weight}
+    {sorted_labels}
+    samplewise : bool
+        Whether to give a matrix for each row instead, over that row's labels. This needs indicator
+        matrices.
+
+    Returns
+    -------
+    ndarray of shape (n_classes, 2, 2) or (n_rows, 2, 2)
+        Each matrix is ``[[TN, FP], [FN, TP]]``.
+
+    Examples
+    --------
+    >>> from streammetrics.functional import multilabel_confusion_matrix
+    >>> multilabel_confusion_matrix(["cat", "dog", "dog"], ["cat", "dog", "cat"]).tolist()
+    [[[1, 1], [0, 1]], [[1, 0], [1, 1]]]
+    """
     acc = _accumulate(y_true, y_pred, sample_weight, labels)
     if not samplewise:
         return acc._sink.read(classes.selected, labels).matrices()
@@ -130,6 +176,7 @@ def multilabel_confusion_matrix(
     )
 
 
+@documented
 def precision_recall_fscore_support(
     y_true: Any,
     y_pred: Any,
@@ -142,7 +189,37 @@ def precision_recall_fscore_support(
     sample_weight: Any = None,
     zero_division: Any = "warn",
 ) -> tuple[Any, Any, Any, Array | None]:
-    """Precision, recall, F-beta and, if there is no average, support."""
+    """Return precision, recall, the F-beta score and support, from one pass over the rows.
+
+    Parameters
+    ----------
+    {labels_or_indicators}
+    {beta}
+    {sorted_labels}
+    {pos_label}
+    {average}
+    warn_for : collection of str
+        Which of "precision", "recall" and "f-score" may warn that they are 0/0.
+    {sample_weight}
+    {zero_division}
+
+    Returns
+    -------
+    precision : float or ndarray of shape (n_classes,)
+        As from `precision_score`.
+    recall : float or ndarray of shape (n_classes,)
+        As from `recall_score`.
+    fscore : float or ndarray of shape (n_classes,)
+        As from `fbeta_score`.
+    support : ndarray of shape (n_classes,) or None
+        The number of true rows of each class, or their weight. It is None if there is an average.
+
+    Examples
+    --------
+    >>> from streammetrics.functional import precision_recall_fscore_support
+    >>> precision_recall_fscore_support([0, 1, 1, 1], [0, 1, 0, 0], average="binary")
+    (1.0, 0.3333333333333333, 0.5, None)
+    """
     beta, quiet = require_beta(beta), stand_in(zero_division)
     counts = _count(y_true, y_pred, sample_weight, labels)
     warns = {name: name in warn_for for name in ("precision", "recall")}
@@ -156,6 +233,7 @@ def precision_recall_fscore_support(
     return precision, recall, fscore, support
 
 
+@documented
 def precision_score(
     y_true: Any,
     y_pred: Any,
@@ -166,11 +244,30 @@ def precision_score(
     sample_weight: Any = None,
     zero_division: Any = "warn",
 ) -> Any:
-    """Of the rows predicted as a class, the share that belong to it."""
+    """Return the share of a class's predictions that are right: TP / (TP + FP).
+
+    Parameters
+    ----------
+    {labels_or_indicators}
+    {rate_options}
+
+    Returns
+    -------
+    {rate}
+
+    Examples
+    --------
+    >>> from streammetrics.functional import precision_score
+    >>> precision_score([0, 1, 0, 1], [1, 1, 0, 0])
+    0.5
+    >>> precision_score(["cat", "dog", "dog"], ["cat", "dog", "cat"], average=None).tolist()
+    [0.5, 1.0]
+    """
     counts = _count(y_true, y_pred, sample_weight, labels)
     return classes.rate(counts, "precision", average, labels, pos_label, zero_division)
 
 
+@documented
 def recall_score(
     y_true: Any,
     y_pred: Any,
@@ -181,11 +278,28 @@ def recall_score(
     sample_weight: Any = None,
     zero_division: Any = "warn",
 ) -> Any:
-    """Of the rows that belong to a class, the share predicted as it."""
+    """Return the share of a class's true rows that the model found: TP / (TP + FN).
+
+    Parameters
+    ----------
+    {labels_or_indicators}
+    {rate_options}
+
+    Returns
+    -------
+    {rate}
+
+    Examples
+    --------
+    >>> from streammetrics.functional import recall_score
+    >>> recall_score(["cat", "dog", "dog"], ["cat", "dog", "cat"], average="macro")
+    0.75
+    """
     counts = _count(y_true, y_pred, sample_weight, labels)
     return classes.rate(counts, "recall", average, labels, pos_label, zero_division)
 
 
+@documented
 def f1_score(
     y_true: Any,
     y_pred: Any,
@@ -196,11 +310,28 @@ def f1_score(
     sample_weight: Any = None,
     zero_division: Any = "warn",
 ) -> Any:
-    """The harmonic mean of precision and recall."""
+    """Return the harmonic mean of precision and recall: 2 TP / (2 TP + FP + FN).
+
+    Parameters
+    ----------
+    {labels_or_indicators}
+    {rate_options}
+
+    Returns
+    -------
+    {rate}
+
+    Examples
+    --------
+    >>> from streammetrics.functional import f1_score
+    >>> f1_score(["spam", "spam", "spam", "ham"], ["spam", "ham", "ham", "ham"], pos_label="spam")
+    0.5
+    """
     counts = _count(y_true, y_pred, sample_weight, labels)
     return classes.rate(counts, "f1", average, labels, pos_label, zero_division)
 
 
+@documented
 def fbeta_score(
     y_true: Any,
     y_pred: Any,
@@ -212,13 +343,33 @@ def fbeta_score(
     sample_weight: Any = None,
     zero_division: Any = "warn",
 ) -> Any:
-    """Like F1, with recall counting `beta` times as much as precision."""
+    """Return the F-beta score, which is like F1 but may favour recall or precision.
+
+    It is ``(1 + beta**2) TP / ((1 + beta**2) TP + beta**2 FN + FP)``.
+
+    Parameters
+    ----------
+    {labels_or_indicators}
+    {beta}
+    {rate_options}
+
+    Returns
+    -------
+    {rate}
+
+    Examples
+    --------
+    >>> from streammetrics.functional import fbeta_score
+    >>> round(fbeta_score([1, 1, 0], [1, 0, 0], beta=2), 3)
+    0.556
+    """
     if require_beta(beta) in (0, math.inf):  # scikit-learn does not warn at these extremes
         zero_division = stand_in(zero_division)
     counts = _count(y_true, y_pred, sample_weight, labels)
     return classes.rate(counts, "fbeta", average, labels, pos_label, zero_division, float(beta))
 
 
+@documented
 def jaccard_score(
     y_true: Any,
     y_pred: Any,
@@ -229,23 +380,91 @@ def jaccard_score(
     sample_weight: Any = None,
     zero_division: Any = "warn",
 ) -> Any:
-    """The intersection over the union of a class's true and predicted rows."""
+    """Return the overlap of a class's true and predicted rows: TP / (TP + FP + FN).
+
+    This is also called the intersection over union, or IoU.
+
+    Parameters
+    ----------
+    {labels_or_indicators}
+    {sorted_labels}
+    {pos_label}
+    {average}
+    {sample_weight}
+    zero_division : {"warn", 0, 1}
+        The value for a class that is neither true nor predicted in any row. "warn" gives 0 with an
+        `UndefinedMetricWarning`.
+
+    Returns
+    -------
+    {rate}
+
+    Examples
+    --------
+    >>> from streammetrics.functional import jaccard_score
+    >>> jaccard_score([1, 1, 0], [1, 0, 0])
+    0.5
+    """
     if math.isnan(stand_in(zero_division)):
         raise ValueError('For jaccard_score, zero_division must be "warn", 0 or 1.')
     counts = _count(y_true, y_pred, sample_weight, labels)
     return classes.rate(counts, "jaccard", average, labels, pos_label, zero_division)
 
 
+@documented
 def accuracy_score(
     y_true: Any, y_pred: Any, *, normalize: bool = True, sample_weight: Any = None
 ) -> float:
-    """The share of rows predicted correctly or, without `normalize`, their number."""
+    """Return the share of rows that are predicted correctly.
+
+    A row of an indicator matrix is correct only if all of its labels are.
+
+    Parameters
+    ----------
+    {labels_or_indicators}
+    normalize : bool
+        If False, return the number of correct rows, or their weight, and not their share.
+    {sample_weight}
+
+    Returns
+    -------
+    float
+        The share, from 0 to 1, or the number.
+
+    Examples
+    --------
+    >>> from streammetrics.functional import accuracy_score
+    >>> accuracy_score([0, 1, 2, 2], [0, 1, 1, 2])
+    0.75
+    """
     counts = _count(y_true, y_pred, sample_weight)
     return totals.accuracy(counts) if normalize else float(totals.by_group(counts)[2].sum())
 
 
+@documented
 def hamming_loss(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
-    """The share of labels, or of an indicator matrix's entries, that are predicted wrongly."""
+    """Return the share of labels that are predicted wrongly.
+
+    With one label per row, this is 1 minus the accuracy. With indicator matrices, it is the share
+    of their entries that differ.
+
+    Parameters
+    ----------
+    {labels_or_indicators}
+    {sample_weight}
+
+    Returns
+    -------
+    float
+        The loss, from 0 to 1. Lower is better.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from streammetrics.functional import hamming_loss
+    >>> hamming_loss(np.array([[1, 0], [1, 1]]), np.array([[1, 0], [0, 1]]))
+    0.25
+    """
     acc = _accumulate(y_true, y_pred, sample_weight)
     if isinstance(acc, MultilabelAccumulator):
         return acc.hamming_loss()
@@ -253,10 +472,31 @@ def hamming_loss(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> floa
     return float(found.fn.sum() / found.total[0])
 
 
+@documented
 def balanced_accuracy_score(
     y_true: Any, y_pred: Any, *, sample_weight: Any = None, adjusted: bool = False
 ) -> float:
-    """The mean recall of the classes in `y_true`; if `adjusted`, chance scores 0."""
+    """Return the mean recall of the classes in `y_true`, so that each class matters as much.
+
+    Parameters
+    ----------
+    {single_labels}
+    {sample_weight}
+    adjusted : bool
+        Whether to rescale the result so that guessing scores 0. With k classes, it is then
+        ``(score - 1/k) / (1 - 1/k)``.
+
+    Returns
+    -------
+    float
+        The score. The best is 1.
+
+    Examples
+    --------
+    >>> from streammetrics.functional import balanced_accuracy_score
+    >>> balanced_accuracy_score([0, 0, 0, 1], [0, 0, 0, 0])
+    0.5
+    """
     confusion = _confusion(_count_single(y_true, y_pred, sample_weight), None)
     n_classes = np.count_nonzero(confusion.totals().actual)
     if n_classes < confusion.size:
@@ -265,11 +505,33 @@ def balanced_accuracy_score(
     return float((score - 1 / n_classes) / (1 - 1 / n_classes) if adjusted else score)
 
 
+@documented
 def matthews_corrcoef(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
-    """Matthews' correlation between truth and prediction, from -1 to 1."""
+    """Return Matthews' correlation coefficient (MCC) between the truth and the predictions.
+
+    For two classes it is ``(TP TN - FP FN) / sqrt((TP + FP) (TP + FN) (TN + FP) (TN + FN))``. For
+    more, it is the correlation of the one-hot truth with the one-hot predictions.
+
+    Parameters
+    ----------
+    {single_labels}
+    {sample_weight}
+
+    Returns
+    -------
+    float
+        From -1 to 1. Guessing scores about 0, and always predicting one class scores exactly 0.
+
+    Examples
+    --------
+    >>> from streammetrics.functional import matthews_corrcoef
+    >>> round(matthews_corrcoef([0, 0, 1, 1], [0, 0, 1, 0]), 3)
+    0.577
+    """
     return float(agreement.mcc(_confusion(_count_single(y_true, y_pred, sample_weight), None)))
 
 
+@documented
 def cohen_kappa_score(
     y1: Any,
     y2: Any,
@@ -279,7 +541,37 @@ def cohen_kappa_score(
     sample_weight: Any = None,
     replace_undefined_by: float = math.nan,
 ) -> float:
-    """Agreement between two labellings beyond chance."""
+    """Return Cohen's kappa: how far two sets of labels agree beyond chance.
+
+    It is ``1 - observed / expected``, where `observed` is the disagreement between the two, and
+    `expected` is what it would be if they were independent.
+
+    Parameters
+    ----------
+    y1 : array-like of shape (n_rows,)
+        One label for each row, such as the truth.
+    y2 : array-like of shape (n_rows,)
+        Another label for each row, such as the prediction. The two may be swapped.
+    {sorted_labels}
+    weights : {None, "linear", "quadratic"}
+        What a disagreement costs, for classes that have an order. None counts all alike. The others
+        count the distance between the two classes in `labels`, or its square.
+    {sample_weight}
+    replace_undefined_by : float
+        What to return, with a warning, if no disagreement is expected because there is only one
+        label. It is from -1 to 1, or NaN.
+
+    Returns
+    -------
+    float
+        1 for full agreement, and about 0 for agreement by chance.
+
+    Examples
+    --------
+    >>> from streammetrics.functional import cohen_kappa_score
+    >>> cohen_kappa_score([0, 0, 1, 1], [0, 0, 1, 0])
+    0.5
+    """
     choice("weights", weights, (None, "linear", "quadratic"))
     if abs(replace_undefined_by) > 1:
         raise ValueError("replace_undefined_by must be from -1 to 1, or nan.")
@@ -295,6 +587,7 @@ def cohen_kappa_score(
     return kappa
 
 
+@documented
 def classification_report(
     y_true: Any,
     y_pred: Any,
@@ -306,7 +599,39 @@ def classification_report(
     output_dict: bool = False,
     zero_division: Any = "warn",
 ) -> Any:
-    """Precision, recall, F1 and support per class and on average, as text or as a dict."""
+    """Return the precision, recall, F1 and support of each class, and their averages.
+
+    Parameters
+    ----------
+    {labels_or_indicators}
+    {sorted_labels}
+    target_names : list of str, optional
+        The names to show for the classes, in the order of the labels.
+    {sample_weight}
+    digits : int
+        The number of decimals in the text.
+    output_dict : bool
+        Whether to return a dict of unrounded figures, and not text.
+    {zero_division}
+
+    Returns
+    -------
+    str or dict
+        A table to print. The dict has a key for each row of that table.
+
+    Examples
+    --------
+    >>> from streammetrics.functional import classification_report
+    >>> print(classification_report(["cat", "dog", "dog"], ["cat", "dog", "cat"]), end="")
+                  precision    recall  f1-score   support
+    <BLANKLINE>
+             cat       0.50      1.00      0.67         1
+             dog       1.00      0.50      0.67         2
+    <BLANKLINE>
+        accuracy                           0.67         3
+       macro avg       0.75      0.75      0.67         3
+    weighted avg       0.83      0.67      0.67         3
+    """
     acc = _accumulate(y_true, y_pred, sample_weight, labels)
     checked_names = target_names if labels is None else None
     summary = acc.report(labels, checked_names, digits, zero_division)._summary

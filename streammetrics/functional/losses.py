@@ -8,6 +8,7 @@ import numpy as np
 from streammetrics.arrays import Array, frozen
 from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.functional.arguments import Classes, Scored, require_flag, sorted_labels
+from streammetrics.functional.docstrings import documented
 from streammetrics.inputs.labels import one
 from streammetrics.kernels.jit import kernel
 
@@ -51,6 +52,7 @@ def _true_entries(rows: Scored, labels: Any) -> tuple[Array, ...]:
     return entries
 
 
+@documented
 def log_loss(
     y_true: Any,
     y_proba: Any = None,
@@ -60,7 +62,35 @@ def log_loss(
     labels: Any = None,
     y_pred: Any = "deprecated",
 ) -> float:
-    """The mean, or sum, of minus the log of the probability that the true class was given."""
+    """Return the cross-entropy: the mean of ``-ln(p)``, where p is the true class's probability.
+
+    Probabilities are first kept a machine epsilon away from 0 and 1, so the loss is finite.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_rows,) or (n_rows, n_classes)
+        The true label of each row, or a one-hot matrix.
+    y_proba : array-like of shape (n_rows,) or (n_rows, n_classes)
+        Probabilities, with a column for each label in sorted order. With two classes, it may be
+        just the probability of the greater label.
+    normalize : bool
+        If False, return the sum over the rows, and not the mean.
+    {sample_weight}
+    {column_labels}
+    y_pred : array-like, optional
+        The old name of `y_proba`. It gives a `FutureWarning`.
+
+    Returns
+    -------
+    float
+        The loss, from 0 up. Lower is better.
+
+    Examples
+    --------
+    >>> from streammetrics.functional import log_loss
+    >>> round(log_loss([0, 1], [0.2, 0.8]), 3)
+    0.223
+    """
     require_flag("normalize", normalize)
     if not (isinstance(y_pred, str) and y_pred == "deprecated"):
         if y_proba is not None:
@@ -98,6 +128,7 @@ def _positive_rows(classes: Classes, pos_label: Any) -> Array:
     return classes.rows(1 if classes.are_flags() else classes.labels[-1])
 
 
+@documented
 def brier_score_loss(
     y_true: Any,
     y_proba: Any,
@@ -107,7 +138,36 @@ def brier_score_loss(
     labels: Any = None,
     scale_by_half: Any = "auto",
 ) -> float:
-    """The mean squared error of probabilities, summed over classes; by default, halved for two."""
+    """Return the Brier score: the mean squared error of the probabilities.
+
+    A row's error is the sum over the classes of ``(p - y)**2``, where y is 1 for the true class
+    and 0 for the others.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_rows,)
+        The true label of each row.
+    y_proba : array-like of shape (n_rows,) or (n_rows, n_classes)
+        The probability of the positive class, or a column for each label in sorted order.
+    {sample_weight}
+    pos_label : int, bool or str, optional
+        The class that a single column of probabilities is for. By default it is 1 if the labels
+        are 0 and 1 or -1 and 1, and otherwise the greater label. Text labels need it.
+    {column_labels}
+    scale_by_half : bool or "auto"
+        Whether to halve the score, so that it lies from 0 to 1. "auto" does so for two classes.
+
+    Returns
+    -------
+    float
+        The score, from 0 to 2, or to 1 if it is halved. Lower is better.
+
+    Examples
+    --------
+    >>> from streammetrics.functional import brier_score_loss
+    >>> brier_score_loss([0, 1], [0.5, 1.0])
+    0.125
+    """
     if not isinstance(scale_by_half, bool | np.bool_) and scale_by_half != "auto":
         raise ValueError(f'scale_by_half must be True, False or "auto", not {show(scale_by_half)}.')
     rows = _probabilities(y_true, y_proba, sample_weight)
@@ -135,6 +195,7 @@ def _in_top(codes: Array, scores: Array, k: int, hits: Array) -> None:
         hits[row] = ahead < k
 
 
+@documented
 def top_k_accuracy_score(
     y_true: Any,
     y_score: Any,
@@ -144,7 +205,35 @@ def top_k_accuracy_score(
     sample_weight: Any = None,
     labels: Any = None,
 ) -> float:
-    """The share, or number, of rows whose true class is among the `k` with the highest scores."""
+    """Return the share of rows whose true class is among the `k` with the highest scores.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_rows,)
+        The true label of each row.
+    y_score : array-like of shape (n_rows, n_classes) or (n_rows,)
+        Scores, with a column for each label in sorted order. Of tied columns, the later one ranks
+        higher. With two classes, give only the score of the greater label. That label wins above
+        0.5 if all scores are from 0 to 1, and otherwise above 0.
+    k : int
+        How many of the best classes count as right.
+    normalize : bool
+        If False, return the number of such rows, or their weight, and not their share.
+    {sample_weight}
+    {column_labels}
+
+    Returns
+    -------
+    float
+        The share, from 0 to 1, or the number.
+
+    Examples
+    --------
+    >>> from streammetrics.functional import top_k_accuracy_score
+    >>> scores = [[0.5, 0.3, 0.2], [0.5, 0.3, 0.2], [0.5, 0.3, 0.2], [0.1, 0.2, 0.7]]
+    >>> top_k_accuracy_score([0, 1, 2, 2], scores, k=2)
+    0.75
+    """
     if not isinstance(k, int | np.integer) or k < 1:
         raise ValueError(f"k must be an integer from 1 on, not {show(k)}.")
     require_flag("normalize", normalize)

@@ -10,6 +10,7 @@ import numpy as np
 from streammetrics.arrays import Array
 from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.functional.arguments import Classes, Scored, require_flag, sorted_labels
+from streammetrics.functional.docstrings import documented
 from streammetrics.functional.exact import histogram, merged, ranked
 from streammetrics.inputs.batch import choice
 from streammetrics.inputs.labels import one
@@ -98,6 +99,7 @@ def _multiclass_roc_auc(
     return _one_against_one(classes, rows.scores, average == "weighted")
 
 
+@documented
 def roc_auc_score(
     y_true: Any,
     y_score: Any,
@@ -108,7 +110,38 @@ def roc_auc_score(
     multi_class: str = "raise",
     labels: Any = None,
 ) -> Any:
-    """The area under the ROC curve, up to `max_fpr`. Of two labels, the greater is positive."""
+    """Return the area under the ROC curve.
+
+    It is the chance that a random positive row has a higher score than a random negative row. A
+    tie counts as half.
+
+    Parameters
+    ----------
+    {truth_and_scores}
+    {ranking_average}
+    {sample_weight}
+    max_fpr : float, optional
+        Use only the part of the curve up to this false positive rate. The area is rescaled as
+        McClish proposed, so that guessing still scores 0.5. This needs two classes, or an indicator
+        matrix.
+    multi_class : {"raise", "ovr", "ovo"}
+        What to do with more than two classes, whose scores must then sum to 1 in each row. "raise"
+        refuses them. "ovr" scores each class against the rest, and takes any average but "samples".
+        "ovo" scores each pair of classes, takes "macro" or "weighted", and refuses weights.
+    {column_labels}
+
+    Returns
+    -------
+    float or ndarray of shape (n_classes,)
+        The area, from 0 to 1. With two classes, the greater label is the positive one. If there is
+        only one class, it is NaN, with an `UndefinedMetricWarning`.
+
+    Examples
+    --------
+    >>> from streammetrics.functional import roc_auc_score
+    >>> roc_auc_score([0, 1, 1, 0], [0.1, 0.9, 0.3, 0.4])
+    0.75
+    """
     choice("average", average, _AVERAGES)
     choice("multi_class", multi_class, ("raise", "ovr", "ovo"))
     if max_fpr is not None and not (isinstance(max_fpr, Real) and 0 < float(max_fpr) <= 1):
@@ -134,6 +167,7 @@ def _average_precision(bins: Histogram) -> float:
     return bins.average_precision()
 
 
+@documented
 def average_precision_score(
     y_true: Any,
     y_score: Any,
@@ -142,7 +176,30 @@ def average_precision_score(
     pos_label: Any = 1,
     sample_weight: Any = None,
 ) -> Any:
-    """The mean, over positive rows, of the precision at each one's score."""
+    """Return the average precision, which sums up the precision-recall curve.
+
+    Each positive row's score is taken as a threshold, and the result is the mean of the precision
+    at those thresholds. The curve is not interpolated.
+
+    Parameters
+    ----------
+    {truth_and_scores}
+    {ranking_average}
+    pos_label : int, bool or str
+        The positive class, if there are two classes. Otherwise leave it out.
+    {sample_weight}
+
+    Returns
+    -------
+    float or ndarray of shape (n_classes,)
+        From 0 to 1. Guessing scores about the share of positive rows.
+
+    Examples
+    --------
+    >>> from streammetrics.functional import average_precision_score
+    >>> round(average_precision_score([0, 1, 1, 0], [0.1, 0.9, 0.3, 0.4]), 3)
+    0.833
+    """
     choice("average", average, _AVERAGES)
     positive = one(pos_label, "pos_label")
     rows = Scored.of(y_true, "y_score", y_score, sample_weight)
@@ -171,6 +228,7 @@ def _curve(rows: Scored, pos_label: Any) -> Histogram:
     return histogram(classes.rows(positive), rows.vector(), rows.weights)
 
 
+@documented
 def roc_curve(
     y_true: Any,
     y_score: Any,
@@ -179,7 +237,35 @@ def roc_curve(
     sample_weight: Any = None,
     drop_intermediate: bool = True,
 ) -> tuple[Array, Array, Array]:
-    """The false and true positive rates, and their falling thresholds from infinity on."""
+    """Return the ROC curve: the false and the true positive rate at each threshold.
+
+    A row is predicted positive if its score is at least the threshold.
+
+    Parameters
+    ----------
+    {curve_arguments}
+    drop_intermediate : bool
+        Whether to leave out points that lie halfway between their neighbours on a straight line.
+        The shape of the curve stays the same.
+
+    Returns
+    -------
+    fpr : ndarray of shape (n_thresholds,)
+        The false positive rate, FP / (FP + TN), which rises from 0 to 1.
+    tpr : ndarray of shape (n_thresholds,)
+        The true positive rate, TP / (TP + FN), which rises from 0 to 1.
+    thresholds : ndarray of shape (n_thresholds,)
+        The distinct scores, from the highest down, after a first threshold of infinity.
+
+    Examples
+    --------
+    >>> from streammetrics.functional import roc_curve
+    >>> fpr, tpr, thresholds = roc_curve([0, 1, 1, 0], [0.1, 0.9, 0.3, 0.4])
+    >>> fpr.tolist(), tpr.tolist()
+    ([0.0, 0.0, 0.5, 0.5, 1.0], [0.0, 0.5, 0.5, 1.0, 1.0])
+    >>> thresholds.tolist()
+    [inf, 0.9, 0.4, 0.3, 0.1]
+    """
     require_flag("drop_intermediate", drop_intermediate)
     bins = _curve(Scored.of(y_true, "y_score", y_score, sample_weight), pos_label)
     for side, rate, amounts in (
@@ -198,6 +284,7 @@ def roc_curve(
     return fpr[kept], tpr[kept], thresholds[kept].astype(np.float64, copy=False)
 
 
+@documented
 def precision_recall_curve(
     y_true: Any,
     y_score: Any,
@@ -206,7 +293,32 @@ def precision_recall_curve(
     sample_weight: Any = None,
     drop_intermediate: bool = False,
 ) -> tuple[Array, Array, Array]:
-    """Precision and recall, which end with 1 and 0, and their rising thresholds."""
+    """Return the precision and the recall at each threshold.
+
+    A row is predicted positive if its score is at least the threshold.
+
+    Parameters
+    ----------
+    {curve_arguments}
+    drop_intermediate : bool
+        Whether to leave out points that have the same recall as both their neighbours.
+
+    Returns
+    -------
+    precision : ndarray of shape (n_thresholds + 1,)
+        TP / (TP + FP) at each threshold, and then a last value of 1.
+    recall : ndarray of shape (n_thresholds + 1,)
+        TP / (TP + FN) at each threshold, and then a last value of 0.
+    thresholds : ndarray of shape (n_thresholds,)
+        The distinct scores, from the lowest up.
+
+    Examples
+    --------
+    >>> from streammetrics.functional import precision_recall_curve
+    >>> precision, recall, thresholds = precision_recall_curve([0, 1, 1], [0.4, 0.9, 0.3])
+    >>> precision.round(2).tolist(), recall.tolist(), thresholds.tolist()
+    ([0.67, 0.5, 1.0, 1.0], [1.0, 0.5, 0.5, 0.0], [0.3, 0.4, 0.9])
+    """
     require_flag("drop_intermediate", drop_intermediate)
     rows = Scored.of(y_true, "y_score", y_score, sample_weight)
     bins = _curve(rows, pos_label)
