@@ -110,11 +110,11 @@ average : {None, "binary", "micro", "macro", "weighted", "samples"}
     How to combine the classes into one figure.
 
     - None gives one value per class, in the order of `labels`.
-    - "binary" gives the value of the class `pos_label`, and needs at most two classes.
+    - "binary" gives the value of the class `pos_label`, for data with two classes.
     - "micro" adds up the counts of all classes first, so common classes matter most.
     - "macro" is the plain mean over the classes, so rare classes matter as much as common ones.
     - "weighted" weighs each class by its support, which is the number of its true rows.
-    - "samples" is the mean over the rows, for multilabel data only.
+    - "samples" is the mean over the rows, for multilabel data. It always covers all labels.
 """,
     pos_label="""
 pos_label : int, bool or str

@@ -21,6 +21,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar, overload
 import numpy as np
 
 from streammetrics.arrays import Array
+from streammetrics.docstrings import documented
 from streammetrics.errors import show
 from streammetrics.migrations.states import upgrade
 from streammetrics.remote import redacted
@@ -39,6 +40,7 @@ S = TypeVar("S", bound="Stored")
 _kinds: dict[str, type["Stored"]] = {}
 
 
+@documented
 class Stored(metaclass=ABCMeta):
     """Anything that can be saved. A subclass names itself with `kind=`."""
 
@@ -64,12 +66,16 @@ class Stored(metaclass=ABCMeta):
         raise ValueError(f"A {self._kind} cannot be combined with others, so it takes no origin.")
 
     def to_bytes(self, origin: str | None = None) -> bytes:
-        """Return the state as bytes, for `from_bytes` or `combine`.
+        """Return the state as bytes, to send to another process.
 
         Parameters
         ----------
-        origin : str, optional
-            A name for this unit of work, as in `save`.
+        {origin}
+
+        Returns
+        -------
+        bytes
+            What `save` would write to a file. `from_bytes` and `combine` read it.
 
         Examples
         --------
@@ -82,15 +88,14 @@ class Stored(metaclass=ABCMeta):
     def save(self, path: FilePath, origin: str | None = None) -> None:
         """Write the state to a file, for `load` or `combine`.
 
-        A crash leaves either the old file or the new one.
+        A crash leaves either the old file or the new one. Later releases can read the file, and
+        reading it runs no code. Pickling works too, and stores the same state.
 
         Parameters
         ----------
         path : str or path-like
             A local path, or a URL that fsspec can write to, such as "s3://bucket/part-7.state".
-        origin : str, optional
-            A name for this unit of work, such as "part-7". Of the states that were saved under
-            one name, `combine` counts only the latest attempt, so a retry replaces the first try.
+        {origin}
 
         Examples
         --------

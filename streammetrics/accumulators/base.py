@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from streammetrics.accumulators import signatures
+from streammetrics.accumulators.glossary import documented
 from streammetrics.advice import (
     Advice,
 )
@@ -39,6 +40,7 @@ MAKE_PARTS_ALIKE = Advice(
 _COMPARED = {"options", "declared", "of", "labels", "groups", "width", "tables"}
 
 
+@documented
 class BaseAccumulator(Stored):
     """The public face of a `Recorder`. A subclass adds its options, `update` and its figures."""
 
@@ -48,7 +50,10 @@ class BaseAccumulator(Stored):
 
     @property
     def n_samples(self) -> int:
-        """The number of rows counted, whatever their weights."""
+        """The number of rows counted, whatever their weights.
+
+        A row that was given with a `count` counts that many times.
+        """
         return self._sink.read(Counts.n_samples)
 
     @property
@@ -58,12 +63,26 @@ class BaseAccumulator(Stored):
 
     @property
     def labels(self) -> list[Any]:
-        """The classes: as declared, or else those seen so far, sorted."""
+        """The classes: as declared, or else those seen so far, sorted.
+
+        Results with one value per class are in this order.
+        """
         return self._sink.read(Counts.classes)
 
     @property
     def groups(self) -> Mapping[Any, Self]:
-        """A read-only snapshot of each group's own accumulator, sorted by key."""
+        """A read-only mapping from each group's key to its own accumulator, sorted by key.
+
+        The groups are those given to `update` as `group`. Each accumulator is a snapshot, which
+        later updates do not change.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator
+        >>> acc = Accumulator().update([1, 0, 1], [1, 0, 0], group=["EU", "US", "US"])
+        >>> list(acc.groups), acc.groups["US"].accuracy()
+        (['EU', 'US'], 0.5)
+        """
         with self._sink.lock:
             export, provenance = self._contents()
             keys = self._sink.counts.groups.copy()
@@ -81,9 +100,41 @@ class BaseAccumulator(Stored):
             return sink.counts.export(), provenance
 
     def metrics(self, *names: str, prefix: str = "") -> dict[str, float]:
-        """Metrics by name, such as "macro-f1" and "recall:spam"; with none, this kind's usual ones.
+        """Return metrics by name, as a flat dict that a logger takes.
 
-        Each key is `prefix` and the name. A rate that is 0/0 counts as 0, without a warning.
+        Parameters
+        ----------
+        *names : str
+            The metrics, from the list below. With none, they are accuracy and macro precision,
+            recall and F1. Scores add ROC AUC and log loss, and entities have micro averages.
+        {prefix}
+
+        Returns
+        -------
+        dict of str to float
+            The value of each name. A rate that is 0/0 counts as 0, without a warning. A class that
+            has not occurred yet gives NaN. A pair of models has "a/" and "b/" before each name.
+
+        Notes
+        -----
+        These are the names, in which `_` may stand for `-`. A name that this kind of accumulator
+        cannot compute is refused.
+
+        - Of all rows: `accuracy`, `balanced-accuracy`, `mcc`, `kappa`, `linear-kappa`,
+          `quadratic-kappa`, and `coverage`, the share of rows neither skipped nor unanswered.
+        - An average: `macro-`, `weighted-`, `micro-` or `samples-` before `precision`, `recall`,
+          `f1` (or `dice`), `f2` (or any other beta), `jaccard` (or `iou`) or `specificity`.
+        - Of one class: one of those rates, `selection-rate`, `true-positive-rate` or
+          `false-positive-rate`, followed by a colon and the class, as in `recall:spam`.
+        - Of multilabel data: `exact-match` and `hamming-loss`.
+        - Of scores: `roc-auc` and `average-precision` (also with an average or a class),
+          `log-loss`, `brier-score`, `calibration-error` and `top-5-accuracy` (or any other k).
+
+        Examples
+        --------
+        {pets}
+        >>> acc.metrics("macro-recall", "precision:cat", prefix="val/")
+        {'val/macro-recall': 0.75, 'val/precision:cat': 0.5}
         """
         return prefixed(prefix, self._named(checked_names(names)))
 
@@ -97,8 +148,7 @@ class BaseAccumulator(Stored):
         *names : str
             Metrics by name, as for `metrics`. With "class" in `by`, a bare name such as "recall"
             gives a figure for each class. By default, the usual metrics.
-        by : str or list of str, optional
-            Any of "class", "group", the columns of slices and, for a `TimeWindow`, "time".
+        {by}
         confidence : float, optional
             The level of the intervals, such as 0.95. Without it, the bounds are null.
 
@@ -114,9 +164,13 @@ class BaseAccumulator(Stored):
         >>> from streammetrics import Accumulator
         >>> acc = Accumulator().update(["a", "b", "b"], ["a", "b", "a"], group=["EU", "EU", "US"])
         >>> table = acc.table("recall", by=["group", "class"])
-        >>> table.select(["group", "class", "value"]).to_pydict()
-        {'group': ['EU', 'EU', 'US', 'US'], 'class': ['a', 'b', 'a', 'b'], 'value': [1.0, 1.0, None, 0.0]}
-        """  # noqa: E501
+        >>> for row in table.select(["group", "class", "value"]).to_pylist():
+        ...     print(row)
+        {'group': 'EU', 'class': 'a', 'value': 1.0}
+        {'group': 'EU', 'class': 'b', 'value': 1.0}
+        {'group': 'US', 'class': 'a', 'value': None}
+        {'group': 'US', 'class': 'b', 'value': 0.0}
+        """
         from streammetrics.stats.table import axes_of, metric_table  # which imports pyarrow
 
         return metric_table(self._sink.copy().counts, checked_names(names), axes_of(by), confidence)
@@ -135,27 +189,96 @@ class BaseAccumulator(Stored):
         sequential: bool = False,
         **options: Any,
     ) -> Interval[Any]:
-        """A confidence interval for a metric by its name, or for a method with its `options`.
+        """Return a metric with its confidence interval.
 
-        With `average=None` a rate gives arrays in label order. Rows that were counted without
-        `cluster` must be independent draws. To look more than once as rows come in, and stop at
-        what you see, pass `sequential`. Where no bounds would hold their level, they are NaN, and
-        the result's `reason` says why.
+        Rows that were counted without `cluster` must be independent of each other. If one user or
+        document has many rows, pass its ID to `update` as `cluster`, or the interval is too narrow.
+
+        Parameters
+        ----------
+        {interval_options}
+
+        Returns
+        -------
+        Interval
+            The estimate, and its low and high bounds. Where no bounds would hold their level, they
+            are NaN, and the result's `reason` says why.
+
+        Raises
+        ------
+        ValueError
+            If the counts cannot tell how much the metric varies. That is so for weighted rows, and
+            for most metrics of scores, label sets and entities, unless the rows were counted with
+            `cluster`. Use `cluster=True` for independent rows.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator
+        >>> acc = Accumulator().update([1, 1, 0], [1, 0, 0], count=[40, 10, 50])
+        >>> [round(x, 2) for x in acc.interval("accuracy")]
+        [0.9, 0.83, 0.94]
+        >>> [round(x, 2) for x in acc.interval("recall:1", confidence=0.9)]
+        [0.8, 0.69, 0.88]
         """
         subject = Subject.of(snapshot_of(self), metric, average, options)
         return estimates.interval(subject, Level(confidence, sequential), seed)
 
     def empty(self) -> Self:
-        """A new accumulator with the same options and no counts."""
+        """Return a new accumulator with the same options and no counts.
+
+        Make each worker's accumulator this way, so that all of them can be merged.
+
+        Returns
+        -------
+        accumulator
+            An object of the same class.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator
+        >>> fresh = Accumulator(["cat", "dog"]).update(["cat"], ["dog"]).empty()
+        >>> fresh.n_samples, fresh.labels
+        (0, ['cat', 'dog'])
+        """
         return like(self, Recorder(self._sink.kind))
 
     def copy(self) -> Self:
-        """An independent accumulator with the same options and counts."""
+        """Return an independent accumulator with the same options and counts.
+
+        Two accumulators are equal under `==` if their options and counts are, whoever counted the
+        rows. Sums of weights need only agree to a relative 1e-9.
+
+        Returns
+        -------
+        accumulator
+            An object of the same class. Updates to either do not change the other.
+
+        Examples
+        --------
+        {pets}
+        >>> before = acc.copy()
+        >>> before == acc
+        True
+        >>> acc.update_one("cat", "dog").n_samples, before.n_samples
+        (7, 6)
+        """
         with self._sink.lock:
             return like(self, self._sink.copy(), self._sink.provenance())
 
     def reset(self) -> Self:
-        """Forget all counts, and all labels that were not declared."""
+        """Forget all counts, and all labels that were not declared.
+
+        Returns
+        -------
+        self
+            This accumulator, now empty, with its options unchanged.
+
+        Examples
+        --------
+        {pets}
+        >>> acc.reset().n_samples, acc.labels
+        (0, [])
+        """
         with (sink := self._sink).lock, Undo() as undo:
             undo.keep(sink, "counts", "log", "writer")
             sink.replace(Counts(sink.kind))
@@ -163,9 +286,34 @@ class BaseAccumulator(Stored):
         return self
 
     def merge(self, *others: Self) -> Self:
-        """Add the counts of `others`, which stay as they are, and return this accumulator.
+        """Add the counts of other accumulators to this one.
 
-        It adds whatever it is given. To count stored states once each, use `combine`.
+        The result is what one accumulator would hold had it counted all of the rows. `a += b` does
+        the same, while `a + b` and `sum(parts)` give a new accumulator. All of these add whatever
+        they are given, even twice. To count stored states once each, use `combine`.
+
+        Parameters
+        ----------
+        *others : accumulator
+            Accumulators of the same class and with the same options. They are not changed.
+
+        Returns
+        -------
+        self
+            This accumulator, with the counts added.
+
+        Raises
+        ------
+        ValueError
+            If an accumulator has another class or other options. Nothing is added.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator
+        >>> first = Accumulator().update(["cat", "dog"], ["cat", "cat"])
+        >>> second = Accumulator().update(["dog", "bird"], ["dog", "bird"])
+        >>> first.merge(second).accuracy()
+        0.75
         """
         for other in others:
             require_alike(self, other)

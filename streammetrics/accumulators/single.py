@@ -8,6 +8,7 @@ import numpy as np
 
 from streammetrics.accumulators import shortcuts
 from streammetrics.accumulators.base import declared
+from streammetrics.accumulators.glossary import documented
 from streammetrics.accumulators.rates import ClassRates
 from streammetrics.accumulators.shortcuts import count_seen
 from streammetrics.accumulators.signatures import Floats
@@ -173,16 +174,35 @@ def label_options(
     return declared(labels), missing, ignored
 
 
+@documented
 class Accumulator(ClassRates, kind="Accumulator"):
-    """Confusion counts, updated batch by batch.
+    """Metrics of a classifier with one true and one predicted label per row.
 
-    Labels are discovered as they come, unless `labels` or `num_classes` declares them. Rows whose
-    truth is `ignore_index` are dropped. Rows with a missing value are refused, or dropped and
-    counted if `missing` is "skip". If it is "wrong", a missing prediction is a miss, and no class.
-    So is then any prediction other than the declared labels.
+    Call `update` with each batch, and read any metric at any time. Only the counts of a confusion
+    matrix are kept, so memory does not grow with the rows. Any split of the rows gives the same
+    counts, so the accumulators of several workers can be added up with `merge`.
 
-    >>> acc = Accumulator().update(["cat", "dog", "dog"], ["cat", "dog", "cat"])
-    >>> acc.update_one("cat", "cat").accuracy()
+    Parameters
+    ----------
+    {label_options}
+
+    Attributes
+    ----------
+    threshold : float
+        The threshold that was applied. Only a result of `ScoreAccumulator.at_threshold` has it.
+
+    See Also
+    --------
+    ScoreAccumulator : For probabilities or logits: ROC AUC, log loss and calibration.
+    MultilabelAccumulator : For any number of labels per row.
+
+    Examples
+    --------
+    >>> from streammetrics import Accumulator
+    >>> acc = Accumulator()
+    >>> for true, pred in [(["cat", "dog"], ["cat", "dog"]), (["dog", "cat"], ["cat", "cat"])]:
+    ...     _ = acc.update(true, pred)
+    >>> acc.accuracy()
     0.75
     >>> acc.labels, acc.recall().tolist()
     (['cat', 'dog'], [1.0, 0.5])
@@ -212,10 +232,30 @@ class Accumulator(ClassRates, kind="Accumulator"):
         class_axis: int | None = None,
         flatten: bool = False,
     ) -> Self:
-        """Count a batch. `y_pred` may be a matrix of scores, and `group` one key for all rows.
+        """Count a batch of rows.
 
-        With `count`, each row stands for that many rows. For masks and padded sequences, name the
-        `class_axis` of their scores, or `flatten` two equal shapes.
+        Rows are paired by position. The inputs are neither changed nor kept.
+
+        Parameters
+        ----------
+        {y_true}
+        {y_pred}
+        {row_options}
+        {class_axis}
+        {flatten}
+
+        {returns_updated}
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator
+        >>> Accumulator().update(["cat", "dog"], ["cat", "cat"]).accuracy()
+        0.5
+
+        Predictions may be scores, with a column for each label:
+
+        >>> Accumulator(["cat", "dog"]).update(["cat", "dog"], [[0.9, 0.1], [0.3, 0.7]]).accuracy()
+        1.0
         """
         recorder = self._sink
         if count is None and cluster is None and not flatten and not is_tracing():
@@ -244,7 +284,24 @@ class Accumulator(ClassRates, kind="Accumulator"):
         group: Any = None,
         cluster: Any = None,
     ) -> Self:
-        """Count one event."""
+        """Count one event. For a single row, this is much faster than `update`.
+
+        Parameters
+        ----------
+        y_true : int, bool or str
+            The true label.
+        y_pred : int, bool, str or array-like
+            The predicted label, or a score for each label.
+        {one_event}
+
+        {returns_updated}
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator
+        >>> Accumulator().update_one("cat", "cat").update_one("dog", "cat").accuracy()
+        0.5
+        """
         if sample_weight is None and group is None and cluster is None:
             log = self._sink.log
             try:  # what `feed_one` does with a known event, inlined: a call would double the time
@@ -295,7 +352,21 @@ class Accumulator(ClassRates, kind="Accumulator"):
             return (running and live.named(running, names)) or super()._named(names)
 
     def accuracy(self) -> float:
-        """The share of rows predicted correctly."""
+        """Return the share of rows that were predicted correctly.
+
+        If some classes are much rarer than others, prefer `balanced_accuracy` or macro `f1`.
+
+        Returns
+        -------
+        float
+            The correct rows divided by all rows, each with its weight. With no rows it is NaN.
+
+        Examples
+        --------
+        {pets}
+        >>> round(acc.accuracy(), 2)
+        0.67
+        """
         log = self._sink.log
         if (running := log.running) is not None:
             # One event after the last read. The score is replaced whole, so this needs no lock.
@@ -317,7 +388,29 @@ class Accumulator(ClassRates, kind="Accumulator"):
     def confusion_matrix(
         self, labels: Labels = None, normalize: Literal["true", "pred", "all"] | None = None
     ) -> Array:
-        """True classes in rows and predicted ones in columns, as counts or as shares."""
+        """Return how often each true class was predicted as each class.
+
+        Parameters
+        ----------
+        {labels}
+        normalize : {None, "true", "pred", "all"}
+            None gives counts. "true" divides each row of the matrix by its sum, "pred" does so for
+            each column, and "all" divides by the sum of the whole matrix.
+
+        Returns
+        -------
+        numpy.ndarray of shape (n_classes, n_classes)
+            The true classes are in rows, and the predicted classes in columns. A matrix of over
+            16,384 classes is refused: pass `labels`, or use `most_confused`.
+
+        Examples
+        --------
+        {pets}
+        >>> acc.confusion_matrix().tolist()
+        [[2, 0], [2, 2]]
+        >>> acc.confusion_matrix(normalize="true").tolist()
+        [[1.0, 0.0], [0.5, 0.5]]
+        """
         choice("normalize", normalize, (None, "true", "pred", "all"))
 
         def matrix(counts: Counts[LabelKind]) -> Array:
@@ -332,7 +425,25 @@ class Accumulator(ClassRates, kind="Accumulator"):
         return self._sink.read(matrix)
 
     def most_confused(self, n: int = 10) -> list[tuple[Any, Any, float]]:
-        """The `n` most common mistakes, as (true, predicted, count)."""
+        """Return the most common mistakes.
+
+        Parameters
+        ----------
+        n : int
+            The largest number of mistakes to return.
+
+        Returns
+        -------
+        list of tuple
+            For each mistake, the true label, the predicted label and the number of rows (or the
+            sum of their weights). The most common mistake comes first.
+
+        Examples
+        --------
+        {pets}
+        >>> acc.most_confused()
+        [('dog', 'cat', 2)]
+        """
         if not isinstance(n, int | np.integer) or n < 0:
             raise ValueError(f"n must be a whole number of at least 0, not {show(n)}.")
 
@@ -344,15 +455,70 @@ class Accumulator(ClassRates, kind="Accumulator"):
         return self._sink.read(mistakes)
 
     def balanced_accuracy(self) -> float:
-        """The mean recall of the classes that have true rows."""
+        """Return the mean recall of the classes that have true rows.
+
+        Each class counts alike, so a model that ignores a rare class scores badly.
+
+        Returns
+        -------
+        float
+            A value from 0 to 1. With no rows it is NaN.
+
+        Examples
+        --------
+        {pets}
+        >>> acc.balanced_accuracy()
+        0.75
+        """
         return float(agreement.balanced_accuracy(self._sink.read(totals.confusion)))
 
     def mcc(self) -> float:
-        """Matthews' correlation between truth and prediction, from -1 to 1."""
+        """Return the Matthews correlation coefficient of truth and prediction.
+
+        For n rows of which c are correct, where class k has t_k true rows and p_k predictions::
+
+            MCC = (c n - sum(t_k p_k)) / sqrt((n^2 - sum(t_k^2)) (n^2 - sum(p_k^2)))
+
+        Returns
+        -------
+        float
+            A value from -1 to 1, where 1 is perfect and 0 is no better than chance. It is 0 if all
+            truths, or all predictions, are of one class. With no rows it is NaN.
+
+        Examples
+        --------
+        {pets}
+        >>> acc.mcc()
+        0.5
+        """
         return float(agreement.mcc(self._sink.read(totals.confusion)))
 
     def cohen_kappa(self, weights: Literal["linear", "quadratic"] | None = None) -> float:
-        """Agreement beyond chance. `weights` charges a mistake by its distance in `labels`."""
+        """Return Cohen's kappa, the agreement of truth and prediction beyond chance.
+
+        Chance means that the two are independent, and keep their shares of each class::
+
+            kappa = 1 - errors / errors expected by chance
+
+        Parameters
+        ----------
+        weights : {None, "linear", "quadratic"}
+            For ordered classes such as ratings. A mistake then costs the distance between its two
+            classes in `labels`, or the square of that distance. With more than two classes of
+            text, the order must have been declared with `labels`.
+
+        Returns
+        -------
+        float
+            A value from -1 to 1, where 1 is perfect and 0 is chance. It is NaN with no rows, and
+            NaN with a warning if all truths and predictions are of one class.
+
+        Examples
+        --------
+        {pets}
+        >>> round(acc.cohen_kappa(), 2)
+        0.4
+        """
         choice("weights", weights, (None, "linear", "quadratic"))
         self._sink.read(classes.require_ordered, weights)
         confusion = self._sink.read(totals.confusion)
@@ -371,7 +537,28 @@ class Accumulator(ClassRates, kind="Accumulator"):
         *,
         iou: bool = False,
     ) -> Report:
-        """scikit-learn's report, with intervals if `confidence` is given, and IoU if asked for."""
+        """Return the precision, recall and F1 of each class, with their averages.
+
+        Printed, it is scikit-learn's `classification_report`.
+
+        Parameters
+        ----------
+        {report_options}
+        {iou}
+
+        {returns_report}
+
+        Examples
+        --------
+        {pets}
+        >>> print(acc.report())  # doctest: +NORMALIZE_WHITESPACE
+                      precision    recall  f1-score   support
+                 cat       0.50      1.00      0.67         2
+                 dog       1.00      0.50      0.67         4
+            accuracy                           0.67         6
+           macro avg       0.75      0.75      0.67         6
+        weighted avg       0.83      0.67      0.67         6
+        """
         options = summaries.ReportOptions(
             labels, target_names, digits, zero_division, confidence, iou
         )
