@@ -7,12 +7,13 @@ import typer
 
 from streammetrics.cli.backtest import backtest
 from streammetrics.cli.compare import compare
+from streammetrics.cli.demo import demo
 from streammetrics.cli.flags import add_command
 from streammetrics.cli.merge import merge
 from streammetrics.cli.report import report
 from streammetrics.cli.watch import watch
 
-COMMANDS: tuple[Callable[..., None], ...] = (report, merge, compare, backtest, watch)
+COMMANDS: tuple[Callable[..., None], ...] = (demo, report, merge, compare, backtest, watch)
 
 
 def build_app(arguments: Collection[str]) -> typer.Typer:
@@ -50,11 +51,22 @@ def _root(
 
     \b
     Examples:
+      # A first run, which needs no data
+      streammetrics demo
+      # The report of your own file, and all flags of that command
       streammetrics report predictions.csv
-      streammetrics merge monday.state tuesday.state
-      streammetrics compare predictions.csv --pred old --against new
-      streammetrics backtest logs/ --time at --reference-until 2024-05-15
-      streammetrics watch events.jsonl --window 1h
+      streammetrics report --help
 
-    The exit code is 0 on success, 1 if a gate fails, and 2 for bad input.
+    Results go to standard output. Errors, warnings and, on a terminal, progress go to standard
+    error. A flag that takes one value is refused if it is repeated, and a flag that can have no
+    effect gets a warning.
+
+    \b
+    Exit codes:
+      0    The command succeeded.
+      1    A gate, such as --fail-under, failed. The report is still printed.
+      2    The input or the flags were bad, or there was too little memory.
+      70   There is a bug in streammetrics, and its traceback is printed.
+      130  The command was interrupted.
+      141  The program that read the output has gone.
     """

@@ -41,18 +41,27 @@ def backtest(
     alarm: BacktestOptions,
     timeline: Annotated[
         TimelineOptions,
-        Variant(help={"every": f"The step, as 1h or 1d.  [default: {BACKTEST_STEP}]"}),
+        Variant(
+            help={
+                "every": "Judge the rows in steps of this length, as in 1h or 1d."
+                f"  [default: {BACKTEST_STEP}]"
+            }
+        ),
     ],
     table: Annotated[TableOptions, Variant(without=("cluster",))],
     output: BacktestOutputOptions,
 ) -> None:
-    """List the incidents that the alarm would have opened on past rows, or on a --history.
+    """List the incidents that an alarm would have opened in the past.
 
     \b
     Examples:
-      streammetrics backtest logs/ --time at --reference-until 2024-05-15 --by region
-      streammetrics backtest log.csv --time at --reference-until 2024-03-01 --every 1d --format html
-      streammetrics backtest quality/ --reference-until 2024-05-15 --min-drop 0.02
+      # Learn from the rows before 15 May, and judge each later hour
+      streammetrics backtest predictions.csv --time at --reference-until 2024-05-15 --by region
+      # The folder that watch --history wrote, as a web page
+      streammetrics backtest history/ --reference-until 2024-05-15 --format html > backtest.html
+
+    Use it to tune the alarm of watch. Give it a table with --time, or else a history or saved
+    states that were counted by time. It exits with 0 whatever it finds.
     """
     from streammetrics.cli.counting import count_and_save
     from streammetrics.combining.combine import combine

@@ -24,8 +24,17 @@ class ComparisonOptions:
 
     section: ClassVar[str] = "Comparison"
 
-    against: Annotated[list[str], Flag("COL", "The new model's predictions. Repeat it for more.")]
-    confidence: Annotated[float, Flag("LEVEL", "Of the intervals.")] = 0.95
+    against: Annotated[
+        list[str],
+        Flag(
+            "COL",
+            "Read the new model's predictions from this column. With --score, it holds scores "
+            "too. Repeat the flag to compare several new models.",
+        ),
+    ]
+    confidence: Annotated[float, Flag("LEVEL", "Give the confidence intervals at this level.")] = (
+        0.95
+    )
     format: Annotated[ComparisonFormat, FORMAT] = ComparisonFormat.text
 
 
@@ -36,22 +45,27 @@ def compare(
         TableOptions,
         Variant(
             without=("time_format", "naive_times", "judge"),
-            help={"pred": "The old model's labels.  [default: y_pred]"},
+            help={"pred": "Read the old model's labels from this column.  [default: y_pred]"},
         ),
     ],
     gates: Annotated[GateOptions, Variant(without=("baseline", "allow_change"))],
     saving: SaveOptions,
 ) -> None:
-    """Say whether models differ by more than noise on the same rows.
-
-    --pred, or --score, is the old model, and --against is the new one. Differences are new minus
-    old, and gates judge the new model.
+    """Say whether two models differ by more than chance.
 
     \b
     Examples:
+      # The columns old and new hold two models' labels for the same rows
       streammetrics compare predictions.csv --pred old --against new
-      streammetrics compare scores.csv --score old --against a --against b --cluster user
+      # Probabilities, where one user has many rows
+      streammetrics compare predictions.csv --score p --against q --pos-label spam --cluster user
+      # A gate for CI
       streammetrics compare predictions.csv --pred old --against new --fail-if-worse macro-f1=0.01
+
+    --pred or --score is the old model, and --against is the new one. Each difference is the new
+    model's figure minus the old model's, and gates judge the new model.
+
+    --save, --origin and --checkpoint work for predicted labels with a single --against.
     """
     from streammetrics.cli.counting import count_and_save
     from streammetrics.cli.output import conclude, write

@@ -75,6 +75,17 @@ def flags_given_for(context: typer.Context, *parameters: str) -> list[str]:
     return [flag for path, flag in given.items() if path.partition(_SEPARATOR)[0] in parameters]
 
 
+def help_sections(context: typer.Context) -> dict[str, list[tuple[str, str]]]:
+    """Return each flag's spelling and help by section, for `--help` and the docs' reference."""
+    sections: dict[str, list[tuple[str, str]]] = {}
+    for parameter in context.command.get_params(context):
+        default = "Arguments" if parameter.param_type_name == "argument" else "Help"
+        title = getattr(parameter, "rich_help_panel", None) or default
+        if record := parameter.get_help_record(context):
+            sections.setdefault(title, []).append(record)
+    return sections
+
+
 def _given_flags(context: typer.Context) -> dict[str, str]:
     """Return the flags on the command line, by the paths of their fields."""
     given = {}
@@ -136,12 +147,6 @@ class _StrictCommand(TyperCommand):
         return super().parse_args(ctx, args)
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {}
-        for parameter in self.get_params(ctx):
-            default = "Arguments" if parameter.param_type_name == "argument" else "Help"
-            title = getattr(parameter, "rich_help_panel", None) or default
-            if record := parameter.get_help_record(ctx):
-                sections.setdefault(title, []).append(record)
-        for title, records in sections.items():
+        for title, records in help_sections(ctx).items():
             with formatter.section(title):
                 formatter.write_dl(records)

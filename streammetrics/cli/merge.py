@@ -14,20 +14,35 @@ def merge(
     states: Annotated[
         list[str],
         typer.Argument(
-            metavar="STATE...", help="Files from --save, or folders of them, globs or URLs."
+            metavar="STATE...",
+            help="Read the states that --save or Python's save() wrote. Give files, globs, URLs, "
+            "or folders such as a --history of watch.",
         ),
     ],
     output: OutputOptions,
     gates: GateOptions,
     saving: Annotated[SaveOptions, Variant(without=("checkpoint",))],
 ) -> None:
-    """Add up saved states so that each row counts once, and print their report.
+    """Add up saved counts, and print the report of the total.
 
     \b
     Examples:
-      streammetrics report east.csv --save east.state
-      streammetrics merge east.state west.state --save all.state
-      streammetrics merge s3://bucket/parts --baseline released.state --fail-if-worse accuracy=0.01
+      # Count two parts separately, then add them up
+      streammetrics report predictions.csv --where region=EU --save eu.state
+      streammetrics report predictions.csv --where region=US --save us.state
+      streammetrics merge eu.state us.state --save all.state
+      # Every state in a folder, with a gate for CI
+      streammetrics merge states/ --fail-under macro-f1=0.8 --format markdown
+
+    A state is a file of counts. Each row counts once: a copy of a state, an older snapshot, or a
+    part that a total already holds is left out with a warning. The --baseline cannot be one of the
+    states to add up.
+
+    The states must be of one kind, and have been counted with the same options. That includes --by,
+    --weight and --skip-missing, and whether they have --cluster or --id. For weights, multilabel
+    rows and entities it also includes whether --confidence or --baseline was given, because either
+    flag changes how those rows are stored. A state that refused missing values holds none, so it
+    merges with states of --skip-missing or of --missing wrong.
     """
     from streammetrics.cli.output import check_save, print_report
     from streammetrics.cli.saving import Destination

@@ -12,11 +12,12 @@ Files = Annotated[
     list[str],
     typer.Argument(
         metavar="FILE...",
-        help="CSV, TSV, Parquet, Arrow, JSON Lines or Excel, also gzip or zstd: files, URLs, "
-        "globs, folders, or - for standard input. With --table, a database.",
+        help="Read the rows from these files, folders, globs or URLs, or from standard input with "
+        "-. They may be CSV, TSV, Parquet, Arrow, JSON or Excel, and text may be compressed. "
+        "With --table, give a database file or its URL.",
     ),
 ]
-FORMAT = Flag(None, "How to write the result.")
+FORMAT = Flag(None, "Print the result in this format.")
 _REPORT_FORMAT = FORMAT._replace(type=enum.StrEnum("ReportFormat", list(FORMATS)))
 
 
@@ -27,10 +28,18 @@ class OutputOptions:
     section: ClassVar[str] = "Output"
 
     format: Annotated[str, _REPORT_FORMAT] = "text"
-    digits: Annotated[int, Flag("N", "Decimal places.", min=0, max=17)] = 2
+    digits: Annotated[
+        int, Flag("N", "Show figures with this many decimal places.", min=0, max=17)
+    ] = 2
     confidence: Annotated[
-        float | None, Flag("LEVEL", "Add intervals at this level, as in 0.95.")
+        float | None, Flag("LEVEL", "Add confidence intervals at this level, as in 0.95.")
     ] = None
-    matrix: Annotated[bool, Flag(None, "Add the confusion matrix.")] = False
-    iou: Annotated[bool, Flag(None, "Add the intersection over union.")] = False
-    confused: Annotated[int, Flag("N", "Add the N most confused pairs.", min=0)] = 0
+    matrix: Annotated[bool, Flag(None, "Add the confusion matrix, for up to 1,000 classes.")] = (
+        False
+    )
+    iou: Annotated[
+        bool, Flag(None, "Add each class's intersection over union (the Jaccard index).")
+    ] = False
+    confused: Annotated[
+        int, Flag("N", "List the N pairs of classes that the model confuses most often.", min=0)
+    ] = 0

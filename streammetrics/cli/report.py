@@ -18,17 +18,29 @@ def report(
 
     \b
     Examples:
-      streammetrics report predictions.csv --confused 5
-      streammetrics report 'logs/*.parquet' --true label --pred guess --by region
-      streammetrics report scores.csv --score p --pos-label spam --format html > report.html
-      streammetrics report logs/ --time timestamp --every 1d --checkpoint run.state
-      streammetrics report answers.jsonl --pred out.label --truth gold.csv --id id --missing wrong
-      streammetrics report postgresql://me@db/shop --table predictions --where model=v2
+      # Precision, recall and F1, from the columns y_true and y_pred
+      streammetrics report predictions.csv
+      # Other columns, with figures for each region and the worst confusions
+      streammetrics report 'parts/*.parquet' --true label --pred guess --by region --confused 5
+      # Probabilities, as a web page
+      streammetrics report predictions.csv --score p --pos-label spam --format html > report.html
+      # Where the model is weak, and how it did each day
+      streammetrics report predictions.csv --by region --bins age=30,50
+      streammetrics report predictions.csv --time at --every 1d
+      # True labels in another file, or rows in a database
+      streammetrics report answers.jsonl --pred out.label --truth gold.csv --id id
+      streammetrics report shop.sqlite --table predictions --where region=EU
+      # Entities, and an estimate from a few reviewed rows
       streammetrics report tagged.conll --task spans --scheme IOB2
-      streammetrics report predictions.csv --task audit --truth reviewed.csv --id id --judge llm
-      streammetrics report predictions.csv --fail-under macro-f1=0.9
-      streammetrics report predictions.csv --by region --by device --bins age=30,50
-      streammetrics report new.csv --id row --baseline old.state --fail-if-worse accuracy=0.01
+      streammetrics report answers.jsonl --task audit --pred out.label --truth few.csv --id id
+      # Gates for CI: a fixed bound, and no drop from a saved run
+      streammetrics report predictions.csv --fail-under macro-f1=0.8 --save old.state
+      streammetrics report predictions.csv --baseline old.state --fail-if-worse accuracy=0.01
+
+    Give a column by its name, by its number, or by a path into nested data such as out.label.
+
+    Text, Markdown and HTML shorten a label or group of over 120 characters to its two ends and a
+    digest that keeps it distinct. JSON and CSV have it whole.
     """
     from streammetrics.cli.counting import count_and_save
     from streammetrics.cli.output import check_save, print_report

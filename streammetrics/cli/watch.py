@@ -22,22 +22,28 @@ def watch(
         list[str] | None,
         typer.Argument(
             metavar="[SOURCE]...",
-            help="JSON Lines: files, globs, folders, kafka://HOST:PORT/TOPIC, or - for a pipe.",
+            help="Read events, one JSON object per line, from these files, globs, folders or Kafka "
+            "topics (kafka://HOST:PORT/TOPIC). With - or no source, read standard input.",
         ),
     ] = None,
     *,
     options: WatchOptions,
 ) -> None:
-    """Monitor a model from its JSON events.
-
-    Shows a live table on a terminal, and writes JSON lines otherwise.
+    """Monitor a live model from its JSON events.
 
     \b
     Examples:
-      consumer | streammetrics watch --window 15m --by region
-      streammetrics watch logs/ --truth labels.jsonl --id request --time at --max-wait 30d
-      streammetrics watch 'logs/*.jsonl' --time at --by region --history quality/ --port 9464
-      streammetrics watch kafka://broker:9092/answers --score p --reference validation.state
+      # Follow a log, and show the last 15 minutes for each region
+      streammetrics watch events.jsonl --time at --window 15m --by region
+      # True labels that come later, in another file
+      streammetrics watch answers.jsonl --pred out.label --truth labels.jsonl --id id
+      # Keep a history, learn an alarm from it, and serve a live page
+      streammetrics watch events.jsonl --time at --history quality/ --port 9464
+
+    It shows a live table on a terminal, and writes JSON lines otherwise. It runs until you stop it,
+    unless you pass --no-follow.
+
+    Where a flag takes a column (COL), give a field of the events, or a path such as out.label.
     """
     from streammetrics.cli import screens
     from streammetrics.migrations.watch import upgrade_checkpoint

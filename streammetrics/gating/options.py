@@ -29,26 +29,52 @@ class GateOptions:
 
     fail_under: Annotated[
         list[str] | None,
-        Flag("GATE", "Exit with 1 below a bound, as in macro-f1=0.9 or recall:spam=0.8."),
+        Flag(
+            "METRIC=X",
+            "Exit with 1 if a metric is below a bound, as in macro-f1=0.9 or recall:spam=0.8. "
+            "Each gate's flag may be repeated.",
+        ),
     ] = None
     fail_over: Annotated[
-        list[str] | None, Flag("GATE", "Exit with 1 above a bound, as in log-loss=0.3.")
+        list[str] | None,
+        Flag("METRIC=X", "Exit with 1 if a metric is above a bound, as in log-loss=0.3."),
     ] = None
     fail_group_under: Annotated[
-        list[str] | None, Flag("GATE", "Exit with 1 if any group of --by is below a bound.")
+        list[str] | None,
+        Flag(
+            "METRIC=X",
+            "Exit with 1 if a metric is below a bound in any group of --by, as in accuracy=0.85.",
+        ),
     ] = None
     baseline: Annotated[
-        str | None, Flag("STATE", "Compare with the counts of an earlier --save.")
+        str | None,
+        Flag(
+            "STATE",
+            "Show the changes from an earlier run, whose counts --save wrote to this file or URL.",
+        ),
     ] = None
     allow_change: Annotated[
         list[Setting] | None,
-        Flag(None, "Let this flag differ from the baseline's.", needs="--baseline"),
+        Flag(
+            None,
+            "Accept that this run has another --true, --count or --where than its baseline.",
+            needs="--baseline",
+        ),
     ] = None
     fail_if_worse: Annotated[
         list[str] | None,
-        Flag("GATE", "Exit with 1 if worse by over a margin, as in macro-f1=0.005."),
+        Flag(
+            "METRIC=X",
+            "Exit with 1 if a metric is worse than the old model's by more than a margin, as in "
+            "macro-f1=0.005. All rows are checked together, and so is each group of --by.",
+        ),
     ] = None
     if_unsure: Annotated[
         IfUnsure,
-        Flag(None, "For an overall drop that the data cannot confirm.", needs="--fail-if-worse"),
+        Flag(
+            None,
+            "Decide what happens when the drop over all rows exceeds the margin, but could be due "
+            "to chance.",
+            needs="--fail-if-worse",
+        ),
     ] = IfUnsure.fail

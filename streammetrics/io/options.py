@@ -67,38 +67,82 @@ class PredictionOptions:
 
     section: ClassVar[str] = "Truth and predictions"
 
-    true: Annotated[str, Flag("COL", "The column of true labels.")] = "y_true"
+    true: Annotated[str, Flag("COL", "Read the true labels from this column.")] = "y_true"
     pred: Annotated[
-        str | None, Flag("COL", "The column of predicted labels.  [default: y_pred]")
+        str | None, Flag("COL", "Read the predicted labels from this column.  [default: y_pred]")
     ] = None
     score: Annotated[
         list[str] | None,
-        Flag("COL", "Judge scores, not labels: one column, or repeat it for one per class."),
+        Flag(
+            "COL",
+            "Judge the scores in this column, such as probabilities, instead of predicted labels. "
+            "Give one column for the positive class, or repeat the flag with one column for each "
+            "class.",
+        ),
     ] = None
     pos_label: Annotated[
-        str | None, Flag("LABEL", "The class that --score is for.  [default: 1]", needs="--score")
+        str | None,
+        Flag(
+            "LABEL",
+            "Name the positive class, which a single --score column is the score of.  [default: 1]",
+            needs="--score",
+        ),
     ] = None
     logits: Annotated[
-        bool, Flag(None, "Scores are logits, not probabilities.", needs="--score")
+        bool, Flag(None, "Read the scores as logits instead of probabilities.", needs="--score")
     ] = False
     threshold: Annotated[
-        float | None, Flag("SCORE", "Predict positive from this score on.  [default: above 0.5]")
+        float | None,
+        Flag(
+            "SCORE",
+            "Predict the positive class when the score is at least this. It applies to a single "
+            "--score column, or to multilabel scores.  [default: above 0.5]",
+        ),
     ] = None
     labels: Annotated[
-        str | None, Flag("A,B,...", "All classes, in order. Named --score columns match by name.")
+        str | None,
+        Flag(
+            "A,B,...",
+            "Declare all classes, in the order to show them. Score columns that are named after "
+            "classes are matched by name.",
+        ),
     ] = None
     task: Annotated[
         Task | None,
-        Flag(None, "Rows are sets of labels or sequences of tags, or few have a truth."),
+        Flag(
+            None,
+            "Choose another task than one label per row. With multilabel, a row has a set of "
+            "labels, as a list or in one column per label (--true a,b --score p_a,p_b). With "
+            "spans, rows are tags that mark entities, in CoNLL files or lists. With audit, only a "
+            "few rows have a true label, and the figures of all rows are estimated.",
+        ),
     ] = None
     scheme: Annotated[
         str | None,
-        Flag("NAME", "Count only entities that are valid in IOB2, BILOU or such.", needs="--task"),
+        Flag(
+            "NAME",
+            "With --task spans, count only entities that are valid in this tagging scheme, such "
+            "as IOB2 or BILOU.",
+            needs="--task",
+        ),
     ] = None
     missing: Annotated[
-        Missing | None, Flag(None, "With wrong, a missing prediction is a miss.")
+        Missing | None,
+        Flag(
+            None,
+            "Refuse a missing value (raise), leave out its row (skip), or count a missing "
+            "prediction as a miss (wrong). With --labels, wrong also counts any other answer as a "
+            "miss.  [default: raise]",
+        ),
     ] = None
-    skip_missing: Annotated[bool, Flag(None, "Drop and count rows with an empty cell.")] = False
+    skip_missing: Annotated[
+        bool,
+        Flag(
+            None,
+            "Leave out rows with a missing value, and report their number. This is short for "
+            "--missing skip.",
+        ),
+    ] = False
 
     @property
     def true_columns(self) -> list[str]:
@@ -127,22 +171,45 @@ class ColumnOptions:
 
     section: ClassVar[str] = "Other columns"
 
-    weight: Annotated[str | None, Flag("COL", "The column of weights.")] = None
+    weight: Annotated[str | None, Flag("COL", "Weight each row by the number in this column.")] = (
+        None
+    )
     count: Annotated[
-        str | None, Flag("COL", "The column of how many rows each row stands for.")
+        str | None,
+        Flag(
+            "COL",
+            "Count each row as many times as this column says. Use it for a table of totals, such "
+            "as the result of a GROUP BY.",
+        ),
     ] = None
     cluster: Annotated[
-        str | None, Flag("COL", "The column of users or documents that have many rows.")
+        str | None,
+        Flag(
+            "COL",
+            "Name the column of users or documents that have many rows each, so that confidence "
+            "intervals allow for rows that are alike.",
+        ),
     ] = None
     judge: Annotated[
-        str | None, Flag("COL", "With --task audit, a cheap second opinion on each row's label.")
+        str | None,
+        Flag(
+            "COL",
+            "With --task audit, read a cheap second opinion on each row's label from this column, "
+            "such as a language model's. A good one narrows the intervals.",
+        ),
     ] = None
     id: Annotated[
         str | None,
-        Flag("COL", "The rows' IDs, which join --truth, or else pair a run with its baseline."),
+        Flag(
+            "COL",
+            "Read the ID of each row from this column. With --truth, the IDs match predictions to "
+            "true labels. Without it, pass --id to a run and to its baseline, so that a gate "
+            "compares the same rows.",
+        ),
     ] = None
     truth_id: Annotated[
-        str | None, Flag("COL", "The name of the IDs in --truth, if it is not --id.")
+        str | None,
+        Flag("COL", "Read the IDs of --truth from this column, if it has another name than --id."),
     ] = None
 
 
@@ -154,14 +221,27 @@ class GroupOptions:
 
     by: Annotated[
         list[str] | None,
-        Flag("COL", "Also judge each value of this column. Repeat it to search for slices."),
+        Flag(
+            "COL",
+            "Also show the figures for each value of this column. Repeat the flag to search for "
+            "the combinations of values where the model is weak.",
+        ),
     ] = None
     bins: Annotated[
-        list[str] | None, Flag("COL=EDGES", "Slice numbers by range, as in age=30,50.")
+        list[str] | None,
+        Flag(
+            "COL=EDGES",
+            "Cut a column of numbers into ranges at these edges, as in age=30,50, and search the "
+            "ranges for weak spots.",
+        ),
     ] = None
     where: Annotated[
         list[str] | None,
-        Flag("COL=VALUE", "Count only such rows. Repeat a column to allow more values."),
+        Flag(
+            "COL=VALUE",
+            "Count only the rows that have this value in this column. Repeat the flag to test "
+            "more columns, or to allow more values of one column.",
+        ),
     ] = None
 
 
@@ -171,14 +251,25 @@ class SourceOptions:
 
     section: ClassVar[str] = "Sources"
 
-    table: Annotated[str | None, Flag("NAME", "The table, if FILE is a database or its URL.")] = (
-        None
-    )
+    table: Annotated[
+        str | None,
+        Flag("NAME", "Read this table, when FILE is a database file or the URL of a database."),
+    ] = None
     truth: Annotated[
-        list[str] | None, Flag("FILE", "Take the true labels from here, joined by --id.")
+        list[str] | None,
+        Flag(
+            "FILE",
+            "Read the true labels from this file, and match them to the predictions by --id. It "
+            "needs the join extra.",
+        ),
     ] = None
     truth_table: Annotated[
-        str | None, Flag("NAME", "The table of true labels, in --truth or else in FILE's database.")
+        str | None,
+        Flag(
+            "NAME",
+            "Read the true labels from this table. It is in the database that --truth names, or "
+            "else in the same one as the predictions.",
+        ),
     ] = None
 
 
@@ -189,33 +280,87 @@ class TextOptions:
     section: ClassVar[str] = "Reading text"
 
     extract: Annotated[
-        str | None, Flag("REGEX", "Take each prediction from this pattern's group, or its match.")
+        str | None,
+        Flag(
+            "REGEX",
+            "Cut each prediction out of a longer answer with this regular expression. Its first "
+            "group is used, or else the whole match. An answer with no match is a missing "
+            "prediction.",
+        ),
     ] = None
     relabel: Annotated[
         Mapping[Any, object] | list[str] | None,
-        Flag("OLD=NEW,...", "Rename labels. With no NEW, they are missing.", type=list[str] | None),
+        Flag(
+            "OLD=NEW,...",
+            "Rename labels before counting, as in yes=1,no=0. Labels that get the same name are "
+            "joined, and an empty NEW makes a label missing.",
+            type=list[str] | None,
+        ),
     ] = None
     text_labels: Annotated[
-        bool, Flag(None, "Take labels as written: 1, true, NA and those that look alike.")
+        bool,
+        Flag(
+            None,
+            "Take labels exactly as they are written. Then 1, true and NA are plain text, and "
+            "labels that look alike stay apart.",
+        ),
     ] = False
-    ignore_case: Annotated[bool, Flag(None, "Join labels that differ only in case.")] = False
-    encoding: Annotated[str, Flag("NAME", "The encoding of text files.")] = "utf-8"
-    decimal: Annotated[str | None, Flag("MARK", "The decimal mark, if it is in doubt.")] = None
+    ignore_case: Annotated[
+        bool, Flag(None, "Treat labels that differ only in upper and lower case as one label.")
+    ] = False
+    encoding: Annotated[str, Flag("NAME", "Read text files in this encoding, such as cp1252.")] = (
+        "utf-8"
+    )
+    decimal: Annotated[
+        str | None,
+        Flag(
+            "MARK",
+            "Take this character, a comma or a full stop, as the decimal mark. It is needed only "
+            "if the file leaves that in doubt.",
+        ),
+    ] = None
     time_format: Annotated[
-        str | None, Flag("FORMAT", "Another spelling of times, as in '%d/%m/%Y'.")
+        str | None,
+        Flag(
+            "FORMAT",
+            "Read times in this format, as in '%d/%m/%Y'. The format excel reads the serial "
+            "numbers of a spreadsheet.",
+        ),
     ] = None
     naive_times: Annotated[
-        str | None, Flag("utc|local", "What times with no zone are, given --tz.", needs="--time")
+        str | None,
+        Flag(
+            "utc|local",
+            "With --tz, say whether times that name no zone are in UTC or in that zone's local "
+            "time.",
+            needs="--time",
+        ),
     ] = None
     quotes: Annotated[
         bool | None,
-        Flag(None, "Whether quotes wrap cells, if that is in doubt.", "--quotes/--no-quotes"),
+        Flag(
+            None,
+            "Say whether quotation marks wrap cells or are plain text. It is needed only if the "
+            "file leaves that in doubt.",
+            "--quotes/--no-quotes",
+        ),
     ] = None
     header: Annotated[
-        bool, Flag(None, "With no header, columns are 1, 2, ... or -1.", "--header/--no-header")
+        bool,
+        Flag(
+            None,
+            "Say whether the first line names the columns. If it does not, give columns by "
+            "number: 1 is the first, and -1 is the last.",
+            "--header/--no-header",
+        ),
     ] = True
     delimiter: Annotated[
-        str | None, Flag("CHAR", "What separates cells, if not , ; | or a tab.")
+        str | None,
+        Flag(
+            "CHAR",
+            "Split cells at this character. Commas, semicolons, bars and tabs are found without "
+            "it.",
+        ),
     ] = None
 
 
@@ -236,12 +381,25 @@ class TimelineOptions:
 
     section: ClassVar[str] = "Time"
 
-    time: Annotated[str | None, Flag("COL", "The column of ISO 8601 or epoch times.")] = None
+    time: Annotated[
+        str | None,
+        Flag(
+            "COL", "Count the rows by the time in this column, which holds ISO 8601 or epoch times."
+        ),
+    ] = None
     every: Annotated[
-        str | None, Flag("SPAN", "The timeline's step, as 1h, 1w or 1mo.  [default: 1d]")
+        str | None,
+        Flag(
+            "SPAN", "Make each step of the timeline this long, as in 1h, 1w or 1mo.  [default: 1d]"
+        ),
     ] = None
     tz: Annotated[
-        str | None, Flag("ZONE", "Follow this zone's calendar, as in Europe/Paris.", needs="--time")
+        str | None,
+        Flag(
+            "ZONE",
+            "Start days, weeks and months by the calendar of this time zone, as in Europe/Paris.",
+            needs="--time",
+        ),
     ] = None
 
 
@@ -252,11 +410,26 @@ class SaveOptions:
     section: ClassVar[str] = "Saving"
 
     save: Annotated[
-        str | None, Flag("STATE", "Save the counts to a file or URL, for merge or a gate.")
+        str | None,
+        Flag(
+            "STATE",
+            "Save the counts to this file or URL, for use with merge or --baseline. It replaces "
+            "only an empty file or another saved state.",
+        ),
     ] = None
     origin: Annotated[
-        str | None, Flag("NAME", "Name this unit of work, so that a retry replaces it.")
+        str | None,
+        Flag(
+            "NAME",
+            "Name the piece of work that --save holds, as in part-7. When states are merged, a "
+            "retry with the same name replaces the first try.",
+        ),
     ] = None
-    checkpoint: Annotated[str | None, Flag("STATE", "Save progress here, and resume from it.")] = (
-        None
-    )
+    checkpoint: Annotated[
+        str | None,
+        Flag(
+            "STATE",
+            "Save progress in this file, so that the same command resumes after a crash. It "
+            "replaces only an empty file or its own checkpoint.",
+        ),
+    ] = None
