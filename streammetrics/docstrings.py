@@ -93,13 +93,19 @@ time : array-like of shape (n_rows,) or a single time, optional
     When each row happened, or one time for the whole batch: datetimes, ISO 8601 text, or seconds
     since 1970. A time without a zone is read as UTC. The default is now.
 """,
-    one_event="""
+    event_weight="""
 sample_weight : float, optional
     The weight of the event, which must be finite and not negative. By default it weighs 1.
-group : int or str, optional
-    The group of the event, such as its region.
+""",
+    event_cluster="""
 cluster : int, str or True, optional
     The ID of the user, document or image that the event comes from, as in `update`.
+""",
+    one_event="""
+{event_weight}
+group : int or str, optional
+    The group of the event, such as its region.
+{event_cluster}
 """,
     labels="""
 labels : list, optional
@@ -158,12 +164,18 @@ prefix : str
 by : str or list of str, optional
     Any of "class", "group", the columns of slices and, for a `TimeWindow`, "time".
 """,
-    report_options="""
-{labels}
+    target_names="""
 target_names : list of str, optional
     The names to show for the classes, with one name for each label.
+""",
+    digits="""
 digits : int
     The number of decimals to show. Dicts, JSON and CSV are not rounded.
+""",
+    report_options="""
+{labels}
+{target_names}
+{digits}
 {zero_division}
 confidence : float, optional
     The level of the intervals, such as 0.95. Without it, the report has no intervals.

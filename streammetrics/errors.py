@@ -80,7 +80,20 @@ def show_number(value: object) -> str:
 
 
 class UndefinedMetricWarning(UserWarning):
-    """A metric divided by zero, and a stand-in value was used."""
+    """A metric was 0/0, and a stand-in value was used.
+
+    The precision of a class that was never predicted is one such case. Pass `zero_division` to
+    choose the value, and there is no warning. Where scikit-learn is imported, filters for its
+    warning of the same name apply to this one too.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from streammetrics import Accumulator, UndefinedMetricWarning
+    >>> with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
+    ...     Accumulator().update(["cat", "dog"], ["cat", "cat"]).precision().tolist()
+    [0.5, 0.0]
+    """
 
 
 @functools.cache

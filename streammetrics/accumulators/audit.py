@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from streammetrics.accumulators.audit_kind import AuditKind, count_seen
 from streammetrics.accumulators.base import BaseAccumulator, declared, snapshot_of
+from streammetrics.accumulators.glossary import documented
 from streammetrics.arrays import Array, Columns, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.events import MAX_LOG
@@ -16,12 +17,16 @@ from streammetrics.report.report import Report, as_notebook
 from streammetrics.stats.intervals import USUAL_CONFIDENCE
 
 
+@documented
 class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
     """Estimates of any metric of a confusion matrix, from all predictions and a few true labels.
 
     Within each predicted class and group, the labelled rows must be a random sample. The share
     that is labelled may differ between those, as when all flagged rows are reviewed and 2% of the
     others. A figure that the labels cannot tell is NaN, and its interval has the reason.
+
+    Read the estimates with `metrics`, `interval` and `report`. `DelayedTruth` and the alarms
+    refuse an audit.
 
     Parameters
     ----------
@@ -32,9 +37,7 @@ class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
 
     Examples
     --------
-    >>> true = ["fraud", "fine", "fraud", "fine", None]
-    >>> pred = ["fraud", "fraud", "fine", "fine", "fine"]
-    >>> audit = AuditAccumulator().update(true, pred, count=[100, 50, 2, 198, 9800])
+    {audit}
     >>> audit.metrics("recall:fraud")
     {'recall:fraud': 0.5}
     >>> audit.n_samples, audit.n_labelled
@@ -62,18 +65,28 @@ class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
     ) -> Self:
         """Count a batch of predictions, with or without their truth.
 
+        Rows that have weights give estimates, but no intervals.
+
         Parameters
         ----------
-        y_true : array-like or None
+        y_true : array-like of shape (n_rows,) or None
             The true labels, with None, NaN or null where a row has none. None alone stands for a
             batch with no labels. Give each row once: do not add it again when its truth is known.
-        y_pred : array-like
+        y_pred : array-like of shape (n_rows,)
             The predicted labels.
-        judge : array-like, optional
+        judge : array-like of shape (n_rows,), optional
             A cheap second opinion on each row, such as another model's label. It may be missing in
             some rows. The better it is, the narrower the intervals; it is never taken as the truth.
-        sample_weight, group, count, cluster : array-like, optional
-            As for `Accumulator.update`. Weighted rows have estimates, and no intervals.
+        {row_options}
+
+        {returns_updated}
+
+        Examples
+        --------
+        >>> from streammetrics import AuditAccumulator
+        >>> audit = AuditAccumulator().update(["spam", None], ["spam", "ham"])
+        >>> audit.update(None, ["ham", "ham"]).n_samples, audit.n_labelled
+        (4, 1)
         """
         if sample_weight is group is count is cluster is None and not is_tracing():
             with self._sink.lock:
@@ -92,7 +105,26 @@ class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
         group: Any = None,
         cluster: Any = None,
     ) -> Self:
-        """Count one event, whose truth may be None."""
+        """Count one event, with or without its truth.
+
+        Parameters
+        ----------
+        y_true : int, bool, str or None
+            The true label, or None if the event has none.
+        y_pred : int, bool or str
+            The predicted label.
+        judge : int, bool or str, optional
+            A cheap second opinion, as in `update`.
+        {one_event}
+
+        {returns_updated}
+
+        Examples
+        --------
+        >>> from streammetrics import AuditAccumulator
+        >>> AuditAccumulator().update_one(None, "ham").update_one("ham", "ham").n_labelled
+        1
+        """
         if y_true is sample_weight is group is cluster is None:
             log = self._sink.log
             try:  # as in `Accumulator.update_one`, for the usual event: one with no truth
@@ -108,9 +140,23 @@ class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
         return self
 
     def confusion_matrix(self, labels: Labels = None) -> Array:
-        """Return the estimated rows of each true class (in rows) and predicted one (in columns).
+        """Return the confusion matrix that is estimated for all rows.
 
-        The column of a predicted class that has no labelled row is NaN.
+        Parameters
+        ----------
+        {labels}
+
+        Returns
+        -------
+        numpy.ndarray of shape (n_classes, n_classes)
+            The true classes are in rows, and the predicted classes in columns. The column of a
+            predicted class that has no labelled row is NaN.
+
+        Examples
+        --------
+        {audit}
+        >>> audit.labels, audit.confusion_matrix().round().tolist()
+        (['fine', 'fraud'], [[9900.0, 50.0], [100.0, 100.0]])
         """
         return self._sink.read(audits.confusion_matrix, labels)
 
@@ -122,7 +168,22 @@ class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
         iou: bool = False,
         pos_label: Label = 1,
     ) -> Columns:
-        """Return what `Accumulator.group_metrics` gives, from each group's own labels."""
+        """Estimate the accuracy, precision, recall and F1 of each group, from its own labels.
+
+        Parameters
+        ----------
+        {group_options}
+        {pos_label}
+
+        {returns_columns}
+
+        Examples
+        --------
+        >>> from streammetrics import AuditAccumulator
+        >>> audit = AuditAccumulator().update([1, 0, None], [1, 1, 1], group="EU")
+        >>> audit.group_metrics()["accuracy"].tolist()
+        [0.5]
+        """
         options = average, stand_in(zero_division), iou, False, pos_label
         return self._sink.read(summaries.by_group, *options)
 
@@ -138,7 +199,24 @@ class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
     ) -> Report:
         """Return the estimated report with its intervals, and which predictions to label next.
 
-        The arguments are those of `Accumulator.report`.
+        Parameters
+        ----------
+        {labels}
+        {target_names}
+        {digits}
+        zero_division : {0, 1, nan}
+            The value of a rate that is 0/0.
+        confidence : float or None
+            The level of the intervals.
+        {iou}
+
+        {returns_report}
+
+        Examples
+        --------
+        {audit}
+        >>> round(audit.report().to_dict()["fraud"]["recall"], 2)
+        0.5
         """
         options = summaries.ReportOptions(
             labels, target_names, digits, zero_division, confidence, iou

@@ -1,6 +1,7 @@
 """Two accumulators side by side."""
 
 from streammetrics.accumulators.base import BaseAccumulator, snapshot_of
+from streammetrics.accumulators.glossary import documented
 from streammetrics.errors import show
 from streammetrics.stats import differences
 from streammetrics.stats.estimates import Level
@@ -8,6 +9,7 @@ from streammetrics.stats.intervals import Interval
 from streammetrics.stats.subjects import Subject
 
 
+@documented
 def difference(
     old: BaseAccumulator,
     new: BaseAccumulator,
@@ -15,12 +17,32 @@ def difference(
     confidence: float = 0.95,
     sequential: bool = False,
 ) -> Interval[float]:
-    """The interval of a metric of `new` minus that of `old`, by the metric's name.
+    """Return a metric of one accumulator minus that of another, with its confidence interval.
 
-    It is paired, and so much narrower, as far as both were counted with the same `cluster` IDs.
-    With `sequential` it holds however often one looks as rows come in.
+    If both counted their rows with the same `cluster` IDs, the comparison is paired, and the
+    interval is much narrower. That needs no rows, so `old` may be a state that was saved long ago.
+    Without IDs, the two sets of rows are taken as unrelated.
 
-    >>> from streammetrics import Accumulator
+    Parameters
+    ----------
+    old : accumulator
+        The baseline, of any kind. For a window, pass its `snapshot()`.
+    new : accumulator
+        The accumulator to compare with the baseline.
+    metric : str
+        A name that `Accumulator.metrics` lists, such as "macro-f1".
+    {confidence}
+    {sequential}
+
+    Returns
+    -------
+    Interval
+        The metric of `new` minus that of `old`, and its bounds. If they do not include 0, the two
+        differ by more than noise explains.
+
+    Examples
+    --------
+    >>> from streammetrics import Accumulator, difference
     >>> true, users = [0, 1] * 200, [n // 4 for n in range(400)]
     >>> old = Accumulator().update(true, [0] * 80 + true[80:], cluster=users)
     >>> new = Accumulator().update(true, [0] * 20 + true[20:], cluster=users)

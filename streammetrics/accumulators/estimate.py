@@ -9,6 +9,7 @@ from streammetrics.accumulators.base import (
     snapshot_of,
 )
 from streammetrics.accumulators.estimate_kind import EstimateKind
+from streammetrics.accumulators.glossary import documented
 from streammetrics.accumulators.score import ScoreAccumulator
 from streammetrics.accumulators.score_kind import ScoreKind
 from streammetrics.arrays import Columns, Label
@@ -27,15 +28,27 @@ from streammetrics.stats.drift import Drift
 _MOST_MISCALIBRATION = 0.03  # beyond which several columns err by over 0.01
 
 
+@documented
 class EstimateAccumulator(BaseAccumulator, kind="EstimateAccumulator"):
-    """Estimates of accuracy, precision, recall, F1 and ROC AUC, from scores alone.
+    """Estimates of accuracy, precision, recall, F1 and ROC AUC from scores alone, with no truth.
 
-    `reference` holds scores of the same model with their truth, on rows that it was not trained
-    on. The estimates hold only while a score is right as often as it was there. Their intervals
-    include the reference's noise. With three classes or more, the scores must be calibrated.
+    It learns from a reference how often each score is right. The estimates hold only while that
+    stays so: they see harder inputs, but not a change in what the inputs mean. Read them with
+    `metrics`, `interval`, `group_metrics` and `report`. Intervals include the reference's noise.
 
-    >>> true, score = [1, 0, 0, 1], [0.9, 0.9, 0.4, 0.4]
-    >>> reference = ScoreAccumulator().update(true, score, count=[900, 100, 600, 400])
+    Parameters
+    ----------
+    reference : ScoreAccumulator
+        Scores of the same model with their truth, on rows that it was not trained on. With three
+        classes or more, the scores must be calibrated, or the reference is refused.
+    threshold : float, optional
+        For a single column of scores, the threshold at which the model is deployed. By default,
+        that of the reference.
+    {missing}
+
+    Examples
+    --------
+    {reference}
     >>> EstimateAccumulator(reference).update([0.9, 0.4]).metrics("accuracy")
     {'accuracy': 0.75}
     """
@@ -87,21 +100,62 @@ class EstimateAccumulator(BaseAccumulator, kind="EstimateAccumulator"):
         count: Any = None,
         cluster: Any = None,
     ) -> Self:
-        """Count a batch of scores, in the columns of the reference."""
+        """Count a batch of scores.
+
+        Parameters
+        ----------
+        y_score : array-like of shape (n_rows,) or (n_rows, n_classes)
+            The model's scores, with the same columns as those of the reference.
+        {row_options}
+
+        {returns_updated}
+
+        Examples
+        --------
+        {reference}
+        >>> EstimateAccumulator(reference).update([0.9, 0.9, 0.4]).n_samples
+        3
+        """
         self._sink.update((y_score,), sample_weight, group, count, cluster=cluster)
         return self
 
     def update_one(
         self, y_score: Any, *, sample_weight: Any = None, group: Any = None, cluster: Any = None
     ) -> Self:
-        """Count one event."""
+        """Count one event.
+
+        Parameters
+        ----------
+        y_score : float or array-like
+            The model's score, or a score for each column of the reference.
+        {one_event}
+
+        {returns_updated}
+
+        Examples
+        --------
+        {reference}
+        >>> estimate = EstimateAccumulator(reference).update_one(0.9)
+        >>> round(estimate.metrics("accuracy")["accuracy"], 2)
+        0.9
+        """
         self._sink.feed_one((y_score,), sample_weight, group, cluster=cluster)
         return self
 
     def drift(self) -> Drift:
-        """How far these scores lie from the reference's; of several columns, the furthest.
+        """Measure how far the distribution of these scores lies from that of the reference.
 
-        The p-value is for independent rows, and NaN where either side has weights or clusters.
+        Returns
+        -------
+        Drift
+            The Kolmogorov-Smirnov distance and its p-value. Of several columns, the distance is the
+            largest. The p-value is NaN where either side has weights or clusters.
+
+        Examples
+        --------
+        {reference}
+        >>> EstimateAccumulator(reference).update([0.4] * 100).drift().distance
+        0.5
         """
         return self._sink.read(drift.drift)
 
@@ -113,13 +167,42 @@ class EstimateAccumulator(BaseAccumulator, kind="EstimateAccumulator"):
         iou: bool = False,
         pos_label: Label | None = None,
     ) -> Columns:
-        """Estimates of what `Accumulator.group_metrics` gives."""
+        """Estimate the accuracy, precision, recall and F1 of each group.
+
+        Parameters
+        ----------
+        {group_options}
+        {own_pos_label}
+
+        {returns_columns}
+
+        Examples
+        --------
+        {reference}
+        >>> estimate = EstimateAccumulator(reference).update([0.9, 0.4], group=["EU", "US"])
+        >>> estimate.group_metrics()["accuracy"].round(2).tolist()
+        [0.9, 0.6]
+        """
         positive = self._sink.kind.pos_label if pos_label is None else pos_label
         options = average, stand_in(zero_division), iou, False, positive
         return self._sink.read(summaries.by_group, *options)
 
     def report(self, digits: int = 2) -> Report:
-        """The report that the truth is expected to give, with the drift."""
+        """Return the report that the truth is expected to give, with the drift.
+
+        Parameters
+        ----------
+        {digits}
+
+        {returns_report}
+
+        Examples
+        --------
+        {reference}
+        >>> report = EstimateAccumulator(reference).update([0.9, 0.4]).report()
+        >>> round(report.to_dict()["accuracy"], 2)
+        0.75
+        """
         return Report(self._sink.read(summaries.summarize_estimates, digits))
 
     def _repr_html_(self) -> str:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from streammetrics.accumulators.base import declared
+from streammetrics.accumulators.glossary import documented
 from streammetrics.accumulators.rates import ClassRates
 from streammetrics.advice import (
     LABELS,
@@ -173,15 +174,29 @@ def _with_rows(column: Column) -> Column:
     )
 
 
+@documented
 class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
-    """Counts per label and per row, from indicator matrices, sparse matrices or sets of labels.
+    """Metrics of a classifier that gives each row any number of labels.
 
-    The columns of a matrix follow `labels`, or else are the labels 0, 1, 2... With a `threshold`,
-    `y_pred` may hold scores: those that reach it count as predicted.
+    Rows are sets or lists of labels, or the rows of a dense or sparse matrix of 0 and 1. The rates
+    also take `average="samples"`, which is the mean over the rows.
 
-    >>> acc = MultilabelAccumulator().update([{"a", "b"}, {"b"}], [{"a"}, {"b"}])
-    >>> acc.recall().tolist(), acc.recall("samples"), acc.accuracy()
-    ([1.0, 0.5], 0.75, 0.5)
+    Parameters
+    ----------
+    labels : list or dict, optional
+        All labels, in the order of a matrix's columns. Any other label is then an error. By
+        default the columns stand for 0, 1, 2 and so on, and the labels of sets are discovered.
+    threshold : float, optional
+        With a threshold, `y_pred` may hold scores. Those that reach it count as predicted.
+    {missing}
+
+    Examples
+    --------
+    {topics}
+    >>> acc.labels, acc.recall().tolist()
+    (['news', 'sport'], [1.0, 0.5])
+    >>> acc.recall("samples"), acc.accuracy()
+    (0.75, 0.5)
     """
 
     def __init__(
@@ -209,7 +224,30 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
         cluster: Any = None,
         class_axis: int | None = None,
     ) -> Self:
-        """Count a batch. With `count`, each row stands for that many rows."""
+        """Count a batch of rows.
+
+        Parameters
+        ----------
+        y_true : array-like of shape (n_rows, n_labels), sparse matrix or list of sets
+            The true labels of each row. Lists that could be either indicators or labels, such as
+            `[[0, 1], [1, 0]]`, are refused: pass a NumPy array, or Python sets.
+        y_pred : array-like of shape (n_rows, n_labels), sparse matrix or list of sets
+            The predicted labels of each row or, if there is a `threshold`, their scores.
+        {row_options}
+        class_axis : int, optional
+            The axis that holds the labels, for masks that may overlap. For example, it is 1 for the
+            shape (batch, labels, height, width). Each pixel is then a row.
+
+        {returns_updated}
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from streammetrics import MultilabelAccumulator
+        >>> true, scores = np.array([[1, 1], [0, 1]]), np.array([[0.9, 0.2], [0.1, 0.8]])
+        >>> MultilabelAccumulator(threshold=0.5).update(true, scores).recall().tolist()
+        [1.0, 0.5]
+        """
         self._sink.update(
             (y_true, y_pred), sample_weight, group, count, class_axis, cluster=cluster
         )
@@ -224,20 +262,81 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
         group: Any = None,
         cluster: Any = None,
     ) -> Self:
-        """Count one event."""
+        """Count one event.
+
+        Parameters
+        ----------
+        y_true : set or array-like
+            The true labels, as a set or as one row of indicators.
+        y_pred : set or array-like
+            The predicted labels in the same form or, if there is a `threshold`, their scores.
+        {one_event}
+
+        {returns_updated}
+
+        Examples
+        --------
+        >>> from streammetrics import MultilabelAccumulator
+        >>> MultilabelAccumulator().update_one({"news", "sport"}, {"news"}).recall("micro")
+        0.5
+        """
         self._sink.feed_one((y_true, y_pred), sample_weight, group, cluster=cluster)
         return self
 
     def accuracy(self) -> float:
-        """The share of rows whose set of labels is exactly right."""
+        """Return the share of rows whose whole set of labels is exactly right.
+
+        Returns
+        -------
+        float
+            The exact match ratio, from 0 to 1. With no rows it is NaN.
+
+        Examples
+        --------
+        {topics}
+        >>> acc.accuracy()
+        0.5
+        """
         return self._sink.read(totals.accuracy)
 
     def hamming_loss(self) -> float:
-        """The share of (row, label) pairs that are wrong."""
+        """Return the share of (row, label) pairs that are wrong.
+
+        With the false positives and false negatives of all labels::
+
+            Hamming loss = (FP + FN) / (rows * labels)
+
+        Returns
+        -------
+        float
+            A value from 0 to 1, where lower is better. With no rows it is NaN.
+
+        Examples
+        --------
+        {topics}
+        >>> acc.hamming_loss()
+        0.25
+        """
         return self.metrics("hamming-loss")["hamming-loss"]
 
     def confusion_matrix(self, labels: Labels = None) -> Array:
-        """[[TN, FP], [FN, TP]] for each label."""
+        """Return a 2 by 2 confusion matrix for each label.
+
+        Parameters
+        ----------
+        {labels}
+
+        Returns
+        -------
+        numpy.ndarray of shape (n_labels, 2, 2)
+            For each label, `[[TN, FP], [FN, TP]]`.
+
+        Examples
+        --------
+        {topics}
+        >>> acc.confusion_matrix(["sport"]).tolist()
+        [[[0, 0], [1, 1]]]
+        """
         return self._sink.read(classes.selected, labels).matrices()
 
     def report(
@@ -250,9 +349,23 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
         *,
         iou: bool = False,
     ) -> Report:
-        """scikit-learn's multilabel report. With only some `labels` it has no `samples avg`.
+        """Return scikit-learn's multilabel report: the rates of each label, and their averages.
 
-        Intervals need rows that were counted with `cluster`.
+        With only some of the `labels`, it has no `samples avg`. Intervals need rows that were
+        counted with `cluster`.
+
+        Parameters
+        ----------
+        {report_options}
+        {iou}
+
+        {returns_report}
+
+        Examples
+        --------
+        {topics}
+        >>> acc.report().to_dict()["samples avg"]["recall"]
+        0.75
         """
         options = summaries.ReportOptions(
             labels, target_names, digits, zero_division, confidence, iou

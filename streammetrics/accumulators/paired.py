@@ -8,6 +8,7 @@ import numpy as np
 
 from streammetrics.accumulators import signatures
 from streammetrics.accumulators.base import BaseAccumulator, like
+from streammetrics.accumulators.glossary import documented
 from streammetrics.accumulators.single import TRUE_LABEL, Accumulator, LabelKind, label_options
 from streammetrics.arrays import Columns, Label
 from streammetrics.core import layers
@@ -75,12 +76,25 @@ class PairKind(LabelKind):
         return counts_of(kind, export.trimmed())
 
 
+@documented
 class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
-    """Joint counts of the truth and two predictions. The options are those of `Accumulator`.
+    """Two models on the same rows, to tell whether one is better by more than noise.
 
-    >>> pair = PairedAccumulator().update([0, 1, 1, 0], [0, 0, 0, 0], [0, 1, 1, 1])
-    >>> pair.a.accuracy(), pair.b.accuracy(), pair.difference("accuracy").estimate
-    (0.5, 0.75, 0.25)
+    It counts the truth and both predictions together. Rows on which the models agree then add no
+    noise to their difference. In `metrics` and `interval`, the models are "a/" and "b/" before a
+    metric's name.
+
+    Parameters
+    ----------
+    {label_options}
+
+    Examples
+    --------
+    {pair}
+    >>> pair.metrics("accuracy")
+    {'a/accuracy': 0.82, 'b/accuracy': 0.98}
+    >>> pair.difference("accuracy").low > 0
+    True
     """
 
     def __init__(
@@ -106,7 +120,28 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
         class_axis: int | None = None,
         flatten: bool = False,
     ) -> Self:
-        """Count a batch. A row that is skipped is skipped for both models."""
+        """Count a batch of rows. A row that is skipped is skipped for both models.
+
+        Parameters
+        ----------
+        {y_true}
+        y_pred_a : array-like of shape (n_rows,) or (n_rows, n_classes)
+            The labels that the first model predicts, or its scores. This is usually the old model.
+        y_pred_b : array-like of shape (n_rows,) or (n_rows, n_classes)
+            The same for the second model.
+        {row_options}
+        {class_axis}
+        {flatten}
+
+        {returns_updated}
+
+        Examples
+        --------
+        >>> from streammetrics import PairedAccumulator
+        >>> pair = PairedAccumulator().update([0, 1, 1, 0], [0, 0, 0, 0], [0, 1, 1, 1])
+        >>> pair.a.accuracy(), pair.b.accuracy()
+        (0.5, 0.75)
+        """
         self._sink.update(
             (y_true, y_pred_a, y_pred_b),
             sample_weight,
@@ -128,7 +163,24 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
         group: Any = None,
         cluster: Any = None,
     ) -> Self:
-        """Count one event."""
+        """Count one event.
+
+        Parameters
+        ----------
+        y_true : int, bool or str
+            The true label.
+        y_pred_a, y_pred_b : int, bool or str
+            The label that the first model predicts, and that of the second.
+        {one_event}
+
+        {returns_updated}
+
+        Examples
+        --------
+        >>> from streammetrics import PairedAccumulator
+        >>> PairedAccumulator().update_one("cat", "dog", "cat").metrics("accuracy")
+        {'a/accuracy': 0.0, 'b/accuracy': 1.0}
+        """
         self._sink.feed_one((y_true, y_pred_a, y_pred_b), sample_weight, group, cluster=cluster)
         return self
 
@@ -140,12 +192,12 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
 
     @property
     def a(self) -> Accumulator:
-        """The first model's own counts, as a snapshot."""
+        """The first model's own `Accumulator`, as a snapshot that later updates do not change."""
         return self._side("a")
 
     @property
     def b(self) -> Accumulator:
-        """The second model's own counts, as a snapshot."""
+        """The second model's own `Accumulator`, as a snapshot that later updates do not change."""
         return self._side("b")
 
     @signatures.bounds
@@ -159,18 +211,48 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
         sequential: bool = False,
         **options: Any,
     ) -> Interval[Any]:
-        """The interval of b minus a, with the arguments of `Accumulator.interval`.
+        """Return a metric of model b minus that of model a, with its confidence interval.
 
         It uses the pairing: rows on which the models agree add no noise to the difference.
+
+        Parameters
+        ----------
+        {interval_options}
+
+        Returns
+        -------
+        Interval
+            The difference and its bounds. If they do not include 0, the models differ by more than
+            noise explains.
+
+        Examples
+        --------
+        {pair}
+        >>> gain = pair.difference("accuracy")
+        >>> round(gain.estimate, 2), gain.low > 0
+        (0.16, True)
         """
         # Of a copy, so that resampling keeps no update waiting.
         counts, level = self._sink.copy().counts, Level(confidence, sequential)
         return pairs.difference(counts, metric, average, level, seed, options)
 
     def mcnemar(self) -> float:
-        """The p-value of both models being equally accurate, if it is looked at only once.
+        """Test whether the two models are equally accurate, with McNemar's test.
 
-        Of independent rows it is exact up to 10,000 disagreements. Of clusters it is a jackknife's.
+        It compares the rows that only a got right with those that only b got right. For
+        independent rows it is exact up to 10,000 such rows. With `cluster` it uses a jackknife.
+
+        Returns
+        -------
+        float
+            The two-sided p-value. It holds for one look at the data. To look again as rows come in,
+            use `difference` with `sequential=True`.
+
+        Examples
+        --------
+        {pair}
+        >>> round(pair.mcnemar(), 4)
+        0.0004
         """
         return self._sink.read(pairs.mcnemar)
 
@@ -182,9 +264,43 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
         iou: bool = False,
         pos_label: Label = 1,
     ) -> Columns:
-        """`Accumulator.group_metrics` of both models, in columns such as `f1_a` and `f1_b`."""
+        """Return the figures of both models in each group, in columns such as `f1_a` and `f1_b`.
+
+        Parameters
+        ----------
+        {group_options}
+        {pos_label}
+
+        {returns_columns}
+
+        Examples
+        --------
+        >>> from streammetrics import PairedAccumulator
+        >>> pair = PairedAccumulator().update([1, 1], [1, 0], [1, 1], group=["EU", "US"])
+        >>> columns = pair.group_metrics()
+        >>> columns["accuracy_a"].tolist(), columns["accuracy_b"].tolist()
+        ([1.0, 0.0], [1.0, 1.0])
+        """
         return self._sink.read(groups.of_pair, average, stand_in(zero_division), iou, pos_label)
 
     def report(self, confidence: float = 0.95) -> Comparison:
-        """Whether the models differ by more than noise, and in which classes."""
+        """Say in words whether the models differ by more than noise, and in which classes.
+
+        The intervals of the classes are not corrected for looking at many classes.
+
+        Parameters
+        ----------
+        {confidence}
+
+        Returns
+        -------
+        Comparison
+            Print it, or write it with `to_json` or `to_markdown`.
+
+        Examples
+        --------
+        {pair}
+        >>> print(pair.report())  # doctest: +ELLIPSIS
+        On accuracy, b is better than a by 0.1600, beyond noise...
+        """
         return comparisons([comparison.ModelPair.of(self._sink.copy().counts)], confidence)[0]

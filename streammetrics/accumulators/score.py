@@ -7,6 +7,7 @@ import numpy as np
 
 from streammetrics.accumulators import signatures
 from streammetrics.accumulators.base import BaseAccumulator, declared, like
+from streammetrics.accumulators.glossary import documented
 from streammetrics.accumulators.score_kind import ScoreKind
 from streammetrics.accumulators.score_set_kind import ScoreSetKind
 from streammetrics.accumulators.signatures import Floats
@@ -30,20 +31,43 @@ R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
 
 
+@documented
 class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
-    """Ranking and calibration metrics of probabilities or, with `logits=True`, of any scores.
+    """Ranking and calibration metrics of a model's probabilities or logits, in fixed memory.
 
-    `y_score` is the score of `pos_label`, or a matrix whose columns follow `labels` (by default
-    0, 1, 2...). Ranking metrics are exact while a column has at most `max_bins` distinct scores.
-    With a matrix, `label` picks the class that a curve or threshold sets against the rest.
-    `pos_label` may be left out if the classes are 0 and 1, -1 and 1, or booleans. Of two columns,
-    it picks the one that ranking metrics judge.
+    The scores are one column, that of the positive class, or a matrix with one column per label.
+    Besides ROC AUC, average precision, log loss and calibration, `metrics` and `report` give the
+    figures of the labels that the scores predict.
 
-    With `multilabel`, the truth is a matrix of indicators or a set per row. `max_bins=0` keeps no
-    curves, and so only losses, calibration and top-k. Reports and rates take the likeliest class
-    or, given a `threshold`, each score that reaches it. Truths that are `ignore_index` are dropped.
+    Parameters
+    ----------
+    labels : list or dict, optional
+        All classes, in the order of the columns of scores. By default the columns stand for 0, 1, 2
+        and so on. Named columns, such as those of a data frame, are matched to the labels by name.
+    pos_label : int, bool or str, optional
+        The class that a single column of scores is for. It may be left out if the classes are 0 and
+        1, -1 and 1, or booleans. Of two columns, it picks the one that ranking metrics judge.
+    logits : bool
+        Whether the scores are logits, or any other finite numbers. Otherwise they must be
+        probabilities from 0 to 1.
+    max_bins : int
+        ROC AUC, average precision and the curves are exact while a column has at most this many
+        distinct scores. Beyond that, close scores share a bin. 0 keeps no bins, which is faster,
+        and leaves log loss, Brier score, calibration, top-k accuracy and the report.
+    {missing}
+    multilabel : bool
+        Whether a row may have several labels. The truth is then a matrix of indicators or a set per
+        row, and each label is a task with two classes.
+    ignore_index : int or str, optional
+        Rows whose truth is this label are dropped. With `multilabel`, (row, label) pairs are.
+    threshold : float, optional
+        The score from which a class counts as predicted, in reports and rates. It applies to the
+        scores as they are given, so for logits a probability of 0.5 is the threshold 0. By default
+        the likeliest class is predicted, or each label whose probability is above 0.5.
 
-    >>> acc = ScoreAccumulator().update([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])
+    Examples
+    --------
+    {scores}
     >>> acc.roc_auc(), acc.best_threshold("f1"), acc.at_threshold(0.35).accuracy()
     (0.75, 0.35, 0.75)
     """
@@ -93,7 +117,28 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         class_axis: int | None = None,
         flatten: bool = False,
     ) -> Self:
-        """Count a batch. `count`, `class_axis` and `flatten` are those of `Accumulator.update`."""
+        """Count a batch of rows.
+
+        Parameters
+        ----------
+        y_true : array-like of shape (n_rows,) or (n_rows, n_classes)
+            The true label of each row. With `multilabel`, a matrix of 0 and 1, or a set per row.
+        {y_score}
+        {row_options}
+        {class_axis}
+        flatten : bool
+            Whether to take a truth and scores that have equal shapes, such as a mask and a score
+            for each pixel, and count each element as a row.
+
+        {returns_updated}
+
+        Examples
+        --------
+        >>> from streammetrics import ScoreAccumulator
+        >>> scores = [[0.9, 0.1], [0.3, 0.7]]
+        >>> ScoreAccumulator(["cat", "dog"]).update(["cat", "dog"], scores).roc_auc()
+        1.0
+        """
         self._sink.update(
             (y_true, y_score), sample_weight, group, count, class_axis, flatten, cluster=cluster
         )
@@ -108,7 +153,24 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         group: Any = None,
         cluster: Any = None,
     ) -> Self:
-        """Count one event."""
+        """Count one event.
+
+        Parameters
+        ----------
+        y_true : int, bool, str or set
+            The true label or, with `multilabel`, the set of true labels.
+        y_score : float or array-like
+            The score of the positive class, or a score for each label.
+        {one_event}
+
+        {returns_updated}
+
+        Examples
+        --------
+        >>> from streammetrics import ScoreAccumulator
+        >>> ScoreAccumulator().update_one(1, 0.9).update_one(0, 0.2).roc_auc()
+        1.0
+        """
         self._sink.feed_one((y_true, y_score), sample_weight, group, None, cluster)
         return self
 
@@ -123,50 +185,247 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
 
     @signatures.ranking
     def roc_auc(self, average: Average = "macro") -> Floats | float:
-        """The chance that a positive row scores above a negative one."""
+        """Return the area under the ROC curve, which judges the ranking at all thresholds.
+
+        It is the chance that a positive row scores above a negative one, with ties counting half::
+
+            ROC AUC = P(positive > negative) + P(positive = negative) / 2
+
+        Parameters
+        ----------
+        {ranking_average}
+
+        Returns
+        -------
+        float or numpy.ndarray
+            A value from 0 to 1, where 0.5 is chance. It is NaN, with a warning, if a class has no
+            rows. It is exact up to `max_bins` distinct scores; beyond that, see `roc_auc_bounds`.
+
+        Examples
+        --------
+        {scores}
+        >>> acc.roc_auc()
+        0.75
+        """
         found: Floats | float = self._read(scores.ranked, Histogram.roc_auc, average)
         return found
 
     def roc_auc_bounds(self, average: Average = "macro") -> tuple[Floats | float, Floats | float]:
-        """Two values between which the exact ROC AUC is certain to lie."""
+        """Return two values between which the exact ROC AUC is certain to lie.
+
+        They show the error that comes from putting close scores in one bin. For the noise of the
+        sample, use `interval("roc-auc")`.
+
+        Parameters
+        ----------
+        {ranking_average}
+
+        Returns
+        -------
+        low, high : float or numpy.ndarray
+            The bounds. They are equal while a column has at most `max_bins` distinct scores.
+
+        Examples
+        --------
+        {scores}
+        >>> acc.roc_auc_bounds()
+        (0.75, 0.75)
+        """
         low, _, high = np.transpose(self._read(scores.ranked, Histogram.roc_auc_bounds, average))
         return (low, high) if np.ndim(low) else (float(low), float(high))
 
     @signatures.ranking
     def average_precision(self, average: Average = "macro") -> Floats | float:
-        """The mean, over positive rows, of the precision at their score."""
+        """Return the average precision, which sums up the precision-recall curve.
+
+        It is the mean, over the positive rows, of the precision at their score. Prefer it to ROC
+        AUC when positives are rare. With P_n and R_n the precision and recall at threshold n::
+
+            AP = sum((R_n - R_(n-1)) * P_n)
+
+        Parameters
+        ----------
+        {ranking_average}
+
+        Returns
+        -------
+        float or numpy.ndarray
+            A value from 0 to 1. Random scores give about the share of positive rows.
+
+        Examples
+        --------
+        {scores}
+        >>> round(acc.average_precision(), 2)
+        0.83
+        """
         found: Floats | float = self._read(scores.ranked, Histogram.average_precision, average)
         return found
 
     def roc_curve(self, label: Label | None = None) -> tuple[Array, Array, Array]:
-        """False positive rates, true positive rates and thresholds."""
+        """Return the points of the ROC curve, from the highest threshold to the lowest.
+
+        Parameters
+        ----------
+        {label}
+
+        Returns
+        -------
+        fpr : numpy.ndarray
+            The false positive rate, FP / (FP + TN), at each threshold.
+        tpr : numpy.ndarray
+            The true positive rate, TP / (TP + FN), at each threshold.
+        thresholds : numpy.ndarray
+            Scores at or above a threshold are positive. The first threshold is infinity.
+
+        Examples
+        --------
+        {scores}
+        >>> fpr, tpr, thresholds = acc.roc_curve()
+        >>> fpr.tolist(), tpr.tolist()
+        ([0.0, 0.0, 0.5, 0.5, 1.0], [0.0, 0.5, 0.5, 1.0, 1.0])
+        """
         return self._read(scores.histogram, label).roc_curve()
 
     def precision_recall_curve(self, label: Label | None = None) -> tuple[Array, Array, Array]:
-        """Precisions, recalls and thresholds."""
+        """Return the points of the precision-recall curve, from the lowest threshold upwards.
+
+        Parameters
+        ----------
+        {label}
+
+        Returns
+        -------
+        precision : numpy.ndarray
+            The precision at each threshold, followed by a last value of 1.
+        recall : numpy.ndarray
+            The recall at each threshold, followed by a last value of 0.
+        thresholds : numpy.ndarray
+            Scores at or above a threshold are positive. It is one shorter than the other two.
+
+        Examples
+        --------
+        {scores}
+        >>> precision, recall, thresholds = acc.precision_recall_curve()
+        >>> recall.tolist(), thresholds.tolist()
+        ([1.0, 1.0, 0.5, 0.5, 0.0], [0.1, 0.35, 0.4, 0.8])
+        """
         return self._read(scores.histogram, label).precision_recall_curve()
 
     def log_loss(self) -> float:
-        """The mean negative logarithm of the probability given to the true class."""
+        """Return the log loss, or cross-entropy, which punishes confident mistakes most.
+
+        Each row of a matrix of probabilities must add up to 1, or the call is refused::
+
+            log loss = mean(-ln(probability given to the true class))
+
+        Returns
+        -------
+        float
+            A value of at least 0, where lower is better. With no rows it is NaN.
+
+        Examples
+        --------
+        {scores}
+        >>> round(acc.log_loss(), 2)
+        0.47
+        """
         return float(self._read(scores.log_loss, needs_sums=True))
 
     def brier_score(self) -> float:
-        """The mean squared error of the probabilities, halved for two columns."""
+        """Return the Brier score, which is the mean squared error of the probabilities.
+
+        With y being 1 for the true class and 0 for any other, and p the probability of a class::
+
+            Brier score = mean over the rows of sum((p - y)^2)
+
+        For two columns the result is halved, so that it equals that of a single column.
+
+        Returns
+        -------
+        float
+            A value from 0 to 1, or up to 2 with three classes or more. Lower is better.
+
+        Examples
+        --------
+        {scores}
+        >>> round(acc.brier_score(), 2)
+        0.16
+        """
         return float(self._read(scores.brier_score))
 
     def top_k_accuracy(self, k: int) -> float:
-        """The share of rows whose true class is among the `k` highest scores, up to 100."""
+        """Return the share of rows whose true class is among the `k` highest scores.
+
+        Of equal scores the last column ranks highest, as in scikit-learn. It is refused for
+        multilabel data.
+
+        Parameters
+        ----------
+        k : int
+            The number of guesses, from 1 to 100.
+
+        Returns
+        -------
+        float
+            A value from 0 to 1. With no rows it is NaN.
+
+        Examples
+        --------
+        >>> from streammetrics import ScoreAccumulator
+        >>> acc = ScoreAccumulator().update([0, 1], [[0.6, 0.3, 0.1], [0.5, 0.3, 0.2]])
+        >>> acc.top_k_accuracy(1), acc.top_k_accuracy(2)
+        (0.5, 1.0)
+        """
         return float(self._sink.read(scores.top_k_accuracy, k))
 
     def calibration_curve(self, n_bins: int = 10) -> tuple[Array, Array]:
-        """The observed share and the mean probability in each occupied bin of equal width.
+        """Return how often rows are positive, beside the probability that the model gave them.
 
-        For a matrix: how often the winning class is right, by its probability.
+        A model is calibrated if the two agree in each bin. For a matrix of scores, the curve shows
+        how often the winning class is right, by its probability.
+
+        Parameters
+        ----------
+        {n_bins}
+
+        Returns
+        -------
+        observed : numpy.ndarray
+            The share of positive rows in each bin that has rows.
+        predicted : numpy.ndarray
+            The mean probability in each of those bins.
+
+        Examples
+        --------
+        {scores}
+        >>> observed, predicted = acc.calibration_curve(n_bins=2)
+        >>> observed.round(2).tolist(), predicted.round(2).tolist()
+        ([0.33, 1.0], [0.28, 0.8])
         """
         return self._read(scores.calibration, n_bins, needs_sums=True)[:2]
 
     def calibration_error(self, n_bins: int = 10) -> float:
-        """The mean gap between the two halves of `calibration_curve`, weighted by rows."""
+        """Return the expected calibration error (ECE).
+
+        It is the mean gap between the two results of `calibration_curve`, over its bins::
+
+            ECE = sum(share of all rows in the bin * abs(observed - predicted))
+
+        Parameters
+        ----------
+        {n_bins}
+
+        Returns
+        -------
+        float
+            A value from 0 to 1, where lower is better. With no rows it is NaN.
+
+        Examples
+        --------
+        {scores}
+        >>> round(acc.calibration_error(n_bins=2), 4)
+        0.0875
+        """
         return float(self._read(scores.calibration_error, n_bins, needs_sums=True))
 
     def best_threshold(
@@ -177,9 +436,33 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         at_least: Mapping[str, float] | None = None,
         **options: Any,
     ) -> float:
-        """The threshold that maximizes a count metric. `at_threshold` uses exactly this one.
+        """Return the threshold at which a metric is highest.
 
-        `at_least` bounds other metrics, as in `{"precision": 0.9}`. It is NaN if none can be met.
+        Parameters
+        ----------
+        metric : str
+            A method of `Accumulator`: "f1", "fbeta", "precision", "recall", "jaccard",
+            "specificity", "accuracy", "balanced_accuracy", "mcc" or "cohen_kappa". Rates are those
+            of the positive class.
+        {label}
+        at_least : dict of str to float, optional
+            Lower bounds that other such metrics must meet, as in `{"precision": 0.9}`.
+        **options
+            Further arguments of that method, such as `beta=2` for "fbeta".
+
+        Returns
+        -------
+        float
+            The threshold, which `at_threshold` applies exactly. Of equally good thresholds it is
+            the highest. It is NaN if no threshold meets the bounds.
+
+        Examples
+        --------
+        {scores}
+        >>> acc.best_threshold("f1")
+        0.35
+        >>> acc.best_threshold("recall", at_least={"precision": 0.9})
+        0.8
         """
 
         def measure(name: str, options: dict[str, object]) -> MetricSpec:
@@ -197,10 +480,26 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         return self._read(scores.best_threshold, measure(metric, options), bounds, label)
 
     def at_threshold(self, threshold: float, label: Label | None = None) -> Accumulator:
-        """The counts of predicting positive where the score is at least `threshold`.
+        """Return the counts of predicting positive wherever the score reaches a threshold.
 
-        A threshold inside a bin moves down to the bin's edge; the result's `threshold` is the
-        one used. For a matrix, the result's labels are False and True.
+        Parameters
+        ----------
+        threshold : float
+            The lowest score that is positive. A threshold inside a bin moves down to its edge.
+        {label}
+
+        Returns
+        -------
+        Accumulator
+            A snapshot, whose attribute `threshold` is the one that was used. For a matrix of
+            scores its labels are False and True.
+
+        Examples
+        --------
+        {scores}
+        >>> counts = acc.at_threshold(0.35)
+        >>> counts.threshold, counts.f1("binary")
+        (0.35, 0.8)
         """
         with self._sink.lock:
             counts, used = self._read(scores.at_threshold, threshold, label)
@@ -217,10 +516,24 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         iou: bool = False,
         pos_label: Label | None = None,
     ) -> Columns:
-        """`Accumulator.group_metrics` of what the scores predict, with their own figures.
+        """Return the figures of each group: those of the predicted labels, and of the scores.
 
-        Those are ROC AUC and average precision and, unless `average` is None, log loss, Brier
-        score and calibration error. `pos_label` is by default this accumulator's.
+        To the columns of `Accumulator.group_metrics` it adds ROC AUC and average precision and,
+        unless `average` is None, log loss, Brier score and calibration error.
+
+        Parameters
+        ----------
+        {group_options}
+        {own_pos_label}
+
+        {returns_columns}
+
+        Examples
+        --------
+        >>> from streammetrics import ScoreAccumulator
+        >>> acc = ScoreAccumulator().update([0, 1], [0.2, 0.9], group="EU")
+        >>> acc.update([0, 1], [0.7, 0.6], group="US").group_metrics()["roc_auc"].tolist()
+        [1.0, 0.0]
         """
         return self._read(group_scores.table, average, stand_in(zero_division), iou, pos_label)
 
@@ -234,7 +547,24 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         *,
         iou: bool = False,
     ) -> Report:
-        """The report on what the scores predict, with their own figures and curves."""
+        """Return the report on the labels that the scores predict, and on the scores themselves.
+
+        Its HTML page also has the curves, and precision and recall at other thresholds.
+
+        Parameters
+        ----------
+        {report_options}
+        {iou}
+
+        {returns_report}
+
+        Examples
+        --------
+        {scores}
+        >>> import json
+        >>> json.loads(acc.report().to_json())["roc_auc"]
+        0.75
+        """
         options = summaries.ReportOptions(
             labels, target_names, digits, zero_division, confidence, iou
         )

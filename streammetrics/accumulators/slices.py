@@ -13,6 +13,7 @@ from streammetrics.accumulators.base import (
     in_order,
     like,
 )
+from streammetrics.accumulators.glossary import documented
 from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export, Groups
@@ -30,12 +31,30 @@ from streammetrics.stats.intervals import Interval, tail
 from streammetrics.stats.slice_search import Slice
 
 
+@documented
 class Slices(BaseAccumulator, Generic[A], kind="Slices"):
-    """The counts of an empty accumulator of any kind, for up to `depth` columns at a time.
+    """An accumulator for each value of several columns, and for each pair of values.
 
-    `bins` cuts columns of numbers at these edges. Rows with no value form the slice None.
+    Use it to find where a model fails. `slices["region"]` maps each value of that column to an
+    ordinary accumulator, and `slices["region", "age"]` does so for each pair of values that occurs.
+    Those are snapshots, which later updates do not change. Rows with no value form the slice None.
 
-    >>> from streammetrics import Accumulator
+    `metrics`, `interval` and `report` are those of all rows, and `table` takes the names of the
+    columns in `by`. There is no `groups` or `group_metrics`.
+
+    Parameters
+    ----------
+    accumulator : accumulator
+        An empty accumulator of any kind, whose options each slice has.
+    depth : int
+        The most columns that one slice combines. 1 leaves out the pairs, and 3 adds triples.
+    bins : dict of str to list of float, optional
+        For columns of numbers, the edges at which to cut them into ranges. A column with over
+        10,000 values is refused.
+
+    Examples
+    --------
+    >>> from streammetrics import Accumulator, Slices
     >>> slices = Slices(Accumulator(), bins={"age": [30]})
     >>> slices.update([1, 1, 0], [1, 0, 0], group={"area": ["EU", "EU", "US"], "age": [20, 40, 40]})
     <Slices of Accumulator: 3 rows, 7 slices>
@@ -68,7 +87,31 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         flatten: bool = False,
         **named: Any,
     ) -> Self:
-        """Count a batch as the accumulator does. `group` maps names to columns, or is a frame."""
+        """Count a batch of rows, in the total and in each of their slices.
+
+        Parameters
+        ----------
+        *columns : array-like
+            What the wrapped accumulator's `update` takes, such as `y_true` and `y_pred`.
+        group : dict of str to array-like, or data frame
+            The columns to slice by, by name, with a value for each row.
+        {sample_weight}
+        {count}
+        {cluster}
+        {class_axis}
+        {flatten}
+        **named : array-like
+            The same as `columns`, but given by name, as in `y_pred=...`.
+
+        {returns_updated}
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, Slices
+        >>> slices = Slices(Accumulator()).update([1, 1], [1, 0], group={"region": ["EU", "US"]})
+        >>> list(slices["region"])
+        ['EU', 'US']
+        """
         arguments = in_order(self._sink.kind.names, columns, named)
         self._sink.update(
             arguments, sample_weight, group, count, class_axis, flatten, None, cluster
@@ -78,7 +121,28 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
     def update_one(
         self, *values: Any, group: Any, sample_weight: Any = None, cluster: Any = None, **named: Any
     ) -> Self:
-        """Count one event. `group` maps names to its values."""
+        """Count one event.
+
+        Parameters
+        ----------
+        *values : object
+            What the wrapped accumulator's `update_one` takes, such as `y_true` and `y_pred`.
+        group : dict
+            The event's value in each column to slice by.
+        {event_weight}
+        {event_cluster}
+        **named : object
+            The same as `values`, but given by name, as in `y_pred=...`.
+
+        {returns_updated}
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator, Slices
+        >>> slices = Slices(Accumulator()).update_one(1, 1, group={"region": "EU", "os": "iOS"})
+        >>> slices.columns
+        ['os', 'region']
+        """
         row = in_order(self._sink.kind.names, values, named)
         self._sink.feed_one(row, sample_weight, group, None, cluster)
         return self
@@ -88,18 +152,18 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
 
     @property
     def total(self) -> A:
-        """An ordinary accumulator of all rows, as a snapshot."""
+        """An ordinary accumulator of all rows, as a snapshot that later updates do not change."""
         export, provenance = self._contents()
         return self._part(export.total(), provenance.restrict({}, has_groups=False))
 
     @property
     def columns(self) -> list[str]:
-        """The names of the columns, sorted."""
+        """The names of the columns that the rows are sliced by, sorted."""
         return list(self._sink.read(lambda counts: counts.columns))
 
     @property
     def groups(self) -> NoReturn:
-        """Always refused."""
+        """Not available. Ask for the groups of one column, as in `slices["region"]`."""
         raise AttributeError('Slices have groups for each column, as in slices["region"].')
 
     def __getitem__(self, columns: str | tuple[str, ...]) -> Mapping[Any, A]:
@@ -124,10 +188,32 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         return _ByValue(groups, names, found, isinstance(columns, tuple))
 
     def worst(self, metric: str = "accuracy", n: int = 10, fdr: float = 0.05) -> list[Slice]:
-        """Up to `n` slices whose metric is worse than noise explains, the surest first.
+        """Find the slices whose metric is worse than noise explains.
 
-        On average, at most the share `fdr` of them are no worse than the other rows. A slice is
-        left out if another one explains it. Averages are over the classes that occur in a slice.
+        Each slice is tested against all other rows. A slice is left out if another one explains it.
+        If one user has many rows, count them with `cluster`, or that user can skew a slice.
+
+        Parameters
+        ----------
+        metric : str
+            A name that `metrics` takes. Averages are over the classes that occur in a slice.
+        n : int
+            The largest number of slices to return.
+        fdr : float
+            The false discovery rate. On average, at most this share of the slices that are found
+            are really no worse than the other rows.
+
+        Returns
+        -------
+        list of Slice
+            The weak slices, the surest first. The list is empty if none is clearly worse.
+
+        Examples
+        --------
+        {regions}
+        >>> (weak,) = slices.worst("accuracy")
+        >>> weak.where, weak.value, weak.rest
+        ({'region': 'EU'}, 0.7, 0.95)
         """
         if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 0:
             raise ValueError(f"n must be a whole number of at least 0, not {show(n)}.")
@@ -136,10 +222,32 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         return read.worst(self._sink.read(Counts.copy), metric, int(n), fdr)
 
     def gap(self, metric: str, column: str, confidence: float = 0.95) -> Interval[float]:
-        """The highest value of a metric among a column's groups, minus the lowest.
+        """Return the highest value of a metric among a column's groups, minus the lowest.
 
-        The interval allows for those two having been picked. A warning names the groups in which
-        the metric is undefined; they are left out, as are rows with no value in the column.
+        The gap in "selection-rate:1" is the demographic parity difference, and the gap in
+        "true-positive-rate:1" is the equal opportunity difference. Rows with no value in the column
+        are left out. So are groups in which the metric is undefined, which a warning names.
+
+        Parameters
+        ----------
+        metric : str
+            A name that `metrics` takes.
+        column : str
+            The column whose values are the groups.
+        {confidence}
+
+        Returns
+        -------
+        Interval
+            The gap and its bounds, which allow for the two extremes having been picked. If the low
+            bound is 0, the gap may be noise.
+
+        Examples
+        --------
+        {regions}
+        >>> gap = slices.gap("recall:1", "region")
+        >>> round(gap.estimate, 2), gap.low > 0
+        (0.25, True)
         """
         tail(confidence)
         counts: Counts[Kind] = self._sink.read(Counts.copy)
@@ -150,7 +258,26 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         return found.interval
 
     def report(self, *args: object, **options: object) -> Report:
-        """The report of `total`, with the weak slices, the gaps, and each column's groups."""
+        """Return the report of all rows, with the weak slices, the gaps and each column's groups.
+
+        Parameters
+        ----------
+        *args, **options
+            The arguments of the wrapped accumulator's `report`, such as `digits` or `confidence`.
+
+        Returns
+        -------
+        Report
+            Print it, or write it with a method such as `to_html`. Slices of a `PairedAccumulator`
+            give the comparison of all rows instead.
+
+        Examples
+        --------
+        {regions}
+        >>> import json
+        >>> len(json.loads(slices.report(zero_division=0).to_json())["weak_slices"])
+        1
+        """
         snapshot = self.copy()
         report: Report = snapshot.total.report(*args, **options)  # type: ignore[attr-defined]
         if isinstance(report, Report):

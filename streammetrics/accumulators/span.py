@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from streammetrics.accumulators.glossary import documented
 from streammetrics.accumulators.rates import ClassRates
 from streammetrics.advice import Advice
 from streammetrics.arrays import Array, Label
@@ -255,15 +256,30 @@ def _in_order(tags: Iterable[str] | Mapping[int, str]) -> list[str]:
     return list(map(str, listed))
 
 
+@documented
 class SpanAccumulator(ClassRates, kind="SpanAccumulator"):
-    """Counts by type of entity, as seqeval's. An entity is right if its type and both ends are.
+    """Metrics of named entities, by type of entity, as seqeval computes them.
 
-    A row is a sequence of tags, or of the IDs that `tags` names. Positions whose truth is
-    `ignore_index` are passed over. With no `scheme`, malformed entities are read as conlleval reads
-    them; under "IOB1", "IOB2", "IOE1", "IOE2", "IOBES" or "BILOU" they do not count. Tags with L-
-    and U- need "BILOU".
+    A row is a sequence of tags, such as "B-PER" and "O". An entity is right if its type and both
+    of its ends are. The classes are the types of entity. Entities have no true negatives, so
+    `specificity` and `true_negatives` are refused.
 
-    >>> acc = SpanAccumulator().update([["B-PER", "I-PER", "B-LOC"]], [["B-PER", "O", "B-LOC"]])
+    Parameters
+    ----------
+    tags : list of str or dict of int to str, optional
+        The tag that each integer ID or column of scores stands for, such as a model's `id2label`.
+        It is not needed for tags that are text.
+    scheme : {None, "IOB1", "IOB2", "IOE1", "IOE2", "IOBES", "BILOU"}
+        With None, malformed entities are read as conlleval reads them. With a scheme they do not
+        count, as in seqeval's strict mode. Tags with L- and U- need "BILOU".
+    ignore_index : int or str, optional
+        Positions whose true tag is this value, such as -100, are passed over. They do not end an
+        entity.
+    {missing}
+
+    Examples
+    --------
+    {entities}
     >>> acc.labels, acc.f1().tolist(), acc.f1("micro")
     (['LOC', 'PER'], [1.0, 0.0], 0.5)
     """
@@ -294,7 +310,28 @@ class SpanAccumulator(ClassRates, kind="SpanAccumulator"):
         cluster: Any = None,
         class_axis: int | None = None,
     ) -> Self:
-        """Count a batch of sequences. With `class_axis`, `y_pred` holds a score for each tag."""
+        """Count a batch of sequences. Each sequence is one row.
+
+        Parameters
+        ----------
+        y_true : list of sequences, or array-like of shape (n_rows, length)
+            The true tags, or the IDs that `tags` names.
+        y_pred : list of sequences, or array-like
+            The predicted tags or IDs, with the same lengths. With `class_axis`, scores.
+        {row_options}
+        class_axis : int, optional
+            The axis of `y_pred` that holds the scores of the tags, such as -1 for logits of the
+            shape (batch, length, tags).
+
+        {returns_updated}
+
+        Examples
+        --------
+        >>> from streammetrics import SpanAccumulator
+        >>> acc = SpanAccumulator(["O", "B-PER", "I-PER"], ignore_index=-100)
+        >>> acc.update([[1, 2, 0, -100]], [[1, 2, 0, 1]]).f1("micro")
+        1.0
+        """
         self._sink.update(
             (y_true, y_pred), sample_weight, group, count, class_axis, cluster=cluster
         )
@@ -309,12 +346,41 @@ class SpanAccumulator(ClassRates, kind="SpanAccumulator"):
         group: Any = None,
         cluster: Any = None,
     ) -> Self:
-        """Count one sequence."""
+        """Count one sequence.
+
+        Parameters
+        ----------
+        y_true : sequence
+            The true tags, or the IDs that `tags` names.
+        y_pred : sequence
+            The predicted tags or IDs, of the same length.
+        {one_event}
+
+        {returns_updated}
+
+        Examples
+        --------
+        >>> from streammetrics import SpanAccumulator
+        >>> SpanAccumulator().update_one(["B-PER", "B-LOC"], ["B-PER", "O"]).recall("micro")
+        0.5
+        """
         self._sink.feed_one((y_true, y_pred), sample_weight, group, cluster=cluster)
         return self
 
     def accuracy(self) -> float:
-        """The share of tags that are right, O included."""
+        """Return the share of tokens whose tag is right, those tagged "O" included.
+
+        Returns
+        -------
+        float
+            A value from 0 to 1. With no rows it is NaN.
+
+        Examples
+        --------
+        {entities}
+        >>> acc.accuracy()
+        0.75
+        """
         return self._sink.read(totals.accuracy)
 
     def report(
@@ -325,9 +391,21 @@ class SpanAccumulator(ClassRates, kind="SpanAccumulator"):
         zero_division: ZeroDivision = "warn",
         confidence: float | None = None,
     ) -> Report:
-        """seqeval's report. Support is a number of entities.
+        """Return seqeval's report: the rates of each type of entity, and their averages.
 
-        Intervals need rows that were counted with `cluster`.
+        The support is a number of entities. Intervals need rows that were counted with `cluster`.
+
+        Parameters
+        ----------
+        {report_options}
+
+        {returns_report}
+
+        Examples
+        --------
+        {entities}
+        >>> acc.report().to_dict()["LOC"]
+        {'precision': 1.0, 'recall': 1.0, 'f1-score': 1.0, 'support': 1.0}
         """
         options = summaries.ReportOptions(labels, target_names, digits, zero_division, confidence)
         return Report(self._sink.read(summaries.summarize_spans, options))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streammetrics import docstrings
 from streammetrics.arrays import Columns
 from streammetrics.report import formats, grids, outline, stored
 from streammetrics.report.document import Block, Document, Heading, Paragraph, Tree
@@ -15,6 +16,14 @@ from streammetrics.state import State
 from streammetrics.stats.intervals import Interval
 
 _CLASSES_SHOWN = 10
+
+documented = docstrings.documented.extended(
+    comparison="""
+>>> from streammetrics import PairedAccumulator
+>>> true, old, new = [1, 1, 0, 0], [1, 0, 1, 0], [1, 1, 0, 1]
+>>> comparison = PairedAccumulator().update(true, old, new, count=[80, 10, 8, 2]).report()
+"""
+)
 
 
 class ComparisonSummary(NamedTuple):
@@ -114,8 +123,19 @@ def _is_beyond_noise(change: Interval[float]) -> bool:
     return bool(change.low > 0 or change.high < 0)
 
 
+@documented
 class Comparison:
-    """Model b beside model a. `str` says whether they differ by more than noise."""
+    """Two models on the same rows, and whether they differ by more than noise.
+
+    Get one from `PairedAccumulator.report`. Later updates do not change it. `str(comparison)` gives
+    the findings in words, the differences with their intervals, and the classes that moved most.
+
+    Examples
+    --------
+    {comparison}
+    >>> print(comparison)  # doctest: +ELLIPSIS
+    On accuracy, b is better than a by 0.1600, beyond noise...
+    """
 
     def __init__(self, summary: ComparisonSummary) -> None:
         self._summary = summary
@@ -127,11 +147,40 @@ class Comparison:
         return formats.write("text", self._summary)
 
     def to_markdown(self) -> str:
-        """Return the text as GitHub's Markdown."""
+        """Return the comparison as GitHub's Markdown, for a pull request or a job summary.
+
+        Returns
+        -------
+        str
+            The same sentences and tables as the printed text.
+
+        Examples
+        --------
+        {comparison}
+        >>> "| accuracy " in comparison.to_markdown()
+        True
+        """
         return formats.write("markdown", self._summary)
 
     def to_json(self) -> str:
-        """Return everything at full precision, with null for NaN."""
+        """Return all figures as JSON, at full precision and with null for NaN.
+
+        Returns
+        -------
+        str
+            One JSON object. Each entry of its `metrics` has the values `a` and `b`, their
+            `difference` with `low` and `high`, and whether that is `distinguishable` from noise.
+            The other keys are `a` and `b` (the models' names), `n_samples`, `n_skipped`,
+            `confidence`, `clustered`, `classes` and, where it applies, `mcnemar`.
+
+        Examples
+        --------
+        {comparison}
+        >>> import json
+        >>> first = json.loads(comparison.to_json())["metrics"][0]
+        >>> first["metric"], first["distinguishable"]
+        ('accuracy', True)
+        """
         return formats.write("json", self._summary)
 
 

@@ -29,20 +29,24 @@ class _Bounds(NamedTuple, Generic[T]):
 
 @public
 class Interval(_Bounds[T]):
-    """An estimate and its bounds: floats, or arrays in label order. It unpacks as those three.
+    """An estimate with the bounds of its confidence interval. It unpacks as those three values.
 
-    Parameters
+    Attributes
     ----------
-    estimate, low, high : float or numpy.ndarray
-        The bounds are NaN where the counts allow no interval that holds its level.
+    estimate : float or numpy.ndarray
+        The value of the metric on the rows that were counted. An array has one value per class.
+    low, high : float or numpy.ndarray
+        The bounds. They are NaN where the counts allow no interval that holds its level.
     reason : str
-        Why bounds are NaN, and what would give them. It is empty if none are withheld.
+        Why the bounds are NaN, and what would give them. It is empty if none are withheld.
 
     Examples
     --------
-    >>> estimate, low, high = found = Interval(0.9, 0.85, 0.93)
-    >>> found.reason
-    ''
+    >>> from streammetrics import Accumulator
+    >>> found = Accumulator().update([1, 1], [1, 0], count=[90, 10]).interval("accuracy")
+    >>> estimate, low, high = found
+    >>> estimate, round(low, 2), round(high, 2), found.reason
+    (0.9, 0.83, 0.94, '')
     """
 
     reason: str = ""

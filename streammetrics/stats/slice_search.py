@@ -37,9 +37,31 @@ F = TypeVar("F", float, Array)
 
 @public
 class Slice(NamedTuple):
-    """A weak spot: its metric with the 95% interval, and the metric of all other rows."""
+    """A set of rows on which the model is weak, as `Slices.worst` returns it.
 
-    where: dict[str, Any]  # the user's own values, by column
+    Attributes
+    ----------
+    where : dict
+        The value of each column that defines the slice, such as `{"region": "EU"}`.
+    n_samples : int
+        The number of rows in the slice.
+    value : float
+        The metric of those rows.
+    low, high : float
+        The bounds of the 95% confidence interval of `value`.
+    rest : float
+        The metric of all other rows.
+
+    Examples
+    --------
+    >>> from streammetrics import Accumulator, Slices
+    >>> pred, group = [0] * 50 + [1] * 150, {"region": ["EU"] * 100 + ["US"] * 100}
+    >>> (weak,) = Slices(Accumulator()).update([1] * 200, pred, group=group).worst()
+    >>> weak.where, weak.n_samples, weak.value, weak.rest
+    ({'region': 'EU'}, 100, 0.5, 1.0)
+    """
+
+    where: dict[str, Any]
     n_samples: int
     value: float
     low: float
