@@ -3,11 +3,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-all test-bounds test-lowest lint bench race
+.PHONY: demo docs test test-slow test-all test-bounds test-lowest lint bench race
 
 demo: $(VENV)/demo.installed
 	$(BIN)/python examples/digits.py build/digits.csv
 	$(BIN)/streammetrics report build/digits.csv --confused 5
+
+# The site, at build/docs/index.html. A warning fails the build.
+docs: $(VENV)/docs.installed
+	rm -rf build/docs build/docs-source build/docs-trees
+	mkdir -p build/docs-source
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site --doctree-dir build/docs-trees build/docs-source build/docs
 
 test: $(VENV)/test.installed
 	$(BIN)/pytest -q -n auto -m "not slow and not full" $(ARGS)
