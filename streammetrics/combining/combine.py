@@ -61,7 +61,7 @@ def combine(states: StateSource | Iterable[StateSource]) -> Target:
     Examples
     --------
     >>> import warnings
-    >>> from streammetrics import Accumulator
+    >>> from streammetrics import Accumulator, combine
     >>> worker = Accumulator().update([1, 0], [1, 1])
     >>> early = worker.to_bytes()
     >>> late = worker.update([0], [0]).to_bytes()

@@ -1,4 +1,4 @@
-"""Dask dataframes and arrays."""
+"""Count Dask dataframes and arrays. This needs the `dask` extra, also on the workers."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, overload
@@ -6,6 +6,7 @@ from typing import Any, Literal, overload
 from streammetrics.accumulators.base import A, BaseAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.core.kind import Role
+from streammetrics.engines.docstrings import documented
 from streammetrics.errors import show
 from streammetrics.extras import require
 from streammetrics.io.merging import added
@@ -28,6 +29,7 @@ def accumulate(
 ) -> A: ...
 @overload
 def accumulate(frame: Any, *names: Any, compute: bool, **more: Any) -> Any: ...
+@documented
 def accumulate(  # type: ignore[misc]
     frame: Any,
     y_true: Any = "y_true",
@@ -40,11 +42,40 @@ def accumulate(  # type: ignore[misc]
     cluster: Any = None,
     compute: bool = True,
 ) -> Any:
-    """Count each partition where it lies, and add the states up in a tree.
+    """Count each partition where it lies, and add up the counts in a tree.
 
-    Takes a dataframe and names of its columns, or `accumulate(true, pred)` with arrays or series.
-    Returns `into` with the counts added, or a new `Accumulator`. With `compute=False` it returns
-    a `Delayed` of a new accumulator, and `into` never changes.
+    Pass a dataframe and the names of its columns. Or pass Dask arrays or series, as in
+    ``accumulate(true, pred)``; `sample_weight`, `group`, `count` and `cluster` are then such too.
+
+    Parameters
+    ----------
+    frame : Dask dataframe, array or series
+        The table, or else the true labels.
+    y_true : str, list of str, or Dask array or series
+        The column of true labels. If `frame` holds the true labels, the predictions go here.
+    y_pred : str, list of str, or Dask array or series
+        The column of predictions. Give a list for scores with a column per class, or for the two
+        models of a `PairedAccumulator`. With arrays, the second model's predictions go here.
+    {into_and_columns}
+    compute : bool
+        If False, return a `Delayed` to use in a larger graph. It gives a new accumulator each time
+        that it is computed, and never changes `into`.
+
+    Returns
+    -------
+    accumulator or Delayed
+        `into` with the rows added, or else a new `Accumulator`, or `Slices` of one.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import dask.dataframe as dd
+    >>> from streammetrics.engines.dask import accumulate
+    >>> frame = dd.from_dict({"y_true": [0, 1, 1, 0], "y_pred": [0, 1, 0, 0]}, npartitions=2)
+    >>> accumulate(frame).accuracy()
+    0.75
+    >>> accumulate(da.arange(6, chunks=2), da.arange(6, chunks=3)).accuracy()
+    1.0
     """
     extras = {"sample_weight": sample_weight, "group": group, "count": count}
     if has_names := hasattr(frame, "columns") and frame.ndim == 2:

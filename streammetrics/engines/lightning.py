@@ -1,4 +1,4 @@
-"""An accumulator as a torchmetrics `Metric`, which Lightning can log."""
+"""An accumulator as a torchmetrics `Metric`, for Lightning. This needs the `lightning` extra."""
 
 import functools
 import math
@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from streammetrics.accumulators.base import BaseAccumulator, checked_names, require_alike
 from streammetrics.core.axes import would_count_padding
 from streammetrics.core.kind import Values
+from streammetrics.engines.docstrings import documented
 from streammetrics.engines.models import blank_of, callers, is_by_element, update
 from streammetrics.extras import require
 from streammetrics.inputs.dynamo import untraced
@@ -25,26 +26,30 @@ _STATE = "counts"
 _OWN_GROUP = "Leave out compute_groups, and give one Metric several names instead."
 
 
+@documented
 class Metric(_Base):  # type: ignore[misc]
     """An accumulator as a torchmetrics metric. **Predictions come first**, as in torchmetrics.
 
-    `compute` gives a tensor for one name, and otherwise a dict of them. The attribute `accumulator`
-    holds this rank's counts since the last reset.
+    It works in `self.log`, `MetricCollection` and `ModelCheckpoint`.
 
     Parameters
     ----------
     accumulator : accumulator
-        An empty one, whose options the metric takes. It is left as it is.
-    *names : str
-        Metrics by name, such as "macro-f1". By default, the accumulator's usual ones.
+        An empty accumulator of one model, whose kind and options are used. It is left as it is.
+    {names}
     **options
-        The keyword arguments of any torchmetrics `Metric`.
+        The keyword arguments of any torchmetrics `Metric`, such as `sync_on_compute`.
+
+    Attributes
+    ----------
+    accumulator : accumulator
+        This rank's counts since the last reset. For a report of all ranks, pass it to `all_merge`.
 
     Examples
     --------
-    >>> import torch
-    >>> from streammetrics import Accumulator
-    >>> Metric(Accumulator(), "accuracy")(torch.eye(2), torch.tensor([0, 0]))
+    {metric}
+    >>> metric.update(torch.eye(2), torch.tensor([0, 0]))
+    >>> metric.compute()
     tensor(0.5000, dtype=torch.float64)
     """
 
@@ -63,6 +68,14 @@ class Metric(_Base):  # type: ignore[misc]
 
     @property
     def higher_is_better(self) -> bool | None:
+        """Whether higher values are better, or None if the named metrics do not all agree on it.
+
+        Examples
+        --------
+        {metric}
+        >>> metric.higher_is_better
+        True
+        """
         ways = {
             registry.METRICS[registry.parse(name).metric].higher_is_better for name in self.names
         }
@@ -77,7 +90,24 @@ class Metric(_Base):  # type: ignore[misc]
         group: Any = None,
         class_axis: int | None = None,
     ) -> None:
-        """Count a batch. Scores have their classes along axis 1, unless `class_axis` differs."""
+        """Count a batch.
+
+        Parameters
+        ----------
+        {preds_and_target}
+        {sample_weight}
+        {group}
+        class_axis : int, optional
+            The axis of the scores that holds the classes. The default is 1, as in torchmetrics.
+            Pass -1 for tokens of shape (batch, length, classes).
+
+        Examples
+        --------
+        {metric}
+        >>> metric.update(torch.tensor([[0.9, 0.1], [0.2, 0.8]]), torch.tensor([0, 1]))
+        >>> metric.accumulator
+        <Accumulator: 2 rows, 2 labels>
+        """
         self._count(self.accumulator, preds, target, sample_weight, group, class_axis)
 
     def _count(
@@ -120,7 +150,24 @@ class Metric(_Base):  # type: ignore[misc]
     @_torch.jit.unused  # type: ignore[untyped-decorator]
     @untraced
     def forward(self, preds: Any, target: Any, **options: Any) -> Tensor:
-        """Count a batch, and return the figures of that batch alone."""
+        """Count a batch, and return the metrics of that batch alone. Calling the metric does this.
+
+        Parameters
+        ----------
+        {preds_and_target}
+        **options
+            The keyword arguments of `update`.
+
+        Returns
+        -------
+        {figures}
+
+        Examples
+        --------
+        {metric}
+        >>> [metric(torch.eye(2), torch.tensor(target)).item() for target in ([0, 1], [1, 0])]
+        [1.0, 0.0]
+        """
         recorder = self.accumulator._sink
         before = None if self.dist_sync_on_step else recorder.read(live.plain_totals)
         self.update(preds, target, **options)
@@ -131,7 +178,24 @@ class Metric(_Base):  # type: ignore[misc]
         return self._forward_cache
 
     def compute(self) -> Tensor:
-        """The figures of all ranks. Each must call this, even one that has seen no rows."""
+        """Return the metrics of all rows since the last reset, over all ranks.
+
+        Every rank must call this, even one that has seen no rows.
+
+        Returns
+        -------
+        {figures}
+
+        Examples
+        --------
+        >>> import torch
+        >>> from streammetrics import Accumulator
+        >>> from streammetrics.engines.lightning import Metric
+        >>> metric = Metric(Accumulator(), "accuracy", "recall:1")
+        >>> metric.update(torch.tensor([0, 1]), torch.tensor([1, 1]))
+        >>> {name: value.item() for name, value in metric.compute().items()}
+        {'accuracy': 0.5, 'recall:1': 0.5}
+        """
         if self.update_called and not self.accumulator.n_samples and self._has_foreign_states():
             raise ValueError(f"A compute group has updated another metric instead. {_OWN_GROUP}")
         return self._as_tensors(self._figures(self.accumulator, self.sync_on_compute))
@@ -160,6 +224,16 @@ class Metric(_Base):  # type: ignore[misc]
 
     @untraced
     def reset(self) -> None:
+        """Forget all rows, as at the end of an epoch.
+
+        Examples
+        --------
+        {metric}
+        >>> metric.update(torch.eye(2), torch.tensor([0, 0]))
+        >>> metric.reset()
+        >>> metric.accumulator.n_samples
+        0
+        """
         self.accumulator = self.accumulator.empty()  # first, since the parent reads the state
         super().reset()
 
@@ -169,7 +243,16 @@ class Metric(_Base):  # type: ignore[misc]
     @property
     @untraced
     def counts(self) -> Tensor:
-        """The accumulator's bytes, as a tensor. Setting an empty tensor forgets all counts."""
+        """The accumulator's bytes, as a tensor. Setting an empty tensor forgets all counts.
+
+        This is the state that torchmetrics' wrappers copy. To read the counts, use `accumulator`.
+
+        Examples
+        --------
+        {metric}
+        >>> metric.counts.dtype
+        torch.uint8
+        """
         return _torch.frombuffer(bytearray(self.accumulator.to_bytes()), dtype=_torch.uint8)
 
     @counts.setter
@@ -203,7 +286,23 @@ class Metric(_Base):  # type: ignore[misc]
         return super()._apply(fn, (*exclude_state, _STATE))  # the counts stay on the host
 
     def persistent(self, mode: bool = False) -> None:
-        """Whether every `state_dict` holds the counts, or none."""
+        """Choose whether every `state_dict` holds the counts, or none does.
+
+        Until this is called, a `state_dict` holds the counts if there are any. Lightning's own
+        checkpoints then hold none, because a resumed run would count an epoch twice.
+
+        Parameters
+        ----------
+        mode : bool
+            True to save the counts always, and False to save them never.
+
+        Examples
+        --------
+        {metric}
+        >>> metric.persistent(True)
+        >>> list(metric.state_dict())
+        ['counts']
+        """
         self._is_saved = mode
 
     def _save_to_state_dict(self, destination: dict[str, Tensor], prefix: str, _: bool) -> None:
@@ -221,6 +320,19 @@ class Metric(_Base):  # type: ignore[misc]
         super()._load_from_state_dict(states, prefix, *more)
 
     def extra_repr(self) -> str:
+        """Return the text that torch shows between the brackets when it prints the metric.
+
+        Returns
+        -------
+        str
+            The accumulator and the names of the metrics.
+
+        Examples
+        --------
+        {metric}
+        >>> metric.extra_repr()
+        "<Accumulator: 0 rows, 0 labels>, 'accuracy'"
+        """
         return ", ".join(map(repr, (self.accumulator, *self.names)))
 
 

@@ -1,9 +1,10 @@
-"""Spark dataframes."""
+"""Count Spark dataframes. This needs the `spark` extra, also on the executors, and Java 17."""
 
 from typing import Any, overload
 
 from streammetrics.accumulators.base import A, BaseAccumulator
 from streammetrics.accumulators.single import Accumulator
+from streammetrics.engines.docstrings import documented
 from streammetrics.extras import require
 from streammetrics.io.frames import count_frames
 from streammetrics.io.origins import options_of, record_origins
@@ -39,6 +40,7 @@ def accumulate(
     count: str | None = ...,
     cluster: str | bool | None = ...,
 ) -> A: ...
+@documented
 def accumulate(
     frame: Any,
     y_true: Names = "y_true",
@@ -50,9 +52,34 @@ def accumulate(
     count: str | None = None,
     cluster: str | bool | None = None,
 ) -> BaseAccumulator:
-    """Count a frame where it lies, as `evaluate` does.
+    """Count a dataframe where it lies, as `evaluate` does.
 
-    Returns `into` with the counts added, or a new `Accumulator`.
+    Plain labels take one `groupBy`. Other kinds are counted on the executors, batch by batch.
+
+    Parameters
+    ----------
+    frame : pyspark.sql.DataFrame
+        The table, from a classic session or from Spark Connect.
+    y_true : str or list of str
+        The column of true labels.
+    y_pred : str or list of str
+        The column of predictions, which may hold MLlib's vectors of scores. Give a list for scores
+        with a column per class, or for the two models of a `PairedAccumulator`.
+    {into_and_columns}
+
+    Returns
+    -------
+    accumulator
+        `into` with the rows added, or else a new `Accumulator`, or `Slices` of one.
+
+    Examples
+    --------
+    With a session named `spark`:
+
+    >>> from streammetrics.engines.spark import accumulate
+    >>> frame = spark.createDataFrame([("a", "a"), ("b", "a")], ["label", "prediction"])
+    >>> accumulate(frame, "label", "prediction").accuracy()
+    0.5
     """
     run = start_run(into, y_true, y_pred, sample_weight, group, count, cluster=cluster)
     counts = count_frames(frame, run)

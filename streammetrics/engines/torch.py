@@ -1,4 +1,4 @@
-"""torch.distributed."""
+"""Evaluate on several ranks of `torch.distributed`. This needs the `torch` extra."""
 
 from collections.abc import Iterator, Sized
 from typing import Any
@@ -20,9 +20,29 @@ def _rank_and_size(group: object) -> tuple[int, int]:
 
 
 def all_merge(acc: M, *, process_group: object = None) -> M:
-    """The total over all ranks, as a new object on each. Every rank must call it.
+    """Return the total of all ranks, as a new object on each. Every rank must call it.
 
-    `acc` stays as it is, so calling this again counts nothing twice.
+    Under NCCL, call `torch.cuda.set_device` first.
+
+    Parameters
+    ----------
+    acc : accumulator, TimeWindow or DecayWindow
+        This rank's counts. They stay as they are, so calling this again counts nothing twice.
+    process_group : ProcessGroup, optional
+        The ranks to add up. By default, all.
+
+    Returns
+    -------
+    accumulator or window
+        The total. If no process group has been started, it is a copy of `acc`.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from streammetrics import Accumulator
+    >>> from streammetrics.engines.torch import all_merge
+    >>> all_merge(Accumulator().update(torch.tensor([0, 1, 1]), torch.eye(3)))
+    <Accumulator: 3 rows, 3 labels>
     """
     parts = [acc] * _rank_and_size(process_group)[1]
     if len(parts) > 1:  # gathered, not reduced: ranks that saw different labels differ in shape
@@ -68,8 +88,8 @@ class ShardSampler(_DistributedSampler):  # type: ignore[misc]
 def shard(dataset: Sized, *, process_group: object = None) -> ShardSampler:
     """Return a sampler for evaluation that puts each row of `dataset` on exactly one rank.
 
-    torch's `DistributedSampler` repeats rows to make ranks equally long. Training needs that, so
-    use this one only to evaluate.
+    torch's `DistributedSampler` repeats rows to make ranks equally long, which counts those rows
+    twice. Training needs equal lengths, so use this sampler only to evaluate.
 
     Parameters
     ----------
@@ -78,9 +98,15 @@ def shard(dataset: Sized, *, process_group: object = None) -> ShardSampler:
     process_group : ProcessGroup, optional
         The ranks to share the rows among. By default, all; with no process group, just this one.
 
+    Returns
+    -------
+    torch.utils.data.Sampler
+        The `sampler` for a `DataLoader`. Of n ranks, each gets every n-th row, in order.
+
     Examples
     --------
     >>> from torch.utils.data import DataLoader
+    >>> from streammetrics.engines.torch import shard
     >>> data = [10, 11, 12]
     >>> [batch.tolist() for batch in DataLoader(data, batch_size=2, sampler=shard(data))]
     [[10, 11], [12]]

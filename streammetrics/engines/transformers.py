@@ -1,4 +1,4 @@
-"""Metrics for Hugging Face's `Trainer`."""
+"""Metrics for Hugging Face's `Trainer`. This module needs no extra."""
 
 import dataclasses
 import sys
@@ -8,6 +8,7 @@ from streammetrics.accumulators.base import A, checked_names, like
 from streammetrics.core.axes import squeezed
 from streammetrics.core.kind import Feature, Values
 from streammetrics.core.recorder import Recorder
+from streammetrics.engines.docstrings import documented
 from streammetrics.engines.models import blank_of, callers, update
 from streammetrics.errors import show
 from streammetrics.inputs.masks import PADDING, has_padding
@@ -112,28 +113,38 @@ def _active_loader() -> object:
     return None if state is None else state.GradientState().active_dataloader
 
 
+@documented
 def compute_metrics(accumulator: A, *names: str, shift: bool | None = None) -> ComputeMetrics[A]:
     """Return the argument of that name for `Trainer`, with or without `batch_eval_metrics`.
 
-    Labels of -100 are ignored. The result's `accumulator` holds the last evaluation's counts.
+    It suits sequence and token classification. Labels of -100, which mark padding, are ignored.
 
     Parameters
     ----------
     accumulator : accumulator
-        An empty one, whose options are used. It is left as it is.
-    *names : str
-        Metrics by name, such as "macro-f1". By default, the accumulator's usual ones.
+        An empty accumulator of one model, whose kind and options are used. It is left as it is.
+    {names}
     shift : bool, optional
         True for a causal language model, in which each position predicts the next label. False if
         each predicts its own. What looks like a language model is refused until this is given.
+
+    Returns
+    -------
+    callable
+        It takes the trainer's predictions and labels, and returns a dict of the metrics. Its
+        attribute `accumulator` holds the counts of the last evaluation, as for a report.
 
     Examples
     --------
     >>> import numpy as np
     >>> from streammetrics import Accumulator
-    >>> predictions, labels = np.array([[8, 9, 3]]), np.array([[7, 8, 9]])
-    >>> compute_metrics(Accumulator(), "accuracy", shift=True)((predictions, labels))
-    {'accuracy': 1.0}
+    >>> from streammetrics.engines.transformers import compute_metrics
+    >>> metrics = compute_metrics(Accumulator(), "accuracy")  # Trainer(compute_metrics=metrics)
+    >>> logits, labels = np.array([[2.0, 0.5], [1.5, 0.1]]), np.array([0, 1])
+    >>> metrics((logits, labels))
+    {'accuracy': 0.5}
+    >>> metrics.accumulator
+    <Accumulator: 2 rows, 2 labels>
     """
     if not isinstance(shift, bool | None):
         raise ValueError(f"shift must be True or False, not {show(shift)}.")

@@ -1,9 +1,11 @@
 """Any table to an accumulator."""
 
+import textwrap
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypedDict, TypeVar, Unpack, get_args, overload
 
+from streammetrics import docstrings
 from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.accumulators.multilabel import MultilabelAccumulator
 from streammetrics.accumulators.single import Accumulator
@@ -19,6 +21,14 @@ from streammetrics.storage import FilePath
 
 T = TypeVar("T", bound=Target)
 Column = str | int  # a name or a position
+
+# The help of a flag also describes its argument of `evaluate`, unless it names other flags.
+documented = docstrings.documented.extended(
+    **{
+        f"flag_{field.name}": textwrap.fill(get_args(field.type)[1].help, 92)
+        for field in (*fields(ColumnOptions), *fields(TextOptions))
+    }
+)
 
 
 class _EvaluateKeywords(TypedDict, total=False):
@@ -79,6 +89,7 @@ def evaluate(
     group: Column | list[Any] | None = None,
     **options: Unpack[_EvaluateKeywords],
 ) -> T: ...
+@documented
 def evaluate(
     paths: Any,
     y_true: Names | int = "y_true",
@@ -110,27 +121,109 @@ def evaluate(
     header: bool = True,
     delimiter: str | None = None,
 ) -> Target:
-    """Count the named columns of files, URLs, a frame, a lazy query or an iterable of frames.
+    r"""Count the predictions in files, a data frame, a query or a database table.
 
-    Returns `into`, an accumulator or a window by time, with the rows added. Without it, returns
-    an `Accumulator`, or a `MultilabelAccumulator` if the truth holds lists; with a list as
-    `group`, `Slices` of one. `cluster` names a column of IDs, or is True for independent rows. If
-    any row is refused, `into` stays as it was. `truth` is another table, which is joined by the
-    column `id`, or by its own `truth_id`. Without `truth`, `id` pairs these rows with those of
-    another run, for `difference`. `where` maps columns to the values that rows must have.
-    `table` names the table if `paths` is a database's file or URL, and `truth_table` the truth's.
-    With an `AuditAccumulator` as `into`, rows with no truth count too, and `judge` names the column
-    of a second opinion. Without one, they are refused if skipping them would bias the figures.
+    Only the named columns are read, a piece at a time, so the table need not fit in memory. A
+    column of a file may also be given by its number, from 1, or as a path into nested fields, such
+    as "choices.0.label". If any row is refused, nothing is counted.
 
-    `extract` is a regular expression whose group, or whole match, is the prediction; without a
-    match the prediction is missing. `relabel` then renames labels, and None makes one missing.
-    `naive_times` is "utc" or "local": what times with no zone are, in a window that has a zone.
-    `docs/tables.md` describes the sources, and `docs/files.md` the formats and the other options.
+    Parameters
+    ----------
+    paths : str, path-like, table, or an iterable of them
+        Files, folders, globs or URLs of CSV, Parquet, Arrow, JSON or workbooks; a Delta or Iceberg
+        table; or a database's file or URL. It may also be a dict of columns, a frame or query of
+        pandas, polars, Arrow, DuckDB, Ibis, Dask or Spark, or a Hugging Face dataset.
+    y_true : str, int or list of str
+        The column of true labels. For multilabel data, it may be a list of indicator columns.
+    y_pred : str, int or list of str
+        The column of predictions. Give a list for scores with a column per class, or for the two
+        models of a `PairedAccumulator`.
+    into : accumulator, TimeWindow or DecayWindow, optional
+        What to add the rows to. Its kind and options say how they are counted: for example, pass
+        `ScoreAccumulator()` for scores, or `Accumulator(missing="skip")` to drop empty cells.
+    sample_weight : str or int, optional
+        {flag_weight}
+    group : str, int or list of str, optional
+        Also keep counts for each value of this column. A list of columns gives `Slices`.
+    count : str or int, optional
+        {flag_count}
+    cluster : str, int or True, optional
+        {flag_cluster}
+        True says that the rows are independent.
+    judge : str or int, optional
+        With an `AuditAccumulator` as `into`, the column of a cheap second opinion on each label.
+    time : str or int, optional
+        With a window as `into`, the column that says when each row happened.
+    table : str, optional
+        The table to read, if `paths` is a database.
+    truth : str, path-like or table, optional
+        Another table, which holds the true labels and is joined by `id`. It may be any source but
+        Dask or Spark. This needs the `join` extra.
+    truth_table : str, optional
+        The table of true labels, in the database that `truth` names, or else in that of `paths`.
+    id : str or int, optional
+        The column of the rows' IDs, by which `truth` is joined. Without `truth`, the IDs pair these
+        rows with those of another run, so that `difference` can detect smaller changes.
+    truth_id : str or int, optional
+        The column of IDs in `truth`, if it has another name than `id`.
+    where : dict, optional
+        Count only the rows that have these values, as in `{"split": "test"}`. A list of values
+        allows any of them, and None matches an empty cell.
+    checkpoint : str or path-like, optional
+        A file in which progress through files is saved every few seconds. After a crash, the same
+        call resumes from there, and counts each row once.
+    extract : str, optional
+        {flag_extract}
+    relabel : dict, optional
+        New names for labels, as in `{"yes": 1, "no": 0}`, which apply after `extract`. Labels that
+        get the same name are joined, and None makes a label missing.
+    naive_times : {"utc", "local"}, optional
+        If `into` is a window with a `tz`, whether times that name no zone are in UTC or in `tz`.
+    encoding : str
+        {flag_encoding}
+    decimal : {".", ","}, optional
+        {flag_decimal}
+    time_format : str, optional
+        {flag_time_format}
+    text_labels : bool
+        {flag_text_labels}
+    ignore_case : bool
+        {flag_ignore_case}
+    quotes : bool, optional
+        {flag_quotes}
+    header : bool
+        {flag_header}
+    delimiter : str, optional
+        {flag_delimiter}
+
+    Returns
+    -------
+    accumulator or window
+        `into`, with the rows added. Without it, a new `Accumulator`, or a `MultilabelAccumulator`
+        if the truth holds lists. With a list as `group`, it is `Slices` of one of those.
+
+    Notes
+    -----
+    With an `AuditAccumulator` as `into`, rows that have no truth count too. With other kinds they
+    are refused, even with `missing="skip"`, if skipping them would bias the figures.
 
     Examples
     --------
-    >>> rows = {"y_true": [1, 0], "y_pred": ["The answer is yes.", "The answer is no."]}
-    >>> evaluate(rows, extract=r"answer is (\\w+)", relabel={"yes": 1, "no": 0}).accuracy()
+    >>> from streammetrics import ScoreAccumulator, evaluate
+    >>> rows = {"y_true": [1, 0, 1], "y_pred": [1, 0, 0], "p": [0.9, 0.2, 0.4], "shop": list("aab")}
+    >>> evaluate(rows, group="shop").groups["a"].accuracy()
+    1.0
+    >>> evaluate(rows, y_pred="p", into=ScoreAccumulator()).roc_auc()
+    1.0
+
+    The answers of a language model, from a file:
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "answers.csv")
+    ...     _ = path.write_text("gold,answer\n1,It is yes.\n0,It is no.\n")
+    ...     acc = evaluate(path, "gold", "answer", extract=r"is (\w+)", relabel={"yes": 1, "no": 0})
+    >>> acc.accuracy()
     1.0
     """
     # The fields of the classes of options are filled from the arguments of the same names.

@@ -23,7 +23,22 @@ _inside = threading.local()
 
 
 def set_threads(n: int | None) -> None:
-    """Use at most `n` threads for one batch or file. `None` restores the default."""
+    """Set how many threads may count one batch or read one file, for the whole process.
+
+    Small batches use one thread anyway.
+
+    Parameters
+    ----------
+    n : int or None
+        The most threads to use, from 1 to 1,024. None restores the default, which is the number of
+        CPUs that the process may use, capped by the environment variable `OMP_NUM_THREADS`.
+
+    Examples
+    --------
+    >>> from streammetrics import set_threads
+    >>> set_threads(1)  # leave the other cores to the model
+    >>> set_threads(None)
+    """
     global _chosen
     if n is not None and not 1 <= operator.index(n) <= MAX_THREADS:
         raise ValueError(f"The number of threads must be from 1 to {MAX_THREADS}, not {n}.")
