@@ -7,12 +7,9 @@ from matplotlib import pyplot
 
 DOCS = Path(__file__).parents[1] / "docs"
 RACE = re.compile(r"^\| (.+?) \|.*\| ([\d,.]+)x \|$", re.MULTILINE)
-NO_PEER = re.compile("discovering labels|beside none|one score event|lines with")
 
-races = RACE.findall((DOCS / "performance.md").read_text())
-races = sorted(
-    (float(ratio.replace(",", "")), name) for name, ratio in races if not NO_PEER.search(name)
-)
+races = RACE.findall((DOCS / "performance.md").read_text().replace("`", ""))
+races = sorted((float(ratio.replace(",", "")), name) for name, ratio in races)
 ratios, names = zip(*races, strict=True)
 _, ax = pyplot.subplots(figsize=(8, 0.24 * len(races) + 0.8), layout="constrained")
 colours = ["#0072b2" if ratio >= 1 else "#d55e00" for ratio in ratios]
