@@ -290,4 +290,4 @@ def test_a_window_refuses_more_groups_than_its_snapshot_holds(by_time):
     with pytest.raises(ValueError, match="more than 1,000,000 groups"):
         update(keys + 600_000, 60)
     update(keys, 60)
-    assert repr(window.snapshot()) == "<Accumulator: 1,200,000 rows, 1 labels, 600,000 groups>"
+    assert repr(window.snapshot()) == "<Accumulator: 1,200,000 rows, 1 label, 600,000 groups>"

@@ -13,7 +13,7 @@ from streammetrics.inputs.dynamo import is_tracing
 from streammetrics.metrics.classes import Labels, stand_in
 from streammetrics.metrics.groups import GroupAverage
 from streammetrics.report.builders import audits, summaries
-from streammetrics.report.report import Report, as_notebook
+from streammetrics.report.report import Report
 from streammetrics.stats.intervals import USUAL_CONFIDENCE
 
 
@@ -223,5 +223,5 @@ class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
         )
         return Report(audits.summarize_audit(snapshot_of(self), options))
 
-    def _repr_html_(self) -> str:
-        return as_notebook(self.report())
+    def _report_to_show(self) -> Report:
+        return self.report()

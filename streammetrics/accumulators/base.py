@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from streammetrics.errors import show
 from streammetrics.inputs.labels import NamedLabels, checked
 from streammetrics.metrics import registry
 from streammetrics.metrics.classes import Average
+from streammetrics.report.wording import counted
 from streammetrics.state import State, Stored
 from streammetrics.stats import estimates
 from streammetrics.stats.estimates import Level
@@ -31,6 +32,14 @@ from streammetrics.undo import Undo
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from streammetrics.report.report import Report
+
+    class Printer(Protocol):
+        """What IPython passes to `_repr_pretty_`."""
+
+        def text(self, text: str) -> None: ...
+
 
 A = TypeVar("A", bound="BaseAccumulator")
 
@@ -334,10 +343,26 @@ class BaseAccumulator(Stored):
 
     def __repr__(self) -> str:
         def describe(counts: Counts[Kind]) -> str:
-            groups = f", {len(counts.groups):,} groups" if len(counts.groups) else ""
-            return f"{counts.n_samples():,} rows, {len(counts.class_codes()):,} labels{groups}"
+            rows, labels = counts.n_samples(), len(counts.class_codes())
+            groups = [counted(len(counts.groups), "group")] if len(counts.groups) else []
+            return ", ".join([counted(rows, "row"), counted(labels, "label"), *groups])
 
         return f"<{self._kind}: {self._sink.read(describe)}>"
+
+    def _repr_pretty_(self, printer: "Printer", cycle: bool) -> None:
+        """IPython adds figures. `repr` has none, since messages and debuggers call it too."""
+        from streammetrics.accumulators import display
+
+        printer.text(self._sink.read(display.as_text, repr(self)[1:-1]))
+
+    def _repr_html_(self) -> str:
+        from streammetrics.accumulators import display
+
+        return self._sink.read(display.as_html, repr(self)[1:-1], self._report_to_show)
+
+    def _report_to_show(self) -> "Report | None":
+        """Return the report whose tables a notebook shows, if this kind has a quick one."""
+        return None
 
     def _state(self) -> State:
         return self._sink.with_origins(self._counts_state)

@@ -20,7 +20,7 @@ from streammetrics.metrics import scores
 from streammetrics.metrics.classes import stand_in
 from streammetrics.metrics.groups import GroupAverage
 from streammetrics.report.builders import summaries
-from streammetrics.report.report import Report, as_notebook
+from streammetrics.report.report import Report
 from streammetrics.state import State
 from streammetrics.stats import drift, uncertainty
 from streammetrics.stats.drift import Drift
@@ -205,8 +205,8 @@ class EstimateAccumulator(BaseAccumulator, kind="EstimateAccumulator"):
         """
         return Report(self._sink.read(summaries.summarize_estimates, digits))
 
-    def _repr_html_(self) -> str:
-        return as_notebook(self.report())
+    def _report_to_show(self) -> Report:
+        return self.report()
 
     @classmethod
     def _restore(cls, state: State) -> Self:

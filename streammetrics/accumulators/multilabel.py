@@ -40,7 +40,7 @@ from streammetrics.kernels.tally import tally
 from streammetrics.metrics import classes, totals
 from streammetrics.metrics.classes import Labels, ZeroDivision
 from streammetrics.report.builders import summaries
-from streammetrics.report.report import Report, as_notebook
+from streammetrics.report.report import Report
 
 _SIZES = range(MAX_LABELS + 1)
 
@@ -372,5 +372,5 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
         )
         return Report(self._sink.read(summaries.summarize_sets, options))
 
-    def _repr_html_(self) -> str:
-        return as_notebook(self.report(zero_division=0))
+    def _report_to_show(self) -> Report:
+        return self.report(zero_division=0)

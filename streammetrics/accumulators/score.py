@@ -24,7 +24,7 @@ from streammetrics.metrics.groups import GroupAverage
 from streammetrics.metrics.ranking import Histogram
 from streammetrics.metrics.registry import MetricSpec
 from streammetrics.report.builders import score_summaries, summaries
-from streammetrics.report.report import Report, as_notebook
+from streammetrics.report.report import Report
 
 Average = Literal["macro", "weighted", "micro"] | None
 R = TypeVar("R")
@@ -570,5 +570,5 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         )
         return Report(self._read(score_summaries.summarize_scores, options))
 
-    def _repr_html_(self) -> str:
-        return as_notebook(self.report(zero_division=0))
+    def _report_to_show(self) -> Report:
+        return self.report(zero_division=0)

@@ -41,7 +41,7 @@ from streammetrics.kernels.tally import tally
 from streammetrics.metrics import agreement, classes, live, totals
 from streammetrics.metrics.classes import Labels, ZeroDivision
 from streammetrics.report.builders import summaries
-from streammetrics.report.report import Report, as_notebook
+from streammetrics.report.report import Report
 
 TRUE_LABEL = Input("y_true", Role.TRUTH, Values.LABELS)
 
@@ -565,5 +565,5 @@ class Accumulator(ClassRates, kind="Accumulator"):
         threshold = getattr(self, "threshold", None)
         return Report(self._sink.read(summaries.summarize_labels, options, threshold))
 
-    def _repr_html_(self) -> str:
-        return as_notebook(self.report(zero_division=0))
+    def _report_to_show(self) -> Report:
+        return self.report(zero_division=0)

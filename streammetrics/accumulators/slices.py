@@ -25,6 +25,7 @@ from streammetrics.errors import show
 from streammetrics.inputs.labels import plain
 from streammetrics.report.builders import slice_reports
 from streammetrics.report.report import Report
+from streammetrics.report.wording import counted
 from streammetrics.state import State
 from streammetrics.stats import slice_search as read
 from streammetrics.stats.intervals import Interval, tail
@@ -286,7 +287,11 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
 
     def __repr__(self) -> str:
         n_rows, n_slices = self._sink.read(lambda counts: (counts.n_samples(), len(counts.groups)))
-        return f"<Slices of {type(self._blank).__name__}: {n_rows:,} rows, {n_slices:,} slices>"
+        sizes = f"{counted(n_rows, 'row')}, {counted(n_slices, 'slice')}"
+        return f"<Slices of {type(self._blank).__name__}: {sizes}>"
+
+    def _report_to_show(self) -> Report | None:
+        return self.total._report_to_show()  # noqa: SLF001
 
     def _counts_state(self) -> State:
         state = super()._counts_state() | {"options": self._slicing._asdict(), "of": self._blank}

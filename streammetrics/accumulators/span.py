@@ -26,7 +26,7 @@ from streammetrics.kernels.table import Cells
 from streammetrics.metrics import totals
 from streammetrics.metrics.classes import Labels, ZeroDivision
 from streammetrics.report.builders import summaries
-from streammetrics.report.report import Report, as_notebook
+from streammetrics.report.report import Report
 
 _CHUNK_TAGS = 1 << 20
 _ONE_SEQUENCE = Advice(
@@ -410,5 +410,5 @@ class SpanAccumulator(ClassRates, kind="SpanAccumulator"):
         options = summaries.ReportOptions(labels, target_names, digits, zero_division, confidence)
         return Report(self._sink.read(summaries.summarize_spans, options))
 
-    def _repr_html_(self) -> str:
-        return as_notebook(self.report(zero_division=0))
+    def _report_to_show(self) -> Report:
+        return self.report(zero_division=0)

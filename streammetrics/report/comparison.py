@@ -12,6 +12,7 @@ from streammetrics.report import formats, grids, outline, stored
 from streammetrics.report.document import Block, Document, Heading, Paragraph, Tree
 from streammetrics.report.summary import records
 from streammetrics.report.verdict import Verdict
+from streammetrics.report.writers import html
 from streammetrics.state import State
 from streammetrics.stats.intervals import Interval
 
@@ -145,6 +146,9 @@ class Comparison:
 
     def __repr__(self) -> str:
         return formats.write("text", self._summary)
+
+    def _repr_html_(self) -> str:
+        return html.write_fragment(self._summary.outline())
 
     def to_markdown(self) -> str:
         """Return the comparison as GitHub's Markdown, for a pull request or a job summary.

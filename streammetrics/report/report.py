@@ -202,14 +202,10 @@ class Report:
         return self._write("html")
 
     def _repr_html_(self) -> str:
-        return as_notebook(self)
+        from streammetrics.report.page import layout
+
+        return html.write_fragment(layout.notebook(self._summary))
 
 
 def restore(form: State) -> Report:
     return Report(stored.restore_summary(form))
-
-
-def as_notebook(report: Report) -> str:
-    from streammetrics.report.page import layout
-
-    return html.write_fragment(layout.notebook(report._summary))

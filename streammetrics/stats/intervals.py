@@ -61,6 +61,18 @@ class Interval(_Bounds[T]):
         reason = f", reason={self.reason!r}" if self.reason else ""
         return f"{super().__repr__()[:-1]}{reason})"
 
+    def _repr_html_(self) -> str | None:
+        import html
+
+        if not isinstance(self.estimate, float):
+            return None  # so a notebook shows the arrays as text
+        estimate, low, high = np.array(self, float).tolist()
+        # Enough decimals to tell the bounds apart.
+        digits = max(3, 1 - math.floor(math.log10(high - low))) if 0 < high - low < 1 else 3
+        bounds = f"({low:.{digits}f} to {high:.{digits}f})"
+        rest = html.escape(self.reason) or ("" if math.isnan(low + high) else bounds)
+        return f'<p class="tex2jax_ignore mathjax_ignore"><b>{estimate:.{digits}f}</b> {rest}</p>'
+
 
 def tail(confidence: float) -> float:
     """The probability outside each bound."""
