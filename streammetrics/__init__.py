@@ -30,6 +30,8 @@ import lazy_loader as _lazy_loader
 
 from streammetrics.migrations import pickles as _pickles
 
+__version__ = "0.2.0"  # which the build reads too
+
 # `__init__.pyi` lists the names. Each is imported on first use, so `--help` never waits for Numba.
 __getattr__, __dir__, _names = _lazy_loader.attach_stub(__name__, __file__)
 # Some of these modules need an extra, which `import *` must not demand.

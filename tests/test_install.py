@@ -4,6 +4,7 @@ import sys
 import pytest
 from sklearn.metrics import classification_report
 
+from streammetrics import __version__
 from tests.command import ROOT
 
 pytestmark = pytest.mark.full
@@ -31,7 +32,7 @@ def test_an_install_with_no_extra_works_from_outside_the_checkout(route, python,
     if route == "wheel":
         needs(module="build")
         output(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
-        (source,) = tmp_path.glob("*.whl")
+        (source,) = tmp_path.glob(f"streammetrics-{__version__}-*.whl")
     output(needs(program=python), "-m", "venv", tmp_path / "venv")
     output(tmp_path / "venv/bin/pip", "install", "--quiet", source)
     check_demo(tmp_path / "venv/bin/streammetrics", tmp_path / "empty")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from streammetrics import __version__  # type: ignore[attr-defined]
 from streammetrics.cli.backtest import backtest
 from streammetrics.cli.compare import compare
 from streammetrics.cli.demo import demo
@@ -36,9 +37,7 @@ def build_app(arguments: Collection[str]) -> typer.Typer:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print("streammetrics", version("streammetrics"))
+        print("streammetrics", __version__)
         raise typer.Exit
 
 

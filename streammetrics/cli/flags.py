@@ -79,10 +79,11 @@ def help_sections(context: typer.Context) -> dict[str, list[tuple[str, str]]]:
     """Return each flag's spelling and help by section, for `--help` and the docs' reference."""
     sections: dict[str, list[tuple[str, str]]] = {}
     for parameter in context.command.get_params(context):
-        default = "Arguments" if parameter.param_type_name == "argument" else "Help"
-        title = getattr(parameter, "rich_help_panel", None) or default
-        if record := parameter.get_help_record(context):
-            sections.setdefault(title, []).append(record)
+        spelling, text = parameter.get_help_record(context) or ("", "")
+        title = getattr(parameter, "rich_help_panel", None) or "Help"
+        if parameter.param_type_name == "argument":  # typer would add its Python type
+            title, spelling = "Arguments", str(parameter.metavar)
+        sections.setdefault(title, []).append((spelling, text))
     return sections
 
 
@@ -145,6 +146,10 @@ class _StrictCommand(TyperCommand):
                 flag = "/".join([*option.opts, *option.secondary_opts])
                 raise ValueError(f"{flag} is given {times} times, and takes one value. Keep one.")
         return super().parse_args(ctx, args)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = help_sections(ctx).get("Arguments", [])
+        return ["[OPTIONS]", *(spelling for spelling, _ in arguments)]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         for title, records in help_sections(ctx).items():

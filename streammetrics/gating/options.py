@@ -56,7 +56,7 @@ class GateOptions:
     allow_change: Annotated[
         list[Setting] | None,
         Flag(
-            None,
+            "<true|count|where>",
             "Accept that this run has another --true, --count or --where than its baseline.",
             needs="--baseline",
         ),
