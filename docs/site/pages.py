@@ -10,7 +10,7 @@ import re
 import shutil
 from pathlib import Path
 
-from reference import hide_tuple_fields, write_api_pages, write_command_pages
+from reference import hide_tuple_fields, show_constructor, write_api_pages, write_command_pages
 from sphinx.application import Sphinx
 from sphinx.config import Config
 from sphinx.util.logging import getLogger
@@ -28,6 +28,7 @@ _LANGUAGES = {".py": "python", ".pyi": "python", ".toml": "toml", ".yml": "yaml"
 def setup(app: Sphinx) -> None:
     app.connect("config-inited", gather_pages)
     app.connect("autodoc-skip-member", hide_tuple_fields)
+    app.connect("autodoc-process-signature", show_constructor, priority=0)  # before numpydoc's
     app.connect("build-finished", check_offline)
 
 

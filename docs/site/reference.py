@@ -1,5 +1,6 @@
 """The API reference and the command reference, generated from the code."""
 
+import ast
 import importlib
 import inspect
 import re
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import typer
 from sphinx.ext.autodoc.mock import mock
+from sphinx.util.inspect import signature, stringify_signature
 
 import streammetrics
 from streammetrics.cli.app import COMMANDS, build_app
@@ -24,18 +26,17 @@ _SECTIONS = {
     "report": "Results",
     "stats": "Results",
 }
-_OTHER_SECTION = "Settings and warnings"
+_OTHER_SECTION = "Settings and others"
 
 
 def write_api_pages(folder: Path, mocked: list[str]) -> None:
     """Write a page for each section of public names. autosummary adds one for each name."""
     package = Path(streammetrics.__file__).parent
     sections: dict[str, list[str]] = {x: [] for x in [*_SECTIONS.values(), _OTHER_SECTION]}
-    stub = (package / "__init__.pyi").read_text("utf-8")
-    for part, name in re.findall(r"(?m)^from \.(\w+)\S* import \(?\s*(\w+)", stub):
-        sections[_SECTIONS.get(part, _OTHER_SECTION)].append(name)
-    if missed := set(streammetrics.__all__).difference(*sections.values()):
-        raise ValueError(f"Give each of {missed} an import of its own in __init__.pyi.")
+    for statement in ast.parse((package / "__init__.pyi").read_text("utf-8")).body:
+        if isinstance(statement, ast.ImportFrom) and statement.module:
+            title = _SECTIONS.get(statement.module.partition(".")[0], _OTHER_SECTION)
+            sections[title] += (alias.asname or alias.name for alias in statement.names)
     pages = {title: ("streammetrics", sorted(names), "") for title, names in sections.items()}
     for name in _find_public_modules(package):
         with mock(mocked):
@@ -67,6 +68,16 @@ def hide_tuple_fields(
 ) -> bool | None:
     """Skip the fields of a named tuple, since the docstring of its class describes them."""
     return type(member).__name__ == "_tuplegetter" or None
+
+
+def show_constructor(
+    _app: object, what: str, _name: str, cls: type, _options: object, shown: str | None, *_: object
+) -> tuple[str, None] | None:
+    """Give a class its own signature, where Sphinx would show that of its mocked base class."""
+    if what == "class" and shown == "(*args, **kwargs)":
+        own = signature(cls.__init__, bound_method=True)
+        return stringify_signature(own, show_annotation=False), None
+    return None
 
 
 def write_command_pages(folder: Path) -> None:
