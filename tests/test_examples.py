@@ -42,6 +42,39 @@ def test_lightning_keeps_the_checkpoint_that_its_report_describes(needs, tmp_pat
     assert re.search(rf"macro avg .* {f1} +797\n", printed)
 
 
+# What the notebook's text says of its results. This runs as one more cell.
+TOUR_CLAIMS = """
+from sklearn.metrics import confusion_matrix
+assert (acc.confusion_matrix() == confusion_matrix(digits, rows["y_pred"])).all()
+assert (by_ink.groupby("metric")["low"].max() < by_ink.groupby("metric")["high"].min()).all()
+assert [weak.where for weak in slices.worst("accuracy")] == [{"digit": 3}]
+assert {"digit": 1, "ink": "heavy"} in [weak.where for weak in baseline_slices.worst("accuracy")]
+assert pair.difference("accuracy").low > 0
+"""
+
+
+@pytest.mark.full
+def test_the_notebook_runs_and_displays_what_it_describes(needs, tmp_path, monkeypatch):
+    nbclient, nbformat = needs(module="nbclient"), needs(module="nbformat")
+    for name in ("IPYTHONDIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.delenv("MPLBACKEND", raising=False)  # so that the kernel shows plots inline
+    notebook = nbformat.read(ROOT / "examples/tour.ipynb", 4)
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert not any(cell.outputs or cell.execution_count for cell in cells)
+
+    notebook.cells.append(nbformat.v4.new_code_cell(TOUR_CLAIMS))
+    client = nbclient.NotebookClient(notebook)
+    client.create_kernel_manager().ip = "127.0.0.1"
+    client.execute(cwd=tmp_path)
+
+    # Text that a cell printed, such as a warning, has no `data`.
+    shown = {cell.source.splitlines()[-1]: [x["data"] for x in cell.outputs] for cell in cells}
+    for line in ("acc", "report", 'acc.interval("macro-f1")', "pair.report()"):
+        assert "text/html" in shown[line][0]
+    assert sum("image/png" in x["data"] for cell in cells for x in cell.outputs) == 2
+
+
 @pytest.mark.parametrize(
     ("module", "extra"),
     [

@@ -1,6 +1,5 @@
 """Every example in the README and the docs runs."""
 
-import doctest
 import inspect
 import os
 import re
@@ -13,7 +12,7 @@ import pytest
 
 import streammetrics
 from tests.command import ROOT
-from tests.manual import PAGES, blocks_of
+from tests.manual import PAGES, RECIPES, run_examples
 
 
 @pytest.fixture(scope="module")
@@ -23,15 +22,12 @@ def demo(tmp_path_factory):
     return folder
 
 
-def shell(script):
-    return subprocess.check_output(["bash", "-eo", "pipefail", "-c", script], text=True)
-
-
 @pytest.mark.parametrize(
     "page",
     [
         pytest.param(p, marks=[pytest.mark.full] * ("workers" in p or "training" in p))
         for p in PAGES
+        if p != RECIPES
     ],
 )
 @pytest.mark.slow
@@ -41,21 +37,7 @@ def test_examples_run_and_print_what_is_shown(page, demo, tmp_path, monkeypatch,
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("MPLBACKEND", "agg")
     scope = {"spark": request.getfixturevalue("spark")} if "workers" in page else {}
-    for language, code in blocks_of(page):
-        if language == "sh":
-            shell(code)
-        elif language == "console":
-            script = "".join(re.findall(r"(?m)^\$ (.*\n)", code))
-            assert shell(script) == re.sub(r"(?m)^\$ .*\n", "", code)
-        elif language == "python" and code.startswith(">>>"):
-            # An empty line within an output is written as such, and not as doctest's marker.
-            code = re.sub(r"\n\n(?=.)", "\n<BLANKLINE>\n", code)
-            examples = doctest.DocTestParser().get_doctest(code, scope, page, page, 0)
-            runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE)
-            assert not runner.run(examples, clear_globs=False).failed
-            scope = examples.globs
-        elif language == "python":
-            exec(code, scope)
+    run_examples(page, scope)
 
 
 @pytest.mark.parametrize("page", PAGES)

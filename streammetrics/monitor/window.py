@@ -167,7 +167,8 @@ class Window(Stored, Generic[A_co]):
         -------
         pyarrow.Table
             The columns of `by`, and then `metric`, `value`, `low`, `high` and `n_samples`, as from
-            `Accumulator.table`. The column `time` holds the start of each step.
+            `Accumulator.table`. With `confidence`, `reason` says why any bounds are withheld. The
+            column `time` holds the start of each step.
 
         Examples
         --------
