@@ -6,6 +6,7 @@ from . import plot as plot
 from .accumulators.audit import AuditAccumulator as AuditAccumulator
 from .accumulators.difference import difference as difference
 from .accumulators.estimate import EstimateAccumulator as EstimateAccumulator
+from .accumulators.explain import explain as explain
 from .accumulators.multilabel import MultilabelAccumulator as MultilabelAccumulator
 from .accumulators.paired import PairedAccumulator as PairedAccumulator
 from .accumulators.score import ScoreAccumulator as ScoreAccumulator
@@ -26,7 +27,9 @@ from .monitor.history.alarm import HistoryAlarm as HistoryAlarm
 from .monitor.history.incidents import Incident as Incident
 from .monitor.time_windows import DecayWindow as DecayWindow
 from .monitor.time_windows import TimeWindow as TimeWindow
+from .report.explanation.result import Explanation as Explanation
 from .report.report import Report as Report
+from .stats.attribution.result import Cause as Cause
 from .stats.drift import Drift as Drift
 from .stats.intervals import Interval as Interval
 from .stats.slice_search import Slice as Slice

@@ -16,6 +16,7 @@ _STAND_INS = "streammetrics.migrations.reports"
 # The module of each class that has a stored form.
 _RESTORED = {
     "Comparison": "streammetrics.report.comparison",
+    "Explanation": "streammetrics.report.explanation.result",
     "Report": "streammetrics.report.report",
 }
 STORED_VERSION = 2  # of that form

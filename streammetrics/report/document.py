@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, assert_never
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Label
 
 LONG_TABLE = 15  # On a page, a table with more rows scrolls, and gets a filter.
 _LONGEST_NAME = 120  # in characters
@@ -44,6 +44,14 @@ class Facts(NamedTuple):
     is_glossary: bool = False
 
 
+class Mistake(NamedTuple):
+    """The rows that a finding is about, by the user's own values."""
+
+    where: dict[str, Label | None]  # the value of each column of groups; it is empty for all rows
+    true: Label
+    pred: Label | None  # None is a missing prediction
+
+
 class Finding(NamedTuple):
     """A sentence in bold, which may be empty, and the sentences that back it."""
 
@@ -51,6 +59,7 @@ class Finding(NamedTuple):
     rest: str
     section: str = ""  # the anchor of the heading under which the figures are
     is_warning: bool = False
+    mistake: Mistake | None = None
 
     def __str__(self) -> str:
         return f"{self.lead} {self.rest}" if self.lead and self.rest else self.lead or self.rest

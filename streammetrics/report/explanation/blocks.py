@@ -1,0 +1,62 @@
+"""The blocks and the JSON of an explanation, which every output shares."""
+
+import math
+
+from streammetrics.report.document import Block, Cell, DataTable, Finding, Findings, Heading, Tree
+from streammetrics.report.document import note as as_note
+from streammetrics.report.explanation import data, words
+from streammetrics.stats.attribution.result import Attribution
+from streammetrics.stats.intervals import Interval
+
+CAUSES_SHOWN = 3
+
+
+def findings(why: Attribution, old_name: str = "", n_causes: int = CAUSES_SHOWN) -> list[Finding]:
+    """Return the headline, and then what lies behind it. `old_name` names the old side."""
+    causes = [words.confusion(why, cause, old_name) for cause in why.causes[:n_causes]]
+    if n_more := len(why.causes) - len(causes):
+        causes.append(Finding("", f"Other confusions that rose: {n_more:,}."))
+    return [words.headline(why), *words.shifts(why), *words.declines(why, old_name), *causes]
+
+
+def sentences(why: Attribution) -> str:
+    """Return all of it as one paragraph of plain text, which is not yet escaped."""
+    return " ".join([*map(str, findings(why)), *words.remarks(why)])
+
+
+def culprit(why: Attribution, old_name: str = "") -> Finding:
+    """Return the one finding to read first: where the model got worse, if it did."""
+    causes = (words.confusion(why, cause, old_name) for cause in why.causes[:1])
+    is_model = abs(why.model.estimate) >= abs(why.group_mix.estimate + why.class_mix.estimate)
+    own = [*words.declines(why, old_name), *causes] if is_model else []
+    return (*own, words.headline(why))[0]
+
+
+def parts_table(why: Attribution) -> DataTable:
+    places = max(words.digits(why), 4)
+
+    def row(name: str, found: Interval[float]) -> list[Cell]:
+        figures = (Cell("" if math.isnan(x) else f"{x:+.{places}f}") for x in found)
+        return [Cell(name, is_text=True), *figures]
+
+    rows = [row("mix of groups", why.group_mix)] * bool(why.columns or why.group_mix.estimate)
+    rows += [row("mix of classes", why.class_mix), row("model", why.model)]
+    return DataTable(["part", "effect", "low", "high"], [*rows, row("whole change", why.change)])
+
+
+def blocks(why: Attribution, old_name: str = "", anchor: str = "", level: int = 2) -> list[Block]:
+    """Return a heading, the findings and the table of parts. With `level` 0 there is no heading."""
+    change = why.change.estimate
+    title = f"Why {words.metric_name(why)} {'rose' if change > 0 else 'fell' if change else 'held'}"
+    found: list[Block] = [Heading(title, 2 if level == 2 else 3, anchor)] if level else []
+    found.append(Findings(findings(why, old_name)))
+    if why.group_mix.estimate or why.class_mix.estimate:  # or the table says nothing new
+        found.append(parts_table(why))
+    if remarks := list(words.remarks(why)):
+        found.append(as_note(*remarks))
+    return found
+
+
+def tree(why: Attribution) -> Tree:
+    """Return the JSON form. Its numbers may be NaN, which the writers turn into null."""
+    return {"text": sentences(why)} | data.as_tree(why)

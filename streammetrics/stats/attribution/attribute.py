@@ -1,0 +1,236 @@
+"""From the counts of two sides to the explanation of their difference."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streammetrics.advice import Advice
+from streammetrics.arrays import Array
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Feature, Kind
+from streammetrics.errors import show
+from streammetrics.metrics import registry
+from streammetrics.metrics.figures import Figures, place_of
+from streammetrics.stats import small_samples, variance
+from streammetrics.stats.attribution import bounds
+from streammetrics.stats.attribution.causes import Candidates, CauseSearch
+from streammetrics.stats.attribution.drivers import Drivers
+from streammetrics.stats.attribution.noise import Noise
+from streammetrics.stats.attribution.result import Attribution
+from streammetrics.stats.attribution.split import (
+    CHANGE,
+    GROUP_MIX,
+    MODEL,
+    Corners,
+    Measure,
+    Split,
+    parts_of,
+)
+from streammetrics.stats.attribution.tables import (
+    POOLED,
+    Grouping,
+    Reader,
+    Tables,
+    groupings,
+    shared_labels,
+)
+from streammetrics.stats.comparison import ModelPair
+from streammetrics.stats.intervals import USUAL_CONFIDENCE, as_floats, withheld
+from streammetrics.stats.subjects import Subject
+from streammetrics.stats.variance import Variance
+
+_NEARLY_AS_MUCH = 0.9  # of the largest group mix, which a simpler grouping needs to be preferred
+_MOST_UNMATCHED, _MOST_BY_CHANCE = 0.5, 0.05  # for a column to be chosen from among others
+_FOR_THE_CHANGE = Advice(
+    "For the change and its interval, use difference().", "The table of changes has its interval."
+)
+_NO_MATRIX = {
+    Feature.SETS: "Sets of labels have no confusion matrix, since a row may have many labels. To "
+    "explain one label, count whether each row has it in an Accumulator.",
+    Feature.ENTITIES: "Entities have no confusion matrix, since a false one has no true class. To "
+    "explain the tags, count them one by one in an Accumulator.",
+    Feature.AUDIT: "An audit's confusion matrix is estimated, and its labelled rows are no sample "
+    "of the traffic. If they were drawn at random from all rows, count them in an Accumulator.",
+    Feature.ESTIMATES: "An estimate has no truth, and assumes that the model has not changed. "
+    "Count the rows in a ScoreAccumulator once their truth is known.",
+}
+
+
+class NoExplanation(ValueError):
+    """The change in this metric cannot be split for these counts."""
+
+
+def attribute(pair: ModelPair, metric: str, confidence: float = USUAL_CONFIDENCE) -> Attribution:
+    """Explain a metric of `pair.b` minus that of `pair.a`, or raise `NoExplanation`."""
+    z = variance.normal_quantile(confidence)
+    sides = _Sides(pair, metric)
+    split, n_choices = sides.choose()
+    tables, candidates = split.tables, Candidates(split.measure)
+    noise = sides.noise(tables)
+    counts, name, sign = [x.counts for x in sides.subjects], sides.name, sides.subjects[1].sign
+    biased = filter(None, (small_samples.reason_to_withhold(x, name) for x in counts))
+    weights = np.array([small_samples.RowWeights.of(x).heavy for x in counts])
+
+    def statistic(amounts: Array) -> Array:
+        corners = Corners.of(tables, amounts)
+        return np.hstack([parts_of(split.values_at(corners)), candidates.moved(corners, amounts)])
+
+    causes, reason = [], noise.reason or next(biased, "")
+    parts = [as_floats(withheld(part, reason)) for part in split.parts]
+    if not noise.reason:
+        spread = noise.variance(tables, statistic)
+        of_parts, of_causes = (Variance(*(x[y] for x in spread)) for y in np.s_[:4, 4:])
+        harm = -sign or int(np.sign(split.parts[CHANGE]))
+        search = CauseSearch(split, candidates, of_causes, noise, harm, float(weights.max()))
+        causes = search.causes(confidence, n_choices)
+        if not reason:
+            quantiles = np.full(4, z)  # The column with the largest group mix may have been picked.
+            quantiles[GROUP_MIX] = variance.normal_quantile(1 - (1 - confidence) / n_choices)
+            parts = list(bounds.intervals(split, of_parts, sides.probes, weights, quantiles))
+    groups, classes = Drivers(split, of_groups=True), Drivers(split, of_groups=False)
+    is_worse = sign * parts[MODEL].low < 0 and sign * parts[MODEL].high < 0
+    return Attribution(
+        metric,
+        sign,
+        confidence,
+        sides.values[0],
+        sides.values[1],
+        parts[0],
+        parts[1],
+        parts[2],
+        parts[3],
+        causes,
+        shifted_group=groups.of_mix(),
+        shifted_class=classes.of_mix(),
+        worse_group=groups.of_model(confidence) if is_worse else None,
+        worse_class=classes.of_model(confidence) if is_worse else None,
+        columns=list(tables.grouping.columns),
+        n_choices=n_choices,
+        has_unused_groups=not tables.grouping.columns and any(x.slots for x in sides.readers),
+        unmatched=_unmatched(split),
+        is_paired=noise.is_paired,
+    )
+
+
+def _unmatched(split: Split) -> float:
+    """Return the larger of the two sides' shares of rows in strata that the other side lacks."""
+    amounts = split.tables.stratum_amounts
+    return float((amounts[:, ~split.tables.is_matched].sum(axis=1) / amounts.sum(axis=1)).max())
+
+
+def _subject(counts: Counts[Kind], metric: str, which: str) -> Subject:
+    for feature in _NO_MATRIX.keys() & counts.kind.offers:
+        raise NoExplanation(f"{_NO_MATRIX[feature]} {_FOR_THE_CHANGE}")
+    subject = Subject.named(counts, metric)
+    needs = registry.METRICS[subject.name.metric].needs
+    if not needs or not needs <= subject.counts.kind.offers or registry.reads_scores(subject.name):
+        raise NoExplanation(
+            f"{metric} is no function of the confusion matrix, so its change cannot be split. "
+            f"Explain a metric that is, such as accuracy or macro-f1. {_FOR_THE_CHANGE}"
+        )
+    if Feature.MATRIX not in subject.counts.kind.offers:
+        raise NoExplanation(f"These counts have no confusion matrix. {_FOR_THE_CHANGE}")
+    if not counts.n_samples() or not math.isfinite(subject.value(subject.counts, strict=True)):
+        raise NoExplanation(
+            f"The {which} side has no rows that {metric} could be computed from, so there is no "
+            "change to explain."
+        )
+    return subject
+
+
+class _Choice(NamedTuple):
+    """How much a grouping explains."""
+
+    grouping: Grouping
+    is_fit: bool  # whether the model can be compared in most of its rows
+    group_mix: float  # its size
+    gain: float  # from locating a confusion
+
+
+class _Sides:
+    """The old and the new counts of a metric, under shared classes."""
+
+    def __init__(self, pair: ModelPair, metric: str) -> None:
+        self.subjects = [_subject(pair.a, metric, "old"), _subject(pair.b, metric, "new")]
+        self.name, self._pair = self.subjects[1].name, pair
+        old, new = counts = [subject.counts for subject in self.subjects]
+        if isinstance(old.classes()[0], str) != isinstance(new.classes()[0], str):
+            raise NoExplanation(
+                f"The old classes are {show(old.classes())}, and the new ones "
+                f"{show(new.classes())}. Text never matches a number, so convert one side's labels."
+            )
+        self.values = [float(x.value(x.counts)) for x in self.subjects]
+        self.labels = shared_labels(old, new)
+        self.readers = [Reader(x, self.labels) for x in counts]
+        self._declared, sizes = np.zeros((2, len(self.labels)), bool), np.zeros(len(self.labels))
+        for side, reader in enumerate(self.readers):
+            self._declared[side, reader.class_places] = not reader.counts.finds_classes_by_weight()
+            sizes[reader.class_places] += Figures(reader.counts).totals.actual
+        label = self.name.label
+        self.probes = bounds.probes(sizes, -1 if label is None else place_of(label, self.labels))
+
+    def split(self, grouping: Grouping) -> Split:
+        tables = Tables(self.readers, grouping, len(self.labels), self.probes)
+        return Split(Measure(self.name, self.labels, tables, self._declared), tables.amounts)
+
+    def noise(self, tables: Tables) -> Noise:
+        joint = self._pair.of_labels and Reader(self._pair.of_labels, self.labels)
+        return Noise.of(tables, self.readers, joint, self._pair.same_rows)
+
+    def choose(self) -> tuple[Split, int]:
+        """Return the split by the grouping that explains most, and the number of groupings."""
+        ways = list(groupings(*self.readers))
+        split = self.split(self._best(ways) if len(ways) > 1 else (*ways, POOLED)[0])
+        if not split.tables.is_matched.any() or not np.isfinite(split.values).all():
+            split = self.split(POOLED)  # as when the groups are days
+        text = self.subjects[1].text
+        if not split.tables.is_matched.any():
+            raise NoExplanation(
+                "The two sides have no true class in common, so the model cannot be compared. If "
+                "the classes were renamed, give one side the other's names with relabel()."
+            )
+        if not np.isfinite(split.values).all():
+            raise NoExplanation(
+                f"{text} is undefined for one side's model on the other side's mix of classes, so "
+                f"its change cannot be split. {_FOR_THE_CHANGE}"
+            )
+        ends = split.values[0, 0, 0], split.values[1, 1, 1]
+        if not np.allclose(ends, self.values, rtol=1e-9, atol=1e-9):
+            raise NoExplanation(
+                f"{text} depends on the order of the classes, and the two sides order them "
+                "differently. Count both with the same labels."
+            )
+        return split, max(len(ways), 1)
+
+    def _best(self, ways: Sequence[Grouping]) -> Grouping:
+        """Prefer the largest group mix, since a column that misses it would blame the model.
+
+        Of those that come near it, take the one that locates a confusion best, or the simplest.
+        """
+        choices = []
+        for grouping in ways:
+            split = self.split(grouping)
+            is_fit = np.isfinite(split.values).all() and _unmatched(split) <= _MOST_UNMATCHED
+            is_fit = is_fit and bounds.share_by_chance(split, self.probes) <= _MOST_BY_CHANCE
+            size, gain = abs(split.parts[GROUP_MIX]), Candidates(split.measure).gain()
+            choices.append(_Choice(grouping, bool(is_fit), size, gain))
+        if not (choices := [x for x in choices if x.is_fit]):
+            return POOLED
+        most = max(x.group_mix for x in choices)
+        least = min(_NEARLY_AS_MUCH * most, most - self._standard_error())
+        return max(
+            (x for x in choices if x.group_mix >= least),
+            key=lambda x: (round(x.gain, 6), -len(x.grouping.columns), x.group_mix),
+        ).grouping
+
+    def _standard_error(self) -> float:
+        """Return that of the whole change, or 0 if it is not known."""
+        split = self.split(POOLED)
+        if (noise := self.noise(split.tables)).reason:
+            return 0.0
+        spread = noise.variance(
+            split.tables, lambda x: parts_of(split.values_at(Corners.of(split.tables, x)))
+        )
+        return float(np.nan_to_num(np.sqrt(spread.variance[CHANGE])))
