@@ -114,6 +114,17 @@ def attribute(pair: ModelPair, metric: str, confidence: float = USUAL_CONFIDENCE
     )
 
 
+def attribute_if_possible(
+    pair: ModelPair, metric: str, confidence: float = USUAL_CONFIDENCE
+) -> Attribution | None:
+    """The same for an explanation that nobody asked for, which must never break a verdict."""
+    try:
+        with np.errstate(all="ignore"):
+            return attribute(pair, metric, confidence)
+    except Exception:  # a user's own metric may raise anything on a matrix that it never met
+        return None
+
+
 def _unmatched(split: Split) -> float:
     """Return the larger of the two sides' shares of rows in strata that the other side lacks."""
     amounts = split.tables.stratum_amounts

@@ -160,10 +160,10 @@ class Tables:
 
     def find_cells(self, groups: Array, true: Array, pred: Array) -> Array:
         strata = self._strata.searchsorted(groups * self.n_classes + true)
-        return self._cells.searchsorted(strata * (self.n_classes + 1) + pred)
+        return np.asarray(self._cells.searchsorted(strata * (self.n_classes + 1) + pred))
 
     def find_pairs(self, true: Array, pred: Array) -> Array:
-        return self._pairs.searchsorted(true * (self.n_classes + 1) + pred)
+        return np.asarray(self._pairs.searchsorted(true * (self.n_classes + 1) + pred))
 
     def where(self, group: int) -> Where:
         return self.grouping.where(int(self.groups[group]))
