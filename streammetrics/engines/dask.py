@@ -29,8 +29,8 @@ def accumulate(
 ) -> A: ...
 @overload
 def accumulate(frame: Any, *names: Any, compute: bool, **more: Any) -> Any: ...
-@documented
-def accumulate(  # type: ignore[misc]
+@documented  # type: ignore[misc]
+def accumulate(
     frame: Any,
     y_true: Any = "y_true",
     y_pred: Any = "y_pred",
