@@ -50,11 +50,11 @@ def notebook(summary: Summary) -> Document:
         Cards(classes.headline(summary)),
         classes.by_class(summary, _NOTEBOOK_ROWS),
         classes.averages(summary),
-        note(f"Kind. {wording.kind(summary)}."),
+        note(f"{wording.kind(summary)}."),
     ]
     # A threshold that was chosen is among the notes.
     if summary.task.threshold is None and (rule := wording.threshold(summary)):
-        blocks.append(note(f"Threshold. {rule}."))
+        blocks.append(note(f"{rule}."))
     return Document([*blocks, *notes], title=f"{summary.n_samples:,} rows")
 
 
