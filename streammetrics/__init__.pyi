@@ -33,3 +33,5 @@ from .stats.attribution.result import Cause as Cause
 from .stats.drift import Drift as Drift
 from .stats.intervals import Interval as Interval
 from .stats.slice_search import Slice as Slice
+
+__version__: str

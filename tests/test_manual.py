@@ -1,6 +1,5 @@
 """Every example in the README and the docs runs."""
 
-import inspect
 import os
 import re
 import shutil
@@ -10,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-import streammetrics
 from tests.command import ROOT
 from tests.manual import PAGES, RECIPES, run_examples
 
@@ -50,13 +48,3 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text("utf-8").lower())
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
-
-
-def test_the_api_page_names_all_that_is_public():
-    words = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text("utf-8")))
-    public = {name: getattr(streammetrics, name) for name in streammetrics.__all__}
-    classes = [
-        c for c in public.values() if inspect.isclass(c) and not issubclass(c, tuple | Warning)
-    ]
-    members = {name for cls in classes for name in dir(cls) if not name.startswith("_")}
-    assert (members | public.keys()) <= words

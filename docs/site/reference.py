@@ -41,7 +41,8 @@ def write_api_pages(folder: Path, mocked: list[str]) -> None:
     for name in _find_public_modules(package):
         with mock(mocked):
             module = importlib.import_module(name)
-        pages[name.removeprefix("streammetrics.")] = name, module.__all__, inspect.getdoc(module)
+        introduction = f".. automodule:: {name}\n\n.. rubric:: Contents"
+        pages[name.removeprefix("streammetrics.")] = name, module.__all__, introduction
 
     entries = defaultdict(list)
     (folder / "api").mkdir()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from streammetrics import __version__  # type: ignore[attr-defined]
+from streammetrics import __version__
 from streammetrics.cli.backtest import backtest
 from streammetrics.cli.compare import compare
 from streammetrics.cli.demo import demo
