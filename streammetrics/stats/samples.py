@@ -78,8 +78,12 @@ class _TableView:
         self._coords, self._amounts, self._sides = coords, amounts, sides
 
     def cells(self) -> Cells:
+        return self._cells
+
+    @functools.cached_property
+    def _cells(self) -> Cells:
         rows, weights = self._amounts.reshape(2, -1, self._sides)
-        (used,) = (np.maximum.reduce(rows, 1) > 0.5).nonzero()
+        (used,) = (functools.reduce(np.maximum, rows.T) > 0.5).nonzero()
         rows, weights = rows[used].round(), np.maximum(weights[used], 0)  # subtracting leaves dust
         amounts = [x[:, 0] if self._sides == 1 else x for x in (rows, weights * (rows > 0))]
         coords = np.zeros(len(used), np.int32), *(axis[used] for axis in self._coords)
