@@ -16,7 +16,6 @@ from streammetrics import (
 from streammetrics.accumulators.base import snapshot_of
 from streammetrics.report.builders.comparisons import comparisons
 from streammetrics.stats import comparison
-from streammetrics.stats.jackknife import TooFew
 
 GAIN = 0.1  # of the new model: a tenth fewer errors, or two points of accuracy
 COVERAGE = 0.93, 0.97
@@ -113,7 +112,7 @@ def test_delong(note, positives, negatives, area):
 
 @pytest.mark.parametrize("name", ["12 clusters", "one has half the rows", "sessions for users"])
 def test_broken_assumptions(note, name):
-    covered, refused, widths = Tally(), Tally(), []
+    covered, withheld, widths = Tally(), Tally(), []
     for random in trials(500, name):
         user = users(random, 12, 25, 0.75) if name == "12 clusters" else users(random, 100, 20)
         if name == "one has half the rows":
@@ -121,16 +120,13 @@ def test_broken_assumptions(note, name):
         rows = Rows(random, user)
         ids = np.arange(rows.n) // 4 if name == "sessions for users" else rows.ids
         acc = Accumulator().update(rows.true, rows.model(), cluster=ids)
-        try:
-            found = acc.interval("accuracy")
-        except TooFew:
-            refused.add("refused", True)
-        else:
-            refused.add("refused", False)
+        found = acc.interval("accuracy")
+        withheld.add("withheld", found.reason)
+        if not found.reason:
             covered.cover("accuracy", found, truths(GAIN)["accuracy"])
             widths.append(width(found))
-    note(f"coverage, {name}: {covered}, median width {np.median(widths):.2f}; {refused}")
-    # Few clusters make an interval wide, or have it refused. Wrong IDs go unnoticed.
+    note(f"coverage, {name}: {covered}, median width {np.median(widths):.2f}; {withheld}")
+    # Few clusters make an interval wide, or have its bounds withheld. Wrong IDs go unnoticed.
     assert covered.meets("accuracy", low=0.92) == (name != "sessions for users")
 
 

@@ -1,6 +1,5 @@
 """Matplotlib plots. Each draws on `ax`, or on a new figure, and returns the axes."""
 
-import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -21,7 +20,6 @@ from streammetrics.report.grids import short_amount, short_name
 from streammetrics.report.report import Report
 from streammetrics.report.summary import IOU, METRICS, Summary
 from streammetrics.report.wording import CURVE_TITLES, FIGURE_TITLES, capital, heading
-from streammetrics.stats.jackknife import TooFew
 
 __all__ = [
     "calibration_curve",
@@ -136,8 +134,7 @@ def class_metrics(
         and summary.classes.support.dtype.kind == "i"
     )
     if confidence and is_plain and summary.confusion is not None:
-        with contextlib.suppress(TooFew):
-            bounds = source.interval(metric, None, confidence)  # type: ignore[union-attr]
+        bounds = source.interval(metric, None, confidence)  # type: ignore[union-attr]
     level = summary.intervals.confidence if summary.intervals else confidence
     ends = None if bounds is None else (bounds.low[places], bounds.high[places])
     ax = _bars(

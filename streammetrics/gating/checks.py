@@ -3,6 +3,7 @@
 A gate fails closed: it passes only what it has judged.
 """
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +20,6 @@ from streammetrics.report.outline import assumption
 from streammetrics.report.verdict import Change, Check, Status, Verdict
 from streammetrics.stats.comparison import ModelPair
 from streammetrics.stats.intervals import Interval
-from streammetrics.stats.jackknife import TooFew
 from streammetrics.stats.subjects import Subject
 from streammetrics.stats.uncertainty import NoInterval
 
@@ -251,12 +251,10 @@ class _Comparison:
         old, new = _value(pair.a, metric), _value(pair.b, metric)
         found = Interval(new - old, math.nan, math.nan)
         if not math.isnan(old + new):
-            try:
+            with contextlib.suppress(NoInterval):
                 found = pair.difference(metric, level)
-            except TooFew:
+            if found.reason and small_groups.has_few_clusters(pair):
                 found = small_groups.cautious_difference(pair, metric, level)
-            except NoInterval:
-                pass
         change = Change(old, found.low, found.high, Subject.named(pair.b, metric).sign)
         message = f"{metric} has no interval. {found.reason}" if found.reason and not where else ""
         return Check(

@@ -6,7 +6,6 @@ interval says that it is worse must also pass a test that is exact or cautious a
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -15,10 +14,11 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.metrics import totals
 from streammetrics.metrics.agreement import Confusion
-from streammetrics.stats import differences, jackknife, pairs
+from streammetrics.metrics.registry import MetricSpec
+from streammetrics.stats import differences, exact_tests, jackknife, pairs, variance
 from streammetrics.stats.comparison import ModelPair
 from streammetrics.stats.intervals import Interval, tail
-from streammetrics.stats.subjects import Subject
+from streammetrics.stats.subjects import Subject, has_own_intervals
 
 _ENOUGH_CASES = 30  # independent ones, from which on an interval is trusted alone
 _MOST_DRAWS = 1 << 21  # of cells, in one permutation test
@@ -29,12 +29,20 @@ def is_drop_confirmed(pair: ModelPair, metric: str, level: float) -> bool:
     old, new = (Subject.named(side, metric) for side in (pair.a, pair.b))
     is_clustered = old.counts.is_clustered or new.counts.is_clustered
     if not is_clustered and old.of_matrix is not None and new.of_matrix is not None:
-        return _permutation_test(pair, old, new, level)
+        if pair.joint is None:
+            return _permutation_test(old, new, level)
+        return _swap_test(pair.joint, metric, level)
     if min(_n_cases(old), _n_cases(new)) >= _ENOUGH_CASES:
         return True
     _, low, high = cautious_difference(pair, metric, level)
     # A loss has no upper limit, and so no cautious interval.
     return bool(high < 0 if new.sign > 0 else low > 0) or not math.isfinite(new.limits[1])
+
+
+def has_few_clusters(pair: ModelPair) -> bool:
+    """Whether the counts are too few for a jackknife, so that only the cautious interval holds."""
+    sides = pair.a, pair.b
+    return bool(jackknife.reason_to_withhold(*sides)) and not any(map(has_own_intervals, sides))
 
 
 def cautious_difference(pair: ModelPair, metric: str, level: float) -> Interval[float]:
@@ -54,40 +62,35 @@ def _n_cases(subject: Subject) -> float:
     return float(actual[actual > 0].min())
 
 
-def _permutation_test(pair: ModelPair, old: Subject, new: Subject, level: float) -> bool:
+def _over_seen_classes(subject: Subject) -> MetricSpec:
+    """With NaN for 0/0, an average is over the classes that occur in each shuffled table."""
+    assert subject.of_matrix is not None
+    return subject.of_matrix._replace(fill=math.nan)
+
+
+def _swap_test(joint: pairs.JointCounts, metric: str, level: float) -> bool:
+    """Whether the difference is rare if the two answers of each row may change places."""
+    statistic = _over_seen_classes(Subject.named(totals.side(joint, "ab"), metric))
+    a, b = pairs.joint_matrices(joint)
+    p_value = exact_tests.swap_test([statistic] * 2, a, b, variance.normal_quantile(level), 0)
+    return bool(p_value <= 2 * tail(level))
+
+
+def _permutation_test(old: Subject, new: Subject, level: float) -> bool:
     """Whether the drop is rare among the tables that result from shuffling the models' rows."""
-    random = np.random.default_rng(0)
-    draw: Callable[[int], Array]
-    if pair.joint is None:
-        table, n_old = _side_by_side(old.counts, new.counts)
-        measure, pooled = new.of_matrix, table.amounts.astype(np.int64)
-        if pooled.sum() >= _MOST_ROWS:
-            return True
-        observed = np.where(np.arange(len(pooled)) < n_old, 0, pooled)
-
-        def draw(n: int) -> Array:
-            return random.multivariate_hypergeometric(pooled, observed.sum(), n)
-    else:
-        a, b = pairs.joint_matrices(pair.joint)
-        table = Confusion(a.size, *(np.concatenate(x) for x in zip(a[1:], b[1:], strict=True)))
-        measure = Subject.named(totals.side(pair.joint, "ab"), new.text).of_matrix
-        rows, pooled = a.amounts.astype(np.int64), table.amounts
-        observed = np.concatenate([0 * rows, rows])
-
-        def draw(n: int) -> Array:  # in each row, the two answers change places or do not
-            swapped = random.binomial(rows, 0.5, (n, len(rows)))
-            return np.concatenate([swapped, rows - swapped], axis=1)
-
-    assert measure is not None
-    # With NaN for 0/0, an average is over the classes that occur in each shuffled table.
-    statistic = measure._replace(fill=math.nan)
+    table, n_old = _side_by_side(old.counts, new.counts)
+    statistic, pooled = _over_seen_classes(new), table.amounts.astype(np.int64)
+    if pooled.sum() >= _MOST_ROWS:
+        return True
+    observed = np.where(np.arange(len(pooled)) < n_old, 0, pooled)
 
     def harm(of_new: Array) -> Array:
         before, now = (statistic(table._replace(amounts=x)) for x in (pooled - of_new, of_new))
         return np.asarray(new.sign * (before - now))
 
     n_draws = max(min(math.ceil(5 / tail(level)), _MOST_DRAWS // len(pooled)), 100)
-    n_as_bad = np.count_nonzero(harm(draw(n_draws)) >= harm(observed) - 1e-12)
+    draws = np.random.default_rng(0).multivariate_hypergeometric(pooled, observed.sum(), n_draws)
+    n_as_bad = np.count_nonzero(harm(draws) >= harm(observed) - 1e-12)
     return bool(n_as_bad <= max(tail(level) * (n_draws + 1) - 1, 0))
 
 

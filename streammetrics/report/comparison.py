@@ -114,9 +114,10 @@ class ComparisonSummary(NamedTuple):
         if self.only is None:
             return f"Both were judged on {self.n_samples:,} rows{skipped}."
         test = "The test over clusters" if self.clustered else "McNemar's test"
+        result = "" if math.isnan(self.p_value) else f" {test}: p = {self.p_value:.3g}."
         return (
             f"Of {self.n_samples:,} rows{skipped}, only {a} got {self.only[0]:,} right and only "
-            f"{b} got {self.only[1]:,}. {test}: p = {self.p_value:.3g}."
+            f"{b} got {self.only[1]:,}.{result}"
         )
 
 

@@ -21,7 +21,7 @@ from streammetrics.metrics.figures import Figures, MatrixFigures
 from streammetrics.metrics.rates import divide
 from streammetrics.metrics.registry import METRICS, MetricSpec
 from streammetrics.stats.intervals import Interval, around, wilson_at, withheld
-from streammetrics.stats.jackknife import Jackknife, Statistic, TooFew
+from streammetrics.stats.jackknife import Jackknife, Statistic, reason_to_withhold
 from streammetrics.stats.strata import Strata
 from streammetrics.stats.variance import normal_tail
 
@@ -189,13 +189,12 @@ def intervals(
         if name.metric == "coverage":
             low, high = wilson_at(np.asarray(counts.n_samples()), np.asarray(counts.n_seen()), z)
         elif counts.has_cluster_ids() and not np.isnan(low + value).all():
-            try:
-                wider = Jackknife.of(counts, _statistic(name)).interval(
-                    z, METRICS[name.metric].limits
-                )
+            if too_few := reason_to_withhold(counts):
+                low, high, reason = low * np.nan, high * np.nan, too_few
+            else:
+                limits = METRICS[name.metric].limits
+                wider = Jackknife.of(counts, _statistic(name)).interval(z, limits)
                 low, high = np.minimum(low, wider.low), np.maximum(high, wider.high)
-            except TooFew as error:
-                low, high, reason = low * np.nan, high * np.nan, str(error)
         found.append(around(value, low, high, reason))
     return found
 

@@ -104,12 +104,13 @@ class ClusteredDifference(NamedTuple):
 
     @classmethod
     def of(cls, old: Subject, new: Subject, same_rows: bool) -> "ClusteredDifference":
-        a, b = (Jackknife.of(subject.counts, subject.value) for subject in (old, new))
         gap = np.asarray(new.value(new.counts) - old.value(old.counts))
+        if reason := jackknife.reason_to_withhold(old.counts, new.counts):
+            return cls(gap, Variance(gap * np.nan, gap * np.nan), math.nan, reason)
+        a, b = (Jackknife.of(subject.counts, subject.value) for subject in (old, new))
         squares, dof = jackknife.of_difference(a, b, same_rows)
         # The degrees of freedom that one bucket lacks are made up for by half as much variance.
         squares = squares * (1 + (LEAST_DOF - dof).clip(0) / (LEAST_DOF - 1) / 2)
-        reason = ""
         if not registry.reads_scores(new.name):
             sides = [_one_row(x.counts, x.name, RowWeights.of(x.counts)) for x in (old, new)]
             step, reason = np.fmax(sides[0][0], sides[1][0]), sides[0][1] or sides[1][1]
@@ -137,6 +138,8 @@ class ClusteredDifference(NamedTuple):
         return exact_tests.reaching_zero(found, self.least_p_value, z)
 
     def p_value(self) -> float:
+        if self.reason:
+            return math.nan
         by_student = 2 * variance.normal_tail(abs(self.spread.score(float(self.gap))))
         return max(by_student, self.least_p_value)
 
@@ -176,4 +179,4 @@ def of_joint_matrices(
         return exact_tests.agreeing_with_mcnemar(found, a, b, z)
     if not exact_tests.leaves_out_zero(found):
         return found
-    return exact_tests.reaching_zero(found, exact_tests.swap_test(measures, a, b, seed), z)
+    return exact_tests.reaching_zero(found, exact_tests.swap_test(measures, a, b, z, seed), z)

@@ -16,7 +16,7 @@ from streammetrics.metrics.rates import divide
 from streammetrics.public import public
 from streammetrics.stats import calibrator
 from streammetrics.stats.calibrator import N_BINS, Scale
-from streammetrics.stats.jackknife import Jackknife, TooFew
+from streammetrics.stats.jackknife import Jackknife, reason_to_withhold
 from streammetrics.stats.subjects import decided
 
 _SCORE_RANGES = [0.1, 0.35, 0.65, 0.9]  # the edges of those in which calibration is judged
@@ -64,17 +64,14 @@ def effective_rows(reference: Counts[Kind]) -> float:
     """
     if not reference.has_cluster_ids() and not totals.has_weights(reference):
         return reference.n_samples()
-    if not reference.is_clustered:
+    if not reference.is_clustered or reason_to_withhold(reference):
         return 0
 
     def shares(counts: Counts[Kind], _: bool) -> Array:
         found = totals.by_class(counts)
         return divide(np.append(found.tp.sum(), found.actual), found.total, np.nan)
 
-    try:
-        found = Jackknife.of(decided(reference), shares)
-    except TooFew:
-        return 0
+    found = Jackknife.of(decided(reference), shares)
     of_rows, of_sample = found.estimate * (1 - found.estimate), (found.spread.margin(_Z) / _Z) ** 2
     parts = [divide(of_rows[x].sum(), of_sample[x].sum(), np.inf) for x in (0, slice(1, None))]
     return min(float(np.min(parts)), reference.n_samples())

@@ -15,7 +15,7 @@ from streammetrics.metrics.figures import Figures, place_of
 from streammetrics.metrics.ranking import Histogram
 from streammetrics.metrics.registry import METRICS, IntervalMethod, MetricSpec
 from streammetrics.stats import jackknife, uncertainty, variance
-from streammetrics.stats.intervals import Interval, around
+from streammetrics.stats.intervals import Interval, around, withheld
 from streammetrics.stats.jackknife import Jackknife
 from streammetrics.stats.small_samples import Correction, RowWeights
 from streammetrics.stats.subjects import IntervalSource, Subject, has_own_intervals
@@ -69,6 +69,8 @@ def intervals_at(
     if has_own_intervals(counts):
         names = [subject.by_place for subject in subjects]
         return cast(IntervalSource, counts.kind).intervals(counts, names, z, seed)
+    if reason := jackknife.reason_to_withhold(counts):
+        return [withheld(subject.value(counts), reason) for subject in subjects]
     correct = Correction(Figures(counts), z, RowWeights.of(counts), of_seen_classes)
     if counts.is_clustered:
         return _by_jackknife(subjects, correct)

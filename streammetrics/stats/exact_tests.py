@@ -5,6 +5,7 @@ An interval's bounds are approximate, and with few rows that differ they leave o
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,6 +18,7 @@ from streammetrics.stats.intervals import Interval, around
 from streammetrics.stats.variance import normal_tail
 
 _DRAWS, _LEAST_DRAWS, _MOST_VALUES = 4000, 200, 1 << 21
+_DRAWS_IN_TAIL = 5
 _MOST_FLIPPED = 12  # clusters; with more that differ, Student's t is near enough
 _ROUNDING = 1e-9
 
@@ -27,8 +29,15 @@ def disagreements(a: Confusion, b: Confusion) -> tuple[int, int]:
     return int(a.amounts[a_right & ~b_right].sum()), int(a.amounts[b_right & ~a_right].sum())
 
 
-def swap_test(measures: Sequence[MetricSpec], a: Confusion, b: Confusion, seed: int) -> Array:
-    """Return the p-value of a difference, among those with each row's answers swapped or not."""
+def swap_test(
+    measures: Sequence[MetricSpec], a: Confusion, b: Confusion, z: float, seed: int
+) -> Array:
+    """Return the p-value of a difference, among those with each row's answers swapped or not.
+
+    The further out the level of `z` lies, the more swaps are drawn.
+    """
+    order = np.lexsort((b.pred, a.pred, a.true))  # so that the seed alone decides the draws
+    a, b = a.take(order), b.take(order)
     (of_a, of_b), rows = measures, a.amounts.astype(np.int64)
     both = Confusion(a.size, np.tile(a.true, 2), np.append(a.pred, b.pred), np.tile(rows, 2))
     differs, random = a.pred != b.pred, np.random.default_rng(seed)
@@ -39,7 +48,8 @@ def swap_test(measures: Sequence[MetricSpec], a: Confusion, b: Confusion, seed: 
         gap = of_b(both._replace(amounts=new)) - of_a(both._replace(amounts=old))
         return np.asarray(np.abs(gap))
 
-    n_draws = min(_DRAWS, max(_MOST_VALUES // len(rows), _LEAST_DRAWS))
+    wanted = max(_DRAWS, math.ceil(_DRAWS_IN_TAIL / max(normal_tail(z), 1 / _MOST_VALUES)))
+    n_draws = min(wanted, max(_MOST_VALUES // len(rows), _LEAST_DRAWS))
     step, observed = max(1, _MOST_VALUES // len(rows)), gaps(0 * rows) * (1 - _ROUNDING)
     sizes = (min(step, n_draws - done) for done in range(0, n_draws, step))
     draws = [gaps(random.binomial(rows * differs, 0.5, (size, len(rows)))) for size in sizes]

@@ -12,7 +12,7 @@ from streammetrics.core.kind import Kind
 from streammetrics.kernels.buckets import N_BUCKETS
 from streammetrics.metrics.rates import divide
 from streammetrics.stats import variance
-from streammetrics.stats.intervals import Interval, around, as_arrays
+from streammetrics.stats.intervals import Interval, around
 from streammetrics.stats.samples import Sample, Samples
 from streammetrics.stats.variance import Range, Variance
 
@@ -24,8 +24,21 @@ _LEAST_DOF_OF_ROWS = 8
 Statistic = Callable[[Counts[Kind], bool], Figure]
 
 
-class TooFew(ValueError):
-    """Too few clusters for an interval."""
+def reason_to_withhold(*sides: Counts[Kind]) -> str:
+    """Return why one of these has too few buckets for a jackknife, or else an empty text."""
+    for counts in sides:
+        if counts.is_clustered and np.count_nonzero(rows_by_bucket(counts)) < MIN_BUCKETS:
+            return too_few(counts)
+    return ""
+
+
+def too_few(counts: Counts[Kind]) -> str:
+    """Return the reason to withhold bounds where rows fill under `MIN_BUCKETS` buckets."""
+    units = "clusters" if counts.has_cluster_ids() else "rows"
+    return (
+        f"There are too few {units} for an interval. They must fill {MIN_BUCKETS} buckets, which "
+        f"takes about a dozen {units}."
+    )
 
 
 class Jackknife:
@@ -38,15 +51,9 @@ class Jackknife:
 
     @classmethod
     def of(cls, counts: Counts[Kind], statistic: Statistic) -> "Jackknife":
+        """Take all rows. Check `reason_to_withhold` before relying on the spread."""
         samples = Samples(counts)
-        found = cls(samples, samples[0], statistic)
-        if len(found.occupied) < MIN_BUCKETS:
-            raise TooFew(
-                f"There are too few {'clusters' if counts.has_cluster_ids() else 'rows'} for an "
-                f"interval. They fill {len(found.occupied)} buckets, and it takes {MIN_BUCKETS}, "
-                "which about a dozen do."
-            )
-        return found
+        return cls(samples, samples[0], statistic)
 
     @functools.cached_property
     def shifts(self) -> Array:
@@ -100,8 +107,7 @@ def bounds(
 
 
 def n_informative_buckets(counts: Counts[Kind], statistic: Statistic) -> int:
-    samples = Samples(counts)
-    return int(Jackknife(samples, samples[0], statistic).n_informative)
+    return int(Jackknife.of(counts, statistic).n_informative)
 
 
 def n_effective_clusters(counts: Counts[Kind], statistic: Statistic) -> float:
@@ -128,13 +134,19 @@ def of_difference(a: Jackknife, b: Jackknife, same_rows: bool) -> Variance:
 def of_shares(
     group: Array, parts: Array, wholes: Array, size: int, confidence: float
 ) -> Interval[Array]:
-    """A share for each of `size` groups at once, from its part and whole in each of its buckets."""
+    """A share for each of `size` groups at once, from its part and whole in each of its buckets.
+
+    As in `small_samples`, the bounds reach at least as far as z² more rows would move the share.
+    """
     z = variance.normal_quantile(confidence)
     part, whole = (np.bincount(group, x, size) for x in (parts, wholes))
     share, n_buckets = divide(part, whole, np.nan), np.bincount(group, minlength=size)
-    squares = np.square(divide(part[group] - parts, whole[group] - wholes, np.nan) - share[group])
+    squares = np.square(divide(part[group] - parts, whole[group] - wholes, 0) - share[group])
     sums = (np.bincount(group, x, size) for x in (squares, np.square(squares)))
-    found = Variance.of_sums(np.where(n_buckets < MIN_BUCKETS, np.nan, n_buckets), *sums)
-    bounds = variance.within(share, found.margin(z), variance.SHARE)
+    spread = Variance.of_sums(n_buckets.clip(2), *sums)
     n_informative = np.bincount(group, wholes > 0, size)
-    return as_arrays(variance.unvaried(bounds, n_informative, z, variance.SHARE))
+    _, low, high = bounds(share, spread, z, variance.SHARE, lambda: n_informative)
+    is_few = (n_buckets < MIN_BUCKETS) & (whole > 0)
+    low = np.where(is_few, 0, np.minimum(low, part / (whole + z**2)))
+    high = np.where(is_few, 1, np.maximum(high, (part + z**2) / (whole + z**2)))
+    return Interval(share, low, high)

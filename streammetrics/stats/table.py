@@ -27,7 +27,7 @@ from streammetrics.metrics import registry
 from streammetrics.metrics.figures import PartFigures
 from streammetrics.metrics.registry import MetricSpec
 from streammetrics.stats import estimates, jackknife, uncertainty, variance
-from streammetrics.stats.jackknife import MIN_BUCKETS, TooFew
+from streammetrics.stats.jackknife import MIN_BUCKETS
 from streammetrics.stats.samples import SAMPLE_BINS
 from streammetrics.stats.small_samples import Correction
 from streammetrics.stats.subjects import Subject, has_own_intervals
@@ -35,7 +35,6 @@ from streammetrics.stats.variance import Variance
 
 MAX_TABLE_ROWS = 50_000_000
 CLASS, GROUP, TIME = "class", "group", "time"
-_TOO_FEW = f"The rows or clusters fill under {MIN_BUCKETS} buckets, too few for an interval."
 
 
 class Timeline(NamedTuple):
@@ -265,13 +264,7 @@ def _part_by_part(subject: Subject, block: _Block, slots: Array, z: float) -> _B
         if not len(columns):
             continue
         part = parts[slot]
-        try:
-            found = estimates.intervals_at(
-                [Subject(part, subject.text, names[x]) for x in columns], z
-            )
-        except TooFew:
-            block.reason[slot, columns] = _TOO_FEW
-            continue
+        found = estimates.intervals_at([Subject(part, subject.text, names[x]) for x in columns], z)
         _, block.low[slot, columns], block.high[slot, columns] = np.array(found).T
         block.reason[slot, columns] = [bounds.reason or None for bounds in found]
     return block
@@ -343,5 +336,5 @@ def _by_jackknife(subject: Subject, block: _Block, z: float) -> _Block:
     found = Correction(PartFigures(counts), z)(plain.name, found, bias, np.sqrt(spread.variance))
     block.low[:], block.high[:] = (np.where(np.isnan(n_enough), np.nan, x) for x in found[1:])
     block.reason[np.isnan(found.low) & ~np.isnan(value)] = found.reason
-    block.reason[np.isnan(n_enough) & ~np.isnan(value)] = _TOO_FEW
+    block.reason[np.isnan(n_enough) & ~np.isnan(value)] = jackknife.too_few(counts)
     return block

@@ -1,6 +1,5 @@
 """A second model beside the first, with an interval that holds however often it is read."""
 
-import contextlib
 import functools
 import math
 from typing import NamedTuple
@@ -18,7 +17,6 @@ from streammetrics.errors import show, warn
 from streammetrics.inputs.batch import Batch
 from streammetrics.metrics import registry
 from streammetrics.state import State
-from streammetrics.stats.jackknife import TooFew
 from streammetrics.undo import Undo
 from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import CHALLENGER_NUMBER, IS_CHALLENGER, KEY, EventRows
@@ -159,9 +157,8 @@ class Challenger:
         before, after = (side.metrics(metric)[metric] for side in (old, new))
         low = high = math.nan
         if min(old.n_samples, new.n_samples) >= _LEAST_ROWS:
-            with contextlib.suppress(TooFew):
-                level = 1 - _RISK / len(self.metrics)
-                _, low, high = difference(old, new, metric, level, sequential=True)
+            level = 1 - _RISK / len(self.metrics)
+            _, low, high = difference(old, new, metric, level, sequential=True)
         verdict = "too few to tell" if math.isnan(low) else "too close to tell"
         if low > 0 or high < 0:
             is_up = registry.METRICS[registry.parse(metric).metric].higher_is_better

@@ -8,6 +8,7 @@ from sklearn import metrics as sk
 from streammetrics import (
     Accumulator,
     CountWindow,
+    EstimateAccumulator,
     MultilabelAccumulator,
     PairedAccumulator,
     ScoreAccumulator,
@@ -141,9 +142,29 @@ def test_no_errors_is_not_certain():
     assert 0.8 < found.low < 0.95 < found.high == 1
 
 
-def test_few_clusters_missing_ids_and_wrong_calls():
-    with pytest.raises(ValueError, match="too few clusters"):
-        Accumulator().update([0] * 9, [0] * 9, cluster=range(9)).interval("accuracy")
+def test_bounds_of_few_clusters_are_withheld():
+    true, pred, ids = [0, 1] * 45, [0, 1, 1] * 30, np.arange(90) % 9
+    acc, scored = (x.update(true, pred, cluster=ids) for x in (Accumulator(), ScoreAccumulator()))
+    pair = PairedAccumulator().update(true, pred, true, cluster=ids)
+    reference = ScoreAccumulator().update(true, pred)
+    for found, estimate in [
+        (acc.interval("accuracy"), 0.5),
+        (acc.interval("recall", None), [1 / 3, 2 / 3]),
+        (scored.interval("roc-auc"), 0.5),
+        (difference(acc, acc, "accuracy"), 0),
+        (difference(Accumulator().update(true, true), acc, "accuracy"), -0.5),
+        (pair.difference("accuracy"), 0.5),
+        (EstimateAccumulator(reference).update(pred, cluster=ids).interval("accuracy"), 0.5),
+    ]:
+        assert found.estimate == pytest.approx(estimate)
+        assert np.isnan(found[1:]).all()
+        assert "too few clusters" in found.reason
+    assert np.isnan(pair.mcnemar())
+    for report in (acc.report(confidence=0.95), scored.report(confidence=0.95), pair.report()):
+        assert "too few clusters" in str(report)
+
+
+def test_missing_ids_and_wrong_calls():
     for cluster, message in [
         (["a", None], "cluster has a missing value at row 1"),
         (["a"], "cluster has 1 rows, not 2"),

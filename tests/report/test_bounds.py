@@ -66,6 +66,18 @@ def test_a_groups_interval_is_that_of_its_own_accumulator(kind):
         assert bounds == pytest.approx(group.interval(metric)[1:])
 
 
+@pytest.mark.parametrize("n_errors", [0, 1, 5, 490])
+def test_a_group_with_few_errors_has_the_bounds_of_its_own_accumulator(n_errors):
+    true = TRUE[:, 0]
+    pred = np.where(np.arange(N) * 11 % 500 < n_errors, 1 - true, true)
+    acc = Accumulator().update(true, pred, cluster=USERS, group=GROUPS)
+    found = acc.report()._summary.groups.details
+    for column, metric in {"accuracy": "accuracy", "recall": "recall:1"}.items():
+        for place, group in enumerate(acc.groups.values()):
+            bounds = [found[f"{column}_{end}"][place] for end in ("low", "high")]
+            assert bounds == pytest.approx(group.interval(metric)[1:])
+
+
 def test_a_group_of_one_user_has_no_bounds():
     acc = counted("labels", cluster=USERS, group=np.minimum(USERS, 1))
     found = acc.report()._summary.groups.details
