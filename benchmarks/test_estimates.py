@@ -74,7 +74,8 @@ REFERENCES = {
 @pytest.mark.parametrize("cell", CELLS)
 def test_the_coverage_of_estimates(note, cell):
     n, model, shift, highest = CELLS[cell]
-    truth, covered, n_refused, widths = true_figures(10**6, **model, **shift), Tally(), 0, []
+    truth = true_figures(200_000 if "n_classes" in model else 10**6, **model, **shift)
+    covered, n_refused, widths = Tally(), 0, []
     for random in trials(100 if "n_classes" in model else 300, "estimates", cell):
         if cell in REFERENCES:
             reference = REFERENCES[cell](random, n)

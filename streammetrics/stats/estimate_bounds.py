@@ -15,8 +15,9 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.metrics import scores
 from streammetrics.metrics.figures import Figures
+from streammetrics.metrics.rates import divide
 from streammetrics.metrics.registry import METRICS, MetricSpec
-from streammetrics.stats import calibrator, drift, uncertainty
+from streammetrics.stats import calibrator, drift, jackknife, uncertainty
 from streammetrics.stats.calibrator import N_BINS, Scale
 from streammetrics.stats.drift import Estimating
 from streammetrics.stats.intervals import Interval, around, wilson_at, withheld
@@ -52,7 +53,7 @@ def difference(old: Subject, new: Subject, z: float, seed: int = 0) -> Interval[
     if reason := _reason_to_withhold(old.counts) or _reason_to_withhold(new.counts):
         return withheld(gap, reason)
     errors = _reference_errors(new, seed) - _reference_errors(old, seed)
-    spread = errors.var(axis=0) + sum(_sampling_variance(x, z, seed) for x in (old, new))
+    spread = _reference_variance(errors) + sum(_sampling_variance(x, z, seed) for x in (old, new))
     margin = z * np.sqrt(spread) + _possible_bias(old.counts) + _possible_bias(new.counts)
     middle = gap - errors.mean(axis=0)
     return around(gap, middle - margin, middle + margin)
@@ -70,7 +71,7 @@ def _interval(subject: Subject, z: float, seed: int) -> Interval[Figure]:
     if reason := _reason_to_withhold(subject.counts):
         return withheld(estimate, reason)
     errors = _reference_errors(subject, seed)
-    spread = (errors.var(axis=0) + _sampling_variance(subject, z, seed)).clip(1e-30)
+    spread = (_reference_variance(errors) + _sampling_variance(subject, z, seed)).clip(1e-30)
     # A fit follows its reference's noise, which flatters the model a little.
     share = (estimate - errors.mean(axis=0)).clip(0, 1)
     # With half a row more on each side, so that a share of 0 or 1 has a width too.
@@ -103,7 +104,7 @@ def _reason_to_withhold(counts: Counts[Kind]) -> str:
             "This estimate was saved without the calibration of its reference, which bounds for "
             "three classes or more need. Make it again from the reference."
         )
-    return ""
+    return jackknife.reason_to_withhold(counts)
 
 
 def _reference_errors(subject: Subject, seed: int) -> Array:
@@ -128,6 +129,14 @@ def _reference_errors(subject: Subject, seed: int) -> Array:
     return _widened(subject, _in_blocks(draw, truth.size) - _values(subject, amounts, truth))
 
 
+def _reference_variance(errors: Array) -> Array:
+    """Return the variance of these errors, and that of their mean as an estimate of the bias.
+
+    Resamples tell the bias of an isotonic fit only to within about half of its size.
+    """
+    return np.asarray(errors.var(axis=0) + np.square(errors.mean(axis=0) / 2))
+
+
 def _with_unseen_rows(subject: Subject, z: float) -> Array:
     """Return the figure if the reference had z² more rows, all hits or all misses, of a decision.
 
@@ -137,10 +146,18 @@ def _with_unseen_rows(subject: Subject, z: float) -> Array:
     amounts, rows = kind.dense(subject.counts), np.zeros(kind.chances.shape)
     for row, scale in zip(rows, map(Scale._make, kind.scales), strict=True):
         row[: len(scale.shares)] = np.array(scale.shares) * kind.effective_rows
-    has_decision, unseen = np.moveaxis(amounts > 0, -1, 0), z**2 / len(rows)
-    steps = has_decision * unseen / ((has_decision * rows).sum(axis=-1, keepdims=True) + unseen)
-    chances = np.concatenate([kind.chances + steps * (end - kind.chances) for end in (0, 1)])
-    return _values(subject, amounts[None], chances)
+    # The bin of a threshold holds both decisions, so its rows are split as the new rows are.
+    parts = divide(amounts, amounts.sum(axis=-1, keepdims=True), 0)
+    unseen = z**2 / len(rows)
+    steps = unseen / ((parts * rows[..., None]).sum(axis=1) + unseen)  # by column and decision
+    if _is_ranking(subject.name):
+        steps, chances = np.moveaxis(parts * steps[:, None], -1, 0), kind.chances
+    else:  # Only decisions matter, so each gets a bin of its own.
+        totals, own_bin = amounts.sum(axis=1), np.eye(amounts.shape[-1])
+        chances = divide((amounts * kind.chances[..., None]).sum(axis=1), totals, 0)
+        steps, amounts = own_bin[:, None] * steps, totals[:, None] * own_bin
+    moved = np.concatenate([chances + steps * (end - chances) for end in (0, 1)])
+    return _values(subject, amounts[None], moved)
 
 
 def _sampling_variance(subject: Subject, z: float, seed: int) -> Array:
@@ -162,9 +179,13 @@ def _possible_bias(counts: Counts[Kind]) -> float:
     """Return how far the figures of three classes or more may be off as their scores drift.
 
     Each column is corrected by itself. That is right for the rows of the reference, and less so
-    the further the other columns move, unless there was nothing to correct.
+    the further the other columns move, unless there was nothing to correct. A reference of n rows
+    can hide a miscalibration of about 1 / sqrt(n) in its noise.
     """
-    return (_kind_of(counts).miscalibration or 0) * min(2 * drift.drift(counts).distance, 1)
+    if (kind := _kind_of(counts)).miscalibration is None:
+        return 0.0
+    miscalibration = kind.miscalibration + 1 / math.sqrt(kind.effective_rows)
+    return miscalibration * min(2 * drift.drift(counts).distance, 1)
 
 
 def _is_ranking(name: MetricSpec) -> bool:

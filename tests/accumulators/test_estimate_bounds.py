@@ -12,15 +12,24 @@ from tests.stored import FIXTURES
 from tests.traffic import shifted_scores
 
 
-def true_figures(n=300_000, **options):
-    true, score = shifted_scores(np.random.default_rng(9), n, **options)
-    pred = score > 0.5 if score.ndim == 1 else score.argmax(axis=1)
+def true_figures(n=50_000, **options):
+    """Each row counts as every class by its true chance, which leaves out the noise of labels."""
+    _, score = shifted_scores(np.random.default_rng(9), n, **options)
+    score = np.c_[1 - score, score] if score.ndim == 1 else score
+    chances, k = score ** options.get("temperature", 1), score.shape[1]
+    weight = {"sample_weight": (chances / chances.sum(axis=1, keepdims=True)).ravel()}
+    true, pred = np.tile(np.arange(k), n), score.argmax(axis=1).repeat(k)
+    areas = [sk.roc_auc_score(true == x, score[:, x].repeat(k), **weight) for x in range(k == 2, k)]
+    precision, recall, f1, _ = sk.precision_recall_fscore_support(true, pred, **weight)
     return {
-        "accuracy": sk.accuracy_score(true, pred),
-        "macro-f1": sk.f1_score(true, pred, average="macro"),
-        "recall:1": sk.recall_score(true, pred, labels=[1], average="macro"),
-        "precision:1": sk.precision_score(true, pred, labels=[1], average="macro"),
-        "roc-auc": sk.roc_auc_score(true, score, multi_class="ovr"),
+        "accuracy": sk.accuracy_score(true, pred, **weight),
+        "macro-f1": f1.mean(),
+        "recall:1": recall[1],
+        "precision:1": precision[1],
+        "roc-auc": np.mean(areas),
+        "average-precision:1": sk.average_precision_score(
+            true == 1, score[:, 1].repeat(k), **weight
+        ),
     }
 
 
@@ -58,6 +67,28 @@ def test_the_interval_includes_the_noise_of_the_reference(reference, n):
     )
     assert np.mean((found[:, 1] <= truth) & (truth <= found[:, 2])) >= 0.9
     assert 0.06 < np.mean(found[:, 2] - found[:, 1]) < 0.12  # 400 labels give 0.08
+
+
+@pytest.mark.parametrize("n_hits", [0, 1])
+def test_a_decision_that_the_reference_seldom_made_has_a_wide_precision(n_hits):
+    """Only two rows of the reference reach the threshold, and their bin holds others below it."""
+    true, score = [1] * 30 + [0] * 2000, np.linspace(0, 0.45, 2030)
+    true, score = np.random.default_rng(0).permutation(true), np.append(score[:-2], [0.6, 0.7])
+    true[-2:] = 0, n_hits
+    found = EstimateAccumulator(ScoreAccumulator().update(true, score)).update(score.repeat(3))
+    assert found.interval("precision:1").high > 0.6
+
+
+def test_a_small_reference_of_many_classes_may_hide_a_miscalibration():
+    """Seed 0 gives an overconfident reference that passes for calibrated."""
+    model, random = {"n_classes": 5, "temperature": 0.75}, np.random.default_rng(0)
+    blank = EstimateAccumulator(plain_reference(random, 400, **model))
+    same, moved = (
+        blank.empty().update(shifted_scores(random, 5000, scale=x, **model)[1]) for x in (1, 0.5)
+    )
+    low, high = moved.interval("accuracy")[1:]
+    assert low < true_figures(10_000, scale=0.5, **model)["accuracy"] < high
+    assert high - low > 1.3 * np.ptp(same.interval("accuracy"))
 
 
 def test_a_large_reference_leaves_the_noise_of_the_new_rows():
@@ -160,7 +191,7 @@ def test_temperature_scaling_is_a_way_out():
     factor = optimize.minimize_scalar(loss, bounds=(0.1, 2)).x
     reference = ScoreAccumulator(logits=True).update(true, factor * np.log(old))
     _, low, high = EstimateAccumulator(reference).update(factor * np.log(new)).interval("accuracy")
-    assert low < true_figures(50_000, n_classes=5, scale=0.5)["accuracy"] < high < low + 0.05
+    assert low < true_figures(10_000, n_classes=5, scale=0.5)["accuracy"] < high < low + 0.05
 
 
 @pytest.mark.parametrize(("n", "n_classes"), [(30, 3), (400, 5), (2000, 50)])
