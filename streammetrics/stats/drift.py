@@ -25,7 +25,25 @@ _Z = 2.0  # standard errors that are put down to noise
 
 @public
 class Drift(NamedTuple):
-    """The largest gap between two distributions of scores, from 0 to 1, and its p-value."""
+    """How far new scores lie from a reference's, as `EstimateAccumulator.drift` returns it.
+
+    Attributes
+    ----------
+    distance : float
+        The Kolmogorov-Smirnov distance, from 0 to 1. It is the largest gap between the cumulative
+        distributions of the two sets of scores.
+    p_value : float
+        The chance of so large a distance if nothing has changed and rows are independent. It is
+        tiny for almost any large stream, so go by the distance.
+
+    Examples
+    --------
+    >>> from streammetrics import EstimateAccumulator, ScoreAccumulator
+    >>> reference = ScoreAccumulator().update([0, 1], [0.2, 0.8], count=[500, 500])
+    >>> distance, p_value = EstimateAccumulator(reference).update([0.2] * 100).drift()
+    >>> distance, p_value < 0.001
+    (0.5, True)
+    """
 
     distance: float
     p_value: float
