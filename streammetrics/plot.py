@@ -1,10 +1,15 @@
-"""Matplotlib plots. Each draws on `ax`, or on a new figure, and returns the axes."""
+"""Charts of accumulators, windows and reports, drawn with Matplotlib.
+
+This needs the `plot` extra. Each function draws on the axes that you pass, or on a new figure, and
+returns the axes. Save a chart with ``ax.figure.savefig("chart.png")``.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from streammetrics import docstrings
 from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.accumulators.multilabel import MultilabelAccumulator
 from streammetrics.accumulators.score import ScoreAccumulator
@@ -43,6 +48,30 @@ _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _OVER_TIME = {"accuracy": "accuracy", "f1": "macro F1", "roc_auc": "ROC AUC"}
 _OF_ENTITIES = {"accuracy": "token accuracy", "f1": "micro F1"}
 
+documented = docstrings.documented.extended(
+    source="""
+source : Report, accumulator or TimeWindow
+    What to plot: the counts of one model with its truth, or a report of them.
+""",
+    scores="""
+source : ScoreAccumulator, or a Report or TimeWindow of one
+    What to plot. Its `max_bins` must be above 0.
+""",
+    ax="""
+ax : matplotlib.axes.Axes, optional
+    The axes to draw on. By default, those of a new figure.
+""",
+    axes="""
+matplotlib.axes.Axes
+    The axes that were drawn on. Their `figure` can be saved or shown.
+""",
+    # The first lines of examples.
+    scored="""
+>>> from streammetrics import ScoreAccumulator, plot
+>>> scores = ScoreAccumulator().update([0, 1, 1, 0], [0.1, 0.9, 0.3, 0.4])
+""",
+)
+
 
 def _axes(ax: Any, width: float, height: float) -> Any:
     return _pyplot.subplots(figsize=(width, height), layout="constrained")[1] if ax is None else ax
@@ -59,8 +88,30 @@ def _title(ax: Any, title: str, note: str = "") -> None:
     ax.set_title(f"{title}\n{note}".strip(), fontsize="medium")
 
 
+@documented
 def confusion_matrix(source: Source, ax: Any = None, *, max_classes: int = 16) -> Any:
-    """Counts, shaded by their share of the true class. `source` is an accumulator or a report."""
+    """Draw the confusion matrix, with each count shaded by its share of the true class.
+
+    Parameters
+    ----------
+    {source}
+        It must have one label per row.
+    {ax}
+    max_classes : int
+        The most classes to show. If there are more, those with the lowest F1 are shown, each with
+        the class that it is most often taken for.
+
+    Returns
+    -------
+    {axes}
+
+    Examples
+    --------
+    >>> from streammetrics import Accumulator, plot
+    >>> ax = plot.confusion_matrix(Accumulator().update(["cat", "dog"], ["cat", "cat"]))
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('Predicted', 'True')
+    """
     summary = _summary(source)
     if summary.confusion is None:
         raise ValueError("A confusion matrix needs one label per row. Use class_metrics.")
@@ -113,6 +164,7 @@ def _bars(
     return ax
 
 
+@documented
 def class_metrics(
     source: Source,
     ax: Any = None,
@@ -121,7 +173,31 @@ def class_metrics(
     confidence: float | None = 0.95,
     max_classes: int = 25,
 ) -> Any:
-    """A bar per class, worst first, with intervals where the counts allow them."""
+    """Draw a bar for each class, the worst first, with confidence intervals where possible.
+
+    Parameters
+    ----------
+    {source}
+    {ax}
+    metric : {"precision", "recall", "f1"}
+        What the bars show.
+    confidence : float or None
+        The level of the intervals, or None for none. They are drawn for an accumulator of
+        unweighted rows with one label each. A report shows the intervals that it was made with.
+    max_classes : int
+        The most classes to show.
+
+    Returns
+    -------
+    {axes}
+
+    Examples
+    --------
+    >>> from streammetrics import Accumulator, plot
+    >>> acc = Accumulator().update(["cat", "dog", "dog"], ["cat", "dog", "cat"])
+    >>> plot.class_metrics(acc, metric="recall").get_xlabel()
+    'Recall, with 95% intervals'
+    """
     choice("metric", metric, METRICS)
     summary = _summary(source)
     values = summary.classes.rates[metric]
@@ -153,10 +229,34 @@ def class_metrics(
     return ax
 
 
+@documented
 def group_metrics(
     source: Source, ax: Any = None, *, metric: str = "f1", max_groups: int = 25
 ) -> Any:
-    """A bar per group, worst first. Precision, recall and F1 are the report's averages."""
+    """Draw a bar for each group, the lowest first.
+
+    Parameters
+    ----------
+    {source}
+        Its rows must have been counted with `group`.
+    {ax}
+    metric : str
+        A column of the report's table of groups, such as "accuracy", "precision", "recall" or "f1".
+        The last three are averages over the classes, as the label of the axis says.
+    max_groups : int
+        The most groups to show.
+
+    Returns
+    -------
+    {axes}
+
+    Examples
+    --------
+    >>> from streammetrics import Accumulator, plot
+    >>> acc = Accumulator().update([0, 1, 1], [0, 1, 0], group=["app", "app", "web"])
+    >>> [x.get_text() for x in plot.group_metrics(acc, metric="accuracy").get_yticklabels()]
+    ['web (1)', 'app (2)']
+    """
     if (summary := _summary(source)).groups is None:
         raise ValueError("There are no groups. Pass group= to update.")
     table = summary.groups.table
@@ -213,25 +313,106 @@ def _curves(source: Source, ax: Any, kind: str, figure: str) -> Any:
     return ax
 
 
+@documented
 def roc_curve(source: Source, ax: Any = None) -> Any:
-    """The ROC curve of a `ScoreAccumulator`; of many classes, those of the worst six."""
+    """Draw the ROC curve: the true positive rate against the false one, at every threshold.
+
+    With more than six classes, it shows the six with the lowest ROC AUC.
+
+    Parameters
+    ----------
+    {scores}
+    {ax}
+
+    Returns
+    -------
+    {axes}
+
+    Examples
+    --------
+    {scored}
+    >>> plot.roc_curve(scores).get_title()
+    'ROC curve (ROC AUC 0.750)'
+    """
     return _curves(source, ax, "roc", "roc_auc")
 
 
+@documented
 def precision_recall_curve(source: Source, ax: Any = None) -> Any:
-    """Precision against recall, for the same classes as `roc_curve`."""
+    """Draw precision against recall, at every threshold.
+
+    With more than six classes, it shows the six with the lowest ROC AUC.
+
+    Parameters
+    ----------
+    {scores}
+    {ax}
+
+    Returns
+    -------
+    {axes}
+
+    Examples
+    --------
+    {scored}
+    >>> plot.precision_recall_curve(scores).get_xlabel()
+    'Recall'
+    """
     return _curves(source, ax, "precision_recall", "average_precision")
 
 
+@documented
 def calibration_curve(source: Source, ax: Any = None) -> Any:
-    """How often the model is right at each probability. On the diagonal it is calibrated."""
+    """Draw how often the model is right at each predicted probability.
+
+    A calibrated model lies on the diagonal. Below it, the probabilities are too high. With one
+    column of scores, the curve is that of the positive class. With a column per class, it is that
+    of each row's likeliest class.
+
+    Parameters
+    ----------
+    {scores}
+    {ax}
+
+    Returns
+    -------
+    {axes}
+
+    Examples
+    --------
+    {scored}
+    >>> plot.calibration_curve(scores).get_xlabel()
+    'Predicted probability'
+    """
     return _curves(source, ax, "calibration", "calibration_error")
 
 
+@documented
 def timeline(
     window: TimeWindow[BaseAccumulator], ax: Any = None, *, alerts: Iterable[Alert] = ()
 ) -> Any:
-    """The figures of each pane, with a mark for each alert and a band back to its likely start."""
+    """Draw the usual metrics of a window over time, with a value for each step.
+
+    Parameters
+    ----------
+    window : TimeWindow
+        The rows to plot.
+    {ax}
+    alerts : iterable of Alert
+        Alerts of a `DropAlarm` whose events had times. Each gets a line, and a band that reaches
+        back to the likely start of the drop.
+
+    Returns
+    -------
+    {axes}
+
+    Examples
+    --------
+    >>> from streammetrics import Accumulator, TimeWindow, plot
+    >>> window = TimeWindow(Accumulator(), None, "1h").update([1, 1], [1, 0], time=[0, 3600])
+    >>> [text.get_text() for text in plot.timeline(window).get_legend().get_texts()]
+    ['accuracy', 'macro F1']
+    """
     table, alerts = window.timeline(), list(alerts)
     if not len(table["start"]):
         raise ValueError("There are no rows to plot.")

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -182,3 +183,8 @@ def test_published_figures_come_out_of_the_files(published):
     assert np.round(evaluate(path, sample_weight="weight").f1("macro"), 8) == 0.57091559
     scores = evaluate(path, y_pred=[f"score_{c}" for c in classes], into=ScoreAccumulator(classes))
     assert np.round(scores.roc_auc(), 8) == 0.86926363
+
+
+def test_the_texts_that_the_docstring_shares_with_flags_name_no_flag():
+    assert "cp1252" in evaluate.__doc__  # from the help of --encoding
+    assert not re.search(r"--[a-z]", evaluate.__doc__)
