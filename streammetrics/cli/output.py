@@ -13,6 +13,7 @@ from streammetrics.io.run import Target
 from streammetrics.monitor.time_windows import DecayWindow
 from streammetrics.remote import redacted
 from streammetrics.report.comparison import Comparison
+from streammetrics.report.explanation import blocks as explanations
 from streammetrics.report.output import annotate_report, render
 from streammetrics.report.report import Report
 from streammetrics.report.verdict import Verdict
@@ -87,5 +88,7 @@ def conclude(verdicts: dict[str, Verdict]) -> None:
             say("Warning", prefix + doubt)
         for failure in verdict.failures():
             say("Failed", prefix + failure)
+        if verdict.explanation and not verdict.passed:
+            say("Why", prefix + explanations.summary(verdict.explanation))
     if not all(verdict.passed for verdict in verdicts.values()):
         raise GateFailed

@@ -5,7 +5,7 @@ A gate fails closed: it passes only what it has judged.
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,10 +14,12 @@ from streammetrics.core.kind import Kind
 from streammetrics.errors import show
 from streammetrics.gating import small_groups, vanishing
 from streammetrics.gating.evaluations import Evaluation
+from streammetrics.gating.reasons import explain_verdict
 from streammetrics.gating.rules import GROUP_UNDER, OVER, UNDER, WORSE, Gate, Rule
 from streammetrics.metrics import registry
 from streammetrics.report.outline import assumption
 from streammetrics.report.verdict import Change, Check, Status, Verdict
+from streammetrics.stats.attribution.result import Where
 from streammetrics.stats.comparison import ModelPair
 from streammetrics.stats.intervals import Interval
 from streammetrics.stats.subjects import Subject
@@ -36,6 +38,8 @@ class ModelComparison(NamedTuple):
     is_paired_by_row: bool = False
     pairing_flag: str = "--id"  # what to advise for runs that are not paired
     n_candidates: int = 1  # new models that are judged alike, and share the risk
+    sliced: ModelPair | None = None  # all rows with their slices, if there are any
+    group_values: Mapping[str, Where] = {}  # under the same keys as `pairs`
 
     @classmethod
     def of_runs(
@@ -51,12 +55,16 @@ class ModelComparison(NamedTuple):
                 pairs[where] = ModelPair(*sides, None, same_rows)
         # With --truth, --id only joins the two tables.
         flag = "--cluster with the column of IDs" if new.options.get("is_joined") else "--id"
-        return cls(pairs, names, old.is_paired_by_row or new.is_paired_by_row, flag)
+        sliced = old.sliced and new.sliced and ModelPair(old.sliced, new.sliced, None, same_rows)
+        is_paired = old.is_paired_by_row or new.is_paired_by_row
+        return cls(pairs, names, is_paired, flag, sliced=sliced, group_values=new.group_values())
 
     @classmethod
     def of_joint_counts(cls, both: Evaluation, names: tuple[str, str]) -> "ModelComparison":
         parts = {_OVERALL: both.whole} | both.described_groups()
-        return cls({where: ModelPair.of(joint) for where, joint in parts.items()}, names)
+        pairs = {where: ModelPair.of(joint) for where, joint in parts.items()}
+        sliced = both.sliced and ModelPair.of(both.sliced)
+        return cls(pairs, names, sliced=sliced, group_values=both.group_values())
 
 
 def judge(gate: Gate, run: Evaluation | ModelComparison) -> Verdict:
@@ -74,9 +82,10 @@ def judge(gate: Gate, run: Evaluation | ModelComparison) -> Verdict:
     if not isinstance(run, ModelComparison):
         return Verdict(checks, is_gate=True)
     comparison = _Comparison(gate, run)
-    return Verdict(
-        [*checks, *comparison.checks()], bool(gate.rules), run.names, comparison.method()
-    )
+    checks += comparison.checks()
+    verdict = Verdict(checks, bool(gate.rules), run.names, comparison.method())
+    pairs = run.pairs | ({_OVERALL: run.sliced} if run.sliced else {})
+    return explain_verdict(verdict, pairs, run.group_values, gate.confidence)
 
 
 def _value(counts: Counts[Kind], metric: str) -> float:

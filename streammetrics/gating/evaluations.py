@@ -21,6 +21,7 @@ from streammetrics.metrics import registry
 from streammetrics.metrics.totals import has_weights
 from streammetrics.monitor.window import Window
 from streammetrics.remote import redacted
+from streammetrics.stats.attribution.result import GROUP, Where
 
 _UNNAMED = "group"  # a column of groups whose name the state does not know
 _DATE = re.compile(r"\d{4}-\d\d(?!\d)|(19|20)\d\d[01]\d[0-3]\d$")  # as in 2024-05-15 or 20240515
@@ -35,20 +36,23 @@ class Evaluation(NamedTuple):
     groups: dict[str, ByKey]
     options: Options  # those that all of its origins record alike
     kind: Kind  # with the options of its slices
+    sliced: Counts[Kind] | None = None  # all rows with their slices, if there are any
 
     @classmethod
     def of(cls, counts: BaseAccumulator | Window[BaseAccumulator]) -> "Evaluation":
         source = counts.snapshot() if isinstance(counts, Window) else counts
         options, whole = _shared_options(source), snapshot_of(source)
         groups: dict[str, ByKey] = {}
+        sliced: Counts[Kind] | None = None
         if isinstance(source, Slices):
+            sliced = source._sink.read(Counts.copy)
             groups = {column: _snapshots(source[column]) for column in source.columns}
         elif len(whole.groups) or options.get("group"):
             by_key = _snapshots(source.groups)
             if (rest := holding(whole.kind, [whole.export().ungrouped()]).counts).n_seen():
                 by_key[None] = rest
             groups = {(options.get("group") or [_UNNAMED])[0]: by_key}
-        return cls(whole, groups, options, source._sink.kind)
+        return cls(whole, groups, options, source._sink.kind, sliced)
 
     @classmethod
     def planned(
@@ -77,6 +81,14 @@ class Evaluation(NamedTuple):
             described({name: value}): counts
             for name, column in zip(names, own, strict=False)
             for value, counts in self.groups[column].items()
+        }
+
+    def group_values(self) -> dict[str, Where]:
+        """Return the values of each group under the same words, as an explanation names them."""
+        return {
+            described({column: value}): {column if self.sliced else GROUP: value}
+            for column, by_key in self.groups.items()
+            for value in by_key
         }
 
     @property

@@ -10,10 +10,12 @@ from streammetrics import docstrings
 from streammetrics.arrays import Columns
 from streammetrics.report import formats, grids, outline, stored
 from streammetrics.report.document import Block, Document, Heading, Paragraph, Tree
+from streammetrics.report.explanation import blocks as explanations
 from streammetrics.report.summary import records
 from streammetrics.report.verdict import Verdict
 from streammetrics.report.writers import html
 from streammetrics.state import State
+from streammetrics.stats.attribution.result import Attribution
 from streammetrics.stats.intervals import Interval
 
 _CLASSES_SHOWN = 10
@@ -41,15 +43,18 @@ class ComparisonSummary(NamedTuple):
     clustered: bool = False
     n_candidates: int = 1  # models beside a, over which the intervals have Holm's correction
     verdict: Verdict | None = None
+    explanation: Attribution | None = None  # of a drop, unless the verdict has its own
 
     def outline(self) -> Document:
-        return Document(self._differences(), outline.verdict_blocks(self.verdict))
+        why = outline.why_blocks(self.explanation, self.names)
+        return Document([*self._differences(), *why], outline.verdict_blocks(self.verdict))
 
     def page(self) -> Document:
         old, new = self.names
         blocks = [
             Heading(f"{new} (new) against {old} (old)", 1),
             *outline.verdict_blocks(self.verdict, is_whole=True),
+            *outline.why_blocks(self.explanation, self.names),
             Heading("Differences"),
             *self._differences(),
         ]
@@ -75,7 +80,9 @@ class ComparisonSummary(NamedTuple):
         if self.only is not None:
             tree["mcnemar"] = {"only_a": self.only[0], "only_b": self.only[1], "p": self.p_value}
         tree["classes"] = records(self.classes)
-        return tree | (self.verdict.tree() if self.verdict else {})
+        if self.explanation:
+            tree["explanation"] = explanations.tree(self.explanation)
+        return tree | outline.verdict_tree(self.verdict)
 
     def _differences(self) -> list[Block]:
         if not self.n_samples:
@@ -191,4 +198,5 @@ class Comparison:
 
 def restore(form: State) -> Comparison:
     verdict = stored.restore_verdict(form["verdict"])
-    return Comparison(ComparisonSummary(**form)._replace(verdict=verdict))
+    why = stored.restore_explanation(form.get("explanation"))
+    return Comparison(ComparisonSummary(**form)._replace(verdict=verdict, explanation=why))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from streammetrics.arrays import Figure
 from streammetrics.errors import show
 from streammetrics.report.document import Tree
-from streammetrics.report.outline import headers
+from streammetrics.report.outline import headers, verdict_tree
 from streammetrics.report.summary import Row, Summary, records
 from streammetrics.stats.intervals import Interval
 
@@ -66,8 +66,7 @@ def as_tree(summary: Summary) -> Tree:
             _add_reasons(row, intervals.averages[average])
     if summary.intervals or summary.weak_slices is not None:
         tree["clustered"] = summary.rows.clustered
-    if annotations.verdict:
-        tree |= annotations.verdict.tree()
+    tree |= verdict_tree(annotations.verdict)
     if annotations.shows_matrix and summary.confusion is not None:
         tree["confusion_matrix"] = summary.confusion.dense().tolist()
     return tree

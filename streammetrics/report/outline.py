@@ -16,12 +16,16 @@ from streammetrics.report.document import (
     Heading,
     Matrix,
     Paragraph,
+    Tree,
     abbreviate,
 )
+from streammetrics.report.explanation import blocks as explanations
 from streammetrics.report.summary import IOU, AuditFacts, Row, Summary
 from streammetrics.report.verdict import Verdict
+from streammetrics.stats.attribution.result import Attribution
 
 NO_ROWS = Paragraph("No rows were counted.")
+_WHY = "why"  # the anchor of an explanation
 _HEADERS = {"f1": "f1-score", IOU: "iou"}
 _TITLES = {
     "to_label": "What to label next",
@@ -185,6 +189,27 @@ def verdict_blocks(
     checks = grids.table_of(verdict.grid(is_whole))
     return [
         Heading(verdict.headline(), anchor=anchors[0]),
-        Findings(findings),
+        Findings([*culprits(verdict), *findings] if is_whole else findings),
         checks._replace(note=verdict.note(is_whole), anchor=anchors[1]),
+        *why_blocks(verdict.explanation, verdict.names),
     ]
+
+
+def why_blocks(why: Attribution | None, names: tuple[str, str] | None) -> list[Block]:
+    """Return the explanation of a drop, if there is one. `names` has the old model's first."""
+    return explanations.blocks(why, names[0] if names else "", _WHY) if why else []
+
+
+def culprits(verdict: Verdict | None) -> list[Finding]:
+    """Return what a page says first of a drop, with a link to its explanation."""
+    if not (verdict and verdict.explanation and verdict.names):
+        return []
+    return [explanations.culprit(verdict.explanation, verdict.names[0])._replace(section=_WHY)]
+
+
+def verdict_tree(verdict: Verdict | None) -> Tree:
+    """Return the keys that a verdict and its explanation add to a report's JSON."""
+    if verdict is None:
+        return {}
+    why = verdict.explanation
+    return verdict.tree() | ({"explanation": explanations.tree(why)} if why else {})

@@ -37,7 +37,8 @@ def annotate_comparison(
     report: Comparison, names: tuple[str, str], verdict: Verdict | None
 ) -> Comparison:
     """Return the comparison with the names of its old and new model, and the gate's verdict."""
-    return Comparison(report._summary._replace(names=names, verdict=verdict))
+    why = None if verdict and verdict.explanation else report._summary.explanation
+    return Comparison(report._summary._replace(names=names, verdict=verdict, explanation=why))
 
 
 def render(reports: Sequence[Report | Comparison], form: str) -> str:

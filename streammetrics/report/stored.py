@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.migrations import pickles
+from streammetrics.report.explanation import data as explanations
 from streammetrics.report.summary import (
     Annotations,
     AuditFacts,
@@ -23,6 +24,7 @@ from streammetrics.report.summary import (
 )
 from streammetrics.report.verdict import Change, Check, Status, Verdict
 from streammetrics.state import State
+from streammetrics.stats.attribution.result import Attribution
 from streammetrics.stats.intervals import Interval
 
 
@@ -69,7 +71,12 @@ def restore_verdict(stored: State | None) -> Verdict | None:
     if stored is None:
         return None
     checks = [_restore_check(check) for check in stored["checks"]]
-    return Verdict(checks, stored["is_gate"], stored["names"], stored["method"])
+    why = restore_explanation(stored.get("explanation"))
+    return Verdict(checks, stored["is_gate"], stored["names"], stored["method"], why)
+
+
+def restore_explanation(stored: State | None) -> Attribution | None:
+    return None if stored is None else explanations.restore(stored)
 
 
 def _restore_check(stored: State) -> Check:

@@ -5,6 +5,7 @@ import math
 from typing import NamedTuple
 
 from streammetrics.report.document import Tree, abbreviate
+from streammetrics.stats.attribution.result import Attribution
 
 _ROWS_SHOWN = 25
 _FAILURES_SHOWN = 5
@@ -80,6 +81,7 @@ class Verdict(NamedTuple):
     is_gate: bool
     names: tuple[str, str] | None = None  # of the old model and the new, if there are two
     method: str = ""  # what the intervals assume
+    explanation: Attribution | None = None  # of the most serious drop
 
     @property
     def passed(self) -> bool:

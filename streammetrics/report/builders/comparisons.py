@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,7 +10,10 @@ from streammetrics.arrays import Columns, objects
 from streammetrics.metrics import classes, registry
 from streammetrics.report.comparison import Comparison, ComparisonSummary
 from streammetrics.stats import pairs, variance
+from streammetrics.stats.attribution.attribute import attribute_if_possible, with_change
+from streammetrics.stats.attribution.result import Attribution
 from streammetrics.stats.comparison import ModelPair, holm_intervals
+from streammetrics.stats.intervals import Interval
 from streammetrics.stats.subjects import decided
 
 
@@ -36,10 +39,21 @@ def comparisons(candidates: Sequence[ModelPair], confidence: float) -> list[Comp
             classes=_by_class(pair, confidence),
             clustered=pair.a.has_cluster_ids(),
             n_candidates=len(candidates),
+            explanation=_explain(pair, {x: changes[x][place] for x in changes}, confidence),
         )
         for place, pair in enumerate(candidates)
     )
     return list(map(Comparison, summaries))
+
+
+def _explain(
+    pair: ModelPair, changes: Mapping[str, Interval[float]], confidence: float
+) -> Attribution | None:
+    """Explain the first metric of predicted labels that fell by more than noise."""
+    for metric, change in changes.items():
+        if change.high < 0 and (why := attribute_if_possible(pair, metric, confidence)):
+            return with_change(why, change)
+    return None
 
 
 def _by_class(pair: ModelPair, confidence: float) -> Columns:

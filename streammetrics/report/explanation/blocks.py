@@ -32,6 +32,11 @@ def culprit(why: Attribution, old_name: str = "") -> Finding:
     return (*own, words.headline(why))[0]
 
 
+def summary(why: Attribution) -> str:
+    """Return the headline and the culprit, for one line of a log."""
+    return " ".join(dict.fromkeys(map(str, (words.headline(why), culprit(why)))))
+
+
 def parts_table(why: Attribution) -> DataTable:
     places = max(words.digits(why), 4)
 

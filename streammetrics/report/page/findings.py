@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streammetrics.report import wording
+from streammetrics.report import outline, wording
 from streammetrics.report.document import Finding, abbreviate
 from streammetrics.report.page import evidence, weak_parts
 from streammetrics.report.page.sentences import also, others, out_of, outcome, untested
@@ -197,4 +197,5 @@ def find(summary: Summary) -> list[Finding]:
         return [Finding(lead, "No truth was seen, so it can be far off.", "by-class")]
     if summary.audit:
         return list(_of_audit(summary, summary.audit))
-    return [finding for source in _SOURCES for finding in source(summary)]
+    found = [finding for source in _SOURCES for finding in source(summary)]
+    return [*outline.culprits(summary.annotations.verdict), *found]

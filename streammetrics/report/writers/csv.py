@@ -4,7 +4,9 @@ import csv
 import io
 from collections.abc import Iterator
 
+from streammetrics.core.slicing import described
 from streammetrics.report.document import Tree
+from streammetrics.report.explanation.data import PARTS
 from streammetrics.report.grids import visible
 from streammetrics.report.writers.json import with_nulls
 
@@ -52,6 +54,23 @@ def _rows(tree: Tree) -> Iterator[Tree]:
             if "change" not in row:  # The others are among the changes.
                 yield {"scope": "check", "name": row.pop("where"), **row}
         yield {"scope": "gate", "name": "", "passed": gate["passed"]}
+    if why := tree.get("explanation"):
+        yield from _explanation_rows(why)
+
+
+def _explanation_rows(why: Tree) -> Iterator[Tree]:
+    def row(scope: str, name: str, effect: Tree) -> Tree:
+        bounds = {"change_low": effect["low"], "change_high": effect["high"]}
+        named = {"scope": scope, "name": name, "metric": why["metric"]}
+        return named | {"change": effect["estimate"]} | bounds
+
+    yield row("explanation", why["scope"] or "", why["change"]) | {"text": why["text"]}
+    for part in PARTS[1:]:
+        yield row("part", part, why[part])
+    for cause in why["causes"]:
+        rates = {"baseline": cause["old"], "value": cause["new"]}
+        cell = {"true": cause["true"], "pred": cause["pred"]}
+        yield row("cause", described(cause["where"]), cause["effect"]) | rates | cell
 
 
 def _inert(value: object) -> object:

@@ -37,7 +37,7 @@ from streammetrics.stats.attribution.tables import (
     shared_labels,
 )
 from streammetrics.stats.comparison import ModelPair
-from streammetrics.stats.intervals import USUAL_CONFIDENCE, as_floats, withheld
+from streammetrics.stats.intervals import USUAL_CONFIDENCE, Interval, as_floats, withheld
 from streammetrics.stats.subjects import Subject
 from streammetrics.stats.variance import Variance
 
@@ -123,6 +123,14 @@ def attribute_if_possible(
             return attribute(pair, metric, confidence)
     except Exception:  # a user's own metric may raise anything on a matrix that it never met
         return None
+
+
+def with_change(why: Attribution, change: Interval[float]) -> Attribution:
+    """Take over the interval that a verdict has for the change, so that the two never disagree."""
+    has_mix = why.group_mix.estimate or why.class_mix.estimate
+    if why.change.reason and has_mix:
+        return why
+    return why._replace(change=change, model=why.model if has_mix else change)
 
 
 def _unmatched(split: Split) -> float:

@@ -126,8 +126,8 @@ class Noise(NamedTuple):
         entries = {}
         for side, counts in enumerate(sides):
             if by_bucket[side]:
-                if np.count_nonzero(jackknife.rows_by_bucket(counts)) < jackknife.MIN_BUCKETS:
-                    return cls([], same_rows, "There are too few clusters for an interval.")
+                if reason := jackknife.reason_to_withhold(counts):
+                    return cls([], same_rows, reason)
                 entries[side] = readers[side].cells(tables.grouping, by_bucket=True)
             elif has_weights(counts):
                 return cls([], same_rows, str(_WEIGHTED))
