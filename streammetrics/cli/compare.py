@@ -25,13 +25,14 @@ class ComparisonOptions:
     section: ClassVar[str] = "Comparison"
 
     against: Annotated[
-        list[str],
+        list[str] | None,
         Flag(
             "COL",
             "Read the new model's predictions from this column. With --score, it holds scores "
-            "too. Repeat the flag to compare several new models.",
+            "too. Repeat the flag to compare several new models. Without it, each FILE is one "
+            "model.",
         ),
-    ]
+    ] = None
     confidence: Annotated[float, Flag("LEVEL", "Give the confidence intervals at this level.")] = (
         0.95
     )
@@ -45,16 +46,25 @@ def compare(
         TableOptions,
         Variant(
             without=("time_format", "naive_times", "judge"),
-            help={"pred": "Read the old model's labels from this column.  [default: y_pred]"},
+            help={
+                "pred": "Read the labels of each file's model from this column. With --against, "
+                "it holds the old model's.  [default: y_pred]",
+                "id": "Read the ID of each row from this column. The IDs pair the rows of the "
+                "models' files, and match them to --truth.",
+            },
         ),
     ],
     gates: Annotated[GateOptions, Variant(without=("baseline", "allow_change"))],
     saving: SaveOptions,
 ) -> None:
-    """Say whether two models differ by more than chance.
+    """Say whether models differ by more than chance.
 
     \b
     Examples:
+      # One file for each model, the first being the baseline
+      streammetrics compare run1.csv run2.csv run3.csv --id id
+      # The true labels are in another file, and a row that a model lacks is a miss
+      streammetrics compare run1.csv run2.csv --id id --truth gold.csv --missing wrong
       # The columns old and new hold two models' labels for the same rows
       streammetrics compare predictions.csv --pred old --against new
       # Probabilities, where one user has many rows
@@ -62,19 +72,34 @@ def compare(
       # A gate for CI
       streammetrics compare predictions.csv --pred old --against new --fail-if-worse macro-f1=0.01
 
-    --pred or --score is the old model, and --against is the new one. Each difference is the new
-    model's figure minus the old model's, and gates judge the new model.
+    Without --against, each file, folder or URL is one model, and the first is the old one. Rows
+    are paired by --id, in any order, and the models are ranked. This needs the join extra.
+
+    With --against, the files are parts of one table. --pred or --score is the old model's column,
+    and --against is the new one's.
+
+    Each difference is a new model's figure minus the old model's, and gates judge the new models.
 
     --save, --origin and --checkpoint work for predicted labels with a single --against.
     """
     from streammetrics.cli.counting import count_and_save
     from streammetrics.cli.output import conclude, write
     from streammetrics.gating.candidates import PairedComparison
+    from streammetrics.gating.model_files import FileComparison
+    from streammetrics.report import formats
 
-    comparison = PairedComparison(table, options.against, gates, options.confidence, saving)
+    if not options.against:
+        comparison: PairedComparison = FileComparison(
+            files, table, gates, options.confidence, saving
+        )
+    else:
+        comparison = PairedComparison(table, options.against, gates, options.confidence, saving)
     counted = comparison.count(files, lambda job: count_and_save(job, saving))
     if comparison.n_filtered:
         say("Note", f"Rows that --where left out: {comparison.n_filtered:,}.")
     results = comparison.judge(counted)
-    write(results.reports, options.format)
+    if isinstance(comparison, FileComparison):
+        print(formats.write(options.format, comparison.rank(results)).rstrip("\n"), flush=True)
+    else:
+        write(results.reports, options.format)
     conclude({f"With {name}: ": verdict for name, verdict in results.verdicts.items()})

@@ -5,7 +5,8 @@ entities are counted model by model, with each row in the same bucket on every p
 independent rows then get a joint pass, so that the verdict does not depend on those buckets.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -39,6 +40,9 @@ from streammetrics.report.verdict import Verdict
 from streammetrics.stats.comparison import ModelPair
 from streammetrics.stats.subjects import decided
 
+# Makes the job of a pass over these models, of which 0 is the old one.
+JobBuilder = Callable[[JobPlan, Sequence[int]], Job]
+
 
 class CandidateResults(NamedTuple):
     """How the candidates did against the old model."""
@@ -63,13 +67,9 @@ class PairedComparison:
         self._counts_pairs = not (self._old.score or self._old.task)
         self._has_groups = bool(Grouping.parse(options.groups).columns)
         self.n_filtered: int | None = None  # the rows that --where left out, once they are counted
-        if self._gate.rules and self._old.pred is None and not self._old.score:
-            raise ValueError(
-                "A gate must know which model is the old one. Name its column with --pred or "
-                "--score; --against is the new model, which the gate judges."
-            )
+        self._n_skipped_by_all = 0  # rows that are known to be skipped for every model
+        self._old_name = self._name_old_model()
         self._gate.require_groups(self._has_groups)
-        self._require_distinct_models()
         self._passes = self._plan_passes(saving.checkpoint)
         self._require_metrics()
         if len(self._passes) > 1 and (saving.save or saving.checkpoint):
@@ -77,17 +77,25 @@ class PairedComparison:
 
     def count(self, files: list[str], run: Callable[[Job], Target]) -> list[Evaluation]:
         """Have `run` count the job of each pass."""
-        counted = []
+        with self._open(files) as build:
+            return self._count(build, run)
+
+    @contextlib.contextmanager
+    def _open(self, files: list[str]) -> Iterator[JobBuilder]:
         with open_tables(files, self._options.sources) as (rows, truth):
             if len(self._passes) > 1:
                 _require_rereadable(rows, truth)
-            for plan in self._passes:
-                job = build_job(plan, rows, truth)
-                counted.append(Evaluation.of(run(job)))
-                self.n_filtered = job.n_filtered
-            for plan, new in zip(self._passes[1:], counted[1:], strict=True):
-                if joint := self._plan_joint_scores(plan, counted[0].whole, new.whole):
-                    counted.append(Evaluation.of(run(build_job(joint, rows, truth))))
+            yield lambda plan, models: build_job(plan, rows, truth)
+
+    def _count(self, build: JobBuilder, run: Callable[[Job], Target]) -> list[Evaluation]:
+        counted = []
+        for place, plan in enumerate(self._passes):
+            job = build(plan, [0, place + 1] if self._counts_pairs else [place])
+            counted.append(Evaluation.of(run(job)))
+            self.n_filtered = job.n_filtered
+        for place, plan in enumerate(self._passes[1:], 1):
+            if joint := self._plan_joint_scores(plan, counted[0].whole, counted[place].whole):
+                counted.append(Evaluation.of(run(build(joint, [0, place]))))
         return counted
 
     def _plan_joint_scores(
@@ -116,15 +124,22 @@ class PairedComparison:
         reports = comparisons([comparison.pairs[""] for comparison in compared], self._confidence)
         results = CandidateResults([], {})
         for name, comparison, report in zip(self._candidates, compared, reports, strict=True):
-            verdict = (
-                judge(self._gate, comparison) if self._gate.rules or self._has_groups else None
-            )
+            verdict = self._judge(comparison) if self._gate.rules or self._has_groups else None
             results.reports.append(annotate_comparison(report, comparison.names, verdict))
             if verdict:
                 results.verdicts[name] = verdict
         return results
 
-    def _require_distinct_models(self) -> None:
+    def _judge(self, comparison: ModelComparison) -> Verdict:
+        return judge(self._gate, comparison)
+
+    def _name_old_model(self) -> str:
+        """Return its name, and refuse options that do not tell it from the candidates."""
+        if self._gate.rules and self._old.pred is None and not self._old.score:
+            raise ValueError(
+                "A gate must know which model is the old one. Name its column with --pred or "
+                "--score; --against is the new model, which the gate judges."
+            )
         if len(set(self._candidates)) < len(self._candidates):
             raise ValueError(f"--against names a model twice: {show(self._candidates)}.")
         old_columns = [*map(plain_name, self._old.predicted_columns)]
@@ -132,9 +147,14 @@ class PairedComparison:
             if [*map(plain_name, split_names([name]))] == old_columns:
                 raise ValueError(
                     f"--against {name} is the old model's column too, so it would be compared with "
-                    "itself. Both models must be columns of one table. For a model in another "
-                    "file, save it with report --id --save, and use that state as --baseline."
+                    "itself. If each model has its own file, give both files and --id, and leave "
+                    "out --against."
                 )
+        return ",".join(self._old.predicted_columns)
+
+    def _options_of(self, candidate: str) -> PredictionOptions:
+        old = self._old
+        return replace(old, score=[candidate]) if old.score else replace(old, pred=candidate)
 
     def _require_other_column(self, comparison: ModelComparison) -> None:
         """A position and a name may be one column. That shows only as models that never differ."""
@@ -179,14 +199,15 @@ class PairedComparison:
         """Return an empty accumulator of pairs, and both models' columns for each candidate."""
         classes = declared_classes(self._old, self._options.text.text_labels)
         pair = PairedAccumulator(classes, missing=self._old.missing_policy)
-        return pair, [[*self._old.predicted_columns, name] for name in self._candidates]
+        new = (self._options_of(name).predicted_columns for name in self._candidates)
+        return pair, [[*self._old.predicted_columns, *columns] for columns in new]
 
     def _plan_models(self) -> tuple[BaseAccumulator, list[list[str]]]:
         """Return an empty accumulator, and each model's columns with the old model's first."""
         old = self._old
         accumulator, predicted = self._accumulator_for(old), [old.predicted_columns]
         for name in self._candidates:
-            new = replace(old, score=[name]) if old.score else replace(old, pred=name)
+            new = self._options_of(name)
             if len(new.predicted_columns) != len(old.predicted_columns):
                 raise ValueError(
                     f"--against {name} must name as many columns as the first model has, "
@@ -200,10 +221,10 @@ class PairedComparison:
         return accumulator, predicted
 
     def _match_with_old_model(self, counted: list[Evaluation]) -> list[ModelComparison]:
-        names = [(",".join(self._old.predicted_columns), name) for name in self._candidates]
+        names = [(self._old_name, name) for name in self._candidates]
         if self._counts_pairs:
             compared = list(map(ModelComparison.of_joint_counts, counted, names))
-        elif any(run.whole.n_skipped() for run in counted):
+        elif any(run.whole.n_skipped() > self._n_skipped_by_all for run in counted):
             raise ValueError(
                 "Some rows lack a value, and skipping them could judge the models on unlike rows. "
                 "Keep only the rows that all models have answered."

@@ -9,7 +9,7 @@ from streammetrics.report.summary import Row, records
 
 Grid = Sequence[Sequence[str]]  # the first row is the header
 NO_GROUP = "(no group)"
-_TEXT_COLUMNS = ("", "label", "metric", "where", "rule", "verdict")
+_TEXT_COLUMNS = ("", "label", "model", "metric", "where", "rule", "verdict")
 _AMOUNTS = ("support", "count")
 
 

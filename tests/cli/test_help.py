@@ -41,7 +41,8 @@ def write_inputs():
     rows = rows.assign(
         at=times.astype(str), age=rows.id % 70, region=random.choice(["EU", "US"], n)
     )
-    rows.to_csv("predictions.csv", index=False)
+    for name in "predictions", "run1", "run2", "run3":
+        rows.to_csv(f"{name}.csv", index=False)
     rows.to_json("events.jsonl", orient="records", lines=True)
     rows[["id", "y_true"]].to_csv("gold.csv", index=False)
     rows[["id", "y_true"]][::5].to_csv("few.csv", index=False)
