@@ -60,6 +60,7 @@ class Finding(NamedTuple):
     section: str = ""  # the anchor of the heading under which the figures are
     is_warning: bool = False
     mistake: Mistake | None = None
+    harm: float = 0.0  # what the page's leading figure would gain, were the weakness mended
 
     def __str__(self) -> str:
         return f"{self.lead} {self.rest}" if self.lead and self.rest else self.lead or self.rest

@@ -99,6 +99,7 @@ class Curve(NamedTuple):
     name: str
     x: Array
     y: Array
+    thresholds: Array | None = None  # of each point; NaN where no threshold gives that point
 
 
 class ScoreFigures(NamedTuple):
@@ -108,6 +109,8 @@ class ScoreFigures(NamedTuple):
     calibration: Columns | None = None  # predicted, observed and count
     thresholds: Columns | None = None  # threshold, hits, predicted, actual and why
     binned: bool = False  # whether the counts at those thresholds are only approximate
+    # How many independent cases each bin of `calibration` is worth, and last all bins together.
+    calibration_cases: Array | None = None
 
 
 class Breakdown(NamedTuple):
@@ -116,6 +119,7 @@ class Breakdown(NamedTuple):
     table: Columns
     details: Columns | None  # the counts and bounds of SHARES, which only the page shows
     zone: str | None = None  # the time zone of the steps' dates, if they are local
+    step: float | None = None  # the usual length of a step, in seconds
 
 
 class SliceFigures(NamedTuple):
@@ -124,6 +128,8 @@ class SliceFigures(NamedTuple):
     by_value: Columns
     weak: Columns | None
     gaps: Columns | None
+    mistakes: Columns | None = None  # each weak slice's extra misses and false_alarms
+    mixed: Columns | None = None  # as `weak`, for those that only their mix of classes lowers
 
 
 class AuditFacts(NamedTuple):
