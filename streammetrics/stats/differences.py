@@ -84,7 +84,7 @@ def _one_row(counts: Counts[Kind], name: MetricSpec, weights: RowWeights) -> tup
     return np.asarray(found.high - found.low) / _Z**2, found.reason
 
 
-def _cluster_share(counts: Counts[Kind]) -> float:
+def cluster_share(counts: Counts[Kind]) -> float:
     """Return the share of the rows that a typical row's cluster has, or 0 if IDs are of rows.
 
     States hold no IDs, but clusters fill buckets less evenly than rows do, by their size.
@@ -116,7 +116,7 @@ class ClusteredDifference(NamedTuple):
             step, reason = np.fmax(sides[0][0], sides[1][0]), sides[0][1] or sides[1][1]
             # Where no bucket differs, nothing says that a whole cluster could not.
             is_still = squares < np.square(step / 100)
-            step = np.where(is_still, np.maximum(step, _cluster_share(new.counts)), step)
+            step = np.where(is_still, np.maximum(step, cluster_share(new.counts)), step)
             is_less = ~(squares > np.square(step))
             squares, dof = (
                 np.where(is_less & np.isfinite(squares), step**2, squares),

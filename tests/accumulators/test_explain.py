@@ -290,6 +290,13 @@ def _scores():
         (lambda: explain(_labels(1), _labels(1), "f1"), "such as macro-f1"),
         (lambda: explain(_labels(1), _labels("1")), "Text never matches a number"),
         (lambda: explain(_labels("a"), _labels("b")), "no true class in common"),
+        (lambda: explain(_labels(1), _labels(1).update([1], [1], sample_weight=[2])), "or neither"),
+        (
+            lambda: explain(
+                *(Accumulator(missing=x).update([1, 1], [1, None]) for x in ("wrong", "skip"))
+            ),
+            'Count both with missing="wrong"',
+        ),
         (lambda: explain(Accumulator(), _labels(1)), "The old side has no rows"),
         (lambda: explain(_labels(1, 2), _labels(1), "recall:2"), "The new side has no rows"),
         (lambda: explain(_labels(1), _labels(1), confidence=95), "between 0 and 1"),
@@ -331,6 +338,19 @@ def test_the_words_say_no_more_than_the_intervals_allow():
         "Class “2” is more often taken for “0” in group “1”. That was 3.3% of those rows before, "
         "and is 23.3% now, which lowered accuracy by 0.012."
     )
+
+
+def test_a_group_is_not_blamed_for_being_large():
+    old, new = (exact(population((0.85, 0.05, 0.05, 0.05), gain=x)) for x in (0, -0.05))
+    assert "got worse" not in str(explain(old, new))
+    assert "The model got worse in group “1”." in str(explain(*map(exact, SCENARIOS["confusion"])))
+
+
+def test_models_that_never_differ_could_still_differ_in_a_whole_cluster():
+    true, rows = np.arange(4000) % 2, np.arange(4000)
+    by_row, by_user = (Accumulator().update(true, true, cluster=x) for x in (rows, rows // 40))
+    assert explain(by_row, by_row).model.low > -4 / 4000
+    assert explain(by_user, by_user).model.low < -40 / 4000
 
 
 def test_the_result_pickles_and_keeps_labels_as_text():

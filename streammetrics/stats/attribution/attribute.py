@@ -6,19 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.advice import Advice
+from streammetrics.advice import Advice, option
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.errors import show
 from streammetrics.metrics import registry
 from streammetrics.metrics.figures import Figures, place_of
-from streammetrics.stats import small_samples, variance
+from streammetrics.metrics.totals import has_weights
+from streammetrics.stats import differences, small_samples, variance
 from streammetrics.stats.attribution import bounds
 from streammetrics.stats.attribution.causes import Candidates, CauseSearch
 from streammetrics.stats.attribution.drivers import Drivers
 from streammetrics.stats.attribution.noise import Noise
-from streammetrics.stats.attribution.result import Attribution
+from streammetrics.stats.attribution.result import Attribution, Rise
 from streammetrics.stats.attribution.split import (
     CHANGE,
     GROUP_MIX,
@@ -37,7 +38,7 @@ from streammetrics.stats.attribution.tables import (
     shared_labels,
 )
 from streammetrics.stats.comparison import ModelPair
-from streammetrics.stats.intervals import USUAL_CONFIDENCE, Interval, as_floats, withheld
+from streammetrics.stats.intervals import USUAL_CONFIDENCE, Interval, as_floats, tail, withheld
 from streammetrics.stats.subjects import Subject
 from streammetrics.stats.variance import Variance
 
@@ -64,54 +65,68 @@ class NoExplanation(ValueError):
 
 def attribute(pair: ModelPair, metric: str, confidence: float = USUAL_CONFIDENCE) -> Attribution:
     """Explain a metric of `pair.b` minus that of `pair.a`, or raise `NoExplanation`."""
-    z = variance.normal_quantile(confidence)
+    tail(confidence)  # refuses a level that is out of range
     sides = _Sides(pair, metric)
     split, n_choices = sides.choose()
-    tables, candidates = split.tables, Candidates(split.measure)
-    noise = sides.noise(tables)
-    counts, name, sign = [x.counts for x in sides.subjects], sides.name, sides.subjects[1].sign
-    biased = filter(None, (small_samples.reason_to_withhold(x, name) for x in counts))
-    weights = np.array([small_samples.RowWeights.of(x).heavy for x in counts])
-
-    def statistic(amounts: Array) -> Array:
-        corners = Corners.of(tables, amounts)
-        return np.hstack([parts_of(split.values_at(corners)), candidates.moved(corners, amounts)])
-
-    causes, reason = [], noise.reason or next(biased, "")
-    parts = [as_floats(withheld(part, reason)) for part in split.parts]
-    if not noise.reason:
-        spread = noise.variance(tables, statistic)
-        of_parts, of_causes = (Variance(*(x[y] for x in spread)) for y in np.s_[:4, 4:])
-        harm = -sign or int(np.sign(split.parts[CHANGE]))
-        search = CauseSearch(split, candidates, of_causes, noise, harm, float(weights.max()))
-        causes = search.causes(confidence, n_choices)
-        if not reason:
-            quantiles = np.full(4, z)  # The column with the largest group mix may have been picked.
-            quantiles[GROUP_MIX] = variance.normal_quantile(1 - (1 - confidence) / n_choices)
-            parts = list(bounds.intervals(split, of_parts, sides.probes, weights, quantiles))
+    noise, columns = sides.noise(split.tables), split.tables.grouping.columns
+    (change, group_mix, class_mix, model), causes = _infer(
+        sides, split, noise, confidence, n_choices
+    )
     groups, classes = Drivers(split, of_groups=True), Drivers(split, of_groups=False)
-    is_worse = sign * parts[MODEL].low < 0 and sign * parts[MODEL].high < 0
-    return Attribution(
-        metric,
-        sign,
-        confidence,
-        sides.values[0],
-        sides.values[1],
-        parts[0],
-        parts[1],
-        parts[2],
-        parts[3],
-        causes,
+    why = Attribution(
+        metric=metric,
+        sign=sides.sign,
+        confidence=confidence,
+        old=sides.values[0],
+        new=sides.values[1],
+        change=change,
+        group_mix=group_mix,
+        class_mix=class_mix,
+        model=model,
+        causes=causes,
         shifted_group=groups.of_mix(),
         shifted_class=classes.of_mix(),
-        worse_group=groups.of_model(confidence) if is_worse else None,
-        worse_class=classes.of_model(confidence) if is_worse else None,
-        columns=list(tables.grouping.columns),
+        columns=list(columns),
         n_choices=n_choices,
-        has_unused_groups=not tables.grouping.columns and any(x.slots for x in sides.readers),
+        has_unused_groups=not columns and any(x.slots for x in sides.readers),
         unmatched=_unmatched(split),
         is_paired=noise.is_paired,
     )
+    is_worse = sides.sign * model.low < 0 and sides.sign * model.high < 0
+    if not (is_worse or (causes and sides.sign * model.estimate < 0)):
+        return why
+    # In the same rows, where the model got worse is a plain fact.
+    risk = 1.0 if noise.is_paired else 1 - confidence
+    return why._replace(worse_group=groups.of_model(risk), worse_class=classes.of_model(risk))
+
+
+def _infer(
+    sides: "_Sides", split: Split, noise: Noise, confidence: float, n_choices: int
+) -> tuple[list[Interval[float]], list[Rise]]:
+    """Return the intervals of the change and of its parts, and the causes."""
+    if noise.reason:
+        return [as_floats(withheld(part, noise.reason)) for part in split.parts], []
+    counts, candidates = [x.counts for x in sides.subjects], Candidates(split.measure)
+
+    def statistic(amounts: Array) -> Array:
+        corners = Corners.of(split.tables, amounts)
+        return np.hstack([parts_of(split.values_at(corners)), candidates.moved(corners, amounts)])
+
+    spread = noise.variance(split.tables, statistic)
+    of_parts, of_causes = (Variance(*(x[which] for x in spread)) for which in np.s_[:4, 4:])
+    weights = np.array([small_samples.RowWeights.of(x).heavy for x in counts])
+    harm = -sides.sign or int(np.sign(split.parts[CHANGE]))
+    search = CauseSearch(split, candidates, of_causes, noise, harm, float(weights.max()))
+    causes = search.causes(confidence, n_choices)
+    for reason in filter(None, (small_samples.reason_to_withhold(x, sides.name) for x in counts)):
+        return [as_floats(withheld(part, reason)) for part in split.parts], causes
+    if of_parts.variance[MODEL] <= (100 * split.rounding) ** 2:
+        # Where no bucket differs, nothing says that a whole cluster could not.
+        weights *= [max(differences.cluster_share(x) * x.n_samples(), 1) for x in counts]
+    quantiles = np.full(4, variance.normal_quantile(confidence))
+    # The columns were chosen for their group mix.
+    quantiles[GROUP_MIX] = variance.normal_quantile(1 - (1 - confidence) / n_choices)
+    return list(bounds.intervals(split, of_parts, sides.probes, weights, quantiles)), causes
 
 
 def attribute_if_possible(
@@ -159,6 +174,27 @@ def _subject(counts: Counts[Kind], metric: str, which: str) -> Subject:
     return subject
 
 
+def _require_comparable(old: Counts[Kind], new: Counts[Kind]) -> None:
+    """Refuse sides that were counted so differently that this would pass for a cause."""
+    if isinstance(old.classes()[0], str) != isinstance(new.classes()[0], str):
+        raise NoExplanation(
+            f"The old classes are {show(old.classes())}, and the new ones "
+            f"{show(new.classes())}. Text never matches a number, so convert one side's labels."
+        )
+    if {has_weights(old), has_weights(new)} == {True, False}:
+        raise NoExplanation(
+            "Only one side has weights, which would pass for a change of mix. Count both with "
+            f"{Advice('sample_weight=', '--weight')}, or neither."
+        )
+    for one, other in ((old, new), (new, old)):
+        if one.n_rows("unanswered") and other.n_skipped() and other.kind.missing == "skip":
+            raise NoExplanation(
+                "One side counts missing predictions as wrong and the other skips them, which "
+                "would pass for a change of the model. Count both with "
+                f"{option('missing', 'wrong')}."
+            )
+
+
 class _Choice(NamedTuple):
     """How much a grouping explains."""
 
@@ -173,13 +209,9 @@ class _Sides:
 
     def __init__(self, pair: ModelPair, metric: str) -> None:
         self.subjects = [_subject(pair.a, metric, "old"), _subject(pair.b, metric, "new")]
-        self.name, self._pair = self.subjects[1].name, pair
+        self.name, self.sign, self._pair = self.subjects[1].name, self.subjects[1].sign, pair
         old, new = counts = [subject.counts for subject in self.subjects]
-        if isinstance(old.classes()[0], str) != isinstance(new.classes()[0], str):
-            raise NoExplanation(
-                f"The old classes are {show(old.classes())}, and the new ones "
-                f"{show(new.classes())}. Text never matches a number, so convert one side's labels."
-            )
+        _require_comparable(old, new)
         self.values = [float(x.value(x.counts)) for x in self.subjects]
         self.labels = shared_labels(old, new)
         self.readers = [Reader(x, self.labels) for x in counts]

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from streammetrics.arrays import Array
+from streammetrics.metrics.registry import METRICS
 from streammetrics.stats.attribution.noise import added
 from streammetrics.stats.attribution.split import (
     CHANGE,
@@ -133,6 +134,8 @@ def intervals(
         low + np.minimum(signs * down, signs * up),
         high + np.maximum(signs * down, signs * up),
     )
+    floor, ceiling = METRICS[split.measure.name.metric].limits
+    low, high = (x.clip(floor - ceiling, ceiling - floor) for x in (low, high))
     for part, found in enumerate(map(around, parts, low, high)):
         is_unclear = lacking > MOST_BY_CHANCE and part != CHANGE and bool(signs[part])
         yield as_floats(withheld(parts[part], _TOO_SPARSE) if is_unclear else found)

@@ -79,15 +79,18 @@ class Drivers:
         is_named = ranks[best] > 0
         return self._driver(keys[best], seen[:, keys[best]], effects[best]) if is_named else None
 
-    def of_model(self, confidence: float) -> Driver | None:
-        """Return the one in which the model errs clearly more, if that is most of its part."""
+    def of_model(self, risk: float) -> Driver | None:
+        """Return the one in which the model errs clearly more, if that is most of its part.
+
+        `risk` is the chance of naming one where nothing changed, if rows are independent.
+        """
         split, tables = self._split, self._tables
         is_right = tables.pred == tables.true[tables.stratum]
         right, (strata,) = tables.by_stratum(tables.amounts * is_right), tables.is_matched.nonzero()
         wrong = (1 - right[:, strata] / tables.stratum_amounts[:, strata]).clip(0)
         evidence = Evidence.of_rates(wrong, tables.stratum_rows[:, strata])
         scores = evidence.summed(self._keys[strata], self._size).scores()
-        least = variance.normal_quantile(1 - (1 - confidence) / self._size)
+        least = variance.normal_quantile(1 - risk / self._size) if risk < 1 else 0
         keys = np.argsort(-scores, kind="stable")[: min(_TRIED, int((scores > least).sum()))]
         if self._size < 2 or not (split.parts[MODEL] and len(keys)):
             return None
@@ -99,7 +102,9 @@ class Drivers:
 
         effects = self._effects(keys, matrices_at)
         best = np.argmax(shares := effects / split.parts[MODEL])
-        if shares[best] < _MOST:
+        # The largest group has most of any change, even one that is the same everywhere.
+        of_rows = self._sum(self._sizes[None])[0, keys[best]] / split.volume
+        if shares[best] < max(_MOST, (1 + of_rows) / 2):
             return None
         hits, rows = (self._sum(x)[:, keys[best]] for x in (right, tables.stratum_amounts))
         if hits[1] * rows[0] >= hits[0] * rows[1]:  # the mix hides it, so these would mislead

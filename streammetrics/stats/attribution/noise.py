@@ -20,7 +20,7 @@ from streammetrics.metrics.rates import divide
 from streammetrics.metrics.totals import has_weights
 from streammetrics.stats import jackknife
 from streammetrics.stats.attribution.split import BLOCK_VALUES
-from streammetrics.stats.attribution.tables import Reader, Tables, numbered
+from streammetrics.stats.attribution.tables import Numbering, Reader, Tables
 from streammetrics.stats.differences import LEAST_DOF
 from streammetrics.stats.variance import Variance
 
@@ -116,7 +116,7 @@ class Noise(NamedTuple):
         cls, tables: Tables, readers: Sequence[Reader], joint: Reader | None, same_rows: bool
     ) -> "Noise":
         sides = [reader.counts for reader in readers]
-        is_plain = [not (x.has_cluster_ids() or has_weights(x)) for x in sides]
+        is_plain = [not (has_weights(x) or x.has_cluster_ids()) for x in sides]
         if joint is not None and all(is_plain):
             return cls([_joint_rows(tables, joint.cells(tables.grouping))], is_paired=True)
         by_bucket = [
@@ -151,8 +151,9 @@ def _joint_rows(tables: Tables, joint: Cells) -> _Rows:
     _, groups, true, *predictions = joint.coords
     old, new = (tables.find_cells(groups, true, pred) for pred in predictions)
     n_cells = len(tables.pair)
-    units, places = numbered(old * n_cells + new, n_cells**2)
-    return _Rows(np.sqrt(np.bincount(places, joint.rows)), np.array(np.divmod(units, n_cells)))
+    units = Numbering(old * n_cells + new, n_cells**2)
+    errors = np.sqrt(np.bincount(units.places, joint.rows))
+    return _Rows(errors, np.array(np.divmod(units.keys, n_cells)))
 
 
 def _in_buckets(
@@ -168,4 +169,4 @@ def _in_buckets(
         rows.append(np.bincount(buckets, cells.rows, layers.STRIDE + N_BUCKETS))
     buckets, places, amounts = map(np.concatenate, zip(*parts, strict=True))
     is_paired = len(rows) == 2 and np.array_equal(rows[0], rows[1])
-    return _Buckets(numbered(buckets, len(rows[0]))[1], places, amounts), is_paired
+    return _Buckets(Numbering(buckets, len(rows[0])).places, places, amounts), is_paired

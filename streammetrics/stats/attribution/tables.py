@@ -18,16 +18,26 @@ from streammetrics.stats.attribution.result import GROUP, Where
 
 Columns = tuple[str, ...]
 _LOOKUP_PER_KEY = 8  # up to so many possible keys for each given one, a table beats a sort
+_SMALL_LOOKUP = 1 << 12
 
 
-def numbered(keys: Array, n_possible: int) -> tuple[Array, Array]:
-    """Return the distinct keys in order, and each key's place among them."""
-    if n_possible > _LOOKUP_PER_KEY * len(keys):
-        distinct, places = np.unique(keys, return_inverse=True)
-        return distinct, places
-    is_used = np.zeros(n_possible, bool)
-    is_used[keys] = True
-    return np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[keys]
+class Numbering:
+    """Numbers the distinct keys in rising order. Keys lie from 0 to under `n_possible`."""
+
+    def __init__(self, keys: Array, n_possible: int) -> None:
+        self._lookup: Array | None = None
+        if n_possible > max(_LOOKUP_PER_KEY * len(keys), _SMALL_LOOKUP):
+            self.keys, self.places = np.unique(keys, return_inverse=True)
+            return
+        is_used = np.zeros(n_possible, bool)
+        is_used[keys] = True
+        self._lookup = np.cumsum(is_used, dtype=np.int32) - 1
+        self.keys, self.places = np.flatnonzero(is_used), self.find(keys)
+
+    def find(self, keys: Array) -> Array:
+        """Return the places of keys that are known to be there."""
+        found = self.keys.searchsorted(keys) if self._lookup is None else self._lookup[keys]
+        return np.asarray(found, np.int64)
 
 
 class Grouping(NamedTuple):
@@ -131,26 +141,28 @@ class Tables:
         groups, true, pred = (np.concatenate([x.coords[n] for x in sides]) for n in (1, 2, 3))
         width = n_classes + 1  # the last prediction names no class
 
-        self._strata, stratum = numbered(groups * n_classes + true, len(grouping.values) * width)
-        self._cells, places = numbered(stratum * width + pred, len(self._strata) * width)
+        self._strata = Numbering(groups * n_classes + true, len(grouping.values) * width)
+        n_strata = len(self._strata.keys)
+        self._cells = Numbering(self._strata.places * width + pred, n_strata * width)
         # For each cell:
-        self.stratum, self.pred = np.divmod(self._cells, width)
-        own = np.split(places, [len(sides[0].rows)])
+        self.stratum, self.pred = np.divmod(self._cells.keys, width)
+        own, n_cells = np.split(self._cells.places, [len(sides[0].rows)]), len(self.pred)
         self.rows, self.amounts = (
-            np.array([np.bincount(x, y, len(self._cells)) for x, y in zip(own, v, strict=True)])
-            for v in ([x.rows for x in sides], [x.amounts for x in sides])
+            np.array([np.bincount(x, y, n_cells) for x, y in zip(own, amounts, strict=True)])
+            for amounts in ([x.rows for x in sides], [x.amounts for x in sides])
         )
         # For each stratum. Groups with no rows are left out of `groups`, and of the numbering.
-        self.starts = self.stratum.searchsorted(np.arange(len(self._strata) + 1))
-        listed, self.true = np.divmod(self._strata, n_classes)
-        self.groups, self.group = numbered(listed, len(grouping.values))
+        self.starts = self.stratum.searchsorted(np.arange(n_strata + 1))
+        listed, self.true = np.divmod(self._strata.keys, n_classes)
+        used = Numbering(listed, len(grouping.values))
+        self.groups, self.group = used.keys, used.places
         self.group_starts = self.group.searchsorted(np.arange(len(self.groups)))
         self.stratum_rows, self.stratum_amounts = map(self.by_stratum, (self.rows, self.amounts))
         # For each pair:
         keys = np.append(self.true[self.stratum] * width + self.pred, extra[0] * width + extra[1])
-        self._pairs, places = numbered(keys, n_classes * width)
-        self.pair = places[: len(self._cells)]
-        self.pair_true, self.pair_pred = np.divmod(self._pairs, width)
+        self._pairs = Numbering(keys, n_classes * width)
+        self.pair = self._pairs.places[:n_cells]
+        self.pair_true, self.pair_pred = np.divmod(self._pairs.keys, width)
 
     def by_stratum(self, of_cells: Array) -> Array:
         return np.asarray(np.add.reduceat(of_cells, self.starts[:-1], axis=-1))
@@ -159,11 +171,11 @@ class Tables:
         return np.asarray(np.add.reduceat(of_strata, self.group_starts, axis=-1))
 
     def find_cells(self, groups: Array, true: Array, pred: Array) -> Array:
-        strata = self._strata.searchsorted(groups * self.n_classes + true)
-        return np.asarray(self._cells.searchsorted(strata * (self.n_classes + 1) + pred))
+        strata = self._strata.find(groups * self.n_classes + true)
+        return self._cells.find(strata * (self.n_classes + 1) + pred)
 
     def find_pairs(self, true: Array, pred: Array) -> Array:
-        return np.asarray(self._pairs.searchsorted(true * (self.n_classes + 1) + pred))
+        return self._pairs.find(true * (self.n_classes + 1) + pred)
 
     def where(self, group: int) -> Where:
         return self.grouping.where(int(self.groups[group]))
