@@ -1,7 +1,9 @@
 """Queries beside their engine's own GROUP BY, and joins beside DuckDB's."""
 
+import contextlib
 import json
 import sqlite3
+import sys
 import time
 
 import duckdb
@@ -12,6 +14,7 @@ import pytest
 
 from benchmarks import workloads as w
 from streammetrics import evaluate
+from streammetrics.cli import main
 from tests.conftest import needs  # noqa: F401
 from tests.io.tables.conftest import pg, postgres  # noqa: F401
 
@@ -115,6 +118,53 @@ def test_memory_of_a_join(note, tmp_path, n):
     assert json.loads(printed)["n_samples"] == n
     note(f"A join of {n:,} rows: {time.perf_counter() - start:.0f} s, peak {peak:,.0f} MB")
     for path in (pred, true):
+        path.unlink()
+
+
+def model_files(folder, n, n_models):
+    """Each has the truth and its own order of rows. Model m is wrong in one of m + 2 rows."""
+    paths = [folder / f"{model}.parquet" for model in range(n_models)]
+    for model, path in enumerate(paths):
+        ids = f"SELECT range * {(7919, 104729, 1299709)[model % 3]} % {n} id FROM range({n})"
+        pred = f"(y_true + (id % {model + 2} = 0)::INT) % 10 y_pred"
+        rows = duckdb.sql(f"SELECT id, (hash(id) % 10)::INT y_true, {pred} FROM ({ids})")
+        rows.write_parquet(str(path))
+    return paths
+
+
+def accuracies(printed):
+    rows = [row for row in json.loads(printed)["ranking"] if row["metric"] == "accuracy"]
+    return sorted(row["value"] for row in rows)
+
+
+def test_compare_files(race, tmp_path, monkeypatch, capsys):
+    a, b, c = map(str, model_files(tmp_path, n := 20_000_000, 3))
+    monkeypatch.setattr(sys, "argv", ["", "compare", a, b, c, "--id", "id", "--format", "json"])
+    sql = f"""
+        SELECT a.y_true, a.y_pred, b.y_pred, c.y_pred, count(*)
+        FROM '{a}' a JOIN '{b}' b USING (id) JOIN '{c}' c USING (id) GROUP BY ALL"""
+
+    def ours():
+        with contextlib.suppress(SystemExit):
+            main()
+        return accuracies(capsys.readouterr().out)
+
+    def theirs():
+        with duckdb.connect(config={"temp_directory": str(tmp_path / "spill")}) as connection:
+            rows = connection.sql(sql).fetchall()
+        return [sum(row[-1] for row in rows if row[0] == row[m]) / n for m in (1, 2, 3)]
+
+    name = "`compare` of three Parquet files of 20 M rows"
+    race(name, n, ours, {"DuckDB": theirs}, 0.8, rounds=3, threads=False)
+
+
+@pytest.mark.parametrize(("n", "n_models"), [(6_000_000, 3), (60_000_000, 3), (6_000_000, 20)])
+def test_memory_of_compare_files(note, tmp_path, n, n_models):
+    paths = model_files(tmp_path, n, n_models)
+    printed, peak = w.in_new_process(w.command("compare", *paths, "--id", "id", "--format", "json"))
+    assert accuracies(printed) == pytest.approx([1 - 1 / (m + 2) for m in range(n_models)])
+    note(f"`compare` of {n_models} files of {n:,} rows: peak {peak:,.0f} MB")
+    for path in paths:
         path.unlink()
 
 

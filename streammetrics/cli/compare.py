@@ -15,6 +15,7 @@ class ComparisonFormat(enum.StrEnum):
     text = "text"
     json = "json"
     markdown = "markdown"
+    csv = "csv"
     html = "html"
 
 
@@ -86,12 +87,13 @@ def compare(
     from streammetrics.cli.output import conclude, write
     from streammetrics.gating.candidates import PairedComparison
     from streammetrics.gating.model_files import FileComparison
-    from streammetrics.report import formats
 
     if not options.against:
         comparison: PairedComparison = FileComparison(
             files, table, gates, options.confidence, saving
         )
+    elif options.format is ComparisonFormat.csv:
+        raise ValueError("--format csv is for models in separate files. With --against, use json.")
     else:
         comparison = PairedComparison(table, options.against, gates, options.confidence, saving)
     counted = comparison.count(files, lambda job: count_and_save(job, saving))
@@ -99,7 +101,7 @@ def compare(
         say("Note", f"Rows that --where left out: {comparison.n_filtered:,}.")
     results = comparison.judge(counted)
     if isinstance(comparison, FileComparison):
-        print(formats.write(options.format, comparison.rank(results)).rstrip("\n"), flush=True)
+        write(comparison.rank(results), options.format)
     else:
         write(results.reports, options.format)
     conclude({f"With {name}: ": verdict for name, verdict in results.verdicts.items()})

@@ -15,6 +15,7 @@ from streammetrics.remote import redacted
 from streammetrics.report.comparison import Comparison
 from streammetrics.report.explanation import blocks as explanations
 from streammetrics.report.output import annotate_report, render
+from streammetrics.report.ranking import Ranking
 from streammetrics.report.report import Report
 from streammetrics.report.verdict import Verdict
 
@@ -76,7 +77,7 @@ def _report_arguments(counts: Target, options: OutputOptions) -> dict[str, float
     return arguments
 
 
-def write(reports: Sequence[Report | Comparison], form: str) -> None:
+def write(reports: Sequence[Report | Comparison] | Ranking, form: str) -> None:
     sys.stdout.write(render(reports, form))
     sys.stdout.flush()
 

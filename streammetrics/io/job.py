@@ -23,6 +23,7 @@ from streammetrics.storage import FilePath, identify, normalize, require_local
 
 if TYPE_CHECKING:
     from streammetrics.io.join import BatchJoin
+    from streammetrics.io.sides import JoinSide
 
 Paths = list[FilePath] | None
 
@@ -216,18 +217,19 @@ class Job:
         options = self.dialect, self.checkpoint, self.progress
         return FileRun(sources, spec, self.target, self.if_lists, *options)
 
-    def _count_joined(self, truth: TableSource, key: str) -> tuple[Target, "BatchJoin"]:
-        from streammetrics.io.join import BatchJoin
+    def side_of(self, table: TableSource, role: Role, name: str) -> "JoinSide":
+        """Return a table as the side of a join that has the inputs of one role."""
         from streammetrics.io.sides import JoinSide
 
+        spec, kind = ColumnSpec(self.spec.only(role).inputs), self.target._sink.kind
+        return JoinSide(name, table.files, table.frame, spec, kind, self.dialect)
+
+    def _count_joined(self, truth: TableSource, key: str) -> tuple[Target, "BatchJoin"]:
+        from streammetrics.io.join import BatchJoin
+
         kind = self.target._sink.kind
-
-        def side(table: TableSource, role: Role, name: str) -> JoinSide:
-            spec = ColumnSpec(self.spec.only(role).inputs)
-            return JoinSide(table.name(name), table.files, table.frame, spec, kind, self.dialect)
-
-        predictions = side(self.table, Role.PREDICTION, "the predictions")
-        truths = side(truth, Role.TRUTH, "the truth")
+        predictions = self.side_of(self.table, Role.PREDICTION, self.table.name("the predictions"))
+        truths = self.side_of(truth, Role.TRUTH, truth.name("the truth"))
         join = BatchJoin(predictions, truths, key, self.truth_id or key, self.spec, kind)
         if join.shared_names() and truth.has_rows_of(self.table):
             raise ValueError(

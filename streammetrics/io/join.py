@@ -26,6 +26,10 @@ from streammetrics.io.sources import BatchStream
 from streammetrics.io.spec import ColumnSpec
 
 
+def input_columns(spec: ColumnSpec, role: Role) -> list[str]:
+    return [name for names in spec.only(role).inputs.values() for name in names]
+
+
 @dataclass
 class BatchJoin:
     """The two sides, and what to take from them."""
@@ -40,16 +44,14 @@ class BatchJoin:
     truth_conditions: Where = field(default=(), init=False)  # those that apply to the truths
     has_unanswered: bool = field(default=False, init=False)  # whether a truth had no prediction
 
-    def _inputs(self, role: Role) -> list[str]:
-        return [name for names in self.spec.only(role).inputs.values() for name in names]
-
     def shared_names(self) -> set[str]:
         """Return the names that stand both for a column of the truth and for a prediction."""
-        return {*self._inputs(Role.TRUTH)} & {*self._inputs(Role.PREDICTION)}
+        true, pred = (input_columns(self.spec, x) for x in (Role.TRUTH, Role.PREDICTION))
+        return {*true} & {*pred}
 
     def _columns(self) -> tuple[list[str], list[str]]:
         """Return the columns to read from the predictions, and those to read from the truths."""
-        pred, true = self._inputs(Role.PREDICTION), self._inputs(Role.TRUTH)
+        pred, true = (input_columns(self.spec, x) for x in (Role.PREDICTION, Role.TRUTH))
         if not true:
             raise ValueError(f"This accumulator takes no true labels. Leave out {option('truth')}.")
         others = (*self.spec.extras().values(), *self.spec.keys)

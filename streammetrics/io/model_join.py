@@ -18,7 +18,7 @@ from streammetrics.core.kind import Role
 from streammetrics.core.where import Where
 from streammetrics.errors import show, warn
 from streammetrics.io.job import Job, TableSource
-from streammetrics.io.join import spool_truths
+from streammetrics.io.join import input_columns, spool_truths
 from streammetrics.io.join_views import (
     BATCH_ROWS,
     ROWS,
@@ -46,10 +46,6 @@ class AbsentIds(NamedTuple):
         return f"IDs that {name} lacks: {self.total:,}, such as {self.examples}."
 
 
-def _inputs(spec: ColumnSpec, role: Role) -> list[str]:
-    return [name for names in spec.only(role).inputs.values() for name in names]
-
-
 @dataclass
 class ModelJoin:
     """The models by their names, the baseline first. `job` says how to count one of them."""
@@ -61,9 +57,10 @@ class ModelJoin:
     def __post_init__(self) -> None:
         job, self._kind = self.job, self.job.target._sink.kind
         self._views = [f"m{n}_" for n in range(len(self.models))]
-        self._pred = list(dict.fromkeys(_inputs(job.spec, Role.PREDICTION)))
-        self._true = _inputs(job.spec, Role.TRUTH)
+        self._pred = list(dict.fromkeys(input_columns(job.spec, Role.PREDICTION)))
+        self._true = input_columns(job.spec, Role.TRUTH)
         self._truth_id = job.truth_id or self.id
+        self._id_names = {self.id, self._truth_id}
         self._is_summed = can_be_summed(job.spec)
         self._sides: dict[str, SpooledSide] = {}
         self._shared: list[SharedColumn] = []
@@ -110,36 +107,21 @@ class ModelJoin:
     def _spool(self, folder: Path) -> list[list[str]]:
         """Read each side's columns. Return the `filters` of `JoinViews`."""
         job, spec = self.job, self.job.spec
-
-        def side(name: str, table: TableSource, role: Role) -> JoinSide:
-            inputs = ColumnSpec(spec.only(role).inputs)
-            return JoinSide(name, table.files, table.frame, inputs, self._kind, job.dialect)
-
         sides = {
-            view: side(*model, Role.PREDICTION)
-            for view, model in zip(self._views, self.models.items(), strict=True)
+            view: job.side_of(table, Role.PREDICTION, name)
+            for view, (name, table) in zip(self._views, self.models.items(), strict=True)
         }
         names = {view: [*self._pred] for view in sides}
         if job.truth:
-            sides[_TRUTH] = side(job.truth.name("the truth"), job.truth, Role.TRUTH)
+            sides[_TRUTH] = job.side_of(job.truth, Role.TRUTH, job.truth.name("the truth"))
             names[_TRUTH] = []
-
-        def having(name: str) -> list[str]:
-            """If no side has the column, reading the first one says so."""
-            return [view for view in sides if sides[view].has(name) is not False] or [*sides][:1]
-
-        for name in dict.fromkeys([*self._true, *spec.extras().values(), *spec.keys]):
-            is_truth = name in self._true
-            if name in (self.id, self._truth_id) and not is_truth:
-                continue
-            holders = [_TRUTH] if is_truth and job.truth else having(name)
-            if _TRUTH in holders and (is_truth or len(holders) == 1 or sides[_TRUTH].has(name)):
-                holders = [_TRUTH]
-            places = {x: f"{x}{len(names[x])}" for x in holders if x != _TRUTH or holders == [x]}
-            self._shared.append(SharedColumn(name, is_truth, places))
+        others = [x for x in (*spec.extras().values(), *spec.keys) if x not in self._id_names]
+        for name in dict.fromkeys([*self._true, *others]):
+            places = {x: f"{x}{len(names[x])}" for x in self._sources_of(name, sides)}
+            self._shared.append(SharedColumn(name, name in self._true, places))
             for view in places:
                 names[view].append(name)
-        tested = {name: having(name) for name in dict(spec.where)}
+        tested = {name: _having(name, sides) for name in dict(spec.where)}
         wheres = {view: tuple(c for c in spec.where if view in tested[c[0]]) for view in sides}
         is_uneven = any(where != spec.where for where in wheres.values())
         filters: dict[Where, list[str]] = {}
@@ -153,6 +135,19 @@ class ModelJoin:
                 else sides[view].spool(self.id, *rest)
             )
         return list(filters.values())
+
+    def _sources_of(self, name: str, sides: dict[str, JoinSide]) -> list[str]:
+        """Return the views to take a column from: the truth if it has it, and else the models."""
+        if _TRUTH in sides and (name in self._true or sides[_TRUTH].has(name)):
+            return [_TRUTH]
+        bare = (replace(side, spec=ColumnSpec({})) for side in sides.values())
+        if name in self._true and all(side.has(name) is False for side in bare):
+            raise ValueError(
+                f"No file has the column {show(name)}. Name the column of true labels with --true, "
+                f"or the file that has them with {option('truth')}."
+            )
+        holders = _having(name, sides)
+        return [view for view in holders if view != _TRUTH] or holders
 
     def _query(self, views: JoinViews) -> str:
         rows = views.full_join()
@@ -232,7 +227,7 @@ class ModelJoin:
     def job_for(self, job: Job, models: Sequence[int]) -> Job:
         """Point a job at the table. Its predictions are those of these models, in this order."""
         spec, names = job.spec, list(self.models)
-        predicted = _inputs(spec, Role.PREDICTION)
+        predicted = input_columns(spec, Role.PREDICTION)
         sources: dict[str, dict[str, str]] = {}  # by name in the job, as in `SharedColumn.places`
         aliases: list[tuple[str, str]] = []
         for place, name in enumerate(predicted):
@@ -248,7 +243,7 @@ class ModelJoin:
                     f"{show(name)} differs between the models, so it cannot group rows."
                 )
             sources[of_truths[name] if is_truth else name] = places
-        for name in {self.id, self._truth_id}.intersection(spec.names()):
+        for name in self._id_names.intersection(spec.names()):
             sources.setdefault(name, {self._views[0]: "id"})
         unused = (alias for _, alias in aliases)
         inputs = {
@@ -296,6 +291,11 @@ class ModelJoin:
                     columns = dict(zip(choices, picked, strict=True))
                     columns |= {ROWS: "n"} if self._is_summed else {}
                     yield pa.record_batch({x: rows[y] for x, y in columns.items()}), rows["id"]
+
+
+def _having(name: str, sides: dict[str, JoinSide]) -> list[str]:
+    """Return the views that may have a column. If none has it, reading the first will say so."""
+    return [view for view, side in sides.items() if side.has(name) is not False] or [*sides][:1]
 
 
 def _until_complete(places: dict[str, str], complete: set[str]) -> dict[str, str]:

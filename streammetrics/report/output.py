@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from streammetrics.report import formats
 from streammetrics.report.comparison import Comparison
+from streammetrics.report.ranking import Ranking
 from streammetrics.report.report import Report, ReportViews
 from streammetrics.report.summary import Annotations
 from streammetrics.report.verdict import Verdict
@@ -41,8 +42,10 @@ def annotate_comparison(
     return Comparison(report._summary._replace(names=names, verdict=verdict, explanation=why))
 
 
-def render(reports: Sequence[Report | Comparison], form: str) -> str:
+def render(reports: Sequence[Report | Comparison] | Ranking, form: str) -> str:
     """Write reports one after the other. Several comparisons make one JSON list, or one page."""
+    if isinstance(reports, Ranking):
+        return formats.write(form, reports).rstrip("\n") + "\n"
     if form == "csv" and any(isinstance(report, Comparison) for report in reports):
         raise ValueError("A comparison is written as text, json, markdown or html.")
     results = (ReportViews(x._summary) if isinstance(x, Report) else x._summary for x in reports)

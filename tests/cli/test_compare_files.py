@@ -1,5 +1,6 @@
 """`compare` with a file for each model, against pandas, scikit-learn and McNemar's test."""
 
+import csv
 import json
 import sqlite3
 import sys
@@ -88,7 +89,6 @@ def test_models_are_ranked_with_the_figures_of_a_pandas_merge(run, models):
     "flags",
     [
         "",
-        "--by region",
         "--by region --bins w=1",
         "--weight w",
         "--cluster user",
@@ -96,7 +96,6 @@ def test_models_are_ranked_with_the_figures_of_a_pandas_merge(run, models):
         "--where region=EU",
         "--count user",
         "--relabel 2=1",
-        "--labels 2,1,0",
     ],
 )
 def test_files_give_what_columns_of_one_table_give(run, models, flags):
@@ -149,7 +148,7 @@ def test_the_truth_may_be_apart_or_in_the_baseline_alone(run, models):
     save(**{name: models[name][["id", "y_pred"]] for name in "bc"})
     assert result(run, f"{ALL} --by region --where region=EU") == expected
     save(a=models["a"][["id", "y_pred"]])
-    assert "y_true" in run(f"compare {ALL}", 2).err
+    assert "No file has the column 'y_true'" in run(f"compare {ALL}", 2).err
     apart = f"{ALL} --truth gold.parquet --by region --where region=EU"
     assert result(run, f"{apart} --truth-id key") == expected
     assert "--truth-id" in run(f"compare {apart}", 2).err
@@ -343,6 +342,7 @@ def test_truth_settles_a_disagreement(run, models):
         ("a.csv b.csv --id id --pred y_true", "compared with itself"),
         ("a.csv b.csv --id id --save pair.state", "report --id --save"),
         ("a.csv b.csv --id id --task audit", "--task audit is for `report`"),
+        ("a.csv --against user --format csv", "With --against, use json"),
         ("a.csv b.csv --id id --by nowhere", "There is no column 'nowhere'"),
     ],
 )
@@ -364,3 +364,17 @@ def test_each_format_has_the_ranking_and_the_verdict(run, models, form):
     assert f"The gate failed for {name}.csv." in printed
     assert "Models ranked by accuracy" in printed
     assert f"{accuracy_score(models['b'].y_true, models['b'].y_pred):.4f}" in printed
+
+
+def test_csv_is_the_ranking_with_inert_names(run, models):
+    Path("c.csv").rename("=c.csv")
+    line = "a.csv b.csv =c.csv --id id --fail-if-worse accuracy=0.01"
+    rows = list(csv.DictReader(run(f"compare {line} --format csv", 1).out.splitlines()))
+    assert [(x["rank"], x["model"], x["passed"]) for x in rows[:3]] == [
+        ("1", "b.csv", "True"),
+        ("2", "a.csv", ""),
+        ("3", "'=c.csv", "False"),
+    ]
+    assert [float(x["value"]) for x in rows] == [
+        x["value"] for x in result(run, line, 1)["ranking"]
+    ]

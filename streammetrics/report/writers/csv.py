@@ -23,7 +23,8 @@ _ROW_COUNTS = ("n_samples", "n_skipped", "n_unanswered", "n_filtered")
 
 
 def write(tree: Tree) -> str:
-    rows = list(_rows(with_nulls(tree)))
+    tree = with_nulls(tree)
+    rows = tree.get("ranking") or list(_rows(tree))  # a ranking of models is one table already
     if tree.get("estimate"):
         rows = [row | {"estimate": True} for row in rows]
     header = list(dict.fromkeys(key for row in rows for key in row if key != "label"))
