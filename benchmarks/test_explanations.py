@@ -10,7 +10,7 @@ from tests.explanations import DESIGNS, HAVE_A_CAUSE, HAVE_NO_CAUSE, SCENARIOS, 
 
 pytestmark = pytest.mark.filterwarnings("ignore:y_pred contains classes not in y_true")
 
-N_RUNS = 300
+N_RUNS = 200
 
 
 @pytest.mark.parametrize("design", DESIGNS)

@@ -187,17 +187,20 @@ def verdict_blocks(
     failures = set(verdict.failures())
     findings = [Finding("", text, is_warning=text in failures) for text in verdict.sentences()]
     checks = grids.table_of(verdict.grid(is_whole))
+    first = culprits(verdict) if is_whole else []
     return [
         Heading(verdict.headline(), anchor=anchors[0]),
-        Findings([*culprits(verdict), *findings] if is_whole else findings),
+        Findings([*first, *findings]),
         checks._replace(note=verdict.note(is_whole), anchor=anchors[1]),
-        *why_blocks(verdict.explanation, verdict.names),
+        *why_blocks(verdict.explanation, verdict.names, "".join(map(str, first))),
     ]
 
 
-def why_blocks(why: Attribution | None, names: tuple[str, str] | None) -> list[Block]:
+def why_blocks(
+    why: Attribution | None, names: tuple[str, str] | None, said: str = ""
+) -> list[Block]:
     """Return the explanation of a drop, if there is one. `names` has the old model's first."""
-    return explanations.blocks(why, names[0] if names else "", _WHY) if why else []
+    return explanations.blocks(why, names[0] if names else "", _WHY, said=said) if why else []
 
 
 def culprits(verdict: Verdict | None) -> list[Finding]:

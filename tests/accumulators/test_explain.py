@@ -248,6 +248,8 @@ def test_slices_are_split_by_the_columns_that_explain_most():
     ]
     why = explain(old, sliced(random, 0.3, lambda region, _: region == "EU"))
     assert why.columns == ["device", "region"]
+    assert "Device “mobile” went from" in str(why)
+    assert "The model got worse in region “EU”." in str(why)
 
 
 def test_groups_that_the_sides_do_not_share_are_pooled():

@@ -49,12 +49,18 @@ def parts_table(why: Attribution) -> DataTable:
     return DataTable(["part", "effect", "low", "high"], [*rows, row("whole change", why.change)])
 
 
-def blocks(why: Attribution, old_name: str = "", anchor: str = "", level: int = 2) -> list[Block]:
-    """Return a heading, the findings and the table of parts. With `level` 0 there is no heading."""
+def blocks(
+    why: Attribution, old_name: str = "", anchor: str = "", level: int = 2, said: str = ""
+) -> list[Block]:
+    """Return a heading, the findings and the table of parts. With `level` 0 there is no heading.
+
+    `said` is a sentence that the page has already. The headline and the causes stay even so.
+    """
     change = why.change.estimate
     title = f"Why {words.metric_name(why)} {'rose' if change > 0 else 'fell' if change else 'held'}"
     found: list[Block] = [Heading(title, 2 if level == 2 else 3, anchor)] if level else []
-    found.append(Findings(findings(why, old_name)))
+    headline, *others = findings(why, old_name)
+    found.append(Findings([headline, *(x for x in others if x.mistake or str(x) != said)]))
     if why.group_mix.estimate or why.class_mix.estimate:  # or the table says nothing new
         found.append(parts_table(why))
     if remarks := list(words.remarks(why)):

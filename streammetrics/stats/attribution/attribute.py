@@ -17,7 +17,7 @@ from streammetrics.metrics.totals import has_weights
 from streammetrics.stats import differences, small_samples, variance
 from streammetrics.stats.attribution import bounds
 from streammetrics.stats.attribution.causes import Candidates, CauseSearch
-from streammetrics.stats.attribution.drivers import Drivers
+from streammetrics.stats.attribution.drivers import Drivers, of_groups
 from streammetrics.stats.attribution.noise import Noise
 from streammetrics.stats.attribution.result import Attribution, Rise
 from streammetrics.stats.attribution.split import (
@@ -72,7 +72,6 @@ def attribute(pair: ModelPair, metric: str, confidence: float = USUAL_CONFIDENCE
     (change, group_mix, class_mix, model), causes = _infer(
         sides, split, noise, confidence, n_choices
     )
-    groups, classes = Drivers(split, of_groups=True), Drivers(split, of_groups=False)
     why = Attribution(
         metric=metric,
         sign=sides.sign,
@@ -84,8 +83,8 @@ def attribute(pair: ModelPair, metric: str, confidence: float = USUAL_CONFIDENCE
         class_mix=class_mix,
         model=model,
         causes=causes,
-        shifted_group=groups.of_mix(),
-        shifted_class=classes.of_mix(),
+        shifted_group=of_groups(split, Drivers.of_mix),
+        shifted_class=Drivers(split).of_mix(),
         columns=list(columns),
         n_choices=n_choices,
         has_unused_groups=not columns and any(x.slots for x in sides.readers),
@@ -97,7 +96,10 @@ def attribute(pair: ModelPair, metric: str, confidence: float = USUAL_CONFIDENCE
         return why
     # In the same rows, where the model got worse is a plain fact.
     risk = 1.0 if noise.is_paired else 1 - confidence
-    return why._replace(worse_group=groups.of_model(risk), worse_class=classes.of_model(risk))
+    return why._replace(
+        worse_group=of_groups(split, lambda x: x.of_model(risk)),
+        worse_class=Drivers(split).of_model(risk),
+    )
 
 
 def _infer(

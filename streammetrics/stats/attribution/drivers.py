@@ -4,27 +4,47 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Label
 from streammetrics.metrics.rates import divide
 from streammetrics.stats import variance
 from streammetrics.stats.attribution.causes import Evidence
 from streammetrics.stats.attribution.result import Driver
 from streammetrics.stats.attribution.split import CLASS_MIX, GROUP_MIX, MODEL, Split
+from streammetrics.stats.attribution.tables import Columns, ranges
 
 _TRIED = 12  # groups or classes: those that changed most clearly
 _GROWTH_FIRST = 1.25  # one that shrank is named only if it did so much more than any that grew
+_NEARLY_AS_MUCH = 0.85
 _MOST = 0.6  # the share of the model's part that one group or class must account for
 
 
-class Drivers:
-    """Tries the change of each group, or of each class, by itself."""
+def of_groups(split: Split, find: Callable[["Drivers"], Driver | None]) -> Driver | None:
+    """Find a group. Of groups by several columns, prefer one column's value if it does as much."""
+    columns = split.tables.grouping.columns
+    ways = [(x,) for x in columns if len(columns) > 1] + [columns] * bool(columns)
+    found = list(filter(None, (find(Drivers(split, way)) for way in ways)))
+    most = max((abs(x.effect) for x in found), default=0)
+    found = [x for x in found if abs(x.effect) >= _NEARLY_AS_MUCH * most]
+    return max(found, key=lambda x: (-len(x.where), abs(x.effect)), default=None)
 
-    def __init__(self, split: Split, of_groups: bool) -> None:
-        self._split, self._of_groups = split, of_groups
+
+class Drivers:
+    """Tries the change of each group by these columns, or with none of each class, by itself."""
+
+    def __init__(self, split: Split, columns: Columns = ()) -> None:
+        self._split, self._columns, self._of_groups = split, columns, bool(columns)
         self._tables = tables = split.tables
-        self._keys = tables.group if of_groups else tables.true  # of each stratum
-        self._size = len(tables.groups) if of_groups else tables.n_classes
         self._sizes = split.corners.sizes[0] * split.volume
+        self._keys, self._size = tables.true, tables.n_classes  # the first is by stratum
+        if columns:
+            wheres = map(tables.where, range(len(tables.groups)))
+            places: dict[tuple[Label | None, ...], int] = {}
+            keys = [places.setdefault(tuple(map(x.get, columns)), len(places)) for x in wheres]
+            self._keys, self._size, self._values = (
+                np.array(keys)[tables.group],
+                len(places),
+                [*places],
+            )
 
     def _sum(self, of_strata: Array) -> Array:
         return np.array([np.bincount(self._keys, x, self._size) for x in of_strata])
@@ -34,8 +54,8 @@ class Drivers:
         tables = self._tables
         if not self._of_groups:
             return np.asarray(self._split.models * (tables.pair_true == key))
-        first, stop = tables.group.searchsorted([key, key + 1])
-        strata = tables.stratum[cells := slice(tables.starts[first], tables.starts[stop])]
+        (own,) = (self._keys == key).nonzero()
+        strata = tables.stratum[cells := ranges(tables.starts[own], tables.starts[own + 1])]
         totals = tables.stratum_amounts[:, strata]
         rates = divide(tables.amounts[:, cells], totals, 0)
         rates = np.where(totals > 0, rates, rates[::-1]) * self._sizes[strata]
@@ -49,7 +69,7 @@ class Drivers:
         return np.asarray(np.nan_to_num(new - old))
 
     def _driver(self, key: int, figures: Array, effect: float) -> Driver:
-        where = self._tables.where(key) if self._of_groups else {}
+        where = dict(zip(self._columns, self._values[key], strict=True)) if self._columns else {}
         label = None if self._of_groups else self._split.measure.labels[key]
         return Driver(where, label, float(figures[0]), float(figures[1]), float(effect))
 

@@ -26,7 +26,7 @@ from streammetrics.stats.variance import Variance
 
 _STEP = 0.1  # of a cell's standard error
 _LEFT_OUT = 0.9  # the share of a bucket that the jackknife takes away, as in Fay's method
-_FEWEST_DRAWS, _MOST_DRAWS = 24, 400
+_FEWEST_DRAWS, _MOST_DRAWS = 24, 160
 _DRAWN_VALUES = 1 << 21  # in all draws together, as far as those limits allow
 _WEIGHTED = advise(
     "Sums of weights do not say how much evidence there is. Count the rows with {}.",

@@ -49,7 +49,7 @@ class Corners(NamedTuple):
         by_mix = sizes.reshape(len(amounts), 4, -1).transpose(0, 2, 1)
         found = remix(tables.starts, tables.pair, len(tables.pair_true), amounts, totals, by_mix)
         matrices = found.transpose(0, 3, 1, 2).reshape(len(amounts), 2, 2, 2, -1)
-        return cls(matrices, volumes, by_mix @ _SHAPLEY.ravel(), totals)
+        return cls(matrices, volumes, np.einsum("dijs,ij->ds", sizes, _SHAPLEY), totals)
 
     def of_model(self) -> Array:
         """Return the matrices of the old and the new model on the average mix, by draw."""

@@ -40,6 +40,12 @@ class Numbering:
         return np.asarray(found, np.int64)
 
 
+def ranges(starts: Array, stops: Array) -> Array:
+    """Return all numbers of these ranges, end to end."""
+    sizes = stops - starts
+    return np.asarray(np.repeat(stops - np.cumsum(sizes), sizes) + np.arange(sizes.sum()))
+
+
 class Grouping(NamedTuple):
     """One way to divide the rows into groups. With no columns, all rows are one group."""
 
@@ -98,9 +104,7 @@ class Reader:
         slots, groups = np.array(found or [(0, 0)]).T
         if is_sliced:
             starts, stops = cells.coords[0].searchsorted([slots * stride, (slots + 1) * stride])
-            sizes = stops - starts
-            cells = cells.take(np.repeat(stops - np.cumsum(sizes), sizes) + np.arange(sizes.sum()))
-            of_cells = np.repeat(groups, sizes)
+            cells, of_cells = cells.take(ranges(starts, stops)), np.repeat(groups, stops - starts)
         else:
             by_slot = np.zeros(len(self.counts.groups) + 1, np.int64)
             by_slot[slots] = groups
