@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from streammetrics.report import grids
 from streammetrics.report.comparison import ComparisonSummary
-from streammetrics.report.document import Block, Document, Finding, Findings, Heading, Tree
+from streammetrics.report.document import Block, Document, Finding, Findings, Heading, Tree, note
 from streammetrics.stats.intervals import Interval
 
 
@@ -71,10 +71,10 @@ class Ranking(NamedTuple):
 
     def page(self) -> Document:
         blocks: list[Block] = []
-        for model in self.models:
+        for model in sorted(self.models, key=lambda model: model.passed is not False):
             if part := model.comparison and model.comparison.page():
-                heading, *rest = part.blocks
-                blocks += [heading, *model.warning(), *part.verdict, *rest]
+                heading, *rest = map(_demote, part.blocks)
+                blocks += [heading, *model.warning(), *rest]
         return Document(blocks, self._summary(Heading(self._title, 1)), "Comparison of models")
 
     def tree(self) -> Tree:
@@ -112,8 +112,7 @@ class Ranking(NamedTuple):
         elif self._is_gate:
             findings.insert(0, Finding("The gate passed for every new model.", ""))
         tables = [grids.table_of(self._grid(metric)) for metric in self.metrics]
-        tables[-1] = tables[-1]._replace(note=self._method())
-        return [heading, *[Findings(findings)] * bool(findings), *tables]
+        return [heading, *[Findings(findings)] * bool(findings), *tables, note(self._method())]
 
     def _grid(self, metric: str) -> list[list[str]]:
         grid = [["rank", "model", "rows", metric, "difference", "low", "high", "verdict"]]
@@ -122,7 +121,7 @@ class Ranking(NamedTuple):
             changes = ["" if math.isnan(x) else f"{x:+.4f}" for x in change]
             figures = [f"{model.n_samples:,}", "" if math.isnan(value) else f"{value:.4f}"]
             grid.append([str(model.rank or ""), model.name, *figures, *changes, outcome])
-        return grid
+        return grid if metric == self.metrics[0] else [row[1:] for row in grid]
 
     def _method(self) -> str:
         text = (
@@ -135,3 +134,10 @@ class Ranking(NamedTuple):
                 "do not compare the new models with each other."
             )
         return text
+
+
+def _demote(block: Block) -> Block:
+    """Make a page's heading that of a section."""
+    if isinstance(block, Heading):
+        return block._replace(level=2 if block.level == 1 else 3)
+    return block
