@@ -279,8 +279,8 @@ class _DrawnKind(EstimateKind):
 
     def bins(self, counts: Counts[Kind], column: int, by_group: bool) -> Histograms:
         rows, chances = (x[:, column, ::-1] for x in self.draws)
-        found = Histogram(np.arange(N_BINS)[::-1], rows * (1 - chances), rows * chances, False)
-        return Histograms(np.zeros(N_BINS, np.intp), found)
+        bins = np.arange(rows.shape[-1])[::-1]
+        return Histograms(0 * bins, Histogram(bins, rows * (1 - chances), rows * chances, False))
 
 
 class _DrawnFigures(Figures):

@@ -26,6 +26,7 @@ from streammetrics.stats.small_samples import Correction, RowWeights
 from streammetrics.stats.subjects import Subject
 
 _DRAWS, _STEP = 400, 1e-4
+_SPLITS = 16  # of a bin, to take its ties away
 _BLOCK_VALUES = 1 << 20
 _WITH_CLUSTERS = Advice("cluster=True", "--confidence")
 
@@ -55,8 +56,9 @@ def difference(old: Subject, new: Subject, z: float, seed: int = 0) -> Interval[
     errors = _reference_errors(new, seed) - _reference_errors(old, seed)
     spread = _reference_variance(errors) + sum(_sampling_variance(x, z, seed) for x in (old, new))
     margin = z * np.sqrt(spread) + _possible_bias(old.counts) + _possible_bias(new.counts)
-    middle = gap - errors.mean(axis=0)
-    return around(gap, middle - margin, middle + margin)
+    # Here the estimate of the bias is mostly noise, so the bounds hold with it and without it.
+    unbiased = gap - errors.mean(axis=0)
+    return around(gap, np.minimum(gap, unbiased) - margin, np.maximum(gap, unbiased) + margin)
 
 
 def have_one_reference(old: Counts[Kind], new: Counts[Kind]) -> bool:
@@ -80,6 +82,8 @@ def _interval(subject: Subject, z: float, seed: int) -> Interval[Figure]:
     low, high = wilson_at(share * rows, rows, z)
     reached, bias = _with_unseen_rows(subject, z), _possible_bias(subject.counts)
     low, high = np.minimum(low, reached.min(axis=0)), np.maximum(high, reached.max(axis=0))
+    if _is_ranking(subject.name):
+        high = high + (_without_ties(subject) - estimate).clip(0)
     found = around(estimate, np.maximum(low - bias, 0), np.minimum(high + bias, 1))
     if _is_ranking(subject.name) or subject.name.average not in ("macro", "weighted"):
         return found
@@ -158,6 +162,18 @@ def _with_unseen_rows(subject: Subject, z: float) -> Array:
         steps, amounts = own_bin[:, None] * steps, totals[:, None] * own_bin
     moved = np.concatenate([chances + steps * (end - chances) for end in (0, 1)])
     return _values(subject, amounts[None], moved)
+
+
+def _without_ties(subject: Subject) -> Array:
+    """Return a ranking's figure if the scores within each bin differ, as most models' scores do.
+
+    Average precision gives tied rows the precision of their last one, which biases it low.
+    """
+    kind = _kind_of(subject.counts)
+    amounts, chances = (
+        x.repeat(_SPLITS, axis=1)[None] for x in (kind.dense(subject.counts), kind.chances)
+    )
+    return np.asarray(_values(subject, amounts / _SPLITS, chances)[0])
 
 
 def _sampling_variance(subject: Subject, z: float, seed: int) -> Array:

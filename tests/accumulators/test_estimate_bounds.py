@@ -91,6 +91,22 @@ def test_a_small_reference_of_many_classes_may_hide_a_miscalibration():
     assert high - low > 1.3 * np.ptp(same.interval("accuracy"))
 
 
+def test_the_bounds_of_average_precision_allow_for_ties_within_bins():
+    """Rows by the billion leave no noise, and narrowed scores crowd into few bins."""
+    score = np.linspace(0.001, 0.999, 4000)
+    rows = np.rint(1e6 * np.append(score, 1 - score)).astype(int)
+    reference = ScoreAccumulator().update(np.repeat([1, 0], 4000), np.tile(score, 2), count=rows)
+    new = score[1000:3000]
+    found = EstimateAccumulator(reference).update(new, count=np.full(2000, 10**6))
+    weights = np.append(new, 1 - new)
+    truth = sk.average_precision_score(
+        np.repeat([1, 0], 2000), np.tile(new, 2), sample_weight=weights
+    )
+    estimate, _, high = found.interval("average-precision")
+    assert truth - estimate > 0.001
+    assert high == pytest.approx(truth, abs=0.0002)
+
+
 def test_a_large_reference_leaves_the_noise_of_the_new_rows():
     random = np.random.default_rng(0)
     blank, new = (
