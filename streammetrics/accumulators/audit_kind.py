@@ -1,15 +1,15 @@
 """The counts of an audit: every prediction with its judge's label, and the few with a truth."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
 from streammetrics.accumulators.shortcuts import TALLY_FROM
 from streammetrics.accumulators.single import TRUE_LABEL
 from streammetrics.advice import Advice, option
-from streammetrics.arrays import Array, Figure
+from streammetrics.arrays import Array, Figure, Label
 from streammetrics.core import layers
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export
@@ -34,6 +34,7 @@ from streammetrics.kernels.audit import count_audited
 from streammetrics.kernels.table import Cells, Table
 from streammetrics.kernels.tally import tally
 from streammetrics.metrics.registry import MetricSpec
+from streammetrics.state import State
 from streammetrics.stats import audit_bounds
 from streammetrics.stats.intervals import Interval
 from streammetrics.stats.strata import Strata
@@ -85,7 +86,7 @@ def _in_place(recorder: Recorder[Kind], batch: Batch, outer: Undo | None) -> boo
     some, kind = batch.take(given), recorder.kind
 
     def additions(into: Counts[Kind]) -> Additions:
-        yield "counts", _place(summed._replace(into=into, segment=batch.segment))
+        yield "counts", place_rows(summed._replace(into=into, segment=batch.segment))
         if some.size:
             parts = list(map(kind.read, kind.inputs, some.columns))
             keys = None if some.group is None else read_keys(some.group)
@@ -119,7 +120,7 @@ def _summed(rows: Rows) -> Rows | None:
     )
 
 
-def _place(rows: Rows) -> Cells:
+def place_rows(rows: Rows) -> Cells:
     """Return the cells of rows of a prediction, perhaps a judge's label, and perhaps a truth."""
     pred, judge, *true = rows.parts
     codes, has_judge = rows.codes(pred), np.zeros(rows.size, np.int32)
@@ -139,7 +140,7 @@ def _labelled(rows: Rows) -> Additions:
     true, pred, judge = rows.parts
     given = np.arange(rows.size) if true.absent is None else np.flatnonzero(~true.absent)
     with renumbered(given):
-        yield "labelled", _place(rows._replace(parts=(pred, judge, true)).take(given))
+        yield "labelled", place_rows(rows._replace(parts=(pred, judge, true)).take(given))
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +161,9 @@ class AuditKind(Kind):
     shortcuts: ClassVar[tuple[Shortcut, ...]] = (_in_place,)
     offers = frozenset({Feature.CLASSES, Feature.NEGATIVES, Feature.MATRIX, Feature.AUDIT})
 
+    # The label that `watch` gives to missing predictions. It is no class, so they are all misses.
+    no_answer: Label | None = field(default=None, kw_only=True)
+
     def __post_init__(self) -> None:
         if self.missing == "wrong":
             skip = Advice('missing="skip"', "--skip-missing")
@@ -168,6 +172,16 @@ class AuditKind(Kind):
                 f"Give the missing predictions a label of their own, or drop them with {skip}."
             )
         super().__post_init__()
+
+    def non_class(self) -> Label | None:
+        return self.no_answer
+
+    def notes(self) -> State:
+        return super().notes() | ({} if self.no_answer is None else {"no_answer": self.no_answer})
+
+    def with_notes(self, state: State) -> Self:
+        kind = super().with_notes(state)
+        return replace(kind, no_answer=state["no_answer"]) if "no_answer" in state else kind
 
     def read(self, of: Input, column: Column) -> Coded:
         if column.width is not None:
@@ -191,9 +205,9 @@ class AuditKind(Kind):
         every = rows._replace(parts=(pred, None if has_none else judge))
         summed = _summed(every) if rows.size >= TALLY_FROM else None
         try:
-            cells = _place(summed or every)
+            cells = place_rows(summed or every)
         except RowError:  # it may number a cell, so the rows go one by one to find theirs
-            cells = _place(every)
+            cells = place_rows(every)
         yield "counts", cells
         yield from _labelled(rows)
 

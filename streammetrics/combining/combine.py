@@ -5,18 +5,25 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path, PurePath
+from typing import cast
 
 from streammetrics.accumulators.base import MAKE_PARTS_ALIKE, BaseAccumulator
+from streammetrics.combining.biased_truths import correct_history, read_slow_classes
 from streammetrics.combining.cover import Candidate, choose
-from streammetrics.combining.discovery import find_states, is_history_step
+from streammetrics.combining.discovery import (
+    ALL_PREDICTIONS,
+    find_censuses,
+    find_states,
+    is_history_step,
+)
 from streammetrics.combining.policies import widen_policy
 from streammetrics.core.origins import Origin, restore_origins
 from streammetrics.errors import show, warn
 from streammetrics.io.pieces import plain_names
 from streammetrics.io.run import Target
 from streammetrics.metrics.totals import has_weights
-from streammetrics.monitor.time_windows import DecayWindow, WindowByTime
+from streammetrics.monitor.time_windows import DecayWindow, TimeWindow, WindowByTime
 from streammetrics.remote import is_url
 from streammetrics.state import Archive, explain_damage
 from streammetrics.storage import FilePath, identify
@@ -51,6 +58,8 @@ def combine(states: StateSource | Iterable[StateSource]) -> Target:
     -------
     accumulator or window
         A new object of the class that the states hold. It keeps the origins of all parts.
+        If the states are steps that `watch` wrote, and their truths are a biased sample of its
+        predictions, it is a window of an `AuditAccumulator`, which corrects for that.
 
     Raises
     ------
@@ -72,7 +81,18 @@ def combine(states: StateSource | Iterable[StateSource]) -> Target:
     """
     # A file that is named twice, as by a folder and a glob, is read once.
     found = {_identity(state): state for state in [*_expand(states)]}
-    parts = _read_all([*found.values()])
+    total = _add_up([*found.values()], warns=True)
+    sides = find_censuses([state for state in found.values() if isinstance(state, str)])
+    if not (sides and isinstance(total, TimeWindow)):
+        return total
+    censuses = {name: _add_up(steps, warns=False) for name, steps in sides.items()}
+    folders = {Path(step).parent for step in sides.get(ALL_PREDICTIONS, ())}
+    slow = {label for folder in folders for label in read_slow_classes(folder)}
+    return correct_history(total, cast("dict[str, TimeWindow[BaseAccumulator]]", censuses), slow)
+
+
+def _add_up(states: Sequence[str | Archive], warns: bool) -> Target:
+    parts = _read_all([*states])
     parts, repeats = _drop_reruns(parts)
     kept, reasons, twins = choose([Candidate(part.name, part.origins) for part in parts])
     left_out = repeats + [(parts[place], reason) for place, reason in reasons.items()]
@@ -89,7 +109,8 @@ def combine(states: StateSource | Iterable[StateSource]) -> Target:
                 "were counted with different options. Leave one out."
             )
     total = _merge(chosen)
-    _warn_of(left_out, chosen)
+    if warns:
+        _warn_of(left_out, chosen)
     return total
 
 

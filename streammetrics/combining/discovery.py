@@ -1,9 +1,11 @@
 """The files of states behind paths, folders, globs and URLs."""
 
+import contextlib
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 
 from streammetrics.io.stores import Bucket
@@ -12,7 +14,10 @@ from streammetrics.storage import FilePath, normalize
 
 # The layout of a history, which `watch` writes.
 _STEP = re.compile(r"\d{4}-\d\d-\d\dT\d{6}Z\.state")
-_SIDE_FOLDER = re.compile(r"scores|estimates-[0-9a-f]{8}")
+# The folders of a history that hold a census: of all predictions, if truths are joined to them
+# later, and otherwise of the lines that had no truth.
+ALL_PREDICTIONS, UNLABELLED = "predictions", "unlabelled"
+_SIDE_FOLDER = re.compile(rf"scores|{ALL_PREDICTIONS}|{UNLABELLED}|estimates-[0-9a-f]{{8}}")
 
 
 def is_history_step(location: str) -> bool:
@@ -28,9 +33,36 @@ def find_states(location: FilePath) -> list[str]:
     return found
 
 
+def find_censuses(states: Iterable[str]) -> dict[str, list[str]]:
+    """Return the steps of each census that go with these steps of a history.
+
+    A step between them that got no truth at all has no file of its own, and goes with them too.
+    """
+    by_folder, found = defaultdict[str, set[str]](set), defaultdict[str, list[str]](list)
+    for state in filter(is_history_step, states):
+        if not is_web(state):
+            by_folder[state.removesuffix(name := PurePath(state).name)].add(name)
+    for folder, names in by_folder.items():
+        first, last = min(names), max(names)
+        for side in (ALL_PREDICTIONS, UNLABELLED):
+            if steps := _steps_in(folder + side):
+                left_out = {PurePath(x).name for x in _steps_in(folder or ".")} - names
+                for step in steps:
+                    if first <= (name := PurePath(step).name) <= last and name not in left_out:
+                        found[side].append(step)
+    return found
+
+
+def _steps_in(folder: str) -> list[str]:
+    with contextlib.suppress(FileNotFoundError):
+        found = _in_store(folder) if is_url(folder) else _on_disk(glob.escape(folder))
+        return list(filter(is_history_step, found))
+    return []
+
+
 def _is_wanted(below: PurePath) -> bool:
     """Judge a file by its path below the folder that was named."""
-    # A history keeps the same rows again, as scores or as estimates, in folders of their own.
+    # A history keeps the same rows again, as scores, estimates or a census, in other folders.
     is_counted_again = is_history_step(below.name) and _SIDE_FOLDER.fullmatch(below.parent.name)
     is_hidden = any(part.startswith(".") for part in below.parts)
     return below.suffix == ".state" and not is_hidden and not is_counted_again

@@ -11,7 +11,7 @@ from streammetrics.core import crossing, layers, slicing
 from streammetrics.core.counts import MIXED, Counts
 from streammetrics.core.events import MAX_LOG, Event, EventLog, LoggedBatch
 from streammetrics.core.export import Export
-from streammetrics.core.kind import Additions, Feature, Input, Kind, Rows, Values
+from streammetrics.core.kind import Additions, Input, Kind, Rows, Values
 from streammetrics.core.rows import screen
 from streammetrics.core.sink import Sink
 from streammetrics.errors import MixedTypes, RowError, renumbered, show_number
@@ -305,11 +305,6 @@ class Recorder(Sink, Generic[K]):
 
     def validate(self, of: Input, column: Column, label_type: type | None = None) -> Part:
         """Read one argument without the others, and refuse what `update` is sure to refuse."""
-        if Feature.AUDIT in self.kind.offers:
-            raise ValueError(
-                "An audit needs the predictions that never get a truth, and a join of streams "
-                "drops those. Join two tables with evaluate(..., truth=..., id=...)."
-            )
         with self.lock:
             self.flush()
             if column.fields:

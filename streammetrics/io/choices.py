@@ -28,8 +28,8 @@ def choose_accumulators(
         raise ValueError("--scheme is for --task spans.")
     if options.task is Task.audit:
         raise ValueError(
-            "--task audit is for `report`, since it needs the labels to be a random sample of one "
-            "model's predictions of each class."
+            "--task audit is for `report` and `watch`, since it needs the labels to be a random "
+            "sample of one model's predictions of each class."
         )
     if options.task is Task.spans:
         if options.score or options.threshold is not None:

@@ -221,16 +221,15 @@ class Collector:
     def _counters(self, total: Counts[Kind]) -> Iterator["Metric"]:
         yield self._family("events_total", "Events counted.", total.n_samples())
         yield self._family("skipped_total", "Events with a missing value.", total.n_skipped())
-        if (found := registry.class_totals(total)) is None or total.kind.offers & {
-            Feature.ESTIMATES,
-            Feature.AUDIT,
-        }:
-            return  # Estimated counts may fall, which a counter must not.
+        if (found := registry.class_totals(total)) is None:
+            return
         labels, totals = found
         for place in np.argsort(-totals.actual, kind="stable").tolist():
             if len(self._class_labels) >= self._max_classes:
                 break
             self._class_labels.setdefault(labels[place], {"class": _label_value(labels[place])})
+        if total.kind.offers & {Feature.ESTIMATES, Feature.AUDIT}:
+            return  # Estimated counts may fall, which a counter must not.
         exported: dict[_CounterKey, float] = {}
         is_reset, self._n_events = total.n_samples() < self._n_events, total.n_samples()
         others = np.array([label not in self._class_labels for label in labels], bool)

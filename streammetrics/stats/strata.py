@@ -13,6 +13,7 @@ import numpy as np
 from streammetrics.arrays import Array, sum_by
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
+from streammetrics.core.slicing import where
 from streammetrics.kernels.table import Cells
 from streammetrics.metrics.rates import divide
 from streammetrics.stats.variance import g_test
@@ -24,16 +25,25 @@ _RISK = 0.01
 _TOLERATED_RATIO = 1.05  # of two shares. It moves a recall by 0.012 at most.
 
 
-def is_biased_sample(n_predictions: Array, n_truths: Array) -> bool:
+def is_biased_sample(n_predictions: Array, n_truths: Array, risk: float = _RISK) -> bool:
     """Whether the share of rows with a truth differs by predicted class, by more than a trace.
 
     Both arrays have an entry for each predicted class. The difference must be beyond chance.
     """
     rows = np.asarray(n_predictions, float)
     labelled = np.minimum(n_truths, rows)
-    return bool(
-        _is_uneven(np.zeros(len(rows), np.intp), rows, labelled, int(np.count_nonzero(rows))).any()
-    )
+    n_tests = np.count_nonzero(rows) * _RISK / risk
+    return bool(_is_uneven(np.zeros(len(rows), np.intp), rows, labelled, n_tests).any())
+
+
+def uneven_column(counts: Counts[Kind]) -> str | None:
+    """Return a column of an audit's slices whose values were labelled at different rates."""
+    keys = counts.groups.contents("groups").tolist()
+    for column in counts.columns:
+        slots = np.flatnonzero([[*where(key)] == [column] for key in keys]) + 1
+        if goes_by_group(counts.by_slice(), slots):
+            return column
+    return None
 
 
 def goes_by_group(counts: Counts[Kind], slots: Array) -> bool:
@@ -51,7 +61,7 @@ def goes_by_group(counts: Counts[Kind], slots: Array) -> bool:
     return bool(_is_uneven(pred[first], rows, labelled, len(first)).any())
 
 
-def _is_uneven(parents: Array, rows: Array, labelled: Array, n_tests: Array | int) -> Array:
+def _is_uneven(parents: Array, rows: Array, labelled: Array, n_tests: Array | float) -> Array:
     """Return for each part whether it and its siblings are labelled at rates that truly differ.
 
     `n_tests` is the number of parts that share the risk with it.

@@ -2,14 +2,17 @@
 
 import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Kind
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.core.recorder import holding
+from streammetrics.errors import show
+from streammetrics.metrics import registry
+from streammetrics.metrics.figures import Figures
 from streammetrics.monitor.calendars import DAY
 from streammetrics.monitor.history.alarm import (
     MIN_PANES,
@@ -29,6 +32,11 @@ from streammetrics.watch.history import History
 from streammetrics.watch.plan import AlarmSettings
 
 _TRAINING_COST = 4 * WINDOW  # Training is put off as going back by this many steps would be.
+_BLIND_STEPS = 6  # in a row that cannot tell a metric, before that is a problem
+_OF_SCORES = "The truths are a biased sample, and only figures of labels can be corrected."
+
+# Gives the counts that stand for a step whose truths are a biased sample, and otherwise None.
+Correction = Callable[[int], Counts[Kind] | None]
 
 
 class _HistoryPanes:
@@ -36,12 +44,14 @@ class _HistoryPanes:
 
     def __init__(self, history: History) -> None:
         self._history = history
+        self.correction: Correction = lambda _: None
 
     def steps(self) -> list[int]:
         return self._history.steps()
 
     def counts(self, index: int) -> Counts[Kind]:
-        return holding(self._history.sink.kind, self._history.parts(index)).counts
+        found = self.correction(index)
+        return found or holding(self._history.sink.kind, self._history.parts(index)).counts
 
 
 class AlarmTrainer:
@@ -64,12 +74,47 @@ class AlarmTrainer:
         self._failure: str = saved.get("failure", "")
         self._is_stale: bool = saved.get("is_stale", False)  # whether training saw too few rows
         self._versions = dict(history.versions)
+        self._blind_spot: str = saved.get("blind_spot", "")
         if saved and (before := AlarmSettings(*saved["settings"])) != settings:
             self.alarm, self._failure = None, ""
             if before.until != settings.until:
                 self._first_judged = None
         if settings.until is not None:  # a past may have been added, so a failure is tried again
             self._first_judged, self._failure = history.calendar.index(settings.until), ""
+
+    def read_through(self, correction: Correction) -> None:
+        """Have every step corrected before the alarm reads it."""
+        self._panes.correction = correction
+
+    @property
+    def blind_spot(self) -> str:
+        """Which of its metrics the alarm cannot judge for lack of the right truths, and why."""
+        return self._blind_spot if self.alarm else ""
+
+    def _find_blind_spot(self, alarm: HistoryAlarm, stop: int) -> str:
+        judge, steps = alarm._sink.timeline.judge, self._history.steps()
+        is_learned = dict(
+            zip(judge.signals.metrics, judge.baseline.usual_cases[0, 0] > 0, strict=True)
+        )
+        unknown = [x for x in is_learned if is_learned[x] or x == "accuracy"]
+        cause, is_audit = "", Feature.AUDIT in self._history.sink.kind.offers
+        for index in steps[: bisect.bisect_left(steps, stop)][: -_BLIND_STEPS - 1 : -1]:
+            counts = self._panes.counts(index) if is_audit else self._panes.correction(index)
+            unknown = [] if counts is None else _find_unknown(counts, unknown)
+            if counts is None or not unknown:
+                break
+            cause = cause or (counts.kind.why_unknown(counts) if counts.n_samples() else "")
+        if unknown:
+            return (
+                f"The alarm cannot judge {show(unknown)} in the latest steps. "
+                f"{cause or _OF_SCORES} To follow only what the truths tell, use --metric."
+            )
+        if not is_learned.get("accuracy", True):
+            return (
+                "The alarm cannot judge accuracy or recall, since the steps that it learned from "
+                "had no truth for some predicted class. Learn again with --reference-until."
+            )
+        return ""
 
     @property
     def failure(self) -> str:
@@ -120,6 +165,7 @@ class AlarmTrainer:
         news = self._train_if_ready(None, closed, is_afresh=True)
         if self.is_learning:  # --reference-until lies ahead, and so accepts what is open
             news = self._messages.resolve_all(closed - 1)
+        self._blind_spot = self._find_blind_spot(self.alarm, closed) if self.alarm else ""
         return self._as_incidents(news)
 
     def judge(self, start: int | None, stop: int) -> list[Incident]:
@@ -134,6 +180,8 @@ class AlarmTrainer:
             news = self._train_if_ready(start, stop, is_afresh=False)
         if self.alarm is not None:
             news += self.alarm._sink.timeline.advance(stop, self._panes)
+            if start != stop:
+                self._blind_spot = self._find_blind_spot(self.alarm, stop)
         return self._as_incidents(news)
 
     def _as_incidents(self, records: list[IncidentRecord]) -> list[Incident]:
@@ -181,8 +229,10 @@ class AlarmTrainer:
         history, (metrics, min_drop, false_alarm_every, until) = self._history, self._settings
         self._is_stale = False
         try:
-            window = history.window(training_steps(history.calendar, history.steps(), end))
-            alarm = train_alarm(window, metrics, min_drop, false_alarm_every, until is not None)
+            window = history.window(steps := training_steps(history.calendar, history.steps(), end))
+            audits = {index: x for index in steps if (x := self._panes.correction(index))}
+            options = metrics, min_drop, false_alarm_every, until is not None
+            alarm = train_alarm(window, *options, audits)
         except ValueError as error:
             if self.alarm is None:  # one whose steps have since been deleted goes on as it is
                 self._failure = f"The alarm is off. {error}"
@@ -202,4 +252,18 @@ class AlarmTrainer:
             "settings": list(self._settings),
             "failure": self._failure,
             "is_stale": self._is_stale,
+            "blind_spot": self._blind_spot,
         }
+
+
+def _find_unknown(audit: Counts[Kind], metrics: list[str]) -> list[str]:
+    """Return the metrics that a corrected step cannot tell."""
+    if not audit.n_samples():
+        return metrics
+    figures, has_gaps = Figures(audit), bool(audit.kind.why_unknown(audit))
+    return [
+        text
+        for text, name in zip(metrics, map(registry.parse, metrics), strict=True)
+        if not registry.is_of(audit.kind.offers, name)
+        or (has_gaps and np.isnan(name.evaluate(figures)))
+    ]

@@ -2,8 +2,9 @@
 
 import contextlib
 import copy
+import functools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -17,8 +18,10 @@ from streammetrics.core.recorder import Recorder
 from streammetrics.core.sink import Sink
 from streammetrics.errors import RowError, renumbered, warn
 from streammetrics.monitor.alarm import Alert, DropAlarm
+from streammetrics.monitor.history.incidents import Incident
 from streammetrics.state import State
 from streammetrics.undo import Undo
+from streammetrics.watch.census import Census
 from streammetrics.watch.challenger import Challenger
 from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import CHALLENGER_NUMBER, IS_CHALLENGER, KEY, EventRows, SetAside
@@ -39,6 +42,10 @@ class Counters:
         self.tracks = {name: Track(plan, name, states.get(name, {})) for name in plan.models}
         self.main, self.estimated = self.tracks["measured"], self.tracks.get("estimated")
         self._measured = [x for x in self.tracks.values() if x is not self.estimated]
+        self.census = Census(plan, self.main, saved.get("census", {}))
+        for track in self._measured:
+            if track.trainer is not None:
+                track.trainer.read_through(functools.partial(self.census.step_of, track))
         self.drops = _resume_alarm(saved.get("alarm"), reference, plan.drops)
         self.challenger = None
         self._n_challengers: int = saved.get("contest", 0)  # the number of the latest challenger
@@ -49,6 +56,7 @@ class Counters:
         self._samples = self._resume_samples(saved)
         self._answer_types = Counter[type]()  # of the latest predictions
         self._n_withdrawn = 0
+        self.are_drops_paused = False  # since the truths are a biased sample
 
     def _resume_samples(self, saved: State) -> dict[str, Sample]:
         """Return the first rows of each track whose form neither rows nor a reference settled."""
@@ -173,6 +181,21 @@ class Counters:
         self._n_withdrawn += self._count_by_majority("measured", rows, count_all, set_aside)
         return alerts
 
+    @contextlib.contextmanager
+    def guard_drops(self, raised: list[Alert | Incident]) -> Iterator[None]:
+        """Take back what the reference's alarm makes of a micro-batch, if its truths are biased."""
+        if self.drops is None:
+            yield
+            return
+        sink = self.drops._sink
+        before = copy.deepcopy((sink.detectors, sink.records, sink.n_events))
+        yield
+        self.are_drops_paused = self.census.audit_of_window() is not None
+        if self.are_drops_paused:
+            with sink.lock:
+                sink.detectors, sink.records, sink.n_events = before
+            raised[:] = [x for x in raised if not isinstance(x, Alert)]
+
     def take_withdrawn(self) -> int:
         """Return by how many the pairs that count have become fewer since the last call.
 
@@ -250,6 +273,7 @@ class Counters:
     def state(self) -> State:
         return {
             "tracks": {name: track.state() for name, track in self.tracks.items()},
+            "census": self.census.state(),
             "alarm": self.drops,
             "challenger": self.challenger and self.challenger.state(),
             "contest": self._n_challengers,

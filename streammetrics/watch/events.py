@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streammetrics.advice import SKIP_MISSING
+from streammetrics.advice import SKIP_MISSING, USE_AUDIT
 from streammetrics.arrays import Array
 from streammetrics.errors import MixedTypes, RowError, show
 from streammetrics.inputs.containers import column
@@ -57,6 +57,7 @@ class Events(NamedTuple):
 
     predictions: EventRows | None = None
     truths: EventRows | None = None
+    unlabelled: EventRows | None = None  # without IDs, the predictions that have no truth
 
 
 class EventReader:
@@ -64,7 +65,8 @@ class EventReader:
 
     def __init__(self, plan: WatchPlan, saved: State) -> None:
         self._plan, self._fields, self._saved = plan, plan.fields, saved
-        self._needs_truth = plan.fields.id is None and "estimated" not in plan.models
+        is_optional = "estimated" in plan.models or plan.is_audit
+        self._needs_truth = plan.fields.id is None and not is_optional
         self._nullable = self._find_nullable()
         where, challenger = plan.fields.where, plan.fields.challenger_where
         self.tally, self._wanted = FilterTally(where, saved), RowFilter(where, Dialect())
@@ -162,6 +164,7 @@ class EventReader:
         rows = rows._replace(columns=rows.columns | {_PREDICTS: predicts})
         # Whether a line needs its score depends on whether its label is an answer at all.
         answers = fields.answers()[: 1 if self._plan.missing == "wrong" else None]
+        unlabelled = self._find_unlabelled(rows, answers)
         needed = [fields.truth_key if self._needs_truth else None, *answers, fields.weight]
         rows = self._require_fields(rows, [*needed, fields.count, fields.time], faults, predicts)
         rows = self._read_times(self._require_fields(rows, [fields.id], faults), faults)
@@ -172,8 +175,21 @@ class EventReader:
             faults.add(rows.places[untimed], f"{show(fields.time)} has a missing value.")
             rows, predicts = rows.take(~untimed), predicts[~untimed]
         if fields.id is None or fields.has_truth_apart:
-            return Events(rows)
+            return Events(rows, unlabelled=unlabelled)
         return Events(rows.take(predicts), rows.take(rows.has(fields.truth_key)))
+
+    def _find_unlabelled(self, rows: EventRows, answers: list[str]) -> EventRows | None:
+        """Return the lines that lack only their truth, and that no truth can be joined to later."""
+        fields, unheard = self._fields, Faults({})
+        # Until a line has had a truth, the name of its field may be wrong.
+        if fields.id is not None or self._plan.is_audit or not self._saved["n_with_truth"]:
+            return None
+        if (has_truth := rows.has(fields.truth_key)).all():
+            return None
+        needed = [*answers, fields.weight, fields.count, fields.time]
+        rows = self._require_fields(rows.take(~has_truth), needed, unheard)
+        rows = self._read_times(rows, unheard)
+        return rows.take(~np.isnan(rows.times))
 
     def _find_predictions(self, rows: EventRows) -> tuple[EventRows, Array]:
         """Return the rows, and which of them hold a prediction, with an answer or without."""
@@ -209,6 +225,8 @@ class EventReader:
                 text = (
                     f"It has no {show(field)}. To name another field, use {fields.flag_of(name)}."
                 )
+                if name == fields.truth_key and fields.id is None and self._saved["n_with_truth"]:
+                    text += f" If only a few events have one, {USE_AUDIT}."
                 faults.add(rows.places[lacks], text)
                 is_whole &= ~lacks
         return rows.take(is_whole)

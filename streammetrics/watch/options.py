@@ -302,8 +302,10 @@ class WatchOptions:
     predictions: Annotated[
         PredictionOptions,
         Variant(
-            without=("task", "scheme", "skip_missing"),
+            without=("scheme", "skip_missing"),
             help={
+                "task": "With audit, estimate the figures of all predictions from the few that "
+                "get a truth. The other tasks are not supported here.",
                 "score": "Judge the scores in this field, alone or beside --pred. Repeat the flag "
                 "for each class.",
                 "missing": "Count a missing prediction as a miss (wrong), leave it out (skip), or "
@@ -314,7 +316,7 @@ class WatchOptions:
     columns: Annotated[
         ColumnOptions,
         Variant(
-            without=("id", "truth_id", "judge"),
+            without=("id", "truth_id"),
             help={
                 "cluster": "Name the field of users who send many requests, so that the "
                 "intervals of --against allow for them."

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.combining.policies import with_policy
-from streammetrics.core.kind import Kind, Role, Values
+from streammetrics.core.kind import Feature, Kind, Role, Values
 from streammetrics.core.where import Where
 from streammetrics.errors import show
 from streammetrics.io.dialect import Dialect
@@ -38,6 +38,7 @@ class Fields(NamedTuple):
     truth_id: str | None = None  # if the truths call their IDs otherwise
     dialect: Dialect = Dialect()
     cluster: str | None = None  # of the rows that a challenger is compared on
+    judge: str | None = None  # an audit's second opinion
 
     def answers(self) -> list[str]:
         return [*[self.pred or ""] * (self.pred is not None), *self.score]
@@ -47,8 +48,8 @@ class Fields(NamedTuple):
 
     def of_predictions(self) -> list[str]:
         """The fields that a prediction is counted by, its groups first."""
-        amounts = [name for name in (self.weight, self.count) if name is not None]
-        return list(dict.fromkeys([*self.groups(), *self.answers(), *amounts]))
+        others = [name for name in (self.weight, self.count, self.judge) if name is not None]
+        return list(dict.fromkeys([*self.groups(), *self.answers(), *others]))
 
     def of_challenger(self) -> list[str]:
         """The fields that only the comparison with a challenger reads."""
@@ -63,7 +64,8 @@ class Fields(NamedTuple):
     def column_spec(self, kind: Kind) -> ColumnSpec:
         answers = self.score if kind.takes(Values.SCORES) else self.answers()[:1]
         true = [self.truth_key] * len(kind.having(Role.TRUTH))
-        return ColumnSpec.of(kind, true, answers, self.weight, self.group, self.count)
+        extras = self.weight, self.group, self.count
+        return ColumnSpec.of(kind, true, answers, *extras, judge=self.judge)
 
     def named_spec(self, kind: Kind) -> ColumnSpec:
         """The same under the user's own names and with --where, as states record it."""
@@ -81,6 +83,7 @@ class Fields(NamedTuple):
             "y_true": [self.true],
             "y_pred": [self.pred],
             "y_score": self.score,
+            "judge": [self.judge],
             "sample_weight": [self.weight],
             "count": [self.count],
             "group": self.groups(),
@@ -117,6 +120,10 @@ class WatchPlan(NamedTuple):
     def missing(self) -> str:
         """What a missing value does to its event: "wrong", "skip" or "raise"."""
         return str(self.models["measured"]._sink.kind.missing)
+
+    @property
+    def is_audit(self) -> bool:
+        return Feature.AUDIT in self.models["measured"]._sink.kind.offers
 
     def window(self, name: str) -> TimeWindow[BaseAccumulator]:
         return TimeWindow(self.models[name], self.span, self.span / 60, max_ahead=self.max_ahead)

@@ -10,6 +10,7 @@ from streammetrics.accumulators.estimate import EstimateAccumulator
 from streammetrics.accumulators.score import ScoreAccumulator
 from streammetrics.accumulators.single import Accumulator, LabelKind
 from streammetrics.accumulators.slices import Slices
+from streammetrics.advice import USE_AUDIT
 from streammetrics.arrays import Label
 from streammetrics.combining.discovery import is_history_step
 from streammetrics.combining.policies import with_policy
@@ -19,9 +20,9 @@ from streammetrics.core.where import conditions
 from streammetrics.errors import show, warn
 from streammetrics.inputs.times import duration
 from streammetrics.io import spelling
-from streammetrics.io.choices import choose_accumulators
+from streammetrics.io.choices import choose_accumulators, choose_audit
 from streammetrics.io.dialect import Dialect
-from streammetrics.io.options import Missing, PredictionOptions, split_names
+from streammetrics.io.options import Missing, PredictionOptions, Task, split_names
 from streammetrics.io.planning import Grouping, parse_where
 from streammetrics.loading import load
 from streammetrics.metrics import registry
@@ -177,6 +178,7 @@ def _name_fields(options: WatchOptions, grouping: Grouping) -> Fields:
         bool(options.join.truth),
         truth_id=options.join.truth_id,
         dialect=Dialect.of(options.text),
+        judge=options.columns.judge,
     )
 
 
@@ -197,6 +199,10 @@ def _add_challenger(fields: Fields, options: WatchOptions) -> Fields:
 def _choose_models(options: WatchOptions) -> tuple[_Models, DropAlarm | None]:
     """Return the accumulators to count with, and the alarm that a reference of labels gives."""
     predictions, path = options.predictions, options.references.reference
+    if predictions.task is not None:
+        return {"measured": _choose_audit(options)}, None
+    if options.columns.judge is not None:
+        raise ValueError(f"--judge is for an audit. To make one, {USE_AUDIT}.")
     reference = None if path is None else _load_reference(path)
     if isinstance(reference, ScoreAccumulator):
         predictions = _adopt_score_options(predictions, reference)
@@ -227,6 +233,19 @@ def _choose_models(options: WatchOptions) -> tuple[_Models, DropAlarm | None]:
     models["measured"] = reference.empty()
     events = _FalseAlarmRate.parse(options.alarm.false_alarm_every).events
     return models, DropAlarm(reference, _EVENTS_PER_FALSE_ALARM if events is None else events)
+
+
+def _choose_audit(options: WatchOptions) -> BaseAccumulator:
+    if (task := options.predictions.task) is not Task.audit:
+        raise ValueError(f"watch needs one label per event, and has no --task {task}. Use report.")
+    for flag, value in {
+        "--reference": options.references.reference,
+        "--against": options.references.against,
+        "--default-truth": options.join.default_truth,
+    }.items():
+        if value is not None:
+            raise ValueError(f"--task audit cannot be used with {flag}. Leave one of them out.")
+    return choose_audit(options.predictions, text_labels=False)
 
 
 def _choose_policy(options: PredictionOptions, reference: BaseAccumulator | None) -> str:

@@ -100,6 +100,15 @@ def interleave(parts: list[EventRows]) -> EventRows:
     return EventRows(columns, np.concatenate([part.times for part in parts])[order], places[order])
 
 
+def concatenate(parts: list[EventRows]) -> EventRows:
+    """Join rows that have the same fields, one part after another."""
+    if len(parts) == 1:
+        return parts[0]
+    columns = {name: _concatenate(parts, name) for name in parts[0].columns}
+    times, places = (np.concatenate(x) for x in zip(*(part[1:] for part in parts), strict=True))
+    return EventRows(columns, times, places)
+
+
 def _concatenate(parts: list[EventRows], name: str) -> RawColumn:
     """Join a column of all parts. It becomes a list unless Arrow has one type for its values."""
     columns = [part.columns[name] for part in parts]

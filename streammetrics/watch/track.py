@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from streammetrics.accumulators.audit_kind import AuditKind
 from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.accumulators.estimate_kind import EstimateKind
 from streammetrics.accumulators.score_kind import ScoreKind
@@ -11,7 +12,7 @@ from streammetrics.advice import SKIP_MISSING
 from streammetrics.arrays import Array
 from streammetrics.combining.policies import widen_policy
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Input, Kind, Role, Values
+from streammetrics.core.kind import JUDGE, Input, Kind, Role, Values
 from streammetrics.core.recorder import Recorder
 from streammetrics.core.rows import screen
 from streammetrics.core.sink import Sink
@@ -19,7 +20,7 @@ from streammetrics.core.slicing import keys_in
 from streammetrics.errors import RowError, show
 from streammetrics.inputs.amounts import read_weights
 from streammetrics.inputs.batch import Batch, Part, read_keys
-from streammetrics.inputs.column import Column
+from streammetrics.inputs.column import CodedColumn, Column
 from streammetrics.inputs.labels import Coded
 from streammetrics.io.decoding import Decoder
 from streammetrics.io.origins import options_of
@@ -97,14 +98,16 @@ class Track:
         has_decisions = name == "estimated" and "scores" in plan.models
         self._decisions = _LoggedDecisions(plan) if has_decisions else None
         self.history = self.trainer = None
+        self.options = options_of(
+            plan.fields.named_spec(self.kind), **plan.fields.dialect.recorded()
+        )
         if plan.history is None:
             return
         folder = plan.history if name == "measured" else plan.history / name
         if name == "estimated":
             folder = estimates_folder(plan.history, plan.models[name])
-        options = options_of(plan.fields.named_spec(self.kind), **plan.fields.dialect.recorded())
         self.history = History(
-            folder, plan.models[name], options, plan.calendar, saved.get("history")
+            folder, plan.models[name], self.options, plan.calendar, saved.get("history")
         )
         if (metrics := _alarm_metrics(plan, name)) is not None:
             settings = plan.alarm_settings._replace(metrics=metrics)
@@ -136,7 +139,7 @@ class Track:
     def predicted_classes(self, rows: EventRows) -> Coded:
         """Return each row's label or, for scores, the best column or the side of the threshold."""
         if not isinstance(kind := self.kind, ScoreKind):
-            return self.kind.read(self.kind.inputs[-1], self.predictions(rows))  # type: ignore[return-value]
+            return self.kind.read(self.kind.inputs[1], self.predictions(rows))  # type: ignore[return-value]
         classes = np.full(rows.size, -1)
 
         def decide(some: EventRows, numbers: Array) -> None:
@@ -148,6 +151,19 @@ class Track:
         rows.try_all(decide, lambda *_: None)
         found = Coded.of_winners("y_score", classes)
         return found if (self.sink.model.counts.width or 1) > 1 else found._replace(value_type=bool)
+
+    def census_batch(self, rows: EventRows) -> Batch:
+        """Return predictions as rows of an audit with no truth. Scores give their class's place."""
+        batch = self._side_decoders[Role.PREDICTION].decode(rows.columns)
+        if isinstance(self.kind, ScoreKind):
+            classes = self.predicted_classes(rows)._replace(name="y_pred", value_type=int)
+        else:
+            classes = self.kind.read(self.kind.inputs[1], batch.columns[0])  # type: ignore[assignment]
+        batch = batch._replace(columns=(CodedColumn(classes), *batch.columns[1:]), times=rows.times)
+        return batch.completed(AuditKind().names)
+
+    def true_classes(self, rows: EventRows) -> Coded:
+        return self._side_decoders[Role.TRUTH].decode(rows.columns).columns[0].labels()
 
     def lacks_answer(self, rows: EventRows) -> Array:
         """Return which rows have no predicted label, or none of the declared ones."""
@@ -179,8 +195,8 @@ class Track:
             return
         model = self.sink.model if is_settled else Recorder(self.kind)
         batch, label_type = decoder.decode(rows.columns), self._label_type or likely
-        given = zip(decoder.spec.inputs, batch.columns, strict=True)
-        parts = [_read_half(model, of, source, label_type) for of, source in given]
+        given = zip(decoder.spec.inputs, batch.columns, strict=False)
+        parts = [_read_half(model, *x, label_type) for x in given if x[0].name != JUDGE]
         if role is Role.TRUTH and (absent := parts[0].absent) is not None and absent.any():
             # Even if the kind would skip it: the real truth may still come.
             raise RowError(parts[0].name, "a missing value", absent, SKIP_MISSING)

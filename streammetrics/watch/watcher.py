@@ -46,7 +46,7 @@ class Watcher(Locked):
         self.plan, self._store, saved = plan, store, store.found.counts or {}
         counters = self._counters = Counters(plan, saved, store.found.job.get("reference"))
         self.tracks, self.drops = counters.tracks, counters.drops
-        self.challenger, self.joiner = counters.challenger, None
+        self.challenger, self.joiner, self.census = counters.challenger, None, counters.census
         self._lines = LineCounts(**saved.get("lines", {}))
         self._gaps = GapJudge(saved.get("gaps", ()))
         if plan.rules:
@@ -54,7 +54,7 @@ class Watcher(Locked):
         self.n_malformed: int = saved.get("n_malformed", 0)
         now = saved.get("now")
         self.now: float = counters.main.sink.latest if now is None else now  # of all events
-        coverage = self.joiner.coverage if self.joiner else None
+        coverage = self.census.coverage = self.joiner.coverage if self.joiner else None
         self.health = Health(plan, counters, coverage, saved.get("health", {}), self.now)
         self.reader = EventReader(plan, saved.get("filtered", {}))
         self.reader.has_json = self.now > -math.inf or bool(saved.get("join"))
@@ -89,26 +89,30 @@ class Watcher(Locked):
         faults = self._faults = Faults(self.plan.fields.by_argument())
         faults.update(micro_batch.faults)
         found = [Events(), *(self.reader.read(*part, faults) for part in micro_batch.parts)]
-        predictions, truths = (next(filter(None, x), None) for x in zip(*found, strict=True))
+        sides = (next(filter(None, x), None) for x in zip(*found, strict=True))
+        predictions, truths, unlabelled = sides
         n_lines = len(micro_batch.faults) + sum(part.rows.size for part in micro_batch.parts)
         with self.lock:
             if (leads := micro_batch.leads) is not None:
                 n_before = self._lines.n_lines
                 leads = self._gaps.complete_leads(leads, predictions, truths, self.now, n_before)
                 predictions = predictions and self._keep_timely(predictions, leads)
+                unlabelled = unlabelled and self._keep_timely(unlabelled, leads)
             n_taken = 0
             if predictions is not None:
                 numbered = self._counters.add_pairing_keys(predictions)
                 predictions = self._counters.keep_valid(numbered, Role.PREDICTION, faults.set_aside)
-            if self.joiner is not None and micro_batch.parts:
-                truths = truths and self._keep_valid_truths(truths, predictions)
-                n_taken = self._join(self.joiner, predictions, truths, leads)
-            elif predictions is not None:
-                self._count_whole(predictions)
-                n_taken = self._drop_faulty(predictions).size
-                self._lines.n_counted += n_taken
-            elif self.plan.fields.time is None and self.now > -math.inf:
-                self._advance(clock.time())
+            with self._counters.guard_drops(self._raised):
+                if self.joiner is not None and micro_batch.parts:
+                    truths = truths and self._keep_valid_truths(truths, predictions)
+                    n_taken = self._join(self.joiner, predictions, truths, leads)
+                elif predictions is not None:
+                    self._count_whole(predictions, unlabelled)
+                    n_taken = self._drop_faulty(predictions).size
+                    self._lines.n_counted += n_taken
+                elif self.plan.fields.time is None and self.now > -math.inf:
+                    self._advance(clock.time())
+            self.census.flush()
             self._lines.n_lines += n_lines
             self._lines.n_set_aside += n_lines - n_taken
             n_withdrawn = self._counters.take_withdrawn()
@@ -162,15 +166,20 @@ class Watcher(Locked):
     def _drop_faulty(self, rows: EventRows) -> EventRows:
         return rows.take(~np.isin(rows.places, [*self._faults])) if self._faults else rows
 
-    def _count_whole(self, rows: EventRows) -> None:
+    def _count_whole(self, rows: EventRows, unlabelled: EventRows | None) -> None:
         """Count rows that need no join. With estimates, one need not have its truth."""
         counters, set_aside = self._counters, self._faults.set_aside
+        if unlabelled is not None:
+            self.census.add(unlabelled)
         for stretch in self._split_at_ticks(
             np.maximum.accumulate(np.maximum(rows.times, self.now))
         ):
             some = rows.take(np.arange(stretch.start, stretch.stop))
             if counters.estimated is None:
                 self._raised += counters.measure(some, set_aside)
+                if self.plan.is_audit:
+                    has_truth = some.has(self.plan.fields.truth_key)
+                    self.health.add_truths(self._drop_faulty(some.take(has_truth)).times)
             else:
                 with_truth = some.take(some.has(self.plan.fields.truth_key))
                 self._raised += counters.measure(with_truth, set_aside)
@@ -206,8 +215,11 @@ class Watcher(Locked):
 
     def _count_outcome(self, joiner: Joiner, outcome: JoinOutcome) -> None:
         counters, set_aside = self._counters, self._faults.set_aside
-        if outcome.predicted and counters.estimated:
-            counters.estimate(joiner.rows(outcome.predicted), set_aside)
+        has_census = joiner.rules.default is None  # or else every prediction gets a truth
+        if outcome.predicted and (has_census or counters.estimated):
+            counters.estimate(predicted := joiner.rows(outcome.predicted), set_aside)
+            if has_census:
+                self.census.add(predicted)
         n_faults = len(self._faults)
         if pairs := outcome.matched + outcome.defaulted:
             if joiner.rules.default is not None:
@@ -217,6 +229,8 @@ class Watcher(Locked):
             free = min([0, *self._faults]) - 1 - np.arange(rows.size)
             rows = rows._replace(places=np.where(rows.places < 0, free, rows.places))
             self._raised += counters.measure(rows, set_aside)
+            if has_census:
+                self.census.add_delays(rows, np.array(outcome.matched_at) - rows.times)
         if outcome.corrected:
             old, new = map(joiner.rows, zip(*outcome.corrected, strict=True))
             counters.correct(old, new, set_aside)
@@ -310,7 +324,9 @@ class Watcher(Locked):
 
     def save(self, position: State, outbox: list[State], is_last: bool = False) -> None:
         """Write the checkpoint, and only then the history's files."""
-        counts = self._counters.state() | {
+        with self.lock:  # since the census drops what has left the window
+            counters = self._counters.state()
+        counts = counters | {
             "n_malformed": self.n_malformed,
             "lines": dataclasses.asdict(self._lines),
             "gaps": self._gaps.state(),
@@ -326,3 +342,4 @@ class Watcher(Locked):
         for track in self.tracks.values():
             if track.history is not None:
                 track.history.write(is_last)
+        self.census.write(is_last)

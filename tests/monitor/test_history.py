@@ -177,7 +177,7 @@ def test_an_estimate_opens_an_incident_with_no_truth():
 
 
 @pytest.mark.parametrize(
-    "name", sorted(set(CASES) - {"toy", "no truth", "paired", "sparse", "audit", "audit, no judge"})
+    "name", sorted(set(CASES) - {"toy", "no truth", "paired", "sparse"})
 )
 def test_every_kind_is_learned_and_saved(name):
     case, time = CASES[name], START + 86400 * (np.arange(1800) // 60)

@@ -4,7 +4,7 @@ import bisect
 import math
 import re
 import time as clock
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -110,17 +110,21 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
         min_drop: float,
         false_alarm_every: object,
         accepts_last_drop: bool,
+        replaced: Mapping[int, Counts[Kind]] | None = None,
     ) -> None:
         with (sink := history._sink).lock:
             calendar, whole = sink.calendar, history.snapshot()._sink.counts
             names, min_drop, every = validate_options(
                 metrics, min_drop, false_alarm_every, sink.step, whole.classes()
             )
-            panes = {index: x for index, x in sink.live(sink.end(None)) if x.n_samples()}
+            panes = {**dict(sink.live(sink.end(None))), **(replaced or {})}
+            panes = {index: x for index, x in panes.items() if x.n_samples()}
             _require_enough_history(calendar, list(panes))
             days = Seasons.of(calendar, np.array([*panes])).days
             signals = Signals.of(list(panes.values()), days, whole, names)
             baseline = _fit_baseline(signals, calendar, panes, are_named=bool(names))
+            if replaced is None and not names and not baseline.usual_cases[0, 0, 0]:
+                _require_known(next(iter(panes.values())))
             judge, last = Judge(sink.kind, calendar, signals, baseline, min_drop, every), max(panes)
             latest = {i: judge.read(i, x) for i, x in panes.items() if i > last - 2 * WINDOW}
         start = judge.start_after(last, 2 * WINDOW, latest.get, accepts_last_drop)
@@ -301,10 +305,15 @@ def train_alarm(
     min_drop: float,
     false_alarm_every: float,
     accepts_last_drop: bool,
+    replaced: Mapping[int, Counts[Kind]] | None = None,
 ) -> HistoryAlarm:
-    """Make an alarm, which should accept a last drop only if a person chose the history's end."""
+    """Make an alarm, which should accept a last drop only if a person chose the history's end.
+
+    `replaced` has the counts to read in place of some of the history's panes. A caller that gives
+    it must itself report the default metrics that the labels of an audit cannot tell.
+    """
     alarm = object.__new__(HistoryAlarm)
-    alarm._learn(history, metrics, min_drop, false_alarm_every, accepts_last_drop)
+    alarm._learn(history, metrics, min_drop, false_alarm_every, accepts_last_drop, replaced)
     return alarm
 
 
@@ -355,6 +364,14 @@ def _require_enough_history(calendar: Calendar, indices: list[int]) -> None:
         raise ValueError(
             f"The history has rows in {len(indices):,} steps, over {days:.3g} days. It needs "
             f"{MIN_PANES} steps and {needed:,} days, and twice as long is better."
+        )
+
+
+def _require_known(pane: Counts[Kind]) -> None:
+    if cause := pane.kind.why_unknown(pane):
+        raise ValueError(
+            f"The steps of the history have too few labels to learn from. {cause} Or use a longer "
+            "step, or follow only the precision of a class."
         )
 
 

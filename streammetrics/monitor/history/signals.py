@@ -25,6 +25,7 @@ from streammetrics.metrics.figures import Figures, place_of
 from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.rates import Totals, divide
 from streammetrics.metrics.registry import METRICS, MetricSpec
+from streammetrics.stats.strata import Strata
 from streammetrics.stats.subjects import decided
 
 MAX_GROUPS = 1000
@@ -67,8 +68,6 @@ class Signals:
         """Choose the signals from a history's panes, the day of each, and their total."""
         if Feature.PAIR in whole.kind.offers:
             raise ValueError("An alarm follows one model, not a pair.")
-        if Feature.AUDIT in whole.kind.offers:  # whose estimated cases vary more than counted ones
-            raise ValueError("An alarm cannot follow an audit. Give it the labelled rows alone.")
         sizes, n_days, last_day = Counter[Label](), Counter[Label](), dict[Label, int]()
         for pane, day in zip(panes, days.tolist(), strict=True):
             sizes.update(rows := _rows_by_group(pane))
@@ -122,6 +121,10 @@ class Signals:
     def read_followed(self, counts: Counts[Kind]) -> Array:
         """Return the losses and the cases of a pane, stacked along the first axis."""
         result = np.zeros((2, 1 + len(self.groups), self.starts[-1]))
+        if Feature.AUDIT in counts.kind.offers:
+            for row, part in self._counts_by_row(counts):
+                result[:, row] = self._read_audit(part)
+            return result
         has_classes = Feature.CLASSES in counts.kind.offers
         ratios, others = list[int](), list[int]()
         for metric, name in enumerate(self._names):
@@ -152,6 +155,40 @@ class Signals:
                 if math.isfinite(value):
                     loss = value_of(self.metrics[metric], value)
                     result[:, row, self.starts[metric]] = loss * n_rows, n_rows
+
+    def _read_audit(self, counts: Counts[Kind]) -> Array:
+        """Return estimated losses and cases, scaled down to as many cases as the labels are worth.
+
+        The scale depends on where the labels are and not on what they say, so sums over panes
+        stay unbiased. A ratio that the labels cannot tell has no cases.
+        """
+        result = np.zeros((2, self.starts[-1]))
+        if not counts.n_samples():
+            return result
+        known = {label: place for place, label in enumerate(counts.classes())}
+        places = np.array([known.get(label, -1) for label in self.labels], int)
+        found, figures = totals.by_class(counts), Figures(counts, strict=True)
+        by_class = Totals(*(np.append(x, 0)[places][None] for x in found[:3]), found.total[None])
+        own, others, overall = _labels_per_row(counts, places)
+        for metric, name in enumerate(self._names):
+            if not registry.is_of(counts.kind.offers, name):  # of scores, which an audit lacks
+                continue
+            if name.metric in _CLASS_RATES and _is_ratio_of_totals(name):
+                part, cases = self._fraction(name, by_class)
+                losses = (cases - part).clip(0) if METRICS[name.metric].higher_is_better else part
+                # False alarms lie among the predictions of a class, and misses among the others.
+                scale = {"precision": own, "recall": others}.get(name.metric, np.fmin(own, others))
+                if name.label is not None:
+                    scale = scale[place_of(name.label, self.labels)]
+                elif name.average == "micro":
+                    scale = overall
+            else:
+                cases, scale = found.total, overall
+                losses = cases * value_of(self.metrics[metric], float(name.evaluate(figures)))
+            both = np.array([np.ravel(losses), np.ravel(cases)]) * scale
+            columns = slice(self.starts[metric], self.starts[metric + 1])
+            result[:, columns] = np.where(np.isfinite(both).all(axis=0), both, 0)
+        return result
 
     def _fraction(self, name: MetricSpec, by_class: Totals) -> tuple[Array, Array]:
         """Return the numerators and the denominators of a rate's ratios."""
@@ -203,6 +240,24 @@ def whole_and_groups(counts: Counts[Kind]) -> tuple[Counts[Kind], Groups[Counts[
     whole = holding(kind, [counts.export().total()]).counts if counts.kind.slicing else counts
     by_group = _by_group(counts).export()
     return whole, Groups(by_group, counts.groups, lambda _, part: holding(kind, [part]).counts)
+
+
+def _labels_per_row(audit: Counts[Kind], places: Array) -> tuple[Array, Array, Array]:
+    """Return the effective share of rows that have a label, which is 0 if some stratum has none.
+
+    It is that of the predictions of each of these classes, of all other predictions, and of all.
+    The formula is that of Kish's effective sample size.
+    """
+    strata, (place, size) = Strata.of(audit), audit.class_places()
+    pred, is_unknown = place[strata.pred], strata.is_unknown
+    terms = strata.amount, divide(np.square(strata.amount), strata.n_labelled, 0), is_unknown
+    sums = np.array([np.bincount(pred, x, size + 2) for x in terms])  # The last class is empty.
+
+    def share(amount: Array, variance: Array, n_unknown: Array) -> Array:
+        return np.asarray(divide(amount, variance, 1) * (n_unknown == 0))
+
+    own, whole = sums[:, places], sums.sum(axis=1, keepdims=True)
+    return share(*own), share(*(whole - own)), share(*whole)
 
 
 def _by_group(counts: Counts[Kind]) -> Counts[Kind]:

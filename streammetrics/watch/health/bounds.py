@@ -3,15 +3,21 @@
 import math
 
 from streammetrics.accumulators.base import BaseAccumulator, snapshot_of
+from streammetrics.combining.biased_truths import regroup_if_uneven
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.gating import checks, vanishing
 from streammetrics.gating.rules import Rule
+from streammetrics.metrics import registry, totals
 from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.state import State
+from streammetrics.watch.census import Census
 from streammetrics.watch.health.problems import ProblemLog, ProblemType
 
 _ENOUGH_CASES = 1000  # for a figure to be taken as it is
 _CHANCE = 0.001  # that a figure which truly lies on its bound is taken to be on one side of it
 _ROWS_WITHOUT_A_FIGURE = 100_000  # after which a metric that is still undefined breaks its bound
+_NARROW = 0.1  # the width of the widest interval that `_ENOUGH_CASES` give a share
 
 
 class BoundCheck:
@@ -22,9 +28,15 @@ class BoundCheck:
     """
 
     def __init__(
-        self, rule: Rule, window: TimeWindow[BaseAccumulator], log: ProblemLog, saved: State
+        self,
+        rule: Rule,
+        window: TimeWindow[BaseAccumulator],
+        census: Census,
+        log: ProblemLog,
+        saved: State,
     ) -> None:
         self._rule, self._window, self._log = rule, window, log
+        self._census = None if rule.is_of_coverage else census
         self.name = f"{rule.flag} {rule.metric}={rule.limit:.15g}"
         saved = saved.get(self.name, {})
         self._pool: BaseAccumulator | None = saved.get("pool")
@@ -37,6 +49,11 @@ class BoundCheck:
         counts, panes = self._window.snapshot(), self._window._sink
         if not (counts.n_samples or counts.n_skipped):
             return
+        counts = (self._census and self._census.audit_of_window()) or counts
+        if Feature.AUDIT in counts._sink.kind.offers:
+            counts = regroup_if_uneven(counts)
+        if self._pool is not None and not _is_alike(self._pool, counts):
+            self._pool = None
         if self._decide(counts, now, is_tick):
             self._pool = None
         elif is_tick and panes.latest - panes.length * panes.step >= (
@@ -51,26 +68,47 @@ class BoundCheck:
         """At the end of the input, judge all rows as a gate would, if no window could decide."""
         self.judge(now, is_tick=True)
         if not self._has_decided:
-            check = self._window._sink.model.read(
-                lambda counts: checks.check_bound(self._rule, "", counts)
+            audit = self._census and self._census.audit_of_all()
+            self._report(self._check(audit or self._window._sink.lifetime())[1], now)
+
+    def _check(self, counts: Counts[Kind]) -> tuple[float, str]:
+        """Return the figure, and why it breaks the bound if it does."""
+        if not registry.is_of(counts.kind.offers, registry.parse(self._rule.metric)):
+            return math.nan, (
+                f"{self._rule} is unknown. The share of predictions that get a truth differs by "
+                "predicted class, and only figures of predicted labels can be corrected for that."
             )
-            self._report(check.message, now)
+        check = checks.check_bound(self._rule, "", counts)
+        return check.value, check.message
 
     def _decide(self, accumulator: BaseAccumulator, now: float, is_tick: bool) -> bool:
         """Report on these rows if they are enough, and return whether they were."""
         counts, rule = snapshot_of(accumulator), self._rule
-        check = checks.check_bound(rule, "", counts)
+        value, failure = self._check(counts)
+        is_audit = Feature.AUDIT in counts.kind.offers and not rule.is_of_coverage
         n_cases = counts.n_seen() if rule.is_of_coverage else counts.n_samples()
-        if math.isnan(check.value):
+        if math.isnan(value):
             is_enough = n_cases >= _ROWS_WITHOUT_A_FIGURE
+            if is_audit:  # The figure may have been known before.
+                is_enough |= counts.n_rows("labelled") >= _ENOUGH_CASES
+                self.has_figure = False
+        elif is_audit and not totals.has_weights(counts):
+            self.has_figure = True
+            _, low, high = accumulator.interval(rule.metric, confidence=1 - 2 * _CHANCE)
+            is_sure = bool(low > rule.limit or high < rule.limit)
+            is_narrow = high - low <= _NARROW or (
+                math.isnan(low) and counts.n_rows("labelled") >= _ENOUGH_CASES
+            )
+            is_enough = is_sure or (bool(is_narrow) and (is_tick or bool(failure)))
         else:
+            n_cases = counts.n_rows("labelled") if is_audit else n_cases
             self.has_figure = True
             n_cases = min(n_cases, int(vanishing.n_cases(counts, rule.metric) or n_cases))
-            is_sure = n_cases * _divergence(check.value, rule.limit) > -math.log(_CHANCE)
-            is_enough = is_sure or (n_cases >= _ENOUGH_CASES and (is_tick or bool(check.message)))
+            is_sure = n_cases * _divergence(value, rule.limit) > -math.log(_CHANCE)
+            is_enough = is_sure or (n_cases >= _ENOUGH_CASES and (is_tick or bool(failure)))
         if is_enough:
             self._has_decided = True
-            self._report(check.message, now)
+            self._report(failure, now)
         return is_enough
 
     def _report(self, failure: str, now: float) -> None:
@@ -86,6 +124,11 @@ class BoundCheck:
             "has_decided": self._has_decided,
             "has_figure": self.has_figure,
         }
+
+
+def _is_alike(a: BaseAccumulator, b: BaseAccumulator) -> bool:
+    """Whether two windows can be pooled. Only one of them may have needed correcting."""
+    return a.empty() == b.empty() and a._sink.kind.non_class() == b._sink.kind.non_class()
 
 
 def _divergence(value: float, limit: float) -> float:

@@ -31,6 +31,10 @@ _SKIPPED = (
     "Rows were skipped for a missing value. Count missing answers as misses with --missing wrong, "
     "or allow for skipped rows with a bound such as --fail-under coverage=0.9."
 )
+_BIASED_TRUTHS = (
+    "The alarm of --reference is off, since the share of predictions that get a truth differs by "
+    "predicted class. Use --history, whose alarm corrects for that."
+)
 
 
 class Health:
@@ -72,7 +76,13 @@ class Health:
         self._lines = UnusableLinesCheck(log, saved.get("lines", {}))
         self._mix = PredictionMixCheck(log, saved.get("mix", {}))
         self._bounds = [
-            BoundCheck(rule, self._track_of(rule.metric).window, log, saved.get("bounds", {}))
+            BoundCheck(
+                rule,
+                self._track_of(rule.metric).window,
+                counters.census,
+                log,
+                saved.get("bounds", {}),
+            )
             for rule in plan.health.bounds
         ]
         # The bounds are judged at such moments of event time.
@@ -180,12 +190,15 @@ class Health:
 
     def _check_alarms(self) -> None:
         for name, track in self._counters.tracks.items():
-            if track.trainer is not None and track.trainer.failure:
-                self._log.open(
-                    ProblemType.ALARM_OFF, track.trainer.failure, self._time, self._time, name
-                )
-            else:
-                self._log.resolve(ProblemType.ALARM_OFF, "The alarm is on.", self._time, name)
+            trainer = track.trainer
+            self._report_alarm(name, trainer.failure or trainer.blind_spot if trainer else "")
+        self._report_alarm("reference", _BIASED_TRUTHS * self._counters.are_drops_paused)
+
+    def _report_alarm(self, name: str, failure: str) -> None:
+        if failure:
+            self._log.open(ProblemType.ALARM_OFF, failure, self._time, self._time, name)
+        else:
+            self._log.resolve(ProblemType.ALARM_OFF, "The alarm is on.", self._time, name)
 
     def check_live(self) -> None:
         """Judge by the clock too. The caller has read all that the sources hold."""

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from streammetrics.accumulators.base import BaseAccumulator, snapshot_of
 from streammetrics.accumulators.estimate import EstimateAccumulator
 from streammetrics.accumulators.slices import Slices
+from streammetrics.combining.biased_truths import regroup_if_uneven
 from streammetrics.metrics import registry
 from streammetrics.monitor.history.alarm import HistoryAlarm
 from streammetrics.monitor.history.incidents import finding
@@ -26,6 +27,7 @@ T = TypeVar("T")
 
 OF_SCORES = ("roc-auc", "average-precision", "log-loss", "brier-score", "calibration-error")
 _OF_ESTIMATES = ("accuracy", "macro-precision", "macro-recall", "macro-f1", "roc-auc")
+_BIASED = "unknown, as the truths are a biased sample"
 LINE_TALLIES = ("n_lines", "n_counted", "n_waiting", "n_set_aside", "n_lost")
 
 
@@ -68,6 +70,14 @@ class LiveFigures:
     def _snapshot(self, name: str) -> BaseAccumulator:
         return self.watcher.tracks[name].window.snapshot()
 
+    def audit(self) -> BaseAccumulator | None:
+        """Return what stands for the measured window, if its truths are a biased sample."""
+        with self.watcher.lock:
+            audit = self.watcher.census.audit_of_window()
+        if audit is None and self.watcher.plan.is_audit:
+            audit = self._snapshot("measured")
+        return audit and regroup_if_uneven(audit)
+
     def estimate_summary(self) -> Summary:
         counts = self._snapshot("estimated")
         whole = counts.total if isinstance(counts, Slices) else counts
@@ -78,11 +88,14 @@ class LiveFigures:
         return summary._replace(figures=kept)
 
     def summary(self) -> Summary:
-        report: Report = self._snapshot("measured").report(digits=3, zero_division=0)  # type: ignore[attr-defined]
+        counts = self.audit() or self._snapshot("measured")
+        report: Report = counts.report(digits=3, zero_division=0)  # type: ignore[attr-defined]
         return report._summary
 
     def of_scores(self) -> dict[str, float]:
         """Return the metrics of the scores that come beside the logged predictions."""
+        if self.audit() is not None:  # Only figures of labels can be corrected.
+            return dict.fromkeys(OF_SCORES, math.nan)
         return registry.named(snapshot_of(self._snapshot("scores")), OF_SCORES)
 
     def estimates(self) -> dict[str, float]:
@@ -95,7 +108,10 @@ class LiveFigures:
             return []
         with self.watcher.lock:
             old, new = (side.copy() for side in challenger.sides)
-        return [challenger.standing(old, new, metric) for metric in challenger.metrics]
+            is_biased = self.watcher.census.audit_of_all() is not None
+        found = [challenger.standing(old, new, metric) for metric in challenger.metrics]
+        unknown = dict.fromkeys(("champion", "challenger", "difference", "low", "high"), math.nan)
+        return [x._replace(**unknown, verdict=_BIASED) for x in found] if is_biased else found  # type: ignore[arg-type]
 
     def so_far(self) -> str:
         return describe_tallies(self.tallies())

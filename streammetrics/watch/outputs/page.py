@@ -211,8 +211,14 @@ class Page:
         tracks, rows = self._watcher.tracks, wording.counted(summary.n_samples, "row")
         of_scores = self._figures.of_scores() if "scores" in tracks else {}
         n_unanswered = summary.rows.n_unanswered or 0
+        about = f"{rows} with truth, predicted from {self._span('measured')}."
+        if audit := summary.audit:
+            about = (
+                f"{rows}, predicted from {self._span('measured')}. The figures are estimated from "
+                f"the {audit.n_labelled:,} that have a truth, by predicted class. {audit.unknown}"
+            )
         yield note(
-            f"{rows} with truth, predicted from {self._span('measured')}.",
+            about.rstrip(),
             f"No usable answer came in {n_unanswered:,} of them, which count as misses."
             * bool(n_unanswered),
         )

@@ -46,6 +46,12 @@ def _status_families(condition: Condition) -> Iterator["Metric"]:
     yield metric_family(f"{_PREFIX}behind_seconds", help_text, condition.seconds_behind)
 
 
+def _is_of_quality(name: str) -> bool:
+    """Whether a family's values depend on which predictions have got a truth."""
+    is_estimate = "estimated_" in name or name.endswith("drift")
+    return name.endswith(("_positives", "_negatives")) or ("_window_" in name and not is_estimate)
+
+
 class WatchCollector:
     """Collects the series of a watcher's status, windows, alarms, tallies and challenger."""
 
@@ -66,9 +72,12 @@ class WatchCollector:
     def _windows(self) -> Iterator["Metric"]:
         """Yield each family once. Logged labels come first, and so win over those from scores."""
         families: dict[str, Metric] = {}
+        if (audit := self._figures.audit()) is not None:
+            families = {x.name: x for x in Collector(audit).collect() if _is_of_quality(x.name)}
         for collector in self._collectors:
             for family in collector.collect():
-                families.setdefault(family.name, family)
+                if audit is None or not _is_of_quality(family.name):
+                    families.setdefault(family.name, family)
         yield from families.values()
 
     def _incidents(self) -> Iterator["Metric"]:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Array, Columns, Label
-from streammetrics.core.export import Export
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.core.recorder import holding
 from streammetrics.core.slicing import key_of
 from streammetrics.inputs import times
@@ -44,9 +45,8 @@ class _Step(NamedTuple):
     alarm: HistoryAlarm | None = None
 
 
-def _values(track: Track, parts: list[Export], signals: list[Signal]) -> dict[Signal, float]:
-    kind = track.kind
-    whole, groups = whole_and_groups(holding(kind, parts).counts)
+def _values(counts: Counts[Kind], signals: list[Signal]) -> dict[Signal, float]:
+    kind, (whole, groups) = counts.kind, whole_and_groups(counts)
     found = {}
     for metric, key in signals:
         part, name = whole if key is None else groups.get(key), registry.parse(metric)
@@ -66,11 +66,16 @@ class TimeSeriesCache:
         self._known: dict[str, dict[int, _Step]] = {}
 
     def _steps(self, name: str, signals: list[Signal]) -> dict[int, _Step]:
-        track = self._watcher.tracks[name]
+        watcher, is_estimate = self._watcher, name == "estimated"
+        track = watcher.tracks[name]
         if (history := track.history) is None:
-            with (sink := track.sink).lock:
-                panes = [(index, x.export()) for index, x in sink.live(sink.end(None))]
-            return {index: _Step(_values(track, [x], signals)) for index, x in panes}
+            with watcher.lock:
+                panes = None if is_estimate else watcher.census.audits_of_panes()
+                if panes is not None and name == "scores":  # which cannot be corrected
+                    return {}
+                with (sink := track.sink).lock:
+                    panes = panes or {index: x.copy() for index, x in sink.live(sink.end(None))}
+            return {index: _Step(_values(x, signals)) for index, x in panes.items()}
         with history.sink.lock:
             versions = {index: history.versions[index] for index in history.steps()[-_STEPS:]}
         before, known = self._known.get(name, {}), {}
@@ -78,7 +83,9 @@ class TimeSeriesCache:
         for index, version in versions.items():
             step = before.get(index, _Step({}))
             if step.version != version or step.alarm is not alarm or {*signals} - {*step.values}:
-                values = _values(track, history.parts(index), signals)
+                with watcher.lock:
+                    audit = None if is_estimate else watcher.census.step_of(track, index)
+                values = _values(audit or holding(track.kind, history.parts(index)).counts, signals)
                 step = _Step(values, self._expected(track, index, signals), version, alarm)
             known[index] = step
         self._known[name] = known

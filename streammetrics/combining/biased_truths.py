@@ -1,0 +1,283 @@
+"""Counts of labelled rows to an audit of all rows, where the labelled ones are a biased sample.
+
+`watch` counts the rows that have a truth, and apart from those it takes a census of predictions.
+A census is an audit without labels. Of scores it holds the place of the predicted class, and a
+missing prediction stands in it as a skipped row.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from streammetrics.accumulators.audit import AuditAccumulator
+from streammetrics.accumulators.audit_kind import AuditKind
+from streammetrics.accumulators.base import BaseAccumulator, like
+from streammetrics.accumulators.score_kind import ScoreKind
+from streammetrics.accumulators.slices import Slices
+from streammetrics.arrays import Array, Label
+from streammetrics.combining.discovery import ALL_PREDICTIONS, UNLABELLED
+from streammetrics.core import layers
+from streammetrics.core.counts import Counts
+from streammetrics.core.export import Export
+from streammetrics.core.kind import Feature, Kind
+from streammetrics.core.recorder import Recorder, holding
+from streammetrics.core.slicing import where
+from streammetrics.inputs.labels import factorize
+from streammetrics.inputs.vocabulary import listed
+from streammetrics.kernels.table import Cells, concatenate
+from streammetrics.metrics import scores
+from streammetrics.monitor.time_windows import TimeWindow
+from streammetrics.stats.strata import is_biased_sample, uneven_column
+
+SLOW_CLASSES = "slow-classes.json"  # in a history's folder of all predictions
+
+_RISK = 1e-6  # that a fair sample is taken for a biased one. A monitor looks again and again.
+_ALMOST_ALL = 0.95
+_TRACE = 0.005  # of the rows. So few without an answer or a label do not leave all figures unknown.
+
+
+class Shares(NamedTuple):
+    """By predicted class: all rows, those that have a truth, and the weight of those."""
+
+    rows: Counter[Label]
+    labelled: Counter[Label]
+    weight: Counter[Label]
+
+    @classmethod
+    def sum(cls, parts: Sequence["Shares"]) -> "Shares":
+        total = cls(Counter(), Counter(), Counter())
+        for part in parts:
+            for mine, theirs in zip(total, part, strict=True):
+                mine.update(theirs)
+        return total
+
+    def is_complete(self) -> bool:
+        """Whether almost all rows of every class have their truth."""
+        return all(self.labelled[x] >= _ALMOST_ALL * n for x, n in self.rows.items())
+
+    def is_biased(self, slow: Collection[Label]) -> bool:
+        """Whether the labelled rows are no fair sample. The truths of `slow` classes come late."""
+        # Weights may be the user's own correction, which leaves the classes in proportion.
+        if not (self._is_uneven(self.rows, self.labelled) and self._is_uneven_by_weight()):
+            return False
+        # The predictions of a slow class lack more truths because more of them are of that class.
+        # Scaling up the others would then bias a recall that is right as it is.
+        others = [x for x in self.rows if x not in slow]
+        rate = sum(self.labelled[x] for x in others) / max(sum(self.rows[x] for x in others), 1)
+        lagging = [x for x in self.rows if x in slow]
+        is_lag = all(0 < self.labelled[x] <= rate * self.rows[x] for x in lagging)
+        return not (lagging and is_lag) or self._is_uneven(others, self.labelled)
+
+    def _is_uneven_by_weight(self) -> bool:
+        scale = self.labelled.total() / (self.weight.total() or 1)
+        return self._is_uneven(self.rows, self.weight, scale)
+
+    def _is_uneven(self, of: Collection[Label], found: Counter[Label], scale: float = 1) -> bool:
+        rows, labelled = (np.array([tally[x] for x in of], float) for tally in (self.rows, found))
+        return bool(of) and is_biased_sample(rows, scale * labelled, _RISK)
+
+    def needs_correction(self, lately: "Shares", slow: Collection[Label]) -> bool:
+        """Whether these rows are biased. If they are too few to show it, more rows may."""
+        return self.is_biased(slow) or (not self.is_complete() and lately.is_biased(slow))
+
+
+class Sample(NamedTuple):
+    """Some rows, as the exports of two audits: the rows that have a truth, and the others."""
+
+    kind: AuditKind
+    labelled: Export
+    unlabelled: Export
+
+    def shares(self) -> Shares:
+        found = Shares(Counter(), Counter(), Counter())
+        for export in (self.labelled, self.unlabelled):
+            if (cells := export.tables.get("counts")) is None:
+                continue
+            labels = export.labels.tolist()
+            rows, weight = (
+                np.bincount(cells.coords[1], x, len(labels)) for x in (cells.rows, cells.amounts)
+            )
+            for code in np.flatnonzero(rows).tolist():
+                if (label := labels[code]) != self.kind.no_answer:
+                    found.rows[label] += rows[code]
+                    if export is self.labelled:
+                        found.labelled[label] += rows[code]
+                        found.weight[label] += weight[code]
+        return found
+
+    def counts(self) -> Counts[Kind]:
+        """Return the audit of all rows."""
+        return holding(self.kind, [self.labelled, self.unlabelled]).counts
+
+
+class Auditor:
+    """Makes samples of parts of `total`, whose labels settle what a census's labels stand for."""
+
+    def __init__(self, total: Counts[Kind], census_total: Counts[Kind]) -> None:
+        self._measured, self._blank = total.kind, total.export()._replace(tables={})
+        self._blank = self._blank._replace(groups=listed("groups", []))
+        self._classes: list[Label] | None = None
+        if isinstance(total.kind, ScoreKind):
+            of_scores: Counts[ScoreKind] = total  # type: ignore[assignment]
+            is_matrix = scores.is_matrix(of_scores)
+            self._classes = total.classes() if is_matrix else scores.side_labels(of_scores)
+        no_answer: Label | None = None
+        if total.kind.missing == "wrong" and (
+            total.n_rows("unanswered") or census_total.n_skipped()
+        ):
+            labels = {*total.classes(), *census_total.classes()}
+            numbers = [x for x in labels if not isinstance(x, str)]
+            no_answer = min(0, *numbers) - 1 if numbers else "(no answer)"
+        self.kind = AuditKind(
+            total.kind.labels,
+            "skip" if total.kind.missing == "skip" else "raise",
+            slicing=total.kind.slicing,
+            no_answer=no_answer,
+        )
+
+    def sample(
+        self,
+        measured: Sequence[Export],
+        predictions: Sequence[Export] = (),
+        unlabelled: Sequence[Export] = (),
+    ) -> Sample:
+        """Join the counts of labelled rows with a census of all predictions, or of the others."""
+        kind = self.kind
+        labelled = holding(kind, [self._as_audit(x) for x in measured]).counts.export()
+        parts = [self._of_census(x) for x in unlabelled]
+        if predictions:
+            counted = {name: x for name, x in labelled.tables.items() if name.endswith("counts")}
+            minus = labelled._replace(tables=counted).negated()
+            rest = holding(kind, [*map(self._of_census, predictions), minus]).counts.export()
+            # A census lacks the rows from before it began, so a difference may be negative.
+            parts.append(rest._replace(tables={n: _positive(x) for n, x in rest.tables.items()}))
+        sample = Sample(kind, labelled, holding(kind, parts).counts.export())
+        return sample if kind.no_answer is None else _without_trace(sample)
+
+    def _as_audit(self, export: Export) -> Export:
+        """Return counts of labels or of scores as an audit in which every row is labelled."""
+        if Feature.AUDIT in self._measured.offers:
+            return export
+        if self._classes is not None:
+            counts = holding(self._measured, [self._blank, export]).counts
+            export = self._measured.decisions(counts, layers.ALL).export()
+        labels, tables = export.labels.tolist(), dict[str, list[Cells]]()
+        for name, cells in export.tables.items():
+            if layers.plain(name) != "skipped":
+                slots, true, pred = cells.coords[:3]
+                if layers.plain(name) == "unanswered":
+                    pred = np.full_like(pred, len(labels))
+                row = slots, pred, pred, np.zeros_like(pred), np.zeros_like(pred)
+                tables.setdefault(layers.of(name) + "counts", []).append(cells.at(*row))
+                tables.setdefault(layers.of(name) + "labelled", []).append(cells.at(*row, true))
+        return self._export(labels, export, tables)
+
+    def _of_census(self, export: Export) -> Export:
+        labels, tables = export.labels.tolist(), dict[str, list[Cells]]()
+        if (classes := self._classes) is not None:  # scores of another width are in no figure
+            labels = [classes[x] if x < len(classes) else None for x in labels]
+        for name, cells in export.tables.items():
+            if layers.plain(name) == "counts":
+                cells = cells.take(np.array([x is not None for x in labels])[cells.coords[1]])
+            elif self.kind.no_answer is not None:
+                none, zeros = (np.full_like(cells.coords[0], x) for x in (len(labels), 0))
+                cells = cells.at(cells.coords[0], none, none, zeros, zeros)
+                name = layers.of(name) + "counts"
+            tables.setdefault(name, []).append(cells)
+        return self._export([classes[0] if x is None else x for x in labels], export, tables)
+
+    def _export(self, labels: list[Label], like: Export, tables: dict[str, list[Cells]]) -> Export:
+        labels = labels if self.kind.no_answer is None else [*labels, self.kind.no_answer]
+        joined = {name: concatenate(parts) for name, parts in tables.items()}
+        return Export(
+            listed("labels", labels), like.groups, None, joined, self.kind.label_axes
+        ).trimmed()
+
+
+def _positive(cells: Cells) -> Cells:
+    cells = cells.take(cells.rows > 0)
+    return cells if cells.weights is None else cells._replace(weights=cells.weights.clip(0))
+
+
+def _without_trace(sample: Sample) -> Sample:
+    """Report the rows without an answer as skipped, if they are very few and none has a truth."""
+    kind, labelled, rest = sample
+
+    def lacks_answer(export: Export, cells: Cells) -> Array:
+        return export.labels.equals(kind.no_answer)[cells.coords[1]]
+
+    n_labelled, n_rest = (
+        x.tables["counts"].rows[lacks_answer(x, x.tables["counts"])].sum() if x.has_rows() else 0
+        for x in (labelled, rest)
+    )
+    if n_labelled or not 0 < n_rest <= _TRACE * (labelled.about_rows() + rest.about_rows()):
+        return sample
+    tables = {}
+    for name, cells in rest.tables.items():
+        gone = cells.take(is_gone := lacks_answer(rest, cells))
+        tables[name] = cells.take(~is_gone)
+        tables[layers.of(name) + "skipped"] = Cells(gone.coords[:1], gone.rows, None)
+    return sample._replace(unlabelled=rest._replace(tables=tables))
+
+
+def audit_of(counts: Counts[Kind]) -> BaseAccumulator:
+    """Return an accumulator around the counts of an audit."""
+    kind = counts.kind
+    blank = like(AuditAccumulator(), Recorder(replace(kind, slicing=None)))
+    return like(Slices(blank, *kind.slicing) if kind.slicing else blank, Recorder(kind, counts))
+
+
+def regroup_if_uneven(audit: BaseAccumulator) -> BaseAccumulator:
+    """Of slices whose labels went by one column, return the audit with that column as its groups.
+
+    Slices overlap, so their total cannot allow for how each was labelled.
+    """
+    counts = audit._sink.counts
+    if not counts.kind.slicing or (column := uneven_column(counts)) is None:
+        return audit
+    export = counts.export().by_slice()
+    values = [where(key) for key in export.groups.tolist()]
+    kept = np.flatnonzero([[*x] == [column] for x in values])
+    keys = factorize("groups", [values[code][column] for code in kept.tolist()])
+    return audit_of(holding(counts.kind.unsliced, [export.regrouped(kept, keys)]).counts)
+
+
+def read_slow_classes(folder: Path) -> list[Label]:
+    try:
+        return list(json.loads((folder / SLOW_CLASSES).read_text()))
+    except (OSError, ValueError):
+        return []
+
+
+def correct_history(
+    steps: TimeWindow[BaseAccumulator],
+    censuses: dict[str, TimeWindow[BaseAccumulator]],
+    slow: Collection[Label],
+) -> TimeWindow[BaseAccumulator]:
+    """Return the steps of a history as an audit if their truths call for one, or else as given.
+
+    `censuses` has the steps of each side folder.
+    """
+    contents, provenance = steps._contents()
+    sides = {name: dict(x._sink.contents().panes) for name, x in censuses.items()}
+    totals = [x._sink.lifetime() for x in censuses.values()]
+    census_total = holding(totals[0].kind, [x.export() for x in totals]).counts
+    auditor, measured = Auditor(steps._sink.lifetime(), census_total), dict(contents.panes)
+    samples = {}
+    for index in sorted({*measured}.union(*sides.values())):
+        panes = measured, sides.get(ALL_PREDICTIONS, {}), sides.get(UNLABELLED, {})
+        samples[index] = auditor.sample(*([x[index]] if index in x else [] for x in panes))
+    is_audit = Feature.AUDIT in steps._sink.kind.offers
+    if not (is_audit or Shares.sum([x.shares() for x in samples.values()]).is_biased(slow)):
+        return steps
+    audited = [(index, sample.counts().export()) for index, sample in samples.items()]
+    total = holding(auditor.kind, [export for _, export in audited]).counts.export()
+    window = TimeWindow(audit_of(Counts(auditor.kind)), **steps._options())  # noqa: SLF001
+    audit = contents._replace(total=total, panes=audited)
+    window._sink.merge(window._sink.add, [(audit, provenance)])
+    return window
