@@ -157,7 +157,7 @@ class Auditor:
             # A census lacks the rows from before it began, so a difference may be negative.
             parts.append(rest._replace(tables={n: _positive(x) for n, x in rest.tables.items()}))
         sample = Sample(kind, labelled, holding(kind, parts).counts.export())
-        return sample if kind.no_answer is None else _without_trace(sample)
+        return sample if kind.no_answer is None else _without_trace(sample, kind.no_answer)
 
     def _as_audit(self, export: Export) -> Export:
         """Return counts of labels or of scores as an audit in which every row is labelled."""
@@ -179,17 +179,19 @@ class Auditor:
 
     def _of_census(self, export: Export) -> Export:
         labels, tables = export.labels.tolist(), dict[str, list[Cells]]()
-        if (classes := self._classes) is not None:  # scores of another width are in no figure
-            labels = [classes[x] if x < len(classes) else None for x in labels]
+        is_known = np.ones(len(labels), bool)
+        if (classes := self._classes) is not None:  # Scores of another width are in no figure.
+            is_known = np.array(labels) < len(classes)
+            labels = [classes[x % len(classes)] for x in labels]
         for name, cells in export.tables.items():
             if layers.plain(name) == "counts":
-                cells = cells.take(np.array([x is not None for x in labels])[cells.coords[1]])
+                cells = cells.take(is_known[cells.coords[1]])
             elif self.kind.no_answer is not None:
                 none, zeros = (np.full_like(cells.coords[0], x) for x in (len(labels), 0))
                 cells = cells.at(cells.coords[0], none, none, zeros, zeros)
                 name = layers.of(name) + "counts"
             tables.setdefault(name, []).append(cells)
-        return self._export([classes[0] if x is None else x for x in labels], export, tables)
+        return self._export(labels, export, tables)
 
     def _export(self, labels: list[Label], like: Export, tables: dict[str, list[Cells]]) -> Export:
         labels = labels if self.kind.no_answer is None else [*labels, self.kind.no_answer]
@@ -204,12 +206,12 @@ def _positive(cells: Cells) -> Cells:
     return cells if cells.weights is None else cells._replace(weights=cells.weights.clip(0))
 
 
-def _without_trace(sample: Sample) -> Sample:
+def _without_trace(sample: Sample, no_answer: Label) -> Sample:
     """Report the rows without an answer as skipped, if they are very few and none has a truth."""
-    kind, labelled, rest = sample
+    _, labelled, rest = sample
 
     def lacks_answer(export: Export, cells: Cells) -> Array:
-        return export.labels.equals(kind.no_answer)[cells.coords[1]]
+        return export.labels.equals(no_answer)[cells.coords[1]]
 
     n_labelled, n_rest = (
         x.tables["counts"].rows[lacks_answer(x, x.tables["counts"])].sum() if x.has_rows() else 0

@@ -77,7 +77,7 @@ class _Sample(NamedTuple):
     """Strata whose classes are given by place, in an order that their contents decide."""
 
     strata: Strata
-    size: int  # the number of classes
+    size: int  # the number of classes, which is also the place of a prediction that is no class
 
     @classmethod
     def of(cls, counts: Counts[Kind]) -> "_Sample":
@@ -103,7 +103,7 @@ class _Sample(NamedTuple):
         """Return each stratum's pool, and each pool's labels. A class's thin strata form one."""
         strata = self.strata
         own = np.where(
-            strata.n_labelled < _FEW, strata.pred, self.size + np.arange(len(strata.pred))
+            strata.n_labelled < _FEW, strata.pred, self.size + 1 + np.arange(len(strata.pred))
         )
         pools = np.unique(own, return_inverse=True)[1]
         return pools, np.bincount(pools, strata.n_labelled)
@@ -142,7 +142,7 @@ class _Sample(NamedTuple):
         first, *rest = alarms[np.argsort(-(weight * right)[alarms], kind="stable")]
         classes = np.arange(self.size)
         misses = np.where(classes == strata.pred[first], rest[0] if rest else first, first)
-        truths = strata.pred[hits], (strata.pred[alarms] + 1) % self.size, classes
+        truths = strata.pred[hits] % self.size, (strata.pred[alarms] + 1) % self.size, classes
         return np.concatenate([hits, alarms, misses]), np.concatenate(truths)
 
     def with_one_more(self, chosen: Array, truths: Array) -> Iterator[Confusion]:
@@ -239,7 +239,7 @@ def _bounds(
             bias = np.zeros_like(bias)
         elif is_thin.any():
             # A class with a label or two shows no spread, so it is given the largest possible.
-            worst = np.zeros((sample.size, len(value)))
+            worst = np.zeros((sample.size + 1, len(value)))
             np.maximum.at(worst, strata.pred[chosen[is_thin]], np.square(steps[is_thin]))
             draws = draws + noise * np.sqrt(worst.sum(axis=0))
         lows, highs = draws + down * adverse + up * helpful, draws + up * adverse + down * helpful
@@ -266,7 +266,8 @@ def plan_labels(counts: Counts[Kind]) -> tuple[Array, Array, Array]:
     """
     strata, size = _Sample.of(counts)
     rows, n_labelled, amount = (
-        sum_by(strata.pred, x, size) for x in (strata.rows, strata.n_labelled, strata.amount)
+        sum_by(strata.pred, x, size + 1)[:-1]
+        for x in (strata.rows, strata.n_labelled, strata.amount)
     )
     if not len(strata.true):
         return rows, n_labelled, np.zeros_like(rows)
@@ -277,14 +278,16 @@ def plan_labels(counts: Counts[Kind]) -> tuple[Array, Array, Array]:
     pred = strata.pred[strata.stratum]
     slopes = np.where(strata.true == pred, of_hit[strata.true], of_miss[strata.true])
     means = np.bincount(strata.stratum, slopes * strata.scaled) / strata.amount
-    squares = np.bincount(pred, strata.scaled * np.square(slopes - means[strata.stratum]), size)
+    squares = np.bincount(pred, strata.scaled * np.square(slopes - means[strata.stratum]), size)[
+        :size
+    ]
     # Half a label of each sort is added, since a class with no error so far can still have some.
     first, second = np.argsort(np.append(of_miss, 0), kind="stable")[:2]
     costliest = np.append(of_miss, 0)[np.where(np.arange(size) == first, second, first)]
     unseen = np.square(of_hit - costliest) * 0.5 / (n_labelled + 2)
     spread = amount * squares + np.square(amount) * unseen
     had = n_labelled[:, None] + np.arange(NEXT_LABELS)
-    is_unknown = np.bincount(strata.pred, strata.is_unknown, size)[:, None] > 0
+    is_unknown = np.bincount(strata.pred, strata.is_unknown, size)[:size, None] > 0
     gains = spread[:, None] / np.maximum(had * (had + 1.0), 1)
     gains[is_unknown & (np.arange(NEXT_LABELS) < _FEW)] = math.inf
     gains[had >= rows[:, None]] = 0

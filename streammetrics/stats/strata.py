@@ -12,8 +12,9 @@ import numpy as np
 
 from streammetrics.arrays import Array, sum_by
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Kind
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.core.slicing import where
+from streammetrics.errors import show
 from streammetrics.kernels.table import Cells
 from streammetrics.metrics.rates import divide
 from streammetrics.stats.variance import g_test
@@ -41,12 +42,21 @@ def uneven_column(counts: Counts[Kind]) -> str | None:
     keys = counts.groups.contents("groups").tolist()
     for column in counts.columns:
         slots = np.flatnonzero([[*where(key)] == [column] for key in keys]) + 1
-        if goes_by_group(counts.by_slice(), slots):
+        if _goes_by_group(counts.by_slice(), slots):
             return column
     return None
 
 
-def goes_by_group(counts: Counts[Kind], slots: Array) -> bool:
+def require_even_labels(counts: Counts[Kind]) -> None:
+    """Slices overlap, so the total of an audit cannot allow for how each was labelled."""
+    if Feature.AUDIT in counts.kind.offers and (column := uneven_column(counts)) is not None:
+        raise ValueError(
+            f"Some values of {show(column)} were labelled more often than others, and an audit "
+            "of slices cannot correct for that. Group by this column alone."
+        )
+
+
+def _goes_by_group(counts: Counts[Kind], slots: Array) -> bool:
     """Whether these groups of an audit were labelled at rates that differ within some class."""
     every, some = (
         cells.take(np.isin(cells.coords[0], slots))

@@ -98,7 +98,7 @@ class Census:
         self.coverage: Coverage | None = None  # of the join, which spares reading complete steps
         self._waiting: list[EventRows] = []
         self._pairs: list[tuple[EventRows, Array]] = []  # with the delays of their truths
-        self._n_refused, self._n_cells = 0, 0
+        self._n_refused = self._n_kept = 0  # the latter in rows, after the last pruning
         self._shares: dict[int, tuple[int, Shares]] = {}  # by step, with the step's version
         self._told_slow: list[Label] | None = None
         self._history: History | None = None
@@ -154,7 +154,7 @@ class Census:
         if self._main.history is not None:  # so that the alarm and the charts read them again
             steps = np.unique(self._plan.calendar.indices(rows.times)).astype(int).tolist()
             self._main.history.versions.update(steps)
-        if self._recent.counts.about_rows > 2 * self._n_cells + 100_000:
+        if self._recent.counts.about_rows > 2 * self._n_kept + 100_000:
             self._prune()
 
     def _count(self, rows: EventRows, _: Array) -> None:
@@ -205,7 +205,7 @@ class Census:
                 keys = factorize("groups", [None, *kept.groups.take(used).tolist()])
                 kept = kept.regrouped(np.append(-1, used), keys)
             self._recent = holding(self._recent.kind, [kept])
-        self._n_cells = int(self._recent.counts.about_rows)
+        self._n_kept = int(self._recent.counts.about_rows)
 
     @property
     def _is_idle(self) -> bool:
@@ -222,7 +222,7 @@ class Census:
         )
 
     def _total(self) -> Counts[Kind]:
-        return self._main.sink.model.counts
+        return self._main.sink.total.counts
 
     def _sampler(self) -> "Sampler":
         """Return a function that makes a sample of some labelled rows and their census."""

@@ -41,7 +41,9 @@ def test_an_alarm_finds_a_drop_of_recall_among_the_rows_that_are_seldom_labelled
     random = np.random.default_rng(0)
     first, *_ = alarm_after(random, 0.05).update(**steps(random, range(28, 34), 0.05, recall=0.4))
     assert first.state == "opened"
-    assert first.value == pytest.approx({"accuracy": 0.92, "recall:1": 0.4}.get(first.metric, 0.94), abs=0.05)
+    assert first.value == pytest.approx(
+        {"accuracy": 0.92, "recall:1": 0.4}.get(first.metric, 0.94), abs=0.05
+    )
 
 
 def test_an_alarm_refuses_a_history_in_which_only_flagged_rows_have_labels():

@@ -176,9 +176,7 @@ def test_an_estimate_opens_an_incident_with_no_truth():
     assert ": estimated " in str(incident)
 
 
-@pytest.mark.parametrize(
-    "name", sorted(set(CASES) - {"toy", "no truth", "paired", "sparse"})
-)
+@pytest.mark.parametrize("name", sorted(set(CASES) - {"toy", "no truth", "paired", "sparse"}))
 def test_every_kind_is_learned_and_saved(name):
     case, time = CASES[name], START + 86400 * (np.arange(1800) // 60)
     alarm = HistoryAlarm(case.rows(0, 1800).into(TimeWindow(case.empty(), None, "1d"), time=time))

@@ -168,7 +168,8 @@ class Signals:
         known = {label: place for place, label in enumerate(counts.classes())}
         places = np.array([known.get(label, -1) for label in self.labels], int)
         found, figures = totals.by_class(counts), Figures(counts, strict=True)
-        by_class = Totals(*(np.append(x, 0)[places][None] for x in found[:3]), found.total[None])
+        tp, actual, predicted = (np.append(x, 0)[places][None] for x in found[:3])
+        by_class = Totals(tp, actual, predicted, found.total[None])
         own, others, overall = _labels_per_row(counts, places)
         for metric, name in enumerate(self._names):
             if not registry.is_of(counts.kind.offers, name):  # of scores, which an audit lacks

@@ -8,7 +8,7 @@ from streammetrics.arrays import Columns, objects
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.core.slicing import described, where
-from streammetrics.errors import show, warn
+from streammetrics.errors import warn
 from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.rates import divide
 from streammetrics.report.builders import details
@@ -26,7 +26,7 @@ def with_slices(summary: Summary, counts: Counts[Kind]) -> Summary:
     if not counts.n_samples():
         return summary
     if summary.audit:
-        _require_even_labels(counts)
+        strata.require_even_labels(counts)
         return summary._replace(slices=SliceFigures(_by_value(summary, counts), None, None))
     counts = decided(counts)
     searched = compared = ["micro-f1" if summary.task.entities else "accuracy"]
@@ -40,18 +40,6 @@ def with_slices(summary: Summary, counts: Counts[Kind]) -> Summary:
     except ValueError as error:  # the figures of the slices hold all the same
         warn(f"The slices are not tested. {error}")
     return summary._replace(slices=SliceFigures(_by_value(summary, counts), weak, gaps))
-
-
-def _require_even_labels(counts: Counts[Kind]) -> None:
-    """Slices overlap, so the total of an audit cannot allow for how each was labelled."""
-    keys = counts.groups.contents("groups").tolist()
-    for column in counts.columns:
-        slots = np.flatnonzero([[*where(key)] == [column] for key in keys]) + 1
-        if strata.goes_by_group(counts.by_slice(), slots):
-            raise ValueError(
-                f"Some values of {show(column)} were labelled more often than others, and an audit "
-                "of slices cannot correct for that. Group by this column alone."
-            )
 
 
 def _table(rows: Sequence[tuple[object, ...]], **types: type) -> Columns:

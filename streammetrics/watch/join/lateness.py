@@ -30,11 +30,8 @@ class Lateness:
 
     def add(self, pred: Coded, true: Coded, seconds: Array) -> None:
         if pred.absent is not None:
-            pred, true, seconds = (
-                pred.take(~pred.absent),
-                true.take(~pred.absent),
-                seconds[~pred.absent],
-            )
+            given = ~pred.absent
+            pred, true, seconds = pred.take(given), true.take(given), seconds[given]
         of_pred, of_true = (np.unique(x.codes, return_inverse=True)[1] for x in (pred, true))
         _, first, cells = np.unique(
             of_pred * len(seconds) + of_true, return_index=True, return_inverse=True
