@@ -46,9 +46,11 @@ def merge(
     """
     from streammetrics.cli.output import check_save, print_report
     from streammetrics.cli.saving import Destination
+    from streammetrics.combining.biased_truths import require_steady_labelling
     from streammetrics.combining.combine import combine
     from streammetrics.combining.discovery import find_states
     from streammetrics.gating.runs import RunGate
+    from streammetrics.monitor.time_windows import TimeWindow
     from streammetrics.remote import redacted
 
     gate = RunGate(gates, output.confidence)
@@ -56,7 +58,9 @@ def merge(
     (destination := Destination(saving.save, saving.origin)).check()
     found = [location for given in states for location in find_states(given)]
     _require_apart(found, gates.baseline, saving.save)
-    destination.save(total := combine(found))
+    if isinstance(total := combine(found), TimeWindow):
+        require_steady_labelling(total)
+    destination.save(total)
     names = [PurePath(redacted(given)).name or given for given in states]
     print_report(total, output, gate, {"Source": ", ".join(names[:5]) + ", …" * (len(names) > 5)})
 

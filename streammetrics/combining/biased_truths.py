@@ -6,7 +6,7 @@ missing prediction stands in it as a skipped row.
 """
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +27,7 @@ from streammetrics.core.export import Export
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.core.recorder import Recorder, holding
 from streammetrics.core.slicing import where
+from streammetrics.errors import show
 from streammetrics.inputs.labels import factorize
 from streammetrics.inputs.vocabulary import listed
 from streammetrics.kernels.table import Cells, concatenate
@@ -38,6 +39,8 @@ SLOW_CLASSES = "slow-classes.json"  # in a history's folder of all predictions
 
 _RISK = 1e-6  # that a fair sample is taken for a biased one. A monitor looks again and again.
 _ALMOST_ALL = 0.95
+_PERIODS = 10  # into which a history is cut, to see whether its labelling has changed
+_TOLERATED_ERROR = 0.05  # relative, in the estimated errors of a predicted class
 _TRACE = 0.005  # of the rows. So few without an answer or a label do not leave all figures unknown.
 
 
@@ -254,6 +257,32 @@ def read_slow_classes(folder: Path) -> list[Label]:
         return list(json.loads((folder / SLOW_CLASSES).read_text()))
     except (OSError, ValueError):
         return []
+
+
+def require_steady_labelling(steps: TimeWindow[BaseAccumulator]) -> None:
+    """Refuse the total of an audit over time, if its labels favour better or worse periods."""
+    panes = steps._sink.contents().panes
+    if Feature.AUDIT not in steps._sink.kind.offers or len(panes) < 2:
+        return
+    periods = np.array_split(np.arange(len(panes)), min(len(panes), _PERIODS))
+    tallies = defaultdict[Label, Array](lambda: np.zeros((3, len(periods))))
+    for period, numbers in enumerate(periods):
+        counts = holding(steps._sink.kind, [panes[x][1] for x in numbers]).counts
+        every, some = counts.cells("counts"), counts.cells("labelled")
+        wrong = some.take(some.coords[1] != some.coords[-1])
+        sums = [np.bincount(x.coords[1], x.rows, len(counts.labels)) for x in (every, some, wrong)]
+        for label, found in zip(counts.export().labels.tolist(), np.transpose(sums), strict=True):
+            tallies[label][:, period] = found
+    for label, tally in tallies.items():
+        rows, labelled, errors = tally[:, tally[1] > 0]
+        if is_biased_sample(rows, labelled, _RISK) and is_biased_sample(labelled, errors, _RISK):
+            pooled, apart = errors.sum() / labelled.sum(), rows @ (errors / labelled) / rows.sum()
+            if abs(pooled - apart) > _TOLERATED_ERROR * apart:
+                raise ValueError(
+                    f"Among the rows predicted as {show(label)}, both the share with a truth and "
+                    "the share of errors changed over time, so one figure for all steps would be "
+                    "biased. Merge each period apart, as in 'DIR/2024-05-*.state'."
+                )
 
 
 def correct_history(

@@ -57,8 +57,9 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
     history : TimeWindow
         Normal traffic of at least 28 steps and 7 days, and twice that is better. The alarm takes
         its kind, step and groups, and leaves out days that are outliers. A drop in which the
-        history ends is taken as the new level, for as long as it lasts. A window of an
-        `AuditAccumulator` is refused.
+        history ends is taken as the new level, for as long as it lasts. Of an `AuditAccumulator`
+        it follows the estimates. A step in which some predicted class has no label then counts
+        only for the precision of the other classes.
     metrics : str or list of str, optional
         The names of the metrics to follow, such as "recall:fraud". The default is accuracy, and the
         recall and precision of the 20 most common classes. Sets and entities have micro F1 in place
