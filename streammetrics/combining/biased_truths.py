@@ -7,7 +7,7 @@ missing prediction stands in it as a skipped row.
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -121,7 +121,8 @@ class Sample(NamedTuple):
 class Auditor:
     """Makes samples of parts of `total`, whose labels settle what a census's labels stand for."""
 
-    def __init__(self, total: Counts[Kind], census_total: Counts[Kind]) -> None:
+    def __init__(self, total: Counts[Kind], predicted: Iterable[Label]) -> None:
+        """`predicted` are the labels of the census."""
         self._measured, self._blank = total.kind, total.export()._replace(tables={})
         self._blank = self._blank._replace(groups=listed("groups", []))
         self._classes: list[Label] | None = None
@@ -130,10 +131,8 @@ class Auditor:
             is_matrix = scores.is_matrix(of_scores)
             self._classes = total.classes() if is_matrix else scores.side_labels(of_scores)
         no_answer: Label | None = None
-        if total.kind.missing == "wrong" and (
-            total.n_rows("unanswered") or census_total.n_skipped()
-        ):
-            labels = {*total.classes(), *census_total.classes()}
+        if total.kind.missing == "wrong":
+            labels = [*self._blank.labels.tolist(), *predicted]
             numbers = [x for x in labels if not isinstance(x, str)]
             no_answer = min(0, *numbers) - 1 if numbers else "(no answer)"
         self.kind = AuditKind(
@@ -197,8 +196,11 @@ class Auditor:
         return self._export(labels, export, tables)
 
     def _export(self, labels: list[Label], like: Export, tables: dict[str, list[Cells]]) -> Export:
-        labels = labels if self.kind.no_answer is None else [*labels, self.kind.no_answer]
         joined = {name: concatenate(parts) for name, parts in tables.items()}
+        if self.kind.no_answer is not None and any(
+            (cells.coords[1] == len(labels)).any() for cells in joined.values()
+        ):
+            labels = [*labels, self.kind.no_answer]
         return Export(
             listed("labels", labels), like.groups, None, joined, self.kind.label_axes
         ).trimmed()
@@ -296,9 +298,8 @@ def correct_history(
     """
     contents, provenance = steps._contents()
     sides = {name: dict(x._sink.contents().panes) for name, x in censuses.items()}
-    totals = [x._sink.lifetime() for x in censuses.values()]
-    census_total = holding(totals[0].kind, [x.export() for x in totals]).counts
-    auditor, measured = Auditor(steps._sink.lifetime(), census_total), dict(contents.panes)
+    predicted = [label for x in censuses.values() for label in x._sink.lifetime().classes()]
+    auditor, measured = Auditor(steps._sink.lifetime(), predicted), dict(contents.panes)
     samples = {}
     for index in sorted({*measured}.union(*sides.values())):
         panes = measured, sides.get(ALL_PREDICTIONS, {}), sides.get(UNLABELLED, {})

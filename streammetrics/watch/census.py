@@ -4,6 +4,7 @@ The tracks count only the rows that have a truth. Every figure of theirs is read
 which returns them as they are if they are a fair sample, and otherwise as an audit of all rows.
 """
 
+import itertools
 import json
 import math
 from collections.abc import Callable, Sequence
@@ -222,15 +223,14 @@ class Census:
         )
 
     def _total(self) -> Counts[Kind]:
-        return self._main.sink.total.counts
+        """Return all labelled rows, or those of the history if a new checkpoint has none yet."""
+        total, history = self._main.sink.total.counts, self._main.history
+        return total if total.n_samples() or history is None else history.sink.total.counts
 
     def _sampler(self) -> "Sampler":
         """Return a function that makes a sample of some labelled rows and their census."""
-        export = self._recent.counts.export()
-        absent = {x: export.tables[x] for x in export.tables.keys() & {"absent"}}
-        known = _ungrouped(self._untimed(export._replace(tables=absent)))
-        seen = holding(self._past.kind, [self._past.counts.export(), known]).counts
-        auditor = Auditor(self._total(), seen)
+        labels = (x.counts.labels.contents("").tolist() for x in (self._recent, self._past))
+        auditor = Auditor(self._total(), itertools.chain(*labels))
 
         def sample(measured: Sequence[Export], census: Sequence[Export]) -> Sample:
             return auditor.sample(measured, *((census, ()) if self._is_of_all else ((), census)))

@@ -153,6 +153,23 @@ def test_missing_answers_stay_misses(run):
 
 
 @pytest.mark.parametrize(
+    ("labels", "flags"),
+    [([False, True], ""), ([False, True], "--labels false,true"), ([-1, 1], "")],
+)
+def test_labels_that_are_no_text_keep_their_type(run, labels, flags):
+    rows = Traffic.of(4000)
+    true, pred = (np.array(labels, object)[(x == "fraud") * 1] for x in (rows.true, rows.pred))
+    for has_gaps in (False, True):
+        pred[::10] = None if has_gaps else pred[::10]
+        rows._replace(true=true, pred=pred).write(rows.reviewed(0.2), is_whole=True)
+        window = last(run(f"{WHOLE} {flags}").out)["window"]
+        found = [x["label"] for x in window["classes"]]
+        assert found == labels
+        assert has_gaps or repr(found) == repr(labels)  # Beside a gap, True is shown as 1.
+        assert window["accuracy"] == pytest.approx(np.mean(true == pred), abs=0.04)
+
+
+@pytest.mark.parametrize(
     ("share", "flags", "failure"),
     [
         (0.1, "--fail-under recall:fraud=0.8", "recall of 'fraud' is 0.5"),
