@@ -21,9 +21,10 @@ from streammetrics.inputs.batch import choice
 from streammetrics.inputs.times import as_datetime64
 from streammetrics.monitor.alarm import Alert
 from streammetrics.monitor.time_windows import TimeWindow
-from streammetrics.report.grids import short_amount, short_name
+from streammetrics.report.builders import thresholds
+from streammetrics.report.grids import short_amount, short_names
 from streammetrics.report.report import Report
-from streammetrics.report.summary import IOU, METRICS, Summary
+from streammetrics.report.summary import IOU, METRICS, Curve, Summary, partial_steps
 from streammetrics.report.wording import CURVE_TITLES, FIGURE_TITLES, capital, heading
 
 __all__ = [
@@ -117,7 +118,7 @@ def confusion_matrix(source: Source, ax: Any = None, *, max_classes: int = 16) -
         raise ValueError("A confusion matrix needs one label per row. Use class_metrics.")
     places = summary.focus(max_classes)
     (counts, shares), n = summary.matrix(places), len(places)
-    names = [short_name(summary.classes.name(place)) for place in places]
+    names = short_names([summary.classes.name(place) for place in places])
     margin = 0.075 * (longest := max(map(len, names)))
     side = max(3, 0.42 * n)
     ax = _axes(ax, side + margin + 1.8, side + 1.2 + 0.75 * margin * (longest > 4))
@@ -149,8 +150,8 @@ def _bars(
     bounds: tuple[Array, Array] | None = None,
 ) -> Any:
     labels = [
-        f"{short_name(name)} ({short_amount(size)})"
-        for name, size in zip(names, sizes.tolist(), strict=True)
+        f"{name} ({short_amount(size)})"
+        for name, size in zip(short_names(names), sizes.tolist(), strict=True)
     ]
     ax = _axes(ax, 5 + 0.075 * max(map(len, labels)), 1.5 + 0.27 * len(labels))
     errors = None if bounds is None else np.abs(np.array(bounds) - values)
@@ -281,6 +282,23 @@ def _legend(ax: Any, lines: list[Any], names: list[str], below: float) -> None:
         text.set(text=name, **_LITERAL)
 
 
+def _label_thresholds(ax: Any, curve: Curve) -> None:
+    """Label a few points, at even distances along the curve, with the thresholds that give them."""
+    if curve.thresholds is None:
+        return
+    (known,) = (~np.isnan(curve.thresholds + curve.x + curve.y)).nonzero()
+    if not len(known):
+        return
+    # Where a curve zigzags, only how far it has come counts.
+    along = np.maximum.accumulate(sum(np.abs(v[known] - v[known[0]]) for v in (curve.x, curve.y)))
+    points = known[np.unique(along.searchsorted(along[-1] * np.linspace(0.1, 0.9, 5)))]
+    ax.scatter(curve.x[points], curve.y[points], s=14, color="black", zorder=3)
+    for point, text in zip(points, thresholds.of_points(curve, points), strict=True):
+        x, y = curve.x[point], curve.y[point]
+        side = {"ha": "right", "xytext": (-5, -11)} if x > 0.7 else {"xytext": (5, -11)}
+        ax.annotate(f"≥ {text}", (x, y), textcoords="offset points", size="small", **side)
+
+
 def _curves(source: Source, ax: Any, kind: str, figure: str) -> Any:
     summary = _summary(source)
     if kind not in summary.scores.curves:
@@ -299,7 +317,9 @@ def _curves(source: Source, ax: Any, kind: str, figure: str) -> Any:
         ax.plot(curve.x, curve.y, color=colour, linestyle=style, marker=marker)[0]
         for curve, colour, style in zip(curves, _COLOURS, _STYLES, strict=False)
     ]
-    _legend(ax, lines, [short_name(curve.name) for curve in curves], -0.13)
+    _legend(ax, lines, short_names([curve.name for curve in curves]), -0.13)
+    if len(curves) <= 2:  # More would hide each other's labels.
+        _label_thresholds(ax, curves[-1])
     ax.set(xlabel=x_name, ylabel=y_name, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     ax.grid(alpha=0.3)
     some = 1 < len(curves) < len(summary.classes.labels)
@@ -317,7 +337,8 @@ def _curves(source: Source, ax: Any, kind: str, figure: str) -> Any:
 def roc_curve(source: Source, ax: Any = None) -> Any:
     """Draw the ROC curve: the true positive rate against the false one, at every threshold.
 
-    With more than six classes, it shows the six with the lowest ROC AUC.
+    With more than six classes, it shows the six with the lowest ROC AUC. With two, a few points
+    are labelled with their thresholds.
 
     Parameters
     ----------
@@ -341,7 +362,8 @@ def roc_curve(source: Source, ax: Any = None) -> Any:
 def precision_recall_curve(source: Source, ax: Any = None) -> Any:
     """Draw precision against recall, at every threshold.
 
-    With more than six classes, it shows the six with the lowest ROC AUC.
+    With more than six classes, it shows the six with the lowest ROC AUC. With two, a few points
+    are labelled with their thresholds.
 
     Parameters
     ----------
@@ -393,6 +415,8 @@ def timeline(
 ) -> Any:
     """Draw the usual metrics of a window over time, with a value for each step.
 
+    A first or last step with under half the usual rows is hatched, and its values are rings.
+
     Parameters
     ----------
     window : TimeWindow
@@ -426,11 +450,21 @@ def timeline(
     inside = (starts - np.datetime64(0, "us")) / np.timedelta64(1, "s") + calendar.step / 4
     ends = as_datetime64([calendar.start(calendar.index(at) + 1) for at in inside.tolist()])
     x, joined = np.stack([starts, ends, ends], 1).ravel(), np.append(starts[1:] == ends[:-1], False)
-    lines = []
+    lines, is_partial = [], partial_steps(table["n_samples"])
     for key, colour, style in zip(keys, _COLOURS, _STYLES, strict=False):
         y = np.stack([table[key], table[key], np.where(joined, table[key], np.nan)], axis=1)
+        y[is_partial] = np.nan
         lines += ax.plot(x, y.ravel(), color=colour, linestyle=style)
+    for key, colour in zip(keys, _COLOURS, strict=False) if is_partial.any() else ():
+        middles = (starts + (ends - starts) / 2)[is_partial]
+        ax.scatter(middles, table[key][is_partial], facecolors="none", edgecolors=colour)
     names = [titles.get(key, key) for key in keys]
+    spans = zip(starts[is_partial], ends[is_partial], strict=True)
+    if shades := [ax.axvspan(*span, color="0.7", fill=False, hatch="//") for span in spans]:
+        lines.append(shades[0])
+        names.append("partial step")
+    labels = list(dict.fromkeys(alert.label for alert in alerts[:4]))
+    short = dict(zip(labels, short_names(labels), strict=True))
     for number, alert in enumerate(alerts, 1):
         ax.axvspan(alert.since_time or alert.time, alert.time, color="0.5", alpha=0.12, linewidth=0)
         mark = ax.axvline(
@@ -438,9 +472,7 @@ def timeline(
         )
         if number <= 4:
             what = (
-                alert.metric
-                if alert.label is None
-                else f"{alert.metric} of {short_name(alert.label)}"
+                alert.metric if alert.label is None else f"{alert.metric} of {short[alert.label]}"
             )
             lines.append(mark)
             names.append(f"alert: {what}")

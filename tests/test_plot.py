@@ -79,7 +79,8 @@ def test_the_timeline_marks_alerts(ax):
     plot.timeline(
         TimeWindow(Accumulator(), None, "1h").update(true, pred, time=at), ax, alerts=alerts
     )
-    assert_allclose(ax.lines[0].get_ydata()[::3], [1, 2 / 3, 0, 0])
+    assert_allclose(ax.lines[0].get_ydata()[::3], [1, 2 / 3, 0, np.nan])
+    assert ax.collections[0].get_offsets()[:, 1].tolist() == [0]  # of the last hour's 20 minutes
     assert ax.lines[2].get_xdata()[0] == alerts[0].time
     assert "alert: accuracy" in texts(ax)
 

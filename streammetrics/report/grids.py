@@ -1,6 +1,8 @@
 """Names, amounts and whole columns as text."""
 
 import math
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 from streammetrics.arrays import Columns
@@ -11,13 +13,29 @@ Grid = Sequence[Sequence[str]]  # the first row is the header
 NO_GROUP = "(no group)"
 _TEXT_COLUMNS = ("", "label", "model", "metric", "where", "rule", "verdict")
 _AMOUNTS = ("support", "count")
+# Joiners, soft hyphens and marks of direction. Between ASCII letters they only hide a difference.
+_MARKS = r"[\u00ad\u061c\u180e\u200b-\u200f\u2060]+"
+_NOT_ASCII = r"[^\x00-\xbf\u061c\u180e\u200b-\u200f\u2060]"
+_TYPED = re.compile(
+    r"[\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000]"  # spaces
+    rf"|(?<={_NOT_ASCII}){_MARKS}|{_MARKS}(?={_NOT_ASCII})"
+    r"|\U0001f3f4[\U000e0061-\U000e007a]{4,6}\U000e007f"  # flags such as that of Wales
+    r"|[\U0001f000-\U0001faff]"  # emoji that are newer than Python's tables
+)
 
 
 def visible(text: str) -> str:
-    """Spell out control characters, so that a terminal shows them and does not obey them."""
+    """Spell out control characters, so that a terminal shows them and does not obey them.
+
+    Spaces of any width stay, and so do the invisible marks that scripts and emoji are written with.
+    """
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    typed = {place for match in _TYPED.finditer(text) for place in range(*match.span())}
+    return "".join(
+        c if c.isprintable() or place in typed else c.encode("unicode_escape").decode()
+        for place, c in enumerate(text)
+    )
 
 
 def amount_format(amounts: Sequence[float], digits: int) -> str:
@@ -27,8 +45,32 @@ def amount_format(amounts: Sequence[float], digits: int) -> str:
 
 def short_name(name: object) -> str:
     """Both ends of a long name, since names often differ only at one of them."""
-    text = NO_GROUP if name is None else visible(abbreviate(str(name)))
+    text = _whole_name(name)
     return text if len(text) <= 26 else f"{text[:12]}…{text[-13:]}"
+
+
+def _whole_name(name: object) -> str:
+    return NO_GROUP if name is None else visible(abbreviate(str(name)))
+
+
+def short_names(names: Sequence[object]) -> list[str]:
+    """Shorten names that stand together. Those with the same ends keep the part that differs.
+
+    >>> short_names([f"Customer asks about a {x} for an earlier order" for x in ("refund", "bill")])
+    ['Customer…refund for an…er order', 'Customer…bill for an…er order']
+    """
+    short, alike = list(map(short_name, names)), defaultdict(list)
+    for place, text in enumerate(short):
+        alike[text].append(place)
+    for places in (x for x in alike.values() if len(x) > 1):
+        texts = [_whole_name(names[place]) for place in places]
+        first, last = min(texts), max(texts)
+        shared = first[: next((n for n, c in enumerate(first) if last[n] != c), len(first))]
+        start = max(shared.rfind(" ") + 1, len(shared) - 6)  # of the word, unless it is long
+        cut = [f"{x[:8]}…{x[start : start + 14].rsplit(' ', 1)[0]}…{x[-8:]}" for x in texts]
+        for place, text in zip(places, cut if len({*cut}) == len(cut) else texts, strict=True):
+            short[place] = text
+    return short if len({*short}) == len(short) else list(map(_whole_name, names))
 
 
 def short_amount(amount: float) -> str:

@@ -23,6 +23,7 @@ IOU = "jaccard"  # A report has it only if asked.
 SHARES = {
     "recall": ("hits", "actual"),
     "precision": ("hits", "predicted"),
+    "specificity": ("true_negatives", "negatives"),
     "accuracy": ("right", "n_samples"),
 }
 IN_USE, BEST_F1 = "in use", "best F1"  # why a threshold is listed
@@ -294,6 +295,14 @@ class Summary(NamedTuple):
         assert self.confusion is not None
         counts = self.confusion.among(places).dense()
         return counts, divide(counts, self.classes.support[places, None], 0)
+
+
+def partial_steps(n_samples: Array) -> Array:
+    """Mark the first and the last step of a timeline, if they have under half the usual rows."""
+    is_partial = np.zeros(len(n_samples), bool)
+    if len(n_samples) > 2:
+        is_partial[[0, -1]] = n_samples[[0, -1]] < np.median(n_samples) / 2
+    return is_partial
 
 
 def records(columns: Columns) -> list[Row]:

@@ -6,8 +6,8 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.report.document import abbreviate
-from streammetrics.report.grids import NO_GROUP, short_name
-from streammetrics.report.summary import AuditFacts, Summary, in_coarsest_unit
+from streammetrics.report.grids import NO_GROUP, short_names
+from streammetrics.report.summary import AuditFacts, Summary, in_coarsest_unit, records
 
 FIGURE_TITLES = {
     "roc_auc": "ROC AUC",
@@ -48,7 +48,7 @@ def heading(name: str) -> str:
     average, _, rest = metric.partition("_")
     words = _HEADINGS.get(metric, metric.replace("_", " "))
     words = f"{average} {heading(rest)}" if average in _AVERAGES and rest else words
-    return f"{words} of {short_name(label)}" if colon else words
+    return f"{words} of {abbreviate(label)}" if colon else words
 
 
 def capital(text: str) -> str:
@@ -99,7 +99,8 @@ def lead_name(summary: Summary, metric: str) -> str:
         return accuracy_name(summary)
     if summary.classes.positive is None:
         return heading(f"micro_{metric}")
-    name = summary.classes.name(summary.classes.positive)
+    classes = summary.classes
+    name = short_names([*map(classes.name, range(len(classes.labels)))])[summary.classes.positive]
     return heading(f"{metric}:{'class ' * (not name[:1].isalpha())}{name}")  # not "recall of 1"
 
 
@@ -165,6 +166,19 @@ def what_to_label(audit: AuditFacts) -> str:
         listed.append(f"{n_others} of other classes")
     rows = counted(sum(n_rows for _, n_rows in parts), "more row")
     return f"To narrow macro F1 most, label {rows}, picked at random: {', '.join(listed)}."
+
+
+def mixed_slices(summary: Summary) -> tuple[str, str] | None:
+    """Say in two parts which slices have a low accuracy only for their mix of classes, if any."""
+    if summary.slices is None or not (rows := records(summary.slices.mixed or {})):
+        return None
+    rest = (
+        f"It is {rows[0]['value']:.3f} there, against {rows[0]['rest']:.3f} in the other rows, but "
+        "class by class the model is not clearly worse."
+    )
+    if len(rows) > 1:
+        rest += f" The same holds for {counted(len(rows) - 1, 'more slice')}."
+    return f"The mix of classes lowers accuracy where {abbreviate(rows[0]['slice'])}.", rest
 
 
 def times(instants: Array) -> list[str]:

@@ -5,8 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from streammetrics import Accumulator
+from streammetrics import Accumulator, ScoreAccumulator
 from tests.cli.test_backtest import LINE, NAMES, write_log
+from tests.report.test_charts import rare_scores, readings
 from tests.report.test_page import LABELS, busy_report
 
 pytestmark = pytest.mark.full
@@ -92,3 +93,30 @@ def test_a_backtest_charts_the_group_that_it_names(opened, run, tmp_path):
     assert re.search(
         r"measured 0\.[0-7].*expected 0\.[89]", page.locator("output").last.inner_text()
     )
+
+
+def test_a_pasted_name_comes_first_in_the_filter(opened):
+    names = [*(f"card {n} lost" for n in range(40)), "lost card", "card lost", "x" * 200]
+    page = opened(Accumulator().update(names, names).report())
+    before, box = classes(page), page.get_by_label("Filter classes")
+    box.fill(" Lost card ")
+    assert (classes(page)[0], len(classes(page))) == ("lost card", 42)
+    box.fill("x" * 200)
+    assert len(classes(page)) == 1
+    box.fill("")
+    assert classes(page) == before
+
+
+def test_the_keyboard_reads_the_thresholds_of_a_curve(opened):
+    report = ScoreAccumulator().update(*rare_scores()).report(zero_division=0)
+    page, expected = opened(report), readings(report)[1]
+    page.locator(".plot").first.focus()
+    for key, place in [
+        ("Tab", 0),
+        ("ArrowRight", 1),
+        ("PageDown", 11),
+        ("End", -1),
+        ("ArrowLeft", -2),
+    ]:
+        page.keyboard.press(key)
+        assert page.locator(".plot output:visible").inner_text() == expected[place]

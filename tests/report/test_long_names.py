@@ -11,6 +11,7 @@ import pytest
 from sklearn import metrics
 
 from streammetrics import Accumulator, functional
+from streammetrics.report import grids
 
 # They differ only in the middle, which is the part that is cut.
 LONG = ["x" * 10_000 + middle + "x" * 9_999 for middle in "ab"]
@@ -85,3 +86,40 @@ def test_only_functional_takes_names_that_do_not_fit_the_labels():
     with pytest.raises(ValueError, match="Give labels= with the class that each name stands for"):
         acc.report(**options, zero_division=0)
     assert acc.report([1, 2], ["one", "two"], zero_division=0).to_dict()["two"]["recall"] == 0
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "10\u00a0kg",
+        "\u0645\u06cc\u200c\u062e\u0648\u0627\u0647\u0645",
+        "\U0001f469\u200d\U0001f4bb",
+        "\U0001f3f4\U000e0067\U000e0062\U000e0077\U000e006c\U000e0073\U000e007f",
+        "\u65e5\u3000\u672c",
+    ],
+)
+def test_spaces_and_joiners_are_shown_as_typed(name):
+    report = Accumulator().update([name, "b"], [name, "b"]).report()
+    assert all(name in view for view in [*views(report), report.to_csv()])
+
+
+@pytest.mark.parametrize(
+    "mark", ["\x1b", "\n", "\u202e", "\u2066", "\u2028", "\u200d", "\U000e0061"]
+)
+def test_marks_that_only_steer_or_hide_are_spelled_out(mark):
+    assert grids.visible(f"a{mark}b") == f"a{mark.encode('unicode_escape').decode()}b"
+
+
+@pytest.mark.parametrize("middles", [("refund", "bill", "refund twice"), ("a" * 40, "a" * 41, "b")])
+def test_names_with_the_same_ends_stay_distinct_in_a_matrix(middles):
+    names = [f"Customer asks about a {middle} for an earlier order" for middle in middles]
+    markup = Accumulator().update(names, names).report().to_html()
+    for scope in ("row", "col"):
+        assert len({*re.findall(rf'scope="{scope}" title=.*?<span>(.*?)</span>', markup)}) == 3
+
+
+def test_the_page_lists_every_check_of_a_gate(run):
+    columns = {"y_true": 1, "y_pred": np.arange(400) % 2, "g": np.arange(400) // 10}
+    pd.DataFrame(columns).to_csv("t.csv", index=False)
+    page = run("report t.csv --by g --fail-group-under accuracy=0.99 --format html", 1).out
+    assert re.search(r'<table id="moves".*?</table>', page, re.S)[0].count("FAILED") == 40

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streammetrics.arrays import Array, Columns, Label
+from streammetrics.arrays import Columns, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.metrics.groups import Grouped
@@ -10,6 +10,7 @@ from streammetrics.metrics.rates import Totals
 from streammetrics.report.summary import SHARES, Summary
 from streammetrics.stats import jackknife
 from streammetrics.stats.intervals import wilson
+from streammetrics.stats.shortfalls import Shares
 
 _TOTALS = ("hits", "actual", "predicted")
 
@@ -27,19 +28,22 @@ def usual_positive(classes: list[Label], summary: Summary) -> int | None:
     return min(reversed(places), key=lambda place: summary.classes.support[place])
 
 
-def _details(
-    summary: Summary, rows: Array, right: Array, found: Totals | None, confidence: float
-) -> Columns:
+def _details(summary: Summary, rows: Shares, found: Totals | None, confidence: float) -> Columns:
     """The parts and wholes of SHARES, with intervals that take each case as independent."""
     details = {} if found is None else dict(zip(_TOTALS, found, strict=False))
     if summary.audit:
         return {}
-    if summary.rows.weighted or summary.task.is_estimate:
+    if summary.task.is_estimate:
         return details
     if not summary.task.entities:  # whose accuracy is of tokens, which are far from independent
-        details |= {"right": right, "n_samples": rows}
+        details |= {"right": rows.part, "n_samples": rows.whole}
+        details |= {"expected": rows.expected, "spread": rows.spread}
+    if found is not None and not summary.task.entities:
+        negatives = np.maximum(rows.whole - found.actual, 0)
+        passed = np.clip(negatives - (found.predicted - found.tp), 0, negatives)
+        details |= {"negatives": negatives, "true_negatives": passed}
     for name, (part, whole) in SHARES.items():
-        if part in details:
+        if part in details and not summary.rows.weighted:
             low, high = wilson(details[part], details[whole], confidence)
             details |= {f"{name}_low": low, f"{name}_high": high}
     return details
@@ -49,11 +53,11 @@ def of_groups(
     summary: Summary, counts: Counts[Kind], grouped: Grouped, confidence: float
 ) -> Columns:
     """Return the details of groups, with the counts of the positive class or of all entities."""
-    details = _of_groups(summary, grouped, confidence)
+    details = _of_groups(summary, counts.kind, grouped, confidence)
     if not (details and summary.rows.clustered and summary.n_samples) or summary.rows.weighted:
         return details
     by_bucket, group = Grouped.by_bucket(counts)
-    parts, n_groups = _of_groups(summary, by_bucket, confidence), len(grouped.keys)
+    parts, n_groups = _of_groups(summary, counts.kind, by_bucket, confidence), len(grouped.keys)
     for name, (part, whole) in SHARES.items():
         if part in details:
             found = jackknife.of_shares(group, parts[part], parts[whole], n_groups, confidence)
@@ -61,19 +65,22 @@ def of_groups(
     return details
 
 
-def _of_groups(summary: Summary, grouped: Grouped, confidence: float) -> Columns:
+def _of_groups(summary: Summary, kind: Kind, grouped: Grouped, confidence: float) -> Columns:
     found = grouped.of_class(None) if summary.task.entities else None
     if summary.classes.positive is not None:
         found = grouped.of_class(
             grouped.labels.index(summary.classes.labels[summary.classes.positive])
         )
-    return _details(summary, grouped.rows, grouped.right, found, confidence)
+    rows = Shares.plain(grouped.right, grouped.weight)
+    if Feature.MATRIX in kind.offers:
+        hits, actual = grouped.totals.tp, grouped.totals.actual
+        rows = Shares.by_class(grouped.group, grouped.label, hits, actual, len(grouped.keys))
+    return _details(summary, rows, found, confidence)
 
 
 def needs_totals(counts: Counts[Kind]) -> bool:
-    """Whether the report of these counts may follow a class, or all entities, through time."""
-    # Two classes can have three labels, since `ignore_index` is one.
-    return len(counts.labels) <= 3 or Feature.ENTITIES in counts.kind.offers
+    """Whether the report of these counts follows its classes, or all entities, through time."""
+    return Feature.SETS not in counts.kind.offers or Feature.ENTITIES in counts.kind.offers
 
 
 def of_timeline(
@@ -94,5 +101,13 @@ def of_timeline(
             elif label in labels:
                 sums[:, step] = [amounts[labels.index(label)] for amounts in pane[:3]]
         found = Totals(sums[0], sums[1], sums[2], timeline["n_samples"])
-    rows = timeline["n_samples"]
-    return _details(summary, rows, np.rint(timeline["accuracy"] * rows), found, summary.confidence)
+    n_rows = timeline["n_samples"]
+    right = np.nan_to_num(timeline["accuracy"] * n_rows)
+    rows = Shares.plain(right if summary.rows.weighted else np.rint(right), n_rows)
+    if panes and summary.confusion is not None:
+        codes: dict[Label, int] = {}
+        classes = [codes.setdefault(x, len(codes)) for labels, _ in panes for x in labels]
+        steps = np.repeat(np.arange(len(panes)), [len(labels) for labels, _ in panes])
+        hits, actual = (np.concatenate([pane[n] for _, pane in panes]) for n in (0, 1))
+        rows = Shares.by_class(steps, np.array(classes, np.int64), hits, actual, len(panes))
+    return _details(summary, rows, found, summary.confidence)

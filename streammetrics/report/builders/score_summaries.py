@@ -9,7 +9,7 @@ from streammetrics.metrics import scores, totals
 from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.ranking import roc_auc
 from streammetrics.metrics.scores import Scores
-from streammetrics.report.builders import details, report_bounds, summaries, thresholds
+from streammetrics.report.builders import calibration, details, report_bounds, summaries, thresholds
 from streammetrics.report.summary import Curve, ScoreFigures, Summary
 
 _CURVES = 6  # classes whose curves a report holds
@@ -56,14 +56,16 @@ def _with_calibration(summary: Summary, counts: Scores) -> Summary:
         "brier_score": float(scores.brier_score(counts)),
         "calibration_error": float(scores.calibration_error(counts)),
     }
-    observed, predicted, weight = scores.calibration(counts, 10)
+    observed, predicted, weight = scores.calibration(counts, calibration.N_BINS)
     name = "winning class" if scores.is_matrix(counts) else str(scores.side_labels(counts)[1])
     curve = Curve("all labels" if summary.is_multilabel else name, predicted, observed)
+    is_plain = not (summary.rows.weighted or summary.rows.clustered)
     return summary._replace(
         figures={**summary.figures, **losses},
         scores=summary.scores._replace(
             curves={**summary.scores.curves, "calibration": [curve]},
             calibration={"predicted": predicted, "observed": observed, "count": weight},
+            calibration_cases=None if is_plain else calibration.effective_cases(counts),
         ),
     )
 
@@ -151,8 +153,12 @@ def _curves(counts: Scores, columns: list[int]) -> dict[str, list[Curve]]:
     for column in columns:
         found, name = scores.histogram_of(counts, column), str(names[column])
         precision, recall, _ = found.precision_recall_curve()
-        curves["roc"].append(Curve(name, *found.roc_curve()[:2]))
+        # Probabilities of nearly 1 may rank apart and yet be one float, which no threshold divides.
+        edges = np.where(np.diff(found.edges, append=-np.inf) != 0, found.edges, np.nan)
+        curves["roc"].append(Curve(name, *found.roc_curve()[:2], np.append(np.nan, edges)))
         # In steps, as average precision sums it: a straight line would overstate it.
         steps = np.repeat(recall, 2)[1:], np.repeat(precision, 2)[:-1]
-        curves["precision_recall"].append(Curve(name, *steps))
+        at_corners = np.full(len(steps[0]), np.nan)
+        at_corners[:-1:2] = edges[::-1]
+        curves["precision_recall"].append(Curve(name, *steps, at_corners))
     return curves

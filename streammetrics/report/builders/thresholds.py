@@ -7,10 +7,10 @@ import numpy as np
 from streammetrics.arrays import Array, Columns, objects
 from streammetrics.metrics.ranking import Histogram
 from streammetrics.metrics.rates import divide
-from streammetrics.report.summary import BEST_F1, IN_USE
+from streammetrics.report.summary import BEST_F1, IN_USE, Curve
 
 PROBABILITIES, LOGITS = np.arange(1, 10) / 10, np.arange(-4.0, 5.0)  # round thresholds to list
-_RECALLS, _PRECISIONS = (0.8, 0.9, 0.99), (0.9, 0.99)
+_RECALLS, _PRECISIONS = (0.8, 0.9, 0.99), (0.5, 0.8, 0.9, 0.99)
 
 
 def counts_at(found: Histogram, thresholds: Array) -> Array:
@@ -26,16 +26,25 @@ def _running(found: Histogram) -> Array:
     return sums
 
 
-def _shortest(found: Histogram, place: int) -> float:
-    """A threshold of few digits that takes in the bins up to `place`, and no more."""
-    edge = float(found.edges[place])
-    below = float(found.edges[place + 1]) if place + 1 < len(found.edges) else -math.inf
+def shortest(edges: Array, place: int) -> float:
+    """A threshold of few digits that takes in the falling `edges` up to `place`, and no more."""
+    edge = float(edges[place])
+    below = float(edges[place + 1]) if place + 1 < len(edges) else -math.inf
     for digits in range(2, 13) if abs(edge) < 1e15 else ():
         for short in (math.floor(edge * 10**digits) / 10**digits, round(edge, digits)):
             narrow = float(np.float32(short))  # float32's 0.7 reaches 0.7
             if below < min(short, narrow) and (short <= edge or narrow == edge):
                 return float(short)
     return edge
+
+
+def of_points(curve: Curve, points: Array) -> list[str]:
+    """Spell the threshold that gives each of these points. It is empty if the curve has none."""
+    if curve.thresholds is None:
+        return [""] * len(points)
+    edges = np.unique(curve.thresholds[~np.isnan(curve.thresholds)])[::-1]
+    places = np.searchsorted(-edges, -curve.thresholds[points])
+    return [str(shortest(edges, place)) for place in places.tolist()]
 
 
 def notable(found: Histogram) -> list[tuple[float, float, float, str]]:
@@ -48,7 +57,7 @@ def notable(found: Histogram) -> list[tuple[float, float, float, str]]:
     for aim in _PRECISIONS:
         if (met := precisions >= aim).any():
             places.append((int(np.where(met, hits, -1).argmax()), f"precision of {aim:.0%}"))
-    return [(_shortest(found, at), hits[at], predicted[at], why) for at, why in places]
+    return [(shortest(found.edges, at), hits[at], predicted[at], why) for at, why in places]
 
 
 def table(

@@ -89,7 +89,11 @@ def timeline(summary: Summary, columns: Columns) -> DataTable:
     by, total = lead(summary, columns), len(columns["start"])
     note = f"The {MAX_ROWS:,} steps with the lowest {by}, of {total:,}." * (total > MAX_ROWS)
     shown = tables.take_rows(columns, np.sort(_worst_first(columns, by)[:MAX_ROWS]))
-    return _table(shown | {"start": objects(wording.times(shown["start"]))}, summary.digits, note)
+    starts = zip(wording.times(shown["start"]), shown.pop("is_partial").tolist(), strict=True)
+    shown["start"] = objects(
+        Cell(x, None, "partial" * is_partial, True) for x, is_partial in starts
+    )
+    return _table(shown, summary.digits, note)
 
 
 def caveat(summary: Summary, breakdown: Breakdown, clustered: bool = False) -> str:

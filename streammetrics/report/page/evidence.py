@@ -1,37 +1,22 @@
-"""Whether a low share is more than noise, given that it was picked from many."""
-
-from statistics import NormalDist
+"""Whether a low share is more than noise, given that it was picked from many, and what it costs."""
 
 import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.metrics.rates import divide
-from streammetrics.stats import variance
+from streammetrics.report.summary import Summary
 from streammetrics.stats.intervals import wilson
-
-RISK = 0.01  # of a false finding in one search. A page makes up to five.
-
-
-def cutoff(n_tests: int) -> float:
-    """The z-score that one of so many passes by chance with the probability RISK."""
-    return -NormalDist().inv_cdf(RISK / max(n_tests, 1))
-
-
-def g_test(part: Array, whole: Array) -> Array:
-    """The z-score of each share lying below that of all the others, or 0 if it does not."""
-    part, whole = part.astype(float), whole.astype(float)
-    return variance.g_test(part, whole, part.sum(), whole.sum())
+from streammetrics.stats.shortfalls import Shares, cutoff
 
 
 def clearly_low(
-    part: Array, whole: Array, width: Array | None, confidence: float, n_searches: int = 1
+    shares: Shares, width: Array | None, confidence: float, n_searches: int = 1
 ) -> Array:
     """The places of the shares that are below the rest beyond noise, the surest low first.
 
     Where an interval's `width` is more than independent cases would give, they count as fewer.
     """
-    part, whole = part.astype(float), whole.astype(float)
-    scores = g_test(part, whole)
+    part, whole, scores = shares.part, shares.whole, shares.scores(shares.total())
     if width is not None:
         low, high = wilson(part, whole, confidence)
         scores = scores * np.minimum(np.nan_to_num(divide(high - low, width, 1)), 1)
@@ -49,3 +34,20 @@ def lowest(part: Array, whole: Array, n_cases: float) -> int:
     scale = n_cases / whole.sum(dtype=float)
     tops = wilson(np.minimum(part, whole) * scale, whole * scale, 0.95)[1]
     return int(np.where(part < whole, tops, np.where(whole > 0, 2, 3)).argmin())
+
+
+def harm(summary: Summary, misses: float, false_alarms: float = 0) -> float:
+    """Return what the page's leading figure would gain without these mistakes.
+
+    That figure is the F1 of the positive class or of all entities, and else the accuracy.
+    """
+    classes = summary.classes
+    if classes.details is None or (classes.positive is None and not summary.task.entities):
+        return float(divide(misses + false_alarms, classes.support.sum(dtype=float), 0))
+    which = slice(None) if classes.positive is None else [classes.positive]
+    hits, actual, predicted = (
+        x[which].sum(dtype=float)
+        for x in (classes.details["hits"], classes.support, classes.details["predicted"])
+    )
+    mended = divide(2 * (hits + misses), actual + predicted + misses - false_alarms, 0)
+    return float(mended - divide(2 * hits, actual + predicted, 0))

@@ -6,14 +6,14 @@ import numpy as np
 
 from streammetrics.report import outline, wording
 from streammetrics.report.document import Finding, abbreviate
-from streammetrics.report.page import evidence, weak_parts
+from streammetrics.report.page import calibration, evidence, weak_parts
 from streammetrics.report.page.sentences import also, others, out_of, outcome, untested
 from streammetrics.report.summary import BEST_F1, IN_USE, AuditFacts, Summary, records
 from streammetrics.report.wording import amount, counted, percent, quoted
-from streammetrics.stats.intervals import wilson
+from streammetrics.stats.shortfalls import Shares
 
 _SLICES = 3  # that are named
-_WORTH_SAYING = 0.05  # the least gap in calibration, or gain in F1
+_WORTH_SAYING = 0.05  # the least gain in F1
 
 
 def _overall(summary: Summary) -> Iterator[Finding]:
@@ -68,14 +68,19 @@ def _classes(summary: Summary) -> Iterator[Finding]:
     hits, bounds = classes.details["hits"], summary.intervals
     width = bounds.classes["recall"].high - bounds.classes["recall"].low if bounds else None
     is_tested = not summary.rows.weighted and (width is not None or not summary.rows.clustered)
-    low = evidence.clearly_low(hits, actual, width, summary.confidence) if is_tested else actual[:0]
+    shares = Shares.plain(hits, actual)
+    low = evidence.clearly_low(shares, width, summary.confidence) if is_tested else actual[:0]
     place = int(low[0] if len(low) else evidence.lowest(hits, actual, summary.n_samples))
     name = quoted(classes.name(place))
     caught = f"caught {out_of(hits[place], actual[place], 'cases')}"
     if len(low):
         rest = f"The model {caught}, against {others(hits, actual, place)} of the other {many}."
         rest += _mistaken(summary, place) + also(len(low) - 1, one, many)
-        yield Finding(f"The {one} {name} is missed more than others.", rest, "by-class", True)
+        misses = float(shares.lacking(shares.total())[place])
+        # A rare class costs little accuracy, but as much macro recall as any other.
+        harm = max(evidence.harm(summary, misses), misses / actual[place] / (actual > 0).sum())
+        lead = f"The {one} {name} is missed more than others."
+        yield Finding(lead, rest, "by-class", True, harm=float(harm))
     elif (hits < actual).any():
         lead = f"No {one} is clearly missed more than others."
         rest = f"The weakest looks to be {name}: the model {caught}, which may be noise."
@@ -101,16 +106,20 @@ def _slices(summary: Summary) -> Iterator[Finding]:
     if (table := summary.weak_slices) is None:
         return
     rows = records({name: column[:_SLICES] for name, column in table.items()})
-    for row in rows:
+    mistakes = records(summary.slices.mistakes or {}) if summary.slices else []
+    for place, row in enumerate(rows):
         rest = (
             f"{wording.capital(wording.heading(row['metric']))} is {row['value']:.3f} in its "
             f"{counted(row['n_samples'], wording.row_word(summary))}, against {row['rest']:.3f} "
             "in the others."
         )
-        if row is rows[-1] and (n_more := len(table["slice"]) - len(rows)):
+        if place == len(rows) - 1 and (n_more := len(table["slice"]) - len(rows)):
             rest += f" The table lists {counted(n_more, 'more weak slice')}."
         lead = f"The model is weak where {abbreviate(row['slice'])}."
-        yield Finding(lead, rest, "weak-slices", True)
+        harm = evidence.harm(summary, **mistakes[place]) if mistakes else 0.0
+        yield Finding(lead, rest, "weak-slices", True, harm=harm)
+    if mix := wording.mixed_slices(summary):
+        yield Finding(*mix, "weak-slices")
     if not rows:
         rest = "The search found none that is worse than the other rows beyond noise."
         yield Finding("No slice stands out as worse.", rest, "weak-slices")
@@ -138,35 +147,15 @@ def _threshold(summary: Summary) -> Iterator[Finding]:
         yield Finding(lead, rest, "thresholds")
 
 
-def _calibration(summary: Summary) -> Iterator[Finding]:
-    if (
-        (bins := summary.scores.calibration) is None
-        or summary.rows.weighted
-        or summary.rows.clustered
-    ):
-        return
-    said, seen, count = bins["predicted"], bins["observed"], bins["count"] * 1.0
-    low, high = wilson(seen * count, count, 1 - evidence.RISK / max(len(count), 1))
-    # Wilson's bounds are too narrow where only a few cases are expected on one side.
-    beyond = np.maximum(low - said, said - high) * (count * np.minimum(said, 1 - said) >= 5)
-    if len(count) and beyond[place := int(beyond.argmax())] > _WORTH_SAYING:
-        rest = (
-            f"Where the model gave a probability of about {said[place]:.0%}, that came true in "
-            f"{out_of(round(seen[place] * count[place]), count[place], 'cases')}."
-        )
-        yield Finding("The scores are not calibrated.", rest, "calibration", True)
-
-
-# In the order of the page. Each yields what it has to say, which may be nothing.
+# Each yields what it has to say, which may be nothing. Findings of equal harm keep this order.
 _SOURCES = (
-    _overall,
     _baseline,
     _slices,
     _classes,
     weak_parts.of_groups,
     weak_parts.of_times,
     _threshold,
-    _calibration,
+    calibration.verdict,
 )
 
 
@@ -198,4 +187,7 @@ def find(summary: Summary) -> list[Finding]:
     if summary.audit:
         return list(_of_audit(summary, summary.audit))
     found = [finding for source in _SOURCES for finding in source(summary)]
+    # What does harm comes first, then the overall result, and then the other warnings.
+    overall = list(_overall(summary))
+    found = sorted([*overall, *found], key=lambda x: (-x.harm, not (x.is_warning or x in overall)))
     return [*outline.culprits(summary.annotations.verdict), *found]

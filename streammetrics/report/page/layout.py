@@ -19,7 +19,7 @@ from streammetrics.report.document import (
     note,
 )
 from streammetrics.report.page import breakdowns, charts, classes, findings, tables
-from streammetrics.report.summary import Summary
+from streammetrics.report.summary import Summary, partial_steps
 
 _NOTEBOOK_ROWS = 30
 _PAIRS = 10
@@ -217,7 +217,9 @@ def _calibration(summary: Summary) -> Iterator[Block]:
     beside: list[Block] = [charts.of_curves(summary, "calibration")._replace(shows_title=False)]
     if (bins := summary.scores.calibration) is not None:
         headings = {"predicted": "mean probability", "observed": "came true", "count": "cases"}
-        beside.append(tables.tabulate(bins, summary.digits, headings=headings))
+        is_rare = (bins["predicted"] < 0.02).any()  # Two digits would show such a bin as 0.
+        digits = max(summary.digits, 4 * int(is_rare))
+        beside.append(tables.tabulate(bins, digits, headings=headings))
     heading = Heading("Calibration", anchor="calibration")
     yield Section([heading, explanation, glossary(meanings), Section(beside, "columns")], "whole")
 
@@ -254,23 +256,29 @@ def _timeline(summary: Summary) -> Iterator[Block]:
     if (timeline := summary.timeline) is None or not len(timeline.table["start"]):
         return
     columns = breakdowns.named(summary, timeline)
-    trends = _trends(summary, columns)
+    columns["is_partial"] = partial_steps(columns["n_samples"])
+    trends = _trends(summary, columns, timeline.step)
     yield Heading("Over time", anchor="over-time")
-    yield note("A line breaks where its rate is undefined.", hint=charts.HINT)
+    partial = "A first or last step with under half the usual rows is partial, and stands apart."
+    yield note(
+        "A line breaks where there are no rows, or its rate is undefined.",
+        partial * bool(columns["is_partial"].any()),
+        hint=charts.HINT,
+    )
     yield from (chart._replace(shows_title=len(trends) > 1) for chart in trends)
     yield Heading("Each step", 3)
     yield note(breakdowns.caveat(summary, timeline), _explain_macro(summary))
     yield breakdowns.timeline(summary, columns)._replace(anchor="timeline", things="steps")
 
 
-def _trends(summary: Summary, timeline: Columns) -> list[Chart]:
+def _trends(summary: Summary, timeline: Columns, step: float | None) -> list[Chart]:
     """The positive class has a chart to itself, since figures of all rows can hide it."""
     drawn = {"All rows": [wording.accuracy_name(summary), "macro F1", "ROC AUC", "macro ROC AUC"]}
     if "caught" in timeline:
         name = "Entities" if summary.classes.positive is None else "The positive class"
         drawn = {name: [wording.lead_name(summary, n) for n in ("recall", "precision")]} | drawn
     found = (
-        charts.of_timeline(title, timeline, headings, summary.zone)
+        charts.of_timeline(title, timeline, headings, summary.zone, step)
         for title, headings in drawn.items()
     )
     return [chart for chart in found if chart]

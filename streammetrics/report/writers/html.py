@@ -56,7 +56,7 @@ def _environment() -> "jinja2.Environment":
         html=_write_block,
         block_type=lambda block: type(block).__name__,
         heat_cells=_heat_cells,
-        short_name=grids.short_name,
+        short_names=grids.short_names,
         abbreviate=abbreviate,
     )
     return environment
