@@ -67,6 +67,21 @@ def without_bounds(text):
     return re.sub(r"\[\d\.\d+, \d\.\d+\\?\]|\d\.\d+ to \d\.\d+", "BOUNDS", text)
 
 
+def without_later_details(fresh, stored):
+    """Older reports kept neither the thresholds of curves nor the accuracy of weighted groups."""
+    new, old = fresh._summary, stored._summary
+    curves = {
+        kind: [
+            curve._replace(thresholds=None) if kept.thresholds is None else curve
+            for curve, kept in zip(lines, old.scores.curves[kind], strict=True)
+        ]
+        for kind, lines in new.scores.curves.items()
+    }
+    if new.rows.weighted and new.groups and old.groups.details == {}:
+        new = new._replace(groups=new.groups._replace(details={}))
+    return streammetrics.Report(new._replace(scores=new.scores._replace(curves=curves)))
+
+
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("v*/results.pickle")), ids=str)
 def test_pickles_open_and_work(path):
     stored, fresh = pickle.loads(path.read_bytes()), results()
@@ -91,8 +106,9 @@ def test_pickled_reports_are_whole_in_every_format(version):
     stored = pickle.loads((FIXTURES / version / "more_results.pickle").read_bytes())
     for name, fresh in recipes.more_results().items():
         if isinstance(fresh, streammetrics.Report):
+            both = stored[name], without_later_details(fresh, stored[name])
             for form in ("__str__", "to_markdown", "to_html"):
-                old, new = (without_bounds(getattr(x, form)()) for x in (stored[name], fresh))
+                old, new = (without_bounds(getattr(x, form)()) for x in both)
                 assert old == new, (name, form)
             assert json.loads(stored[name].to_json()).keys() == json.loads(fresh.to_json()).keys()
         else:

@@ -128,7 +128,9 @@ def _costliest(rate: _Rate, places: Array) -> int:
     return int(places[rate.shares.lacking(rate.shares.total())[places].argmax()])
 
 
-def _looks_weakest(rates: list[_Rate], where: Callable[[int], str], section: str) -> Finding:
+def _looks_weakest(
+    rates: list[_Rate], where: Callable[[int], str], section: str
+) -> Iterator[Finding]:
     """Name the part that does most harm, where nothing can be tested."""
     found = []
     for rate in rates:
@@ -136,9 +138,9 @@ def _looks_weakest(rates: list[_Rate], where: Callable[[int], str], section: str
         found.append((rate.harm(rate.at(place)), rate, place))
     harm, rate, place = max(found, key=lambda item: item[0])
     if harm < 1e-12:
-        return Finding("The model makes its mistakes at the same rates throughout.", "", section)
+        return
     rest = f"{rate.comparison(rate.at(place), 'elsewhere')} {untested(rate.summary)}"
-    return Finding(f"{rate.claim(rate.at(place), 'looks', 'est')} {where(place)}.", rest, section)
+    yield Finding(f"{rate.claim(rate.at(place), 'looks', 'est')} {where(place)}.", rest, section)
 
 
 def _differs_in_mix(
@@ -188,7 +190,7 @@ def of_groups(summary: Summary) -> Iterator[Finding]:
         return "in the rows with no group" if key is None else f"in the group {quoted(key)}"
 
     if summary.rows.weighted:
-        yield _looks_weakest(rates, where, "by-group")
+        yield from _looks_weakest(rates, where, "by-group")
         return
     is_weak = np.zeros(len(groups.table["group"]), bool)
     for rate in rates:
@@ -220,7 +222,9 @@ def of_times(summary: Summary) -> Iterator[Finding]:
     elif is_tested:
         yield _none_stands_out(rates, "step", "over-time")
     else:
-        yield _looks_weakest(rates, lambda step: f"in the step from {names[step]}", "over-time")
+        yield from _looks_weakest(
+            rates, lambda step: f"in the step from {names[step]}", "over-time"
+        )
 
 
 def _falls(
