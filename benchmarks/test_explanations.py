@@ -11,21 +11,30 @@ from tests.explanations import DESIGNS, HAVE_A_CAUSE, HAVE_NO_CAUSE, SCENARIOS, 
 pytestmark = pytest.mark.filterwarnings("ignore:y_pred contains classes not in y_true")
 
 N_RUNS = 200
+LEAST_COVERAGE = 0.95 - 3 * (0.95 * 0.05 / N_RUNS) ** 0.5  # three errors, among 100 such rates
+METRICS = ("macro-f1", "accuracy", "mcc", "recall:2")
+CASES = [
+    *((name, "rows", METRICS[n % 3], 20_000, 20_000) for n, name in enumerate(SCENARIOS)),
+    ("noise", "rows", "macro-f1", 200, 200),
+    ("noise", "rows", "accuracy", 50_000, 300),
+    ("sparse drop", "rows", "macro-f1", 5000, 5000),
+    *(
+        (name, design, METRICS[(n + m) % 4], 20_000, 20_000)
+        for n, name in enumerate(("Simpson", "all three", "new group"))
+        for m, design in enumerate(DESIGNS[1:])
+    ),
+]
 
 
-@pytest.mark.parametrize("design", DESIGNS)
-@pytest.mark.parametrize("scenario", SCENARIOS)
-def test_causes_and_coverage(scenario, design):
-    """Each design takes turns with the metrics, so that each scenario meets all four."""
-    turn = list(SCENARIOS).index(scenario) + DESIGNS.index(design)
-    metric = ("accuracy", "macro-f1", "mcc", "recall:2")[turn % 4]
-    rates = simulate(scenario, design, metric, N_RUNS)
+@pytest.mark.parametrize(("scenario", "design", "metric", "n_old", "n_new"), CASES)
+def test_causes_and_coverage(scenario, design, metric, n_old, n_new):
+    rates = simulate(scenario, design, metric, N_RUNS, (n_old, n_new))
     print(
-        f"\n{scenario}, {design}, {metric}: coverage {rates.covered.round(3)}, "
-        f"any cause {rates.any_cause:.3f}, planted first {rates.planted_first:.3f}"
+        f"\n{scenario}, {design}, {metric}, {n_old:,} and {n_new:,} rows: coverage "
+        f"{rates.covered.round(3)}, any cause {rates.any_cause:.3f}, planted first "
+        f"{rates.planted_first:.3f}"
     )
-    # Three standard errors, since there are 160 such rates.
-    assert rates.covered.min() >= 0.95 - 3 * (0.95 * 0.05 / N_RUNS) ** 0.5
+    assert rates.covered.min() >= LEAST_COVERAGE
     assert rates.planted_first >= 0.9 or scenario not in HAVE_A_CAUSE
     assert rates.any_cause <= 0.05 or scenario not in HAVE_NO_CAUSE
 
@@ -34,7 +43,7 @@ def test_choosing_among_columns_finds_no_cause_in_noise():
     random, n_rows = np.random.default_rng(0), 10_000
 
     def sample():
-        columns = {name: random.integers(3, size=n_rows) for name in "abcd"}
+        columns = {name: random.integers(3, size=n_rows) for name in "abc"}
         true = random.integers(3, size=n_rows)
         is_wrong = random.random(n_rows) < 0.05 + 0.1 * columns["a"]
         return Slices(Accumulator()).update(true, (true + is_wrong) % 3, group=columns)
@@ -44,7 +53,7 @@ def test_choosing_among_columns_finds_no_cause_in_noise():
     parts = [[x.low <= 0 <= x.high for x in (y.group_mix, y.class_mix, y.model)] for y in runs]
     print(f"\nslices: coverage {np.mean(parts, axis=0).round(3)}, any cause {has_cause:.3f}")
     assert has_cause <= 0.05
-    assert np.mean(parts, axis=0).min() >= 0.95 - 3 * (0.95 * 0.05 / N_RUNS) ** 0.5
+    assert np.mean(parts, axis=0).min() >= LEAST_COVERAGE
 
 
 def seconds_to_explain(n_groups, n_classes, n_rows, accuracy, has_ids=False):

@@ -135,11 +135,13 @@ class Rates(NamedTuple):
 
 
 def simulate(scenario, design, metric, n_runs, n_rows=20_000, seed=0):
+    """`n_rows` is that of both sides, or a pair."""
     old, new = SCENARIOS[scenario]
     truths, random = naive_split(old, new, lambda x: score(metric, x)), np.random.default_rng(seed)
     outcomes = []
     for run in range(n_runs):
-        why = explain(*(sample(x, design, n_rows, random, [seed, run]) for x in (old, new)), metric)
+        sides = zip((old, new), np.broadcast_to(n_rows, 2).tolist(), strict=True)
+        why = explain(*(sample(x, design, n, random, [seed, run]) for x, n in sides), metric)
         bounds = (getattr(why, part) for part in PARTS)
         covers = [x.low - 1e-12 <= y <= x.high + 1e-12 for x, y in zip(bounds, truths, strict=True)]
         first = [cause[:3] for cause in why.causes[:1]]
