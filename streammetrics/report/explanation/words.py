@@ -84,11 +84,10 @@ def _quiet_model(why: Attribution) -> str:
         return (
             f"the model's own part could be anything from {low:+.{places}f} to {high:+.{places}f}"
         )
-    within = f"(to within {_size(why, most)})"
-    if why.causes:
-        return f"the model's own changes cancel out {within}"
+    if why.causes:  # so it did change, if only a little or in both directions
+        return f"the model's own part is at most {_size(why, most)}"
     where = " where both sides have rows" * (why.unmatched > _MUCH_UNMATCHED)
-    return f"the model itself did not change{where} {within}"
+    return f"the model itself did not change{where} (to within {_size(why, most)})"
 
 
 def _parts(why: Attribution) -> str:

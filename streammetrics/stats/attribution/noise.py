@@ -133,7 +133,8 @@ class Noise(NamedTuple):
                 return cls([], same_rows, str(_WEIGHTED))
         sources: list[_Rows | _Buckets] = []
         if not all(by_bucket):
-            sources.append(_Rows(np.sqrt(tables.rows) * ~np.array(by_bucket)[:, None]))
+            errors = np.sqrt(tables.rows * _bessel(tables)[:, tables.stratum])
+            sources.append(_Rows(errors * ~np.array(by_bucket)[:, None]))
         if not entries:
             return cls(sources)
         buckets, is_paired = _in_buckets(tables, entries, same_rows)
@@ -147,12 +148,20 @@ class Noise(NamedTuple):
         return Variance(found.variance * more, np.maximum(found.dof, LEAST_DOF))
 
 
+def _bessel(tables: Tables) -> Array:
+    """Return n / (n - 1) for each side and stratum, whose few rows understate how they vary."""
+    rows = np.maximum(tables.stratum_rows, 2)
+    return np.asarray(rows / (rows - 1))
+
+
 def _joint_rows(tables: Tables, joint: Cells) -> _Rows:
     _, groups, true, *predictions = joint.coords
     old, new = (tables.find_cells(groups, true, pred) for pred in predictions)
     n_cells = len(tables.pair)
     units = Numbering(old * n_cells + new, n_cells**2)
-    errors = np.sqrt(np.bincount(units.places, joint.rows))
+    errors = np.sqrt(
+        np.bincount(units.places, joint.rows * _bessel(tables)[0, tables.stratum[old]])
+    )
     return _Rows(errors, np.array(np.divmod(units.keys, n_cells)))
 
 
