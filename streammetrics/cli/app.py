@@ -1,9 +1,10 @@
 """The commands as one program. Each imports what it needs late, so that help is quick."""
 
 from collections.abc import Callable, Collection
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from streammetrics import __version__
 from streammetrics.cli.backtest import backtest
@@ -12,14 +13,28 @@ from streammetrics.cli.demo import demo
 from streammetrics.cli.flags import add_command
 from streammetrics.cli.merge import merge
 from streammetrics.cli.report import report
+from streammetrics.cli.terminal import without_secrets
 from streammetrics.cli.watch import watch
 
 COMMANDS: tuple[Callable[..., None], ...] = (demo, report, merge, compare, backtest, watch)
 
 
+class _Program(TyperGroup):
+    """The parser prints its own errors, which repeat arguments. Those may hold a password."""
+
+    def invoke(self, ctx: Any) -> object:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:  # Its classes are click's or typer's, depending on the release.
+            if hasattr(error, "format_message") and hasattr(error, "message"):
+                error.message = without_secrets(error.message)
+            raise
+
+
 def build_app(arguments: Collection[str]) -> typer.Typer:
     """Build the program. To start quickly, only a command among the arguments gets its flags."""
     app = typer.Typer(
+        cls=_Program,
         callback=_root,
         add_completion=False,
         no_args_is_help=True,
@@ -29,7 +44,7 @@ def build_app(arguments: Collection[str]) -> typer.Typer:
     )
     for command in COMMANDS:
         if command.__name__ in arguments:
-            add_command(app, command)
+            add_command(app, command, COMMANDS)
         else:
             app.command(command.__name__, help=command.__doc__)(lambda: None)
     return app
@@ -58,7 +73,7 @@ def _root(
 
     Results go to standard output. Errors, warnings and, on a terminal, progress go to standard
     error. A flag that takes one value is refused if it is repeated, and a flag that can have no
-    effect gets a warning.
+    effect gets a warning. Every command can take its flags from a TOML file, with --config.
 
     \b
     Exit codes:

@@ -12,7 +12,9 @@ from streammetrics.remote import redact_all
 
 GATE_FAILED, BAD_INPUT, INTERNAL_ERROR, BROKEN_PIPE = 1, 2, 70, 141
 
-_PASSWORD = re.compile(r"(\w:/+[^\s:/@]*:)\S*@")  # of a URL that was given in place of a file
+# A password may hold any character, even a space, so it reaches to the last @ before another URL.
+# Digits that no @ follows in the same word are a port. As a path, a URL has only one slash.
+_PASSWORD = re.compile(r"(\w:/+[^\s:/@]*:)(?!\d+\b(?!\S*@))(?:(?!://).)*@")
 
 
 class GateFailed(Exception):
@@ -20,7 +22,7 @@ class GateFailed(Exception):
 
 
 def without_secrets(message: object) -> str:
-    return _PASSWORD.sub(r"\1***@", redact_all(str(message)))
+    return redact_all(_PASSWORD.sub(r"\1***@", str(message)))
 
 
 def say(word: str, message: object) -> None:
@@ -47,9 +49,11 @@ def plain_messages() -> Iterator[None]:
         name = getattr(error, "filename", None)
         cause = f"{name}: {error.strerror}." if name else str(error)  # type: ignore[union-attr]
         say("Error", cause or "There is not enough memory.")
+        for note in getattr(error, "__notes__", ()):
+            say("Note", note)
         sys.exit(BAD_INPUT)
     except Exception:
-        traceback.print_exc()
+        sys.stderr.write(without_secrets(traceback.format_exc()))
         sys.exit(INTERNAL_ERROR)
 
 
