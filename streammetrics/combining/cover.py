@@ -188,14 +188,17 @@ def _refuse_overlap(
         for origin in other.origins
         if origin.key in own
     )
+    remedy = "Or save periods that do not overlap." if origin.is_step else _START_EMPTY
     raise ValueError(
         f"{needed.name} and {other.name} overlap: both hold {_rows_of(origin)}, and each has rows "
         "that the other lacks. Give the parts that they were made from, or leave one out. "
-        + (_SHARED_TRUTH if origin.option("is_joined") else _START_EMPTY)
+        + (_SHARED_TRUTH if origin.option("is_joined") else remedy)
     )
 
 
 def _rows_of(origin: Origin) -> str:
+    if origin.is_step:
+        return "a step of one history"
     return f"the rows of {origin.file}" if origin.file else f"rows of writer {origin.source[:8]}"
 
 
@@ -211,7 +214,8 @@ def _require_disjoint_rows(candidates: Sequence[Candidate], kept: list[int]) -> 
             conditions = dict(origin.where)
             # By naming them, the user says that two versions are other rows. And two files of
             # format version 1 count as given, even if they are equal.
-            if origin.attempts or not (origin.file or candidates[place].origins[1:]):
+            is_alone = not (origin.file or origin.is_step or candidates[place].origins[1:])
+            if origin.attempts or is_alone:
                 conditions["(version)"] = (origin.version,)
             by_source[origin.source].append((place, origin, conditions))
     for claims in by_source.values():
@@ -219,6 +223,12 @@ def _require_disjoint_rows(candidates: Sequence[Candidate], kept: list[int]) -> 
             continue
         (first, origin, _), (second, other, _) = clash
         names = f"{candidates[first].name} and {candidates[second].name}"
+        if origin.version != other.version and origin.is_step:
+            raise ValueError(
+                f"{names} hold the same step of a history. Its file was deleted, and watch has "
+                "written a new one, with late rows or with the same rows again. Take that step "
+                f"from only one of them, with --since or --until. {_ADD_ANYWAY}"
+            )
         if origin.version != other.version and not origin.file:
             raise ValueError(
                 f"{names} hold the same state of format version 1, from two paths. If it was "

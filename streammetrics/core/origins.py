@@ -4,6 +4,7 @@ This is a version vector: for each writer, an ID and how far that writer had cou
 progress is read off its counts when a state is saved or merged, so `update` does no extra work.
 """
 
+import bisect
 import json
 import os
 import time
@@ -14,6 +15,8 @@ from streammetrics.errors import show
 from streammetrics.state import State
 
 MAX_ORIGINS = 1_000_000
+HISTORY = "history-"  # begins the ID of a history
+PANE = "(pane)"  # the condition on the numbers of a window's steps
 
 # Columns, each with the values that a row may hold in it. Both are sorted text.
 Conditions = tuple[tuple[str, tuple[str, ...]], ...]
@@ -43,6 +46,11 @@ class Origin(NamedTuple):
     @property
     def key(self) -> tuple[str, str, Conditions]:
         return self.source, self.version, self.where
+
+    @property
+    def is_step(self) -> bool:
+        """Whether it is a step of a history, whose ID is `source`. A new file has a new version."""
+        return self.source.startswith(HISTORY)
 
     def option(self, name: str) -> Any:
         return (self.options or {}).get(name)
@@ -97,7 +105,27 @@ class Provenance(NamedTuple):
                 options = node.options
                 if options and not has_groups:
                     options = {**options, "group": []}
-                yield node._replace(where=as_conditions(dict(node.where + where)), options=options)
+                # An origin that cannot meet all of the conditions has no rows here.
+                if (both := _intersect(node.where + where)) is not None:
+                    yield node._replace(where=both, options=options)
+
+
+def _intersect(conditions: Conditions) -> Conditions | None:
+    """Join the conditions on each column. Return None if no row can meet them all."""
+    allowed: dict[str, tuple[str, ...]] = {}
+    for name, values in conditions:
+        if name in allowed:
+            few, many = sorted((allowed[name], values), key=len)
+            values = tuple(x for x in few if _is_among(x, many))
+            if not values:
+                return None
+        allowed[name] = values
+    return tuple(sorted(allowed.items()))
+
+
+def _is_among(value: str, ordered: tuple[str, ...]) -> bool:
+    place = bisect.bisect_left(ordered, value)
+    return ordered[place : place + 1] == (value,)
 
 
 def as_conditions(where: Mapping[str, Sequence[object]]) -> Conditions:

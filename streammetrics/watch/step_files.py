@@ -12,7 +12,7 @@ from streammetrics.combining.combine import combine, describe_history_overlap
 from streammetrics.combining.discovery import is_history_step
 from streammetrics.combining.policies import widen_policy
 from streammetrics.core.export import Export
-from streammetrics.core.origins import Options, Origin, Provenance, new_id
+from streammetrics.core.origins import HISTORY, PANE, Options, Origin, Provenance, new_id
 from streammetrics.errors import warn
 from streammetrics.io.pieces import plain_names
 from streammetrics.loading import load
@@ -36,6 +36,7 @@ class StepFiles:
         self.blank: Steps = TimeWindow(model, None, **calendar.options(), max_ahead=None)
         found = {path: self._index_of(path) for path in sorted(folder.glob("*.state"))}
         self.indices = {index for index in found.values() if index is not None}
+        self._id = HISTORY + new_id()  # until `read_newest` finds the one that the folder has
         self._imported = [path for path, index in found.items() if index is None]
 
     def path(self, index: int) -> Path:
@@ -75,6 +76,8 @@ class StepFiles:
             else:
                 steps = self._require_alike(found, path)
                 self._require_same_columns(steps, path)
+                origins = steps._sink.provenance().origins()
+                self._id = next((x.source for x in origins if x.is_step), self._id)
                 return steps
         return None
 
@@ -145,7 +148,7 @@ class StepFiles:
 
     def _next_revision(self, index: int) -> Origin:
         """Return the origin of a step's new file, which replaces any copy of its old one."""
-        origin = Origin(new_id(), 0)
+        origin = Origin(self._id, 0, new_id(), ((PANE, (str(index),)),))
         try:
             origin = next(self._load(index)._sink.provenance().origins(), origin)
         except FileNotFoundError:
@@ -154,7 +157,8 @@ class StepFiles:
             path = self.path(index)
             aside = path.rename(path.with_suffix(f".{new_id()[:8]}.damaged"))
             warn(f"{path} could not be read, and is kept as {aside.name}.")
-        return Origin(origin.source, origin.progress + 1, origin.version, options=self._options)
+        source, revision, version, where, *_ = origin
+        return Origin(source, revision + 1, version, where, options=self._options)
 
 
 def estimates_folder(top: Path, model: BaseAccumulator) -> Path:
