@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from streammetrics.cli.options import OutputOptions
+from streammetrics.combining.options import SelectionOptions
 from streammetrics.gating.options import GateOptions
 from streammetrics.io.options import SaveOptions, Variant
 
@@ -19,6 +20,7 @@ def merge(
             "or folders such as a --history of watch.",
         ),
     ],
+    selection: SelectionOptions,
     output: OutputOptions,
     gates: GateOptions,
     saving: Annotated[SaveOptions, Variant(without=("checkpoint",))],
@@ -33,6 +35,9 @@ def merge(
       streammetrics merge eu.state us.state --save all.state
       # Every state in a folder, with a gate for CI
       streammetrics merge states/ --fail-under macro-f1=0.8 --format markdown
+      # One week of a history against the week before, and why a figure fell
+      streammetrics merge history/ --since 2024-05-06 --until 2024-05-13 --save last.state
+      streammetrics merge history/ --since 2024-05-13 --until 2024-05-20 --baseline last.state
 
     A state is a file of counts. Each row counts once: a copy of a state, an older snapshot, or a
     part that a total already holds is left out with a warning. The --baseline cannot be one of the
@@ -47,22 +52,27 @@ def merge(
     from streammetrics.cli.output import check_save, print_report
     from streammetrics.cli.saving import Destination
     from streammetrics.combining.biased_truths import require_steady_labelling
-    from streammetrics.combining.combine import combine
     from streammetrics.combining.discovery import find_states
+    from streammetrics.combining.periods import Period, combine_selected
     from streammetrics.gating.runs import RunGate
     from streammetrics.monitor.time_windows import TimeWindow
     from streammetrics.remote import redacted
 
     gate = RunGate(gates, output.confidence)
     check_save(saving.save, gate)
-    (destination := Destination(saving.save, saving.origin)).check()
+    period = Period(selection.since, selection.until)
+    about = {"Period": str(period), "Only where": ", ".join(selection.where or ())}
+    about = {title: text for title, text in about.items() if text}
     found = [location for given in states for location in find_states(given)]
+    # A total may replace one of its parts. A selection would lose that state's other rows.
+    (destination := Destination(saving.save, saving.origin)).check(found if about else ())
     _require_apart(found, gates.baseline, saving.save)
-    if isinstance(total := combine(found), TimeWindow):
+    if isinstance(total := combine_selected(found, period, selection.where), TimeWindow):
         require_steady_labelling(total)
     destination.save(total)
     names = [PurePath(redacted(given)).name or given for given in states]
-    print_report(total, output, gate, {"Source": ", ".join(names[:5]) + ", …" * (len(names) > 5)})
+    source = ", ".join(names[:5]) + ", …" * (len(names) > 5)
+    print_report(total, output, gate, {"Source": source} | about)
 
 
 def _require_apart(states: list[str], baseline: str | None, save: str | None) -> None:
