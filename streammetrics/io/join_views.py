@@ -4,6 +4,7 @@ The SQL here holds no name or value of the user's: columns go by numbers, and fi
 """
 
 import contextlib
+import math
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 BATCH_ROWS = 1 << 17
 ROWS = "\0rows"  # the column of how many rows each stands for, named like none of the user's
 _MEMORY = "1200MB"  # DuckDB's share, which keeps the process within about 2 GB
+_JOINED_AT_ONCE = 4
 _EXAMPLES = 5
 # pandas writes 7 as 7.0 if its column has a gap. Up to 15 digits, none can have been lost.
 _WITHOUT_POINT = r"regexp_replace({}::VARCHAR, '^(-?(?:0|[1-9]\d{{0,14}}))\.0+$', '\1')"
@@ -137,9 +139,8 @@ class JoinViews:
                 ids = " UNION ALL ".join(f"FROM {rows[x]} SELECT id, is_wanted" for x in peers)
                 unwanted = f"FROM ({ids}) SELECT id GROUP BY id HAVING count_if(is_wanted) = 0"
                 sql += f" ANTI JOIN ({unwanted}) USING (id)"
-            connection.execute(
-                f"CREATE VIEW {view} AS FROM {sql}" + " WHERE is_wanted" * side.keeps_all
-            )
+            sql += " SELECT * EXCLUDE (is_wanted) WHERE is_wanted" * side.keeps_all
+            connection.execute(f"CREATE VIEW {view} AS FROM {sql}")
             if others:
                 ((n_left,),) = connection.execute(f"FROM {view} SELECT count(*)").fetchall()
                 side.n_rows, side.n_filtered = n_left, side.n_filtered + side.n_rows - n_left
@@ -184,12 +185,23 @@ class JoinViews:
 
     def full_join(self) -> str:
         """Return the query for every ID. `has_VIEW` is null where a side lacks the ID."""
-        first, *others = self.sides
-        selected = ", ".join([*self.columns(), "id", *(f"has_{view}" for view in self.sides)])
-        joins = " ".join(f"FULL JOIN {view} USING (id)" for view in others)
+        return self._join(list(self.sides))
+
+    def _join(self, views: list[str]) -> str:
+        """Join a few parts at a time, each of which is one side or a table of several.
+
+        In one long chain, each join would spill all earlier columns again. Many joins that run
+        at once would not fit in memory.
+        """
+        size, parts = math.ceil(len(views) / _JOINED_AT_ONCE), []
+        for first, *others in (views[n : n + size] for n in range(0, len(views), size)):
+            parts.append(f"{first}_to_{others[-1]}" if others else first)
+            if others:
+                self.db.execute(f"CREATE TEMP TABLE {parts[-1]} AS {self._join([first, *others])}")
+        joins = " ".join(f"FULL JOIN {part} USING (id)" for part in parts[1:])
         # Without the limit, an ID that repeats on several sides could make the join endless.
-        limit = sum(side.n_rows for side in self.sides.values()) + 1
-        return f"SELECT {selected} FROM {first} {joins} LIMIT {limit}"
+        limit = sum(self.sides[view].n_rows for view in views) + 1
+        return f"FROM {parts[0]} {joins} LIMIT {limit}"
 
     def count_ids(self, sql: str) -> tuple[int, str]:
         """Return the number of IDs that a query gives, and the first few."""

@@ -378,3 +378,15 @@ def test_csv_is_the_ranking_with_inert_names(run, models):
     assert [float(x["value"]) for x in rows] == [
         x["value"] for x in result(run, line, 1)["ranking"]
     ]
+
+
+def test_many_files_are_joined_in_stages(run, models):
+    b = models["b"]
+    save(**{f"m{n}": b[b.id % 7 != n] for n in range(5)})
+    line = f"a.csv {' '.join(f'm{n}.csv' for n in range(5))} --id id --missing wrong"
+    ranked = standings(result(run, line))
+    for n in range(5):
+        is_right = (b.y_true == b.y_pred) & (b.id % 7 != n)
+        assert ranked[f"m{n}.csv"]["value"] == pytest.approx(is_right.mean())
+    save(m1=b.assign(id=1), m2=b.assign(id=1))
+    assert "IDs that are repeated in m1.csv: 1" in run(f"compare {line}", 2).err
