@@ -78,6 +78,16 @@ cluster : array-like of shape (n_rows,) or True, optional
     The ID of the user, document or image that each row comes from, so that intervals allow for
     rows that are alike. True says that the rows are independent. Pass it for all rows or for none.
 """,
+    example="""
+example : array-like of shape (n_rows,), optional
+    An ID or a text for each row. Up to ten are kept for each kind of mistake, for `examples` and
+    for reports. Saved states and pages then hold that data, so treat them as you treat the rows.
+""",
+    event_example="""
+example : int or str, optional
+    The event's ID or text, which may be kept if the event is a mistake, as in `update`. Saved
+    states and pages then hold that data.
+""",
     class_axis="""
 class_axis : int, optional
     The axis of the scores that holds the classes, for masks and padded sequences. For example, it

@@ -25,6 +25,7 @@ class Case(NamedTuple):
     columns: Callable  # (random, n) -> the positional arguments of update
     weighted: bool = False
     grouped: bool = False
+    exemplified: bool = False
 
     def rows(self, seed, n):
         random = np.random.default_rng(seed)
@@ -33,7 +34,10 @@ class Case(NamedTuple):
             keywords["sample_weight"] = random.choice([0, 0.1, 1, 2.5], n)
         if self.grouped:
             keywords["group"] = WORDS[random.integers(0, 4, n)]
-        return Rows(self.columns(random, n), keywords)
+        columns = self.columns(random, n)
+        if self.exemplified:
+            keywords["example"] = random.integers(0, 200, n)
+        return Rows(columns, keywords)
 
 
 class Rows(NamedTuple):

@@ -98,7 +98,16 @@ def examples_with_more_options():
 
 def examples_since_version_2():
     audit = sm.AuditAccumulator().update(["a", None, "b", None, "c", "c"], PRED, TRUE, **EXTRAS)
-    return {"AuditAccumulator": (audit, lambda acc: acc.update_one(None, "a"))}
+    sampled = sm.Accumulator(missing="wrong").update(
+        TRUE * 12, ["b", None, *PRED[2:]] * 12, group=[7, 7, 8] * 24, example=range(72)
+    )
+    return {
+        "AuditAccumulator": (audit, lambda acc: acc.update_one(None, "a")),
+        "Accumulator-examples": (
+            sampled.update_one("c", "b", example="é" * 400),
+            lambda acc: acc.update(TRUE * 9, PRED * 9, group=8, example=range(100, 154)),
+        ),
+    }
 
 
 def examples(version=VERSION):

@@ -104,6 +104,11 @@ CALLS = {
         for name in ("words", "binned")
         for call, *rest in of_windows(CASES[name])
     },
+    **{
+        f"examples {call}": rest
+        for call, *rest in of_accumulator(CASES["grouped"]._replace(exemplified=True))
+        if call in ("update", "merge")
+    },
     **{call: rest for call, *rest in of_joins()},
 }
 

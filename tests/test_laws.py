@@ -13,9 +13,11 @@ from streammetrics import Accumulator, EstimateAccumulator, ScoreAccumulator, fr
 from tests.kinds import CASES, estimate, scores
 
 N = 120
+SAMPLED = "unanswered", "sets", "binned", "paired"
+LAWFUL = CASES | {f"{name}, examples": CASES[name]._replace(exemplified=True) for name in SAMPLED}
 
 
-@pytest.fixture(params=CASES.values(), ids=CASES)
+@pytest.fixture(params=LAWFUL.values(), ids=LAWFUL)
 def case(request):
     return request.param
 

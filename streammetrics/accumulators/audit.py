@@ -62,6 +62,7 @@ class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
         group: Any = None,
         count: Any = None,
         cluster: Any = None,
+        example: Any = None,
     ) -> Self:
         """Count a batch of predictions, with or without their truth.
 
@@ -78,6 +79,7 @@ class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
             A cheap second opinion on each row, such as another model's label. It may be missing in
             some rows. The better it is, the narrower the intervals; it is never taken as the truth.
         {row_options}
+        {example}
 
         {returns_updated}
 
@@ -88,11 +90,13 @@ class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
         >>> audit.update(None, ["ham", "ham"]).n_samples, audit.n_labelled
         (4, 1)
         """
-        if sample_weight is group is count is cluster is None and not is_tracing():
+        if sample_weight is group is count is cluster is example is None and not is_tracing():
             with self._sink.lock:
                 if count_seen(self._sink.counts, y_true, y_pred, judge):
                     return self
-        self._sink.update((y_true, y_pred, judge), sample_weight, group, count, cluster=cluster)
+        self._sink.update(
+            (y_true, y_pred, judge), sample_weight, group, count, cluster=cluster, example=example
+        )
         return self
 
     def update_one(
@@ -104,6 +108,7 @@ class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
         sample_weight: Any = None,
         group: Any = None,
         cluster: Any = None,
+        example: Any = None,
     ) -> Self:
         """Count one event, with or without its truth.
 
@@ -116,6 +121,7 @@ class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
         judge : int, bool or str, optional
             A cheap second opinion, as in `update`.
         {one_event}
+        {event_example}
 
         {returns_updated}
 
@@ -125,7 +131,7 @@ class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
         >>> AuditAccumulator().update_one(None, "ham").update_one("ham", "ham").n_labelled
         1
         """
-        if y_true is sample_weight is group is cluster is None:
+        if y_true is sample_weight is group is cluster is example is None:
             log = self._sink.log
             try:  # as in `Accumulator.update_one`, for the usual event: one with no truth
                 event = log.unlabelled[y_pred][judge]
@@ -136,7 +142,7 @@ class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
                 if alike and len(events := log.events) < MAX_LOG:
                     events.append(event)
                     return self
-        self._sink.feed_one((y_true, y_pred, judge), sample_weight, group, cluster=cluster)
+        self._sink.feed_one((y_true, y_pred, judge), sample_weight, group, None, cluster, example)
         return self
 
     def confusion_matrix(self, labels: Labels = None) -> Array:

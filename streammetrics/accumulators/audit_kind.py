@@ -20,11 +20,13 @@ from streammetrics.core.kind import (
     Feature,
     Input,
     Kind,
+    Mistakes,
     Role,
     Rows,
     Shortcut,
     Values,
 )
+from streammetrics.core.mistakes import confused
 from streammetrics.core.recorder import Recorder
 from streammetrics.errors import RowError, renumbered
 from streammetrics.inputs.batch import Batch, read_keys
@@ -210,6 +212,9 @@ class AuditKind(Kind):
             cells = place_rows(every)
         yield "counts", cells
         yield from _labelled(rows)
+
+    def mistakes(self, rows: Rows) -> Mistakes:
+        return confused(*rows.parts[:2])  # Only the rows with a truth are known to be wrong.
 
     def before_pooling(self, export: Export) -> Export:
         tables = dict(export.tables)

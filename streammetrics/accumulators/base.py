@@ -15,11 +15,11 @@ from streammetrics.advice import (
 from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export, Groups
-from streammetrics.core.kind import Kind
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.core.origins import Provenance
 from streammetrics.core.recorder import Recorder, holding
 from streammetrics.errors import show
-from streammetrics.inputs.labels import NamedLabels, checked
+from streammetrics.inputs.labels import NamedLabels, checked, one
 from streammetrics.metrics import registry
 from streammetrics.metrics.classes import Average
 from streammetrics.report.wording import counted
@@ -46,7 +46,7 @@ A = TypeVar("A", bound="BaseAccumulator")
 MAKE_PARTS_ALIKE = Advice(
     "Make every part from one object, with empty().", "Make all states with the same options."
 )
-_COMPARED = {"options", "declared", "of", "labels", "groups", "width", "tables"}
+_COMPARED = {"options", "declared", "of", "labels", "groups", "width", "tables", "examples"}
 
 
 @documented
@@ -183,6 +183,55 @@ class BaseAccumulator(Stored):
         from streammetrics.stats.table import axes_of, metric_table  # which imports pyarrow
 
         return metric_table(self._sink.copy().counts, checked_names(names), axes_of(by), confidence)
+
+    def examples(self, true: Label | None, pred: Label | None) -> list[str]:
+        """Return up to ten IDs or texts of the rows that were mistaken in one way.
+
+        They come from the argument `example` of `update`. The ten distinct values with the
+        smallest fixed hash are kept, so they are a uniform sample of the distinct values, and are
+        the same for any split, order or merge of the rows. Each group and slice has its own, as in
+        `acc.groups["EU"].examples(...)`. For a pair of models, ask `pair.a` or `pair.b`.
+
+        Parameters
+        ----------
+        true : int, bool, str or None
+            The true label. For multilabel data and entities, None asks for the rows in which
+            `pred` was predicted and is not true.
+        pred : int, bool, str or None
+            The label that was predicted in its place. None asks for the rows in which `true` was
+            missed, of multilabel data and entities, or that had no answer under `missing="wrong"`.
+
+        Returns
+        -------
+        list of str
+            The values as text, so 7 and "7" are one value. A text of over 300 characters loses its
+            middle. The list is empty if no such row had an example.
+
+        Raises
+        ------
+        ValueError
+            If no row was given an `example`, or if the two labels are no mistake.
+
+        Notes
+        -----
+        Rows that have no example, or a weight of 0, give none. So after a merge with counts that
+        have no examples, the sample is one of the other rows.
+
+        An accumulator keeps at most 100,000 values over all groups and mistakes. Beyond that, those
+        with the largest hashes leave, so the rarest mistakes are the first to have fewer than ten.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator
+        >>> true, pred = ["billing", "billing", "fraud"], ["billing", "fraud", "fraud"]
+        >>> acc = Accumulator().update(true, pred, example=["Refund?", "Charged twice", "Stolen"])
+        >>> acc.examples("billing", "fraud")
+        ['Charged twice']
+        """
+        true, pred = (
+            x if x is None else one(x, name) for name, x in (("true", true), ("pred", pred))
+        )
+        return self._sink.read(_examples_of, true, pred)
 
     def _named(self, names: Sequence[str]) -> dict[str, float]:
         return self._sink.read(registry.named, names)
@@ -386,6 +435,8 @@ class BaseAccumulator(Stored):
         state = {key: value for key, value in self._counts_state().items() if key in _COMPARED}
         for table in state["tables"].values():  # weights of 1 are the same as none
             table.setdefault("weights", table["rows"].astype(np.float64))
+        if not state.get("examples", {}).get("cells"):
+            state.pop("examples", None)
         return state
 
     @classmethod
@@ -398,6 +449,27 @@ class BaseAccumulator(Stored):
         if (kind := restored._sink.kind.with_notes(state)) is not restored._sink.kind:
             BaseAccumulator.__init__(restored, kind)
         return fill_from_state(restored, state)
+
+
+def _examples_of(counts: Counts[Kind], true: Label | None, pred: Label | None) -> list[str]:
+    kind = counts.kind
+    kind.require_mistakes()
+    if Feature.PAIR in kind.offers:
+        raise ValueError("Each model has its own mistakes. Use a.examples() or b.examples().")
+    if Feature.MATRIX not in kind.offers and (true is None) == (pred is None):
+        raise ValueError(
+            "Here a mistake is a missed label or an extra one. Use examples(label, None) for the "
+            "first, and examples(None, label) for the second."
+        )
+    if true == pred or (true is None and Feature.MATRIX in kind.offers):
+        raise ValueError("Examples are kept only of mistakes. Give a true label, and another one.")
+    for label in (x for x in (true, pred) if x is not None):
+        is_unlike = counts.label_type() and isinstance(label, str) != (counts.label_type() is str)
+        if is_unlike or (counts.labels.declared and not counts.labels.holds(label)):
+            raise ValueError(f"{show(label)} is none of the labels, {show(counts.classes()[:20])}.")
+    if (examples := kind.examples(counts)) is None and counts.n_samples():
+        raise ValueError("No row has an example. Pass IDs or texts to update(), as example=.")
+    return [] if examples is None else examples.pooled((true, pred)).texts((true, pred))
 
 
 def fill_from_state(accumulator: A, state: State) -> A:

@@ -22,16 +22,18 @@ from streammetrics.core.kind import (
     Feature,
     Input,
     Kind,
+    Mistakes,
     Role,
     Rows,
     Values,
 )
+from streammetrics.core.mistakes import missed_and_extra, of_outcomes
 from streammetrics.core.recorder import keep_width
 from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import Column, reaching
 from streammetrics.inputs.indicators import Indicators, LabelSets, is_matrix, read_indicators
-from streammetrics.inputs.labels import is_missing
+from streammetrics.inputs.labels import Coded, is_missing
 from streammetrics.inputs.lists import SetColumn, rows_of
 from streammetrics.inputs.vocabulary import listed
 from streammetrics.kernels.sets import EXTRA, MISSED, compare_dense, compare_sparse
@@ -137,6 +139,16 @@ class SetKind(Kind):
             return [("labels", labels), ("counts", rows.at(slots, *by_row))]
         return [("labels", labels), ("counts", sizes.at(sizes.coords[3], *sizes.coords[:3]))]
 
+    def mistakes(self, rows: Rows) -> Mistakes:
+        true, pred = rows.parts
+        if not (isinstance(true, Indicators) and isinstance(pred, Indicators)):
+            return of_outcomes(self, rows)
+        places, columns = np.divmod(
+            np.flatnonzero(true.matrix != pred.matrix), true.matrix.shape[1]
+        )
+        labels = Coded(true.name, columns, self.declared_labels)
+        return missed_and_extra(places, labels, true.matrix[places, columns] != 0)
+
     def _column_codes(self, rows: Rows, name: str, width: int) -> Array:
         keep_width(rows.into, width, name)
         if self.labels is not None:
@@ -222,6 +234,7 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
         group: Any = None,
         count: Any = None,
         cluster: Any = None,
+        example: Any = None,
         class_axis: int | None = None,
     ) -> Self:
         """Count a batch of rows.
@@ -234,6 +247,7 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
         y_pred : array-like of shape (n_rows, n_labels), sparse matrix or list of sets
             The predicted labels of each row or, if there is a `threshold`, their scores.
         {row_options}
+        {example}
         class_axis : int, optional
             The axis that holds the labels, for masks that may overlap. For example, it is 1 for the
             shape (batch, labels, height, width). Each pixel is then a row.
@@ -249,7 +263,13 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
         [1.0, 0.5]
         """
         self._sink.update(
-            (y_true, y_pred), sample_weight, group, count, class_axis, cluster=cluster
+            (y_true, y_pred),
+            sample_weight,
+            group,
+            count,
+            class_axis,
+            cluster=cluster,
+            example=example,
         )
         return self
 
@@ -261,6 +281,7 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
         sample_weight: Any = None,
         group: Any = None,
         cluster: Any = None,
+        example: Any = None,
     ) -> Self:
         """Count one event.
 
@@ -271,6 +292,7 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
         y_pred : set or array-like
             The predicted labels in the same form or, if there is a `threshold`, their scores.
         {one_event}
+        {event_example}
 
         {returns_updated}
 
@@ -280,7 +302,7 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
         >>> MultilabelAccumulator().update_one({"news", "sport"}, {"news"}).recall("micro")
         0.5
         """
-        self._sink.feed_one((y_true, y_pred), sample_weight, group, cluster=cluster)
+        self._sink.feed_one((y_true, y_pred), sample_weight, group, None, cluster, example)
         return self
 
     def accuracy(self) -> float:

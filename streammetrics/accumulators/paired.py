@@ -117,6 +117,7 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
         group: Any = None,
         count: Any = None,
         cluster: Any = None,
+        example: Any = None,
         class_axis: int | None = None,
         flatten: bool = False,
     ) -> Self:
@@ -130,6 +131,7 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
         y_pred_b : array-like of shape (n_rows,) or (n_rows, n_classes)
             The same for the second model.
         {row_options}
+        {example}
         {class_axis}
         {flatten}
 
@@ -150,6 +152,7 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
             class_axis,
             flatten,
             cluster=cluster,
+            example=example,
         )
         return self
 
@@ -162,6 +165,7 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
         sample_weight: Any = None,
         group: Any = None,
         cluster: Any = None,
+        example: Any = None,
     ) -> Self:
         """Count one event.
 
@@ -172,6 +176,7 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
         y_pred_a, y_pred_b : int, bool or str
             The label that the first model predicts, and that of the second.
         {one_event}
+        {event_example}
 
         {returns_updated}
 
@@ -181,12 +186,16 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
         >>> PairedAccumulator().update_one("cat", "dog", "cat").metrics("accuracy")
         {'a/accuracy': 0.0, 'b/accuracy': 1.0}
         """
-        self._sink.feed_one((y_true, y_pred_a, y_pred_b), sample_weight, group, cluster=cluster)
+        self._sink.feed_one(
+            (y_true, y_pred_a, y_pred_b), sample_weight, group, None, cluster, example
+        )
         return self
 
     def _side(self, model: str) -> Accumulator:
         with self._sink.lock:
             counts, provenance = self._sink.read(totals.side, model), self._sink.provenance()
+            examples = self._sink.read(Counts.kept_examples)
+            counts.examples = examples and examples.of_model("ab".index(model))
         inherited = provenance.restrict({"(model)": [model]})
         return like(Accumulator(), Recorder(counts.kind, counts), inherited)
 

@@ -114,6 +114,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         group: Any = None,
         count: Any = None,
         cluster: Any = None,
+        example: Any = None,
         class_axis: int | None = None,
         flatten: bool = False,
     ) -> Self:
@@ -125,6 +126,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
             The true label of each row. With `multilabel`, a matrix of 0 and 1, or a set per row.
         {y_score}
         {row_options}
+        {example}
         {class_axis}
         flatten : bool
             Whether to take a truth and scores that have equal shapes, such as a mask and a score
@@ -140,7 +142,15 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         1.0
         """
         self._sink.update(
-            (y_true, y_score), sample_weight, group, count, class_axis, flatten, cluster=cluster
+            (y_true, y_score),
+            sample_weight,
+            group,
+            count,
+            class_axis,
+            flatten,
+            None,
+            cluster,
+            example,
         )
         return self
 
@@ -152,6 +162,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         sample_weight: Any = None,
         group: Any = None,
         cluster: Any = None,
+        example: Any = None,
     ) -> Self:
         """Count one event.
 
@@ -162,6 +173,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         y_score : float or array-like
             The score of the positive class, or a score for each label.
         {one_event}
+        {event_example}
 
         {returns_updated}
 
@@ -171,7 +183,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         >>> ScoreAccumulator().update_one(1, 0.9).update_one(0, 0.2).roc_auc()
         1.0
         """
-        self._sink.feed_one((y_true, y_score), sample_weight, group, None, cluster)
+        self._sink.feed_one((y_true, y_score), sample_weight, group, None, cluster, example)
         return self
 
     @untraced

@@ -18,8 +18,20 @@ from streammetrics.advice import (
 )
 from streammetrics.arrays import Array, Label, sum_by
 from streammetrics.core.counts import Counts
+from streammetrics.core.examples import Examples, cell_key
 from streammetrics.core.export import Export
-from streammetrics.core.kind import Additions, Axis, Feature, Input, Kind, Role, Rows, Values
+from streammetrics.core.kind import (
+    Additions,
+    Axis,
+    Feature,
+    Input,
+    Kind,
+    Mistakes,
+    Role,
+    Rows,
+    Values,
+)
+from streammetrics.core.mistakes import confused
 from streammetrics.core.recorder import counts_of, keep_width
 from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs.batch import Batch, Numbers, Part, Rounding
@@ -30,6 +42,7 @@ from streammetrics.inputs.lists import SetColumn
 from streammetrics.inputs.named_columns import classes_of, is_of_negatives, subject
 from streammetrics.inputs.vocabulary import listed
 from streammetrics.kernels import losses
+from streammetrics.kernels.argmax import argmax
 from streammetrics.kernels.bins import Bins
 from streammetrics.kernels.keys import KeyIndex
 from streammetrics.kernels.losses import CALIBRATION_BINS, MAX_RANK
@@ -248,6 +261,21 @@ class ScoreKind(Kind):
         true, scores = rows.parts[0], rows.parts[1].values
         self.note_form(rows.into, rows.parts[1])
         return (self._of_vector if scores.ndim == 1 else self._of_matrix)(rows, true, scores)
+
+    def mistakes(self, rows: Rows) -> Mistakes:
+        true, scores = rows.parts
+        if scores.values.ndim == 2:
+            return confused(true, Coded(scores.name, argmax(scores.values), self.declared_labels))
+        # The other class is left unnamed, since no row may have shown its name yet.
+        is_wrong = true.equals(self.pos_label) != self.predicts(scores.values, scores.rounded)
+        true = true.take(wrong := np.flatnonzero(is_wrong))
+        return Mistakes(wrong, [true, true._replace(absent=np.ones(len(wrong), bool))])
+
+    def examples(self, counts: Counts[Kind]) -> Examples | None:
+        if (kept := counts.kept_examples()) is None or counts.width != 1:
+            return kept
+        negative, positive = map(cell_key, side_labels(counts))
+        return kept.moved(lambda key, x: (key, (x[0], negative if x[0] == positive else positive)))
 
     def _of_matrix(self, rows: Rows, true: Coded, scores: Array) -> Additions:
         if self.threshold is not None:

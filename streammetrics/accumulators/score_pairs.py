@@ -13,7 +13,7 @@ from streammetrics.accumulators.score_kind import MAX_COLUMNS, ScoreKind
 from streammetrics.accumulators.single import TRUE_LABEL
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Additions, Axis, Input, Kind, Role, Rows, Values
+from streammetrics.core.kind import Additions, Axis, Input, Kind, Mistakes, Role, Rows, Values
 from streammetrics.inputs.batch import Batch, Numbers, Part
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.labels import Coded
@@ -92,6 +92,9 @@ class ScorePairKind(PairKind):
 
     def read(self, of: Input, column: Column) -> Part:  # type: ignore[override]
         return self.of_scores.read(of, column)
+
+    def mistakes(self, rows: Rows) -> Mistakes:
+        return Mistakes(np.zeros(0, np.intp), [])  # Each model's own pass has kept its examples.
 
     def _models(self, parts: Sequence[Numbers]) -> Sequence[Numbers]:
         return parts

@@ -16,7 +16,17 @@ from streammetrics.advice import (
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export
-from streammetrics.core.kind import Additions, Axis, Feature, Input, Kind, Role, Rows, Values
+from streammetrics.core.kind import (
+    Additions,
+    Axis,
+    Feature,
+    Input,
+    Kind,
+    Mistakes,
+    Role,
+    Rows,
+    Values,
+)
 from streammetrics.core.recorder import counts_of
 from streammetrics.errors import RowError, renumbered
 from streammetrics.inputs.batch import Batch, Part
@@ -106,14 +116,11 @@ class ScoreSetKind(ScoreKind):
         return flags._replace(matrix=np.where(ignored, np.int8(_IGNORED), flags.matrix))
 
     def cells(self, rows: Rows) -> Additions:
-        truth, scores, rounded = rows.parts[0], rows.parts[1].values, rows.parts[1].rounded
+        scores, rounded = rows.parts[1].values, rows.parts[1].rounded
         self.note_form(rows.into, rows.parts[1])
-        width = scores.shape[1]
-        marks = truth.matrix if isinstance(truth, Indicators) else self._marks(rows, truth, width)
-        positive, known = marks > 0, marks != _IGNORED
-        predicted = self.predicts(scores, rounded) & known
-        sides = Indicators("y_true", positive), Indicators("y_score", predicted)
-        yield from self.of_decisions.cells(rows._replace(parts=sides))
+        decided, known = self._decided(rows)
+        yield from self.of_decisions.cells(decided)
+        width, positive = scores.shape[1], decided.parts[0].matrix
 
         bare, is_whole = rows._replace(parts=()), known.all()
         pairs = slice(None) if is_whole else known.ravel()
@@ -127,6 +134,19 @@ class ScoreSetKind(ScoreKind):
             yield self.binned(
                 part, column, slots[mine], scores[mine, column], positive[mine, column]
             )
+
+    def mistakes(self, rows: Rows) -> Mistakes:
+        return self.of_decisions.mistakes(self._decided(rows)[0])
+
+    def _decided(self, rows: Rows) -> tuple[Rows, Array]:
+        """Return the rows as true and predicted indicators, and which of those are not ignored."""
+        truth, scores = rows.parts
+        width = scores.values.shape[1]
+        marks = truth.matrix if isinstance(truth, Indicators) else self._marks(rows, truth, width)
+        known = marks != _IGNORED
+        predicted = self.predicts(scores.values, scores.rounded) & known
+        sides = Indicators("y_true", marks > 0), Indicators("y_score", predicted)
+        return rows._replace(parts=sides), known
 
     def _marks(self, rows: Rows, sets: LabelSets, width: int) -> Array:
         """Sets as a matrix."""

@@ -25,11 +25,13 @@ from streammetrics.core.kind import (
     Feature,
     Input,
     Kind,
+    Mistakes,
     Role,
     Rows,
     Shortcut,
     Values,
 )
+from streammetrics.core.mistakes import confused
 from streammetrics.core.running import Running
 from streammetrics.errors import RowError, UndefinedMetricWarning, renumbered, show, warn
 from streammetrics.inputs.batch import Part, choice
@@ -117,6 +119,10 @@ class LabelKind(Kind):
         if self.missing == "wrong" and (gaps := _gaps(rows)).any():
             return self._with_gaps(rows, gaps)
         return self._answered(rows)
+
+    def mistakes(self, rows: Rows) -> Mistakes:
+        ignored = self.ignored(rows.parts[0])
+        return confused(*rows.parts, among=None if ignored is None else ~ignored)
 
     def _with_gaps(self, rows: Rows, gaps: Array) -> Additions:
         if len(whole := np.flatnonzero(gaps == 0)):
@@ -229,6 +235,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
         group: Any = None,
         count: Any = None,
         cluster: Any = None,
+        example: Any = None,
         class_axis: int | None = None,
         flatten: bool = False,
     ) -> Self:
@@ -241,6 +248,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
         {y_true}
         {y_pred}
         {row_options}
+        {example}
         {class_axis}
         {flatten}
 
@@ -258,7 +266,13 @@ class Accumulator(ClassRates, kind="Accumulator"):
         1.0
         """
         recorder = self._sink
-        if count is None and cluster is None and not flatten and not is_tracing():
+        if (
+            count is None
+            and cluster is None
+            and example is None
+            and not flatten
+            and not is_tracing()
+        ):
             # The first fast path, before any column is made: that would take longer than it does.
             true, pred = y_true, y_pred
             if type(true) is not np.ndarray:
@@ -271,7 +285,15 @@ class Accumulator(ClassRates, kind="Accumulator"):
                     if count_seen(recorder.counts, true, pred, sample_weight, group):
                         return self
         recorder.update(
-            (y_true, y_pred), sample_weight, group, count, class_axis, flatten, cluster=cluster
+            (y_true, y_pred),
+            sample_weight,
+            group,
+            count,
+            class_axis,
+            flatten,
+            None,
+            cluster,
+            example,
         )
         return self
 
@@ -283,6 +305,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
         sample_weight: Any = None,
         group: Any = None,
         cluster: Any = None,
+        example: Any = None,
     ) -> Self:
         """Count one event. For a single row, this is much faster than `update`.
 
@@ -293,6 +316,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
         y_pred : int, bool, str or array-like
             The predicted label, or a score for each label.
         {one_event}
+        {event_example}
 
         {returns_updated}
 
@@ -302,7 +326,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
         >>> Accumulator().update_one("cat", "cat").update_one("dog", "cat").accuracy()
         0.5
         """
-        if sample_weight is None and group is None and cluster is None:
+        if sample_weight is None and group is None and cluster is None and example is None:
             log = self._sink.log
             try:  # what `feed_one` does with a known event, inlined: a call would double the time
                 event = log.pairs[y_true][y_pred]
@@ -315,7 +339,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
                 if alike and len(events := log.events) < MAX_LOG:
                     events.append(event)
                     return self
-        self._sink.feed_one((y_true, y_pred), sample_weight, group, cluster=cluster)
+        self._sink.feed_one((y_true, y_pred), sample_weight, group, None, cluster, example)
         return self
 
     def _start(self) -> Running | None:

@@ -84,6 +84,7 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         sample_weight: Any = None,
         count: Any = None,
         cluster: Any = None,
+        example: Any = None,
         class_axis: int | None = None,
         flatten: bool = False,
         **named: Any,
@@ -99,6 +100,7 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         {sample_weight}
         {count}
         {cluster}
+        {example}
         {class_axis}
         {flatten}
         **named : array-like
@@ -115,12 +117,18 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         """
         arguments = in_order(self._sink.kind.names, columns, named)
         self._sink.update(
-            arguments, sample_weight, group, count, class_axis, flatten, None, cluster
+            arguments, sample_weight, group, count, class_axis, flatten, None, cluster, example
         )
         return self
 
     def update_one(
-        self, *values: Any, group: Any, sample_weight: Any = None, cluster: Any = None, **named: Any
+        self,
+        *values: Any,
+        group: Any,
+        sample_weight: Any = None,
+        cluster: Any = None,
+        example: Any = None,
+        **named: Any,
     ) -> Self:
         """Count one event.
 
@@ -132,6 +140,7 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
             The event's value in each column to slice by.
         {event_weight}
         {event_cluster}
+        {event_example}
         **named : object
             The same as `values`, but given by name, as in `y_pred=...`.
 
@@ -145,7 +154,7 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         ['os', 'region']
         """
         row = in_order(self._sink.kind.names, values, named)
-        self._sink.feed_one(row, sample_weight, group, None, cluster)
+        self._sink.feed_one(row, sample_weight, group, None, cluster, example)
         return self
 
     def _part(self, export: Export, inherited: Provenance) -> A:

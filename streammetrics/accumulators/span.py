@@ -12,7 +12,18 @@ from streammetrics.accumulators.rates import ClassRates
 from streammetrics.advice import Advice
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Additions, Axis, Feature, Input, Kind, Role, Rows, Values
+from streammetrics.core.kind import (
+    Additions,
+    Axis,
+    Feature,
+    Input,
+    Kind,
+    Mistakes,
+    Role,
+    Rows,
+    Values,
+)
+from streammetrics.core.mistakes import of_outcomes
 from streammetrics.errors import RowError, show
 from streammetrics.inputs import grids, schemes
 from streammetrics.inputs.amounts import MAX_ROWS, TOO_MANY_ROWS
@@ -216,6 +227,9 @@ class SpanKind(Kind):
             tags = Cells((slots, np.full(rows.size, is_right)), each.rows * n_tags, weights)
             yield "tokens", tags.take(n_tags > 0)
 
+    def mistakes(self, rows: Rows) -> Mistakes:
+        return of_outcomes(self, rows)
+
     def check(self, counts: Counts[Kind]) -> None:
         if counts.about_rows > 2**32:  # with fewer rows, the number of tags cannot overflow
             tokens = counts.cells("tokens").rows
@@ -308,6 +322,7 @@ class SpanAccumulator(ClassRates, kind="SpanAccumulator"):
         group: Any = None,
         count: Any = None,
         cluster: Any = None,
+        example: Any = None,
         class_axis: int | None = None,
     ) -> Self:
         """Count a batch of sequences. Each sequence is one row.
@@ -319,6 +334,7 @@ class SpanAccumulator(ClassRates, kind="SpanAccumulator"):
         y_pred : list of sequences, or array-like
             The predicted tags or IDs, with the same lengths. With `class_axis`, scores.
         {row_options}
+        {example}
         class_axis : int, optional
             The axis of `y_pred` that holds the scores of the tags, such as -1 for logits of the
             shape (batch, length, tags).
@@ -333,7 +349,13 @@ class SpanAccumulator(ClassRates, kind="SpanAccumulator"):
         1.0
         """
         self._sink.update(
-            (y_true, y_pred), sample_weight, group, count, class_axis, cluster=cluster
+            (y_true, y_pred),
+            sample_weight,
+            group,
+            count,
+            class_axis,
+            cluster=cluster,
+            example=example,
         )
         return self
 
@@ -345,6 +367,7 @@ class SpanAccumulator(ClassRates, kind="SpanAccumulator"):
         sample_weight: Any = None,
         group: Any = None,
         cluster: Any = None,
+        example: Any = None,
     ) -> Self:
         """Count one sequence.
 
@@ -355,6 +378,7 @@ class SpanAccumulator(ClassRates, kind="SpanAccumulator"):
         y_pred : sequence
             The predicted tags or IDs, of the same length.
         {one_event}
+        {event_example}
 
         {returns_updated}
 
@@ -364,7 +388,7 @@ class SpanAccumulator(ClassRates, kind="SpanAccumulator"):
         >>> SpanAccumulator().update_one(["B-PER", "B-LOC"], ["B-PER", "O"]).recall("micro")
         0.5
         """
-        self._sink.feed_one((y_true, y_pred), sample_weight, group, cluster=cluster)
+        self._sink.feed_one((y_true, y_pred), sample_weight, group, None, cluster, example)
         return self
 
     def accuracy(self) -> float:

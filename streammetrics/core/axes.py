@@ -13,7 +13,7 @@ from streammetrics.inputs.containers import column, is_scalar
 from streammetrics.inputs.named_columns import require_order
 
 Shape = tuple[int, ...]
-_KEYS = ("group", "cluster")
+_KEYS = ("group", "cluster", "example")
 
 
 class Flat(NamedTuple):

@@ -10,6 +10,7 @@ from streammetrics.advice import (
 )
 from streammetrics.arrays import Array, Label
 from streammetrics.core import layers
+from streammetrics.core.examples import Examples
 from streammetrics.core.export import Export, Layout
 from streammetrics.core.slicing import Seen
 from streammetrics.inputs.named_columns import Names
@@ -66,6 +67,7 @@ class Counts(Generic[K]):
         self.about_rows = 0.0  # near enough to refuse what would overflow
         self.is_clustered = False
         self.columns: dict[str, Seen] = {}  # of slices; it is replaced, and never changed
+        self.examples: Examples | None = None  # until some row is given one
         self.keeps_weightless = False  # whether a row of weight 0 adds a class, as in scikit-learn
         self._weightless: Array | None = None  # of a view, which has the classes of its source
 
@@ -187,10 +189,16 @@ class Counts(Generic[K]):
             built |= {layer + name: cells for name, cells in build(self.holding(mine)).items()}
         return built
 
+    def kept_examples(self) -> Examples | None:
+        """Return the examples within their limit. They are only to be read."""
+        self.examples = self.examples and self.examples.bounded()
+        return self.examples
+
     def export(self) -> Export:
         tables = {name: table.cells() for name, table in self.tables.items()}
         labels, groups = self.labels.contents("labels"), self.groups.contents("groups")
-        notes = self.fields, self.has_bfloat16
+        examples = self.kept_examples()
+        notes = self.fields, self.has_bfloat16, examples and examples.copy()
         return Export(labels, groups, self.width, tables, self.kind.label_axes, *notes)
 
     def copy(self) -> Self:
@@ -200,4 +208,5 @@ class Counts(Generic[K]):
         twin.width, twin.fields, twin.about_rows = self.width, self.fields, self.about_rows
         twin.is_clustered, twin.columns = self.is_clustered, self.columns
         twin.keeps_weightless, twin.has_bfloat16 = self.keeps_weightless, self.has_bfloat16
+        twin.examples = self.examples and self.examples.copy()
         return twin

@@ -14,6 +14,7 @@ from streammetrics.advice import SKIP_MISSING
 from streammetrics.arrays import Array, objects
 from streammetrics.core import layers
 from streammetrics.core.counts import MAX_GROUPS, TOO_MANY_GROUPS
+from streammetrics.core.examples import Examples
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Kind, Values
 from streammetrics.core.slicing import Keys, Slicing, keys_in, where
@@ -157,7 +158,14 @@ def sliced(export: Export, slicing: Slicing) -> Export:
     columns, sums = keys_in(CodedColumn(export.groups)), _Sums()
     for way in [(), *slicing.ways(len(columns))]:
         sums.add(export, [columns[place] for place in way])
-    return sums.export()
+    if (examples := export.examples) is not None:
+        samples = (
+            ((part, mistake), sample)
+            for (key, mistake), sample in examples.cells.items()
+            for part in slicing.slices_of(str(key))
+        )
+        examples = Examples.of(samples, examples.cutoff)
+    return sums.export()._replace(examples=examples)
 
 
 class _Sums:

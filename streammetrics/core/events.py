@@ -22,6 +22,7 @@ from streammetrics.inputs import clusters
 from streammetrics.inputs.amounts import is_weight
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import ArrayColumn
+from streammetrics.inputs.examples import as_text
 from streammetrics.inputs.labels import is_missing, plain
 from streammetrics.inputs.lists import are_tags
 from streammetrics.kernels.keys import KeyIndex
@@ -43,7 +44,7 @@ Value = Label | tuple[float, ...] | frozenset[Label]
 class Event:
     """One row in plain values. Equal events may be one object, which is quick to count."""
 
-    __slots__ = ("bucket", "group", "time", "types", "values", "weight")
+    __slots__ = ("bucket", "example", "group", "time", "types", "values", "weight")
 
     def __init__(
         self,
@@ -56,6 +57,7 @@ class Event:
         self.weight = weight
         self.group, self.time = group, time
         self.bucket: int | None = None
+        self.example: str | None = None
         self.types: tuple[type, ...] = ()  # as they were given, since 1 is equal to True
 
 
@@ -187,6 +189,7 @@ class EventLog:
         group: object,
         time: float | None,
         cluster: object = None,
+        example: object = None,
     ) -> Event | None:
         """An event that shares nothing with the caller, or None if it is not a usual one."""
         if not (weight is None or is_weight(weight)):
@@ -201,6 +204,8 @@ class EventLog:
             event = Event(values, weight, None if group is None else _label(group), time)
             if cluster is not None:
                 event.bucket = int(clusters.of_argument(_label(cluster), 1)[0])
+            if example is not None:
+                event.example = as_text(example)
             return event
         except TypeError:
             return None
@@ -278,6 +283,8 @@ def batch_of(kind: Kind, events: Sequence[Event], in_order: bool) -> Batch:
     batch = Batch.of(columns, amounts, groups if grouped else None, counts)
     if events[0].bucket is not None:
         batch = batch._replace(buckets=np.array([e.bucket for e in events], np.uint8))
+    if (examples := [e.example for e in events]).count(None) < len(events):
+        batch = batch.with_examples(examples)
     timed = events[0].time is not None
     return batch._replace(times=np.array([e.time for e in events], float)) if timed else batch
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from streammetrics.arrays import Array, Label
 from streammetrics.core import layers
+from streammetrics.core.examples import Examples, cell_key
 from streammetrics.core.slicing import Slicing
 from streammetrics.inputs.labels import Coded, checked, factorize, one
 from streammetrics.inputs.named_columns import Names
@@ -43,6 +44,7 @@ class Export(NamedTuple):
     label_axes: dict[str, list[int]]
     fields: Names = ()  # the names of the columns of matrices
     has_bfloat16: bool = False
+    examples: Examples | None = None
 
     def about_rows(self) -> float:
         total = 0.0
@@ -59,14 +61,18 @@ class Export(NamedTuple):
     def total(self) -> "Export":
         """Of slices: the counts of all rows."""
         tables = {name: x for name, x in self.tables.items() if layers.SLICES not in name}
-        return self._replace(groups=listed("groups", []), tables=tables)
+        examples = self.examples and self.examples.pooled()
+        return self._replace(groups=listed("groups", []), tables=tables, examples=examples)
 
     def ungrouped(self) -> "Export":
         """The rows that are in no group."""
         tables = {
             name: x.take(x.coords[0] < layers.stride(name)) for name, x in self.tables.items()
         }
-        return self._replace(groups=listed("groups", []), tables=tables).trimmed()
+        examples = self.examples and self.examples.regrouped({None: None})
+        return self._replace(
+            groups=listed("groups", []), tables=tables, examples=examples
+        ).trimmed()
 
     def by_slice(self) -> "Export":
         """Of slices: counts in which each is a group."""
@@ -121,9 +127,17 @@ class Export(NamedTuple):
     def renamed(
         self, labels: Callable[[Label], Label], groups: Callable[[Label], Label]
     ) -> "Export":
+        old_labels, old_keys = self.labels.tolist(), self.groups.tolist()
+        new_labels, new_keys = list(map(labels, old_labels)), list(map(groups, old_keys))
+        examples = self.examples
+        if examples is not None:
+            names = dict(zip(old_labels, map(cell_key, new_labels), strict=True))
+            keys = dict(zip(old_keys, map(cell_key, new_keys), strict=True))
+            examples = examples.moved(lambda key, x: (keys.get(key), tuple(map(names.get, x))))
         return self._replace(
-            labels=listed("labels", list(map(labels, self.labels.tolist()))),
-            groups=listed("groups", list(map(groups, self.groups.tolist()))),
+            labels=listed("labels", new_labels),
+            groups=listed("groups", new_keys),
+            examples=examples,
         )
 
     def regrouped(self, kept: Array, keys: Coded) -> "Export":
@@ -135,7 +149,10 @@ class Export(NamedTuple):
         for name, cells in self.tables.items():
             moved = layers.moved(name, cells.coords[0], slots)
             tables[name] = cells.at(moved, *cells.coords[1:]).take(moved >= 0)
-        return self._replace(groups=keys.take(keyed), tables=tables).trimmed()
+        examples = self.examples and self.examples.regrouped(
+            dict(zip(self.groups.take(kept).tolist(), map(cell_key, keys.tolist()), strict=True))
+        )
+        return self._replace(groups=keys.take(keyed), tables=tables, examples=examples).trimmed()
 
     def repartitioned(self, keys: Array) -> "Export":
         """Each slot's rows as the group with its number in `keys`, or dropped if that is -1."""
@@ -146,7 +163,7 @@ class Export(NamedTuple):
             moved = layers.moved(name, cells.coords[0], slots)
             cells = cells.at(moved, *cells.coords[1:])
             tables[name] = cells if is_kept.all() else cells.take(moved >= 0)
-        return self._replace(groups=Coded("groups", keys[is_kept]), tables=tables)
+        return self._replace(groups=Coded("groups", keys[is_kept]), tables=tables, examples=None)
 
     def canonical(self, label_order: Array, group_order: Array) -> State:
         """The stored form, in which the order of arrival has left no trace."""
@@ -161,7 +178,7 @@ class Export(NamedTuple):
             "groups": self.groups.take(group_order).tolist(),
             "width": self.width,
             "tables": dict(sorted(tables.items())),
-        }
+        } | ({} if self.examples is None else {"examples": self.examples.stored()})
 
     def notes(self) -> State:
         """What is known of the form of the scores, if anything. Equal counts may differ in it."""
@@ -196,7 +213,8 @@ class Export(NamedTuple):
                 raise ValueError(f"its table {name!r} has negative or broken counts")
             tables[name] = Cells(tuple(coords), rows, weights)
         notes = tuple(map(str, state.get("fields", ()))), bool(state.get("has_bfloat16"))
-        return cls(labels, groups, state["width"], tables, kind.label_axes, *notes)
+        examples = Examples.from_state(state["examples"]) if "examples" in state else None
+        return cls(labels, groups, state["width"], tables, kind.label_axes, *notes, examples)
 
     def trimmed(self) -> "Export":
         """Without the labels that no cell uses. The columns of a matrix are labels regardless."""
@@ -237,6 +255,7 @@ class Groups(Mapping[Label, T]):
             for name, cells in export.tables.items()
         }
         self._export, self._keys, self._build = export._replace(tables=by_group), keys, build
+        self._examples = export.examples.by_group() if export.examples else {}
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -261,7 +280,11 @@ class Groups(Mapping[Label, T]):
             tables[name] = part.at(part.coords[0] - ends[0], *part.coords[1:])
         width = self._export.width if "counts" in tables and len(tables["counts"].rows) else None
         alone = self._export._replace(groups=listed("groups", []), width=width, tables=tables)
-        return self._build(self._keys.values(np.array([code]))[0], alone.trimmed())
+        (found,) = self._keys.values(np.array([code]))
+        if alone.examples is not None:
+            examples = self._examples.get(found) or Examples(alone.examples.cutoff)
+            alone = alone._replace(examples=examples)
+        return self._build(found, alone.trimmed())
 
 
 def side_by_side(exports: Sequence[Export]) -> tuple[Export, Array]:

@@ -18,6 +18,7 @@ from streammetrics.advice import (
 from streammetrics.arrays import Array, Label
 from streammetrics.core import layers
 from streammetrics.core.counts import MAX_LABELS, Counts
+from streammetrics.core.examples import Examples
 from streammetrics.core.export import Axis as Axis
 from streammetrics.core.export import Export
 from streammetrics.core.slicing import Slicing
@@ -118,6 +119,13 @@ class Rows(NamedTuple):
         return Cells(coords, self.counts, self.weights)
 
 
+class Mistakes(NamedTuple):
+    """The mistakes in some rows. A row of sets or of tags may hold several."""
+
+    rows: Array  # the row of each
+    labels: Sequence[Coded]  # the truth of each, and what each model predicted
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Kind(ABC):
     """Options, inputs, tables, and a function from rows to cells. The rest has defaults."""
@@ -147,6 +155,22 @@ class Kind(ABC):
     @abstractmethod
     def cells(self, rows: Rows) -> Additions:
         """What rows with nothing missing add to the tables. It may refuse them."""
+
+    def mistakes(self, rows: Rows) -> Mistakes:
+        """Return the mistakes in rows that have been counted, for their examples to be kept."""
+        raise NotImplementedError
+
+    def require_mistakes(self) -> None:
+        """Refuse examples, unless this kind can tell which rows are mistakes."""
+        if type(self).mistakes is Kind.mistakes:
+            raise ValueError(
+                "Examples are kept of mistakes, and this kind of accumulator cannot tell which "
+                "rows those are. It takes true labels and predictions to do so."
+            )
+
+    def examples(self, counts: "Counts[Kind]") -> Examples | None:
+        """Return the examples under the labels of its decisions. They are only to be read."""
+        return counts.kept_examples()
 
     def arranged(
         self, columns: Sequence[Column], earlier: Names = ()

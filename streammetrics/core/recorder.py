@@ -10,8 +10,10 @@ from streammetrics.arrays import Array
 from streammetrics.core import crossing, layers, slicing
 from streammetrics.core.counts import MIXED, Counts
 from streammetrics.core.events import MAX_LOG, Event, EventLog, LoggedBatch
+from streammetrics.core.examples import Examples
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Additions, Input, Kind, Rows, Values
+from streammetrics.core.mistakes import add_examples, remove_examples
 from streammetrics.core.rows import screen
 from streammetrics.core.sink import Sink
 from streammetrics.errors import MixedTypes, RowError, renumbered, show_number
@@ -81,7 +83,7 @@ class Recorder(Sink, Generic[K]):
             return None
         if counts.width is None or counts.about_rows > MAX_ROWS / 2:
             return None
-        if counts.is_clustered or batch.buckets is not None:
+        if counts.is_clustered or batch.buckets is not None or batch.examples is not None:
             return None
         if any(array.dtype.kind not in "biuf" for array in arrays):
             return None
@@ -131,6 +133,11 @@ class Recorder(Sink, Generic[K]):
 
     def count_shaped(self, batch: Batch, outer: Undo | None) -> None:
         """3. A fast path takes the whole batch, or else chunks bound the memory."""
+        if batch.examples is not None:
+            with self.lock, Undo(outer) as undo:
+                self.count_shaped(batch.without_examples(), undo)
+                add_examples(_examples_of(self.counts, undo), self.kind, batch, undo)
+            return
         if batch.fields and batch.fields != self.counts.fields:
             with self.lock, Undo(outer) as undo:
                 undo.keep(self.counts, "fields")
@@ -281,18 +288,32 @@ class Recorder(Sink, Generic[K]):
                     into.columns = slicing.joined(into.columns, keys, dict.fromkeys(new.tolist()))
                 yield from export.recoded(*codes)
 
-        self.commit(additions, sum(export.about_rows() for export in exports), outer)
+        n_rows = sum(export.about_rows() for export in exports)
+        if not (others := [export.examples for export in exports if export.examples]):
+            self.commit(additions, n_rows, outer)
+            return
+        with self.lock:
+            if outer is None:
+                self.flush()
+            with Undo(outer) as undo:
+                self.commit(additions, n_rows, undo)
+                for other in others:
+                    _examples_of(self.counts, undo).add(other.cells.items(), other.cutoff, undo)
 
     def correct(self, old: Batch, new: Batch, undo: Undo) -> None:
         """Replace rows that were counted by the same rows with other truths."""
         before, after = Recorder(self.kind), Recorder(self.kind)
-        before.feed(old)
-        after.feed(new)
+        before.feed(old.without_examples())
+        after.feed(new.without_examples())
         with self.lock:
             parts = [self.read(Counts.export), after.counts.export()]
             net = holding(self.kind, [*parts, before.counts.export().negated()]).counts.export()
             undo.keep(self, "counts", "log")
             self.replace(holding(self.kind, [net.occupied()]).counts)
+            if new.examples is not None and new.size:
+                examples = _examples_of(self.counts, undo)
+                remove_examples(examples, self.kind, self.shaped(old), undo)
+                add_examples(examples, self.kind, self.shaped(new), undo)
 
     def skip(self, n_rows: int, undo: Undo) -> None:
         """Report rows as skipped, in no group."""
@@ -358,6 +379,12 @@ def keep_width(counts: Counts[Kind], width: int | None, name: str) -> None:
     if width is not None and counts.width not in (None, width):
         raise ValueError(f"{name} has {width} columns, where earlier rows had {counts.width}.")
     counts.width = counts.width or width
+
+
+def _examples_of(counts: Counts[Kind], undo: Undo) -> Examples:
+    undo.keep(counts, "examples")
+    counts.examples = counts.examples or Examples()
+    return counts.examples
 
 
 def _keep_clustered(counts: Counts[Kind], export: Export) -> None:

@@ -126,6 +126,7 @@ class Sink(Locked):
         flatten: bool = False,
         time: Any = None,
         cluster: Any = None,
+        example: Any = None,
     ) -> None:
         """Feed the arguments of a public `update`, in whatever holds them."""
         names, flat, slicing = self.kind.names, None, self.kind.slicing
@@ -135,12 +136,16 @@ class Sink(Locked):
             named = {name: named[name] for name in names}
         keys = slicing.named(group) if slicing else {}
         extras = {"sample_weight": weight, "count": count, "cluster": cluster, "time": time}
+        if example is not None:
+            self.kind.require_mistakes()
+            extras["example"] = example
         groups = {f"group[{name!r}]": x for name, x in keys.items()} if keys else {"group": group}
         require_aligned(given := {**named, **extras, **groups})
         if class_axis is not None or flatten or self.kind.inputs[0].values is Values.TAGS:
             flat = flattened(self.kind, given, class_axis, flatten)
             named = {name: flat.arguments[name] for name in names}
-            weight, count, cluster, time = (flat.arguments[name] for name in extras)
+            weight, count, cluster, time, *_ = (flat.arguments[name] for name in extras)
+            example = flat.arguments.get("example")
             keys = dict(zip(keys, map(flat.arguments.get, groups), strict=False))
             group = flat.arguments.get("group")
         try:
@@ -151,7 +156,7 @@ class Sink(Locked):
                 batch = batch._replace(group=slicing.columns(keys, batch.size))
             if time is not None:
                 batch = batch._replace(times=self.read_times(time, batch.columns[0]))
-            self.offer(batch)
+            self.offer(batch if example is None else batch.with_examples(example))
         except RowError as error:
             if flat is not None:
                 flat.locate(error)
@@ -176,18 +181,22 @@ class Sink(Locked):
         group: Any,
         time: float | None = None,
         cluster: Any = None,
+        example: Any = None,
     ) -> None:
         """Count one event, later if it is sure to be accepted then."""
         if self.kind.slicing:
             group = self.kind.slicing.key_of_event(group)
+        if example is not None:
+            self.kind.require_mistakes()
         with self.lock:
             log = self.log
-            is_bare = log.repeats and weight is None and time is None and cluster is None
+            is_bare = log.repeats and weight is time is cluster is example is None
             if is_bare and (event := log.known(values, group)):
                 log.events.append(event)
-            elif (event := log.detached(values, weight, group, time, cluster)) is None:
+            elif (event := log.detached(values, weight, group, time, cluster, example)) is None:
                 batch = Batch.of_one(self.kind.names, values, weight, group, time)
-                self.feed(batch.clustered(cluster))
+                examples = None if example is None else [example]
+                self.feed(batch.clustered(cluster).with_examples(examples))
             elif self.can_wait(event):
                 log.running = log.running if weight is None else None
                 log.events.append(event)

@@ -40,12 +40,13 @@ def accumulate(
     group: Any = None,
     count: Any = None,
     cluster: Any = None,
+    example: Any = None,
     compute: bool = True,
 ) -> Any:
     """Count each partition where it lies, and add up the counts in a tree.
 
     Pass a dataframe and the names of its columns. Or pass Dask arrays or series, as in
-    ``accumulate(true, pred)``; `sample_weight`, `group`, `count` and `cluster` are then such too.
+    ``accumulate(true, pred)``; the other columns, such as `group`, are then such too.
 
     Parameters
     ----------
@@ -79,12 +80,12 @@ def accumulate(
     """
     extras = {"sample_weight": sample_weight, "group": group, "count": count}
     if has_names := hasattr(frame, "columns") and frame.ndim == 2:
-        run = start_run(into, y_true, y_pred, *extras.values(), cluster=cluster)
+        run = start_run(into, y_true, y_pred, *extras.values(), cluster=cluster, example=example)
         partitions = dask_partitions(frame, run.spec)
     else:
         given = zip((y_true, y_pred), ("y_true", "y_pred"), strict=True)
         arrays = [frame, *(x for x, default in given if not isinstance(x, str) or x != default)]
-        run, partitions = _from_columns(arrays, into, extras, cluster)
+        run, partitions = _from_columns(arrays, into, extras, cluster, example)
 
     total = count_on_dask(partitions, run)
     if not compute:
@@ -98,7 +99,11 @@ def accumulate(
 
 
 def _from_columns(
-    arrays: list[Any], into: BaseAccumulator | None, extras: dict[str, Any], cluster: Any
+    arrays: list[Any],
+    into: BaseAccumulator | None,
+    extras: dict[str, Any],
+    cluster: Any,
+    example: Any,
 ) -> tuple[PipelineRun, list[Any]]:
     """Start a run over an array or a series for each input, and return it with its partitions."""
     kind = (into if isinstance(into, BaseAccumulator) else Accumulator())._sink.kind
@@ -107,12 +112,14 @@ def _from_columns(
         name: name if name in given else None for name in extras
     }
     if isinstance(keys := given.get("group"), Mapping):  # the columns of slices
-        if taken := {*keys} & {*kind.names, *extras, "cluster"} - {"group"}:
+        if taken := {*keys} & {*kind.names, *extras, "cluster", "example"} - {"group"}:
             raise ValueError(f"Give the column {show(min(taken))} of the slices another name.")
         del given["group"]
         given, names["group"] = given | dict(keys), list(keys)
     if cluster is not None and cluster is not True:
         given["cluster"], cluster = cluster, "cluster"
+    if example is not None:
+        given["example"], example = example, "example"
     named = dict(zip(kind.names, arrays, strict=False)) | given
     are_series = all(
         hasattr(array, "to_frame") and hasattr(array, "dask") for array in named.values()
@@ -125,7 +132,7 @@ def _from_columns(
             f"{', '.join(kind.names)}."
         )
     true, pred = ([of.name for of in kind.having(role)] for role in Role)
-    run = start_run(into, true, pred, *names.values(), cluster=cluster)
+    run = start_run(into, true, pred, *names.values(), cluster=cluster, example=example)
     if are_series:  # as columns of one frame, so that what they share is computed once
         return run, arrays[0].to_frame(kind.names[0]).assign(**named).to_delayed()
     blocks = {}

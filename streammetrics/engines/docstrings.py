@@ -16,6 +16,9 @@ count : str, optional
 cluster : str or True, optional
     The column of users or documents that have many rows each, so that intervals allow for rows that
     are alike. Those rows may lie in any partitions. True says that the rows are independent.
+example : str, optional
+    The column of IDs or texts, of which up to ten are kept for each kind of mistake. Saved states
+    and pages then hold that data.
 """,
     preds_and_target="""
 preds : Tensor

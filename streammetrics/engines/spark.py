@@ -27,6 +27,7 @@ def accumulate(
     group: str | None = ...,
     count: str | None = ...,
     cluster: str | bool | None = ...,
+    example: str | None = ...,
 ) -> Accumulator: ...
 @overload
 def accumulate(
@@ -39,6 +40,7 @@ def accumulate(
     group: str | list[str] | None = ...,
     count: str | None = ...,
     cluster: str | bool | None = ...,
+    example: str | None = ...,
 ) -> A: ...
 @documented
 def accumulate(
@@ -51,10 +53,12 @@ def accumulate(
     group: str | list[str] | None = None,
     count: str | None = None,
     cluster: str | bool | None = None,
+    example: str | None = None,
 ) -> BaseAccumulator:
     """Count a dataframe where it lies, as `evaluate` does.
 
-    Plain labels take one `groupBy`. Other kinds are counted on the executors, batch by batch.
+    Plain labels take one `groupBy`. Other kinds, and rows with an `example`, are counted on the
+    executors, batch by batch.
 
     Parameters
     ----------
@@ -81,7 +85,9 @@ def accumulate(
     >>> accumulate(frame, "label", "prediction").accuracy()
     0.5
     """
-    run = start_run(into, y_true, y_pred, sample_weight, group, count, cluster=cluster)
+    run = start_run(
+        into, y_true, y_pred, sample_weight, group, count, cluster=cluster, example=example
+    )
     counts = count_frames(frame, run)
     assert isinstance(counts, BaseAccumulator)  # `start_run` has refused a window
     record_origins(counts, options_of(run.spec))

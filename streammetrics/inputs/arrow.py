@@ -228,6 +228,14 @@ class ArrowColumn(Column):
             return values.astype("M8[D]") if pa.types.is_date(array.type) else values
         return None if _numeric(array) is None else self.numbers()
 
+    def utf8(self) -> tuple[Array, Array, Array | None] | None:
+        array = _joined(_takeable(self.data))
+        array = _joined(_decoded(array)) if pa.types.is_dictionary(array.type) else array
+        if array.type not in (pa.string(), pa.large_string()):
+            return None
+        data = np.frombuffer(array.buffers()[2] or b"", np.uint8)
+        return data, _fixed(array, _OFFSETS[array.type], extra=1), nulls(array)
+
     def labels(self) -> Coded:
         array = _joined(self.data)
         if pa.types.is_dictionary(array.type):

@@ -14,6 +14,7 @@ from streammetrics.errors import RowError, show, show_number
 from streammetrics.inputs import clusters
 from streammetrics.inputs.column import Column, MissingColumn
 from streammetrics.inputs.containers import column, is_scalar
+from streammetrics.inputs.examples import example_column
 from streammetrics.inputs.labels import Coded, factorize
 from streammetrics.inputs.lists import SetColumn
 from streammetrics.inputs.named_columns import Names
@@ -77,6 +78,7 @@ class Batch(NamedTuple):
     times: Array | None = None  # epoch seconds, for those who care when rows happened
     buckets: Array | None = None  # of each row's cluster
     fields: Names = ()  # the names of a matrix's columns, once those are in the classes' order
+    examples: Column | None = None  # an ID or a text, which is kept for a few mistaken rows
 
     @classmethod
     def of(
@@ -122,6 +124,15 @@ class Batch(NamedTuple):
             return self
         return self._replace(buckets=clusters.of_argument(cluster, self.size))
 
+    def with_examples(self, example: Any) -> "Batch":
+        if example is None:
+            return self
+        same_length([self.columns[0], source := example_column(example)])
+        return self._replace(examples=source)
+
+    def without_examples(self) -> "Batch":
+        return self if self.examples is None else self._replace(examples=None)
+
     @property
     def size(self) -> int:
         return len(self.columns[0])
@@ -130,11 +141,13 @@ class Batch(NamedTuple):
         return [c for c in (*self.columns, self.weights, self.group, self.counts) if c is not None]
 
     def take(self, which: Array | slice) -> "Batch":
-        extras = self.weights, self.group, self.counts
-        weights, group, counts = (None if c is None else c.take(which) for c in extras)
+        extras = self.weights, self.group, self.counts, self.examples
+        weights, group, counts, examples = (None if c is None else c.take(which) for c in extras)
         times, buckets = (None if x is None else x[which] for x in (self.times, self.buckets))
         columns = tuple(c.take(which) for c in self.columns)
-        return Batch(columns, weights, group, self.segment, counts, times, buckets, self.fields)
+        return Batch(
+            columns, weights, group, self.segment, counts, times, buckets, self.fields, examples
+        )
 
     def chunks(self, rows: range, longest: int) -> Iterator[range]:
         """Cut `rows` up, where possible at the ends of Arrow's own chunks, to spare a copy."""

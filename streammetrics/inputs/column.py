@@ -64,6 +64,10 @@ class Column(ABC):
         """The rows as datetime64 or as numbers, if they are stored as one of those."""
         return None
 
+    def utf8(self) -> tuple[Array, Array, Array | None] | None:
+        """The bytes, their offsets and the missing rows, if it is text that is stored so."""
+        return None
+
     def as_matrix(self) -> "Column":
         """Lists of equal length as a matrix; anything else as it is."""
         return self

@@ -203,6 +203,8 @@ class Decoder:
         if spec.cluster is not None:
             ids = as_column("cluster", columns[spec.cluster])
             batch = batch.clustered(self._spell_ids(ids))
+        if spec.examples is not None:
+            batch = batch.with_examples(as_column("example", columns[spec.examples]))
         if spec.slicing:
             keys = {
                 str(x): (read_vector if str(x) in spec.slicing.bins else read_keys)(str(x), x)

@@ -37,6 +37,7 @@ class _EvaluateKeywords(TypedDict, total=False):
     sample_weight: Column | None
     count: Column | None
     cluster: Column | bool | None
+    example: Column | None
     judge: Column | None
     time: Column | None
     table: str | None
@@ -100,6 +101,7 @@ def evaluate(
     group: Column | list[Any] | None = None,
     count: Column | None = None,
     cluster: Column | bool | None = None,
+    example: Column | None = None,
     judge: Column | None = None,
     time: Column | None = None,
     table: str | None = None,
@@ -150,6 +152,8 @@ def evaluate(
     cluster : str, int or True, optional
         {flag_cluster}
         True says that the rows are independent.
+    example : str or int, optional
+        {flag_examples}
     judge : str or int, optional
         With an `AuditAccumulator` as `into`, the column of a cheap second opinion on each label.
     time : str or int, optional
@@ -227,7 +231,7 @@ def evaluate(
     1.0
     """
     # The fields of the classes of options are filled from the arguments of the same names.
-    given: dict[str, Any] = locals() | {"weight": sample_weight}
+    given: dict[str, Any] = locals() | {"weight": sample_weight, "examples": example}
     given |= {"cluster": None} if isinstance(cluster, bool) else {}
     if not isinstance(into, BaseAccumulator | WindowByTime | None):
         raise ValueError(f"into must be an accumulator or a window by time, not {show(into)}.")

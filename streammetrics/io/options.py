@@ -190,6 +190,15 @@ class ColumnOptions:
             "intervals allow for rows that are alike.",
         ),
     ] = None
+    examples: Annotated[
+        str | None,
+        Flag(
+            "COL",
+            "Keep up to ten IDs or texts from this column for each kind of mistake, to show beside "
+            "it. Reports, pages and saved states then hold that data, so treat them as you treat "
+            "the rows.",
+        ),
+    ] = None
     judge: Annotated[
         str | None,
         Flag(

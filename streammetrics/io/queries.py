@@ -100,6 +100,7 @@ def can_aggregate(source: Projection, spec: ColumnSpec) -> bool:
     kinds = {name: schema[alias] for name, alias in source.aliases.items()}
     return (
         spec.time is None
+        and spec.examples is None  # which differ from row to row, and are sampled here
         and spec.has_single_labels()
         and all(name in kinds for name in spec.names())
         and not any(kind.is_nested() or kind in (nw.Unknown, nw.Object) for kind in kinds.values())

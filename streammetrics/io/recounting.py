@@ -15,6 +15,7 @@ from streammetrics.advice import option, remedy_for_missing
 from streammetrics.arrays import Array, Label
 from streammetrics.core import layers
 from streammetrics.core.counts import Counts
+from streammetrics.core.examples import Cell, Mistake, cell_key
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.core.rows import ONLY_PREDICTIONS
@@ -52,6 +53,8 @@ def recount(
         return key_of(values | {n: groups[n](x) for n, x in values.items() if x and n in groups})
 
     def respell(export: Export) -> Export:
+        if export.examples is not None:
+            export = _respell_examples(export, kind, labels, respell_group if groups else None)
         if groups:
             export = export._replace(
                 groups=_listed("groups", export.groups.tolist(), respell_group)
@@ -74,6 +77,28 @@ def recount(
 
 def _listed(name: str, values: list[Label], respell: Respell) -> Coded:
     return listed(name, [x if (new := respell(x)) is None else new for x in values])
+
+
+def _respell_examples(
+    export: Export, kind: Kind, labels: Sequence[Respell], groups: Respell | None
+) -> Export:
+    """Move examples with their rows. Those that are now right, or are skipped, leave."""
+    assert export.examples is not None
+    old, old_keys, can_join = export.labels.tolist(), export.groups.tolist(), can_join_labels(kind)
+    new_keys = old_keys if groups is None else _listed("groups", old_keys, groups).tolist()
+    keys = dict(zip(old_keys, map(cell_key, new_keys), strict=True))
+    if can_join and labels:
+        sides = [list(map(respell, old)) for respell in labels]
+    else:
+        sides = [_listed("labels", old, labels[0]).tolist() if labels else old] * 3
+    names = [dict(zip(old, map(cell_key, new), strict=True)) for new in sides]
+
+    def move(key: Label | None, mistake: Mistake) -> Cell | None:
+        true, *answers = new = tuple(map(dict.get, names, mistake))
+        is_lost = can_join and (true is None or (None in answers and kind.missing != "wrong"))
+        return None if is_lost or {*answers} == {true} else (keys.get(key), new)
+
+    return export._replace(examples=export.examples.moved(move))
 
 
 def _respell_rows(export: Export, kind: Kind, respells: Sequence[Respell]) -> Export:

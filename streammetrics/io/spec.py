@@ -33,6 +33,7 @@ class ColumnSpec(NamedTuple):
         False  # `random_buckets`, but only if the truth turns out to hold lists
     )
     time: str | None = None
+    examples: str | None = None
     positions: frozenset[str] = frozenset()  # those columns of matrices that have no name
 
     @classmethod
@@ -78,6 +79,8 @@ class ColumnSpec(NamedTuple):
             raise ValueError("Slices need the names of their columns, as group=[...].")
         elif isinstance(group, list):
             raise ValueError("Several columns of groups need slices: pass into=Slices(...).")
+        if spec.examples is not None:
+            kind.require_mistakes()
         for argument, name in spec.extras().items():
             if not isinstance(name, Hashable) or isinstance(name, tuple):
                 raise ValueError(f"{argument} takes the name of one column, not {show(name)}.")
@@ -86,7 +89,7 @@ class ColumnSpec(NamedTuple):
     def extras(self) -> dict[str, str]:
         """Return the optional arguments that have a column, with its name."""
         names = {"sample_weight": self.weight, "group": self.group, "count": self.count}
-        names |= {"cluster": self.cluster, "time": self.time}
+        names |= {"cluster": self.cluster, "time": self.time, "example": self.examples}
         return {argument: name for argument, name in names.items() if name is not None}
 
     def only(self, role: Role) -> "ColumnSpec":
@@ -130,4 +133,4 @@ class ColumnSpec(NamedTuple):
             "count": count,
             "cluster": True if self.random_buckets else cluster,
             "where": [[name, *values] for name, values in self.where],
-        }
+        } | ({} if self.examples is None else {"example": str(self.examples)})

@@ -30,12 +30,17 @@ _RESULT = "run binary, refusal string"
 Batches = Iterable[pa.RecordBatch]
 
 
-def start_run(into: BaseAccumulator | None, *names: Any, cluster: str | bool | None) -> PipelineRun:
+def start_run(
+    into: BaseAccumulator | None,
+    *names: Any,
+    cluster: str | bool | None,
+    example: str | None = None,
+) -> PipelineRun:
     """Start a run for `accumulate`. `names` are truth, prediction, weight, group and count."""
     if not isinstance(into, BaseAccumulator | None):
         raise ValueError(f"into must be an accumulator, not {show(into)}.")
     target = for_groups(Accumulator(), names[3]) if into is None else into
-    spec = ColumnSpec.of(target._sink.kind, *names, cluster=cluster)
+    spec = ColumnSpec.of(target._sink.kind, *names, cluster=cluster, examples=example)
     return PipelineRun(spec, target, None, Dialect())
 
 

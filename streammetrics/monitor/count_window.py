@@ -89,7 +89,7 @@ class LastEvents(Recent):
 
     def count(self, batch: Batch, undo: Undo) -> None:
         batch = self.total.shaped(batch)
-        self.total.count_shaped(batch, undo)
+        self.total.count_shaped(batch.without_examples(), undo)
         self.chunk_singles(undo)
         if batch.counts is not None:
             batch = self._expand_counts(batch)
@@ -111,7 +111,7 @@ class LastEvents(Recent):
         return batch._replace(buckets=clusters.dealt_again(batch.buckets, self.n_events))
 
     def count_events(self, events: list[Event], undo: Undo) -> None:
-        self.total.count(batch_of(self.kind, events, in_order=False), undo)
+        self.total.count(batch_of(self.kind, events, in_order=False).without_examples(), undo)
         undo.keep(self, "singles")
         self.singles = (self.singles + events[-self.size :])[-self.size :]
         if len(self.singles) >= _CHUNK_EVENTS:
@@ -213,6 +213,7 @@ class CountWindow(Window[A_co], kind="CountWindow"):
         group: Any = None,
         count: Any = None,
         cluster: Any = None,
+        example: Any = None,
         class_axis: int | None = None,
         flatten: bool = False,
         **named: Any,
@@ -229,6 +230,7 @@ class CountWindow(Window[A_co], kind="CountWindow"):
         {group}
         {count}
         {cluster}
+        {example}
         {class_axis}
         {flatten}
         {named_columns}
@@ -247,7 +249,7 @@ class CountWindow(Window[A_co], kind="CountWindow"):
         """
         arguments = in_order(self._sink.kind.names, columns, named)
         self._sink.update(
-            arguments, sample_weight, group, count, class_axis, flatten, cluster=cluster
+            arguments, sample_weight, group, count, class_axis, flatten, None, cluster, example
         )
         return self
 
@@ -257,6 +259,7 @@ class CountWindow(Window[A_co], kind="CountWindow"):
         sample_weight: Any = None,
         group: Any = None,
         cluster: Any = None,
+        example: Any = None,
         **named: Any,
     ) -> Self:
         """Count one event. If the window is full, its oldest event leaves.
@@ -265,6 +268,7 @@ class CountWindow(Window[A_co], kind="CountWindow"):
         ----------
         {values}
         {one_event}
+        {event_example}
         {named_values}
 
         Returns
@@ -279,7 +283,7 @@ class CountWindow(Window[A_co], kind="CountWindow"):
         >>> [window.update_one(1, pred).metrics("accuracy")["accuracy"] for pred in (0, 1, 1)]
         [0.0, 0.5, 1.0]
         """
-        if sample_weight is None and group is None and cluster is None and not named:
+        if sample_weight is None and group is None and cluster is example is None and not named:
             log = self._sink.log
             try:  # the fast path of `Accumulator.update_one`, inlined to save a call
                 true, pred = values
@@ -292,7 +296,12 @@ class CountWindow(Window[A_co], kind="CountWindow"):
                     log.events.append(event)
                     return self
         self._sink.feed_one(
-            in_order(self._sink.kind.names, values, named), sample_weight, group, cluster=cluster
+            in_order(self._sink.kind.names, values, named),
+            sample_weight,
+            group,
+            None,
+            cluster,
+            example,
         )
         return self
 

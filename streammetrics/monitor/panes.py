@@ -90,7 +90,7 @@ class Panes(Recent):
         n_keys = 0
         if batch.size:
             with renumbered(rows):
-                self.total.count_shaped(batch, undo)
+                self.total.count_shaped(batch.without_examples(), undo)  # They leave with panes.
             n_keys = self._place(batch, at, counts, undo)
         if n_untimed:  # they leave with the newest pane, or sit in pane 0 if no row had a time yet
             newest = self.calendar.index(self.latest) if self.latest > -math.inf else 0
@@ -126,7 +126,7 @@ class Panes(Recent):
     def correct(self, old: Batch, new: Batch, undo: Undo) -> None:
         """As a recorder does. The caller holds the lock, and the panes do not decay."""
         self.flush()
-        self.total.correct(old, new, undo)
+        self.total.correct(old.without_examples(), new.without_examples(), undo)
         panes = self.calendar.indices(np.asarray(old.times))
         for index in self.panes.keys() & set(panes.tolist()):
             rows = np.flatnonzero(panes == index)

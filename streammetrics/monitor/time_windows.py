@@ -58,6 +58,7 @@ class WindowByTime(Window[A_co]):
         group: Any = None,
         count: Any = None,
         cluster: Any = None,
+        example: Any = None,
         time: Any = None,
         class_axis: int | None = None,
         flatten: bool = False,
@@ -74,6 +75,7 @@ class WindowByTime(Window[A_co]):
         {group}
         {count}
         {cluster}
+        {example}
         {time}
         {class_axis}
         {flatten}
@@ -94,7 +96,7 @@ class WindowByTime(Window[A_co]):
         """
         arguments = in_order(self._sink.kind.names, columns, named)
         self._sink.update(
-            arguments, sample_weight, group, count, class_axis, flatten, time, cluster=cluster
+            arguments, sample_weight, group, count, class_axis, flatten, time, cluster, example
         )
         return self
 
@@ -104,6 +106,7 @@ class WindowByTime(Window[A_co]):
         sample_weight: Any = None,
         group: Any = None,
         cluster: Any = None,
+        example: Any = None,
         time: Any = None,
         **named: Any,
     ) -> Self:
@@ -113,6 +116,7 @@ class WindowByTime(Window[A_co]):
         ----------
         {values}
         {one_event}
+        {event_example}
         {event_time}
         {named_values}
 
@@ -131,12 +135,15 @@ class WindowByTime(Window[A_co]):
         if (
             at := clock.time() if time is None and self._sink.clocked else times.usual(time)
         ) is not None:
-            self._sink.feed_one(row, sample_weight, group, at, cluster=cluster)
+            self._sink.feed_one(row, sample_weight, group, at, cluster, example)
             return self
         weight = None if sample_weight is None else [sample_weight]
         key = group if group is None or self._sink.kind.slicing else [group]
         columns = ([value] for value in row)
-        return self.update(*columns, sample_weight=weight, group=key, cluster=cluster, time=time)
+        examples = None if example is None else [example]
+        return self.update(
+            *columns, sample_weight=weight, group=key, cluster=cluster, example=examples, time=time
+        )
 
     def merge(self, *others: Self) -> Self:
         """Add the rows of other windows to this one, such as the windows of several workers.

@@ -180,7 +180,8 @@ class History:
                 self._unconfirmed.add(index)
                 continue
             with self.sink.lock:
-                self.sink.total.add([counts])  # from which corrections are taken
+                # Corrections are taken from the total. Examples stay only in their step.
+                self.sink.total.add([counts._replace(examples=None)])
                 self.sink.panes[index] = recount.panes.pop(index)
                 self.sink.latest = max(self.sink.latest, recount.latest)
             self._recounted.add(index)

@@ -318,8 +318,11 @@ class WatchOptions:
         Variant(
             without=("id", "truth_id"),
             help={
+                "examples": "Keep up to ten IDs or texts from this field of the predictions for "
+                "each kind of mistake in each step. The checkpoint, the history, the live page and "
+                "the lines and webhooks of incidents then hold that data, and Prometheus does not.",
                 "cluster": "Name the field of users who send many requests, so that the "
-                "intervals of --against allow for them."
+                "intervals of --against allow for them.",
             },
         ),
     ]

@@ -39,6 +39,7 @@ class Fields(NamedTuple):
     dialect: Dialect = Dialect()
     cluster: str | None = None  # of the rows that a challenger is compared on
     judge: str | None = None  # an audit's second opinion
+    examples: str | None = None
 
     def answers(self) -> list[str]:
         return [*[self.pred or ""] * (self.pred is not None), *self.score]
@@ -48,7 +49,7 @@ class Fields(NamedTuple):
 
     def of_predictions(self) -> list[str]:
         """The fields that a prediction is counted by, its groups first."""
-        others = [name for name in (self.weight, self.count, self.judge) if name is not None]
+        others = [x for x in (self.weight, self.count, self.judge, self.examples) if x is not None]
         return list(dict.fromkeys([*self.groups(), *self.answers(), *others]))
 
     def of_challenger(self) -> list[str]:
@@ -69,7 +70,11 @@ class Fields(NamedTuple):
 
     def named_spec(self, kind: Kind) -> ColumnSpec:
         """The same under the user's own names and with --where, as states record it."""
-        return self._replace(has_truth_apart=False).column_spec(kind)._replace(where=self.where)
+        return (
+            self._replace(has_truth_apart=False)
+            .column_spec(kind)
+            ._replace(where=self.where, examples=self.examples)
+        )
 
     def flag_of(self, name: str) -> str:
         """For messages, the flag that names a field which events need."""

@@ -179,6 +179,7 @@ def _name_fields(options: WatchOptions, grouping: Grouping) -> Fields:
         truth_id=options.join.truth_id,
         dialect=Dialect.of(options.text),
         judge=options.columns.judge,
+        examples=options.columns.examples,
     )
 
 

@@ -31,6 +31,7 @@ from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.state import State
 from streammetrics.undo import Undo
 from streammetrics.watch.alarm_trainer import AlarmTrainer
+from streammetrics.watch.examples import ExampleField
 from streammetrics.watch.history import History
 from streammetrics.watch.overflow import fold_new_groups
 from streammetrics.watch.plan import WatchPlan
@@ -97,6 +98,8 @@ class Track:
         self._label_type = _model_of(plan, name).label_type()
         has_decisions = name == "estimated" and "scores" in plan.models
         self._decisions = _LoggedDecisions(plan) if has_decisions else None
+        field = plan.fields.examples if self.kind.having(Role.TRUTH) else None
+        self._examples = None if field is None else ExampleField(field)
         self.history = self.trainer = None
         self.options = options_of(
             plan.fields.named_spec(self.kind), **plan.fields.dialect.recorded()
@@ -127,6 +130,8 @@ class Track:
 
     def batch(self, rows: EventRows) -> Batch:
         batch = self._decoder.decode(rows.columns)._replace(times=rows.times)
+        if self._examples:
+            batch = batch.with_examples(self._examples.read(rows))
         if self._decisions:
             batch = self._decisions.add_to(batch, rows)
         for sink in self.sinks():

@@ -98,7 +98,7 @@ def test_help_lists_each_flag_once_under_a_section(run, name):
 def test_evaluate_takes_every_shared_option_with_the_same_default():
     keywords = inspect.signature(evaluate).parameters
     for field in (*fields(ColumnOptions), *fields(TextOptions)):
-        name = "sample_weight" if field.name == "weight" else field.name
+        name = {"weight": "sample_weight", "examples": "example"}.get(field.name, field.name)
         assert keywords[name].default == field.default
 
 
