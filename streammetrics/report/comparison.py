@@ -1,14 +1,14 @@
 """The report on two models that saw the same rows."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from streammetrics import docstrings
 from streammetrics.arrays import Columns
-from streammetrics.report import formats, grids, outline, stored
+from streammetrics.report import examples, formats, grids, outline, stored
 from streammetrics.report.document import Block, Document, Heading, Paragraph, Tree
 from streammetrics.report.explanation import blocks as explanations
 from streammetrics.report.summary import records
@@ -44,10 +44,14 @@ class ComparisonSummary(NamedTuple):
     n_candidates: int = 1  # models beside a, over which the intervals have Holm's correction
     verdict: Verdict | None = None
     explanation: Attribution | None = None  # of a drop, unless the verdict has its own
+    mistakes: Sequence[examples.SampledMistake] = ()  # of b, which a is not known to make too
+    mistakes_are_new: bool = False  # whether each row's two predictions were counted together
 
     def outline(self) -> Document:
         why = outline.why_blocks(self.explanation, self.names)
-        return Document([*self._differences(), *why], outline.verdict_blocks(self.verdict))
+        return Document(
+            [*self._differences(), *why, *self._mistakes()], outline.verdict_blocks(self.verdict)
+        )
 
     def page(self) -> Document:
         old, new = self.names
@@ -57,6 +61,7 @@ class ComparisonSummary(NamedTuple):
             *outline.why_blocks(self.explanation, self.names),
             Heading("Differences"),
             *self._differences(),
+            *self._mistakes(examples.ANCHOR),
         ]
         return Document(blocks, title="Comparison of models")
 
@@ -80,9 +85,18 @@ class ComparisonSummary(NamedTuple):
         if self.only is not None:
             tree["mcnemar"] = {"only_a": self.only[0], "only_b": self.only[1], "p": self.p_value}
         tree["classes"] = records(self.classes)
+        if self.mistakes:
+            tree["mistakes"] = examples.as_tree(self.mistakes)
         if self.explanation:
             tree["explanation"] = explanations.tree(self.explanation)
         return tree | outline.verdict_tree(self.verdict)
+
+    def _mistakes(self, anchor: str = "") -> list[Block]:
+        old, new = self.names
+        title = f"Mistakes of {new}" + f" that {old} does not make" * self.mistakes_are_new
+        return examples.blocks(
+            title, self.mistakes, has_sets=not self.mistakes_are_new, anchor=anchor
+        )
 
     def _differences(self) -> list[Block]:
         if not self.n_samples:
@@ -199,4 +213,8 @@ class Comparison:
 def restore(form: State) -> Comparison:
     verdict = stored.restore_verdict(form["verdict"])
     why = stored.restore_explanation(form.get("explanation"))
-    return Comparison(ComparisonSummary(**form)._replace(verdict=verdict, explanation=why))
+    return Comparison(
+        ComparisonSummary(**form)._replace(
+            mistakes=stored.restore_mistakes(form), verdict=verdict, explanation=why
+        )
+    )

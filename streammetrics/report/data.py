@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from streammetrics.arrays import Figure
 from streammetrics.errors import show
+from streammetrics.report import examples
 from streammetrics.report.document import Tree
 from streammetrics.report.outline import headers, verdict_tree
 from streammetrics.report.summary import Row, Summary, records
@@ -58,6 +59,12 @@ def as_tree(summary: Summary) -> Tree:
         "averages": {average: summary.average_row(average) for average in by_class.averages},
         **{name: records(columns) for name, columns in summary.tables.items()},
     }
+    if summary.mistakes:
+        tree["mistakes"] = examples.as_tree(summary.mistakes)
+        if (rows := tree.get("most_confused")) and summary.confusion is not None:
+            found, worst = summary.examples_by_place(), summary.confusion.worst(len(rows))
+            for row, true, pred in zip(rows, worst.true, worst.pred, strict=True):
+                row["examples"] = found.get((true, pred), [])
     if intervals := summary.intervals:
         _add_reasons(tree, {"accuracy": intervals.accuracy, **summary.figure_bounds})
         for row in classes:

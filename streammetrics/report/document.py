@@ -1,6 +1,7 @@
 """An immutable document of typed blocks. It holds plain text, which each writer escapes."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, assert_never
 
@@ -61,9 +62,16 @@ class Finding(NamedTuple):
     is_warning: bool = False
     mistake: Mistake | None = None
     harm: float = 0.0  # what the page's leading figure would gain, were the weakness mended
+    examples: Sequence[str] = ()  # IDs or texts of some of the rows that it is about
 
     def __str__(self) -> str:
         return f"{self.lead} {self.rest}" if self.lead and self.rest else self.lead or self.rest
+
+    def example_lines(self) -> list[str]:
+        """Where nothing can be opened, all IDs share one line, and three texts get a line each."""
+        if all(re.fullmatch(r"[^\s,]{1,40}", text) for text in self.examples):
+            return [", ".join(self.examples)] * bool(self.examples)
+        return list(self.examples[:3])
 
 
 class Findings(NamedTuple):
@@ -145,6 +153,7 @@ class Matrix(NamedTuple):
     number_format: str
     other: str = ""  # what one more column holds, if the counts have one
     note: str = ""
+    examples: Sequence[tuple[int, int, Sequence[str]]] = ()  # of the cell at a row and a column
 
     def as_table(self) -> DataTable:
         rows = [

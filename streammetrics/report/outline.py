@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streammetrics.report import grids, wording
+from streammetrics.report import examples, grids, wording
 from streammetrics.report.document import (
     Block,
     ClassTable,
@@ -44,7 +44,9 @@ def outline(summary: Summary) -> Document:
     verdict = verdict_blocks(summary.annotations.verdict)
     if not summary.n_samples:
         return Document([NO_ROWS, *remarks], verdict)
-    return Document([class_table(summary), *remarks, *_other_tables(summary)], verdict)
+    return Document(
+        [class_table(summary), *remarks, *_other_tables(summary), *mistake_blocks(summary)], verdict
+    )
 
 
 def headers(summary: Summary) -> list[str]:
@@ -168,6 +170,20 @@ def _other_tables(summary: Summary) -> Iterator[Block]:
         amount = grids.amount_format(confusion.amounts.tolist(), summary.digits)
         yield Heading("Confusion matrix (true in rows, predicted in columns)", 3)
         yield Matrix(names, confusion.dense(), summary.classes.support, amount)
+
+
+def mistake_blocks(summary: Summary, anchor: str = "") -> list[Block]:
+    """Return the most common mistakes with their examples, if any were kept."""
+    names = dict(zip(summary.classes.labels, summary.classes.names, strict=False))
+    asked = summary.annotations.most_confused
+    return examples.blocks(
+        "Examples of mistakes" + " among the labelled rows" * bool(summary.audit),
+        summary.mistakes,
+        examples.N_LISTED if asked is None else len(asked["count"]),
+        name=lambda label: names.get(label, str(label)),
+        has_sets=summary.confusion is None,
+        anchor=anchor,
+    )
 
 
 def _figure_row(summary: Summary, name: str) -> list[str]:

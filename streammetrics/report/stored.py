@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.migrations import pickles
+from streammetrics.report.examples import SampledMistake
 from streammetrics.report.explanation import data as explanations
 from streammetrics.report.summary import (
     Annotations,
@@ -60,11 +61,16 @@ def restore_summary(stored: State) -> Summary:
     scores, annotations = stored["scores"], stored["annotations"]
     curves = {kind: [Curve(**x) for x in lines] for kind, lines in scores["curves"].items()}
     return Summary(**stored | restored)._replace(
+        mistakes=restore_mistakes(stored),
         scores=ScoreFigures(**scores)._replace(curves=curves),
         annotations=Annotations(**annotations)._replace(
             verdict=restore_verdict(annotations["verdict"])
         ),
     )
+
+
+def restore_mistakes(stored: State) -> list[SampledMistake]:
+    return [SampledMistake(**mistake) for mistake in stored.get("mistakes", ())]
 
 
 def restore_verdict(stored: State | None) -> Verdict | None:

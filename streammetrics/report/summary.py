@@ -3,7 +3,7 @@
 A `Summary` and its parts are immutable. A builder that has more to add returns a new one.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
@@ -13,6 +13,7 @@ from streammetrics.arrays import Array, Columns, Label, objects
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.rates import divide
 from streammetrics.report.document import Tree
+from streammetrics.report.examples import SampledMistake
 from streammetrics.report.verdict import Verdict
 from streammetrics.stats.intervals import USUAL_CONFIDENCE, Interval
 
@@ -171,6 +172,7 @@ class Summary(NamedTuple):
     timeline: Breakdown | None = None
     annotations: Annotations = Annotations()
     audit: AuditFacts | None = None
+    mistakes: Sequence[SampledMistake] = ()  # those that have examples, the most common first
 
     @property
     def average(self) -> str:
@@ -275,6 +277,15 @@ class Summary(NamedTuple):
         worst = self.confusion.worst(n)
         true, pred = (objects(map(self.classes.name, axis)) for axis in worst[1:3])
         return {"true": true, "predicted": pred, "count": worst.amounts}
+
+    def examples_by_place(self) -> dict[tuple[int, int], list[str]]:
+        """Return the examples of each cell of the confusion matrix that has any."""
+        places: dict[Label | None, int] = {x: n for n, x in enumerate(self.classes.labels)}
+        return {
+            (places[x.true], places[x.predicted]): x.examples
+            for x in self.mistakes
+            if x.true in places and x.predicted in places
+        }
 
     def focus(self, n: int) -> Array:
         """Choose up to `n` classes for a matrix: the worst, and what each is most taken for."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from streammetrics.arrays import Array, Figure, Label
 from streammetrics.core.counts import Counts
+from streammetrics.core.examples import Examples
 from streammetrics.core.kind import Kind
 from streammetrics.metrics import registry, totals
 from streammetrics.stats import differences, paired_scores, pairs
@@ -39,6 +40,14 @@ class ModelPair(NamedTuple):
         """The joint counts, if they give intervals for the metrics of predicted labels."""
         is_unfit = self.of_scores and totals.has_weights(self.of_scores)
         return None if is_unfit else self.joint
+
+    def new_examples(self) -> Examples | None:
+        """Return examples of b's mistakes, without the rows that a is known to mistake alike."""
+        if self.joint is None or self.of_scores:
+            return self.b.kind.examples(self.b)
+        if (kept := self.joint.kept_examples()) is None:
+            return None
+        return kept.moved(lambda key, x: None if x[1] == x[2] else (key, x)).of_model(1)
 
     def values(self, metric: str) -> tuple[float, float]:
         a, b = (registry.named(side, [metric])[metric] for side in (self.a, self.b))

@@ -8,6 +8,7 @@ import numpy as np
 
 from streammetrics.arrays import Columns, objects
 from streammetrics.metrics import classes, registry
+from streammetrics.report.builders import mistakes
 from streammetrics.report.comparison import Comparison, ComparisonSummary
 from streammetrics.stats import pairs, variance
 from streammetrics.stats.attribution.attribute import attribute_if_possible, with_change
@@ -39,6 +40,8 @@ def comparisons(candidates: Sequence[ModelPair], confidence: float) -> list[Comp
             classes=_by_class(pair, confidence),
             clustered=pair.a.has_cluster_ids(),
             n_candidates=len(candidates),
+            mistakes=mistakes.of_new_model(pair),
+            mistakes_are_new=pair.joint is not None and not pair.of_scores,
             explanation=_explain(pair, {x: changes[x][place] for x in changes}, confidence),
         )
         for place, pair in enumerate(candidates)

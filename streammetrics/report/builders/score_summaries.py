@@ -18,6 +18,7 @@ _CURVES = 6  # classes whose curves a report holds
 def summarize_scores(counts: Scores, options: summaries.ReportOptions) -> Summary:
     """Summarize what the scores predict, and add their own figures and curves."""
     kind, decided = counts.kind, scores.decisions(counts, layers.ALL)
+    decided.examples = kind.examples(counts)
     if Feature.SETS in kind.offers:
         summary = summaries.summarize_sets(decided, options)
     else:

@@ -15,7 +15,7 @@ from streammetrics.metrics.classes import Labels, ZeroDivision, stand_in
 from streammetrics.metrics.figures import Figures
 from streammetrics.metrics.groups import Grouped, positive_place, rate_names
 from streammetrics.metrics.registry import hamming_loss
-from streammetrics.report.builders import details, report_bounds
+from streammetrics.report.builders import details, mistakes, report_bounds
 from streammetrics.report.summary import Breakdown, ClassFigures, RowFacts, Summary, TaskFacts
 from streammetrics.stats import drift, uncertainty
 from streammetrics.stats.intervals import USUAL_CONFIDENCE
@@ -141,6 +141,9 @@ def _summarize_classes(counts: Counts[Kind], options: ReportOptions) -> Summary:
     if Feature.ENTITIES in counts.kind.offers:
         scheme = counts.kind.options()["scheme"] or "conlleval"
     summary = Summary(n_samples, totals.accuracy(counts), digits, rows, TaskFacts(scheme), by_class)
+    summary = summary._replace(
+        mistakes=mistakes.of_model(counts, None if labels is None else listed)
+    )
     if Feature.MATRIX in counts.kind.offers:
         positive = details.usual_positive(counts.classes(), summary)
         summary = summary._replace(classes=by_class._replace(positive=positive))

@@ -21,11 +21,15 @@ def _driver(driver: Driver | None) -> Tree | None:
     return which | {"old": driver.old, "new": driver.new, "effect": driver.effect}
 
 
+def _cause(cause: Rise) -> Tree:
+    tree = cause._asdict() | {"where": dict(cause.where), "effect": _bounds(cause.effect)}
+    examples = list(tree.pop("examples"))
+    return tree | ({"examples": examples} if examples else {})
+
+
 def as_tree(why: Attribution) -> Tree:
     """Return the figures at full precision. `blocks.tree` adds the sentences to them."""
-    causes = [
-        x._asdict() | {"where": dict(x.where), "effect": _bounds(x.effect)} for x in why.causes
-    ]
+    causes = list(map(_cause, why.causes))
     return {
         "metric": why.metric,
         "scope": why.scope or None,

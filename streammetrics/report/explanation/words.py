@@ -187,7 +187,14 @@ def confusion(why: Attribution, cause: Rise, old_name: str = "") -> Finding:
         f"{_moved(why, cause.effect.estimate, metric_name(why))}."
     )
     lead = f"{capital(_named('class', cause.true))} is more often {outcome}{place}."
-    return Finding(lead, rest, "", bool(why.sign), Mistake(cause.where, cause.true, cause.pred))
+    return Finding(
+        lead,
+        rest,
+        "",
+        bool(why.sign),
+        Mistake(cause.where, cause.true, cause.pred),
+        examples=cause.examples,
+    )
 
 
 def remarks(why: Attribution) -> Iterator[str]:

@@ -119,4 +119,6 @@ def confusion_matrix(summary: Summary) -> Matrix:
         other = "every other answer" + ", or none" * bool(summary.rows.n_unanswered)
     names = list(map(summary.classes.name, places.tolist()))
     amount = grids.amount_format(counts.ravel().tolist(), summary.digits)
-    return Matrix(names, counts, support, amount, other, note)
+    found, shown = summary.examples_by_place(), list(enumerate(places.tolist()))
+    examples = [(r, c, found[x, y]) for r, x in shown for c, y in shown if (x, y) in found]
+    return Matrix(names, counts, support, amount, other, note, examples)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from streammetrics.arrays import Columns
-from streammetrics.report import outline, wording
+from streammetrics.report import examples, outline, wording
 from streammetrics.report.document import (
     Block,
     Cards,
@@ -158,11 +158,15 @@ def _confusion(summary: Summary) -> Iterator[Block]:
     if (matrix := classes.confusion_matrix(summary)).names:
         yield Section([Heading("Confusion matrix"), matrix], "whole")
     pairs = summary.annotations.most_confused
-    if pairs is None and len(summary.classes.labels) > 2:
+    if pairs is None and not summary.mistakes and len(summary.classes.labels) > 2:
         pairs = summary.most_confused(_PAIRS)
     if pairs is not None and (table := tables.tabulate(pairs, summary.digits)).rows:
         yield Heading("Most confused pairs")
         yield table._replace(things="pairs") if table.is_long else table
+
+
+def _examples(summary: Summary) -> Iterator[Block]:
+    yield from outline.mistake_blocks(summary, examples.ANCHOR)
 
 
 def _thresholds(summary: Summary) -> Iterator[Block]:
@@ -293,6 +297,7 @@ _SECTIONS = (
     _gaps,
     _classes,
     _confusion,
+    _examples,
     _thresholds,
     _ranking,
     _calibration,

@@ -22,6 +22,7 @@ function update(old, fresh) {
   if (old.isEqualNode(fresh)) return;
   if (old.nodeType === Node.TEXT_NODE) return updateText(old, fresh.data);
   if (old.matches(".pointer, .plot output")) return; // They show what the reader points at.
+  if (old.matches("details")) fresh.open = old.open; // Examples stay as the reader left them.
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);

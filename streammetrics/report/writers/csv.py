@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from streammetrics.core.slicing import described
 from streammetrics.report.document import Tree
@@ -50,6 +50,8 @@ def _rows(tree: Tree) -> Iterator[Tree]:
     for table, (scope, key) in _SCOPES.items():
         for row in tree.get(table, ()):
             yield {"scope": scope, "name": row.pop(key), **row}
+    for mistake in tree.get("mistakes", ()):
+        yield from _example_rows("", mistake["true"], mistake["predicted"], mistake["examples"])
     if gate := tree.get("gate"):
         for row in gate["checks"]:
             if "change" not in row:  # The others are among the changes.
@@ -72,6 +74,14 @@ def _explanation_rows(why: Tree) -> Iterator[Tree]:
         rates = {"baseline": cause["old"], "value": cause["new"]}
         cell = {"true": cause["true"], "pred": cause["pred"]}
         yield row("cause", described(cause["where"]), cause["effect"]) | rates | cell
+        where, texts = described(cause["where"]), cause.get("examples", ())
+        for example in _example_rows(where, cause["true"], cause["pred"], texts):
+            yield example | {"scope": "cause_example"}
+
+
+def _example_rows(where: str, true: object, pred: object, texts: Iterable[str]) -> Iterator[Tree]:
+    for text in texts:
+        yield {"scope": "example", "name": where, "true": true, "pred": pred, "example": text}
 
 
 def _inert(value: object) -> object:

@@ -26,6 +26,7 @@ class _HeatCell(NamedTuple):
     whole: str
     share: str
     ink: float  # how strong its colour is, from 0 to 1
+    has_examples: bool
 
 
 def write(*documents: Document) -> str:
@@ -74,11 +75,16 @@ def _write_block(block: Block) -> str:
 
 
 def _heat_cells(matrix: Matrix) -> list[list[_HeatCell]]:
-    def cell(count: float, share: float) -> _HeatCell:
+    def cell(count: float, share: float, has_examples: bool) -> _HeatCell:
         # The square root keeps small shares of mistakes visible beside the diagonal.
         ink = round(share**0.5, 2)
-        return _HeatCell(grids.short_amount(count), wording.amount(count), f"{share:.1%}", ink)
+        return _HeatCell(
+            grids.short_amount(count), wording.amount(count), f"{share:.1%}", ink, has_examples
+        )
 
     shares = divide(matrix.counts, matrix.support[:, None], 0).tolist()
     counts = matrix.counts.astype(float).tolist()
-    return [list(map(cell, *row)) for row in zip(counts, shares, strict=True)]
+    opens = [[False] * len(row) for row in counts]
+    for row, column, _ in matrix.examples:
+        opens[row][column] = True
+    return [list(map(cell, *row)) for row in zip(counts, shares, opens, strict=True)]

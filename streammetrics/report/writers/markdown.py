@@ -7,6 +7,7 @@ from streammetrics.report.document import (
     ClassTable,
     DataTable,
     Document,
+    Finding,
     Findings,
     Heading,
     Paragraph,
@@ -37,13 +38,25 @@ def _write_block(block: TextBlock) -> str:
         case Paragraph():
             return f"{_escape(block.text)}\n"
         case Findings():
-            return "".join(f"- {_escape(str(finding))}\n" for finding in block.items)
+            return "".join(map(_write_finding, block.items))
         case DataTable():
             return _write_table(block) + f"\n{_escape(block.note)}\n" * bool(block.note)
         case ClassTable():
             return _write_table(block.as_table())
         case _:
             assert_never(block)
+
+
+def _write_finding(finding: Finding) -> str:
+    examples = (f"  - {_as_code(line)}\n" for line in finding.example_lines())
+    return f"- {_escape(str(finding))}\n" + "".join(examples)
+
+
+def _as_code(text: str) -> str:
+    """Nothing in a code span is markup, if its fence is longer than any run of backticks in it."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    gap = " " * ("`" in text)
+    return f"{fence}{gap}{visible(text)}{gap}{fence}"
 
 
 def _write_table(table: DataTable) -> str:

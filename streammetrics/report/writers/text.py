@@ -7,6 +7,7 @@ from streammetrics.report.document import (
     ClassTable,
     DataTable,
     Document,
+    Finding,
     Findings,
     Heading,
     Paragraph,
@@ -34,13 +35,18 @@ def _write_block(block: TextBlock) -> str:
         case Heading() | Paragraph():
             return f"{visible(block.text)}\n"
         case Findings():
-            return "".join(f"{visible(str(finding))}\n" for finding in block.items)
+            return "".join(map(_write_finding, block.items))
         case DataTable():
             return _write_table(block) + f"\n{visible(block.note)}\n" * bool(block.note)
         case ClassTable():
             return _write_classes(block)
         case _:
             assert_never(block)
+
+
+def _write_finding(finding: Finding) -> str:
+    lines = [str(finding), *(f"  - {line}" for line in finding.example_lines())]
+    return "".join(f"{visible(line)}\n" for line in lines)
 
 
 def _write_table(table: DataTable) -> str:

@@ -10,6 +10,7 @@ from streammetrics.advice import Advice, option
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
+from streammetrics.core.slicing import key_of
 from streammetrics.errors import show
 from streammetrics.metrics import registry
 from streammetrics.metrics.figures import Figures, place_of
@@ -19,7 +20,7 @@ from streammetrics.stats.attribution import bounds
 from streammetrics.stats.attribution.causes import Candidates, CauseSearch
 from streammetrics.stats.attribution.drivers import Drivers, of_groups
 from streammetrics.stats.attribution.noise import Noise
-from streammetrics.stats.attribution.result import Attribution, Rise
+from streammetrics.stats.attribution.result import GROUP, Attribution, Rise
 from streammetrics.stats.attribution.split import (
     CHANGE,
     GROUP_MIX,
@@ -82,7 +83,7 @@ def attribute(pair: ModelPair, metric: str, confidence: float = USUAL_CONFIDENCE
         group_mix=group_mix,
         class_mix=class_mix,
         model=model,
-        causes=causes,
+        causes=_with_examples(causes, pair),
         shifted_group=of_groups(split, Drivers.of_mix),
         shifted_class=Drivers(split).of_mix(),
         columns=list(columns),
@@ -148,6 +149,21 @@ def with_change(why: Attribution, change: Interval[float]) -> Attribution:
     if why.change.reason and has_mix:
         return why
     return why._replace(change=change, model=why.model if has_mix else change)
+
+
+def _with_examples(causes: list[Rise], pair: ModelPair) -> list[Rise]:
+    """Give each cause the examples of its mistake in its own group or slice."""
+    if not causes or (kept := pair.new_examples()) is None:
+        return causes
+    pooled = kept.pooled()
+
+    def texts(cause: Rise) -> list[str]:
+        if not cause.where:
+            return pooled.texts((cause.true, cause.pred))
+        key = key_of(cause.where) if pair.b.kind.slicing else cause.where[GROUP]
+        return kept.texts((cause.true, cause.pred), key)
+
+    return [cause._replace(examples=texts(cause)) for cause in causes]
 
 
 def _unmatched(split: Split) -> float:

@@ -53,6 +53,7 @@ class Rise(NamedTuple):
     effect: Interval[float]
     old: float
     new: float
+    examples: Sequence[str] = ()  # of the new side's rows in `where`, if it kept any
 
 
 class Driver(NamedTuple):
