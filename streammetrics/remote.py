@@ -135,6 +135,7 @@ class _File(io.RawIOBase):
 
     def __init__(self, remote: Remote, file: BinaryIO, can_seek: bool) -> None:
         self._remote, self._file, self._can_seek, self._at = remote, file, can_seek, 0
+        self._has_ended = False  # aiohttp logs a traceback if a stream's end is read too often
 
     def readable(self) -> bool:
         return True
@@ -153,9 +154,10 @@ class _File(io.RawIOBase):
     def readinto(self, buffer: "WriteableBuffer") -> int:
         start, room = self._at, memoryview(buffer).cast("B")
         with guarded(self._remote.url):
-            while len(room) and (data := self._file.read(len(room))):
+            while len(room) and not self._has_ended and (data := self._file.read(len(room))):
                 room[: len(data)] = data
                 room, self._at = room[len(data) :], self._at + len(data)
+        self._has_ended |= bool(len(room)) and not self._can_seek
         if len(room) and self._at < (self._remote.size or 0):
             raise OSError(f"It ends after {self._at:,} of its {self._remote.size:,} bytes.")
         return self._at - start

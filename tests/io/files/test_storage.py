@@ -282,3 +282,14 @@ def test_a_run_resumes_after_the_server_was_gone(s3, tmp_path, saving_often, mon
     monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
     s3.store.clear_instance_cache()
     assert evaluate(url, checkpoint=state).confusion_matrix().tolist() == [[0, 0], [1500, 1500]]
+
+
+def test_small_files_on_a_web_server_are_read_with_nothing_logged(web, run, needs, caplog):
+    needs(module="duckdb")
+    for name, pred in (("a", 0), ("b", 1)):
+        web.files[f"/{name}.csv"] = f"id,y_true,y_pred\n1,0,0\n2,1,{pred}\n".encode()
+    urls = [f"http://{web.host}/{name}.csv" for name in "ab"]
+    printed = run(f"compare {urls[0]}?token=secret {urls[1]} --id id --format csv").out
+    assert printed.splitlines()[1].startswith(f"1,{urls[1]},accuracy,1.0,0.5,")
+    assert "secret" not in printed
+    assert not caplog.records
