@@ -27,6 +27,7 @@ from streammetrics.stats.variance import Variance
 _STEP = 0.1  # of a cell's standard error
 _LEFT_OUT = 0.9  # the share of a bucket that the jackknife takes away, as in Fay's method
 _FEWEST_DRAWS, _MOST_DRAWS = 24, 160
+_MOST_UNITS = 512
 _DRAWN_VALUES = 1 << 21  # in all draws together, as far as those limits allow
 _WEIGHTED = advise(
     "Sums of weights do not say how much evidence there is. Count the rows with {}.",
@@ -48,7 +49,8 @@ class _Rows(NamedTuple):
         n_cells, n_units = tables.amounts.shape[1], self.errors.size
         size = max(n_cells, 8 * len(tables.pair_true))
         n_draws = int(np.clip(_DRAWN_VALUES // size, _FEWEST_DRAWS, _MOST_DRAWS))
-        is_exact = n_units <= n_draws  # then each unit moves alone, and nothing is random
+        # If the units are few, each moves alone, and nothing is random.
+        is_exact = n_units <= min(_DRAWN_VALUES // size, _MOST_UNITS)
         # The seed follows the counts, so that like tables do not all err alike.
         random = np.random.default_rng(zlib.crc32(self.errors.tobytes()))
         squares, steps = np.zeros(len(estimate)), _STEP * self.errors
