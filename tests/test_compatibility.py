@@ -37,7 +37,7 @@ def test_every_stored_kind_and_example_has_a_fixture():
     for version in VERSIONS:
         files = (path.read_bytes() for path in (FIXTURES / version).rglob("*.state"))
         known = examples(int(version[1:]))
-        later = {example._kind for name, (example, _) in examples().items() if name not in known}
+        later = {x._kind for x, _ in examples().values()} - {x._kind for x, _ in known.values()}
         assert kinds - later == {header(data)["kind"] for data in files if data.startswith(b"PK")}
         assert known.keys() == {path.stem for path in STATES if path.parent.name == version}
 
