@@ -13,8 +13,6 @@ from streammetrics.gating.evaluations import Evaluation
 from streammetrics.gating.rules import WORSE, Gate, Rule
 from streammetrics.report.verdict import Status
 
-pytestmark = pytest.mark.filterwarnings("ignore:Classes with under", "ignore:.*have few rows each")
-
 MARGIN, ERRORS, CHURN = 0.01, 0.10, 0.01
 
 
@@ -187,4 +185,4 @@ def test_a_gate_finds_a_drop_in_one_group(note, design):
         found = confirmed(*two_runs(random, design, True, 0.5), "accuracy")
         named.add("named in", any(check.where.endswith("2") for check in found))
     note(f"gate, {design}, errors rise from 20 to 30% in a group with 14% of the rows: {named}")
-    assert not named.misses(low=0.9 if design != "new users" else 0.4)
+    assert not named.misses(low=0.9 if design != "new users" else 0.66)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import softmax
 
 from benchmarks.simulated import TAGS, Rows, Tally, independent, tags, trials, truths, users
 from streammetrics import (
@@ -93,6 +94,33 @@ def test_weights(note, sigma):
         plain.add("accuracy", abs(share - truth["accuracy"]) <= margin)
     note(f"coverage, 3,000 log-normal weights of sigma {sigma}: {covered}; ignoring them: {plain}")
     assert not covered.misses(*(COVERAGE if sigma == 1 else (0.92, 1)))
+
+
+def test_the_order_of_rows(note):
+    """Independent rows get their buckets by position. 64 buckets tell a width to within 9%."""
+    rows = independent(random := np.random.default_rng(0), 2000)
+    weights, labels = random.lognormal(0, 1, rows.n), [rows.model(), rows.model(GAIN)]
+    true_sets, *sets = (np.eye(4, dtype=int)[x] for x in (rows.true, *labels))
+    scores = [softmax(2 * x + random.normal(size=x.shape), axis=1) for x in sets]
+    cases = {
+        "accuracy": (Accumulator(), rows.true, labels, weights),
+        "macro-f1": (MultilabelAccumulator(), true_sets, sets, np.ones(rows.n)),
+        "top-2-accuracy": (ScoreAccumulator(max_bins=0), rows.true, scores, np.ones(rows.n)),
+    }
+    spreads = {}
+    for metric, (blank, true, models, weight) in cases.items():
+        widths = []
+        for order in (random.permutation(rows.n) for _ in range(50)):
+            options = {"sample_weight": weight[order], "cluster": True}
+            a, b = (blank.empty().update(true[order], x[order], **options) for x in models)
+            pair = comparison.ModelPair(snapshot_of(a), snapshot_of(b))
+            widths.append(width(pair.difference(metric, 0.95)))
+        spreads[metric] = np.std(widths, ddof=1) / np.mean(widths)
+        note(
+            f"width of a difference in {metric} over 50 orders: deviation {spreads[metric]:.1%}, "
+            f"widest {max(widths) / min(widths):.2f} of narrowest"
+        )
+    assert max(spreads.values()) < 0.12
 
 
 @pytest.mark.parametrize(
