@@ -292,10 +292,11 @@ def _label_thresholds(ax: Any, curve: Curve) -> None:
     # Where a curve zigzags, only how far it has come counts.
     along = np.maximum.accumulate(sum(np.abs(v[known] - v[known[0]]) for v in (curve.x, curve.y)))
     points = known[np.unique(along.searchsorted(along[-1] * np.linspace(0.1, 0.9, 5)))]
+    is_falling = curve.x[0] > curve.x[-1]  # Precision falls with recall, and a ROC curve rises.
     ax.scatter(curve.x[points], curve.y[points], s=14, color="black", zorder=3)
     for point, text in zip(points, thresholds.of_points(curve, points), strict=True):
         x, y = curve.x[point], curve.y[point]
-        side = {"ha": "right", "xytext": (-5, -11)} if x > 0.7 else {"xytext": (5, -11)}
+        side = {"ha": "right", "xytext": (-5, -11)} if is_falling else {"xytext": (5, -11)}
         ax.annotate(f"≥ {text}", (x, y), textcoords="offset points", size="small", **side)
 
 

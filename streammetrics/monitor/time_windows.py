@@ -423,7 +423,8 @@ class TimeWindow(WindowByTime[A_co], kind="TimeWindow"):
             walls = [calendar.wall_clock(calendar.start(index)) for index, _ in panes]
             timeline["start"] = times.as_datetime64(np.floor(np.array(walls) / DAY) * DAY)
             zone = calendar.tz
-        steps = Breakdown(timeline, details.of_timeline(report._summary, timeline, totals), zone)
+        by_step = details.of_timeline(report._summary, timeline, totals)
+        steps = Breakdown(timeline, by_step, zone, calendar.step)
         return Report(report._summary._replace(timeline=steps))
 
 

@@ -41,6 +41,8 @@ _WITH_BRACKETS = ("weak_slices", "gaps", "slices")
 
 def outline(summary: Summary) -> Document:
     remarks = [Paragraph(note) for note in notes(summary)]
+    if mix := wording.mixed_slices(summary):
+        remarks.append(Paragraph(" ".join(mix)))
     verdict = verdict_blocks(summary.annotations.verdict)
     if not summary.n_samples:
         return Document([NO_ROWS, *remarks], verdict)

@@ -54,3 +54,11 @@ def test_days_without_rows_are_a_gap_and_an_unfinished_day_is_partial():
     assert runs == [[0, 10, 20, 30], [60, 70, 80, 90]]
     assert readings(report)[0][-1].startswith("1970-01-11 (partial): accuracy 0.000")
     assert list(rows(report, "timeline"))[-2:] == ["1970-01-10", "1970-01-11 partial"]
+
+
+def test_no_line_joins_days_that_are_each_a_week_apart():
+    window = TimeWindow(Accumulator(), None, "1d").update(
+        [1] * 3, [1] * 3, time=7 * 86400 * np.arange(3)
+    )
+    path = re.search(r'<g class="series0"><path d="(.*?)"', window.report().to_html())[1]
+    assert path == "M0,0M50,0M100,0"

@@ -1,8 +1,10 @@
+import json
+
 import numpy as np
 import pytest
 
 from benchmarks import test_page_findings as simulations
-from streammetrics import Accumulator, ScoreAccumulator, Slices, TimeWindow
+from streammetrics import Accumulator, Report, ScoreAccumulator, Slices, TimeWindow
 from streammetrics.report.page import evidence, findings
 from streammetrics.stats import shortfalls
 
@@ -88,6 +90,18 @@ def test_more_positives_at_the_same_error_rates_are_a_difference_in_mix():
     mix = str(findings.find(found)[-1])
     assert mix.startswith("The mix of classes lowers accuracy in the group “EU”.")
     assert "“1” is 50.0% of the rows there, and 10.0% elsewhere" in mix
+
+
+def test_slices_are_ranked_by_harm_and_a_mix_is_not_weak_in_any_format():
+    cells = {"a": USUAL, "b": (830, 170, 90, 8910), "c": (900, 100, 900, 8100)}
+    found = of_cells(Slices(Accumulator()), **cells)
+    assert found.weak_slices["slice"].tolist() == ["region is c", "region is b"]
+    assert findings.find(found)[0].lead == "The model is weak where region is c."
+    report = Report(of_cells(Slices(Accumulator()), EU=(4500, 500, 50, 4950), US=USUAL))
+    assert json.loads(report.to_json())["weak_slices"] == []
+    for view in (str(report), report.to_markdown(), report.to_html()):
+        assert "The mix of classes lowers accuracy where region is EU." in view
+        assert "weak where" not in view
 
 
 @pytest.mark.parametrize("design", simulations.DESIGNS)

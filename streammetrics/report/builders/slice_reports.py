@@ -11,13 +11,13 @@ from streammetrics.core.slicing import described, where
 from streammetrics.errors import warn
 from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.rates import divide
-from streammetrics.report.builders import details
+from streammetrics.report.builders import details, slice_mix
 from streammetrics.report.summary import IOU, SliceFigures, Summary
 from streammetrics.stats import slice_search, strata
 from streammetrics.stats.subjects import decided
 
 _FDR = 0.05  # which the metrics that are searched share
-_LISTED = 10  # weak slices for each metric
+_LISTED = 16  # slices for each metric, of which some may differ only in their mix of classes
 _OF_FAIRNESS = ("selection-rate", "true-positive-rate", "false-positive-rate")
 
 
@@ -39,7 +39,8 @@ def with_slices(summary: Summary, counts: Counts[Kind]) -> Summary:
         gaps = _gaps(counts, compared, summary.confidence)
     except ValueError as error:  # the figures of the slices hold all the same
         warn(f"The slices are not tested. {error}")
-    return summary._replace(slices=SliceFigures(_by_value(summary, counts), weak, gaps))
+    figures = SliceFigures(_by_value(summary, counts), weak, gaps)
+    return summary._replace(slices=slice_mix.rank_by_harm(summary, counts, figures))
 
 
 def _table(rows: Sequence[tuple[object, ...]], **types: type) -> Columns:

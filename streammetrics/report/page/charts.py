@@ -76,6 +76,7 @@ def of_curves(summary: Summary, kind: str) -> Chart:
         points = _read_points(curve)
         for i, threshold in zip(points, thresholds.of_points(curve, points), strict=True):
             text = f"{name} at threshold {threshold}" if threshold else name
+            text = f"Threshold {threshold}" if threshold and len(curves) == 1 else text
             text += (
                 f": {x_name.lower()} {_small(curve.x[i])}, {y_name.lower()} {_small(curve.y[i])}"
             )

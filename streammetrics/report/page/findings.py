@@ -116,7 +116,9 @@ def _slices(summary: Summary) -> Iterator[Finding]:
         if place == len(rows) - 1 and (n_more := len(table["slice"]) - len(rows)):
             rest += f" The table lists {counted(n_more, 'more weak slice')}."
         lead = f"The model is weak where {abbreviate(row['slice'])}."
-        harm = evidence.harm(summary, **mistakes[place]) if mistakes else 0.0
+        harm = (row["rest"] - row["value"]) * row["n_samples"] / summary.n_samples
+        if mistakes:  # which an older pickle lacks
+            harm = evidence.harm(summary, **mistakes[place])
         yield Finding(lead, rest, "weak-slices", True, harm=harm)
     if mix := wording.mixed_slices(summary):
         yield Finding(*mix, "weak-slices")
