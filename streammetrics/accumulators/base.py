@@ -24,7 +24,7 @@ from streammetrics.metrics import registry
 from streammetrics.metrics.classes import Average
 from streammetrics.report.wording import counted
 from streammetrics.state import State, Stored
-from streammetrics.stats import estimates
+from streammetrics.stats import estimates, strata
 from streammetrics.stats.estimates import Level
 from streammetrics.stats.intervals import Interval
 from streammetrics.stats.subjects import Subject
@@ -484,6 +484,7 @@ def snapshot_of(accumulator: BaseAccumulator) -> Counts[Kind]:
     """A copy of all its rows' counts, so that a long read keeps no update waiting."""
     recorder = accumulator._sink
     if recorder.kind.slicing:
+        recorder.read(strata.require_even_labels)
         return holding(recorder.kind.unsliced, [recorder.read(Counts.export).total()]).counts
     return recorder.read(Counts.copy)
 

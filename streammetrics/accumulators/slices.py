@@ -28,6 +28,7 @@ from streammetrics.report.report import Report
 from streammetrics.report.wording import counted
 from streammetrics.state import State
 from streammetrics.stats import slice_search as read
+from streammetrics.stats import strata
 from streammetrics.stats.intervals import Interval, tail
 from streammetrics.stats.slice_search import Slice
 
@@ -157,12 +158,17 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         self._sink.feed_one(row, sample_weight, group, None, cluster, example)
         return self
 
+    def _named(self, names: Sequence[str]) -> dict[str, float]:
+        self._sink.read(strata.require_even_labels)
+        return super()._named(names)
+
     def _part(self, export: Export, inherited: Provenance) -> A:
         return like(self._blank, holding(self._blank._sink.kind, [export]), inherited)
 
     @property
     def total(self) -> A:
         """An ordinary accumulator of all rows, as a snapshot that later updates do not change."""
+        self._sink.read(strata.require_even_labels)
         export, provenance = self._contents()
         return self._part(export.total(), provenance.restrict({}, has_groups=False))
 

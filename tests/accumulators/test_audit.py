@@ -130,8 +130,10 @@ def test_a_group_that_was_never_labelled_is_not_taken_to_be_like_the_others():
     slices = Slices(AuditAccumulator()).update(
         only(true, draw < np.where(group == "EU", 0.1, 0.01)), pred, group={"area": group}
     )
-    with pytest.raises(ValueError, match="'area' were labelled more often"):
-        slices.report()
+    reads = slices.report, slices.metrics, slices.table, lambda: slices.interval("accuracy")
+    for read in (*reads, lambda: slices.total):
+        with pytest.raises(ValueError, match="'area' were labelled more often"):
+            read()
     fair = slices.empty().update(only(true, draw < 0.05), pred, group={"area": group})
     assert "By slice" in str(fair.report())
     assert "By slice" in fair.report().to_html()

@@ -91,7 +91,8 @@ def test_help_lists_each_flag_once_under_a_section(run, name):
     assert f"streammetrics {name} " in text.partition("Examples:")[2]
     assert "Options:" not in text
     flags = [option.opts[0] for option in commands()[name].params if option.opts[0][0] == "-"]
-    assert re.findall(r"^  (--[\w-]+)", text.partition("Arguments:")[2], re.MULTILINE) == flags
+    sections = re.split(r"(?m)^\w.*:$", text, maxsplit=1)[1]  # the examples are indented
+    assert re.findall(r"^  (--[\w-]+)", sections, re.MULTILINE) == flags
     assert len(set(flags)) == len(flags)
 
 

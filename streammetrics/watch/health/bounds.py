@@ -50,8 +50,6 @@ class BoundCheck:
         if not (counts.n_samples or counts.n_skipped):
             return
         counts = (self._census and self._census.audit_of_window()) or counts
-        if Feature.AUDIT in counts._sink.kind.offers:
-            counts = regroup_if_uneven(counts)
         if self._pool is not None and not _is_alike(self._pool, counts):
             self._pool = None
         if self._decide(counts, now, is_tick):
@@ -83,6 +81,8 @@ class BoundCheck:
 
     def _decide(self, accumulator: BaseAccumulator, now: float, is_tick: bool) -> bool:
         """Report on these rows if they are enough, and return whether they were."""
+        if Feature.AUDIT in accumulator._sink.kind.offers:
+            accumulator = regroup_if_uneven(accumulator)
         counts, rule = snapshot_of(accumulator), self._rule
         value, failure = self._check(counts)
         is_audit = Feature.AUDIT in counts.kind.offers and not rule.is_of_coverage
