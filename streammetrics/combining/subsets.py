@@ -158,7 +158,8 @@ class _SliceSubset:
                     if 0 < len(values) - size <= self._depth
                 }
                 parts.append(_regroup(by_slice, new_keys))
-        both = holding(kind, [total, *parts]).counts.export()
+        # Slices keep examples only under their own keys.
+        both = holding(kind, [total._replace(examples=None), *parts]).counts.export()
         tables = {}
         for name, cells in both.tables.items():
             is_total = cells.coords[0] < layers.stride(name)

@@ -187,16 +187,17 @@ TWO, THREE = "--by region --by os", "--by region --by os --bins age=40"
     ],
 )
 def test_slices_and_clusters_are_those_of_the_selected_rows(run, rows, by, where, query, depth):
-    run(f"report {COUNT} {by} --cluster user --save w.state")
+    run(f"report {COUNT} {by} --cluster user --examples age --save w.state")
     run(f"merge w.state {SECOND} --where {where} --save part")
     kept = between(rows, "2024-03-25", "2024-04-01").query(query)
     expected, group = Accumulator(), kept.region if depth is None else None
     if depth:
         expected = Slices(expected, depth, {"age": [40]} if "age" in by else None)
         group = kept[["region", "os", "age"][: by.count("--")]]
-    expected.update(kept.y_true, kept.y_pred, group=group, cluster=kept.user)
+    expected.update(kept.y_true, kept.y_pred, group=group, cluster=kept.user, example=kept.age)
     found = load("part").snapshot()
     assert found == expected
+    assert found.examples(2, 0) == expected.examples(2, 0) != []
     assert found.interval("accuracy") == expected.interval("accuracy")
     if depth == 0:
         three = "--where os=0 --where region=EU --where 'age=under 40'"
