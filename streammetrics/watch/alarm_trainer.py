@@ -77,7 +77,9 @@ class AlarmTrainer:
         self._blind_spot: str = saved.get("blind_spot", "")
         if saved and (before := AlarmSettings(*saved["settings"])) != settings:
             self.alarm, self._failure = None, ""
-            if before.until != settings.until:
+            # If the steps that it learned from have been deleted, it learns from the next ones.
+            learned = training_steps(history.calendar, history.steps(), self._first_judged or 0)
+            if before.until != settings.until or not self._is_enough(learned):
                 self._first_judged = None
         if settings.until is not None:  # a past may have been added, so a failure is tried again
             self._first_judged, self._failure = history.calendar.index(settings.until), ""

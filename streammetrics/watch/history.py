@@ -47,6 +47,10 @@ class History:
         newest = files.read_newest()
         self._open, self._recount = (self._resume(saved.get(x)) for x in ("open", "recount"))
         self.sink = self._open._sink
+        if not saved:
+            files.note_closed({})
+        for index in files.find_deleted(self._sizes(self.sink.panes)):
+            del self.sink.panes[index]
         self._given = files.read_imported(files.indices | self.sink.panes.keys())
         # The last step that `watch` wrote before this checkpoint, and the latest row in that step.
         self._floor: int | None = saved.get("floor", max(files.indices, default=None))
@@ -164,13 +168,21 @@ class History:
         latest = self.sink.latest
         if self._floor is not None:
             latest = max(latest, min(self._repeats_end(), self._files.end_of(self._floor)))
+        closed = self._sizes(
+            x for x in self.sink.panes if self.closed is not None and x < self.closed
+        )
         for index in sorted(self.sink.panes):
             if index in self._unwritten or not self._files.path(index).exists():
                 self._files.write(index, self.sink.panes[index].counts.export(), latest)
                 self._unwritten.discard(index)
-            if is_last or (self.closed is not None and index < self.closed):
+            if is_last or index in closed:
                 with self.sink.lock:
                     del self.sink.panes[index]
+        if closed:
+            self._files.note_closed(closed)
+
+    def _sizes(self, indices: Iterable[int]) -> dict[int, float]:
+        return {index: float(self.sink.panes[index].counts.n_seen()) for index in indices}
 
     def _adopt_recounts(self, is_last: bool) -> None:
         recount = self._recount._sink

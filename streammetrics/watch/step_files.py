@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import hashlib
+import json
 import math
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,6 +24,7 @@ from streammetrics.monitor.time_windows import TimeWindow
 Steps = TimeWindow[BaseAccumulator]
 
 _NAME = "%Y-%m-%dT%H%M%SZ.state"
+_CLOSED = ".closed"
 
 
 class StepFiles:
@@ -145,6 +147,25 @@ class StepFiles:
         step._sink.begin_writing(Provenance.of([origin]))
         step.save(path)
         self.indices.add(index)
+
+    def note_closed(self, sizes: dict[int, float]) -> None:
+        """Record the numbers of rows of closed steps whose files have just been written.
+
+        The checkpoint holds these steps until its next commit. Without this note, a restart could
+        not tell a file that a user has deleted from one that a crash left unwritten.
+        """
+        if sizes:
+            (self._folder / _CLOSED).write_text(json.dumps(sizes))
+        else:
+            (self._folder / _CLOSED).unlink(missing_ok=True)
+
+    def find_deleted(self, sizes: dict[int, float]) -> list[int]:
+        """Return the steps that were written with these numbers of rows, and have no file now."""
+        try:
+            written = json.loads((self._folder / _CLOSED).read_text())
+        except (OSError, ValueError):
+            return []
+        return [x for x, n in sizes.items() if x not in self.indices and written.get(str(x)) == n]
 
     def _next_revision(self, index: int) -> Origin:
         """Return the origin of a step's new file, which replaces any copy of its old one."""
