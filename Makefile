@@ -28,6 +28,7 @@ test-all: $(VENV)/test-all.installed
 
 # Numba's cache does not record this setting, so the run has a cache of its own.
 test-bounds: $(VENV)/test.installed
+	$(BIN)/python -m compileall -q streammetrics
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(abspath build/bounds) $(BIN)/pytest -q -n auto -m "not full" $(ARGS)
 
 # The quick tests again, with each dependency at the lowest version that pyproject.toml allows.
