@@ -23,13 +23,14 @@ def watch(
         typer.Argument(
             metavar="[SOURCE]...",
             help="Read events, one JSON object per line, from these files, globs, folders or Kafka "
-            "topics (kafka://HOST:PORT/TOPIC). With - or no source, read standard input.",
+            "topics (kafka://HOST:PORT/TOPIC), or rows from any table that report reads. With - "
+            "or no source, read standard input.",
         ),
     ] = None,
     *,
     options: WatchOptions,
 ) -> None:
-    """Monitor a live model from its JSON events.
+    """Monitor a live model from its JSON events or its tables.
 
     \b
     Examples:
@@ -39,6 +40,8 @@ def watch(
       streammetrics watch answers.jsonl --pred out.label --truth labels.jsonl --id id
       # Keep a history, learn an alarm from it, and serve a live page
       streammetrics watch events.jsonl --time at --history quality/ --port 9464
+      # From a scheduler: count what is new in daily partitions, judge it, and end
+      streammetrics watch predictions/ --time at --history quality/ --no-follow
 
     It shows a live table on a terminal, and writes JSON lines otherwise. It runs until you stop it,
     unless you pass --no-follow.
@@ -47,13 +50,17 @@ def watch(
     """
     from streammetrics.cli import screens
     from streammetrics.migrations.watch import upgrade_checkpoint
+    from streammetrics.remote import redacted
     from streammetrics.watch.loop import LoopCallbacks, open_loop
     from streammetrics.watch.planning import set_up_watch
 
-    setup, truths = set_up_watch(files or [], options), options.join.truth
+    setup = set_up_watch(files or [], options)
+    # A database goes by the name of its table, since its URL may hold a password.
+    sources = setup.tables[0] or ", ".join(map(redacted, setup.sources.events))
+    truths = setup.tables[1] or ", ".join(map(redacted, setup.sources.truths))
     about = {
-        "Source": ", ".join(setup.sources.events),
-        "Truth": options.predictions.true + (f", from {', '.join(truths)}" if truths else ""),
+        "Source": sources,
+        "Truth": options.predictions.true + (f", from {truths}" if truths else ""),
         "Only where": ", ".join(options.groups.where or ()),
         "Challenger": options.references.against,
     }

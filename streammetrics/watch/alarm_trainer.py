@@ -170,18 +170,18 @@ class AlarmTrainer:
         self._blind_spot = self._find_blind_spot(self.alarm, closed) if self.alarm else ""
         return self._as_incidents(news)
 
-    def judge(self, start: int | None, stop: int) -> list[Incident]:
+    def judge(self, start: int | None, stop: int, at_once: bool = False) -> list[Incident]:
         """Judge the steps from `start` to before `stop`, and earlier ones that have changed."""
         self._note_changes()
         before = stop if start is None else start
         news = []
         if self._is_stale and self._first_judged is not None:
-            if is_due(stop - self._first_judged + _TRAINING_COST, before, stop):
+            if at_once or is_due(stop - self._first_judged + _TRAINING_COST, before, stop):
                 news = self._train(self._first_judged, before, is_afresh=self.alarm is None)
         elif self.alarm is None and start != stop:
             news = self._train_if_ready(start, stop, is_afresh=False)
         if self.alarm is not None:
-            news += self.alarm._sink.timeline.advance(stop, self._panes)
+            news += self.alarm._sink.timeline.advance(stop, self._panes, at_once)
             if start != stop:
                 self._blind_spot = self._find_blind_spot(self.alarm, stop)
         return self._as_incidents(news)

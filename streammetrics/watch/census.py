@@ -4,6 +4,7 @@ The tracks count only the rows that have a truth. Every figure of theirs is read
 which returns them as they are if they are a fair sample, and otherwise as an audit of all rows.
 """
 
+import functools
 import itertools
 import json
 import math
@@ -152,17 +153,48 @@ class Census:
             if self._history is not None:
                 self._history.clear()
             rows.take(~is_good).try_all(self._count, lambda *_: None)
-        if self._main.history is not None:  # so that the alarm and the charts read them again
-            steps = np.unique(self._plan.calendar.indices(rows.times)).astype(int).tolist()
-            self._main.history.versions.update(steps)
+        self._mark_changed(rows)
         if self._recent.counts.about_rows > 2 * self._n_kept + 100_000:
             self._prune()
 
-    def _count(self, rows: EventRows, _: Array) -> None:
-        batch = self._main.census_batch(rows)
+    def _batches(self, rows: EventRows) -> tuple[Batch, Batch]:
+        """Return rows as a history takes them, and with the pane of each as one more input."""
+        batch = rows.weigh(self._main.census_batch(rows))
         batch = fold_new_groups(batch, self._recent.counts, self._plan.fields.groups(), False)
         panes = self._main.sink.calendar.indices(rows.times) % _N_PANES
-        timed = Batch((*batch.columns[1:], ArrayColumn("pane", 1.0 * panes)), *batch[1:5])
+        return batch, Batch((*batch.columns[1:], ArrayColumn("pane", 1.0 * panes)), *batch[1:5])
+
+    def remove(self, rows: EventRows) -> None:
+        """Take back rows that were added."""
+        self.flush()
+        self._prune()
+        rows, sink = rows.take(~np.asarray(rows.columns[IS_CHALLENGER], bool)), self._main.sink
+
+        def remove(is_past: bool, some: EventRows, _: Array) -> None:
+            (old, timed), (new, void) = self._batches(some), self._batches(some.voided())
+            with Undo() as undo:
+                if is_past:
+                    self._past.correct(old._replace(group=None), new._replace(group=None), undo)
+                else:
+                    self._recent.correct(timed, void, undo)
+                if self._history is not None:
+                    with self._history.sink.lock:
+                        self._history.correct(old, new, undo)
+
+        first = -math.inf if sink.latest == -math.inf else sink.calendar.index(sink.latest)
+        is_past = sink.calendar.indices(rows.times) <= first - sink.length
+        for flag in (True, False):
+            rows.take(is_past == flag).try_all(functools.partial(remove, flag), lambda *_: None)
+        self._mark_changed(rows)
+
+    def _mark_changed(self, rows: EventRows) -> None:
+        """Have the alarm and the charts read the steps of these rows again."""
+        if self._main.history is not None:
+            steps = np.unique(self._plan.calendar.indices(rows.times)).astype(int).tolist()
+            self._main.history.versions.update(steps)
+
+    def _count(self, rows: EventRows, _: Array) -> None:
+        batch, timed = self._batches(rows)
         with Undo() as undo:
             self._recent.feed(timed, undo)
             if self._history is not None:

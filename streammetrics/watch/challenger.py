@@ -138,7 +138,7 @@ class Challenger:
 
     def _batch(self, side: int, rows: EventRows) -> Batch:
         ids = rows.columns[KEY if self._cluster is None else self._cluster]
-        return self._decoders[side].decode(rows.columns).clustered(ids)
+        return rows.weigh(self._decoders[side].decode(rows.columns).clustered(ids))
 
     def _count(self, sides: list[int], old: EventRows | None, rows: EventRows, at: Array) -> None:
         with Undo() as undo:

@@ -49,7 +49,7 @@ class Counters:
         self.drops = _resume_alarm(saved.get("alarm"), reference, plan.drops)
         self.challenger = None
         self._n_challengers: int = saved.get("contest", 0)  # the number of the latest challenger
-        if plan.fields.against or plan.fields.challenger_where:
+        if plan.has_challenger:
             self.challenger = Challenger(plan, saved.get("challenger"), self._n_challengers)
             self._n_challengers = self.challenger.number
         self._n_lines: int = saved.get("n_lines", 0)
@@ -223,6 +223,27 @@ class Counters:
         is_good = _count_atomically(self._sinks(), new, count, set_aside)
         if self.challenger is not None:
             self.challenger.compare(new, old, is_good)
+
+    def take_back(self, pairs: EventRows | None, predictions: EventRows | None) -> int:
+        """Take back counted pairs, and the estimates of predictions. Returns the pairs' number.
+
+        A row that was refused when it came is refused here too, and changes nothing.
+        """
+        refused: list[Array] = []
+        if pairs is not None and pairs.size:
+            self._samples.pop("measured", None)  # or a recount would bring the rows back
+            self.correct(pairs, pairs.voided(), lambda places, _: refused.append(places))
+        if predictions is not None and (track := self.estimated) is not None:
+            self._samples.pop("estimated", None)
+
+            def remove(some: EventRows, _: Array, undo: Undo) -> None:
+                def attempt(kept: Array) -> None:
+                    track.correct(some.take(kept), some.take(kept).voided(), undo)
+
+                self._pass_over_gaps(track, some, attempt)
+
+            _count_atomically(track.sinks(), predictions, remove, lambda *_: None)
+        return 0 if pairs is None else pairs.size - sum(map(len, refused))
 
     def _count_by_majority(
         self, name: str, rows: EventRows, count: Count, set_aside: SetAside

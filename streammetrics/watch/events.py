@@ -1,5 +1,6 @@
 """Lines of JSON to predictions and truths. A bad line stops nothing."""
 
+import copy
 import re
 import time as clock
 from typing import NamedTuple
@@ -25,7 +26,10 @@ from streammetrics.watch.join.entries import as_id
 from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import IS_CHALLENGER, KEY, EventRows, ParsedLines, written
 
-NO_EVENTS = "The input is not JSON Lines, one object per line. For a table, use report."
+NO_EVENTS = (
+    "The input is not JSON Lines, one object per line. A table must be a file with the suffix of "
+    "its format, such as .csv."
+)
 _BYTES_TO_A_THREAD = 1 << 18
 _PREDICTS = "\0predicts"  # the column that says which lines hold a prediction
 
@@ -67,12 +71,16 @@ class EventReader:
         self._plan, self._fields, self._saved = plan, plan.fields, saved
         is_optional = "estimated" in plan.models or plan.is_audit
         self._needs_truth = plan.fields.id is None and not is_optional
-        self._nullable = self._find_nullable()
+        self.nullable = self._find_nullable()
         where, challenger = plan.fields.where, plan.fields.challenger_where
         self.tally, self._wanted = FilterTally(where, saved), RowFilter(where, Dialect())
         others = tuple(condition for condition in where if condition[0] not in dict(challenger))
         self._of_challenger = RowFilter((*challenger, *others), Dialect())
         self.has_json = False
+
+    def copy(self) -> "EventReader":
+        """Return a reader that sorts rows in the same way, and whose figures count for nothing."""
+        return EventReader(self._plan, copy.deepcopy(self._saved))
 
     def _find_nullable(self) -> list[str]:
         """Return the fields in which the policy for missing values allows a null."""
@@ -92,7 +100,7 @@ class EventReader:
             if binary_format(block) or names & {*map(plain_name, wanted - {""})}:
                 raise ValueError(NO_EVENTS)
 
-    def _paths(self, is_truth: bool) -> dict[str, str]:
+    def paths(self, is_truth: bool) -> dict[str, str]:
         """Return the field behind each column, in a source of truths or in one of predictions."""
         fields = self._fields
         paths = {name: name for name in (fields.id, fields.time) if name is not None}
@@ -108,16 +116,16 @@ class EventReader:
     def parse(self, block: bytes, is_truth: bool) -> ParsedLines:
         """Parse a block. Places are the numbers of its lines, and a missing or bad time is NaN."""
         n_threads = min(thread_count(), 1 + len(block) // _BYTES_TO_A_THREAD)
-        columns, lines, unread = json_lines.parse(block, self._paths(is_truth), n_threads)
+        columns, lines, unread = json_lines.parse(block, self.paths(is_truth), n_threads)
         places = np.arange(len(lines)) if isinstance(lines, range) else np.array(lines, int)
         faults = {x.place: x.problem for x in unread}
         rows = EventRows(columns, np.full(len(lines), np.nan), places)
-        for name in () if is_truth else self._nullable:
+        for name in () if is_truth else self.nullable:
             if not (has := rows.has(name)).all():
                 has[~has] = json_lines.find_nulls(block, places[~has].tolist(), name)
             columns[written(name)] = has
         if self._fields.time is not None:
-            rows = rows._replace(times=self._parse_times(rows, Faults({}))[0])
+            rows = rows._replace(times=self.parse_times(rows, Faults({}))[0])
         return ParsedLines(rows, faults)
 
     def times_of(self, rows: EventRows) -> Array | None:
@@ -131,10 +139,10 @@ class EventReader:
         if not (is_bad := np.isnan(rows.times) & rows.has(name)).any():
             return rows
         times, is_good = rows.times.copy(), ~is_bad
-        times[is_bad], is_good[is_bad] = self._parse_times(rows.take(is_bad), faults)
+        times[is_bad], is_good[is_bad] = self.parse_times(rows.take(is_bad), faults)
         return rows._replace(times=times).take(is_good)
 
-    def _parse_times(self, rows: EventRows, faults: Faults) -> tuple[Array, Array]:
+    def parse_times(self, rows: EventRows, faults: Faults) -> tuple[Array, Array]:
         """Return the times, and the mask of those that are good or missing."""
         name = str(self._fields.time)
         found, tz = np.full(rows.size, np.nan), self._plan.calendar.tz
@@ -208,7 +216,7 @@ class EventReader:
             return rows, everywhere
         # A truth beside a null is a request that got no answer if answers come with their truths,
         # and is only a truth if they come apart, in lines that all have the same fields.
-        if self._nullable and saved["n_with_truth"] > saved["n_without_truth"]:
+        if self.nullable and saved["n_with_truth"] > saved["n_without_truth"]:
             has_answer |= rows.columns[answer]
         return rows, has_answer | ~has_truth
 

@@ -20,8 +20,10 @@ from streammetrics.watch.outputs.webhook import Webhook, payload
 from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.planning import WatchSetup
 from streammetrics.watch.sources.buffers import MicroBatch
+from streammetrics.watch.sources.source import Loss
 from streammetrics.watch.sources.stream import Stream
 from streammetrics.watch.store import CheckpointStore, explain_errors
+from streammetrics.watch.tables.sources import open_feeds, split_sources
 from streammetrics.watch.watcher import Watcher
 
 Notice = Alert | Incident | Problem  # what is written as a line, and posted to the webhook
@@ -47,16 +49,25 @@ class WatchLoop:
         self._setup, self._stack = setup, stack
         plan, checkpoint = setup.plan, setup.checkpoint
         store = CheckpointStore(checkpoint, plan, stack)
+        self._table_state = saved = store.found.position.get("tables", {})
+        logs, tables = split_sources(setup.sources, setup.tables, saved)
+        plan = plan.with_tables(bool(tables[0].names), bool(tables[1].names))
         self._watcher = watcher = Watcher(plan, store)
         journal = checkpoint and Path(f"{checkpoint}-journal")
         own_paths = [path for path in (plan.history, checkpoint, journal) if path]
+        pause = setup.poll_seconds if logs.follow else None
+        self._tables = open_feeds(
+            tables, plan, watcher.reader, store.database, saved, own_paths, pause
+        )
+        self._n_polls_judged = 0
         self._stream = Stream(
-            setup.sources,
+            logs,
             store.found.position,
             own_paths,
             watcher.reader,
             watcher.n_ids,
             watcher.tick,
+            self._tables,
         )
         stack.callback(self._stream.close)
         self.figures = LiveFigures(watcher)
@@ -89,6 +100,8 @@ class WatchLoop:
         saver = Saver(self._save)
         self._count(callbacks, saver, signals, shows_at_once)
         saver.save()
+        if self._tables and self._webhook is None:
+            saver.save()  # without the steps just written, which the next run would write again
         if self._webhook is not None:
             self._webhook.close(_LAST_POST_SECONDS)
             saver.save()
@@ -114,11 +127,13 @@ class WatchLoop:
                 where = batch.name_of(place) if place >= 0 else "a pair that expired"
                 callbacks.show_skipped(f"{where}: {faults[place]}")
             n_faults += len(faults)
-            self._n_batches += bool(batch.parts)
+            self._n_batches += bool(batch.parts or batch.removed)
             self._n_usable += sum(part.rows.size for part in batch.parts) + len(batch.faults)
             self._n_usable -= len(faults)
             self._first_fault = self._first_fault or (faults[min(faults)] if faults else "")
             is_due = time.monotonic() >= due
+            if self._setup.sources.follow and self._stream.is_caught_up():
+                alarms += self._judge_tables(is_last=False)
             self._announce([*alarms, *self._check_health(batch, is_due)], callbacks)
             if self._watcher.is_save_due:
                 saver.save()
@@ -132,13 +147,23 @@ class WatchLoop:
                 # Slow figures get a fifth of the time, but wait ten intervals at most.
                 pause = max(interval, min(4 * (time.monotonic() - start), 10 * interval))
                 due, n_faults = time.monotonic() + pause, 0
+        self._announce(self._judge_tables(is_last=True), callbacks)
         self._watcher.finish()
         self._has_ended = True
         self._announce(self._check_health(MicroBatch([], {}), is_due=False), callbacks)
 
+    def _judge_tables(self, is_last: bool) -> list[Alert | Incident]:
+        """Judge what the latest polls have brought, once all of it has been counted."""
+        feeds = [buffer.feed for buffer in self._tables]
+        if (n_polls := sum(feed.n_polls for feed in feeds)) == self._n_polls_judged:
+            return []
+        self._n_polls_judged, self._n_batches = n_polls, self._n_batches + 1
+        return self._watcher.judge_tables(" ".join(x.failure for x in feeds if x.failure), is_last)
+
     def _check_health(self, batch: MicroBatch, is_due: bool) -> list[Problem]:
         """Run the checks that depend on the sources and the clock, and return all changes."""
         health, losses = self._watcher.health, self._stream.take_losses()
+        losses += [Loss(*fields) for fields in self._table_state.pop("losses", ())]
         for loss in losses:
             warn(loss.reason)
         is_live = self._setup.sources.follow and not self._has_ended
@@ -186,7 +211,8 @@ class WatchLoop:
     def _save(self) -> None:
         self._saved_progress = self._progress()
         unsent = self._webhook.unsent() if self._webhook else self._unsent
-        self._watcher.save(self._stream.position(), unsent, self._has_ended)
+        position = self._stream.position() | {"tables": self._table_state}
+        self._watcher.save(position, unsent, self._has_ended)
         if self._webhook is not None:
             self._webhook.release()
 

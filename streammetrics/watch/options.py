@@ -42,6 +42,21 @@ class StreamOptions:
             "--history keeps a checkpoint by default.",
         ),
     ] = None
+    table: Annotated[
+        str | None,
+        Flag("NAME", "Read this table, when SOURCE is a database file or the URL of a database."),
+    ] = None
+    truth_table: Annotated[
+        str | None,
+        Flag(
+            "NAME",
+            "Read the true labels from this table. It is in the database that --truth names, or "
+            "else in the same one as the predictions.",
+        ),
+    ] = None
+    poll_every: Annotated[
+        str, Flag("SPAN", "While following, look for changes in tables this often.")
+    ] = "1m"
     kafka_config: Annotated[
         str | None,
         Flag(
@@ -327,7 +342,9 @@ class WatchOptions:
         ),
     ]
     groups: GroupOptions
-    text: Annotated[TextOptions, Variant(only=("extract", "relabel", "naive_times"))]
+    text: Annotated[
+        TextOptions, Variant(without=("text_labels", "ignore_case", "time_format", "header"))
+    ]
     stream: StreamOptions
     times: WindowOptions
     join: StreamJoinOptions

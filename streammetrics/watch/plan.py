@@ -120,6 +120,17 @@ class WatchPlan(NamedTuple):
     alarm_settings: AlarmSettings = AlarmSettings([], 0.01, 0, None)
     judge_after: float | None = None
     health: HealthSettings = HealthSettings()
+    has_table: bool = False  # whether predictions come from a table
+    has_truth_table: bool = False
+
+    @property
+    def has_challenger(self) -> bool:
+        return bool(self.fields.against or self.fields.challenger_where)
+
+    def with_tables(self, of_predictions: bool, of_truths: bool) -> "WatchPlan":
+        rules = self.rules and self.rules._replace(may_rewrite=of_predictions)
+        of_truths = of_truths if self.fields.has_truth_apart else of_predictions
+        return self._replace(rules=rules, has_table=of_predictions, has_truth_table=of_truths)
 
     @property
     def missing(self) -> str:

@@ -21,6 +21,7 @@ from streammetrics.errors import show, warn
 from streammetrics.inputs.times import duration
 from streammetrics.io import spelling
 from streammetrics.io.choices import choose_accumulators, choose_audit
+from streammetrics.io.databases import is_database
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.options import Missing, PredictionOptions, Task, split_names
 from streammetrics.io.planning import Grouping, parse_where
@@ -30,7 +31,7 @@ from streammetrics.monitor.alarm import DropAlarm
 from streammetrics.monitor.calendars import Calendar, length_of
 from streammetrics.monitor.history.alarm import validate_options
 from streammetrics.monitor.time_windows import TimeWindow
-from streammetrics.storage import require_local
+from streammetrics.storage import normalize, require_local
 from streammetrics.watch.health.settings import HealthSettings
 from streammetrics.watch.join.pairing import JoinRules
 from streammetrics.watch.options import HistoryOptions, StreamJoinOptions, WatchOptions
@@ -55,6 +56,8 @@ class WatchSetup(NamedTuple):
     interval: float  # the seconds between two showings of the figures
     address: tuple[str, int] | None  # of the live page
     webhook: str | None
+    tables: tuple[str | None, str | None]  # of the predictions and of the truths, in databases
+    poll_seconds: float
 
 
 class _FalseAlarmRate(NamedTuple):
@@ -80,10 +83,12 @@ def set_up_watch(sources: list[str], options: WatchOptions) -> WatchSetup:
     plan = _plan_counts(options)
     if outputs.webhook:
         validate_url(outputs.webhook)
-    truths = options.join.truth or []
-    for source in (*sources, *truths):
-        if not source.startswith(kafka.SCHEME):
-            require_local(source, "A log")
+    sources, truths = [*map(normalize, sources)], [*map(normalize, options.join.truth or [])]
+    tables = stream.table, stream.truth_table
+    if stream.truth_table is not None:
+        truths = truths or sources
+    elif any(map(is_database, truths)) and not any(map(is_database, sources)):
+        tables = None, stream.table  # as in report, where only the truth is a database
     names = Names(sources or ["-"], truths, kafka.settings_in(settings), stream.follow)
     _warn_of_idle_options(options, plan.drops is not None, names.has_kafka)
     checkpoint = checkpoint or (plan.history and plan.history / "checkpoint")
@@ -96,6 +101,8 @@ def set_up_watch(sources: list[str], options: WatchOptions) -> WatchSetup:
         duration(outputs.interval, "--interval"),
         None if outputs.port is None else (outputs.host, outputs.port),
         outputs.webhook or None,
+        tables,
+        duration(stream.poll_every, "--poll-every"),
     )
 
 
@@ -111,9 +118,10 @@ def _require_times_to_recount(history: Path, fields: Fields, sources: list[str])
 
 def _require_consistent_join(options: WatchOptions) -> None:
     join = options.join
-    if join.truth and join.id is None:
+    has_truth_apart = bool(join.truth or options.stream.truth_table)
+    if has_truth_apart and join.id is None:
         raise ValueError("--truth needs --id, the field that it is joined by.")
-    if join.truth_id is not None and not join.truth:
+    if join.truth_id is not None and not has_truth_apart:
         raise ValueError("--truth-id needs --truth, the source that has this field.")
     if join.id is not None and join.default_truth is not None and join.max_wait is None:
         raise ValueError(
@@ -175,7 +183,7 @@ def _name_fields(options: WatchOptions, grouping: Grouping) -> Fields:
         options.join.id,
         options.times.time,
         options.times.time_format,
-        bool(options.join.truth),
+        bool(options.join.truth or options.stream.truth_table),
         truth_id=options.join.truth_id,
         dialect=Dialect.of(options.text),
         judge=options.columns.judge,

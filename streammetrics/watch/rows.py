@@ -9,12 +9,15 @@ import pyarrow as pa
 
 from streammetrics.arrays import Array
 from streammetrics.inputs.arrow import indices, nulls
+from streammetrics.inputs.batch import Batch
+from streammetrics.inputs.column import ArrayColumn
 from streammetrics.io.cells import Columns, RawColumn
 from streammetrics.io.pipeline import find_bad_rows
 
 # Columns that no field has: whether a prediction is a challenger's, the number of the challenger
 # that it was compared with, and what pairs it with the other model's.
 IS_CHALLENGER, CHALLENGER_NUMBER, KEY = "\0is challenger", "\0challenger", "\0key"
+_VOID = "\0void"  # the rows that have this column count as no event
 
 
 def written(name: str) -> str:
@@ -43,6 +46,16 @@ class EventRows(NamedTuple):
             return self
         columns = {name: _take(data, rows) for name, data in self.columns.items()}
         return EventRows(columns, self.times[rows], self.places[rows])
+
+    def voided(self) -> "EventRows":
+        """Return the same rows, to count as no event. A correction to them takes rows back."""
+        return self._replace(columns=self.columns | {_VOID: np.ones(self.size, bool)})
+
+    def weigh(self, batch: Batch) -> Batch:
+        """Return the batch that these rows were decoded to, with no events if they are void."""
+        if _VOID not in self.columns:
+            return batch
+        return batch._replace(counts=ArrayColumn("count", np.zeros(self.size, int)))
 
     def has(self, name: str) -> Array:
         if isinstance(data := self.columns[name], list):

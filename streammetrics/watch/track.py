@@ -136,7 +136,7 @@ class Track:
             batch = self._decisions.add_to(batch, rows)
         for sink in self.sinks():
             batch = fold_new_groups(batch, sink.model.counts, self._groups)
-        return batch
+        return rows.weigh(batch)
 
     def predictions(self, rows: EventRows) -> Column:
         return self._side_decoders[Role.PREDICTION].decode(rows.columns).columns[0]
@@ -224,13 +224,13 @@ class Track:
         if self.history:
             self.history.correct(*batches, undo)
 
-    def close_before(self, stop: int) -> list[Incident]:
+    def close_before(self, stop: int, at_once: bool = False) -> list[Incident]:
         """At a tick, close the steps before `stop`. The alarm is asked even if none is new."""
         if not self.history:
             return []
         start = self.history.closed
         self.history.closed = stop = stop if start is None else max(start, stop)
-        return self.trainer.judge(start, stop) if self.trainer else []
+        return self.trainer.judge(start, stop, at_once) if self.trainer else []
 
     def state(self) -> State:
         parts = {"history": self.history, "sentry": self.trainer}

@@ -26,9 +26,10 @@ from streammetrics.watch.events import NO_EVENTS, EventReader, Events, Faults
 from streammetrics.watch.health.health import Health
 from streammetrics.watch.join.joiner import Joiner
 from streammetrics.watch.join.pairing import JoinOutcome
+from streammetrics.watch.join.removal import FORGOTTEN
 from streammetrics.watch.lines import LineCounts
 from streammetrics.watch.plan import WatchPlan
-from streammetrics.watch.rows import EventRows
+from streammetrics.watch.rows import CHALLENGER_NUMBER, EventRows
 from streammetrics.watch.sources.buffers import MicroBatch
 from streammetrics.watch.store import CheckpointStore
 
@@ -52,6 +53,7 @@ class Watcher(Locked):
         if plan.rules:
             self.joiner = Joiner(plan, store.database, self._lines, saved.get("join", {}))
         self.n_malformed: int = saved.get("n_malformed", 0)
+        self._n_removed: int = saved.get("n_removed", 0)
         now = saved.get("now")
         self.now: float = counters.main.sink.latest if now is None else now  # of all events
         coverage = self.census.coverage = self.joiner.coverage if self.joiner else None
@@ -88,6 +90,9 @@ class Watcher(Locked):
         """Returns what the alarms raised, and what was wrong with the lines at which places."""
         faults = self._faults = Faults(self.plan.fields.by_argument())
         faults.update(micro_batch.faults)
+        if micro_batch.removed is not None:
+            with self.lock:
+                self._take_back(*self.reader.copy().read(*micro_batch.removed, Faults({})))
         found = [Events(), *(self.reader.read(*part, faults) for part in micro_batch.parts)]
         sides = (next(filter(None, x), None) for x in zip(*found, strict=True))
         predictions, truths, unlabelled = sides
@@ -126,6 +131,45 @@ class Watcher(Locked):
             self._check_names(_MANY)
         raised, self._raised = self._raised, []
         return raised, faults
+
+    def _take_back(
+        self, predictions: EventRows | None, truths: EventRows | None, unlabelled: EventRows | None
+    ) -> None:
+        """Take rows that a table has lost out of all counts. Their lines are then set aside."""
+        counters, joiner = self._counters, self.joiner
+        if predictions is not None:
+            columns = predictions.columns | {CHALLENGER_NUMBER: np.zeros(predictions.size, int)}
+            numbered = predictions._replace(columns=columns)
+            predictions = counters.keep_valid(numbered, Role.PREDICTION, lambda *_: None)
+        if joiner is not None:
+            truths = truths and counters.keep_valid(truths, Role.TRUTH, lambda *_: None)
+            removal = joiner.remove(predictions, truths, self.now)
+            sides = removal.matched + removal.defaulted, removal.predicted
+            pairs, predicted = (joiner.rows(x) if x else None for x in sides)
+            counters.take_back(pairs, predicted)
+            unlabelled = predicted if joiner.rules.default is None else None
+            self._n_removed += removal.n_lines
+            self.health.add_dropped(removal.n_forgotten, FORGOTTEN)
+        elif predictions is not None:
+            has_truth = predictions.has(self.plan.fields.truth_key) | (counters.estimated is None)
+            n_pairs = counters.take_back(predictions.take(has_truth), predictions)
+            self._lines.refuse(n_lines := n_pairs + int(np.count_nonzero(~has_truth)))
+            self._n_removed += n_lines
+        if unlabelled is not None:
+            self.census.remove(unlabelled)
+
+    def judge_tables(self, failure: str, is_last: bool) -> list[Alert | Incident]:
+        """After a poll, judge all that it has brought. `failure` says what it could not read.
+
+        The next rows may be a day away, so nothing waits for event time to move on.
+        """
+        with self.lock:
+            if (now := self.now) > -math.inf:
+                end = self.plan.calendar.start(self.plan.calendar.index(now) + 1)
+                self._close_steps(end if self.plan.has_table and end <= clock.time() else now, True)
+            self.health.check_tables(failure, is_last)
+        raised, self._raised = self._raised, []
+        return raised
 
     def _keep_timely(self, rows: EventRows, leads: Array) -> EventRows:
         """Set aside the predictions that are further ahead of their source than --max-ahead."""
@@ -247,16 +291,19 @@ class Watcher(Locked):
                 self._count_outcome(self.joiner, outcome)
         if self.now == -math.inf or (self.tick and not is_tick):
             return
-        ended = first_open = self.plan.calendar.index(self.now)
+        self._close_steps(self.now)
+
+    def _close_steps(self, now: float, at_once: bool = False) -> None:
+        ended = first_open = self.plan.calendar.index(now)
         if self.plan.history is not None:
             self._unsaved_steps.add(ended)
         if self.joiner is not None:
-            first_open = self.joiner.coverage.first_open_window(self.now)
+            first_open = self.joiner.coverage.first_open_window(now)
         if self.plan.judge_after is not None:
-            first_open = self.plan.calendar.index(self.now - self.plan.judge_after)
+            first_open = self.plan.calendar.index(now - self.plan.judge_after)
         for track in self.tracks.values():
             self._raised += track.close_before(
-                ended if track is self._counters.estimated else first_open
+                ended if track is self._counters.estimated else first_open, at_once
             )
 
     def _check_names(self, enough: int) -> None:
@@ -309,6 +356,8 @@ class Watcher(Locked):
             "n_late": main.window.n_late,
             "n_malformed": self.n_malformed,
         }
+        if self._n_removed:
+            found["n_removed"] = self._n_removed
         if self.plan.fields.where:
             found["n_filtered"] = self.reader.tally.n_dropped
         if self.plan.missing == "skip":
@@ -328,6 +377,7 @@ class Watcher(Locked):
             counters = self._counters.state()
         counts = counters | {
             "n_malformed": self.n_malformed,
+            "n_removed": self._n_removed,
             "lines": dataclasses.asdict(self._lines),
             "gaps": self._gaps.state(),
             "filtered": self.reader.tally.state,

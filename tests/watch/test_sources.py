@@ -223,8 +223,8 @@ def test_line_ends_and_a_byte_order_mark_make_no_difference(run, tmp_path, end):
     [
         ("nothing.log", "There is no file nothing.log"),
         ("'*.json' --no-follow", "There is no file *.json"),
-        ("log --truth gold.csv --id id", "not JSON Lines"),
-        ("log --truth gold.csv", "--truth needs --id"),
+        ("log --truth gold --id id", "not JSON Lines"),
+        ("log --truth gold", "--truth needs --id"),
         ("log --truth log --id id", "also its own --truth"),
         ("kafka://127.0.0.1:9/a kafka://127.0.0.1:8/a", "Two topics have one name"),
         ("kafka://127.0.0.1:9", "kafka://HOST:PORT/TOPIC"),
@@ -232,5 +232,5 @@ def test_line_ends_and_a_byte_order_mark_make_no_difference(run, tmp_path, end):
 )
 def test_a_wrong_source_is_refused_by_name(run, tmp_path, line, words):
     append(tmp_path / "log", {"id": 1, "y_pred": 1})
-    (tmp_path / "gold.csv").write_text("id,y_true\n1,1\n")
+    (tmp_path / "gold").write_text("id,y_true\n1,1\n")
     assert words in run(f"watch {line}", code=2).err

@@ -74,10 +74,13 @@ class Timeline:
         for index in judged:
             self.cache.pop(index, None)
 
-    def advance(self, stop: int, source: PaneSource) -> list[IncidentRecord]:
-        """Judge again what has changed, and then each pane before `stop`. Returns the news."""
+    def advance(self, stop: int, source: PaneSource, at_once: bool = False) -> list[IncidentRecord]:
+        """Judge again what has changed, and then each pane before `stop`. Returns the news.
+
+        Changes of old panes wait until they are due, unless they are to be judged `at_once`.
+        """
         before, stop = self.stop, max(stop, self.stop)
-        due = [index for index in self._changed if is_due(stop - index, before, stop)]
+        due = [index for index in self._changed if at_once or is_due(stop - index, before, stop)]
         if not due and stop == before:
             return []
         steps, news = source.steps(), []

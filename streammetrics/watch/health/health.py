@@ -13,6 +13,7 @@ from streammetrics.monitor.calendars import DAY, HOUR
 from streammetrics.state import State
 from streammetrics.watch.counters import Counters
 from streammetrics.watch.health.bounds import BoundCheck
+from streammetrics.watch.health.freshness import FreshnessCheck
 from streammetrics.watch.health.mix import PredictionMixCheck
 from streammetrics.watch.health.problems import Problem, ProblemLog, ProblemType, Status
 from streammetrics.watch.health.settings import PREDICTIONS, TRUTH
@@ -55,6 +56,9 @@ class Health:
         self._n_skipped = self._count_skipped()
         # These are judged at the end of a micro-batch, when all its predictions are known.
         self._new_truths: list[tuple[Array, bool]] = []
+        # When a prediction last met a truth from a table, and whether that was in this poll.
+        self._met_at: float | None = saved.get("met_at")
+        self._has_met: bool = saved.get("has_met", False)
         self._time_before = now  # the event time at the start of the micro-batch
         limits = plan.health.silent_after
         first_wait = min(plan.rules.max_wait if plan.rules else math.inf, _LONGEST_FIRST_WAIT)
@@ -68,6 +72,13 @@ class Health:
             saved.get(TRUTH, {}),
             first_wait,
             self._predictions,
+        )
+        self._freshness = FreshnessCheck(
+            log,
+            self._predictions,
+            limits.get(PREDICTIONS),
+            plan.calendar.tz,
+            saved.get("freshness", {}),
         )
         # With a default truth, the share of real truths is that of the positive class.
         self._share = None
@@ -110,11 +121,14 @@ class Health:
 
     def expect_truths(self, now: float) -> None:
         """Begin to wait for the first truth, unless that has begun."""
-        self._truths.expect(now)
+        if not self._plan.has_truth_table:  # whose wait begins with a poll
+            self._truths.expect(now)
 
     def add_predictions(self, rows: EventRows) -> None:
         """Take the usable predictions of a micro-batch."""
         rows = rows.take(~np.asarray(rows.columns[IS_CHALLENGER], bool))
+        if self._plan.has_table and (last := self._predictions.last) is not None:
+            rows = rows.take(rows.times >= last)  # those written again are no sample of the present
         if rows.size:
             self._predictions.add(rows.times, clock.time())
             self._mix.add(rows.times, self._counters.main.predicted_classes(rows))
@@ -124,7 +138,10 @@ class Health:
 
         `were_waiting` says that the last of those truths had come before its prediction.
         """
-        self._new_truths.append((times, were_waiting))
+        if not self._plan.has_truth_table:
+            self._new_truths.append((times, were_waiting))
+        elif len(times):  # A table delivers its truths a poll at a time, whatever their times.
+            self._met_at, self._has_met = float(times.max()), True
 
     def add_lines(
         self, places: Array, faults: Mapping[int, str], predictions: EventRows | None
@@ -172,9 +189,11 @@ class Health:
         self._new_truths, self._time_before = [], self._now
         # At the end of a replay, late truths go on after the last prediction. That is no outage.
         is_tail = self._truths.last == self._now and self._truths.n_events > 0
-        if not is_tail or PREDICTIONS in self._plan.health.silent_after:
+        is_judged = not is_tail or PREDICTIONS in self._plan.health.silent_after
+        if is_judged and not self._plan.has_table:  # whose rows come hours after their times
             self._predictions.check(self._now)
-        self._truths.check(self._now)
+        if not self._plan.has_truth_table:
+            self._truths.check(self._now)
         self._check_skipped_rows()
         self._check_alarms()
 
@@ -202,10 +221,30 @@ class Health:
 
     def check_live(self) -> None:
         """Judge by the clock too. The caller has read all that the sources hold."""
+        if self._plan.has_table:
+            return
         now = clock.time()
         self._predictions.expect(now)
         self._predictions.check_clock(now)
         self._truths.check_clock(now)
+
+    def check_tables(self, failure: str, is_last: bool) -> None:
+        """Judge the tables after a poll. `failure` says why it could not read them in full."""
+        now = clock.time()
+        if failure:
+            self._log.open(ProblemType.UNUSABLE_LINES, failure, now, now, "table")
+        else:
+            self._log.resolve(ProblemType.UNUSABLE_LINES, "The tables can be read.", now, "table")
+        if self._plan.has_table:
+            self._freshness.check(now, is_last)
+        if self._plan.has_truth_table and self._now > -math.inf:
+            if self._has_met:
+                self._truths.add(np.array([self._now]), now)
+            elif self._plan.rules is not None:
+                self._truths.expect(self._now)
+            self._has_met = False
+            self._truths.check(self._now)
+        self._check_alarms()
 
     def check_bounds(self) -> None:
         """Judge the bounds between two ticks, so that a live run need not wait for the next."""
@@ -246,6 +285,9 @@ class Health:
             or any(not bound.has_figure for bound in self._bounds)
             or self._predictions.is_in_doubt
             or self._truths.is_in_doubt
+            or self._freshness.is_in_doubt
+            # After one delivery, truths that are days behind may be late or may have stopped.
+            or (self._truths.n_events == 1 and (self._met_at or math.inf) < self._now - DAY)
         )
         return Status.LEARNING if is_learning else Status.HEALTHY
 
@@ -259,5 +301,8 @@ class Health:
             "share": self._share and self._share.state(),
             "lines": self._lines.state(),
             "mix": self._mix.state(),
+            "freshness": self._freshness.state(),
+            "met_at": self._met_at,
+            "has_met": self._has_met,
             "bounds": {bound.name: bound.state() for bound in self._bounds},
         }

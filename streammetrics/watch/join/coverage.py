@@ -66,13 +66,13 @@ class Coverage:
         self.steps: dict[int, list[int]] = {step: rest for step, *rest in saved.get("steps", ())}
         self._first_open: int | None = saved.get("ripe")
 
-    def add(self, column: int, seconds: Array) -> None:
+    def add(self, column: int, seconds: Array, sign: int = 1) -> None:
         """Count predictions, given by their times, as `PREDICTED`, `MATCHED` or `EXPIRED`."""
         if len(seconds):
             steps, counts = np.unique(self.calendar.indices(seconds), return_counts=True)
             for step, count in zip(steps.astype(int).tolist(), counts.tolist(), strict=True):
-                if column == PREDICTED or step in self.steps:
-                    self.steps.setdefault(step, [0, 0, 0])[column] += count
+                if (column == PREDICTED and sign > 0) or step in self.steps:
+                    self.steps.setdefault(step, [0, 0, 0])[column] += sign * count
 
     def _usual_delay(self) -> float | None:
         if self._rules.default is not None:  # so every pair counts at the end of its wait

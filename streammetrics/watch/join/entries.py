@@ -33,6 +33,7 @@ _TABLES = (
 _BATCH_ROWS = 20_000  # the most that one query reads or deletes
 _PURGE_PASSES = 8  # Each pass holds only its part of the tombstones in memory.
 _BLOCK_SIZE = 32  # matched IDs; the serial numbers of a block start at a multiple of this
+_UNMATCHED = -math.inf  # as the time of a match, which cancels the earlier entries of its ID
 _MAX_DROPPED = 1_000_000
 _SERIAL_IN_LIST = "serial in (select value from json_each(?))"
 _PICKLE_PROTOCOL = 4  # Pickle writes plain values seven times as fast as JSON does.
@@ -208,7 +209,14 @@ class EntryStore:
     def take(self, ids: Collection[str]) -> dict[str, JoinEntry]:
         """Return the entries of these IDs. Waiting ones leave the store until they are added."""
         hashes = np.sort(_hash_ids(ids))
-        return self._matched.read(ids, hashes) | self._take_waiting(ids, hashes)
+        matched = self._matched.read(ids, hashes)
+        for key in [key for key, entry in matched.items() if entry.since == _UNMATCHED]:
+            del matched[key]
+        return matched | self._take_waiting(ids, hashes)
+
+    def unmatch(self, ids: Iterable[str]) -> None:
+        """Cancel the entries that these IDs have among the matched ones."""
+        self._matched.append([(key, [], None, _UNMATCHED) for key in ids])
 
     def _take_waiting(self, ids: Collection[str], hashes: Array) -> dict[str, JoinEntry]:
         query = f"select hash, serial, entry from waiting where {_SERIAL_IN_LIST}"

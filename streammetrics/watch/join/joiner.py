@@ -13,6 +13,7 @@ from streammetrics.state import State
 from streammetrics.watch.join.coverage import EXPIRED, MATCHED, PREDICTED, Coverage
 from streammetrics.watch.join.entries import EntryStore, Prediction
 from streammetrics.watch.join.pairing import Half, JoinOutcome, Pair, Pairing
+from streammetrics.watch.join.removal import Removal
 from streammetrics.watch.join.repeats import Repeats
 from streammetrics.watch.lines import LineCounts
 from streammetrics.watch.plan import WatchPlan
@@ -28,7 +29,7 @@ class Joiner:
         self, plan: WatchPlan, database: sqlite3.Connection, lines: LineCounts, saved: State
     ) -> None:
         assert plan.rules is not None
-        self._fields, self.rules = plan.fields, plan.rules
+        self._fields, self.rules, self._lines = plan.fields, plan.rules, lines
         # A stored prediction is its time, followed by these columns.
         self._columns = [
             IS_CHALLENGER,
@@ -98,6 +99,30 @@ class Joiner:
     def take(self, halves: list[Half]) -> JoinOutcome:
         """Pair these halves with each other and with those that wait."""
         return self._record(self._pairing.add(halves))
+
+    def remove(
+        self, predictions: EventRows | None, truths: EventRows | None, watermark: float
+    ) -> Removal:
+        """Take back the halves that a table has lost."""
+        gone: list[tuple[str, Prediction]] = []
+        withdrawn: list[tuple[str, object]] = []
+        if predictions is not None:
+            stored = zip(
+                predictions.times.tolist(), *map(predictions.values, self._columns), strict=True
+            )
+            gone += zip(predictions.columns[KEY], stored, strict=True)
+        if truths is not None:
+            withdrawn += zip(
+                truths.columns[KEY], truths.values(self._fields.truth_key), strict=True
+            )
+        n_compared = 1 + self._columns.index(CHALLENGER_NUMBER)
+        removal = Removal(self.entries, self._lines, self._pairing.tallies, n_compared)
+        removal.apply(gone, withdrawn, watermark)
+        self.repeats.n_predictions -= len(removal.predicted)
+        self.coverage.add(PREDICTED, _times_of(removal.predicted), -1)
+        self.coverage.add(MATCHED, _times_of(removal.matched), -1)
+        self.coverage.add(EXPIRED, _times_of(removal.defaulted + removal.unknown), -1)
+        return removal
 
     def expire(self, watermark: float) -> Iterator[JoinOutcome]:
         """Drop the IDs that are too old or too many, a batch at a time."""

@@ -56,6 +56,7 @@ class JoinRules(NamedTuple):
     max_pending: int
     correct_within: float | None = None  # None takes corrections for as long as the ID is held
     default: Label | None = None  # the truth of a prediction that expires
+    may_rewrite: bool = False  # whether predictions come from a table, and so may be taken back
 
 
 @dataclass
@@ -157,9 +158,11 @@ class Pairing:
                 n_waiting -= n_all - n_lines
                 n_counted += n_all
                 entry.is_waiting, entry.since = False, watermark
+                # A prediction that is written again finds its truth, which was not late for that.
+                is_rewritten = self.rules.may_rewrite and prediction is not None
                 for prediction in entry.predictions:
                     outcome.matched.append((place, key, entry.truth[0], prediction))
-                    outcome.matched_at.append(watermark)
+                    outcome.matched_at.append(time if is_rewritten else watermark)
             else:
                 self._count_further_model(entry, place, watermark, outcome)
         self._entries.add(entries.values())

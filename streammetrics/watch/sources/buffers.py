@@ -32,6 +32,7 @@ class MicroBatch(NamedTuple):
     faults: dict[int, str]  # of the lines that are no JSON objects
     name_of: Callable[[int], str] = str  # the file and line at a place
     leads: Array | None = None  # by place, as in `LineOrder`; None if all times are believed
+    removed: EventGroup | None = None  # rows that a table has lost, in a micro-batch of their own
 
 
 class HeldBlock:
@@ -42,7 +43,7 @@ class HeldBlock:
         self.times, self.leads = order  # of the lines that are left and can be taken
 
     @property
-    def numbers(self) -> Sequence[int]:
+    def numbers(self) -> Sequence[int | str]:
         """Of all lines that are left."""
         return self._block.numbers[self._start : len(self._own_times)]
 
@@ -85,6 +86,16 @@ class SourceBuffer:
     @property
     def _has_more(self) -> bool:
         return not (self.source.is_idle or self.source.is_done)
+
+    def fill(self, reader: EventReader) -> bool:
+        """Read and hold the next lines, and return whether there were any."""
+        if (block := self.read()).data:
+            self.hold(block, reader)
+        return bool(block.data)
+
+    def take_removed(self) -> EventGroup | None:
+        """Return rows that the source has lost, if those are next. A log never loses any."""
+        return None
 
     def read(self) -> Block:
         position, block = self.source.position, Block()

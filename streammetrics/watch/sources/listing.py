@@ -59,6 +59,11 @@ def is_pattern(name: str) -> bool:
     return name != PIPE and (path.is_dir() or (glob.has_magic(name) and not path.exists()))
 
 
+def is_log_name(name: str) -> bool:
+    """Whether a file of this name in a folder is read as a log."""
+    return _IS_LOG.search(name) is not None
+
+
 def is_pipe(name: str) -> bool:
     path = Path(name)
     return name == PIPE or (path.exists() and not path.is_file() and not path.is_dir())
@@ -172,6 +177,6 @@ def _matches(source: str) -> Iterator[str]:
     elif Path(source).is_dir():
         names = glob.glob(f"{glob.escape(source)}/**", recursive=True)  # noqa: PTH207
         paths = map(Path, sorted(names))
-        yield from (str(path) for path in paths if _IS_LOG.search(path.name))
+        yield from (str(path) for path in paths if is_log_name(path.name))
     else:
         yield from (str(Path(name)) for name in sorted(glob.glob(source, recursive=True)))  # noqa: PTH207

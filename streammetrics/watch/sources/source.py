@@ -11,7 +11,7 @@ class Block(NamedTuple):
     """Whole lines, and the number by which a message names each."""
 
     data: bytes = b""
-    numbers: Sequence[int] = ()
+    numbers: Sequence[int | str] = ()
 
 
 class Loss(NamedTuple):

@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,8 +35,8 @@ class Names(NamedTuple):
     @property
     def is_lone(self) -> bool:
         """Whether there is one file or pipe, and can be no other."""
-        first, *others = *self.events, *self.truths
-        return not (others or is_pattern(first) or first.startswith(SCHEME))
+        names = *self.events, *self.truths
+        return len(names) == 1 and not (is_pattern(names[0]) or names[0].startswith(SCHEME))
 
     @property
     def has_kafka(self) -> bool:
@@ -46,7 +46,8 @@ class Names(NamedTuple):
 class Stream:
     """`own` are the files and folders that the run itself writes. `n_ids` asks its join.
 
-    `tick` is the number of seconds between the moments at which the watcher closes steps.
+    `tick` is the number of seconds between the moments at which the watcher closes steps. `tables`
+    are the buffers of the sources that are not among `names`.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class Stream:
         reader: EventReader,
         n_ids: Callable[[], int] = lambda: 0,
         tick: float = 0,
+        tables: Sequence[SourceBuffer] = (),
     ) -> None:
         self._names, self._reader, self._n_ids, self._tick = names, reader, n_ids, tick
         self._state: State = position or {"left": [], "positions": {}}
@@ -74,10 +76,10 @@ class Stream:
         local = {name: role for name, role in self._roles.items() if name not in self._topics}
         settings = ReadSettings(names.follow, names.is_lone, self._is_crowded)
         self._logs = Logs(local, self._state, settings, own, reader)
-        self._may_grow = names.follow and not all(map(is_pipe, self._roles))
+        self._may_grow = names.follow and (bool(tables) or not all(map(is_pipe, self._roles)))
         # A log has a buffer only while it has lines to give, so quiet files cost a turn nothing.
-        self._buffers: dict[EventSource, SourceBuffer] = {}
-        self._active: list[SourceBuffer] = []
+        self._buffers: dict[EventSource, SourceBuffer] = {x.source: x for x in tables}
+        self._active = list(tables)
         self._later: list[tuple[float, int, SourceBuffer]] = []  # a heap, by their next time
         self._numbers = itertools.count()
         self._look: Iterator[None] | None = None  # for new files and lines, if under way
@@ -140,6 +142,9 @@ class Stream:
             return MicroBatch([], {})
         if (ready := self._fill(deadline, is_again=True)) is None:
             return MicroBatch([], {})
+        for buffer in ready:
+            if (removed := buffer.take_removed()) is not None:
+                return MicroBatch([], {}, removed=removed)
         return next_micro_batch(self._select_earliest(ready), self._tick)
 
     def _look_for_lines(self) -> Iterator[None]:
@@ -148,7 +153,7 @@ class Stream:
         for buffer in self._active:
             if buffer.source.is_idle and not buffer.held:
                 start = time.monotonic()
-                if self._read(buffer):
+                if buffer.fill(self._reader):
                     self._look_seconds -= time.monotonic() - start  # which were not in vain
                 yield
 
@@ -162,11 +167,6 @@ class Stream:
             self._due = time.monotonic() + min(_LOOK_SHARE * self._look_seconds, 5)
         return is_complete
 
-    def _read(self, buffer: SourceBuffer) -> bool:
-        if (block := buffer.read()).data:
-            buffer.hold(block, self._reader)
-        return bool(block.data)
-
     def _fill(self, deadline: float, is_again: bool = False) -> list[SourceBuffer] | None:
         """Read the sources that have more. Return those whose turn it is, or None if time is up."""
         ready, families, has_read = [], set(), False
@@ -179,7 +179,7 @@ class Stream:
             if is_due and not buffer.held and not _is_empty(buffer):
                 if has_read and time.monotonic() > deadline:
                     return None
-                has_read |= self._read(buffer)
+                has_read |= buffer.fill(self._reader)
             if not (buffer.is_timed or _is_empty(buffer)):
                 families.add(family)
             ready.append(buffer)
