@@ -9,6 +9,7 @@ import pytest
 from streammetrics import combine
 from tests.command import EAGER, eventually
 from tests.watch.events import DAY, START, append, last, records, traffic
+from tests.watch.tables import JOB, day_of, write
 
 LINE = "watch log --time at --by shop --history h --every 12h"
 ONCE = f"{LINE} --no-follow"
@@ -83,3 +84,16 @@ def test_a_step_that_is_written_again_is_never_added_to_its_archive(run, tmp_pat
     for path in Path("h").rglob("2023-11-*.state"):
         path.unlink()
     assert n_rows("archive.state", "h") == len(events)
+
+
+def test_a_partition_that_is_rewritten_after_its_step_was_archived_stops_nothing(run, tmp_path):
+    line = f"watch parts {JOB.replace('--history history', '--history h')}"
+    for day in range(14, 18):
+        write(tmp_path / f"parts/{day}.parquet", day_of(day))
+    run(line)
+    archive(run, "2023-11-*.state")
+    write(tmp_path / "parts/14.parquet", day_of(14, 70, seed=1))
+    write(tmp_path / "parts/18.parquet", day_of(18))
+    run(line)
+    assert "hold the same step of a history" in run("merge archive.state h", code=2).err
+    assert n_rows("archive.state", "h/2023-12-*.state") == 5 * 60

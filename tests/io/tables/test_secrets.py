@@ -74,6 +74,11 @@ def test_a_password_from_the_environment_opens_the_database(run, postgres, pg, m
         [report]
         time = "at"
         save = "counts.state"
+        [watch]
+        time = "at"
+        history = "kept"
+        every = "1w"
+        follow = false
         [compare]
         against = "old"
         [backtest]
@@ -85,10 +90,13 @@ def test_a_password_from_the_environment_opens_the_database(run, postgres, pg, m
     for name in "report", "compare", "backtest":
         for form in "json", "html":
             assert_no_secret(run(f"{name} --config c.toml --format {form}"))
+    assert_no_secret(run("watch --config c.toml"))
+    assert_no_secret(run("merge kept --format html"))
     assert_no_secret(run("merge counts.state --baseline counts.state --format html"))
     monkeypatch.setenv("DATABASE_PASSWORD", "s3cr%41 'wrong'")
-    assert_no_secret(refused := run("report --config c.toml", 2))
-    assert "password authentication failed" in refused.err
+    for name in "report", "watch --history new":
+        assert_no_secret(refused := run(f"{name} --config c.toml", 2))
+        assert "password authentication failed" in refused.err
     monkeypatch.delenv("DATABASE_PASSWORD")
     assert "DATABASE_PASSWORD is not set" in run("report --config c.toml", 2).err
 
