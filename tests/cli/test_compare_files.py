@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import sqlite3
 import sys
 from math import comb
@@ -390,3 +391,13 @@ def test_many_files_are_joined_in_stages(run, models):
         assert ranked[f"m{n}.csv"]["value"] == pytest.approx(is_right.mean())
     save(m1=b.assign(id=1), m2=b.assign(id=1))
     assert "IDs that are repeated in m1.csv: 1" in run(f"compare {line}", 2).err
+
+
+def test_each_model_that_fails_links_to_an_explanation_of_its_own(run, models):
+    page = run(
+        "compare b.csv a.csv c.csv --id id --fail-if-worse accuracy=0.01 --format html", 1
+    ).out
+    ids = re.findall(r' id="(.*?)"', page)
+    assert len(ids) == len({*ids})
+    marks = re.findall(r'(href="#|id=")(why.*?)"', page)
+    assert marks == [(mark, x) for x in ("why", "why-2") for mark in ('href="#', 'id="')]

@@ -1,6 +1,7 @@
 """HTML that needs no other file and no network. The templates escape all that they are given."""
 
 import functools
+from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
 from streammetrics.metrics.rates import divide
@@ -11,6 +12,8 @@ from streammetrics.report.document import (
     ClassTable,
     DataTable,
     Document,
+    Findings,
+    Heading,
     Matrix,
     abbreviate,
 )
@@ -32,7 +35,28 @@ class _HeatCell(NamedTuple):
 def write(*documents: Document) -> str:
     """Write one page, which has the title of the first document."""
     blocks = [block for document in documents for block in (*document.verdict, *document.blocks)]
+    blocks = _with_unique_anchors(blocks)
     return _environment().get_template("page.html").render(page=documents[0], blocks=blocks)
+
+
+def _with_unique_anchors(blocks: list[Block]) -> list[Block]:
+    """Number the anchors that repeat, as with several models. A link leads to the next of them."""
+    total = Counter(x.anchor for x in blocks if isinstance(x, Heading | Findings | DataTable))
+    seen, unique = Counter[str](), list[Block]()
+
+    def upcoming(anchor: str) -> str:
+        number = min(seen[anchor] + 1, total[anchor])
+        return f"{anchor}-{number}" if anchor and number > 1 else anchor
+
+    for block in blocks:
+        if isinstance(block, Findings):
+            items = [x._replace(section=upcoming(x.section)) for x in block.items]
+            block = block._replace(items=items)
+        if isinstance(block, Heading | Findings | DataTable):
+            anchor, block = block.anchor, block._replace(anchor=upcoming(block.anchor))
+            seen[anchor] += 1
+        unique.append(block)
+    return unique
 
 
 def write_fragment(document: Document) -> str:
