@@ -260,8 +260,18 @@ class Window(Stored, Generic[A_co]):
         return self
 
     def __repr__(self) -> str:
+        return f"<{self._title(self.snapshot())}>"
+
+    def _title(self, snapshot: BaseAccumulator) -> str:
         options = ", ".join(f"{name}={value}" for name, value in self._options().items())
-        return f"<{self._kind}({options}) of {self.snapshot()!r}>"
+        return f"{self._kind}({options}) of {snapshot!r}"
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the figures of the rows that are in the window now."""
+        from streammetrics.accumulators import display
+
+        rows = self.snapshot()
+        return rows._sink.read(display.as_html, self._title(rows), rows._report_to_show)  # noqa: SLF001
 
 
 def as_part(part: A) -> A:

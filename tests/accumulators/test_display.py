@@ -7,7 +7,16 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from streammetrics import Accumulator, Interval, PairedAccumulator, ScoreAccumulator, Slices
+from streammetrics import (
+    Accumulator,
+    CountWindow,
+    DecayWindow,
+    Interval,
+    PairedAccumulator,
+    ScoreAccumulator,
+    Slices,
+    TimeWindow,
+)
 from streammetrics.metrics import scores
 from tests.kinds import CASES
 
@@ -81,6 +90,19 @@ def test_a_comparison_shows_its_findings_and_tables():
     assert words(pair.report()).startswith("On accuracy, b is better than a by 0.1600")
     assert pair.report()._repr_html_().count("<table") == 2
     assert words(PairedAccumulator().report()) == "No rows were counted."
+
+
+def test_a_window_shows_only_the_rows_that_are_in_it():
+    true, pred, times = ["old", "new", "new"], ["old", "new", "<b>"], [0, 10**7, 10**7]
+    for window, when in (
+        (CountWindow(Accumulator(), 2), {}),
+        (TimeWindow(Accumulator(), "1h"), {"time": times}),
+        (DecayWindow(Accumulator(), "1h"), {"time": times}),
+    ):
+        assert "0 rows" in words(window)
+        shown = words(window.update(true, pred, **when))
+        assert shown.startswith(f"{type(window).__name__}(")
+        assert ("0.50" in shown, "<b>" in shown, " old " in shown) == (True, True, False)
 
 
 def test_output_keeps_labels_as_text_and_leaves_the_notebook_alone():
