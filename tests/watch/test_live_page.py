@@ -71,6 +71,21 @@ def test_times_are_local_across_the_end_of_summer_time_and_a_pause_is_a_gap(cli,
     assert re.search(r'class="series0"><path d="(.*?)"', page)[1].count("M") == 2
 
 
+@pytest.mark.parametrize("steps", ["--history h --every 1d", "--window 60d"])
+def test_days_without_rows_are_a_gap_and_an_unfinished_day_is_partial(cli, tmp_path, steps):
+    days = [0, 1, 2, 6, 7]
+    events = [
+        pair(1, int(n % 10 > day % 2), at=START + day * DAY) for day in days for n in range(100)
+    ]
+    append(tmp_path / "log", *events, *[pair(1, 0, at=START + 8 * DAY)] * 3)
+    with cli.start(f"watch log --time at {steps} --port 0", **PIPES) as process:
+        page = page_with(address(process), "503 read")
+    assert readings(page)[-1][-1] == "2023-11-23 (partial): measured 0.000, 3 rows"
+    assert 'class="band partial' in page
+    line = re.search(r'class="series0"><path d="(.*?)"', page)[1]
+    assert (line.count("M"), line.count(",")) == (2, len(days))
+
+
 @pytest.fixture
 def short_incident(cli, tmp_path):
     """A watcher of 16 days in which every answer was wrong for two hours, 20 hours ago."""
@@ -99,7 +114,7 @@ def test_a_short_incident_has_a_range_of_its_own_and_the_expected_level(short_in
     assert "band incident" not in views["Last 6 hours"]
     assert len(readings(views["Last 24 hours"])) == 24
     worst = next(text for *_, text in readings(views[names[-1]]) if "11:00" in text)
-    assert re.fullmatch(r"2023-11-30 11:00: measured 0\.000, expected 0\.9[45]\d", worst)
+    assert re.fullmatch(r"2023-11-30 11:00: measured 0\.000, expected 0\.9[45]\d, \d+ rows", worst)
     assert "time (Asia/Tokyo)" in whole
     assert ">2023-11-30 11:00<" in whole
     assert readings(fetch(f"{short_incident}?range=%3Cb%3E")) == readings(whole)

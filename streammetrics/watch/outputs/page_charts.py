@@ -133,7 +133,8 @@ def over_time(trends: Trends, chosen: str, calendar: Calendar) -> Iterator[Block
         readings = [*map(calendar.wall_clock, seconds[is_in].tolist())]
         part["local_start"] = times.as_datetime64(readings)
         if chart := charts.of_timeline(title, part, _LINES, local.name):
-            drawn.append(charts.shaded(chart, part["start"], shades))
+            behind = charts.shaded(chart, part["start"], shades).shades
+            drawn.append(chart._replace(shades=(*behind, *chart.shades)))
     if not drawn and chosen == "all":
         return
     yield Heading("Over time")

@@ -17,6 +17,7 @@ from streammetrics.metrics.figures import Figures
 from streammetrics.monitor.history.alarm import HistoryAlarm
 from streammetrics.monitor.history.incidents import Group
 from streammetrics.monitor.history.signals import whole_and_groups
+from streammetrics.report.summary import partial_steps
 from streammetrics.watch.track import Track
 from streammetrics.watch.watcher import Watcher
 
@@ -40,21 +41,23 @@ class _Step(NamedTuple):
     """A step's figures, and what they were read from."""
 
     values: dict[Signal, float]
+    n_rows: Mapping[Signal, int] = {}  # of the signal's group
     expected: Mapping[Signal, float] = {}
     version: int = -1
     alarm: HistoryAlarm | None = None
 
 
-def _values(counts: Counts[Kind], signals: list[Signal]) -> dict[Signal, float]:
+def _read_step(counts: Counts[Kind], signals: list[Signal]) -> _Step:
     kind, (whole, groups) = counts.kind, whole_and_groups(counts)
-    found = {}
+    found, n_rows = {}, {}
     for metric, key in signals:
         part, name = whole if key is None else groups.get(key), registry.parse(metric)
         found[metric, key] = math.nan
         if part is not None and part.n_samples() and registry.is_of(kind.offers, name):
             figures = Figures(part, strict=True)
             found[metric, key] = float(name.evaluate(figures))
-    return found
+            n_rows[metric, key] = part.n_samples()
+    return _Step(found, n_rows)
 
 
 class TimeSeriesCache:
@@ -75,7 +78,7 @@ class TimeSeriesCache:
                     return {}
                 with (sink := track.sink).lock:
                     panes = panes or {index: x.copy() for index, x in sink.live(sink.end(None))}
-            return {index: _Step(_values(x, signals)) for index, x in panes.items()}
+            return {index: _read_step(x, signals) for index, x in panes.items()}
         with history.sink.lock:
             versions = {index: history.versions[index] for index in history.steps()[-_STEPS:]}
         before, known = self._known.get(name, {}), {}
@@ -85,8 +88,10 @@ class TimeSeriesCache:
             if step.version != version or step.alarm is not alarm or {*signals} - {*step.values}:
                 with watcher.lock:
                     audit = None if is_estimate else watcher.census.step_of(track, index)
-                values = _values(audit or holding(track.kind, history.parts(index)).counts, signals)
-                step = _Step(values, self._expected(track, index, signals), version, alarm)
+                counts = audit or holding(track.kind, history.parts(index)).counts
+                step = _read_step(counts, signals)._replace(
+                    expected=self._expected(track, index, signals), version=version, alarm=alarm
+                )
             known[index] = step
         self._known[name] = known
         return known
@@ -108,22 +113,29 @@ class TimeSeriesCache:
             indices = spread_out([x for x in indices if x <= latest], latest)
         starts = times.as_datetime64([*map(self.calendar.start, indices)])
 
-        def lines(name: str, signal: Signal) -> tuple[Array, Array]:
+        def lines(name: str, signal: Signal) -> tuple[Array, Array, Array]:
             steps = [tracks.get(name, {}).get(index, _Step({})) for index in indices]
             return (
                 np.array([x.values.get(signal, np.nan) for x in steps]),
                 np.array([x.expected.get(signal, np.nan) for x in steps]),
+                np.array([x.n_rows.get(signal, 0) for x in steps], int),
             )
 
         found = {}
         for signal in signals:
-            measured, expected = lines("measured", signal)
+            measured, expected, n_rows = lines("measured", signal)
             if np.isnan(measured).all():
-                measured, expected = lines("scores", signal)
+                measured, expected, n_rows = lines("scores", signal)
+            estimated, _, n_estimated = lines("estimated", signal)
+            n_rows = np.where(n_rows > 0, n_rows, n_estimated)
+            is_partial = np.zeros(len(indices), bool)
+            is_partial[n_rows > 0] = partial_steps(n_rows[n_rows > 0])
             found[signal] = {
                 "start": starts,
                 "measured": measured,
-                "estimated": lines("estimated", signal)[0],
+                "estimated": estimated,
                 "expected": expected,
+                "n_samples": n_rows,
+                "is_partial": is_partial,
             }
         return found
