@@ -48,7 +48,7 @@ def backtest(
             }
         ),
     ],
-    table: Annotated[TableOptions, Variant(without=("cluster", "examples"))],
+    table: Annotated[TableOptions, Variant(without=("cluster",))],
     output: BacktestOutputOptions,
 ) -> None:
     """List the incidents that an alarm would have opened in the past.

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from streammetrics.monitor.alarm import Alert
-from streammetrics.monitor.history.incidents import Incident
+from streammetrics.monitor.history.incidents import ExplainedIncident, Incident, reasons_of
 from streammetrics.report import formats, wording
 from streammetrics.report.backtest import with_iso_times
+from streammetrics.report.document import Document, Findings
 from streammetrics.report.grids import visible
 from streammetrics.report.report import ReportViews
-from streammetrics.report.writers import json
+from streammetrics.report.writers import json, text
 from streammetrics.watch.health.problems import Problem
 from streammetrics.watch.loop import Notice
 from streammetrics.watch.outputs.figures import LiveFigures
@@ -21,6 +22,7 @@ from streammetrics.watch.outputs.figures import LiveFigures
 _NAMES = {
     Alert: ("alert", "Alert:"),
     Incident: ("incident", "Incident"),
+    ExplainedIncident: ("incident", "Incident"),
     Problem: ("health", "Problem"),
 }
 
@@ -33,14 +35,18 @@ class Screen(NamedTuple):
 
 
 def sentence(item: Notice) -> str:
-    return f"{_NAMES[type(item)][1]} {item}"
+    """Return the text of a message, which has an incident's reasons but no example rows."""
+    told, reasons = f"{_NAMES[type(item)][1]} {item}", reasons_of(item)
+    return told if reasons is None else f"{told}. {reasons.tree['text']}"
 
 
 def record(item: Notice) -> dict[str, object]:
+    reasons = reasons_of(item)
     return {
         "type": _NAMES[type(item)][0],
         **with_iso_times(item._asdict()),
         "message": str(item),
+        **({"explanation": reasons and reasons.tree} if isinstance(item, Incident) else {}),
     }
 
 
@@ -90,6 +96,8 @@ def _table(figures: LiveFigures, title: str) -> Iterator[Screen]:
     def tell(item: Notice) -> None:
         word = _NAMES[type(item)][0].upper()
         live.console.print(Text(f"{word}: {visible(str(item))}", "bold red"))
+        if reasons := reasons_of(item):
+            live.console.print(Text(text.write(Document([Findings(reasons.findings)]))))
 
     with Live(auto_refresh=False, redirect_stderr=sys.stderr.isatty()) as live:
         yield Screen(show, tell)

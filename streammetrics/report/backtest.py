@@ -1,9 +1,9 @@
 """The incidents that an alarm would have opened, as text, as JSON and as a page."""
 
 import datetime
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,15 +16,51 @@ from streammetrics.report.document import (
     Document,
     Fact,
     Facts,
+    Finding,
+    Findings,
     Heading,
     Paragraph,
+    TextBlock,
     Tree,
     note,
 )
+from streammetrics.report.explanation import blocks as explanations
+from streammetrics.report.explanation.words import remarks
 from streammetrics.report.page import charts, tables
+from streammetrics.report.writers.json import with_nulls
+from streammetrics.state import State
+from streammetrics.stats.attribution.result import Attribution
 
 _DIGITS = 3
 _TIME_FORMAT = "%Y-%m-%d %H:%M"
+COMPARED = (
+    "These figures compare the steps in which an incident opened or worsened with normal steps at "
+    "the same times of day."
+)
+
+
+class Reasons(NamedTuple):
+    """The explanation of an incident as it was told, in words and as JSON."""
+
+    findings: Sequence[Finding]
+    tree: Tree
+
+    @classmethod
+    def of(cls, why: Attribution, *notes: str) -> Self:
+        found = [*explanations.findings(why), *(Finding("", x) for x in (*remarks(why), *notes))]
+        return cls(found, with_nulls(explanations.tree(why) | {"text": " ".join(map(str, found))}))
+
+    def stored(self) -> State:
+        findings = [[x.lead, x.rest, x.is_warning, [*x.examples]] for x in self.findings]
+        return {"findings": findings, "tree": self.tree}
+
+    @classmethod
+    def restore(cls, stored: State) -> Self:
+        findings = [
+            Finding(lead, rest, is_warning=is_warning, examples=examples)
+            for lead, rest, is_warning, examples in stored["findings"]
+        ]
+        return cls(findings, stored["tree"])
 
 
 def incident_columns(incidents: list[Tree]) -> Columns:
@@ -70,6 +106,7 @@ class Backtest(NamedTuple):
     """What an alarm found, and its views for `formats.write`. Times are UTC."""
 
     incidents: list[Tree]  # the fields of each `Incident`
+    reasons: list[Reasons | None]  # of each of those
     edges: Array  # the start of the history, its end, and the end of the rows
     metrics: list[str]
     n_groups: int
@@ -90,11 +127,22 @@ class Backtest(NamedTuple):
 
     def outline(self) -> Document:
         head, *rows = grids.grid_of(incident_columns(self.incidents), _DIGITS)
-        return Document([Paragraph(self._conclusion()), *[DataTable(head, rows)] * bool(rows)])
+        table = [DataTable(head, rows)] * bool(rows)
+        return Document([Paragraph(self._conclusion()), *table, *self._explanations()])
+
+    def _explanations(self) -> Iterator[TextBlock]:
+        for x, reasons in zip(self.incidents, self.reasons, strict=True):
+            if reasons is not None:
+                name = title(x["metric"], x["group"])
+                yield Heading(f"{name}, {x['state']} at {x['time']:{_TIME_FORMAT}}", 3)
+                yield Findings(reasons.findings)
 
     def tree(self) -> Tree:
         edges = (f"{time}+00:00" for time in self.edges.astype("M8[s]"))
-        incidents = [with_iso_times(incident) for incident in self.incidents]
+        incidents = [
+            with_iso_times(incident) | {"explanation": reasons and reasons.tree}
+            for incident, reasons in zip(self.incidents, self.reasons, strict=True)
+        ]
         found = dict(zip(("start", "reference_until", "end"), edges, strict=True))
         return found | {"metrics": self.metrics, "n_groups": self.n_groups, "incidents": incidents}
 
@@ -124,6 +172,8 @@ class Backtest(NamedTuple):
                 ),
                 table._replace(anchor="incidents", things="changes"),
             ]
+        if any(self.reasons):
+            blocks += [Heading("Why they fell"), note(COMPARED), *self._explanations()]
         return Document(blocks, title=f"Backtest: {about['Source']}")
 
     def _chart(self, series: TimeSeries) -> Chart | None:

@@ -22,14 +22,17 @@ from streammetrics.monitor.history.alarm import (
     training_steps,
 )
 from streammetrics.monitor.history.baseline import WINDOW, Sums
+from streammetrics.monitor.history.causes import explain_incident
 from streammetrics.monitor.history.detector import incident_of
-from streammetrics.monitor.history.incidents import Incident, IncidentRecord
+from streammetrics.monitor.history.incidents import Incident, IncidentRecord, with_reasons
 from streammetrics.monitor.history.messages import Messages
 from streammetrics.monitor.history.signals import value_of
 from streammetrics.monitor.history.timeline import is_due
+from streammetrics.report.backtest import Reasons
 from streammetrics.state import State
 from streammetrics.watch.history import History
 from streammetrics.watch.plan import AlarmSettings
+from streammetrics.watch.reasons import KeptReasons
 
 _TRAINING_COST = 4 * WINDOW  # Training is put off as going back by this many steps would be.
 _BLIND_STEPS = 6  # in a row that cannot tell a metric, before that is a problem
@@ -70,6 +73,7 @@ class AlarmTrainer:
         self._messages = Messages(bool(history.sink.kind.slicing), saved.get("messages"))
         if self.alarm is not None:
             self._messages = self.alarm._sink.timeline.messages
+        self._reasons = KeptReasons(saved.get("reasons", ()))
         self._first_judged: int | None = saved.get("until")
         self._failure: str = saved.get("failure", "")
         self._is_stale: bool = saved.get("is_stale", False)  # whether training saw too few rows
@@ -187,7 +191,26 @@ class AlarmTrainer:
         return self._as_incidents(news)
 
     def _as_incidents(self, records: list[IncidentRecord]) -> list[Incident]:
-        return [incident_of(x, self._history.sink.kind, self._history.calendar) for x in records]
+        """Explain the news, while the steps are still those that the alarm has judged."""
+        incidents, alarm = [], self.alarm
+        for record in records:
+            reasons = explain_incident(record, alarm._sink.timeline, self._panes) if alarm else None
+            self._reasons.note(record, reasons)
+            incidents.append(self._incident(record, reasons))
+        return incidents
+
+    def _incident(self, record: IncidentRecord, reasons: Reasons | None) -> Incident:
+        kind, calendar = self._history.sink.kind, self._history.calendar
+        return with_reasons(incident_of(record, kind, calendar), reasons)
+
+    def active(self) -> list[Incident]:
+        """Return the open incidents with their latest figures, and the reasons that were told."""
+        records = [x.latest for x in self._messages.open] if self.alarm else []
+        return [self._incident(x, self._reasons.of(x)) for x in records]
+
+    def ended(self) -> list[Incident]:
+        """Return the last few resolved incidents that had reasons, the latest first."""
+        return [self._incident(*x) for x in self._reasons.ended()]
 
     def _note_changes(self) -> None:
         changed = dict(self._history.versions.items() - self._versions.items())
@@ -250,6 +273,7 @@ class AlarmTrainer:
         return {
             "alarm": self.alarm,
             "messages": self._messages.state() if self.alarm is None else None,
+            "reasons": self._reasons.state(),
             "until": self._first_judged,
             "settings": list(self._settings),
             "failure": self._failure,

@@ -9,6 +9,7 @@ from streammetrics.core.slicing import described
 from streammetrics.inputs import times
 from streammetrics.monitor.docstrings import documented
 from streammetrics.public import public
+from streammetrics.report.backtest import Reasons
 from streammetrics.report.document import abbreviate
 
 Group = Label | dict[str, Label | None]  # a group's key, or a slice's values by column
@@ -65,6 +66,24 @@ class Incident(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.state} at {self.time:{_TIME_FORMAT}}: {finding(self)}"
+
+
+class ExplainedIncident(Incident):
+    """An incident of `watch` with its reasons. Those are no field, so `_replace` drops them."""
+
+    reasons: Reasons
+
+
+def with_reasons(incident: Incident, reasons: Reasons | None) -> Incident:
+    if reasons is None:
+        return incident
+    explained = ExplainedIncident(*incident)
+    explained.reasons = reasons
+    return explained
+
+
+def reasons_of(notice: object) -> Reasons | None:
+    return notice.reasons if isinstance(notice, ExplainedIncident) else None
 
 
 class IncidentRecord(NamedTuple):

@@ -162,6 +162,12 @@ class Judge:
         """Return what some panes hold and what the alarm expects of them, and the rows' groups."""
         return Sums(*self._with_own_levels(state, self._usual_sums(state, panes))[0]), self._groups
 
+    def z_score(self, state: JudgeState, pane: Pane, record: IncidentRecord) -> float:
+        """Return how far one pane's loss in a record's signal lies above the expected one."""
+        sums = self.sums(state, [pane])[0].total().by_signal(self.signals.starts)
+        z_scores = self._tests.baseline.z_scores(0, sums, self._tests.is_share)
+        return float(z_scores[self._signal(record)])
+
     def step(
         self, state: JudgeState, index: int, read: ReadPane
     ) -> tuple[JudgeState, list[IncidentRecord]]:

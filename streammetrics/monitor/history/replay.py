@@ -12,6 +12,7 @@ from streammetrics.core.kind import Kind
 from streammetrics.inputs import times
 from streammetrics.monitor.history.alarm import HistoryAlarm, training_steps
 from streammetrics.monitor.history.baseline import Sums
+from streammetrics.monitor.history.causes import explain_incident
 from streammetrics.monitor.history.detector import HeldPanes, group_of, incident_of
 from streammetrics.monitor.history.incidents import IncidentRecord, group_name, periods
 from streammetrics.monitor.history.signals import value_of
@@ -46,11 +47,12 @@ def replay(
     history._sink.add([contents._replace(panes=[x for x in contents.panes if x[0] in learned])])
     detector = learn(history)._sink
     timeline = detector.timeline
-    records = timeline.advance(indices[-1] + 1, HeldPanes(window._sink))
+    records = timeline.advance(indices[-1] + 1, source := HeldPanes(window._sink))
     incidents, end = list(map(detector.incident, records)), calendar.start(indices[-1] + 1)
     edges = times.as_datetime64([calendar.start(min(learned)), calendar.start(first), end])
     return Backtest(
         [x._replace(group=group_name(x.group))._asdict() for x in incidents],
+        [explain_incident(x, timeline, source) for x in records],
         edges,
         timeline.judge.signals.metrics,
         len(timeline.judge.signals.groups) + len(timeline.states[-1].new_groups),

@@ -55,11 +55,11 @@ class Heartbeat:
 
     def _read(self) -> Condition:
         with (watcher := self._watcher).lock:
-            alarms = (track.trainer.alarm for track in watcher.tracks.values() if track.trainer)
+            trainers = (track.trainer for track in watcher.tracks.values() if track.trainer)
             return Condition(
                 watcher.health.status(),
                 watcher.health.problems,
-                [incident for alarm in alarms if alarm for incident in alarm.active],
+                [incident for trainer in trainers for incident in trainer.active()],
                 [*map(str, watcher.drops.active if watcher.drops else ())],
             )
 

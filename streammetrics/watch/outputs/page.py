@@ -153,11 +153,11 @@ class Page:
 
     def render(self, chosen_range: str) -> str:
         """Write the page. Its figures may be some seconds old, but its status never is."""
-        figures, details = self._figures, list[Block]()
+        figures, facts, details = self._figures, list[Block](), list[Block]()
         if not figures.condition().is_stalled:  # A stalled loop may hold the figures' locks.
             body, calendar = self._latest_body(), self._watcher.plan.calendar
+            facts = [body.facts]
             details = [
-                body.facts,
                 body.windows,
                 _section("over-time", page_charts.over_time(body.trends, chosen_range, calendar)),
                 *body.tables,
@@ -167,6 +167,8 @@ class Page:
             Heading("Live model quality", 1),
             banner := page_status.banner(condition, figures),
             page_status.open_items(condition, figures.has_alarm(), self._local),
+            *facts,
+            _section("why", page_status.explanations(condition.incidents, "Why", self._local)),
             *details,
             _section("latest-warnings", self._latest_warnings()),
         ]
@@ -179,6 +181,9 @@ class Page:
         facts = Facts([*page_status.progress(figures, self._local), *about], "facts")
         with watcher.lock:
             by_alarm = [alarm.incidents for alarm in figures.alarms()]
+            trainers = (track.trainer for track in watcher.tracks.values() if track.trainer)
+            ended = [incident for trainer in trainers for incident in trainer.ended()]
+        past = page_status.explanations(ended, "Why earlier incidents opened", self._local)
         incidents = sorted(itertools.chain(*by_alarm), key=lambda x: x.time)
         windows = [_section("measured", self._measured(summary := figures.summary()))]
         if "estimated" in watcher.tracks:
@@ -190,6 +195,7 @@ class Page:
             page_charts.read_trends(watcher, self._series, by_alarm),
             [
                 _section("latest-incidents", _incidents(incidents, self._local)),
+                _section("why-earlier", past),
                 _section("worst-segments", _worst_segments(summary)),
                 _section("comparison", _challenger(figures.standings())),
             ],

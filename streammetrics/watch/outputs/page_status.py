@@ -1,15 +1,25 @@
 """The top of the live page: the status in words, all that is open, and what has come in."""
 
 import datetime
+import hashlib
 import math
 import time
 import zoneinfo
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from streammetrics.monitor.calendars import as_utc
-from streammetrics.monitor.history.incidents import Incident, finding
-from streammetrics.report import wording
-from streammetrics.report.document import Banner, Fact, Finding, Findings
+from streammetrics.monitor.history.incidents import Incident, finding, group_name, reasons_of
+from streammetrics.report import backtest, wording
+from streammetrics.report.document import (
+    Banner,
+    Block,
+    Fact,
+    Finding,
+    Findings,
+    Heading,
+    Section,
+    note,
+)
 from streammetrics.watch.health.problems import ProblemType, Status
 from streammetrics.watch.outputs.figures import LINE_TALLIES, LiveFigures, describe_tallies
 from streammetrics.watch.outputs.heartbeat import Condition
@@ -84,10 +94,31 @@ def open_items(condition: Condition, has_alarm: bool, local: LocalTimes) -> Find
     for problem in sorted(condition.problems, key=lambda x: not x.problem.is_blinding):
         since = local.text(problem.since_time.timestamp())
         items.append((f"{_PROBLEM_TITLES[problem.problem]} since {since}:", problem.detail))
-    drops = [*(finding(local.convert(x)) for x in condition.incidents), *condition.drops]
-    items += [("Not recovered:", drop) for drop in drops]
     found = [Finding(*item, is_warning=True) for item in items]
+    for incident in condition.incidents:
+        anchor = _anchor(incident) if reasons_of(incident) else ""
+        found.append(Finding("Not recovered:", finding(local.convert(incident)), anchor, True))
+    found += [Finding("Not recovered:", drop, is_warning=True) for drop in condition.drops]
     return Findings(found + [_NO_ALARM] * (not has_alarm), "state")
+
+
+def _anchor(incident: Incident) -> str:
+    """Return an ID that stays the same while the incident lasts, as a refresh needs."""
+    identity = incident.metric, incident.group, incident.since_time.timestamp()
+    return f"why-{hashlib.sha256(ascii(identity).encode()).hexdigest()[:8]}"
+
+
+def explanations(incidents: Iterable[Incident], heading: str, local: LocalTimes) -> Iterator[Block]:
+    """Yield the reasons of those incidents that have any, each in a section of its own."""
+    explained = [(x, reasons) for x in incidents if (reasons := reasons_of(x))]
+    if explained:
+        yield Heading(heading)
+    for incident, reasons in explained:
+        name = backtest.title(incident.metric, group_name(incident.group))
+        title = Heading(f"{name}, from {local.text(incident.since_time.timestamp())}", 3)
+        yield Section([title, Findings(reasons.findings)], anchor=_anchor(incident))
+    if explained:
+        yield note(backtest.COMPARED)
 
 
 def progress(figures: LiveFigures, local: LocalTimes) -> Iterator[Fact]:

@@ -26,11 +26,17 @@ def payload(text: str, record: State) -> State:
     """Return the body to post for an incident, in Slack's format and with its fields beside that.
 
     Labels come from the data, so they must not become mentions or links. Slack's control characters
-    are therefore escaped, and the block is plain text.
+    are therefore escaped, and the block is plain text. Example rows are users' data, and a chat
+    service is no place for those, so they are left out.
     """
     safe = html.escape(visible(text), quote=False)[:_MAX_TEXT]
     block = {"type": "section", "text": {"type": "plain_text", "text": safe, "emoji": False}}
-    key = hashlib.sha256(json.dumps(record).encode()).hexdigest()[:16]
+    # A message that is repeated after a crash keeps its ID, whatever is then known of its causes.
+    identity = {name: x for name, x in record.items() if name != "explanation"}
+    key = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
+    if why := record.get("explanation"):
+        causes = [{k: x for k, x in cause.items() if k != "examples"} for cause in why["causes"]]
+        record = record | {"explanation": why | {"causes": causes}}
     return {
         "text": safe,
         "mrkdwn": False,
