@@ -65,7 +65,14 @@ class Evaluation(NamedTuple):
 
     @classmethod
     def load_baseline(cls, location: str) -> "Evaluation":
-        saved, name = load(location), redacted(location)
+        name = redacted(location)
+        try:
+            saved = load(location)
+        except IsADirectoryError:
+            raise ValueError(
+                f"The baseline {name} is a folder. Save the rows to compare with as one state "
+                f"first, as in: streammetrics merge {name} --until DATE --save old.state"
+            ) from None
         if not isinstance(saved, BaseAccumulator | Window):
             raise ValueError(f"{name} holds a {type(saved).__name__}, not counts from --save.")
         baseline = cls.of(saved)

@@ -76,6 +76,7 @@ def test_a_week_against_the_last_says_why_it_is_worse(run, stored):
         assert " fell by " in printed.out
     (cause, *_) = json.loads(run(f"{line} --format json").out)["explanation"]["causes"]
     assert (cause["where"], cause["true"], cause["pred"]) == ({"group": "EU"}, 2, 0)
+    assert "--save old.state" in run(f"merge {stored} --baseline .", code=2).err
     assert "without --where" in run(f"{line} --where region=EU", code=2).err
     run(f"merge {stored} {FIRST} --where region=US --save last.state")
     run(f"{line} --where region=US --fail-if-worse accuracy=0.1")
