@@ -69,9 +69,9 @@ def test_cron_and_systemd_open_one_incident_between_them(site, run, receiver, mo
     assert json.loads(run(line).out)["accuracy"] == pytest.approx(expected)
 
 
-def test_systemd_accepts_the_units(site):
-    if not (program := shutil.which("systemd-analyze")):
-        pytest.skip("systemd is not installed")
+@pytest.mark.full
+def test_systemd_accepts_the_units(site, needs):
+    program = needs(program="systemd-analyze")
     units = [site / f"streammetrics.{suffix}" for suffix in ("service", "timer")]
     done = subprocess.run([program, "verify", *units], capture_output=True, text=True, check=True)
     assert "streammetrics" not in done.stderr  # An unknown setting is only a warning.
