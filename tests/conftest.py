@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 import streammetrics
 from streammetrics.cli import main
+from streammetrics.stats.attribution import attribute
 from tests.command import ROOT, Command, free_port
 
 settings.register_profile(
@@ -32,6 +33,21 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "cli" in getattr(item, "fixturenames", ()):  # each command takes over a second to start
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True)
+def faults_in_explanations(monkeypatch):
+    """A verdict survives any error in its explanation, but a test must not.
+
+    Returns the function that words such an error, for a test that wants it back.
+    """
+
+    def fail(error):
+        raise error
+
+    describe = attribute.describe_fault
+    monkeypatch.setattr(attribute, "describe_fault", fail)
+    return describe
 
 
 @pytest.fixture

@@ -91,5 +91,7 @@ def conclude(verdicts: dict[str, Verdict]) -> None:
             say("Failed", prefix + failure)
         if verdict.explanation and not verdict.passed:
             say("Why", prefix + explanations.summary(verdict.explanation))
+        if verdict.unexplained:
+            say("Note", prefix + verdict.unexplained)
     if not all(verdict.passed for verdict in verdicts.values()):
         raise GateFailed

@@ -1,12 +1,11 @@
 """Why a gate's figure got worse. The explanation is added to a verdict, and never changes it."""
 
-import itertools
 import math
 from collections.abc import Iterator, Mapping
 
 from streammetrics.metrics import registry
 from streammetrics.report.verdict import Check, Verdict
-from streammetrics.stats.attribution.attribute import attribute_if_possible, with_change
+from streammetrics.stats.attribution.attribute import attribute_or_reason, with_change
 from streammetrics.stats.attribution.result import Where
 from streammetrics.stats.comparison import ModelPair
 from streammetrics.stats.intervals import Interval
@@ -20,14 +19,19 @@ def explain_verdict(
     groups: Mapping[str, Where],
     confidence: float,
 ) -> Verdict:
-    """Add the explanation of the most serious drop that has one.
+    """Add the explanation of the most serious drop that has one, or else why a gate has none.
 
     `pairs` has the counts that each check is of, and `groups` the values of each group, both under
     the check's `where`. A drop in one group is explained within that group.
     """
-    for check in itertools.islice(_drops(verdict), _MOST_TRIED):
-        why = attribute_if_possible(pairs[check.where], check.metric, confidence)
-        if why is None or why.sign * why.change.estimate >= 0:
+    unexplained = ""
+    for check in sorted(_drops(verdict), key=_is_of_scores)[:_MOST_TRIED]:
+        why = attribute_or_reason(pairs[check.where], check.metric, confidence)
+        if isinstance(why, str):
+            if verdict.is_gate and not unexplained:
+                unexplained = f"There is no explanation for {check.metric}. {why}"
+            continue
+        if why.sign * why.change.estimate >= 0:
             continue
         if check.change and not math.isnan(check.change.low):
             bounds = check.change.low, check.change.high
@@ -36,14 +40,14 @@ def explain_verdict(
             causes = [x._replace(where=groups[check.where]) for x in why.causes]
             why = why._replace(scope=check.where, causes=causes)
         return verdict._replace(explanation=why)
-    return verdict
+    return verdict._replace(unexplained=unexplained)
 
 
 def _drops(verdict: Verdict) -> Iterator[Check]:
     """Yield the failed checks of metrics, or with no gate the overall drops beyond noise."""
     for check in verdict.ranked():
         is_drop = not check.passed if verdict.is_gate else _is_beyond_noise(check)
-        if is_drop and not math.isnan(check.value) and _is_of_labels(check.metric):
+        if is_drop and not math.isnan(check.value) and _is_metric(check.metric):
             yield check
 
 
@@ -53,8 +57,14 @@ def _is_beyond_noise(check: Check) -> bool:
     return change.sign * change.low < 0 and change.sign * change.high < 0
 
 
-def _is_of_labels(metric: str) -> bool:
+def _is_metric(name: str) -> bool:
     try:
-        return not registry.reads_scores(registry.parse(metric))
+        registry.parse(name)
     except ValueError:  # a check of the number of rows
         return False
+    return True
+
+
+def _is_of_scores(check: Check) -> bool:
+    """Whether it can only give the reason why it has no explanation, and so is tried last."""
+    return registry.reads_scores(registry.parse(check.metric))

@@ -211,6 +211,7 @@ def verdict_blocks(
         Findings([*first, *findings]),
         checks._replace(note=verdict.note(is_whole), anchor=anchors[1]),
         *why_blocks(verdict.explanation, verdict.names, "".join(map(str, first))),
+        *[Paragraph(verdict.unexplained, is_note=True)] * bool(verdict.unexplained),
     ]
 
 

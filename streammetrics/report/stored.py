@@ -77,8 +77,8 @@ def restore_verdict(stored: State | None) -> Verdict | None:
     if stored is None:
         return None
     checks = [_restore_check(check) for check in stored["checks"]]
-    why = restore_explanation(stored.get("explanation"))
-    return Verdict(checks, stored["is_gate"], stored["names"], stored["method"], why)
+    why = restore_explanation(stored.get("explanation")), stored.get("unexplained", "")
+    return Verdict(checks, stored["is_gate"], stored["names"], stored["method"], *why)
 
 
 def restore_explanation(stored: State | None) -> Attribution | None:

@@ -82,6 +82,7 @@ class Verdict(NamedTuple):
     names: tuple[str, str] | None = None  # of the old model and the new, if there are two
     method: str = ""  # what the intervals assume
     explanation: Attribution | None = None  # of the most serious drop
+    unexplained: str = ""  # why a failed gate with an old model has no explanation
 
     @property
     def passed(self) -> bool:
@@ -166,6 +167,7 @@ class Verdict(NamedTuple):
                 **dict(zip(("old", "new"), self.names or (), strict=False)),
                 "failures": self.failures(),
                 "doubts": self.doubts(),
+                **({"unexplained": self.unexplained} if self.unexplained else {}),
                 "checks": [check.record() for check in self.ranked() if check.status],
             }
         return tree

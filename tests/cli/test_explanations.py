@@ -128,15 +128,33 @@ def test_only_a_drop_is_explained(run):
     assert "explanation" not in tree(run, f"{line} old", 0)
 
 
-def test_an_explanation_that_cannot_be_made_changes_nothing_else(run, monkeypatch):
+def test_a_failed_gate_with_no_explanation_gives_the_reason(run):
     scores = "report t.csv --true is_refund --score"
     run(f"{scores} p_old --save old.state")
     line = f"{scores} p_new --baseline old.state --fail-if-worse roc-auc=0.01"
-    assert "explanation" not in tree(run, line)
-    found = tree(run, line := f"{line} --fail-if-worse recall:1=0.01")
-    assert found.pop("explanation")["metric"] == "recall:1"
+    reason = "There is no explanation for roc-auc. roc-auc is no function of the confusion matrix"
+    found = tree(run, line)
+    assert "explanation" not in found
+    assert found["gate"]["unexplained"].startswith(reason)
+    for form in ("text", "markdown", "html"):
+        printed = run(f"{line} --format {form}", 1)
+        assert reason in " ".join(printed.out.replace("\\", "").split())
+        assert f"Note: {reason}" in printed.err
+    found = tree(run, f"{line} --fail-if-worse recall:1=0.01")
+    assert found["explanation"]["metric"] == "recall:1"
+    assert "unexplained" not in found["gate"]
+
+
+def test_a_fault_in_an_explanation_changes_nothing_else(run, monkeypatch, faults_in_explanations):
+    run("report t.csv --pred old --save old.state")
+    expected = tree(run, line := f"report t.csv --pred new {GATE}")
+    del expected["explanation"]
     monkeypatch.setattr(attribute, "attribute", lambda *_: 1 / 0)
-    assert tree(run, line) == found
+    assert "ZeroDivisionError" in run(line, 70).err  # as in every other test
+    monkeypatch.setattr(attribute, "describe_fault", faults_in_explanations)
+    found = tree(run, line)
+    assert "ZeroDivisionError" in found["gate"].pop("unexplained")
+    assert found == expected
 
 
 @pytest.mark.parametrize(

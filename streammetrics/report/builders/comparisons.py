@@ -11,7 +11,7 @@ from streammetrics.metrics import classes, registry
 from streammetrics.report.builders import mistakes
 from streammetrics.report.comparison import Comparison, ComparisonSummary
 from streammetrics.stats import pairs, variance
-from streammetrics.stats.attribution.attribute import attribute_if_possible, with_change
+from streammetrics.stats.attribution.attribute import attribute_or_reason, with_change
 from streammetrics.stats.attribution.result import Attribution
 from streammetrics.stats.comparison import ModelPair, holm_intervals
 from streammetrics.stats.intervals import Interval
@@ -54,7 +54,8 @@ def _explain(
 ) -> Attribution | None:
     """Explain the first metric of predicted labels that fell by more than noise."""
     for metric, change in changes.items():
-        if change.high < 0 and (why := attribute_if_possible(pair, metric, confidence)):
+        why = attribute_or_reason(pair, metric, confidence) if change.high < 0 else None
+        if isinstance(why, Attribution):
             return with_change(why, change)
     return None
 

@@ -132,15 +132,22 @@ def _infer(
     return list(bounds.intervals(split, of_parts, sides.probes, weights, quantiles)), causes
 
 
-def attribute_if_possible(
+def attribute_or_reason(
     pair: ModelPair, metric: str, confidence: float = USUAL_CONFIDENCE
-) -> Attribution | None:
-    """The same for an explanation that nobody asked for, which must never break a verdict."""
+) -> Attribution | str:
+    """Return an explanation that nobody asked for, or why there is none. It breaks no verdict."""
     try:
         with np.errstate(all="ignore"):
             return attribute(pair, metric, confidence)
-    except Exception:  # a user's own metric may raise anything on a matrix that it never met
-        return None
+    except NoExplanation as refusal:
+        return str(refusal)
+    except Exception as error:  # a user's own metric may raise anything on a matrix it never met
+        return describe_fault(error)
+
+
+def describe_fault(error: Exception) -> str:
+    """Put an unforeseen error in words. The tests raise it instead, so that no bug hides here."""
+    return f"Computing it raised {show(error)}. For the traceback, call explain() in Python."
 
 
 def with_change(why: Attribution, change: Interval[float]) -> Attribution:
