@@ -7,7 +7,7 @@ missing prediction stands in it as a skipped row.
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -43,6 +43,9 @@ _PERIODS = 10  # into which a history is cut, to see whether its labelling has c
 _TOLERATED_ERROR = 0.05  # relative, in the estimated errors of a predicted class
 _TRACE = 0.005  # of the rows. So few without an answer or a label do not leave all figures unknown.
 
+# Takes the counts of some groups out of an accumulator, or returns None if they have no rows.
+Selector = Callable[[BaseAccumulator], BaseAccumulator | None]
+
 
 class Shares(NamedTuple):
     """By predicted class: all rows, those that have a truth, and the weight of those."""
@@ -50,6 +53,24 @@ class Shares(NamedTuple):
     rows: Counter[Label]
     labelled: Counter[Label]
     weight: Counter[Label]
+
+    @classmethod
+    def of(
+        cls, labels: list[Label], every: Cells, labelled: Cells, no_answer: Label | None
+    ) -> "Shares":
+        """Tally the cells of an audit: those of all rows, and those of the labelled ones."""
+
+        def tally(cells: Cells, amounts: Array) -> Counter[Label]:
+            sums = np.bincount(cells.coords[1], amounts, len(labels)).tolist()
+            return Counter(
+                {x: n for x, n in zip(labels, sums, strict=True) if n and x != no_answer}
+            )
+
+        return cls(
+            tally(every, every.rows),
+            tally(labelled, labelled.rows),
+            tally(labelled, labelled.amounts),
+        )
 
     @classmethod
     def sum(cls, parts: Sequence["Shares"]) -> "Shares":
@@ -97,21 +118,14 @@ class Sample(NamedTuple):
     unlabelled: Export
 
     def shares(self) -> Shares:
-        found = Shares(Counter(), Counter(), Counter())
+        sides = []
         for export in (self.labelled, self.unlabelled):
-            if (cells := export.tables.get("counts")) is None:
-                continue
-            labels = export.labels.tolist()
-            rows, weight = (
-                np.bincount(cells.coords[1], x, len(labels)) for x in (cells.rows, cells.amounts)
-            )
-            for code in np.flatnonzero(rows).tolist():
-                if (label := labels[code]) != self.kind.no_answer:
-                    found.rows[label] += rows[code]
-                    if export is self.labelled:
-                        found.labelled[label] += rows[code]
-                        found.weight[label] += weight[code]
-        return found
+            if (cells := export.tables.get("counts")) is not None:
+                labelled = cells if export is self.labelled else cells.take(slice(0))
+                sides.append(
+                    Shares.of(export.labels.tolist(), cells, labelled, self.kind.no_answer)
+                )
+        return Shares.sum(sides)
 
     def counts(self) -> Counts[Kind]:
         """Return the audit of all rows."""
@@ -124,7 +138,7 @@ class Auditor:
     def __init__(self, total: Counts[Kind], predicted: Iterable[Label]) -> None:
         """`predicted` are the labels of the census."""
         self._measured, self._blank = total.kind, total.export()._replace(tables={})
-        self._blank = self._blank._replace(groups=listed("groups", []))
+        self._blank = self._blank._replace(groups=listed("groups", []), examples=None)
         self._classes: list[Label] | None = None
         if isinstance(total.kind, ScoreKind):
             of_scores: Counts[ScoreKind] = total  # type: ignore[assignment]
@@ -154,7 +168,7 @@ class Auditor:
         parts = [self._of_census(x) for x in unlabelled]
         if predictions:
             counted = {name: x for name, x in labelled.tables.items() if name.endswith("counts")}
-            minus = labelled._replace(tables=counted).negated()
+            minus = labelled._replace(tables=counted, examples=None).negated()
             rest = holding(kind, [*map(self._of_census, predictions), minus]).counts.export()
             # A census lacks the rows from before it began, so a difference may be negative.
             parts.append(rest._replace(tables={n: _positive(x) for n, x in rest.tables.items()}))
@@ -168,6 +182,7 @@ class Auditor:
         if self._classes is not None:
             counts = holding(self._measured, [self._blank, export]).counts
             export = self._measured.decisions(counts, layers.ALL).export()
+            export = export._replace(examples=self._measured.examples(counts))
         labels, tables = export.labels.tolist(), dict[str, list[Cells]]()
         for name, cells in export.tables.items():
             if layers.plain(name) != "skipped":
@@ -177,7 +192,7 @@ class Auditor:
                 row = slots, pred, pred, np.zeros_like(pred), np.zeros_like(pred)
                 tables.setdefault(layers.of(name) + "counts", []).append(cells.at(*row))
                 tables.setdefault(layers.of(name) + "labelled", []).append(cells.at(*row, true))
-        return self._export(labels, export, tables)
+        return self._export(labels, export, tables)._replace(examples=export.examples)
 
     def _of_census(self, export: Export) -> Export:
         labels, tables = export.labels.tolist(), dict[str, list[Cells]]()
@@ -283,33 +298,50 @@ def require_steady_labelling(steps: TimeWindow[BaseAccumulator]) -> None:
                 raise ValueError(
                     f"Among the rows predicted as {show(label)}, both the share with a truth and "
                     "the share of errors changed over time, so one figure for all steps would be "
-                    "biased. Merge each period apart, as in 'DIR/2024-05-*.state'."
+                    "biased. Report on each period apart, with --since and --until."
                 )
 
 
-def correct_history(
-    steps: TimeWindow[BaseAccumulator],
-    censuses: dict[str, TimeWindow[BaseAccumulator]],
-    slow: Collection[Label],
-) -> TimeWindow[BaseAccumulator]:
-    """Return the steps of a history as an audit if their truths call for one, or else as given.
+class HistoryAudit:
+    """Some steps of a history together with their census."""
 
-    `censuses` has the steps of each side folder.
-    """
-    contents, provenance = steps._contents()
-    sides = {name: dict(x._sink.contents().panes) for name, x in censuses.items()}
-    predicted = [label for x in censuses.values() for label in x._sink.lifetime().classes()]
-    auditor, measured = Auditor(steps._sink.lifetime(), predicted), dict(contents.panes)
-    samples = {}
-    for index in sorted({*measured}.union(*sides.values())):
+    def __init__(
+        self, steps: TimeWindow[BaseAccumulator], censuses: dict[str, TimeWindow[BaseAccumulator]]
+    ) -> None:
+        """`censuses` has the steps of each side folder."""
+        self._steps, (self._contents, self._provenance) = steps, steps._contents()
+        sides = {name: dict(x._sink.contents().panes) for name, x in censuses.items()}
+        predicted = [label for x in censuses.values() for label in x._sink.lifetime().classes()]
+        auditor, measured = Auditor(steps._sink.lifetime(), predicted), dict(self._contents.panes)
         panes = measured, sides.get(ALL_PREDICTIONS, {}), sides.get(UNLABELLED, {})
-        samples[index] = auditor.sample(*([x[index]] if index in x else [] for x in panes))
-    is_audit = Feature.AUDIT in steps._sink.kind.offers
-    if not (is_audit or Shares.sum([x.shares() for x in samples.values()]).is_biased(slow)):
-        return steps
-    audited = [(index, sample.counts().export()) for index, sample in samples.items()]
-    total = holding(auditor.kind, [export for _, export in audited]).counts.export()
-    window = TimeWindow(audit_of(Counts(auditor.kind)), **steps._options())  # noqa: SLF001
-    audit = contents._replace(total=total, panes=audited)
-    window._sink.merge(window._sink.add, [(audit, provenance)])
-    return window
+        self._kind = auditor.kind
+        self._samples = {
+            index: auditor.sample(*([x[index]] if index in x else [] for x in panes))
+            for index in sorted({*measured}.union(*sides.values()))
+        }
+        parts = [part for _, *both in self._samples.values() for part in both]
+        self._total = holding(self._kind, parts).counts
+
+    def shares(self, select: Selector | None = None) -> Shares:
+        """Return the shares of all rows, or of those that `select` takes."""
+        counts = self._total
+        if select is not None:
+            whole = like(audit_of(counts), Recorder(self._kind, counts), self._provenance)
+            if (part := select(whole)) is None:
+                return Shares.sum([])
+            counts = part._sink.counts
+        export = counts.export()
+        return Shares.of(
+            export.labels.tolist(),
+            counts.cells("counts"),
+            counts.cells("labelled"),
+            self._kind.no_answer,
+        )
+
+    def window(self) -> TimeWindow[BaseAccumulator]:
+        """Return the steps as an audit of all rows."""
+        panes = [(index, sample.counts().export()) for index, sample in self._samples.items()]
+        window = TimeWindow(audit_of(Counts(self._kind)), **self._steps._options())  # noqa: SLF001
+        audit = self._contents._replace(total=self._total.export(), panes=panes)
+        window._sink.merge(window._sink.add, [(audit, self._provenance)])
+        return window

@@ -9,20 +9,23 @@ from pathlib import Path, PurePath
 from typing import cast
 
 from streammetrics.accumulators.base import MAKE_PARTS_ALIKE, BaseAccumulator
-from streammetrics.combining.biased_truths import correct_history, read_slow_classes
+from streammetrics.combining.biased_truths import HistoryAudit, Selector, Shares, read_slow_classes
 from streammetrics.combining.cover import Candidate, choose
 from streammetrics.combining.discovery import (
     ALL_PREDICTIONS,
     find_censuses,
+    find_neighbours,
     find_states,
     is_history_step,
 )
 from streammetrics.combining.policies import widen_policy
+from streammetrics.core.kind import Feature
 from streammetrics.core.origins import Origin, restore_origins
 from streammetrics.errors import show, warn
 from streammetrics.io.pieces import plain_names
 from streammetrics.io.run import Target
 from streammetrics.metrics.totals import has_weights
+from streammetrics.monitor.history.baseline import WINDOW
 from streammetrics.monitor.time_windows import DecayWindow, TimeWindow, WindowByTime
 from streammetrics.remote import is_url
 from streammetrics.state import Archive, explain_damage
@@ -79,16 +82,46 @@ def combine(states: StateSource | Iterable[StateSource]) -> Target:
     ...     combine([early, late, other]).n_samples
     4
     """
+    return combine_for(states, None)
+
+
+def combine_for(states: StateSource | Iterable[StateSource], select: Selector | None) -> Target:
+    """Do what `combine` does, and also correct a history if the rows of `select` call for it."""
     # A file that is named twice, as by a folder and a glob, is read once.
     found = {_identity(state): state for state in [*_expand(states)]}
     total = _add_up([*found.values()], warns=True)
-    sides = find_censuses([state for state in found.values() if isinstance(state, str)])
-    if not (sides and isinstance(total, TimeWindow)):
+    locations = [state for state in found.values() if isinstance(state, str)]
+    if (audit := _with_census(total, locations)) is None:
         return total
+    is_audit = Feature.AUDIT in total._sink.kind.offers
+    return audit.window() if is_audit or _needs_correction(audit, locations, select) else total
+
+
+def _with_census(total: Target, locations: list[str]) -> HistoryAudit | None:
+    if not (isinstance(total, TimeWindow) and (sides := find_censuses(locations))):
+        return None
     censuses = {name: _add_up(steps, warns=False) for name, steps in sides.items()}
-    folders = {Path(step).parent for step in sides.get(ALL_PREDICTIONS, ())}
+    return HistoryAudit(total, cast("dict[str, TimeWindow[BaseAccumulator]]", censuses))
+
+
+def _needs_correction(audit: HistoryAudit, locations: list[str], select: Selector | None) -> bool:
+    """Whether the truths are biased. A short period may be too small to show it by itself."""
+    steps = list(filter(is_history_step, locations))
+    folders = {Path(step).parent / ALL_PREDICTIONS for step in steps}
     slow = {label for folder in folders for label in read_slow_classes(folder)}
-    return correct_history(total, cast("dict[str, TimeWindow[BaseAccumulator]]", censuses), slow)
+    selectors = {None, select}
+    shares = {x: audit.shares(x) for x in selectors}
+    if any(x.is_biased(slow) for x in shares.values()):
+        return True
+    if shares[select].is_complete() or not (around := find_neighbours(steps, WINDOW)):
+        return False
+    try:
+        nearby = _with_census(_add_up(around, warns=False), around)
+    except (OSError, ValueError):  # A damaged step that nobody asked for refuses nothing.
+        return False
+    return nearby is not None and any(
+        Shares.sum([shares[x], nearby.shares(x)]).is_biased(slow) for x in selectors
+    )
 
 
 def _add_up(states: Sequence[str | Archive], warns: bool) -> Target:

@@ -38,11 +38,8 @@ def find_censuses(states: Iterable[str]) -> dict[str, list[str]]:
 
     A step between them that got no truth at all has no file of its own, and goes with them too.
     """
-    by_folder, found = defaultdict[str, set[str]](set), defaultdict[str, list[str]](list)
-    for state in filter(is_history_step, states):
-        if not is_web(state):
-            by_folder[state.removesuffix(name := PurePath(state).name)].add(name)
-    for folder, names in by_folder.items():
+    found = defaultdict[str, list[str]](list)
+    for folder, names in _steps_by_folder(states).items():
         first, last = min(names), max(names)
         for side in (ALL_PREDICTIONS, UNLABELLED):
             if steps := _steps_in(folder + side):
@@ -51,6 +48,26 @@ def find_censuses(states: Iterable[str]) -> dict[str, list[str]]:
                     if first <= (name := PurePath(step).name) <= last and name not in left_out:
                         found[side].append(step)
     return found
+
+
+def find_neighbours(states: Iterable[str], n_steps: int) -> list[str]:
+    """Return the steps of a history just before and after these, up to `n_steps` on each side."""
+    found = []
+    for folder, names in _steps_by_folder(states).items():
+        first, last = min(names), max(names)
+        steps = sorted(_steps_in(folder or "."))
+        found += [x for x in steps if PurePath(x).name < first][-n_steps:]
+        found += [x for x in steps if PurePath(x).name > last][:n_steps]
+    return found
+
+
+def _steps_by_folder(states: Iterable[str]) -> dict[str, set[str]]:
+    """Return the file names of the steps, for each folder that can be listed."""
+    by_folder = defaultdict[str, set[str]](set)
+    for state in filter(is_history_step, states):
+        if not is_web(state):
+            by_folder[state.removesuffix(name := PurePath(state).name)].add(name)
+    return by_folder
 
 
 def _steps_in(folder: str) -> list[str]:

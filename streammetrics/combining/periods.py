@@ -7,11 +7,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from zoneinfo import ZoneInfo
 
 from streammetrics.accumulators.base import BaseAccumulator
-from streammetrics.combining.combine import combine
+from streammetrics.combining.biased_truths import Selector
+from streammetrics.combining.combine import combine_for
 from streammetrics.combining.discovery import is_history_step
 from streammetrics.combining.subsets import select_groups
 from streammetrics.core.origins import PANE
@@ -58,12 +59,22 @@ class Period(NamedTuple):
 def combine_selected(states: Sequence[str], period: Period, where: list[str] | None) -> Target:
     """Add up the rows of some states that lie in a period, and that meet the flags of --where."""
     wanted = parse_where(where)
-    total = combine(states) if period == (None, None) else _combine_period(states, period)
+
+    def select_if_any(whole: BaseAccumulator) -> BaseAccumulator | None:
+        with contextlib.suppress(ValueError):  # The selection below gives the reason.
+            return cast("BaseAccumulator", select_groups(whole, wanted))
+        return None
+
+    select = select_if_any if wanted else None
+    if period == (None, None):
+        total = combine_for(states, select)
+    else:
+        total = _combine_period(states, period, select)
     return select_groups(total, wanted) if wanted else total
 
 
-def _combine_period(states: Sequence[str], period: Period) -> Steps:
-    """Add up the rows of a period. Of a history, this reads only the files of that period."""
+def _combine_period(states: Sequence[str], period: Period, select: Selector | None) -> Steps:
+    """Add up the rows of a period. Of a history, this reads only the files in and around it."""
     by_folder, needed, spans = defaultdict[PurePath, list[str]](list), [], list[float]()
     calendar = Calendar(1)
     for state in states:
@@ -80,7 +91,7 @@ def _combine_period(states: Sequence[str], period: Period) -> Steps:
         calendar, (start, stop) = window._sink.calendar, period.times(window)
         spans += (starts := list(map(_start_of, steps)))
         needed += [step for step, at in zip(steps, starts, strict=True) if start <= at < stop]
-    if needed and (found := _cut(_require_steps(combine(needed), needed[0]), period)):
+    if needed and (found := _cut(_require_steps(combine_for(needed, select), needed[0]), period)):
         return found
     held = "The states have no rows at all."
     if spans:

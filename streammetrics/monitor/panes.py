@@ -207,7 +207,7 @@ class Panes(Recent):
                 self._require_room(index for other in others for index, _ in other.panes)
             with Undo(outer) as undo:
                 undo.keep(self, "latest", "n_late", "clocked")
-                self.total.add([other.total for other in others], undo)
+                self.total.add([x.total._replace(examples=None) for x in others], undo)
                 for other in others:
                     self._advance(other.latest, undo)
                     self.n_late, self.clocked = (

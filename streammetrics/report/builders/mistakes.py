@@ -22,7 +22,10 @@ def of_model(counts: Counts[Kind], labels: Collection[Label] | None = None) -> l
     decided = counts.kind.decisions(counts)
     if Feature.AUDIT in counts.kind.offers:
         cells = counts.cells("labelled")
-        cells = cells.at(cells.coords[-1], cells.coords[1])
+        pred = cells.coords[1]
+        if (no_answer := counts.kind.non_class()) is not None:
+            pred = np.where(pred == counts.labels.find([no_answer])[0], len(counts.labels), pred)
+        cells = cells.at(cells.coords[-1], pred)
     elif Feature.MATRIX in counts.kind.offers:
         cells = (cells := decided.answers()).at(*cells.coords[1:])
     else:
