@@ -64,6 +64,7 @@ class ModelJoin:
         self._is_summed = can_be_summed(job.spec)
         self._sides: dict[str, SpooledSide] = {}
         self._shared: list[SharedColumn] = []
+        self._examples: dict[str, str] = {}  # the views that have them, each with its column
         self.absent = [AbsentIds()] * len(self.models)
         self.n_rows = 0
         self.n_unjudgeable = 0  # rows with no truth, or with no model
@@ -115,12 +116,19 @@ class ModelJoin:
         if job.truth:
             sides[_TRUTH] = job.side_of(job.truth, Role.TRUTH, job.truth.name("the truth"))
             names[_TRUTH] = []
-        others = [x for x in (*spec.extras().values(), *spec.keys) if x not in self._id_names]
+        extras = spec._replace(examples=None).extras().values()
+        others = [x for x in (*extras, *spec.keys) if x not in self._id_names]
         for name in dict.fromkeys([*self._true, *others]):
             places = {x: f"{x}{len(names[x])}" for x in self._sources_of(name, sides)}
             self._shared.append(SharedColumn(name, name in self._true, places))
             for view in places:
                 names[view].append(name)
+        is_read = spec.examples in (*self._id_names, *self._true, *others)
+        if spec.examples is not None and not is_read:
+            # The files need not agree about examples, which may be each model's own answer.
+            for view in self._sources_of(spec.examples, sides):
+                names[view] += [spec.examples] * (spec.examples not in names[view])
+                self._examples[view] = f"{view}{names[view].index(spec.examples)}"
         tested = {name: _having(name, sides) for name in dict(spec.where)}
         wheres = {view: tuple(c for c in spec.where if view in tested[c[0]]) for view in sides}
         is_uneven = any(where != spec.where for where in wheres.values())
@@ -243,6 +251,10 @@ class ModelJoin:
                     f"{show(name)} differs between the models, so it cannot group rows."
                 )
             sources[of_truths[name] if is_truth else name] = places
+        if self._examples and spec.examples is not None:
+            own = self._views[models[-1]]  # The mistakes that are shown are the new model's.
+            own_first = sorted(self._examples.items(), key=lambda place: place[0] != own)
+            sources.setdefault(spec.examples, dict(own_first))
         for name in self._id_names.intersection(spec.names()):
             sources.setdefault(name, {self._views[0]: "id"})
         unused = (alias for _, alias in aliases)
