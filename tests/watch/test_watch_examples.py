@@ -2,8 +2,15 @@
 
 import json
 
-from streammetrics import Accumulator, combine
+import numpy as np
+import pytest
+
+from streammetrics import Accumulator, CountWindow, combine
+from streammetrics.monitor.prometheus import Collector
+from streammetrics.watch.outputs.figures import LiveFigures
+from streammetrics.watch.outputs.series import WatchCollector
 from tests.watch.events import HOUR, START, append, halves, last, pair, traffic
+from tests.watch.test_biased_truths import JOINED, Traffic
 
 JOIN = "watch log --truth truth --id id --time at --no-follow --history h"
 
@@ -48,3 +55,25 @@ def test_no_example_costs_an_event_its_count(run, tmp_path):
     assert sorted(found) == ["0.5", "[1, 2]", "x", '{"role": "user"}']
     append(tmp_path / "other", *[pair()] * 100)
     assert "No event so far has 'x'" in run("watch other --no-follow --examples x").err
+
+
+@pytest.mark.parametrize("share", [1, 0.3])
+def test_examples_never_reach_prometheus(run, monkeypatch, share):
+    rows, seen, as_tree = Traffic.of(2000), [], LiveFigures.as_tree
+    monkeypatch.setattr(LiveFigures, "as_tree", lambda self: seen.append(self) or as_tree(self))
+    ids = np.arange(2000)
+    rows.write(rows.reviewed(share), shop=ids % 3, text=np.char.add("<b>private", ids.astype(str)))
+    run(f"{JOINED} --by shop --examples text --history h")
+    series = str([family.samples for family in WatchCollector(seen[-1]).collect()])
+    assert "window_accuracy" in series
+    assert "private" not in series
+    assert "<b>private" in run("merge h").out
+    assert "<b>private" not in run("merge h --format html").out
+
+
+def test_a_collector_shows_no_examples():
+    window = CountWindow(Accumulator(), 10).update(["a"], ["b"], group=["EU"], example=["private"])
+    assert window.snapshot().examples("a", "b") == ["private"]
+    series = str([family.samples for family in Collector(window).collect()])
+    assert "accuracy" in series
+    assert "private" not in series
