@@ -52,7 +52,9 @@ def as_text(value: object) -> str:
 
 def read_texts(source: Column) -> list[str]:
     values: list[Any] = source.tolist()
-    if any(type(value) is float for value in values) and source.rounded(0.1) != 0.1:
+    if (types := set(map(type, values))) == {int} and max(map(abs, values)) < 2**64:
+        return list(map(str, values))  # IDs, which need no call of `as_text` for each
+    if float in types and source.rounded(0.1) != 0.1:
         # A float32's 0.1 must not have seventeen digits.
         values = [x if x is None or x % 1 == 0 else np.float32(x) for x in values]
     texts: list[str] = []
