@@ -250,7 +250,7 @@ def test_a_drop_that_the_labelled_rows_hide_is_an_incident(run, flags):
     first, *_ = records(run(f"{JOINED} {ALARM} --judge-after 1h {flags}").out, "incident")
     assert first["state"] == "opened"
     assert first["value"] < first["expected"]
-    assert "Merge each period apart" in run("merge h", code=2).err
+    assert "with --since and --until" in run("merge h", code=2).err
     merged = json.loads(run("merge 'h/2023-12-*.state' --format json").out)
     assert fraud(merged)["recall"] == pytest.approx(0.4, abs=0.07)
 
