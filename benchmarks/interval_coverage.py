@@ -153,7 +153,7 @@ def _needs_buckets(name):
     """Whether independent rows give this figure an interval only with `cluster=True`."""
     spec = registry.parse(name)
     method = registry.METRICS[spec.metric].interval
-    is_pooled = method is registry.IntervalMethod.DELONG and spec.average == "micro"
+    is_pooled = registry.reads_scores(spec) and spec.average == "micro"
     return method is registry.IntervalMethod.NONE or spec.average == "samples" or is_pooled
 
 
@@ -201,12 +201,14 @@ def _result(scenario, name, bounds, truth):
     low, high = bounds[~np.isnan(bounds).any(axis=1)].T
     spec = registry.parse(name)
     is_mean_area = spec.metric == "roc-auc" and not spec.label and len(scenario.shares) > 2
+    is_mean_point = registry.is_point(spec) and not spec.label and len(scenario.shares) > 2
     return Result(
         len(bounds),
         len(low),
         np.count_nonzero((low <= truth + 1e-12) & (truth - 1e-12 <= high)),
         np.median(high - low) if len(low) else np.nan,
         (is_mean_area and not _needs_buckets(name))
+        or (is_mean_point and spec.average != "micro")
         or spec.metric == "calibration-error"
         or (truth in registry.METRICS[spec.metric].limits),
     )

@@ -21,9 +21,10 @@ from streammetrics.core.kind import Feature, Kind
 from streammetrics.errors import show
 from streammetrics.inputs.batch import choice
 from streammetrics.inputs.labels import NamedLabels
-from streammetrics.metrics import agreement, classes, ranking, rates, scores
+from streammetrics.metrics import agreement, classes, operating_points, ranking, rates, scores
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.figures import Figures, MatrixFigures, Places, place_of
+from streammetrics.metrics.operating_points import POINTS, Target, Task
 from streammetrics.metrics.rates import Totals
 
 # The methods of accumulators that are functions of a confusion matrix.
@@ -37,7 +38,7 @@ class MetricSpec(NamedTuple):
     average: str | None = None
     places: Places = None  # of the classes to include
     fill: float = 0.0  # what a rate of 0/0 counts as
-    number: float = 1.0  # the beta of an F score, or the k of top-k accuracy
+    number: float = 1.0  # the beta of an F score, the k of top-k accuracy, or a point's target
     label: str | None = None
 
     @classmethod
@@ -75,13 +76,14 @@ class MetricSpec(NamedTuple):
 
 
 class IntervalMethod(enum.Enum):
-    """How a metric gets its interval from independent rows. Clusters always use the jackknife."""
+    """How a metric gets its interval from independent rows. Most use the jackknife for clusters."""
 
     NONE = enum.auto()  # counts alone do not say how much it varies
     # Wilson's bounds where it is a proportion, and else resamples of the confusion matrix.
     RESAMPLE = enum.auto()
     WILSON = enum.auto()  # it is the share of rows that are one way
     DELONG = enum.auto()
+    MOVED_CURVE = enum.auto()  # of an operating point, with clusters too
 
 
 class Metric(NamedTuple):
@@ -150,6 +152,22 @@ def _of_ranking(formula: ranking.Formula) -> Callable[[Figures, MetricSpec], Fig
     return function
 
 
+def point_task(counts: Counts[Kind], name: MetricSpec) -> Task | None:
+    """Return the curves and the target of an operating point, or None for any other metric.
+
+    It is also None if the class has not come yet.
+    """
+    label = None if name.label is None else label_of(counts, name.label)
+    if not is_point(name) or (label is None and name.label is not None):
+        return None
+    return Task.of(counts, Target(POINTS[name.metric], name.number), name.average, label)
+
+
+def _of_point(figures: Figures, name: MetricSpec) -> Figure:
+    task = point_task(figures.counts, name)
+    return task.value(figures.n_parts) if task else np.full(figures.n_parts or (), np.nan)
+
+
 def hamming_loss(figures: Figures, _: MetricSpec | None = None) -> Figure:
     totals, axis = figures.for_average(None)
     wrong, pairs = (1.0 * x for x in (totals.fn + totals.fp, totals.total + 0 * totals.tp))
@@ -204,6 +222,17 @@ METRICS: dict[str, Metric] = {
     "average-precision": Metric(
         "average precision", _of_ranking(ranking.average_precision), _CURVES, forms=_OF_RANKINGS
     ),
+    **{
+        key: Metric(
+            point.title,
+            _of_point,
+            _CURVES | _LOSSES,  # Estimates lack losses, and their bins are not those of scores.
+            IntervalMethod.MOVED_CURVE,
+            limits=(0, point.ceiling),
+            forms=_OF_RANKINGS,
+        )
+        for key, point in POINTS.items()
+    },
     "log-loss": Metric(
         "log loss",
         lambda figures, _: scores.log_loss(figures.counts, figures.n_parts),
@@ -258,6 +287,7 @@ def _split(text: str) -> tuple[MetricSpec | None, str]:
     metric = _ALIASES.get(metric := metric.removeprefix(f"{average}-"), metric)
     if found := re.fullmatch(r"top-(\d+)-accuracy|f(?!1$)(\d+(?:\.\d+)?)", metric):
         metric, number = "top-k-accuracy" if found[1] else "fbeta", float(found[1] or found[2])
+    metric, number = operating_points.split_name(metric) or (metric, number)
     if metric not in METRICS or (number is None and metric in ("fbeta", "top-k-accuracy")):
         return None, ""
     name = MetricSpec(metric, average or None, label=label if colon else None)
@@ -293,7 +323,14 @@ def listing() -> str:
 def title_of(text: str) -> str:
     """Return a name as a sentence would have it, such as "macro F1"."""
     name = parse(text)
-    return f"{name.average or ''} {METRICS[name.metric].title}".strip()
+    title = METRICS[name.metric].title
+    title = title.format(f"{name.number:.15g}") if is_point(name) else title
+    return f"{name.average or ''} {title}".strip()
+
+
+def is_point(name: MetricSpec) -> bool:
+    """Whether it is a figure at a threshold that the rows themselves choose."""
+    return name.metric in POINTS
 
 
 def is_rate(name: MetricSpec) -> bool:
@@ -317,8 +354,10 @@ def require_offered(offers: frozenset[Feature], text: str, name: MetricSpec) -> 
     remedy = ""
     if reads_scores(name) and not offers & {Feature.CURVES, Feature.LOSSES}:
         remedy = f" It needs scores, which go to {SCORES}."
-    elif Feature.LOSSES in offers and METRICS[name.metric].needs == _CURVES:
+    elif Feature.LOSSES in offers and Feature.CURVES in METRICS[name.metric].needs:
         remedy = f" {scores.NO_CURVES}"
+    elif is_point(name):
+        remedy = " A threshold can only be chosen on rows whose truth is known."
     raise ValueError(f"This kind of accumulator has no {text}.{remedy}")
 
 

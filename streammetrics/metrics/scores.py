@@ -76,7 +76,7 @@ def _cells_of(counts: Scores, column: int, by_group: bool = False) -> Cells:
     return compacted(ungrouped, counts.kind.max_bins)
 
 
-def _bins_of(counts: Scores, columns: Sequence[int], by_group: bool) -> Histograms:
+def bins_of(counts: Scores, columns: Sequence[int], by_group: bool) -> Histograms:
     """The histogram of these columns together, in each group or over all of them."""
     if Feature.ESTIMATES in counts.kind.offers:
         if len(columns) > 1:
@@ -104,10 +104,10 @@ def histogram(counts: Scores, label: Label | None) -> Histogram:
 
 
 def histogram_of(counts: Scores, *columns: int) -> Histogram:
-    return _bins_of(counts, columns, by_group=False).histogram
+    return bins_of(counts, columns, by_group=False).histogram
 
 
-def _mean_of_columns(values: Array, positives: Array, average: str | None) -> Array:
+def mean_of_columns(values: Array, positives: Array, average: str | None) -> Array:
     """Average over the first axis. With no positives at all, the weighted mean is the plain one."""
     plain: Array = values.mean(axis=0)
     if average != "weighted" or len(values) == 1:
@@ -127,11 +127,11 @@ def mean_ranking(
     """The average over these columns of a metric of each against the rest, perhaps by part."""
     found = []
     for task in [columns] if average == "micro" else [[column] for column in columns]:
-        parts, (_, negatives, positives, _) = _bins_of(counts, task, n_parts is not None)
+        parts, (_, negatives, positives, _) = bins_of(counts, task, n_parts is not None)
         axis = over(parts, n_parts)
         found.append((formula(negatives, positives, axis), axis.sum(positives)))
     values, weights = map(np.array, zip(*found, strict=True))
-    return _mean_of_columns(values, weights, average)
+    return mean_of_columns(values, weights, average)
 
 
 def ranked(
@@ -150,7 +150,7 @@ def ranked(
     if not quiet and counts.n_samples() and not (positives * negatives).all():
         warn("A class has no rows, so scores cannot rank it.", UndefinedMetricWarning)
     if not is_matrix(counts) or average is not None:
-        values = _mean_of_columns(values, positives.reshape(-1, *[1] * (values.ndim - 1)), average)
+        values = mean_of_columns(values, positives.reshape(-1, *[1] * (values.ndim - 1)), average)
     return values if np.ndim(values) else float(values)
 
 

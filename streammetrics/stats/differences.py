@@ -41,7 +41,8 @@ def differences(old: Subject, new: Subject, level: Level, same_rows: bool) -> In
     z = level.z(old.counts, new.counts)
     if estimate_bounds.have_one_reference(old.counts, new.counts):
         return estimate_bounds.difference(old, new, z)
-    if not all(x.counts.is_clustered and not has_own_intervals(x.counts) for x in (old, new)):
+    has_buckets = all(x.counts.is_clustered and not has_own_intervals(x.counts) for x in (old, new))
+    if not has_buckets or registry.is_point(new.name):
         return variance.newcombe_interval(interval_at(old, z), interval_at(new, z))
     return ClusteredDifference.of(old, new, same_rows).interval(z)
 

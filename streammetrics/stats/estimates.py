@@ -13,8 +13,8 @@ from streammetrics.core.kind import Kind
 from streammetrics.metrics import scores
 from streammetrics.metrics.figures import Figures, place_of
 from streammetrics.metrics.ranking import Histogram
-from streammetrics.metrics.registry import METRICS, IntervalMethod, MetricSpec
-from streammetrics.stats import jackknife, uncertainty, variance
+from streammetrics.metrics.registry import METRICS, IntervalMethod, MetricSpec, is_point, point_task
+from streammetrics.stats import jackknife, point_bounds, uncertainty, variance
 from streammetrics.stats.intervals import Interval, around, withheld
 from streammetrics.stats.jackknife import Jackknife
 from streammetrics.stats.small_samples import Correction, RowWeights
@@ -71,6 +71,12 @@ def intervals_at(
         return cast(IntervalSource, counts.kind).intervals(counts, names, z, seed)
     if reason := jackknife.reason_to_withhold(counts):
         return [withheld(subject.value(counts), reason) for subject in subjects]
+    if any(is_point(subject.name) for subject in subjects):
+        usual = [x for x in subjects if not is_point(x.name)]
+        others = iter(
+            intervals_at(usual, z, seed, of_seen_classes=of_seen_classes) if usual else ()
+        )
+        return [_of_point(x, z) if is_point(x.name) else next(others) for x in subjects]
     correct = Correction(Figures(counts), z, RowWeights.of(counts), of_seen_classes)
     if counts.is_clustered:
         return _by_jackknife(subjects, correct)
@@ -81,6 +87,16 @@ def intervals_at(
     correct = correct._replace(is_bootstrap=True)
     corrected = (correct(name, bounds) for name, bounds in zip(rest, drawn, strict=True))
     return [bounds or next(corrected) for bounds in found]
+
+
+def _of_point(subject: Subject, z: float) -> Interval[Figure]:
+    if (task := point_task(subject.counts, subject.name)) is None:
+        return around(math.nan, math.nan, math.nan)
+    if not subject.counts.is_clustered:
+        uncertainty.require_unweighted(subject.counts)
+        if len(task.columns[0]) > 1:  # Each row is then counted once for each column.
+            raise no_interval(subject.text)
+    return point_bounds.estimate(task, z).interval
 
 
 def _by_formula(subject: Subject, correct: Correction) -> Interval[Figure] | None:

@@ -15,8 +15,9 @@ from streammetrics import (
     TimeWindow,
     difference,
 )
-from streammetrics.metrics import registry
+from streammetrics.metrics import operating_points, registry
 from tests import kinds
+from tests.accumulators.test_operating_points import oracle
 
 RANDOM = np.random.default_rng(0)
 TRUE, LOGITS = kinds.score_matrix(RANDOM, 300)
@@ -45,6 +46,7 @@ OF_SCORES = {
     "roc-auc": sk.roc_auc_score(TRUE, SCORES, multi_class="ovr"),
     "weighted-roc-auc": sk.roc_auc_score(TRUE, SCORES, multi_class="ovr", average="weighted"),
     "average-precision:2": sk.average_precision_score(TRUE == 2, SCORES[:, 2]),
+    **{f"{x}:2": oracle(x, TRUE == 2, SCORES[:, 2]) for x in operating_points.POINTS},
     "log-loss": sk.log_loss(TRUE, SCORES),
     "brier-score": sk.brier_score_loss(TRUE, SCORES),
     "top-2-accuracy": sk.top_k_accuracy_score(TRUE, SCORES, k=2),

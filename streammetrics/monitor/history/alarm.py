@@ -348,6 +348,12 @@ def validate_options(
             )
         if registry.METRICS[registry.parse(name).metric].higher_is_better is None:
             raise ValueError(f"No {name} is worse than another, so it cannot drop.")
+        if registry.is_point(registry.parse(name)):
+            raise ValueError(
+                f"An alarm cannot follow {name}, since each step would choose a threshold of its "
+                "own, and look better the fewer rows it has. Follow recall and precision at the "
+                "threshold that you deploy, or roc-auc. A fixed bound on a window can take it."
+            )
     is_number = isinstance(min_drop, int | float | np.number) and not isinstance(min_drop, bool)
     if not (is_number and 0 <= min_drop < 1):
         raise ValueError(f"min_drop must be from 0 to under 1, as in 0.01, not {show(min_drop)}.")
