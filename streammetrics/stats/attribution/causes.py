@@ -7,20 +7,21 @@ Sabatti and Bogomolov, "Filtering the rejection set while preserving FDR control
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Label
 from streammetrics.metrics.figures import place_of
 from streammetrics.metrics.rates import divide
 from streammetrics.stats import variance
 from streammetrics.stats.attribution.noise import Noise
-from streammetrics.stats.attribution.result import Rise
+from streammetrics.stats.attribution.result import Rise, Where
 from streammetrics.stats.attribution.split import Corners, Measure, Split
-from streammetrics.stats.attribution.tables import Tables
-from streammetrics.stats.intervals import around, as_floats
+from streammetrics.stats.attribution.tables import Tables, ranges
+from streammetrics.stats.intervals import Interval, around, as_floats
 from streammetrics.stats.variance import Variance
 
 MAX_CANDIDATES = 500
@@ -129,11 +130,26 @@ class Candidates:
 
     def moved(self, corners: Corners, amounts: Array) -> Array:
         """Return the share of all rows that each has gained on the average mix, by draw."""
-        strata = self._tables.stratum[self.cells]
-        rates = divide(amounts[..., self.cells], corners.totals[..., strata], 0)
-        in_group = corners.sizes[:, strata] * (rates[:, 1] - rates[:, 0])
+        in_group = _moved_in_cells(self._tables, self.cells, corners, amounts)
         models = corners._replace(matrices=corners.matrices[..., self.pairs]).of_model()
         return np.where(self.cells < 0, models[:, 1] - models[:, 0], in_group)
+
+
+def _moved_in_cells(tables: Tables, cells: Array, corners: Corners, amounts: Array) -> Array:
+    strata = tables.stratum[cells]
+    rates = divide(amounts[..., cells], corners.totals[..., strata], 0)
+    return np.asarray(corners.sizes[:, strata] * (rates[:, 1] - rates[:, 0]))
+
+
+class _WiderCause(NamedTuple):
+    """A confusion in all groups that have one value of one column, where groups are by several."""
+
+    where: Where
+    pair: int
+    strata: Array  # those of its true class that both sides have
+    cells: Array
+    parts: list[int]  # the candidates that it stands for
+    score: float
 
 
 class CauseSearch(NamedTuple):
@@ -159,16 +175,29 @@ class CauseSearch(NamedTuple):
 
         scores = discovered(all_scores * (moved > 0))
         (chosen,) = scores.nonzero()
-        effects[chosen] = self._effects(chosen, moved[chosen])
+        effects[chosen] = self._effects(found.pairs[chosen], moved[chosen])
         scores = discovered(scores * (self.harm * effects > split.rounding))
         (chosen,) = discovered(scores * self._is_best_level(scores, all_scores)).nonzero()
 
+        spread = Variance(*(x[chosen] for x in self.spread))
+        intervals = self._intervals(effects[chosen], moved[chosen], spread, z)
+        causes = {x: self._describe(x, y) for x, y in zip(chosen.tolist(), intervals, strict=True)}
+        wider = self._widen(chosen, all_scores)
+        for cause, rise in zip(wider, self._describe_wider(wider, z), strict=True):
+            if self.harm * rise.effect.estimate > split.rounding:
+                causes = {x: y for x, y in causes.items() if x not in cause.parts}
+                causes[cause.parts[0]] = rise
+        return sorted(causes.values(), key=lambda x: -self.harm * x.effect.estimate)
+
+    def _intervals(
+        self, effects: Array, moved: Array, spread: Variance, z: float
+    ) -> list[Interval[float]]:
+        """Return each effect with its bounds. `spread` is that of `moved`."""
         # One row more on each side allows for the rows that a small count happens to lack.
-        row = self.heavy / split.corners.volumes[0]
-        spread = self.spread._replace(variance=self.spread.variance + np.square(row).sum())
+        row = self.heavy / self.split.corners.volumes[0]
+        spread = spread._replace(variance=spread.variance + np.square(row).sum())
         margins = np.abs(divide(effects, moved, 0)) * spread.margin(z)
-        order = chosen[np.argsort(-self.harm * effects[chosen], kind="stable")]
-        return [self._describe(place, effects[place], margins[place]) for place in order]
+        return [as_floats(around(x, x - y, x + y)) for x, y in zip(effects, margins, strict=True)]
 
     def _scores(self, moved: Array) -> Array:
         """Return z scores that allow for pairing, clusters and weights."""
@@ -189,9 +218,9 @@ class CauseSearch(NamedTuple):
         each = zip(squares, spread.dof, gaps.tolist(), strict=True)
         return np.array([Variance(square, dof).score(gap) for square, dof, gap in each])
 
-    def _effects(self, chosen: Array, moved: Array) -> Array:
+    def _effects(self, pairs: Array, moved: Array) -> Array:
         """Return the new model's metric, less what it would be with these rows put right."""
-        split, pairs = self.split, self.candidates.pairs[chosen]
+        split = self.split
         true, matrix = split.tables.pair_true[pairs], split.models[1]
 
         def matrices() -> Iterator[Array]:
@@ -224,15 +253,74 @@ class CauseSearch(NamedTuple):
             is_kept[parts if (is_wide and is_clearer) or not len(parts) else whole] = False
         return is_kept
 
-    def _describe(self, place: int, effect: float, margin: float) -> Rise:
-        tables, labels = self.split.tables, [*self.split.measure.labels, None]
+    def _widen(self, chosen: Array, all_scores: Array) -> list[_WiderCause]:
+        """Name a confusion in one column's value, if it rose there whatever the other columns are.
+
+        The rule is that of `_is_best_level`. No candidate becomes part of two wider causes.
+        """
+        tables, found = self.split.tables, self.candidates
+        if len(tables.grouping.columns) < 2:
+            return []
+        groups_of = defaultdict[tuple[str, Label | None], list[int]](list)
+        for group in range(len(tables.groups)):
+            for value in tables.where(group).items():
+                groups_of[value].append(group)
+        parts_of = defaultdict[tuple[int, tuple[str, Label | None]], list[int]](list)
+        for place in chosen[found.cells[chosen] >= 0].tolist():
+            for value in tables.where(tables.group[tables.stratum[found.cells[place]]]).items():
+                parts_of[int(found.pairs[place]), value].append(place)
+        wider, is_matched = [], tables.is_matched
+        for (pair, value), parts in parts_of.items():
+            (strata,) = (is_matched & (tables.true == tables.pair_true[pair])).nonzero()
+            strata = strata[np.isin(tables.group[strata], groups_of[value])]
+            cells = ranges(tables.starts[strata], tables.starts[strata + 1])
+            evidence = Evidence.of_cells(tables, cells := cells[tables.pair[cells] == pair])
+            is_other = ~np.isin(cells, found.cells[parts])
+            excess = (evidence.new_cases - evidence.expected)[is_other].sum()
+            excess *= (all_scores[parts] / np.maximum(found.scores[parts], 1)).min()
+            noise = math.sqrt(max(evidence.variance[is_other].sum(), 1))
+            is_wide = len(strata) == len(parts) > 1 or excess > _RISES_ELSEWHERE * noise
+            (score,) = evidence.summed(np.zeros(len(cells), np.intp), 1).scores()
+            if is_wide and score > found.scores[parts].max():
+                wider.append(_WiderCause(dict([value]), pair, strata, cells, parts, score))
+        kept, taken = [], set[int]()
+        for cause in sorted(wider, key=lambda x: -x.score):
+            if taken.isdisjoint(cause.parts):
+                kept.append(cause)
+                taken.update(cause.parts)
+        return kept
+
+    def _describe_wider(self, causes: list[_WiderCause], z: float) -> Iterator[Rise]:
+        if not causes:
+            return
+        split, tables = self.split, self.split.tables
+
+        def statistic(amounts: Array) -> Array:
+            corners = Corners.of(tables, amounts)
+            each = (_moved_in_cells(tables, x.cells, corners, amounts) for x in causes)
+            return np.stack([x.sum(axis=1) for x in each], axis=1)
+
+        (moved,), sizes = statistic(tables.amounts[None]), split.corners.sizes[0]
+        effects = self._effects(np.array([x.pair for x in causes]), moved)
+        intervals = self._intervals(effects, moved, self.noise.variance(tables, statistic), z)
+        for (where, pair, strata, cells, *_), effect in zip(causes, intervals, strict=True):
+            own = tables.stratum[cells]
+            rates = tables.amounts[:, cells] / tables.stratum_amounts[:, own]
+            yield self._rise(where, pair, effect, rates @ sizes[own] / sizes[strata].sum())
+
+    def _describe(self, place: int, effect: Interval[float]) -> Rise:
+        tables = self.split.tables
         cell, pair = self.candidates.cells[place], self.candidates.pairs[place]
-        true, pred = tables.pair_true[pair], tables.pair_pred[pair]
+        true = tables.pair_true[pair]
         if cell < 0:  # on the average mix, since raw rates could even have fallen
             models = self.split.models
             where, rates = {}, models[:, pair] / models[:, tables.pair_true == true].sum(axis=1)
         else:
             where = tables.where(tables.group[stratum := tables.stratum[cell]])
             rates = tables.amounts[:, cell] / tables.stratum_amounts[:, stratum]
-        found = as_floats(around(effect, effect - margin, effect + margin))
-        return Rise(where, self.split.measure.labels[true], labels[pred], found, *rates.tolist())
+        return self._rise(where, pair, effect, rates)
+
+    def _rise(self, where: Where, pair: int, effect: Interval[float], rates: Array) -> Rise:
+        tables, labels = self.split.tables, self.split.measure.labels
+        true, pred = labels[tables.pair_true[pair]], [*labels, None][tables.pair_pred[pair]]
+        return Rise(where, true, pred, effect, *rates.tolist())
