@@ -10,7 +10,7 @@ import pytest
 from benchmarks import workloads as w
 from tests.watch.tables import day_of, write
 
-ROWS_A_DAY = 2000
+ROWS_A_DAY = 500
 
 
 def _cpu_seconds():

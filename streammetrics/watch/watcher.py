@@ -69,7 +69,8 @@ class Watcher(Locked):
         self._unsaved_steps: set[int] = set()  # that event time has reached since the last save
         # Steps close only at such moments of event time, so a replay judges what a live run would.
         waits = plan.rules is not None or plan.judge_after is not None
-        self.tick = min(plan.calendar.step / (4 if waits else 1), HOUR) if plan.history else 0
+        longest = math.inf if plan.has_table else HOUR  # a poll closes the steps that it completes
+        self.tick = min(plan.calendar.step / (4 if waits else 1), longest) if plan.history else 0
         if plan.health.bounds:
             self.tick = min(self.tick or math.inf, self.health.tick)
         if self.tick and self.now > -math.inf:

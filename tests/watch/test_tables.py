@@ -10,13 +10,14 @@ import sys
 import time
 from contextlib import closing
 
+import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 
 from streammetrics import ScoreAccumulator, combine
 from tests.command import eventually
-from tests.watch.events import DAY, START, append, last, records
+from tests.watch.events import DAY, HOUR, START, append, last, records
 from tests.watch.tables import JOB, age, counted, day_of, expected, write
 
 
@@ -181,6 +182,19 @@ def test_two_truths_for_one_id_in_a_file_are_reported(run, tmp_path):
     assert "unusable-lines" in [x["problem"] for x in records(printed.out, "health")]
 
 
+def test_of_two_truths_in_a_database_the_later_holds_or_else_that_is_reported(check, run, tmp_path):
+    rows = day_of(0)
+    write(tmp_path / "p.csv", without_truth(rows))
+    wrong = rows.assign(y_true=1 - rows.y_true, made="2023-11-20 09:00:00")
+    both = pd.concat([rows.assign(made="2023-11-20 10:00:00"), wrong])[["id", "y_true", "made"]]
+    with closing(sqlite3.connect(tmp_path / "l.db")) as database:
+        both.to_sql("timed", database, index=False, dtype={"made": "timestamp"})
+        both.drop(columns="made").to_sql("untimed", database, index=False)
+    assert "two different" not in check("p.csv --id id --truth l.db --table timed", rows).err
+    line = "watch p.csv --time at --id id --truth l.db --table untimed --no-follow"
+    assert "60 IDs have two different truths" in run(line).err
+
+
 def test_predictions_in_a_log_get_their_truths_from_a_database(check, tmp_path):
     rows = day_of(0).sort_values("at")
     append(
@@ -299,6 +313,17 @@ def test_a_wrong_call_is_refused_and_does_not_hinder_the_right_one(
     assert words in error
     assert "s3cr3t" not in error
     check("p.csv", rows)
+
+
+def test_text_that_needs_a_flag_is_refused_with_its_name(run, tmp_path):
+    rows = pd.DataFrame({"at": "01/02/2024", "y_true": ["ham", "ham", "HAM"], "y_pred": "ham"})
+    write(tmp_path / "p.csv", rows)
+    assert "p.csv: The labels ['ham', 'HAM'] seem" in run(f"watch p.csv {JOB}", code=2).err
+    assert (
+        "--time-format" in run(f"watch p.csv {JOB} --relabel HAM=ham", code=2).err.splitlines()[-1]
+    )
+    run(f"watch p.csv {JOB} --relabel HAM=ham --time-format %d/%m/%Y")
+    assert counted(tmp_path / "history") == {("2024-02-01", "ham", "ham"): 3}
 
 
 @pytest.mark.parametrize("has_clock", [True, False])
@@ -436,3 +461,54 @@ def test_runs_that_are_killed_end_with_the_counts_of_an_unbroken_one(run, tmp_pa
     assert int(done.stdout.rpartition("kills:")[2]) >= 6
     assert counted(tmp_path / "history") == counted(tmp_path / "unbroken") == expected(*days)
     assert last(run(line).out)["n_events"] == 360
+
+
+def test_a_nightly_job_opens_one_incident_and_any_week_has_the_figures_of_sklearn(
+    run, tmp_path, set_clock, receiver
+):
+    """30 partitions, truths three days late in a database, a rewrite, and a drop on day 25."""
+    days, notices = [], []
+    line = (
+        "watch p --time at --by shop --id id --truth labels.db --truth-table labels "
+        f"--history history --every 6h --window 1d --no-follow --webhook {receiver.url}"
+    )
+    with closing(sqlite3.connect(tmp_path / "labels.db", isolation_level=None)) as database:
+        database.execute("create table labels (id integer, y_true integer)")
+        for day in range(30):
+            days.append(rows := day_of(day, 400))
+            if day >= 24:
+                rows.loc[
+                    (rows.shop == "web") & (rows.y_true == 1) & (rows.id % 4 > 0), "y_pred"
+                ] = 0
+            write(tmp_path / f"p/day={day}/a.parquet", without_truth(rows))
+            if day == 25:
+                days[9] = days[9][:380].assign(y_pred=lambda x: x.y_pred ^ (x.id % 90 == 0))
+                shutil.rmtree(tmp_path / "p/day=9")
+                write(tmp_path / "p/day=9/b.parquet", without_truth(days[9]))
+            if day >= 3:
+                days[day - 3][["id", "y_true"]].to_sql(
+                    "labels", database, if_exists="append", index=False
+                )
+            if day < 23:  # the job's first run finds these days
+                continue
+            set_clock(day + 1 + 6 * HOUR / DAY)
+            printed = run(line).out
+            notices += [
+                (day, x) for x in map(json.loads, printed.splitlines()) if x["type"] != "metrics"
+            ]
+            if 24 <= day < 27:
+                assert last(printed)["status"] == "healthy"
+    ((day, incident),) = notices
+    assert (day, incident["state"], incident["group"]) == (27, "opened", "web")
+    assert [x["state"] for x in receiver.incidents()] == ["opened"]
+    assert last(printed)["status"] == "incident"
+    for first in (0, 7, 20):
+        week = pd.concat(days[first : first + 7])
+        since, until = (
+            np.datetime64(START + x * DAY, "s").astype("M8[D]") for x in (first, first + 7)
+        )
+        report = json.loads(run(f"merge history --since {since} --until {until} --format json").out)
+        assert report["accuracy"] == pytest.approx(accuracy_score(week.y_true, week.y_pred))
+        assert report["averages"]["macro"]["f1"] == pytest.approx(
+            f1_score(week.y_true, week.y_pred, average="macro")
+        )

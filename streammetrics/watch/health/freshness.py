@@ -33,12 +33,12 @@ class FreshnessCheck:
         # The time of the newest row of each delivery, and that of the clock when it was seen.
         self._deliveries: list[list[float]] = saved.get("deliveries", [])
         self._checked_at: float | None = saved.get("checked_at")
-        self.is_in_doubt = False  # whether a delivery is due, and may only be a little late
+        self.is_in_doubt = True  # until the first check, and while a delivery is a little late
 
     def check(self, clock: float, is_last: bool) -> None:
         """Judge a table that has just been read. `is_last` says that no other poll follows."""
         since_check = 0 if self._checked_at is None else max(clock - self._checked_at, 0)
-        self._checked_at, newest = clock, self._silence.last
+        self._checked_at, newest, self.is_in_doubt = clock, self._silence.last, False
         if newest is None or not self._silence.n_events:
             self._report("The table has no usable predictions yet.", clock, clock)
             return

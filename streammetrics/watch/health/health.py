@@ -285,7 +285,7 @@ class Health:
             or any(not bound.has_figure for bound in self._bounds)
             or self._predictions.is_in_doubt
             or self._truths.is_in_doubt
-            or self._freshness.is_in_doubt
+            or (self._plan.has_table and self._freshness.is_in_doubt)
             # After one delivery, truths that are days behind may be late or may have stopped.
             or (self._truths.n_events == 1 and (self._met_at or math.inf) < self._now - DAY)
         )

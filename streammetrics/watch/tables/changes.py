@@ -20,7 +20,7 @@ from streammetrics.watch.tables.scans import READ_ERRORS, Cells, Scan, StillWrit
 _NEW, _OLD, _UNCHANGED = 1, -1, 0
 _SCRATCH = ("staged", "net", "removed", "added")
 # Rows of one time are shuffled, since a file that is sorted by label would look like a drop.
-_SHUFFLED = "rowid * 2654435761 % 4294967296"
+_SHUFFLED = "iif(time is null, number, rowid * 2654435761 % 4294967296)"
 
 
 class Poll:
@@ -40,6 +40,7 @@ class Poll:
         self._new: list[Partition] = []
         self._starts = [1]  # the number of each new partition's first record, and of the next's
         self._outcome: tuple[list[Partition], dict[Partition, float], list[Partition]] | None = None
+        self._is_ordered = False
         self.errors: list[Exception] = []  # of the partitions that could not be read
         self.losses: list[Loss] = []
 
@@ -55,7 +56,7 @@ class Poll:
 
     def read(self, scan: Scan) -> Iterator[None]:
         """Stage the new partitions, in steps. One that cannot be read keeps what it gave before."""
-        known = self._ledger.partitions()
+        known, self._is_ordered = self._ledger.partitions(), scan.is_ordered
         unchanged = [x for x in known if x.version and scan.versions.get(x.name) == x.version]
         old = sorted({*known} - {*unchanged})
         current = {x.name for x in unchanged}
@@ -89,7 +90,10 @@ class Poll:
     ) -> Iterator[None]:
         n_rows, span, n_within = 0, np.full(2, np.nan), replacement.count_within(np.empty(0))
         for cells in itertools.chain.from_iterable(map(_in_blocks, parts)):
-            records = self._records.encode(cells)
+            try:
+                records = self._records.encode(cells)
+            except ValueError as error:
+                raise ValueError(f"{partition.name}: {error}") from None
             self._ledger.append(partition.id, [x.text for x in records])
             self._stage(records, _NEW, partition.id, itertools.count(self._starts[-1] + n_rows))
             times = np.array([x.time for x in records], float)
@@ -131,7 +135,7 @@ class Poll:
         for partition in leaving:
             if partition in cuts or any(map(partition.overlaps, beside)):
                 self._stage_old(partition, cuts)
-        if self._records.is_truth:
+        if self._records.is_truth and not self._is_ordered:
             self._find_conflicts()
         self._queue_additions(self._subtract(cuts) if cuts else "staged")
         for partition in old:
@@ -228,15 +232,13 @@ class Poll:
 
     def _find_conflicts(self) -> None:
         """Report IDs that have two labels in one file, with no times that say which is later."""
-        if self._is_database:  # whose rows come in the order of their timestamps, if they have any
-            return
         n_ids, example, number = self._execute("""
             select count(*), min(id), number from (
                 select id, number from {staged} where sign = 1 and not is_blank and id not null
                 group by id, partition, time having min(text) != max(text))""").fetchone()
         if n_ids:
             reason = (
-                f"{n_ids:,} IDs have two different truths in one file, such as {show(example)} in "
+                f"{n_ids:,} IDs have two different truths, such as {show(example)} in "
                 f"row {self._name_place(number)}. The last of each counts. Keep one row for each "
                 "ID, or give the truths a column of times."
             )

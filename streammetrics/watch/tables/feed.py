@@ -101,6 +101,7 @@ class TableBuffer(SourceBuffer):
         if (block := self.feed.ledger.peek()) is None:
             self.feed.read()
             return not self.feed.is_idle
+        reader.has_json = True  # so that bad rows are not taken for lines of another format
         self._block, start = block, self._saved.setdefault(self._key, 0)
         if not block.is_removal:
             parsed = self._records.decode(block.texts[start:])

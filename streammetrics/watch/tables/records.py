@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from streammetrics.core.kind import Role
-from streammetrics.errors import RowError
+from streammetrics.errors import RowError, show
 from streammetrics.io import spelling
 from streammetrics.io.cells import RawColumn, as_column, is_text
 from streammetrics.io.inference import Evidence
@@ -152,6 +152,11 @@ class RecordFormat:
             numbers = seen - spelling.missing_marks(seen)
             self._shared["are_numbers"] = spelling.common_type(numbers) is not str
         if not self._shared.get("are_numbers"):
+            if alike := spelling.find_lookalikes(seen):
+                raise ValueError(
+                    f"The labels {show(alike[0])} seem to be spellings of one. Mend them, join "
+                    "them with --relabel, or declare the labels with --labels."
+                )
             return columns
         meanings = {
             x: None if x.lower() in spelling.NOTHING else spelling.literal(x) for x in texts

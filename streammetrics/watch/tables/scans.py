@@ -62,6 +62,7 @@ class Scan(Protocol):
     """One look at a table. A partition's name is its folder, a slash and a name in that."""
 
     versions: dict[str, str]  # by partition, oldest first; "" if only reading can tell
+    is_ordered: bool  # whether the rows of a partition come oldest first
 
     def read(self, names: Sequence[str]) -> Iterator[tuple[str, Iterator[Cells]]]:
         """Yield these partitions. The rows of one may raise a ValueError that spoils no other."""
@@ -69,6 +70,8 @@ class Scan(Protocol):
 
 class FilePartitions:
     """Each file is a partition. `is_known` allows a source to have no files at the moment."""
+
+    is_ordered = False
 
     def __init__(
         self, names: Sequence[str], wanted: Wanted, is_known: bool, excluded: Callable[[str], bool]
@@ -197,17 +200,17 @@ class _DatabasePartitions:
             self._names.append(wanted.optional)
         roots = {FieldPath.resolve(name, rows.columns).column: None for name in self._names}
         order, number = _partitioning(rows, wanted)
+        self.is_ordered = bool(order.type().is_timestamp())
         self._rows = rows.mutate(_partition=number, _order=order)
         checksum, self._table = _checksum(rows, [*roots]), table
         sums = [] if checksum is None else self._sum(rows.select(p=number, h=checksum))
         if checksum is None or len(sums) > _MAX_PARTITIONS:
             self._rows, sums = self._rows.mutate(_partition=ibis.literal("all")), [("all", "")]
-        self.versions = {f"{table}/{name}": version for name, version in sums}
+        self.versions = {f"{table}/{key}": version for key, version in sums}
+        self._keys = {f"{table}/{key}": key for key, _ in sums}
 
-    def _sum(self, rows: "ibis.Table") -> list[tuple[str, str]]:
-        # Squaring mixes the bits, since a CRC is linear and two changes could cancel out.
-        square = (rows.h % _PRIME).cast("int64") * (rows.h % _PRIME).cast("int64") % _PRIME
-        sums = rows.group_by("p").aggregate(n=rows.count(), total=square.sum())
+    def _sum(self, rows: "ibis.Table") -> list[tuple[str | int, str]]:
+        sums = rows.group_by("p").aggregate(n=rows.count(), total=rows.h.sum())
         found = sums.limit(_MAX_PARTITIONS + 1).to_pyarrow().to_pylist()
         return sorted((x["p"], f"{x['n']} {x['total']}") for x in found)
 
@@ -218,7 +221,7 @@ class _DatabasePartitions:
         if not names:
             return
         if len(names) < len(self.versions):
-            rows = rows.filter(rows["_partition"].isin([x[len(self._table) + 1 :] for x in names]))
+            rows = rows.filter(rows["_partition"].isin([self._keys[x] for x in names]))
         tables = read_columns(rows.order_by("_partition", "_order"), [*self._names, "_partition"])
         parts = itertools.chain.from_iterable(map(_split, tables))
         for name, some in itertools.groupby(parts, lambda part: f"{self._table}/{part[0]}"):
@@ -227,7 +230,7 @@ class _DatabasePartitions:
         yield from ((name, iter(())) for name in unread)
 
 
-def _split(columns: Columns) -> Iterator[tuple[str, Cells]]:
+def _split(columns: Columns) -> Iterator[tuple[object, Cells]]:
     names, start = columns.pop("_partition"), 0
     for name, rows in itertools.groupby(names if isinstance(names, tuple) else names.to_pylist()):
         stop = start + sum(1 for _ in rows)
@@ -249,14 +252,14 @@ def _partitioning(rows: "ibis.Table", wanted: Wanted) -> "tuple[ibis.Value, ibis
     if cells is None:
         return ibis.literal(0), ibis.literal("all")
     if not cells.type().is_numeric():
-        is_time = cells.get_name() != wanted.id and not wanted.dialect.time_format
+        is_time = cells.get_name() != wanted.id
         part = cells.cast("string").substr(0, len("2024-05-01") * is_time)
         return cells, part.fill_null("")
     size = float(_IDS_IN_A_PARTITION)
     if cells.get_name() == wanted.time:  # in seconds, or in a unit that is 1000 times finer
         latest = cells.max().cast("float64").to_pyarrow().as_py() or 1
         size = DAY * 1000.0 ** max(math.floor(math.log10(abs(latest)) - 8) // 3, 0)
-    return cells, (cells / size).floor().cast("string").lpad(20, "0").fill_null("")
+    return cells, (cells / size).floor().fill_null(0)
 
 
 def _checksum(rows: "ibis.Table", names: list[str]) -> "ibis.Value | None":
@@ -266,13 +269,17 @@ def _checksum(rows: "ibis.Table", names: list[str]) -> "ibis.Value | None":
     backend = rows.get_backend()
     text = ibis.literal("|").join([rows[name].cast("string").fill_null("~") for name in names])
     if backend.name in ("postgres", "duckdb"):
-        return text.hash()
-    if backend.name == "sqlite":
-        backend.con.create_function("crc32", 1, lambda x: zlib.crc32(x.encode()))
+        return (text.hash() % _PRIME).cast("int64")
+    if is_sqlite := backend.name == "sqlite":
+        backend.con.create_function("crc32", 1, zlib.crc32)
     elif backend.name != "mysql":
         return None
 
-    def crc32(text: str) -> int:
+    def crc32(data) -> int:  # type: ignore[no-untyped-def]
         raise NotImplementedError  # Ibis takes only the name and the types
 
-    return ibis.udf.scalar.builtin(crc32)(text)
+    # A CRC is linear, so two changes could cancel out in a sum. That of its digits is not.
+    for _ in range(2):
+        text = text.cast("string")
+        text = ibis.udf.scalar.builtin(crc32)(text.cast("binary") if is_sqlite else text)
+    return text
