@@ -134,6 +134,26 @@ def test_a_new_group_is_compared_with_all_rows(run, tmp_path):
     assert incident["explanation"]["text"].endswith("so they are compared with all rows.")
 
 
+def test_an_accepted_drop_is_the_level_that_a_further_one_is_compared_with(run, tmp_path):
+    def confused(day, _):
+        return 1.0 if day >= 19 else 0.4 * (day >= 15)
+
+    append(tmp_path / "log", *traffic(20, even, confused, per_day=600))
+    cause = opening(run(f"{ONCE} --reference-until 2023-12-03"))["explanation"]["causes"][0]
+    assert (cause["old"], cause["new"]) == (pytest.approx(0.4, abs=0.1), 1)
+
+
+def test_later_steps_stand_in_for_those_that_were_deleted(run, tmp_path):
+    events = list(traffic(19, even, lambda day, x: cats_on_the_web(day - 3, x), per_day=600))
+    append(tmp_path / "log", *events[: 16 * 600])
+    run(ONCE)
+    for path in sorted((tmp_path / "h").glob("*.state"))[: 14 * 4]:
+        path.unlink()
+    append(tmp_path / "log", *events[16 * 600 :])
+    why = opening(run(ONCE))["explanation"]
+    assert (why["causes"][0]["pred"], why["causes"][0]["old"]) == ("<!here>", 0)
+
+
 def test_an_incident_is_explained_once_and_told_even_if_that_fails(run, tmp_path, monkeypatch):
     calls = []
 
