@@ -1,5 +1,6 @@
 """Metrics of scores, in fixed memory."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self, TypeVar, TypeVarTuple
 
@@ -18,7 +19,7 @@ from streammetrics.core.recorder import Recorder
 from streammetrics.errors import show
 from streammetrics.inputs.dynamo import untraced
 from streammetrics.inputs.labels import one
-from streammetrics.metrics import group_scores, scores
+from streammetrics.metrics import group_scores, registry, scores
 from streammetrics.metrics.classes import Labels, ZeroDivision, stand_in
 from streammetrics.metrics.groups import GroupAverage
 from streammetrics.metrics.ranking import Histogram
@@ -27,8 +28,26 @@ from streammetrics.report.builders import score_summaries, summaries
 from streammetrics.report.report import Report
 
 Average = Literal["macro", "weighted", "micro"] | None
+USUAL_BINS = 16384
 R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
+
+
+def _threshold_of_point(counts: scores.Scores, text: str, label: Label | None) -> float:
+    """Return the threshold of an operating point. Its class is in its name, or is `label`."""
+    ((_, name),) = registry.offered(counts.kind.offers, (text,))
+    if label is not None:
+        if name.label or name.average:
+            raise ValueError(f"{show(text)} says it all, and takes no label.")
+        scores.column_of(counts, label)  # or it refuses
+        name = name._replace(label=str(label))
+    task = registry.point_task(counts, registry.resolved(counts, name))
+    if task and len(task.columns) > 1:
+        raise ValueError(
+            f"Each class has a threshold of its own. Name one of {show(counts.classes())} with "
+            "label=, or put micro- before the name for one threshold that all classes share."
+        )
+    return task.thresholds()[""] if task else math.nan
 
 
 @documented
@@ -78,7 +97,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         *,
         pos_label: Label | None = None,
         logits: bool = False,
-        max_bins: int = 16384,
+        max_bins: int = USUAL_BINS,
         missing: str = "raise",
         multilabel: bool = False,
         ignore_index: Label | None = None,
@@ -448,14 +467,15 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         at_least: Mapping[str, float] | None = None,
         **options: Any,
     ) -> float:
-        """Return the threshold at which a metric is highest.
+        """Return the threshold at which a metric is highest, or that of an operating point.
 
         Parameters
         ----------
         metric : str
             A method of `Accumulator`: "f1", "fbeta", "precision", "recall", "jaccard",
             "specificity", "accuracy", "balanced_accuracy", "mcc" or "cohen_kappa". Rates are those
-            of the positive class.
+            of the positive class. Or the name of an operating point, as for `metrics`, such as
+            "recall-at-precision-0.9" or "ks". It takes no `at_least` or other options.
         {label}
         at_least : dict of str to float, optional
             Lower bounds that other such metrics must meet, as in `{"precision": 0.9}`.
@@ -466,7 +486,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         -------
         float
             The threshold, which `at_threshold` applies exactly. Of equally good thresholds it is
-            the highest. It is NaN if no threshold meets the bounds.
+            the highest. It is NaN if no threshold meets the bounds or the target.
 
         Examples
         --------
@@ -475,7 +495,13 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         0.35
         >>> acc.best_threshold("recall", at_least={"precision": 0.9})
         0.8
+        >>> acc.metrics("recall-at-precision-0.9"), acc.best_threshold("recall-at-precision-0.9")
+        ({'recall-at-precision-0.9': 0.5}, 0.8)
         """
+        if metric not in registry.MATRIX_METHODS and registry.is_point(registry.parse(metric)):
+            if at_least or options:
+                raise ValueError(f"{show(metric)} says it all, and takes no other option.")
+            return self._read(_threshold_of_point, metric, label)
 
         def measure(name: str, options: dict[str, object]) -> MetricSpec:
             return MetricSpec.of(name, "binary", options, lambda *_: np.array([1]))

@@ -27,6 +27,10 @@ from streammetrics.stats.uncertainty import NoInterval
 
 _LEAST_COVERAGE = 0.99
 _ROUNDING = 1e-12  # 0.90 - 0.89 is a little over 0.01 in floats
+_TOO_FEW_BINS = (
+    "Close scores share a bin, which leaves that open. To settle it, count with a larger "
+    "--max-bins."
+)
 _OVERALL = ""  # in place of the description of a group
 
 
@@ -96,6 +100,17 @@ def _value(counts: Counts[Kind], metric: str) -> float:
     return registry.named(counts, [metric])[metric]
 
 
+def _thresholds(counts: Counts[Kind], metric: str) -> dict[str, float] | None:
+    task = registry.point_task(counts, registry.parse(metric))
+    return task.thresholds() if task else None
+
+
+def _certain_range(counts: Counts[Kind], metric: str, value: float) -> tuple[float, float]:
+    """Return what an operating point could be, had close scores not been put in one bin."""
+    task = registry.point_task(counts, registry.parse(metric))
+    return task.bounds() if task else (value, value)
+
+
 def _why_unknown(counts: Counts[Kind]) -> str:
     """Return why a figure is NaN although there are rows, if the kind can say."""
     return counts.kind.why_unknown(counts) if counts.n_samples() else ""
@@ -114,6 +129,13 @@ def check_bound(rule: Rule, where: str, counts: Counts[Kind]) -> Check:
     value = _value(counts, rule.metric)
     demand = f"at {'most' if rule.flag == OVER else 'least'} {rule.limit:.15g}"
     check = Check(rule.metric, where, counts.n_samples(), value, demand, Status.IN_BOUNDS)
+    check = check._replace(thresholds=_thresholds(counts, rule.metric))
+    place = f" where {where}" if where else ""
+    least, most = _certain_range(counts, rule.metric, value)
+    if holds(least) != holds(most):
+        found = f"lies between {least:.6g} and {most:.6g}"
+        message = f"{rule} {found}{place}, and must be {demand}. {_TOO_FEW_BINS}"
+        return check.failing(Status.UNSURE, message)
     if holds(value):
         return check
     shown = f"{value:.6g}"
@@ -121,7 +143,8 @@ def check_bound(rule: Rule, where: str, counts: Counts[Kind]) -> Check:
     found = "has no rows" if math.isnan(value) else f"is {shown}"
     if cause := _why_unknown(counts) if math.isnan(value) else "":
         found = "is unknown"
-    place = f" where {where}" if where else ""
+    elif value == 0 and check.threshold == "none":
+        cause = "No threshold that catches a positive row meets the target."
     message = f"{rule} {found}{place}, and must be {demand}. {cause}".rstrip()
     return check.failing(Status.UNDEFINED if math.isnan(value) else Status.OUT_OF_BOUNDS, message)
 
@@ -266,9 +289,8 @@ class _Comparison:
                 found = small_groups.cautious_difference(pair, metric, level)
         change = Change(old, found.low, found.high, Subject.named(pair.b, metric).sign)
         message = f"{metric} has no interval. {found.reason}" if found.reason and not where else ""
-        return Check(
-            metric, where, pair.b.n_samples(), new, change=change, message=message
-        ), found.reason
+        check = Check(metric, where, pair.b.n_samples(), new, change=change, message=message)
+        return check._replace(thresholds=_thresholds(pair.b, metric)), found.reason
 
     def _check_margin(self, rule: Rule, where: str, level: float) -> Check:
         (check, reason), margin = self._measure(rule.metric, where, level), rule.limit
@@ -281,6 +303,10 @@ class _Comparison:
         harm = change.sign * (change.baseline - check.value)
         least, most = sorted((-change.sign * change.low, -change.sign * change.high))
         if harm <= margin + _ROUNDING:
+            if (at_most := self._greatest_drop(check, change.baseline)) > margin + _ROUNDING:
+                fell = f"{rule.metric} may have fallen by up to {at_most:.4g} {_place(where)}"
+                message = f"{fell}, which is beyond the margin of {margin:g}. {_TOO_FEW_BINS}"
+                return self._unsure(check, message)
             doubt = check.message
             if most > margin and not where:
                 doubt = (
@@ -314,6 +340,14 @@ class _Comparison:
         if not where:
             message += f" {self._what_would_settle((harm - least) / (harm - margin))}"
         return self._unsure(check, message)
+
+    def _greatest_drop(self, check: Check, baseline: float) -> float:
+        """Return the drop of an operating point that binned scores cannot rule out."""
+        if not check.thresholds:
+            return 0.0
+        old, new, *_ = self.comparison.pairs[check.where]
+        most = _certain_range(old, check.metric, baseline)[1]
+        return most - _certain_range(new, check.metric, check.value)[0]
 
     def _unsure(self, check: Check, message: str) -> Check:
         """Judge a drop that the data cannot confirm. Among many groups, some fall by chance."""

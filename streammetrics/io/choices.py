@@ -6,7 +6,7 @@ from typing import cast
 from streammetrics.accumulators.audit import AuditAccumulator
 from streammetrics.accumulators.base import BaseAccumulator, like
 from streammetrics.accumulators.multilabel import MultilabelAccumulator
-from streammetrics.accumulators.score import ScoreAccumulator
+from streammetrics.accumulators.score import USUAL_BINS, ScoreAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.accumulators.span import SpanAccumulator
 from streammetrics.arrays import Label
@@ -44,6 +44,7 @@ def choose_accumulators(
             classes,
             pos_label=positive,
             logits=options.logits,
+            max_bins=options.max_bins or USUAL_BINS,
             missing=missing,
             multilabel=options.task is Task.multilabel,
             threshold=options.threshold,

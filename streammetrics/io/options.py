@@ -91,6 +91,16 @@ class PredictionOptions:
     logits: Annotated[
         bool, Flag(None, "Read the scores as logits instead of probabilities.", needs="--score")
     ] = False
+    max_bins: Annotated[
+        int | None,
+        Flag(
+            "N",
+            "Keep this many distinct scores exactly. Beyond that, close scores share a bin.  "
+            "[default: 16384]",
+            min=2,
+            needs="--score",
+        ),
+    ] = None
     threshold: Annotated[
         float | None,
         Flag(

@@ -2,6 +2,7 @@
 
 import enum
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from streammetrics.report.document import Tree, abbreviate
@@ -46,6 +47,8 @@ class Check(NamedTuple):
     change: Change | None = None
     passed: bool = True
     message: str = ""  # why it failed, or what doubt remains
+    # Those that give an operating point's value, by class. If there is only one, its key is empty.
+    thresholds: Mapping[str, float] | None = None
 
     def failing(self, status: Status, message: str) -> "Check":
         return self._replace(status=status, message=message, passed=False)
@@ -55,6 +58,15 @@ class Check(NamedTuple):
         """The message, in which a very long name is cut as in the table of checks."""
         message = self.message.replace(self.where, abbreviate(self.where))
         return message.replace(self.metric, abbreviate(self.metric))
+
+    @property
+    def threshold(self) -> str:
+        """The threshold in full, since a rounded one may give another figure."""
+        if not self.thresholds:
+            return ""
+        if len(self.thresholds) > 1:
+            return "one per class"
+        return "none" if math.isnan(only := self.thresholds[""]) else repr(only)
 
     def record(self) -> Tree:
         record: Tree = {
@@ -69,6 +81,8 @@ class Check(NamedTuple):
             record |= {} if change.margin is None else {"margin": change.margin}
         else:
             record["value"] = self.value
+        if cuts := self.thresholds:
+            record |= {"threshold": cuts[""]} if len(cuts) == 1 else {"thresholds": dict(cuts)}
         if self.status:
             record |= {"rule": self.rule, "verdict": str(self.status), "passed": self.passed}
         return record
@@ -141,6 +155,8 @@ class Verdict(NamedTuple):
             return "" if math.isnan(value) else f"{value:{sign}.4f}"
 
         figures = ["old", "new", "change", "low", "high"] if self.names else ["value"]
+        has_thresholds = any(check.thresholds for check in self.checks)
+        figures += ["new threshold" if self.names else "threshold"] * has_thresholds
         grid = [["metric", "where", "rows", *figures, *["rule", "verdict"] * self.is_gate]]
         for check in self.ranked()[: None if is_whole else _ROWS_SHOWN]:
             old, low, high, *_ = check.change or [math.nan] * 3
@@ -151,6 +167,7 @@ class Verdict(NamedTuple):
                     *cells,
                     *(figure(x, "+") for x in (check.value - old, low, high)),
                 ]
+            cells += [check.threshold] * has_thresholds
             outcome = f"{'' if check.passed else 'FAILED: '}{check.status or ''}"
             row = [check.metric, check.where or "all rows", f"{check.n_samples:,}", *cells]
             grid.append(row + [check.rule, outcome] * self.is_gate)

@@ -105,7 +105,9 @@ def _of_curve(task: Task, columns: list[int], curve: Curve, z: float) -> tuple[A
     if math.isnan(value := target.value(curve)):
         return np.full(3, np.nan), influences
     place, noise = int(target.choose(curve.outcomes)[1]), _Noise(np.ones(4), np.eye(4))
-    at = Outcomes(*(x[_thinned(len(x), place)] for x in curve.outcomes))
+    tp, fp, fn, tn = (x[_thinned(len(x), place)] for x in curve.outcomes)
+    # First a threshold above all scores, which rows that the sample lacks may still reach.
+    at = Outcomes(np.append(0, tp), np.append(0, fp), np.append(tp[-1], fn), np.append(fp[-1], tn))
     is_plain = len(columns) == 1 and not (counts.has_cluster_ids() or has_weights(counts))
     of_buckets = None
     if counts.is_clustered:

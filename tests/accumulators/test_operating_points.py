@@ -172,3 +172,63 @@ def test_points_need_curves():
         Accumulator().metrics("ks")
     with pytest.raises(ValueError, match="max_bins=0"):
         ScoreAccumulator(max_bins=0).metrics("ks")
+
+
+def figure_at(name, true, flagged, weights=None):
+    """The figure of these predictions, which must also meet the target in the name."""
+    recall, precision = (
+        score(true, flagged, sample_weight=weights, zero_division=0)
+        for score in (sk.recall_score, sk.precision_score)
+    )
+    fpr = np.average(flagged[true == 0], weights=None if weights is None else weights[true == 0])
+    if name == "ks":
+        return abs(recall - fpr)
+    kind, _, target = name.rpartition("-")
+    share, prevalence = (np.average(x, weights=weights) for x in (flagged, true))
+    figure, slack = {
+        "recall-at-precision": (recall, (precision if recall else 1) - float(target)),
+        "precision-at-recall": (precision, recall - float(target)),
+        "recall-at-fpr": (recall, float(target) - fpr),
+        "precision-at-top": (precision, share - float(target)),
+        "lift-at-top": (precision / prevalence, share - float(target)),
+    }[kind]
+    assert slack >= -1e-12
+    return figure
+
+
+@pytest.mark.parametrize("form", ["ties", "float32", "logits", "binned", "weights"])
+def test_applying_the_threshold_gives_the_figure(form):
+    true, scores = rows(digits=1 if form == "ties" else None)
+    scores = {"float32": scores.astype(np.float32), "logits": 40 * scores - 9}.get(form, scores)
+    weights = np.random.default_rng(0).lognormal(size=600) if form == "weights" else None
+    acc = ScoreAccumulator(logits=form == "logits", max_bins=40 if form == "binned" else 600)
+    for name, value in acc.update(true, scores, sample_weight=weights).metrics(*NAMES).items():
+        flagged = scores >= acc.best_threshold(name)
+        assert figure_at(name, true, flagged, weights) == pytest.approx(value), name
+
+
+def test_a_target_out_of_reach_gives_a_recall_of_0_and_no_threshold():
+    acc = ScoreAccumulator().update([0, 1, 0, 1], [0.9, 0.8, 0.3, 0.2])
+    for name in ("recall-at-precision-0.9", "recall-at-fpr-0.01"):
+        assert acc.metrics(name) == {name: 0}
+        assert math.isnan(acc.best_threshold(name))
+        assert acc.interval(name).low == 0 < acc.interval(name).high
+
+
+def test_a_top_share_takes_in_all_rows_that_tie_at_its_cut():
+    acc = ScoreAccumulator().update([1, 1, 0, 0] + [0] * 6, [0.9, 0.7, 0.7, 0.7] + [0.1] * 6)
+    assert acc.metrics("precision-at-top-0.2") == {"precision-at-top-0.2": 0.5}
+    assert acc.best_threshold("precision-at-top-0.2") == 0.7
+
+
+def test_each_class_of_a_matrix_has_its_own_threshold():
+    scores = [[0.6, 0.3, 0.1], [0.2, 0.5, 0.3], [0.1, 0.2, 0.7]]
+    acc = ScoreAccumulator([*"abc"]).update([*"abc"], scores)
+    assert (acc.best_threshold("ks:a"), acc.best_threshold("ks", "c")) == (0.6, 0.7)
+    assert acc.best_threshold("micro-ks") == 0.5
+    with pytest.raises(ValueError, match="Each class has a threshold"):
+        acc.best_threshold("ks")
+    with pytest.raises(ValueError, match="label must be one of"):
+        acc.best_threshold("ks", "d")
+    with pytest.raises(ValueError, match="says it all"):
+        acc.best_threshold("ks:a", at_least={"precision": 0.9})
