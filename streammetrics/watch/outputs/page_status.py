@@ -70,7 +70,7 @@ def banner(condition: Condition, figures: LiveFigures) -> Banner:
             text = "The watcher cannot tell how the model is doing now."
             return Banner(word, text, "unknown", _IF_SILENT)
         case Status.INCIDENT:
-            return Banner(word, "The model is doing worse than it should.", "bad", _IF_SILENT)
+            return Banner(word, "A figure is worse than it should be.", "bad", _IF_SILENT)
         case Status.LEARNING:
             text = f"It is too early to say whether all is well. {_why_learning(figures)}"
             return Banner(word, text, "neutral", _IF_SILENT)
