@@ -500,6 +500,7 @@ def test_a_nightly_job_opens_one_incident_and_any_week_has_the_figures_of_sklear
                 assert last(printed)["status"] == "healthy"
     ((day, incident),) = notices
     assert (day, incident["state"], incident["group"]) == (27, "opened", "web")
+    assert [(x["true"], x["pred"]) for x in incident["explanation"]["causes"]] == [(1, 0)]
     assert [x["state"] for x in receiver.incidents()] == ["opened"]
     assert last(printed)["status"] == "incident"
     for first in (0, 7, 20):
