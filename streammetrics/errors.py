@@ -10,7 +10,7 @@ from typing import SupportsInt
 
 import numpy as np
 
-from streammetrics.advice import Advice
+from streammetrics.advice import SKIP_MISSING, Advice
 from streammetrics.arrays import Array
 
 
@@ -21,6 +21,7 @@ class RowError(ValueError):
     """
 
     index: str | None = None  # where that row is, in an argument with several axes
+    instead_of_skipping: str | Advice = ""  # another way out, for a missing value
 
     def __init__(self, argument: str, problem: str, row: SupportsInt, remedy: str | Advice) -> None:
         super().__init__()
@@ -38,7 +39,8 @@ class RowError(ValueError):
 
     def __str__(self) -> str:
         place = f"row {self.row}" if self.index is None else f"index [{self.index}]"
-        return f"{self.argument} has {self.problem} at {place}. {self.remedy}"
+        other = self.instead_of_skipping if self.remedy == SKIP_MISSING else ""
+        return f"{self.argument} has {self.problem} at {place}. {self.remedy}{other}"
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self)!r})"

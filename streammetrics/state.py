@@ -20,6 +20,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar, overload
 
 import numpy as np
 
+from streammetrics.advice import Advice
 from streammetrics.arrays import Array
 from streammetrics.docstrings import documented
 from streammetrics.errors import show
@@ -191,7 +192,10 @@ class Archive(NamedTuple):
     @classmethod
     def parse(cls, data: bytes, name: str, path: FilePath | None = None) -> "Archive":
         if not data.startswith(_MAGIC):
-            raise ValueError(f"{name} is not a streammetrics state.")
+            saved = Advice("save() or to_bytes()", "report --save")
+            raise ValueError(
+                f"{name} is not a streammetrics state. A state is the counts that {saved} writes."
+            )
         if (checksum := data[-_DIGEST_BYTES:]) != _digest(memoryview(data)):
             raise ValueError(
                 f"{name} is damaged, or is no streammetrics state: its checksum is wrong."

@@ -1,5 +1,7 @@
 """Two accumulators side by side."""
 
+import os
+
 from streammetrics.accumulators.base import BaseAccumulator, snapshot_of
 from streammetrics.accumulators.glossary import documented
 from streammetrics.errors import show
@@ -49,10 +51,24 @@ def difference(
     >>> [round(x, 3) for x in difference(old, new, "accuracy")]
     [0.075, 0.034, 0.116]
     """
-    for name, given in (("old", old), ("new", new)):
-        if not isinstance(given, BaseAccumulator):
-            raise ValueError(
-                f"{name} must be an accumulator, such as a window's snapshot(), not {show(given)}."
-            )
-    before, after = (Subject.named(snapshot_of(given), metric) for given in (old, new))
+    sides = require_side("old", old), require_side("new", new)
+    before, after = (Subject.named(snapshot_of(given), metric) for given in sides)
     return differences.difference(before, after, Level(confidence, sequential))
+
+
+def require_side(name: str, given: object) -> BaseAccumulator:
+    """Return one side of a comparison, or say how to make an accumulator of what was given."""
+    if isinstance(given, BaseAccumulator):
+        return given
+    what = f"an object of the type {type(given).__name__}"
+    if given is None or isinstance(given, str | os.PathLike):
+        what = show(given)
+        remedy = (
+            "Pass the old counts, the new counts, and then the metric. Open a saved state with "
+            "load(), or count a file with evaluate()."
+        )
+    elif hasattr(type(given), "snapshot"):
+        remedy = "Pass the window's snapshot()."
+    else:
+        remedy = "Count the rows with Accumulator().update(y_true, y_pred), and pass that."
+    raise ValueError(f"{name} must be an accumulator, not {what}. {remedy}")

@@ -1,9 +1,9 @@
 """Why a metric differs between two accumulators."""
 
 from streammetrics.accumulators.base import BaseAccumulator
+from streammetrics.accumulators.difference import require_side
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
-from streammetrics.errors import show
 from streammetrics.report.explanation.result import Explanation
 from streammetrics.stats.attribution.attribute import attribute
 from streammetrics.stats.comparison import ModelPair
@@ -71,9 +71,5 @@ def explain(
 
 
 def _counts(name: str, given: object) -> Counts[Kind]:
-    if not isinstance(given, BaseAccumulator):
-        raise ValueError(
-            f"{name} must be an accumulator, such as a window's snapshot(), not {show(given)}."
-        )
-    counts: Counts[Kind] = given._sink.read(Counts.copy)
+    counts: Counts[Kind] = require_side(name, given)._sink.read(Counts.copy)
     return counts

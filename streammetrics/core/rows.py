@@ -7,11 +7,16 @@ import numpy as np
 
 from streammetrics.advice import SKIP_MISSING, Advice
 from streammetrics.arrays import Array
-from streammetrics.core.kind import Kind, Role
+from streammetrics.core.kind import Feature, Kind, Role
 from streammetrics.errors import RowError
 from streammetrics.inputs.batch import Part
 
 ONLY_PREDICTIONS = "Only a missing prediction can count as wrong. Leave such rows out."
+_FEW_LABELS = Advice(
+    " If only some rows were picked for labelling, that would bias the figures: use "
+    "AuditAccumulator.",
+    "",
+)
 
 
 class Screened(NamedTuple):
@@ -44,5 +49,8 @@ def screen(kind: Kind, parts: Sequence[Part], void: Array | None = None) -> Scre
     if kind.missing != "skip" and skipped.any():  # type: ignore[union-attr]
         row = int(np.argmax(skipped))
         first = next(part for part in parts if part.absent is not None and part.absent[row])
-        raise RowError(first.name, "a missing value", skipped & np.asarray(first.absent), remedy)
+        error = RowError(first.name, "a missing value", skipped & np.asarray(first.absent), remedy)
+        if first.name == "y_true" and Feature.MATRIX in kind.offers:
+            error.instead_of_skipping = _FEW_LABELS
+        raise error
     return Screened(np.flatnonzero(~dropped), np.flatnonzero(skipped))

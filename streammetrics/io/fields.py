@@ -10,9 +10,15 @@ from typing import NamedTuple, Self, TypeAlias
 
 import pyarrow as pa
 
+from streammetrics.advice import Advice
 from streammetrics.errors import show
 
 ArrowArray: TypeAlias = pa.Array | pa.ChunkedArray
+# Nobody typed these names, so the error must say which option chose them.
+_DEFAULTS = {
+    "y_true": ("true labels", Advice("y_true=", "--true")),
+    "y_pred": ("predictions", Advice("y_pred=", "--pred")),
+}
 
 
 class MissingColumnError(ValueError):
@@ -24,6 +30,8 @@ class MissingColumnError(ValueError):
         listing = ", ".join(map(show, present[:50])) + ", ..." * (len(present) > 50)
         is_list = isinstance(name, str) and {part.strip() for part in name.split(",")} <= {*present}
         hint = " Name one at a time; --by may be repeated." * (is_list and "," in name)
+        if name in _DEFAULTS:
+            hint = " Name the column of {} with {}.".format(*_DEFAULTS[name])
         return cls(f"There is no column {show(name)}. The columns are {listing}.{hint}")
 
 

@@ -10,6 +10,7 @@ import pytest
 import streammetrics as sm
 from streammetrics import Accumulator, PairedAccumulator, ScoreAccumulator, Slices, explain
 from streammetrics.metrics import registry
+from streammetrics.report.explanation import blocks
 from tests import explanations as ex
 from tests.explanations import PARTS, PLANTED, SCENARIOS, counted, naive_split, population, score
 
@@ -237,7 +238,7 @@ def test_slices_are_split_by_the_columns_that_explain_most():
     why = explain(old, sliced(random, mobile=0.3))
     assert (why.columns, why.causes) == (["device"], [])
     assert "more traffic from device “mobile”" in str(why)
-    assert "The groups are by device, which explains most of the 6 tried." in str(why)
+    assert "Of 6 ways to group the rows, that by device explains most." in str(why)
 
     def wheres(**options):
         return [x.where for x in explain(old, sliced(random, **options)).causes]
@@ -304,6 +305,8 @@ def _scores():
         (lambda: explain(_labels(1), _labels(1), confidence=95), "between 0 and 1"),
         (lambda: explain(sm.CountWindow(Accumulator(), 10), _labels(1)), r"window's snapshot\(\)"),
         (lambda: explain(_labels(1)), "new must be an accumulator"),
+        (lambda: explain("a.state", "b.state"), r"not 'a.state'\. .* with load\(\)"),
+        (lambda: sm.difference([1, 0], _labels(1), "mcc"), r"type list\. Count the rows"),
         (lambda: explain(PairedAccumulator(), "macro-f1"), r'explain\(pair, metric="macro-f1"\)'),
         (lambda: explain(*[sm.MultilabelAccumulator().update([{1}], [{1}])] * 2), "one label"),
         (lambda: explain(*[sm.SpanAccumulator().update([["B-X"]], [["O"]])] * 2), "Entities"),
@@ -340,6 +343,36 @@ def test_the_words_say_no_more_than_the_intervals_allow():
         "Class “2” is more often taken for “0” in group “1”. That was 3.3% of those rows before, "
         "and is 23.3% now, which lowered accuracy by 0.012."
     )
+
+
+def test_the_model_is_not_blamed_for_unseen_traffic_without_a_warning():
+    tables = [np.rint(x * 100_000).astype(int) for x in SCENARIOS["group mix"]]
+    tables[1][0, 0, 0] += 5  # as in any two samples, the classes' shares differ a little
+    cells = np.indices((4, 4)).reshape(2, -1)
+    why = explain(*(Accumulator().update(*cells, count=x.sum(0).ravel()) for x in tables))
+    assert "About all of that is the model itself." in str(why)
+    for text in (str(why), blocks.summary(why._attribution)):
+        assert "traffic within a class counts as the model" in text
+        assert "the same group=" in text
+    assert "counts as the model" not in str(explain(*map(counted, tables)))
+    true = [0, 1] * 200
+    same_rows = (Accumulator().update(true, x) for x in (true, [0] * 400))
+    assert "counts as the model" not in str(explain(*same_rows))
+
+
+def test_a_part_never_reads_as_more_than_the_whole():
+    why = explain(*map(exact, SCENARIOS["group mix"]))._attribution
+    change, mix = (sm.Interval(x, x - 0.001, x + 0.001) for x in (-0.0194, -0.0196))
+    text = blocks.sentences(why._replace(change=change, group_mix=mix))
+    assert text.startswith("Accuracy fell by 0.019. ")
+    assert "lowered it by 0.020;" in text
+
+
+def test_the_first_finding_says_where_a_class_got_worse():
+    why = explain(*map(exact, SCENARIOS["confusion"]))._attribution
+    first = str(blocks.culprit(why))
+    assert first.startswith("The model got worse on class “2”.")
+    assert first.endswith(" now. Above all, it is taken for “0” in group “1”.")
 
 
 def test_a_group_is_not_blamed_for_being_large():

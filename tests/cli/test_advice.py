@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import typer.main
 
-from streammetrics import evaluate
+from streammetrics import Accumulator, evaluate
 from streammetrics.cli.app import COMMANDS, build_app
 from streammetrics.io.options import ColumnOptions, TextOptions
 
@@ -152,6 +152,9 @@ def test_only_a_gate_exits_with_1(cli, run, rows, monkeypatch):
     ("flags", "code", "message"),
     [
         ("", 2, "The columns are '', 'label', 'answer'."),
+        ("", 2, "Name the column of true labels with --true."),
+        ("--true label", 2, "Name the column of predictions with --pred."),
+        ("--true label --pred answer --baseline a.csv", 2, "the counts that report --save writes."),
         ("--truth label --pred answer", 2, "For a column, use --true."),
         ("--true label --pred answer --save r.html", 0, "use --format and > r.html"),
     ],
@@ -159,3 +162,14 @@ def test_only_a_gate_exits_with_1(cli, run, rows, monkeypatch):
 def test_natural_mistakes_on_a_file_of_pandas(run, tmp_path, flags, code, message):
     (tmp_path / "a.csv").write_text(",label,answer\n0,a,a\n1,b,b\n")
     assert message in run(f"report a.csv {flags}", code).err
+
+
+def test_a_missing_truth_leads_to_an_audit_in_python_too(tmp_path):
+    with pytest.raises(ValueError, match=r"would bias the figures: use AuditAccumulator\.$"):
+        Accumulator().update([1, None], [1, 0])
+    with pytest.raises(ValueError, match=r"to drop such rows\.$"):
+        Accumulator().update([1, 0], [1, None])
+    (tmp_path / "a.csv").write_text("y_true,y_pred\n1,1\n,0\n")
+    with pytest.raises(ValueError, match="AuditAccumulator") as refusal:
+        evaluate(tmp_path / "a.csv")
+    assert str(refusal.value).count("AuditAccumulator") == 1

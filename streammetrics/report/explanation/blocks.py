@@ -26,15 +26,20 @@ def sentences(why: Attribution) -> str:
 
 def culprit(why: Attribution, old_name: str = "") -> Finding:
     """Return the one finding to read first: where the model got worse, if it did."""
-    causes = (words.confusion(why, cause, old_name) for cause in why.causes[:1])
-    is_model = abs(why.model.estimate) >= abs(why.group_mix.estimate + why.class_mix.estimate)
-    own = [*words.declines(why, old_name), *causes] if is_model else []
-    return (*own, words.headline(why))[0]
+    if abs(why.model.estimate) < abs(why.group_mix.estimate + why.class_mix.estimate):
+        return words.headline(why)
+    causes = [words.confusion(why, cause, old_name) for cause in why.causes[:1]]
+    first = (*words.declines(why, old_name), *causes, words.headline(why))[0]
+    for cause in why.causes[:1]:  # the class alone would not say where
+        if cause.where and why.worse_class and why.worse_class.label == cause.true:
+            return first._replace(rest=f"{first.rest} Above all, it is {words.outcome(cause)}.")
+    return first
 
 
 def summary(why: Attribution) -> str:
     """Return the headline and the culprit, for one line of a log."""
-    return " ".join(dict.fromkeys(map(str, (words.headline(why), culprit(why)))))
+    said = dict.fromkeys(map(str, (words.headline(why), culprit(why), words.blind_spot(why))))
+    return " ".join(filter(None, said))
 
 
 def parts_table(why: Attribution) -> DataTable:
@@ -54,13 +59,14 @@ def blocks(
 ) -> list[Block]:
     """Return a heading, the findings and the table of parts. With `level` 0 there is no heading.
 
-    `said` is a sentence that the page has already. The headline and the causes stay even so.
+    `said` is a finding that the page has already. The headline and the causes stay even so.
     """
     change = why.change.estimate
     title = f"Why {words.metric_name(why)} {'rose' if change > 0 else 'fell' if change else 'held'}"
     found: list[Block] = [Heading(title, 2 if level == 2 else 3, anchor)] if level else []
     headline, *others = findings(why, old_name)
-    found.append(Findings([headline, *(x for x in others if x.mistake or str(x) != said)]))
+    others = [x for x in others if x.mistake or not said.startswith(str(x))]
+    found.append(Findings([headline, *others]))
     if why.group_mix.estimate or why.class_mix.estimate:  # or the table says nothing new
         found.append(parts_table(why))
     if remarks := list(words.remarks(why)):

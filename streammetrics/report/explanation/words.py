@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from streammetrics.advice import Advice
 from streammetrics.arrays import Label
 from streammetrics.report.document import Finding, Mistake, abbreviate
 from streammetrics.report.wording import capital, heading, percent, quoted
@@ -13,6 +14,8 @@ _NEGLIGIBLE = 0.25  # of the largest part: a model that is surely within it "did
 _WHOLE = 0.75  # of a mix, for one group or class to stand for all of it
 _WORTH_NAMING = 0.25  # of a mix, for one to be named at all
 _MUCH_UNMATCHED = 0.02
+_ALMOST = 0.1  # of the change: a model's part that is this close to it is "about all" of it
+_BY_GROUP = Advice("group=", "--by")
 
 
 def is_beyond_noise(found: Interval[float]) -> bool:
@@ -90,6 +93,11 @@ def _quiet_model(why: Attribution) -> str:
     return f"the model itself did not change{where} (to within {_size(why, most)})"
 
 
+def _has_other_rows(why: Attribution) -> bool:
+    """Whether the sides' traffic differs at all. With the same truths and groups it does not."""
+    return bool(why.group_mix.estimate or why.class_mix.estimate)
+
+
 def _parts(why: Attribution) -> str:
     """Say which parts make up the change."""
     change, model = why.change.estimate, "the model itself"
@@ -111,17 +119,20 @@ def _parts(why: Attribution) -> str:
         is_open = is_beyond_noise(why.change) and change
         return "More rows would tell how much is the mix, and how much the model." * bool(is_open)
     if is_beyond_noise(why.model):
-        is_alone = not (why.group_mix.estimate or why.class_mix.estimate)
-        return "All of that is the model itself." if is_alone else f"{_shares(why, shown)}."
+        if not _has_other_rows(why):
+            return "All of that is the model itself."
+        is_all = len(shown) == 1 and abs(why.model.estimate - change) <= _ALMOST * abs(change)
+        if is_all and is_beyond_noise(why.change):
+            return "About all of that is the model itself."
+        return f"{_shares(why, shown)}."
     return f"{_shares(why, shown)}; {_quiet_model(why)}."
 
 
 def _shares(why: Attribution, shown: Sequence[tuple[float, str]]) -> str:
     change = why.change.estimate
     is_real = is_beyond_noise(why.change) or why.change.reason
-    if is_real and all(
-        x * change > 0 and round(abs(x) - abs(change), digits(why)) <= 0 for x, _ in shown
-    ):
+    whole = round(abs(change), digits(why))  # as it is printed, so that no part reads as more
+    if is_real and all(x * change > 0 and round(abs(x), digits(why)) <= whole for x, _ in shown):
         return "Of that, " + _listed([f"{_size(why, x)} is {noun}" for x, noun in shown])
     text = _listed([f"{noun} {_moved(why, x, 'it')}" for x, noun in shown])
     return capital(text) if is_real else f"But {text}"
@@ -177,16 +188,20 @@ def declines(why: Attribution, old_name: str = "") -> Iterator[Finding]:
         yield Finding(f"The model got worse {place}.", rest, is_warning=True)
 
 
+def outcome(cause: Rise) -> str:
+    """Say what becomes of a cause's class and where, as in "taken for “cat” in “EU”"."""
+    text = "left unanswered" if cause.pred is None else f"taken for {quoted(cause.pred)}"
+    return f"{text} in {rows_named(cause.where)}" if cause.where else text
+
+
 def confusion(why: Attribution, cause: Rise, old_name: str = "") -> Finding:
     """Return one cause, which also holds its cell as data."""
-    outcome = "left unanswered" if cause.pred is None else f"taken for {quoted(cause.pred)}"
-    place = f" in {rows_named(cause.where)}" if cause.where else ""
     rest = (
         f"That was {percent(cause.old)} of those rows {_before(old_name)}, "
         f"and is {percent(cause.new)} now, which "
         f"{_moved(why, cause.effect.estimate, metric_name(why))}."
     )
-    lead = f"{capital(_named('class', cause.true))} is more often {outcome}{place}."
+    lead = f"{capital(_named('class', cause.true))} is more often {outcome(cause)}."
     return Finding(
         lead,
         rest,
@@ -197,16 +212,28 @@ def confusion(why: Attribution, cause: Rise, old_name: str = "") -> Finding:
     )
 
 
+def blind_spot(why: Attribution) -> str:
+    """Warn, where it applies, that without groups a change of traffic passes for the model's."""
+    is_blamed = why.causes or is_beyond_noise(why.model) or why.model.reason
+    if why.has_unused_groups:
+        lack = "The two sides share too few groups to be compared by group"
+    elif is_blamed and _has_other_rows(why) and not (why.columns or why.scope or why.is_paired):
+        lack = "The two sides are different rows, and have no groups"
+    else:
+        return ""
+    return (
+        f"{lack}, so harder or easier traffic within a class counts as the model. To tell the two "
+        f"apart, count both sides with the same {_BY_GROUP}, such as a region or a device."
+    )
+
+
 def remarks(why: Attribution) -> Iterator[str]:
     """Yield what a reader must know of the groups that the split is by."""
     if why.n_choices > 1 and why.columns:
         columns = _listed([abbreviate(x) for x in why.columns])
-        yield f"The groups are by {columns}, which explains most of the {why.n_choices:,} tried."
-    if why.has_unused_groups:
-        yield (
-            "The two sides share too few groups to be compared by group, so a change in the mix "
-            "of groups would show as one of the model."
-        )
+        yield f"Of {why.n_choices:,} ways to group the rows, that by {columns} explains most."
+    if doubt := blind_spot(why):
+        yield doubt
     if why.unmatched > _MUCH_UNMATCHED and not why.model.reason:
         yield (
             f"On one side, {percent(why.unmatched)} of the rows are in a group or a class that the "
