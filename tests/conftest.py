@@ -99,6 +99,15 @@ def cli(tmp_path):
     return Command(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _forget_custom_metrics():
+    """A metric that a test or an example registers must not reach the next test."""
+    yield
+    if custom := sys.modules.get("streammetrics.metrics.custom"):
+        for key in [key for key, metric in custom.METRICS.items() if metric.is_custom]:
+            custom.forget(key)
+
+
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     """Like `cli`, but in this process, which is much quicker. Returns what was printed."""

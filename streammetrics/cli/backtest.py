@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 import typer
 
 from streammetrics.cli.flags import flags_given_for
-from streammetrics.cli.options import FORMAT, Files
+from streammetrics.cli.options import FORMAT, CostOptions, Files
 from streammetrics.cli.terminal import say
 from streammetrics.io.options import (
     SaveOptions,
@@ -49,6 +49,7 @@ def backtest(
         ),
     ],
     table: Annotated[TableOptions, Variant(without=("cluster",))],
+    costs: CostOptions,
     output: BacktestOutputOptions,
 ) -> None:
     """List the incidents that an alarm would have opened in the past.
@@ -70,6 +71,7 @@ def backtest(
     from streammetrics.remote import redacted
     from streammetrics.watch.backtest import are_states, plan_backtest, replay_alarm, require_times
 
+    costs.apply(context)
     if timeline.time is None:
         if not are_states(files):
             raise ValueError("Name the column of times with --time, or give states or a --history.")

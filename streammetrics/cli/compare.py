@@ -3,7 +3,9 @@
 import enum
 from typing import Annotated, ClassVar
 
-from streammetrics.cli.options import FORMAT, Files
+import typer
+
+from streammetrics.cli.options import FORMAT, CostOptions, Files
 from streammetrics.cli.terminal import say
 from streammetrics.gating.options import GateOptions
 from streammetrics.io.options import Flag, SaveOptions, TableOptions, Variant, options_class
@@ -41,6 +43,7 @@ class ComparisonOptions:
 
 
 def compare(
+    context: typer.Context,
     files: Files,
     options: ComparisonOptions,
     table: Annotated[
@@ -55,6 +58,7 @@ def compare(
             },
         ),
     ],
+    costs: CostOptions,
     gates: Annotated[GateOptions, Variant(without=("baseline", "allow_change"))],
     saving: SaveOptions,
 ) -> None:
@@ -88,6 +92,7 @@ def compare(
     from streammetrics.gating.candidates import PairedComparison
     from streammetrics.gating.model_files import FileComparison
 
+    costs.apply(context)
     if not options.against:
         comparison: PairedComparison = FileComparison(
             files, table, gates, options.confidence, saving

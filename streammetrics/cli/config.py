@@ -209,7 +209,7 @@ def _substitute(found: re.Match[str]) -> str:
 
 def _check(flag: str, metavar: str, text: str) -> None:
     """Parse a value as its command will later, while it is still known which key gave it."""
-    from streammetrics.gating.rules import Rule
+    from streammetrics.gating.rules import Rule, is_of_cost
     from streammetrics.io.planning import parse_where
     from streammetrics.monitor.calendars import Calendar, length_of
     from streammetrics.stats.intervals import tail
@@ -219,8 +219,8 @@ def _check(flag: str, metavar: str, text: str) -> None:
         "ZONE": lambda: Calendar.of(1, text),
         "DATE": lambda: Calendar(1).instant(text, "It"),
         "LEVEL": lambda: tail(float(text)),
-        "METRIC=X": lambda: Rule.parse(text, flag),
-        "BOUND": lambda: Rule.parse(text, flag),
+        "METRIC=X": lambda: is_of_cost(text) or Rule.parse(text, flag),
+        "BOUND": lambda: is_of_cost(text) or Rule.parse(text, flag),
         "COL=VALUE": lambda: parse_where([text]),
     }
     if metavar in parsers:

@@ -5,13 +5,14 @@ from typing import Annotated
 
 import typer
 
-from streammetrics.cli.options import OutputOptions
+from streammetrics.cli.options import CostOptions, OutputOptions
 from streammetrics.combining.options import SelectionOptions
 from streammetrics.gating.options import GateOptions
 from streammetrics.io.options import SaveOptions, Variant
 
 
 def merge(
+    context: typer.Context,
     states: Annotated[
         list[str],
         typer.Argument(
@@ -22,6 +23,7 @@ def merge(
     ],
     selection: SelectionOptions,
     output: OutputOptions,
+    costs: CostOptions,
     gates: GateOptions,
     saving: Annotated[SaveOptions, Variant(without=("checkpoint",))],
 ) -> None:
@@ -58,6 +60,7 @@ def merge(
     from streammetrics.monitor.time_windows import TimeWindow
     from streammetrics.remote import redacted
 
+    costs.apply(context)
     gate = RunGate(gates, output.confidence)
     check_save(saving.save, gate)
     period = Period(selection.since, selection.until)

@@ -22,6 +22,29 @@ _REPORT_FORMAT = FORMAT._replace(type=enum.StrEnum("ReportFormat", list(FORMATS)
 
 
 @options_class
+class CostOptions:
+    """What the model's mistakes cost."""
+
+    section: ClassVar[str] = "Costs"
+
+    cost: Annotated[
+        list[str] | None,
+        Flag(
+            "TRUE:PRED=X",
+            "Put a price on predicting one class for another, as in fraud:ok=100, and add the "
+            "metric cost, a mean per row. Repeat the flag for each pair; * stands for any class. "
+            "Other mistakes cost 1.",
+        ),
+    ] = None
+
+    def apply(self, context: typer.Context) -> None:
+        """Define the metric until the command ends."""
+        from streammetrics.metrics import costs
+
+        context.with_resource(costs.defined(self.cost))
+
+
+@options_class
 class OutputOptions:
     """What a report shows, and how it is written."""
 

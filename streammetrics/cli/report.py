@@ -1,16 +1,20 @@
 """`streammetrics report`"""
 
-from streammetrics.cli.options import Files, OutputOptions
+import typer
+
+from streammetrics.cli.options import CostOptions, Files, OutputOptions
 from streammetrics.cli.terminal import say
 from streammetrics.gating.options import GateOptions
 from streammetrics.io.options import SaveOptions, TableOptions, TimelineOptions
 
 
 def report(
+    context: typer.Context,
     files: Files,
     table: TableOptions,
     timeline: TimelineOptions,
     output: OutputOptions,
+    costs: CostOptions,
     gates: GateOptions,
     saving: SaveOptions,
 ) -> None:
@@ -48,6 +52,7 @@ def report(
     from streammetrics.io.job_plan import build_job
     from streammetrics.io.planning import Grouping, open_tables, plan_report
 
+    costs.apply(context)
     gate = RunGate(gates, output.confidence)
     check_save(saving.save, gate)
     needs_intervals = bool(output.confidence or gates.baseline)

@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from streammetrics.cli.options import CostOptions
 from streammetrics.cli.terminal import GateFailed, say, without_secrets
 from streammetrics.watch.options import WatchOptions
 
@@ -18,6 +19,7 @@ _QUIET_SECONDS = 600  # before a warning is repeated
 
 
 def watch(
+    context: typer.Context,
     files: Annotated[
         list[str] | None,
         typer.Argument(
@@ -29,6 +31,7 @@ def watch(
     ] = None,
     *,
     options: WatchOptions,
+    costs: CostOptions,
 ) -> None:
     """Monitor a live model from its JSON events or its tables.
 
@@ -54,6 +57,7 @@ def watch(
     from streammetrics.watch.loop import LoopCallbacks, open_loop
     from streammetrics.watch.planning import set_up_watch
 
+    costs.apply(context)
     setup = set_up_watch(files or [], options)
     # A database goes by the name of its table, since its URL may hold a password.
     sources = setup.tables[0] or ", ".join(map(redacted, setup.sources.events))

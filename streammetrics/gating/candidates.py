@@ -32,7 +32,7 @@ from streammetrics.io.pieces import is_position, plain_name
 from streammetrics.io.planning import Grouping, open_tables, plan_job
 from streammetrics.io.run import Target
 from streammetrics.io.spec import Names
-from streammetrics.metrics import totals
+from streammetrics.metrics import costs, totals
 from streammetrics.report.builders.comparisons import comparisons
 from streammetrics.report.comparison import Comparison
 from streammetrics.report.output import annotate_comparison
@@ -121,6 +121,9 @@ class PairedComparison:
         compared = self._match_with_old_model(counted)
         for comparison in compared:
             self._require_other_column(comparison)
+        if costs.in_force():
+            sides = (decided(side) for x in compared for side in x.pairs[""][:2])
+            costs.require_classes([*dict.fromkeys(x for side in sides for x in side.classes())])
         reports = comparisons([comparison.pairs[""] for comparison in compared], self._confidence)
         results = CandidateResults([], {})
         for name, comparison, report in zip(self._candidates, compared, reports, strict=True):

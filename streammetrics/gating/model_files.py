@@ -158,7 +158,7 @@ class FileComparison(PairedComparison):
         for title, (_, value, change) in summary.metrics.items():
             outcome = Outcome.NO_INTERVAL if math.isnan(change.low) else Outcome.NOISE
             if change.low > 0 or change.high < 0:
-                is_better = (change.estimate > 0) != title.endswith("loss")
+                is_better = (change.estimate > 0) != title.endswith(("loss", "cost"))
                 outcome = Outcome.BETTER if is_better else Outcome.WORSE
             # Absent rows that count as misses cannot raise the accuracy, but can raise an F1.
             may_have_gained = new.n_answered and title != "accuracy" and outcome != Outcome.WORSE

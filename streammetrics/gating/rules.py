@@ -5,20 +5,25 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from streammetrics.core.kind import Kind
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.errors import show
-from streammetrics.metrics import registry
+from streammetrics.metrics import costs, registry
 from streammetrics.stats.intervals import USUAL_CONFIDENCE
 
 UNDER, OVER, GROUP_UNDER = "--fail-under", "--fail-over", "--fail-group-under"
 WORSE = "--fail-if-worse"
 # The numbers that each flag takes.
-_LIMITS = {
+_LIMITS: dict[str, tuple[float, float, str]] = {
     UNDER: (-1, 1, "a bound up to 1, as in macro-f1=0.9"),
     GROUP_UNDER: (-1, 1, "a bound up to 1, as in macro-f1=0.8"),
     OVER: (0, sys.float_info.max, "a bound from 0 on, as in log-loss=0.3"),
     WORSE: (0, sys.float_info.max, "a margin from 0 on, as in macro-f1=0.005"),
 }
+
+
+def is_of_cost(text: str) -> bool:
+    """Whether a rule is of the metric that is known only once --cost has been read."""
+    return text.rpartition("=")[0].strip().lower() == registry.COST
 
 
 class Rule(NamedTuple):
@@ -31,8 +36,13 @@ class Rule(NamedTuple):
     @classmethod
     def parse(cls, text: str, flag: str) -> "Rule":
         (name, _, number), (low, high, example) = text.rpartition("="), _LIMITS[flag]
+        if is_of_cost(text):
+            registry.parse(name)  # which says what is lacking, if there are no prices
         try:
             metric, limit = registry.METRICS[registry.parse(name).metric], float(number)
+            if metric.is_custom and flag != WORSE:
+                high = sys.float_info.max
+                low = max(metric.limits[0], -high)
         except ValueError:
             limit = math.nan
         if not low <= limit <= high:
@@ -40,7 +50,8 @@ class Rule(NamedTuple):
                 f"{show(text)} is no gate. Write a metric and {example}. {registry.listing()}"
             )
         if flag in (OVER, WORSE) and limit >= metric.limits[1] - metric.limits[0]:
-            raise ValueError(f"{flag} {show(text)} could never fail. Write 1% as 0.01.")
+            remedy = "The cost is a mean per row." if metric.is_custom else "Write 1% as 0.01."
+            raise ValueError(f"{flag} {show(text)} could never fail. {remedy}")
         if flag == WORSE and metric.higher_is_better is None:
             raise ValueError(f"No {name} is worse than another. Use {UNDER} or {OVER}.")
         if flag != WORSE and metric.higher_is_better is (flag == OVER):
@@ -53,6 +64,10 @@ class Rule(NamedTuple):
     @property
     def is_of_coverage(self) -> bool:
         return registry.parse(self.metric).metric == "coverage"
+
+    @property
+    def is_of_cost(self) -> bool:
+        return registry.parse(self.metric).metric == registry.COST
 
     def __str__(self) -> str:
         metric, colon, label = (part.strip() for part in self.metric.partition(":"))
@@ -71,11 +86,13 @@ class Gate(NamedTuple):
 
     def require_metrics_of(self, *kinds: Kind) -> None:
         """Refuse a rule whose metric none of these kinds has."""
+        if costs.in_force() and not any(Feature.MATRIX in kind.offers for kind in kinds):
+            raise ValueError("--cost needs one true and one predicted label in each row.")
         for rule in self.rules:
             if not any(registry.is_of(kind.offers, registry.parse(rule.metric)) for kind in kinds):
                 raise ValueError(
-                    f"These counts have no {rule}. Metrics of scores need --score, and those of "
-                    "sets need lists of labels."
+                    f"These counts have no {rule}. Metrics of scores need --score, those of sets "
+                    "need lists of labels, and those of a confusion matrix need one label per row."
                 )
 
     def require_groups(self, has_groups: bool) -> None:

@@ -9,9 +9,11 @@ from streammetrics.gating.evaluations import Evaluation, require_comparable, req
 from streammetrics.gating.options import GateOptions, IfUnsure
 from streammetrics.gating.rules import GROUP_UNDER, OVER, UNDER, WORSE, Gate, Rule
 from streammetrics.io.run import Target
+from streammetrics.metrics import costs
 from streammetrics.remote import redacted
 from streammetrics.report.verdict import Verdict
 from streammetrics.stats.intervals import USUAL_CONFIDENCE, tail
+from streammetrics.stats.subjects import decided
 from streammetrics.storage import identify
 
 
@@ -68,6 +70,8 @@ class RunGate:
 
     def judge(self, counts: Target, name: str) -> Verdict | None:
         """Return the verdict on the named run, or None if there is no rule and no baseline."""
+        if costs.in_force():
+            costs.require_classes(decided(Evaluation.of(counts).whole).classes())
         if not (self._gate.rules or self._baseline):
             return None
         run = Evaluation.of(counts)

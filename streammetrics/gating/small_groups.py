@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.metrics import totals
@@ -82,6 +82,7 @@ def _permutation_test(old: Subject, new: Subject, level: float) -> bool:
     statistic, pooled = _over_seen_classes(new), table.amounts.astype(np.int64)
     if pooled.sum() >= _MOST_ROWS:
         return True
+    statistic = statistic._replace(classes=tuple(_all_classes(old.counts, new.counts)))
     observed = np.where(np.arange(len(pooled)) < n_old, 0, pooled)
 
     def harm(of_new: Array) -> Array:
@@ -94,9 +95,13 @@ def _permutation_test(old: Subject, new: Subject, level: float) -> bool:
     return bool(n_as_bad <= max(tail(level) * (n_draws + 1) - 1, 0))
 
 
+def _all_classes(old: Counts[Kind], new: Counts[Kind]) -> list[Label]:
+    return list(dict.fromkeys([*new.classes(), *old.classes()]))
+
+
 def _side_by_side(old: Counts[Kind], new: Counts[Kind]) -> tuple[Confusion, int]:
     """Return the cells of both runs in one table, and how many of them, the first, are old."""
-    labels = list(dict.fromkeys([*new.classes(), *old.classes()]))
+    labels = _all_classes(old, new)
     place = {label: number for number, label in enumerate(labels)}
     parts = []
     for counts in (old, new):

@@ -101,7 +101,7 @@ class MatrixFigures(Figures):
     """The arrays of a confusion matrix, whose amounts may have a leading axis of resamples."""
 
     def __init__(self, confusion: Confusion) -> None:
-        self.strict, self.matrix = False, (confusion, DENSE)
+        self.strict, self.matrix, self.classes = False, (confusion, DENSE), []
 
     @functools.cached_property
     def totals(self) -> Totals:
@@ -128,7 +128,7 @@ class PartFigures(Figures):
         return read.by_group(self.decided)
 
     @property
-    def _has_all_classes(self) -> bool:
+    def has_all_classes(self) -> bool:
         """Whether a part has the classes that it never saw, as it does if they were declared."""
         return self.decided.kind.labels is not None or bool(self.decided.width)
 
@@ -142,21 +142,27 @@ class PartFigures(Figures):
         return parts, place[codes[kept]], Totals(tp, actual, predicted, self._sums[1][parts])
 
     @functools.cached_property
-    def matrix(self) -> tuple[Confusion, Axis]:
-        """One block-diagonal matrix, whose classes are the pairs of a part and a class."""
+    def cells(self) -> tuple[Array, Confusion]:
+        """The part of each cell, and the cells among the classes of all parts."""
         cells, (place, size) = read.answers(self.decided), self.decided.class_places()
         if cells.weights is not None and self.decided.finds_classes_by_weight():
             cells = cells.take(cells.weights != 0)
         parts, true, pred = cells.coords
-        actual, predicted = (parts.astype(np.int64) * size + place[x] for x in (true, pred))
-        is_class = place[pred] < size
+        return parts, Confusion(size, place[true], place[pred], cells.amounts)
+
+    @functools.cached_property
+    def matrix(self) -> tuple[Confusion, Axis]:
+        """One block-diagonal matrix, whose classes are the pairs of a part and a class."""
+        parts, (size, true, pred, amounts) = self.cells
+        actual, predicted = (parts.astype(np.int64) * size + x for x in (true, pred))
+        is_class = pred < size
         pairs = np.union1d(actual, predicted[is_class])
         columns = np.where(is_class, pairs.searchsorted(predicted), len(pairs))
         axis = Ragged(pairs // max(size, 1), self.n_parts)
-        if self._has_all_classes:
+        if self.has_all_classes:
             axis = axis._replace(places=pairs % max(size, 1), n_classes=size)
         # An unknown amount would spread to later parts through running sums.
-        amounts = np.nan_to_num(cells.amounts, posinf=np.inf)
+        amounts = np.nan_to_num(amounts, posinf=np.inf)
         return Confusion(len(pairs), pairs.searchsorted(actual), columns, amounts), axis
 
     def accuracy(self) -> Array:
@@ -169,14 +175,14 @@ class PartFigures(Figures):
         return sum(sums, np.zeros(self.n_parts, np.int64))
 
     def n_classes(self) -> Array:
-        if self._has_all_classes:
+        if self.has_all_classes:
             return np.full(self.n_parts, len(self.classes))
         return np.bincount(self._pairs[0], minlength=self.n_parts)
 
     def for_average(self, places: Places) -> tuple[Totals, Axis]:
         assert places is None  # a metric's name cannot choose some of the classes
         parts, _, totals = self._pairs
-        n_classes = len(self.classes) if self._has_all_classes and not self.strict else None
+        n_classes = len(self.classes) if self.has_all_classes and not self.strict else None
         return rates.by_part(totals, parts, self._sums[1], n_classes)
 
     def by_class(self, places: Places) -> Totals:

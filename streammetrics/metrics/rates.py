@@ -55,7 +55,7 @@ class Totals(NamedTuple):
 
 def fraction(name: str, totals: Totals, beta: float = 1.0) -> tuple[Array, Array]:
     """The numerator and denominator of a rate. Both are sums, so the micro average adds them."""
-    hits, actual, predicted, _ = totals
+    (hits, actual, predicted, _), name = totals, name.replace("-", "_")
     if name == "precision" or (name == "fbeta" and beta == 0):
         return hits, predicted
     if name == "recall" or (name == "fbeta" and beta == np.inf):
@@ -67,6 +67,10 @@ def fraction(name: str, totals: Totals, beta: float = 1.0) -> tuple[Array, Array
         return predicted, np.broadcast_to(totals.total, predicted.shape)
     if name == "false_positive_rate":
         return totals.fp, totals.negatives
+    if name == "false_negative_rate":
+        return totals.fn, actual
+    if name == "npv":
+        return totals.tn, totals.tn + totals.fn
     if name == "specificity":
         return totals.tn, totals.negatives
     if beta == 1:

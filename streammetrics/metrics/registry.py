@@ -14,6 +14,7 @@ import numpy as np
 
 from streammetrics.advice import (
     SCORES,
+    Advice,
 )
 from streammetrics.arrays import Array, Figure, Label
 from streammetrics.core.counts import Counts
@@ -29,6 +30,7 @@ from streammetrics.metrics.rates import Totals
 
 # The methods of accumulators that are functions of a confusion matrix.
 MATRIX_METHODS = (*rates.RATES, "accuracy", "balanced_accuracy", "mcc", "cohen_kappa")
+COST = "cost"  # the metric that --cost defines
 
 
 class MetricSpec(NamedTuple):
@@ -40,6 +42,9 @@ class MetricSpec(NamedTuple):
     fill: float = 0.0  # what a rate of 0/0 counts as
     number: float = 1.0  # the beta of an F score, the k of top-k accuracy, or a point's target
     label: str | None = None
+    # For custom metrics of resamples: the matrix's classes, and the sum to scale each resample to.
+    classes: tuple[Label, ...] = ()
+    total: float | None = None
 
     @classmethod
     def of(
@@ -99,6 +104,7 @@ class Metric(NamedTuple):
     forms: tuple[str, ...] = ("",)
     is_ordinal: bool = False  # whether it depends on the order of the classes
     needs_sums: bool = False  # whether each row of a matrix of probabilities must add up to 1
+    is_custom: bool = False  # whether the user defined it, so that nothing is known of its form
 
 
 def _accuracy(figures: Figures, _: MetricSpec) -> Figure:
@@ -112,6 +118,7 @@ def _rate(figures: Figures, name: MetricSpec) -> Figure:
             figures.decided, metric, name.fill, name.number, figures.n_classes()
         )
     fill = math.nan if figures.strict and average not in ("macro", "weighted") else name.fill
+    fill = fill_of_average(name, fill)
     if average in ("macro", "weighted", "micro"):
         totals, axis = figures.for_average(name.places)
         values = rates.rate(metric, totals, average, fill, name.number, axis)
@@ -120,6 +127,11 @@ def _rate(figures: Figures, name: MetricSpec) -> Figure:
     else:
         values = rates.rate(metric, one_class(figures, name), "macro", fill, name.number)
     return figures.undefined_if_empty(values)
+
+
+def fill_of_average(name: MetricSpec, usual: float) -> float:
+    """A class that is only ever predicted is left out of a mean of miss rates, not to lower it."""
+    return math.nan if (name.metric, name.average) == ("false-negative-rate", "macro") else usual
 
 
 def one_class(figures: Figures, name: MetricSpec) -> Totals:
@@ -186,6 +198,7 @@ _OF_RATES = ("macro", "weighted", "micro", "samples", ":")
 _OF_RANKINGS = ("", "macro", "weighted", "micro", ":")
 _ALIASES = {"iou": "jaccard", "dice": "f1", "true-positive-rate": "recall"}
 _SIGNED = (-1, 1)
+_PRICES = Advice("register_metric()", "--cost TRUE:PRED=X")
 
 
 def _kappa(title: str, weights: str | None) -> Metric:
@@ -208,9 +221,13 @@ METRICS: dict[str, Metric] = {
     "fbeta": Metric("F-beta", _rate, _CLASSES, _RESAMPLE, forms=_OF_RATES),
     "jaccard": Metric("IoU", _rate, _CLASSES, _RESAMPLE, forms=_OF_RATES),
     "specificity": Metric("specificity", _rate, _NEGATIVES, _RESAMPLE, forms=_OF_RATES),
-    "selection-rate": Metric("selection rate", _rate, _NEGATIVES, _WILSON, None, forms=(":",)),
+    "npv": Metric("NPV", _rate, _NEGATIVES, _RESAMPLE, forms=_OF_RATES),
+    "false-negative-rate": Metric(
+        "false negative rate", _rate, _CLASSES, _RESAMPLE, False, forms=_OF_RATES
+    ),
+    "selection-rate": Metric("selection rate", _rate, _NEGATIVES, _RESAMPLE, None, forms=(":",)),
     "false-positive-rate": Metric(
-        "false positive rate", _rate, _NEGATIVES, _WILSON, False, forms=(":",)
+        "false positive rate", _rate, _NEGATIVES, _RESAMPLE, False, forms=(":",)
     ),
     "exact-match": Metric("exact match", _accuracy, _SETS, _WILSON),
     "hamming-loss": Metric(
@@ -299,10 +316,19 @@ def parse(text: str) -> MetricSpec:
     """Case does not matter before the colon, and `_` may stand for `-`."""
     name, form = _split(text)
     if name is None or form not in METRICS[name.metric].forms:
-        is_bare = name is not None and not form and name.metric in rates.RATES
+        is_bare = name is not None and not form and "macro" in METRICS[name.metric].forms
         remedy = f"Say which, such as macro-{text} or {text}:CLASS."
+        if name is None and str(text).strip().lower() == COST:
+            raise ValueError(f"The metric cost needs prices. Give them with {_PRICES}.")
         raise ValueError(f"{show(text)} names no metric. {remedy if is_bare else listing()}")
     return name
+
+
+def is_reserved(key: str) -> bool:
+    """Whether a new metric of this name would hide another, or be hidden by it."""
+    is_average = key.partition("-")[0] in _OF_RATES
+    is_method = key.replace("-", "_") in MATRIX_METHODS
+    return key in METRICS or is_average or is_method or _split(key)[0] is not None
 
 
 def parse_by_class(text: str) -> MetricSpec | None:
@@ -314,9 +340,9 @@ def parse_by_class(text: str) -> MetricSpec | None:
 def listing() -> str:
     alone = [name.replace("-k-", "-5-") for name, metric in METRICS.items() if "" in metric.forms]
     return (
-        f"The metrics are {', '.join(alone)}; precision, recall, f1 (dice), f2, jaccard (iou) or "
-        "specificity after macro-, weighted-, micro- or samples-; or one of those, "
-        "selection-rate or false-positive-rate with a class, as in recall:spam."
+        f"The metrics are {', '.join(alone)}; precision, recall, f1 (dice), f2, jaccard (iou), "
+        "specificity, npv or false-negative-rate after macro-, weighted-, micro- or samples-; "
+        "or one of those, selection-rate or false-positive-rate with a class, as in recall:spam."
     )
 
 

@@ -17,7 +17,7 @@ from streammetrics.core.origins import Provenance
 from streammetrics.core.recorder import counts_of, holding
 from streammetrics.inputs import times
 from streammetrics.metrics.figures import PartFigures
-from streammetrics.metrics.registry import class_totals, headline
+from streammetrics.metrics.registry import COST, class_totals, headline, named
 from streammetrics.monitor.calendars import DAY, Calendar, length_of
 from streammetrics.monitor.docstrings import documented
 from streammetrics.monitor.panes import MAX_PANES, TOO_MANY_PANES, Contents, Panes
@@ -424,6 +424,8 @@ class TimeWindow(WindowByTime[A_co], kind="TimeWindow"):
             timeline["start"] = times.as_datetime64(np.floor(np.array(walls) / DAY) * DAY)
             zone = calendar.tz
         by_step = details.of_timeline(report._summary, timeline, totals)
+        if COST in report._summary.figures:
+            timeline[COST] = np.array([named(counts, [COST])[COST] for _, counts in panes])
         steps = Breakdown(timeline, by_step, zone, calendar.step)
         return Report(report._summary._replace(timeline=steps))
 

@@ -125,7 +125,7 @@ class ComparisonSummary(NamedTuple):
         bounds = f"{100 * self.confidence:g}% interval {change.low:+.4f} to {change.high:+.4f}"
         if not _is_beyond_noise(change):
             return f"On {metric}, the difference is not distinguishable from noise ({bounds})."
-        word = "better" if (change.estimate > 0) != metric.endswith("loss") else "worse"
+        word = "better" if (change.estimate > 0) != metric.endswith(("loss", "cost")) else "worse"
         finding = f"{b} is {word} than {a} by {abs(change.estimate):.4f}"
         return f"On {metric}, {finding}, beyond noise ({bounds})."
 

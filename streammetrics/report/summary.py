@@ -51,6 +51,8 @@ class TaskFacts(NamedTuple):
     logits: bool = False
     score_columns: int | None = None
     ranks_one_column: bool = False  # whether ROC AUC is of one column, though there are several
+    prices: str = ""  # those of --cost, in words
+    cheapest_threshold: float | None = None  # infinite if it is cheapest to predict no positives
 
     @property
     def averages_rankings(self) -> bool:
@@ -255,6 +257,8 @@ class Summary(NamedTuple):
             figures["tz"] = self.zone
         if self.task.threshold is not None:
             figures["threshold"] = self.task.threshold
+        if self.task.cheapest_threshold is not None:
+            figures["cheapest_threshold"] = self.task.cheapest_threshold
         for name, value in self.figures.items():
             figures[name] = value
             if bounds := self.figure_bounds.get(name):

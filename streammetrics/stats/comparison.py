@@ -8,8 +8,8 @@ import numpy as np
 from streammetrics.arrays import Array, Figure, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.examples import Examples
-from streammetrics.core.kind import Kind
-from streammetrics.metrics import registry, totals
+from streammetrics.core.kind import Feature, Kind
+from streammetrics.metrics import costs, registry, totals
 from streammetrics.stats import differences, paired_scores, pairs
 from streammetrics.stats.estimates import Level
 from streammetrics.stats.intervals import Interval, as_arrays, as_floats
@@ -84,7 +84,8 @@ class ModelPair(NamedTuple):
 
     def usual_metrics(self) -> list[str]:
         usual = (text for text, _ in registry.offered(self.b.kind.offers, ()))
-        return [text for text in usual if text in _COMPARED]
+        has_cost = costs.in_force() and Feature.MATRIX in self.b.kind.offers
+        return [registry.COST] * bool(has_cost) + [text for text in usual if text in _COMPARED]
 
 
 def holm_intervals(

@@ -108,7 +108,7 @@ class ClusteredDifference(NamedTuple):
         gap = np.asarray(new.value(new.counts) - old.value(old.counts))
         if reason := jackknife.reason_to_withhold(old.counts, new.counts):
             return cls(gap, Variance(gap * np.nan, gap * np.nan), math.nan, reason)
-        a, b = (Jackknife.of(subject.counts, subject.value) for subject in (old, new))
+        a, b = (Jackknife.of(x.counts, x.sized(x.counts).value) for x in (old, new))
         squares, dof = jackknife.of_difference(a, b, same_rows)
         # The degrees of freedom that one bucket lacks are made up for by half as much variance.
         squares = squares * (1 + (LEAST_DOF - dof).clip(0) / (LEAST_DOF - 1) / 2)
@@ -117,7 +117,11 @@ class ClusteredDifference(NamedTuple):
             step, reason = np.fmax(sides[0][0], sides[1][0]), sides[0][1] or sides[1][1]
             # Where no bucket differs, nothing says that a whole cluster could not.
             is_still = squares < np.square(step / 100)
-            step = np.where(is_still, np.maximum(step, cluster_share(new.counts)), step)
+            # A row moves a share by 1 / n, and a custom metric by a step of its own.
+            is_custom = registry.METRICS[new.name.metric].is_custom
+            of_all_rows = step * new.counts.n_samples() if is_custom else 1
+            of_cluster = cluster_share(new.counts) * of_all_rows
+            step = np.where(is_still, np.maximum(step, of_cluster), step)
             is_less = ~(squares > np.square(step))
             squares, dof = (
                 np.where(is_less & np.isfinite(squares), step**2, squares),

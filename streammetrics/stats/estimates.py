@@ -115,7 +115,7 @@ def _by_formula(subject: Subject, correct: Correction) -> Interval[Figure] | Non
 
 def _by_jackknife(subjects: Sequence[Subject], correct: Correction) -> list[Interval[Figure]]:
     """All figures lie in one vector, so that each bucket is left out only once."""
-    counts, names = subjects[0].counts, [subject.name for subject in subjects]
+    counts, names = subjects[0].counts, [x.sized(x.counts).name for x in subjects]
 
     def statistic(sample: Counts[Kind], strict: bool) -> Array:
         figures = Figures(sample, strict)

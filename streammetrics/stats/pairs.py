@@ -38,7 +38,8 @@ def difference(
     options: Mapping[str, object],
 ) -> Interval[Figure]:
     both = Subject.of(totals.side(counts, "ab"), metric, average, options)
-    sides, measure = [totals.side(counts, model) for model in "ab"], both.of_matrix
+    sides = [totals.side(counts, model) for model in "ab"]
+    measure = (both := both.sized(sides[0])).of_matrix
     if counts.is_clustered:
         if both.name.average is None and both.name.places is not None:  # a figure for each class
             options = {"labels": both.counts.classes(), **options}

@@ -25,6 +25,7 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.kernels.keys import KeyIndex
 from streammetrics.metrics import rates, registry, scores
+from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.axes import Axis
 from streammetrics.metrics.figures import Figures, Places, place_of
 from streammetrics.metrics.rates import Totals, divide
@@ -38,6 +39,9 @@ TOO_MANY_RARE_CLASSES = (
 )
 _MOST_BIAS = 1.0  # of `_Average.is_too_biased`, up to which simulated coverage stays above 90%
 _UNSEEN_RANK = 0.75  # the share of the other class that an unseen row is taken to rank wrongly with
+_UNBIASED_RATES = ("recall", "specificity", "false-negative-rate", "npv")
+_PROBED_CLASSES = 32  # up to which unseen rows are tried in every cell of a custom metric's matrix
+_ADVERSE = 0.5  # of one more row, which a custom metric's bounds allow for, as mid-p bounds do
 _FAR_MISS = 3  # how many ordinary errors an unseen one counts as, where classes have an order
 # In standard errors: each of ten bins adds the size of its noise, which is 0.8 of its own.
 _CALIBRATION_BIAS = 0.8 * math.sqrt(10)
@@ -128,7 +132,7 @@ class _Average:
         counted = "jaccard" if name.metric in ("f1", "fbeta") else name.metric
         cases = rates.fraction(counted, totals)[1] / self.tp
         self.cases = np.where(self.is_known, np.maximum(cases, 1), np.inf)
-        self.depends_on_predictions = name.metric not in ("recall", "specificity")
+        self.depends_on_predictions = name.metric not in _UNBIASED_RATES
 
     def _change(self, totals: Totals) -> Array:
         return np.asarray(np.nan_to_num(self.rate(totals) - self.values) * self.is_known)
@@ -139,7 +143,7 @@ class _Average:
         worse = _plus(self.totals, fn=rows * self.fn, fp=rows * self.fp)
         better = _plus(self.totals, tp=rows * self.tp, tn=rows * self.fp)
         down, up = (self.axis.sum(self.shares * self._change(x)) for x in (worse, better))
-        return -down, up
+        return (-down, up) if METRICS[self.name.metric].higher_is_better else (-up, down)
 
     def unknown_share(self) -> Array:
         return self.axis.sum(self.shares * ~self.is_known)
@@ -194,6 +198,7 @@ def _average_of(figures: Figures, name: MetricSpec, weights: RowWeights) -> _Ave
         is_declared = figures.counts.kind.labels is not None
         name = MetricSpec("recall", "macro", fill=0.5 if is_declared else math.nan)
     is_average = registry.is_rate(name) and name.average in ("macro", "weighted")
+    name = name._replace(fill=registry.fill_of_average(name, name.fill))
     return _Average(figures, name, weights) if is_average else None
 
 
@@ -265,12 +270,39 @@ def _reach_of_ranking(
     return share, share * np.minimum((counts.width or 1) * (1 - value), 1)
 
 
+def _reach_of_custom(
+    figures: Figures, name: MetricSpec, value: Array, unseen: float
+) -> tuple[Array, Array]:
+    """Nothing is known of its form, so put the unseen rows in one cell after another."""
+    (size, true, pred, amounts), _ = figures.matrix
+    (floor, ceiling), total = METRICS[name.metric].limits, float(amounts.sum(dtype=float))
+    if size <= _PROBED_CLASSES:
+        rows, columns = np.divmod(np.arange(size * size), size)
+    elif math.isfinite(ceiling):  # a cost, which is a mean
+        share = unseen / (total + unseen)
+        return share * (value - floor), share * (ceiling - value)
+    else:  # a hit, a miss and a false alarm of each of the smallest classes
+        order = np.argsort(figures.totals.actual, kind="stable")
+        few, largest = order[:_PROBED_CLASSES], np.full(_PROBED_CLASSES, order[-1])
+        rows, columns = np.concatenate([few, few, largest]), np.concatenate([few, largest, few])
+    name = name._replace(classes=tuple(figures.classes), total=name.total or total)
+    amounts = np.append(amounts, unseen)
+    moved = [
+        name(Confusion(size, np.append(true, row), np.append(pred, column), amounts)) - value
+        for row, column in zip(rows, columns, strict=True)
+    ]
+    steps = np.nan_to_num(np.array(moved))
+    return np.asarray(-steps.min(initial=0)), np.asarray(steps.max(initial=0))
+
+
 def _reach(
     figures: Figures, name: MetricSpec, value: Array, weights: RowWeights, z: float
 ) -> tuple[Array, Array]:
     """Return how far unseen rows move a figure that is no average of rates, down and up."""
     if registry.is_rate(name) and name.average in (None, "binary"):
         return _reach_of_classes(figures, name, weights, z)
+    if METRICS[name.metric].is_custom:
+        return _reach_of_custom(figures, name, value, z**2 * weights.heavy)
     is_ranking = Feature.CURVES in METRICS[name.metric].needs
     if is_ranking and not (name.average == "micro" and scores.is_matrix(figures.counts)):
         return _reach_of_ranking(figures, name, value, weights, z)
@@ -311,6 +343,8 @@ class Correction(NamedTuple):
             biases.append(np.nan_to_num(_CALIBRATION_BIAS * error + 0 * value))
         if (average := _average_of(self.figures, name, self.weights)) is None:
             least_down, least_up = map(shaped, _reach(self.figures, name, value, self.weights, z))
+            if METRICS[name.metric].is_custom:  # a few dear mistakes may make most of it
+                down, up = down + _ADVERSE * least_down / z**2, up + _ADVERSE * least_up / z**2
         else:
             least_down, least_up = map(shaped, average.reach(z))
             biases += map(shaped, average.biases())

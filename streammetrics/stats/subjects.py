@@ -97,12 +97,24 @@ class Subject(NamedTuple):
     @property
     def by_place(self) -> MetricSpec:
         """The same metric, with its class given by its place and not by its name."""
+        if METRICS[self.name.metric].is_custom:
+            return self.sized(self.counts).name._replace(classes=tuple(self.counts.classes()))
         if (name := self.name).label is None:
             return name
         place = place_of(name.label, self.counts.classes())
         # An unknown class selects nothing, which gives NaN. Place -1 would be a class with no rows.
         places = np.array([place] if place >= 0 else [], int)
         return name._replace(average="binary", places=places, label=None)
+
+    def sized(self, counts: Counts[Kind]) -> "Subject":
+        """Have it scale any sample to the size of these counts, unless it has a size already.
+
+        A custom metric may be a total, which would otherwise vary with the size of a resample.
+        """
+        if not METRICS[self.name.metric].is_custom or self.name.total is not None:
+            return self
+        total = float(counts.answers().amounts.sum(dtype=float))
+        return self._replace(name=self.name._replace(total=total))
 
     @property
     def limits(self) -> Range:

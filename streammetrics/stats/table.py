@@ -235,7 +235,8 @@ def _bounded(subject: Subject, value: Array, slots: Array, z: float) -> _Block:
     counts, block = subject.counts, _Block.unbounded(value)
     if not counts.n_samples():
         return block
-    if has_own_intervals(counts) or registry.is_point(subject.name):
+    is_custom = registry.METRICS[subject.name.metric].is_custom
+    if has_own_intervals(counts) or registry.is_point(subject.name) or is_custom:
         return _part_by_part(subject, block, slots, z)
     if counts.is_clustered and uncertainty.is_weighted(counts):  # each part has its own weights
         return _part_by_part(subject, block, slots, z)

@@ -73,7 +73,7 @@ def proportion(figures: Figures, name: MetricSpec) -> tuple[Array, Array] | None
         is_complete = not isinstance(name.places, np.ndarray) and np.array_equal(actual, predicted)
         if is_complete and metric in ("f1", "fbeta"):
             return tp, actual
-        is_share = metric in ("precision", "recall")
+        is_share = metric in ("precision", "recall", "false_negative_rate")
         return rates.pooled(*rates.fraction(metric, totals), axis) if is_share else None
     if metric == "fbeta" or name.average not in (None, "binary"):
         return None

@@ -15,7 +15,7 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Values
 from streammetrics.errors import show, warn
 from streammetrics.inputs.batch import Batch
-from streammetrics.metrics import registry
+from streammetrics.metrics import costs, registry
 from streammetrics.state import State
 from streammetrics.undo import Undo
 from streammetrics.watch.plan import WatchPlan
@@ -160,6 +160,10 @@ class Challenger:
             level = 1 - _RISK / len(self.metrics)
             _, low, high = difference(old, new, metric, level, sequential=True)
         verdict = "too few to tell" if math.isnan(low) else "too close to tell"
+        classes = {x: None for side in (old, new) for x in side.labels}
+        if costs.mismatch(metric, [*classes]):
+            before = after = low = high = math.nan
+            verdict = "unknown, as --cost names a class that has not come"
         if low > 0 or high < 0:
             is_up = registry.METRICS[registry.parse(metric).metric].higher_is_better
             verdict = self._unless_silent(new.n_samples) if (low > 0) == is_up else "worse"

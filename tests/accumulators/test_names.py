@@ -40,6 +40,8 @@ OF_LABELS = {
     "specificity:2": sk.recall_score(TRUE != 2, PRED != 2),
     "selection-rate:1": np.mean(PRED == 1),
     "false-positive-rate:1": np.mean(PRED[TRUE != 1] == 1),
+    "npv:1": sk.precision_score(TRUE != 1, PRED != 1),
+    "false-negative-rate:1": 1 - sk.recall_score(TRUE == 1, PRED == 1),
     "coverage": 1,
 }
 OF_SCORES = {

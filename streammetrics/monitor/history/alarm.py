@@ -346,8 +346,13 @@ def validate_options(
             raise ValueError(
                 f"{show(name)} has a bound, but the alarm learns what to expect. {_USE_A_BOUND}"
             )
-        if registry.METRICS[registry.parse(name).metric].higher_is_better is None:
+        if (entry := registry.METRICS[registry.parse(name).metric]).higher_is_better is None:
             raise ValueError(f"No {name} is worse than another, so it cannot drop.")
+        if math.isinf(entry.limits[0]):
+            raise ValueError(
+                f"An alarm follows a loss per row, and {name} may be a total that moves with the "
+                "traffic. Give it a fixed bound with --fail-under or --fail-over."
+            )
         if registry.is_point(registry.parse(name)):
             raise ValueError(
                 f"An alarm cannot follow {name}, since each step would choose a threshold of its "

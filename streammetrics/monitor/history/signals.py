@@ -20,7 +20,7 @@ from streammetrics.core.export import Groups
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.core.recorder import holding
 from streammetrics.errors import show
-from streammetrics.metrics import rates, registry, totals
+from streammetrics.metrics import costs, rates, registry, totals
 from streammetrics.metrics.figures import Figures, place_of
 from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.rates import Totals, divide
@@ -32,7 +32,8 @@ MAX_GROUPS = 1000
 # A group with fewer rows or days in the history gets no baseline from it, and counts as new.
 _MIN_GROUP_ROWS, MIN_SIGNAL_DAYS = 100, 3
 _DEFAULT_CLASSES = 20  # By default, the alarm follows the rates of this many classes.
-_CLASS_RATES = (*rates.RATES, "false-positive-rate")  # which come from each class's totals
+# Those that come from each class's totals.
+_CLASS_RATES = (*rates.RATES, "npv", "false-positive-rate", "false-negative-rate")
 
 Loss = TypeVar("Loss", float, Array)
 
@@ -80,6 +81,8 @@ class Signals:
         for text, name in registry.offered(whole.kind.offers, tuple(metrics)):
             if name.label is not None and place_of(name.label, labels) < 0:
                 raise ValueError(f"{show(text)} names none of the classes {show(labels)}.")
+            if problem := costs.mismatch(text, labels):
+                raise ValueError(problem)
         return cls(metrics, groups, labels)
 
     @functools.cached_property
@@ -178,7 +181,8 @@ class Signals:
                 part, cases = self._fraction(name, by_class)
                 losses = (cases - part).clip(0) if METRICS[name.metric].higher_is_better else part
                 # False alarms lie among the predictions of a class, and misses among the others.
-                scale = {"precision": own, "recall": others}.get(name.metric, np.fmin(own, others))
+                scales = {"precision": own, "recall": others, "false-negative-rate": others}
+                scale = scales.get(name.metric, np.fmin(own, others))
                 if name.label is not None:
                     scale = scale[place_of(name.label, self.labels)]
                 elif name.average == "micro":

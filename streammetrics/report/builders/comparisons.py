@@ -52,9 +52,10 @@ def comparisons(candidates: Sequence[ModelPair], confidence: float) -> list[Comp
 def _explain(
     pair: ModelPair, changes: Mapping[str, Interval[float]], confidence: float
 ) -> Attribution | None:
-    """Explain the first metric of predicted labels that fell by more than noise."""
+    """Explain the first metric of predicted labels that got worse by more than noise."""
     for metric, change in changes.items():
-        why = attribute_or_reason(pair, metric, confidence) if change.high < 0 else None
+        is_worse = change.low > 0 if metric == registry.COST else change.high < 0
+        why = attribute_or_reason(pair, metric, confidence) if is_worse else None
         if isinstance(why, Attribution):
             return with_change(why, change)
     return None

@@ -51,10 +51,14 @@ def with_figure_bounds(summary: Summary, counts: Counts[Kind]) -> Summary:
     """Return the summary with intervals for its other figures, as far as these counts give any."""
     if summary.intervals is None or not counts.n_samples():
         return summary
-    bounds, level = {}, estimates.Level(summary.intervals.confidence)
+    bounds, level = dict(summary.figure_bounds), estimates.Level(summary.intervals.confidence)
     for name, value in summary.figures.items():
         if name in _ACCURACIES:
             bounds[name] = summary.intervals.accuracy
-        elif not math.isnan(value) and (counts.is_clustered or name == "roc_auc"):
+        elif (
+            name not in bounds
+            and not math.isnan(value)
+            and (counts.is_clustered or name == "roc_auc")
+        ):
             bounds[name] = as_floats(estimates.interval(Subject.named(counts, name), level))
     return summary._replace(figure_bounds=bounds)

@@ -9,7 +9,14 @@ from streammetrics.metrics import scores, totals
 from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.ranking import roc_auc
 from streammetrics.metrics.scores import Scores
-from streammetrics.report.builders import calibration, details, report_bounds, summaries, thresholds
+from streammetrics.report.builders import (
+    calibration,
+    cost_figures,
+    details,
+    report_bounds,
+    summaries,
+    thresholds,
+)
 from streammetrics.report.summary import Curve, ScoreFigures, Summary
 
 _CURVES = 6  # classes whose curves a report holds
@@ -32,7 +39,8 @@ def summarize_scores(counts: Scores, options: summaries.ReportOptions) -> Summar
     summary = _led_by_pos_label(summary._replace(task=task, figures=figures), counts)
     if kind.max_bins:
         summary = _with_rankings(summary, counts)
-    return report_bounds.with_figure_bounds(_with_calibration(summary, counts), counts)
+    summary = report_bounds.with_figure_bounds(_with_calibration(summary, counts), counts)
+    return cost_figures.with_cheapest_threshold(summary, counts)
 
 
 def _led_by_pos_label(summary: Summary, counts: Scores) -> Summary:

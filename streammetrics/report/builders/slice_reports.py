@@ -11,7 +11,7 @@ from streammetrics.core.slicing import described, where
 from streammetrics.errors import warn
 from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.rates import divide
-from streammetrics.report.builders import details, slice_mix
+from streammetrics.report.builders import cost_figures, details, slice_mix
 from streammetrics.report.summary import IOU, SliceFigures, Summary
 from streammetrics.stats import slice_search, strata
 from streammetrics.stats.subjects import decided
@@ -94,6 +94,7 @@ def _by_value(summary: Summary, counts: Counts[Kind]) -> Columns:
             ends = (end for end in ("_low", "_high") if rate + end in found)
             table |= {name + end: found[rate + end] for end in ends}
             del table[f"{summary.average}-{rate}"]
+    table |= cost_figures.of_groups(view, table)
     place_of = {key: place for place, key in enumerate(table.pop("group").tolist())}
     singles = [key for key in place_of if "\n" not in key]
     keys = [key for name in counts.columns for key in slicing.in_order(singles, [name])]

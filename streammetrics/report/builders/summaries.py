@@ -15,7 +15,7 @@ from streammetrics.metrics.classes import Labels, ZeroDivision, stand_in
 from streammetrics.metrics.figures import Figures
 from streammetrics.metrics.groups import Grouped, positive_place, rate_names
 from streammetrics.metrics.registry import hamming_loss
-from streammetrics.report.builders import details, mistakes, report_bounds
+from streammetrics.report.builders import cost_figures, details, mistakes, report_bounds
 from streammetrics.report.summary import Breakdown, ClassFigures, RowFacts, Summary, TaskFacts
 from streammetrics.stats import drift, uncertainty
 from streammetrics.stats.intervals import USUAL_CONFIDENCE
@@ -43,12 +43,13 @@ def summarize_labels(
     shown = whole if isinstance(places, slice) else whole.among(places)
     # The micro average is the accuracy only if the report leaves no class out.
     is_whole = len(shown.true) == len(whole.true) and bool((shown.pred < shown.size).all())
-    return summary._replace(
+    summary = summary._replace(
         task=TaskFacts(threshold=threshold),
         classes=summary.classes._replace(shows_accuracy=is_whole),
         confusion=shown,
         intervals=report_bounds.rate_intervals(summary, counts, places, options.confidence),
     )
+    return cost_figures.with_cost(summary, counts)
 
 
 def summarize_sets(counts: Counts[Kind], options: ReportOptions) -> Summary:

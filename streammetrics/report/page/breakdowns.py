@@ -38,7 +38,7 @@ def named(summary: Summary, breakdown: Breakdown) -> Columns:
         add(wording.heading(f"{summary.average}_{name}"), table[name])
     if "roc_auc" in table:
         add("macro " * summary.task.averages_rankings + "ROC AUC", table["roc_auc"])
-    return found | {name: table[name] for name in ("log_loss",) if name in table}
+    return found | {name: table[name] for name in ("log_loss", "cost") if name in table}
 
 
 def lead(summary: Summary, columns: Columns) -> str:

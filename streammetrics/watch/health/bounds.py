@@ -8,9 +8,10 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.gating import checks, vanishing
 from streammetrics.gating.rules import Rule
-from streammetrics.metrics import registry, totals
+from streammetrics.metrics import costs, registry, totals
 from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.state import State
+from streammetrics.stats.subjects import decided
 from streammetrics.watch.census import Census
 from streammetrics.watch.health.problems import ProblemLog, ProblemType
 
@@ -76,6 +77,8 @@ class BoundCheck:
                 f"{self._rule} is unknown. The share of predictions that get a truth differs by "
                 "predicted class, and only figures of predicted labels can be corrected for that."
             )
+        if self._rule.is_of_cost and (problem := cost_mismatch(self._window)):
+            return math.nan, f"cost is unknown. {problem}"
         check = checks.check_bound(self._rule, "", counts)
         return check.value, check.message
 
@@ -104,7 +107,9 @@ class BoundCheck:
             n_cases = counts.n_rows("labelled") if is_audit else n_cases
             self.has_figure = True
             n_cases = min(n_cases, int(vanishing.n_cases(counts, rule.metric) or n_cases))
-            is_sure = n_cases * _divergence(value, rule.limit) > -math.log(_CHANCE)
+            # A cost is at most its highest price, so as a share of that it obeys the same bound.
+            scale = prices.highest if rule.is_of_cost and (prices := costs.in_force()) else 1
+            is_sure = n_cases * _divergence(value / scale, rule.limit / scale) > -math.log(_CHANCE)
             is_enough = is_sure or (n_cases >= _ENOUGH_CASES and (is_tick or bool(failure)))
         if is_enough:
             self._has_decided = True
@@ -124,6 +129,12 @@ class BoundCheck:
             "has_decided": self._has_decided,
             "has_figure": self.has_figure,
         }
+
+
+def cost_mismatch(window: TimeWindow[BaseAccumulator]) -> str:
+    """Say why --cost does not fit the classes so far. A class may yet come, or be a typo."""
+    prices = costs.in_force()
+    return prices.mismatch(decided(window._sink.lifetime()).classes()) if prices else ""
 
 
 def _is_alike(a: BaseAccumulator, b: BaseAccumulator) -> bool:

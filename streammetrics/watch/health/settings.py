@@ -7,6 +7,7 @@ from streammetrics.core.kind import Kind
 from streammetrics.errors import show
 from streammetrics.gating.rules import OVER, UNDER, Gate, Rule
 from streammetrics.inputs.times import duration
+from streammetrics.metrics import costs
 from streammetrics.watch.options import HealthOptions
 
 PREDICTIONS, TRUTH = FEEDS = "predictions", "truth"
@@ -24,6 +25,8 @@ class HealthSettings(NamedTuple):
         flags = {UNDER: options.fail_under, OVER: options.fail_over}
         bounds = [Rule.parse(text, flag) for flag, texts in flags.items() for text in texts or ()]
         Gate(bounds).require_metrics_of(*kinds)
+        for kind in kinds:
+            costs.require_classes(kind.labels or ())
         return cls(_parse_limits(options.silent_after or []), bounds)
 
 

@@ -13,12 +13,14 @@ from streammetrics.combining.biased_truths import regroup_if_uneven
 from streammetrics.metrics import registry
 from streammetrics.monitor.history.alarm import HistoryAlarm
 from streammetrics.monitor.history.incidents import finding
+from streammetrics.report.builders import cost_figures
 from streammetrics.report.data import as_tree
 from streammetrics.report.document import Tree
 from streammetrics.report.report import Report
 from streammetrics.report.summary import Summary
 from streammetrics.stats import drift
 from streammetrics.watch.challenger import ChallengerResult
+from streammetrics.watch.health.bounds import cost_mismatch
 from streammetrics.watch.health.problems import Problem, Status
 from streammetrics.watch.outputs.heartbeat import Condition, Heartbeat
 from streammetrics.watch.watcher import Watcher
@@ -90,7 +92,10 @@ class LiveFigures:
     def summary(self) -> Summary:
         counts = self.audit() or self._snapshot("measured")
         report: Report = counts.report(digits=3, zero_division=0)  # type: ignore[attr-defined]
-        return report._summary
+        summary = report._summary
+        if cost_mismatch(self.watcher.tracks["measured"].window):
+            summary = cost_figures.as_unknown(summary)
+        return summary
 
     def of_scores(self) -> dict[str, float]:
         """Return the metrics of the scores that come beside the logged predictions."""
