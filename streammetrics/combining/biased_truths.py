@@ -9,7 +9,6 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +33,7 @@ from streammetrics.kernels.table import Cells, concatenate
 from streammetrics.metrics import scores
 from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.stats.strata import is_biased_sample, uneven_column
+from streammetrics.storage import open_for_reading
 
 SLOW_CLASSES = "slow-classes.json"  # in a history's folder of all predictions
 
@@ -269,9 +269,11 @@ def regroup_if_uneven(audit: BaseAccumulator) -> BaseAccumulator:
     return audit_of(holding(counts.kind.unsliced, [export.regrouped(kept, keys)]).counts)
 
 
-def read_slow_classes(folder: Path) -> list[Label]:
+def read_slow_classes(folder: str) -> list[Label]:
+    """Return the classes whose truths come late. The folder may be a URL."""
     try:
-        return list(json.loads((folder / SLOW_CLASSES).read_text()))
+        with open_for_reading(f"{folder}/{SLOW_CLASSES}") as (file, _):
+            return list(json.load(file))
     except (OSError, ValueError):
         return []
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import cast
 
 from streammetrics.accumulators.base import MAKE_PARTS_ALIKE, BaseAccumulator
@@ -89,25 +89,43 @@ def combine_for(states: StateSource | Iterable[StateSource], select: Selector | 
     """Do what `combine` does, and also correct a history if the rows of `select` call for it."""
     # A file that is named twice, as by a folder and a glob, is read once.
     found = {_identity(state): state for state in [*_expand(states)]}
-    total = _add_up([*found.values()], warns=True)
-    locations = [state for state in found.values() if isinstance(state, str)]
-    if (audit := _with_census(total, locations)) is None:
-        return total
-    is_audit = Feature.AUDIT in total._sink.kind.offers
-    return audit.window() if is_audit or _needs_correction(audit, locations, select) else total
+    chosen, left_out = _choose_parts([*found.values()])
+    total = _merge_with_census(chosen, [x for x in found.values() if isinstance(x, str)], select)
+    _warn_of(left_out, chosen)
+    return total
+
+
+def _merge_with_census(parts: list["_Part"], given: list[str], select: Selector | None) -> Target:
+    """`given` are the locations of all states, also of those that other parts hold already."""
+    steps = [part for part in parts if is_history_step(part.location or "")]
+    others = [part for part in parts if not is_history_step(part.location or "")]
+    own = [str(part.location) for part in steps]
+    # A period of a biased history is saved as an audit, to which plain steps cannot be added.
+    is_mixed = others and steps and _is_audit(others[0].restore())
+    is_mixed = is_mixed and not _is_audit(steps[0].restore())
+    if is_mixed and (audit := _with_census(_merge(steps), own)):
+        return _add(_merge(others), audit.window())
+    if _is_audit(total := _merge(parts)):  # A saved audit has its own unlabelled rows.
+        return audit.window() if (audit := _with_census(total, own)) else total
+    audit = _with_census(total, given)
+    return audit.window() if audit and _needs_correction(audit, given, select) else total
+
+
+def _is_audit(counts: Target) -> bool:
+    return Feature.AUDIT in counts._sink.kind.offers
 
 
 def _with_census(total: Target, locations: list[str]) -> HistoryAudit | None:
     if not (isinstance(total, TimeWindow) and (sides := find_censuses(locations))):
         return None
-    censuses = {name: _add_up(steps, warns=False) for name, steps in sides.items()}
+    censuses = {name: _add_up(steps) for name, steps in sides.items()}
     return HistoryAudit(total, cast("dict[str, TimeWindow[BaseAccumulator]]", censuses))
 
 
 def _needs_correction(audit: HistoryAudit, locations: list[str], select: Selector | None) -> bool:
     """Whether the truths are biased. A short period may be too small to show it by itself."""
     steps = list(filter(is_history_step, locations))
-    folders = {Path(step).parent / ALL_PREDICTIONS for step in steps}
+    folders = {step.removesuffix(PurePath(step).name) + ALL_PREDICTIONS for step in steps}
     slow = {label for folder in folders for label in read_slow_classes(folder)}
     selectors = {None, select}
     shares = {x: audit.shares(x) for x in selectors}
@@ -116,7 +134,7 @@ def _needs_correction(audit: HistoryAudit, locations: list[str], select: Selecto
     if shares[select].is_complete() or not (around := find_neighbours(steps, WINDOW)):
         return False
     try:
-        nearby = _with_census(_add_up(around, warns=False), around)
+        nearby = _with_census(_add_up(around), around)
     except (OSError, ValueError):  # A damaged step that nobody asked for refuses nothing.
         return False
     return nearby is not None and any(
@@ -124,7 +142,14 @@ def _needs_correction(audit: HistoryAudit, locations: list[str], select: Selecto
     )
 
 
-def _add_up(states: Sequence[str | Archive], warns: bool) -> Target:
+def _add_up(steps: list[str]) -> Target:
+    return _merge(_choose_parts(steps)[0])
+
+
+def _choose_parts(
+    states: Sequence[str | Archive],
+) -> tuple[list["_Part"], list[tuple["_Part", str]]]:
+    """Return the parts that count each row once, and the others with why each is left out."""
     parts = _read_all([*states])
     parts, repeats = _drop_reruns(parts)
     kept, reasons, twins = choose([Candidate(part.name, part.origins) for part in parts])
@@ -141,10 +166,7 @@ def _add_up(states: Sequence[str | Archive], warns: bool) -> Target:
                 f"{first.name} and {other.name} hold different counts of the same rows, so they "
                 "were counted with different options. Leave one out."
             )
-    total = _merge(chosen)
-    if warns:
-        _warn_of(left_out, chosen)
-    return total
+    return chosen, left_out
 
 
 @dataclass

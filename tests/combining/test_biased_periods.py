@@ -2,13 +2,14 @@
 
 import datetime
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from streammetrics import Accumulator, AuditAccumulator, combine
-from tests.watch.events import HOUR, START
-from tests.watch.test_biased_truths import JOINED, Traffic, fraud
+from tests.watch.events import DAY, HOUR, START
+from tests.watch.test_biased_truths import JOINED, WHOLE, Traffic, fraud
 
 
 def hours(since, until):
@@ -80,3 +81,35 @@ def test_the_correction_keeps_the_examples_of_missing_answers(run):
     assert found["count"] == (labelled & is_lost & (rows.true == "fine")).sum()
     assert found["examples"] == combine("h").snapshot().examples("fine", None)
     assert {int(x) % 10 for x in found["examples"]} == {0}
+
+
+@pytest.mark.parametrize(
+    "command", [JOINED, f"{JOINED} --score p --pos-label fraud", f"{WHOLE} --task audit"]
+)
+def test_an_archive_and_the_steps_that_are_left_give_the_whole_history(run, command):
+    rows = Traffic.of(3000, 4 * HOUR)
+    scores = np.where(rows.pred == "fraud", 0.9, 0.1)
+    rows.write(rows.reviewed(0.3), is_whole="--truth" not in command, p=scores)
+    run(f"{command} --history h --every 1h")
+    whole, middle = (merged(run, f"h {hours(*x)}") for x in [(0, 4), (1, 3)])
+    run(f"merge h {hours(0, 2)} --save early.state")
+    assert merged(run, "early.state h")["classes"] == whole["classes"]  # each row counts once
+    for step in sorted(Path("h").glob("*.state"))[:2]:
+        for path in list(Path("h").rglob(step.name)):
+            path.unlink()
+    for period, expected in {"": whole, hours(1, 3): middle}.items():
+        found = merged(run, f"early.state h {period}")
+        assert found["n_samples"] == expected["n_samples"]
+        assert found["classes"] == expected["classes"]
+
+
+def test_a_history_in_a_bucket_knows_which_truths_come_late(run, needs):
+    rows = Traffic.of(span=DAY)
+    delay = np.where(rows.true == "fraud", 2 * DAY * rows.chance, 60)
+    rows.write(rows.at + delay < DAY, delay)
+    run(f"{JOINED} --window 2d --every 6h --history h")
+    store = needs(module="fsspec").filesystem("memory")
+    store.put("h", "/late-truths", recursive=True)
+    found = merged(run, "memory://late-truths")
+    store.rm("/late-truths", recursive=True)
+    assert fraud(found)["recall"] == pytest.approx(rows.recall(), abs=0.03)
