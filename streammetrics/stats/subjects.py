@@ -53,8 +53,10 @@ class Subject(NamedTuple):
     @classmethod
     def named(cls, counts: Counts[Kind], text: str, average: str | None = "macro") -> "Subject":
         """Take a metric by its name, such as "macro-f1"."""
+        if not isinstance(text, str):
+            raise ValueError(f'metric must be one name, such as "macro-f1", not {show(text)}.')
         if Feature.PAIR in counts.kind.offers:
-            if str(text)[:2] not in ("a/", "b/"):
+            if text[:2] not in ("a/", "b/"):
                 raise ValueError(f"Say of which model, as in a/{text} or b/{text}.")
             return cls.named(totals.side(counts, text[0]), text[2:], average)
         ((_, name),) = registry.offered(counts.kind.offers, (text,))

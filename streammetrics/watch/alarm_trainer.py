@@ -111,8 +111,9 @@ class AlarmTrainer:
                 break
             cause = cause or (counts.kind.why_unknown(counts) if counts.n_samples() else "")
         if unknown:
+            names = ", ".join(map(show, unknown[:3])) + " and more" * (len(unknown) > 3)
             return (
-                f"The alarm cannot judge {show(unknown)} in the latest steps. "
+                f"The alarm cannot judge {names} in the latest steps. "
                 f"{cause or _OF_SCORES} To follow only what the truths tell, use --metric."
             )
         if not is_learned.get("accuracy", True):

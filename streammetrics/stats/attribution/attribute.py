@@ -192,9 +192,10 @@ def _subject(counts: Counts[Kind], metric: str, which: str) -> Subject:
     if Feature.MATRIX not in subject.counts.kind.offers:
         raise NoExplanation(f"These counts have no confusion matrix. {_FOR_THE_CHANGE}")
     if not counts.n_samples() or not math.isfinite(subject.value(subject.counts, strict=True)):
+        classes = f" Its classes are {show(subject.counts.classes()[:20])}."
         raise NoExplanation(
             f"The {which} side has no rows that {metric} could be computed from, so there is no "
-            "change to explain."
+            f"change to explain.{classes if counts.n_samples() else ''}"
         )
     return subject
 
