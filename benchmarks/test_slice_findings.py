@@ -164,3 +164,24 @@ def test_gaps(note, n_groups, clustered):
     note(f"gap, {n_groups} groups of {'50 users' if clustered else '500 rows'}: {false}; {covered}")
     assert not false.misses(high=0.05)
     assert not covered.misses(0.93, 0.97 if n_groups == 2 else 1)
+
+
+@pytest.mark.parametrize("clustered", [False, True])
+@pytest.mark.parametrize("n_groups", [2, 6])
+def test_ratios(note, n_groups, clustered):
+    """Groups have 200 rows, or 50 users. Accuracy is 30%, or in even steps from 30 to 15%."""
+    false, covered = Tally(), Tally()
+    for random in trials(200 if clustered else 600, n_groups, clustered):
+        user = users(random, 50 * n_groups, 7.2, 0.75) if clustered else np.arange(200 * n_groups)
+        group, ids = {"x": user % n_groups}, user + random.integers(2**40) if clustered else None
+        right = random.beta(3, 7, user[-1] + 1)[user] if clustered else 0.3
+        equal = counted(random, group, 1 - right, cluster=ids).gap("accuracy", "x", ratio=True)
+        false.add("equal groups have high < 1 in", equal.high < 1)
+        worse = right * (1 - 0.5 * group["x"] / (n_groups - 1))
+        found = counted(random, group, 1 - worse, cluster=ids).gap("accuracy", "x", ratio=True)
+        covered.cover("a ratio of 0.5 is covered in", found, 0.5)
+    note(
+        f"ratio, {n_groups} groups of {'50 users' if clustered else '200 rows'}: {false}; {covered}"
+    )
+    assert not false.misses(high=0.05)
+    assert not covered.misses(0.93, 0.97 if n_groups == 2 else 1)

@@ -1,6 +1,6 @@
 """The array vocabulary that every layer shares."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Label = bool | int | float | str
+Respell = Callable[[Label], Label | None]  # None stands for a missing value
 Figure = float | Array  # one value, or one for each class or part
 Columns = dict[str, Array]  # a table, as arrays of one length
 _LONG_ROW = 1000

@@ -170,6 +170,17 @@ origin : str, optional
 prefix : str
     Text to put before each name in the result, such as "val/".
 """,
+    averaged_labels="""
+labels : list, optional
+    The classes that averages such as "macro-dice" run over, as in scikit-learn. Rows of the other
+    classes still count as false positives. Metrics that are no averages are not affected.
+""",
+    per="""
+per : {None, "group"}
+    With "group", each metric is the plain mean of its values in the groups, such as images or
+    users. A group in which it is undefined is left out, and a group's averages are over the
+    classes that occur in it.
+""",
     by="""
 by : str or list of str, optional
     Any of "class", "group", the columns of slices and, for a `TimeWindow`, "time".

@@ -20,7 +20,7 @@ from streammetrics.core.origins import Provenance
 from streammetrics.core.recorder import Recorder, holding
 from streammetrics.errors import show
 from streammetrics.inputs.labels import NamedLabels, checked, one
-from streammetrics.metrics import registry
+from streammetrics.metrics import registry, selection
 from streammetrics.metrics.classes import Average
 from streammetrics.report.wording import counted
 from streammetrics.state import State, Stored
@@ -108,7 +108,13 @@ class BaseAccumulator(Stored):
             provenance = sink.provenance()  # which also counts the events that wait
             return sink.counts.export(), provenance
 
-    def metrics(self, *names: str, prefix: str = "") -> dict[str, float]:
+    def metrics(
+        self,
+        *names: str,
+        prefix: str = "",
+        labels: Iterable[Label] | None = None,
+        per: selection.Per = None,
+    ) -> dict[str, float]:
         """Return metrics by name, as a flat dict that a logger takes.
 
         Parameters
@@ -117,6 +123,8 @@ class BaseAccumulator(Stored):
             The metrics, from the list below. With none, they are accuracy and macro precision,
             recall and F1. Scores add ROC AUC and log loss, and entities have micro averages.
         {prefix}
+        {averaged_labels}
+        {per}
 
         Returns
         -------
@@ -144,8 +152,21 @@ class BaseAccumulator(Stored):
         {pets}
         >>> acc.metrics("macro-recall", "precision:cat", prefix="val/")
         {'val/macro-recall': 0.75, 'val/precision:cat': 0.5}
+
+        Dice without the background 0, of all pixels together and then as a mean over the images:
+
+        >>> acc = Accumulator().update([0, 1, 1, 1], [1, 1, 1, 1], group=["a", "a", "b", "b"])
+        >>> acc.metrics("macro-dice", labels=[1])
+        {'macro-dice': 0.8571428571428571}
+        >>> acc.metrics("macro-dice", labels=[1], per="group")
+        {'macro-dice': 0.8333333333333333}
         """
-        return prefixed(prefix, self._named(checked_names(names)))
+        if labels is None and per is None:
+            return prefixed(prefix, self._named(checked_names(names)))
+        options = checked_names(names), selection.read_labels(labels), per
+        if self._sink.kind.slicing:
+            self._sink.read(strata.require_even_labels)
+        return prefixed(prefix, self._sink.read(selection.named, *options))
 
     def table(
         self, *names: str, by: str | Sequence[str] | None = None, confidence: float | None = None
@@ -322,6 +343,50 @@ class BaseAccumulator(Stored):
         """
         with self._sink.lock:
             return like(self, self._sink.copy(), self._sink.provenance())
+
+    def relabel(self, mapping: Mapping[Any, Label | None]) -> Self:
+        """Return a new accumulator in which some classes are renamed or joined.
+
+        The result is what counting the relabelled rows would have given, in every group, slice and
+        cluster. So a stored baseline can follow a change of taxonomy.
+
+        Parameters
+        ----------
+        mapping : dict
+            The new label of each old one. Labels that get the same name are joined, and the others
+            stay as they are. Each label is renamed once, so two can swap. None makes a label a
+            missing value, which the option `missing` then handles.
+
+        Returns
+        -------
+        accumulator
+            An object of the same class, with the same origins. Its declared labels, `pos_label` and
+            tags are renamed too. Columns of scores keep their order, and stand for the new labels.
+
+        Raises
+        ------
+        ValueError
+            If the counts cannot tell the result. The classes of scores, label sets and entities can
+            be renamed, but neither joined nor dropped. An audit cannot join predicted classes that
+            were labelled at different rates.
+
+        Examples
+        --------
+        >>> from streammetrics import Accumulator
+        >>> acc = Accumulator().update(["cat", "kitten", "dog"], ["kitten", "kitten", "dog"])
+        >>> joined = acc.relabel({"kitten": "cat"})
+        >>> joined.labels, joined.accuracy()
+        (['cat', 'dog'], 1.0)
+        """
+        from streammetrics.accumulators import relabel  # which imports the subclasses' kinds
+
+        renames = relabel.read_mapping(mapping)
+        with (sink := self._sink).lock:
+            return self._around(sink.read(relabel.relabel_counts, renames), sink.provenance())
+
+    def _around(self, recorder: Recorder[Kind], inherited: Provenance) -> Self:
+        """Return an accumulator of this class around a recorder, whose options may differ."""
+        return like(self, recorder, inherited)
 
     def reset(self) -> Self:
         """Forget all counts, and all labels that were not declared.

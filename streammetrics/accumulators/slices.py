@@ -19,7 +19,7 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export, Groups
 from streammetrics.core.kind import Kind
 from streammetrics.core.origins import Provenance
-from streammetrics.core.recorder import holding
+from streammetrics.core.recorder import Recorder, holding
 from streammetrics.core.slicing import Slicing, key_of, where
 from streammetrics.errors import show
 from streammetrics.inputs.labels import plain
@@ -162,6 +162,11 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         self._sink.read(strata.require_even_labels)
         return super()._named(names)
 
+    def _around(self, recorder: Recorder[Kind], inherited: Provenance) -> Self:
+        twin = super()._around(recorder, inherited)
+        twin._blank = like(self._blank, Recorder(recorder.kind.unsliced))  # noqa: SLF001
+        return twin
+
     def _part(self, export: Export, inherited: Provenance) -> A:
         return like(self._blank, holding(self._blank._sink.kind, [export]), inherited)
 
@@ -237,7 +242,14 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
             raise ValueError(f"fdr must be between 0 and 1, as in 0.05, not {show(fdr)}.")
         return read.worst(self._sink.read(Counts.copy), metric, int(n), fdr)
 
-    def gap(self, metric: str, column: str, confidence: float = 0.95) -> Interval[float]:
+    def gap(
+        self,
+        metric: str,
+        column: str | Sequence[str],
+        confidence: float = 0.95,
+        *,
+        ratio: bool = False,
+    ) -> Interval[float]:
         """Return the highest value of a metric among a column's groups, minus the lowest.
 
         The gap in "selection-rate:1" is the demographic parity difference, and the gap in
@@ -248,15 +260,19 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         ----------
         metric : str
             A name that `metrics` takes.
-        column : str
-            The column whose values are the groups.
+        column : str or list of str
+            The column whose values are the groups. With several columns, up to `depth`, each
+            combination of their values is a group.
         {confidence}
+        ratio : bool
+            Whether to return the lowest value divided by the highest instead. The ratio of
+            "selection-rate:1" is the demographic parity ratio, or disparate impact.
 
         Returns
         -------
         Interval
             The gap and its bounds, which allow for the two extremes having been picked. If the low
-            bound is 0, the gap may be noise.
+            bound is 0, or the high bound of a ratio is 1, the gap may be noise.
 
         Examples
         --------
@@ -264,13 +280,24 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         >>> gap = slices.gap("recall:1", "region")
         >>> round(gap.estimate, 2), gap.low > 0
         (0.25, True)
+        >>> round(slices.gap("recall:1", "region", ratio=True).estimate, 2)
+        0.74
         """
         tail(confidence)
         counts: Counts[Kind] = self._sink.read(Counts.copy)
-        if counts.columns and str(column) not in counts.columns:
-            raise ValueError(f"column must be one of {list(counts.columns)}, not {show(column)}.")
-        found = read.gap(read.SliceMetric(counts, metric), str(column), confidence)
-        read.warn_of_undefined(found, metric, column)
+        names = list(map(str, column if isinstance(column, list | tuple) else [column]))
+        for name in names if counts.columns else ():
+            if name not in counts.columns:
+                raise ValueError(f"column must be one of {list(counts.columns)}, not {show(name)}.")
+        if not 0 < len({*names}) == len(names):
+            raise ValueError(f"Name one column or more, each once, not {show(column)}.")
+        if len(names) > (depth := self._slicing.depth):
+            raise ValueError(
+                f"These slices combine at most {counted(depth, 'column')}. To cross {show(names)}, "
+                f"count with Slices(..., depth={len(names)})."
+            )
+        found = read.gap(read.SliceMetric(counts, metric), names, confidence, bool(ratio))
+        read.warn_of_undefined(found, metric, names)
         return found.interval
 
     def report(self, *args: object, **options: object) -> Report:

@@ -69,6 +69,7 @@ class Counts(Generic[K]):
         self.columns: dict[str, Seen] = {}  # of slices; it is replaced, and never changed
         self.examples: Examples | None = None  # until some row is given one
         self.keeps_weightless = False  # whether a row of weight 0 adds a class, as in scikit-learn
+        self.chosen_columns: list[int] | None = None  # of a view: the scores that averages are over
         self._weightless: Array | None = None  # of a view, which has the classes of its source
 
     def store(self, table: str) -> Store:

@@ -2,10 +2,11 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from streammetrics.accumulators.base import BaseAccumulator, checked_names, require_alike
+from streammetrics.arrays import Label
 from streammetrics.core.axes import would_count_padding
 from streammetrics.core.kind import Values
 from streammetrics.engines.docstrings import documented
@@ -14,7 +15,7 @@ from streammetrics.extras import require
 from streammetrics.inputs.dynamo import untraced
 from streammetrics.inputs.masks import PADDING, PADDING_ADVICE
 from streammetrics.loading import from_bytes
-from streammetrics.metrics import live, registry
+from streammetrics.metrics import live, registry, selection
 
 __all__ = ["Metric"]
 
@@ -37,6 +38,8 @@ class Metric(_Base):  # type: ignore[misc]
     accumulator : accumulator
         An empty accumulator of one model, whose kind and options are used. It is left as it is.
     {names}
+    {averaged_labels}
+    {per}
     **options
         The keyword arguments of any torchmetrics `Metric`, such as `sync_on_compute`.
 
@@ -58,11 +61,21 @@ class Metric(_Base):  # type: ignore[misc]
     __jit_unused_properties__: ClassVar[list[str]] = [*_Base.__jit_unused_properties__, _STATE]
     __hash__ = object.__hash__  # the parent's would serialize the counts
     _has_axis_1 = False  # whether the shapes of a batch have shown that classes are on that axis
+    labels: list[Label] | None = None
+    per: selection.Per = None
 
-    def __init__(self, accumulator: BaseAccumulator, *names: str, **options: object) -> None:
+    def __init__(
+        self,
+        accumulator: BaseAccumulator,
+        *names: str,
+        labels: Iterable[Label] | None = None,
+        per: selection.Per = None,
+        **options: object,
+    ) -> None:
         # A rank that answered from its cache would leave the others waiting for its counts.
         super().__init__(**{"compute_with_cache": False} | options)
-        self.accumulator, self.names = blank_of(accumulator, checked_names(names)), names
+        self.names, self.labels, self.per = checked_names(names), selection.read_labels(labels), per
+        self.accumulator = blank_of(accumulator, names, self.labels, per)
         self._is_saved: bool | None = None  # None: if there are any, except by Lightning
         self.add_state(_STATE, _torch.empty(0, dtype=_torch.uint8))
 
@@ -169,7 +182,8 @@ class Metric(_Base):  # type: ignore[misc]
         [1.0, 0.0]
         """
         recorder = self.accumulator._sink
-        before = None if self.dist_sync_on_step else recorder.read(live.plain_totals)
+        is_plain = not self.dist_sync_on_step and self.labels is None and self.per is None
+        before = recorder.read(live.plain_totals) if is_plain else None
         self.update(preds, target, **options)
         if (figures := recorder.read(live.since, before, self.names)) is None:
             self._count(batch := self.accumulator.empty(), preds, target, **options)
@@ -212,7 +226,7 @@ class Metric(_Base):  # type: ignore[misc]
             counts = all_merge(counts, process_group=self.process_group)
         if would_count_padding(counts._sink.kind) and PADDING in counts.labels:
             raise ValueError(f"The accumulator has counted the label {PADDING}. {PADDING_ADVICE}")
-        return counts.metrics(*self.names)
+        return counts.metrics(*self.names, labels=self.labels, per=self.per)
 
     def _as_tensors(self, figures: dict[str, float]) -> Tensor:
         dtype = _torch.float64 if self.device.type == "cpu" else _torch.float32

@@ -10,10 +10,12 @@ import numpy as np
 
 from streammetrics.accumulators.base import A, BaseAccumulator
 from streammetrics.accumulators.single import Accumulator
+from streammetrics.arrays import Label
 from streammetrics.core.axes import checked_axis
 from streammetrics.core.kind import Values
 from streammetrics.errors import show
 from streammetrics.inputs import grids, masks
+from streammetrics.metrics.selection import Per
 
 
 def callers(*packages: str) -> Iterator[FrameType]:
@@ -25,13 +27,15 @@ def callers(*packages: str) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def blank_of(accumulator: A, names: tuple[str, ...]) -> A:
+def blank_of(
+    accumulator: A, names: tuple[str, ...], labels: list[Label] | None, per: Per = None
+) -> A:
     """An adapter's own accumulator, so that one can serve as the pattern for several."""
     if not isinstance(accumulator, BaseAccumulator) or len(accumulator._sink.kind.inputs) != 2:
         raise ValueError(f"This takes an accumulator of one model, not {show(accumulator)}.")
     if accumulator.n_samples or accumulator.n_skipped:
         raise ValueError(f"This takes an empty accumulator, not {accumulator}. Use its empty().")
-    accumulator.metrics(*names)  # a wrong name is refused now, and not after an epoch
+    accumulator.metrics(*names, labels=labels, per=per)  # refuses now, and not after an epoch
     return accumulator.empty()
 
 

@@ -2,9 +2,11 @@
 
 import dataclasses
 import sys
+from collections.abc import Iterable
 from typing import Any, Generic
 
 from streammetrics.accumulators.base import A, checked_names, like
+from streammetrics.arrays import Label
 from streammetrics.core.axes import squeezed
 from streammetrics.core.kind import Feature, Values
 from streammetrics.core.recorder import Recorder
@@ -12,6 +14,7 @@ from streammetrics.engines.docstrings import documented
 from streammetrics.engines.models import blank_of, callers, update
 from streammetrics.errors import show
 from streammetrics.inputs.masks import PADDING, has_padding
+from streammetrics.metrics.selection import read_labels
 
 __all__ = ["compute_metrics"]
 
@@ -25,13 +28,16 @@ _PASS_SHIFT = (
 class ComputeMetrics(Generic[A]):
     """What `Trainer` calls. `accumulator` holds the counts of the last evaluation that ended."""
 
-    def __init__(self, accumulator: A, names: tuple[str, ...], shift: bool | None) -> None:
-        blank = blank_of(accumulator, names)
+    def __init__(
+        self, accumulator: A, names: tuple[str, ...], shift: bool | None, labels: list[Label] | None
+    ) -> None:
+        blank = blank_of(accumulator, names, labels)
         kind = blank._sink.kind
         self._ignored = getattr(kind, "ignore_index", PADDING)
         if self._ignored is None and Feature.SETS not in kind.offers:
             blank = like(blank, Recorder(dataclasses.replace(kind, ignore_index=PADDING)))
         self.accumulator, self._names, self._shift = blank, names, shift
+        self._labels = labels
         self._open: A | None = None  # the counts of the evaluation that is going on
         self._loader: object = None  # and where its batches come from
 
@@ -50,7 +56,7 @@ class ComputeMetrics(Generic[A]):
             self._open, self._loader = counts, _active_loader()
             return {}
         self.accumulator, self._loader = counts, None
-        return counts.metrics(*self._names)
+        return counts.metrics(*self._names, labels=self._labels)
 
     def _count(self, counts: A, truth: Any, output: Any) -> None:
         if isinstance(truth, tuple | list):
@@ -114,7 +120,9 @@ def _active_loader() -> object:
 
 
 @documented
-def compute_metrics(accumulator: A, *names: str, shift: bool | None = None) -> ComputeMetrics[A]:
+def compute_metrics(
+    accumulator: A, *names: str, shift: bool | None = None, labels: Iterable[Label] | None = None
+) -> ComputeMetrics[A]:
     """Return the argument of that name for `Trainer`, with or without `batch_eval_metrics`.
 
     It suits sequence and token classification. Labels of -100, which mark padding, are ignored.
@@ -127,6 +135,7 @@ def compute_metrics(accumulator: A, *names: str, shift: bool | None = None) -> C
     shift : bool, optional
         True for a causal language model, in which each position predicts the next label. False if
         each predicts its own. What looks like a language model is refused until this is given.
+    {averaged_labels}
 
     Returns
     -------
@@ -148,4 +157,4 @@ def compute_metrics(accumulator: A, *names: str, shift: bool | None = None) -> C
     """
     if not isinstance(shift, bool | None):
         raise ValueError(f"shift must be True or False, not {show(shift)}.")
-    return ComputeMetrics(accumulator, checked_names(names), shift)
+    return ComputeMetrics(accumulator, checked_names(names), shift, read_labels(labels))

@@ -7,6 +7,7 @@ import signal
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from streammetrics.accumulators.respelling import can_join_labels
 from streammetrics.io import spelling
 from streammetrics.io.checkpoint import Checkpoint, Saver, interruptions
 from streammetrics.io.diagnostics import LabelError
@@ -14,7 +15,6 @@ from streammetrics.io.dialect import Dialect
 from streammetrics.io.filtering import FilterTally
 from streammetrics.io.inference import Evidence
 from streammetrics.io.pieces import plain_name
-from streammetrics.io.recounting import can_join_labels
 from streammetrics.io.run import PipelineRun, Target, counts_of
 from streammetrics.io.scan import FileChunk, FileScan, naming_source
 from streammetrics.io.sources import Source

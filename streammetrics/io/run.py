@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from streammetrics.accumulators.respelling import can_join_labels
 from streammetrics.advice import (
     SKIP_MISSING,
     USE_AUDIT,
@@ -29,7 +30,7 @@ from streammetrics.io.inference import Evidence, Topic
 from streammetrics.io.pieces import plain_name
 from streammetrics.io.pipeline import Chunk, Pipeline
 from streammetrics.io.recounting import Target as Target
-from streammetrics.io.recounting import can_join_labels, recount
+from streammetrics.io.recounting import recount
 from streammetrics.io.spec import ColumnSpec
 from streammetrics.io.spelling import Respell
 from streammetrics.monitor.time_windows import WindowByTime

@@ -4,12 +4,11 @@ import decimal
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 
 from streammetrics.advice import SCORES, advise, option
 from streammetrics.arrays import Label
-
-Respell = Callable[[Label], Label | None]  # None stands for a missing value
+from streammetrics.arrays import Respell as Respell
 
 # No leading zeros, so that 007 stays text. An exponent only as numeric libraries write it.
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,99})(\.[0-9]+([eE][+-][0-9]{2})?|,00?)?")

@@ -56,6 +56,8 @@ def columns_of(counts: Scores) -> dict[Label, int]:
 
 def averaged_columns(counts: Scores) -> list[int]:
     """Those that averages are over: that of `pos_label`, or all but that of an ignored class."""
+    if counts.chosen_columns is not None:
+        return counts.chosen_columns
     is_named = is_binary_matrix(counts) and counts.kind.has_pos_label
     if is_named and counts.kind.pos_label in counts.classes():
         return [column_of(counts, None)]

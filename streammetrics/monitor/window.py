@@ -22,6 +22,7 @@ from streammetrics.core.recorder import Recorder, holding
 from streammetrics.core.sink import Sink
 from streammetrics.errors import show
 from streammetrics.inputs.batch import Batch
+from streammetrics.metrics.selection import Per
 from streammetrics.monitor.docstrings import documented
 from streammetrics.state import State, Stored
 from streammetrics.undo import Undo
@@ -126,7 +127,13 @@ class Window(Stored, Generic[A_co]):
     def snapshot(self) -> A_co:
         """Return an ordinary accumulator of the rows in the window."""
 
-    def metrics(self, *names: str, prefix: str = "") -> dict[str, float]:
+    def metrics(
+        self,
+        *names: str,
+        prefix: str = "",
+        labels: Iterable[Label] | None = None,
+        per: Per = None,
+    ) -> dict[str, float]:
         """Return metrics of the rows in the window, by name.
 
         The result is that of `snapshot().metrics(...)`. A `CountWindow` keeps running totals, so
@@ -136,6 +143,8 @@ class Window(Stored, Generic[A_co]):
         ----------
         {names}
         {prefix}
+        {averaged_labels}
+        {per}
 
         Returns
         -------
@@ -149,6 +158,8 @@ class Window(Stored, Generic[A_co]):
         >>> window.metrics("accuracy", prefix="recent/")
         {'recent/accuracy': 0.5}
         """
+        if labels is not None or per is not None:
+            return self.snapshot().metrics(*names, prefix=prefix, labels=labels, per=per)
         return prefixed(prefix, self._named(checked_names(names)))
 
     def table(

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -19,7 +19,7 @@ from streammetrics.metrics.rates import divide
 from streammetrics.public import public
 from streammetrics.stats import jackknife, small_samples, uncertainty, variance
 from streammetrics.stats.estimates import no_interval
-from streammetrics.stats.intervals import Interval, around, as_floats
+from streammetrics.stats.intervals import Interval, around, as_floats, withheld
 from streammetrics.stats.jackknife import MIN_BUCKETS, Jackknife
 from streammetrics.stats.samples import Sample, Samples
 from streammetrics.stats.small_samples import Correction, RowWeights
@@ -30,6 +30,7 @@ _VERIFIED = 50  # of the best candidates at least, where each takes a jackknife
 _SPENT = 0.8  # of the false discovery rate: the rest is for p-values being approximate
 _N_BUCKETINGS = 4  # of independent rows: each is a random draw, whose noise costs power
 _SURE = 6  # standard errors, from which no further bucketing is needed
+_BISECTIONS = 30  # which find the bounds of a ratio to nine decimals
 _NAMED = 20  # at most, of the groups in which a metric is undefined
 
 F = TypeVar("F", float, Array)
@@ -298,13 +299,26 @@ class Gap(NamedTuple):
     undefined: list[Label]
 
 
-def gap(metric: SliceMetric, column: str, confidence: float) -> Gap:
-    singles = (key for key in sorted(metric.keys) if "\n" not in key)
-    groups: dict[Label, Sample] = {
-        value: metric.samples[metric.slots[key]]
-        for key in singles
-        if (value := where(key).get(column)) is not None
-    }
+def _groups_of(metric: SliceMetric, columns: Sequence[str]) -> dict[Label, Sample]:
+    """Return the rows of each value of a column, or of each combination, which is named in text."""
+    groups = {}
+    for key in sorted(x for x in metric.keys if x.count("\n") == len(columns) - 1):
+        first, *others = values = tuple(map(where(key).get, columns))
+        if first is not None and None not in others:
+            groups[repr(values) if others else first] = metric.samples[metric.slots[key]]
+    return groups
+
+
+def gap(
+    metric: SliceMetric, columns: str | Sequence[str], confidence: float, ratio: bool = False
+) -> Gap:
+    """Return the highest value minus the lowest or, with `ratio`, the lowest over the highest."""
+    if ratio and metric.subject.limits[0] < 0:
+        raise ValueError(
+            f"{metric.subject.text} may be negative, so a ratio of it means nothing. Leave out "
+            "ratio=True to get the difference."
+        )
+    groups = _groups_of(metric, [columns] if isinstance(columns, str) else columns)
     undefined = [key for key, rows in groups.items() if math.isnan(metric.value(rows))]
     names = sorted(groups.keys() - undefined)
     if len(names) < 2:
@@ -314,10 +328,34 @@ def gap(metric: SliceMetric, column: str, confidence: float) -> Gap:
     z_one, z_all = map(variance.normal_quantile, (confidence, 1 - (1 - confidence) / n_pairs))
     found = np.array([metric.bounds(groups[key], z_all, z_one) for key in names])
     wide, plain = (Interval(*found[:, level].T) for level in (0, 1))
-    low, high = _greatest_low(wide), _greatest_high(plain)
     values, limits = plain.estimate, metric.subject.limits
-    bounds = around(np.ptp(values), np.maximum(low, 0), np.minimum(high, limits[1] - limits[0]))
+    if ratio:
+        bounds = _least_ratio(wide, plain)
+    else:
+        low, high = _greatest_low(wide), _greatest_high(plain)
+        bounds = around(np.ptp(values), max(low, 0), min(high, limits[1] - limits[0]))
     return Gap(as_floats(bounds), names[values.argmax()], names[values.argmin()], undefined)
+
+
+def _least_ratio(wide: Interval[Array], plain: Interval[Array]) -> Interval[Figure]:
+    """Return the lowest value over the highest, by the MOVER-R method (Donner and Zou, 2012).
+
+    The ratio is below r exactly if r times some group's value exceeds another group's. So its
+    bounds are where the bounds of that difference cross zero, and both of those rise with r.
+    """
+    if not (highest := plain.estimate.max()) > 0:
+        return withheld(math.nan, "The metric is 0 in every group, so its ratio is 0/0.")
+
+    def crossing(bound: Callable[[float], float]) -> tuple[float, float]:
+        below, above = 0.0, 1.0
+        for _ in range(_BISECTIONS):
+            middle = (below + above) / 2
+            below, above = (below, middle) if bound(middle) > 0 else (middle, above)
+        return below, above
+
+    low, _ = crossing(functools.partial(_greatest_high, plain))
+    _, high = crossing(functools.partial(_greatest_low, wide))
+    return around(plain.estimate.min() / highest, low, high)
 
 
 def _frontier(first: Array, second: Array) -> Array:
@@ -327,18 +365,20 @@ def _frontier(first: Array, second: Array) -> Array:
     return order[second[order] > best_before]
 
 
-def _greatest_low(found: Interval[Array]) -> float:
-    """Return the greatest low bound of one group minus another.
+def _greatest_low(found: Interval[Array], scale: float = 1.0) -> float:
+    """Return the greatest low bound of one group, times `scale`, minus another.
 
     It rises with the distance between them and falls with each margin, so few pairs can give it.
     """
     value, down, up = found.estimate, found.estimate - found.low, found.high - found.estimate
     tops, bottoms = _frontier(value, -down), _frontier(-value, -up)
-    bounds = (value[top] - value[bottoms] - np.hypot(down[top], up[bottoms]) for top in tops)
+    bounds = (
+        scale * value[x] - value[bottoms] - np.hypot(scale * down[x], up[bottoms]) for x in tops
+    )
     return max((float(x.max(initial=0)) for x in bounds), default=0.0)
 
 
-def _greatest_high(found: Interval[Array]) -> float:
+def _greatest_high(found: Interval[Array], scale: float = 1.0) -> float:
     """The same for the high bound. A group is not compared with itself, so runners-up count too."""
     value, down, up = found.estimate, found.estimate - found.low, found.high - found.estimate
 
@@ -348,7 +388,8 @@ def _greatest_high(found: Interval[Array]) -> float:
 
     tops, bottoms = two_frontiers(value, up), two_frontiers(-value, down)
     others = ((top, bottoms[bottoms != top]) for top in tops)
-    return max(float((value[x] - value[y] + np.hypot(up[x], down[y])).max()) for x, y in others)
+    bounds = (scale * value[x] - value[y] + np.hypot(scale * up[x], down[y]) for x, y in others)
+    return max(float(x.max()) for x in bounds)
 
 
 def listing(names: list[Label], spell: Callable[[Label], str]) -> str:
@@ -356,7 +397,8 @@ def listing(names: list[Label], spell: Callable[[Label], str]) -> str:
     return ", ".join(map(spell, names[:_NAMED])) + more
 
 
-def warn_of_undefined(found: Gap, metric: str, column: str) -> None:
-    if names := listing(found.undefined, show):
-        message = f"{metric} is undefined where {show(column)} is {names}. The gap leaves that out."
+def warn_of_undefined(found: Gap, metric: str, columns: Sequence[str]) -> None:
+    if names := listing(found.undefined, show if len(columns) == 1 else str):
+        column = show(columns[0] if len(columns) == 1 else tuple(columns))
+        message = f"{metric} is undefined where {column} is {names}. The gap leaves that out."
         warn(message, UndefinedMetricWarning)
