@@ -252,7 +252,7 @@ class AlarmTrainer:
 
     def _train(self, end: int, told_until: int, is_afresh: bool) -> list[IncidentRecord]:
         """Learn from the steps before `end`, and replay those before `told_until`."""
-        history, (metrics, min_drop, false_alarm_every, until) = self._history, self._settings
+        history, (metrics, min_drop, false_alarm_every, until, _) = self._history, self._settings
         self._is_stale = False
         try:
             window = history.window(steps := training_steps(history.calendar, history.steps(), end))

@@ -80,7 +80,8 @@ class Challenger:
         named = [
             x for x in plan.alarm_settings.metrics if registry.is_of(kind.offers, registry.parse(x))
         ]
-        self.metrics = named or ["accuracy", "macro-f1", *["roc-auc"] * ("curves" in kind.offers)]
+        usual = ["accuracy", "macro-f1", *["roc-auc"] * ("curves" in kind.offers)]
+        self.metrics = named or usual + [registry.COST] * bool(costs.in_force())
 
     def _has_answer(self, side: int, rows: EventRows) -> Array:
         return np.asarray(np.logical_and.reduce([*map(rows.has, self._answers[side])]))

@@ -104,6 +104,7 @@ class AlarmSettings(NamedTuple):
     min_drop: float
     false_alarm_every: float
     until: float | None  # the end of what it learns from
+    prices: str = ""  # of a cost that it follows, which it must learn again if they change
 
 
 class WatchPlan(NamedTuple):

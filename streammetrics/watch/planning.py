@@ -26,7 +26,7 @@ from streammetrics.io.dialect import Dialect
 from streammetrics.io.options import Missing, PredictionOptions, Task, split_names
 from streammetrics.io.planning import Grouping, parse_where
 from streammetrics.loading import load
-from streammetrics.metrics import registry
+from streammetrics.metrics import costs, registry
 from streammetrics.monitor.alarm import DropAlarm
 from streammetrics.monitor.calendars import Calendar, length_of
 from streammetrics.monitor.history.alarm import validate_options
@@ -343,4 +343,6 @@ def _plan_history_alarm(
     registry.offered((models.get("scores") or models["measured"])._sink.kind.offers, (*metrics,))
     until = alarm.reference_until
     end = None if until is None else calendar.instant(until, "--reference-until")
-    return AlarmSettings([*metrics], min_drop, seconds, end)
+    follows_cost = any(registry.parse(name).metric == registry.COST for name in metrics)
+    prices = str(costs.in_force()) if follows_cost else ""
+    return AlarmSettings([*metrics], min_drop, seconds, end, prices)

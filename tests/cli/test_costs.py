@@ -8,6 +8,8 @@ import pytest
 
 import streammetrics as sm
 from streammetrics.metrics import costs, registry
+from streammetrics.watch.outputs.figures import LiveFigures
+from streammetrics.watch.outputs.series import WatchCollector
 
 PRICES = "--cost fraud:ok=100 --cost ok:fraud=5"
 
@@ -177,6 +179,47 @@ def test_watch_shows_and_bounds_the_cost(run, rows):
     assert "cost is unknown" in printed.err
     assert json.loads(printed.out.splitlines()[-1])["window"]["cost"] is None
     run(f"{line} --cost fruad:ok=100 --labels fraud,ok", 2)
+
+
+def test_prometheus_gets_the_cost(run, rows, monkeypatch):
+    series, as_tree = {}, LiveFigures.as_tree
+
+    def scrape(figures):
+        series.update((x.name, x.samples) for x in WatchCollector(figures).collect())
+        return as_tree(figures)
+
+    monkeypatch.setattr(LiveFigures, "as_tree", scrape)
+    run(f"watch a.jsonl --no-follow --time at --window 30d {PRICES}")
+    assert series["streammetrics_window_cost"][0].value == pytest.approx(rows.cost.mean())
+
+
+def test_a_challenger_is_judged_by_its_cost(run, rows):
+    line = "watch a.jsonl --no-follow --time at --id id --against new"
+    for prices, verdict in ((PRICES, "worse"), ("--cost fruad:ok=100", "unknown")):
+        cost = json.loads(run(f"{line} {prices}").out.splitlines()[-1])["challenger"][-1]
+        assert (cost["metric"], cost["verdict"].split(",")[0]) == ("cost", verdict)
+
+
+def test_an_alarm_on_the_cost_learns_again_when_prices_change(run, tmp_path):
+    random = np.random.default_rng(0)
+
+    def incidents(days, missed, prices):
+        with (tmp_path / "days.jsonl").open("a") as log:
+            for day in days:
+                counts = random.multinomial(5000, [0.1 - missed, missed, 0.05, 0.85]).tolist()
+                for cell, n in enumerate(counts):
+                    true, pred = (["fraud", "ok"][x] for x in divmod(cell, 2))
+                    event = {"y_true": true, "y_pred": pred, "n": n, "at": 86400 * (19_000 + day)}
+                    print(json.dumps(event), file=log)
+        line = "watch days.jsonl --no-follow --time at --count n --history h --every 1d"
+        lines = map(json.loads, run(f"{line} --metric cost {prices}").out.splitlines())
+        return [x for x in lines if x["type"] == "incident"]
+
+    dearer = PRICES.replace("100", "300")
+    assert not incidents(range(62), 0.02, PRICES)
+    assert not incidents(range(62, 68), 0.02, dearer)
+    (found,) = incidents(range(68, 73), 0.05, dearer)
+    assert (found["metric"], found["expected"]) == ("cost", pytest.approx(6.25, rel=0.1))
 
 
 @pytest.mark.parametrize("n_rows", [300, 1000])

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from streammetrics.metrics import costs
 from streammetrics.monitor.prometheus import JOIN_SERIES_HELP, Collector, metric_family
 from streammetrics.watch.health.problems import ProblemType, Status
 from streammetrics.watch.outputs.figures import LiveFigures
@@ -65,6 +66,9 @@ class WatchCollector:
         if condition.is_stalled:  # The loop may hold the locks that all other series need.
             return
         yield from self._windows()
+        if costs.in_force():
+            cost = self._figures.summary().figures.get("cost", math.nan)
+            yield metric_family(f"{_PREFIX}window_cost", "The mean cost of a row.", cost)
         yield from self._incidents()
         yield from self._progress()
         yield from self._challenger()
