@@ -19,6 +19,7 @@ from .io.evaluate import evaluate as evaluate
 from .kernels.threads import set_threads as set_threads
 from .loading import from_bytes as from_bytes
 from .loading import load as load
+from .metrics.custom import register_metric as register_metric
 from .monitor.alarm import Alert as Alert
 from .monitor.alarm import DropAlarm as DropAlarm
 from .monitor.count_window import CountWindow as CountWindow

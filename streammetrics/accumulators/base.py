@@ -140,12 +140,14 @@ class BaseAccumulator(Stored):
         - Of all rows: `accuracy`, `balanced-accuracy`, `mcc`, `kappa`, `linear-kappa`,
           `quadratic-kappa`, and `coverage`, the share of rows neither skipped nor unanswered.
         - An average: `macro-`, `weighted-`, `micro-` or `samples-` before `precision`, `recall`,
-          `f1` (or `dice`), `f2` (or any other beta), `jaccard` (or `iou`) or `specificity`.
+          `f1` (or `dice`), `f2` (or any other beta), `jaccard` (or `iou`), `specificity`, `npv`
+          or `false-negative-rate`.
         - Of one class: one of those rates, `selection-rate`, `true-positive-rate` or
           `false-positive-rate`, followed by a colon and the class, as in `recall:spam`.
         - Of multilabel data: `exact-match` and `hamming-loss`.
         - Of scores: `roc-auc` and `average-precision` (also with an average or a class),
           `log-loss`, `brier-score`, `calibration-error` and `top-5-accuracy` (or any other k).
+        - Your own: any name that was given to `register_metric`.
 
         Examples
         --------

@@ -16,6 +16,7 @@ from streammetrics.core.slicing import where
 from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.metrics.figures import Figures, place_of
 from streammetrics.metrics.rates import divide
+from streammetrics.metrics.registry import METRICS
 from streammetrics.public import public
 from streammetrics.stats import jackknife, small_samples, uncertainty, variance
 from streammetrics.stats.estimates import no_interval
@@ -102,7 +103,10 @@ class SliceMetric:
             rows = rows.in_random_buckets(np.random.default_rng([self.n_samples(rows), seed]))
         if len(rows.occupied) < MIN_BUCKETS:
             return None
-        return Jackknife(self.samples, rows, lambda counts, _: self.subject.value(counts, True))
+        subject = self.subject
+        if METRICS[subject.name.metric].is_custom:
+            subject = subject.sized(self.samples.counts(rows.whole))
+        return Jackknife(self.samples, rows, lambda counts, _: subject.value(counts, True))
 
     def bounds(self, rows: Sample, *levels: float) -> list[Interval[float]]:
         """The interval at each of these numbers of standard errors."""
@@ -255,6 +259,8 @@ def worst(counts: Counts[Kind], metric: str, n: int, fdr: float) -> list[Slice]:
         raise ValueError(f"No {metric} is worse than another. To compare groups, use gap.")
     if not search.keys:
         return []
+    # A small slice has a small total without being weak, so the search scales all to one size.
+    search.subject = (unscaled := search.subject).sized(search.counts)
     overall, scores, n_tests = search.screened()
     bar = functools.partial(variance.benjamini_hochberg, n_tests=n_tests, rate=_SPENT * fdr)
     if not search.is_share:  # or small slices, whose metric is biased, would use up the jackknifes
@@ -282,6 +288,7 @@ def worst(counts: Counts[Kind], metric: str, n: int, fdr: float) -> list[Slice]:
         if scores[slot] >= least and search.is_unexplained(slot, kept, least):
             kept.append(slot)
     least = bar(scores[kept])  # repeats must not have lowered the bar
+    search.subject = unscaled
     found, z = [], variance.normal_quantile(0.95)
     for slot in [slot for slot in slots if scores[slot] >= least and slot in {*kept}][:n]:
         rows = search.samples[slot]
