@@ -24,7 +24,7 @@ from streammetrics.metrics.classes import Labels, ZeroDivision, stand_in
 from streammetrics.metrics.groups import GroupAverage
 from streammetrics.metrics.ranking import Histogram
 from streammetrics.metrics.registry import MetricSpec
-from streammetrics.report.builders import score_summaries, summaries
+from streammetrics.report.builders import point_table, score_summaries, summaries
 from streammetrics.report.report import Report
 
 Average = Literal["macro", "weighted", "micro"] | None
@@ -584,6 +584,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         confidence: float | None = None,
         *,
         iou: bool = False,
+        operating_points: str | Iterable[str] = (),
     ) -> Report:
         """Return the report on the labels that the scores predict, and on the scores themselves.
 
@@ -593,6 +594,9 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         ----------
         {report_options}
         {iou}
+        operating_points : str or list of str, optional
+            Names such as "recall-at-precision-0.9". The report gives each with its threshold and,
+            if scores are binned, with two values between which the exact figure is certain to lie.
 
         {returns_report}
 
@@ -606,7 +610,10 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         options = summaries.ReportOptions(
             labels, target_names, digits, zero_division, confidence, iou
         )
-        return Report(self._read(score_summaries.summarize_scores, options))
+        names = [operating_points] if isinstance(operating_points, str) else [*operating_points]
+        with self._sink.lock:
+            summary = self._read(score_summaries.summarize_scores, options)
+            return Report(point_table.with_points(summary, self._sink.counts, names))
 
     def _report_to_show(self) -> Report:
         return self.report(zero_division=0)

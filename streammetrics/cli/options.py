@@ -63,6 +63,14 @@ class OutputOptions:
     iou: Annotated[
         bool, Flag(None, "Add each class's intersection over union (the Jaccard index).")
     ] = False
+    operating_point: Annotated[
+        list[str] | None,
+        Flag(
+            "METRIC",
+            "Add an operating point of the scores with its threshold, as in "
+            "recall-at-precision-0.9 or ks. It may be repeated.",
+        ),
+    ] = None
     confused: Annotated[
         int, Flag("N", "List the N pairs of classes that the model confuses most often.", min=0)
     ] = 0

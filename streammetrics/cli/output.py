@@ -7,11 +7,12 @@ from pathlib import PurePath
 from streammetrics.cli.options import OutputOptions
 from streammetrics.cli.terminal import GateFailed, say
 from streammetrics.core.kind import Feature
-from streammetrics.gating.evaluations import has_row_ids
+from streammetrics.gating.evaluations import has_row_ids, whole_of
 from streammetrics.gating.runs import RunGate
 from streammetrics.io.run import Target
 from streammetrics.monitor.time_windows import DecayWindow
 from streammetrics.remote import redacted
+from streammetrics.report.builders import point_table
 from streammetrics.report.comparison import Comparison
 from streammetrics.report.explanation import blocks as explanations
 from streammetrics.report.output import annotate_report, render
@@ -43,6 +44,8 @@ def print_report(
     report: Report | Comparison = source.report(**arguments)  # type: ignore[union-attr]
     verdict = gate.judge(source, about["Source"])
     if isinstance(report, Report):
+        if names := options.operating_point:
+            report = Report(point_table.with_points(report._summary, whole_of(source), names))
         report = annotate_report(
             report,
             about=about,
@@ -65,6 +68,7 @@ def _report_arguments(counts: Target, options: OutputOptions) -> dict[str, float
     if shows_confusion and (is_pair or options.format == "csv"):
         where = "a comparison" if is_pair else "CSV"
         say("Warning", f"--matrix and --confused have no effect on {where}.")
+    point_table.checked(kind, options.operating_point or ())
     if options.iou and (is_pair or Feature.ENTITIES in kind.offers):
         raise ValueError("--iou needs the counts of one model, and not of entities.")
     if Feature.ESTIMATES in kind.offers and (options.confidence or options.iou):

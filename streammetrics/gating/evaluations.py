@@ -103,6 +103,11 @@ class Evaluation(NamedTuple):
         return self.options.get("id") is not None
 
 
+def whole_of(counts: BaseAccumulator | Window[BaseAccumulator]) -> Counts[Kind]:
+    """Return the counts of all rows."""
+    return snapshot_of(counts.snapshot() if isinstance(counts, Window) else counts)
+
+
 def _snapshots(groups: Mapping[Label | None, BaseAccumulator]) -> ByKey:
     return {key: part._sink.counts for key, part in groups.items()}
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.errors import show
-from streammetrics.metrics import costs, registry
+from streammetrics.metrics import costs, operating_points, registry
 from streammetrics.stats.intervals import USUAL_CONFIDENCE
 
 UNDER, OVER, GROUP_UNDER = "--fail-under", "--fail-over", "--fail-group-under"
@@ -38,11 +38,14 @@ class Rule(NamedTuple):
         (name, _, number), (low, high, example) = text.rpartition("="), _LIMITS[flag]
         if is_of_cost(text):
             registry.parse(name)  # which says what is lacking, if there are no prices
+        operating_points.split_name(name.partition(":")[0])  # which refuses a bad target
         try:
             metric, limit = registry.METRICS[registry.parse(name).metric], float(number)
             if metric.is_custom and flag != WORSE:
                 high = sys.float_info.max
                 low = max(metric.limits[0], -high)
+            if flag in (UNDER, GROUP_UNDER) and metric.limits[1] > high:  # as a lift may be
+                high = sys.float_info.max
         except ValueError:
             limit = math.nan
         if not low <= limit <= high:

@@ -83,6 +83,11 @@ def _ks(at: Outcomes, _: float) -> tuple[Array, Array]:
     return distance, distance
 
 
+def _one_sided_ks(at: Outcomes, sign: float) -> tuple[Array, Array]:
+    distance = sign * (at.recall - at.fpr)
+    return distance, distance
+
+
 class Point(NamedTuple):
     """One way to choose a threshold."""
 
@@ -158,6 +163,13 @@ class Target(NamedTuple):
         values, merits = self.point.rule(at, self.number)
         places = (merits >= merits.max(axis=-1, keepdims=True) - _ROUNDING).argmax(axis=-1)
         return np.take_along_axis(values, places[..., None], -1)[..., 0], places
+
+    def one_sided(self, at: Outcomes) -> "Target":
+        """Return the same target, but for KS only the direction that gives its value."""
+        if self.point.rule is not _ks:
+            return self
+        sign = math.copysign(1, (at.recall - at.fpr)[self.choose(at)[1]])
+        return Target(self.point._replace(rule=_one_sided_ks), sign)
 
     def value(self, curve: Curve) -> float:
         return float(self.choose(curve.outcomes)[0]) if len(curve.thresholds) else math.nan

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 
+from streammetrics.arrays import objects
 from streammetrics.report import examples, grids, wording
 from streammetrics.report.document import (
     Block,
@@ -163,7 +165,9 @@ def _other_tables(summary: Summary) -> Iterator[Block]:
         yield Heading("Overall", 3)
         yield DataTable(["metric", "value"], [_figure_row(summary, x) for x in summary.figures])
     for name, columns in summary.tables.items():
-        if name != "weak_slices" or len(columns["slice"]):
+        if name == "operating_points":
+            yield from point_blocks(summary)
+        elif name != "weak_slices" or len(columns["slice"]):
             head, *rows = grids.grid_of(columns, summary.digits, name in _WITH_BRACKETS)
             yield Heading(_TITLES[name], 3)
             yield DataTable(head, rows)
@@ -178,6 +182,23 @@ def _other_tables(summary: Summary) -> Iterator[Block]:
         amount = grids.amount_format(confusion.amounts.tolist(), summary.digits)
         yield Heading("Confusion matrix (true in rows, predicted in columns)", 3)
         yield Matrix(names, confusion.dense(), summary.classes.support, amount)
+
+
+def point_blocks(summary: Summary, level: Literal[2, 3] = 3) -> Iterator[Block]:
+    """Show the operating points. A threshold has all its digits, or it may give another figure."""
+    if (points := summary.scores.points) is None:
+        return
+    shown = {name: column for name, column in points.items() if name != "reason"}
+    shown["threshold"] = objects(map(repr, points["threshold"].tolist()))
+    head, *rows = grids.grid_of(shown, max(summary.digits, 4), brackets=True)
+    yield Heading("Operating points", level)
+    for row in rows:
+        row[1:] = ["-" if x == "nan" else x.removesuffix(" [nan, nan]") for x in row[1:]]
+    yield grids.table_of([head, *rows])
+    text = "A score that reaches the threshold is flagged as positive."
+    if "at_least" in points:
+        text += " Close scores share a bin, so the exact figure lies from at_least to at_most."
+    yield Paragraph(" ".join([text, *filter(None, dict.fromkeys(points.get("reason", ())))]))
 
 
 def mistake_blocks(summary: Summary, anchor: str = "") -> list[Block]:

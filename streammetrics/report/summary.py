@@ -115,6 +115,7 @@ class ScoreFigures(NamedTuple):
     binned: bool = False  # whether the counts at those thresholds are only approximate
     # How many independent cases each bin of `calibration` is worth, and last all bins together.
     calibration_cases: Array | None = None
+    points: Columns | None = None  # the operating points that were asked for
 
 
 class Breakdown(NamedTuple):
@@ -208,6 +209,7 @@ class Summary(NamedTuple):
         """The tables that follow the classes, in their order and under their keys in JSON."""
         tables = {
             "to_label": self.audit.to_label if self.audit else None,
+            "operating_points": self.scores.points,
             "groups": self.groups.table if self.groups else None,
             "weak_slices": self.weak_slices,
             "gaps": self.slices.gaps if self.slices else None,

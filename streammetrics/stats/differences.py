@@ -15,7 +15,7 @@ from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.figures import Figures
 from streammetrics.metrics.rates import divide
 from streammetrics.metrics.registry import MetricSpec
-from streammetrics.stats import estimate_bounds, exact_tests, jackknife, variance
+from streammetrics.stats import estimate_bounds, exact_tests, jackknife, point_bounds, variance
 from streammetrics.stats.estimates import Level, interval_at
 from streammetrics.stats.intervals import Interval, around, as_floats, tail, upper_bound, withheld
 from streammetrics.stats.jackknife import Jackknife
@@ -42,6 +42,10 @@ def differences(old: Subject, new: Subject, level: Level, same_rows: bool) -> In
     if estimate_bounds.have_one_reference(old.counts, new.counts):
         return estimate_bounds.difference(old, new, z)
     has_buckets = all(x.counts.is_clustered and not has_own_intervals(x.counts) for x in (old, new))
+    if has_buckets and not jackknife.reason_to_withhold(old.counts, new.counts):
+        before, now = (registry.point_task(x.counts, x.name) for x in (old, new))
+        if before and now:
+            return point_bounds.difference(before, now, z, same_rows)
     if not has_buckets or registry.is_point(new.name):
         return variance.newcombe_interval(interval_at(old, z), interval_at(new, z))
     return ClusteredDifference.of(old, new, same_rows).interval(z)

@@ -19,6 +19,7 @@ import numpy as np
 from streammetrics.arrays import Array, Figure, sum_by
 from streammetrics.core import layers
 from streammetrics.kernels.bins import scores_of
+from streammetrics.kernels.buckets import N_BUCKETS
 from streammetrics.kernels.table import concatenate
 from streammetrics.metrics.operating_points import Curve, Outcomes, Target, Task
 from streammetrics.metrics.rates import divide
@@ -28,7 +29,10 @@ from streammetrics.stats.small_samples import RowWeights
 from streammetrics.stats.variance import Variance
 
 _OPTIMISM = 0.3  # in standard errors, times the root of the contact set's length in log odds
+_LONG = 12  # the length from which on a contact set takes in the tails, whose counts are skewed
 _LEAST_DOF = 4
+# The share of two models' correlation that is relied on. Their thresholds also jump separately.
+_TRUSTED_CORRELATION = 0.8
 _GROWTH = 1.04  # of the distance from one threshold that is tried to the next
 _FEWEST_FLAGGED = 0.02  # the share of the positives from which on buckets show how outcomes vary
 _AXES = np.vstack([np.eye(4), -np.eye(4)])
@@ -96,7 +100,8 @@ def _optimism(target: Target, at: Outcomes, noise: _Noise, z: float, low: float)
     both_ways = noise.moved(at, z * np.vstack([_UPWARDS, -_UPWARDS]))
     could_be_best = target.point.rule(both_ways, target.number)[0].max(axis=0) > low
     log_odds = np.log((at.tp + at.fp + noise.units[0]) / (at.fn + at.tn + noise.units[3]))
-    return _OPTIMISM * math.sqrt(np.diff(log_odds)[could_be_best[1:] & could_be_best[:-1]].sum())
+    length = np.diff(log_odds)[could_be_best[1:] & could_be_best[:-1]].sum()
+    return _OPTIMISM * math.sqrt(length * (1 + length / _LONG))
 
 
 def _of_curve(task: Task, columns: list[int], curve: Curve, z: float) -> tuple[Array, Array]:
@@ -115,8 +120,11 @@ def _of_curve(task: Task, columns: list[int], curve: Curve, z: float) -> tuple[A
         of_buckets = _Noise.of_buckets(task, columns, curve.thresholds[place])
         noise = noise if is_plain else of_buckets
 
-    def figures(steps: Array) -> Array:
-        return target.choose(noise.moved(at, steps))[0]
+    # Moving a curve towards chance must not make a distance on its other side grow.
+    one_sided = target.one_sided(curve.outcomes)
+
+    def figures(steps: Array, of: Target = one_sided) -> Array:
+        return of.choose(noise.moved(at, steps))[0]
 
     slopes = np.nan_to_num(np.subtract(*figures(z * _AXES).reshape(2, 4))) / (2 * z)
     if of_buckets is not None and of_buckets.residuals is not None:
@@ -128,11 +136,17 @@ def _of_curve(task: Task, columns: list[int], curve: Curve, z: float) -> tuple[A
     steepest = slopes @ noise.mixing
     steepest = steepest / (np.linalg.norm(steepest) or 1)
     directions = np.vstack([_DIRECTIONS, steepest, -steepest]) @ noise.mixing
-    found = figures(z * directions)
-    low, high = np.nanmin(found), np.nanmax(found)
-    if optimism := _optimism(target, at, noise, z, low):
-        low = np.nanmin(figures((z + optimism) * directions))
-        high = np.nanmax(figures(max(z - optimism / 2, z / 2) * directions))
+
+    def lowest(reach: float) -> float:
+        if one_sided is target:
+            return float(np.nanmin(figures(reach * directions)))
+        # KS has no target to meet, so each threshold is moved in its own worst direction.
+        moved = noise.moved(at, reach * directions)
+        return float(one_sided.point.rule(moved, one_sided.number)[0].min(axis=0).max())
+
+    if optimism := _optimism(target, at, noise, z, low := lowest(z)):
+        low = lowest(z + optimism)
+    high = np.nanmax(figures(max(z - optimism / 2, z / 2) * directions, target))
     least, most = target.bounds(curve)  # which binning leaves open
     high = min(high + most - value, target.point.ceiling)
     return np.array([value, max(low + least - value, 0), high]), influences
@@ -145,3 +159,25 @@ def estimate(task: Task, z: float) -> Estimate:
     interval = around(*task.mean([bounds for bounds, _ in found], curves))
     influences = task.mean([x for _, x in found], curves) if task.counts.is_clustered else None
     return Estimate(interval, influences)
+
+
+def difference(old: Task, new: Task, z: float, same_rows: bool) -> Interval[Figure]:
+    """Return new minus old, by Newcombe's method for paired estimates.
+
+    Equal IDs share a bucket, so buckets show how far the two figures rise and fall together.
+    Independent rows share one only if they were counted as the `same_rows`.
+    """
+    (a, of_a), (b, of_b) = estimate(old, z), estimate(new, z)
+    correlation = 0.0
+    if of_a is not None and of_b is not None:
+        shared = slice(None if same_rows else N_BUCKETS)
+        sizes = np.linalg.norm(of_a) * np.linalg.norm(of_b)
+        correlation = float(of_a[shared] @ of_b[shared] / sizes) if sizes > 0 else 0.0
+
+    def margin(x: Figure, y: Figure) -> Figure:
+        return np.sqrt(x**2 + y**2 - 2 * _TRUSTED_CORRELATION * correlation * x * y)
+
+    gap = b.estimate - a.estimate
+    below = margin(b.estimate - b.low, a.high - a.estimate)
+    above = margin(b.high - b.estimate, a.estimate - a.low)
+    return around(gap, gap - below, gap + above)

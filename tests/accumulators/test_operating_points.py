@@ -8,7 +8,8 @@ from scipy.special import expit, softmax
 from scipy.stats import ks_2samp
 from sklearn import metrics as sk
 
-from streammetrics import Accumulator, ScoreAccumulator
+from benchmarks import test_operating_points as simulation
+from streammetrics import Accumulator, ScoreAccumulator, difference
 from streammetrics.accumulators.base import snapshot_of
 from streammetrics.metrics import registry
 from streammetrics.metrics.operating_points import POINTS
@@ -232,3 +233,39 @@ def test_each_class_of_a_matrix_has_its_own_threshold():
         acc.best_threshold("ks", "d")
     with pytest.raises(ValueError, match="says it all"):
         acc.best_threshold("ks:a", at_least={"precision": 0.9})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", simulation.CURVES)
+def test_intervals_hold_their_level(name):
+    n_covered = simulation.coverage(simulation.CURVES[name], 60, 1000, size=200_000)
+    assert not simulation.misses(n_covered, 60)
+
+
+def test_intervals_shrink_with_the_rows_and_hold_the_bounds_of_binning():
+    true, scores = rows(2000, signal=3)
+    few, many, binned = (
+        ScoreAccumulator(max_bins=bins).update(true, scores, count=[n] * 2000)
+        for n, bins in ((1, 2000), (10**4, 2000), (10**4, 30))
+    )
+    for name in POINTS:
+        wide, narrow, coarse = (x.interval(name) for x in (few, many, binned))
+        assert narrow.high - narrow.low < (wide.high - wide.low) / 8, name
+        assert coarse.low <= narrow.estimate <= coarse.high, name
+
+
+def test_shared_ids_narrow_a_difference():
+    true, *models = simulation.two_models(0.1)(np.random.default_rng(0), 5000)
+
+    def width(**options):
+        old, new = (ScoreAccumulator().update(true, x, **options) for x in models)
+        _, low, high = difference(old, new, "ks")
+        return high - low
+
+    assert width(cluster=np.arange(5000)) < 0.7 * width()
+
+
+def test_weights_need_buckets_for_an_interval():
+    true, scores = rows()
+    with pytest.raises(ValueError, match="cluster=True"):
+        ScoreAccumulator().update(true, scores, sample_weight=scores).interval("ks")

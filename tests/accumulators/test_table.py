@@ -36,7 +36,8 @@ def names_for(acc):
     spelled = {"fbeta": "f2", "top-k-accuracy": "top-2-accuracy"}
     for key, metric in registry.METRICS.items():
         key = spelled.get(key, key)
-        for form in metric.forms:
+        # Operating points share the code of their forms, so KS alone takes them all.
+        for form in metric.forms[: 1 if "-at-" in key else None]:
             name = f"{key}:{acc.labels[-1]}" if form == ":" else f"{form}-{key}".lstrip("-")
             try:
                 acc.metrics(name)

@@ -70,3 +70,52 @@ def test_a_comparison_confirms_a_drop_and_gives_the_new_threshold(run, pairing):
     (check,) = checks(run(f"report rows.csv --score worse {gate}", 1))
     assert check["change_low"] < check["change"] < check["change_high"]
     assert figure_at("ks", TRUE, check["threshold"] <= WORSE) == pytest.approx(check["value"])
+
+
+def test_a_lift_takes_a_bound_above_1(run):
+    lift = oracle("lift-at-top-0.1", TRUE, SCORES)
+    run(f"{REPORT} --fail-under lift-at-top-0.1={lift - 0.01}")
+    run(f"{REPORT} --fail-under lift-at-top-0.1={lift + 0.01}", 1)
+
+
+def test_every_format_of_a_report_gives_the_threshold(run):
+    acc = ScoreAccumulator().update(TRUE, SCORES)
+    line = f"{REPORT} --by shop --confidence 0.95 --operating-point {NAME} --operating-point ks"
+    threshold = acc.best_threshold(NAME)
+    for form in ("text", "markdown", "csv", "html"):
+        assert repr(threshold) in run(f"{line} --format {form}").out
+    row, _ = json.loads(run(f"{line} --format json").out)["operating_points"]
+    flagged = threshold <= SCORES
+    assert (row["value"], row["value_low"], row["value_high"]) == pytest.approx(acc.interval(NAME))
+    assert row["threshold"] == threshold
+    expected = TRUE[flagged].mean(), flagged[TRUE == 1].mean(), flagged[TRUE == 0].mean()
+    assert (row["precision"], row["recall"], row["fpr"]) == pytest.approx(expected)
+    assert row["flagged"] == pytest.approx(flagged.mean())
+    assert "at_least" not in row
+
+
+def test_a_report_of_binned_scores_bounds_the_exact_figure():
+    report = ScoreAccumulator(max_bins=30).update(TRUE, SCORES).report(operating_points=NAME)
+    (row,) = json.loads(report.to_json())["operating_points"]
+    assert row["at_least"] < oracle(NAME, TRUE, SCORES) < row["at_most"]
+
+
+def test_a_report_follows_an_average_with_each_class():
+    scores = [[0.6, 0.3, 0.1], [0.2, 0.5, 0.3], [0.1, 0.2, 0.7]]
+    acc = ScoreAccumulator([*"abc"]).update([*"abc"], scores)
+    report = acc.report(operating_points=["macro-ks", "micro-ks"], confidence=0.95)
+    rows = json.loads(report.to_json())["operating_points"]
+    expected = {"macro-ks": None, "ks:a": 0.6, "ks:b": 0.5, "ks:c": 0.7, "micro-ks": 0.5}
+    assert {row["metric"]: row["threshold"] for row in rows} == expected
+    assert "cluster=True" in rows[-1]["reason"]
+    assert "nan" not in str(report).partition("Operating points")[2]
+
+
+def test_a_report_refuses_what_is_no_operating_point_of_its_rows(run):
+    assert "is no operating point" in run(f"{REPORT} --operating-point roc-auc", 2).err
+    assert "needs scores" in run("report rows.csv --pred y_true --operating-point ks", 2).err
+
+
+def test_a_gate_refuses_a_target_that_is_no_share(run):
+    said = run(f"{REPORT} --fail-under recall-at-precision-90=0.5", 2).err
+    assert "must end with a share" in said

@@ -169,6 +169,10 @@ def _examples(summary: Summary) -> Iterator[Block]:
     yield from outline.mistake_blocks(summary, examples.ANCHOR)
 
 
+def _points(summary: Summary) -> Iterator[Block]:
+    yield from outline.point_blocks(summary, level=2)
+
+
 def _thresholds(summary: Summary) -> Iterator[Block]:
     if summary.scores.thresholds is None:
         return
@@ -292,6 +296,7 @@ def _trends(summary: Summary, timeline: Columns, step: float | None) -> list[Cha
 _SECTIONS = (
     _findings,
     _overall,
+    _points,
     _to_label,
     _weak_slices,
     _gaps,

@@ -12,6 +12,7 @@ from streammetrics.report.writers.json import with_nulls
 
 # For each table, its scope and the column that names its rows.
 _SCOPES = {
+    "operating_points": ("operating_point", "metric"),
     "groups": ("group", "group"),
     "timeline": ("time", "start"),
     "weak_slices": ("weak_slice", "slice"),
