@@ -147,6 +147,11 @@ class BaseAccumulator(Stored):
         - Of multilabel data: `exact-match` and `hamming-loss`.
         - Of scores: `roc-auc` and `average-precision` (also with an average or a class),
           `log-loss`, `brier-score`, `calibration-error` and `top-5-accuracy` (or any other k).
+        - Operating points of scores, with any share in place of the number, and also with an
+          average or a class: `recall-at-precision-0.9`, `precision-at-recall-0.8`,
+          `recall-at-fpr-0.01`, `precision-at-top-0.01`, `lift-at-top-0.1` and `ks`. A target that
+          no threshold reaches gives a recall of 0, and a top share takes in all ties at its cut.
+          `best_threshold` gives the threshold.
         - Your own: any name that was given to `register_metric`.
 
         Examples

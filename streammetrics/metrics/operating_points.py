@@ -225,7 +225,7 @@ class Task(NamedTuple):
         columns = scores.averaged_columns(counts)
         if label is not None:
             columns = [scores.column_of(counts, label)]
-        elif average is None and scores.is_binary_matrix(counts):
+        elif average is None and scores.is_binary_matrix(counts) and not counts.chosen_columns:
             # A mean with the common class would hide how the rare one fares.
             if counts.kind.pos_label not in counts.classes():
                 raise ValueError(

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from streammetrics.advice import option
 from streammetrics.arrays import Array, Figure, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
@@ -16,7 +17,7 @@ from streammetrics.core.slicing import where
 from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.metrics.figures import Figures, place_of
 from streammetrics.metrics.rates import divide
-from streammetrics.metrics.registry import METRICS
+from streammetrics.metrics.registry import METRICS, is_point
 from streammetrics.public import public
 from streammetrics.stats import jackknife, small_samples, uncertainty, variance
 from streammetrics.stats.estimates import no_interval
@@ -77,6 +78,13 @@ class SliceMetric:
     def __init__(self, counts: Counts[Kind], metric: str) -> None:
         self.subject = subject = Subject.named(counts, metric)
         self.counts = counts = subject.counts
+        if is_point(subject.name):
+            raise ValueError(
+                f"Slices cannot be tested by {metric}, since each would choose a threshold of its "
+                f"own. Count with the one {option('threshold')} that you deploy, and compare "
+                f"recall or precision. In Python, table gives each slice's "
+                "own figure with its interval."
+            )
         label = subject.name.label
         if label and counts.n_samples() and place_of(label, counts.classes()) < 0:
             raise ValueError(f"{show(metric)} names none of the classes {show(counts.classes())}.")

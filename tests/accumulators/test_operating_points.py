@@ -9,7 +9,7 @@ from scipy.stats import ks_2samp
 from sklearn import metrics as sk
 
 from benchmarks import test_operating_points as simulation
-from streammetrics import Accumulator, ScoreAccumulator, difference
+from streammetrics import Accumulator, EstimateAccumulator, ScoreAccumulator, Slices, difference
 from streammetrics.accumulators.base import snapshot_of
 from streammetrics.metrics import registry
 from streammetrics.metrics.operating_points import POINTS
@@ -269,3 +269,26 @@ def test_weights_need_buckets_for_an_interval():
     true, scores = rows()
     with pytest.raises(ValueError, match="cluster=True"):
         ScoreAccumulator().update(true, scores, sample_weight=scores).interval("ks")
+
+
+def test_labels_choose_the_column_of_two():
+    true, scores = rows()
+    acc, name = ScoreAccumulator().update(true, np.c_[1 - scores, scores]), "recall-at-fpr-0.01"
+    assert acc.metrics(name, labels=[0])[name] == pytest.approx(oracle(name, 1 - true, 1 - scores))
+
+
+def test_slices_give_a_table_and_refuse_a_search():
+    (true, scores), shop = rows(), np.arange(600) % 2
+    slices = Slices(ScoreAccumulator()).update(true, scores, group={"shop": shop})
+    for row in slices.table("ks", by="shop", confidence=0.95).to_pylist():
+        mine = shop == row["shop"]
+        expected = ScoreAccumulator().update(true[mine], scores[mine]).interval("ks")
+        assert (row["value"], row["low"], row["high"]) == pytest.approx(expected)
+    for refused in (lambda: slices.worst("ks"), lambda: slices.gap("ks", "shop")):
+        with pytest.raises(ValueError, match="a threshold of its own"):
+            refused()
+
+
+def test_estimates_refuse_them():
+    with pytest.raises(ValueError, match="rows whose truth is known"):
+        EstimateAccumulator(ScoreAccumulator().update(*rows())).update([0.3]).metrics("ks")

@@ -119,3 +119,11 @@ def test_a_report_refuses_what_is_no_operating_point_of_its_rows(run):
 def test_a_gate_refuses_a_target_that_is_no_share(run):
     said = run(f"{REPORT} --fail-under recall-at-precision-90=0.5", 2).err
     assert "must end with a share" in said
+
+
+def test_watch_takes_a_bound_and_refuses_an_alarm(run):
+    pd.read_csv("rows.csv").assign(at=1.7e9).to_json("rows.jsonl", orient="records", lines=True)
+    line = "watch rows.jsonl --no-follow --score p --time at"
+    assert "a threshold of its own" in run(f"{line} --history h --every 1d --metric {NAME}", 2).err
+    assert f"{NAME} is" in run(f"{line} --fail-under {NAME}=0.99", 1).err
+    run(f"{line} --fail-under {NAME}=0.1")
