@@ -37,17 +37,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def faults_in_explanations(monkeypatch):
-    """A verdict survives any error in its explanation, but a test must not.
-
-    Returns the function that words such an error, for a test that wants it back.
-    """
-
-    def fail(error):
-        raise error
-
-    describe = attribute.describe_fault
-    monkeypatch.setattr(attribute, "describe_fault", fail)
-    return describe
+    """A verdict or an incident survives any error in its explanation, but a test must not."""
+    monkeypatch.setattr(attribute, "RAISES_FAULTS", True)
 
 
 @pytest.fixture

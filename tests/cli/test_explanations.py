@@ -145,13 +145,13 @@ def test_a_failed_gate_with_no_explanation_gives_the_reason(run):
     assert "unexplained" not in found["gate"]
 
 
-def test_a_fault_in_an_explanation_changes_nothing_else(run, monkeypatch, faults_in_explanations):
+def test_a_fault_in_an_explanation_changes_nothing_else(run, monkeypatch):
     run("report t.csv --pred old --save old.state")
     expected = tree(run, line := f"report t.csv --pred new {GATE}")
     del expected["explanation"]
     monkeypatch.setattr(attribute, "attribute", lambda *_: 1 / 0)
     assert "ZeroDivisionError" in run(line, 70).err  # as in every other test
-    monkeypatch.setattr(attribute, "describe_fault", faults_in_explanations)
+    monkeypatch.setattr(attribute, "RAISES_FAULTS", False)
     found = tree(run, line)
     assert "ZeroDivisionError" in found["gate"].pop("unexplained")
     assert found == expected

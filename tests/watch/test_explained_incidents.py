@@ -162,8 +162,10 @@ def test_an_incident_is_explained_once_and_told_even_if_that_fails(run, tmp_path
         raise MemoryError
 
     monkeypatch.setattr(causes, "attribute", fail)
+    monkeypatch.setattr("streammetrics.stats.attribution.attribute.RAISES_FAULTS", False)
     append(tmp_path / "log", *traffic(17, even, cats_on_the_web, per_day=600))
-    incident = opening(run(ONCE))
+    incident = opening(printed := run(ONCE))
+    assert "An incident has no explanation. Computing it raised MemoryError" in printed.err
     assert (incident["group"], incident["explanation"], len(calls)) == ("web", None, 1)
 
 

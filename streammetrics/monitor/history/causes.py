@@ -17,6 +17,7 @@ from streammetrics.core.export import Export
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.core.recorder import Recorder
 from streammetrics.core.slicing import described, key_of, where
+from streammetrics.errors import warn
 from streammetrics.inputs.labels import factorize
 from streammetrics.monitor.history.alarm import training_steps
 from streammetrics.monitor.history.baseline import Seasons
@@ -24,7 +25,7 @@ from streammetrics.monitor.history.groups import can_share_rows, conditions_of
 from streammetrics.monitor.history.incidents import RESOLVED, IncidentRecord
 from streammetrics.monitor.history.timeline import PaneSource, Timeline
 from streammetrics.report.backtest import Reasons
-from streammetrics.stats.attribution.attribute import attribute
+from streammetrics.stats.attribution.attribute import NoExplanation, attribute, describe_fault
 from streammetrics.stats.comparison import ModelPair
 
 _MOST_STEPS = 120  # of a reference, which bounds the files that are read
@@ -41,7 +42,10 @@ def explain_incident(
     try:
         with np.errstate(all="ignore"):
             return _Comparison(record, timeline, source).explain()
-    except Exception:  # such as a metric that cannot be split, or a step's file that is damaged
+    except NoExplanation:
+        return None
+    except Exception as error:  # such as a step's file that is damaged
+        warn(f"An incident has no explanation. {describe_fault(error)}")
         return None
 
 
@@ -110,7 +114,7 @@ class _Comparison:
         total = Recorder(self._judge.kind)
         for counts in steps:
             if Feature.AUDIT in counts.kind.offers:
-                raise ValueError("This step's truths are a biased sample, so it is an audit.")
+                raise NoExplanation("This step's truths are a biased sample, so it is an audit.")
             export = counts.export()
             total.add([export if key is None else _within(export, key, bool(total.kind.slicing))])
         return total.counts

@@ -43,6 +43,8 @@ from streammetrics.stats.intervals import USUAL_CONFIDENCE, Interval, as_floats,
 from streammetrics.stats.subjects import Subject
 from streammetrics.stats.variance import Variance
 
+RAISES_FAULTS = False  # The tests set it, so that no bug hides behind a missing explanation.
+
 _NEARLY_AS_MUCH = 0.9  # of the largest group mix, which a simpler grouping needs to be preferred
 _MOST_UNMATCHED, _MOST_BY_CHANCE = 0.5, 0.05  # for a column to be chosen from among others
 _FOR_THE_CHANGE = Advice(
@@ -146,8 +148,10 @@ def attribute_or_reason(
 
 
 def describe_fault(error: Exception) -> str:
-    """Put an unforeseen error in words. The tests raise it instead, so that no bug hides here."""
-    return f"Computing it raised {show(error)}. For the traceback, call explain() in Python."
+    """Put in words an error that an explanation did not foresee."""
+    if RAISES_FAULTS:
+        raise error
+    return f"Computing it raised {show(error)}."
 
 
 def with_change(why: Attribution, change: Interval[float]) -> Attribution:
