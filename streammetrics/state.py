@@ -283,7 +283,7 @@ def _array_layout(header: bytes) -> tuple[tuple[int, ...], np.dtype[np.generic]]
 
 def _revive(kind: str, state: State) -> Stored:
     if kind not in _kinds:  # the package imports, and so registers, its kinds on first use
-        name = "evaluate" if kind == "Checkpoint" else kind
+        name = "evaluate" if kind in ("Checkpoint", "ConfidenceAccumulator") else kind
         getattr(importlib.import_module("streammetrics"), name, None)
     if kind not in _kinds:
         raise ValueError(f"its kind, {show(kind)}, is unknown to this release")

@@ -21,6 +21,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 import streammetrics as sm
+from streammetrics.accumulators.confidence import ConfidenceAccumulator
 from streammetrics.state import VERSION
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -103,6 +104,14 @@ def examples_since_version_2():
     )
     return {
         "AuditAccumulator": (audit, lambda acc: acc.update_one(None, "a")),
+        "ConfidenceAccumulator": (
+            ConfidenceAccumulator().update(BINARY, BINARY[::-1], SCORES, **EXTRAS),
+            lambda acc: acc.update_one(1, 0, 0.7),
+        ),
+        "MultilabelAccumulator-thresholds": (
+            sm.MultilabelAccumulator(threshold=[-1, 0.5, 2]).update(MATRIX > 1, MATRIX / 2),
+            lambda acc: acc.update(MATRIX > 0, MATRIX / 2),
+        ),
         "Accumulator-examples": (
             sampled.update_one("c", "b", example="é" * 400),
             lambda acc: acc.update(TRUE * 9, PRED * 9, group=8, example=range(100, 154)),

@@ -1,8 +1,7 @@
 """Any number of labels per row."""
 
-import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -29,12 +28,13 @@ from streammetrics.core.kind import (
 )
 from streammetrics.core.mistakes import missed_and_extra, of_outcomes
 from streammetrics.core.recorder import keep_width
-from streammetrics.errors import RowError, renumbered, show
+from streammetrics.errors import RowError, renumbered
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import Column, reaching
 from streammetrics.inputs.indicators import Indicators, LabelSets, is_matrix, read_indicators
 from streammetrics.inputs.labels import Coded, is_missing
 from streammetrics.inputs.lists import SetColumn, rows_of
+from streammetrics.inputs.thresholds import Threshold, Thresholds, split_threshold
 from streammetrics.inputs.vocabulary import listed
 from streammetrics.kernels.sets import EXTRA, MISSED, compare_dense, compare_sparse
 from streammetrics.kernels.table import Cells
@@ -43,6 +43,7 @@ from streammetrics.metrics import classes, totals
 from streammetrics.metrics.classes import Labels, ZeroDivision
 from streammetrics.report.builders import summaries
 from streammetrics.report.report import Report
+from streammetrics.state import State
 
 _SIZES = range(MAX_LABELS + 1)
 
@@ -63,13 +64,17 @@ class SetKind(Kind):
     offers = frozenset({Feature.CLASSES, Feature.NEGATIVES, Feature.SETS})
 
     threshold: float | None = None
+    thresholds: Thresholds = field(default=(), kw_only=True)  # in its place, one for each label
+
+    def options(self) -> State:
+        return super().options() | ({"threshold": [*self.thresholds]} if self.thresholds else {})
 
     def correct(self, counts: Counts[Kind]) -> tuple[Cells, Array]:
         coords = (cells := counts.cells("counts")).coords
         return cells, (coords[1 + MISSED] == 0) & (coords[1 + EXTRA] == 0)
 
-    def threshold_of(self, of: Input) -> float | None:
-        return self.threshold if of.role is Role.PREDICTION else None
+    def threshold_of(self, of: Input) -> float | Thresholds | None:
+        return (self.thresholds or self.threshold) if of.role is Role.PREDICTION else None
 
     def shape(self, counts: Counts[Kind], of: Input, column: Column) -> Column:
         column = _with_rows(column)
@@ -104,7 +109,8 @@ class SetKind(Kind):
             if (column.width or 0) > MAX_LABELS:
                 raise ValueError(f"{column.name} has more than {MAX_LABELS:,} columns.")
         sparse = isinstance(pred, SetColumn) and pred.amounts is not None
-        if sparse and self.threshold is not None and self.threshold <= 0:
+        lowest = min(self.thresholds, default=self.threshold) if sparse else None
+        if lowest is not None and lowest <= 0:
             raise ValueError("A sparse y_pred needs a threshold above 0.")
         return true, pred
 
@@ -198,8 +204,9 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
     labels : list or dict, optional
         All labels, in the order of a matrix's columns. Any other label is then an error. By
         default the columns stand for 0, 1, 2 and so on, and the labels of sets are discovered.
-    threshold : float, optional
-        With a threshold, `y_pred` may hold scores. Those that reach it count as predicted.
+    threshold : float, list or dict, optional
+        With a threshold, `y_pred` may hold scores. Those that reach it count as predicted. A list
+        has a threshold for each label, in the order of the labels, and a dict has them by name.
     {missing}
 
     Examples
@@ -215,15 +222,12 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
         self,
         labels: Iterable[Label] | None = None,
         *,
-        threshold: float | None = None,
+        threshold: Threshold = None,
         missing: str = "raise",
     ) -> None:
-        if threshold is not None and not (
-            isinstance(threshold, int | float | np.number) and math.isfinite(threshold)
-        ):
-            raise ValueError(f"threshold must be a number, not {show(threshold)}.")
-        threshold = None if threshold is None else float(threshold)
-        super().__init__(SetKind(declared(labels), missing, threshold))
+        known = declared(labels)
+        shared, own = split_threshold(threshold, known)
+        super().__init__(SetKind(known, missing, shared, thresholds=own))
 
     def update(
         self,

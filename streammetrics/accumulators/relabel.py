@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from streammetrics.accumulators.confidence import ConfidenceKind, is_one
 from streammetrics.accumulators.estimate_kind import EstimateKind
 from streammetrics.accumulators.respelling import can_join_labels, respell_export
 from streammetrics.accumulators.score_kind import ScoreKind
@@ -43,6 +44,11 @@ def relabel_counts(counts: Counts[Kind], renames: Renames) -> Recorder[Kind]:
     if all(old == new and type(old) is type(new) for old, new in moves.items()):
         return Recorder(kind, counts.copy())
     _require_one_type(moves)
+    is_unranked = isinstance(kind, ConfidenceKind) and _positive(counts) is None
+    if is_unranked and any(is_one(new) and not is_one(old) for old, new in moves.items()):
+        raise ValueError(
+            f"1 would be taken for the positive class, whose scores were not kept. {_RECOUNT}"
+        )
     joins = _joins(moves)
     if not can_join_labels(kind):
         _require_renaming(kind, moves, joins)
@@ -78,6 +84,8 @@ def _positive(counts: Counts[Kind]) -> Label | None:
     kind, width = counts.kind, _width(counts)
     if not isinstance(kind, ScoreKind | EstimateKind) or Feature.SETS in kind.offers:
         return None
+    if isinstance(kind, ConfidenceKind):
+        return None if kind.why_lacking(counts, True) or not width else kind.pos_label
     is_used = kind.has_pos_label if width == 2 else width < 2 and len(kind.labels or ()) <= 2
     may_exist = kind.labels is None or kind.pos_label in kind.labels or width == 1
     return kind.pos_label if is_used and may_exist else None

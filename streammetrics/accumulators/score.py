@@ -1,5 +1,6 @@
 """Metrics of scores, in fixed memory."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self, TypeVar, TypeVarTuple
@@ -19,6 +20,7 @@ from streammetrics.core.recorder import Recorder
 from streammetrics.errors import show
 from streammetrics.inputs.dynamo import untraced
 from streammetrics.inputs.labels import one
+from streammetrics.inputs.thresholds import Threshold, Thresholds, split_threshold
 from streammetrics.metrics import group_scores, registry, scores
 from streammetrics.metrics.classes import Labels, ZeroDivision, stand_in
 from streammetrics.metrics.groups import GroupAverage
@@ -79,10 +81,11 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         row, and each label is a task with two classes.
     ignore_index : int or str, optional
         Rows whose truth is this label are dropped. With `multilabel`, (row, label) pairs are.
-    threshold : float, optional
+    threshold : float, list or dict, optional
         The score from which a class counts as predicted, in reports and rates. It applies to the
         scores as they are given, so for logits a probability of 0.5 is the threshold 0. By default
-        the likeliest class is predicted, or each label whose probability is above 0.5.
+        the likeliest class is predicted, or each label whose probability is above 0.5. With
+        `multilabel`, a list has a threshold for each label in their order, and a dict by name.
 
     Examples
     --------
@@ -101,7 +104,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         missing: str = "raise",
         multilabel: bool = False,
         ignore_index: Label | None = None,
-        threshold: float | None = None,
+        threshold: Threshold = None,
     ) -> None:
         if not isinstance(max_bins, int | np.integer) or max_bins < 0 or max_bins == 1:
             raise ValueError(
@@ -114,15 +117,20 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
                 f"With {MULTILABEL}, 1 marks a label and 0 its absence. So there is no "
                 "pos_label, and ignore_index must be another number."
             )
-        if threshold is not None:
-            threshold = scores.checked_threshold(threshold, bool(logits))
-            if logits and 0 < threshold < 1:
-                scores.warn_of_logits(threshold)
+        known, own = declared(labels), Thresholds()
+        if multilabel:
+            threshold, own = split_threshold(threshold, known)
+        elif isinstance(threshold, list | tuple | Mapping):
+            raise ValueError(f"A threshold for each label needs {MULTILABEL}. Give one number.")
+        threshold = None if threshold is None else scores.checked_threshold(threshold, bool(logits))
+        cuts = own if threshold is None else (threshold,)
+        for cut in own:
+            scores.checked_threshold(cut, bool(logits))
+        if logits and cuts and all(0 < cut < 1 for cut in cuts):
+            scores.warn_of_logits(cuts[0])
         options = positive, bool(logits), int(max_bins), ignored, threshold
-        kind = ScoreSetKind if multilabel else ScoreKind
-        super().__init__(
-            kind(declared(labels), missing, *options, has_pos_label=pos_label is not None)
-        )
+        kind = functools.partial(ScoreSetKind, thresholds=own) if multilabel else ScoreKind
+        super().__init__(kind(known, missing, *options, has_pos_label=pos_label is not None))
 
     def update(
         self,

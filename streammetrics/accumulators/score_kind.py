@@ -56,6 +56,7 @@ _FINITE = float(np.finfo(np.float64).max)
 _CHUNK_ROWS = 1 << 20
 _SCRATCH_UP_TO = 32  # columns; wider histograms are too large to hold once more per thread
 _POS_LABEL = Advice("pos_label", "--pos-label")
+_FOR_CONFIDENCES = Advice("", " The confidence of a predicted label goes to --pred-score.")
 _NAME_THE_CLASS = advise("Set {} to the class that the scores are for.", _POS_LABEL)
 
 
@@ -63,7 +64,7 @@ _NAME_THE_CLASS = advise("Set {} to the class that the scores are for.", _POS_LA
 class ScoreKind(Kind):
     """Exact sums for losses and ranks, and a histogram per column, "bins0" and on, for curves."""
 
-    inputs = (
+    inputs: ClassVar[tuple[Input, ...]] = (
         Input("y_true", Role.TRUTH, Values.LABELS),
         Input("y_score", Role.PREDICTION, Values.SCORES),
     )
@@ -75,6 +76,8 @@ class ScoreKind(Kind):
         "ranks": (range(MAX_RANK + 1),),  # of the true class in a matrix
         "unfit": (),  # probabilities that do not add up to 1, or logits that do
     }
+
+    has_predicted_labels: ClassVar[bool] = False  # whether they come beside the scores
 
     pos_label: Label = 1
     logits: bool = False
@@ -99,6 +102,10 @@ class ScoreKind(Kind):
 
     def of_scores(self) -> set[Feature]:
         return {Feature.LOSSES, Feature.CURVES} if self.max_bins else {Feature.LOSSES}
+
+    def why_lacking(self, counts: Counts[Kind], needs_positive: bool) -> str:
+        """Say why these counts have no losses or, with `needs_positive`, no curves, if so."""
+        return ""
 
     def named_labels(self) -> list[Label]:
         return [self.pos_label]
@@ -249,6 +256,7 @@ class ScoreKind(Kind):
             raise ValueError(
                 f"One column of scores needs {self._positive()} and one other label, "
                 f"not {show(others)}. Set {_POS_LABEL}, or give a column of scores per class."
+                f"{_FOR_CONFIDENCES}"
             )
         if counts.width == 1 and not all(map(self._may_be_negative, others)):
             raise ValueError(f"The labels are {show(counts.classes())}. {_NAME_THE_CLASS}")
@@ -338,6 +346,7 @@ class ScoreKind(Kind):
                 strays = ~positive
             if not self._may_be_negative(negative):
                 remedy = f"1 is positive by default only beside 0 or -1. {_NAME_THE_CLASS}"
+                remedy += str(_FOR_CONFIDENCES)
                 raise RowError(
                     "y_true", f"the label {show(negative)}", true.equals(negative), remedy
                 )
@@ -347,7 +356,8 @@ class ScoreKind(Kind):
                     f"the label {show(_label_at(true, row))}",
                     strays,
                     f"One column of scores needs {self._positive()} and one other "
-                    f"label of its type. Set {_POS_LABEL}, or give a column of scores per class.",
+                    f"label of its type. Set {_POS_LABEL}, or give a column of scores per class."
+                    f"{_FOR_CONFIDENCES}",
                 )
         with renumbered(firsts):
             return positive, rows.codes(true.take(firsts))
@@ -374,7 +384,7 @@ class ScoreKind(Kind):
 
     def widened(self, of: Input, column: Column) -> Column:
         column = super().widened(of, column)
-        is_narrow = of.role is Role.PREDICTION and column.is_float() and _has_16_bits(column)
+        is_narrow = of.role is Role.PREDICTION and column.is_float() and has_16_bits(column)
         return reaching(column, self.threshold) if is_narrow else column
 
     def note_form(self, counts: Counts[Kind], scores: Numbers) -> None:
@@ -428,7 +438,7 @@ class ScoreKind(Kind):
         return name, bins.binned(slots, scores, positive, rows.weights, rows.counts)
 
 
-def _has_16_bits(scores: Column) -> bool:
+def has_16_bits(scores: Column) -> bool:
     return abs(scores.rounded(0.7) - 0.7) > 1e-6
 
 

@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 
 from streammetrics.accumulators.multilabel import SetKind
-from streammetrics.accumulators.score_kind import ScoreKind, calibration
+from streammetrics.accumulators.score_kind import ScoreKind, calibration, has_16_bits
 from streammetrics.advice import (
     MULTILABEL,
 )
@@ -29,11 +29,12 @@ from streammetrics.core.kind import (
 )
 from streammetrics.core.recorder import counts_of
 from streammetrics.errors import RowError, renumbered
-from streammetrics.inputs.batch import Batch, Part
-from streammetrics.inputs.column import ArrayColumn, Column
+from streammetrics.inputs.batch import Batch, Part, Rounding
+from streammetrics.inputs.column import ArrayColumn, Column, as_held, reaching
 from streammetrics.inputs.indicators import Indicators, LabelSets, read_indicators
 from streammetrics.inputs.lists import SetColumn, rows_of
 from streammetrics.inputs.named_columns import unnamed
+from streammetrics.inputs.thresholds import Thresholds, require_width
 from streammetrics.state import State
 
 _IGNORED = -1  # in a matrix of truths
@@ -47,6 +48,8 @@ class ScoreSetKind(ScoreKind):
     tables: ClassVar[dict[str, tuple[Axis, ...]]] = SetKind.tables | {
         name: ScoreKind.tables[name] for name in ("calibration", "sums")
     }
+
+    thresholds: Thresholds = field(default=(), kw_only=True)  # one for each label, or none
 
     @functools.cached_property
     def of_decisions(self) -> SetKind:
@@ -67,7 +70,23 @@ class ScoreSetKind(ScoreKind):
         return counts_of(sets, Export(labels, keys, counts.width, tables, sets.label_axes))
 
     def options(self) -> State:
-        return super().options() | {"multilabel": True}
+        own = {"threshold": [*self.thresholds]} if self.thresholds else {}
+        return super().options() | {"multilabel": True} | own
+
+    def predicts(self, scores: Array, rounded: Rounding = float) -> Array:
+        if not self.thresholds:
+            return super().predicts(scores, rounded)
+        lowest = np.minimum(self.thresholds, as_held(rounded, self.thresholds))
+        with np.errstate(over="ignore"):
+            return np.asarray(
+                (scores >= lowest) | (scores == np.array(self.thresholds, np.float32))
+            )
+
+    def widened(self, of: Input, column: Column) -> Column:
+        column = super().widened(of, column)
+        if self.thresholds and of.role is Role.PREDICTION and column.is_float():
+            return reaching(column, self.thresholds) if has_16_bits(column) else column
+        return column
 
     def named_labels(self) -> list[Label]:
         return []
@@ -85,6 +104,8 @@ class ScoreSetKind(ScoreKind):
         column = super().shape(counts, of, unnamed(column))  # these scores need no sum of 1
         if column.width is None and not np.isnan(column.numbers()).all():
             raise ValueError(f"With {MULTILABEL}, y_score needs a column for each label.")
+        if self.thresholds:
+            require_width(column.name, column.width, self.thresholds)
         return column
 
     def align(self, counts: Counts[Kind], columns: Sequence[Column]) -> Sequence[Column]:

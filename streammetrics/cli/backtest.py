@@ -48,7 +48,7 @@ def backtest(
             }
         ),
     ],
-    table: Annotated[TableOptions, Variant(without=("cluster",))],
+    table: Annotated[TableOptions, Variant(without=("cluster", "pred_score"))],
     costs: CostOptions,
     output: BacktestOutputOptions,
 ) -> None:

@@ -49,7 +49,7 @@ def compare(
     table: Annotated[
         TableOptions,
         Variant(
-            without=("time_format", "naive_times", "judge"),
+            without=("time_format", "naive_times", "judge", "pred_score"),
             help={
                 "pred": "Read the labels of each file's model from this column. With --against, "
                 "it holds the old model's.  [default: y_pred]",

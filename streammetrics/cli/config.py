@@ -129,7 +129,9 @@ def _read(name: str, value: object, key: Key, path: Path) -> object:
     if isinstance(value, dict) and ("=" in key.metavar or key.metavar == "BOUND"):
         value = list(_pairs(value, key.metavar))
         value = value[0] if len(value) == 1 and not key.is_repeatable else value
-    elif isinstance(value, list) and key.metavar == "A,B,...":
+    elif isinstance(value, dict) and key.metavar == "SCORES":
+        value = _join([*_pairs(value, key.metavar)])
+    elif isinstance(value, list) and key.metavar in ("A,B,...", "SCORES"):
         value = _join(value)
     if not key.is_repeatable:
         return _read_one(name, value, key, path)
@@ -168,6 +170,7 @@ def _accepted_types(key: Key) -> tuple[type, ...]:
         return (float, int) if key.type is float else (key.type,)
     others: dict[str, tuple[type, ...]] = {
         "COL": (int,),
+        "SCORES": (int, float),
         "SPAN|EVENTS": (int,),
         "LABEL": (int, bool),
         "DATE": (datetime.date, datetime.datetime),

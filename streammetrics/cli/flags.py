@@ -77,9 +77,10 @@ def add_command(app: typer.Typer, command: Command, commands: Sequence[Command])
         given, config = _given_flags(context := values["context"]), values["config"]
         keys: dict[str, str] = context.meta.get(__name__, {})
         for path in sorted(given, key=given.__getitem__):
-            if needs[path] and needs[path] not in given.values():
+            others = str(needs[path]).split(" or ")
+            if needs[path] and not {*others} & {*given.values()}:
                 flag = f"{keys[path]} in {config}" if path in keys else given[path]
-                say("Warning", f"{flag} has no effect without {needs[path]}.")
+                say("Warning", f"{flag} has no effect without {others[0]}.")
         try:
             command(**{name: _assemble(x.annotation, name, values) for name, x in hints.items()})
         except ValueError as error:

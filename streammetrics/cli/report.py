@@ -49,6 +49,7 @@ def report(
     from streammetrics.cli.counting import count_and_save
     from streammetrics.cli.output import check_save, print_report
     from streammetrics.gating.runs import RunGate
+    from streammetrics.io.confidences import advise_pos_label
     from streammetrics.io.job_plan import build_job
     from streammetrics.io.planning import Grouping, open_tables, plan_report
     from streammetrics.report.builders import point_table
@@ -67,6 +68,8 @@ def report(
         gate.check_plan(plan.targets, job.options())
         counts = count_and_save(job, saving)
     predictions = table.predictions
+    if predictions.pred_score and (advice := advise_pos_label(counts)):
+        say("Note", advice)
     about = {
         "Source": table.sources.table or rows.name(""),
         "Truth": predictions.true + (f", from {truth.name('')}" if truth else ""),

@@ -173,7 +173,7 @@ def require_comparable(old: Evaluation, new: Evaluation, name: str, is_gate: boo
     # A new model may have a threshold of its own, but falling back to the default is a slip.
     was, given = (run.kind.options().get("threshold") for run in (old, new))
     if was is not None and given is None and new.kind.takes(Values.SCORES):
-        refuse("--threshold", f"with --threshold {was:g}, and this run without")
+        refuse("--threshold", f"with --threshold {_listed(was)}, and this run without")
     if (old.kind.missing, new.kind.missing) == ("wrong", "skip"):
         refuse("--missing", "with --missing wrong, and this run skips missing predictions")
     if new.whole.n_samples():

@@ -1,7 +1,7 @@
 """One argument of `update`, whatever held it, and the column that NumPy memory makes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from streammetrics.advice import (
     USE_MULTILABEL,
 )
-from streammetrics.arrays import Array, frozen, objects
+from streammetrics.arrays import Array, Figure, frozen, objects
 from streammetrics.errors import RowError, show
 from streammetrics.inputs.labels import TRUTH_FIRST, Coded, factorize, is_missing, no_label
 from streammetrics.kernels.argmax import argmax
@@ -231,12 +231,21 @@ def _is_foreign(dtype: np.dtype[np.generic]) -> bool:
     return dtype.type.__module__ == "ml_dtypes"
 
 
-def reaching(scores: Column, threshold: float | None) -> Column:
+def as_held(rounded: Callable[[float], float], threshold: float | tuple[float, ...]) -> Figure:
+    """Return a threshold, or an array of one for each column, as the scores' type holds it."""
+    if isinstance(threshold, tuple):
+        return np.fromiter(map(rounded, threshold), float)
+    return rounded(threshold)
+
+
+def reaching(scores: Column, threshold: float | tuple[float, ...] | None) -> Column:
     """Raise narrow floats that reach a threshold, and would fall short of it as wide ones."""
     matrix = scores.as_matrix()
     if threshold is None or not matrix.is_float():
         return scores
-    if (rounded := matrix.rounded(threshold)) >= threshold:
+    if isinstance(threshold, tuple) and matrix.width != len(threshold):
+        return scores  # to be refused when it is read
+    if np.greater_equal(rounded := as_held(matrix.rounded, threshold), threshold).all():
         return scores
     wide = matrix.numbers().astype(np.float64)
     return ArrayColumn(scores.name, np.where(wide == rounded, threshold, wide))

@@ -7,12 +7,13 @@ import numpy as np
 from streammetrics.advice import (
     Advice,
 )
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Figure
 from streammetrics.errors import RowError, renumbered, show_number
 from streammetrics.inputs.batch import Numbers
-from streammetrics.inputs.column import ArrayColumn, Column, from_objects
+from streammetrics.inputs.column import ArrayColumn, Column, as_held, from_objects
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.lists import FLATTEN, SetColumn, Sets, rows_of
+from streammetrics.inputs.thresholds import Thresholds, require_width
 
 _FOR_SCORES = Advice(
     "An indicator matrix holds 0 and 1; for scores, give MultilabelAccumulator a threshold.",
@@ -72,7 +73,7 @@ class LabelSets(NamedTuple):
         return self
 
 
-def _flags(name: str, values: Array, threshold: float | None) -> Array:
+def _flags(name: str, values: Array, threshold: Figure | None) -> Array:
     if values.dtype == bool:
         return values
     if threshold is not None and values.dtype.kind == "f":
@@ -87,7 +88,9 @@ def _flags(name: str, values: Array, threshold: float | None) -> Array:
     return flags
 
 
-def read_indicators(source: Column, threshold: float | None) -> Indicators | LabelSets:
+def read_indicators(source: Column, threshold: float | Thresholds | None) -> Indicators | LabelSets:
+    if isinstance(threshold, tuple):
+        require_width(source.name, source.width, threshold)
     if isinstance(source, SetColumn):
         return _read_sets(source, threshold)
     if (
@@ -100,15 +103,17 @@ def read_indicators(source: Column, threshold: float | None) -> Indicators | Lab
     if threshold is None or not source.is_float():
         return Indicators(source.name, _flags(source.name, numbers.values, None), numbers.absent)
     _require_scale(numbers, threshold)
-    return Indicators(source.name, numbers.values >= source.rounded(threshold), numbers.absent)
+    flags = numbers.values >= as_held(source.rounded, threshold)
+    return Indicators(source.name, flags, numbers.absent)
 
 
-def _require_scale(scores: Numbers, threshold: float) -> None:
-    if 0 < threshold < 1:
+def _require_scale(scores: Numbers, threshold: float | Thresholds) -> None:
+    cuts = threshold if isinstance(threshold, tuple) else (threshold,)
+    if min(cuts) >= 0 and max(cuts) <= 1 and any(0 < cut < 1 for cut in cuts):
         scores.require(-ROUNDING, 1 + ROUNDING, _NO_PROBABILITIES)
 
 
-def _read_sets(source: SetColumn, threshold: float | None) -> LabelSets:
+def _read_sets(source: SetColumn, threshold: float | Thresholds | None) -> LabelSets:
     offsets, _, absent, _ = source.sets
     coded = source.item_labels()
     if source.width is None and len(rows := source.sequences(coded)):
@@ -116,7 +121,12 @@ def _read_sets(source: SetColumn, threshold: float | None) -> LabelSets:
         is_sequence = np.isin(np.arange(len(source)), rows)
         raise RowError(source.name, "lists that look like sequences of tags", is_sequence, remedy)
     try:
-        flags = None if source.amounts is None else _flags(source.name, source.amounts, threshold)
+        flags = None
+        if (amounts := source.amounts) is not None:
+            cuts: Figure | None = (
+                _of_items(threshold, coded, amounts) if isinstance(threshold, tuple) else threshold
+            )
+            flags = _flags(source.name, amounts, cuts)
         if threshold is not None and source.amounts is not None and len(source.amounts):
             _require_scale(Numbers.of(ArrayColumn(source.name, source.amounts)), threshold)
     except RowError:
@@ -131,6 +141,11 @@ def _read_sets(source: SetColumn, threshold: float | None) -> LabelSets:
     if flags is not None and not flags.all():
         offsets, coded = np.concatenate([[0], np.cumsum(flags)])[offsets], coded.take(flags)
     return LabelSets(source.name, offsets, coded, source.width, absent)
+
+
+def _of_items(thresholds: Thresholds, columns: Coded, scores: Array) -> Array:
+    """Return the threshold of each stored score of a sparse matrix, in the scores' type."""
+    return np.array(thresholds, scores.dtype if scores.dtype.kind == "f" else float)[columns.codes]
 
 
 def only_columns(source: Column, wanted: Array) -> Column:

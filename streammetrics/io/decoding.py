@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from streammetrics.accumulators.confidence import CONFIDENCE
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import JUDGE, Input, Kind, Role, Values
@@ -127,7 +128,7 @@ class Decoder:
         labels = Speller(label_type, dialect, is_text or is_tidy, defers_labels, known)
         relabelers: dict[Input, Respell] = {}
         for of, (name, *more) in spec.inputs.items():
-            is_answer = of.role is Role.PREDICTION and of.name != JUDGE
+            is_answer = of.role is Role.PREDICTION and of.name not in (JUDGE, CONFIDENCE.name)
             found = dialect.relabeler(name, is_answer, of.values is not Values.SCORES)
             if found and not more:
                 relabelers[of] = found
@@ -232,7 +233,7 @@ class Decoder:
         if len(names) > 1 and not self.spec.positions.intersection(names):
             return TableColumn(of.name, source.numbers(), self._relabeled(names) or names)
         if of.values is Values.SCORES:
-            if source.width:
+            if source.width or of == CONFIDENCE:
                 return source
             new = None if is_position(title := str(names[0])) else self._relabeled(names)
             return titled(source, f"{title} (class {new[0]})" if new else title)

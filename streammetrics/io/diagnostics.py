@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 import numpy as np
 
+from streammetrics.accumulators.confidence import CONFIDENCE
 from streammetrics.advice import USE_MULTILABEL, Advice, option
 from streammetrics.arrays import Label, objects
 from streammetrics.core.counts import Counts
@@ -167,7 +168,7 @@ def _listing(texts: list[str]) -> str:
 def check_sides(counts: Counts[Kind], spec: ColumnSpec, known: Collection[Label]) -> None:
     """Refuse predictions that are spelled unlike the truth, such as 1 for yes, or -1 for 0."""
     kind = counts.kind
-    if kind.takes(Values.SCORES) or counts.width:
+    if CONFIDENCE not in kind.inputs and (kind.takes(Values.SCORES) or counts.width):
         return
     columns = [names[0] for of, names in spec.inputs.items() if of.role is Role.PREDICTION]
     for column, model in zip(columns, kind.models(counts, [""]).values(), strict=False):

@@ -11,6 +11,7 @@ from streammetrics.advice import Advice, advise, option
 from streammetrics.core.kind import Role
 from streammetrics.core.origins import Options
 from streammetrics.io import databases
+from streammetrics.io.confidences import check_scores
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.discovery import find_sources, identity_of
 from streammetrics.io.files import FileRun
@@ -199,8 +200,25 @@ class Job:
             if join.has_unanswered:
                 where = conditions_of(join.truth_conditions)
                 origins += [origin._replace(where=where) for origin in of_truths]
+        check_scores(counts, self.spec, self._recount if self._can_recount() else None)
         record_origins(counts, options, origins)
         return counts
+
+    def _can_recount(self) -> bool:
+        """Whether its tables can be read twice, as a pipe or an iterator cannot."""
+        return all(
+            all(file.size is not None for file in table.files)
+            and not (isinstance(table.frame, Iterator) or hasattr(table.frame, "read_next_batch"))
+            for table in filter(None, (self.table, self.truth))
+        )
+
+    def _recount(self, spec: ColumnSpec, target: Target) -> Target:
+        """Count the same rows by other columns."""
+        ids = self.id if self.truth else None
+        job = Job(
+            self.table, spec, target, None, None, self.dialect, None, self.truth, ids, self.truth_id
+        )
+        return job._count() if self.truth is None else job._count_joined(self.truth, str(ids))[0]
 
     def _count(self) -> Target:
         if not self.table.files:

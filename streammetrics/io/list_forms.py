@@ -40,7 +40,7 @@ def infer_forms(
             columns[1].as_matrix(),
         ]
     lists = [c for c in columns if isinstance(c, SetColumn)]
-    has_threshold = getattr(kind, "threshold", None) is not None
+    has_threshold = kind.options().get("threshold") is not None
     for column in columns:
         if (form := is_matrix(column, has_threshold and column is columns[1])) is not None:
             _note_form(column, form, evidence)

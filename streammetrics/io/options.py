@@ -25,7 +25,7 @@ class Flag(NamedTuple):
     metavar: str | None
     help: str
     name: str | None = None  # by default the field's name, with dashes
-    needs: str | None = None  # another flag, without which this one has no effect
+    needs: str | None = None  # another flag, or "A or B", without which this one has no effect
     min: int | None = None
     max: int | None = None
     envvar: str | None = None
@@ -80,12 +80,20 @@ class PredictionOptions:
             "class.",
         ),
     ] = None
+    pred_score: Annotated[
+        str | None,
+        Flag(
+            "COL",
+            "Read the confidence of each predicted label from this column. It gives calibration "
+            "and, with two classes, all that --score gives.",
+        ),
+    ] = None
     pos_label: Annotated[
         str | None,
         Flag(
             "LABEL",
             "Name the positive class, which a single --score column is the score of.  [default: 1]",
-            needs="--score",
+            needs="--score or --pred-score",
         ),
     ] = None
     logits: Annotated[
@@ -102,11 +110,12 @@ class PredictionOptions:
         ),
     ] = None
     threshold: Annotated[
-        float | None,
+        str | None,
         Flag(
-            "SCORE",
+            "SCORES",
             "Predict the positive class when the score is at least this. It applies to a single "
-            "--score column, or to multilabel scores.  [default: above 0.5]",
+            "--score column, or to multilabel scores. For those, each label may have its own, as "
+            "in news=0.3,sport=0.6 or, in the order of the labels, 0.3,0.6.  [default: above 0.5]",
         ),
     ] = None
     labels: Annotated[
@@ -162,8 +171,11 @@ class PredictionOptions:
     def predicted_columns(self) -> list[str]:
         if self.pred is not None and self.score:
             raise ValueError(
-                "Give --pred or --score, not both: scores predict their likeliest class."
+                "Give --pred or --score, not both: scores predict their likeliest class. The "
+                "confidence of a predicted label goes to --pred-score."
             )
+        if self.pred_score is not None:
+            return [self.pred or "y_pred", self.pred_score]
         names = self.score or [self.pred or "y_pred"]
         return split_names(names) if self.score or self.task is Task.multilabel else names
 

@@ -37,13 +37,14 @@ def tally_unlabelled(kind: Kind, batch: Batch) -> Tallies:
     batch = batch.take(rows)
     times = np.ones(len(rows)) if batch.counts is None else read_counts(batch.counts).values
     answers, _ = kind.arranged(batch.columns[1:], batch.fields)
+    answers = answers[:1] if isinstance(kind, ScoreKind) else answers  # and not a confidence
     return [_tally(_predicted(kind, column.as_matrix()), times) for column in answers]
 
 
 def _predicted(kind: Kind, column: Column) -> Coded:
     if column.width is not None:
         return column.winners()._replace(values=kind.declared_labels)
-    if not isinstance(kind, ScoreKind):
+    if not isinstance(kind, ScoreKind) or kind.has_predicted_labels:
         return column.labels()
     scores = Numbers.of(column)
     is_positive = kind.predicts(scores.values, scores.rounded).view(np.uint8)
@@ -75,7 +76,7 @@ def tally_counted(counts: Counts[Kind], by_weight: bool = False) -> Tallies:
         for model in counts.kind.models(counts, [""]).values():
             kind, cells = model.kind, (decided := model.kind.decisions(model)).cells("counts")
             labels = decided.labels.contents("").take(cells.coords[2])
-            if isinstance(kind, ScoreKind) and model.width == 1:
+            if isinstance(kind, ScoreKind) and model.width == 1 and not kind.has_predicted_labels:
                 labels = Coded("", labels.equals(kind.pos_label).view(np.uint8), _sides(kind))
             yield _tally(labels, 1.0 * (cells.amounts if by_weight else cells.rows))
 

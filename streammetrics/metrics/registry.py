@@ -413,6 +413,8 @@ def resolved(counts: Counts[Kind], name: MetricSpec) -> MetricSpec:
         classes.require_ordered(counts, name.metric)
     if Feature.LOSSES in counts.kind.offers and reads_scores(name):
         scores.require_fit(counts, metric.needs_sums)
+        if name.metric != "calibration-error":
+            scores.require_classes(counts, Feature.CURVES in metric.needs)
     if name.label is None or (labels := counts.kind.labels) is None:
         return name  # without declared labels, the class may yet come
     if place_of(name.label, known := counts.classes()) >= 0:

@@ -72,6 +72,8 @@ def _cells_of(counts: Scores, column: int, by_group: bool = False) -> Cells:
     if not counts.kind.max_bins:
         raise ValueError(NO_CURVES)
     cells = counts.cells(f"bins{column}")
+    if counts.kind.why_lacking(counts, True):
+        return cells.take(slice(0))
     if by_group or not len(counts.groups):
         return cells
     ungrouped = cells.at(np.zeros_like(cells.coords[0]), *cells.coords[1:])
@@ -185,6 +187,12 @@ def require_fit(counts: Scores, needs_sums: bool) -> None:
         )
 
 
+def require_classes(counts: Scores, needs_positive: bool) -> None:
+    """Refuse a loss or a curve of confidences, unless their classes allow it."""
+    if reason := counts.kind.why_lacking(counts, needs_positive):
+        raise ValueError(reason)
+
+
 def _summed(cells: Cells, codes: Array, n_codes: int, n_parts: int | None) -> Array:
     """The amount under each code, along the last axis."""
     if n_parts is None:
@@ -205,6 +213,7 @@ def _per_row(counts: Scores, total: Array, n_parts: int | None, needs_sums: bool
 def _mean_loss(counts: Scores, slot: int, n_parts: int | None) -> Array:
     sums = (cells := counts.cells("sums")).take(cells.coords[1] == slot)
     total = over(sums.coords[0], n_parts).sum(sums.amounts)
+    total = total * np.nan if counts.kind.why_lacking(counts, False) else total
     return _per_row(counts, total, n_parts, needs_sums=slot == LOSS_SUM)
 
 

@@ -123,6 +123,8 @@ def notes(summary: Summary, *, brackets: bool = True, threshold: bool = True) ->
         yield "No threshold is cheaper on these rows than predicting no positives at all."
     elif task.cheapest_threshold is not None:
         yield f"The cheapest threshold on these rows is {task.cheapest_threshold}."
+    if threshold and task.label_thresholds:
+        yield f"{wording.threshold(summary)}."
     if task.entities:
         pooled = " Groups and times have micro averages." * bool(summary.tables)
         sequences = wording.counted(summary.n_samples, "sequence")

@@ -51,6 +51,7 @@ class TaskFacts(NamedTuple):
     logits: bool = False
     score_columns: int | None = None
     ranks_one_column: bool = False  # whether ROC AUC is of one column, though there are several
+    label_thresholds: Mapping[str, float] | None = None  # if each label has its own
     prices: str = ""  # those of --cost, in words
     cheapest_threshold: float | None = None  # infinite if it is cheapest to predict no positives
 
@@ -259,6 +260,8 @@ class Summary(NamedTuple):
             figures["tz"] = self.zone
         if self.task.threshold is not None:
             figures["threshold"] = self.task.threshold
+        for label, threshold in (self.task.label_thresholds or {}).items():
+            figures[f"threshold:{label}"] = threshold
         if self.task.cheapest_threshold is not None:
             figures["cheapest_threshold"] = self.task.cheapest_threshold
         for name, value in self.figures.items():

@@ -122,6 +122,10 @@ def kind(summary: Summary) -> str:
 
 def threshold(summary: Summary) -> str | None:
     """How scores became predictions."""
+    if own := summary.task.label_thresholds:
+        shown = [f"{cut:g} for {quoted(label)}" for label, cut in [*own.items()][:10]]
+        more = f", and {len(own) - len(shown):,} more" * (len(own) > len(shown))
+        return f"A score predicts its label if it is at least {', '.join(shown)}{more}"
     if summary.task.set_threshold is not None:
         return f"A score of {summary.task.set_threshold:g} or more predicts its label"
     if not summary.has_scores or (

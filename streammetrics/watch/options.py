@@ -317,7 +317,7 @@ class WatchOptions:
     predictions: Annotated[
         PredictionOptions,
         Variant(
-            without=("scheme", "skip_missing"),
+            without=("scheme", "skip_missing", "pred_score"),
             help={
                 "task": "With audit, estimate the figures of all predictions from the few that "
                 "get a truth. The other tasks are not supported here.",

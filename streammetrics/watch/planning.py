@@ -230,7 +230,8 @@ def _choose_models(options: WatchOptions) -> tuple[_Models, DropAlarm | None]:
         return models, None
     if isinstance(reference, ScoreAccumulator):
         _require_same_order(reference, models.get("scores", models["measured"]))
-        models["estimated"] = EstimateAccumulator(reference, predictions.threshold)
+        threshold = models.get("scores", models["measured"])._sink.kind.options()["threshold"]
+        models["estimated"] = EstimateAccumulator(reference, threshold)
         return models, None
     counts_labels = isinstance(models["measured"], Accumulator)
     if options.columns.weight or predictions.labels or not counts_labels:
@@ -296,7 +297,7 @@ def _adopt_score_options(
         )
     if options.pos_label not in (None, "1", str(kind.pos_label)) or options.logits > kind.logits:
         raise ValueError("Save the reference with the same --pos-label and --logits as this run.")
-    threshold = kind.threshold if options.threshold is None else options.threshold
+    threshold = options.threshold or (None if kind.threshold is None else repr(kind.threshold))
     return replace(options, pos_label=str(kind.pos_label), logits=kind.logits, threshold=threshold)
 
 

@@ -33,12 +33,17 @@ def summarize_scores(counts: Scores, options: summaries.ReportOptions) -> Summar
     task = summary.task._replace(
         threshold=kind.threshold, logits=kind.logits, score_columns=counts.width
     )
+    if isinstance(kind.options()["threshold"], list):
+        task = summaries.with_threshold(task, counts)
     figures = dict(summary.figures)
     if Feature.NEGATIVES not in kind.offers:
         del figures["hamming_loss"]
-    summary = _led_by_pos_label(summary._replace(task=task, figures=figures), counts)
-    if kind.max_bins:
-        summary = _with_rankings(summary, counts)
+    if kind.has_predicted_labels:  # No threshold has made them.
+        task = task._replace(score_columns=None)
+    summary = summary._replace(task=task, figures=figures)
+    if not kind.why_lacking(counts, True):
+        summary = _led_by_pos_label(summary, counts)
+        summary = _with_rankings(summary, counts) if kind.max_bins else summary
     summary = report_bounds.with_figure_bounds(_with_calibration(summary, counts), counts)
     return cost_figures.with_cheapest_threshold(summary, counts)
 
@@ -65,8 +70,11 @@ def _with_calibration(summary: Summary, counts: Scores) -> Summary:
         "brier_score": float(scores.brier_score(counts)),
         "calibration_error": float(scores.calibration_error(counts)),
     }
+    if counts.kind.why_lacking(counts, False):
+        del losses["log_loss"], losses["brier_score"]
     observed, predicted, weight = scores.calibration(counts, calibration.N_BINS)
-    name = "winning class" if scores.is_matrix(counts) else str(scores.side_labels(counts)[1])
+    has_winner = scores.is_matrix(counts) or counts.kind.has_predicted_labels
+    name = "winning class" if has_winner else str(scores.side_labels(counts)[1])
     curve = Curve("all labels" if summary.is_multilabel else name, predicted, observed)
     is_plain = not (summary.rows.weighted or summary.rows.clustered)
     return summary._replace(
@@ -108,8 +116,10 @@ def _with_rankings(summary: Summary, counts: Scores) -> Summary:
         ]
         groups = groups._replace(table=groups.table | {"roc_auc": of_groups})
 
-    if summary.is_multilabel:
-        table: Columns | None = _pooled_thresholds(summary, counts, grid, pooled)
+    if summary.task.label_thresholds:  # The table compares thresholds that all labels share.
+        table: Columns | None = None
+    elif summary.is_multilabel:
+        table = _pooled_thresholds(summary, counts, grid, pooled)
     else:
         table, binned = _positive_thresholds(summary, counts, grid)
     worst = np.sort(np.argsort(areas[columns], kind="stable")[:_CURVES])
@@ -150,6 +160,13 @@ def _positive_thresholds(
         return None, False
     hits, predicted = (by_class.details[name][place] for name in ("hits", "predicted"))
     found = scores.histogram_of(counts, column)
+    if counts.kind.has_predicted_labels:  # whose own threshold is unknown, unless it is one half
+        above, reaching = (
+            (found.negatives + found.positives)[x].sum()
+            for x in (found.edges > 0.5, found.edges >= 0.5)
+        )
+        if not above * (1 - 1e-9) <= predicted <= reaching * (1 + 1e-9):
+            return None, False
     on_grid = thresholds.counts_at(found, grid)
     others = [(*row, "") for row in zip(grid, on_grid[0], on_grid[1], strict=True)]
     in_use = _threshold_in_use(summary, counts), hits, predicted

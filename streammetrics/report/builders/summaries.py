@@ -61,7 +61,7 @@ def summarize_sets(counts: Counts[Kind], options: ReportOptions) -> Summary:
             for name in rate_names(options.iou)
         }
     summary = summary._replace(
-        task=TaskFacts(set_threshold=counts.kind.options()["threshold"]),
+        task=with_threshold(TaskFacts(), counts),
         classes=summary.classes._replace(averages=averages),
         figures={
             "exact_match": summary.accuracy,
@@ -69,6 +69,14 @@ def summarize_sets(counts: Counts[Kind], options: ReportOptions) -> Summary:
         },
     )
     return _with_intervals(summary, counts, options.confidence)
+
+
+def with_threshold(task: TaskFacts, counts: Counts[Kind]) -> TaskFacts:
+    """Add the threshold of multilabel counts, or the threshold of each label."""
+    if not isinstance(given := counts.kind.options()["threshold"], list):
+        return task._replace(set_threshold=given)
+    labels = map(str, counts.kind.labels or range(len(given)))
+    return task._replace(label_thresholds=dict(zip(labels, given, strict=True)))
 
 
 def summarize_spans(counts: Counts[Kind], options: ReportOptions) -> Summary:
