@@ -118,7 +118,7 @@ def notes(summary: Summary, *, brackets: bool = True, threshold: bool = True) ->
     if threshold and task.threshold is not None:
         yield f"A score of {task.threshold:g} or more is a positive prediction."
     if task.prices:
-        yield f"The costs are {task.prices}."
+        yield f"The cost is a mean per row, at these prices: {task.prices}."
     if task.cheapest_threshold == math.inf:
         yield "No threshold is cheaper on these rows than predicting no positives at all."
     elif task.cheapest_threshold is not None:
@@ -222,7 +222,7 @@ def _figure_row(summary: Summary, name: str) -> list[str]:
     text = format(summary.figures[name], number)
     if (bounds := summary.figure_bounds.get(name)) and not math.isnan(bounds.low):
         text += f" [{bounds.low:{number}}, {bounds.high:{number}}]"
-    return [wording.FIGURE_TITLES.get(name) or wording.capital(wording.heading(name)), text]
+    return [wording.FIGURE_TITLES[name], text]
 
 
 def verdict_blocks(

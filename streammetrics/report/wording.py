@@ -18,6 +18,8 @@ FIGURE_TITLES = {
     "hamming_loss": "Hamming loss",
     "exact_match": "Exact match",
     "token_accuracy": "Token accuracy",
+    "cost": "Cost",
+    "cheapest_cost": "Cheapest cost",
     "drift": "Drift of scores",
     "drift_p_value": "P-value of drift",
 }
@@ -34,6 +36,7 @@ _HEADINGS = {
     "jaccard": "IoU",
     "iou": "IoU",
     "mcc": "MCC",
+    "npv": "NPV",
     "roc_auc": "ROC AUC",
     "brier_score": "Brier score",
 }

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from streammetrics.arrays import Array, Columns
+from streammetrics.arrays import Columns
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.metrics import costs, scores
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.figures import Figures, PartFigures
+from streammetrics.metrics.operating_points import Curve
 from streammetrics.metrics.registry import COST, MetricSpec
 from streammetrics.metrics.scores import Scores
 from streammetrics.report.builders import thresholds
@@ -74,22 +75,17 @@ def with_cheapest_threshold(summary: Summary, counts: Scores) -> Summary:
     if column is None or (counts.width or 1) > 2:
         return summary
     negative = [label for label in summary.classes.labels if label != positive]
-    outcomes = Confusion(2, np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1]), np.ones(4))
-    of_tn, of_fp, of_fn, of_tp = prices.of_cells(outcomes, [*negative, positive])
-    found = scores.histogram_of(counts, column)
-    fp, tp = (np.append(0.0, np.cumsum(x, dtype=float)) for x in (found.negatives, found.positives))
-    if not (total := fp[-1] + tp[-1]) or not negative:
+    cuts, at, _, is_exact = Curve.of(counts, [column])
+    if not negative or not (total := at.total[:1].sum()):
         return summary
-    paid: Array = of_tn * (fp[-1] - fp) + of_fp * fp + of_fn * (tp[-1] - tp) + of_tp * tp
-    # Probabilities of nearly 1 may rank apart and yet be one float, which no threshold divides.
-    paid[1:][np.diff(found.edges, append=-np.inf) == 0] = np.inf
+    cells = Confusion(2, np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1]), np.ones(4))
+    with_no_positives = [at.fp[-1], 0, at.tp[-1], 0]
+    outcomes = np.vstack([with_no_positives, np.column_stack([at.tn, at.fp, at.fn, at.tp])])
+    paid = outcomes @ prices.of_cells(cells, [*negative, positive])
     best = int((paid <= paid.min() * (1 + _ROUNDING)).argmax())  # of equals, the highest
-    threshold = math.inf  # at which no row is positive
-    if best:
-        is_exact = found.exact  # or else a shorter number may lie inside the next bin
-        threshold = (
-            thresholds.shortest(found.edges, best - 1) if is_exact else found.edges[best - 1]
-        )
+    threshold = math.inf
+    if best:  # Among bins, a shorter number might lie inside the next one.
+        threshold = thresholds.shortest(cuts, best - 1) if is_exact else cuts[best - 1]
     return summary._replace(
         task=summary.task._replace(cheapest_threshold=float(threshold)),
         figures={**summary.figures, "cheapest_cost": float(paid[best] / total)},

@@ -83,11 +83,7 @@ def headline(summary: Summary) -> list[tuple[str, Cell]]:
     found += [(wording.heading(f"{summary.average}_{name}"), average, name) for name in averaged]
     for name in summary.figures:
         is_mean = name in ("roc_auc", "average_precision") and summary.task.averages_rankings
-        title = (
-            wording.heading(f"macro_{name}")
-            if is_mean
-            else wording.FIGURE_TITLES.get(name, wording.heading(name))
-        )
+        title = wording.heading(f"macro_{name}") if is_mean else wording.FIGURE_TITLES[name]
         is_accuracy = name in ("exact_match", "token_accuracy")
         found.append((title, overall, "accuracy" if is_accuracy else name))
 
