@@ -256,6 +256,8 @@ def _declared_labels(counts: Counts[Kind], rename: Respell) -> Sequence[Label] |
         if new not in places or new == label:
             places[new] = place
     labels = sorted(places, key=places.__getitem__)
+    if can_join_labels(kind) and places.keys() <= {*old}:  # so that it merges with later counts
+        labels = sorted(places, key={label: place for place, label in enumerate(old)}.__getitem__)
     if isinstance(kind.labels, NamedLabels) and str not in map(type, labels):
         return NamedLabels(labels, (kind.labels.names[places[label]] for label in labels))
     return labels

@@ -86,6 +86,8 @@ def test_declared_labels_keep_their_order_and_their_names():
     wanted = Slices(Accumulator(["fish", "cat", "dog", "unseen"]))
     assert_same(found, wanted.update(*(mapped(x, JOIN) for x in columns), **extras(True)))
     assert found["region"]["EU"] == wanted["region"]["EU"]
+    swapped = Accumulator(num_classes=2).update([0, 1], [1, 1]).relabel({0: 1, 1: 0})
+    assert swapped == Accumulator(num_classes=2).update([1, 0], [0, 0])
     named = Accumulator({0: "NEG", 1: "MEH", 2: "POS"}).update([1, 2], [0, 2]).relabel({1: 2})
     assert named.metrics("recall:POS") == {"recall:POS": 0.5}
 
