@@ -110,6 +110,7 @@ class WatchLoop:
         self.figures.standings.expire()
         callbacks.show_figures()
         if self._has_ended:
+            self._require_readable_tables()
             self._require_usable_lines()
 
     def _count(
@@ -188,6 +189,15 @@ class WatchLoop:
             if self._webhook is not None:
                 self._webhook.add(payload(*callbacks.describe_notice(notice)))
         self._n_batches += bool(notices)
+
+    def _require_readable_tables(self) -> None:
+        """Fail a run that could not read all it was given. What it did read is already saved."""
+        if failures := [x.feed.failure for x in self._tables if x.feed.failure]:
+            error = ValueError(" ".join(failures))
+            error.add_note("What could be read was counted. The next run tries the rest again.")
+            for bound in self.broken_bounds():
+                error.add_note(f"A bound is broken too. {bound.detail}")
+            raise error
 
     def _require_usable_lines(self) -> None:
         """Refuse an input of which no line could be used, unless it is a trace among older ones."""

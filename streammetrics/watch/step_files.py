@@ -65,7 +65,8 @@ class StepFiles:
                 return self.blank.empty().merge(widen_policy(found, self.blank._sink.kind.missing))
         raise ValueError(
             f"{path} was not counted as this run counts. It needs the same --score, --labels, "
-            "--threshold, --missing, --by, --every and --tz."
+            "--threshold, --missing, --by, --every and --tz. To change one of them, name a new "
+            "folder with --history."
         )
 
     def read_newest(self) -> Steps | None:

@@ -30,8 +30,8 @@ def set_clock(monkeypatch):
 def check(run, tmp_path):
     """Runs the job, and compares the history with some rows."""
 
-    def call(line, *frames):
-        printed = run(f"watch {line} {JOB}")
+    def call(line, *frames, code=0):
+        printed = run(f"watch {line} {JOB}", code=code)
         assert counted(tmp_path / "history") == expected(*frames)
         figures = last(printed.out)
         assert figures["n_lines"] == sum(
@@ -114,6 +114,102 @@ def test_a_file_with_only_the_latest_days_keeps_the_earlier_counts(check, tmp_pa
         days[stop - 2] = day_of(stop - 2, 25, seed=1) if n_days > 2 else days[stop - 2]
         write(tmp_path / "latest.csv", pd.concat(days[stop - n_days : stop]))
         check("latest.csv", *days[4 - n_days : stop])
+
+
+@pytest.mark.parametrize("flags", ["", "--id id"])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "{0:%Y-%m-%d}.csv",
+        "scored_{0:%Y%m%d}.csv",
+        "{0:%Y/%m/%d}/{1}.csv",
+        "year={0.year}/month={0.month}/day={0.day}/{1}.csv",
+    ],
+)
+def test_a_partition_that_is_named_after_its_day_is_replaced_whatever_its_new_rows(
+    check, tmp_path, layout, flags
+):
+    days = [day_of(day) for day in range(3)]
+    dates = [rows["at"].min() for rows in days]
+
+    def put(day, name):
+        (tmp_path / "p" / layout.format(dates[day], "a")).unlink(missing_ok=True)
+        write(tmp_path / "p" / layout.format(dates[day], name), days[day])
+
+    for day in range(3):
+        put(day, "a")
+    check(f"p {flags}", *days)
+    days[0] = days[0][:0]
+    # The rows of a job that is run again may carry the time of that run.
+    days[1] = day_of(1, seed=1).assign(at=day_of(5)["at"])
+    put(0, "b")
+    put(1, "b")
+    check(f"p {flags}", *days)
+
+
+def test_a_date_in_a_path_does_not_make_a_sequel_a_rewrite(check, tmp_path):
+    rows = day_of(0).sort_values("at")
+    date = f"{rows['at'].min():%Y-%m-%d}"
+    write(tmp_path / f"p/{date}/early.csv", rows[:30])
+    write(tmp_path / "p/other/a.csv", other := day_of(3))
+    check("p", rows[:30], other)
+    (tmp_path / f"p/{date}/early.csv").unlink()
+    write(tmp_path / f"p/{date}/late.csv", rows[30:])
+    check("p", rows, other)
+
+
+def test_a_file_of_the_latest_rows_keeps_its_counts_on_a_day_with_none(check, tmp_path):
+    days = [day_of(0), day_of(1)]
+    name = f"{days[0]['at'].min():%Y-%m-%d}/latest.csv"
+    for stop in (1, 2):
+        write(tmp_path / name, days[stop - 1])
+        check(name, *days[:stop])
+    write(tmp_path / name, days[1][:0])
+    assert "keep their counts" in check(name, *days).err
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("p --truth t.csv", "p"),
+        ("'p/*.csv' --truth t.csv", "p"),
+        ("p --truth t.csv", "t.csv"),
+        ("p --truth t.db --truth-table t", "t.db"),
+    ],
+)
+def test_a_run_fails_while_a_source_is_gone_and_loses_nothing(check, tmp_path, line, name):
+    def put(day):
+        write(tmp_path / f"p/{day}.csv", without_truth(days[day]))
+        write(tmp_path / "t.csv", truths := pd.concat(days[: day + 1])[["id", "y_true"]])
+        with closing(sqlite3.connect(tmp_path / "t.db")) as database:
+            truths.to_sql("t", database, index=False, if_exists="replace")
+
+    days, line = [day_of(0), day_of(1)], f"{line} --id id"
+    put(0)
+    check(line, days[0])
+    put(1)
+    (tmp_path / name).rename(tmp_path / "away")
+    for _ in range(2):
+        printed = check(line, days[0], code=2)
+        assert "Error: A table cannot be read" in printed.err
+        assert "unusable-lines" in last(printed.out)["problems"]
+    (tmp_path / "away").rename(tmp_path / name)
+    assert "unusable-lines" not in last(check(line, *days).out)["problems"]
+
+
+def test_a_glob_that_retention_has_emptied_is_no_failure(check, tmp_path):
+    write(tmp_path / "p/0.csv", rows := day_of(0))
+    check("'p/*.csv'", rows)
+    (tmp_path / "p/0.csv").unlink()
+    check("'p/*.csv'", rows)
+
+
+def test_an_unread_file_outranks_a_broken_bound_and_the_rest_is_counted(check, tmp_path):
+    write(tmp_path / "p/0.csv", rows := day_of(0, 2000, error=0.3))
+    write(tmp_path / "p/1.csv", day_of(1).rename(columns={"y_pred": "guess"}))
+    error = check("p --fail-under accuracy=0.8", rows, code=2).err
+    assert "no column 'y_pred'" in error
+    assert "A bound is broken too" in error
 
 
 def test_deleted_days_keep_their_counts_beside_late_rows_of_theirs(check, tmp_path):
@@ -233,7 +329,7 @@ def test_a_file_that_is_being_written_waits_and_a_damaged_one_is_a_problem(check
 
     paths[1].write_bytes(whole[1])
     age(*paths)
-    printed = check("p", *days[:2])
+    printed = check("p", *days[:2], code=2)
     assert "2.parquet" in printed.err
     assert "unusable-lines" in last(printed.out)["problems"]
     write(paths[2], days[2])

@@ -76,7 +76,8 @@ class TableFeed(EventSource):
         if errors:
             others = f" {len(errors) - 1:,} more files cannot be read either." * (len(errors) > 1)
             self.failure = f"A table cannot be read in full. {errors[0]}{others}"
-            warn(self.failure)
+            if self._pause is not None:  # a run that polls once ends with it as an error
+                warn(self.failure)
         for loss in poll.losses:
             record_loss(self._saved, loss)
 

@@ -1,6 +1,7 @@
 """The partitions of a table, each with a version that changes whenever its rows do."""
 
 import contextlib
+import glob
 import itertools
 import math
 import time
@@ -98,7 +99,10 @@ class FilePartitions:
         try:
             self._require_unchanged(name)
             if is_young and _is_unfinished(source):
-                raise StillWritingError(f"{source} is still being written.")
+                raise StillWritingError(
+                    f"{source} seems to be still being written: it is under ten minutes old, and "
+                    "is empty, lacks its last line break or lies beside a folder _temporary."
+                )
             yield from self._read_cells(source)
             self._require_unchanged(name)
         except (MissingColumnError, StillWritingError):
@@ -133,13 +137,19 @@ class FilePartitions:
 
 
 def _find(names: Sequence[str], is_known: bool) -> Iterator[Source]:
-    """Retention, or a job that overwrites its output, may leave a source empty for a while."""
+    """Retention may leave a folder empty for a while, but a source that is gone is an error."""
     for name in names:
         try:
             yield from find_sources(name)
         except (FileNotFoundError, ValueError) as error:
-            if not (is_known and (isinstance(error, FileNotFoundError) or _is_empty(name))):
+            is_unmatched = isinstance(error, FileNotFoundError) and _is_glob_in_a_folder(name)
+            if not (is_known and (is_unmatched or _is_empty(name))):
                 raise
+
+
+def _is_glob_in_a_folder(name: str) -> bool:
+    fixed = itertools.takewhile(lambda part: not glob.has_magic(part), Path(name).parts)
+    return glob.has_magic(name) and Path(*fixed).is_dir()
 
 
 def _is_empty(folder: str) -> bool:
