@@ -94,7 +94,7 @@ def test_a_password_from_the_environment_opens_the_database(run, postgres, pg, m
     assert_no_secret(run("merge kept --format html"))
     assert_no_secret(run("merge counts.state --baseline counts.state --format html"))
     monkeypatch.setenv("DATABASE_PASSWORD", "s3cr%41 'wrong'")
-    for name in "report", "watch --history new":
+    for name in "report", "watch --history new", "watch":
         assert_no_secret(refused := run(f"{name} --config c.toml", 2))
         assert "password authentication failed" in refused.err
     monkeypatch.delenv("DATABASE_PASSWORD")
