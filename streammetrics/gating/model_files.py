@@ -69,6 +69,7 @@ class FileComparison(PairedComparison):
             first, truth = stack.enter_context(open_tables(files[:1], self._options.sources))
             others = [stack.enter_context(open_sources(x, None, first.table))[0] for x in files[1:]]
             models = dict(zip(self._names, [first, *others], strict=True))
+            self._tables, self._truth = [first, *others], truth
             job = build_job(self._passes[0], first, truth)
             self._join = join = ModelJoin(models, job, str(self._options.columns.id))
             stack.enter_context(join.opened())
@@ -76,6 +77,9 @@ class FileComparison(PairedComparison):
 
     def _count(self, build: JobBuilder, run: Callable[[Job], Target]) -> list[Evaluation]:
         counted = super()._count(build, run)
+        if not self._counts_pairs:  # Only each model's own file has its predicted labels.
+            for table, own in zip(self._tables, counted, strict=False):
+                build_job(self._passes[0], table, self._truth).check_scores(own.whole)
         self.n_filtered, self._n_skipped_by_all = self._join.n_filtered, self._join.n_unjudgeable
         if self._counts_pairs and any(pair.whole.n_skipped() for pair in counted):
             for model in range(len(self._names)):

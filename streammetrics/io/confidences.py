@@ -31,9 +31,8 @@ _PREDICTIONS = ("y_pred", "pred", "prediction", "predicted", "pred_label", "pred
 _FEW = 10  # predicted negatives, all of which an honest model may doubt by chance
 
 
-def check_scores(target: Target, spec: ColumnSpec, recount: Recount | None) -> None:
+def check_scores(counts: Counts[Kind], spec: ColumnSpec, recount: Recount | None) -> None:
     """Refuse a column of scores that the predicted labels show to be of the other sort."""
-    counts = counts_of(target)
     if isinstance(counts.kind, ConfidenceKind):
         _require_confidences(counts, spec)
     elif recount is not None and _may_be_confidences(counts):
@@ -79,7 +78,7 @@ def _require_scores(counts: scores.Scores, spec: ColumnSpec, recount: Recount) -
             remedy = Advice(
                 "Count where(predicted == positive, confidence, 1 - confidence) instead, or use "
                 "the command's --pred-score.",
-                f"Pass --pred {column} --pred-score {name} in place of --score.",
+                f"`report` takes it as --pred {column} --pred-score {name}.",
             )
             raise ValueError(
                 f"{show(name)} is never below 0.5, and no threshold on it gives the labels in "

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streammetrics.advice import Advice, advise, option
-from streammetrics.core.kind import Role
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind, Role
 from streammetrics.core.origins import Options
 from streammetrics.io import databases
 from streammetrics.io.confidences import check_scores
@@ -16,7 +17,7 @@ from streammetrics.io.dialect import Dialect
 from streammetrics.io.discovery import find_sources, identity_of
 from streammetrics.io.files import FileRun
 from streammetrics.io.origins import conditions_of, file_origins, options_of, record_origins
-from streammetrics.io.run import PipelineRun, Target
+from streammetrics.io.run import PipelineRun, Target, counts_of
 from streammetrics.io.sources import Source
 from streammetrics.io.spec import ColumnSpec
 from streammetrics.remote import is_url
@@ -200,9 +201,13 @@ class Job:
             if join.has_unanswered:
                 where = conditions_of(join.truth_conditions)
                 origins += [origin._replace(where=where) for origin in of_truths]
-        check_scores(counts, self.spec, self._recount if self._can_recount() else None)
+        self.check_scores(counts_of(counts))
         record_origins(counts, options, origins)
         return counts
+
+    def check_scores(self, counts: Counts[Kind]) -> None:
+        """Refuse counts of this table that took confidences for scores, or the reverse."""
+        check_scores(counts, self.spec, self._recount if self._can_recount() else None)
 
     def _can_recount(self) -> bool:
         """Whether its tables can be read twice, as a pipe or an iterator cannot."""

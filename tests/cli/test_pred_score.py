@@ -106,6 +106,8 @@ def test_confidences_are_refused_as_scores_in_any_order_or_split(run, tmp_path, 
         part.to_csv(tmp_path / f"part{label}.csv")
     for files in ("a.csv", "b.parquet --by shop --by w", "part0.csv part1.csv --time at"):
         assert "--pred y_pred --pred-score conf" in run(f"report {files} --score conf", 2).err
+    rows.assign(conf=rows.p).to_csv(tmp_path / "honest.csv")
+    assert "--pred-score" in run("compare honest.csv a.csv --id id --score conf", 2).err
     with pytest.raises(ValueError, match="confidence of the predicted label"):
         evaluate(rows, y_pred="conf", into=ScoreAccumulator())
     assert "--pred-score" in run("report a.csv --pred y_pred --score conf", 2).err
