@@ -147,6 +147,15 @@ def test_a_partition_that_is_named_after_its_day_is_replaced_whatever_its_new_ro
     check(f"p {flags}", *days)
 
 
+@pytest.mark.parametrize("names", ["aaa", "abc"])
+def test_a_hive_partition_of_a_day_is_replaced_by_each_later_run_of_its_job(check, tmp_path, names):
+    write(tmp_path / "p/dt=2023-11-14/a.csv", other := day_of(0))
+    for day, name in zip((5, 9, 12), names, strict=True):
+        shutil.rmtree(tmp_path / "p/dt=2023-11-15", ignore_errors=True)
+        write(tmp_path / f"p/dt=2023-11-15/{name}.csv", rows := day_of(day))
+        check("p", other, rows)
+
+
 def test_a_date_in_a_path_does_not_make_a_sequel_a_rewrite(check, tmp_path):
     rows = day_of(0).sort_values("at")
     date = f"{rows['at'].min():%Y-%m-%d}"

@@ -21,6 +21,7 @@ from streammetrics.monitor.calendars import DAY, HOUR
 from streammetrics.watch.tables.ledger import Partition
 
 _LONGEST_DAY = 26 * HOUR
+_DAY_KEYS = ("/day=", "/date=", "/dt=", "/ds=", "/year=")  # whose date is surely that of the rows
 # As in 2024-05-01, 2024/05/01, year=2024/month=5/day=1 or 20240501.
 _DATE = re.compile(
     r"(?=(?<!\d)(?:(\d{4})(?:[-_./]|/month=)(\d\d?)(?:[-_./]|/day=)(\d\d?)(?!\d)"
@@ -127,17 +128,16 @@ class Replacement:
 
 
 def _named_day(partition: Partition, n_shared: int) -> float | None:
-    """Return the start of the day that a path names, if the rows are within a day of that day."""
+    """Return the start of the day that a path names, unless it may be some other date."""
     if partition.first is None or _span([partition]) > _LONGEST_DAY:
         return None
     for match in _DATE.finditer(partition.name):
         with contextlib.suppress(ValueError):  # digits that are no date
             year, month, day = map(int, filter(None, match.groups()))
             start = datetime.datetime(year, month, day, tzinfo=datetime.UTC).timestamp()
-            if (
-                match.end(match.lastindex or 0) > n_shared
-                and -DAY <= partition.first - start < 2 * DAY
-            ):
+            is_key = partition.name.endswith(_DAY_KEYS, 0, match.start())
+            is_near = -DAY <= partition.first - start < 2 * DAY
+            if match.end(match.lastindex or 0) > n_shared and (is_key or is_near):
                 return start
     return None
 
