@@ -201,17 +201,12 @@ def _result(scenario, name, bounds, truth):
     low, high = bounds[~np.isnan(bounds).any(axis=1)].T
     spec = registry.parse(name)
     is_mean_area = spec.metric == "roc-auc" and not spec.label and len(scenario.shares) > 2
-    is_mean_point = registry.is_point(spec) and not spec.label and len(scenario.shares) > 2
-    # Of a few dozen rows that are nearly all positive, no interval can miss one time in twenty.
-    has_small_top = spec.metric.startswith("precision-at-top") and spec.number * scenario.rows <= 50
     return Result(
         len(bounds),
         len(low),
         np.count_nonzero((low <= truth + 1e-12) & (truth - 1e-12 <= high)),
         np.median(high - low) if len(low) else np.nan,
         (is_mean_area and not _needs_buckets(name))
-        or (is_mean_point and spec.average != "micro")
-        or has_small_top
         or spec.metric == "calibration-error"
         or (truth in registry.METRICS[spec.metric].limits),
     )
