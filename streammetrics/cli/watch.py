@@ -44,7 +44,7 @@ def watch(
       # Keep a history, learn an alarm from it, and serve a live page
       streammetrics watch events.jsonl --time at --history quality/ --port 9464
       # From a scheduler: count what is new in daily partitions, judge it, and end
-      streammetrics watch predictions/ --time at --history quality/ --no-follow
+      streammetrics watch parts/ --time at --history nightly/ --no-follow
 
     It shows a live table on a terminal, and writes JSON lines otherwise. It runs until you stop it,
     unless you pass --no-follow.

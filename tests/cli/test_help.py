@@ -71,7 +71,8 @@ def test_help_starts_with_examples_that_run(name, run, monkeypatch):
     write_inputs()
     for line in commands:
         if name == "watch":  # which would otherwise never end, and needs a port that is free
-            line = re.sub(r"--port \d+", "--port 0", line) + " --no-follow"
+            line = re.sub(r"--port \d+", "--port 0", line)
+            line = line.removesuffix(" --no-follow") + " --no-follow"
         if "|" in line:
             printed = subprocess.check_output(line.replace("streammetrics", PROGRAM), shell=True)
         else:
