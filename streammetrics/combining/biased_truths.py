@@ -32,7 +32,13 @@ from streammetrics.inputs.vocabulary import listed
 from streammetrics.kernels.table import Cells, concatenate
 from streammetrics.metrics import scores
 from streammetrics.monitor.time_windows import TimeWindow
-from streammetrics.stats.strata import is_biased_sample, uneven_column
+from streammetrics.remote import redacted
+from streammetrics.stats.strata import (
+    biased_parts,
+    is_biased_sample,
+    uneven_column,
+    weights_as_rows,
+)
 from streammetrics.storage import open_for_reading
 
 SLOW_CLASSES = "slow-classes.json"  # in a history's folder of all predictions
@@ -47,30 +53,37 @@ _TRACE = 0.005  # of the rows. So few without an answer or a label do not leave 
 Selector = Callable[[BaseAccumulator], BaseAccumulator | None]
 
 
-class Shares(NamedTuple):
-    """By predicted class: all rows, those that have a truth, and the weight of those."""
+# A predicted class among all rows, or else in the group or slice whose key follows it.
+ClassInPart = tuple[Label] | tuple[Label, Label | None]
 
-    rows: Counter[Label]
-    labelled: Counter[Label]
-    weight: Counter[Label]
+
+class Shares(NamedTuple):
+    """By predicted class and part: all rows, those that have a truth, and the weight of those."""
+
+    rows: Counter[ClassInPart]
+    labelled: Counter[ClassInPart]
+    weight: Counter[ClassInPart]
 
     @classmethod
-    def of(
-        cls, labels: list[Label], every: Cells, labelled: Cells, no_answer: Label | None
-    ) -> "Shares":
-        """Tally the cells of an audit: those of all rows, and those of the labelled ones."""
+    def of(cls, audit: Export, no_answer: Label | None) -> "Shares":
+        labels, keys = audit.labels.tolist(), [None, *audit.groups.tolist()]
+        is_sliced = layers.SLICES + "counts" in audit.tables
 
-        def tally(cells: Cells, amounts: Array) -> Counter[Label]:
-            sums = np.bincount(cells.coords[1], amounts, len(labels)).tolist()
-            return Counter(
-                {x: n for x, n in zip(labels, sums, strict=True) if n and x != no_answer}
-            )
+        def tally(table: str, by_weight: bool = False) -> Counter[ClassInPart]:
+            found = Counter[ClassInPart]()
+            for by_group in (False, True) if len(keys) > 1 else (False,):
+                cells = audit.tables.get(layers.SLICES * (by_group and is_sliced) + table)
+                if cells is None:
+                    continue
+                slots, pred = cells.coords[0].astype(np.int64) * by_group, cells.coords[1]
+                codes, places = np.unique(slots * len(labels) + pred, return_inverse=True)
+                sums = np.bincount(places, cells.amounts if by_weight else cells.rows)
+                for code, amount in zip(codes.tolist(), sums.tolist(), strict=True):
+                    if amount and (label := labels[code % len(labels)]) != no_answer:
+                        found[(label, keys[code // len(labels)]) if by_group else (label,)] = amount
+            return found
 
-        return cls(
-            tally(every, every.rows),
-            tally(labelled, labelled.rows),
-            tally(labelled, labelled.amounts),
-        )
+        return cls(tally("counts"), tally("labelled"), tally("labelled", by_weight=True))
 
     @classmethod
     def sum(cls, parts: Sequence["Shares"]) -> "Shares":
@@ -81,29 +94,38 @@ class Shares(NamedTuple):
         return total
 
     def is_complete(self) -> bool:
-        """Whether almost all rows of every class have their truth."""
+        """Whether almost all rows of every class and group have their truth."""
         return all(self.labelled[x] >= _ALMOST_ALL * n for x, n in self.rows.items())
 
     def is_biased(self, slow: Collection[Label]) -> bool:
-        """Whether the labelled rows are no fair sample. The truths of `slow` classes come late."""
-        # Weights may be the user's own correction, which leaves the classes in proportion.
-        if not (self._is_uneven(self.rows, self.labelled) and self._is_uneven_by_weight()):
+        """Whether the labelled rows, or those of some group, are no fair sample.
+
+        The truths of `slow` classes come late.
+        """
+        if not self.rows:
             return False
+        numbers: dict[object, int] = {(): 0}
+        parts = np.array([numbers.setdefault(x[1:], len(numbers)) for x in self.rows])
+        rows, labelled, weight = (np.array([tally[x] for x in self.rows], float) for tally in self)
+
+        def of_part(values: Array) -> Array:
+            return np.bincount(parts, values)[parts]
+
+        is_uneven = biased_parts(parts, rows, labelled, _RISK)
+        # Weights may be the user's own correction, which leaves the classes in proportion.
+        is_uneven &= biased_parts(parts, rows, weights_as_rows(parts, labelled, weight), _RISK)
         # The predictions of a slow class lack more truths because more of them are of that class.
         # Scaling up the others would then bias a recall that is right as it is.
-        others = [x for x in self.rows if x not in slow]
-        rate = sum(self.labelled[x] for x in others) / max(sum(self.rows[x] for x in others), 1)
-        lagging = [x for x in self.rows if x in slow]
-        is_lag = all(0 < self.labelled[x] <= rate * self.rows[x] for x in lagging)
-        return not (lagging and is_lag) or self._is_uneven(others, self.labelled)
+        is_slow = np.array([x[0] in slow for x in self.rows])
+        others = rows * ~is_slow, labelled * ~is_slow
+        rate = of_part(others[1]) / np.maximum(of_part(others[0]), 1)
+        is_unexplained = is_slow & ((labelled == 0) | (labelled > rate * rows))
+        is_uneven &= (of_part(is_unexplained) > 0) | biased_parts(parts, *others, _RISK)
+        return bool(is_uneven.any())
 
-    def _is_uneven_by_weight(self) -> bool:
-        scale = self.labelled.total() / (self.weight.total() or 1)
-        return self._is_uneven(self.rows, self.weight, scale)
-
-    def _is_uneven(self, of: Collection[Label], found: Counter[Label], scale: float = 1) -> bool:
-        rows, labelled = (np.array([tally[x] for x in of], float) for tally in (self.rows, found))
-        return bool(of) and is_biased_sample(rows, scale * labelled, _RISK)
+    def of_groups(self) -> "Shares":
+        """Return the shares of the groups, without those of all rows."""
+        return Shares(*(Counter({x: n for x, n in tally.items() if len(x) > 1}) for tally in self))
 
     def needs_correction(self, lately: "Shares", slow: Collection[Label]) -> bool:
         """Whether these rows are biased. If they are too few to show it, more rows may."""
@@ -118,14 +140,8 @@ class Sample(NamedTuple):
     unlabelled: Export
 
     def shares(self) -> Shares:
-        sides = []
-        for export in (self.labelled, self.unlabelled):
-            if (cells := export.tables.get("counts")) is not None:
-                labelled = cells if export is self.labelled else cells.take(slice(0))
-                sides.append(
-                    Shares.of(export.labels.tolist(), cells, labelled, self.kind.no_answer)
-                )
-        return Shares.sum(sides)
+        no_answer = self.kind.no_answer
+        return Shares.sum([Shares.of(x, no_answer) for x in (self.labelled, self.unlabelled)])
 
     def counts(self) -> Counts[Kind]:
         """Return the audit of all rows."""
@@ -269,13 +285,21 @@ def regroup_if_uneven(audit: BaseAccumulator) -> BaseAccumulator:
     return audit_of(holding(counts.kind.unsliced, [export.regrouped(kept, keys)]).counts)
 
 
-def read_slow_classes(folder: str) -> list[Label]:
-    """Return the classes whose truths come late. The folder may be a URL."""
+def read_slow_classes(location: str) -> list[Label]:
+    """Return the classes whose truths come late. A history that has none has no such file."""
     try:
-        with open_for_reading(f"{folder}/{SLOW_CLASSES}") as (file, _):
-            return list(json.load(file))
-    except (OSError, ValueError):
+        with open_for_reading(location) as (file, _):
+            found = json.load(file)
+    except FileNotFoundError:
         return []
+    except (json.JSONDecodeError, UnicodeDecodeError):
+        found = None
+    if not (isinstance(found, list) and all(isinstance(x, str | int | float) for x in found)):
+        raise ValueError(
+            f"{redacted(location)} is damaged, and without it late truths would be taken for a "
+            "biased sample. Start watch on this history again, which writes the file anew."
+        )
+    return found
 
 
 def require_steady_labelling(steps: TimeWindow[BaseAccumulator]) -> None:
@@ -332,13 +356,7 @@ class HistoryAudit:
             if (part := select(whole)) is None:
                 return Shares.sum([])
             counts = part._sink.counts
-        export = counts.export()
-        return Shares.of(
-            export.labels.tolist(),
-            counts.cells("counts"),
-            counts.cells("labelled"),
-            self._kind.no_answer,
-        )
+        return Shares.of(counts.export(), self._kind.no_answer)
 
     def window(self) -> TimeWindow[BaseAccumulator]:
         """Return the steps as an audit of all rows."""

@@ -9,7 +9,13 @@ from pathlib import PurePath
 from typing import cast
 
 from streammetrics.accumulators.base import MAKE_PARTS_ALIKE, BaseAccumulator
-from streammetrics.combining.biased_truths import HistoryAudit, Selector, Shares, read_slow_classes
+from streammetrics.combining.biased_truths import (
+    SLOW_CLASSES,
+    HistoryAudit,
+    Selector,
+    Shares,
+    read_slow_classes,
+)
 from streammetrics.combining.cover import Candidate, choose
 from streammetrics.combining.discovery import (
     ALL_PREDICTIONS,
@@ -126,7 +132,7 @@ def _needs_correction(audit: HistoryAudit, locations: list[str], select: Selecto
     """Whether the truths are biased. A short period may be too small to show it by itself."""
     steps = list(filter(is_history_step, locations))
     folders = {step.removesuffix(PurePath(step).name) + ALL_PREDICTIONS for step in steps}
-    slow = {label for folder in folders for label in read_slow_classes(folder)}
+    slow = {label for folder in folders for label in read_slow_classes(f"{folder}/{SLOW_CLASSES}")}
     selectors = {None, select}
     shares = {x: audit.shares(x) for x in selectors}
     if any(x.is_biased(slow) for x in shares.values()):

@@ -4,11 +4,10 @@ import contextlib
 import dataclasses
 import itertools
 import signal
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 from streammetrics.accumulators.respelling import can_join_labels
-from streammetrics.io import spelling
+from streammetrics.io import spelling, unlabelled
 from streammetrics.io.checkpoint import Checkpoint, Saver, interruptions
 from streammetrics.io.diagnostics import LabelError
 from streammetrics.io.dialect import Dialect
@@ -49,7 +48,7 @@ class FileRun:
         at = state.position = state.position or {"file": 0, "end": 0, "place": 0, "clues": []}
         run.counts, run.evidence = state.counts, Evidence.restored(at["clues"])
         run.tally = FilterTally(self.spec.where, at)
-        run.unlabelled = list(map(Counter, at.get("unlabelled", ())))
+        run.unlabelled = unlabelled.from_state(at)
         scan = FileScan(self.sources, self.spec, self.target._sink.kind, self.dialect)
         chunks = scan.chunks(run.pipeline.process, at["file"], at["end"], at["place"])
         saver, n_rows = Saver(lambda: state.save(self.checkpoint) if self.checkpoint else None), 0
@@ -77,7 +76,7 @@ class FileRun:
         """Apply new options to the counts of a refused run, whose checkpoint stays as it is."""
         at = state.position
         run.evidence, run.tally = Evidence.restored(at["clues"]), FilterTally(self.spec.where, at)
-        run.unlabelled = list(map(Counter, at.get("unlabelled", ())))
+        run.unlabelled = unlabelled.from_state(at)
         assert state.counts is not None
         run.adopt(state.counts, is_extracted="extract" in state.job["options"][1])
         self.n_filtered = run.tally.n_dropped
@@ -124,7 +123,7 @@ class FileRun:
         if self.checkpoint and run.evidence.found:
             state.position["clues"] = run.evidence.stored()
         if self.checkpoint and run.unlabelled:
-            state.position["unlabelled"] = list(map(dict, run.unlabelled))
+            state.position["unlabelled"] = unlabelled.as_state(run.unlabelled)
         return 0 if chunk.batch is None else chunk.batch.size
 
 

@@ -214,7 +214,10 @@ class PipelineRun:
         bins = kind.slicing.bins if kind.slicing else {}
         groups = {str(name): x for name, x in decoder.groups.items() if name not in bins}
         self.counts = recount(counts, self._blank, labels, groups)
-        self.unlabelled = list(map(unlabelled.respelled, self.unlabelled, labels[1:]))
+        self.unlabelled = [
+            unlabelled.respelled(tally, respell, groups)
+            for tally, respell in zip(self.unlabelled, labels[1:], strict=False)
+        ]
 
     def finish(self, source: str | None = None) -> Target:
         """Settle what only the whole table can show, and refuse labels that are still in doubt.
@@ -248,7 +251,9 @@ class PipelineRun:
             elif not dialect.text_labels:
                 raise doubt
         if predictions:
-            respelled = [unlabelled.respelled(x, lambda y: meanings.get(y, y)) for x in predictions]
+            respelled = [
+                unlabelled.respelled(x, lambda y: meanings.get(y, y), groups) for x in predictions
+            ]
             unlabelled.require_fair_sample(counts, respelled)
         return target
 

@@ -31,10 +31,25 @@ def is_biased_sample(n_predictions: Array, n_truths: Array, risk: float = _RISK)
 
     Both arrays have an entry for each predicted class. The difference must be beyond chance.
     """
-    rows = np.asarray(n_predictions, float)
-    labelled = np.minimum(n_truths, rows)
-    n_tests = np.count_nonzero(rows) * _RISK / risk
-    return bool(_is_uneven(np.zeros(len(rows), np.intp), rows, labelled, n_tests).any())
+    parts = np.zeros(len(n_predictions), np.intp)
+    return bool(biased_parts(parts, n_predictions, n_truths, risk).any())
+
+
+def biased_parts(parts: Array, n_predictions: Array, n_truths: Array, risk: float = _RISK) -> Array:
+    """Return the same for each entry, of the part that it belongs to.
+
+    Part 0 stands for all rows and has `risk` to itself. The others are groups, which share it.
+    """
+    rows, is_group = np.asarray(n_predictions, float), np.minimum(parts, 1)
+    n_tests = np.bincount(is_group, rows > 0)[is_group] * _RISK / risk
+    return _is_uneven(parts, rows, np.minimum(n_truths, rows), n_tests)
+
+
+def weights_as_rows(parts: Array, n_truths: Array, weights: Array) -> Array:
+    """Scale the weights of labelled rows, so that those of each part add up to their number."""
+    scale = divide(np.bincount(parts, n_truths), np.bincount(parts, weights), 0)
+    scaled: Array = weights * scale[parts]
+    return scaled
 
 
 def uneven_column(counts: Counts[Kind]) -> str | None:

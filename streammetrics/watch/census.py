@@ -38,6 +38,7 @@ from streammetrics.inputs.vocabulary import listed
 from streammetrics.kernels.table import Cells
 from streammetrics.monitor.history.baseline import WINDOW
 from streammetrics.state import State
+from streammetrics.storage import replace_file
 from streammetrics.undo import Undo
 from streammetrics.watch.history import History
 from streammetrics.watch.join.coverage import MATCHED, PREDICTED, Coverage
@@ -283,9 +284,19 @@ class Census:
         sample = sampler([holding(sink.kind, panes).counts.export()], [self._untimed(within)])
         if not self._is_audit:
             lately = self._lifetime(sampler, [before, within]).shares()
-            if not sample.shares().needs_correction(lately, self.lateness.slow_classes()):
+            if not (shares := sample.shares()).is_complete():
+                lately = Shares.sum([lately, self._recent_shares_of_groups()])
+            if not shares.needs_correction(lately, self.lateness.slow_classes()):
                 return None
         return audit_of(sample.counts())
+
+    def _recent_shares_of_groups(self) -> Shares:
+        """Only the history remembers the groups of the rows that have left the window."""
+        sink = self._main.sink
+        if self._history is None or not len(sink.total.counts.groups) or sink.latest == -math.inf:
+            return Shares.sum([])
+        last = self._plan.calendar.index(sink.latest)
+        return Shares.sum([self._shares_of(last - age) for age in range(WINDOW)]).of_groups()
 
     def audit_of_all(self) -> Counts[Kind] | None:
         """Return the same for all rows up to the window's end, in no groups."""
@@ -361,11 +372,12 @@ class Census:
         self._history.closed = self._main.history.closed
         self._history.write(is_last)
         if (slow := self.lateness.slow_classes()) != self._told_slow:
-            path, self._told_slow = self._history.folder / SLOW_CLASSES, slow
+            path = self._history.folder / SLOW_CLASSES
             if slow:
-                path.write_text(json.dumps(slow))
+                replace_file(path, json.dumps(slow).encode())
             else:
                 path.unlink(missing_ok=True)
+            self._told_slow = slow
 
 
 Sampler = Callable[[Sequence[Export], Sequence[Export]], Sample]
