@@ -84,7 +84,12 @@ class Stored(metaclass=ABCMeta):
         >>> from_bytes(Accumulator().update([1, 0], [1, 1]).to_bytes()).accuracy()
         0.5
         """
-        return _pack(self, self._state() if origin is None else self._state_of_unit(origin), set())
+        return self._bytes_with({}, origin)
+
+    def _bytes_with(self, attached: State, origin: str | None) -> bytes:
+        """The same with more fields, which `load` ignores and `Archive.attached` returns."""
+        state = self._state() if origin is None else self._state_of_unit(origin)
+        return _pack(self, state | attached, set())
 
     def save(self, path: FilePath, origin: str | None = None) -> None:
         """Write the state to a file, for `load` or `combine`.
@@ -214,6 +219,10 @@ class Archive(NamedTuple):
             if header["version"] < VERSION:
                 upgrade(header, checksum.decode(), None if path is None else identify(path))
             return cls(name, header["kind"], header["state"], entries, checksum, len(data))
+
+    def attached(self, key: str) -> State | None:
+        """Return a field that was saved beside the object's own."""
+        return _rebuild(self.state[key], self.arrays) if key in self.state else None
 
     @overload
     def restore(self, expected: None = None) -> Stored: ...

@@ -70,9 +70,10 @@ def merge(
     # A total may replace one of its parts. A selection would lose that state's other rows.
     (destination := Destination(saving.save, saving.origin)).check(found if about else ())
     _require_apart(found, gates.baseline, saving.save)
-    if isinstance(total := combine_selected(found, period, selection.where), TimeWindow):
+    total, census = combine_selected(found, period, selection.where)
+    if isinstance(total, TimeWindow):
         require_steady_labelling(total)
-    destination.save(total)
+    destination.save(total, census.as_attachment() if census and saving.save else None)
     names = [PurePath(redacted(given)).name or given for given in states]
     source = ", ".join(names[:5]) + ", …" * (len(names) > 5)
     print_report(total, output, gate, {"Source": source} | about)

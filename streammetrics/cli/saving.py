@@ -8,8 +8,8 @@ from pathlib import Path
 from streammetrics.combining.discovery import is_history_step
 from streammetrics.io.run import Target
 from streammetrics.remote import is_url, redacted
-from streammetrics.state import Archive
-from streammetrics.storage import FilePath, identify, normalize, open_for_reading
+from streammetrics.state import Archive, State
+from streammetrics.storage import FilePath, identify, normalize, open_for_reading, replace_file
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,10 @@ class Destination:
             raise ValueError(f"{name} cannot be saved: its folder is missing or read-only.")
         _require_replaceable(normalize(self.location))
 
-    def save(self, counts: Target) -> None:
+    def save(self, counts: Target, attached: State | None = None) -> None:
         if self.location is not None:
             _require_replaceable(normalize(self.location))  # one may have come during a long run
-            counts.save(self.location, self.origin)
+            replace_file(self.location, counts._bytes_with(attached or {}, self.origin))
 
 
 def _require_replaceable(location: str) -> None:

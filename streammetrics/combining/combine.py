@@ -9,6 +9,7 @@ from pathlib import PurePath
 from typing import cast
 
 from streammetrics.accumulators.base import MAKE_PARTS_ALIKE, BaseAccumulator
+from streammetrics.arrays import Label
 from streammetrics.combining.biased_truths import (
     SLOW_CLASSES,
     HistoryAudit,
@@ -19,12 +20,15 @@ from streammetrics.combining.biased_truths import (
 from streammetrics.combining.cover import Candidate, choose
 from streammetrics.combining.discovery import (
     ALL_PREDICTIONS,
+    DOWNLOADS,
+    beside,
     find_censuses,
     find_neighbours,
     find_states,
     is_history_step,
 )
 from streammetrics.combining.policies import widen_policy
+from streammetrics.combining.saved_census import HistoryCensus, SavedCensus
 from streammetrics.core.kind import Feature
 from streammetrics.core.origins import Origin, restore_origins
 from streammetrics.errors import show, warn
@@ -39,7 +43,6 @@ from streammetrics.storage import FilePath, identify
 
 StateSource = FilePath | bytes
 _MEMORY_BYTES = 1 << 28  # of states that wait to be merged; the others are read a second time
-_DOWNLOADS = 16  # at a time
 _NAMED = 10  # states in a warning
 # What must be the same in all parts, with the flag and the argument that set it.
 _MUST_MATCH = {
@@ -88,51 +91,95 @@ def combine(states: StateSource | Iterable[StateSource]) -> Target:
     ...     combine([early, late, other]).n_samples
     4
     """
-    return combine_for(states, None)
+    return combine_for(states, None)[0]
 
 
-def combine_for(states: StateSource | Iterable[StateSource], select: Selector | None) -> Target:
-    """Do what `combine` does, and also correct a history if the rows of `select` call for it."""
+def combine_for(
+    states: StateSource | Iterable[StateSource], select: Selector | None
+) -> tuple[Target, HistoryCensus | None]:
+    """Do what `combine` does, and also correct a history if the rows of `select` call for it.
+
+    Of a history that needs no correction, this also returns the census, if all of it is known.
+    """
     # A file that is named twice, as by a folder and a glob, is read once.
     found = {_identity(state): state for state in [*_expand(states)]}
     chosen, left_out = _choose_parts([*found.values()])
-    total = _merge_with_census(chosen, [x for x in found.values() if isinstance(x, str)], select)
+    result = _merge_with_census(chosen, [part for part, _ in left_out], select)
     _warn_of(left_out, chosen)
-    return total
+    return result
 
 
-def _merge_with_census(parts: list["_Part"], given: list[str], select: Selector | None) -> Target:
-    """`given` are the locations of all states, also of those that other parts hold already."""
-    steps = [part for part in parts if is_history_step(part.location or "")]
-    others = [part for part in parts if not is_history_step(part.location or "")]
-    own = [str(part.location) for part in steps]
+def _merge_with_census(
+    parts: list["_Part"], left_out: list["_Part"], select: Selector | None
+) -> tuple[Target, HistoryCensus | None]:
+    known = [part for part in parts if part.is_step or part.census]
+    others = [part for part in parts if not (part.is_step or part.census)]
     # A period of a biased history is saved as an audit, to which plain steps cannot be added.
-    is_mixed = others and steps and _is_audit(others[0].restore())
-    is_mixed = is_mixed and not _is_audit(steps[0].restore())
-    if is_mixed and (audit := _with_census(_merge(steps), own)):
-        return _add(_merge(others), audit.window())
+    is_mixed = others and known and _is_audit(others[0].restore())
+    is_mixed = is_mixed and not _is_audit(known[0].restore())
+    if is_mixed and (audit := _with_census(_merge(known), _read_censuses(known))):
+        return _add(_merge(others), audit.window()), None
     if _is_audit(total := _merge(parts)):  # A saved audit has its own unlabelled rows.
-        return audit.window() if (audit := _with_census(total, own)) else total
-    audit = _with_census(total, given)
-    return audit.window() if audit and _needs_correction(audit, given, select) else total
+        audit = _with_census(total, _read_censuses(known))
+        return (audit.window() if audit else total), None
+    if not isinstance(total, TimeWindow) or not known + left_out:
+        return total, None
+    # An archive that Python saved has no census, but the steps that it holds may be given too.
+    spare = [part for part in left_out if part.is_step]
+    held = {x.key for part in others for x in part.origins if x.is_step}
+    known += [part for part in spare if any(x.key in held for x in part.origins)]
+    lost = held - {x.key for part in spare for x in part.origins}
+    census = HistoryCensus(_read_censuses(known), _read_slow_classes(known))
+    audit, steps = _with_census(total, census.sides), _locations([*parts, *spare])
+    if not (audit and _needs_correction(audit, steps, census.slow, select)):
+        return total, (census if known and not lost else None)
+    for part in others:
+        if any(x.key in lost for x in part.origins):
+            raise ValueError(
+                f"The truths of these steps are a biased sample, and {part.name} does not say how "
+                "many of its predictions got no truth, so it cannot be weighed against them. "
+                "Report on it apart, or save it again from its steps with merge --save."
+            )
+    return audit.window(), None
 
 
 def _is_audit(counts: Target) -> bool:
     return Feature.AUDIT in counts._sink.kind.offers
 
 
-def _with_census(total: Target, locations: list[str]) -> HistoryAudit | None:
-    if not (isinstance(total, TimeWindow) and (sides := find_censuses(locations))):
-        return None
-    censuses = {name: _add_up(steps) for name, steps in sides.items()}
-    return HistoryAudit(total, cast("dict[str, TimeWindow[BaseAccumulator]]", censuses))
+def _locations(parts: list["_Part"]) -> list[str]:
+    """Return where those parts lie that are steps of a history."""
+    return [str(part.location) for part in parts if part.is_step]
 
 
-def _needs_correction(audit: HistoryAudit, locations: list[str], select: Selector | None) -> bool:
+def _read_censuses(parts: list["_Part"]) -> dict[str, TimeWindow[BaseAccumulator]]:
+    """Add up the census that lies beside steps and the one that archives carry, for each side."""
+    found = defaultdict[str, list[str | Archive]](list)
+    for side, steps in find_censuses(_locations(parts)).items():
+        found[side] += steps
+    for part in parts:
+        for side, archive in part.census.sides.items() if part.census else ():
+            found[side].append(archive)
+    totals = {side: _merge(_choose_parts(states)[0]) for side, states in found.items()}
+    return cast("dict[str, TimeWindow[BaseAccumulator]]", totals)
+
+
+def _read_slow_classes(parts: list["_Part"]) -> list[Label]:
+    files = {beside(step, f"{ALL_PREDICTIONS}/{SLOW_CLASSES}") for step in _locations(parts)}
+    lists = [*map(read_slow_classes, files), *(part.census.slow for part in parts if part.census)]
+    return sorted({label for labels in lists for label in labels}, key=str)
+
+
+def _with_census(
+    total: Target, sides: dict[str, TimeWindow[BaseAccumulator]]
+) -> HistoryAudit | None:
+    return HistoryAudit(total, sides) if sides and isinstance(total, TimeWindow) else None
+
+
+def _needs_correction(
+    audit: HistoryAudit, steps: list[str], slow: list[Label], select: Selector | None
+) -> bool:
     """Whether the truths are biased. A short period may be too small to show it by itself."""
-    steps = list(filter(is_history_step, locations))
-    folders = {step.removesuffix(PurePath(step).name) + ALL_PREDICTIONS for step in steps}
-    slow = {label for folder in folders for label in read_slow_classes(f"{folder}/{SLOW_CLASSES}")}
     selectors = {None, select}
     shares = {x: audit.shares(x) for x in selectors}
     if any(x.is_biased(slow) for x in shares.values()):
@@ -140,16 +187,13 @@ def _needs_correction(audit: HistoryAudit, locations: list[str], select: Selecto
     if shares[select].is_complete() or not (around := find_neighbours(steps, WINDOW)):
         return False
     try:
-        nearby = _with_census(_add_up(around), around)
+        parts, _ = _choose_parts(around)
+        nearby = _with_census(_merge(parts), _read_censuses(parts))
     except (OSError, ValueError):  # A damaged step that nobody asked for refuses nothing.
         return False
     return nearby is not None and any(
         Shares.sum([shares[x], nearby.shares(x)]).is_biased(slow) for x in selectors
     )
-
-
-def _add_up(steps: list[str]) -> Target:
-    return _merge(_choose_parts(steps)[0])
 
 
 def _choose_parts(
@@ -184,6 +228,11 @@ class _Part:
     origins: list[Origin]
     checksum: bytes
     archive: Archive | None  # None if it did not fit in memory
+    census: SavedCensus | None
+
+    @property
+    def is_step(self) -> bool:
+        return is_history_step(self.name)  # which has no query, as a URL may
 
     def restore(self) -> Target:
         archive = self.archive or Archive.read(str(self.location))
@@ -229,16 +278,16 @@ def _read_all(states: list[str | Archive]) -> list[_Part]:
         return Archive.read(state) if isinstance(state, str) else state
 
     parts, n_bytes = [], 0
-    with ThreadPoolExecutor(_DOWNLOADS) as pool:
-        for start in range(0, len(states), _DOWNLOADS):
-            some = states[start : start + _DOWNLOADS]
+    with ThreadPoolExecutor(DOWNLOADS) as pool:
+        for start in range(0, len(states), DOWNLOADS):
+            some = states[start : start + DOWNLOADS]
             archives = (pool.map if any(map(is_url, some)) else map)(read, some)
             for state, archive in zip(some, archives, strict=True):
                 location = state if isinstance(state, str) else None
                 n_bytes += archive.n_bytes
                 held = archive if location is None or n_bytes <= _MEMORY_BYTES else None
-                origins = _origins_in(archive)
-                parts.append(_Part(archive.name, location, origins, archive.checksum, held))
+                origins, census = _origins_in(archive), SavedCensus.of(archive)
+                parts.append(_Part(archive.name, location, origins, archive.checksum, held, census))
     return parts
 
 

@@ -2,15 +2,19 @@
 
 import contextlib
 import glob
+import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePath
 
 from streammetrics.io.stores import Bucket
 from streammetrics.remote import is_url, is_web, redacted
-from streammetrics.storage import FilePath, normalize
+from streammetrics.storage import FilePath, normalize, open_for_reading
+
+DOWNLOADS = 16  # at a time
 
 # The layout of a history, which `watch` writes.
 _STEP = re.compile(r"\d{4}-\d\d-\d\dT\d{6}Z\.state")
@@ -33,12 +37,25 @@ def find_states(location: FilePath) -> list[str]:
     return found
 
 
-def find_censuses(states: Iterable[str]) -> dict[str, list[str]]:
+def beside(step: str, name: str) -> str:
+    """Return the location of a file below the folder of a step. A URL keeps its query."""
+    path, mark, query = step.partition("?") if is_web(step) else (step, "", "")
+    return path.removesuffix(PurePath(path).name) + name + mark + query
+
+
+def find_censuses(states: Sequence[str]) -> dict[str, list[str]]:
     """Return the steps of each census that go with these steps of a history.
 
-    A step between them that got no truth at all has no file of its own, and goes with them too.
+    A step between them that got no truth at all has no file of its own, and goes with them too,
+    except on a web server, which has no folders to list.
     """
     found = defaultdict[str, list[str]](list)
+    on_web = {x: PurePath(redacted(x)).name for x in states if is_web(x)}
+    for side in (ALL_PREDICTIONS, UNLABELLED) if on_web else ():
+        urls = [beside(step, f"{side}/{name}") for step, name in on_web.items()]
+        with ThreadPoolExecutor(DOWNLOADS) as pool:
+            if served := [*itertools.compress(urls, pool.map(_is_served, urls))]:
+                found[side] += served
     for folder, names in _steps_by_folder(states).items():
         first, last = min(names), max(names)
         for side in (ALL_PREDICTIONS, UNLABELLED):
@@ -48,6 +65,20 @@ def find_censuses(states: Iterable[str]) -> dict[str, list[str]]:
                     if first <= (name := PurePath(step).name) <= last and name not in left_out:
                         found[side].append(step)
     return found
+
+
+def _is_served(url: str) -> bool:
+    """Only "not found" shows that a step has no census."""
+    try:
+        with open_for_reading(url):
+            return True
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise OSError(
+            f"{str(error).rstrip('.')}. That file would tell whether the truths of this history are "
+            "a fair sample. Copy the history with its subfolders, or give its s3:// address."
+        ) from None
 
 
 def find_neighbours(states: Iterable[str], n_steps: int) -> list[str]:

@@ -5,7 +5,7 @@ import contextlib
 import datetime
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import NamedTuple, cast
 from zoneinfo import ZoneInfo
@@ -14,6 +14,7 @@ from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.combining.biased_truths import Selector
 from streammetrics.combining.combine import combine_for
 from streammetrics.combining.discovery import is_history_step
+from streammetrics.combining.saved_census import HistoryCensus
 from streammetrics.combining.subsets import select_groups
 from streammetrics.core.origins import PANE
 from streammetrics.io.planning import parse_where
@@ -56,8 +57,13 @@ class Period(NamedTuple):
         return start, stop
 
 
-def combine_selected(states: Sequence[str], period: Period, where: list[str] | None) -> Target:
-    """Add up the rows of some states that lie in a period, and that meet the flags of --where."""
+def combine_selected(
+    states: Sequence[str], period: Period, where: list[str] | None
+) -> tuple[Target, HistoryCensus | None]:
+    """Add up the rows of some states that lie in a period, and that meet the flags of --where.
+
+    The census of those rows comes with them, if an archive would need it.
+    """
     wanted = parse_where(where)
 
     def select_if_any(whole: BaseAccumulator) -> BaseAccumulator | None:
@@ -67,13 +73,30 @@ def combine_selected(states: Sequence[str], period: Period, where: list[str] | N
 
     select = select_if_any if wanted else None
     if period == (None, None):
-        total = combine_for(states, select)
+        total, census = combine_for(states, select)
     else:
-        total = _combine_period(states, period, select)
-    return select_groups(total, wanted) if wanted else total
+        total, census = _combine_period(states, period, select)
+    if not wanted:
+        return total, census
+    return select_groups(total, wanted), census and _select_census(census, wanted)
 
 
-def _combine_period(states: Sequence[str], period: Period, select: Selector | None) -> Steps:
+def _select_census(
+    census: HistoryCensus, wanted: Mapping[str, Sequence[str | None]]
+) -> HistoryCensus | None:
+    sides = {}
+    for name, steps in census.sides.items():
+        try:
+            sides[name] = cast("Steps", select_groups(steps, wanted))
+        except ValueError:  # It lacks a value. If there are others, it may still have their rows.
+            if any(len(values) > 1 for values in wanted.values()):
+                return None
+    return census._replace(sides=sides)
+
+
+def _combine_period(
+    states: Sequence[str], period: Period, select: Selector | None
+) -> tuple[Steps, HistoryCensus | None]:
     """Add up the rows of a period. Of a history, this reads only the files in and around it."""
     by_folder, needed, spans = defaultdict[PurePath, list[str]](list), [], list[float]()
     calendar = Calendar(1)
@@ -91,8 +114,14 @@ def _combine_period(states: Sequence[str], period: Period, select: Selector | No
         calendar, (start, stop) = window._sink.calendar, period.times(window)
         spans += (starts := list(map(_start_of, steps)))
         needed += [step for step, at in zip(steps, starts, strict=True) if start <= at < stop]
-    if needed and (found := _cut(_require_steps(combine_for(needed, select), needed[0]), period)):
-        return found
+    if needed:
+        total, census = combine_for(needed, select)
+        bounds = period.times(window := _require_steps(total, needed[0]))
+        if found := _cut(window, *bounds):
+            if census:
+                cut = {name: _cut(x, *bounds) for name, x in census.sides.items()}
+                census = census._replace(sides={name: x for name, x in cut.items() if x})
+            return found, census
     held = "The states have no rows at all."
     if spans:
         first, end = min(spans), calendar.start(calendar.index(max(spans)) + 1)
@@ -134,9 +163,9 @@ def _read_nearest(steps: list[str], period: Period) -> Steps:
     return _require_steps(load(steps[place]), steps[place])
 
 
-def _cut(window: Steps, period: Period) -> Steps | None:
+def _cut(window: Steps, start: float, stop: float) -> Steps | None:
     """Return a window of the steps in the period, or None if they have no rows."""
-    sink, (start, stop) = window._sink, period.times(window)
+    sink = window._sink
     contents, provenance = window._contents()
     calendar = sink.calendar
     has_lost_rows = sink.total.counts.n_seen() > sum(x.counts.n_seen() for x in sink.panes.values())

@@ -424,6 +424,8 @@ class TimeWindow(WindowByTime[A_co], kind="TimeWindow"):
             timeline["start"] = times.as_datetime64(np.floor(np.array(walls) / DAY) * DAY)
             zone = calendar.tz
         by_step = details.of_timeline(report._summary, timeline, totals)
+        if report._summary.audit:
+            timeline |= details.known_precisions(timeline, totals)
         if COST in report._summary.figures:
             timeline[COST] = np.array([named(counts, [COST])[COST] for _, counts in panes])
         steps = Breakdown(timeline, by_step, zone, calendar.step)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from streammetrics.arrays import objects
+from streammetrics.arrays import Array, objects
 from streammetrics.report import examples, grids, wording
 from streammetrics.report.document import (
     Block,
@@ -57,12 +57,19 @@ def headers(summary: Summary) -> list[str]:
     return [*(_HEADERS.get(name, name) for name in summary.classes.rates), "support"]
 
 
+def _amount_format(summary: Summary, amounts: Array) -> str:
+    """An audit's estimates of numbers of rows are far too rough for decimals."""
+    if summary.audit and not summary.rows.weighted:
+        return ".0f"
+    return grids.amount_format(amounts.tolist(), summary.digits)
+
+
 def class_table(summary: Summary, whole_names: bool = False) -> ClassTable:
     """Return scikit-learn's table. Intervals, if there are any, widen its columns."""
     names, rates = summary.classes.names, list(summary.classes.rates)
     names = names if whole_names else list(map(abbreviate, names))
     number = f".{summary.digits}f"
-    amount = grids.amount_format(summary.classes.support.tolist(), summary.digits)
+    amount = _amount_format(summary, summary.classes.support)
 
     def cell(row: Row, name: str) -> str:
         text = format(row[name], number) if name in row else ""
@@ -181,7 +188,7 @@ def _other_tables(summary: Summary) -> Iterator[Block]:
             yield Paragraph(advice)
     if summary.annotations.shows_matrix and (confusion := summary.confusion) is not None:
         names = list(map(summary.classes.name, range(confusion.size)))
-        amount = grids.amount_format(confusion.amounts.tolist(), summary.digits)
+        amount = _amount_format(summary, confusion.amounts)
         yield Heading("Confusion matrix (true in rows, predicted in columns)", 3)
         yield Matrix(names, confusion.dense(), summary.classes.support, amount)
 

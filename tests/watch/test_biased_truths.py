@@ -1,6 +1,8 @@
 """`watch` on truths that are no fair sample, against scikit-learn on the truths of all rows."""
 
+import http.server
 import json
+import threading
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ import pytest
 from sklearn.metrics import accuracy_score, precision_score, recall_score
 
 from streammetrics import AuditAccumulator, combine
+from streammetrics.stats.strata import biased_parts
 from streammetrics.watch.outputs.figures import LiveFigures
 from streammetrics.watch.outputs.page import Page
 from streammetrics.watch.outputs.series import WatchCollector
@@ -306,3 +309,155 @@ def test_slices_that_were_labelled_unevenly_are_corrected_by_that_column(run):
 )
 def test_options_that_do_not_go_with_an_audit_are_refused(run, flags, message):
     assert message in run(f"{WHOLE} {flags}", code=2).err
+
+
+def with_small_group(rows, share=1.0):
+    """Return each row's shop, and its being labelled. In shop 1 only flagged rows are, if any."""
+    shop = (np.arange(len(rows.at)) % 40 == 0) * 1
+    return shop, np.where(shop, rows.reviewed(0), rows.chance < share)
+
+
+@pytest.mark.parametrize(
+    ("command", "share"),
+    [(f"{JOINED} --by shop", 1), (f"{WHOLE} --by shop", 0.9), (f"{JOINED} --by shop --by app", 1)],
+)
+def test_a_small_biased_group_does_not_hide_beside_a_large_fair_one(run, command, share):
+    rows = Traffic.of()
+    shop, labelled = with_small_group(rows, share)
+    assert rows.recall(labelled & (shop == 1)) == 1 > 0.6 > rows.recall(shop == 1)
+    rows.write(labelled, is_whole="--truth" not in command, shop=shop, app=rows.at % 2 < 1)
+    window = last(run(f"{command} --history h").out)["window"]
+    assert (window["n_samples"], window["n_labelled"]) == (len(shop), labelled.sum())
+    assert fraud(window)["recall"] is None
+    if "app" in command:
+        assert "Group by this column alone" in run("merge h", code=2).err
+        return
+    large, small = json.loads(run("merge h --format json").out)["groups"]
+    assert small["accuracy"] is None
+    expected = accuracy_score(rows.true[shop == 0], rows.pred[shop == 0])
+    assert large["accuracy"] == pytest.approx(expected, abs=0.005)
+
+
+def test_the_history_shows_the_bias_of_a_group_that_the_window_is_too_small_for(run):
+    rows = Traffic.of(span=20 * HOUR)
+    shop, labelled = with_small_group(rows)
+    rows.write(labelled, shop=shop)
+    window = last(run(f"{JOINED} --by shop --window 15m --history h --every 1h").out)["window"]
+    assert window["n_labelled"] < window["n_samples"] < 300
+
+
+@pytest.mark.parametrize("flags", ["", "--by app", "--score p --pos-label fraud"])
+def test_report_refuses_a_small_biased_group_and_takes_fair_ones(run, flags):
+    rows = Traffic.of()
+    shop, labelled = with_small_group(rows)
+    more = {"shop": shop, "app": rows.at % 2 < 1, "p": np.where(rows.pred == "fraud", 0.9, 0.1)}
+    command = f"report log.jsonl --truth truth.jsonl --id id --skip-missing --by shop {flags}"
+    rows.write(labelled, **more)
+    assert "is '1': " in (refusal := run(command, code=2).err)
+    assert "--task audit" in refusal
+    rows.write(labelled := rows.chance < 0.3, **more)
+    report = json.loads(run(f"{command} --format json").out)
+    assert fraud(report)["recall"] == pytest.approx(rows.recall(labelled))
+
+
+def test_many_fair_groups_are_seldom_called_biased():
+    random = np.random.default_rng(0)
+    parts = np.repeat(np.arange(1, 501), 2)
+    rows, shares = random.integers(1, 400, len(parts)), np.repeat(random.random(500), 2)
+    found = [biased_parts(parts, rows, random.binomial(rows, shares)).any() for _ in range(300)]
+    assert sum(found) <= 3
+
+
+@pytest.mark.parametrize(("command", "where"), [(JOINED, ""), (WHOLE, "--where shop=1")])
+def test_an_archive_of_a_fair_sample_keeps_its_weight_beside_biased_steps(run, command, where):
+    rows = Traffic.of(span=4 * DAY)
+    rows = rows._replace(at=rows.at + -START % DAY)
+    is_early = rows.at < -START % DAY + 2 * DAY
+    shop = np.arange(len(rows.at)) % 2
+    labelled = np.where(is_early, rows.chance < 0.1, rows.reviewed(0.1))
+    rows.write(labelled, is_whole="--truth" not in command, shop=shop)
+    run(f"{command} --by shop --history h --every 1d")
+    expected = json.loads(run(f"merge h {where} --format json").out)
+    first, second, third, _ = sorted(Path("h").glob("*.state"))
+    run(f"merge h --until {third.name[:10]} {where} --save old.state")
+    combine([first, second]).save("bare.state")
+    assert "n_labelled" not in json.loads(
+        run("merge old.state --save again.state --format json").out
+    )
+    assert json.loads(run(f"merge bare.state h {where} --format json").out)["accuracy"] == (
+        pytest.approx(expected["accuracy"])
+    )
+    for step in (first, second):
+        for path in [*Path("h").rglob(step.name)]:
+            path.unlink()
+    is_chosen = shop >= bool(where)
+    for archive in ("old.state", "again.state"):
+        merged = json.loads(run(f"merge {archive} h {where} --format json").out)
+        assert merged["n_samples"] == is_chosen.sum()
+        assert merged["accuracy"] == pytest.approx(expected["accuracy"])
+        assert fraud(merged)["recall"] == pytest.approx(rows.recall(is_chosen), abs=0.05)
+    assert "bare.state does not say" in run("merge bare.state h", code=2).err
+
+
+@pytest.mark.parametrize(("command", "query"), [(JOINED, ""), (WHOLE, "?key=1")])
+def test_a_history_on_a_web_server_is_corrected_or_refused(run, command, query):
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        missing = 404
+
+        def send_error(self, *_):
+            super().send_error(self.missing)
+
+        def log_message(self, *_):
+            pass
+
+    rows = Traffic.of(8000)
+    rows.write(rows.reviewed(0.2), is_whole="--truth" not in command)
+    run(f"{command} --history h")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        host = f"http://127.0.0.1:{server.server_port}"
+        urls = " ".join(f"{host}/{x.as_posix()}{query}" for x in Path("h").glob("*.state"))
+        merged = json.loads(run(f"merge {urls} --format json").out)
+        Handler.missing = 403
+        refusal = run(f"merge {urls}", code=2).err
+        server.shutdown()
+    assert merged["n_samples"] == len(rows.at)
+    assert fraud(merged)["recall"] == pytest.approx(rows.recall(), abs=0.05)
+    assert "Copy the history" in refusal
+
+
+def test_slow_classes_stay_with_an_archive_and_a_damaged_list_is_refused(run):
+    rows = Traffic.of(span=DAY)
+    delay = np.where(rows.true == "fraud", 2 * DAY * rows.chance, 60)
+    rows.write(rows.at + delay < DAY, delay)
+    run(command := f"{JOINED} --window 2d --history h --every 1d")
+    run("merge h --save all.state")
+    for damage in ('["fra', "", "{}"):
+        Path("h/predictions/slow-classes.json").write_text(damage)
+        assert "slow-classes.json is damaged" in run("merge h", code=2).err
+    run(command)
+    for source in ("h", "all.state"):
+        merged = json.loads(run(f"merge {source} --format json").out)
+        assert fraud(merged)["recall"] == pytest.approx(rows.recall(), abs=0.03)
+
+
+def test_each_step_shows_the_precision_that_flagged_rows_tell(run):
+    rows = Traffic.of(6000, 3 * HOUR)
+    rows.write(rows.reviewed(0))
+    run(f"{JOINED} --history h --every 1h")
+    steps = (START + rows.at) // HOUR
+    expected = [
+        precision_score(rows.true[steps == x], rows.pred[steps == x], pos_label="fraud")
+        for x in np.unique(steps)
+    ]
+    timeline = json.loads(run("merge h --format json").out)["timeline"]
+    assert [x["precision:fraud"] for x in timeline] == pytest.approx(expected)
+    for form in ("text", "markdown", "html", "csv"):
+        assert f"{expected[0]:.2f}"[:3] in (printed := run(f"merge h --format {form}").out)
+        assert "precision:fraud" in printed.lower()
+
+
+def test_an_audit_prints_its_support_in_whole_rows():
+    rows = Traffic.of(12_000)
+    audit = AuditAccumulator().update(np.where(rows.reviewed(0.1), rows.true, None), rows.pred)
+    assert " 12000\n" in str(audit.report())

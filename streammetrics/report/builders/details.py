@@ -1,16 +1,20 @@
 """The counts behind the rates of groups and of times, which only the page shows."""
 
+from collections import Counter, defaultdict
+
 import numpy as np
 
-from streammetrics.arrays import Columns, Label
+from streammetrics.arrays import Array, Columns, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.metrics.groups import Grouped
-from streammetrics.metrics.rates import Totals
+from streammetrics.metrics.rates import Totals, divide
 from streammetrics.report.summary import SHARES, Summary
 from streammetrics.stats import jackknife
 from streammetrics.stats.intervals import wilson
 from streammetrics.stats.shortfalls import Shares
+
+_PRECISIONS = 3  # the most classes that get a column in the timeline of an audit
 
 _TOTALS = ("hits", "actual", "predicted")
 
@@ -81,6 +85,18 @@ def _of_groups(summary: Summary, kind: Kind, grouped: Grouped, confidence: float
 def needs_totals(counts: Counts[Kind]) -> bool:
     """Whether the report of these counts follows its classes, or all entities, through time."""
     return Feature.SETS not in counts.kind.offers or Feature.ENTITIES in counts.kind.offers
+
+
+def known_precisions(timeline: Columns, panes: list[tuple[list[Label], Totals]]) -> Columns:
+    """Return a column for the classes whose precision is all that some steps of an audit tell."""
+    columns = defaultdict[Label, Array](lambda: np.full(len(panes), np.nan))
+    telling = Counter[Label]()
+    for step, (labels, pane) in enumerate(panes):
+        precisions = divide(pane.tp, pane.predicted, np.nan)
+        for place in np.flatnonzero(~np.isnan(precisions)).tolist():
+            columns[labels[place]][step] = precisions[place]
+            telling[labels[place]] += bool(np.isnan(timeline["accuracy"][step]))
+    return {f"precision:{x}": columns[x] for x, n in telling.most_common(_PRECISIONS) if n}
 
 
 def of_timeline(
