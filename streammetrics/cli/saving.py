@@ -39,7 +39,7 @@ class Destination:
     def save(self, counts: Target, attached: State | None = None) -> None:
         if self.location is not None:
             _require_replaceable(normalize(self.location))  # one may have come during a long run
-            replace_file(self.location, counts._bytes_with(attached or {}, self.origin))
+            replace_file(self.location, counts._bytes_with(attached or {}, self.origin))  # noqa: SLF001
 
 
 def _require_replaceable(location: str) -> None:

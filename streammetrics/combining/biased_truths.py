@@ -109,7 +109,7 @@ class Shares(NamedTuple):
         rows, labelled, weight = (np.array([tally[x] for x in self.rows], float) for tally in self)
 
         def of_part(values: Array) -> Array:
-            return np.bincount(parts, values)[parts]
+            return np.asarray(np.bincount(parts, values)[parts])
 
         is_uneven = biased_parts(parts, rows, labelled, _RISK)
         # Weights may be the user's own correction, which leaves the classes in proportion.
@@ -125,7 +125,8 @@ class Shares(NamedTuple):
 
     def of_groups(self) -> "Shares":
         """Return the shares of the groups, without those of all rows."""
-        return Shares(*(Counter({x: n for x, n in tally.items() if len(x) > 1}) for tally in self))
+        kept = ({x: n for x, n in tally.items() if len(x) > 1} for tally in self)
+        return Shares._make(map(Counter, kept))
 
     def needs_correction(self, lately: "Shares", slow: Collection[Label]) -> bool:
         """Whether these rows are biased. If they are too few to show it, more rows may."""

@@ -76,8 +76,8 @@ def _is_served(url: str) -> bool:
         return False
     except OSError as error:
         raise OSError(
-            f"{str(error).rstrip('.')}. That file would tell whether the truths of this history are "
-            "a fair sample. Copy the history with its subfolders, or give its s3:// address."
+            f"{str(error).rstrip('.')}. That file would tell whether the truths of this history "
+            "are a fair sample. Copy the history with its subfolders, or give its s3:// address."
         ) from None
 
 

@@ -211,7 +211,7 @@ def test_every_kind_gives_the_counts_of_the_selected_rows(run, name):
     rows, at = case.rows(0, 240), np.arange(240) * 3600 // 10
     group = np.array(["a", "b", None])[np.arange(240) % 3]
     rows.into(TimeWindow(case.empty(), None, "1h"), time=at, group=group).save("w")
-    found = combine_selected(["w"], Period("1970-01-01T02:00", None), ["group=a", "group="])
+    found, _ = combine_selected(["w"], Period("1970-01-01T02:00", None), ["group=a", "group="])
     kept = (at >= 7200) & (group != "b")
     expected = rows.take(kept).into(case.empty(), group=group[kept])
     assert found.snapshot() == expected

@@ -2,6 +2,7 @@
 
 import http.server
 import json
+import shutil
 import threading
 from pathlib import Path
 from typing import NamedTuple
@@ -378,9 +379,12 @@ def test_an_archive_of_a_fair_sample_keeps_its_weight_beside_biased_steps(run, c
     rows.write(labelled, is_whole="--truth" not in command, shop=shop)
     run(f"{command} --by shop --history h --every 1d")
     expected = json.loads(run(f"merge h {where} --format json").out)
-    first, second, third, _ = sorted(Path("h").glob("*.state"))
-    run(f"merge h --until {third.name[:10]} {where} --save old.state")
-    combine([first, second]).save("bare.state")
+    first, second, third, fourth = sorted(Path("h").glob("*.state"))
+    shutil.copytree("h", "then")  # as it was before the biased steps
+    for step in (third, fourth):
+        Path("then", step.name).unlink()
+    run(f"merge then --until {third.name[:10]} {where} --save old.state")
+    combine("then").save("bare.state")
     assert "n_labelled" not in json.loads(
         run("merge old.state --save again.state --format json").out
     )
@@ -454,7 +458,7 @@ def test_each_step_shows_the_precision_that_flagged_rows_tell(run):
     assert [x["precision:fraud"] for x in timeline] == pytest.approx(expected)
     for form in ("text", "markdown", "html", "csv"):
         assert f"{expected[0]:.2f}"[:3] in (printed := run(f"merge h --format {form}").out)
-        assert "precision:fraud" in printed.lower()
+        assert ("precision of fraud" if form == "html" else "precision:fraud") in printed
 
 
 def test_an_audit_prints_its_support_in_whole_rows():

@@ -36,6 +36,7 @@ def named(summary: Summary, breakdown: Breakdown) -> Columns:
     add(wording.accuracy_name(summary), table["accuracy"], "accuracy")
     for name in averaged:
         add(wording.heading(f"{summary.average}_{name}"), table[name])
+    found |= {wording.heading(x): table[x] for x in table if x.startswith("precision:")}
     if "roc_auc" in table:
         add("macro " * summary.task.averages_rankings + "ROC AUC", table["roc_auc"])
     return found | {name: table[name] for name in ("log_loss", "cost") if name in table}

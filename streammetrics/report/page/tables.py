@@ -37,8 +37,9 @@ def _cell(name: str, row: Row, is_figure: bool, digits: int) -> Cell:
     if not is_figure:
         key = value if isinstance(value, int | float) else None
         return Cell(grids.NO_GROUP if value is None else str(value), key, is_text=True)
-    if name in _COUNTS and not math.isnan(value):
-        return Cell(f"{int(value):,}" if value % 1 == 0 else f"{value:,.{digits}f}", value)
+    if name in _COUNTS and math.isfinite(value):
+        is_whole = math.isclose(value, round(value), rel_tol=1e-12)  # Sums of estimates round.
+        return Cell(f"{round(value):,}" if is_whole else f"{value:,.{digits}f}", value)
     return figure(
         value, digits, row.get(f"{name}_low", math.nan), row.get(f"{name}_high", math.nan)
     )
