@@ -123,9 +123,9 @@ class Shares(NamedTuple):
         is_uneven &= (of_part(is_unexplained) > 0) | biased_parts(parts, *others, _RISK)
         return bool(is_uneven.any())
 
-    def of_groups(self) -> "Shares":
-        """Return the shares of the groups, without those of all rows."""
-        kept = ({x: n for x, n in tally.items() if len(x) > 1} for tally in self)
+    def only(self, *, groups: bool) -> "Shares":
+        """Return either the shares of the groups, or those of all rows."""
+        kept = ({x: n for x, n in tally.items() if (len(x) > 1) == groups} for tally in self)
         return Shares._make(map(Counter, kept))
 
     def needs_correction(self, lately: "Shares", slow: Collection[Label]) -> bool:

@@ -180,8 +180,14 @@ def _needs_correction(
     audit: HistoryAudit, steps: list[str], slow: list[Label], select: Selector | None
 ) -> bool:
     """Whether the truths are biased. A short period may be too small to show it by itself."""
+
+    def shares_of(rows: HistoryAudit, chosen: Selector | None) -> Shares:
+        """The bias of a group says nothing of the others that `select` takes."""
+        found = rows.shares(chosen)
+        return found if chosen is select else found.only(groups=False)
+
     selectors = {None, select}
-    shares = {x: audit.shares(x) for x in selectors}
+    shares = {x: shares_of(audit, x) for x in selectors}
     if any(x.is_biased(slow) for x in shares.values()):
         return True
     if shares[select].is_complete() or not (around := find_neighbours(steps, WINDOW)):
@@ -192,7 +198,7 @@ def _needs_correction(
     except (OSError, ValueError):  # A damaged step that nobody asked for refuses nothing.
         return False
     return nearby is not None and any(
-        Shares.sum([shares[x], nearby.shares(x)]).is_biased(slow) for x in selectors
+        Shares.sum([shares[x], shares_of(nearby, x)]).is_biased(slow) for x in selectors
     )
 
 

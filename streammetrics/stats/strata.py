@@ -67,7 +67,8 @@ def require_even_labels(counts: Counts[Kind]) -> None:
     if Feature.AUDIT in counts.kind.offers and (column := uneven_column(counts)) is not None:
         raise ValueError(
             f"Some values of {show(column)} were labelled more often than others, and an audit "
-            "of slices cannot correct for that. Group by this column alone."
+            "of slices cannot correct for that. Group by this column alone, or choose one of its "
+            "values with --where."
         )
 
 

@@ -296,7 +296,7 @@ class Census:
         if self._history is None or not len(sink.total.counts.groups) or sink.latest == -math.inf:
             return Shares.sum([])
         last = self._plan.calendar.index(sink.latest)
-        return Shares.sum([self._shares_of(last - age) for age in range(WINDOW)]).of_groups()
+        return Shares.sum([self._shares_of(last - x) for x in range(WINDOW)]).only(groups=True)
 
     def audit_of_all(self) -> Counts[Kind] | None:
         """Return the same for all rows up to the window's end, in no groups."""

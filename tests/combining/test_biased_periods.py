@@ -47,7 +47,11 @@ def test_a_small_group_is_corrected_where_the_whole_hides_its_bias(run, by):
     labelled = np.where(is_small, rows.reviewed(0.3), rows.chance < 0.3)
     rows.write(labelled, shop=np.where(is_small, "small", "large"), app=ids // 40 % 2)
     run(f"{JOINED} --history h {by}")
-    assert "n_labelled" not in merged(run, "h")
+    if "app" in by:
+        assert "--where" in run("merge h", code=2).err
+    else:
+        assert fraud(merged(run, "h"))["recall"] == pytest.approx(rows.recall(), abs=0.03)
+        assert merged(run, "h")["n_labelled"] == labelled.sum()
     assert "n_labelled" not in merged(run, "h --where shop=large")
     assert rows.recall(labelled & is_small) > rows.recall(is_small) + 0.15
     found = merged(run, "h --where shop=small")
