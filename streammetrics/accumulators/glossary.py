@@ -79,7 +79,7 @@ seed : int
 {sequential}
 **options
     Further arguments of the method that `metric` names, such as `labels`, `pos_label`,
-    `zero_division`, `beta` or `weights`.
+    `zero_division`, `beta` or `weights`. An average such as "macro-dice" takes only `labels`.
 """,
     group_options="""
 average : {"macro", "weighted", "micro", "binary", None}

@@ -22,6 +22,7 @@ from streammetrics.inputs.dynamo import untraced
 from streammetrics.inputs.labels import one
 from streammetrics.inputs.thresholds import Threshold, Thresholds, split_threshold
 from streammetrics.metrics import group_scores, registry, scores
+from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.classes import Labels, ZeroDivision, stand_in
 from streammetrics.metrics.groups import GroupAverage
 from streammetrics.metrics.ranking import Histogram
@@ -50,6 +51,28 @@ def _threshold_of_point(counts: scores.Scores, text: str, label: Label | None) -
             "label=, or put micro- before the name for one threshold that all classes share."
         )
     return task.thresholds()[""] if task else math.nan
+
+
+def _threshold_of_custom(
+    counts: scores.Scores,
+    name: MetricSpec,
+    bounds: list[tuple[MetricSpec, float]],
+    label: Label | None,
+) -> float:
+    """Return the best threshold for a registered metric, in whichever way it is better."""
+    sides: list[Label] = [False, True] if scores.is_matrix(counts) else scores.side_labels(counts)
+    if scores.is_binary_matrix(counts):  # whose function may need the classes' own names
+        column = scores.column_of(counts, label)
+        sides = [counts.classes()[1 - column], counts.classes()[column]]
+    order = counts.classes() if {*counts.classes()} == {*sides} else sorted(sides)
+    places, name = np.array(list(map(order.index, sides))), name._replace(classes=(*order,))
+    sign = 1 if registry.METRICS[name.metric].higher_is_better else -1
+
+    def measure(confusion: Confusion) -> Array:
+        true, pred = places[confusion.true], places[confusion.pred]
+        return sign * name(confusion._replace(true=true, pred=pred))
+
+    return scores.best_threshold(counts, measure, bounds, label)
 
 
 @documented
@@ -483,7 +506,8 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
             A method of `Accumulator`: "f1", "fbeta", "precision", "recall", "jaccard",
             "specificity", "accuracy", "balanced_accuracy", "mcc" or "cohen_kappa". Rates are those
             of the positive class. Or the name of an operating point, as for `metrics`, such as
-            "recall-at-precision-0.9" or "ks". It takes no `at_least` or other options.
+            "recall-at-precision-0.9" or "ks". It takes no `at_least` or other options. Or a name
+            from `register_metric`, which is made lowest if lower is better.
         {label}
         at_least : dict of str to float, optional
             Lower bounds that other such metrics must meet, as in `{"precision": 0.9}`.
@@ -506,7 +530,8 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         >>> acc.metrics("recall-at-precision-0.9"), acc.best_threshold("recall-at-precision-0.9")
         ({'recall-at-precision-0.9': 0.5}, 0.8)
         """
-        if metric not in registry.MATRIX_METHODS and registry.is_point(registry.parse(metric)):
+        named = None if metric in registry.MATRIX_METHODS else registry.parse(metric)
+        if named and registry.is_point(named):
             if at_least or options:
                 raise ValueError(f"{show(metric)} says it all, and takes no other option.")
             return self._read(_threshold_of_point, metric, label)
@@ -523,6 +548,8 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
                 f"{show(at_least)}."
             )
         bounds = [(measure(name, {}), least) for name, least in (at_least or {}).items()]
+        if named and registry.METRICS[named.metric].is_custom and not options:
+            return self._read(_threshold_of_custom, named, bounds, label)
         return self._read(scores.best_threshold, measure(metric, options), bounds, label)
 
     def at_threshold(self, threshold: float, label: Label | None = None) -> Accumulator:

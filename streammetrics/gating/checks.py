@@ -258,7 +258,8 @@ class _Comparison:
                 f"the truth is {label}",
                 now,
                 f"The class {show(label)} had {before:,} true cases in the baseline and has "
-                f"{now:,} now, so the model was not judged on it.",
+                f"{now:,} now, so the model was not judged on it. If it was renamed or joined, "
+                "give the baseline the new classes with relabel() in Python.",
             )
 
     def _check_vanished_group(self, where: str, level: float) -> Check | None:

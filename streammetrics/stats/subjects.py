@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -76,10 +76,8 @@ class Subject(NamedTuple):
     ) -> "Subject":
         """Take a metric by its name, or a method such as "f1" with its options."""
         if text not in MATRIX_METHODS or (text in _NAMED_ALIKE and not options):
-            if options:
-                registry.parse(text)
-                raise ValueError(f"{show(text)} says it all, and takes no average or other option.")
-            return cls.named(counts, text, "macro" if text in _NAMED_ALIKE else average)
+            subject = cls.named(counts, text, "macro" if text in _NAMED_ALIKE else average)
+            return subject.with_options(options) if options else subject
         if Feature.PAIR in counts.kind.offers:
             return cls.named(counts, text)
         registry.offered(counts.kind.offers, (_NAME_OF.get(text, text),))  # or it refuses
@@ -87,6 +85,22 @@ class Subject(NamedTuple):
         chosen = functools.partial(classes.chosen, counts)
         name = MetricSpec.of(text, average, dict(options), chosen)
         return cls(counts, text, registry.resolved(counts, name))
+
+    def with_options(self, options: Mapping[str, Any]) -> "Subject":
+        """Restrict an average of a rate to `labels`, which is the only option that a name takes."""
+        if "per" in options:
+            raise ValueError(
+                "A mean over groups has no interval. For that of each group, use table(name, "
+                'by="group", confidence=0.95). For that of all rows, count with each row\'s group '
+                "as its cluster."
+            )
+        if options.keys() != {"labels"} or not (registry.is_rate(self.name) and self.name.average):
+            raise ValueError(
+                f"{show(self.text)} says it all, and takes no average or other option. Only the "
+                "average of a rate, such as macro-f1, also takes labels."
+            )
+        places = classes.chosen(decided(self.counts), self.name.average, options["labels"], 1)
+        return self._replace(name=self.name._replace(places=places))
 
     @property
     def of_matrix(self) -> MetricSpec | None:

@@ -246,3 +246,20 @@ def test_a_gate_finds_the_group_whose_profit_fell(run):
     line = "merge new.state --baseline old.state --fail-if-worse profit=500 --if-unsure pass"
     checks = json.loads(run(f"{line} --format json", 1).out)["gate"]["checks"]
     assert [x["where"] for x in checks if x["where"] and not x["passed"]] == ["group is 3"]
+
+
+@pytest.mark.parametrize("is_matrix", [False, True])
+@pytest.mark.parametrize("positive", ["fraud", "ok"])
+def test_the_best_threshold_for_a_registered_metric(positive, is_matrix):
+    random, negative = np.random.default_rng(0), "ok" if positive == "fraud" else "fraud"
+    true = random.choice(LABELS[:2], 300, p=[0.1, 0.9])
+    scores = (0.3 * (true == positive) + 0.7 * random.random(300)).round(2)
+    columns = [scores if label == positive else 1 - scores for label in LABELS[:2]]
+    acc = sm.ScoreAccumulator(LABELS[:2] if is_matrix else None, pos_label=positive)
+    acc.update(true, np.column_stack(columns) if is_matrix else scores)
+    cuts = np.unique(scores)[::-1]
+    earned = [gains(true, np.where(scores >= cut, positive, negative)).sum() for cut in cuts]
+    sm.register_metric("lost", lambda matrix, _: -(matrix * GAINS[:2, :2]).sum(), "lower")
+    assert acc.best_threshold("profit") == acc.best_threshold("lost") == cuts[np.argmax(earned)]
+    strict = acc.best_threshold("profit", at_least={"precision": 0.99})
+    assert (true[scores >= strict] == positive).mean() >= 0.99

@@ -142,3 +142,20 @@ def test_a_choice_with_no_meaning_is_refused(message):
     counts, name, options = REFUSED[message]
     with pytest.raises(ValueError, match=message):
         counts.metrics(name, **options)
+
+
+@pytest.mark.parametrize("cluster", [None, True])
+def test_the_interval_of_a_named_average_takes_labels(cluster):
+    true, pred = kinds.integers(np.random.default_rng(0), 3000)
+    acc = Accumulator().update(true, pred, cluster=cluster)
+    found = acc.interval("macro-dice", labels=[1, 2])
+    assert found.estimate == pytest.approx(sk.f1_score(true, pred, labels=[1, 2], average="macro"))
+    assert found == acc.interval("f1", "macro", labels=[1, 2]) != acc.interval("macro-dice")
+    pair = PairedAccumulator().update(true, pred, true, cluster=cluster)
+    gain = pair.difference("macro-dice", labels=[1, 2])
+    assert gain == pair.difference("f1", "macro", labels=[1, 2])
+    assert gain.estimate == pytest.approx(1 - found.estimate)
+    with pytest.raises(ValueError, match='by="group"'):
+        acc.interval("macro-dice", labels=[1, 2], per="group")
+    with pytest.raises(ValueError, match="Only the average of a rate"):
+        acc.interval("recall:1", labels=[1, 2])
