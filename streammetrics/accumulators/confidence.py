@@ -62,8 +62,8 @@ class ConfidenceKind(ScoreKind):
     """Calibration is that of the predicted label, as it is of the winner in a matrix of scores.
 
     With two classes, a confidence also tells the other class's probability. So the losses, and the
-    positive class's score in "bins0", are counted for every row, and are read only if the rows turn
-    out to have two classes. No chunk has to decide that.
+    positive class's score in "bins0", are counted for every row, and are read only if the model is
+    known to have two classes. No chunk has to decide that.
     """
 
     inputs = (*LabelKind.inputs, CONFIDENCE)
@@ -88,13 +88,23 @@ class ConfidenceKind(ScoreKind):
                 "calibration-error. For other figures of scores, give --score a column for each "
                 "class."
             )
-        others = self.negatives(counts)
-        if needs_positive and (others[1:] or not all(map(self._may_be_negative, others))):
+        # A shard or a group of a model with more classes may happen to show only two.
+        if n_classes and not (self.has_pos_label or self.labels or counts.label_type() is bool):
+            return (
+                "The confidence of the predicted label gives only calibration-error, unless the "
+                "model has just two classes. If it has, name the positive one with --pos-label."
+            )
+        if needs_positive and not self.knows_positive(counts):
             return (
                 f"To rank the rows, say which of {show(counts.classes())} is the positive class, "
                 "with --pos-label."
             )
         return ""
+
+    def knows_positive(self, counts: Counts[Kind]) -> bool:
+        """Whether the classes so far are the positive one and its opposite."""
+        others = self.negatives(counts)
+        return not others[1:] and all(map(self._may_be_negative, others))
 
     def decisions(self, counts: Counts[Kind], wanted: Sequence[str] = ("",)) -> Counts[Kind]:
         names = counts.labels.contents("labels").tolist()

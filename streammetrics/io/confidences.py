@@ -14,7 +14,7 @@ from streammetrics.accumulators.base import like
 from streammetrics.accumulators.confidence import ConfidenceKind
 from streammetrics.accumulators.score import ScoreAccumulator
 from streammetrics.accumulators.score_kind import ScoreKind
-from streammetrics.advice import Advice
+from streammetrics.advice import Advice, option
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.core.recorder import Recorder
@@ -29,24 +29,50 @@ Recount = Callable[[ColumnSpec, Target], Target]  # counts the same table once m
 
 _PREDICTIONS = ("y_pred", "pred", "prediction", "predicted", "pred_label", "predicted_label")
 _FEW = 10  # predicted negatives, all of which an honest model may doubt by chance
+_MANY = 30  # true negatives, of which an honest model gives some a score below 0.5
 
 
 def check_scores(counts: Counts[Kind], spec: ColumnSpec, recount: Recount | None) -> None:
     """Refuse a column of scores that the predicted labels show to be of the other sort."""
     if isinstance(counts.kind, ConfidenceKind):
         _require_confidences(counts, spec)
-    elif recount is not None and _may_be_confidences(counts):
+    elif recount is None:
+        remedy = Advice(
+            "Count where(predicted == positive, confidence, 1 - confidence) instead.",
+            "`report` takes such a column as --pred-score.",
+        )
+        if doubt := why_untrusted(counts, remedy):
+            raise ValueError(doubt)
+    elif _may_be_confidences(counts):
         _require_scores(counts, spec, recount)
+
+
+def why_untrusted(counts: Counts[Kind], remedy: str | Advice) -> str:
+    """Say why scores seem to be confidences, for rows that cannot be read again to make sure.
+
+    Honest scores that never go below 0.5 need a threshold, or else all rows are predicted alike.
+    """
+    if not _may_be_confidences(counts) or counts.kind.options()["threshold"] is not None:
+        return ""
+    cells = counts.cells("calibration")
+    if (n_negatives := int(cells.rows[cells.coords[2] == 0].sum())) < _MANY:
+        return ""
+    return (
+        f"No score is below 0.5, though {n_negatives:,} rows are negative. So the scores seem to "
+        f"be the confidence of the predicted label, which gives wrong figures. {remedy} If they "
+        f"are the scores of the positive class, say from which score on a row is positive, with "
+        f"{option('threshold')}."
+    )
 
 
 def advise_pos_label(target: Target) -> str:
     """Say how two classes of confidences would get their curves, if they have none."""
     counts: scores.Scores = counts_of(target)
-    return "" if counts.kind.why_lacking(counts, False) else counts.kind.why_lacking(counts, True)
+    return "" if len(counts.labels) > 2 else counts.kind.why_lacking(counts, True)
 
 
 def _require_confidences(counts: scores.Scores, spec: ColumnSpec) -> None:
-    if counts.kind.why_lacking(counts, True):
+    if len(counts.labels) > 2 or not counts.kind.knows_positive(counts):
         return
     cells, (positive,) = counts.cells("counts"), counts.labels.find([counts.kind.pos_label])
     n_negatives = int(cells.rows[cells.coords[2] != positive].sum())

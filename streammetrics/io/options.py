@@ -85,7 +85,7 @@ class PredictionOptions:
         Flag(
             "COL",
             "Read the confidence of each predicted label from this column. It gives calibration "
-            "and, with two classes, all that --score gives.",
+            "and, with two classes and --pos-label, all that --score gives.",
         ),
     ] = None
     pos_label: Annotated[

@@ -37,6 +37,11 @@ def is_binary_matrix(counts: Scores) -> bool:
     return counts.width == 2 and Feature.SETS not in counts.kind.offers
 
 
+def calibrates_winner(counts: Scores) -> bool:
+    """Whether calibration is that of the predicted class, and not that of the positive one."""
+    return is_matrix(counts) or bool(counts.kind.has_predicted_labels)
+
+
 def column_of(counts: Scores, label: Label | None) -> int:
     positive = counts.kind.pos_label
     if not is_matrix(counts) and label in (None, positive):

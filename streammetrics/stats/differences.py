@@ -10,7 +10,7 @@ from streammetrics.arrays import Array, Figure
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.kernels.buckets import N_BUCKETS
-from streammetrics.metrics import registry
+from streammetrics.metrics import registry, scores
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.figures import Figures
 from streammetrics.metrics.rates import divide
@@ -39,6 +39,8 @@ def difference(old: Subject, new: Subject, level: Level) -> Interval[float]:
 def differences(old: Subject, new: Subject, level: Level, same_rows: bool) -> Interval[Figure]:
     """New minus old, for a metric that may have a value for each class."""
     z = level.z(old.counts, new.counts)
+    if new.name.metric == "calibration-error":
+        _require_same_calibration(old.counts, new.counts)
     if estimate_bounds.have_one_reference(old.counts, new.counts):
         return estimate_bounds.difference(old, new, z)
     has_buckets = all(x.counts.is_clustered and not has_own_intervals(x.counts) for x in (old, new))
@@ -49,6 +51,15 @@ def differences(old: Subject, new: Subject, level: Level, same_rows: bool) -> In
     if not has_buckets or registry.is_point(new.name):
         return variance.newcombe_interval(interval_at(old, z), interval_at(new, z))
     return ClusteredDifference.of(old, new, same_rows).interval(z)
+
+
+def _require_same_calibration(*models: scores.Scores) -> None:
+    if len({scores.calibrates_winner(counts) for counts in models if counts.n_samples()}) > 1:
+        raise ValueError(
+            "One model's calibration-error is that of the positive class's score, and the other's "
+            "that of the predicted label's probability. Count both from the same sort of column, "
+            "or compare log-loss or brier-score."
+        )
 
 
 def cautious_difference(

@@ -8,6 +8,7 @@ import pytest
 from sklearn import metrics as sk
 
 from streammetrics import ScoreAccumulator, evaluate, load
+from tests.watch.events import last
 
 N = 600
 LINE = "report a.csv --pred-score conf"
@@ -32,7 +33,12 @@ def calibration_error(rows, weights):
 
 @pytest.mark.parametrize(
     ("names", "flags"),
-    [([0, 1], ""), ([False, True], ""), ([-1, 1], ""), (["spam", "ham"], "--pos-label ham")],
+    [
+        ([0, 1], "--pos-label 1"),
+        ([False, True], ""),
+        ([-1, 1], "--labels=-1,1"),
+        (["spam", "ham"], "--pos-label ham"),
+    ],
 )
 def test_two_classes_give_all_that_scores_give(run, tmp_path, names, flags):
     _, rows = export(2, names)
@@ -56,7 +62,7 @@ def test_two_classes_give_all_that_scores_give(run, tmp_path, names, flags):
     assert renamed.roc_auc() == pytest.approx(wanted["roc_auc"])
 
 
-@pytest.mark.parametrize("names", [[0, 1, 2], [*"abcd"], ["ham", "spam"]])
+@pytest.mark.parametrize("names", [[0, 1, 2], [*"abcd"], ["ham", "spam"], [0, 1]])
 def test_other_classes_give_calibration_and_no_ranking(run, tmp_path, names):
     chances, rows = export(len(names), names)
     rows.to_csv(tmp_path / "a.csv")
@@ -65,8 +71,7 @@ def test_other_classes_give_calibration_and_no_ranking(run, tmp_path, names):
     assert found["calibration_error"] == pytest.approx(calibration_error(rows, np.ones(N)))
     assert found["calibration_error"] == pytest.approx(of_matrix.calibration_error())
     assert found["accuracy"] == pytest.approx(sk.accuracy_score(rows.y_true, rows.y_pred))
-    assert "roc_auc" not in found
-    assert ("log_loss" in found) == (len(names) == 2)
+    assert not found.keys() & {"roc_auc", "log_loss"}
     why = "--pos-label" if len(names) == 2 else "only calibration-error"
     assert why in run(f"{LINE} --fail-under roc-auc=0.1", 2).err
     with pytest.raises(ValueError, match=why):
@@ -94,6 +99,53 @@ def test_it_works_with_the_other_flags_and_any_split(run, tmp_path, n_classes):
     rows.drop(columns="y_true").assign(conf=rows.conf.where(rows.id > 0)).to_csv(tmp_path / "a.csv")
     joined = json.loads(run(f"{LINE} --truth truth.csv --id id --skip-missing --format json").out)
     assert joined["calibration_error"] == pytest.approx(calibration_error(rows[1:], np.ones(N - 1)))
+
+
+@pytest.mark.parametrize("flags", ["", "--labels 0,1,2"])
+def test_a_shard_or_group_with_two_of_three_classes_is_not_binary(run, tmp_path, flags):
+    _, rows = export(3)
+    rows["shop"] = np.where((rows.y_true < 2) & (rows.y_pred < 2), "low", "high")
+    rows.to_csv(tmp_path / "a.csv")
+    shard = json.loads(run(f"{LINE} {flags} --where shop=low --format json").out)
+    assert not shard.keys() & {"roc_auc", "log_loss", "brier_score"}
+    run(f"{LINE} {flags} --by shop --save a.state")
+    group, low = load(tmp_path / "a.state").groups["low"], rows[rows.shop == "low"]
+    assert group.calibration_error() == pytest.approx(calibration_error(low, np.ones(len(low))))
+    for name in ("roc-auc", "brier-score", "ks"):
+        with pytest.raises(ValueError, match="only calibration-error"):
+            group.metrics(name)
+
+
+def test_two_sorts_of_calibration_are_not_compared(run, tmp_path):
+    export()[1].to_csv(tmp_path / "a.csv")
+    run("report a.csv --score p --pos-label 1 --id id --save old.state")
+    line = f"{LINE} --pos-label 1 --id id --baseline old.state --fail-if-worse"
+    run(f"{line} roc-auc=0.01")
+    assert "brier-score" in run(f"{line} calibration-error=0.01", 2).err
+
+
+def test_confidences_are_refused_in_rows_that_are_read_once():
+    _, rows = export()
+    scores = ScoreAccumulator()
+    with pytest.raises(ValueError, match="confidence of the predicted label"):
+        evaluate(iter([rows[:300], rows[300:]]), y_pred="conf", into=scores)
+    assert not scores.n_samples
+    for table, threshold in ((rows, None), (rows[rows.p >= 0.5], 0.8)):
+        found = evaluate(iter([table]), y_pred="p", into=ScoreAccumulator(threshold=threshold))
+        assert found.roc_auc() == pytest.approx(sk.roc_auc_score(table.y_true, table.p))
+
+
+@pytest.mark.parametrize("flags", ["", "--pred y_pred"])
+def test_watch_is_blind_while_its_scores_seem_to_be_confidences(run, tmp_path, flags):
+    _, rows = export()
+    rows.to_json(tmp_path / "log", orient="records", lines=True)
+    line = f"watch log --time at --no-follow {flags} --fail-under roc-auc=0.2"
+    printed = run(f"{line} --score conf", 1)
+    assert last(printed.out)["status"] == "blind"
+    assert "confidence of the predicted label" in printed.err
+    assert last(run(f"{line} --score p").out)["status"] == "healthy"
+    rows[rows.p >= 0.5].to_json(tmp_path / "log", orient="records", lines=True)
+    assert last(run(f"{line} --score p --threshold 0.8").out)["status"] == "healthy"
 
 
 @pytest.mark.parametrize("sharpness", [1, 30])

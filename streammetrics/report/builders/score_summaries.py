@@ -73,7 +73,7 @@ def _with_calibration(summary: Summary, counts: Scores) -> Summary:
     if counts.kind.why_lacking(counts, False):
         del losses["log_loss"], losses["brier_score"]
     observed, predicted, weight = scores.calibration(counts, calibration.N_BINS)
-    has_winner = scores.is_matrix(counts) or counts.kind.has_predicted_labels
+    has_winner = scores.calibrates_winner(counts)
     name = "winning class" if has_winner else str(scores.side_labels(counts)[1])
     curve = Curve("all labels" if summary.is_multilabel else name, predicted, observed)
     is_plain = not (summary.rows.weighted or summary.rows.clustered)

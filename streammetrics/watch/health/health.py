@@ -12,7 +12,7 @@ from streammetrics.metrics import registry
 from streammetrics.monitor.calendars import DAY, HOUR
 from streammetrics.state import State
 from streammetrics.watch.counters import Counters
-from streammetrics.watch.health.bounds import BoundCheck
+from streammetrics.watch.health.bounds import BoundCheck, doubt_of_scores
 from streammetrics.watch.health.freshness import FreshnessCheck
 from streammetrics.watch.health.mix import PredictionMixCheck
 from streammetrics.watch.health.problems import Problem, ProblemLog, ProblemType, Status
@@ -195,7 +195,17 @@ class Health:
         if not self._plan.has_truth_table:
             self._truths.check(self._now)
         self._check_skipped_rows()
+        self._check_scores()
         self._check_alarms()
+
+    def _check_scores(self) -> None:
+        """The confidence of the predicted label would give wrong figures as a score."""
+        tracks = self._counters.tracks
+        problem, now = ProblemType.UNUSABLE_LINES, self._time
+        if doubt := doubt_of_scores(tracks.get("scores", self._counters.main).window):
+            self._log.open(problem, doubt, now, now, "--score")
+        else:
+            self._log.resolve(problem, "The scores can be used.", now, "--score")
 
     def _check_skipped_rows(self) -> None:
         """As in a gate, a model must not look well by answering only the easy rows."""
