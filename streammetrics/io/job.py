@@ -210,10 +210,11 @@ class Job:
         check_scores(counts, self.spec, self._recount if self._can_recount() else None)
 
     def _can_recount(self) -> bool:
-        """Whether its tables can be read twice, as a pipe or an iterator cannot."""
+        """Whether its tables can be read twice. A pipe cannot, and a query may give other rows."""
         return all(
             all(file.size is not None for file in table.files)
-            and not (isinstance(table.frame, Iterator) or hasattr(table.frame, "read_next_batch"))
+            if table.files
+            else _is_in_memory(table.frame)
             for table in filter(None, (self.table, self.truth))
         )
 
@@ -263,3 +264,9 @@ class Job:
             counts = self._file_run([rows], spec).counts()
         self.n_filtered = join.n_filtered if self.spec.where else None
         return counts, join
+
+
+def _is_in_memory(frame: object) -> bool:
+    from narwhals.dependencies import is_into_dataframe
+
+    return isinstance(frame, Mapping) or is_into_dataframe(frame)

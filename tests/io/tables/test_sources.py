@@ -37,7 +37,8 @@ def outcome(call):
     except ValueError as error:
         # A table's way out for missing values goes through `into`, and may offer a second one.
         cause = re.sub(r'an accumulator with (missing="skip") as into=', r"\1", str(error))
-        return re.sub(r" at row \d+| (To count them as misses|If only a few rows).*", "", cause)
+        second = " (To count them as misses|If only (a few|some) rows).*"
+        return re.sub(rf" at row \d+|{second}", "", cause)
 
 
 ODD = {
@@ -210,12 +211,21 @@ def test_a_query_runs_once_and_only_counts_of_labels_come_back(engine, into, mon
         connection.create_function(
             "noted", lambda n: seen.append(n) or n % 2, [int], int, side_effects=True
         )
-        query = connection.sql("SELECT noted(range) y_true, 1 y_pred, 2 w FROM range(500)")
+        query = connection.sql("SELECT noted(range) y_true, 0 y_pred, 2 w FROM range(500)")
     else:
         noted = pl.col("n").map_batches(lambda n: seen.extend(n) or n % 2, pl.Int64)
-        query = pl.LazyFrame({"n": range(500)}).select(y_true=noted, y_pred=1, w=2)
+        query = pl.LazyFrame({"n": range(500)}).select(y_true=noted, y_pred=0, w=2)
     assert evaluate(query, sample_weight="w", into=into.empty()).n_samples == len(seen) == 500
     assert sum(fetched) == (2 if isinstance(into, Accumulator) else 500)
+
+
+def test_a_query_of_scores_that_may_be_confidences_is_not_run_again():
+    seen = []
+    noted = pl.col("n").map_batches(lambda n: seen.extend(n) or n % 2, pl.Int64)
+    query = pl.LazyFrame({"n": range(500)}).select(y_true=noted, y_pred=0.9)
+    with pytest.raises(ValueError, match="seem to be the confidence"):
+        evaluate(query, into=sm.ScoreAccumulator())
+    assert len(seen) == 500
 
 
 def test_a_polars_that_cannot_stream_gives_its_result_whole(monkeypatch):
