@@ -68,7 +68,9 @@ def test_a_sql_summary_gets_the_report_of_its_rows(run, tmp_path):
         summary = run(f"{command} sum.csv --count n --format json").out
         assert summary == run(f"{command} rows.csv --format json").out
     assert json.loads(summary)["n_samples"] == sum(map(len, rows.values())) / 2
-    assert "pass it as --count" in run("report sum.csv --weight n --confidence 0.9", code=2).err
+    as_weights = run("report sum.csv --weight n --confidence 0.9")
+    assert "pass it as --count" in as_weights.err
+    assert "too few rows for an interval" in as_weights.out
 
 
 def test_watch_takes_counts(run, tmp_path):

@@ -135,7 +135,7 @@ def test_negative_counts_and_missing_fields_are_refused_by_name(name):
                 from_bytes(rewritten(data, array=node[key]["$array"]))
         for key in [*node] if "tables" in node or "options" in node or "rows" in node else ():
             value = node.pop(key)
-            if key != "weights":
+            if key not in ("weights", "examples"):  # which only some counts have
                 with pytest.raises(ValueError, match=f"cannot be loaded: it lacks '{key}'"):
                     from_bytes(rewritten(data, header))
             node[key] = value

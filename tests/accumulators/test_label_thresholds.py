@@ -68,6 +68,7 @@ def test_sparse_scores_logits_slices_and_lists():
     assert_right(from_bytes(slices.to_bytes()).total)
 
 
+@pytest.mark.full
 def test_tensors_equal_torchmetrics(needs):
     needs(module="torchmetrics")
     import torch

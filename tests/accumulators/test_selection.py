@@ -98,6 +98,7 @@ def test_users_with_nothing_to_rank_are_left_out():
     assert np.isnan([*acc.empty().metrics(*wanted, per="group").values()]).all()
 
 
+@pytest.mark.full
 def test_dice_per_image_equals_torchmetrics(needs):
     needs(module="torchmetrics")
     import torch

@@ -109,6 +109,7 @@ def can_be_covered(pile, wanted):
     return any(sorted(itertools.chain(*subset)) == sorted(wanted) for subset in subsets)
 
 
+@pytest.mark.slow
 def test_any_pile_counts_each_row_once_or_is_refused():
     n_refused = n_with_repeats = 0
     for seed in range(300):

@@ -71,6 +71,7 @@ def test_lists_are_refused_and_an_unknown_column_is_named(tmp_path):
         evaluate(path, example="txt")
 
 
+@pytest.mark.full
 def test_dask_frames_and_arrays(rows, needs):
     needs(module="dask.dataframe")
     import dask.array

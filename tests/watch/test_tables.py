@@ -568,6 +568,7 @@ def test_runs_that_are_killed_end_with_the_counts_of_an_unbroken_one(run, tmp_pa
     assert last(run(line).out)["n_events"] == 360
 
 
+@pytest.mark.slow
 def test_a_nightly_job_opens_one_incident_and_any_week_has_the_figures_of_sklearn(
     run, tmp_path, set_clock, receiver
 ):

@@ -46,6 +46,7 @@ def attempt(run):
     return call
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", LINES)
 @pytest.mark.parametrize("password", [PASSWORD, "a b?c='s3cr' s3cr"], ids=["right", "with spaces"])
 def test_a_url_in_the_wrong_place_is_refused_without_its_password(
@@ -61,6 +62,7 @@ def test_a_url_in_the_wrong_place_is_refused_without_its_password(
         assert_no_secret(attempt(line))
 
 
+@pytest.mark.full
 def test_a_password_from_the_environment_opens_the_database(run, postgres, pg, monkeypatch):
     pg.con.execute(
         "CREATE TABLE configured AS SELECT n id, n % 2 y_true, n % 2 y_pred, n % 3 % 2 old, "
@@ -129,6 +131,7 @@ def test_the_password_of_a_web_server_stays_out_of_results(run, tmp_path, monkey
             server.shutdown()
 
 
+@pytest.mark.full
 def test_a_traceback_holds_no_password(run, postgres, monkeypatch):
     def fail(locations):
         raise KeyError(locations)
