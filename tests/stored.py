@@ -21,7 +21,6 @@ import pyarrow.csv
 import pyarrow.parquet
 
 import streammetrics as sm
-from streammetrics.accumulators.confidence import ConfidenceAccumulator
 from streammetrics.state import VERSION
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -98,6 +97,8 @@ def examples_with_more_options():
 
 
 def examples_since_version_2():
+    from streammetrics.accumulators.confidence import ConfidenceAccumulator
+
     audit = sm.AuditAccumulator().update(["a", None, "b", None, "c", "c"], PRED, TRUE, **EXTRAS)
     sampled = sm.Accumulator(missing="wrong").update(
         TRUE * 12, ["b", None, *PRED[2:]] * 12, group=[7, 7, 8] * 24, example=range(72)
@@ -267,6 +268,11 @@ HISTORY = (
     "watch log --time at --by shop --true flag --pred guess --score p --reference scores "
     "--every 1m --no-follow --history {}"
 )
+# Its checkpoint remembers the rows of both tables.
+TABLES = (
+    "watch shop.db --table answers --truth shop.db --truth-table truths --id id --time at "
+    "--window 1d --no-follow --checkpoint {}"
+)
 _INTERRUPTED = """
 import sys
 from streammetrics import evaluate
@@ -340,6 +346,17 @@ def write_history_inputs(folder, n_events):
     return events[:n_events]
 
 
+def write_tables(true, pred):
+    """Write the database that `TABLES` reads into the current folder, in place of any other."""
+    Path("shop.db").unlink(missing_ok=True)
+    with contextlib.closing(sqlite3.connect("shop.db")) as database, database:
+        database.execute("create table answers (id integer, at integer, y_pred text)")
+        database.execute("create table truths (id integer, y_true text)")
+        answers = [(n, 1_700_000_000 + 60 * n, label) for n, label in enumerate(pred)]
+        database.executemany("insert into answers values (?, ?, ?)", answers)
+        database.executemany("insert into truths values (?, ?)", enumerate(true))
+
+
 def _write_fixtures(folder):
     for name, (example, _) in examples().items():
         if not (path := folder / f"{name}.state").exists():
@@ -360,6 +377,11 @@ def _write_fixtures(folder):
             for line in (PAST.format(history / "past.state"), HISTORY.format(history)):
                 subprocess.run([sys.executable, "-m", "streammetrics", *line.split()], check=True)
             (history / ".lock").unlink(missing_ok=True)
+        if VERSION > 1 and not (path := folder / "tables.checkpoint").exists():
+            write_tables(TRUE * 5, PRED * 5)
+            line = TABLES.format("checkpoint")
+            subprocess.run([sys.executable, "-m", "streammetrics", *line.split()], check=True)
+            path.write_bytes(Path("checkpoint").read_bytes())
 
 
 if __name__ == "__main__":

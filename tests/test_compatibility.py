@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from scipy import stats
+from sklearn.metrics import accuracy_score
 
 import streammetrics
 from streammetrics import Accumulator, load, state
@@ -174,6 +175,17 @@ def test_a_history_goes_on_in_its_own_folders(run, tmp_path, version):
     assert load("after.state").snapshot() == expected
     assert folders == sorted(path for path in history.iterdir() if path.is_dir())
     assert [streammetrics.combine(x).snapshot().n_samples for x in folders] == [43, 43]
+
+
+@pytest.mark.parametrize("version", VERSIONS[1:])
+def test_a_checkpoint_of_tables_knows_the_rows_that_it_counted(run, tmp_path, version):
+    shutil.copy(FIXTURES / version / "tables.checkpoint", tmp_path / "checkpoint")
+    true, pred = recipes.TRUE * 6, recipes.PRED * 6
+    true[3], pred[1] = "c", "a"  # a mended truth and a rewritten prediction, beside six new rows
+    recipes.write_tables(true, pred)
+    line = json.loads(run(recipes.TABLES.format("checkpoint")).out.splitlines()[-1])
+    assert (line["n_events"], line["n_removed"]) == (36, 1)
+    assert line["window"]["accuracy"] == pytest.approx(accuracy_score(true, pred))
 
 
 def test_states_of_version_1_count_as_given_and_merge_says_so(run, tmp_path):
