@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from streammetrics.accumulators.base import BaseAccumulator, checked_names, require_alike
 from streammetrics.arrays import Label
@@ -61,8 +61,9 @@ class Metric(_Base):  # type: ignore[misc]
     __jit_unused_properties__: ClassVar[list[str]] = [*_Base.__jit_unused_properties__, _STATE]
     __hash__ = object.__hash__  # the parent's would serialize the counts
     _has_axis_1 = False  # whether the shapes of a batch have shown that classes are on that axis
-    labels: list[Label] | None = None
-    per: selection.Per = None
+    # Earlier pickles lack these. They have no annotations, which TorchScript would try to resolve.
+    labels = cast("list[Label] | None", None)
+    per = cast(selection.Per, None)
 
     def __init__(
         self,
