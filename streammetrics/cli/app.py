@@ -25,7 +25,7 @@ class _Program(TyperGroup):
     def invoke(self, ctx: Any) -> object:
         try:
             return super().invoke(ctx)
-        except Exception as error:  # Its classes are click's or typer's, depending on the release.
+        except Exception as error:  # Its classes are private to typer.
             if hasattr(error, "format_message") and hasattr(error, "message"):
                 error.message = without_secrets(error.message)
             raise

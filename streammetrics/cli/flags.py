@@ -180,7 +180,7 @@ def _assemble(hint: object, path: str, values: Mapping[str, object]) -> object:
 class _StrictCommand(TyperCommand):
     """A command that refuses a repeated flag, reads --config, and lists its flags by section.
 
-    The classes of its parser belong to click or to typer's private copy, depending on the release.
+    The classes of its parser belong to typer's private copy of click, so they are not named here.
     """
 
     siblings: ClassVar[Sequence[Command]]
