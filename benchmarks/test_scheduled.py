@@ -10,7 +10,7 @@ import pytest
 from benchmarks import workloads as w
 from tests.watch.tables import day_of, write
 
-ROWS_A_DAY = 500
+ROWS_A_DAY = 5000
 
 
 def _cpu_seconds():
