@@ -13,7 +13,7 @@ from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.rates import divide
 from streammetrics.report.builders import cost_figures, details, slice_mix
 from streammetrics.report.summary import IOU, SliceFigures, Summary
-from streammetrics.stats import slice_search, strata
+from streammetrics.stats import slice_search
 from streammetrics.stats.subjects import decided
 
 _FDR = 0.05  # which the metrics that are searched share
@@ -26,7 +26,6 @@ def with_slices(summary: Summary, counts: Counts[Kind]) -> Summary:
     if not counts.n_samples():
         return summary
     if summary.audit:
-        strata.require_even_labels(counts)
         return summary._replace(slices=SliceFigures(_by_value(summary, counts), None, None))
     counts = decided(counts)
     searched = compared = ["micro-f1" if summary.task.entities else "accuracy"]
