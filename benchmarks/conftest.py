@@ -14,6 +14,8 @@ PACKAGES = (
     "pyarrow",
     "scikit-learn",
     "polars",
+    "polarbearings",
+    "scors",
     "duckdb",
     "narwhals",
     "river",
