@@ -7,10 +7,11 @@ import os
 import threading
 import weakref
 from abc import ABC
+from collections.abc import Callable, Iterable
 from typing import ClassVar
 
 _owners: dict[int, weakref.ref[Locked]] = {}
-_innermost: list[threading.RLock] = []
+_innermost: list[Callable[[], Iterable[threading.RLock]]] = []
 _forking = threading.local()
 
 
@@ -31,9 +32,9 @@ class Locked(ABC):  # noqa: B024
         """Called in the child process, where no thread pool may be used yet."""
 
 
-def hold_across_fork(lock: threading.RLock) -> None:
-    """Protect another library's lock, which a thread may take while it holds one of ours."""
-    _innermost.append(lock)
+def hold_across_fork(find_locks: Callable[[], Iterable[threading.RLock]]) -> None:
+    """Protect another library's locks, which a thread may take while it holds one of ours."""
+    _innermost.append(find_locks)
 
 
 def _living() -> list[Locked]:
@@ -49,10 +50,11 @@ def _hold_all() -> None:
         for owner in owners:
             owner.before_fork()
     finally:
-        _hold(_innermost)
+        for find_locks in _innermost:
+            _hold(find_locks())
 
 
-def _hold(locks: list[threading.RLock]) -> None:
+def _hold(locks: Iterable[threading.RLock]) -> None:
     for lock in locks:
         lock.acquire()
         _forking.held.append(lock)

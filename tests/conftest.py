@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 import streammetrics
 from streammetrics.cli import main
+from streammetrics.kernels import jit
 from streammetrics.stats.attribution import attribute
 from tests.command import ROOT, Command, free_port
 
@@ -23,6 +24,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# Or the order of the tests would decide which ones run compiled code. test_jit.py compares both.
+jit.INTERPRETED_ROWS = 0
 
 # Once Spark Connect has run, gRPC's fork handlers abort a child process now and then.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"

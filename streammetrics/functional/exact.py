@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Array
-from streammetrics.kernels.jit import kernel
+from streammetrics.kernels.jit import tiered_kernel
 from streammetrics.kernels.threads import shares, spread
 from streammetrics.metrics.ranking import Histogram
 
@@ -33,7 +33,7 @@ def ranked(rows: Array, scores: Array, weights: Array | None = None) -> Ranked:
     return Ranked(chosen[order], weights[rows][order])
 
 
-@kernel
+@tiered_kernel
 def _merge(
     negatives: Array,
     negative_weights: Array | None,

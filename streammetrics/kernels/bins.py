@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 
 from streammetrics.arrays import Array, frozen
-from streammetrics.kernels.jit import inline, kernel
+from streammetrics.kernels.jit import inline, tiered_kernel
 from streammetrics.kernels.keys import KeyIndex
 from streammetrics.kernels.table import Cells, concatenate
 from streammetrics.undo import Undo
@@ -25,7 +25,7 @@ _BLOCK = 1 << 15
 _HASH_FROM = 1 << 15  # rows; fewer are sorted as they are
 
 
-@kernel
+@tiered_kernel
 def _keys(scores: Array, logits: bool, shift: int, keys: Array) -> None:
     for row in range(len(scores)):
         score = np.float64(scores[row])
@@ -63,7 +63,7 @@ def _count_bins(keys: Array, shift: int) -> int:
     return count
 
 
-@kernel
+@tiered_kernel
 def _coarsen(groups: Array, shifts: Array, keys: Array, max_bins: int, opens: Array) -> None:
     """Shorten sorted keys in place until each group's fit; mark the first cell of each bin."""
     start = 0
@@ -83,7 +83,7 @@ def _coarsen(groups: Array, shifts: Array, keys: Array, max_bins: int, opens: Ar
         start = stop
 
 
-@kernel
+@tiered_kernel
 def _add_runs(amounts: Array, order: Array, opens: Array, sums: Array) -> None:
     place = -1
     for i in range(len(order)):
@@ -114,7 +114,7 @@ def compacted(cells: Cells, max_bins: int) -> Cells:
     return Cells((groups[firsts], shifts[firsts], keys[firsts]), summed(cells.rows), weights)
 
 
-@kernel
+@tiered_kernel
 def _scatter(
     codes: Array, positive: Array, weights: Array | None, rows: Array, sums: Array
 ) -> None:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from streammetrics.arrays import Array, frozen
-from streammetrics.kernels.jit import brief_kernel, inline, kernel
+from streammetrics.kernels.jit import brief_kernel, inline, kernel, tiered_kernel
 from streammetrics.kernels.prefetch import prefetch
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -41,7 +41,7 @@ def _next_slot(slot: np.uint64, hashed: np.uint64, slots: Array) -> np.uint64:
     return (slot + (step | np.uint64(1))) & np.uint64(len(slots) - 1)
 
 
-@kernel
+@tiered_kernel
 def _intern(
     columns: tuple[Array, ...],
     start: int,
@@ -224,10 +224,10 @@ def _find(value: np.int64, keys: Array, slots: Array) -> np.uint64:
     return np.uint64(np.uint32(slots[slot]))
 
 
-@kernel
+@tiered_kernel
 def _find_all(values: Array, keys: Array, slots: Array, codes: Array) -> None:
     for row in range(len(values)):
-        codes[row] = _find(values[row], keys, slots)
+        codes[row] = np.int32(_find(values[row], keys, slots))
 
 
 @kernel

@@ -7,7 +7,7 @@ import numpy as np
 
 from streammetrics.arrays import Array, frozen
 from streammetrics.kernels.argmax import argmax
-from streammetrics.kernels.jit import inline, kernel, summing_kernel
+from streammetrics.kernels.jit import inline, kernel, summing_kernel, tiered_kernel
 
 CALIBRATION_BINS = 60  # so that 2 to 6, 10, 12, 15, 20 and 30 bins can be made from them
 MAX_RANK = 100
@@ -33,7 +33,7 @@ def _clipped(probability: float) -> float:
     return min(max(probability, _EPSILON), 1 - _EPSILON)
 
 
-@kernel
+@tiered_kernel
 def _cells(probabilities: Array, positive: Array, cells: Array) -> None:
     for row in range(len(cells)):
         cells[row] = 2 * _bin(np.float64(probabilities[row])) + positive[row]
@@ -46,7 +46,7 @@ def calibration_cells(probabilities: Array, positive: Array) -> Array:
     return cells
 
 
-@kernel
+@tiered_kernel
 def _sum_binary(
     codes: Array, probabilities: Array, positive: Array, weights: Array | None, sums: Array
 ) -> None:

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from streammetrics.kernels.jit import intrinsic
 
 
 def _prefetcher(_context: Any, array: Any, place: Any) -> Any:
+    from llvmlite import ir
+    from numba import types
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, args[0]).data
         address, word = ir.IntType(8).as_pointer(), ir.IntType(32)
@@ -20,4 +21,4 @@ def _prefetcher(_context: Any, array: Any, place: Any) -> Any:
     return types.void(array, types.uint64), generate
 
 
-prefetch = intrinsic(_prefetcher)
+prefetch = intrinsic(_prefetcher, python=lambda array, place: None)

@@ -8,12 +8,9 @@ import ctypes
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from streammetrics.arrays import Array, frozen
-from streammetrics.kernels.jit import inline, kernel
+from streammetrics.kernels.jit import inline, intrinsic, kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _SILVER = np.uint64(0xC2B2AE3D27D4EB4F)
@@ -32,6 +29,9 @@ _NO_KEY, _LONG, _LONG_TAG = ~np.uint64(0), ~np.uint64(1), np.uint64(0xFF << 56)
 
 def _loader(bits: int) -> Any:
     def typer(_context: Any, address: Any) -> Any:
+        from llvmlite import ir
+        from numba import types
+
         def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
             pointer = builder.inttoptr(args[0], ir.IntType(bits).as_pointer())
             return builder.zext(builder.load(pointer, align=1), ir.IntType(64))
