@@ -93,9 +93,9 @@ def test_an_install_with_nowhere_to_cache_works(tmp_path):
     ):
         blocked.touch()
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("NUMBA_", "XDG_"))}
-    code = (
-        "import streammetrics as s; print(s.__file__, s.Accumulator().update([1], [1]).accuracy())"
-    )
+    rows = "[[0.0, 1.0]]"  # whose winner only a compiled kernel finds
+    code = "import streammetrics as s; a = s.Accumulator()"
+    code += f"; print(s.__file__, a.update([1], {rows}).accuracy())"
     result = subprocess.run(
         [sys.executable, "-c", code],
         cwd=tmp_path,
