@@ -19,6 +19,10 @@ def objects(values: Iterable[object]) -> Array:
     return np.fromiter(values, dtype=object)
 
 
+def take_rows(columns: Columns, places: Array | slice) -> Columns:
+    return {name: column[places] for name, column in columns.items()}
+
+
 def frozen(array: Array) -> Array:
     """A contiguous, native, read-only view, so that a kernel compiles once per dtype."""
     flags = array.flags

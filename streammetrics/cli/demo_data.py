@@ -12,14 +12,14 @@ _CAMERAS = np.array(["day", "night"])
 _CAMERA_NOISE = np.array([0.8, 1.3])
 
 
-def simulate_predictions(n_rows: int = 3000) -> dict[str, list[str]]:
+def simulate_predictions() -> dict[str, list[str]]:
     """Return columns of labels. `y_pred` sees all four features, and `baseline` only two.
 
     They are lists, which in batches this small are counted without compiling a kernel.
     """
     random = np.random.default_rng(0)
     train_features, train_classes, _ = _draw_points(random, 1000)
-    features, classes, cameras = _draw_points(random, n_rows)
+    features, classes, cameras = _draw_points(random, 3000)
     centroids = np.array([train_features[train_classes == x].mean(axis=0) for x in range(3)])
     squared_gaps = (features[:, np.newaxis] - centroids) ** 2  # by row, class and feature
     return {

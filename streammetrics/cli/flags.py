@@ -205,9 +205,7 @@ class _StrictCommand(TyperCommand):
             name: key for x in self.params for name, key in _keys_of(x, self.types[x.name], ctx)
         }
         known = {command.__name__: _key_names(command) for command in self.siblings}
-        # For an argument that was not given, the parser has None, () or a marker of its own.
-        overridden = [x for x, got in typed.items() if isinstance(got, str | bool | list | tuple)]
-        overridden = [x for x in overridden if typed[x] != ()]
+        overridden = [name for name, value in typed.items() if value is not None]
         settings = read_config(str(typed["config"]), str(self.name), keys, known, overridden)
         # An empty list takes back a key from the top of the file.
         settings = {path: x for path, x in settings.items() if x.value != []}

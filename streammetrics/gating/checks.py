@@ -151,8 +151,7 @@ def check_bound(rule: Rule, where: str, counts: Counts[Kind]) -> Check:
 
 def _check_skipped_rows(gate: Gate, counts: Counts[Kind]) -> Iterator[Check]:
     """A model must not pass by answering only the easy rows."""
-    has_own_bound = any(rule.is_of_coverage for rule in gate.having(UNDER, GROUP_UNDER))
-    if not gate.rules or not counts.n_skipped() or has_own_bound:
+    if not gate.rules or not counts.n_skipped() or gate.bounds_coverage:
         return
     judged, seen = counts.n_samples(), counts.n_seen()
     demand = f"at least {_LEAST_COVERAGE:g}"
@@ -171,7 +170,8 @@ def _check_skipped_rows(gate: Gate, counts: Counts[Kind]) -> Iterator[Check]:
     yield check.failing(Status.OUT_OF_BOUNDS, f"{message} {remedy}")
 
 
-def _vanished(where: str, n_rows: int, message: str) -> Check:
+def missing_rows(where: str, n_rows: int, message: str) -> Check:
+    """Return the failed check of rows that the new model was not judged on."""
     return Check("rows", where, n_rows, math.nan, "none missing").failing(Status.VANISHED, message)
 
 
@@ -239,12 +239,12 @@ class _Comparison:
         # With clusters, a run may have other users than the baseline. Some bucket then gains rows.
         if lost and (self.comparison.is_paired_by_row or not gained):
             missing = f"At least {lost:,} of the baseline's {before:,} rows are missing"
-            yield _vanished(_OVERALL, now, f"{missing} from this run. {remedy}")
+            yield missing_rows(_OVERALL, now, f"{missing} from this run. {remedy}")
         elif gained and self.comparison.is_paired_by_row:
             extra = f"This run has at least {gained:,} rows that the baseline lacks"
-            yield _vanished(_OVERALL, now, f"{extra}, which could hide missing ones. {remedy}")
+            yield missing_rows(_OVERALL, now, f"{extra}, which could hide missing ones. {remedy}")
         elif self.gate.fails_if_unsure and vanishing.has_shrunk(before, now):
-            yield _vanished(
+            yield missing_rows(
                 _OVERALL,
                 now,
                 f"This run has {now:,} rows, and the baseline has {before:,}. If it is meant to be "
@@ -254,7 +254,7 @@ class _Comparison:
     def _check_classes(self) -> Iterator[Check]:
         old, new, *_ = self.whole
         for label, before, now in vanishing.vanished_classes(old, new, self.gate.confidence):
-            yield _vanished(
+            yield missing_rows(
                 f"the truth is {label}",
                 now,
                 f"The class {show(label)} had {before:,} true cases in the baseline and has "
@@ -273,7 +273,7 @@ class _Comparison:
             return None
         had = "The table has" if same_rows else "The baseline has"
         message = f"{had} {before:,} rows where {where}, and the new model was judged on {now:,}."
-        return _vanished(where, now, message)
+        return missing_rows(where, now, message)
 
     def _measure(self, metric: str, where: str, level: float) -> tuple[Check, str]:
         """Return the change with its interval, and the reason if its bounds are withheld.

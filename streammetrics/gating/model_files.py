@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from streammetrics.gating.candidates import CandidateResults, JobBuilder, PairedComparison
-from streammetrics.gating.checks import ModelComparison
+from streammetrics.gating.checks import ModelComparison, missing_rows
 from streammetrics.gating.evaluations import Evaluation
 from streammetrics.gating.options import GateOptions
-from streammetrics.gating.rules import GROUP_UNDER, UNDER, WORSE
+from streammetrics.gating.rules import UNDER, WORSE
 from streammetrics.io.job import Job, open_sources
 from streammetrics.io.job_plan import build_job
 from streammetrics.io.model_join import ModelJoin
@@ -23,10 +23,11 @@ from streammetrics.io.planning import open_tables
 from streammetrics.io.run import Target
 from streammetrics.metrics import registry
 from streammetrics.remote import redacted
-from streammetrics.report.comparison import ComparisonSummary
+from streammetrics.report.comparison import ComparisonSummary, is_gain
 from streammetrics.report.ranking import Outcome, RankedModel, Ranking, Standing
-from streammetrics.report.verdict import Check, Status, Verdict
+from streammetrics.report.verdict import Check, Verdict
 from streammetrics.stats.comparison import ModelPair
+from streammetrics.stats.intervals import leaves_out_zero
 
 _RANKED_BY = ("roc-auc", "micro-f1", "accuracy")  # the first of these that the models have
 
@@ -98,10 +99,9 @@ class FileComparison(PairedComparison):
         (old, new), gate = comparison.names, self._gate
         absent = dict(zip(self._names, self._join.absent, strict=True))
         is_skipped, n_rows = self._old.missing_policy == "skip", comparison.pairs[""].b.n_samples()
-        is_allowed = any(rule.is_of_coverage for rule in gate.having(UNDER, GROUP_UNDER))
         allow = f"set a bound such as {UNDER} coverage=0.9"
         doubts = {}
-        if is_skipped and not is_allowed:
+        if is_skipped and not gate.bounds_coverage:
             doubts[old] = doubts[new] = (
                 f"The gate did not judge those rows. Complete the file or, to allow that, {allow}."
             )
@@ -111,15 +111,14 @@ class FileComparison(PairedComparison):
                 f"pass --skip-missing and {allow}."
             )
         exposed = [rule for rule in gate.rules if _may_gain_from_no_answer(rule.metric)]
-        if not is_skipped and exposed and not is_allowed:
+        if not is_skipped and exposed and not gate.bounds_coverage:
             doubts[new] = (
                 f"A model can raise its {exposed[0]} by leaving out rows that it gets wrong. "
                 f"Complete the file or, to allow that, {allow}."
             )
         for name, doubt in doubts.items():
             if absent[name].total:
-                check = Check("rows", "", n_rows, math.nan, "none missing")
-                yield check.failing(Status.VANISHED, f"{absent[name].sentence(name)} {doubt}")
+                yield missing_rows("", n_rows, f"{absent[name].sentence(name)} {doubt}")
 
     def rank(self, results: CandidateResults) -> Ranking:
         """Rank the models, from the results of `judge`."""
@@ -161,9 +160,8 @@ class FileComparison(PairedComparison):
         figures = {}
         for title, (_, value, change) in summary.metrics.items():
             outcome = Outcome.NO_INTERVAL if math.isnan(change.low) else Outcome.NOISE
-            if change.low > 0 or change.high < 0:
-                is_better = (change.estimate > 0) != title.endswith(("loss", "cost"))
-                outcome = Outcome.BETTER if is_better else Outcome.WORSE
+            if leaves_out_zero(change):
+                outcome = Outcome.BETTER if is_gain(title, change) else Outcome.WORSE
             # Absent rows that count as misses cannot raise the accuracy, but can raise an F1.
             may_have_gained = new.n_answered and title != "accuracy" and outcome != Outcome.WORSE
             if may_have_gained or not is_fair:

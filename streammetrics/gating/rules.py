@@ -87,6 +87,11 @@ class Gate(NamedTuple):
     def having(self, *flags: str) -> list[Rule]:
         return [rule for rule in self.rules if rule.flag in flags]
 
+    @property
+    def bounds_coverage(self) -> bool:
+        """Whether a rule says how many rows may be skipped."""
+        return any(rule.is_of_coverage for rule in self.having(UNDER, GROUP_UNDER))
+
     def require_metrics_of(self, *kinds: Kind) -> None:
         """Refuse a rule whose metric none of these kinds has."""
         if costs.in_force() and not any(Feature.MATRIX in kind.offers for kind in kinds):

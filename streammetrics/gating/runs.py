@@ -5,7 +5,12 @@ from collections.abc import Sequence
 from streammetrics.core.kind import Feature
 from streammetrics.core.origins import Options
 from streammetrics.gating.checks import ModelComparison, judge
-from streammetrics.gating.evaluations import Evaluation, require_comparable, require_same_columns
+from streammetrics.gating.evaluations import (
+    Evaluation,
+    require_comparable,
+    require_same_columns,
+    whole_of,
+)
 from streammetrics.gating.options import GateOptions, IfUnsure
 from streammetrics.gating.rules import GROUP_UNDER, OVER, UNDER, WORSE, Gate, Rule
 from streammetrics.io.run import Target
@@ -71,7 +76,7 @@ class RunGate:
     def judge(self, counts: Target, name: str) -> Verdict | None:
         """Return the verdict on the named run, or None if there is no rule and no baseline."""
         if costs.in_force():
-            costs.require_classes(decided(Evaluation.of(counts).whole).classes())
+            costs.require_classes(decided(whole_of(counts)).classes())
         if not (self._gate.rules or self._baseline):
             return None
         run = Evaluation.of(counts)

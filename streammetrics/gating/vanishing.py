@@ -111,7 +111,7 @@ def n_cases(counts: Counts[Kind], metric: str) -> float | None:
     labels, totals = found
     if name.label is not None:
         totals = totals.select(np.array([place_of(name.label, labels)]))
-    cases = rates.fraction(name.metric.replace("-", "_"), totals, name.number)[1].sum()
+    cases = rates.fraction(name.metric, totals, name.number)[1].sum()
     return float(cases)
 
 

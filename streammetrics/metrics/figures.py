@@ -32,6 +32,11 @@ def place_of(text: str, labels: Sequence[Label]) -> int:
     return labels.index(wanted) if wanted in labels else -1
 
 
+def places_of(text: str, labels: Sequence[Label]) -> Array:
+    """Select the class that a name spells, or none. Place -1 would be a class with no rows."""
+    return np.array([place] if (place := place_of(text, labels)) >= 0 else [], int)
+
+
 class Figures:
     """The arrays of all rows together. Each is made once, when a metric first needs it.
 

@@ -24,7 +24,7 @@ from streammetrics.inputs.batch import choice
 from streammetrics.inputs.labels import NamedLabels
 from streammetrics.metrics import agreement, classes, operating_points, ranking, rates, scores
 from streammetrics.metrics.agreement import Confusion
-from streammetrics.metrics.figures import Figures, MatrixFigures, Places, place_of
+from streammetrics.metrics.figures import Figures, MatrixFigures, Places, place_of, places_of
 from streammetrics.metrics.operating_points import POINTS, Target, Task
 from streammetrics.metrics.rates import Totals
 
@@ -138,8 +138,7 @@ def one_class(figures: Figures, name: MetricSpec) -> Totals:
     """Return the totals of the class that is named. An unknown class has none, and so gives NaN."""
     if name.label is None:
         return figures.by_class(name.places)
-    place = place_of(name.label, figures.classes)
-    return figures.by_class(np.array([place] if place >= 0 else [], int))
+    return figures.by_class(places_of(name.label, figures.classes))
 
 
 def _of_matrix(

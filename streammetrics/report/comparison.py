@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics import docstrings
-from streammetrics.arrays import Columns
+from streammetrics.arrays import Columns, take_rows
 from streammetrics.report import examples, formats, grids, outline, stored
 from streammetrics.report.document import Block, Document, Heading, Paragraph, Tree
 from streammetrics.report.explanation import blocks as explanations
@@ -16,7 +16,7 @@ from streammetrics.report.verdict import Verdict
 from streammetrics.report.writers import html
 from streammetrics.state import State
 from streammetrics.stats.attribution.result import Attribution
-from streammetrics.stats.intervals import Interval
+from streammetrics.stats.intervals import Interval, leaves_out_zero
 
 _CLASSES_SHOWN = 10
 
@@ -69,7 +69,7 @@ class ComparisonSummary(NamedTuple):
         metrics = [
             {"metric": name, "a": a, "b": b}
             | {"difference": change.estimate, "low": change.low, "high": change.high}
-            | {"distinguishable": _is_beyond_noise(change)}
+            | {"distinguishable": leaves_out_zero(change)}
             | ({"reason": change.reason} if change.reason else {})
             for name, (a, b, change) in self.metrics.items()
         ]
@@ -106,7 +106,7 @@ class ComparisonSummary(NamedTuple):
             for name, (a, b, change) in self.metrics.items()
         ]
         order = np.argsort(-np.abs(self.classes["difference"]), kind="stable")[:_CLASSES_SHOWN]
-        moved = grids.grid_of({name: column[order] for name, column in self.classes.items()}, 4)
+        moved = grids.grid_of(take_rows(self.classes, order), 4)
         moved[0][1:3] = self.names
         holm = f" Those above allow for {self.n_candidates} models being tried, by Holm's method."
         return [
@@ -123,9 +123,9 @@ class ComparisonSummary(NamedTuple):
         if change.reason:
             return f"On {metric}, the difference has no interval. {change.reason}"
         bounds = f"{100 * self.confidence:g}% interval {change.low:+.4f} to {change.high:+.4f}"
-        if not _is_beyond_noise(change):
+        if not leaves_out_zero(change):
             return f"On {metric}, the difference is not distinguishable from noise ({bounds})."
-        word = "better" if (change.estimate > 0) != metric.endswith(("loss", "cost")) else "worse"
+        word = "better" if is_gain(metric, change) else "worse"
         finding = f"{b} is {word} than {a} by {abs(change.estimate):.4f}"
         return f"On {metric}, {finding}, beyond noise ({bounds})."
 
@@ -142,8 +142,9 @@ class ComparisonSummary(NamedTuple):
         )
 
 
-def _is_beyond_noise(change: Interval[float]) -> bool:
-    return bool(change.low > 0 or change.high < 0)
+def is_gain(title: str, change: Interval[float]) -> bool:
+    """Whether a change is for the better, in one of the metrics that comparisons show."""
+    return (change.estimate > 0) != title.endswith(("loss", "cost"))
 
 
 @documented

@@ -65,7 +65,7 @@ class ClassFigures(NamedTuple):
     """The rates of each class, and their averages. A class is known by its place in `labels`."""
 
     labels: list[Label]
-    names: list[str]  # There may be fewer or more than labels, as in scikit-learn.
+    names: list[str]  # One for each label, except in a report that version 1 pickled.
     rates: Columns  # an array for each of METRICS, and perhaps for IOU
     support: Array
     averages: Mapping[str, Mapping[str, float]]

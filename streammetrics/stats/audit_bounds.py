@@ -20,14 +20,14 @@ from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.figures import Figures, MatrixFigures
 from streammetrics.metrics.rates import divide
 from streammetrics.metrics.registry import METRICS, MetricSpec
-from streammetrics.stats.intervals import Interval, around, wilson_at, withheld
+from streammetrics.stats.intervals import Interval, around, blocks, wilson_at, withheld
 from streammetrics.stats.jackknife import Jackknife, Statistic, reason_to_withhold
 from streammetrics.stats.strata import Strata
+from streammetrics.stats.uncertainty import MOST_DRAWN
 from streammetrics.stats.variance import normal_tail
 
 NEXT_LABELS = 100  # that `plan_labels` shares out
-_DRAWS, _MOST_DRAWN = 2000, 2.6  # beyond so many standard errors, too few resamples lie
-_BLOCK_VALUES = 1 << 20
+_DRAWS = 2000
 _MAX_CLASSES, _MAX_CELLS = 2000, 50_000
 _FEW = 3  # labels, below which a stratum does not show how much it varies
 _ADVERSE = 0.75  # of the extra label. Jeffreys' interval has 0.5, and Clopper and Pearson's 1.
@@ -113,7 +113,7 @@ class _Sample(NamedTuple):
         pool, rows = pools[strata.stratum], np.bincount(pools, strata.rows)
         # This gives a share of n labels the variance p(1 - p) / (n - 1), which is unbiased.
         shapes = strata.found * divide(np.maximum(n_labelled - 2, 0.5), n_labelled, 1)[pool]
-        for n_draws in _blocks(_DRAWS, len(pool) + self.size):
+        for n_draws in map(len, blocks(_DRAWS, len(pool) + self.size)):
             drawn = random.standard_gamma(shapes, (n_draws, len(pool))) * (strata.scaled / shapes)
             sizes = random.standard_gamma(rows, (n_draws, len(rows)))
             scales = divide(sizes, sum_by(pool, drawn, len(rows)), 0)
@@ -147,10 +147,10 @@ class _Sample(NamedTuple):
 
     def with_one_more(self, chosen: Array, truths: Array) -> Iterator[Confusion]:
         """Yield the matrix as it would be with each of these labels added."""
-        strata, done = self.strata, 0
-        for n_labels in _blocks(len(chosen), len(strata.true) + len(chosen)):
-            mine, true = chosen[done : done + n_labels], truths[done : done + n_labels]
-            share, done = 1 / (strata.n_labelled[mine] + 1), done + n_labels
+        strata = self.strata
+        for block in blocks(len(chosen), len(strata.true) + len(chosen)):
+            mine, true = chosen[block], truths[block]
+            share = 1 / (strata.n_labelled[mine] + 1)
             old = strata.scaled * (1 - share[:, None] * (strata.stratum == mine[:, None]))
             yield Confusion(
                 self.size,
@@ -160,14 +160,9 @@ class _Sample(NamedTuple):
             )
 
 
-def _blocks(n: int, width: int) -> list[int]:
-    step = max(1, _BLOCK_VALUES // width)
-    return [min(step, n - done) for done in range(0, n, step)]
-
-
 def _evaluate(names: Sequence[MetricSpec], matrices: Iterator[Confusion]) -> list[Array]:
-    blocks = [[name.evaluate(x) for name in names] for x in map(MatrixFigures, matrices)]
-    return [np.concatenate(values) for values in zip(*blocks, strict=True)]
+    by_block = [[name.evaluate(x) for name in names] for x in map(MatrixFigures, matrices)]
+    return [np.concatenate(values) for values in zip(*by_block, strict=True)]
 
 
 def intervals(
@@ -228,7 +223,7 @@ def _bounds(
     noise = random.standard_normal((_DRAWS, 1))
     pools, n_labelled = sample.pools()
     is_thin = n_labelled[pools[chosen]] < _FEW
-    outside = normal_tail(reached := min(z, _MOST_DRAWN))
+    outside = normal_tail(reached := min(z, MOST_DRAWN))
     for name, with_label, draws in zip(names, moved, drawn, strict=True):
         shape = (value := name(sample.matrix(strata.scaled))).shape
         value, draws = value.ravel(), draws.reshape(_DRAWS, -1)

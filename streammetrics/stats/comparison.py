@@ -12,7 +12,7 @@ from streammetrics.core.kind import Feature, Kind
 from streammetrics.metrics import costs, registry, totals
 from streammetrics.stats import differences, paired_scores, pairs
 from streammetrics.stats.estimates import Level
-from streammetrics.stats.intervals import Interval, as_arrays, as_floats
+from streammetrics.stats.intervals import Interval, as_arrays, as_floats, leaves_out_zero
 from streammetrics.stats.subjects import Subject
 
 _COMPARED = ("accuracy", "macro-f1", "micro-f1", "roc-auc", "log-loss")
@@ -97,7 +97,7 @@ def holm_intervals(
     while n_open := len(still_open):
         level = confidence if n_open == 1 else 1 - (1 - confidence) / n_open
         found |= {place: tests[place](level) for place in still_open}
-        still_open = [x for x in still_open if not (found[x].low > 0 or found[x].high < 0)]
+        still_open = [x for x in still_open if not leaves_out_zero(found[x])]
         if len(still_open) == n_open:
             break
     return list(found.values())

@@ -17,16 +17,21 @@ from streammetrics.metrics.rates import divide
 from streammetrics.metrics.registry import MetricSpec
 from streammetrics.stats import estimate_bounds, exact_tests, jackknife, point_bounds, variance
 from streammetrics.stats.estimates import Level, interval_at
-from streammetrics.stats.intervals import Interval, around, as_floats, tail, upper_bound, withheld
+from streammetrics.stats.intervals import (
+    Interval,
+    around,
+    as_floats,
+    leaves_out_zero,
+    tail,
+    upper_bound,
+    withheld,
+)
 from streammetrics.stats.jackknife import Jackknife
 from streammetrics.stats.small_samples import Correction, RowWeights
 from streammetrics.stats.subjects import Subject, has_own_intervals
 from streammetrics.stats.uncertainty import resampled_bounds, smoothed
-from streammetrics.stats.variance import Variance
+from streammetrics.stats.variance import LEAST_DOF, Variance
 
-# With so few, Student's tail is about that of a small count. Fewer would say that a difference in
-# one row may well be a dozen.
-LEAST_DOF = 4
 _Z = 2.0  # at which the reach of unseen rows is measured
 _UNEVEN = 1.6  # the variance over the mean of the rows in a bucket, which single rows seldom reach
 
@@ -124,9 +129,7 @@ class ClusteredDifference(NamedTuple):
         if reason := jackknife.reason_to_withhold(old.counts, new.counts):
             return cls(gap, Variance(gap * np.nan, gap * np.nan), math.nan, reason)
         a, b = (Jackknife.of(x.counts, x.sized(x.counts).value) for x in (old, new))
-        squares, dof = jackknife.of_difference(a, b, same_rows)
-        # The degrees of freedom that one bucket lacks are made up for by half as much variance.
-        squares = squares * (1 + (LEAST_DOF - dof).clip(0) / (LEAST_DOF - 1) / 2)
+        squares, dof = jackknife.of_difference(a, b, same_rows).with_least_dof()
         if not registry.reads_scores(new.name):
             sides = [_one_row(x.counts, x.name, RowWeights.of(x.counts)) for x in (old, new)]
             step, reason = np.fmax(sides[0][0], sides[1][0]), sides[0][1] or sides[1][1]
@@ -197,6 +200,6 @@ def of_joint_matrices(
     found = around(estimate, np.fmin(low, estimate - least), np.fmax(high, estimate + least))
     if of_a.metric == "accuracy":
         return exact_tests.agreeing_with_mcnemar(found, a, b, z)
-    if not exact_tests.leaves_out_zero(found):
+    if not leaves_out_zero(found):
         return found
     return exact_tests.reaching_zero(found, exact_tests.swap_test(measures, a, b, z, seed), z)

@@ -20,14 +20,13 @@ from streammetrics.metrics.registry import METRICS, MetricSpec
 from streammetrics.stats import calibrator, drift, jackknife, uncertainty
 from streammetrics.stats.calibrator import N_BINS, Scale
 from streammetrics.stats.drift import Estimating
-from streammetrics.stats.intervals import Interval, around, wilson_at, withheld
+from streammetrics.stats.intervals import Interval, around, blocks, wilson_at, withheld
 from streammetrics.stats.jackknife import Jackknife
 from streammetrics.stats.small_samples import Correction, RowWeights
 from streammetrics.stats.subjects import Subject
 
 _DRAWS, _STEP = 400, 1e-4
 _SPLITS = 16  # of a bin, to take its ties away
-_BLOCK_VALUES = 1 << 20
 _WITH_CLUSTERS = Advice("cluster=True", "--confidence")
 
 
@@ -48,13 +47,13 @@ def intervals(
     return list(map(of, names))
 
 
-def difference(old: Subject, new: Subject, z: float, seed: int = 0) -> Interval[Figure]:
+def difference(old: Subject, new: Subject, z: float) -> Interval[Figure]:
     """Return new minus old, for estimates from one reference, whose noise largely cancels."""
     gap = np.asarray(new.value(new.counts) - old.value(old.counts))
     if reason := _reason_to_withhold(old.counts) or _reason_to_withhold(new.counts):
         return withheld(gap, reason)
-    errors = _reference_errors(new, seed) - _reference_errors(old, seed)
-    spread = _reference_variance(errors) + sum(_sampling_variance(x, z, seed) for x in (old, new))
+    errors = _reference_errors(new, 0) - _reference_errors(old, 0)
+    spread = _reference_variance(errors) + sum(_sampling_variance(x, z, 0) for x in (old, new))
     margin = z * np.sqrt(spread) + _possible_bias(old.counts) + _possible_bias(new.counts)
     # Here the estimate of the bias is mostly noise, so the bounds hold with it and without it.
     unbiased = gap - errors.mean(axis=0)
@@ -220,8 +219,7 @@ def _values(subject: Subject, amounts: Array, chances: Array) -> Array:
 
 def _in_blocks(draw: Callable[[int], Array], n_values: int) -> Array:
     """Join the results of all draws, each of which takes room for `n_values`."""
-    step = max(1, _BLOCK_VALUES // n_values)
-    return np.concatenate([draw(min(step, _DRAWS - done)) for done in range(0, _DRAWS, step)])
+    return np.concatenate([draw(len(block)) for block in blocks(_DRAWS, n_values)])
 
 
 def _widened(subject: Subject, draws: Array) -> Array:

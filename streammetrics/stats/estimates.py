@@ -51,9 +51,9 @@ def interval(subject: Subject, level: Level, seed: int = 0) -> Interval[Figure]:
     return intervals_at([subject], level.z(subject.counts), seed)[0]
 
 
-def interval_at(subject: Subject, z: float, seed: int = 0) -> Interval[Figure]:
+def interval_at(subject: Subject, z: float) -> Interval[Figure]:
     """The interval of one side of a difference, in which a class with no cases changes nothing."""
-    return intervals_at([subject], z, seed, of_seen_classes=True)[0]
+    return intervals_at([subject], z, of_seen_classes=True)[0]
 
 
 def intervals_at(

@@ -65,10 +65,6 @@ def sign_flip_test(parts: Array) -> float:
     return float(np.mean(np.abs(sums) >= abs(large.sum()) * (1 - _ROUNDING)))
 
 
-def leaves_out_zero(found: Interval[Figure]) -> bool:
-    return bool(np.any(found.low > 0) or np.any(found.high < 0))
-
-
 def reaching_zero(found: Interval[Figure], p_value: Figure, z: float) -> Interval[Figure]:
     """Stretch an interval to 0 unless the test rejects at the level of `z`."""
     holds = np.asarray(p_value) > 2 * normal_tail(z)

@@ -16,7 +16,7 @@ T = TypeVar("T", covariant=True)
 
 USUAL_CONFIDENCE = 0.95
 MAX_CELLS = 200_000
-_BLOCK_VALUES = 1 << 20
+BLOCK_VALUES = 1 << 20  # that are worked on at a time
 _EXACT_UP_TO = 10_000  # disagreements
 _TAIL_TERMS = 256
 
@@ -105,6 +105,12 @@ def wilson_at(successes: Array, trials: Array, z: float) -> tuple[Array, Array]:
     return np.clip(low, 0, least(successes)), np.clip(high, 1 - least(trials - successes), 1)
 
 
+def blocks(n_draws: int, n_values: int) -> list[range]:
+    """Divide draws of `n_values` each into blocks, so that memory does not grow with the draws."""
+    step = max(1, BLOCK_VALUES // n_values)
+    return [range(done, min(done + step, n_draws)) for done in range(0, n_draws, step)]
+
+
 def bayesian_bootstrap(
     statistic: Callable[[Array], Array], counts: Array, n_draws: int, seed: int
 ) -> Array:
@@ -120,10 +126,9 @@ def bayesian_bootstrap(
             "nor have those of rows that were counted with cluster=."
         )
     random = np.random.default_rng(seed)
-    step = max(1, _BLOCK_VALUES // len(counts))
     draws = [
-        statistic(random.standard_gamma(counts, (min(step, n_draws - done), len(counts))))
-        for done in range(0, n_draws, step)
+        statistic(random.standard_gamma(counts, (len(block), len(counts))))
+        for block in blocks(n_draws, len(counts))
     ]
     return np.concatenate(draws)
 
@@ -142,6 +147,11 @@ def around(estimate: Figure, low: Figure, high: Figure, reason: str = "") -> Int
 def withheld(estimate: Figure, reason: str) -> Interval[Figure]:
     """Return an estimate with no bounds. `reason` says why in whole sentences, with a way out."""
     return around(estimate, estimate * np.nan, estimate * np.nan, reason)
+
+
+def leaves_out_zero(found: Interval[Figure]) -> bool:
+    """Whether a difference is beyond noise. Of an array, one such difference is enough."""
+    return bool(np.any(found.low > 0) or np.any(found.high < 0))
 
 
 def as_floats(found: Interval[Figure]) -> Interval[float]:

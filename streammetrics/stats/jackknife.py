@@ -78,10 +78,8 @@ class Jackknife:
         parts = (self._samples.counts(part) for _, part in self._sample.by_bucket())
         return np.asarray(sum(~np.isnan(self._statistic(part, True)) for part in parts))
 
-    def interval(self, z: float, limits: Range, exact: Figure | None = None) -> Interval[Figure]:
-        """`exact` is the estimate, where samples hold scores too coarsely to give it."""
-        estimate = self.estimate if exact is None else np.asarray(exact)
-        return bounds(estimate, self.spread, z, limits, lambda: self.n_informative)
+    def interval(self, z: float, limits: Range) -> Interval[Figure]:
+        return bounds(self.estimate, self.spread, z, limits, lambda: self.n_informative)
 
 
 def bounds(

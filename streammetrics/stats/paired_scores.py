@@ -16,7 +16,7 @@ from streammetrics.metrics.registry import label_of
 from streammetrics.stats import differences
 from streammetrics.stats.intervals import Interval, withheld
 from streammetrics.stats.subjects import Subject
-from streammetrics.stats.variance import Variance
+from streammetrics.stats.variance import LEAST_DOF, Variance
 
 # The table "moments" has these rows. Each holds sums over the data of w² d, w² d² and w⁴ d⁴, where
 # w is the weight and d a difference between the models; see `moments`.
@@ -63,7 +63,7 @@ def difference(joint: Counts[Kind], old: Subject, new: Subject, z: float) -> Int
     even = divide(np.square(squares), np.asarray(fourth_powers), np.inf)
     dof = np.minimum(3 * even - 2, max(joint.n_samples() - 1, 1))
     # Where a few rows make most of the variance, samples often lack one of them. So one is added.
-    spread = Variance(squares * (1 + 1 / even), np.maximum(dof, differences.LEAST_DOF))
+    spread = Variance(squares * (1 + 1 / even), np.maximum(dof, LEAST_DOF))
     return differences.plus_or_minus(gap, spread.margin(z))
 
 

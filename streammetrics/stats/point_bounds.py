@@ -26,11 +26,10 @@ from streammetrics.metrics.rates import divide
 from streammetrics.metrics.totals import has_weights
 from streammetrics.stats.intervals import Interval, around
 from streammetrics.stats.small_samples import RowWeights
-from streammetrics.stats.variance import Variance
+from streammetrics.stats.variance import LEAST_DOF, Variance
 
 _OPTIMISM = 0.3  # in standard errors, times the root of the contact set's length in log odds
 _LONG = 12  # the length from which on a contact set takes in the tails, whose counts are skewed
-_LEAST_DOF = 4
 # The share of two models' correlation that is relied on. Their thresholds also jump separately.
 _TRUSTED_CORRELATION = 0.8
 _GROWTH = 1.04  # of the distance from one threshold that is tried to the next
@@ -132,7 +131,7 @@ def _of_curve(task: Task, columns: list[int], curve: Curve, z: float) -> tuple[A
     if not is_plain:
         used = influences[influences != 0]
         dof = Variance.of_jackknife(used).dof if len(used) else 0
-        z = float(Variance(np.ones(()), np.maximum(dof, _LEAST_DOF)).margin(z))
+        z = float(Variance(np.ones(()), np.maximum(dof, LEAST_DOF)).margin(z))
     steepest = slopes @ noise.mixing
     steepest = steepest / (np.linalg.norm(steepest) or 1)
     directions = np.vstack([_DIRECTIONS, steepest, -steepest]) @ noise.mixing

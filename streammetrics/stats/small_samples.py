@@ -27,7 +27,7 @@ from streammetrics.kernels.keys import KeyIndex
 from streammetrics.metrics import rates, registry, scores
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.axes import Axis
-from streammetrics.metrics.figures import Figures, Places, place_of
+from streammetrics.metrics.figures import Figures, Places, places_of
 from streammetrics.metrics.rates import Totals, divide
 from streammetrics.metrics.registry import METRICS, MetricSpec
 from streammetrics.metrics.totals import has_weights
@@ -105,14 +105,11 @@ def _plus(
 
 def _rate(name: MetricSpec, totals: Totals) -> Array:
     """Return each class's rate, which is NaN for 0/0."""
-    return divide(*rates.fraction(name.metric.replace("-", "_"), totals, name.number), np.nan)
+    return divide(*rates.fraction(name.metric, totals, name.number), np.nan)
 
 
 def _places(figures: Figures, name: MetricSpec) -> Places:
-    if name.label is None:
-        return name.places
-    place = place_of(name.label, figures.classes)
-    return np.array([place] if place >= 0 else [], int)
+    return name.places if name.label is None else places_of(name.label, figures.classes)
 
 
 class _Average:

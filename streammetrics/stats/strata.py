@@ -17,6 +17,7 @@ from streammetrics.core.slicing import where
 from streammetrics.errors import show
 from streammetrics.kernels.table import Cells
 from streammetrics.metrics.rates import divide
+from streammetrics.stats.numbering import number_rows
 from streammetrics.stats.variance import g_test
 
 # A part stands alone if a fair sample gives it this many labels, and so seldom none.
@@ -79,7 +80,7 @@ def _goes_by_group(counts: Counts[Kind], slots: Array) -> bool:
         for cells in map(counts.cells, ("counts", "labelled"))
     )
     slots, pred = (np.append(every.coords[axis], some.coords[axis]) for axis in (0, 1))
-    parts, first = _number(slots, pred)
+    parts, first = number_rows(slots, pred)
     rows, labelled = (
         np.bincount(numbers, cells.rows, len(first))
         for numbers, cells in zip(np.split(parts, [len(every.rows)]), (every, some), strict=True)
@@ -117,21 +118,12 @@ def _is_uneven(parents: Array, rows: Array, labelled: Array, n_tests: Array | fl
     return uneven
 
 
-def _number(*keys: Array) -> tuple[Array, Array]:
-    """Number the distinct combinations of keys. Return each entry's, and an entry of each."""
-    numbers = first = np.zeros(len(keys[0]), np.int64)
-    for key in keys:
-        joined = numbers * (int(key.max(initial=0)) + 1) + key
-        _, first, numbers = np.unique(joined, return_index=True, return_inverse=True)
-    return numbers, first
-
-
 class _Splitter:
     """Divides entries, which are cells of all rows and of labelled rows, into ever finer strata."""
 
     def __init__(self, slots: Array, pred: Array, rows: Array, labelled: Array) -> None:
         """Begin with a stratum for each slot and predicted class. No slot affects another."""
-        self.strata, _ = _number(slots, pred)
+        self.strata, _ = number_rows(slots, pred)
         self._slots, self._rows, self._labelled = slots, rows, labelled
 
     def split(self, key: Array, is_forced: Array | bool = False) -> None:
@@ -140,7 +132,7 @@ class _Splitter:
         A part that is too small stays with others. Where the labels were not spread evenly, no
         part can stand for another, and so all stand alone.
         """
-        parts, first = _number(self.strata, key)
+        parts, first = number_rows(self.strata, key)
         parents = self.strata[first]
         if len(first) == (n_parents := int(parents.max(initial=-1)) + 1):
             return
@@ -158,7 +150,7 @@ class _Splitter:
         is_alone &= ~(is_thin & (rows == smallest[parents]))
         slots = self._slots[first]
         is_alone |= _is_uneven(parents, rows, labelled, np.bincount(slots)[slots])
-        self.strata, _ = _number(self.strata, np.where(is_alone[parts] | is_forced, key + 1, 0))
+        self.strata, _ = number_rows(self.strata, np.where(is_alone[parts] | is_forced, key + 1, 0))
 
     def favours(self, key: Array) -> Array:
         """Return for each entry whether the labels of its slot go by a key, in all strata together.
@@ -206,15 +198,15 @@ class Strata(NamedTuple):
         rows, labelled = np.zeros((2, len(slots)))
         rows[:n_every], labelled[n_every:] = every.rows, some.rows
         splitter = _Splitter(parts, pred, rows, labelled)
-        splitter.split(_number(slots, source)[0])
+        splitter.split(number_rows(slots, source)[0])
         if has_judge.any():
             verdict = has_judge + (judge != pred)  # none, agrees or disagrees
             splitter.split(verdict, splitter.favours(verdict))
             splitter.split(np.where(verdict == 2, judge + 2, verdict))
-        strata, first = _number(splitter.strata)
+        strata, first = number_rows(splitter.strata)
         of_every, of_some, size = strata[:n_every], strata[n_every:], len(first)
         amount = sum_by(of_every, 1.0 * every.amounts, size)
-        cells, one = _number(of_some, true := some.coords[-1])
+        cells, one = number_rows(of_some, true := some.coords[-1])
         found, weight = (sum_by(cells, x, len(one)) for x in (some.rows, 1.0 * some.amounts))
         stratum = of_some[one]
         scale = divide(amount, sum_by(stratum, weight, size), 0)
@@ -246,6 +238,6 @@ class Strata(NamedTuple):
         coords = self.slot[strata], np.append(self.true, self.pred[unknown]), self.pred[strata]
         rows = np.pad(self.found, (0, len(unknown)))
         weights = np.pad(self.scaled, (0, len(unknown)), constant_values=np.nan)
-        cells, first = _number(*coords)
+        cells, first = number_rows(*coords)
         rows, weights = (sum_by(cells, x, len(first)) for x in (rows, weights))
         return Cells(tuple(axis[first].astype(np.int32) for axis in coords), rows, weights)

@@ -12,7 +12,7 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.errors import show
 from streammetrics.metrics import classes, rates, registry, scores, totals
-from streammetrics.metrics.figures import Figures, place_of
+from streammetrics.metrics.figures import Figures, places_of
 from streammetrics.metrics.registry import MATRIX_METHODS, METRICS, IntervalMethod, MetricSpec
 from streammetrics.stats import uncertainty
 from streammetrics.stats.intervals import Interval, around, wilson_at
@@ -117,9 +117,7 @@ class Subject(NamedTuple):
             return self.sized(self.counts).name._replace(classes=tuple(self.counts.classes()))
         if (name := self.name).label is None:
             return name
-        place = place_of(name.label, self.counts.classes())
-        # An unknown class selects nothing, which gives NaN. Place -1 would be a class with no rows.
-        places = np.array([place] if place >= 0 else [], int)
+        places = places_of(name.label, self.counts.classes())
         return name._replace(average="binary", places=places, label=None)
 
     def sized(self, counts: Counts[Kind]) -> "Subject":

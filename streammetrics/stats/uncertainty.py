@@ -23,7 +23,7 @@ from streammetrics.stats.variance import normal_tail
 _PRIOR = 0.5  # rows that `smoothed` adds to a cell, over the root of the number of classes
 _RESAMPLES, _FEW_RESAMPLES = 2000, 400
 _MANY_CELLS, _MANY_CLASSES = 20_000, 100
-_MOST_DRAWN = 2.6  # standard errors, beyond which too few resamples lie
+MOST_DRAWN = 2.6  # standard errors, beyond which too few resamples lie
 
 
 class NoInterval(ValueError):
@@ -130,7 +130,7 @@ def resampled_bounds(
         # A mean of so many parts is normal, and a few resamples tell its spread.
         margin = z * bayesian_bootstrap(statistic, table.amounts, _FEW_RESAMPLES, seed).std(axis=0)
         return estimate - margin, estimate + margin
-    outside = normal_tail(reached := min(z, _MOST_DRAWN))
+    outside = normal_tail(reached := min(z, MOST_DRAWN))
     draws = bayesian_bootstrap(statistic, table.amounts, _RESAMPLES, seed)
     low, high = np.quantile(draws, [outside, 1 - outside], axis=0) + np.nan_to_num(
         means - np.apply_along_axis(np.mean, 0, draws)

@@ -13,6 +13,9 @@ from streammetrics.stats.intervals import Interval, around, tail, wilson_at
 Range = tuple[float, float]
 SHARE: Range = (0, 1)
 ANY: Range = (-math.inf, math.inf)
+# With so few degrees of freedom, Student's tail is about that of a small count. Fewer would say
+# that a difference in one row may well be a dozen.
+LEAST_DOF = 4
 _TUNED_ROWS = 10_000  # at which a sequential interval is closest to a plain one
 
 
@@ -62,6 +65,11 @@ class Variance(NamedTuple):
         """Of independent estimates of one variance."""
         variances, dofs = np.array(spreads).T
         return cls(variances.mean(), dofs.sum())
+
+    def with_least_dof(self) -> "Variance":
+        """Raise the degrees of freedom to `LEAST_DOF`, for up to half as much variance again."""
+        more = 1 + (LEAST_DOF - self.dof).clip(0) / (LEAST_DOF - 1) / 2
+        return Variance(self.variance * more, np.maximum(self.dof, LEAST_DOF))
 
     def margin(self, z: float) -> Array:
         widened = z * (8 * self.dof + 3) / (8 * self.dof + 1)

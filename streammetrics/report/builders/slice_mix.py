@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streammetrics.arrays import Array, Columns
+from streammetrics.arrays import Array, take_rows
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.core.slicing import described, where
@@ -47,10 +47,9 @@ def rank_by_harm(summary: Summary, counts: Counts[Kind], figures: SliceFigures) 
         mistakes["false_alarms"] = lacking(passed).clip(0)
     order = np.argsort([-harm(summary, **row) for row in records(mistakes)], kind="stable")
 
-    def take(columns: Columns, which: Array) -> Columns:
-        return {name: column[which] for name, column in columns.items()}
-
     kept = order[~is_mix[order]]
     return figures._replace(
-        weak=take(weak, kept), mistakes=take(mistakes, kept), mixed=take(weak, is_mix)
+        weak=take_rows(weak, kept),
+        mistakes=take_rows(mistakes, kept),
+        mixed=take_rows(weak, is_mix),
     )

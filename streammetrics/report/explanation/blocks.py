@@ -11,9 +11,9 @@ from streammetrics.stats.intervals import Interval
 CAUSES_SHOWN = 3
 
 
-def findings(why: Attribution, old_name: str = "", n_causes: int = CAUSES_SHOWN) -> list[Finding]:
+def findings(why: Attribution, old_name: str = "") -> list[Finding]:
     """Return the headline, and then what lies behind it. `old_name` names the old side."""
-    causes = [words.confusion(why, cause, old_name) for cause in why.causes[:n_causes]]
+    causes = [words.confusion(why, cause, old_name) for cause in why.causes[:CAUSES_SHOWN]]
     if n_more := len(why.causes) - len(causes):
         causes.append(Finding("", f"Other confusions that rose: {n_more:,}."))
     return [words.headline(why), *words.shifts(why), *words.declines(why, old_name), *causes]

@@ -8,7 +8,7 @@ from streammetrics.arrays import Label
 from streammetrics.report.document import Finding, Mistake, abbreviate
 from streammetrics.report.wording import capital, heading, percent, quoted
 from streammetrics.stats.attribution.result import GROUP, Attribution, Driver, Rise, Where
-from streammetrics.stats.intervals import Interval
+from streammetrics.stats.intervals import leaves_out_zero
 
 _NEGLIGIBLE = 0.25  # of the largest part: a model that is surely within it "did not change"
 _WHOLE = 0.75  # of a mix, for one group or class to stand for all of it
@@ -16,10 +16,6 @@ _WORTH_NAMING = 0.25  # of a mix, for one to be named at all
 _MUCH_UNMATCHED = 0.02
 _ALMOST = 0.1  # of the change: a model's part that is this close to it is "about all" of it
 _BY_GROUP = Advice("group=", "--by")
-
-
-def is_beyond_noise(found: Interval[float]) -> bool:
-    return found.low > 0 or found.high < 0
 
 
 def digits(why: Attribution) -> int:
@@ -114,15 +110,15 @@ def _parts(why: Attribution) -> str:
         shown = [(x.estimate, noun) for x, noun in named if abs(x.estimate) > least]
         doubt = f"How much is noise is not known. {why.change.reason}"
         return f"{_shares(why, shown)}. {doubt}" if shown else doubt
-    shown = [(x.estimate, noun) for x, noun in named if is_beyond_noise(x)]
+    shown = [(x.estimate, noun) for x, noun in named if leaves_out_zero(x)]
     if not shown:
-        is_open = is_beyond_noise(why.change) and change
+        is_open = leaves_out_zero(why.change) and change
         return "More rows would tell how much is the mix, and how much the model." * bool(is_open)
-    if is_beyond_noise(why.model):
+    if leaves_out_zero(why.model):
         if not _has_other_rows(why):
             return "All of that is the model itself."
         is_all = len(shown) == 1 and abs(why.model.estimate - change) <= _ALMOST * abs(change)
-        if is_all and is_beyond_noise(why.change):
+        if is_all and leaves_out_zero(why.change):
             return "About all of that is the model itself."
         return f"{_shares(why, shown)}."
     return f"{_shares(why, shown)}; {_quiet_model(why)}."
@@ -130,7 +126,7 @@ def _parts(why: Attribution) -> str:
 
 def _shares(why: Attribution, shown: Sequence[tuple[float, str]]) -> str:
     change = why.change.estimate
-    is_real = is_beyond_noise(why.change) or why.change.reason
+    is_real = leaves_out_zero(why.change) or why.change.reason
     whole = round(abs(change), digits(why))  # as it is printed, so that no part reads as more
     if is_real and all(x * change > 0 and round(abs(x), digits(why)) <= whole for x, _ in shown):
         return "Of that, " + _listed([f"{_size(why, x)} is {noun}" for x, noun in shown])
@@ -148,7 +144,7 @@ def headline(why: Attribution) -> Finding:
     lead = f"{name} {'rose' if change > 0 else 'fell'} by {_size(why, change)}"
     lead = lead if change else f"{name} stayed the same"
     lead += f" where {abbreviate(why.scope)}" * bool(why.scope)
-    is_noise = bool(change) and not (why.change.reason or is_beyond_noise(why.change))
+    is_noise = bool(change) and not (why.change.reason or leaves_out_zero(why.change))
     is_harm = why.sign * change < 0 and not is_noise
     return Finding(f"{lead}{', which is within noise' * is_noise}.", _parts(why), "", is_harm)
 
@@ -168,7 +164,7 @@ def _shift(driver: Driver) -> Finding:
 def shifts(why: Attribution) -> Iterator[Finding]:
     """Yield the shares of the group and the class that the headline names."""
     for driver, part in ((why.shifted_group, why.group_mix), (why.shifted_class, why.class_mix)):
-        if driver and is_beyond_noise(part) and driver.effect / part.estimate >= _WORTH_NAMING:
+        if driver and leaves_out_zero(part) and driver.effect / part.estimate >= _WORTH_NAMING:
             yield _shift(driver)
 
 
@@ -214,7 +210,7 @@ def confusion(why: Attribution, cause: Rise, old_name: str = "") -> Finding:
 
 def blind_spot(why: Attribution) -> str:
     """Warn, where it applies, that without groups a change of traffic passes for the model's."""
-    is_blamed = why.causes or is_beyond_noise(why.model) or why.model.reason
+    is_blamed = why.causes or leaves_out_zero(why.model) or why.model.reason
     if why.has_unused_groups:
         lack = "The two sides share too few groups to be compared by group"
     elif is_blamed and _has_other_rows(why) and not (why.columns or why.scope or why.is_paired):

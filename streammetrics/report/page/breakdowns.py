@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streammetrics.arrays import Array, Columns, objects
+from streammetrics.arrays import Array, Columns, objects, take_rows
 from streammetrics.metrics.rates import divide
 from streammetrics.report import wording
 from streammetrics.report.document import LONG_TABLE, Cell, DataTable
@@ -70,26 +70,26 @@ def groups(summary: Summary, breakdown: Breakdown) -> DataTable:
     by, total = lead(summary, columns), len(columns["group"])
     if total <= LONG_TABLE:
         order = tables.natural_order(columns["group"].tolist())
-        return _table(tables.take_rows(columns, order), summary.digits, "")
+        return _table(take_rows(columns, order), summary.digits, "")
     note = f"The {MAX_ROWS:,} groups with the lowest {by}, of {total:,}. " * (total > MAX_ROWS)
     note += f"Lowest {by} first"
     if f"{by}_high" in columns:
         note += ", going by the top of its interval, so that small groups do not lead by chance"
     order = _worst_first(columns, by)[:MAX_ROWS]
-    return _table(tables.take_rows(columns, order), summary.digits, f"{note}.")
+    return _table(take_rows(columns, order), summary.digits, f"{note}.")
 
 
 def worst_groups(summary: Summary, breakdown: Breakdown, most: int) -> DataTable:
     """By accuracy, since a model that flags everything has a perfect recall."""
     columns = named(summary, breakdown)
     order = _worst_first(columns, wording.accuracy_name(summary))[:most]
-    return _table(tables.take_rows(columns, order), summary.digits, "")
+    return _table(take_rows(columns, order), summary.digits, "")
 
 
 def timeline(summary: Summary, columns: Columns) -> DataTable:
     by, total = lead(summary, columns), len(columns["start"])
     note = f"The {MAX_ROWS:,} steps with the lowest {by}, of {total:,}." * (total > MAX_ROWS)
-    shown = tables.take_rows(columns, np.sort(_worst_first(columns, by)[:MAX_ROWS]))
+    shown = take_rows(columns, np.sort(_worst_first(columns, by)[:MAX_ROWS]))
     starts = zip(wording.times(shown["start"]), shown.pop("is_partial").tolist(), strict=True)
     shown["start"] = objects(
         Cell(x, None, "partial" * is_partial, True) for x, is_partial in starts
@@ -114,7 +114,7 @@ def caveat(summary: Summary, breakdown: Breakdown, clustered: bool = False) -> s
 def _first(columns: Columns, digits: int, what: str, headings: dict[str, str]) -> DataTable:
     total = len(next(iter(columns.values()), ()))
     note = f"The first {MAX_ROWS:,} {what}, of {total:,}." * (total > MAX_ROWS)
-    shown = {name: column[:MAX_ROWS] for name, column in columns.items()}
+    shown = take_rows(columns, slice(MAX_ROWS))
     if "metric" in shown:
         shown["metric"] = objects(wording.heading(str(name)) for name in shown["metric"])
     return tables.tabulate(shown, digits, note, headings)
@@ -141,7 +141,7 @@ def slices(summary: Summary, columns: Columns) -> DataTable:
 def worst_slices(summary: Summary, columns: Columns, most: int, note: str = "") -> DataTable:
     headings = {"accuracy": wording.accuracy_name(summary)}
     order = _worst_first(columns, "accuracy")[:most]
-    return tables.tabulate(tables.take_rows(columns, order), summary.digits, note, headings)
+    return tables.tabulate(take_rows(columns, order), summary.digits, note, headings)
 
 
 def thresholds(summary: Summary, found: Columns) -> DataTable:

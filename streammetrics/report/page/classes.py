@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streammetrics.arrays import Array, Columns, objects, sum_by
+from streammetrics.arrays import Array, Columns, objects, sum_by, take_rows
 from streammetrics.report import grids, wording
 from streammetrics.report.document import LONG_TABLE, Cell, DataTable, Matrix
 from streammetrics.report.page import tables
@@ -52,7 +52,7 @@ def by_class(summary: Summary, most: int) -> DataTable:
         places, note = places[np.argsort(f1, kind="stable")], f"{note} Lowest F1 first.".strip()
     # A label that was not renamed keeps its type, so that numbers sort as numbers.
     names = (labels[x] if classes.name(x) == str(labels[x]) else classes.name(x) for x in places)
-    columns = {one: objects(names)} | tables.take_rows(_columns(summary), places)
+    columns = {one: objects(names)} | take_rows(_columns(summary), places)
     return tables.tabulate(columns, summary.digits, note)
 
 

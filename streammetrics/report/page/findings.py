@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from streammetrics.arrays import take_rows
 from streammetrics.report import outline, wording
 from streammetrics.report.document import Finding, abbreviate
 from streammetrics.report.page import calibration, evidence, weak_parts
@@ -105,7 +106,7 @@ def _mistaken(summary: Summary, place: int) -> str:
 def _slices(summary: Summary) -> Iterator[Finding]:
     if (table := summary.weak_slices) is None:
         return
-    rows = records({name: column[:_SLICES] for name, column in table.items()})
+    rows = records(take_rows(table, slice(_SLICES)))
     mistakes = records(summary.slices.mistakes or {}) if summary.slices else []
     for place, row in enumerate(rows):
         rest = (

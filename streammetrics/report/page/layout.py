@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from streammetrics.arrays import Columns
+from streammetrics.arrays import Columns, take_rows
 from streammetrics.report import examples, outline, wording
 from streammetrics.report.document import (
     Block,
@@ -94,7 +94,7 @@ def _to_label(summary: Summary) -> Iterator[Block]:
         return
     yield Heading("What to label next", anchor="to-label")
     yield note(advice)
-    columns = {name: x[: tables.MAX_ROWS] for name, x in summary.audit.to_label.items()}
+    columns = take_rows(summary.audit.to_label, slice(tables.MAX_ROWS))
     yield tables.tabulate(columns, summary.digits)._replace(anchor="labels", things="classes")
 
 

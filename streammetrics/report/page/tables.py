@@ -60,10 +60,6 @@ def tabulate(
     )
 
 
-def take_rows(columns: Columns, places: Array) -> Columns:
-    return {name: column[places] for name, column in columns.items()}
-
-
 def natural_order(names: Sequence[Label | None]) -> Array:
     """Order "item 2" before "item 10", if the names are text that is sorted as text."""
     texts = [name for name in names if isinstance(name, str)]

@@ -6,7 +6,7 @@ draw has the groups and the classes of the counts themselves.
 """
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,9 +19,9 @@ from streammetrics.kernels.table import Cells
 from streammetrics.metrics.rates import divide
 from streammetrics.metrics.totals import has_weights
 from streammetrics.stats import jackknife
-from streammetrics.stats.attribution.split import BLOCK_VALUES
-from streammetrics.stats.attribution.tables import Numbering, Reader, Tables
-from streammetrics.stats.differences import LEAST_DOF
+from streammetrics.stats.attribution.tables import Reader, Tables
+from streammetrics.stats.intervals import blocks
+from streammetrics.stats.numbering import Numbering
 from streammetrics.stats.variance import Variance
 
 _STEP = 0.1  # of a cell's standard error
@@ -90,9 +90,8 @@ class _Buckets(NamedTuple):
         return Variance.of_jackknife(np.concatenate(shifts))
 
 
-def _blocks(n_draws: int, tables: Tables) -> Iterator[range]:
-    step = max(1, BLOCK_VALUES // (tables.amounts.size + 8 * len(tables.pair_true)))
-    return (range(done, min(done + step, n_draws)) for done in range(0, n_draws, step))
+def _blocks(n_draws: int, tables: Tables) -> list[range]:
+    return blocks(n_draws, tables.amounts.size + 8 * len(tables.pair_true))
 
 
 def added(*spreads: Variance) -> Variance:
@@ -145,9 +144,7 @@ class Noise(NamedTuple):
     def variance(self, tables: Tables, statistic: Statistic) -> Variance:
         estimate = statistic(tables.amounts[None])[0]
         found = added(*(x.variance(tables, statistic, estimate) for x in self.sources))
-        # As in `differences`, half as much variance makes up for the dof that one bucket lacks.
-        more = 1 + (LEAST_DOF - found.dof).clip(0) / (LEAST_DOF - 1) / 2
-        return Variance(found.variance * more, np.maximum(found.dof, LEAST_DOF))
+        return found.with_least_dof()
 
 
 def _bessel(tables: Tables) -> Array:

@@ -23,9 +23,9 @@ from streammetrics.metrics.figures import MatrixFigures
 from streammetrics.metrics.rates import divide
 from streammetrics.metrics.registry import MetricSpec
 from streammetrics.stats.attribution.tables import Tables
+from streammetrics.stats.intervals import BLOCK_VALUES
 
 CHANGE, GROUP_MIX, CLASS_MIX, MODEL = range(4)
-BLOCK_VALUES = 1 << 20  # that are worked on at a time
 _SHAPLEY = np.array([[2, 1], [1, 2]]) / 6  # by the sides that the other two factors are taken from
 _ROUNDING = 1e-13
 

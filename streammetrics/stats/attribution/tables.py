@@ -15,29 +15,9 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.kernels.table import Cells
 from streammetrics.stats.attribution.result import GROUP, Where
+from streammetrics.stats.numbering import Numbering
 
 Columns = tuple[str, ...]
-_LOOKUP_PER_KEY = 8  # up to so many possible keys for each given one, a table beats a sort
-_SMALL_LOOKUP = 1 << 12
-
-
-class Numbering:
-    """Numbers the distinct keys in rising order. Keys lie from 0 to under `n_possible`."""
-
-    def __init__(self, keys: Array, n_possible: int) -> None:
-        self._lookup: Array | None = None
-        if n_possible > max(_LOOKUP_PER_KEY * len(keys), _SMALL_LOOKUP):
-            self.keys, self.places = np.unique(keys, return_inverse=True)
-            return
-        is_used = np.zeros(n_possible, bool)
-        is_used[keys] = True
-        self._lookup = np.cumsum(is_used, dtype=np.int32) - 1
-        self.keys, self.places = np.flatnonzero(is_used), self.find(keys)
-
-    def find(self, keys: Array) -> Array:
-        """Return the places of keys that are known to be there."""
-        found = self.keys.searchsorted(keys) if self._lookup is None else self._lookup[keys]
-        return np.asarray(found, np.int64)
 
 
 def ranges(starts: Array, stops: Array) -> Array:

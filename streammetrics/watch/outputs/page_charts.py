@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.arrays import Array, Columns
+from streammetrics.arrays import Array, Columns, take_rows
 from streammetrics.inputs import times
 from streammetrics.metrics.rates import divide
 from streammetrics.monitor.calendars import DAY, HOUR, Calendar
@@ -129,7 +129,7 @@ def over_time(trends: Trends, chosen: str, calendar: Calendar) -> Iterator[Block
     for title, columns, shades in trends.items:
         seconds = _seconds(columns["start"])
         is_in = (ranges[chosen].start <= seconds) & (seconds <= ranges[chosen].end)
-        part = {name: column[is_in] for name, column in columns.items()}
+        part = take_rows(columns, is_in)
         readings = [*map(calendar.wall_clock, seconds[is_in].tolist())]
         part["local_start"] = times.as_datetime64(readings)
         if chart := charts.of_timeline(title, part, _LINES, local.name):

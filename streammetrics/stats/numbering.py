@@ -1,0 +1,43 @@
+"""Numbers for distinct keys, in rising order.
+
+`kernels.keys` is quicker, but numbers keys as they arrive. Here the order of the rows leaves no
+trace, so sums and seeded draws over the numbers are the same for any split of the rows.
+"""
+
+import numpy as np
+
+from streammetrics.arrays import Array
+
+_LOOKUP_PER_KEY = 8  # up to so many possible keys for each given one, a table beats a sort
+_SMALL_LOOKUP = 1 << 12
+
+
+class Numbering:
+    """Numbers the distinct keys in rising order. Keys lie from 0 to under `n_possible`."""
+
+    def __init__(self, keys: Array, n_possible: int) -> None:
+        self._lookup: Array | None = None
+        if n_possible > max(_LOOKUP_PER_KEY * len(keys), _SMALL_LOOKUP):
+            self.keys, self.places = np.unique(keys, return_inverse=True)
+            return
+        is_used = np.zeros(n_possible, bool)
+        is_used[keys] = True
+        self._lookup = np.cumsum(is_used, dtype=np.int32) - 1
+        self.keys, self.places = np.flatnonzero(is_used), self.find(keys)
+
+    def find(self, keys: Array) -> Array:
+        """Return the places of keys that are known to be there."""
+        found = self.keys.searchsorted(keys) if self._lookup is None else self._lookup[keys]
+        return np.asarray(found, np.int64)
+
+
+def number_rows(*columns: Array) -> tuple[Array, Array]:
+    """Number the distinct rows of some columns. Return each row's number, and a row for each."""
+    numbers, size = np.zeros(len(columns[0]), np.int64), 1
+    for column in columns:
+        width = int(column.max(initial=0)) + 1
+        found = Numbering(numbers * width + column, size * width)
+        numbers, size = found.places, len(found.keys)
+    members = np.empty(size, np.int64)
+    members[numbers] = np.arange(len(numbers))
+    return numbers, members
