@@ -9,9 +9,10 @@ from streammetrics.accumulators.multilabel import MultilabelAccumulator
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Kind
+from streammetrics.core.kind import Feature, Kind
 from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.functional.docstrings import documented
+from streammetrics.functional.small import SmallCounts
 from streammetrics.inputs.batch import choice
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.containers import column
@@ -19,7 +20,7 @@ from streammetrics.inputs.indicators import only_columns, read_indicators
 from streammetrics.inputs.labels import checked
 from streammetrics.inputs.named_columns import require_order, unnamed
 from streammetrics.kernels.sets import compare_sparse
-from streammetrics.metrics import agreement, classes, totals
+from streammetrics.metrics import agreement, classes, registry, totals
 from streammetrics.metrics.classes import require_beta, stand_in
 from streammetrics.metrics.rates import Totals
 from streammetrics.report import data, outline
@@ -45,9 +46,8 @@ def _targets(y_true: Any, y_pred: Any, labels: Any = None) -> tuple[Column, Colu
 
 
 def _accumulate(
-    y_true: Any, y_pred: Any, sample_weight: Any, labels: Any = None
+    true: Column, pred: Column, sample_weight: Any, labels: Any
 ) -> Accumulator | MultilabelAccumulator:
-    true, pred = _targets(y_true, y_pred, labels)
     acc = Accumulator() if true.width is None else MultilabelAccumulator(labels)
     acc._sink.counts.keeps_weightless = True  # as scikit-learn does
     acc.update(true, pred, sample_weight=sample_weight)
@@ -56,14 +56,37 @@ def _accumulate(
     return acc
 
 
+def _count_somehow(
+    y_true: Any, y_pred: Any, sample_weight: Any, labels: Any
+) -> SmallCounts | Counts[Kind]:
+    # Arrays are tried before any column is made, which would take longer than counting them does.
+    if sample_weight is None and (small := SmallCounts.of(y_true, y_pred)):
+        return small
+    true, pred = _targets(y_true, y_pred, labels)
+    if sample_weight is None and (small := SmallCounts.of_columns(true, pred)):
+        return small
+    return _accumulate(true, pred, sample_weight, labels)._sink.counts
+
+
 def _count(y_true: Any, y_pred: Any, sample_weight: Any, labels: Any = None) -> Counts[Kind]:
-    return _accumulate(y_true, y_pred, sample_weight, labels)._sink.counts
+    found = _count_somehow(y_true, y_pred, sample_weight, labels)
+    return found.counts() if isinstance(found, SmallCounts) else found
+
+
+def _count_classes(
+    y_true: Any, y_pred: Any, sample_weight: Any, labels: Any
+) -> tuple[Counts[Kind], Totals]:
+    """The two things that `classes.rate` reads."""
+    found = _count_somehow(y_true, y_pred, sample_weight, labels)
+    if isinstance(found, SmallCounts):
+        return found.classes, found.totals()
+    return found, totals.by_class(found)
 
 
 def _count_single(y_true: Any, y_pred: Any, sample_weight: Any) -> Counts[Kind]:
-    if not isinstance(acc := _accumulate(y_true, y_pred, sample_weight), Accumulator):
+    if Feature.SETS in (counts := _count(y_true, y_pred, sample_weight)).kind.offers:
         raise ValueError("This metric needs one label per row, not an indicator matrix.")
-    return acc._sink.counts
+    return counts
 
 
 def _is_whole(sample_weight: Any) -> bool:
@@ -161,13 +184,13 @@ def multilabel_confusion_matrix(
     >>> multilabel_confusion_matrix(["cat", "dog", "dog"], ["cat", "dog", "cat"]).tolist()
     [[[1, 1], [0, 1]], [[1, 0], [1, 1]]]
     """
-    acc = _accumulate(y_true, y_pred, sample_weight, labels)
+    counts = _count(y_true, y_pred, sample_weight, labels)
     if not samplewise:
-        return acc._sink.read(classes.selected, labels).matrices()
-    if isinstance(acc, Accumulator):
+        return classes.selected(counts, labels).matrices()
+    if Feature.SETS not in counts.kind.offers:
         raise ValueError("samplewise=True needs indicator matrices.")
     true, pred = (read_indicators(c, None).as_sets() for c in _targets(y_true, y_pred, labels))
-    width = len(acc.labels)
+    width = len(counts.class_codes())
     sets = (true.offsets, true.items.codes), (pred.offsets, pred.items.codes)
     tp, fn, fp = compare_sparse(*sets, width)[0].astype(np.int64)
     matrices = Totals(tp, tp + fn, tp + fp, np.array([width])).matrices()
@@ -221,16 +244,17 @@ def precision_recall_fscore_support(
     (1.0, 0.3333333333333333, 0.5, None)
     """
     beta, quiet = require_beta(beta), stand_in(zero_division)
-    counts = _count(y_true, y_pred, sample_weight, labels)
+    counts, found = _count_classes(y_true, y_pred, sample_weight, labels)
     warns = {name: name in warn_for for name in ("precision", "recall")}
     warns["fbeta"] = "f-score" in warn_for and 0 < beta < math.inf  # as in `fbeta_score`
     options = average, labels, pos_label
     precision, recall, fscore = (
-        classes.rate(counts, name, *options, zero_division if is_loud else quiet, beta)
+        classes.rate(counts, name, *options, zero_division if is_loud else quiet, beta, found)
         for name, is_loud in warns.items()
     )
-    support = classes.selected(counts, labels).actual if average is None else None
-    return precision, recall, fscore, support
+    if average is not None:
+        return precision, recall, fscore, None
+    return precision, recall, fscore, found.select(classes.chosen(counts, None, labels, 1)).actual
 
 
 @documented
@@ -263,8 +287,10 @@ def precision_score(
     >>> precision_score(["cat", "dog", "dog"], ["cat", "dog", "cat"], average=None).tolist()
     [0.5, 1.0]
     """
-    counts = _count(y_true, y_pred, sample_weight, labels)
-    return classes.rate(counts, "precision", average, labels, pos_label, zero_division)
+    counts, found = _count_classes(y_true, y_pred, sample_weight, labels)
+    return classes.rate(
+        counts, "precision", average, labels, pos_label, zero_division, totals=found
+    )
 
 
 @documented
@@ -295,8 +321,8 @@ def recall_score(
     >>> recall_score(["cat", "dog", "dog"], ["cat", "dog", "cat"], average="macro")
     0.75
     """
-    counts = _count(y_true, y_pred, sample_weight, labels)
-    return classes.rate(counts, "recall", average, labels, pos_label, zero_division)
+    counts, found = _count_classes(y_true, y_pred, sample_weight, labels)
+    return classes.rate(counts, "recall", average, labels, pos_label, zero_division, totals=found)
 
 
 @documented
@@ -327,8 +353,8 @@ def f1_score(
     >>> f1_score(["spam", "spam", "spam", "ham"], ["spam", "ham", "ham", "ham"], pos_label="spam")
     0.5
     """
-    counts = _count(y_true, y_pred, sample_weight, labels)
-    return classes.rate(counts, "f1", average, labels, pos_label, zero_division)
+    counts, found = _count_classes(y_true, y_pred, sample_weight, labels)
+    return classes.rate(counts, "f1", average, labels, pos_label, zero_division, totals=found)
 
 
 @documented
@@ -365,8 +391,10 @@ def fbeta_score(
     """
     if require_beta(beta) in (0, math.inf):  # scikit-learn does not warn at these extremes
         zero_division = stand_in(zero_division)
-    counts = _count(y_true, y_pred, sample_weight, labels)
-    return classes.rate(counts, "fbeta", average, labels, pos_label, zero_division, float(beta))
+    counts, found = _count_classes(y_true, y_pred, sample_weight, labels)
+    return classes.rate(
+        counts, "fbeta", average, labels, pos_label, zero_division, float(beta), totals=found
+    )
 
 
 @documented
@@ -407,8 +435,8 @@ def jaccard_score(
     """
     if math.isnan(stand_in(zero_division)):
         raise ValueError('For jaccard_score, zero_division must be "warn", 0 or 1.')
-    counts = _count(y_true, y_pred, sample_weight, labels)
-    return classes.rate(counts, "jaccard", average, labels, pos_label, zero_division)
+    counts, found = _count_classes(y_true, y_pred, sample_weight, labels)
+    return classes.rate(counts, "jaccard", average, labels, pos_label, zero_division, totals=found)
 
 
 @documented
@@ -465,10 +493,9 @@ def hamming_loss(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> floa
     >>> hamming_loss(np.array([[1, 0], [1, 1]]), np.array([[1, 0], [0, 1]]))
     0.25
     """
-    acc = _accumulate(y_true, y_pred, sample_weight)
-    if isinstance(acc, MultilabelAccumulator):
-        return acc.hamming_loss()
-    found = acc._sink.read(totals.by_class)
+    counts, found = _count_classes(y_true, y_pred, sample_weight, None)
+    if Feature.SETS in counts.kind.offers:
+        return registry.named(counts, ["hamming-loss"])["hamming-loss"]
     return float(found.fn.sum() / found.total[0])
 
 
@@ -632,7 +659,7 @@ def classification_report(
        macro avg       0.75      0.75      0.67         3
     weighted avg       0.83      0.67      0.67         3
     """
-    acc = _accumulate(y_true, y_pred, sample_weight, labels)
+    acc = _accumulate(*_targets(y_true, y_pred, labels), sample_weight, labels)
     checked_names = target_names if labels is None else None
     summary = acc.report(labels, checked_names, digits, zero_division)._summary
     if labels is not None and target_names is not None:

@@ -12,6 +12,7 @@ from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.functional.arguments import Classes, Scored, require_flag, sorted_labels
 from streammetrics.functional.docstrings import documented
 from streammetrics.functional.exact import histogram, merged, ranked
+from streammetrics.functional.small import SmallScores
 from streammetrics.inputs.batch import choice
 from streammetrics.inputs.labels import one
 from streammetrics.metrics.ranking import Histogram
@@ -147,6 +148,8 @@ def roc_auc_score(
     if max_fpr is not None and not (isinstance(max_fpr, Real) and 0 < float(max_fpr) <= 1):
         raise ValueError(f"max_fpr must be above 0 and at most 1, or None, not {show(max_fpr)}.")
     limit = float(max_fpr or 1)
+    if sample_weight is None and (small := SmallScores.of(y_true, y_score)):
+        return small.roc_auc() if limit == 1 else _roc_auc(small.histogram(), limit)
     rows = Scored.of(y_true, "y_score", y_score, sample_weight)
     if rows.truth.width is not None:
         return _averaged(lambda bins: _roc_auc(bins, limit), rows.indicators(), rows, average)
@@ -202,6 +205,8 @@ def average_precision_score(
     """
     choice("average", average, _AVERAGES)
     positive = one(pos_label, "pos_label")
+    if sample_weight is None and positive == 1 and (small := SmallScores.of(y_true, y_score)):
+        return small.histogram().average_precision()
     rows = Scored.of(y_true, "y_score", y_score, sample_weight)
     classes = rows.classes() if rows.truth.width is None else None
     if classes and len(classes.labels) <= 2:

@@ -98,6 +98,13 @@ class Table:
         self._listed: tuple[Cells, ...] = ()  # large additions, which are summed only when needed
         self._is_folded = False  # whether they are one list, with each cell once
 
+    @classmethod
+    def of(cls, dense: Array) -> Self:
+        """A table that takes over a contiguous int64 array of counts."""
+        table = cls(dense.ndim)
+        table.shape, table.rows, table.dense = dense.shape, dense.ravel(), dense
+        return table
+
     def add(self, cells: Cells, undo: Undo) -> None:
         if not len(cells.rows):
             return

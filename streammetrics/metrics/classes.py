@@ -113,6 +113,10 @@ def chosen(
                 "count only their columns."
             )
         return found
+    return np.array([_place_of_positive(counts, pos_label)])
+
+
+def _place_of_positive(counts: Counts[Kind], pos_label: Label) -> int:
     classes = counts.classes()
     if len(classes) > 2:
         raise ValueError(
@@ -122,7 +126,7 @@ def chosen(
     positive = one(pos_label, "pos_label")
     if len(classes) == 2 and positive not in classes:
         raise ValueError(f"pos_label is {show(pos_label)}. It must be one of {show(classes)}.")
-    return np.array([classes.index(positive) if positive in classes else -1])
+    return classes.index(positive) if positive in classes else -1
 
 
 def require_negatives(counts: Counts[Kind]) -> None:
@@ -150,8 +154,19 @@ def rate(
     totals: Totals | None = None,
 ) -> Figure:
     """An array by class, or a float. `totals` are those of the counts, if they are at hand."""
-    is_plain = average == "macro" and labels is None and pos_label == 1
-    which = _ALL if is_plain else chosen(counts, average, labels, pos_label)
+    which: Array | slice = _ALL
+    if average == "binary" and Feature.SETS not in counts.kind.offers:
+        place, totals = _place_of_positive(counts, pos_label), totals or read.by_class(counts)
+        if place >= 0:  # Python's numbers are quicker than arrays of one
+            tp, actual, predicted, total = totals
+            alone = Totals(tp.item(place), actual.item(place), predicted.item(place), total.item())
+            above, below = rates.fraction(name, alone, beta)
+            if below:
+                stand_in(zero_division)  # which is checked even where it is not needed
+                return float(above / below)
+        which = np.array([place])
+    elif not (average == "macro" and labels is None and pos_label == 1):
+        which = chosen(counts, average, labels, pos_label)
     if average == "samples":
         return sample_rate(counts, name, zero_division, beta)
     totals = (totals or read.by_class(counts)).select(which)
@@ -170,9 +185,13 @@ def rate_of(
     fill = stand_in(zero_division)
     if is_empty:
         fill = math.nan
-    elif zero_division == "warn":
-        below = rates.fraction(name, totals, beta)[1]
-        if not (below.any() if average == "micro" else below.all()) and len(below):
+    else:
+        above, below = rates.fraction(name, totals, beta)
+        n_defined = np.count_nonzero(below)
+        if average == "macro" and 0 < n_defined == len(below):
+            return float(np.add.reduce(above / below)) / len(below)
+        is_undefined = n_defined < len(below) and not (average == "micro" and n_defined)
+        if is_undefined and zero_division == "warn":
             warn_undefined(name, "classes")
     values = rates.rate(name, totals, "macro" if average == "binary" else average, fill, beta)
     return values if average is None else float(values)
