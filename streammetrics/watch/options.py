@@ -1,5 +1,6 @@
 """The options of `watch` and `backtest`. Like `io/options.py`, this imports nothing heavy."""
 
+import enum
 from typing import Annotated, ClassVar
 
 from streammetrics.io.options import (
@@ -18,6 +19,13 @@ _METRIC = Flag(
     "NAME", "Follow only this metric, as in recall:spam. Repeat the flag to follow several."
 )
 _MIN_DROP = Flag("SIZE", "Open no incident for a drop that is smaller than this.")
+
+
+class IfRewritten(enum.StrEnum):
+    """What becomes of a table's rows when rows with other times take their place."""
+
+    keep = "keep"
+    take_back = "replace"
 
 
 @options_class
@@ -57,6 +65,15 @@ class StreamOptions:
     poll_every: Annotated[
         str, Flag("SPAN", "While following, look for changes in tables this often.")
     ] = "1m"
+    if_rewritten: Annotated[
+        IfRewritten | None,
+        Flag(
+            None,
+            "Decide what happens when a table's rows give way to rows with other times: keep "
+            "their counts, as for a file of the latest rows, or replace them, as for a job that "
+            "was run again. Without this flag, such a change is refused.",
+        ),
+    ] = None
     kafka_config: Annotated[
         str | None,
         Flag(

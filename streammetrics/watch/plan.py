@@ -17,6 +17,7 @@ from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.state import State
 from streammetrics.watch.health.settings import HealthSettings
 from streammetrics.watch.join.pairing import JoinRules
+from streammetrics.watch.options import IfRewritten
 
 
 class Fields(NamedTuple):
@@ -123,6 +124,7 @@ class WatchPlan(NamedTuple):
     health: HealthSettings = HealthSettings()
     has_table: bool = False  # whether predictions come from a table
     has_truth_table: bool = False
+    if_rewritten: IfRewritten | None = None
 
     @property
     def has_challenger(self) -> bool:

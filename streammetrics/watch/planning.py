@@ -80,7 +80,7 @@ def set_up_watch(sources: list[str], options: WatchOptions) -> WatchSetup:
     _require_consistent_join(options)
     checkpoint = require_local(stream.checkpoint, "--checkpoint") if stream.checkpoint else None
     settings = require_local(stream.kafka_config, "--kafka-config") if stream.kafka_config else None
-    plan = _plan_counts(options)
+    plan = _plan_counts(options)._replace(if_rewritten=stream.if_rewritten)
     if outputs.webhook:
         validate_url(outputs.webhook)
     sources, truths = [*map(normalize, sources)], [*map(normalize, options.join.truth or [])]

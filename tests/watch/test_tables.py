@@ -20,6 +20,8 @@ from tests.command import eventually
 from tests.watch.events import DAY, HOUR, START, append, last, records
 from tests.watch.tables import JOB, age, counted, day_of, expected, write
 
+KEEP = "--if-rewritten keep"
+
 
 @pytest.fixture
 def set_clock(monkeypatch):
@@ -107,74 +109,128 @@ def test_compaction_counts_each_row_once_even_if_a_run_falls_within_it(run, chec
     check(f"p {flags}", *days)
 
 
-@pytest.mark.parametrize("n_days", [1, 2, 4])
-def test_a_file_with_only_the_latest_days_keeps_the_earlier_counts(check, tmp_path, n_days):
+@pytest.mark.parametrize(("n_days", "flags"), [(1, KEEP), (2, KEEP), (4, "")])
+def test_a_file_with_only_the_latest_days_keeps_the_earlier_counts(check, tmp_path, n_days, flags):
     days = [day_of(day, 20 + 30 * (day % 2)) for day in range(6)]
     for stop in range(4, 7):
         days[stop - 2] = day_of(stop - 2, 25, seed=1) if n_days > 2 else days[stop - 2]
         write(tmp_path / "latest.csv", pd.concat(days[stop - n_days : stop]))
-        check("latest.csv", *days[4 - n_days : stop])
+        check(f"latest.csv {flags}", *days[4 - n_days : stop])
+
+
+@pytest.mark.parametrize("answer", ["keep", "replace"])
+@pytest.mark.parametrize(
+    ("old", "new", "flags"),
+    [
+        ("b.csv", "b.csv", ""),
+        ("b.csv", "b.csv", "--id id"),
+        ("run1.csv", "run2.csv", ""),
+        ("2023-11-16.csv", "2023-11-16.csv", ""),
+        ("2023/11/16/a.csv", "2023/11/16/b.csv", ""),
+        ("dt=2023-11-16/a.csv", "dt=2023-11-16/b.csv", "--id id"),
+        ("model=2023-11-16/latest.csv", "model=2023-11-16/latest.csv", ""),
+    ],
+)
+def test_rows_that_give_way_to_others_with_other_times_are_refused_until_the_user_decides(
+    check, tmp_path, old, new, flags, answer
+):
+    write(tmp_path / "p/a.csv", other := day_of(0))
+    write(tmp_path / "p" / old, first := day_of(1))
+    check(f"p {flags}", other, first)
+    (tmp_path / "p" / old).unlink()
+    # These may be the next rows, or the same ones again with the time of a second run.
+    write(tmp_path / "p" / new, second := day_of(2))
+    printed = check(f"p {flags}", other, first, code=2)
+    assert old in printed.err
+    assert "--if-rewritten replace" in printed.err
+    kept = [first] * (answer == "keep")
+    check(f"p {flags} --if-rewritten {answer}", other, *kept, second)
+    check(f"p {flags}", other, *kept, second)
+
+
+@pytest.mark.parametrize("name", ["a", "b"])
+def test_a_day_that_was_deleted_and_comes_back_with_other_times_is_not_counted_twice(
+    check, tmp_path, name
+):
+    write(tmp_path / "p/day=0/a.csv", other := day_of(0))
+    write(tmp_path / "p/day=1/a.csv", first := day_of(1))
+    check("p", other, first)
+    shutil.rmtree(tmp_path / "p/day=1")
+    check("p", other, first)
+    write(tmp_path / f"p/day=1/{name}.csv", second := day_of(5))
+    check("p", other, first, code=2)
+    check("p --if-rewritten replace", other, second)
+
+
+@pytest.mark.parametrize(
+    ("gone", "come"), [("shop=eu/day=0/a.csv", "shop=us/day=0/a.csv"), ("eu.csv", "us.csv")]
+)
+def test_other_rows_of_the_same_day_do_not_replace_those_that_retention_deleted(
+    check, tmp_path, gone, come
+):
+    write(tmp_path / "p" / gone, first := day_of(0))
+    check("p", first)
+    (tmp_path / "p" / gone).unlink()
+    check("p", first)
+    write(tmp_path / "p" / come, second := day_of(0, seed=1))
+    check("p", first, code=2)
+    check(f"p {KEEP}", first, second)
+
+
+def test_files_of_the_latest_rows_that_are_a_day_apart_do_not_replace_each_other(check, tmp_path):
+    early, late = ([day_of(day + seed, seed=seed) for day in (0, 1)] for seed in (0, 1))
+    for stop in (1, 2):
+        write(tmp_path / "p/eu.csv", early[stop - 1])
+        write(tmp_path / "p/us.csv", late[stop - 1])
+        check(f"p {KEEP}", *early[:stop], *late[:stop])
 
 
 @pytest.mark.parametrize("flags", ["", "--id id"])
-@pytest.mark.parametrize(
-    "layout",
-    [
-        "{0:%Y-%m-%d}.csv",
-        "scored_{0:%Y%m%d}.csv",
-        "{0:%Y/%m/%d}/{1}.csv",
-        "year={0.year}/month={0.month}/day={0.day}/{1}.csv",
-    ],
-)
-def test_a_partition_that_is_named_after_its_day_is_replaced_whatever_its_new_rows(
-    check, tmp_path, layout, flags
-):
-    days = [day_of(day) for day in range(3)]
-    dates = [rows["at"].min() for rows in days]
-
-    def put(day, name):
-        (tmp_path / "p" / layout.format(dates[day], "a")).unlink(missing_ok=True)
-        write(tmp_path / "p" / layout.format(dates[day], name), days[day])
-
-    for day in range(3):
-        put(day, "a")
-    check(f"p {flags}", *days)
-    days[0] = days[0][:0]
-    # The rows of a job that is run again may carry the time of that run.
-    days[1] = day_of(1, seed=1).assign(at=day_of(5)["at"])
-    put(0, "b")
-    put(1, "b")
-    check(f"p {flags}", *days)
-
-
-@pytest.mark.parametrize("names", ["aaa", "abc"])
-def test_a_hive_partition_of_a_day_is_replaced_by_each_later_run_of_its_job(check, tmp_path, names):
-    write(tmp_path / "p/dt=2023-11-14/a.csv", other := day_of(0))
-    for day, name in zip((5, 9, 12), names, strict=True):
-        shutil.rmtree(tmp_path / "p/dt=2023-11-15", ignore_errors=True)
-        write(tmp_path / f"p/dt=2023-11-15/{name}.csv", rows := day_of(day))
-        check("p", other, rows)
-
-
-def test_a_date_in_a_path_does_not_make_a_sequel_a_rewrite(check, tmp_path):
-    rows = day_of(0).sort_values("at")
-    date = f"{rows['at'].min():%Y-%m-%d}"
-    write(tmp_path / f"p/{date}/early.csv", rows[:30])
-    write(tmp_path / "p/other/a.csv", other := day_of(3))
-    check("p", rows[:30], other)
-    (tmp_path / f"p/{date}/early.csv").unlink()
-    write(tmp_path / f"p/{date}/late.csv", rows[30:])
-    check("p", rows, other)
+def test_rows_that_move_to_other_folders_count_once(check, tmp_path, flags):
+    write(tmp_path / "p/old/a.csv", rows := day_of(0))
+    check(f"p {flags}", rows)
+    shutil.rmtree(tmp_path / "p/old")
+    rows.loc[:5, "y_pred"] ^= 1
+    for shop, part in rows.groupby("shop"):
+        write(tmp_path / f"p/{shop}/a.csv", part)
+    check(f"p {flags}", rows)
 
 
 def test_a_file_of_the_latest_rows_keeps_its_counts_on_a_day_with_none(check, tmp_path):
-    days = [day_of(0), day_of(1)]
-    name = f"{days[0]['at'].min():%Y-%m-%d}/latest.csv"
-    for stop in (1, 2):
-        write(tmp_path / name, days[stop - 1])
-        check(name, *days[:stop])
-    write(tmp_path / name, days[1][:0])
-    assert "keep their counts" in check(name, *days).err
+    write(path := tmp_path / "p/shop=web/latest.csv", rows := day_of(0))
+    check("p", rows)
+    write(path, rows[:0])
+    check("p", rows, code=2)
+    check(f"p {KEEP}", rows)
+
+
+def test_a_file_of_the_latest_truths_withdraws_none(check, tmp_path):
+    write(tmp_path / "p.csv", without_truth(rows := day_of(0)))
+    for stop in (30, 60):
+        write(tmp_path / "t/source=crowd/latest.csv", rows[["id", "y_true"]][stop - 30 : stop])
+        check("p.csv --id id --truth t", rows[:stop])
+
+
+def test_a_day_that_leaves_a_database_before_older_ones_is_not_taken_for_retention(check, tmp_path):
+    def put(*days):
+        with closing(sqlite3.connect(tmp_path / "p.db")) as database:
+            pd.concat(days).to_sql("p", database, index=False, if_exists="replace")
+        return days
+
+    days = put(*map(day_of, range(4)))
+    check("p.db --table p", *days)
+    put(*days[1:])
+    check("p.db --table p", *days)
+    put(days[1], days[3], again := day_of(5))
+    check("p.db --table p", *days, code=2)
+    check("p.db --table p --if-rewritten replace", *days[:2], days[3], again)
+
+
+def test_a_fresh_file_without_a_last_line_break_is_counted(check, tmp_path):
+    rows, path = day_of(0), tmp_path / "p.csv"
+    path.write_text(rows.to_csv(index=False).rstrip())
+    os.utime(path, (time.time() - 3.8,) * 2)
+    check("p.csv", rows)
 
 
 @pytest.mark.parametrize(

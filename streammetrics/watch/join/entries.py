@@ -118,8 +118,9 @@ def _keys_of_waiting(rows: list[tuple[int, int, bytes]]) -> tuple[Array, Array]:
 
 def _keys_of_blocks(rows: list[tuple[int, bytes]]) -> tuple[Array, Array]:
     """Return the hashes and the serial numbers of all IDs in rows of blocks."""
-    serials = [np.arange(first, first + len(hashes) // 4) for first, hashes in rows]
-    return np.frombuffer(b"".join(hashes for _, hashes in rows), "<u4"), np.concatenate(serials)
+    firsts, blocks = zip(*rows, strict=True)
+    hashes, sizes = np.frombuffer(b"".join(blocks), "<u4"), np.fromiter(map(len, blocks), int) // 4
+    return hashes, np.arange(len(hashes)) + np.repeat(firsts - (sizes.cumsum() - sizes), sizes)
 
 
 class _BlockLog:

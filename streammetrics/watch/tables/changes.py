@@ -34,9 +34,8 @@ class Poll:
     ) -> None:
         self._database, self._records, self._is_database = database, records, is_database
         self._ledger = Ledger(database, records.is_truth)
-        self._prefix = (
-            "truth_" * records.is_truth
-        )  # of its scratch tables, as two polls may overlap
+        # The polls of predictions and of truths may overlap, so each has its own scratch tables.
+        self._prefix = "truth_" * records.is_truth
         self._new: list[Partition] = []
         self._starts = [1]  # the number of each new partition's first record, and of the next's
         self._outcome: tuple[list[Partition], dict[Partition, float], list[Partition]] | None = None
@@ -82,8 +81,18 @@ class Poll:
         unread = {*names} - {x.name for x in self._new}
         unchanged += [x for x in old if x.name in unread and x.version is not None]
         old = sorted({*old} - {*unchanged})
-        cuts = replacement.decide(unchanged, self._records.has_ids)
+        has_ids, if_rewritten = self._records.has_ids, self._records.if_rewritten
+        cuts = replacement.decide(unchanged, has_ids, self._has_moved, if_rewritten)
         self._outcome = old, {x: cuts[x] for x in old if x in cuts}, unchanged
+
+    def _has_moved(self, old: Partition) -> bool:
+        """Whether the new partitions hold most rows of an old one, judging by a sample of them."""
+        key = "id" if self._records.has_ids else "text"
+        self._execute(f"create index if not exists temp.{{staged}}_by_key on {{staged}} ({key})")
+        texts = [x for block in self._ledger.read(old.id) for x in block[:: 1 + len(block) // 100]]
+        query = f"select 1 from {{staged}} where {key} = ? limit 1"
+        found = [self._execute(query, getattr(x, key)) for x in self._records.restore(texts)]
+        return 2 * sum(len(rows.fetchall()) for rows in found) >= len(found)
 
     def _stage_new(
         self, partition: Partition, parts: Iterator[Cells], replacement: Replacement

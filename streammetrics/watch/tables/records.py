@@ -24,6 +24,7 @@ from streammetrics.io.spec import ColumnSpec
 from streammetrics.monitor.ids import id_text
 from streammetrics.state import State
 from streammetrics.watch.events import EventReader, Faults
+from streammetrics.watch.options import IfRewritten
 from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import EventRows, ParsedLines, written
 from streammetrics.watch.tables.scans import Cells, Wanted
@@ -57,6 +58,8 @@ class RecordFormat:
     def __init__(self, plan: WatchPlan, reader: EventReader, is_truth: bool, shared: State) -> None:
         self._plan, self._reader, self.is_truth, self._shared = plan, reader, is_truth, shared
         fields = self._fields = plan.fields
+        # A truth that is written again corrects the old one by its ID, whatever its time.
+        self.if_rewritten = IfRewritten.keep if is_truth else plan.if_rewritten
         self._paths = reader.paths(is_truth)
         # A challenger may come and go, so its fields stand last.
         core = {*fields.of_predictions(), *dict(fields.where), fields.id, fields.truth_key}

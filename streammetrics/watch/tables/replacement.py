@@ -1,44 +1,47 @@
 """Whether rows that have left a table were replaced, or were only deleted by its retention.
 
 Names cannot tell, since Spark and Delta give every file a new one. So times decide: a partition is
-replaced if new rows cover the time that it covered, or if it is named after its day and is
-written again.
+replaced if the rows that took its place cover the time that it covered. If they have other times,
+they may be a second try at the same rows or the next delivery, and only the user knows which.
 """
 
-import contextlib
-import datetime
 import math
-import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from streammetrics.arrays import Array
-from streammetrics.errors import warn
-from streammetrics.monitor.calendars import DAY, HOUR
+from streammetrics.monitor.calendars import HOUR
+from streammetrics.watch.options import IfRewritten
 from streammetrics.watch.tables.ledger import Partition
 
 _LONGEST_DAY = 26 * HOUR
-_DAY_KEYS = ("/day=", "/date=", "/dt=", "/ds=", "/year=")  # whose date is surely that of the rows
-# As in 2024-05-01, 2024/05/01, year=2024/month=5/day=1 or 20240501.
-_DATE = re.compile(
-    r"(?=(?<!\d)(?:(\d{4})(?:[-_./]|/month=)(\d\d?)(?:[-_./]|/day=)(\d\d?)(?!\d)"
-    r"|(\d{4})(\d\d)(\d\d)))"
-)
+_FOLDER_OF_A_DAY = re.compile(r"/(day|date|dt|ds)=")
 
 
 class Replacement:
-    """Compares the new partitions of one poll with the `old` ones, which have changed or left."""
+    """Compares the new partitions of one poll with the `old` ones, which have changed or left.
+
+    An old partition is live if the previous poll still saw it. A new partition is its successor if
+    it has the same name, or a new name in the same folder.
+    """
 
     def __init__(self, old: Sequence[Partition], is_database: bool) -> None:
         self._old, self._is_database = old, is_database
         spans = np.array([(x.first, x.last) for x in old], float).reshape(-1, 2)
         self._firsts, self._lasts = spans.T
-        self._sizes = np.array([x.n_rows for x in old])
+        self._sizes = np.array([x.n_rows for x in old]).clip(1)
+        self._names = np.array([x.name for x in old], object)
+        self._folders = np.array([x.folder for x in old], object)
+        self._live_names = {x.name for x in old if x.version is not None}
+        # Long after a file has left a folder of many days, a new file there is not its successor.
+        self._may_be_renamed = np.array([x.version is not None or _is_daily(x) for x in old], bool)
         self._n_covering = np.zeros(len(old), int)  # the new rows within the time of each
-        self._is_claimed = np.zeros(len(old), bool)  # by a new partition that mostly lies there
+        self._n_succeeding = np.zeros(len(old), int)  # those of them that its successors hold
+        self._holds_successor = np.zeros(len(old), bool)  # most of whose rows lie within that time
+        self._holds_neighbour = np.zeros(len(old), bool)  # the same, of any new file in its folder
         self._new: list[Partition] = []
 
     def count_within(self, times: Array) -> Array:
@@ -51,98 +54,111 @@ class Replacement:
     def add(self, new: Partition, n_within: Array) -> None:
         """Take a partition that was read whole, with the sum of `count_within` over its rows."""
         self._new.append(new)
+        is_neighbour, is_succeeded = self._folders == new.folder, self._names == new.name
+        if new.name not in self._live_names:
+            is_succeeded |= is_neighbour & self._may_be_renamed
+        holds_most = 2 * n_within > new.n_rows
         self._n_covering += n_within
-        for place in np.flatnonzero(2 * n_within > new.n_rows).tolist():
-            self._is_claimed[place] |= self._old[place].folder == new.folder
+        self._n_succeeding += n_within * is_succeeded
+        self._holds_successor |= holds_most & is_succeeded
+        self._holds_neighbour |= holds_most & is_neighbour
 
-    def decide(self, unchanged: Sequence[Partition], has_ids: bool) -> dict[Partition, float]:
+    def decide(
+        self,
+        unchanged: Sequence[Partition],
+        has_ids: bool,
+        has_moved: Callable[[Partition], bool],
+        if_rewritten: IfRewritten | None,
+    ) -> dict[Partition, float]:
         """Return the old partitions to compare with the new ones, each with a time.
 
         A row that is in no new partition is taken back, unless it is earlier than that time.
+        `has_moved` tells whether the new partitions hold most of an old one's rows.
         """
         names = {x.name for x in self._new}
-        is_replaced = self._is_claimed | (2 * self._n_covering >= self._sizes.clip(1))
-        replaced = {x for x, flag in zip(self._old, is_replaced, strict=True) if flag}
+        replaced = self._select(self._holds_successor | (2 * self._n_succeeding >= self._sizes))
+        covered = self._select(self._holds_neighbour | (2 * self._n_covering >= self._sizes))
+        replaced |= {x for x in covered - replaced if has_moved(x)}
         if self._is_database:
             replaced |= {x for x in self._old if x.name in names and x.version is not None}
-        days = {} if self._is_database else self._find_named_days(unchanged)
-        replaced |= {x for x in days if x.name in names}
-        whole, overwritten = self._find_overwritten(unchanged, replaced, days)
-        start = min((x.first for x in (*unchanged, *self._new) if x.first is not None), default=0)
-        found = {}
+        all_new = {x.folder for x in self._new} - {x.folder for x in unchanged}
+        whole = set() if self._is_database else self._find_rewritten_days(all_new, replaced)
+        unclear = (covered | self._find_displaced(unchanged, replaced)) - replaced - whole
+        unclear = {x for x in unclear - {*unchanged} if x.first is not None}
+        if unclear and if_rewritten is None:
+            raise ValueError(_ask_about(min(unclear)))
+        if if_rewritten is IfRewritten.take_back:
+            whole |= unclear
+        starts = (x.first for x in (*unchanged, *self._new) if x.first is not None)
+        start, found = min(starts, default=math.inf), {}
         for old, n_covering in zip(self._old, self._n_covering, strict=True):
             if old in whole:
                 found[old] = -math.inf
             elif old in replaced:
                 # A table that holds a rolling stretch of time drops its oldest rows as it goes.
-                found[old] = (
-                    start if self._is_database or _span([old]) > _LONGEST_DAY else -math.inf
-                )
+                may_roll = self._is_database or _span([old]) > _LONGEST_DAY
+                found[old] = start if may_roll else -math.inf
             elif old.first is None:
-                if old.name in names or old.folder in overwritten:
+                if old.name in names or old.folder in all_new:
                     found[old] = math.inf
             elif n_covering and (has_ids or old.name in names):
                 found[old] = math.inf  # so that the rows which it shares with them count once
-        emptied = {x.name for x in self._new if not x.n_rows}
-        for old in self._old:
-            if old.name in emptied and old.version and old.first is not None and old not in found:
-                warn(
-                    f"{old.name} has no rows now. Its earlier rows keep their counts, as it may "
-                    "hold only the latest rows. A file with its date in its path is replaced."
-                )
         return found
 
-    def _find_named_days(self, unchanged: Sequence[Partition]) -> dict[Partition, float]:
-        """Return the old files whose paths name the day of their rows, each with that day's start.
+    def _select(self, mask: Array) -> set[Partition]:
+        return {self._old[place] for place in np.flatnonzero(mask).tolist()}
 
-        A date in the folders that all files share says nothing about one of them.
-        """
-        if not self._old:
-            return {}
-        folders = [f"{x.folder}/" for x in (*self._old, *unchanged, *self._new)]
-        # Names may be URLs, which `commonpath` would rewrite.
-        n_shared = os.path.commonprefix(folders).rfind("/") + 1  # noqa: RUF071
-        days = {x: _named_day(x, n_shared) for x in self._old}
-        return {x: day for x, day in days.items() if day is not None}
-
-    def _find_overwritten(
-        self, unchanged: Sequence[Partition], replaced: set[Partition], days: dict[Partition, float]
-    ) -> tuple[set[Partition], set[str]]:
-        """Return the old files of each day's folder that is all new, and all such folders."""
-        folders = {x.folder for x in self._new} - {x.folder for x in unchanged}
-        whole, old, new = set[Partition](), _by_folder(self._old), _by_folder(self._new)
-        for folder in folders if not self._is_database else ():
-            is_hive = "=" in folder.rpartition("/")[2]
-            has_no_times = all(x.first is None for x in new[folder])
-            is_rewritten = (is_hive and has_no_times) or not replaced.isdisjoint(old[folder])
-            # A day's folder may gain files for its later hours, but not for other days.
-            start = min((x.first for x in new[folder] if x.first is not None), default=math.inf)
-            is_rewritten = is_rewritten or any(
-                _named_day(x._replace(name=folder), 0) == days[x] and start >= days[x] + 2 * DAY
-                for x in old[folder]
-                if x in days
-            )
+    def _find_rewritten_days(self, all_new: set[str], replaced: set[Partition]) -> set[Partition]:
+        """Return the old files of each folder that holds one day and was written again whole."""
+        found, old, new = set[Partition](), _by_folder(self._old), _by_folder(self._new)
+        for folder in all_new:
+            has_no_times = all(x.first is None and _is_daily(x) for x in new[folder])
+            is_rewritten = has_no_times or not replaced.isdisjoint(old[folder])
             if is_rewritten and _span(old[folder]) <= _LONGEST_DAY:
-                whole.update(old[folder])
-        return whole, folders
+                found.update(old[folder])
+        return found
+
+    def _find_displaced(
+        self, unchanged: Sequence[Partition], replaced: set[Partition]
+    ) -> set[Partition]:
+        """Return the old partitions that gave way to others, in a way that retention would not."""
+        by_age = sorted(self._old, key=lambda x: (x.version is not None, x.last or 0))
+        latest = {x.name: x for x in by_age}
+        found = {latest.pop(x.name) for x in self._new if x.name in latest}
+        staying, new = _by_folder([*unchanged, *replaced]), _by_folder(self._new)
+        live_folders = {x.folder for x in self._old if x.version is not None}
+        for folder, gone in _by_folder(latest.values()).items():
+            others = staying[folder]
+            if not (new[folder] or (self._is_database and others)):
+                continue
+            start = min((x.first for x in others if x.first is not None), default=math.inf)
+            for old in gone:
+                if old.version is None:
+                    is_displaced = _is_daily(old) and not others and folder not in live_folders
+                else:
+                    # Retention deletes the oldest rows, and compaction leaves a copy of them.
+                    is_oldest = old.first is None or old.first <= start
+                    is_displaced = not others or not (is_oldest or any(map(old.overlaps, others)))
+                if is_displaced:
+                    found.add(old)
+        return found
 
 
-def _named_day(partition: Partition, n_shared: int) -> float | None:
-    """Return the start of the day that a path names, unless it may be some other date."""
-    if partition.first is None or _span([partition]) > _LONGEST_DAY:
-        return None
-    for match in _DATE.finditer(partition.name):
-        with contextlib.suppress(ValueError):  # digits that are no date
-            year, month, day = map(int, filter(None, match.groups()))
-            start = datetime.datetime(year, month, day, tzinfo=datetime.UTC).timestamp()
-            is_key = partition.name.endswith(_DAY_KEYS, 0, match.start())
-            is_near = -DAY <= partition.first - start < 2 * DAY
-            if match.end(match.lastindex or 0) > n_shared and (is_key or is_near):
-                return start
-    return None
+def _ask_about(old: Partition) -> str:
+    return (
+        f"The rows of {old.name} have given way to other rows, which may be a correction of them "
+        "or the next delivery. If the table holds only its latest rows, pass --if-rewritten keep, "
+        "and the old rows keep their counts. If a job was run again, pass --if-rewritten replace, "
+        "and they are taken back. No change to the table is counted until then."
+    )
 
 
-def _by_folder(partitions: Sequence[Partition]) -> dict[str, list[Partition]]:
+def _is_daily(partition: Partition) -> bool:
+    """Whether a file lies in the hive partition of a day."""
+    return _FOLDER_OF_A_DAY.search(partition.folder) is not None
+
+
+def _by_folder(partitions: Iterable[Partition]) -> dict[str, list[Partition]]:
     found = defaultdict(list)
     for partition in partitions:
         found[partition.folder].append(partition)

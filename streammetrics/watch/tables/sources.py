@@ -19,9 +19,10 @@ from streammetrics.watch.sources.kafka import SCHEME
 from streammetrics.watch.sources.listing import PIPE, is_log_name, is_pipe
 from streammetrics.watch.sources.stream import Names
 from streammetrics.watch.tables import ledger
+from streammetrics.watch.tables.checksums import scan_database
 from streammetrics.watch.tables.feed import TableBuffer, TableFeed
 from streammetrics.watch.tables.records import RecordFormat
-from streammetrics.watch.tables.scans import FilePartitions, Scan, Wanted, scan_database
+from streammetrics.watch.tables.scans import FilePartitions, Scan, Wanted
 
 _TABLE_LOGS = ("_delta_log", "metadata/*.metadata.json")
 
