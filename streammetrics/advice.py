@@ -80,4 +80,8 @@ MULTILABEL = Advice("multilabel=True", "--task multilabel")
 USE_MULTILABEL = Advice("use MultilabelAccumulator", "pass --task multilabel")
 USE_SPANS = Advice("use SpanAccumulator", "pass --task spans")
 USE_AUDIT = Advice("pass into=AuditAccumulator() (--task audit)", "pass --task audit")
+IF_FEW_TRUTHS = advise(
+    " If only some rows were picked for labelling, that would bias the figures: {}.",
+    Advice("use AuditAccumulator", USE_AUDIT.command),
+)
 SKIP_MISSING = advise("Pass {} to drop such rows.", Advice('missing="skip"', "--skip-missing"))

@@ -190,7 +190,7 @@ class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
         >>> audit.group_metrics()["accuracy"].tolist()
         [0.5]
         """
-        options = average, stand_in(zero_division), iou, False, pos_label
+        options = average, stand_in(zero_division), iou, pos_label
         return self._sink.read(summaries.by_group, *options)
 
     def report(

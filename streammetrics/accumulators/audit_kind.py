@@ -28,7 +28,7 @@ from streammetrics.core.kind import (
 )
 from streammetrics.core.mistakes import confused
 from streammetrics.core.recorder import Recorder
-from streammetrics.errors import RowError, renumbered
+from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs.batch import Batch, read_keys
 from streammetrics.inputs.column import DIRECT, Column, MissingColumn
 from streammetrics.inputs.labels import Coded
@@ -39,7 +39,7 @@ from streammetrics.metrics.registry import MetricSpec
 from streammetrics.state import State
 from streammetrics.stats import audit_bounds
 from streammetrics.stats.intervals import Interval
-from streammetrics.stats.strata import Strata
+from streammetrics.stats.strata import Strata, uneven_column
 from streammetrics.undo import Undo
 
 # The prediction; the judge's label, or else the prediction again; whether there was a judge's; and
@@ -215,6 +215,15 @@ class AuditKind(Kind):
 
     def mistakes(self, rows: Rows) -> Mistakes:
         return confused(*rows.parts[:2])  # Only the rows with a truth are known to be wrong.
+
+    def require_total(self, counts: Counts[Kind]) -> None:
+        # Slices overlap, so their total cannot allow for how each was labelled.
+        if (column := uneven_column(counts)) is not None:
+            raise ValueError(
+                f"Some values of {show(column)} were labelled more often than others, and an audit "
+                "of slices cannot correct for that. Group by this column alone, or choose one of "
+                "its values with --where."
+            )
 
     def before_pooling(self, export: Export) -> Export:
         tables = dict(export.tables)

@@ -24,7 +24,7 @@ from streammetrics.metrics import registry, selection
 from streammetrics.metrics.classes import Average
 from streammetrics.report.wording import counted
 from streammetrics.state import State, Stored
-from streammetrics.stats import estimates, strata
+from streammetrics.stats import estimates
 from streammetrics.stats.estimates import Level
 from streammetrics.stats.intervals import Interval
 from streammetrics.stats.subjects import Subject
@@ -171,8 +171,6 @@ class BaseAccumulator(Stored):
         if labels is None and per is None:
             return prefixed(prefix, self._named(checked_names(names)))
         options = checked_names(names), selection.read_labels(labels), per
-        if self._sink.kind.slicing:
-            self._sink.read(strata.require_even_labels)
         return prefixed(prefix, self._sink.read(selection.named, *options))
 
     def table(
@@ -556,7 +554,7 @@ def snapshot_of(accumulator: BaseAccumulator) -> Counts[Kind]:
     """A copy of all its rows' counts, so that a long read keeps no update waiting."""
     recorder = accumulator._sink
     if recorder.kind.slicing:
-        recorder.read(strata.require_even_labels)
+        recorder.read(recorder.kind.require_total)
         return holding(recorder.kind.unsliced, [recorder.read(Counts.export).total()]).counts
     return recorder.read(Counts.copy)
 

@@ -184,7 +184,7 @@ class EstimateAccumulator(BaseAccumulator, kind="EstimateAccumulator"):
         [0.9, 0.6]
         """
         positive = self._sink.kind.pos_label if pos_label is None else pos_label
-        options = average, stand_in(zero_division), iou, False, positive
+        options = average, stand_in(zero_division), iou, positive
         return self._sink.read(summaries.by_group, *options)
 
     def report(self, digits: int = 2) -> Report:

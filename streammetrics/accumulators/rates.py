@@ -324,4 +324,4 @@ class ClassRates(BaseAccumulator):
         (['EU', 'US'], [1.0, 0.5])
         """
         fill = classes.stand_in(zero_division)
-        return self._sink.read(summaries.by_group, average, fill, iou, False, pos_label)
+        return self._sink.read(summaries.by_group, average, fill, iou, pos_label)

@@ -28,7 +28,6 @@ from streammetrics.report.report import Report
 from streammetrics.report.wording import counted
 from streammetrics.state import State
 from streammetrics.stats import slice_search as read
-from streammetrics.stats import strata
 from streammetrics.stats.intervals import Interval, tail
 from streammetrics.stats.slice_search import Slice
 
@@ -158,10 +157,6 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         self._sink.feed_one(row, sample_weight, group, None, cluster, example)
         return self
 
-    def _named(self, names: Sequence[str]) -> dict[str, float]:
-        self._sink.read(strata.require_even_labels)
-        return super()._named(names)
-
     def _around(self, recorder: Recorder[Kind], inherited: Provenance) -> Self:
         twin = super()._around(recorder, inherited)
         twin._blank = like(self._blank, Recorder(recorder.kind.unsliced))  # noqa: SLF001
@@ -173,7 +168,7 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
     @property
     def total(self) -> A:
         """An ordinary accumulator of all rows, as a snapshot that later updates do not change."""
-        self._sink.read(strata.require_even_labels)
+        self._sink.read(self._sink.kind.require_total)
         export, provenance = self._contents()
         return self._part(export.total(), provenance.restrict({}, has_groups=False))
 

@@ -272,6 +272,9 @@ class Kind(ABC):
         """Say why these counts leave some figures unknown, if they do, and what would tell them."""
         return ""
 
+    def require_total(self, counts: "Counts[Kind]") -> None:  # noqa: B027
+        """Refuse counts of slices whose figures of all rows would be biased."""
+
     def before_pooling(self, export: Export) -> Export:
         """Return counts that keep what its figures need of their groups, if those are joined."""
         return export

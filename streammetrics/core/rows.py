@@ -5,18 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.advice import SKIP_MISSING, Advice
+from streammetrics.advice import IF_FEW_TRUTHS, SKIP_MISSING, Advice
 from streammetrics.arrays import Array
 from streammetrics.core.kind import Feature, Kind, Role
 from streammetrics.errors import RowError
 from streammetrics.inputs.batch import Part
 
 ONLY_PREDICTIONS = "Only a missing prediction can count as wrong. Leave such rows out."
-_FEW_LABELS = Advice(
-    " If only some rows were picked for labelling, that would bias the figures: use "
-    "AuditAccumulator.",
-    "",
-)
 
 
 class Screened(NamedTuple):
@@ -51,6 +46,6 @@ def screen(kind: Kind, parts: Sequence[Part], void: Array | None = None) -> Scre
         first = next(part for part in parts if part.absent is not None and part.absent[row])
         error = RowError(first.name, "a missing value", skipped & np.asarray(first.absent), remedy)
         if first.name == "y_true" and Feature.MATRIX in kind.offers:
-            error.instead_of_skipping = _FEW_LABELS
+            error.instead_of_skipping = IF_FEW_TRUTHS
         raise error
     return Screened(np.flatnonzero(~dropped), np.flatnonzero(skipped))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from streammetrics.advice import USE_AUDIT, option, remedy_for_missing
+from streammetrics.advice import IF_FEW_TRUTHS, option, remedy_for_missing
 from streammetrics.core.kind import Feature, Kind, Role
 from streammetrics.core.where import Where
 from streammetrics.errors import show, warn
@@ -181,7 +181,7 @@ class _JoinQuery:
                 faults.append(f"Rows of {name} with no {lacking}: {total:,}, such as {first}.")
                 is_refused |= view not in self._may_be_alone
                 if view == "p" and Feature.MATRIX in offers:
-                    hint = f" If only a few rows are labelled, {USE_AUDIT}."
+                    hint = str(IF_FEW_TRUTHS)
                 self.has_unanswered |= view == "t"
         if is_refused:
             raise ValueError(f"{' '.join(faults)} {remedy_for_missing(False)}{hint}")

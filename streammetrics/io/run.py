@@ -10,14 +10,13 @@ import numpy as np
 from streammetrics.accumulators.respelling import can_join_labels
 from streammetrics.advice import (
     SKIP_MISSING,
-    USE_AUDIT,
     missing_in_table,
     option,
     remedy_for_missing,
 )
 from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import JUDGE, Feature, Input, Kind, Role, Values
+from streammetrics.core.kind import JUDGE, Input, Kind, Role, Values
 from streammetrics.core.slicing import where
 from streammetrics.errors import MixedTypes, RowError, show, warn
 from streammetrics.inputs.batch import Batch
@@ -185,9 +184,7 @@ class PipelineRun:
             error.problem = f"an answer in which {show(dialect.extract)} finds nothing"
             error.remedy = f"To count such answers as misses, pass {as_misses}."
         elif error.remedy is SKIP_MISSING:
-            error.remedy = remedy_for_missing(may_be_wrong)
-            if error.argument == "y_true" and Feature.MATRIX in kind.offers:
-                error.remedy += f" If only a few rows are labelled, {USE_AUDIT}."
+            error.remedy = remedy_for_missing(may_be_wrong) + str(error.instead_of_skipping)
         return error
 
     def adopt(self, counts: Target, is_extracted: bool) -> None:

@@ -400,6 +400,7 @@ def named(counts: Counts[Kind], names: Sequence[str]) -> dict[str, float]:
     if Feature.PAIR in (offers := counts.kind.offers):
         sides = {prefix: named(x, names) for prefix, x in counts.kind.models(counts, [""]).items()}
         return {prefix + text: sides[prefix][text] for text in sides["a/"] for prefix in sides}
+    counts.kind.require_total(counts)
     figures, values = Figures(counts), {}
     for text, name in offered(offers, tuple(names)):
         values[text] = float((resolved(counts, name) if names else name).evaluate(figures))

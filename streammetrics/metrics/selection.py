@@ -41,6 +41,7 @@ def named(
     if Feature.PAIR in kind.offers:
         sides = {key: named(x, names, labels, per) for key, x in kind.models(counts, [""]).items()}
         return {prefix + text: sides[prefix][text] for text in sides["a/"] for prefix in sides}
+    kind.require_total(counts)
     specs = dict(registry.offered(kind.offers, tuple(names)))
     if names:
         specs = {text: registry.resolved(counts, name) for text, name in specs.items()}

@@ -12,9 +12,8 @@ import numpy as np
 
 from streammetrics.arrays import Array, sum_by
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Feature, Kind
+from streammetrics.core.kind import Kind
 from streammetrics.core.slicing import where
-from streammetrics.errors import show
 from streammetrics.kernels.table import Cells
 from streammetrics.metrics.rates import divide
 from streammetrics.stats.numbering import number_rows
@@ -55,7 +54,7 @@ def weights_as_rows(parts: Array, n_truths: Array, weights: Array) -> Array:
 
 def uneven_column(counts: Counts[Kind]) -> str | None:
     """Return a column of an audit's slices whose values were labelled at different rates."""
-    keys = counts.groups.contents("groups").tolist()
+    keys = counts.groups.contents("groups").tolist() if counts.columns else []
     for column in counts.columns:
         slots = np.flatnonzero([[*where(key)] == [column] for key in keys]) + 1
         if _goes_by_group(counts.by_slice(), slots):
@@ -64,13 +63,7 @@ def uneven_column(counts: Counts[Kind]) -> str | None:
 
 
 def require_even_labels(counts: Counts[Kind]) -> None:
-    """Slices overlap, so the total of an audit cannot allow for how each was labelled."""
-    if Feature.AUDIT in counts.kind.offers and (column := uneven_column(counts)) is not None:
-        raise ValueError(
-            f"Some values of {show(column)} were labelled more often than others, and an audit "
-            "of slices cannot correct for that. Group by this column alone, or choose one of its "
-            "values with --where."
-        )
+    counts.kind.require_total(counts)
 
 
 def _goes_by_group(counts: Counts[Kind], slots: Array) -> bool:

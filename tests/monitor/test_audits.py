@@ -1,9 +1,11 @@
 """Audits in the alarm, which follows them, and in the join in memory, which refuses them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from streammetrics import AuditAccumulator, DelayedTruth, HistoryAlarm, TimeWindow
+from streammetrics import AuditAccumulator, DelayedTruth, HistoryAlarm, Slices, TimeWindow
 
 
 @pytest.mark.parametrize("wrap", [lambda x: x, lambda x: TimeWindow(x, "1h")])
@@ -49,3 +51,21 @@ def test_an_alarm_finds_a_drop_of_recall_among_the_rows_that_are_seldom_labelled
 def test_an_alarm_refuses_a_history_in_which_only_flagged_rows_have_labels():
     with pytest.raises(ValueError, match="No row that was predicted as 0 has a label"):
         alarm_after(np.random.default_rng(0), 0)
+
+
+def test_slices_that_were_labelled_unevenly_show_no_biased_figure(needs):
+    """The labelled rows are 93% right, and all rows 75%."""
+    needs(module="prometheus_client")
+    from streammetrics.monitor.prometheus import Collector
+
+    true, pred = [1, 0, None, 1, 0, None], [1] * 6
+    rows = {"group": {"area": ["EU"] * 3 + ["US"] * 3}, "count": [3800, 200, 16000, 110, 90, 19800]}
+    slices = Slices(AuditAccumulator()).update(true, pred, **rows)
+    shown = []
+    slices._repr_pretty_(SimpleNamespace(text=shown.append), False)
+    assert shown == [repr(slices)]
+    gauges = {x.name: x.samples[0].value for x in Collector(slices).collect() if x.samples}
+    assert gauges["streammetrics_window_events"] == 40000
+    assert np.isnan(gauges["streammetrics_window_accuracy"])
+    with pytest.raises(ValueError, match="'area' were labelled more often"):
+        slices.metrics("macro-f1", labels=[1])

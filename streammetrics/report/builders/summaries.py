@@ -169,16 +169,10 @@ def _summarize_classes(counts: Counts[Kind], options: ReportOptions) -> Summary:
 
 
 def by_group(
-    counts: Counts[Kind],
-    average: str | None,
-    fill: float,
-    iou: bool = False,
-    with_rest: bool = False,
-    pos_label: Label = 1,
+    counts: Counts[Kind], average: str | None, fill: float, iou: bool = False, pos_label: Label = 1
 ) -> Columns:
-    """With `with_rest`, the rows that are in no group come last, under the key None."""
-    positive = positive_place(counts, average, pos_label)
-    return Grouped.of(counts, with_rest).table(average, fill, iou, positive)
+    """Return the table of `group_metrics`."""
+    return Grouped.of(counts).table(average, fill, iou, positive_place(counts, average, pos_label))
 
 
 def _names(labels: list[Label], target_names: Iterable[str] | None) -> list[str]:
