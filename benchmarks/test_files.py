@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import polars as pl
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -61,13 +62,49 @@ def test_a_file(race, tmp_path, name, quoted, target):
     path.unlink()
 
 
+def logged(rows):
+    """Labels among the other fields that a log of predictions has."""
+    scores = np.random.default_rng(0).random(rows).round(4)
+    frame = pl.from_arrow(w.words(rows)).with_row_index("id")
+    return frame.with_columns(score=scores, model=pl.lit("v2"))
+
+
+def race_duckdb(race, name, rows, pattern, target):
+    query = f"select y_true, y_pred, count(*) from '{pattern}' group by all"
+    peers = {"DuckDB": lambda: w.from_rows(duckdb.sql(query).fetchall())}
+    race(name, rows, lambda: evaluate(pattern).confusion_matrix(), peers, target, rounds=5)
+
+
+def test_json_lines(race, tmp_path):
+    logged(rows := 3_000_000).write_ndjson(path := tmp_path / "rows.jsonl")
+    race_duckdb(race, "JSON Lines, 3 M rows of five fields", rows, path, 1)
+    path.unlink()
+
+
+@pytest.mark.parametrize(
+    ("name", "layout", "write_part"),
+    [
+        ("JSON Lines files", "{}.jsonl", pl.DataFrame.write_ndjson),
+        ("CSV files", "{}.csv", pl.DataFrame.write_csv),
+        ("Parquet files", "{}.parquet", pl.DataFrame.write_parquet),
+        ("hive folders of Parquet", "day={}/part.parquet", pl.DataFrame.write_parquet),
+    ],
+    ids=["jsonl", "csv", "parquet", "hive"],
+)
+def test_small_files(race, tmp_path, name, layout, write_part):
+    for number, part in enumerate(logged(rows := 100_000).iter_slices(100)):
+        (path := tmp_path / layout.format(number)).parent.mkdir(exist_ok=True)
+        write_part(part, path)
+    race_duckdb(race, f"1,000 {name}, 100 rows each", rows, tmp_path / layout.format("*"), 0.5)
+
+
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
 def test_memory_is_flat(note, tmp_path, suffix):
     for rows in (10**7, 10**8):
         path = write(tmp_path / f"rows.{suffix}", rows)
         printed, peak = w.in_new_process(w.command("report", path, "--format", "json"))
         assert json.loads(printed)["n_samples"] == rows
-        note(f"report on {rows:,} rows of {suffix}: peak {peak:.0f} MB (target: under 400)")
+        note(f"report on {rows:,} rows of {suffix}: peak {peak:.0f} MB (target: at most 350)")
         path.unlink()
 
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
@@ -21,7 +22,7 @@ from streammetrics.io.blocks import (
 )
 from streammetrics.io.cells import Columns
 from streammetrics.io.fields import MissingColumnError, arrow_field, is_index, json_field
-from streammetrics.io.formats import json_array, json_paths
+from streammetrics.io.formats import json_array, json_paths, json_scalars
 from streammetrics.io.formats.json_paths import JsonObject
 from streammetrics.io.inference import Evidence
 from streammetrics.io.pieces import Loaded, Piece, PieceError, Request
@@ -66,11 +67,16 @@ def _load(block: bytes, fields: dict[str, str], _: Evidence) -> Loaded:
     columns, lines, faults = parse(block, fields)
     if faults:
         raise faults[0]
-    return Loaded(columns, count_lines(block), lines.__getitem__, n_rows=len(lines))
+    is_all_rows = isinstance(lines, range) and block.endswith(b"\n")
+    extent = len(lines) if is_all_rows else count_lines(block)
+    return Loaded(columns, extent, lines.__getitem__, n_rows=len(lines))
 
 
 def _match_fields(head: bytes, request: Request) -> dict[str, str]:
     """The key, or path, that each wanted name has in these lines."""
+    first = _parse_line(head[: head.find(b"\n") + 1])
+    if isinstance(first, dict) and all(name in first for name in request.names):
+        return {name: name for name in request.names}  # no other line has a better match
     for n_lines in (_SAMPLE, len(head)):  # a field may first come much later
         if not (events := _sample(head, n_lines)):
             continue
@@ -112,11 +118,19 @@ def _parse_line(line: bytes, place: int = 0) -> JsonObject | PieceError:
 
 
 def parse(block: bytes, fields: dict[str, str], n_threads: int = 1) -> ParsedBlock:
-    block = block if is_ascii(block) else strip_byte_order_marks(block)
-    if (found := _parse_with_arrow(block, set(fields.values()), n_threads)) is not None:
+    """Parse a block with the quickest reader that takes it: our kernel, Arrow or Python."""
+    only_ascii, keys = is_ascii(block), tuple(dict.fromkeys(fields.values()))
+    block = block if only_ascii else strip_byte_order_marks(block)
+    found = _parse_with_kernel(block, keys) if only_ascii or _is_utf8(block) else None
+    found = found or _parse_with_arrow(block, set(keys), n_threads)
+    if found and not any(map(_may_be_rounded, found.values())):
         n_rows = len(next(iter(found.values())))
         return ParsedBlock({name: found[key] for name, key in fields.items()}, range(n_rows), [])
-    # Arrow takes neither a bad line nor a field that is a number here and text there.
+    return _parse_with_python(block, fields)
+
+
+def _parse_with_python(block: bytes, fields: dict[str, str]) -> ParsedBlock:
+    """The others take neither a bad line nor a field that is a number here and text there."""
     events, lines, faults = [], [], []
     for number, line in enumerate(block.splitlines()):
         event = _parse_line(line, number)
@@ -165,6 +179,21 @@ def find_nulls(block: bytes, numbers: list[int], path: str) -> list[bool]:
     return [has_null(lines[number]) for number in numbers]
 
 
+def _is_utf8(block: bytes) -> bool:
+    offsets = pa.py_buffer(np.array([0, len(block)], np.int64))
+    try:  # `bytes.decode` is slower, and keeps other threads waiting
+        pa.LargeStringArray.from_buffers(1, offsets, pa.py_buffer(block)).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _parse_with_kernel(block: bytes, keys: tuple[str, ...]) -> Columns | None:
+    if not keys or any("." in key for key in keys):
+        return None
+    return json_scalars.read_scalars(block if block.endswith(b"\n") else block + b"\n", keys)
+
+
 def _parse_with_arrow(block: bytes, keys: set[str], n_threads: int) -> Columns | None:
     if not block.startswith(b"{") or b"\nnull" in block:  # some versions take that for a row
         return None
@@ -191,13 +220,12 @@ def _parse_with_arrow(block: bytes, keys: set[str], n_threads: int) -> Columns |
         columns = {key: arrow_field(table[head], steps) for key, (head, *steps) in paths.items()}
     except (pa.ArrowException, ValueError):
         return None
-    is_whole = len(table) == count_lines(block) + (block[-1:] != b"\n")
-    return columns if is_whole and not any(map(_may_be_rounded, columns.values())) else None
+    return columns if len(table) == count_lines(block) + (block[-1:] != b"\n") else None
 
 
 def _may_be_rounded(column: pa.ChunkedArray) -> bool:
     """Whether a float may stand for an integer that has more digits than it."""
-    values = column.combine_chunks()
-    values = values.flatten() if pa.types.is_list(values.type) else values
-    is_float = pa.types.is_floating(values.type)
-    return is_float and bool((abs(ArrowColumn("", values).numbers()) >= 2**53).any())
+    if isinstance(column.type, pa.ListType):
+        column = column.combine_chunks().flatten()
+    is_float = pa.types.is_floating(column.type)
+    return is_float and bool((abs(ArrowColumn("", column).numbers()) >= 2**53).any())
