@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sqlite3
@@ -17,7 +18,7 @@ from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 
 from streammetrics import ScoreAccumulator, combine
 from tests.command import eventually
-from tests.watch.events import DAY, HOUR, START, append, last, records
+from tests.watch.events import DAY, HOUR, START, address, append, fetch, last, records
 from tests.watch.tables import JOB, age, counted, day_of, expected, write
 
 KEEP = "--if-rewritten keep"
@@ -556,18 +557,22 @@ def test_a_bound_fails_the_run(run, tmp_path):
     run(f"watch p.csv {JOB} --fail-under accuracy=0.8")
 
 
-def test_without_no_follow_it_polls(cli, tmp_path):
+def test_without_no_follow_it_polls_and_no_counter_falls(cli, tmp_path):
     write(tmp_path / "p/0.csv", day_of(0))
     line = "watch p --time at --history history --every 1d --poll-every 0.1s --interval 0.1s"
-    with cli.start(line, stdout=subprocess.PIPE, text=True) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with cli.start(f"{line} --port 0", **pipes) as process:
+        home = address(process)
 
         def await_events(n):
             eventually(lambda: json.loads(process.stdout.readline()).get("n_events") == n)
+            return re.search(r"(?m)^streammetrics_events_total (\d+)", fetch(f"{home}metrics"))[1]
 
-        await_events(60)
+        assert await_events(60) == "60"
         write(tmp_path / "p/0.csv", day_of(0, 25, seed=1))
+        assert await_events(25) == "60"
         write(tmp_path / "p/1.csv", day_of(1))
-        await_events(85)
+        assert await_events(85) == "85"
         process.send_signal(signal.SIGTERM)
         process.communicate(timeout=60)
     assert counted(tmp_path / "history") == expected(day_of(0, 25, seed=1), day_of(1))

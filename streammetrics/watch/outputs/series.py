@@ -14,6 +14,7 @@ from streammetrics.watch.outputs.heartbeat import Condition
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
+    from prometheus_client.samples import Sample
 
 _PREFIX = "streammetrics_"
 _TALLY_HELP = JOIN_SERIES_HELP | {
@@ -60,8 +61,21 @@ class WatchCollector:
         self._figures, watcher = figures, figures.watcher
         sources = [*(track.window for track in watcher.tracks.values()), watcher.drops]
         self._collectors = [Collector(source) for source in sources if source is not None]
+        self._highest: dict[tuple[str, frozenset[tuple[str, str]]], float] = {}
 
     def collect(self) -> Iterator["Metric"]:
+        for family in self._families():
+            if family.type == "counter":
+                family.samples = [self._hold(sample) for sample in family.samples]
+            yield family
+
+    def _hold(self, sample: "Sample") -> "Sample":
+        """Keep a counter from falling when rows are taken back, which would look like a restart."""
+        key = sample.name, frozenset(sample.labels.items())
+        value = self._highest[key] = max(self._highest.get(key, 0), sample.value)
+        return sample._replace(value=value)
+
+    def _families(self) -> Iterator["Metric"]:
         yield from _status_families(condition := self._figures.condition())
         if condition.is_stalled:  # The loop may hold the locks that all other series need.
             return
