@@ -42,6 +42,7 @@ class Counters:
         self.tracks = {name: Track(plan, name, states.get(name, {})) for name in plan.models}
         self.main, self.estimated = self.tracks["measured"], self.tracks.get("estimated")
         self._measured = [x for x in self.tracks.values() if x is not self.estimated]
+        self.trainers = [track.trainer for track in self.tracks.values() if track.trainer]
         self.census = Census(plan, self.main, saved.get("census", {}))
         for track in self._measured:
             if track.trainer is not None:

@@ -60,55 +60,44 @@ class Health:
         self._met_at: float | None = saved.get("met_at")
         self._has_met: bool = saved.get("has_met", False)
         self._time_before = now  # the event time at the start of the micro-batch
-        limits = plan.health.silent_after
-        first_wait = min(plan.rules.max_wait if plan.rules else math.inf, _LONGEST_FIRST_WAIT)
-        self._predictions = SilenceCheck(
-            ProblemType.NO_PREDICTIONS, log, limits.get(PREDICTIONS), saved.get(PREDICTIONS, {})
-        )
-        self._truths = SilenceCheck(
-            ProblemType.NO_TRUTH,
-            log,
-            limits.get(TRUTH),
-            saved.get(TRUTH, {}),
-            first_wait,
-            self._predictions,
-        )
-        self._freshness = FreshnessCheck(
-            log,
-            self._predictions,
-            limits.get(PREDICTIONS),
-            plan.calendar.tz,
-            saved.get("freshness", {}),
-        )
+        self._set_up_feeds(saved)
         # With a default truth, the share of real truths is that of the positive class.
         self._share = None
         if coverage and plan.rules and plan.rules.default is None:
             self._share = TruthShareCheck(coverage, log, saved.get("share") or {})
         self._lines = UnusableLinesCheck(log, saved.get("lines", {}))
         self._mix = PredictionMixCheck(log, saved.get("mix", {}))
-        self._bounds = [
-            BoundCheck(
-                rule,
-                self._track_of(rule.metric).window,
-                counters.census,
-                log,
-                saved.get("bounds", {}),
-            )
-            for rule in plan.health.bounds
-        ]
+        self._bounds = self._restore_bounds(saved.get("bounds", {}))
         # The bounds are judged at such moments of event time.
         self.tick = min(plan.span, HOUR) if self._bounds else math.inf
-        for old in log.active:
-            if old.problem is ProblemType.BOUND and all(
-                x.name != old.subject for x in self._bounds
-            ):
-                log.resolve(
-                    old.problem, f"{old.subject} is no longer set.", self._time, old.subject
-                )
-        if now > -math.inf:  # A checkpoint of version 1 has counts, but no record of its feeds.
-            self._predictions.expect(now)
+
+    def _set_up_feeds(self, saved: State) -> None:
+        """Make the checks of whether predictions and truths keep coming."""
+        plan, log, limits = self._plan, self._log, self._plan.health.silent_after
+        first_wait = min(plan.rules.max_wait if plan.rules else math.inf, _LONGEST_FIRST_WAIT)
+        self._predictions = SilenceCheck(
+            ProblemType.NO_PREDICTIONS, log, limits.get(PREDICTIONS), saved.get(PREDICTIONS, {})
+        )
+        of_truths = limits.get(TRUTH), saved.get(TRUTH, {}), first_wait
+        self._truths = SilenceCheck(ProblemType.NO_TRUTH, log, *of_truths, self._predictions)
+        of_table = limits.get(PREDICTIONS), plan.calendar.tz, saved.get("freshness", {})
+        self._freshness = FreshnessCheck(log, self._predictions, *of_table)
+        if self._now > -math.inf:  # A checkpoint of version 1 has no record of its feeds.
+            self._predictions.expect(self._now)
             if plan.rules is not None:
-                self.expect_truths(now)
+                self.expect_truths(self._now)
+
+    def _restore_bounds(self, saved: State) -> list[BoundCheck]:
+        """Make the check of each bound, and resolve the problems of bounds that are gone."""
+        log, census = self._log, self._counters.census
+        bounds = [
+            BoundCheck(rule, self._track_of(rule.metric).window, census, log, saved)
+            for rule in self._plan.health.bounds
+        ]
+        for problem, _, name, *_ in log.active:
+            if problem is ProblemType.BOUND and all(bound.name != name for bound in bounds):
+                log.resolve(problem, f"{name} is no longer set.", self._time, name)
+        return bounds
 
     def _track_of(self, metric: str) -> Track:
         name, tracks = registry.parse(metric), self._counters.tracks.values()
@@ -282,7 +271,7 @@ class Health:
     def status(self) -> Status:
         """Return the worst that is true, where being blind is worse than an incident."""
         counters, problems = self._counters, self.problems
-        trainers = [track.trainer for track in counters.tracks.values() if track.trainer]
+        trainers = counters.trainers
         if any(problem.problem.is_blinding for problem in problems):
             return Status.BLIND
         alarms = [counters.drops, *(trainer.alarm for trainer in trainers)]
