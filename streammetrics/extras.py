@@ -1,6 +1,7 @@
 """Optional dependencies."""
 
 import importlib
+import sys
 from typing import Any
 
 
@@ -12,3 +13,9 @@ def require(module: str, extra: str) -> Any:
         raise ImportError(
             f"This needs {module}. In a clone of streammetrics, run: pip install '.[{extra}]'"
         ) from error
+
+
+def is_instance(value: object, module: str, *classes: str) -> bool:
+    """Like `isinstance`, without importing the module: if it is not loaded, it has no objects."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(value, tuple(getattr(loaded, c) for c in classes))

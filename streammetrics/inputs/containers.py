@@ -10,6 +10,7 @@ import numpy as np
 
 from streammetrics.arrays import Array, objects
 from streammetrics.errors import RowError, show
+from streammetrics.extras import is_instance
 from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column, from_objects
 from streammetrics.inputs.labels import Coded, is_missing
 from streammetrics.inputs.lists import SetColumn, Sets
@@ -37,25 +38,25 @@ def column(name: str, data: Any) -> Column:
         return (
             TensorColumn(name, data) if stays_in_torch(data) else _from_numpy(name, on_host(data))
         )
-    if _is(data, "pandas", "DataFrame"):
+    if is_instance(data, "pandas", "DataFrame"):
         return _from_frame(name, data)
-    if _is(data, "pandas", "Series", "Index") or _is(
+    if is_instance(data, "pandas", "Series", "Index") or is_instance(
         data, "pandas.api.extensions", "ExtensionArray"
     ):
         return titled(_from_pandas(name, getattr(data, "array", data)), getattr(data, "name", None))
-    if _is(data, "polars", "DataFrame"):
+    if is_instance(data, "polars", "DataFrame"):
         return side_by_side(name, [(s.name, column(name, s)) for s in data.get_columns()])
-    if _is(data, "polars", "Series") and re.search("Object|Int128", str(data.dtype)):
+    if is_instance(data, "polars", "Series") and re.search("Object|Int128", str(data.dtype)):
         return column(name, data.to_list())  # Arrow has no such types, and would get addresses
-    if _is(data, "scipy.sparse", "sparray", "spmatrix"):
+    if is_instance(data, "scipy.sparse", "sparray", "spmatrix"):
         return _from_sparse(name, data)
     if _is_query(data):
         raise ValueError(f"{name} is a query, and holds no rows yet. {_QUERIED_APART}")
-    if _is(data, "pyarrow", "Array", "ChunkedArray") or any(
+    if is_instance(data, "pyarrow", "Array", "ChunkedArray") or any(
         hasattr(data, method) for method in ("__arrow_c_array__", "__arrow_c_stream__")
     ):
         found = _from_arrow(name, data)
-        return titled(found, data.name) if _is(data, "polars", "Series") else found
+        return titled(found, data.name) if is_instance(data, "polars", "Series") else found
     if is_scalar(data) or isinstance(data, Mapping | Set):
         raise ValueError(
             f"{name} must be a sequence with one entry per row, not {show(data)}. "
@@ -69,9 +70,9 @@ def column(name: str, data: Any) -> Column:
 def _is_query(data: object) -> bool:
     return (
         type(data).__module__.partition(".")[0] in _QUERY_ENGINES
-        or _is(data, "polars", "LazyFrame", "Expr")
-        or _is(data, "pyspark.sql", "DataFrame", "Column")
-        or _is(data, "dask.dataframe", "Series", "DataFrame")
+        or is_instance(data, "polars", "LazyFrame", "Expr")
+        or is_instance(data, "pyspark.sql", "DataFrame", "Column")
+        or is_instance(data, "dask.dataframe", "Series", "DataFrame")
     )
 
 
@@ -102,11 +103,6 @@ def require_aligned(arguments: Mapping[str, object]) -> None:
                 f"index, pass {name}.reindex({first}.index). To pair them by position, pass "
                 f"{name}.to_numpy()."
             )
-
-
-def _is(data: Any, module: str, *classes: str) -> bool:
-    loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(data, tuple(getattr(loaded, c) for c in classes))
 
 
 def _from_arrow(name: str, data: Any) -> Column:
@@ -161,7 +157,7 @@ def _from_objects(name: str, rows: Array) -> Column:
     sizes = np.zeros(len(rows), np.int64)
     sizes[~absent] = list(map(len, rows[~absent]))
     present = rows[~absent]
-    fields = _names_in(first) if _is(first, "pandas", "Series") else []
+    fields = _names_in(first) if is_instance(first, "pandas", "Series") else []
     items = _items(
         name, objects(_in_order_of(first, row) for row in present) if fields else present
     )
@@ -174,7 +170,11 @@ def _from_objects(name: str, rows: Array) -> Column:
 
 def _in_order_of(first: Any, row: Any) -> Any:
     """Match the values in a frame's row to those of the first row, by their names."""
-    if not _is(row, "pandas", "Series") or row.index.equals(first.index) or not row.index.is_unique:
+    if (
+        not is_instance(row, "pandas", "Series")
+        or row.index.equals(first.index)
+        or not row.index.is_unique
+    ):
         return row
     return row[first.index] if sorted(_names_in(row)) == sorted(_names_in(first)) else row
 

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import sys
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,6 +11,7 @@ import narwhals as nw
 import pyarrow as pa
 
 from streammetrics.errors import show
+from streammetrics.extras import is_instance
 from streammetrics.inputs.containers import is_scalar
 from streammetrics.io import drivers, queries, workers
 from streammetrics.io.cells import Columns
@@ -23,14 +23,9 @@ from streammetrics.io.tables import Table, column_names, process_table, root_col
 _ROWS = 1 << 16  # at a time, from a Hugging Face dataset
 
 
-def _is(source: object, module: str, *classes: str) -> bool:
-    loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(source, tuple(getattr(loaded, c) for c in classes))
-
-
 def _is_dask(source: object) -> bool:
     """narwhals is dropping Dask, whose own group-by is anyway far slower than the kernels."""
-    return _is(source, "dask.dataframe", "DataFrame")
+    return is_instance(source, "dask.dataframe", "DataFrame")
 
 
 def _as_query(source: Any) -> drivers.Query | None:
@@ -55,16 +50,16 @@ def _split_source(source: Any, names: Sequence[str]) -> Iterator[Table]:
         yield _drop_repeated_columns(query, names) if query.implementation.is_duckdb() else query
     elif _is_dask(source):
         yield source
-    elif _is(source, "datasets", "DatasetDict", "IterableDatasetDict"):
+    elif is_instance(source, "datasets", "DatasetDict", "IterableDatasetDict"):
         raise ValueError(f"This holds the splits {show(list(source))}. Pass one of them.")
-    elif _is(source, "datasets", "Dataset", "IterableDataset"):
+    elif is_instance(source, "datasets", "Dataset", "IterableDataset"):
         # A transform makes its own columns, and another format would switch it off.
         is_transformed = getattr(source, "format", {}).get("type") == "custom"
         yield from (source if is_transformed else source.with_format("arrow")).iter(_ROWS)
-    elif _is(source, "pyarrow.dataset", "Dataset"):
+    elif is_instance(source, "pyarrow.dataset", "Dataset"):
         roots = root_columns(names, source.schema.names)
         yield from source.to_batches(columns=roots, batch_readahead=2, fragment_readahead=1)
-    elif _is(source, "pyarrow.dataset", "Scanner"):
+    elif is_instance(source, "pyarrow.dataset", "Scanner"):
         yield from source.to_batches()
     elif isinstance(found := nw.from_native(source, pass_through=True), nw.DataFrame):
         yield found.to_native()
