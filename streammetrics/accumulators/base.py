@@ -360,7 +360,8 @@ class BaseAccumulator(Stored):
         mapping : dict
             The new label of each old one. Labels that get the same name are joined, and the others
             stay as they are. Each label is renamed once, so two can swap. None makes a label a
-            missing value, which the option `missing` then handles.
+            missing value, which the option `missing` then handles. A label that no row has is
+            allowed, unless the labels are declared. It gives a warning if it looks misspelt.
 
         Returns
         -------
@@ -383,9 +384,12 @@ class BaseAccumulator(Stored):
         >>> joined.labels, joined.accuracy()
         (['cat', 'dog'], 1.0)
         """
-        from streammetrics.accumulators import relabel  # which imports the subclasses' kinds
+        from streammetrics.accumulators import (  # which import the subclasses' kinds
+            relabel,
+            respelling,
+        )
 
-        renames = relabel.read_mapping(mapping)
+        renames = respelling.read_mapping(mapping)
         with (sink := self._sink).lock:
             return self._around(sink.read(relabel.relabel_counts, renames), sink.provenance())
 

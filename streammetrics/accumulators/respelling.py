@@ -1,7 +1,7 @@
 """Counts as they would be, had their rows spelled labels or groups otherwise."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -11,12 +11,24 @@ from streammetrics.core import layers
 from streammetrics.core.examples import Cell, Mistake, cell_key
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Feature, Kind
-from streammetrics.inputs.labels import Coded
+from streammetrics.errors import show
+from streammetrics.inputs.labels import Coded, is_missing, one
 from streammetrics.inputs.vocabulary import listed
 from streammetrics.kernels.table import Cells, concatenate
 
+Renames = dict[Label, Label | None]  # None makes a label a missing value
 # Makes the error for a label, in the input at this place, that may not become a missing value.
 Refusal = Callable[[int, Label], ValueError]
+
+
+def read_mapping(mapping: object) -> Renames:
+    """Check the argument of `relabel`."""
+    if not isinstance(mapping, Mapping):
+        raise ValueError(f'relabel takes a mapping such as {{"yes": 1}}, not {show(mapping)}.')
+    return {
+        one(old, "relabel"): None if is_missing(new) else one(new, "relabel")
+        for old, new in mapping.items()
+    }
 
 
 def can_join_labels(kind: Kind) -> bool:

@@ -8,11 +8,12 @@ import time
 from dataclasses import fields
 from typing import Self
 
+from streammetrics.accumulators.respelling import Renames
 from streammetrics.advice import option
 from streammetrics.errors import show
 from streammetrics.inputs.batch import choice
 from streammetrics.io.options import TextOptions, options_class
-from streammetrics.io.relabeling import Relabeler, Renames, read_renames
+from streammetrics.io.relabeling import Relabeler, read_renames
 from streammetrics.state import State
 
 

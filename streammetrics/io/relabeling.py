@@ -4,14 +4,12 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 
+from streammetrics.accumulators.respelling import Renames, read_mapping
 from streammetrics.advice import Advice, option
 from streammetrics.arrays import Label
 from streammetrics.errors import show
-from streammetrics.inputs.labels import is_missing, one
 from streammetrics.inputs.named_columns import class_names, classes_of
 from streammetrics.io import spelling
-
-Renames = dict[Label, Label | None]  # None makes a label a missing value
 
 # OLD=NEW and a comma. OLD may hold commas, since it ends at the equals sign.
 _PAIR = re.compile(r"((?:\\.|[^\\=])+)=((?:\\.|[^\\=,])*)(?:,\s*|$)", re.DOTALL)
@@ -20,17 +18,10 @@ _ESCAPE = re.compile(r"\\(?:([\\=,])|u([0-9a-f]{4})|U(000[0-9a-f]{5}))")
 
 def read_renames(given: object, text_labels: bool) -> Renames:
     """Check the mapping that `evaluate` takes, or parse the flags of a command."""
-    if isinstance(given, Mapping):
-        pairs = [
-            (one(old, "relabel"), None if is_missing(new) else one(new, "relabel"))
-            for old, new in given.items()
-        ]
-    elif isinstance(given, list) and all(isinstance(flag, str) for flag in given):
-        pairs = [pair for flag in given for pair in _parse_flag(flag, text_labels)]
-    else:
-        raise ValueError(f'relabel takes a mapping such as {{"yes": 1}}, not {show(given)}.')
+    if not (isinstance(given, list) and all(isinstance(flag, str) for flag in given)):
+        return read_mapping(given)
     renames: Renames = {}
-    for old, new in pairs:
+    for old, new in (pair for flag in given for pair in _parse_flag(flag, text_labels)):
         if renames.setdefault(old, new) != new:
             raise ValueError(f"--relabel gives {show(old)} two names. Keep one.")
     return renames

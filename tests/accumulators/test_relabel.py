@@ -212,3 +212,17 @@ def test_a_baseline_survives_a_change_of_taxonomy(run, tmp_path):
     run(f"report same.csv {gate} old.state", 1)
     run(f"report same.csv {gate} new.state")
     run(f"report worse.csv {gate} new.state", 1)
+
+
+@pytest.mark.parametrize("key", ["kiten", "Kitten"])
+def test_a_misspelt_label_is_pointed_out(key):
+    counts = Accumulator().update(["cat", "kitten"], ["cat", "cat"])
+    with pytest.warns(UserWarning, match=f"'{key}', which no row has. Did you mean 'kitten'"):
+        assert counts.relabel({key: "cat"}) == counts
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("mapping", [{"puppy": "dog"}, {"Cat": "cat"}, {"class_7": "cat"}])
+def test_a_part_of_the_rows_may_lack_a_label(mapping):
+    counts = Accumulator().update(["cat", "class_1"], ["cat", "cat"])
+    assert counts.relabel(mapping) == counts
