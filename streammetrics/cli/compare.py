@@ -94,8 +94,9 @@ def compare(
 
     costs.apply(context)
     if not options.against:
+        is_for_programs = options.format in (ComparisonFormat.json, ComparisonFormat.csv)
         comparison: PairedComparison = FileComparison(
-            files, table, gates, options.confidence, saving
+            files, table, gates, options.confidence, saving, has_short_names=not is_for_programs
         )
     elif options.format is ComparisonFormat.csv:
         raise ValueError("--format csv is for models in separate files. With --against, use json.")

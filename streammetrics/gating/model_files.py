@@ -6,8 +6,10 @@ that a file may lack rows. That must neither pass a gate nor earn a model a rank
 
 import contextlib
 import math
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from streammetrics.gating.candidates import CandidateResults, JobBuilder, PairedComparison
@@ -49,9 +51,16 @@ class FileComparison(PairedComparison):
         gates: GateOptions,
         confidence: float,
         saving: SaveOptions,
+        has_short_names: bool,
     ) -> None:
         _require_flags(files, options, saving)
-        self._names = _name_models(files)
+        self._given = _name_models(files)
+        short = _without_shared_folder(self._given)
+        self._names = short if has_short_names else self._given
+        relabel = options.text.relabel
+        for name, given in zip(short, self._given, strict=True):  # It may name a model either way.
+            relabel = relabel and [x.replace(f" of {name}:", f" of {given}:") for x in relabel]
+        options = replace(options, text=replace(options.text, relabel=relabel))
         self._own: list[_OwnRows] = []  # only if rows were skipped
         super().__init__(options, self._names[1:], gates, confidence, saving)
 
@@ -69,7 +78,7 @@ class FileComparison(PairedComparison):
         with contextlib.ExitStack() as stack:
             first, truth = stack.enter_context(open_tables(files[:1], self._options.sources))
             others = [stack.enter_context(open_sources(x, None, first.table))[0] for x in files[1:]]
-            models = dict(zip(self._names, [first, *others], strict=True))
+            models = dict(zip(self._given, [first, *others], strict=True))
             self._tables, self._truth = [first, *others], truth
             job = build_job(self._passes[0], first, truth)
             self._join = join = ModelJoin(models, job, str(self._options.columns.id))
@@ -217,3 +226,8 @@ def _name_models(files: list[str]) -> list[str]:
             )
     names = ["standard input" if file == "-" else redacted(file) for file in files]
     return [f"{x} (model {n})" if names.count(x) > 1 else x for n, x in enumerate(names, 1)]
+
+
+def _without_shared_folder(names: list[str]) -> list[str]:
+    shared = os.path.commonprefix([name.rstrip("/") for name in names])  # noqa: RUF071
+    return [name[shared.rfind("/") + 1 :] for name in names]

@@ -95,7 +95,7 @@ class ComparisonSummary(NamedTuple):
         old, new = self.names
         title = f"Mistakes of {new}" + f" that {old} does not make" * self.mistakes_are_new
         return examples.blocks(
-            title, self.mistakes, has_sets=not self.mistakes_are_new, anchor=anchor
+            title, self.mistakes, self.verdict, has_sets=not self.mistakes_are_new, anchor=anchor
         )
 
     def _differences(self) -> list[Block]:

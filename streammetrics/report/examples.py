@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from streammetrics.arrays import Label
 from streammetrics.report.document import Block, Finding, Findings, Heading, Tree, abbreviate, note
+from streammetrics.report.verdict import Verdict
 
 ANCHOR = "examples"
-N_LISTED = 10  # mistakes, unless more are asked for
+_LISTED = 10  # mistakes, unless more are asked for
+_LISTED_BESIDE_GATE = 3  # so that the figures and the verdict fit on one screen
 
 
 class SampledMistake(NamedTuple):
@@ -26,7 +28,8 @@ def as_tree(mistakes: Sequence[SampledMistake]) -> list[Tree]:
 def blocks(
     title: str,
     mistakes: Sequence[SampledMistake],
-    n_listed: int = N_LISTED,
+    verdict: Verdict | None,
+    n_asked: int | None = None,
     *,
     name: Callable[[Label], str] = str,
     has_sets: bool = False,
@@ -46,6 +49,8 @@ def blocks(
 
     if not mistakes:
         return []
+    is_brief = verdict is not None and verdict.is_gate and not anchor
+    n_listed = n_asked or (_LISTED_BESIDE_GATE if is_brief else _LISTED)
     found: list[Block] = [Heading(title, 2 if anchor else 3, anchor)]
     if anchor:
         cut = f"These are the {n_listed:,} most common of {len(mistakes):,} kinds of mistake."

@@ -217,7 +217,8 @@ def mistake_blocks(summary: Summary, anchor: str = "") -> list[Block]:
     return examples.blocks(
         "Examples of mistakes" + " among the labelled rows" * bool(summary.audit),
         summary.mistakes,
-        examples.N_LISTED if asked is None else len(asked["count"]),
+        summary.annotations.verdict,
+        None if asked is None else len(asked["count"]),
         name=lambda label: names.get(label, str(label)),
         has_sets=summary.confusion is None,
         anchor=anchor,

@@ -401,3 +401,14 @@ def test_each_model_that_fails_links_to_an_explanation_of_its_own(run, models):
     assert len(ids) == len({*ids})
     marks = re.findall(r'(href="#|id=")(why.*?)"', page)
     assert marks == [(mark, x) for x in ("why", "why-2") for mark in ('href="#', 'id="')]
+
+
+def test_only_programs_get_the_folder_that_all_models_share(run, models, tmp_path):
+    files = f"{tmp_path}/a.csv {tmp_path}/b.csv --id id"
+    text = run(f"compare {files} --fail-under accuracy=0.99", 1)
+    assert "b.csv (new) against a.csv (old)" in text.out
+    assert str(tmp_path) not in text.out + text.err
+    for name in ("b.csv", f"{tmp_path}/b.csv"):
+        found = standings(result(run, f"{files} --relabel 'y_pred of {name}:2=1'"))
+        expected = accuracy_score(models["b"].y_true, models["b"].y_pred.clip(upper=1))
+        assert found[f"{tmp_path}/b.csv"]["value"] == pytest.approx(expected)

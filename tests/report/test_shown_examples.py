@@ -148,3 +148,16 @@ def test_the_page_leads_from_the_verdict_to_the_rows(run, tickets, tmp_path, bro
     page.keyboard.press("Escape")
     assert (dialog.count(), cell.evaluate("cell => cell === document.activeElement")) == (0, True)
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+@pytest.mark.parametrize(
+    ("line", "n_listed"),
+    [
+        ("report new.csv", 6),
+        ("report new.csv --fail-under accuracy=0.1", 3),
+        ("report new.csv --fail-under accuracy=0.1 --confused 5", 5),
+        ("compare new.csv --pred y_true --against y_pred --fail-under accuracy=0.1", 3),
+    ],
+)
+def test_few_mistakes_stand_between_the_figures_and_a_gates_verdict(run, tickets, line, n_listed):
+    assert run(f"{line} --examples text").out.count(" times.\n") == n_listed
