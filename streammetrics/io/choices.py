@@ -13,13 +13,12 @@ from streammetrics.accumulators.span import SpanAccumulator
 from streammetrics.arrays import Label
 from streammetrics.core.recorder import Recorder
 from streammetrics.errors import show
+from streammetrics.inputs.masks import PADDING
 from streammetrics.inputs.named_columns import class_names
 from streammetrics.inputs.thresholds import Threshold
 from streammetrics.io import spelling
 from streammetrics.io.options import PredictionOptions, Task
 from streammetrics.io.relabeling import read_renames, relabel_columns
-
-_PADDING = -100  # the ID that tokenizers pad tags with
 
 
 def choose_accumulators(
@@ -40,9 +39,7 @@ def choose_accumulators(
         if options.score or options.threshold is not None:
             raise ValueError("--task spans judges tags, and takes no --score or --threshold.")
         tags = cast("list[str] | None", classes)  # the accumulator checks them
-        return [
-            SpanAccumulator(tags, scheme=options.scheme, ignore_index=_PADDING, missing=missing)
-        ]
+        return [SpanAccumulator(tags, scheme=options.scheme, ignore_index=PADDING, missing=missing)]
     if options.score:
         (positive,) = _parse_labels([options.pos_label or "1"], text_labels)
         scores = ScoreAccumulator(

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from streammetrics.accumulators.base import like
 from streammetrics.accumulators.confidence import ConfidenceKind
-from streammetrics.accumulators.score import ScoreAccumulator
+from streammetrics.accumulators.score import USUAL_BINS, ScoreAccumulator
 from streammetrics.accumulators.score_kind import ScoreKind
 from streammetrics.advice import Advice, option
 from streammetrics.core.counts import Counts
@@ -119,7 +119,7 @@ def _by_predicted_label(
 ) -> Iterator[tuple[str, list[Histogram]]]:
     """Yield each column that holds two predicted labels, with the scores of each label's rows."""
     truth, _ = spec.inputs.values()
-    kind = dataclasses.replace(counts.kind.unsliced, max_bins=16384)
+    kind = dataclasses.replace(counts.kind.unsliced, max_bins=USUAL_BINS)
     for column in (name for name in _PREDICTIONS if name not in truth):
         by_label = ColumnSpec(spec.inputs, group=column, count=spec.count, where=spec.where)
         try:

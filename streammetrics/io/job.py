@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streammetrics.advice import Advice, advise, option
@@ -143,6 +143,7 @@ class Job:
     table: TableSource
     spec: ColumnSpec
     target: Target
+    _: KW_ONLY
     if_lists: Target | None = None
     time: str | None = None
     dialect: Dialect = field(default_factory=Dialect)
@@ -220,11 +221,17 @@ class Job:
 
     def _recount(self, spec: ColumnSpec, target: Target) -> Target:
         """Count the same rows by other columns."""
-        ids = self.id if self.truth else None
+        truth, key = self.truth, self.id if self.truth else None  # Alone, IDs would make buckets.
         job = Job(
-            self.table, spec, target, None, None, self.dialect, None, self.truth, ids, self.truth_id
+            self.table,
+            spec,
+            target,
+            dialect=self.dialect,
+            truth=truth,
+            id=key,
+            truth_id=self.truth_id,
         )
-        return job._count() if self.truth is None else job._count_joined(self.truth, str(ids))[0]
+        return job._count() if truth is None else job._count_joined(truth, str(key))[0]
 
     def _count(self) -> Target:
         if not self.table.files:

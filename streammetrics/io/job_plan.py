@@ -53,13 +53,13 @@ def build_job(plan: JobPlan, rows: TableSource, truth: TableSource | None) -> Jo
         rows,
         spec,
         target,
-        plan.targets[1] if len(plan.targets) > 1 else None,
-        plan.time,
-        Dialect.of(plan.text),
-        plan.checkpoint,
-        truth,
-        columns.id,
-        columns.truth_id,
+        if_lists=plan.targets[1] if len(plan.targets) > 1 else None,
+        time=plan.time,
+        dialect=Dialect.of(plan.text),
+        checkpoint=plan.checkpoint,
+        truth=truth,
+        id=columns.id,
+        truth_id=columns.truth_id,
     )
     for of, names in spec.inputs.items():
         numbers = list(filter(is_position, map(str, names))) if len(names) > 1 else []

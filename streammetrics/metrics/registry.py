@@ -362,6 +362,11 @@ def is_rate(name: MetricSpec) -> bool:
     return METRICS[name.metric].function is _rate
 
 
+def is_by_class(name: MetricSpec) -> bool:
+    """Whether it is the rate of one class or of each, and no average over classes."""
+    return is_rate(name) and name.average in (None, "binary")
+
+
 def reads_scores(name: MetricSpec) -> bool:
     """Whether a metric reads the scores themselves, and not the labels that they predict."""
     return bool(METRICS[name.metric].needs & {Feature.CURVES, Feature.LOSSES, Feature.RANKS})
@@ -398,13 +403,20 @@ def offered(offers: frozenset[Feature], names: tuple[str, ...]) -> list[tuple[st
 def named(counts: Counts[Kind], names: Sequence[str]) -> dict[str, float]:
     """The value of each name, by default the usual ones. A pair has "a/" and "b/" before each."""
     if Feature.PAIR in (offers := counts.kind.offers):
-        sides = {prefix: named(x, names) for prefix, x in counts.kind.models(counts, [""]).items()}
-        return {prefix + text: sides[prefix][text] for text in sides["a/"] for prefix in sides}
+        return of_both_models(counts, lambda model: named(model, names))
     counts.kind.require_total(counts)
     figures, values = Figures(counts), {}
     for text, name in offered(offers, tuple(names)):
         values[text] = float((resolved(counts, name) if names else name).evaluate(figures))
     return values
+
+
+def of_both_models(
+    pair: Counts[Kind], read: Callable[[Counts[Kind]], dict[str, float]]
+) -> dict[str, float]:
+    """Return each figure of model a and then of model b, under the names "a/..." and "b/..."."""
+    sides = {prefix: read(model) for prefix, model in pair.kind.models(pair, [""]).items()}
+    return {prefix + text: sides[prefix][text] for text in sides["a/"] for prefix in sides}
 
 
 def resolved(counts: Counts[Kind], name: MetricSpec) -> MetricSpec:

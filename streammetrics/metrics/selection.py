@@ -39,8 +39,7 @@ def named(
     if per:
         _require_groups(counts)
     if Feature.PAIR in kind.offers:
-        sides = {key: named(x, names, labels, per) for key, x in kind.models(counts, [""]).items()}
-        return {prefix + text: sides[prefix][text] for text in sides["a/"] for prefix in sides}
+        return registry.of_both_models(counts, lambda model: named(model, names, labels, per))
     kind.require_total(counts)
     specs = dict(registry.offered(kind.offers, tuple(names)))
     if names:

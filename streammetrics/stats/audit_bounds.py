@@ -230,7 +230,7 @@ def _bounds(
         steps = np.nan_to_num(with_label.reshape(len(chosen), -1) - value)
         up, down = steps.max(axis=0, initial=0), steps.min(axis=0, initial=0)
         bias = draws.mean(axis=0) - value
-        if _is_of_one_class(name):
+        if registry.is_by_class(name):
             bias = np.zeros_like(bias)
         elif is_thin.any():
             # A class with a label or two shows no spread, so it is given the largest possible.
@@ -247,10 +247,6 @@ def _bounds(
             (fit * x.clip(*METRICS[name.metric].limits)).reshape(shape) for x in (low, high)
         )
         yield low, high
-
-
-def _is_of_one_class(name: MetricSpec) -> bool:
-    return registry.is_rate(name) and name.average in (None, "binary")
 
 
 def plan_labels(counts: Counts[Kind]) -> tuple[Array, Array, Array]:

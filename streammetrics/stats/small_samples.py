@@ -296,7 +296,7 @@ def _reach(
     figures: Figures, name: MetricSpec, value: Array, weights: RowWeights, z: float
 ) -> tuple[Array, Array]:
     """Return how far unseen rows move a figure that is no average of rates, down and up."""
-    if registry.is_rate(name) and name.average in (None, "binary"):
+    if registry.is_by_class(name):
         return _reach_of_classes(figures, name, weights, z)
     if METRICS[name.metric].is_custom:
         return _reach_of_custom(figures, name, value, z**2 * weights.heavy)
