@@ -59,7 +59,8 @@ class FileComparison(PairedComparison):
         self._names = short if has_short_names else self._given
         relabel = options.text.relabel
         for name, given in zip(short, self._given, strict=True):  # It may name a model either way.
-            relabel = relabel and [x.replace(f" of {name}:", f" of {given}:") for x in relabel]
+            if relabel and name not in self._given:
+                relabel = [x.replace(f" of {name}:", f" of {given}:") for x in relabel]
         options = replace(options, text=replace(options.text, relabel=relabel))
         self._own: list[_OwnRows] = []  # only if rows were skipped
         super().__init__(options, self._names[1:], gates, confidence, saving)
