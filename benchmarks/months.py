@@ -11,7 +11,7 @@ from streammetrics.monitor.calendars import DAY, HOUR, Calendar
 from streammetrics.monitor.history.baseline import WINDOW, Seasons
 from streammetrics.monitor.history.judge import Judge, Pane
 from streammetrics.monitor.history.learning import fit_baseline
-from streammetrics.monitor.history.signals import Signals
+from streammetrics.monitor.history.signals import NO_OTHERS, Signals
 from tests.traffic import DAYS, START
 
 METRICS = ["accuracy", "recall:0", "recall:1", "precision:0", "precision:1"]
@@ -45,11 +45,11 @@ class SimulatedAlarm:
         indices = FIRST + np.arange(start, stop)
         expected = self.judge.baseline.levels_at(Seasons.of(self.judge.calendar, indices)) * cases
         sums = zip(indices.tolist(), np.stack([losses, expected, cases], axis=1), strict=True)
-        return {index: Pane(x, {}, x[2, 0, 0]) for index, x in sums if x[2, 0, 0]}
+        return {index: Pane(x, NO_OTHERS, x[2, 0, 0]) for index, x in sums if x[2, 0, 0]}
 
     def openings(self, found):
         """Yield the hour after the history at which each incident opens, and its group."""
-        state, panes = self.start, self._panes(found, END, len(found))
-        for index in list(panes)[:-1]:  # an hour is judged when a later one begins
-            state, records = self.judge.step(state, index, panes.get)
+        panes = self._panes(found, END, len(found))
+        indices = list(panes)[:-1]  # an hour is judged when a later one begins
+        for _, records in self.judge.run(self.start, indices, panes.get):
             yield from ((x.pane + 1 - FIRST - END, x.group) for x in records if x.state == "opened")

@@ -153,7 +153,7 @@ class AlarmTrainer:
             return [math.nan] * len(signals)
         timeline = self.alarm._sink.timeline
         followed = timeline.judge.signals
-        sums = Sums(*timeline.sums_of(index, counts, [key for key, _ in signals]))
+        sums = Sums(*timeline.sums_of([index], [counts], [key for key, _ in signals])[:, 0])
         _, expected, cases = sums.by_signal(followed.starts)
         losses = np.where(cases, expected, np.nan).tolist()
         return [

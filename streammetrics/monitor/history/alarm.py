@@ -127,7 +127,9 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
             if replaced is None and not names and not baseline.usual_cases[0, 0, 0]:
                 _require_known(next(iter(panes.values())))
             judge, last = Judge(sink.kind, calendar, signals, baseline, min_drop, every), max(panes)
-            latest = {i: judge.read(i, x) for i, x in panes.items() if i > last - 2 * WINDOW}
+            indices = [index for index in panes if index > last - 2 * WINDOW]
+            readings = [*signals.read(panes[index] for index in indices)]
+        latest = dict(zip(indices, judge.panes(indices, readings), strict=True))
         start = judge.start_after(last, 2 * WINDOW, latest.get, accepts_last_drop)
         self._start(history.empty(), Timeline(judge, start, Messages(bool(sink.kind.slicing))))
 
@@ -398,8 +400,8 @@ def _fit_baseline(
             f"{_MAX_VALUES:,} figures. Use a longer step, or fewer groups or metrics."
         )
     by_pane: Array = np.zeros(shape)
-    for index, counts in panes.items():
-        by_pane[index - indices[0]] = signals.read_followed(counts)
+    for index, reading in zip(panes, signals.read(panes.values(), with_others=False), strict=True):
+        by_pane[index - indices[0]] = reading.losses_and_cases
     seasons = Seasons.of(calendar, indices)
     if are_named:
         _require_cases(signals, by_pane[:, 1, 0], seasons.days)

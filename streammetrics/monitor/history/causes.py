@@ -4,6 +4,7 @@ The alarm expects a level for each time of day, and perhaps for each weekday. So
 incident is matched with normal steps of the same season, and no cycle in the mix is blamed.
 """
 
+import itertools
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,6 +24,7 @@ from streammetrics.monitor.history.alarm import training_steps
 from streammetrics.monitor.history.baseline import Seasons
 from streammetrics.monitor.history.groups import can_share_rows, conditions_of
 from streammetrics.monitor.history.incidents import RESOLVED, IncidentRecord
+from streammetrics.monitor.history.signals import MAX_GROUPS
 from streammetrics.monitor.history.timeline import PaneSource, Timeline
 from streammetrics.report.backtest import Reasons
 from streammetrics.stats.attribution.attribute import NoExplanation, attribute, describe_fault
@@ -103,12 +105,18 @@ class _Comparison:
 
     def _reference(self, steps: Sequence[int], key: Label | None) -> Iterator[Counts[Kind]]:
         """Yield the counts of the matching steps, without outliers, as the alarm left those out."""
-        state, record = self._timeline.states[-1], self._record._replace(group=key)
-        for index in self._matches(steps) if steps else ():
-            if (counts := self._source.counts(index)).n_samples():
-                pane = self._judge.read(index, counts)
-                if self._judge.z_score(state, pane, record) < _OUTLIER_Z:
-                    yield counts
+        judge, state = self._judge, self._timeline.states[-1]
+        matches, size = (
+            self._matches(steps) if steps else [],
+            judge.signals.panes_at_once(MAX_GROUPS),
+        )
+        for start in range(0, len(matches), size):
+            found = ((x, self._source.counts(x)) for x in matches[start : start + size])
+            if some := [(index, counts) for index, counts in found if counts.n_samples()]:
+                indices, parts = zip(*some, strict=True)
+                panes = judge.panes(indices, [*judge.signals.read(parts)])
+                z_scores = judge.z_scores(state, panes, self._record._replace(group=key))
+                yield from itertools.compress(parts, z_scores < _OUTLIER_Z)
 
     def _add_up(self, steps: Iterable[Counts[Kind]], key: Label | None) -> Counts[Kind]:
         total = Recorder(self._judge.kind)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from streammetrics.arrays import Array
 from streammetrics.metrics.rates import divide
@@ -100,19 +101,26 @@ class DropTests:
         """For each length of span, which panes of the window it has."""
         return np.array([np.arange(WINDOW) >= WINDOW - n for n in self.baseline.spans], float)
 
-    def _suspect_spans(self, panes: Sums) -> list[int]:
-        """Return the spans that may hold a drop, by Pearson's residual, a bound on the z-score."""
-        shape = -1, *panes.cases.shape[1:]
-        totals = ((self._panes_of_spans @ x.reshape(WINDOW, -1)).reshape(shape) for x in panes)
+    def suspect_spans(self, panes: Sums) -> Array:
+        """Return for each whole window among consecutive panes which spans may hold a drop.
+
+        The test is Pearson's residual, which is a bound on the z-score.
+        """
+        n_windows, shape = len(panes.cases) + 1 - WINDOW, panes.cases.shape[1:]
+        windows = (x.reshape(len(x), -1) for x in panes)
+        if n_windows > 1:
+            windows = (sliding_window_view(x, WINDOW, axis=0).swapaxes(1, 2) for x in windows)
+        totals = ((self._panes_of_spans @ x).reshape(n_windows, -1, *shape) for x in windows)
         sums = Sums(*totals).by_signal(self.signals.starts)
         _, variance = self.baseline.variances(slice(None), sums, self.is_share)
         limit = np.maximum(self._critical_values * np.sqrt(variance), self.min_drop)
-        return [*np.flatnonzero((sums.observed - sums.expected >= limit).any(axis=(1, 2)))]
+        # The margin is for rounding, which may depend on the number of windows.
+        return np.asarray((sums.observed - sums.expected >= limit * (1 - 1e-9)).any(axis=(2, 3)))
 
     def find_drop(self, evidence: Evidence) -> tuple[Signal, int] | None:
         """Return the signal that explains the clearest drop best, and for how many panes."""
         highest, strongest = 1.0, None
-        for span_index in self._suspect_spans(evidence.panes):
+        for span_index in np.flatnonzero(self.suspect_spans(evidence.panes)).tolist():
             is_usable = evidence.n_usable[:, None] >= (n_panes := self.baseline.spans[span_index])
             if not is_usable.any():
                 break

@@ -1,15 +1,13 @@
 """Judging one pane after another. The verdict on a pane depends only on the panes up to it."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
 from streammetrics.arrays import Array, Label
-from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.metrics.rates import divide
 from streammetrics.monitor.calendars import DAY, WEEK, Calendar
@@ -17,7 +15,7 @@ from streammetrics.monitor.history.baseline import WINDOW, SeasonalBaseline, Sea
 from streammetrics.monitor.history.drops import DropTests, Evidence, Signal
 from streammetrics.monitor.history.groups import FollowedGroups
 from streammetrics.monitor.history.incidents import OPENED, RESOLVED, WORSENED, IncidentRecord
-from streammetrics.monitor.history.signals import MAX_GROUPS, OtherGroup, Signals
+from streammetrics.monitor.history.signals import MAX_GROUPS, OtherGroups, Reading, Signals
 from streammetrics.state import State
 
 _MIN_NEW_GROUP_ROWS = 30  # in the window, before a new group is followed
@@ -29,7 +27,7 @@ class Pane(NamedTuple):
     """What the alarm needs of one step of time."""
 
     sums: Array  # the `Sums` of all rows and of the history's groups
-    others: Mapping[Label, OtherGroup]
+    others: OtherGroups
     n_rows: float
 
 
@@ -55,6 +53,15 @@ class JudgeState(NamedTuple):
     own_levels: Mapping[Label | None, OwnLevel] = MappingProxyType({})
     accepted: tuple[IncidentRecord, ...] = ()  # drops in which the history ended
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it expects of every group just what the history does."""
+        return not (self.open or self.new_groups or self.own_levels or self.accepted)
+
+    def moved_to(self, index: int) -> "JudgeState":
+        recent = self.recent and tuple(x for x in self.recent if x.pane > index - WINDOW)
+        return JudgeState(index, self.open, recent, *self[3:])
+
     def stored(self) -> State:
         records = {x: [*map(list, getattr(self, x))] for x in ("open", "recent", "accepted")}
         own_levels = [[key, *level] for key, level in self.own_levels.items()]
@@ -73,6 +80,9 @@ class JudgeState(NamedTuple):
         return cls(
             state["pane"], open_, recent, *level, (*state["new_groups"],), own_levels, accepted
         )
+
+
+Verdict = tuple[JudgeState, list[IncidentRecord]]
 
 
 class Judge:
@@ -109,28 +119,28 @@ class Judge:
         )
         self._groups = groups
 
-    def read(self, index: int, counts: Counts[Kind]) -> Pane:
-        return self.pane(index, *self.signals.read(counts), counts.n_samples())
-
-    def pane(
-        self, index: int, known: Array, others: Mapping[Label, OtherGroup], n_rows: float
-    ) -> Pane:
+    def panes(self, indices: Sequence[int], readings: Sequence[Reading]) -> list[Pane]:
         """Add what the baseline expects to the results of `Signals.read`."""
-        (levels,) = self.baseline.levels_at(Seasons.of(self.calendar, np.array([index])))
-        return Pane(np.array([known[0], levels * known[1], known[1]]), others, n_rows)
+        if not indices:
+            return []
+        losses, cases = np.stack([x.losses_and_cases for x in readings], axis=1)
+        levels = self.baseline.levels_at(Seasons.of(self.calendar, np.array(indices)))
+        sums = np.stack([losses, levels * cases, cases], axis=1)
+        return [Pane(x, *reading[1:]) for x, reading in zip(sums, readings, strict=True)]
 
-    def _usual_sums(self, state: JudgeState, panes: list[Pane | None]) -> Array:
+    def _usual_sums(self, state: JudgeState, panes: Sequence[Pane | None]) -> Array:
         """Return the stacked `Sums` of some panes. New groups expect what their references do."""
-        if state.new_groups != self._groups.new:
-            self._use_groups(state.new_groups)
-        n_known, rows = self._groups.n_known, self._groups.rows
-        sums = np.zeros((3, len(panes), len(rows), self.signals.starts[-1]))
+        if (new := state.new_groups) != self._groups.new:
+            self._use_groups(new)
+        n_known = self._groups.n_known
+        sums = np.zeros((3, len(panes), len(self._groups.keys), self.signals.starts[-1]))
         for place, pane in enumerate(panes):
             if pane is not None:
                 sums[:, place, :n_known] = pane.sums
-                for key in pane.others.keys() & state.new_groups:
-                    sums[::2, place, rows[key]] = pane.others[key].losses_and_cases
-        if state.new_groups:
+                if new and pane.others.places:
+                    found = pane.others.find(new)
+                    sums[::2, place, n_known:] = pane.others.losses_and_cases[:, found]
+        if new:
             _, expected, cases = sums[:, :, self._references[n_known:]]
             sums[1, :, n_known:] = divide(expected, cases, 0) * sums[2, :, n_known:]
         return sums
@@ -158,23 +168,40 @@ class Judge:
     def _overlaps(self, record: IncidentRecord) -> Array:
         return self._groups.relatives(self._groups.rows[record.group]).overlaps
 
-    def sums(self, state: JudgeState, panes: list[Pane | None]) -> tuple[Sums, FollowedGroups]:
+    def sums(self, state: JudgeState, panes: Sequence[Pane | None]) -> tuple[Sums, FollowedGroups]:
         """Return what some panes hold and what the alarm expects of them, and the rows' groups."""
         return Sums(*self._with_own_levels(state, self._usual_sums(state, panes))[0]), self._groups
 
-    def z_score(self, state: JudgeState, pane: Pane, record: IncidentRecord) -> float:
-        """Return how far one pane's loss in a record's signal lies above the expected one."""
-        sums = self.sums(state, [pane])[0].total().by_signal(self.signals.starts)
+    def z_scores(self, state: JudgeState, panes: Sequence[Pane], record: IncidentRecord) -> Array:
+        """Return how far each pane's loss in a record's signal lies above the expected one."""
+        sums = self.sums(state, panes)[0].by_signal(self.signals.starts)
         z_scores = self._tests.baseline.z_scores(0, sums, self._tests.is_share)
-        return float(z_scores[self._signal(record)])
+        return z_scores[:, *self._signal(record)]
 
-    def step(
-        self, state: JudgeState, index: int, read: ReadPane
-    ) -> tuple[JudgeState, list[IncidentRecord]]:
+    def run(self, state: JudgeState, indices: Sequence[int], read: ReadPane) -> Iterator[Verdict]:
+        """Yield what `step` returns for each of these panes in turn.
+
+        Most panes change nothing, which one test of them all shows. They lie close together.
+        """
+        suspects: Array | None = None
+        for index in indices:
+            if len(indices) > 1 and state.is_plain:
+                if suspects is None:
+                    panes = [*map(read, range(indices[0] + 1 - WINDOW, indices[-1] + 1))]
+                    usual = self._usual_sums(state, panes)
+                    suspects = self._tests.suspect_spans(Sums(*usual)).any(axis=1)
+                    suspects |= [bool(x and x.others.places) for x in panes[WINDOW - 1 :]]
+                if not suspects[index - indices[0]]:
+                    yield (state := state.moved_to(index)), []
+                    continue
+            state, records = self.step(state, index, read)
+            yield state, records
+
+    def step(self, state: JudgeState, index: int, read: ReadPane) -> Verdict:
         """Judge a pane that is later than those so far. Returns the new state and transitions."""
         state = self._let_panes_leave(state, index, read)
         panes = [read(x) for x in range(index + 1 - WINDOW, index + 1)]
-        state = self._admit_groups(state._replace(pane=index), panes)
+        state = self._admit_groups(state, panes)
         usual = self._usual_sums(state, panes)
         state = self._end_accepted_drops(state, Sums(*usual))
         sums, learned_cases = self._with_own_levels(state, usual)
@@ -199,7 +226,7 @@ class Judge:
                     total = sums if state.level_sums is None else sums + state.level_sums
                     state = state._replace(level_sums=total)
                 state = self._learn_own_levels(state, usual[:, 0])
-        return state._replace(recent=tuple(x for x in state.recent if x.pane > index - WINDOW))
+        return state.moved_to(index)
 
     def _learn_own_levels(self, state: JudgeState, usual: Array) -> JudgeState:
         """Learn from a pane, in the groups that had no incident and have under two weeks."""
@@ -215,19 +242,21 @@ class Judge:
 
     def _admit_groups(self, state: JudgeState, panes: list[Pane | None]) -> JudgeState:
         """Follow the groups that have become large enough. Absent ones make room if need be."""
-        if not (newest := panes[-1]) or not (candidates := newest.others.keys() - state.new_groups):
+        if not (newest := panes[-1]) or not newest.others.places:
             return state
-        sizes = Counter[Label]()
-        for pane in filter(None, panes):
-            sizes.update({key: pane.others[key].n_rows for key in candidates & pane.others.keys()})
+        candidates = tuple(newest.others.places.keys() - state.new_groups)
+        sizes = np.sum([x.others.n_rows[x.others.find(candidates)] for x in panes if x], axis=0)
         least = max(_MIN_NEW_GROUP_ROWS, sum(x.n_rows for x in panes if x) / MAX_GROUPS)
-        large = sorted((x for x in sizes if sizes[x] >= least), key=lambda x: (-sizes[x], x))
+        ranked = sorted(
+            (-sizes[place], candidates[place]) for place in np.flatnonzero(sizes >= least).tolist()
+        )
+        large = [key for _, key in ranked]
         if not large:
             return state
         kept = state.new_groups
         if len(kept) + len(large) > MAX_GROUPS:
             needed = {x.group for x in (*state.open, *state.recent, *state.accepted)}
-            needed.update(*(x.others for x in panes if x))
+            needed.update(*(x.others.places for x in panes if x))
             kept = tuple(key for key in kept if key in needed)
         new_groups, level_sums = (*kept, *large)[:MAX_GROUPS], state.level_sums
         gone, n_known = {*state.new_groups} - {*kept}, self._groups.n_known
@@ -310,9 +339,8 @@ class Judge:
         going on. If the alarm `accepts` such a drop, its level is the usual one until it ends.
         """
         state = JudgeState(last - n_panes)
-        for index in range(last + 1 - n_panes, last + 1):
-            if read(index) is not None:
-                state, _ = self.step(state, index, read)
+        indices = [x for x in range(last + 1 - n_panes, last + 1) if read(x) is not None]
+        *_, (state, _) = self.run(state, indices, read)
         accepted = state.open if accepts else ()
         levels = dict(self._let_panes_leave(state, last + WINDOW, read).own_levels)
         for record in sorted(accepted, key=lambda x: x.level_since):

@@ -77,12 +77,10 @@ def _read_series(
     metrics, panes = judge.signals.metrics, _from_first_rows(sink)
     shown = list(dict.fromkeys([(None, metrics[0]), *(x.signal for x in records)]))[:_CHARTS]
     indices = np.array([index for index, _ in panes])
-    by_pane = [
-        timeline.sums_of(index, counts, [key for key, _ in shown]) for index, counts in panes
-    ]
+    by_pane = timeline.sums_of(indices.tolist(), (x for _, x in panes), [key for key, _ in shown])
     points = (indices - indices[0]) // math.ceil((indices[-1] + 1 - indices[0]) / _POINTS)
     (firsts,) = np.diff(points, prepend=-1).nonzero()
-    sums = Sums(*np.add.reduceat(np.stack(by_pane, axis=1), firsts, axis=1))
+    sums = Sums(*np.add.reduceat(by_pane, firsts, axis=1))
     found, expected, cases = sums.by_signal(judge.signals.starts)
     starts = times.as_datetime64([sink.calendar.start(x) for x in indices[firsts].tolist()])
     sizes = np.add.reduceat([counts.n_samples() for _, counts in panes], firsts)

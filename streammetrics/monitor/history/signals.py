@@ -6,9 +6,10 @@ class's missed rows by its true rows, so that higher is always worse.
 """
 
 import functools
+import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -16,13 +17,12 @@ import numpy as np
 
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
-from streammetrics.core.export import Groups
+from streammetrics.core.export import Export, Groups, side_by_side
 from streammetrics.core.kind import Feature, Kind
-from streammetrics.core.recorder import holding
+from streammetrics.core.recorder import counts_of, holding
 from streammetrics.errors import show
 from streammetrics.metrics import costs, rates, registry, totals
 from streammetrics.metrics.figures import Figures, place_of
-from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.rates import Totals, divide
 from streammetrics.metrics.registry import METRICS, MetricSpec
 from streammetrics.stats.strata import Strata
@@ -31,6 +31,7 @@ from streammetrics.stats.subjects import decided
 MAX_GROUPS = 1000
 # A group with fewer rows or days in the history gets no baseline from it, and counts as new.
 _MIN_GROUP_ROWS, MIN_SIGNAL_DAYS = 100, 3
+_MOST_PANES, _MOST_VALUES = 512, 1 << 19  # that are read together
 _DEFAULT_CLASSES = 20  # By default, the alarm follows the rates of this many classes.
 # Those that come from each class's totals.
 _CLASS_RATES = (*rates.RATES, "npv", "false-positive-rate", "false-negative-rate")
@@ -44,11 +45,27 @@ def value_of(metric: str, loss: Loss) -> Loss:
     return entry.limits[1] - loss if entry.higher_is_better else loss
 
 
-class OtherGroup(NamedTuple):
-    """What one pane has of a group that the history lacks."""
+class OtherGroups(NamedTuple):
+    """What one pane has of its largest groups that the history lacks."""
 
+    places: Mapping[Label, int]  # in the arrays, which end with an empty group
+    n_rows: Array
+    losses_and_cases: Array  # stacked, and then by group and ratio
+
+    def find(self, keys: Sequence[Label]) -> Array:
+        """Return the places of some groups, and that of the empty one for those that it lacks."""
+        return np.fromiter(map(self.places.get, keys, itertools.repeat(-1)), int, len(keys))
+
+
+NO_OTHERS = OtherGroups({}, np.zeros(1, int), np.zeros((2, 1, 1)))
+
+
+class Reading(NamedTuple):
+    """The figures of one pane."""
+
+    losses_and_cases: Array  # stacked, and then by followed group and ratio
+    others: OtherGroups
     n_rows: int
-    losses_and_cases: Array
 
 
 @dataclass(frozen=True)
@@ -110,54 +127,91 @@ class Signals:
         shares = [x.metric != own.metric or x.label is None for x in self._names]
         return np.repeat(shares, np.diff(self.starts))
 
-    def read(self, counts: Counts[Kind]) -> tuple[Array, dict[Label, OtherGroup]]:
-        """Return a pane's losses and cases, stacked, and those of its largest other groups."""
-        sizes = _rows_by_group(counts)
-        others = sorted(sizes.keys() - self._rows.keys(), key=lambda x: (-sizes[x], x))[:MAX_GROUPS]
-        if not others:
-            return self.read_followed(counts), {}
-        n_known = 1 + len(self.groups)
-        every = Signals(self.metrics, [*self.groups, *others], self.labels).read_followed(counts)
-        rows = enumerate(others, n_known)
-        return every[:, :n_known], {key: OtherGroup(sizes[key], every[:, row]) for row, key in rows}
+    def panes_at_once(self, n_others: int = 0) -> int:
+        """Return how many panes are handled together, if each has this many other groups."""
+        n_rows = 1 + len(self.groups) + min(n_others, MAX_GROUPS)
+        n_values = n_rows * max(int(self.starts[-1]), len(self.labels))
+        return min(max(_MOST_VALUES // n_values, 1), _MOST_PANES)
 
-    def read_followed(self, counts: Counts[Kind]) -> Array:
-        """Return the losses and the cases of a pane, stacked along the first axis."""
-        result = np.zeros((2, 1 + len(self.groups), self.starts[-1]))
-        if Feature.AUDIT in counts.kind.offers:
-            for row, part in self._counts_by_row(counts):
-                result[:, row] = self._read_audit(part)
-            return result
-        has_classes = Feature.CLASSES in counts.kind.offers
-        ratios, others = list[int](), list[int]()
-        for metric, name in enumerate(self._names):
-            (ratios if has_classes and _is_ratio_of_totals(name) else others).append(metric)
+    def read(self, panes: Iterable[Counts[Kind]], with_others: bool = True) -> Iterator[Reading]:
+        """Yield the figures of each pane. Many panes together cost little more than one."""
+        for _, alike in itertools.groupby(panes, lambda x: Feature.AUDIT in x.kind.offers):
+            batch, n_groups = [], 0
+            for counts in alike:
+                batch.append(counts)
+                if (n_groups := max(n_groups, len(counts.groups))) == len(counts.groups):
+                    limit = self.panes_at_once(n_groups)
+                if len(batch) >= limit:
+                    yield from self._read_batch(batch, with_others)
+                    batch, n_groups = [], 0
+            yield from self._read_batch(batch, with_others) if batch else ()
+
+    def _read_batch(self, panes: Sequence[Counts[Kind]], with_others: bool) -> Iterator[Reading]:
+        """Fill one array with the followed groups of each pane in turn, and then the others."""
+        offers, n_known = panes[0].kind.offers, 1 + len(self.groups)
+        has_ratios = Feature.CLASSES in offers and Feature.AUDIT not in offers
+        views = [*map(decided, panes)] if has_ratios else panes
+        joined, owners = side_by_side([x.export() for x in views])
+        kind, keys = views[0].kind, joined.groups.tolist()
+        sizes = _rows_by_slot(joined.by_slice() if kind.slicing else joined, len(keys))
+        n_rows = np.bincount(owners, _rows_by_slot(joined, len(keys))).astype(int).tolist()
+        known = np.array([self._rows.get(key, -1) for key in keys])
+        rows, end = np.where(known < 0, -1, owners * n_known + known), len(panes) * n_known
+        others: dict[int, list[int]] = {}  # each pane's slots, the largest first
+        for slot in np.flatnonzero((known < 0) & (sizes > 0) & with_others).tolist():
+            if keys[slot] is not None:
+                others.setdefault(int(owners[slot]), []).append(slot)
+        for slots in others.values():
+            slots.sort(key=lambda slot: (-sizes[slot], keys[slot]))
+            del slots[MAX_GROUPS:]
+            rows[slots], end = end + np.arange(len(slots)), end + len(slots)
+
+        result = np.zeros((2, end + 1, self.starts[-1]))  # The last row stays empty.
+        ratios = [n for n, x in enumerate(self._names) if has_ratios and _is_ratio_of_totals(x)]
         if ratios:
-            self._read_ratios(decided(counts), ratios, result)
-        if others:
-            self._read_other_metrics(counts, others, result)
-        return result
+            sums = self._totals(kind, joined, owners, rows, end)
+            self._read_ratios(sums, ratios, result[:, :-1])
+        if rest := [n for n in range(len(self.metrics)) if n not in ratios]:
+            firsts = owners.searchsorted(np.arange(len(panes) + 1))
+            for place, counts in enumerate(panes):
+                own = slice(*firsts[place : place + 2])
+                whole, groups = whole_and_groups(counts)
+                self._read_part(whole, rest, result[:, place * n_known])
+                for key, row in zip(keys[own], rows[own].tolist(), strict=True):
+                    if row >= 0:
+                        self._read_part(groups[key], rest, result[:, row])
+        for place in range(len(panes)):
+            found = NO_OTHERS
+            if slots := others.get(place, []):
+                places = {keys[slot]: n for n, slot in enumerate(slots)}
+                found = OtherGroups(
+                    places, np.append(sizes[slots], 0), result[:, [*rows[slots], -1]]
+                )
+            yield Reading(result[:, place * n_known : (place + 1) * n_known], found, n_rows[place])
 
-    def _read_ratios(self, counts: Counts[Kind], metrics: list[int], result: Array) -> None:
+    def _read_ratios(self, sums: Array, metrics: list[int], result: Array) -> None:
         """Fill in the metrics that are ratios of class totals, for all groups at once."""
-        accuracy, by_class = self._totals(counts)
+        tp, actual, predicted = sums[:3, :, :-1]
+        accuracy, by_class = sums[3:, :, :1], Totals(tp, actual, predicted, sums[4, :, :1])
         for metric in metrics:
             name = self._names[metric]
             part, whole = accuracy if name.metric == "accuracy" else self._fraction(name, by_class)
             losses = (whole - part).clip(0) if METRICS[name.metric].higher_is_better else part
             result[:, :, self.starts[metric] : self.starts[metric + 1]] = losses, whole
 
-    def _read_other_metrics(self, counts: Counts[Kind], metrics: list[int], result: Array) -> None:
-        """Fill in metrics such as ROC AUC, as if each row of data had the loss of its group."""
-        for row, part in self._counts_by_row(counts):
-            figures = Figures(part, strict=True)
-            for metric in metrics:
-                name = self._names[metric]
-                value = float(name.evaluate(figures))
-                n_rows = part.n_samples() + part.n_skipped() * (name.metric == "coverage")
-                if math.isfinite(value):
-                    loss = value_of(self.metrics[metric], value)
-                    result[:, row, self.starts[metric]] = loss * n_rows, n_rows
+    def _read_part(self, part: Counts[Kind], metrics: list[int], result: Array) -> None:
+        """Fill in one group's metrics such as ROC AUC, as if each row had the group's loss."""
+        if Feature.AUDIT in part.kind.offers:
+            result[:] = self._read_audit(part)
+            return
+        figures = Figures(part, strict=True)
+        for metric in metrics:
+            name = self._names[metric]
+            value = float(name.evaluate(figures))
+            n_rows = part.n_samples() + part.n_skipped() * (name.metric == "coverage")
+            if math.isfinite(value):
+                loss = value_of(self.metrics[metric], value)
+                result[:, self.starts[metric]] = loss * n_rows, n_rows
 
     def _read_audit(self, counts: Counts[Kind]) -> Array:
         """Return estimated losses and cases, scaled down to as many cases as the labels are worth.
@@ -209,34 +263,34 @@ class Signals:
     def _rows(self) -> dict[Label, int]:
         return {key: row for row, key in enumerate(self.groups, 1)}
 
-    def _totals(self, counts: Counts[Kind]) -> tuple[Array, Totals]:
-        """Return the numerator and denominator of accuracy, and the totals by class, by group.
+    def _totals(self, kind: Kind, joined: Export, owners: Array, rows: Array, size: int) -> Array:
+        """Return a class's tp, actual and predicted, and the correct and all rows, in each row.
 
-        Weights are scaled to a mean of 1, so that the totals can stand for numbers of cases.
+        Each slot of the `joined` panes adds to its place in `rows`, and to all rows of its owner.
+        A pane's weights are scaled to a mean of 1, so that totals can stand for numbers of cases.
         """
         # The last row collects the groups that are not followed, and the last column new classes.
-        # The five sums are a class's tp, actual and predicted, and then the correct and all rows.
-        n_rows, n_columns = len(self.groups) + 2, len(self.labels) + 1
-        sums, columns = np.zeros((n_rows, n_columns, 5)), {x: n for n, x in enumerate(self.labels)}
-        views = [counts, _by_group(counts)] if self.groups else [counts]
-        for is_by_group, view in enumerate(views):
-            grouped = Grouped.of(view, with_rest=True)
-            rows = np.array([self._rows.get(key, -1) * is_by_group for key in grouped.keys], int)
-            places = np.array([columns.get(label, -1) for label in grouped.labels], int)
-            np.add.at(sums[:, 0, 3:], rows, np.c_[grouped.right, grouped.weight])
-            np.add.at(
-                sums[..., :3],
-                (rows[grouped.group], places[grouped.label]),
-                np.array(grouped.totals[:3]).T,
+        sums, scales = np.zeros((size + 1, len(self.labels) + 1, 5)), np.ones(size + 1)
+        columns = {label: place for place, label in enumerate(self.labels)}
+        of_all_rows, has_groups = owners * (1 + len(self.groups)), bool((rows >= 0).any())
+        sources = [(joined.total(), [of_all_rows, *[rows] * (has_groups and not kind.slicing)])]
+        sources += [(joined.by_slice(), [rows])] if has_groups and kind.slicing else []
+        for export, targets in sources:
+            counts = counts_of(kind.unsliced, export.repartitioned(np.arange(-1, len(owners))))
+            origins = np.array([0, *counts.groups.contents("slots").tolist()])  # of its slots
+            places = np.array(
+                [columns.get(x, -1) for x in counts.labels.contents("").tolist()] + [-1]
             )
-        answers = counts.answers()
-        sums = np.moveaxis(sums[:-1], 2, 0) * divide(answers.rows.sum(), answers.amounts.sum(), 0)
-        tp, actual, predicted = sums[:3, :, :-1]
-        return sums[3:, :, :1], Totals(tp, actual, predicted, sums[4, :, :1])
-
-    def _counts_by_row(self, counts: Counts[Kind]) -> list[tuple[int, Counts[Kind]]]:
-        whole, groups = whole_and_groups(counts)
-        return [(0, whole), *((self._rows[x], groups[x]) for x in groups if x in self._rows)]
+            slots, codes, by_class = totals.by_group_and_class(counts)
+            _, weight, right = totals.by_group(counts)
+            for target in (x[origins] for x in targets):
+                np.add.at(sums[:, 0, 3:], target, np.array([right, weight]).T)
+                np.add.at(sums[..., :3], (target[slots], places[codes]), np.array(by_class[:3]).T)
+            if targets[0] is of_all_rows and (cells := counts.answers()).weights is not None:
+                of_cells, n_panes = owners[origins[cells.coords[0]]], owners[-1] + 1
+                n_rows, amounts = (np.bincount(of_cells, x, n_panes) for x in cells[1:])
+                scales[of_all_rows] = scales[rows] = divide(n_rows, amounts, 0)[owners]
+        return np.asarray(np.moveaxis(sums[:-1], 2, 0) * scales[:-1, None])
 
 
 def whole_and_groups(counts: Counts[Kind]) -> tuple[Counts[Kind], Groups[Counts[Kind]]]:
@@ -267,6 +321,14 @@ def _labels_per_row(audit: Counts[Kind], places: Array) -> tuple[Array, Array, A
 
 def _by_group(counts: Counts[Kind]) -> Counts[Kind]:
     return counts.by_slice() if counts.kind.slicing else counts
+
+
+def _rows_by_slot(joined: Export, n_slots: int) -> Array:
+    """Return the counted rows in each slot of panes that lie side by side."""
+    found = np.zeros(n_slots + 1)
+    for name in joined.tables.keys() & {"counts", "unanswered"}:
+        found += np.bincount(joined.tables[name].coords[0], joined.tables[name].rows, len(found))
+    return found[1:].astype(int)
 
 
 def _rows_by_group(counts: Counts[Kind]) -> dict[Label, int]:

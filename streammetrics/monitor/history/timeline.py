@@ -2,8 +2,7 @@
 
 import bisect
 import copy
-import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol, Self
 
 import numpy as np
@@ -13,8 +12,9 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.monitor.history.baseline import WINDOW
 from streammetrics.monitor.history.incidents import IncidentRecord
-from streammetrics.monitor.history.judge import Judge, JudgeState, Pane, ReadPane
+from streammetrics.monitor.history.judge import Judge, JudgeState, Pane
 from streammetrics.monitor.history.messages import RECORDS_KEPT, Findings, Messages
+from streammetrics.monitor.history.signals import MAX_GROUPS
 from streammetrics.state import State
 
 _PANES_CACHED = 3 * WINDOW
@@ -35,12 +35,8 @@ def is_due(age: int, before: int, now: int) -> bool:
 
     Going back takes time in proportion to the age, so it may wait for up to a quarter of that.
     """
-    stride = _power_of_two(age // 4)
+    stride = 1 << (max(age, 0) >> 3).bit_length()
     return stride == 1 or now // stride > before // stride
-
-
-def _power_of_two(limit: int) -> int:
-    return 1 << max(limit, 1).bit_length() - 1
 
 
 class Timeline:
@@ -83,58 +79,65 @@ class Timeline:
         due = [index for index in self._changed if at_once or is_due(stop - index, before, stop)]
         if not due and stop == before:
             return []
-        steps, news = source.steps(), []
-        read = self._reader(steps, source)
+        news = []
         if due:
             first = self._go_back(min(due))
-            for index in _between(steps, first, before):
-                self._judge(index, read)
-            news += self._tell(first, read)
-        for index in _between(steps, before, stop):
-            self._judge(index, read)
-            news += self._tell(index, read)
+            for _ in self._judge(first, before, source):
+                pass
+            news += self._tell(first, source)
+        for index in self._judge(before, stop, source):
+            news += self._tell(index, source)
         self.stop = stop
         return news
 
     def catch_up(self, stop: int, source: PaneSource, is_afresh: bool) -> list[IncidentRecord]:
         """Judge the panes before `stop`, which an earlier alarm has told of. Returns the news."""
-        read = self._reader(steps := source.steps(), source)
-        for index in _between(steps, self.stop, stop):
-            self._judge(index, read)
+        for _ in self._judge(self.stop, stop, source):
+            pass
         self.stop = max(stop, self.stop)
-        return self._tell(self.first, read, is_afresh)
+        return self._tell(self.first, source, is_afresh)
 
     def forget_before(self, index: int) -> None:
         """Never go back to before this pane, as the source no longer has what that needs."""
         self.states = [x for x in self.states[:-1] if x.pane >= index] + self.states[-1:]
 
-    def sums_of(self, index: int, counts: Counts[Kind], groups: Sequence[Label | None]) -> Array:
-        """Return a pane's stacked `Sums` in some groups, with what the alarm now expects of it.
+    def sums_of(
+        self, indices: Sequence[int], panes: Iterable[Counts[Kind]], groups: Sequence[Label | None]
+    ) -> Array:
+        """Return some panes' stacked `Sums` in some groups, with what the alarm now expects.
 
         A group that is not followed has no cases.
         """
-        state = self.states[-1]
-        if index < self.first:  # an accepted level holds only after the history
-            state = state._replace(own_levels={}, accepted=())
-        sums, followed = self.judge.sums(state, [self.judge.read(index, counts)])
-        rows = np.array([followed.rows.get(key, -1) for key in groups], int)
-        return np.asarray(np.array(sums)[:, 0, rows] * (rows >= 0)[:, None])
+        judge, state, found = self.judge, self.states[-1], []
+        readings, n_past = judge.signals.read(panes), bisect.bisect_left(indices, self.first)
+        past = state._replace(own_levels={}, accepted=())  # levels that hold only after the history
+        size = judge.signals.panes_at_once(len(state.new_groups))
+        for own, era in ((past, indices[:n_past]), (state, indices[n_past:])):
+            for some in (era[start : start + size] for start in range(0, len(era), size)):
+                sums, followed = judge.sums(own, judge.panes(some, [next(readings) for _ in some]))
+                rows = np.array([followed.rows.get(key, -1) for key in groups], int)
+                found.append(np.array(sums)[:, :, rows] * (rows >= 0)[:, None])
+        return np.concatenate(found, axis=1)
 
-    def _reader(self, steps: Sequence[int], source: PaneSource) -> ReadPane:
-        cache = self.cache
+    def _load(self, start: int, stop: int, source: PaneSource) -> None:
+        """Have the cache hold the panes from `start` to before `stop` that have rows."""
+        cache, wanted = self.cache, _between(source.steps(), max(start, self.first), stop)
+        if not (missing := [index for index in wanted if index not in cache]):
+            return
+        if len(cache) >= _PANES_CACHED + WINDOW:
+            by_distance = sorted(cache, key=lambda index: max(start - index, index - stop))
+            for index in by_distance[max(_PANES_CACHED, stop + 1 - start) :]:
+                del cache[index]
+        indices: list[int] = []
 
-        def read(index: int) -> Pane | None:
-            if index not in cache:
-                if index < self.first or not _between(steps, index, index + 1):
-                    return None
-                if not (counts := source.counts(index)).n_seen():
-                    return None
-                if len(cache) >= _PANES_CACHED:
-                    del cache[max(cache, key=lambda x: abs(x - index))]
-                cache[index] = self.judge.read(index, counts)
-            return cache[index]
+        def with_rows() -> Iterator[Counts[Kind]]:
+            for index in missing:
+                if (counts := source.counts(index)).n_seen():
+                    indices.append(index)
+                    yield counts
 
-        return read
+        readings = [*self.judge.signals.read(with_rows())]
+        cache.update(zip(indices, self.judge.panes(indices, readings), strict=True))
 
     def _go_back(self, index: int) -> int:
         """Take up the latest state before this pane, and return the first pane to judge again."""
@@ -144,26 +147,49 @@ class Timeline:
         self._changed = frozenset(x for x in self._changed if x < min(first, index))
         return first
 
-    def _judge(self, index: int, read: ReadPane) -> None:
-        if read(index) is None:
-            return
-        state, records = self.judge.step(self.states[-1], index, read)
-        if records:
-            self._found = [*self._found, *records][-RECORDS_KEPT:]
-        # A state stays if it is the last in a stretch of panes about half as long as its age.
-        states = [*self.states, state]
-        self.states = states[:1] + [
-            earlier
-            for earlier, later in itertools.pairwise(states[1:])
-            if later.pane // (n := _power_of_two((index - earlier.pane) // 2)) > earlier.pane // n
-        ]
-        self.states.append(state)
+    def _judge(self, start: int, stop: int, source: PaneSource) -> Iterator[int]:
+        """Judge the panes from `start` to before `stop`, and yield the index of each in turn."""
+        steps, signals = _between(source.steps(), start, stop), self.judge.signals
+        while steps:
+            state = self.states[-1]
+            newest = self.cache.get(state.pane)
+            # Until a pane has shown how many other groups there are, there may be very many.
+            n_others = len(newest.others.places) if newest else MAX_GROUPS
+            end = min(steps[0] + signals.panes_at_once(n_others), stop)
+            n_steps = bisect.bisect_left(steps, end)
+            leaving = {} if state.is_plain else self._window(state.pane, source)
+            self._load(steps[0] - WINDOW, end, source)
+            panes = self.cache | leaving
+            indices, steps = [x for x in steps[:n_steps] if x in panes], steps[n_steps:]
+            for state, records in self.judge.run(self.states[-1], indices, panes.get):
+                if records:
+                    self._found = [*self._found, *records][-RECORDS_KEPT:]
+                self._keep(state)
+                yield state.pane
 
-    def _tell(self, first: int, read: ReadPane, is_afresh: bool = False) -> list[IncidentRecord]:
+    def _window(self, last: int, source: PaneSource) -> dict[int, Pane]:
+        """Return the panes of the window that ends with this one."""
+        self._load(first := last + 1 - WINDOW, last + 1, source)
+        return {x: self.cache[x] for x in range(first, last + 1) if x in self.cache}
+
+    def _keep(self, state: JudgeState) -> None:
+        """An earlier state stays if it is the last in a stretch about half as long as its age."""
+        kept, later = [state], state.pane
+        for earlier in self.states[:0:-1]:
+            shift = ((state.pane - earlier.pane) >> 2).bit_length()
+            if later >> shift > earlier.pane >> shift:
+                kept.append(earlier)
+            later = earlier.pane
+        self.states = [self.states[0], *reversed(kept)]
+
+    def _tell(
+        self, first: int, source: PaneSource, is_afresh: bool = False
+    ) -> list[IncidentRecord]:
         judge, state = self.judge, self.states[-1]
 
         def measure(record: IncidentRecord, index: int) -> IncidentRecord | None:
-            window, groups = judge.sums(state, [*map(read, range(index + 1 - WINDOW, index + 1))])
+            panes = map(self._window(index, source).get, range(index + 1 - WINDOW, index + 1))
+            window, groups = judge.sums(state, [*panes])
             is_followed = record.group in groups.rows and record.metric in judge.signals.metrics
             return judge.with_figures(record, window, index) if is_followed else None
 
