@@ -49,7 +49,7 @@ class SimulatedAlarm:
 
     def openings(self, found):
         """Yield the hour after the history at which each incident opens, and its group."""
-        panes = self._panes(found, END, len(found))
-        indices = list(panes)[:-1]  # an hour is judged when a later one begins
-        for _, records in self.judge.run(self.start, indices, panes.get):
+        state, panes = self.start, self._panes(found, END, len(found))
+        for index in list(panes)[:-1]:  # an hour is judged when a later one begins
+            state, records = self.judge.step(state, index, panes.get)
             yield from ((x.pane + 1 - FIRST - END, x.group) for x in records if x.state == "opened")

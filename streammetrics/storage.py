@@ -1,9 +1,11 @@
 """Read and replace whole files, at a local path or at a URL."""
 
+import functools
+import itertools
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -12,6 +14,8 @@ from urllib.parse import unquote
 from streammetrics.remote import file_system, guarded, is_url, is_web, redacted
 
 FilePath = str | os.PathLike[str]
+
+_OPEN_DRAFTS = 32
 
 
 def normalize(location: FilePath) -> str:
@@ -57,7 +61,7 @@ def replace_file(location: FilePath, data: bytes) -> None:
             store, path = file_system(text)
             store.pipe_file(path, data)  # an object store shows an object only once it is whole
     else:
-        _replace_on_disk(Path(text), data)
+        replace_files([(Path(text), data)])
 
 
 def draft_beside(path: Path) -> Path:
@@ -65,26 +69,53 @@ def draft_beside(path: Path) -> Path:
     return path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
 
 
-def _replace_on_disk(path: Path, data: bytes) -> None:
-    draft = draft_beside(target := path.resolve())
+def replace_files(files: Iterable[tuple[Path, bytes]]) -> None:
+    """Like `replace_file`, for many local files. Each folder is synced only once."""
+    folders, resolve = set(), functools.cache(Path.resolve)
+    files = iter(files)
+    while some := [*itertools.islice(files, _OPEN_DRAFTS)]:
+        folders |= _replace_together(some, resolve)
+    # Syncing the folder makes the rename durable. Windows and some network shares cannot do it.
+    for path in folders:
+        with suppress(OSError):
+            folder = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+
+def _replace_together(
+    files: list[tuple[Path, bytes]], resolve: Callable[[Path], Path]
+) -> set[Path]:
+    """Write all drafts before syncing any, so that they share a commit of the disk's journal."""
+    drafts: list[tuple[Path, Path, Path, BinaryIO]] = []
+    n_replaced = 0
     try:
-        if target.exists() and not target.is_file():
-            raise ValueError(f"{path} is not a regular file. Save the state under another name.")
-        with draft.open("xb") as file:
+        for path, data in files:
+            target = path.resolve() if path.is_symlink() else resolve(path.parent) / path.name
+            if (exists := target.exists()) and not target.is_file():
+                raise ValueError(
+                    f"{path} is not a regular file. Save the state under another name."
+                )
+            file: BinaryIO = (draft := draft_beside(target)).open("xb")
+            drafts.append((path, target, draft, file))
             file.write(data)
             file.flush()
+            if exists:
+                with suppress(OSError):  # Some network shares have no modes.
+                    shutil.copymode(target, draft)
+        for path, _, _, file in drafts:  # noqa: B007
             os.fsync(file.fileno())
-        with suppress(OSError):  # there may be no old file, and some network shares have no modes
-            shutil.copymode(target, draft)
-        draft.replace(target)
+            file.close()
+        for path, target, draft, _ in drafts:  # noqa: B007
+            draft.replace(target)
+            n_replaced += 1
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        draft.unlink(missing_ok=True)
-    # Syncing the folder makes the rename durable. Windows and some network shares cannot do it.
-    with suppress(OSError):
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        for _, _, draft, file in drafts[n_replaced:]:
+            with suppress(OSError):  # as when the disk is full
+                file.close()
+            draft.unlink(missing_ok=True)
+    return {target.parent for _, target, _, _ in drafts}

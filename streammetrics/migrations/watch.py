@@ -7,8 +7,6 @@ import sqlite3
 import time
 from pathlib import Path
 
-import numpy as np
-
 from streammetrics.core.counts import Counts
 from streammetrics.io.checkpoint import Checkpoint
 from streammetrics.loading import load
@@ -91,7 +89,7 @@ def _move_ids(buffer: JoinBuffer, database: sqlite3.Connection, plan: WatchPlan)
     EntryStore(database).add(entries)
     assert plan.rules is not None  # as the checkpoint is this run's
     coverage = Coverage(plan.calendar, plan.rules, None)
-    coverage.add(PREDICTED, np.array([x[0] for entry in entries for x in entry.predictions]))
+    coverage.add(PREDICTED, [x[0] for entry in entries for x in entry.predictions])
     tallies = {name: buffer.counts[name] for name in ("matched", "expired", "duplicate")}
     return {
         "now": buffer.watermark if buffer.watermark > -math.inf else None,

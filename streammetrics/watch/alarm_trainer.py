@@ -9,7 +9,6 @@ import numpy as np
 from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
-from streammetrics.core.recorder import holding
 from streammetrics.errors import show
 from streammetrics.metrics import registry
 from streammetrics.metrics.figures import Figures
@@ -53,8 +52,7 @@ class _HistoryPanes:
         return self._history.steps()
 
     def counts(self, index: int) -> Counts[Kind]:
-        found = self.correction(index)
-        return found or holding(self._history.sink.kind, self._history.parts(index)).counts
+        return self.correction(index) or self._history.counts(index)
 
 
 class AlarmTrainer:
@@ -77,7 +75,6 @@ class AlarmTrainer:
         self._first_judged: int | None = saved.get("until")
         self._failure: str = saved.get("failure", "")
         self._is_stale: bool = saved.get("is_stale", False)  # whether training saw too few rows
-        self._versions = dict(history.versions)
         self._blind_spot: str = saved.get("blind_spot", "")
         if saved and (before := AlarmSettings(*saved["settings"])) != settings:
             self.alarm, self._failure = None, ""
@@ -104,7 +101,8 @@ class AlarmTrainer:
         )
         unknown = [x for x in is_learned if is_learned[x] or x == "accuracy"]
         cause, is_audit = "", Feature.AUDIT in self._history.sink.kind.offers
-        for index in steps[: bisect.bisect_left(steps, stop)][: -_BLIND_STEPS - 1 : -1]:
+        n_closed = bisect.bisect_left(steps, stop)
+        for index in reversed(steps[max(n_closed - _BLIND_STEPS, 0) : n_closed]):
             counts = self._panes.counts(index) if is_audit else self._panes.correction(index)
             unknown = [] if counts is None else _find_unknown(counts, unknown)
             if counts is None or not unknown:
@@ -175,6 +173,21 @@ class AlarmTrainer:
         self._blind_spot = self._find_blind_spot(self.alarm, closed) if self.alarm else ""
         return self._as_incidents(news)
 
+    def is_routine(self, stop: int) -> bool:
+        """Return whether judging up to `stop` would neither train an alarm nor go back."""
+        self._note_changes()
+        if self.alarm is not None:
+            return not (self._is_stale or self.alarm._sink.timeline.has_changes)
+        if self._failure or self._first_judged is not None:
+            return not self._failure and stop < (self._first_judged or 0)
+        return any(stop - first < self._steps_needed for first in self._history.steps()[:1])
+
+    def look_ahead(self, stop: int) -> None:
+        """Prepare to `judge` the steps before `stop` one by one."""
+        self._note_changes()
+        if self.alarm is not None:
+            self.alarm._sink.timeline.look_ahead(stop, self._panes)
+
     def judge(self, start: int | None, stop: int, at_once: bool = False) -> list[Incident]:
         """Judge the steps from `start` to before `stop`, and earlier ones that have changed."""
         self._note_changes()
@@ -214,11 +227,11 @@ class AlarmTrainer:
         return [self._incident(*x) for x in self._reasons.ended()]
 
     def _note_changes(self) -> None:
-        changed = dict(self._history.versions.items() - self._versions.items())
-        self._versions |= changed
+        if not (changed := self._history.take_changes()):
+            return
         if self.alarm is not None:
             self.alarm._sink.timeline.note_changes(changed)
-        if changed and not self.is_learning and (end := self._first_judged) is not None:
+        if not self.is_learning and (end := self._first_judged) is not None:
             self._is_stale |= any(end - 2 * self._steps_needed <= x < end for x in changed)
 
     def _train_if_ready(

@@ -119,6 +119,7 @@ class Census:
     def add(self, rows: EventRows) -> None:
         if (rows := rows.take(~np.asarray(rows.columns[IS_CHALLENGER], bool))).size:
             self._waiting.append(rows)
+            self._mark_changed(rows)
 
     def add_delays(self, pairs: EventRows, seconds: Array) -> None:
         """Take new pairs, and how long after each prediction its truth came."""
@@ -154,7 +155,6 @@ class Census:
             if self._history is not None:
                 self._history.clear()
             rows.take(~is_good).try_all(self._count, lambda *_: None)
-        self._mark_changed(rows)
         if self._recent.counts.about_rows > 2 * self._n_kept + 100_000:
             self._prune()
 
@@ -192,7 +192,7 @@ class Census:
         """Have the alarm and the charts read the steps of these rows again."""
         if self._main.history is not None:
             steps = np.unique(self._plan.calendar.indices(rows.times)).astype(int).tolist()
-            self._main.history.versions.update(steps)
+            self._main.history.note_changes(steps)
 
     def _count(self, rows: EventRows, _: Array) -> None:
         batch, timed = self._batches(rows)
@@ -329,6 +329,17 @@ class Census:
         """
         audit = self._audit_of_step(index)
         return audit if audit is None or track is self._main else Counts(track.kind)
+
+    def leaves_alone(self, start: int | None, stop: int) -> bool:
+        """Return whether the steps from `start` to before `stop` are sure to need no correction."""
+        if self._history is None and not self._waiting and not self._is_of_all:
+            return True
+        if self._plan.rules is not None and self._plan.rules.default is not None:
+            return self._history is None
+        if self.coverage is None or start is None or self._is_audit:
+            return False
+        rows = map(self.coverage.steps.__getitem__, self.coverage.between(start, stop))
+        return not any(0 < row[MATCHED] < row[PREDICTED] for row in rows)
 
     def _audit_of_step(self, index: int) -> Counts[Kind] | None:
         """Return the same for a step of the history, which is judged with the steps before it."""

@@ -8,9 +8,10 @@ A row that is later than all in the folder is surely new, and is added. Beside t
 steps is counted anew, and the recount replaces the step once it holds all that the step holds.
 """
 
+import bisect
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ import numpy as np
 from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.arrays import Array
 from streammetrics.combining.policies import widen_policy
+from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Kind
 from streammetrics.core.origins import Options
@@ -57,9 +59,12 @@ class History:
         self._cutoff: float | None = saved.get("cutoff")
         self._recounted: set[int] = {*saved.get("recounted", ())}
         self.closed: int | None = saved.get("closed")  # the first step that is not
+        self._steps = sorted({*files.indices, *self._given, *self.sink.panes})
+        self._in_doubt: set[int] = set()  # steps that may have joined that list, or left it
         if not saved:
             self._inherit(newest)
         self.versions = Counter[int]()  # how often each step has changed
+        self._changed: set[int] = set()
         self._unwritten = {*self.sink.panes}
         self._unchecked, self._unconfirmed = {*self._recount._sink.panes}, set[int]()
 
@@ -96,15 +101,44 @@ class History:
         return math.inf if self._cutoff is None or self._cutoff >= end else self._cutoff
 
     def steps(self) -> list[int]:
-        return sorted({*self._files.indices, *self._given, *self.sink.panes})
+        """Return the steps that have counts, in order. The list is only to be read."""
+        with self.sink.lock:
+            if self._in_doubt:
+                steps = self._steps = self._steps.copy()
+                while self._in_doubt:
+                    index = self._in_doubt.pop()
+                    exists = any(
+                        index in x for x in (self.sink.panes, self._files.indices, self._given)
+                    )
+                    place = slice(bisect.bisect_left(steps, index), bisect.bisect(steps, index))
+                    steps[place] = [index] * exists
+            return self._steps
 
     def parts(self, index: int) -> list[Export]:
         """Return the counts of a step. There are none if its file was lost."""
         with self.sink.lock:
             pane = self.sink.panes.get(index)
             parts = [] if pane is None else [pane.counts.export()]
-        parts = parts or self._files.read(index)
+        if not (parts := parts or self._files.read(index)):
+            self._in_doubt.add(index)
         return [*parts, self._given[index]] if index in self._given else parts
+
+    def counts(self, index: int) -> Counts[Kind]:
+        """Return their sum, which is only to be read, and only until the next row is counted."""
+        with self.sink.lock:
+            if index in self.sink.panes and index not in self._given:
+                return self.sink.panes[index].counts
+        return holding(self.sink.kind, self.parts(index)).counts
+
+    def note_changes(self, indices: Collection[int]) -> None:
+        """Have the alarm and the charts read these steps again."""
+        self.versions.update(indices)
+        self._changed.update(indices)
+
+    def take_changes(self) -> set[int]:
+        """Return the steps that have changed since the last call."""
+        changed, self._changed = self._changed, set()
+        return changed
 
     def window(self, indices: Iterable[int]) -> Steps:
         """Return an ordinary window of some steps."""
@@ -137,7 +171,8 @@ class History:
             apply(self.sink, rows)
 
     def _mark_changed(self, index: int) -> None:
-        self.versions[index] += 1
+        self.note_changes([index])
+        self._in_doubt.add(index)
         self._unwritten.add(index)
 
     def count(self, batch: Batch, undo: Undo) -> None:
@@ -171,13 +206,14 @@ class History:
         closed = self._sizes(
             x for x in self.sink.panes if self.closed is not None and x < self.closed
         )
-        for index in sorted(self.sink.panes):
-            if index in self._unwritten or not self._files.path(index).exists():
-                self._files.write(index, self.sink.panes[index].counts.export(), latest)
-                self._unwritten.discard(index)
-            if is_last or index in closed:
-                with self.sink.lock:
-                    del self.sink.panes[index]
+        held = sorted(self.sink.panes)
+        due = [x for x in held if x in self._unwritten or not self._files.path(x).exists()]
+        self._files.write(((x, self.sink.panes[x].counts) for x in due), latest)
+        self._unwritten.clear()
+        with self.sink.lock:
+            for index in held if is_last else closed:
+                del self.sink.panes[index]
+            self._in_doubt.update(index for index in held if index not in self._files.indices)
         if closed:
             self._files.note_closed(closed)
 

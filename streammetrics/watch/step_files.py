@@ -1,25 +1,30 @@
 """The files in the folder of a history. One that is deleted or damaged stops nothing."""
 
 import contextlib
+import copy
 import datetime
 import hashlib
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.combining.combine import combine, describe_history_overlap
 from streammetrics.combining.discovery import is_history_step
 from streammetrics.combining.policies import widen_policy
+from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export
+from streammetrics.core.kind import Kind
 from streammetrics.core.origins import HISTORY, PANE, Options, Origin, Provenance, new_id
+from streammetrics.core.recorder import Recorder
 from streammetrics.errors import warn
 from streammetrics.io.pieces import plain_names
 from streammetrics.loading import load
 from streammetrics.monitor.calendars import Calendar
 from streammetrics.monitor.panes import Contents
 from streammetrics.monitor.time_windows import TimeWindow
+from streammetrics.storage import replace_files
 
 Steps = TimeWindow[BaseAccumulator]
 
@@ -36,6 +41,7 @@ class StepFiles:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder, self._calendar, self._options = folder, calendar, options
         self.blank: Steps = TimeWindow(model, None, **calendar.options(), max_ahead=None)
+        self._one_step = self.blank.empty()
         found = {path: self._index_of(path) for path in sorted(folder.glob("*.state"))}
         self.indices = {index for index in found.values() if index is not None}
         self._id = HISTORY + new_id()  # until `read_newest` finds the one that the folder has
@@ -130,24 +136,44 @@ class StepFiles:
 
     def window(self, panes: Iterable[tuple[int, Export]], latest: float) -> Steps:
         """Return an ordinary window of some steps, which have no row after `latest`."""
-        window = self.blank.empty()
+        window, contents = self.blank.empty(), []
         for index, part in panes:
-            last = min(max(latest, self._calendar.start(index)), self.end_of(index))
-            window._sink.add([Contents(part, [(index, part)], last, 0, False)])
+            last = self._last_time(index, latest)
+            contents.append(Contents(part, [(index, part)], last, 0, False))
+        window._sink.add(contents)
         return window
 
-    def write(self, index: int, counts: Export, latest: float) -> None:
-        """Replace the file of a step. A step with no rows has none."""
+    def _last_time(self, index: int, latest: float) -> float:
+        return min(max(latest, self._calendar.start(index)), self.end_of(index))
+
+    def write(self, steps: Iterable[tuple[int, Counts[Kind]]], latest: float) -> None:
+        """Replace the files of some steps. A step with no rows has none."""
+        written = []
+
+        def files() -> Iterator[tuple[Path, bytes]]:
+            for index, counts in steps:
+                origin, path = self._next_revision(index), self.path(index)
+                if counts.n_seen():
+                    written.append(index)
+                    yield path, self._to_bytes(index, counts, latest, origin)
+                else:
+                    path.unlink(missing_ok=True)
+                    self.indices.discard(index)
+
         self._folder.mkdir(parents=True, exist_ok=True)
-        origin, path = self._next_revision(index), self.path(index)
-        if not counts.about_rows():
-            path.unlink(missing_ok=True)
-            self.indices.discard(index)
-            return
-        step = self.window([(index, counts)], latest)
-        step._sink.begin_writing(Provenance.of([origin]))
-        step.save(path)
-        self.indices.add(index)
+        replace_files(files())
+        self.indices.update(written)
+
+    def _to_bytes(self, index: int, counts: Counts[Kind], latest: float, origin: Origin) -> bytes:
+        """Return the state of a window that has only this step."""
+        sink = (step := self._one_step)._sink
+        sink.clear()
+        sink.panes[index] = Recorder(sink.kind, counts)
+        sink.total = Recorder(sink.kind, total := copy.copy(counts))
+        total.examples = None  # They stay only in their step.
+        sink.latest = self._last_time(index, latest)
+        sink.begin_writing(Provenance.of([origin]))
+        return step.to_bytes()
 
     def note_closed(self, sizes: dict[int, float]) -> None:
         """Record the numbers of rows of closed steps whose files have just been written.
@@ -172,7 +198,8 @@ class StepFiles:
         """Return the origin of a step's new file, which replaces any copy of its old one."""
         origin = Origin(self._id, 0, new_id(), ((PANE, (str(index),)),))
         try:
-            origin = next(self._load(index)._sink.provenance().origins(), origin)
+            if self.path(index).exists():
+                origin = next(self._load(index)._sink.provenance().origins(), origin)
         except FileNotFoundError:
             pass
         except ValueError:  # Whatever it holds is not ours to destroy.

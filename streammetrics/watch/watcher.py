@@ -1,6 +1,7 @@
 """Micro-batches of lines to counts, incidents and a checkpoint, as event time moves on."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import time as clock
@@ -20,6 +21,7 @@ from streammetrics.monitor.alarm import Alert
 from streammetrics.monitor.calendars import HOUR
 from streammetrics.monitor.history.incidents import Incident
 from streammetrics.state import State
+from streammetrics.watch.backlog import Backlog
 from streammetrics.watch.counters import Counters
 from streammetrics.watch.event_time import GapJudge
 from streammetrics.watch.events import NO_EVENTS, EventReader, Events, Faults
@@ -32,9 +34,10 @@ from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import CHALLENGER_NUMBER, EventRows
 from streammetrics.watch.sources.buffers import MicroBatch
 from streammetrics.watch.store import CheckpointStore
+from streammetrics.watch.track import Track
 
 _MANY = 1000  # events, before a name that none of them has gets a warning
-_MAX_UNSAVED_STEPS = 64
+_MAX_UNSAVED_STEPS = 256
 
 
 class Watcher(Locked):
@@ -64,6 +67,7 @@ class Watcher(Locked):
         self._raised: list[Alert | Incident] = [
             incident for trainer in trainers for incident in trainer.catch_up()
         ]
+        self._backlog = Backlog(counters, self._tell)
         self._faults, self._has_checked = Faults({}), False
         self._has_told_of_ids = False
         self._unsaved_steps: set[int] = set()  # that event time has reached since the last save
@@ -76,9 +80,13 @@ class Watcher(Locked):
         if self.tick and self.now > -math.inf:
             self._close_overdue()
 
+    def _tell(self, incidents: list[Incident]) -> None:
+        self._raised += incidents
+
     def _close_overdue(self) -> None:
         """At a restart with a shorter wait, close what the latest tick would have closed."""
         self._advance(self.now)
+        self._backlog.flush()
         wait = self.plan.judge_after
         if wait is None and self.plan.rules is not None:
             wait = self.plan.rules.max_wait
@@ -118,6 +126,7 @@ class Watcher(Locked):
                     self._lines.n_counted += n_taken
                 elif self.plan.fields.time is None and self.now > -math.inf:
                     self._advance(clock.time())
+                self._backlog.flush()
             self.census.flush()
             self._lines.n_lines += n_lines
             self._lines.n_set_aside += n_lines - n_taken
@@ -167,7 +176,9 @@ class Watcher(Locked):
         with self.lock:
             if (now := self.now) > -math.inf:
                 end = self.plan.calendar.start(self.plan.calendar.index(now) + 1)
-                self._close_steps(end if self.plan.has_table and end <= clock.time() else now, True)
+                now = end if self.plan.has_table and end <= clock.time() else now
+                for track, stop in self._find_stops(now).items():
+                    self._raised += track.close_before(stop, at_once=True)
             self.health.check_tables(failure, is_last)
         raised, self._raised = self._raised, []
         return raised
@@ -213,23 +224,29 @@ class Watcher(Locked):
 
     def _count_whole(self, rows: EventRows, unlabelled: EventRows | None) -> None:
         """Count rows that need no join. With estimates, one need not have its truth."""
-        counters, set_aside = self._counters, self._faults.set_aside
         if unlabelled is not None:
             self.census.add(unlabelled)
+        count = functools.partial(self._count_stretches, rows)
         for stretch in self._split_at_ticks(
             np.maximum.accumulate(np.maximum(rows.times, self.now))
         ):
-            some = rows.take(np.arange(stretch.start, stretch.stop))
-            if counters.estimated is None:
-                self._raised += counters.measure(some, set_aside)
-                if self.plan.is_audit:
-                    has_truth = some.has(self.plan.fields.truth_key)
-                    self.health.add_truths(self._drop_faulty(some.take(has_truth)).times)
-            else:
-                with_truth = some.take(some.has(self.plan.fields.truth_key))
-                self._raised += counters.measure(with_truth, set_aside)
-                self.health.add_truths(self._drop_faulty(with_truth).times)
-                counters.estimate(self._drop_faulty(some), set_aside)
+            earliest = float(rows.times[stretch].min())
+            self._backlog.make_way(earliest, earliest)
+            self._backlog.add(count, stretch, stretch.stop - stretch.start)
+
+    def _count_stretches(self, rows: EventRows, stretches: list[slice]) -> None:
+        counters, set_aside = self._counters, self._faults.set_aside
+        some = rows.take(np.arange(stretches[0].start, stretches[-1].stop))
+        if counters.estimated is None:
+            self._raised += counters.measure(some, set_aside)
+            if self.plan.is_audit:
+                has_truth = some.has(self.plan.fields.truth_key)
+                self.health.add_truths(self._drop_faulty(some.take(has_truth)).times)
+        else:
+            with_truth = some.take(some.has(self.plan.fields.truth_key))
+            self._raised += counters.measure(with_truth, set_aside)
+            self.health.add_truths(self._drop_faulty(with_truth).times)
+            counters.estimate(self._drop_faulty(some), set_aside)
 
     def _join(
         self,
@@ -247,19 +264,33 @@ class Watcher(Locked):
             self.health.expect_truths(float(predictions.times[0]))
         halves, latest = joiner.halves(predictions, truths, self.now, leads)
         met_at, was_truth_first = list[float](), False
-        for stretch in self._split_at_ticks(latest):
-            self._count_outcome(joiner, outcome := joiner.take(halves[stretch]))
-            if outcome.met_at:
-                met_at += outcome.met_at
-                was_truth_first = outcome.was_truth_first
+        with joiner.holding(halves):
+            for stretch in self._split_at_ticks(latest):
+                self._take_outcome(joiner, outcome := joiner.take(halves[stretch]))
+                if outcome.met_at:
+                    met_at += outcome.met_at
+                    was_truth_first = outcome.was_truth_first
         if met_at:
             self.health.add_truths(np.array(met_at), was_truth_first)
         if predictions and truths:
             return len(halves) - int(np.isin(truths.places, predictions.places).sum())
         return len(halves)
 
-    def _count_outcome(self, joiner: Joiner, outcome: JoinOutcome) -> None:
-        counters, set_aside = self._counters, self._faults.set_aside
+    def _take_outcome(self, joiner: Joiner, outcome: JoinOutcome) -> None:
+        """The coverage learns of an outcome only after the closings that came before it."""
+        if self.plan.history is not None:
+            self._backlog.make_way(*outcome.earliest())
+        joiner.record(outcome)
+        self._backlog.add(self._count_outcomes, outcome, outcome.n_rows)
+        if outcome.corrected:  # Corrections come after all rows of their outcome.
+            self._backlog.flush()
+        for reason, n_dropped in outcome.dropped.items():
+            self.health.add_dropped(n_dropped, reason)
+
+    def _count_outcomes(self, outcomes: list[JoinOutcome]) -> None:
+        counters, set_aside, joiner = self._counters, self._faults.set_aside, self.joiner
+        assert joiner is not None
+        outcome = JoinOutcome.sum(outcomes)
         has_census = joiner.rules.default is None  # or else every prediction gets a truth
         if outcome.predicted and (has_census or counters.estimated):
             counters.estimate(predicted := joiner.rows(outcome.predicted), set_aside)
@@ -280,21 +311,22 @@ class Watcher(Locked):
             old, new = map(joiner.rows, zip(*outcome.corrected, strict=True))
             counters.correct(old, new, set_aside)
         self._lines.refuse(len(self._faults) - n_faults)
-        for reason, n_dropped in outcome.dropped.items():
-            self.health.add_dropped(n_dropped, reason)
 
     def _advance(self, now: float) -> None:
         """Advance event time. At a tick, close the steps that lie behind the watermark."""
         is_tick, self.now = self._is_tick(now), max(now, self.now)
+        if self.plan.health.bounds:  # which are judged on all rows so far
+            self._backlog.flush()
         self.health.advance(self.now)
         if self.joiner is not None:
             for outcome in self.joiner.expire(self.now):
-                self._count_outcome(self.joiner, outcome)
+                self._take_outcome(self.joiner, outcome)
         if self.now == -math.inf or (self.tick and not is_tick):
             return
-        self._close_steps(self.now)
+        self._backlog.close(self._find_stops(self.now))
 
-    def _close_steps(self, now: float, at_once: bool = False) -> None:
+    def _find_stops(self, now: float) -> dict[Track, int]:
+        """Return the first step of each track that stays open at this tick."""
         ended = first_open = self.plan.calendar.index(now)
         if self.plan.history is not None:
             self._unsaved_steps.add(ended)
@@ -302,10 +334,8 @@ class Watcher(Locked):
             first_open = self.joiner.coverage.first_open_window(now)
         if self.plan.judge_after is not None:
             first_open = self.plan.calendar.index(now - self.plan.judge_after)
-        for track in self.tracks.values():
-            self._raised += track.close_before(
-                ended if track is self._counters.estimated else first_open, at_once
-            )
+        tracks = (track for track in self.tracks.values() if track.history)
+        return {x: ended if x is self._counters.estimated else first_open for x in tracks}
 
     def _check_names(self, enough: int) -> None:
         """A misspelled name would filter out all events, or leave them ungrouped or uncompared."""

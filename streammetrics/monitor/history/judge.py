@@ -1,7 +1,7 @@
 """Judging one pane after another. The verdict on a pane depends only on the panes up to it."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -80,9 +80,6 @@ class JudgeState(NamedTuple):
         return cls(
             state["pane"], open_, recent, *level, (*state["new_groups"],), own_levels, accepted
         )
-
-
-Verdict = tuple[JudgeState, list[IncidentRecord]]
 
 
 class Judge:
@@ -178,26 +175,17 @@ class Judge:
         z_scores = self._tests.baseline.z_scores(0, sums, self._tests.is_share)
         return z_scores[:, *self._signal(record)]
 
-    def run(self, state: JudgeState, indices: Sequence[int], read: ReadPane) -> Iterator[Verdict]:
-        """Yield what `step` returns for each of these panes in turn.
+    def find_calm(self, first: int, last: int, read: ReadPane) -> set[int]:
+        """Return the panes from `first` to `last` that leave a state as it is, if it `is_plain`."""
+        panes = [*map(read, range(first + 1 - WINDOW, last + 1))]
+        usual = Sums(*self._usual_sums(JudgeState(first), panes))
+        is_suspect = np.any(self._tests.suspect_spans(usual), axis=1)
+        has_others = np.array([bool(x and x.others.places) for x in panes[WINDOW - 1 :]])
+        return {*(first + np.flatnonzero(~(is_suspect | has_others))).tolist()}
 
-        Most panes change nothing, which one test of them all shows. They lie close together.
-        """
-        suspects: Array | None = None
-        for index in indices:
-            if len(indices) > 1 and state.is_plain:
-                if suspects is None:
-                    panes = [*map(read, range(indices[0] + 1 - WINDOW, indices[-1] + 1))]
-                    usual = self._usual_sums(state, panes)
-                    suspects = self._tests.suspect_spans(Sums(*usual)).any(axis=1)
-                    suspects |= [bool(x and x.others.places) for x in panes[WINDOW - 1 :]]
-                if not suspects[index - indices[0]]:
-                    yield (state := state.moved_to(index)), []
-                    continue
-            state, records = self.step(state, index, read)
-            yield state, records
-
-    def step(self, state: JudgeState, index: int, read: ReadPane) -> Verdict:
+    def step(
+        self, state: JudgeState, index: int, read: ReadPane
+    ) -> tuple[JudgeState, list[IncidentRecord]]:
         """Judge a pane that is later than those so far. Returns the new state and transitions."""
         state = self._let_panes_leave(state, index, read)
         panes = [read(x) for x in range(index + 1 - WINDOW, index + 1)]
@@ -339,8 +327,9 @@ class Judge:
         going on. If the alarm `accepts` such a drop, its level is the usual one until it ends.
         """
         state = JudgeState(last - n_panes)
-        indices = [x for x in range(last + 1 - n_panes, last + 1) if read(x) is not None]
-        *_, (state, _) = self.run(state, indices, read)
+        for index in range(last + 1 - n_panes, last + 1):
+            if read(index) is not None:
+                state, _ = self.step(state, index, read)
         accepted = state.open if accepts else ()
         levels = dict(self._let_panes_leave(state, last + WINDOW, read).own_levels)
         for record in sorted(accepted, key=lambda x: x.level_since):

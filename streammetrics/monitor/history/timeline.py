@@ -2,7 +2,7 @@
 
 import bisect
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Protocol, Self
 
 import numpy as np
@@ -52,6 +52,8 @@ class Timeline:
         self._found: list[IncidentRecord] = []
         self._changed: frozenset[int] = frozenset()  # judged panes that have had late rows
         self.cache: dict[int, Pane] = {}
+        self._screened = range(0)  # the latest panes that were screened together
+        self._calm: set[int] = set()  # those of them that `Judge.find_calm` returned
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -63,12 +65,22 @@ class Timeline:
         self.first = self.stop = index
         self.states = [self.states[0]._replace(pane=index - 1)]
 
-    def note_changes(self, indices: Iterable[int]) -> None:
+    def note_changes(self, indices: Collection[int]) -> None:
         """Note that these panes have new or corrected rows."""
-        judged = {index for index in indices if self.first <= index < self.stop}
-        self._changed |= judged
-        for index in judged:
+        self._changed |= {index for index in indices if self.first <= index < self.stop}
+        for index in indices:
             self.cache.pop(index, None)
+            self._screened = range(0)
+
+    @property
+    def has_changes(self) -> bool:
+        """Whether some panes wait to be judged again."""
+        return bool(self._changed)
+
+    def look_ahead(self, stop: int, source: PaneSource) -> None:
+        """Read and screen together the panes before `stop`, to `advance` over them one by one."""
+        if not self._changed and (steps := _between(source.steps(), self.stop, stop)):
+            self._screen(steps, source)
 
     def advance(self, stop: int, source: PaneSource, at_once: bool = False) -> list[IncidentRecord]:
         """Judge again what has changed, and then each pane before `stop`. Returns the news.
@@ -124,7 +136,7 @@ class Timeline:
         cache, wanted = self.cache, _between(source.steps(), max(start, self.first), stop)
         if not (missing := [index for index in wanted if index not in cache]):
             return
-        if len(cache) >= _PANES_CACHED + WINDOW:
+        if len(cache) >= 2 * _PANES_CACHED + len(self._screened):
             by_distance = sorted(cache, key=lambda index: max(start - index, index - stop))
             for index in by_distance[max(_PANES_CACHED, stop + 1 - start) :]:
                 del cache[index]
@@ -147,25 +159,38 @@ class Timeline:
         self._changed = frozenset(x for x in self._changed if x < min(first, index))
         return first
 
+    def _screen(self, steps: Sequence[int], source: PaneSource) -> None:
+        """Load as many of these panes as suit one batch, and find those that change nothing."""
+        state, first = self.states[-1], steps[0]
+        newest = self.cache.get(state.pane)
+        # Until a pane has shown how many other groups there are, there may be very many.
+        size = self.judge.signals.panes_at_once(len(newest.others.places) if newest else MAX_GROUPS)
+        last = steps[bisect.bisect_left(steps, first + size) - 1]
+        self._screened = range(0)
+        self._load(first - WINDOW, last + 1, source)
+        self._screened, self._calm = range(first, last + 1), set()
+        if first < last and not state.new_groups:
+            self._calm = self.judge.find_calm(first, last, self.cache.get)
+
     def _judge(self, start: int, stop: int, source: PaneSource) -> Iterator[int]:
         """Judge the panes from `start` to before `stop`, and yield the index of each in turn."""
-        steps, signals = _between(source.steps(), start, stop), self.judge.signals
-        while steps:
+        steps = _between(source.steps(), start, stop)
+        for place, index in enumerate(steps):
+            if index not in self._screened:
+                self._screen(steps[place:], source)
             state = self.states[-1]
-            newest = self.cache.get(state.pane)
-            # Until a pane has shown how many other groups there are, there may be very many.
-            n_others = len(newest.others.places) if newest else MAX_GROUPS
-            end = min(steps[0] + signals.panes_at_once(n_others), stop)
-            n_steps = bisect.bisect_left(steps, end)
-            leaving = {} if state.is_plain else self._window(state.pane, source)
-            self._load(steps[0] - WINDOW, end, source)
-            panes = self.cache | leaving
-            indices, steps = [x for x in steps[:n_steps] if x in panes], steps[n_steps:]
-            for state, records in self.judge.run(self.states[-1], indices, panes.get):
+            if state.is_plain and index in self._calm and index in self.cache:
+                state = state.moved_to(index)
+            else:
+                panes = {} if state.is_plain else self._window(state.pane, source)
+                panes |= self._window(index, source)
+                if index not in panes:
+                    continue
+                state, records = self.judge.step(state, index, panes.get)
                 if records:
                     self._found = [*self._found, *records][-RECORDS_KEPT:]
-                self._keep(state)
-                yield state.pane
+            self._keep(state)
+            yield index
 
     def _window(self, last: int, source: PaneSource) -> dict[int, Pane]:
         """Return the panes of the window that ends with this one."""

@@ -29,10 +29,10 @@ class TruthShareCheck:
         if (delay := self._coverage.delays.quantile(0.95)) is None:
             return
         stop = self._coverage.calendar.index(now - 2 * delay)
-        steps = sorted((x for x, row in self._coverage.steps.items() if x < stop and row[MATCHED]))
+        steps, rows = self._coverage.before(stop)
+        steps, rows = steps[has_truth := rows[:, MATCHED] != 0], rows[has_truth][::-1]
         if len(steps) < 2 * _MIN_STEPS:
             return
-        rows = np.array([self._coverage.steps[step] for step in reversed(steps)])
         sizes, matches = rows[:, PREDICTED], rows[:, MATCHED]
         shares = (matches / sizes.clip(1))[_MIN_STEPS:]
         order = np.argsort(shares)
@@ -49,7 +49,7 @@ class TruthShareCheck:
             detail = (
                 f"Only {found}, where {percent(usual)} is usual. Check the truths' feed and IDs."
             )
-            since = self._coverage.calendar.start(steps[-n_steps])
+            since = self._coverage.calendar.start(int(steps[-n_steps]))
             self._log.open(ProblemType.NO_TRUTH, detail, since, now, _SUBJECT)
         elif self._opened and (share >= 0.75 * usual or now - opened_at >= _ACCEPTED_AFTER):
             self._opened = None

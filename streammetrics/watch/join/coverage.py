@@ -1,5 +1,7 @@
 """How many predictions of each time step have their truth, and how long truths take."""
 
+import bisect
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -16,6 +18,7 @@ _STEPS_KEPT = 720  # of those that are closed
 _COMPLETE_SHARE = 0.95  # of the truths that a step can expect
 _BINS_PER_DOUBLING, _N_BINS = 16, 16 * 32  # of delays in seconds, which are rounded up by 4%
 _DELAY_DAYS = 7
+_FEW_TIMES = 32  # for which Python is quicker than NumPy
 # The usual share of truths is that of the worst tenth of the closed steps, if these have enough
 # predictions. Until then, all predictions are expected to get a truth.
 _LOW_QUANTILE, _MIN_PREDICTIONS = 0.1, 100
@@ -28,22 +31,24 @@ class Delays:
 
     def __init__(self, saved: Sequence[tuple[int, Array]]) -> None:
         self._days = {day: np.array(counts) for day, counts in saved}
+        self._totals: Array | None = None  # cumulative, over all those days
 
-    def add(self, predicted_at: Array, matched_at: Array) -> None:
+    def add(self, predicted_at: Sequence[float], matched_at: Sequence[float]) -> None:
         """Count matches, by the times of their predictions and their own."""
-        bins = np.ceil(np.log2(1 + (matched_at - predicted_at).clip(0)) * _BINS_PER_DOUBLING)
-        days = np.floor(matched_at / DAY)
-        for day in np.unique(days)[-_DELAY_DAYS:].tolist():
-            some = bins[days == day].clip(max=_N_BINS - 1)
-            counts = np.bincount(some.astype(int), minlength=_N_BINS)
+        matched = np.array(matched_at)
+        bins = np.ceil(np.log2(1 + np.maximum(matched - predicted_at, 0)) * _BINS_PER_DOUBLING)
+        bins, days = np.minimum(bins, _N_BINS - 1).astype(int), np.floor(matched / DAY)
+        for day in sorted({*days.tolist()})[-_DELAY_DAYS:]:
+            counts = np.bincount(bins[days == day], minlength=_N_BINS)
             self._days[int(day)] = self._days.get(int(day), 0) + counts
-        self._days = dict(sorted(self._days.items())[-_DELAY_DAYS:])
+        self._days, self._totals = dict(sorted(self._days.items())[-_DELAY_DAYS:]), None
 
     def quantile(self, share: float) -> float | None:
         """Return the seconds within which this share of the truths came, or None if none has."""
         if not self._days:
             return None
-        totals = np.add.reduce(list(self._days.values())).cumsum()
+        if (totals := self._totals) is None:
+            totals = self._totals = np.add.reduce(list(self._days.values())).cumsum()
         return float(2 ** (totals.searchsorted(share * totals[-1]) / _BINS_PER_DOUBLING) - 1)
 
     def state(self) -> list[list[object]]:
@@ -64,15 +69,33 @@ class Coverage:
         self.delays = Delays((saved or {}).get("delays", ()))
         saved = saved if saved and saved["calendar"] == calendar.options() else {}
         self.steps: dict[int, list[int]] = {step: rest for step, *rest in saved.get("steps", ())}
+        self._order = sorted(self.steps)
         self._first_open: int | None = saved.get("ripe")
 
-    def add(self, column: int, seconds: Array, sign: int = 1) -> None:
+    def add(self, column: int, seconds: Sequence[float], sign: int = 1) -> None:
         """Count predictions, given by their times, as `PREDICTED`, `MATCHED` or `EXPIRED`."""
-        if len(seconds):
-            steps, counts = np.unique(self.calendar.indices(seconds), return_counts=True)
-            for step, count in zip(steps.astype(int).tolist(), counts.tolist(), strict=True):
-                if (column == PREDICTED and sign > 0) or step in self.steps:
-                    self.steps.setdefault(step, [0, 0, 0])[column] += sign * count
+        if len(seconds) > _FEW_TIMES:
+            steps, counts = np.unique(self.calendar.indices(np.array(seconds)), return_counts=True)
+            found = [*zip(steps.astype(int).tolist(), counts.tolist(), strict=True)]
+        else:
+            found = [(self.calendar.index(time), 1) for time in seconds]
+        for step, count in found:
+            if step not in self.steps and column == PREDICTED and sign > 0:
+                self.steps[step] = [0, 0, 0]
+                bisect.insort(self._order, step)
+            if step in self.steps:
+                self.steps[step][column] += sign * count
+
+    def between(self, start: int, stop: int) -> list[int]:
+        """Return the steps from `start` to before `stop` that have predictions."""
+        order = self._order
+        return order[bisect.bisect_left(order, start) : bisect.bisect_left(order, stop)]
+
+    def before(self, stop: int) -> tuple[Array, Array]:
+        """Return the steps before `stop` that have predictions, in order, and a row for each."""
+        steps = self._order[: bisect.bisect_left(self._order, stop)]
+        rows = itertools.chain.from_iterable(map(self.steps.__getitem__, steps))
+        return np.array(steps, int), np.fromiter(rows, int, 3 * len(steps)).reshape(-1, 3)
 
     def _usual_delay(self) -> float | None:
         if self._rules.default is not None:  # so every pair counts at the end of its wait
@@ -82,7 +105,7 @@ class Coverage:
     def _open_steps(self, watermark: float) -> Iterator[tuple[int, float]]:
         """Yield each open step in order, with the seconds since its end."""
         first = -math.inf if self._first_open is None else self._first_open
-        for step in sorted(x for x in self.steps if x >= first):
+        for step in self._order[bisect.bisect_left(self._order, first) :]:
             yield step, watermark - self.calendar.start(step + 1)
 
     def first_open_window(self, watermark: float) -> int:
@@ -94,8 +117,10 @@ class Coverage:
                 break
         if self._first_open is None or stop > self._first_open:
             self._first_open = stop
-            for step in sorted(x for x in self.steps if x < stop)[:-_STEPS_KEPT]:
+            n_old = max(bisect.bisect_left(self._order, stop) - _STEPS_KEPT, 0)
+            for step in self._order[:n_old]:
                 del self.steps[step]
+            del self._order[:n_old]
         return self._first_open
 
     def _wait_of(self, step: int, age: float, delay: float) -> float:
@@ -109,7 +134,7 @@ class Coverage:
 
     def _least_usual_matches(self, step: int) -> float:
         """Return the fewest truths that this step would have if it were like the earlier ones."""
-        earlier = np.array([row for x, row in self.steps.items() if x < step]).reshape(-1, 3)
+        _, earlier = self.before(step)
         sizes, low, mean = earlier[:, PREDICTED], 1.0, 1.0
         if sizes.sum() >= _MIN_PREDICTIONS:
             shares = (earlier[:, MATCHED] / sizes.clip(1)).clip(max=1)

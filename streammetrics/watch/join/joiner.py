@@ -5,6 +5,7 @@ import math
 import sqlite3
 import time as clock
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -96,9 +97,13 @@ class Joiner:
             return np.where(np.isnan(times), now, times)
         return np.where(np.isnan(times), np.where(watermarks > -math.inf, watermarks, now), times)
 
+    def holding(self, halves: list[Half]) -> AbstractContextManager[None]:
+        """Return a context in which to `take` these halves a few at a time."""
+        return self._pairing.holding(halves)
+
     def take(self, halves: list[Half]) -> JoinOutcome:
-        """Pair these halves with each other and with those that wait."""
-        return self._record(self._pairing.add(halves))
+        """Pair these halves with each other and with those that wait. `record` comes next."""
+        return self._pairing.add(halves)
 
     def remove(
         self, predictions: EventRows | None, truths: EventRows | None, watermark: float
@@ -125,22 +130,21 @@ class Joiner:
         return removal
 
     def expire(self, watermark: float) -> Iterator[JoinOutcome]:
-        """Drop the IDs that are too old or too many, a batch at a time."""
-        yield from map(self._record, self._pairing.expire(watermark))
+        """Drop the IDs that are too old or too many, a batch at a time. `record` comes next."""
+        yield from self._pairing.expire(watermark)
         if self.entries.size > self.rules.max_pending:
             longest = self.coverage.delays.quantile(_ALMOST_ALL)
             stale_before = -math.inf if longest is None else watermark - longest
-            yield from map(self._record, self._pairing.evict(stale_before))
+            yield from self._pairing.evict(stale_before)
 
-    def _record(self, outcome: JoinOutcome) -> JoinOutcome:
+    def record(self, outcome: JoinOutcome) -> None:
         """Count an outcome's predictions in the coverage."""
         self.coverage.add(PREDICTED, _times_of(outcome.predicted))
         if outcome.matched:
             self.coverage.add(MATCHED, times := _times_of(outcome.matched))
-            self.coverage.delays.add(times, np.array(outcome.matched_at))
+            self.coverage.delays.add(times, outcome.matched_at)
         self.coverage.add(EXPIRED, _times_of(outcome.defaulted))
-        self.coverage.add(EXPIRED, np.array([prediction[0] for prediction in outcome.expired]))
-        return outcome
+        self.coverage.add(EXPIRED, [prediction[0] for prediction in outcome.expired])
 
     def rows(self, pairs: Sequence[Pair]) -> EventRows:
         """Return pairs as rows, each at the time of its prediction."""
@@ -174,5 +178,5 @@ class Joiner:
         }
 
 
-def _times_of(pairs: list[Pair]) -> Array:
-    return np.array([prediction[0] for _, _, _, prediction in pairs], float)
+def _times_of(pairs: list[Pair]) -> list[float]:
+    return [prediction[0] for _, _, _, prediction in pairs]

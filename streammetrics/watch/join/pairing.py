@@ -13,6 +13,7 @@ no difference. An ID is in one of three states:
 A line that holds both halves shares the fate of its prediction, unless that is a duplicate.
 """
 
+import contextlib
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -74,6 +75,28 @@ class JoinOutcome:
     met_at: list[float] = field(default_factory=list)
     was_truth_first: bool = False  # at the last of those meetings
 
+    @classmethod
+    def sum(cls, outcomes: list["JoinOutcome"]) -> "JoinOutcome":
+        """Return the rows of several outcomes as those of one."""
+        total = cls()
+        for outcome in outcomes:
+            total.predicted += outcome.predicted
+            total.matched += outcome.matched
+            total.matched_at += outcome.matched_at
+            total.defaulted += outcome.defaulted
+            total.corrected += outcome.corrected
+        return total
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.predicted) + len(self.matched) + len(self.defaulted) + len(self.expired)
+
+    def earliest(self) -> tuple[float, float]:
+        """Return the time of the earliest prediction among all its rows, and among the new ones."""
+        pairs = self.matched + self.defaulted + [old for old, _ in self.corrected]
+        new = min([pair[3][0] for pair in self.predicted], default=math.inf)
+        return min([new, *[pair[3][0] for pair in pairs]]), new
+
 
 class Pairing:
     """Pairs halves, and records the fate of their lines in `lines`."""
@@ -93,10 +116,24 @@ class Pairing:
         # The real truth may follow a default at any time.
         self._retention = self._reuse_after if rules.default is None else math.inf
         self._expired: list[JoinEntry] = []  # until the store is told of them
+        self._held: dict[str, JoinEntry] | None = None
+
+    @contextlib.contextmanager
+    def holding(self, halves: list[Half]) -> Iterator[None]:
+        """Read and write the entries of these halves only once, if no ID can leave meanwhile."""
+        has_room = self._entries.size + len(halves) <= self.rules.max_pending
+        if self.rules.max_wait < math.inf or not has_room:
+            yield
+            return
+        self._held = self._entries.take({half[1]: None for half in halves})
+        yield
+        self._entries.add(self._held.values())
+        self._held = None
 
     def add(self, halves: list[Half]) -> JoinOutcome:
         """Apply halves in order. The usual cases are inline, because they run once per event."""
-        entries = self._entries.take({half[1]: None for half in halves})
+        if (entries := self._held) is None:
+            entries = self._entries.take({half[1]: None for half in halves})
         outcome, opened = JoinOutcome(), []
         max_wait, reuse_after, retention = self.rules.max_wait, self._reuse_after, self._retention
         # With a default truth, only positives get a truth of their own. If those counted at once,
@@ -165,7 +202,8 @@ class Pairing:
                     outcome.matched_at.append(time if is_rewritten else watermark)
             else:
                 self._count_further_model(entry, place, watermark, outcome)
-        self._entries.add(entries.values())
+        if self._held is None:
+            self._entries.add(entries.values())
         self.tallies["pending"] += n_pending
         self._lines.n_waiting += n_waiting
         self._lines.n_counted += n_counted
@@ -267,8 +305,9 @@ class Pairing:
         self.tallies["matched"] += len(outcome.matched)
         self.tallies["defaulted"] += len(outcome.defaulted)
         self._repeats.n_predictions += len(outcome.predicted)
-        self._entries.remember_dropped(self._expired)
-        self._expired = []
+        if self._expired:
+            self._entries.remember_dropped(self._expired)
+            self._expired = []
 
     def expire(self, watermark: float) -> Iterator[JoinOutcome]:
         """End the waits that have lasted too long, a batch at a time."""
