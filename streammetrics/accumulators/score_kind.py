@@ -403,9 +403,13 @@ class ScoreKind(Kind):
         codes = losses.calibration_cells(probabilities, positive)
         if self.threshold is not None:
             codes += self.predicts(scores, rounded) * np.uint8(2 * CALIBRATION_BINS)
+        per_group = (2 if self.threshold is None else 4) * CALIBRATION_BINS
         if rows.group is None:
-            cells = np.arange(4 * CALIBRATION_BINS)
+            cells: Array = np.arange(per_group)
             groups = np.full(len(cells), slots[0])
+        elif (n_slots := len(rows.into.groups) + 1) * per_group <= rows.size:
+            codes = slots * np.int32(per_group) + codes
+            groups, cells = np.indices((n_slots, per_group), np.int32).reshape(2, -1)
         else:
             pairs = KeyIndex(2, np.int32)
             codes = pairs.intern(slots, codes)

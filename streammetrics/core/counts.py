@@ -15,6 +15,7 @@ from streammetrics.core.export import Export, Layout
 from streammetrics.core.slicing import Seen
 from streammetrics.inputs.named_columns import Names
 from streammetrics.inputs.vocabulary import Vocabulary
+from streammetrics.kernels.bins import Bins
 from streammetrics.kernels.buckets import N_BUCKETS
 from streammetrics.kernels.table import Cells, Store, Table, concatenate
 
@@ -195,8 +196,12 @@ class Counts(Generic[K]):
         self.examples = self.examples and self.examples.bounded()
         return self.examples
 
-    def export(self) -> Export:
-        tables = {name: table.cells() for name, table in self.tables.items()}
+    def export(self, summed: bool = True) -> Export:
+        """Unless `summed`, cells may repeat, and are fit only to be added to other counts."""
+        tables = {
+            name: x.unsummed() if not summed and isinstance(x, Table | Bins) else x.cells()
+            for name, x in self.tables.items()
+        }
         labels, groups = self.labels.contents("labels"), self.groups.contents("groups")
         examples = self.kept_examples()
         notes = self.fields, self.has_bfloat16, examples and examples.copy()

@@ -160,7 +160,7 @@ class Recorder(Sink, Generic[K]):
             for chunk in batch.chunks(rows, longest):
                 with renumbered(chunk):
                     scratch._count_chunk(batch.take(slice(chunk.start, chunk.stop)), None)
-            return scratch.counts.export()
+            return scratch.counts.export(summed=False)
 
         # Each thread fills a recorder of its own, and those are added in one commit.
         parts = spread(

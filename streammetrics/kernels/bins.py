@@ -16,7 +16,9 @@ import numpy as np
 from streammetrics.arrays import Array, frozen
 from streammetrics.kernels.jit import inline, tiered_kernel
 from streammetrics.kernels.keys import KeyIndex
+from streammetrics.kernels.sorting import runs_by_thread, sort_in_groups
 from streammetrics.kernels.table import Cells, concatenate
+from streammetrics.kernels.threads import spread
 from streammetrics.undo import Undo
 
 _HALF = int(np.float64(0.5).view(np.int64))
@@ -57,61 +59,77 @@ def scores_of(keys: Array, logits: bool) -> Array:
 
 @inline
 def _count_bins(keys: Array, shift: int) -> int:
-    count = 1
-    for i in range(1, len(keys)):
-        count += keys[i] >> shift != keys[i - 1] >> shift
+    count, one = 1, np.uint64(1)
+    for i in range(one, np.uint64(len(keys))):
+        count += np.uint64(keys[i] ^ keys[i - one]) >> np.uint64(shift) != 0
     return count
 
 
 @tiered_kernel
-def _coarsen(groups: Array, shifts: Array, keys: Array, max_bins: int, opens: Array) -> None:
-    """Shorten sorted keys in place until each group's fit; mark the first cell of each bin."""
-    start = 0
-    while start < len(keys):
-        stop, low, high = start, 0, 63
-        while stop < len(keys) and groups[stop] == groups[start]:
-            low = max(low, shifts[stop])
-            stop += 1
-        if _count_bins(keys[start:stop], low) > max_bins:
+def _fit(bounds: Array, keys: Array, max_bins: int, shifts: Array, sizes: Array) -> None:
+    """Raise the shift of each run of sorted keys until its bins fit, and count those."""
+    for run in range(len(shifts)):
+        mine, low, high = keys[bounds[run] : bounds[run + 1]], int(np.int64(shifts[run])), 63
+        sizes[run] = _count_bins(mine, low)
+        if sizes[run] > max_bins:
             while low < high:
                 middle = (low + high) // 2
-                fits = _count_bins(keys[start:stop], middle) <= max_bins
+                fits = _count_bins(mine, middle) <= max_bins
                 low, high = (low, middle) if fits else (middle + 1, high)
-        for i in range(start, stop):
-            shifts[i], keys[i] = low, keys[i] >> low << low
-            opens[i] = i == start or keys[i] != keys[i - 1]
-        start = stop
+            shifts[run], sizes[run] = low, _count_bins(mine, low)
 
 
 @tiered_kernel
-def _add_runs(amounts: Array, order: Array, opens: Array, sums: Array) -> None:
+def _add_runs(
+    bounds: Array,
+    keys: Array,
+    order: Array,
+    shifts: Array,
+    amounts: Array,
+    bins: Array,
+    sums: Array,
+) -> None:
+    """Fill in the key and the sums of each bin. The amounts are those of the unsorted cells."""
     place = -1
-    for i in range(len(order)):
-        place += opens[i]
-        sums[place, 0] += amounts[order[i], 0]
-        sums[place, 1] += amounts[order[i], 1]
+    for run in range(len(shifts)):
+        mask, last = np.int64(-1) << np.int64(shifts[run]), ~keys[bounds[run]]
+        negatives = positives = zero = sums.dtype.type(0)
+        for i in range(np.uint64(bounds[run]), np.uint64(bounds[run + 1])):
+            key, cell = keys[i] & mask, np.uint64(order[i])
+            place += key != last
+            negatives = (negatives if key == last else zero) + amounts[cell, 0]
+            positives = (positives if key == last else zero) + amounts[cell, 1]
+            at, last = np.uint64(place), key
+            bins[at], sums[at, 0], sums[at, 1] = key, negatives, positives
 
 
 def compacted(cells: Cells, max_bins: int) -> Cells:
     """Sorted, with each bin once and at most `max_bins` of them in a group."""
-    groups, shifts, keys = cells.coords
+    groups, own_shifts, keys = cells.coords
     if not len(keys):
         return cells
-    order = np.argsort(keys)
-    if groups.min() != groups.max():
-        order = order[np.argsort(groups[order], kind="stable")]
-    groups, shifts = groups[order].astype(np.int32), shifts[order].astype(np.int8)
-    keys, opens = keys[order].astype(np.int64, copy=False), np.empty(len(order), bool)
-    _coarsen(groups, shifts, keys, max_bins, opens)
-    (firsts,) = opens.nonzero()
+    groups, bounds, keys, order = sort_in_groups(groups, keys.astype(np.int64, copy=False))
+    shifts, sizes = np.zeros(len(groups), np.int8), np.empty(len(groups), np.int64)
+    if own_shifts.any():
+        shifts[:] = np.maximum.reduceat(own_shifts.take(order), bounds[:-1])
+    tasks = runs_by_thread(bounds)
+    spread(lambda x: _fit(bounds[x.start :], keys, max_bins, shifts[x], sizes[x]), tasks)
+    firsts = np.concatenate([[0], sizes.cumsum()])
+    bins = np.empty(firsts[-1], np.int64)
 
-    def summed(amounts: Array) -> Array:
-        sums = np.zeros((len(firsts), 2), amounts.dtype)
-        _add_runs(frozen(amounts), order, opens, sums)
+    def summed(amounts: Array, dtype: type[np.int64 | np.float64]) -> Array:
+        sums, amounts = np.empty((len(bins), 2), dtype), frozen(amounts)
+
+        def add(runs: slice) -> None:
+            outputs = bins[firsts[runs.start] :], sums[firsts[runs.start] :]
+            _add_runs(bounds[runs.start :], keys, order, shifts[runs], amounts, *outputs)
+
+        spread(add, tasks)
         return sums
 
-    weights = None if cells.weights is None else summed(cells.weights)
-    return Cells((groups[firsts], shifts[firsts], keys[firsts]), summed(cells.rows), weights)
+    weights = None if cells.weights is None else summed(cells.weights, np.float64)
+    coords = groups.astype(np.int32).repeat(sizes), shifts.repeat(sizes), bins
+    return Cells(coords, summed(cells.rows, np.int64), weights)
 
 
 @tiered_kernel
@@ -125,6 +143,13 @@ def _scatter(
             sums[code, side] += weights[row]
 
 
+def _by_side(positive: Array, amounts: Array | None) -> Array:
+    """Return each row's amount, or else a 1 of a single byte, in the column of its side."""
+    sides = np.empty((len(positive), 2), bool)
+    sides[:, 0], sides[:, 1] = ~positive, positive
+    return sides.view(np.uint8) if amounts is None else np.where(sides, amounts[:, None], 0)
+
+
 class Bins:
     """The histogram of one column of scores, for all groups."""
 
@@ -136,8 +161,11 @@ class Bins:
         self._n_pending = 0
 
     def add(self, cells: Cells, undo: Undo) -> None:
+        most = max(len(self._held.rows) // 4, 1024)
+        if self._n_pending > most and self in undo.protected:  # parts of one batch, sorted together
+            most += self.max_bins * int(cells.coords[0].max())
         # Before the new cells, so that `undo` need not keep the old histogram beside a new one.
-        if self._n_pending > max(len(self._held.rows) // 4, 1024):
+        if self._n_pending > most:
             self.cells()
         if self not in undo.protected:
             undo.keep(self, "_held", "_pending", "_n_pending")
@@ -147,9 +175,12 @@ class Bins:
 
     def cells(self) -> Cells:
         if self._pending:  # `_held` is replaced, never changed, so it can be shared
-            held = compacted(concatenate([self._held, *self._pending]), self.max_bins)
+            held = compacted(self.unsummed(), self.max_bins)
             self._held, self._pending, self._n_pending = held, (), 0
         return self._held
+
+    def unsummed(self) -> Cells:
+        return concatenate([x for x in (self._held, *self._pending) if len(x.rows)] or [self._held])
 
     def n_rows(self) -> int:
         return int(self.cells().rows.sum())
@@ -167,10 +198,13 @@ class Bins:
     ) -> Cells:
         """Rows as cells for `add`."""
         if len(scores) < _HASH_FROM or slots.strides != (0,) or counts is not None:
-            keys = keys_of(scores, self.logits)
-            cells = self._summed(slots, 0, keys, np.arange(len(keys)), positive, weights)
-            cells = cells if counts is None else cells._replace(rows=cells.rows * counts[:, None])
-            return cells if len(keys) <= self.max_bins else compacted(cells, self.max_bins)
+            coords = slots, np.zeros(len(scores), np.int8), keys_of(scores, self.logits)
+            amounts = None if weights is None else _by_side(positive, weights)
+            cells = Cells(coords, _by_side(positive, counts), amounts)
+            # Rows that may all keep a bin of their own are sorted only once, when they are read.
+            if len(scores) <= self.max_bins or len(scores) <= self.max_bins * int(slots.max()):
+                return cells
+            return compacted(cells, self.max_bins)
         # Many rows of one group: hash them at a prefix that is known to be short enough.
         groups, shifts, _ = self._held.coords
         shift = int(shifts[groups == slots[0]].max(initial=0))

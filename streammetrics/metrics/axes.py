@@ -3,7 +3,7 @@
 A formula works on vectors with an entry for each class, bin or cell. With `DENSE`, the entries lie
 along the last axis of an array, and any leading axes, such as resamples, are kept. With `Ragged`,
 the entries of many parts, such as groups or panes, lie end to end in one vector. That takes no room
-for the classes that a part never saw.
+for the classes that a part never saw. `Runs` is quicker for the many bins of histograms.
 """
 
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Array, sum_by
+from streammetrics.kernels.runs import run_bounds, running_sums
 
 
 class Dense:
@@ -67,9 +68,7 @@ class Ragged(NamedTuple):
 
     def cumsum(self, values: Array) -> Array:
         """The entries of each part must lie together."""
-        running = np.cumsum(values)
-        before: Array = np.append(0, running)[self._starts()]
-        return np.asarray(running - before)
+        return Runs.of(self.part).cumsum(values)
 
     def expand(self, sums: Array) -> Array:
         return np.asarray(sums[..., self.part])
@@ -81,8 +80,7 @@ class Ragged(NamedTuple):
         return np.asarray(np.diff(self.part, prepend=-1) != 0)
 
     def last(self, values: Array) -> Array:
-        is_first = self.firsts(len(values))
-        return np.asarray(values[np.roll(is_first, -1)][np.cumsum(is_first) - 1])
+        return Runs.of(self.part).last(values)
 
     def positions(self, size: int) -> Array:
         places = np.arange(size) - self._starts() if self.places is None else self.places
@@ -97,6 +95,28 @@ class Ragged(NamedTuple):
         """Return, for each entry, the first entry of its part."""
         size = len(self.part)
         return np.maximum.accumulate(np.arange(size) * self.firsts(size))
+
+
+class Runs(NamedTuple):
+    """Parts that each have some entries, which lie together. Its sums are by run."""
+
+    bounds: Array
+
+    @classmethod
+    def of(cls, parts: Array) -> "Runs":
+        return cls(run_bounds(parts))
+
+    def sum(self, values: Array) -> Array:
+        return np.add.reduceat(values, self.bounds[:-1])
+
+    def cumsum(self, values: Array) -> Array:
+        return running_sums(values, self.bounds)
+
+    def expand(self, sums: Array) -> Array:
+        return sums.repeat(np.diff(self.bounds))
+
+    def last(self, values: Array) -> Array:
+        return self.expand(values[self.bounds[1:] - 1])
 
 
 Axis = Dense | Ragged

@@ -15,7 +15,8 @@ from streammetrics.advice import option
 from streammetrics.arrays import Array, Label
 from streammetrics.errors import show
 from streammetrics.metrics import scores
-from streammetrics.metrics.axes import over
+from streammetrics.metrics.axes import DENSE, Dense, Runs
+from streammetrics.metrics.ranking import Histogram
 from streammetrics.metrics.rates import divide
 from streammetrics.metrics.scores import Scores
 
@@ -127,25 +128,31 @@ def split_name(text: str) -> tuple[str, float] | None:
     return key, target
 
 
+def _outcomes(bins: Histogram, axis: Dense | Runs) -> Outcomes:
+    """Return what the edge of each bin gives as a threshold."""
+    tp, fp = axis.cumsum(bins.positives), axis.cumsum(bins.negatives)
+    return Outcomes(tp, fp, axis.last(tp) - tp, axis.last(fp) - fp)
+
+
+def _can_cut(bins: Histogram) -> Array:
+    # Probabilities of nearly 1 may rank apart and yet be one float, which no threshold divides.
+    return np.asarray(np.diff(bins.edges, append=-np.inf) != 0)
+
+
 class Curve(NamedTuple):
     """The thresholds that can be applied to some scores, with the outcomes of each."""
 
     thresholds: Array
     outcomes: Outcomes
-    parts: Array
     is_exact: bool  # whether no bin holds more than one score
 
     @classmethod
-    def of(cls, counts: Scores, columns: Sequence[int], n_parts: int | None = None) -> "Curve":
-        """Pool these columns. With `n_parts`, the curves of all parts lie end to end."""
-        parts, found = scores.bins_of(counts, columns, n_parts is not None)
-        axis = over(parts, n_parts)
-        tp, fp = axis.cumsum(found.positives), axis.cumsum(found.negatives)
-        # Probabilities of nearly 1 may rank apart and yet be one float, which no threshold divides.
-        is_cut = (np.diff(found.edges, append=-np.inf) != 0) | (np.diff(parts, append=-1) != 0)
-        amounts = tp, fp, axis.last(tp) - tp, axis.last(fp) - fp
-        outcomes = Outcomes(*(x[is_cut] for x in amounts))
-        return cls(found.edges[is_cut], outcomes, parts[is_cut], found.exact)
+    def of(cls, counts: Scores, columns: Sequence[int]) -> "Curve":
+        """Pool these columns."""
+        bins = scores.histogram_of(counts, *columns)
+        is_cut = _can_cut(bins)
+        outcomes = Outcomes(*(x[is_cut] for x in _outcomes(bins, DENSE)))
+        return cls(bins.edges[is_cut], outcomes, bins.exact)
 
     @property
     def positives(self) -> float:
@@ -174,14 +181,15 @@ class Target(NamedTuple):
     def value(self, curve: Curve) -> float:
         return float(self.choose(curve.outcomes)[0]) if len(curve.thresholds) else math.nan
 
-    def values(self, curve: Curve, n_parts: int) -> Array:
+    def values(self, bins: Histogram, parts: Runs) -> Array:
         """Return the figure of each part."""
-        values, merits = self.point.rule(curve.outcomes, self.number)
-        best, places = np.zeros(n_parts), np.full(n_parts, len(values))
-        np.maximum.at(best, curve.parts, np.nan_to_num(merits))
-        (are_best,) = (merits >= best[curve.parts] - _ROUNDING).nonzero()
-        np.minimum.at(places, curve.parts[are_best], are_best)
-        return np.asarray(np.append(values, np.nan)[places])
+        values, merits = self.point.rule(_outcomes(bins, parts), self.number)
+        is_cut, starts = _can_cut(bins), parts.bounds[:-1]
+        is_cut[parts.bounds[1:] - 1] = True
+        best = np.fmax.reduceat(merits * is_cut, starts)
+        (are_best,) = (is_cut & (merits >= parts.expand(best - _ROUNDING))).nonzero()
+        places = np.append(are_best, len(values))[are_best.searchsorted(starts)]
+        return np.where(places < parts.bounds[1:], values.take(places, mode="clip"), np.nan)
 
     def threshold(self, curve: Curve) -> float:
         """Return NaN if the figure is undefined, or if it is best to flag nothing."""
@@ -249,11 +257,8 @@ class Task(NamedTuple):
     def value(self, n_parts: int | None = None) -> Array:
         if n_parts is None:
             return self.mean(list(map(self.target.value, curves := self.curves())), curves)
-        values, positives = np.zeros((2, len(self.columns), n_parts))
-        for row, columns in enumerate(self.columns):
-            curve = Curve.of(self.counts, columns, n_parts)
-            values[row] = self.target.values(curve, n_parts)
-            positives[row, curve.parts] = curve.outcomes.tp + curve.outcomes.fn
+        found = [scores.by_part(self.counts, x, n_parts, self.target.values) for x in self.columns]
+        values, positives = map(np.array, zip(*found, strict=True))
         return scores.mean_of_columns(values, positives, self.average)
 
     def bounds(self) -> tuple[float, float]:

@@ -7,29 +7,29 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.metrics.agreement import Confusion
-from streammetrics.metrics.axes import DENSE, Axis
+from streammetrics.metrics.axes import DENSE, Dense, Runs
 from streammetrics.metrics.rates import divide
 
 _ROUNDING = 1e-12
 
 
 # A metric of the negatives and the positives in bins that run from the highest scores down.
-Formula = Callable[[Array, Array, Axis], Array]
+Formula = Callable[[Array, Array, Dense | Runs], Array]
 
 
-def roc_auc(negatives: Array, positives: Array, axis: Axis = DENSE) -> Array:
+def roc_auc(negatives: Array, positives: Array, axis: Dense | Runs = DENSE) -> Array:
     """The share of pairs of a positive and a negative that are in order. A tie counts half."""
     pairs = axis.sum(positives) * axis.sum(negatives)
     ordered = divide(axis.sum(negatives * (axis.cumsum(positives) - positives)), pairs, np.nan)
     return np.minimum(ordered + divide(axis.sum(negatives * positives), pairs, np.nan) / 2, 1)
 
 
-def _precisions(negatives: Array, positives: Array, axis: Axis = DENSE) -> Array:
+def _precisions(negatives: Array, positives: Array, axis: Dense | Runs = DENSE) -> Array:
     tp = axis.cumsum(positives)
     return divide(tp, tp + axis.cumsum(negatives), 0)
 
 
-def average_precision(negatives: Array, positives: Array, axis: Axis = DENSE) -> Array:
+def average_precision(negatives: Array, positives: Array, axis: Dense | Runs = DENSE) -> Array:
     """The mean precision at the score of each positive. As in scikit-learn, it is 0 with none."""
     total = axis.sum(positives)
     found = divide(axis.sum(positives * _precisions(negatives, positives, axis)), total, 0)

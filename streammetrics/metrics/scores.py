@@ -16,9 +16,10 @@ from streammetrics.inputs.batch import choice
 from streammetrics.kernels.bins import compacted, keys_of, scores_of
 from streammetrics.kernels.losses import CALIBRATION_BINS, MAX_RANK
 from streammetrics.kernels.table import Cells, concatenate
+from streammetrics.kernels.threads import shares, spread
 from streammetrics.metrics import ranking
 from streammetrics.metrics.agreement import Confusion
-from streammetrics.metrics.axes import over
+from streammetrics.metrics.axes import DENSE, Dense, Runs, over
 from streammetrics.metrics.ranking import Histogram, Histograms
 from streammetrics.metrics.rates import divide
 
@@ -26,6 +27,7 @@ Scores = Counts[Any]  # of a kind that keeps scores
 # The slots of the table "sums" that follow those of the calibration bins.
 LOSS_SUM, BRIER_SUM = CALIBRATION_BINS, CALIBRATION_BINS + 1
 NO_CURVES = "With max_bins=0, no curves are kept."
+_BLOCK = 1 << 16  # bins
 
 
 def is_matrix(counts: Scores) -> bool:
@@ -85,27 +87,59 @@ def _cells_of(counts: Scores, column: int, by_group: bool = False) -> Cells:
     return compacted(ungrouped, counts.kind.max_bins)
 
 
-def bins_of(counts: Scores, columns: Sequence[int], by_group: bool) -> Histograms:
-    """The histogram of these columns together, in each group or over all of them."""
-    if Feature.ESTIMATES in counts.kind.offers:
-        if len(columns) > 1:
-            raise ValueError(
-                "An estimate has bins of its own for each class, and no micro average."
-            )
-        expected: Histograms = counts.kind.bins(counts, columns[0], by_group)
-        return expected
+def _pooled_cells(counts: Scores, columns: Sequence[int], by_group: bool) -> Cells:
     cells = concatenate([_cells_of(counts, column, by_group) for column in columns])
-    if len(columns) > 1:
-        cells = compacted(cells, len(cells.rows))
-    negatives, positives = cells.amounts.T
-    if not (is_occupied := negatives + positives > 0).all():
-        cells = cells.take(is_occupied)
+    return compacted(cells, len(cells.rows)) if len(columns) > 1 else cells
+
+
+def _histograms(counts: Scores, cells: Cells, needs_edges: bool = True) -> Histograms:
+    """Return the bins that have some weight. Unless edges are needed, keys stand in for those."""
+    if cells.weights is not None:
+        cells = cells.take(cells.weights[:, 0] + cells.weights[:, 1] > 0)
     cells = cells.take(slice(None, None, -1))
-    negatives, positives = cells.amounts.astype(np.float64).T
-    edges = scores_of(cells.coords[2], counts.kind.bins_hold_logits(counts))
-    return Histograms(
-        cells.coords[0], Histogram(edges, negatives, positives, not cells.coords[1].any())
-    )
+    negatives, positives = (side.astype(np.float64) for side in cells.amounts.T)
+    parts, shifts, keys = cells.coords
+    edges = scores_of(keys, counts.kind.bins_hold_logits(counts)) if needs_edges else keys
+    return Histograms(parts, Histogram(edges, negatives, positives, not shifts[::-1].any()))
+
+
+def _expected_bins(counts: Scores, columns: Sequence[int], by_group: bool) -> Histograms:
+    if len(columns) > 1:
+        raise ValueError("An estimate has bins of its own for each class, and no micro average.")
+    expected: Histograms = counts.kind.bins(counts, columns[0], by_group)
+    return expected
+
+
+def by_part(
+    counts: Scores,
+    columns: Sequence[int],
+    n_parts: int,
+    figure: Callable[[Histogram, Runs], Array],
+    needs_edges: bool = True,
+) -> tuple[Array, Array]:
+    """Return a figure of these columns' pooled bins in each part, and the weight of its positives.
+
+    `figure` is given a block of whole parts at a time, so that its arrays stay in the cache.
+    """
+    values, positives = np.full(n_parts, np.nan), np.zeros(n_parts)
+
+    def fill(parts: Array, bins: Histogram) -> None:
+        if len(parts):
+            mine = parts[(runs := Runs.of(parts)).bounds[:-1]]
+            values[mine], positives[mine] = figure(bins, runs), runs.sum(bins.positives)
+
+    if Feature.ESTIMATES in counts.kind.offers:
+        fill(*_expected_bins(counts, columns, by_group=True))
+        return values, positives
+    groups = (cells := _pooled_cells(counts, columns, by_group=True)).coords[0]
+    cuts = [*np.unique(groups.searchsorted(groups[::_BLOCK])).tolist(), len(groups)]
+
+    def fill_blocks(blocks: range) -> None:
+        for block in blocks:
+            fill(*_histograms(counts, cells.take(slice(*cuts[block : block + 2])), needs_edges))
+
+    spread(fill_blocks, shares(len(cuts) - 1, 2))
+    return values, positives
 
 
 def histogram(counts: Scores, label: Label | None) -> Histogram:
@@ -113,7 +147,9 @@ def histogram(counts: Scores, label: Label | None) -> Histogram:
 
 
 def histogram_of(counts: Scores, *columns: int) -> Histogram:
-    return bins_of(counts, columns, by_group=False).histogram
+    if Feature.ESTIMATES in counts.kind.offers:
+        return _expected_bins(counts, columns, by_group=False).histogram
+    return _histograms(counts, _pooled_cells(counts, columns, by_group=False)).histogram
 
 
 def mean_of_columns(values: Array, positives: Array, average: str | None) -> Array:
@@ -134,11 +170,17 @@ def mean_ranking(
     n_parts: int | None = None,
 ) -> Array:
     """The average over these columns of a metric of each against the rest, perhaps by part."""
+
+    def figure(bins: Histogram, axis: Dense | Runs) -> Array:
+        return formula(bins.negatives, bins.positives, axis)
+
     found = []
     for task in [columns] if average == "micro" else [[column] for column in columns]:
-        parts, (_, negatives, positives, _) = bins_of(counts, task, n_parts is not None)
-        axis = over(parts, n_parts)
-        found.append((formula(negatives, positives, axis), axis.sum(positives)))
+        if n_parts is None:
+            bins = histogram_of(counts, *task)
+            found.append((figure(bins, DENSE), DENSE.sum(bins.positives)))
+        else:
+            found.append(by_part(counts, task, n_parts, figure, needs_edges=False))
     values, weights = map(np.array, zip(*found, strict=True))
     return mean_of_columns(values, weights, average)
 

@@ -78,7 +78,7 @@ def test_a_large_accumulator_builds_no_report_and_no_curves(monkeypatch):
     ]
     for cls in (Accumulator, ScoreAccumulator):
         monkeypatch.delattr(cls, "report")
-    monkeypatch.delattr(scores, "bins_of")
+    monkeypatch.delattr(scores, "_histograms")
     for acc in large:
         assert words(acc).endswith("accuracy 1.000 · macro-f1 1.000 Call report() for more.")
 
