@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks import workloads as w
-from streammetrics import Accumulator, TimeWindow
+from streammetrics import Accumulator, TimeWindow, from_bytes
 
 
 def rows(n):
@@ -28,6 +28,44 @@ def groups(n):
 def panes(n):
     (t, p), at = w.labels(100 * n), np.arange(100 * n) // 100
     return lambda: len(TimeWindow(Accumulator(), None, 1).update(t, p, time=at).timeline()["f1"])
+
+
+def stored_panes(n):
+    """Two workers' windows are saved, loaded and merged."""
+    (t, p), at = w.labels(100 * n), np.arange(100 * n) // 100
+    halves = [
+        TimeWindow(Accumulator(), None, 1).update(t[x::2], p[x::2], time=at[x::2]) for x in (0, 1)
+    ]
+    return lambda: sum(from_bytes(x.to_bytes()) for x in halves).snapshot().n_samples // 100
+
+
+def passing_panes(n):
+    """A window of half as many panes moves through them, 50 at a time."""
+    (t, p), at = w.labels(100 * n), np.arange(100 * n) // 100
+
+    def run():
+        window = TimeWindow(Accumulator(), n // 2, 1)
+        for rows in (slice(start, start + 5000) for start in range(0, len(at), 5000)):
+            window.update(t[rows], p[rows], time=at[rows])
+        return 2 * len(window.timeline()["f1"])
+
+    return run
+
+
+def panes_of_ten_groups(n):
+    (t, p), rows = w.labels(100 * n), np.arange(100 * n)
+
+    def run():
+        window = TimeWindow(Accumulator(), None, 1).update(t, p, time=rows // 100, group=rows % 10)
+        return len(window.table("accuracy", by=["time", "group"], confidence=0.95)) // 10
+
+    return run
+
+
+def groups_with_intervals(n):
+    (t, p), keys = w.labels(100 * n), np.arange(100 * n) % n
+    acc = Accumulator().update(t, p, group=keys)
+    return lambda: len(acc.table("accuracy", by="group", confidence=0.95))
 
 
 def merged_states(n):
@@ -54,6 +92,11 @@ def combined_states(n):
         (classes, 10**5),
         (groups, 10**4),
         (panes, 10**3),
+        (panes, 10**4),
+        (stored_panes, 10**4),
+        (passing_panes, 10**4),
+        (panes_of_ten_groups, 10**3),
+        (groups_with_intervals, 10**4),
         (merged_states, 10**3),
         (combined_states, 10**4),
     ],

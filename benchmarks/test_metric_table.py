@@ -39,13 +39,43 @@ def test_by_group(race, n_groups):
     race(f"`table`, {n_groups:,} groups, 2 M rows", N_ROWS, ours, with_polars(groups, true, pred))
 
 
-def test_by_hour(race):
+def hourly_with_polars(hours, true, pred):
+    """Accuracy and macro F1 by hour."""
+    frame = pl.DataFrame({"hour": hours, "true": true, "pred": pred})
+
+    def run():
+        cells = frame.group_by("hour", "true", "pred").len()
+        right = (pl.col("len") * (pl.col("true") == pl.col("pred"))).sum()
+        sides = (
+            cells.group_by("hour", label=side).agg(tp=right, n=pl.col("len").sum())
+            for side in ("true", "pred")
+        )
+        classes = pl.concat(sides).group_by("hour", "label").sum()
+        by_hour = classes.group_by("hour").agg(
+            accuracy=pl.col("tp").sum() / pl.col("n").sum(), f1=(pl.col("tp") / pl.col("n")).mean()
+        )
+        return by_hour.sort("hour").drop("hour").to_numpy()
+
+    return run
+
+
+@pytest.mark.parametrize("order", ["in order", "shuffled"])
+def test_by_hour(race, order):
+    """polars is timed only up to the accuracy, and is given the hours, which we work out."""
     true, pred = w.labels(N_ROWS)
-    times = np.sort(np.random.default_rng(1).uniform(0, HOURS * 3600, N_ROWS))
+    seconds = np.random.default_rng(1).uniform(0, HOURS * 3600, N_ROWS)
+    seconds = np.sort(seconds) if order == "in order" else seconds
+    times, hours = (seconds * 1e6).astype("M8[us]"), (seconds // 3600).astype(np.int64)
 
     def ours():
         window = sm.TimeWindow(sm.Accumulator(), None, "1h").update(true, pred, time=times)
-        return window.table("accuracy", by="time")["value"].to_numpy()
+        return window.table("accuracy", "macro-f1", by="time")["value"].to_numpy().reshape(-1, 2)
 
-    peers = with_polars((times // 3600).astype(np.int64), true, pred)
-    race("`table`, a year by the hour, 2 M rows", N_ROWS, ours, peers, rounds=3)
+    np.testing.assert_allclose(ours(), hourly_with_polars(hours, true, pred)())
+    race(
+        f"A year of hourly accuracy and F1, 2 M rows {order}",
+        N_ROWS,
+        ours,
+        with_polars(hours, true, pred),
+        agree=lambda figures, accuracy: np.testing.assert_allclose(figures[:, 0], accuracy),
+    )

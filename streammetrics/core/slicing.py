@@ -22,6 +22,7 @@ from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column
 from streammetrics.inputs.containers import column, is_scalar
 from streammetrics.inputs.labels import Coded, factorize, is_missing, plain
 from streammetrics.inputs.vocabulary import Vocabulary
+from streammetrics.kernels.keys import KeyIndex
 from streammetrics.kernels.threads import shares, spread
 
 MAX_VALUES = 10_000  # of one column
@@ -211,14 +212,16 @@ class KeyColumns(Column):
         return KeyColumns(self.slicing, {name: c.take(which) for name, c in self.columns.items()})
 
     def labels(self) -> Coded:
-        return factorize(self.name, self.tolist())
+        columns = keys_in(self)
+        codes = (index := KeyIndex(len(columns), np.int32)).intern(*(x.codes for x in columns))
+        lines = (objects(x.lines)[found] for x, found in zip(columns, index.keys.T, strict=True))
+        return Coded(self.name, codes, list(map("\n".join, zip(*lines, strict=True))))
 
     def in_numpy(self) -> ArrayColumn:
         return CodedColumn(self.labels()).in_numpy()
 
     def tolist(self) -> list[str]:
-        lines = (objects(keys.lines)[keys.codes] for keys in keys_in(self))
-        return list(map("\n".join, zip(*lines, strict=True)))
+        return self.labels().tolist()
 
 
 def keys_in(group: Column) -> list[Keys]:

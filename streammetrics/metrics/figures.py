@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streammetrics.arrays import Array, Label, sum_by
+from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.metrics import agreement, rates
@@ -175,8 +175,7 @@ class PartFigures(Figures):
         return rates.divide(right, weight, np.nan)
 
     def n_rows(self, *tables: str) -> Array:
-        found = (self.counts.cells(name) for name in tables if name in self.counts.tables)
-        sums = (sum_by(cells.coords[0], cells.rows, self.n_parts) for cells in found)
+        sums = (read.rows_by_group(self.counts, x) for x in tables if x in self.counts.tables)
         return sum(sums, np.zeros(self.n_parts, np.int64))
 
     def n_classes(self) -> Array:

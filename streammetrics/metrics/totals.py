@@ -43,6 +43,32 @@ def square(counts: Counts[Kind]) -> Array | None:
     return found
 
 
+def _cube(counts: Counts[Kind]) -> Array | None:
+    """A view of unweighted single labels' counts by slot and codes, if they lie in memory so.
+
+    Summing along its axes is several times as quick as listing its cells. An axis may be shorter
+    or longer than its vocabulary.
+    """
+    table, offers = counts.tables.get("counts"), counts.kind.offers
+    if type(table) is not Table or table.weights is not None or "unanswered" in counts.tables:
+        return None
+    is_plain = Feature.MATRIX in offers and Feature.AUDIT not in offers and len(table.shape) == 3
+    return table.dense if is_plain else None
+
+
+def rows_by_group(counts: Counts[Kind], name: str) -> Array:
+    """For each group slot, the rows in a table."""
+    table, size = counts.store(name), len(counts.groups) + 1
+    if type(table) is Table and table.dense is not None and table.dense.size:
+        return _by_slot(np.einsum("gc->g", table.dense.reshape(table.shape[0], -1)), size)
+    cells = table.cells()
+    return sum_by(cells.coords[0], cells.rows, size)
+
+
+def _by_slot(sums: Array, size: int) -> Array:
+    return np.append(sums[:size], np.zeros(max(size - len(sums), 0), sums.dtype))
+
+
 def answers(counts: Counts[Kind], by_group: bool = True) -> Cells:
     """The cells of single labels by group, truth and prediction, as counted or as estimated."""
     return counts.kind.estimated(counts, by_group) or counts.answers()
@@ -84,6 +110,8 @@ def by_group_and_class(counts: Counts[Kind]) -> tuple[Array, Array, Totals]:
     """The group slot and label code of each such pair that occurs, and its totals."""
     if Feature.AUDIT in counts.kind.offers:
         return _of_audit(counts, by_group=True)
+    if (cube := _cube(counts)) is not None:
+        return _of_cube(cube)
     pairs = KeyIndex(2, np.int32)
     if (cells := counts.kind.outcomes(counts, by_group=True)) is not None:
         totals = _of_outcomes(pairs.intern(*cells.coords[:2]), pairs.size, cells, np.zeros(1))
@@ -99,6 +127,17 @@ def by_group_and_class(counts: Counts[Kind]) -> tuple[Array, Array, Totals]:
         (kept,) = (has_weight | ~np.isin(slots, slots[has_weight])).nonzero()
         return slots[kept], codes[kept], totals.select(kept)
     return slots, codes, totals
+
+
+def _of_cube(cube: Array) -> tuple[Array, Array, Totals]:
+    sums = cube.diagonal(0, 1, 2), np.einsum("gtp->gt", cube), np.einsum("gtp->gp", cube)
+    grids = np.zeros((3, len(cube), n_codes := max(*cube.shape[1:], 1)), np.int64)
+    for grid, some in zip(grids, sums, strict=True):
+        grid[:, : some.shape[1]] = some
+    pairs = np.flatnonzero(grids[1] + grids[2])
+    tp, actual, predicted = (grid.take(pairs) for grid in grids)
+    slots, codes = np.divmod(pairs.astype(np.int32), n_codes)
+    return slots, codes, Totals(tp, actual, predicted, actual.sum(keepdims=True))
 
 
 def _of_audit(counts: Counts[Kind], by_group: bool) -> tuple[Array, Array, Totals]:
@@ -127,6 +166,9 @@ def by_group(counts: Counts[Kind]) -> tuple[Array, Array, Array]:
         n_rows, weight = (sum_by(rows.coords[0], x, size) for x in (rows.rows, 1.0 * rows.amounts))
         hits = cells.take(cells.coords[1] == cells.coords[2])
         return n_rows, weight, sum_by(hits.coords[0], hits.amounts, size)
+    if (cube := _cube(counts)) is not None:
+        n_rows = rows_by_group(counts, "counts")
+        return n_rows, n_rows.copy(), _by_slot(cube.trace(0, 1, 2), len(n_rows))
     rows, (cells, is_right), size = (
         counts.answers(),
         counts.kind.correct(counts),

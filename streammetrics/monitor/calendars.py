@@ -20,6 +20,7 @@ from streammetrics.state import State
 HOUR, DAY, WEEK = 3600, 86400, 604800
 _MONTH = 30.436875 * DAY  # on average
 _FIRST_MONDAY = 4 * DAY  # after the epoch
+_BLOCK = 1 << 14  # instants, whose intermediate arrays stay in the processor's cache
 _EPOCH = datetime.datetime(1970, 1, 1)
 # Outside these times, converting to a time zone would overflow.
 _EARLIEST, _LATEST = times.EARLIEST + 2 * DAY, times.LATEST - 2 * DAY
@@ -121,6 +122,12 @@ class Calendar:
         offset = zoneinfo.ZoneInfo(self.tz).utcoffset(_as_naive(wall))
         return wall - (offset or datetime.timedelta()).total_seconds()
 
+    def starts(self, indices: Array) -> Array:
+        """Return when each of some steps begins."""
+        if self._is_uniform:
+            return indices * self.step
+        return np.array(list(map(self.start, indices.tolist())), float)
+
     def index(self, seconds: float) -> int:
         """Return the step that holds an instant."""
         if self._is_uniform:
@@ -141,6 +148,15 @@ class Calendar:
             return np.array(list(map(self.index, at.tolist())), float)
         starts = np.array([self.start(index) for index in range(first + 1, last + 1)])
         return np.asarray(starts.searchsorted(at, "right") + float(first))
+
+    def offsets(self, at: Array, first: int) -> Array:
+        """Return how many steps after the step `first` each instant is, as 32-bit integers."""
+        offsets = np.empty(len(at), np.int32)
+        block = _BLOCK if self._is_uniform else len(at)  # Any other lists its steps in each call.
+        for start in range(0, len(at), block):
+            rows = slice(start, start + block)
+            np.subtract(self.indices(at[rows]), first, offsets[rows], casting="unsafe")
+        return offsets
 
     def read_times(self, time: object, beside: Column) -> Array:
         """Return an instant for each row of `beside`. A date stands for the zone's midnight."""

@@ -1,8 +1,10 @@
 """Panes of event time."""
 
+import itertools
 import math
 import time as clock
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,7 +14,6 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.events import MAX_LOG, Event
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Kind
-from streammetrics.core.recorder import Recorder
 from streammetrics.core.rows import screen
 from streammetrics.errors import renumbered
 from streammetrics.inputs import times
@@ -20,11 +21,18 @@ from streammetrics.inputs.amounts import read_counts
 from streammetrics.inputs.batch import Batch, Numbers
 from streammetrics.inputs.column import ArrayColumn, Column
 from streammetrics.monitor.calendars import Calendar
+from streammetrics.monitor.pane_store import Pane, PaneList, PaneStore
+from streammetrics.monitor.stacks import Stack, count_stacks, join_alike
 from streammetrics.monitor.window import Recent
 from streammetrics.undo import Undo
 
 MAX_PANES = 100_000
 TOO_MANY_PANES = f"That would make more than {MAX_PANES:,} panes. Use a longer step."
+
+# Rows are counted pane by pane if they fall in few panes, or in large ones. A stack takes longer to
+# start, and it counts by group, which is slower for each row unless the kind has fast paths.
+_FEW_PANES, _LARGE_PANE, _LARGE_PANE_OF_LABELS = 16, 1 << 12, 1 << 16
+_FEW_ROWS = 1 << 12  # whose panes are quicker to list than to estimate
 
 Seconds = TypeVar("Seconds", float, Array)
 
@@ -33,14 +41,14 @@ class Contents(NamedTuple):
     """All that a window by time holds, detached from it."""
 
     total: Export
-    panes: list[tuple[int, Export]]
+    panes: Sequence[Pane]
     latest: float
     n_late: int
     clocked: bool
 
 
 class Panes(Recent):
-    """A recorder for each step of a calendar, of which the newest `length` are kept.
+    """The counts of each step of a calendar, of which the newest `length` are kept.
 
     If it `decays`, a pane holds weights as of its end, so that nothing stored is ever rescaled.
     """
@@ -57,7 +65,7 @@ class Panes(Recent):
         self.clear()
 
     def clear(self) -> None:
-        self.panes: dict[int, Recorder[Kind]] = {}
+        self.panes = PaneStore(self.kind)
         self.latest = -math.inf  # of all event times
         self.n_late = 0
         self.clocked = False  # whether times came from the clock, which then also ends the window
@@ -78,49 +86,79 @@ class Panes(Recent):
         undo.keep(self, "latest", "n_late", "clocked")
         at = np.broadcast_to(clock.time(), batch.size) if batch.times is None else batch.times
         self.clocked |= batch.times is None
-        times.require_believable(at, self.max_ahead)
+        instants = Numbers.of(ArrayColumn("time", at))
+        if not times.EARLIEST <= instants.low <= instants.high <= times.horizon(self.max_ahead):
+            times.require_believable(at, self.max_ahead)
         batch, n_untimed = self.total.shaped(batch), 0
         ones = np.broadcast_to(1, batch.size)
         counts = ones if batch.counts is None else read_counts(batch.counts).values
         rows: Array | range = range(batch.size)
         void = None if batch.counts is None else counts == 0  # their times do not move the window
-        if screened := screen(self.kind, [Numbers.of(ArrayColumn("time", at))], void):
+        if screened := screen(self.kind, [instants], void):
             rows, n_untimed = screened.kept, int(counts[screened.skipped].sum())
-            batch, at, counts = batch.take(rows), at[rows], counts[rows]
+            batch, counts = batch.take(rows), counts[rows]
+            instants = Numbers.of(ArrayColumn("time", at[rows])) if batch.size else instants
         n_keys = 0
         if batch.size:
             with renumbered(rows):
                 self.total.count_shaped(batch.without_examples(), undo)  # They leave with panes.
-            n_keys = self._place(batch, at, counts, undo)
+            n_keys = self._place(batch, instants, counts, undo)
         if n_untimed:  # they leave with the newest pane, or sit in pane 0 if no row had a time yet
             newest = self.calendar.index(self.latest) if self.latest > -math.inf else 0
-            for recorder in (self.total, self._pane(newest, undo)):
+            for recorder in (self.total, self.panes.open(newest, undo)):
                 recorder.skip(n_untimed, undo)
         self.limit_groups(n_keys, undo)
 
-    def _place(self, batch: Batch, at: Array, counts: Array, undo: Undo) -> int:
-        """Count each row in its pane. Returns how many group keys the panes gained."""
-        panes = self.calendar.indices(at)
-        if self.length == math.inf and len(self.panes) + len(panes) > MAX_PANES:
-            self._require_room(np.unique(panes).tolist())
+    def _place(self, batch: Batch, instants: Numbers, counts: Array, undo: Undo) -> int:
+        """Count each row in its pane. Returns at most how many group keys the window gained."""
+        at, newest = instants.values, self._pane_of(self.latest)
+        first, last = self.calendar.index(instants.low), self.calendar.index(instants.high)
         if self._decays:
-            weights = self.decay(at, (panes + 1) * self.step)
+            weights = self.decay(at, (self.calendar.indices(at) + 1) * self.step)
             weights *= 1 if batch.weights is None else batch.weights.numbers()
             batch = batch._replace(weights=ArrayColumn("sample_weight", weights))
-        # Late by the rows before it, so that the size of batches makes no difference.
-        newest = np.maximum.accumulate(np.maximum(panes, self._pane_of(self.latest)))
-        self.n_late += int(counts[panes <= newest - self.length].sum())
-        self._advance(float(at.max()), undo)
-        order = None if (panes[1:] >= panes[:-1]).all() else np.argsort(panes, kind="stable")
-        panes = panes if order is None else panes[order]
-        start, n_keys = int(panes.searchsorted(newest[-1] - self.length, "right")), 0
-        while start < len(panes):
-            stop = int(panes.searchsorted(panes[start], "right"))
-            is_new, pane = int(panes[start]) not in self.panes, self._pane(int(panes[start]), undo)
-            n_keys -= len(pane.counts.groups)
-            part = batch.take(slice(start, stop) if order is None else order[start:stop])
-            pane.count_shaped(part, None if is_new else undo)  # a new pane is undone as a whole
-            start, n_keys = stop, n_keys + len(pane.counts.groups)
+        self._advance(instants.high, undo)
+        if first <= (too_old := max(newest, last) - self.length):
+            panes = self.calendar.indices(at)
+            # Late by the rows before it, so that the size of batches makes no difference.
+            is_late = panes <= np.maximum.accumulate(np.maximum(panes, newest)) - self.length
+            self.n_late += int(counts[is_late].sum())
+            if not len(kept := np.flatnonzero(panes > too_old)):
+                return 0
+            batch, at, first = batch.take(kept), at[kept], int(panes[kept].min())
+        if first == last:
+            self._require_room([first])
+            return self._count_in(first, batch, undo)
+        indices, places = self._number_panes(at, first, last)
+        if self.length == math.inf and len(self.panes) + len(indices) > MAX_PANES:
+            self._require_room(indices[np.bincount(places) > 0].tolist())
+        large = _LARGE_PANE_OF_LABELS if self.kind.shortcuts else _LARGE_PANE
+        # Examples are Python's objects in any case.
+        if batch.examples is not None or len(indices) <= _FEW_PANES + batch.size // large:
+            return sum(
+                self._count_in(int(indices[place]), batch.take(rows), undo)
+                for place, rows in _rows_by_place(places, len(indices))
+            )
+        return self._add_stacks(count_stacks(self.kind, batch, indices, places), undo)
+
+    def _number_panes(self, at: Array, first: int, last: int) -> tuple[Array, Array]:
+        """Return rising indices, among which are those of all rows' panes, and each row's place."""
+        if last - first < _FEW_PANES or _FEW_ROWS < len(at) > last - first:
+            return np.arange(first, last + 1), self.calendar.offsets(at, first)
+        indices, places = np.unique(self.calendar.indices(at), return_inverse=True)
+        return indices.astype(np.int64), places.astype(np.int32)
+
+    def _count_in(self, index: int, batch: Batch, undo: Undo) -> int:
+        is_new, pane = not self.panes.is_open(index), self.panes.open(index, undo)
+        n_keys = len(pane.counts.groups)
+        pane.count_shaped(batch, None if is_new else undo)  # a new recorder is undone as a whole
+        return len(pane.counts.groups) - n_keys
+
+    def _add_stacks(self, stacks: Iterable[Stack], undo: Undo) -> int:
+        n_keys = 0
+        for stack in stacks:
+            self.panes.add(stack, undo)
+            n_keys += len(stack.counts.groups.codes)
         return n_keys
 
     def correct(self, old: Batch, new: Batch, undo: Undo) -> None:
@@ -128,27 +166,22 @@ class Panes(Recent):
         self.flush()
         self.total.correct(old.without_examples(), new.without_examples(), undo)
         panes = self.calendar.indices(np.asarray(old.times))
-        for index in self.panes.keys() & set(panes.tolist()):
+        for index in map(int, filter(self.panes.__contains__, np.unique(panes).tolist())):
             rows = np.flatnonzero(panes == index)
-            self.panes[int(index)].correct(old.take(rows), new.take(rows), undo)
+            self.panes.open_whole(index, undo).correct(old.take(rows), new.take(rows), undo)
 
     def decay(self, start: Seconds, end: Seconds) -> Seconds:
         """Return what a weight of 1 at `start` has become by `end`."""
         weight: Seconds = np.exp2((start - end) / self.step)
         return weight
 
-    def _require_room(self, panes: Iterable[int]) -> None:
-        if len(self.panes) + len({*panes} - self.panes.keys()) > MAX_PANES:
+    def _require_room(self, indices: Sequence[int]) -> None:
+        room = MAX_PANES - len(self.panes) if self.length == math.inf else math.inf
+        if len(indices) > room and sum(index not in self.panes for index in indices) > room:
             raise ValueError(TOO_MANY_PANES)
 
     def _pane_of(self, seconds: float) -> float:
         return self.calendar.index(seconds) if seconds > -math.inf else seconds
-
-    def _pane(self, index: int, undo: Undo) -> Recorder[Kind]:
-        if index not in self.panes:
-            undo.add(self.panes.pop, index, None)
-            self.panes[index] = Recorder(self.kind)
-        return self.panes[index]
 
     def _advance(self, latest: float, undo: Undo) -> None:
         before, self.latest = self._pane_of(self.latest), max(self.latest, latest)
@@ -157,18 +190,10 @@ class Panes(Recent):
             last = int(after - self.length)
             is_short = after - before < len(self.panes)  # a step that passes only a few panes
             passed = range(int(before - self.length), last + 1) if is_short else self.panes
-            gone = {
-                index: self.panes[index]
-                for index in passed
-                if index <= last and index in self.panes
-            }
-            undo.add(self.panes.update, gone)
-            for index in gone:
-                del self.panes[index]
+            self.panes.drop([index for index in passed if index <= last], undo)
 
     def keys(self) -> Iterator[Label]:
-        for pane in self.panes.values():
-            yield from pane.counts.groups.contents("groups").tolist()
+        return self.panes.group_keys()
 
     def end(self, now: object) -> float:
         """When the window ends. This counts the events that wait, so reads start with it."""
@@ -177,24 +202,29 @@ class Panes(Recent):
             return self.calendar.read_time(now, "now")
         return max(self.latest, clock.time()) if self.clocked else self.latest
 
-    def live(self, end: float) -> list[tuple[int, Counts[Kind]]]:
-        """The panes of the window that ends then, oldest first."""
-        last = self._pane_of(end) if end > -math.inf else 0
-        return [
-            (i, self.panes[i].counts) for i in sorted(self.panes) if 0 <= last - i < self.length
-        ]
+    def within(self, end: float) -> PaneList:
+        """Return the panes of the window that ends then."""
+        return self.panes.between(*self._bounds(end))
 
-    def steps(self) -> tuple[list[float], str | None, list[Export]] | None:
+    def live(self, end: float) -> list[tuple[int, Counts[Kind]]]:
+        """The same one by one, oldest first. That takes a Python object for each."""
+        first, last = self._bounds(end)
+        return [(index, self.panes[index].counts) for index in self.panes if first <= index <= last]
+
+    def _bounds(self, end: float) -> tuple[float, float]:
+        last = self._pane_of(end) if end > -math.inf else 0
+        return last - self.length + 1, last
+
+    def steps(self) -> tuple[Array, str | None, Stack] | None:
         if self._decays:  # its panes are only a way to store the weights
             return None
-        panes = self.live(self.end(None))
-        starts = [self.calendar.start(index) for index, _ in panes]
-        return starts, self.calendar.tz, [counts.export() for _, counts in panes]
+        stack = self.within(self.end(None)).stack()
+        return self.calendar.starts(stack.indices), self.calendar.tz, stack
 
     def contents(self) -> Contents:
         with self.lock:
             self.flush()
-            panes = [(index, self.panes[index].counts.export()) for index in sorted(self.panes)]
+            panes = self.panes.between()
             return Contents(
                 self.total.counts.export(), panes, self.latest, self.n_late, self.clocked
             )
@@ -203,19 +233,44 @@ class Panes(Recent):
         """Add the panes of other windows, as far as they are still within this one."""
         with self.lock:
             self.flush()
-            if self.length == math.inf:
-                self._require_room(index for other in others for index, _ in other.panes)
             with Undo(outer) as undo:
                 undo.keep(self, "latest", "n_late", "clocked")
                 self.total.add([x.total._replace(examples=None) for x in others], undo)
                 for other in others:
                     self._advance(other.latest, undo)
-                    self.n_late, self.clocked = (
-                        self.n_late + other.n_late,
-                        self.clocked or other.clocked,
-                    )
-                    for index, pane in other.panes:
-                        if self._pane_of(self.latest) - index < self.length:
-                            self._pane(index, undo).add([pane], undo)
-                n_keys = sum(len(pane.groups.codes) for other in others for _, pane in other.panes)
-                self.limit_groups(n_keys, undo)
+                    self.n_late += other.n_late
+                    self.clocked = self.clocked or other.clocked
+                self.add_panes([other.panes for other in others], undo)
+
+    def add_panes(self, lists: Iterable[Sequence[Pane]], undo: Undo) -> None:
+        """Add panes whose rows are already in the total, and are no later than `latest`."""
+        too_old = self._pane_of(self.latest) - self.length
+        singles: list[Pane] = []
+        stacks: list[Stack] = []
+        for panes in lists:
+            singles += panes.singles if isinstance(panes, PaneList) else panes
+            stacks += panes.stacks if isinstance(panes, PaneList) else ()
+        singles = [pane for pane in singles if pane[0] > too_old]
+        # Another window's kind may have another policy for missing values.
+        stacks = [replace(x.select(x.indices > too_old), kind=self.kind) for x in stacks]
+        panes = PaneList(self.kind, singles, stacks)
+        self._require_room(panes.indices)
+        if len(singles) > _FEW_PANES:
+            panes = PaneList(self.kind, [], panes.parts())
+        n_keys = self._add_stacks(join_alike(self.kind, panes.stacks), undo)
+        for index, pane in panes.singles:
+            self.panes.open(index, undo).add([pane], undo)
+            n_keys += len(pane.groups.codes)
+        self.limit_groups(n_keys, undo)
+
+
+def _rows_by_place(places: Array, n_places: int) -> Iterator[tuple[int, Array | slice]]:
+    """Yield each place that occurs, with its rows."""
+    order = None
+    if (places[1:] < places[:-1]).any():
+        narrow = places.astype(np.min_scalar_type(n_places))  # which NumPy sorts by radix
+        places = places[order := np.argsort(narrow, kind="stable")]
+    starts = places.searchsorted(np.arange(n_places + 1, dtype=places.dtype)).tolist()
+    for place, (start, stop) in enumerate(itertools.pairwise(starts)):
+        if start < stop:
+            yield place, slice(start, stop) if order is None else order[start:stop]

@@ -9,10 +9,7 @@ import numpy as np
 
 from streammetrics.accumulators.base import MAKE_PARTS_ALIKE, in_order, like, require_alike
 from streammetrics.accumulators.paired import PairedAccumulator
-from streammetrics.arrays import Columns
-from streammetrics.core.counts import Counts
-from streammetrics.core.export import side_by_side
-from streammetrics.core.kind import Kind
+from streammetrics.arrays import Array, Columns
 from streammetrics.core.origins import Provenance
 from streammetrics.core.recorder import counts_of, holding
 from streammetrics.inputs import times
@@ -20,13 +17,16 @@ from streammetrics.metrics.figures import PartFigures
 from streammetrics.metrics.registry import COST, class_totals, headline, named
 from streammetrics.monitor.calendars import DAY, Calendar, length_of
 from streammetrics.monitor.docstrings import documented
+from streammetrics.monitor.pane_store import PaneList
 from streammetrics.monitor.panes import MAX_PANES, TOO_MANY_PANES, Contents, Panes
+from streammetrics.monitor.stacks import Stack, join_alike
 from streammetrics.monitor.window import A_co, Window
 from streammetrics.report.builders import details
 from streammetrics.report.comparison import Comparison
 from streammetrics.report.report import Report
 from streammetrics.report.summary import Breakdown
 from streammetrics.state import State, tally_in
+from streammetrics.undo import Undo
 
 HALF_LIVES = 30  # after which a row weighs under a billionth, and leaves
 
@@ -187,12 +187,12 @@ class WindowByTime(Window[A_co]):
         with self._sink.lock:
             return self._sink.contents(), self._sink.provenance()
 
-    def _origins_of(self, panes: list[tuple[int, Counts[Kind]]]) -> Provenance:
+    def _origins_of(self, panes: PaneList) -> Provenance:
         """Return the origins of a snapshot of these panes. The caller holds the lock."""
         provenance = self._sink.provenance()
         if self._sink.length == math.inf and len(panes) == len(self._sink.panes):
             return provenance
-        return provenance.restrict({"(pane)": [index for index, _ in panes]})
+        return provenance.restrict({"(pane)": panes.indices})
 
     def _is_like(self, other: Self) -> bool:
         require_alike(self._blank, other._blank)
@@ -219,25 +219,43 @@ class WindowByTime(Window[A_co]):
         """The state without its origins."""
         with (sink := self._sink).lock:
             sink.flush()
-            return {
-                "options": self._options(),
-                "total": self._stored(sink.total),
-                "panes": [[index, self._stored(sink.panes[index])] for index in sorted(sink.panes)],
-                "latest": sink.latest if sink.latest > -math.inf else None,
-                "n_late": sink.n_late,
-                "clocked": sink.clocked,
-            }
+            state: State = {"options": self._options(), "total": self._stored(sink.total)}
+            if len(sink.panes) > 1:
+                stacks = join_alike(sink.kind, sink.panes.between().parts())
+                state["panes"] = [[stack.indices, stack.state()] for stack in stacks]
+            else:  # such as a step of a history
+                state["panes"] = [[index, self._stored(x)] for index, x in sink.panes.items()]
+            return state | self._progress()
+
+    def _progress(self) -> State:
+        sink = self._sink
+        latest = sink.latest if sink.latest > -math.inf else None
+        return {"latest": latest, "n_late": sink.n_late, "clocked": sink.clocked}
 
     def _compared(self) -> State:
-        return self._counts_state() | {"total": self._blank}
+        with (sink := self._sink).lock:
+            sink.flush()
+            stack, progress = sink.panes.between().stack(), self._progress()
+        state = stack.state()
+        for table in state["tables"].values():  # weights of 1 are the same as none
+            table.setdefault("weights", table["rows"].astype(np.float64))
+        counts = {key: state[key] for key in ("labels", "groups", "width", "tables")}
+        counts["samples"] = [sample for sample in state["samples"] if sample[1]["cells"]]
+        counts["panes"] = stack.indices
+        return {"options": self._options(), "blank": self._blank} | counts | progress
 
     def _take(self, state: State) -> None:
         sink = self._sink
         sink.total = self._part(state["total"])
-        sink.panes = {index: self._part(pane) for index, pane in state["panes"]}
         sink.latest = -math.inf if state["latest"] is None else float(state["latest"])
         sink.n_late, sink.clocked = tally_in(state, "n_late"), state["clocked"]
-        sink.most_keys = sum(len(pane.counts.groups) for pane in sink.panes.values())
+        for index, stored in state["panes"]:
+            if isinstance(index, np.ndarray):
+                sink.panes.add(stack := Stack.from_state(sink.kind, index, stored), Undo())
+                sink.most_keys += len(stack.counts.groups.codes)
+            else:
+                sink.panes[index] = recorder = self._part(stored)
+                sink.most_keys += len(recorder.counts.groups)
         sink.take_origins(state["origins"])
 
 
@@ -336,9 +354,8 @@ class TimeWindow(WindowByTime[A_co], kind="TimeWindow"):
         (1, 0)
         """
         with (sink := self._sink).lock:
-            panes = sink.live(sink.end(now))
-            exports, inherited = [counts.export() for _, counts in panes], self._origins_of(panes)
-        return like(self._blank, holding(sink.kind, exports), inherited)
+            inherited = self._origins_of(panes := sink.within(sink.end(now)))
+        return like(self._blank, holding(sink.kind, panes.pooled()), inherited)
 
     def timeline(self, now: Any = None) -> Columns:
         """Return the usual metrics of each step that has rows, oldest first.
@@ -366,21 +383,22 @@ class TimeWindow(WindowByTime[A_co], kind="TimeWindow"):
         >>> window.timeline()["accuracy"].tolist()
         [1.0, 0.0]
         """
-        with self._sink.lock:
-            return self._timeline(self._filled(now))
+        with (sink := self._sink).lock:
+            panes = sink.within(sink.end(now))
+        return self._timeline(panes)[1]
 
-    def _filled(self, now: object) -> list[tuple[int, Counts[Kind]]]:
-        return [item for item in self._sink.live(self._sink.end(now)) if item[1].n_samples()]
-
-    def _timeline(self, panes: list[tuple[int, Counts[Kind]]]) -> Columns:
-        joined, numbers = side_by_side([counts.export() for _, counts in panes])
+    def _timeline(self, panes: PaneList) -> tuple[Array, Columns]:
+        """Return the indices of the panes that have rows, and their figures."""
+        joined, places = (stack := panes.stack()).side_by_side()
         by_pane = counts_of(
-            self._sink.kind.unsliced, joined.total().repartitioned(np.append(-1, numbers))
+            self._sink.kind.unsliced, joined.total().repartitioned(np.append(-1, places))
         )
         columns = {"n_samples": PartFigures(by_pane).n_rows("counts", "unanswered")}
         columns |= headline(by_pane, PartFigures)
-        starts = times.as_datetime64([self._sink.calendar.start(index) for index, _ in panes])
-        return {"start": starts} | {name: values[1:] for name, values in columns.items()}
+        (slots,) = columns["n_samples"].nonzero()
+        indices = stack.indices[slots - 1]
+        starts = times.as_datetime64(self._sink.calendar.starts(indices))
+        return indices, {"start": starts} | {name: x[slots] for name, x in columns.items()}
 
     @overload  # The second form is for every other kind, which a type cannot say.
     def report(  # type: ignore[overload-overlap]
@@ -411,8 +429,10 @@ class TimeWindow(WindowByTime[A_co], kind="TimeWindow"):
         >>> window.report().to_dict()["accuracy"]
         0.5
         """
-        with self._sink.lock:
-            snapshot, timeline = self.snapshot(now), self._timeline(panes := self._filled(now))
+        with (sink := self._sink).lock:
+            snapshot = self.snapshot(now)
+            indices, timeline = self._timeline(sink.within(sink.end(now)))
+            panes = [(index, sink.panes[index].counts) for index in indices.tolist()]
             followed = panes if details.needs_totals(snapshot._sink.counts) else []
             totals = [found for _, counts in followed if (found := class_totals(counts))]
         report: Report | Comparison = snapshot.report(**options)  # type: ignore[attr-defined]
@@ -492,9 +512,9 @@ class DecayWindow(WindowByTime[A_co], kind="DecayWindow"):
         """
         with (sink := self._sink).lock:
             end = max(sink.end(now), sink.latest)
-            inherited = self._origins_of(panes := sink.live(end))
-            exports = [
-                counts.export().scaled(sink.decay((index + 1) * sink.step, end))
-                for index, counts in panes
-            ]
+            inherited = self._origins_of(panes := sink.within(end))
+        exports = [x.scaled(sink.decay((index + 1) * sink.step, end)) for index, x in panes.singles]
+        for stack in panes.stacks:
+            factors = sink.decay((stack.indices + 1) * sink.step, np.asarray(end))
+            exports += stack.scaled(factors).pooled()
         return like(self._blank, holding(sink.kind, exports), inherited)

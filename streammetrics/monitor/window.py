@@ -13,10 +13,9 @@ from streammetrics.accumulators.base import (
     prefixed,
     require_alike,
 )
-from streammetrics.arrays import Label
+from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import MAX_GROUPS, TOO_MANY_GROUPS, Counts
 from streammetrics.core.events import MAX_LOG, Event, EventLog
-from streammetrics.core.export import Export
 from streammetrics.core.kind import Kind
 from streammetrics.core.recorder import Recorder, holding
 from streammetrics.core.sink import Sink
@@ -24,6 +23,7 @@ from streammetrics.errors import show
 from streammetrics.inputs.batch import Batch
 from streammetrics.metrics.selection import Per
 from streammetrics.monitor.docstrings import documented
+from streammetrics.monitor.stacks import Stack
 from streammetrics.state import State, Stored
 from streammetrics.undo import Undo
 
@@ -74,7 +74,7 @@ class Recent(Sink):
     def keys(self) -> Iterable[Label | None]:
         """The group keys in the window, with repeats."""
 
-    def steps(self) -> tuple[list[float], str | None, list[Export]] | None:
+    def steps(self) -> tuple[Array, str | None, Stack] | None:
         """Return when each pane starts, their time zone and their counts, if there are panes."""
         return None
 
@@ -194,8 +194,12 @@ class Window(Stored, Generic[A_co]):
         with (sink := self._sink).lock:
             sink.flush()
             steps = sink.steps() if TIME in axes and TIME not in sink.total.counts.columns else None
-        timeline = steps and Timeline.of(*steps)
-        counts = timeline.total(sink.kind) if timeline else self.snapshot()._sink.counts
+        if steps is None:
+            counts, timeline = self.snapshot()._sink.counts, None
+        else:
+            starts, zone, stack = steps
+            counts = holding(sink.kind, stack.pooled()[:1]).counts
+            timeline = Timeline.of(starts, zone, *stack.side_by_side())
         return metric_table(counts, checked_names(names), axes, confidence, timeline)
 
     def _named(self, names: tuple[str, ...]) -> dict[str, float]:

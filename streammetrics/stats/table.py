@@ -45,16 +45,9 @@ class Timeline(NamedTuple):
     pane_numbers: Array  # of each group of `joined`
 
     @classmethod
-    def of(cls, seconds: list[float], zone: str | None, panes: Sequence[Export]) -> "Timeline":
+    def of(cls, seconds: Array, zone: str | None, joined: Export, numbers: Array) -> "Timeline":
         starts = pa.array(as_datetime64(seconds)).cast(pa.timestamp("us", zone or "UTC"))
-        return cls(starts, *side_by_side(panes))
-
-    def total(self, kind: Kind) -> Counts[Kind]:
-        """Return the sum of the panes."""
-        joined = self.joined
-        return holding(
-            kind, [joined.regrouped(np.arange(len(self.pane_numbers)), joined.groups)]
-        ).counts
+        return cls(starts, joined, numbers)
 
 
 class _Partition(NamedTuple):
