@@ -385,6 +385,8 @@ class TimeWindow(WindowByTime[A_co], kind="TimeWindow"):
         """
         with (sink := self._sink).lock:
             panes = sink.within(sink.end(now))
+        if sink.kind.slicing:
+            holding(sink.kind, panes.pooled()).read(sink.kind.require_total)
         return self._timeline(panes)[1]
 
     def _timeline(self, panes: PaneList) -> tuple[Array, Columns]:

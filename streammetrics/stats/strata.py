@@ -62,10 +62,6 @@ def uneven_column(counts: Counts[Kind]) -> str | None:
     return None
 
 
-def require_even_labels(counts: Counts[Kind]) -> None:
-    counts.kind.require_total(counts)
-
-
 def _goes_by_group(counts: Counts[Kind], slots: Array) -> bool:
     """Whether these groups of an audit were labelled at rates that differ within some class."""
     every, some = (

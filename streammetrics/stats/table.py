@@ -26,7 +26,7 @@ from streammetrics.kernels.table import Cells, Store
 from streammetrics.metrics import registry
 from streammetrics.metrics.figures import PartFigures
 from streammetrics.metrics.registry import MetricSpec
-from streammetrics.stats import estimates, jackknife, strata, uncertainty, variance
+from streammetrics.stats import estimates, jackknife, uncertainty, variance
 from streammetrics.stats.jackknife import MIN_BUCKETS
 from streammetrics.stats.samples import SAMPLE_BINS
 from streammetrics.stats.small_samples import Correction
@@ -91,7 +91,7 @@ def metric_table(
     z = None if confidence is None else variance.normal_quantile(confidence)
     columns = [name for name in by if name in counts.columns]
     _require_axes(counts, [name for name in by if name not in columns], timeline)
-    strata.require_even_labels(counts)
+    counts.kind.require_total(counts)
     by_class = CLASS in by and CLASS not in columns
     partition = _partition(counts, columns, GROUP in by and not columns, timeline)
     blocks = [

@@ -49,7 +49,7 @@ class Watcher(Locked):
         super().__init__()
         self.plan, self._store, saved = plan, store, store.found.counts or {}
         counters = self._counters = Counters(plan, saved, store.found.job.get("reference"))
-        self.tracks, self.drops = counters.tracks, counters.drops
+        self.tracks, self.trainers, self.drops = counters.tracks, counters.trainers, counters.drops
         self.challenger, self.joiner, self.census = counters.challenger, None, counters.census
         self._lines = LineCounts(**saved.get("lines", {}))
         self._gaps = GapJudge(saved.get("gaps", ()))
@@ -63,9 +63,8 @@ class Watcher(Locked):
         self.health = Health(plan, counters, coverage, saved.get("health", {}), self.now)
         self.reader = EventReader(plan, saved.get("filtered", {}))
         self.reader.has_json = self.now > -math.inf or bool(saved.get("join"))
-        trainers = (track.trainer for track in self.tracks.values() if track.trainer)
         self._raised: list[Alert | Incident] = [
-            incident for trainer in trainers for incident in trainer.catch_up()
+            incident for trainer in self.trainers for incident in trainer.catch_up()
         ]
         self._backlog = Backlog(counters, self._tell)
         self._faults, self._has_checked = Faults({}), False

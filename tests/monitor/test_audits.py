@@ -1,5 +1,6 @@
 """Audits in the alarm, which follows them, and in the join in memory, which refuses them."""
 
+import functools
 from types import SimpleNamespace
 
 import numpy as np
@@ -67,5 +68,8 @@ def test_slices_that_were_labelled_unevenly_show_no_biased_figure(needs):
     gauges = {x.name: x.samples[0].value for x in Collector(slices).collect() if x.samples}
     assert gauges["streammetrics_window_events"] == 40000
     assert np.isnan(gauges["streammetrics_window_accuracy"])
-    with pytest.raises(ValueError, match="'area' were labelled more often"):
-        slices.metrics("macro-f1", labels=[1])
+    window = TimeWindow(slices.empty(), None, "1h").update(true, pred, time=[0] * 6, **rows)
+    by_time = functools.partial(window.table, by="time")
+    for read in (window.timeline, by_time, lambda: slices.metrics("macro-f1", labels=[1])):
+        with pytest.raises(ValueError, match="'area' were labelled more often"):
+            read()

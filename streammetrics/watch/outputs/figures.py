@@ -131,9 +131,7 @@ class LiveFigures:
 
     def alarms(self) -> list[HistoryAlarm]:
         """Return the alarms that have finished learning."""
-        return [
-            t.trainer.alarm for t in self.watcher.tracks.values() if t.trainer and t.trainer.alarm
-        ]
+        return [trainer.alarm for trainer in self.watcher.trainers if trainer.alarm]
 
     def unrecovered(self) -> list[str]:
         """An open incident has the time of its latest figures, not that of its opening."""
@@ -187,5 +185,5 @@ class LiveFigures:
     def alarm_state(self) -> str:
         """Say which alarm is still learning, if one is. One that is off is a health problem."""
         with self.watcher.lock:
-            trainers = (track.trainer for track in self.watcher.tracks.values() if track.trainer)
-            return next((x.describe_progress() for x in trainers if x.is_learning), "")
+            learning = (trainer for trainer in self.watcher.trainers if trainer.is_learning)
+            return next((trainer.describe_progress() for trainer in learning), "")

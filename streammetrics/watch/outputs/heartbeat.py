@@ -55,11 +55,10 @@ class Heartbeat:
 
     def _read(self) -> Condition:
         with (watcher := self._watcher).lock:
-            trainers = (track.trainer for track in watcher.tracks.values() if track.trainer)
             return Condition(
                 watcher.health.status(),
                 watcher.health.problems,
-                [incident for trainer in trainers for incident in trainer.active()],
+                [incident for trainer in watcher.trainers for incident in trainer.active()],
                 [*map(str, watcher.drops.active if watcher.drops else ())],
             )
 

@@ -181,8 +181,7 @@ class Page:
         facts = Facts([*page_status.progress(figures, self._local), *about], "facts")
         with watcher.lock:
             by_alarm = [alarm.incidents for alarm in figures.alarms()]
-            trainers = (track.trainer for track in watcher.tracks.values() if track.trainer)
-            ended = [incident for trainer in trainers for incident in trainer.ended()]
+            ended = [incident for trainer in watcher.trainers for incident in trainer.ended()]
         past = page_status.explanations(ended, "Why earlier incidents opened", self._local)
         incidents = sorted(itertools.chain(*by_alarm), key=lambda x: x.time)
         windows = [_section("measured", self._measured(summary := figures.summary()))]
