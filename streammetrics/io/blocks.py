@@ -31,7 +31,9 @@ def count_lines(block: bytes) -> int:
 
 
 def is_ascii(block: bytes) -> bool:
-    """Like `bytes.isascii`, which keeps other threads waiting."""
+    """Like `bytes.isascii`, which on a large block keeps other threads waiting."""
+    if len(block) < _HEAD_BYTES:
+        return block.isascii()
     return bool(np.frombuffer(block, np.uint8).max(initial=0) < 128)
 
 
@@ -50,6 +52,14 @@ def decode_utf8(block: bytes) -> str:
         raise PieceError(count_lines(block[: error.start]), message) from None
 
 
+def _read_block(stream: BinaryIO) -> bytes:
+    """Read on to the end of a line, so that the bytes are nearly always a block with no cut."""
+    # Room for a whole block takes longer to allocate than a small file takes to read.
+    if len(start := stream.read(size := min(_HEAD_BYTES, BLOCK_BYTES))) < size:
+        return start
+    return b"".join([start, stream.read(BLOCK_BYTES - size), stream.readline(BLOCK_BYTES)])
+
+
 class Text:
     """A file as UTF-8. `held` is what has been read and not yet handed out, from `offset` on."""
 
@@ -60,6 +70,7 @@ class Text:
             source = pa.PythonFile(file.stream, "r")
             self._stream = io.BufferedReader(pa.transcoding_input_stream(source, encoding, "utf-8"))
             self._seekable = False
+        self._has_ended = False
         self.held, self.offset = self._read(), 0
         while (len(self.held) < _HEAD_BYTES or not self.held.strip()) and (more := self._read()):
             self.held += more
@@ -70,10 +81,10 @@ class Text:
             )
         self.skip_to(len(codecs.BOM_UTF8) * self.held.startswith(codecs.BOM_UTF8))
 
-    def _read(self, stream: BinaryIO | None = None) -> bytes:
-        # Read on to the end of a line, the bytes are nearly always a block with no cut or copy.
-        stream = stream or self._stream
-        return bytes(stream.read(BLOCK_BYTES) + stream.readline(BLOCK_BYTES))
+    def _read(self) -> bytes:
+        block = b"" if self._has_ended else _read_block(self._stream)
+        self._has_ended = len(block) < BLOCK_BYTES
+        return block
 
     def skip_to(self, offset: int) -> None:
         ahead = offset - self.offset - len(self.held)
@@ -87,8 +98,9 @@ class Text:
         self, boundary: Callable[[bytes], int] = line_end, hint: str = ""
     ) -> Iterator[bytes]:
         """Blocks that end at a `boundary`. While one is out, `offset` is its end."""
-        head, self.held = io.BytesIO(self.held), b""
-        while more := self._read(head) or self._read():
+        head = io.BytesIO(self.held)
+        self.held = _read_block(head)
+        while more := _read_block(head) or self._read():
             if len(self.held) > MAX_RECORD_BYTES:
                 limit = f"{MAX_RECORD_BYTES >> 20} MiB"
                 raise PieceError(0, f"This record is longer than {limit}. {hint}".strip())

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import glob
 import os
 import re
@@ -23,7 +24,7 @@ from streammetrics.io.sources import (
     suffix_of,
     without_compression,
 )
-from streammetrics.io.stores import Bucket, Disk, Listings, Store
+from streammetrics.io.stores import Bucket, Disk, Listings, Store, split_path
 from streammetrics.io.table_logs import iceberg_version, live_files
 from streammetrics.remote import is_url, is_web, redacted
 from streammetrics.storage import FilePath, normalize
@@ -61,17 +62,28 @@ def _in_folder(top: Path, seen: set[tuple[int, int]]) -> list[Path]:
     files, folders = [], deque([top])
     while folders:
         folder = folders.popleft()
-        if (identity := (folder.stat().st_dev, folder.stat().st_ino)) in seen:
+        if (identity := _inode_of(folder.stat())) in seen:
             continue
         seen.add(identity)
-        for path in (path for path in folder.iterdir() if not _is_hidden(path.name)):
-            if is_named_as_data(path) and not path.exists():
+        for entry in [entry for entry in os.scandir(folder) if not _is_hidden(entry.name)]:
+            path, is_link = folder / entry.name, entry.is_symlink()
+            if is_link and is_named_as_data(path) and not path.exists():
                 raise ValueError(f"{path} is a link to nothing. Mend it, or remove it.")
-            if path.is_dir():  # links go last, since a folder's own name may hold a column
-                (folders.append if path.is_symlink() else folders.appendleft)(path)
+            # Links go last, since a folder's own name may hold a column.
+            if path.is_dir() if is_link else entry.is_dir():
+                (folders.append if is_link else folders.appendleft)(path)
             else:
                 files.append(path)
-    return sorted(files)
+    return sorted(files, key=_in_order)
+
+
+def _in_order(path: PurePath) -> list[str]:
+    """The key by which paths compare, which is quicker than comparing them."""
+    return os.path.normcase(str(path)).split(os.sep)
+
+
+def _inode_of(stat: os.stat_result) -> tuple[int, int]:
+    return stat.st_dev, stat.st_ino
 
 
 def _data_among(
@@ -125,7 +137,7 @@ def _start_of(source: Source) -> bytes:
 def _matches(pattern: str) -> list[Path]:
     """What a pattern matches, without bookkeeping that it does not spell out."""
     spelled = Path(pattern).parts
-    matches = map(Path, sorted(glob.glob(pattern, recursive=True)))  # noqa: PTH207
+    matches = map(Path, sorted(glob.glob(pattern, recursive=True)))
     return [path for path in matches if not _is_bookkeeping(path, spelled)]
 
 
@@ -135,16 +147,24 @@ def _found_by(pattern: str) -> list[Source]:
         raise FileNotFoundError(f"{pattern}: No such file or folder.")
     # With ** a file is matched itself, by way of its folders, and by way of links to those.
     seen: set[tuple[int, int]] = set()
-    files: dict[Path, Path] = {}
-    for match in sorted(matches, key=lambda path: path.absolute() != path.resolve()):
-        for path in _in_folder(match, seen) if match.is_dir() else [match]:
-            files.setdefault(path.parent.resolve() / path.name, path)
-    order = {path: place for place, path in enumerate(matches)}
-    ranks = {
-        path: min(order.get(p, len(order)) for p in (path, *path.parents))
-        for path in files.values()
-    }
-    return _data_among(Disk(), sorted(ranks, key=lambda x: (ranks[x], x)), matches, pattern)
+    files: dict[tuple[str, str], Path] = {}
+    disk = Disk()
+    for match in sorted(
+        matches, key=lambda path: disk.absolute(str(path)) != disk.resolve(str(path))
+    ):
+        for path in _in_folder(match, seen) if os.path.isdir(match) else [match]:
+            folder, name = split_path(str(path))
+            files.setdefault((disk.resolve(folder), name), path)
+    order = {str(path): place for place, path in enumerate(matches)}
+
+    @functools.cache
+    def first_match(path: str) -> int:
+        """The place of the first match that is this path, or a folder above it."""
+        parent, place = split_path(path)[0] or os.curdir, order.get(path, len(order))
+        return place if parent == path else min(place, first_match(parent))
+
+    ordered = sorted(files.values(), key=lambda path: (first_match(str(path)), _in_order(path)))
+    return _data_among(disk, ordered, matches, pattern)
 
 
 def _behind(url: str, listings: Listings) -> list[Source]:
@@ -228,7 +248,7 @@ def find_sources(paths: FilePath | Iterable[FilePath]) -> list[Source]:
             "or not in a table's log."
         )
     _refuse_twice((source.path, identity_of(source)) for source in found)
-    _refuse_copies(found)
+    _refuse_copies(found, disk)
     return found
 
 
@@ -237,8 +257,7 @@ def identity_of(source: Source) -> Hashable:
     if remote := source.remote:  # two signatures of one URL lead to one version
         return source.path.partition("://")[2], remote.size, remote.version or remote.path
     stdin = 0 if sys.stdin is None or source.path != STDIN else sys.stdin.fileno()
-    stat = os.fstat(stdin) if source.path == STDIN else Path(source.path).stat()
-    return stat.st_dev, stat.st_ino
+    return _inode_of(os.stat(stdin if source.path == STDIN else source.path))
 
 
 def _refuse_twice(files: Iterable[tuple[str, Hashable]]) -> None:
@@ -250,11 +269,11 @@ def _refuse_twice(files: Iterable[tuple[str, Hashable]]) -> None:
         seen[identity] = path
 
 
-def _refuse_copies(sources: list[Source]) -> None:
+def _refuse_copies(sources: list[Source], disk: Disk) -> None:
     """Refuse a.csv beside a.csv.gz or a.parquet, one of which was likely made from the other."""
     seen: dict[str, Source] = {}
     for source in sources:
-        stem = without_compression(source.path if source.remote else Path(source.path).absolute())
+        stem = without_compression(source.path if source.remote else disk.absolute(source.path))
         stem = stem.rpartition(".")[0] if suffix_of(stem) in FORMATS else stem
         if (first := seen.setdefault(stem, source)).path != source.path:
             raise ValueError(

@@ -16,6 +16,7 @@ from streammetrics.io.inference import Evidence
 from streammetrics.io.pieces import plain_name
 from streammetrics.io.run import PipelineRun, Target, counts_of
 from streammetrics.io.scan import FileChunk, FileScan, naming_source
+from streammetrics.io.sharing import SharedChunk, process_apart, share_batches
 from streammetrics.io.sources import Source
 from streammetrics.io.spec import ColumnSpec
 from streammetrics.monitor.time_windows import WindowByTime
@@ -50,10 +51,11 @@ class FileRun:
         run.tally = FilterTally(self.spec.where, at)
         run.unlabelled = unlabelled.from_state(at)
         scan = FileScan(self.sources, self.spec, self.target._sink.kind, self.dialect)
-        chunks = scan.chunks(run.pipeline.process, at["file"], at["end"], at["place"])
+        scanned = scan.chunks(run.pipeline.process, at["file"], at["end"], at["place"])
+        chunks = share_batches(scanned, run.pipeline.process)
         saver, n_rows = Saver(lambda: state.save(self.checkpoint) if self.checkpoint else None), 0
         bytes_before = [0, *itertools.accumulate(source.size or 0 for source in self.sources)]
-        with interruptions(self.checkpoint is not None) as signals, contextlib.closing(chunks):
+        with interruptions(self.checkpoint is not None) as signals, contextlib.closing(scanned):
             for chunk in run.pipeline.resolve(chunks, run.evidence):
                 n_rows += self._count(chunk, run, state)
                 self.progress(bytes_before[chunk.file] + chunk.piece.progress, n_rows)
@@ -117,7 +119,16 @@ class FileRun:
 
     def _count(self, chunk: FileChunk, run: PipelineRun, state: Checkpoint[Target]) -> int:
         """Count a chunk, move the position past it, and return its number of rows."""
-        run.add(chunk)
+        try:
+            run.add(chunk)
+        except ValueError:
+            if not isinstance(chunk, SharedChunk):
+                raise
+            # Nothing was counted. Now the first file that is at fault gives the refusal.
+            parts = process_apart(chunk.parts, run.pipeline.process)
+            return sum(
+                self._count(x, run, state) for x in run.pipeline.resolve(parts, run.evidence)
+            )
         state.counts = run.counts
         state.position.update(file=chunk.file, end=chunk.piece.end, place=chunk.stop)
         if self.checkpoint and run.evidence.found:

@@ -1,9 +1,10 @@
 """The origins of the counts of a table: which files were read, and with which options."""
 
 import hashlib
+import io
 import json
+import os
 from collections.abc import Sequence
-from pathlib import Path, PurePath
 
 from streammetrics.arrays import Label
 from streammetrics.core.origins import (
@@ -21,6 +22,7 @@ from streammetrics.io.sources import Source
 from streammetrics.io.spec import ColumnSpec
 
 _SAMPLE_BYTES = 1 << 16
+_to_json = json.JSONEncoder(check_circular=False).encode
 
 
 def options_of(spec: ColumnSpec, **others: object) -> Options:
@@ -66,7 +68,7 @@ def file_origins(
         path, size, changed = source.fingerprint()
         contents = _digest([size, _first_bytes(source), truth_contents])
         version = f"{contents}/{changed}{truth_times}"
-        name = PurePath(str(path)).name
+        name = os.path.basename(str(path))
         origins.append(
             Origin(_digest([path, shared]), source.size or 0, version, where, name, options)
         )
@@ -77,12 +79,12 @@ def _first_bytes(source: Source) -> str:
     """Return a digest of how a file starts. For an object in a store, its ETag serves."""
     if source.remote is not None:
         return str(source.remote.version)
-    with Path(source.path).open("rb") as file:
-        return hashlib.sha256(file.read(_SAMPLE_BYTES)).hexdigest()
+    with io.BufferedReader(io.FileIO(source.path)) as file:
+        return hashlib.sha256(file.read(min(source.size or 0, _SAMPLE_BYTES))).hexdigest()
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
+    return hashlib.sha256(_to_json(value).encode()).hexdigest()[:24]
 
 
 def record_origins(

@@ -90,12 +90,21 @@ class Loaded(NamedTuple):
     n_rows: int = 0  # needed where folders give every wanted column
 
 
+class JsonLines(NamedTuple):
+    """Unparsed lines. None depends on another, so those of several files can be parsed as one."""
+
+    block: bytes  # which ends with a line feed
+    fields: dict[str, str]  # the key, or path, of each wanted name
+
+
 class Piece(NamedTuple):
     """Part of a file. Pieces are loaded on any thread, in any order."""
 
     load: Callable[[Evidence], Loaded]
     end: int  # where to resume after it: a byte of the text, or a row
     progress: int  # bytes of the file that are done after it
+    size: int | None = None  # about how many bytes it takes to load, if that is known
+    lines: JsonLines | None = None
 
 
 class PieceError(ValueError):

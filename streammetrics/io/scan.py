@@ -1,6 +1,5 @@
 """The scan stage for files. Threads load their pieces, which come out in order as chunks."""
 
-import functools
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -14,7 +13,9 @@ from streammetrics.core.kind import Kind, Values
 from streammetrics.errors import RowError
 from streammetrics.inputs.column import CodedColumn
 from streammetrics.inputs.labels import Coded
-from streammetrics.io.blocks import NAME_THE_ENCODING
+from streammetrics.io import blocks
+from streammetrics.io.blocks import NAME_THE_ENCODING, count_lines
+from streammetrics.io.cells import Columns
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.fields import FieldPath, MissingColumnError
 from streammetrics.io.formats import (
@@ -43,23 +44,45 @@ _READERS = {
 }
 _LINES = Unit()
 _MAX_IN_FLIGHT = 32
+_SMALL_PER_BLOCK = 8  # how many of the largest files that count as small would fill a block
 
 
 @dataclass(eq=False, kw_only=True)
 class FileChunk(Chunk):
-    """A loaded piece of a file. Its errors name the file, the line and the column."""
+    """A piece of a file. Its errors name the file, the line and the column."""
 
     start: int = 0
     file: int  # the number of its source
     source: Source
     unit: Unit
     piece: Piece
-    place_of: Callable[[int], int]  # the line, within the piece, on which a row starts
     spec: ColumnSpec
+    constants: dict[str, str | None]  # the values of the columns that the file need not have
+    is_small: bool = False
+    # These are known once it is loaded.
+    n_rows: int = 0
+    place_of: Callable[[int], int] = int  # the line, within the piece, on which a row starts
 
     @property
     def stop(self) -> int:
         return self.start + self.extent
+
+    def load(self) -> None:
+        loaded = self.piece.load(self.evidence)
+        self.extent, self.place_of, self.delimiter = (
+            loaded.extent,
+            loaded.place_of,
+            loaded.delimiter,
+        )
+        self.n_rows = max([loaded.n_rows, *map(len, loaded.columns.values())])
+        self.set_columns(loaded.columns, [self])
+
+    def set_columns(self, stored: Columns, parts: Sequence["FileChunk"]) -> None:
+        """Take the columns that the files of `parts` hold, and fill the others with constants."""
+        self.text_columns, self.columns = self.constants.keys() - stored.keys(), {}
+        if self.n_rows:
+            self.columns = {name: _repeat_constants(name, parts) for name in self.text_columns}
+            self.columns |= stored
 
     def explain(self, error: ValueError) -> ValueError:
         if isinstance(error, RowError):
@@ -69,8 +92,15 @@ class FileChunk(Chunk):
         return _name_source(error, self.source, self.unit, self.start)
 
 
+def _repeat_constants(name: str, parts: Sequence[FileChunk]) -> CodedColumn:
+    places: dict[str | None, int] = {}
+    codes = np.array([places.setdefault(x.constants[name], len(places)) for x in parts], np.int16)
+    return CodedColumn(Coded.of(name, codes.repeat([x.n_rows for x in parts]), [*places], None))
+
+
 Process = Callable[[FileChunk], object]
-_Task = tuple[int, Unit, Future[FileChunk]]  # with the number and the unit of its file
+_Outcome = Future[FileChunk] | FileChunk | Exception
+_Task = tuple[int, Unit, _Outcome]  # with the number and the unit of its file
 
 
 class FileScan:
@@ -94,9 +124,12 @@ class FileScan:
         )
 
     def chunks(
-        self, process: Process = lambda chunk: None, file: int = 0, end: int = 0, place: int = 0
+        self, process: Process | None = None, file: int = 0, end: int = 0, place: int = 0
     ) -> Generator[FileChunk, None, None]:
-        """Yield chunks from a checkpoint's position on, while threads load and `process` more."""
+        """Yield chunks from a checkpoint's position on, while threads load and `process` more.
+
+        Small chunks are not processed: that is left to `share_batches`.
+        """
         queue: deque[_Task] = deque()
         ahead = min(thread_count(), _MAX_IN_FLIGHT) if thread_count() > 1 else 0
         tasks, encoding = self._submit_pieces(process, file, end), self.request.dialect.encoding
@@ -106,63 +139,73 @@ class FileScan:
                     queue.append(task)
                 if not queue:
                     return
-                number, unit, future = queue.popleft()
+                number, unit, chunk = queue.popleft()
                 file, place = number, place if number == file else 0
-                with naming_source(self._sources[file], encoding, unit, place):
-                    chunk = future.result()
+                if not isinstance(chunk, FileChunk):
+                    with naming_source(self._sources[file], encoding, unit, place):
+                        if isinstance(chunk, Exception):
+                            raise chunk
+                        chunk = chunk.result()
                 chunk.start, place = place, place + chunk.extent
                 yield chunk
         finally:
-            wait([future for *_, future in queue])
+            wait([outcome for *_, outcome in queue if isinstance(outcome, Future)])
 
-    def _submit_pieces(self, process: Process, first: int, end: int) -> Iterator[_Task]:
+    def _submit_pieces(self, process: Process | None, first: int, end: int) -> Iterator[_Task]:
         for file, source in list(enumerate(self._sources))[first:]:
-            constants, unit = _find_constants(source, self.request.names), _LINES
-            request = self.request._replace(optional={*constants}, start=end * (file == first))
+            constants, unit, request = (
+                _find_constants(source, self.request.names),
+                _LINES,
+                self.request,
+            )
+            if constants or file == first:
+                request = request._replace(optional={*constants}, start=end * (file == first))
+            is_small = source.remote is None and _is_small(source.size)
             try:
                 with source.open() as opened:
                     if opened.format == "workbook":
                         opened, request = workbook.sheet_as_text(opened, request, _read_pieces)
                     unit = opened.unit
-                    load = functools.partial(self._load, process, file, unit, constants)
                     for piece in _read_pieces(opened, request):
-                        yield file, unit, submit(load, piece)
+                        chunk = FileChunk(
+                            {},
+                            0,
+                            file=file,
+                            source=source,
+                            unit=unit,
+                            piece=piece,
+                            constants=constants,
+                            spec=self._spec,
+                            evidence=Evidence(file),
+                        )
+                        # A small file may be a large one that is compressed.
+                        chunk.is_small = is_small and _is_small(piece.size)
+                        yield file, unit, _start_loading(chunk, process)
             except (ValueError, OSError, pa.ArrowException) as error:
                 # It waits in line, so that a fault in an earlier row is the one reported.
-                failed: Future[FileChunk] = Future()
-                failed.set_exception(error)
-                yield file, unit, failed
+                yield file, unit, error
                 return
 
-    def _load(
-        self,
-        process: Process,
-        file: int,
-        unit: Unit,
-        constants: dict[str, str | None],
-        piece: Piece,
-    ) -> FileChunk:
-        loaded, columns = piece.load(evidence := Evidence(file)), {}
-        if size := max([loaded.n_rows, *map(len, loaded.columns.values())]):
-            codes = np.zeros(size, np.int8)
-            for name, value in constants.items():
-                columns[name] = CodedColumn(Coded.of(name, codes, [value], None))
-            columns |= loaded.columns
-        chunk = FileChunk(
-            columns,
-            loaded.extent,
-            evidence=evidence,
-            text_columns=constants.keys() - loaded.columns.keys(),
-            delimiter=loaded.delimiter,
-            file=file,
-            source=self._sources[file],
-            unit=unit,
-            piece=piece,
-            place_of=loaded.place_of,
-            spec=self._spec,
-        )
-        process(chunk)
+
+def _start_loading(chunk: FileChunk, process: Process | None) -> _Outcome:
+    def load(chunk: FileChunk) -> FileChunk:
+        chunk.load()
+        if process is not None:
+            process(chunk)
         return chunk
+
+    if not chunk.is_small:
+        return submit(load, chunk)
+    # To hand it to a thread would take longer than the work.
+    if process is None or chunk.piece.lines is None:
+        chunk.load()
+    else:
+        chunk.extent = count_lines(chunk.piece.lines.block)
+    return chunk
+
+
+def _is_small(n_bytes: int | None) -> bool:
+    return n_bytes is not None and n_bytes * _SMALL_PER_BLOCK <= blocks.BLOCK_BYTES
 
 
 def _read_pieces(file: Opened, request: Request) -> Iterator[Piece]:
@@ -175,8 +218,10 @@ def _find_constants(source: Source, names: list[str]) -> dict[str, str | None]:
 
     That is a folder's value, or None for a column that a table gained after the file was written.
     """
+    if not ((partitions := source.partitions()) or source.entry.columns):
+        return {}
     of_table = set(map(plain_name, source.entry.columns))
-    folders = {plain_name(key): value for key, value in source.partitions().items()}
+    folders = {plain_name(key): value for key, value in partitions.items()}
     return {
         name: folders.get(plain_name(name))
         for name in names

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -38,13 +37,13 @@ _AS_TABLE = "Save its rows as CSV or Parquet."
 _NAME_A_TABLE = advise("Give it alone, and name one of its tables with {}.", option("table"))
 _AS_WORKBOOK = f"A workbook is read from a file named .xlsx, .xls or .ods. Else: {_AS_TABLE}"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_REQUEST_BYTES = 1 << 22
+_BUFFER_BYTES, _REQUEST_BYTES = 1 << 16, 1 << 22
 _UNREAD = {
     rb"PK\x03\x04": f"a spreadsheet, a ZIP or NumPy archive, or a state. {_AS_WORKBOOK}",
     rb"\xd0\xcf\x11\xe0": f"an Excel workbook. {_AS_WORKBOOK}",
     rb"\x93NUMPY": "a NumPy array (.npy). Load it with np.load, and pass it to update.",
     rb"SQLite format 3\0": advise("a SQLite database. {}", _NAME_A_TABLE),
-    rb"(?s).{8}DUCK..\0\0": advise("a DuckDB database. {}", _NAME_A_TABLE),
+    rb".{8}DUCK..\0\0": advise("a DuckDB database. {}", _NAME_A_TABLE),
     rb"\x80[\x02-\x05]": f"a Python pickle. {_AS_TABLE}",
     rb"\x89HDF": f"an HDF5 file. {_AS_TABLE}",
     rb"Obj\x01": f"an Avro file. {_AS_TABLE}",
@@ -52,8 +51,11 @@ _UNREAD = {
     rb"BZh[1-9]1AY": "compressed with bzip2. Pipe it through bzcat.",
     rb"\xfd7zXZ": "compressed with xz. Pipe it through xzcat.",
     rb'\x04"M\x18': "compressed with LZ4. Pipe it through lz4cat.",
-    rb"(?s).{257}ustar[\0 ]": "a tar archive. Unpack it, and give its folder.",
+    rb".{257}ustar[\0 ]": "a tar archive. Unpack it, and give its folder.",
 }
+_BINARY = re.compile(b"|".join([*_UNREAD, *_MAGIC]), re.DOTALL)
+_PACKED = re.compile(b"|".join(map(re.escape, _FILE_CODECS)))
+_COMPRESSIONS = {"gz", "gzip", "zst", "zstd", "bz2", "lz4"}
 
 
 class Unit(NamedTuple):
@@ -110,13 +112,17 @@ class Source:
     size: int | None  # None for a pipe
     entry: LogEntry = field(default_factory=LogEntry, kw_only=True)
     remote: Remote | None = field(default=None, kw_only=True)
+    real_path: str = field(default="", kw_only=True)  # of a local file, with all links followed
 
     def __str__(self) -> str:
         return "standard input" if self.path == STDIN else self.path
 
     def partitions(self) -> dict[str, str | None]:
         """The columns that folders such as region=EU stand for, unless a table's log has them."""
-        pairs = (part.split("=", 1) for part in Path(self.path).parts[:-1] if "=" in part)
+        if "=" not in self.path:
+            return {}
+        folders = self.path.replace(os.sep, "/").split("/")[:-1]
+        pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
         return {
             unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
             for key, value in pairs
@@ -132,8 +138,7 @@ class Source:
         """Return the path, the size and the time of change, as checkpoints store them."""
         changed: str | int | None
         if self.remote is None:
-            path = str(Path(self.path).resolve())
-            changed = Path(path).stat().st_mtime_ns
+            path, changed = self.real_path, os.stat(self.real_path).st_mtime_ns
         else:
             path, changed = self.path, self.remote.version
         if changed is None:
@@ -146,21 +151,22 @@ class Source:
     @contextmanager
     def open(self) -> Iterator[Opened]:
         with self._bytes() as raw:
-            stream, start = raw, raw.peek(10)
-            if codec := next((c for x, c in _FILE_CODECS.items() if start.startswith(x)), None):
+            stream, suffix = raw, suffix_of(self.path)
+            if codec := (magic := _PACKED.match(raw.peek(10))) and _FILE_CODECS[magic[0]]:
                 packed = io.BufferedReader(raw, _REQUEST_BYTES) if self.remote else raw
                 stream = io.BufferedReader(
                     pa.CompressedInputStream(pa.PythonFile(packed, "r"), codec)
                 )
-            is_whole, found = not codec and self.size is not None, self._format(stream.peek(512))
-            is_array = found == "jsonl" and re.match(rb"[^\w{]*?\[", stream.peek(512))
+            start = stream.peek(512)
+            is_whole, found = not codec and self.size is not None, _format_of(start, suffix)
+            is_array = found == "jsonl" and re.match(rb"[^\w{]*?\[", start)
             is_text = found in TEXT_FORMATS
             yield Opened(
                 found,
                 stream,
                 is_whole and raw.seekable(),
                 Unit() if is_text and not is_array else Unit(is_text, row_named),
-                suffix_of(self.path),
+                suffix,
                 self._native if is_whole else None,
                 int if self.size is None else raw.tell,
                 self.entry,
@@ -168,9 +174,9 @@ class Source:
 
     def _bytes(self) -> io.BufferedReader:
         if self.remote is not None:
-            return io.BufferedReader(self.remote.open(in_order=True), 1 << 16)
+            return io.BufferedReader(self.remote.open(in_order=True), _BUFFER_BYTES)
         target = sys.stdin.fileno() if self.path == STDIN else self.path
-        return open(target, "rb", closefd=self.path != STDIN)
+        return io.BufferedReader(io.FileIO(target, closefd=self.path != STDIN), _BUFFER_BYTES)
 
     def _native(self) -> pa.NativeFile:
         return pa.PythonFile(self.remote.open(), "r") if self.remote else pa.OSFile(self.path)
@@ -180,13 +186,6 @@ class Source:
             return True
         with self.open() as file:
             return file.unit.is_text
-
-    def _format(self, start: bytes) -> str:
-        braced = re.match(rb"\W*?\{", start)
-        by_name = FORMATS.get(suffix_of(self.path))
-        if by_name == "workbook" and start.startswith(_WORKBOOKS):
-            return by_name
-        return binary_format(start) or by_name or ("jsonl" if braced else "csv")
 
 
 @dataclass(frozen=True)
@@ -211,20 +210,32 @@ class BatchStream(Source):
         return self.is_text
 
 
+def _format_of(start: bytes, suffix: str) -> str:
+    if (by_name := FORMATS.get(suffix)) == "workbook" and start.startswith(_WORKBOOKS):
+        return by_name
+    return binary_format(start) or by_name or ("jsonl" if re.match(rb"\W*?\{", start) else "csv")
+
+
 def binary_format(start: bytes) -> str | None:
     """The format that these first bytes mark, if any. One that is not read is refused by name."""
-    for magic, what in _UNREAD.items():
-        if re.match(magic, start):
-            raise ValueError(f"It is {what}")
-    return next((name for magic, name in _MAGIC.items() if re.match(magic, start)), None)
+    if not _BINARY.match(start):
+        return None
+    if name := next((name for magic, name in _MAGIC.items() if re.match(magic, start)), None):
+        return name
+    what = next(what for magic, what in _UNREAD.items() if re.match(magic, start, re.DOTALL))
+    raise ValueError(f"It is {what}")
 
 
 def without_compression(path: FilePath) -> str:
-    return re.sub(r"(?i)\.(gz|gzip|zst|zstd|bz2|lz4)$", "", os.fspath(path))
+    stem, dot, suffix = (text := os.fspath(path)).rpartition(".")
+    return stem if dot and suffix.lower() in _COMPRESSIONS else text
 
 
 def suffix_of(path: FilePath) -> str:
-    return Path(without_compression(path)).suffix.lower()
+    """Return what `Path.suffix` would, in lower case and without the cost of a `Path`."""
+    name = os.fspath(path).replace(os.sep, "/").rstrip("/").rpartition("/")[2]
+    stem, _, suffix = without_compression(name).rpartition(".")
+    return f".{suffix.lower()}" if stem and suffix else ""
 
 
 def is_named_as_data(path: FilePath) -> bool:

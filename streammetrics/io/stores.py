@@ -1,7 +1,8 @@
 """The few things that finding files needs of a disk, or of the store behind a URL."""
 
 import contextlib
-import functools
+import os
+import stat
 from collections.abc import Iterable
 from pathlib import Path, PurePath, PurePosixPath
 from typing import TYPE_CHECKING
@@ -16,20 +17,54 @@ if TYPE_CHECKING:
 Listings = dict[tuple[object, PurePath], list[Info]]
 
 
+def split_path(path: str) -> tuple[str, str]:
+    """Split a path that a `Path` has spelled. This is `os.path.split`, at a fifth of its cost."""
+    folder, _, name = path.rpartition(os.sep)
+    return (folder, name) if os.sep in folder[1:] else os.path.split(path)
+
+
+def _join(folder: str, name: str) -> str:
+    return f"{folder.removesuffix(os.sep)}{os.sep}{name}"
+
+
 class Disk:
-    """Local files."""
+    """Local files. It remembers where paths lead, so use a new one for each search."""
 
     def __init__(self) -> None:
-        self._routes = functools.cache(_routes)
+        self._resolved: dict[str, str] = {}
+        self._routes: dict[str, set[str]] = {}
+
+    def resolve(self, path: str) -> str:
+        """Return `os.path.realpath`, with one system call for a file in a known folder."""
+        if path not in self._resolved:
+            folder, name = split_path(path)
+            if name in ("", ".", "..") or os.name != "posix" or os.path.islink(path):
+                self._resolved[path] = os.path.realpath(path)
+            else:
+                self._resolved[path] = _join(self.resolve(folder), name)
+        return self._resolved[path]
+
+    def absolute(self, path: str) -> str:
+        return path if os.path.isabs(path) else _join(self.resolve(""), path)
+
+    def _routes_to(self, folder: str) -> set[str]:
+        """The path with more and more of it resolved, as a link may lead into a table or out."""
+        if folder not in self._routes:
+            parent, name = split_path(folder)
+            above = () if name in ("", "..") else self._routes_to(parent)
+            routes = (_join(route, name) for route in above)
+            self._routes[folder] = {*routes, self.resolve(folder)}
+        return self._routes[folder]
 
     def places(self, path: PurePath) -> set[PurePath]:
         """Every path at which a file can be said to lie."""
-        path = Path(path)
-        found: set[PurePath] = {route / path.name for route in self._routes(path.absolute().parent)}
-        return found | {path.resolve()} if path.is_symlink() else found
+        text = str(path)
+        folder, name = split_path(self.absolute(text))
+        found = {*(_join(x, name) for x in self._routes_to(folder)), self.resolve(text)}
+        return {path if place == text else Path(place) for place in found}
 
     def glob(self, folder: PurePath, pattern: str) -> list[PurePath]:
-        return list(Path(folder).glob(pattern))
+        return list(Path(folder).glob(pattern)) if os.path.isdir(folder) else []
 
     def below(self, folder: PurePath) -> list[PurePath]:
         """The files at any depth."""
@@ -47,19 +82,15 @@ class Disk:
         return str(path)
 
     def source(self, path: PurePath, entry: LogEntry) -> Source:
-        size = Path(path).stat().st_size if Path(path).is_file() else None
-        return Source(str(path), size, entry=entry)
+        size, text = None, str(path)
+        with contextlib.suppress(OSError):  # reading it will say what is wrong
+            size = found.st_size if stat.S_ISREG((found := os.stat(text)).st_mode) else None
+        return Source(text, size, entry=entry, real_path=self.resolve(text))
 
     def arrow_file_system(self) -> "pyarrow.fs.FileSystem":
         from pyarrow.fs import LocalFileSystem
 
         return LocalFileSystem()
-
-
-def _routes(path: Path) -> set[Path]:
-    """The path with more and more of it resolved, since a link may lead into a table or out."""
-    splits = ((start, path.relative_to(start)) for start in (path, *path.parents))
-    return {start.resolve() / rest for start, rest in splits if ".." not in rest.parts}
 
 
 class Bucket:

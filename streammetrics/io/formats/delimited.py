@@ -1,7 +1,6 @@
 """CSV and its relatives, as people save them. Every cell is read as text."""
 
 import functools
-import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -89,12 +88,11 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
     text = Text(file, request)
     if not text.held.strip():
         return
-    lines = re.finditer(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text.held)
-    head = [line[0] for line in itertools.islice(lines, _TITLE_LINES + _HEADER_LINES)]
+    head = _first_lines(text.held, _TITLE_LINES + _HEADER_LINES)
     layout, start, stop = _find_header(head, request, _BY_SUFFIX.get(file.suffix))
     if not request.start:
         load = functools.partial(_load_head, b"".join(head[:start]), stop, layout)
-        yield Piece(load, text.offset + sum(map(len, head[:stop])), 0)
+        yield Piece(load, text.offset + sum(map(len, head[:stop])), 0, 0)
     text.skip_to(max(text.offset + sum(map(len, head[:stop])), request.start))
 
     def boundary(block: bytes) -> int:
@@ -102,7 +100,15 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
         return last_record_end(block, layout.delimiter) if quoted else line_end(block)
 
     for block in text.blocks(boundary, f"Is a quote left open? {_NO_QUOTES}"):
-        yield Piece(functools.partial(_load, block, layout), text.offset, file.position())
+        load = functools.partial(_load, block, layout)
+        yield Piece(load, text.offset, file.position(), len(block))
+
+
+def _first_lines(text: bytes, n_lines: int) -> list[bytes]:
+    size = 64 * n_lines
+    while len(lines := text[:size].splitlines(keepends=True)) <= n_lines and size < len(text):
+        size *= 4
+    return lines[:n_lines]
 
 
 def _texts(records: Records, place: int) -> list[str]:
@@ -114,14 +120,27 @@ def _first_records(
     head: list[bytes], request: Request
 ) -> Iterator[list[tuple[str, list[str], int]]]:
     """For each line, the record that starts there with each delimiter, and its number of lines."""
+    delimiters = request.dialect.delimiter or _DELIMITERS
+    quoting = request.dialect.quotes is not False
     for first in range(min(len(head), _TITLE_LINES)):
-        block, found = strip_byte_order_marks(b"".join(head[first : first + _HEADER_LINES])), []
-        for delimiter in request.dialect.delimiter or _DELIMITERS:
-            records = Records(block, delimiter, request.dialect.quotes is not False)
-            if len(records.firsts) and records.firsts[0] == 0:
-                size = len(block[: records.end_of(0)].splitlines())
-                found.append((delimiter, _texts(records, 0), size))
+        found = _split_first_record(head[first], delimiters, quoting)
+        if len(found) < len(delimiters):  # a quoted name may go on in the next line
+            lines = b"".join(head[first : first + _HEADER_LINES])
+            found = _split_first_record(lines, delimiters, quoting)
         yield found
+
+
+@functools.lru_cache(maxsize=4)  # the parts of a table have one header
+def _split_first_record(
+    lines: bytes, delimiters: str, quoting: bool
+) -> list[tuple[str, list[str], int]]:
+    block, found = strip_byte_order_marks(lines), []
+    for delimiter in delimiters:
+        records = Records(block, delimiter, quoting)
+        if len(records.firsts) and records.firsts[0] == 0:
+            size = len(block[: records.end_of(0)].splitlines())
+            found.append((delimiter, _texts(records, 0), size))
+    return found
 
 
 def _find_header(
@@ -167,6 +186,8 @@ def _find_header(
 
 def _load_head(titles: bytes, n_lines: int, layout: _CsvLayout, evidence: Evidence) -> Loaded:
     """No rows, but evidence that lines which were passed over may be some."""
+    if not (titles or layout.may_be_row):
+        return Loaded({}, n_lines)
     records, has_rows = Records(titles, layout.delimiter, False), False
     for place in (records.widths == len(layout.header)).nonzero()[0]:
         cells = _texts(records, place)

@@ -25,7 +25,7 @@ from streammetrics.io.fields import MissingColumnError, arrow_field, is_index, j
 from streammetrics.io.formats import json_array, json_paths, json_scalars
 from streammetrics.io.formats.json_paths import JsonObject
 from streammetrics.io.inference import Evidence
-from streammetrics.io.pieces import Loaded, Piece, PieceError, Request
+from streammetrics.io.pieces import JsonLines, Loaded, Piece, PieceError, Request
 from streammetrics.io.sources import Opened
 
 _SAMPLE = 1000  # lines that are searched for the names of fields
@@ -50,7 +50,7 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
         fields = _match_fields(text.held, request)
         text.skip_to(request.start)
         for block in text.blocks():
-            yield Piece(functools.partial(_load, block, fields), text.offset, file.position())
+            yield _piece_of(block, fields, text.offset, file.position())
 
 
 def _pieces_of_array(text: Text, file: Opened, request: Request) -> Iterator[Piece]:
@@ -60,21 +60,29 @@ def _pieces_of_array(text: Text, file: Opened, request: Request) -> Iterator[Pie
         fields = _match_fields(lines, request) if fields is None else fields
         block, end = lines[max(request.start - end, 0) :], end + len(lines)
         if block:
-            yield Piece(functools.partial(_load, block, fields), end, file.position())
+            yield _piece_of(block, fields, end, file.position())
+
+
+def _piece_of(block: bytes, fields: dict[str, str], end: int, progress: int) -> Piece:
+    lines = JsonLines(_end_last_line(block), fields)
+    return Piece(functools.partial(_load, *lines), end, progress, len(block), lines)
+
+
+def _end_last_line(block: bytes) -> bytes:
+    return block if block.endswith(b"\n") else block + b"\n"
 
 
 def _load(block: bytes, fields: dict[str, str], _: Evidence) -> Loaded:
     columns, lines, faults = parse(block, fields)
     if faults:
         raise faults[0]
-    is_all_rows = isinstance(lines, range) and block.endswith(b"\n")
-    extent = len(lines) if is_all_rows else count_lines(block)
+    extent = len(lines) if isinstance(lines, range) else count_lines(block)
     return Loaded(columns, extent, lines.__getitem__, n_rows=len(lines))
 
 
 def _match_fields(head: bytes, request: Request) -> dict[str, str]:
     """The key, or path, that each wanted name has in these lines."""
-    first = _parse_line(head[: head.find(b"\n") + 1])
+    first = _parse_line(io.BytesIO(head).readline())
     if isinstance(first, dict) and all(name in first for name in request.names):
         return {name: name for name in request.names}  # no other line has a better match
     for n_lines in (_SAMPLE, len(head)):  # a field may first come much later
@@ -191,7 +199,7 @@ def _is_utf8(block: bytes) -> bool:
 def _parse_with_kernel(block: bytes, keys: tuple[str, ...]) -> Columns | None:
     if not keys or any("." in key for key in keys):
         return None
-    return json_scalars.read_scalars(block if block.endswith(b"\n") else block + b"\n", keys)
+    return json_scalars.read_scalars(_end_last_line(block), keys)
 
 
 def _parse_with_arrow(block: bytes, keys: set[str], n_threads: int) -> Columns | None:

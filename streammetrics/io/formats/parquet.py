@@ -82,7 +82,7 @@ def _from_file(file: Opened, request: Request) -> Iterator[Piece]:
         if end <= request.start or not rows:
             continue
         if values <= 2 * columnar.PIECE_VALUES and first >= request.start:
-            yield Piece(functools.partial(load, numbers), end, size * end // n_rows)
+            yield Piece(functools.partial(load, numbers), end, size * end // n_rows, 8 * values)
             continue
         step = max(1, rows * columnar.PIECE_VALUES // max(values, 1))
         with reader() as parquet:  # too large to hold, so it is streamed

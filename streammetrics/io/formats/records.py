@@ -281,7 +281,8 @@ class Records:
             )
             _mark_filled(self._text, starts.astype(np.int64), ord(delimiter), quoting, filled)
             self.firsts, self.widths = self.firsts[filled], self.widths[filled]
-        self._is_break = np.isin(self._text[self._odd], (_LF, _CR))
+        odd_bytes = self._text[self._odd]
+        self._is_break = (odd_bytes == _LF) | (odd_bytes == _CR)
         self.n_lines = n_records + int(self._is_break.sum()) - len(closing)
 
     def start_of(self, firsts: Array | int) -> Array:
@@ -299,6 +300,8 @@ class Records:
 
     def spanning(self) -> Array:
         """The places of the records with a line break inside quotes."""
+        if not len(self._odd):
+            return self._odd
         return np.unique(self.at(self._odd[self._is_break & (self._odd < self._end)]))
 
     def open_quote(self) -> int | None:
@@ -306,6 +309,9 @@ class Records:
 
         That quote is never closed, or is closed on another line in the middle of a cell.
         """
+        unclosed = self._end if self._end < self._size else None
+        if not self._is_break.any():
+            return unclosed
         closed = self._odd < self._end
         cells = self._ends.searchsorted(self._odd)
         trailing = closed & ~self._is_break & (self._text[self._odd] != _QUOTE)
@@ -313,14 +319,14 @@ class Records:
         for byte, cell in zip(self._odd[suspects], cells[suspects], strict=True):
             if self._text[byte : self._ends[cell]].tobytes().strip():
                 return int(self.start_of(self.firsts[self.at(byte)]))
-        return self._end if self._end < self._size else None
+        return unclosed
 
     def naming(self, name: str) -> Array:
         """The places of the records in which `name` may be a cell, whatever its case."""
         word = np.frombuffer(name.strip().encode(), np.uint8)
         places = _empty(self._size, np.uint32)
         found = _find_name(self._text, self._end, word, places) if len(word) else 0
-        return np.unique(self.at(places[:found]))
+        return np.unique(self.at(places[:found])) if found else places[:0]
 
     def column(self, firsts: Array, place: int) -> pa.Array:
         """One cell of each of these records, as Arrow strings that may not be UTF-8."""
