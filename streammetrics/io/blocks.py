@@ -13,7 +13,7 @@ from streammetrics.advice import advise, option
 from streammetrics.io.pieces import PieceError, Request
 from streammetrics.io.sources import Opened
 
-BLOCK_BYTES = 1 << 22
+BLOCK_BYTES = 1 << 21
 MAX_RECORD_BYTES = 1 << 25
 _HEAD_BYTES = 1 << 16  # in which a header or the names of fields are looked for, at least
 NAME_THE_ENCODING = advise(
@@ -71,7 +71,7 @@ class Text:
             self._stream = io.BufferedReader(pa.transcoding_input_stream(source, encoding, "utf-8"))
             self._seekable = False
         self._has_ended = False
-        self.held, self.offset = self._read(), 0
+        self.held, self.offset = self._read() + self._read(), 0  # a JSON field may first come late
         while (len(self.held) < _HEAD_BYTES or not self.held.strip()) and (more := self._read()):
             self.held += more
         if b"\0" in self.held[:8]:

@@ -263,9 +263,14 @@ def _load(block: bytes, layout: _CsvLayout, evidence: Evidence) -> Loaded:
         )
         if cell and ArrowColumn("", named[last[0]]).labels().equals(cell).sum() <= 1:
             evidence.note(Topic.CUT, cell, cell, PieceError(line_of(firsts[-1]), message))
-    return Loaded(
-        named, records.n_lines, lambda row: line_of(firsts[row]), layout.delimiter, len(firsts)
-    )
+    place_of = functools.partial(_line_of_row, block, layout, headers)
+    return Loaded(named, records.n_lines, place_of, layout.delimiter, len(firsts))
+
+
+def _line_of_row(block: bytes, layout: _CsvLayout, headers: Array, row: int) -> int:
+    """Split the block again. Only a refusal asks, and records take several times its memory."""
+    records = Records(block, layout.delimiter, layout.request.dialect.quotes is not False)
+    return count_lines(block[: records.start_of(np.delete(records.firsts, headers)[row])])
 
 
 def _ragged_error(block: bytes, records: Records, place: int, layout: _CsvLayout) -> PieceError:

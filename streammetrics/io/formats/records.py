@@ -16,6 +16,7 @@ from streammetrics.arrays import Array, frozen
 from streammetrics.kernels.jit import inline, kernel
 
 _QUOTE, _SPACE, _TAB, _LF, _CR = b'" \t\n\r'
+_FEW = 1024  # odd bytes, or places of a name, that a block is expected to have at most
 _ONE, _ALL = np.uint64(1), ~np.uint64(0)
 # Bytes as names are compared: lower case, with one sign between words. Punctuation is 0.
 _FOLDED = np.array(
@@ -91,11 +92,15 @@ def _scan(
 
     Those are quoted line breaks, stray quotes, and whatever follows a closing quote in a cell.
     Returns the byte after the last record, both numbers, and whether a delimiter was quoted.
+    That byte is -1 if either list has too little room.
     """
     end: int | np.int64 = 0
     n_ends = n_odd = inside = closers = hidden = np.uint64(0)
     may_open = _ALL
     for at in range(0, size, 64):
+        if ends is not None and odd is not None:  # noqa: SIM102
+            if np.int64(n_ends) + 64 > len(ends) or np.int64(n_odd) + 64 > len(odd):
+                return -1, 0, 0, False
         returns = _matches(text, at, _CR)
         breaks = _matches(text, at, _LF) | returns & ~_matches(text, at + 1, _LF)
         marks, quotes = breaks | _matches(text, at, delimiter), _matches(text, at, _QUOTE)
@@ -213,7 +218,10 @@ def _unquote(text: Array, offsets: Array) -> None:
 
 @kernel
 def _find_name(text: Array, size: int, name: Array, places: Array) -> int:
-    """List where a folded name stands, unless it is part of a longer word."""
+    """List where a folded name stands, unless it is part of a longer word. Returns how often.
+
+    Places beyond the room in `places` are only counted.
+    """
     found, last = 0, len(name) - 1
     for at in range(0, size - last, 64):
         firsts = _matches(text, at, name[0]) | _matches(text, at, name[0] ^ 32)
@@ -225,7 +233,7 @@ def _find_name(text: Array, size: int, name: Array, places: Array) -> int:
                 same += 1
             before, after = text[start - 1] if start else _LF, text[start + last + 1]
             if same > last and not (_IN_WORD[before] | _IN_WORD[after]):
-                places[found] = start
+                places[min(found, len(places) - 1)] = start
                 found += 1
     return found
 
@@ -264,10 +272,14 @@ class Records:
         closing = b"\n" * (not block.endswith((b"\n", b"\r")))
         self._text, self._size = _padded(block, closing), len(block) + len(closing)
         self._quoting = quoting
-        ends, odd = _empty(self._size, np.uint32), _empty(self._size, np.uint32)
-        self._end, n_cells, n_odd, self.quotes_delimiters = _scan(
-            self._text, self._size, ord(delimiter), quoting, ends, odd
-        )
+        # Room for the worst case would be most of the memory that reading a file takes.
+        for rooms in ((self._size // 2, _FEW), (self._size, self._size)):
+            ends, odd = (_empty(room + 128, np.uint32) for room in rooms)
+            self._end, n_cells, n_odd, self.quotes_delimiters = _scan(
+                self._text, self._size, ord(delimiter), quoting, ends, odd
+            )
+            if self._end >= 0:
+                break
         while n_cells and ends[n_cells - 1] >= self._end:  # of a record that is never closed
             n_cells -= 1
         self._ends, self._odd = ends[:n_cells], odd[:n_odd]
@@ -324,8 +336,10 @@ class Records:
     def naming(self, name: str) -> Array:
         """The places of the records in which `name` may be a cell, whatever its case."""
         word = np.frombuffer(name.strip().encode(), np.uint8)
-        places = _empty(self._size, np.uint32)
+        places = np.empty(_FEW, np.uint32)
         found = _find_name(self._text, self._end, word, places) if len(word) else 0
+        if found > len(places):
+            _find_name(self._text, self._end, word, places := np.empty(found, np.uint32))
         return np.unique(self.at(places[:found])) if found else places[:0]
 
     def column(self, firsts: Array, place: int) -> pa.Array:

@@ -44,3 +44,12 @@ def test_a_block_is_cut_after_its_last_whole_record(cells):
     text, ends = b"".join(records), list(itertools.accumulate(map(len, records), initial=0))
     for size in range(len(text) + 1):
         assert last_record_end(text[:size], ",") == max(whole for whole in ends if whole <= size)
+
+
+@pytest.mark.parametrize(
+    ("line", "cells"), [(b"n,,,,\n", ["n", "", "", "", ""]), (b'n,"a""\nb"\n', ["n", 'a"\nb'])]
+)
+def test_a_block_may_have_more_cells_quotes_or_names_than_is_usual(line, cells):
+    records = Records(line * 1500, ",", True)
+    assert records.cells(np.arange(1500)).to_pylist() == cells * 1500
+    assert records.naming("N").tolist() == list(range(1500))
