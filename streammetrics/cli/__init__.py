@@ -1,11 +1,13 @@
 """The `streammetrics` command, which parses options and prints. The work is done below it."""
 
+import atexit
 import gc
 import sys
 
 
 def main() -> None:
     gc.set_threshold(50_000)  # imports and joins make many objects, and next to no cycles
+    atexit.register(gc.freeze)  # or Python takes a third of a second to free Numba's objects
     from streammetrics.cli.app import build_app
     from streammetrics.cli.terminal import plain_messages
 

@@ -76,7 +76,7 @@ class EventReader:
         self.tally, self._wanted = FilterTally(where, saved), RowFilter(where, Dialect())
         others = tuple(condition for condition in where if condition[0] not in dict(challenger))
         self._of_challenger = RowFilter((*challenger, *others), Dialect())
-        self.has_json = False
+        self.has_json, self.has_times = False, plan.fields.time is not None
 
     def copy(self) -> "EventReader":
         """Return a reader that sorts rows in the same way, and whose figures count for nothing."""
@@ -115,6 +115,21 @@ class EventReader:
 
     def parse(self, block: bytes, is_truth: bool) -> ParsedLines:
         """Parse a block. Places are the numbers of its lines, and a missing or bad time is NaN."""
+        rows, faults = self._parse_fields(block, is_truth)
+        if self.has_times:
+            rows = rows._replace(times=self.parse_times(rows, Faults({}))[0])
+        return ParsedLines(rows, faults)
+
+    def find_events(self, is_truth: bool, block: bytes) -> Array:
+        """Return the numbers of the lines that have any field that the run reads."""
+        rows = self._parse_fields(block or b"\n", is_truth).rows
+        has_field = np.zeros(rows.size, bool)
+        for name in rows.columns if rows.size else ():
+            has_field |= rows.has(name)
+        numbers: Array = rows.places[has_field]
+        return numbers
+
+    def _parse_fields(self, block: bytes, is_truth: bool) -> ParsedLines:
         n_threads = min(thread_count(), 1 + len(block) // _BYTES_TO_A_THREAD)
         columns, lines, unread = json_lines.parse(block, self.paths(is_truth), n_threads)
         places = np.arange(len(lines)) if isinstance(lines, range) else np.array(lines, int)
@@ -124,13 +139,7 @@ class EventReader:
             if not (has := rows.has(name)).all():
                 has[~has] = json_lines.find_nulls(block, places[~has].tolist(), name)
             columns[written(name)] = has
-        if self._fields.time is not None:
-            rows = rows._replace(times=self.parse_times(rows, Faults({}))[0])
         return ParsedLines(rows, faults)
-
-    def times_of(self, rows: EventRows) -> Array | None:
-        """Return event times, with NaN where a row has no valid one, or None if arrival counts."""
-        return None if self._fields.time is None else rows.times
 
     def _read_times(self, rows: EventRows, faults: Faults) -> EventRows:
         """Return the rows without those whose time is bad, which are read again to say why."""

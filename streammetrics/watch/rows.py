@@ -105,12 +105,12 @@ def _pick(data: RawColumn, rows: Array) -> RawColumn:
 
 def interleave(parts: list[EventRows]) -> EventRows:
     """Join rows that have the same fields, in the order of their places."""
-    if len(parts) == 1:
-        return parts[0]
-    places = np.concatenate([part.places for part in parts])
-    order = np.argsort(places, kind="stable")
-    columns = {name: _pick(_concatenate(parts, name), order) for name in parts[0].columns}
-    return EventRows(columns, np.concatenate([part.times for part in parts])[order], places[order])
+    rows = concatenate(parts)
+    if (rows.places[1:] > rows.places[:-1]).all():
+        return rows
+    order = np.argsort(rows.places, kind="stable")
+    columns = {name: _pick(data, order) for name, data in rows.columns.items()}
+    return EventRows(columns, rows.times[order], rows.places[order])
 
 
 def concatenate(parts: list[EventRows]) -> EventRows:

@@ -1,6 +1,7 @@
 """Several sources are one stream, in the order of time, in which each line comes once."""
 
 import contextlib
+import functools
 import gzip
 import json
 import os
@@ -15,7 +16,8 @@ from streammetrics.io.checkpoint import Checkpoint
 from streammetrics.monitor.calendars import Calendar
 from streammetrics.watch import events
 from streammetrics.watch.plan import Fields, WatchPlan
-from streammetrics.watch.sources import follow
+from streammetrics.watch.sources import follow, merge, stream
+from streammetrics.watch.sources.identity import Fingerprint
 from streammetrics.watch.sources.stream import Names, Stream
 from tests.watch.events import append, last, pair, tallies
 from tests.watch.reader import Reader, event_reader, line, text, use_short_turns, write
@@ -172,21 +174,22 @@ def test_blocks_shrink_where_many_files_or_ids_need_the_memory(
     for n in range(n_files):
         write(tmp_path / f"{n}.log", range(1000 + n, 1000 + 90 * n_files, n_files))
     names, reader = Names([str(tmp_path)], [], {}, False), event_reader()
+    blocks, read = [], follow.Log.read
+    monkeypatch.setattr(follow.Log, "read", lambda log: blocks.append(read(log)) or blocks[-1])
     with contextlib.closing(Stream(names, {}, [], reader, lambda: n_ids)) as source:
-        blocks, parse = [], reader.parse
-        reader.parse = lambda data, role: blocks.append(data.count(b"\n")) or parse(data, role)
         sizes = [part.rows.size for turn in source for part in turn.parts]
-    assert (max(blocks), sum(sizes)) == (n_lines, 90 * n_files)
+    assert (max(x.data.count(b"\n") for x in blocks), sum(sizes)) == (n_lines, 90 * n_files)
 
 
-def test_lines_that_wait_in_a_checkpoint_keep_their_faults_and_numbers(tmp_path):
+def test_lines_that_wait_in_a_checkpoint_keep_their_faults_and_numbers(tmp_path, monkeypatch):
     append(tmp_path / "a.log", {"at": 1}, "oops", {"at": 5}, "", "oops", {"at": 6}, "oops")
     append(tmp_path / "b.log", {"at": 2})
     plan = WatchPlan(
         Fields("y_true", "y_pred", [], time="at"), {"measured": Accumulator()}, 60, 60, Calendar(60)
     )
     names, position, found = Names([str(tmp_path)], [], {}, False), {}, []
-    for _ in range(2):
+    for n_lines in (3, 10):
+        monkeypatch.setattr(merge, "_MAX_LINES", n_lines)
         with contextlib.closing(
             Stream(names, position, [], events.EventReader(plan, {}))
         ) as source:
@@ -195,6 +198,107 @@ def test_lines_that_wait_in_a_checkpoint_keep_their_faults_and_numbers(tmp_path)
         faults = [turn.name_of(place).rpartition("/")[2] for place in turn.faults]
         found.append((turn.parts[0].rows.values("at"), faults))
     assert found == [([1, 2], ["a.log, line 2"]), ([5, 6], ["a.log, line 5", "a.log, line 7"])]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_many_untidy_logs_give_each_line_once_in_order(tmp_path, monkeypatch, restarts):
+    """They differ in pace and in their line ends, and a checkpoint may fall within a merge."""
+    monkeypatch.setattr(stream, "_HELD_BYTES", 8000)
+    monkeypatch.setattr(stream, "_LEAST_BYTES", 500)
+    monkeypatch.setattr(merge, "_MAX_LINES", 70)
+    chance, lines, bad = random.Random(0), [[] for _ in range(12)], []
+    for n in range(1200):
+        (owner,) = chance.choices(range(12), [20, *[2] * 10, 0.2])
+        lines[owner] += [""] * (n % 41 == 0) + ["oops"] * (n % 53 == 0)
+        bad += [f"{owner}.log, line {len(lines[owner])}"] * (n % 53 == 0)
+        lines[owner].append(line(n).strip())
+    for owner, texts in enumerate(lines):
+        end = ["\n", "\r\n", "\r"][owner % 3]
+        (tmp_path / f"{owner}.log").write_text(end.join(texts) + end * (owner % 2), newline="")
+    names, position, found, faults = Names([str(tmp_path)], [], {}, False), {}, [], []
+    while position is not None:
+        with contextlib.closing(Stream(names, position, [], event_reader(), tick=2)) as source:
+            position = None
+            for turn in (turn for turn in source if turn.parts):
+                found += turn.parts[0].rows.values("y_pred")
+                faults += [turn.name_of(place).rpartition("/")[2] for place in turn.faults]
+                saved = Checkpoint({}, source.position()).to_bytes()
+                if restarts:
+                    position = from_bytes(saved).position
+                    break
+    assert (found, sorted(faults)) == ([*range(1200)], sorted(bad))
+
+
+@pytest.mark.parametrize("n_lines", [5, 100])
+def test_more_logs_take_no_more_merges_or_parses(tmp_path, monkeypatch, n_lines):
+    monkeypatch.setattr(stream, "_HELD_BYTES", 0)
+    monkeypatch.setattr(stream, "_LEAST_BYTES", 1000)
+    monkeypatch.setattr(stream, "_TURN_SECONDS", 60)
+    chance = random.Random(0)
+    for n in range(60):
+        write(tmp_path / f"{n}.log", sorted(chance.sample(range(n, 18_000, 60), n_lines)))
+    names, reader, blocks = Names([str(tmp_path)], [], {}, False), event_reader(), []
+    parse, reader.parse = reader.parse, lambda data, role: blocks.append(data) or parse(data, role)
+    with contextlib.closing(Stream(names, {}, [], reader)) as source:
+        turns = [turn.parts[0].rows.values("at") for turn in source if turn.parts]
+    times = [time for turn in turns for time in turn]
+    assert (len(times), times) == (60 * n_lines, sorted(times))
+    assert max(len(turns), len(blocks)) <= n_lines / 3
+
+
+@pytest.mark.parametrize("is_long", [False, True])
+def test_compressed_logs_past_the_limit_of_open_files(tmp_path, monkeypatch, is_long):
+    """Short ones are opened for each read, and long ones are refused."""
+    resource = pytest.importorskip("resource")
+    monkeypatch.setattr(follow, "_MAX_OPEN", 2)
+    monkeypatch.setattr(follow, "_READ_BYTES", 1500 if is_long else 15_000)
+    monkeypatch.setattr(stream, "_HELD_BYTES", 0)
+    monkeypatch.setattr(stream, "_LEAST_BYTES", 500)
+    for n in range(30):
+        (tmp_path / f"{n}.log.gz").write_bytes(gzip.compress(text(range(n, 2400, 30)).encode()))
+    names, limits = (
+        Names([str(tmp_path)], [], {}, False),
+        resource.getrlimit(resource.RLIMIT_NOFILE),
+    )
+    with contextlib.ExitStack() as stack:
+        source = stack.enter_context(contextlib.closing(Stream(names, {}, [], event_reader())))
+        spare = [os.dup(1) for _ in range(12)]
+        for descriptor in spare:
+            os.close(descriptor)
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(spare), limits[1]))
+        if is_long:
+            stack.enter_context(pytest.raises(ValueError, match="ulimit -n"))
+        found = [x for turn in source for part in turn.parts for x in part.rows.values("at")]
+        assert (found, source.take_losses()) == ([*range(2400)], [])
+
+
+def test_each_log_may_spell_times_in_its_own_way(tmp_path):
+    spellings = [
+        lambda n: 1_700_000_040 + n,
+        lambda n: (1_700_000_040 + n) * 1000,
+        lambda n: str(1_700_000_040 + n),
+        lambda n: f"2023-11-14T22:14:{n:02}",
+        lambda n: f"2023-11-14T23:14:{n:02}+01:00",
+    ]
+    for n in range(50):
+        append(tmp_path / f"{n % 5}.log", {"at": spellings[n % 5](n)})
+    names = Names([str(tmp_path)], [], {}, False)
+    with contextlib.closing(Stream(names, {}, [], event_reader())) as source:
+        times = [time for turn in source for part in turn.parts for time in part.rows.times]
+    assert times == [1_700_000_040 + n for n in range(50)]
+
+
+def test_fingerprints_that_are_taken_together_are_those_taken_alone():
+    find_events = functools.partial(event_reader().find_events, False)
+    starts = [
+        (banner * n_banners + text(range(n_events))).replace("\n", end).encode()[:cut]
+        for banner, n_banners in [("", 0), ("\ufeff", 1), ("{}\n", 64), ("hi\n", 65), ("\n", 900)]
+        for n_events in (0, 3, 256, 400)
+        for end, cut in [("\n", None), ("\r", None), ("\r\n", -9)]
+    ]
+    alone = [Fingerprint.compute(start, find_events) for start in starts]
+    assert [*Fingerprint.compute_all(starts, find_events)] == alone
 
 
 def test_a_moved_folder_and_an_added_source_go_on_from_the_checkpoint(run, tmp_path):

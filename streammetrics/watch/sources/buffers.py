@@ -1,4 +1,4 @@
-"""Lines that were read and wait for their time, and the micro-batch that the earliest form."""
+"""Lines that were read of each source, and wait for their time."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,12 +10,11 @@ from streammetrics.arrays import Array
 from streammetrics.state import State
 from streammetrics.watch.event_time import LineOrder, order_events, order_truths
 from streammetrics.watch.events import EventReader
-from streammetrics.watch.rows import EventRows, ParsedLines, interleave
-from streammetrics.watch.sources.source import Block, EventSource
+from streammetrics.watch.rows import EventRows, ParsedLines
+from streammetrics.watch.sources.source import Block, EventSource, join_lines
 
-# Each tick in a micro-batch takes milliseconds, however few lines it has, and a signal is heard
-# only between micro-batches.
-_MAX_TICKS = 32
+JOINT_BYTES = 1 << 19  # up to which blocks are parsed together, since each parse has a fixed cost
+_LOW_SHARE = 0.25  # of a block's lines, below which more may be read
 
 
 class EventGroup(NamedTuple):
@@ -36,37 +35,47 @@ class MicroBatch(NamedTuple):
 
 
 class HeldBlock:
-    """A block, whose first lines may have been taken, and whose last may not be in `order` yet."""
+    """A block, whose first lines may have been taken, and whose last may not be in `order` yet.
 
-    def __init__(self, block: Block, parsed: ParsedLines, times: Array, order: LineOrder) -> None:
-        self._block, self._parsed, self._own_times, self._start = block, parsed, times, 0
+    `parsed` may hold other blocks too. The lines of this one then begin at the place `first`.
+    """
+
+    def __init__(
+        self, block: Block, parsed: ParsedLines, times: Array, order: LineOrder, first: int = 0
+    ) -> None:
+        self._block, self.parsed, self._own_times, self._start = block, parsed, times, 0
         self.times, self.leads = order  # of the lines that are left and can be taken
+        self.next_place = first  # in `parsed`
+        self.is_ordered = len(self.times) == len(times)
 
     @property
     def numbers(self) -> Sequence[int | str]:
         """Of all lines that are left."""
         return self._block.numbers[self._start : len(self._own_times)]
 
+    @property
+    def is_low(self) -> bool:
+        return len(self.times) < _LOW_SHARE * len(self._own_times)
+
     def latest_believed(self, n_lines: int) -> float:
         """Return the latest time that is believed among the next lines."""
         times = self._own_times[self._start : self._start + n_lines]
         return float(np.fmax.reduce(times[self.leads[:n_lines] == 0], initial=-math.inf))
 
-    def take(self, places: Array) -> ParsedLines:
-        """The next lines, one for each of these places in a micro-batch."""
-        (rows, faults), start, stop = self._parsed, self._start, self._start + len(places)
-        self._start = stop
-        self.times, self.leads = self.times[len(places) :], self.leads[len(places) :]
-        rows = rows.take(np.arange(*rows.places.searchsorted([start, stop])))
-        return ParsedLines(
-            rows._replace(places=places[rows.places - start]),
-            {int(places[x - start]): text for x, text in faults.items() if start <= x < stop},
-        )
+    def advance(self, n_lines: int) -> None:
+        """Pass over lines that were handed out."""
+        self._start += n_lines
+        self.next_place += n_lines
+        self.times, self.leads = self.times[n_lines:], self.leads[n_lines:]
+
+    def rest(self) -> Block:
+        """Return the lines that are left."""
+        lines = self._block.data.splitlines()[self._start : len(self._own_times)]
+        return Block(b"\n".join([*lines, b""]), self.numbers)
 
     def state(self) -> State:
-        lines = self._block.data.splitlines()[self._start : len(self._own_times)]
-        data = np.frombuffer(b"\n".join([*lines, b""]), np.uint8)
-        return {"held": data, "numbers": np.array(self.numbers)}
+        data, numbers = self.rest()
+        return {"held": np.frombuffer(data, np.uint8), "numbers": np.array(numbers)}
 
 
 class SourceBuffer:
@@ -79,122 +88,111 @@ class SourceBuffer:
     def __init__(self, source: EventSource, is_truth: bool) -> None:
         self.source, self.is_truth = source, is_truth
         self.held: HeldBlock | None = None
+        self.unparsed = Block()  # from `fill` until `parse_blocks`
         self.is_timed = True  # until its lines show otherwise
         self.is_new = not source.position.get("offset")
+        self.has_begun = False  # whether any of its lines were handed out
         self._needs_more = False  # whether the lines in the position wait for those after them
 
     @property
     def _has_more(self) -> bool:
         return not (self.source.is_idle or self.source.is_done)
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether lines are sure to come whose time is not known yet."""
+        return not self.held and (self._has_more or self._needs_more)
+
+    @property
+    def is_low(self) -> bool:
+        """Whether it is soon going to be behind."""
+        return self.held is not None and self.held.is_low and self._has_more
+
+    @property
+    def horizon(self) -> float:
+        """The time from which lines may follow those that are held, or infinity if none do."""
+        if self.held is None or (self.held.is_ordered and not self._has_more):
+            return math.inf
+        return float(self.held.times[-1])
+
+    def limit_reads(self, n_bytes: int) -> None:
+        """Lines that wait for more are parsed again with those, so a read is no shorter."""
+        self.source.read_limit = max(n_bytes, len(self.source.position.get("held", ())))
+
     def fill(self, reader: EventReader) -> bool:
-        """Read and hold the next lines, and return whether there were any."""
-        if (block := self.read()).data:
-            self.hold(block, reader)
-        return bool(block.data)
+        """Read the next lines for `parse_blocks`, and return whether there were any."""
+        if not (block := self._read()).data:
+            return False
+        if self.is_new and block.data.strip():
+            self.is_new = False
+            reader.validate(block.data)
+        self.unparsed, self.held = block, None
+        return True
 
     def take_removed(self) -> EventGroup | None:
         """Return rows that the source has lost, if those are next. A log never loses any."""
         return None
 
-    def read(self) -> Block:
+    def _read(self) -> Block:
+        """Return the next lines of the source, after any that were read before and still wait."""
         position, block = self.source.position, Block()
         if not self.source.is_done and (self._needs_more or "held" not in position):
             block = self.source.read()
-        if "held" not in position or (self._needs_more and self._has_more and not block.data):
+        if self.held and block.data:
+            data, numbers = self.held.rest()
+        elif "held" in position and (block.data or not (self._needs_more and self._has_more)):
+            data, numbers = position.pop("held").tobytes(), position.pop("numbers").tolist()
+            self._needs_more = False
+        else:
             return block
-        self._needs_more = False
-        numbers = [*position.pop("numbers").tolist(), *block.numbers]
-        return Block(position.pop("held").tobytes() + block.data, numbers)
+        return Block(data + block.data, [*numbers, *block.numbers])
 
-    def hold(self, block: Block, reader: EventReader) -> None:
-        """Parse a block and keep it."""
-        if self.is_new and block.data.strip():
-            self.is_new = False
-            reader.validate(block.data)
-        parsed = reader.parse(block.data, self.is_truth)
-        lines = parsed.rows.places
-        # Blank lines at the end are left out.
-        times = np.full(1 + max([0, *lines[-1:].tolist(), *parsed.faults]), np.nan)
-        if (found := reader.times_of(parsed.rows)) is not None:
-            times[lines] = found
+    def hold(self, parsed: ParsedLines, times: Array, first: int) -> None:
+        """Keep the block that was read, whose lines have these times."""
         if self.is_truth:
             order = order_truths(times, self._has_more)
         else:
             latest = self.source.position.get("latest", -math.inf)
             order = order_events(times, latest, self._has_more)
-        self.held, self.is_timed = HeldBlock(block, parsed, times, order), not np.isnan(times).all()
+        self.held, self.unparsed = HeldBlock(self.unparsed, parsed, times, order, first), Block()
+        self.is_timed = not np.isnan(times).all()
         self._release_if_empty(self.held)
 
-    def take(self, places: Array) -> ParsedLines:
-        """The next held lines, one for each of these places in a micro-batch."""
-        held, position = self.held, self.source.position
+    def advance(self, n_lines: int) -> None:
+        """Let go of the next held lines, which were handed out."""
+        held, position, self.has_begun = self.held, self.source.position, True
         assert held is not None
-        if (latest := held.latest_believed(len(places))) > position.get("latest", -math.inf):
+        if (latest := held.latest_believed(n_lines)) > position.get("latest", -math.inf):
             position["latest"] = latest
-        taken = held.take(places)
+        held.advance(n_lines)
         self._release_if_empty(held)
-        return taken
 
     def _release_if_empty(self, held: HeldBlock) -> None:
         if not len(held.times):
-            self.held, self._needs_more = None, len(held.numbers) > 0
+            self.held, self._needs_more = None, not held.is_ordered
             if self._needs_more:
                 self.source.position.update(held.state())
-
-    @property
-    def is_behind(self) -> bool:
-        """Whether lines are sure to come whose time is not known yet."""
-        return not self.held and (self._has_more or self._needs_more)
 
     def position(self) -> State:
         """With its waiting lines, since no source can step back by a part of a block."""
         return self.source.position | self.held.state() if self.held else self.source.position
 
 
-def next_micro_batch(buffers: list[SourceBuffer], tick: float = 0) -> MicroBatch:
-    """Take the held lines up to the watermark, which no unread line can come before.
-
-    At equal times, the lines of an earlier buffer come first. `tick` is the number of seconds
-    between the moments at which the watcher closes steps, or 0 if it has no such moments.
-    """
-    holding = [(buffer, buffer.held) for buffer in buffers if buffer.held]
-    if not holding or any(buffer.is_behind and buffer.is_timed for buffer in buffers):
-        return MicroBatch([], {})
-    watermark = min(held.times[-1] for _, held in holding)
-    if tick:
-        watermark = _limit_ticks([held.times for _, held in holding], watermark, tick)
-    holding = [(buffer, held) for buffer, held in holding if held.times[0] <= watermark]
-    times = [held.times[: held.times.searchsorted(watermark, "right")] for _, held in holding]
-    by_role: dict[bool, list[EventRows]] = {False: [], True: []}
-    faults, origins, leads = {}, [], np.zeros(sum(map(len, times)))
-    for (buffer, held), places in zip(holding, _ranks(times), strict=True):
-        origins.append((buffer.source.name, held.numbers, places))
-        leads[places] = held.leads[: len(places)]
-        taken = buffer.take(places)
-        by_role[buffer.is_truth].append(taken.rows)
-        faults.update(taken.faults)
-
-    def name_of(place: int) -> str:
-        name, numbers, places = next(origin for origin in origins if place in origin[2])
-        return f"{name} {numbers[int(places.searchsorted(place))]}"
-
-    parts = [EventGroup(interleave(rows), is_truth) for is_truth, rows in by_role.items() if rows]
-    return MicroBatch(parts, faults, name_of, leads if leads.any() else None)
-
-
-def _limit_ticks(times: list[Array], watermark: float, tick: float) -> float:
-    """Lower the watermark until the lines up to it lie in few enough ticks."""
-    due = np.concatenate([x[: x.searchsorted(watermark, "right")] for x in times])
-    due.sort(kind="stable")  # which is quick on sorted parts
-    ticks = np.floor(due / tick)
-    (last_lines,) = (ticks[1:] != ticks[:-1]).nonzero()
-    return float(due[last_lines[_MAX_TICKS - 1]]) if len(last_lines) >= _MAX_TICKS else watermark
-
-
-def _ranks(times: list[Array]) -> list[Array]:
-    """Where each of these rising times stands among all of them."""
-    ranks = np.arange(sum(map(len, times)))
-    if len(times) > 1:
-        ranks[np.argsort(np.concatenate(times), kind="stable")] = ranks.copy()
-    return np.split(ranks, np.cumsum([len(x) for x in times[:-1]], dtype=int))
+def parse_blocks(buffers: Sequence[SourceBuffer], reader: EventReader) -> None:
+    """Have the buffers hold the lines that they have read. Short blocks are parsed as one."""
+    groups: dict[object, list[SourceBuffer]] = {}
+    for buffer in buffers:
+        if size := len(buffer.unparsed.data):
+            groups.setdefault(buffer.is_truth if size < JOINT_BYTES else buffer, []).append(buffer)
+    for group in groups.values():
+        data, firsts = join_lines([buffer.unparsed.data for buffer in group])
+        parsed = reader.parse(data, group[0].is_truth)
+        lines = parsed.rows.places
+        filled = np.union1d(lines, [*parsed.faults]).astype(int) if parsed.faults else lines
+        # Blank lines at the end of a block are left out, but each block keeps one line.
+        ends = np.append(0, filled + 1)[[*filled.searchsorted(firsts[1:]), len(filled)]]
+        ends = np.maximum(ends, np.add(firsts, 1)).tolist()
+        times = np.full(ends[-1], np.nan)
+        times[lines] = parsed.rows.times
+        for buffer, first, end in zip(group, firsts, ends, strict=True):
+            buffer.hold(parsed, times[first:end], first)

@@ -10,7 +10,6 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Generator
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -28,11 +27,12 @@ _DECOMPRESSORS: dict[bytes, Callable[[io.FileIO], io.BufferedIOBase]] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.BZ2File,
     rb"\xfd7zXZ\0": lzma.LZMAFile,
 }
+_ANY_MAGIC = re.compile(b"|".join(_DECOMPRESSORS))
 _MAGIC_BYTES = 10
 
 
 def is_compressed(start: bytes) -> bool:
-    return any(re.match(magic, start) for magic in _DECOMPRESSORS)
+    return _ANY_MAGIC.match(start) is not None
 
 
 class Overlap(enum.Enum):
@@ -48,7 +48,7 @@ class Content:
     """An open file. A compressed one can only be read forward, and ends where it is damaged."""
 
     def __init__(self, file: LogFile) -> None:
-        self._file = Path(file.path).open("rb", 0)  # noqa: SIM115
+        self._file = io.FileIO(file.path)
         self._stream: io.BufferedIOBase | None = None
         self.place = 0  # in the decompressed bytes
         self.is_damaged = False
@@ -58,7 +58,7 @@ class Content:
             raise FileNotFoundError(f"{file.shown} was renamed since it was listed.")
         magic = self.read_at(0, _MAGIC_BYTES)
         self._file.seek(0)
-        for pattern, decompress in _DECOMPRESSORS.items():
+        for pattern, decompress in _DECOMPRESSORS.items() if is_compressed(magic) else ():
             if re.match(pattern, magic):
                 self._stream = decompress(self._file)
 

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import errno
 import json
 import zlib
 from collections.abc import Callable
@@ -16,8 +17,11 @@ from streammetrics.watch.sources.source import Block, EventSource
 
 QUIET_SECONDS = 60  # after which a file is closed, and a rotated one is taken to be complete
 _READ_BYTES = 3 << 20  # longer blocks write fewer waiting IDs to disk, and take more memory
-_FIRST_BYTES = 1 << 14  # which is all that a file holds in memory while others are read
 _MAX_OPEN = 64  # files; further ones are opened for each read
+_TOO_MANY_FILES = (
+    "Too many files are open, since each long compressed log stays open while its lines are merged "
+    "with others. Raise the limit with ulimit -n, or decompress the logs."
+)
 
 
 class ReadSettings:
@@ -181,21 +185,23 @@ class Log(EventSource):
     def read(self) -> Block:
         if self.file is None or self.is_idle:
             return Block()
-        is_first, size = not self.position["offset"], self._settings.block_size()
-        if is_first and not self._lines.unfinished:
-            size = min(size, _FIRST_BYTES)
         try:
             if self._content is None:
                 self._content = Content(self.file)
                 self._settings.n_open += 1
             is_compressed = self._content.is_compressed
+            # Reads double where each must go over what came before: the start of a long line, or
+            # all of a compressed file that is opened again.
+            n_before = len(self._lines.unfinished) + is_compressed * self.position["offset"]
+            size = min(max(self.read_limit, n_before), self._settings.block_size())
             read = self._read_compressed if is_compressed else self._read_plain
             block = read(self._content, self.file, size)
-        except OSError:  # the next listing will show what has become of the file
+        except OSError as error:
+            if error.errno == errno.EMFILE:
+                raise ValueError(_TOO_MANY_FILES) from None
             self.close()
-            return self._give_up()
-        # To open a compressed file again takes a pass over all that was read of it.
-        is_cheap = not is_compressed or (is_first and self.position["offset"])
+            return self._give_up()  # the next listing will show what has become of the file
+        is_cheap = not is_compressed or (block.data and n_before <= size)  # to open again
         if (self.is_idle and is_compressed) or (is_cheap and self._settings.n_open > _MAX_OPEN):
             self.close()
         return block
@@ -219,7 +225,8 @@ class Log(EventSource):
             self._lines.pass_over(data := content.read(min(n_counted, _READ_BYTES)))
             if not data or (len(data) == n_counted and not self._lines.has_marks()):
                 return self._give_up()
-            return Block()
+            if len(data) < n_counted:
+                return Block()
         is_at_end = len(data := content.read(size)) < size
         block = self._lines.cut(data, is_at_end, is_at_end and not content.is_damaged)
         if is_at_end:

@@ -8,6 +8,7 @@ first events, which says how much a match is worth: logs of a few labels often s
 
 import codecs
 import hashlib
+import io
 import itertools
 import re
 import zlib
@@ -15,7 +16,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
+
+from streammetrics.arrays import Array
 from streammetrics.state import State
+from streammetrics.watch.sources.source import join_lines
 
 T = TypeVar("T")
 
@@ -23,11 +28,12 @@ MARK_BYTES = 1024
 START_BYTES = 1 << 18  # in which the first events are looked for
 _START_LINES = 1024
 _N_EVENTS = 256
+_SPARE_LINES = 64  # among those events, such as a banner, with which a first look still finds all
 _UNIQUE_BYTES = 24  # of compressed checksums, which about 22 events with times reach
 _CHANGED_SHARE = 1 / 16  # of the events, up to which a log is an edited copy of another
 _BANDS = ((0, 8), (8, 16), (16, 32), (32, 64), (64, 128), (128, 256))
 
-FindEvents = Callable[[bytes], list[int]]  # gives the numbers of the lines that are events
+FindEvents = Callable[[bytes], Array]  # gives the numbers of the lines that are events
 
 
 def mark(data: bytes) -> str:
@@ -43,6 +49,11 @@ def has_start(start: bytes, position: State) -> bool:
     return not 0 < size <= len(start) or mark(start[:size]) == position["head"]
 
 
+def _first_lines(start: bytes, n_lines: int) -> list[bytes]:
+    head = b"".join(itertools.islice(io.BytesIO(start[:START_BYTES]), n_lines))
+    return head.splitlines(keepends=True)[:n_lines]  # some may end in a carriage return
+
+
 class Fingerprint(NamedTuple):
     """The first events of a log. Banners and other lines play no part in `checksums`."""
 
@@ -53,10 +64,27 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def compute(cls, start: bytes, find_events: FindEvents) -> "Fingerprint":
-        lines = start[:START_BYTES].splitlines(keepends=True)[:_START_LINES]
-        numbers = find_events(b"".join(lines).removeprefix(codecs.BOM_UTF8))[:_N_EVENTS]
+        lines = _first_lines(start, _START_LINES)
+        numbers = find_events(b"".join(lines).removeprefix(codecs.BOM_UTF8))
+        return cls._of_events(start, lines, numbers[:_N_EVENTS].tolist())
+
+    @classmethod
+    def compute_all(cls, starts: list[bytes], find_events: FindEvents) -> Iterator["Fingerprint"]:
+        """Do the work of `compute` for many logs in one parse. Most lines of a log are events."""
+        heads = [_first_lines(start, _N_EVENTS + _SPARE_LINES) for start in starts]
+        data, firsts = join_lines([b"".join(x).removeprefix(codecs.BOM_UTF8) for x in heads])
+        found = find_events(data)
+        parts = np.split(found, found.searchsorted(firsts[1:]))
+        for start, lines, first, numbers in zip(starts, heads, firsts, parts, strict=True):
+            if len(numbers) < _N_EVENTS and len(lines) == _N_EVENTS + _SPARE_LINES:
+                yield cls.compute(start, find_events)
+            else:
+                yield cls._of_events(start, lines, (numbers[:_N_EVENTS] - first).tolist())
+
+    @classmethod
+    def _of_events(cls, start: bytes, lines: list[bytes], numbers: list[int]) -> "Fingerprint":
         # Not a CRC, which is linear: logs that differ in one constant field would collide in full.
-        checksums = bytes(hashlib.sha256(lines[number].rstrip()).digest()[0] for number in numbers)
+        checksums = bytes([hashlib.sha256(lines[n].rstrip()).digest()[0] for n in numbers])
         if numbers:
             first = b"".join(lines[: numbers[0] + 1]).rstrip()
         else:
@@ -131,8 +159,8 @@ class LogIndex(Generic[T]):
 
     def find(self, start: bytes, fingerprint: Fingerprint) -> list[T]:
         # An offset is at the end of a line, with or without its line break.
-        ends = {found.end() for found in re.finditer(rb"[}\r\n]", start[:MARK_BYTES])}
-        sizes = self._head_sizes & {*ends, min(len(start), MARK_BYTES)}
+        ends = re.finditer(rb"[}\r\n]", start[:MARK_BYTES]) if self._head_sizes else ()
+        sizes = self._head_sizes & {*(x.end() for x in ends), min(len(start), MARK_BYTES)}
         heads = (mark(start[:size]) for size in sorted(sizes))
         keys = (fingerprint.first_mark, *_bands(fingerprint.checksums), *heads)
         return list(dict.fromkeys(item for key in keys for item in self._items.get(key, ())))

@@ -97,7 +97,7 @@ class Partition(EventSource):
         if self.is_empty:
             self._supply.refill(self)
         chunks, size = [], 0
-        while self._chunks and size < _BLOCK_BYTES:
+        while self._chunks and size < min(_BLOCK_BYTES, self.read_limit):
             chunks.append(chunk := self._chunks.popleft())
             self.position.update(chunk.position)
             size += chunk.n_bytes

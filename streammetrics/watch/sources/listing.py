@@ -1,4 +1,8 @@
-"""The files behind names, folders and globs, and the rotated files that lie beside them."""
+"""The files behind names, folders and globs, and the rotated files that lie beside them.
+
+Paths are plain text here, because `pathlib` would take most of the time of each poll.
+"""
+# ruff: noqa: PTH110, PTH112, PTH116, PTH118, PTH119, PTH120, PTH207
 
 import bisect
 import contextlib
@@ -8,7 +12,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,8 +59,8 @@ class LogFile(NamedTuple):
 
 
 def is_pattern(name: str) -> bool:
-    path = Path(name)
-    return name != PIPE and (path.is_dir() or (glob.has_magic(name) and not path.exists()))
+    is_glob = glob.has_magic(name) and not os.path.exists(name)
+    return is_glob or (name != PIPE and os.path.isdir(name or os.curdir))
 
 
 def is_log_name(name: str) -> bool:
@@ -83,13 +87,14 @@ class Listing:
         self._shown: dict[str, str] = {}
         self._folders: dict[str, list[str]] = {}  # the sorted paths in each
         self._inodes: dict[int, str] = {}
+        self._prefixes: dict[str, tuple[str, str]] = {}  # each folder as shown, and absolute
         self.empty_sources = set(roles)
 
     def fill(self) -> Iterator[None]:
         """List the files. It yields after each, so that the caller can do other work."""
         for source in self._roles:
-            for name in _matches(source):
-                self._shown.setdefault(path := str(Path(name).absolute()), name)
+            for shown, path in map(self._normalize, _matches(source)):
+                self._shown.setdefault(path, shown)
                 self.sources.setdefault(path, source)
                 yield
             for path in self._find_families(source):
@@ -99,7 +104,7 @@ class Listing:
             if self._add(path):
                 self.empty_sources.discard(source)
             yield
-        for folder in {str(Path(path).parent) for path in self.sources}:
+        for folder in {*map(os.path.dirname, self.sources)}:
             with contextlib.suppress(OSError), os.scandir(folder) as entries:
                 inodes = {entry.path: entry.inode() for entry in entries}
                 self._inodes |= {inode: path for path, inode in inodes.items()}
@@ -109,12 +114,22 @@ class Listing:
                     self._add(path)
                 yield
 
+    def _normalize(self, name: str) -> tuple[str, str]:
+        """Return the name of a file as messages show it, and its absolute path."""
+        folder, last = os.path.split(name)
+        if folder not in self._prefixes:
+            path = Path(folder, "_")
+            self._prefixes[folder] = str(path)[:-1], str(path.absolute())[:-1]
+        shown, absolute = self._prefixes[folder]
+        return shown + last, absolute + last
+
     def _find_families(self, source: str) -> Iterator[str]:
         """Yield the names that a glob would match if their files had not been rotated."""
-        if is_pattern(source) and not Path(source).is_dir():
-            for name in glob.iglob(f"{source}?*", recursive=True):  # noqa: PTH207
-                family = self._family(str(Path(name).absolute()))
-                if fnmatch.fnmatch(Path(family).name, Path(source).name):
+        if is_pattern(source) and not os.path.isdir(source):
+            pattern = Path(source).name
+            for name in glob.iglob(f"{source}?*", recursive=True):
+                family = self._family(self._normalize(name)[1])
+                if fnmatch.fnmatch(os.path.basename(family), pattern):
                     yield family
 
     def find_moved(self, position_path: str, inode: int | None) -> LogFile | None:
@@ -122,11 +137,14 @@ class Listing:
         path = self._inodes.get(inode or 0)
         return None if path in (None, position_path) else self._describe(path or "")
 
-    def find_namesakes(self, path: str) -> list[LogFile]:
+    def find_namesakes(self, paths: Iterable[str]) -> list[LogFile]:
         """Return the other files that may be copies, such as events.old for events.log."""
-        paths, stem = self._folders.get(str(Path(path).parent), []), path.rpartition(".")[0] or path
-        first, last = (bisect.bisect(paths, stem + end) for end in ("", chr(0x10FFFF)))
-        files = (self._describe(other) for other in paths[first:last] if other not in self.sources)
+        found: set[str] = set()
+        for folder, stem in {(os.path.dirname(x), x.rpartition(".")[0] or x) for x in paths}:
+            beside = self._folders.get(folder, [])
+            first, last = (bisect.bisect(beside, stem + end) for end in ("", chr(0x10FFFF)))
+            found.update(beside[first:last])
+        files = map(self._describe, sorted(found - self.sources.keys()))
         return [file for file in files if file and file.key not in self.files]
 
     def _add(self, path: str) -> bool:
@@ -136,7 +154,7 @@ class Listing:
 
     def _describe(self, path: str) -> LogFile | None:
         try:
-            found = Path(path).stat()
+            found = os.stat(path)
         except OSError:  # it may be rotated as we look
             return None
         if not stat.S_ISREG(found.st_mode) or f"{path}{os.sep}".startswith(self._own):
@@ -144,10 +162,12 @@ class Listing:
         family = self._family(path)
         # A rotated file of truths may lie in the folder of the events.
         is_truth = any(self._roles[self.sources[x]] for x in (path, family) if x in self.sources)
-        beside = Path(self._shown.get(family, path)).with_name(Path(path).name)
+        shown = self._shown.get(path) or os.path.join(
+            os.path.dirname(self._shown.get(family, path)), os.path.basename(path)
+        )
         return LogFile(
             path,
-            self._shown.get(path) or str(beside),
+            shown,
             (found.st_dev, found.st_ino),
             found.st_size,
             found.st_mtime_ns,
@@ -175,8 +195,7 @@ def _matches(source: str) -> Iterator[str]:
     if not is_pattern(source):
         yield source
     elif Path(source).is_dir():
-        names = glob.glob(f"{glob.escape(source)}/**", recursive=True)  # noqa: PTH207
-        paths = map(Path, sorted(names))
-        yield from (str(path) for path in paths if is_log_name(path.name))
+        names = glob.glob(f"{glob.escape(source)}/**", recursive=True)
+        yield from (name for name in sorted(names) if is_log_name(os.path.basename(name)))
     else:
-        yield from (str(Path(name)) for name in sorted(glob.glob(source, recursive=True)))  # noqa: PTH207
+        yield from sorted(glob.glob(source, recursive=True))

@@ -12,8 +12,6 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from streammetrics.errors import warn
 from streammetrics.state import State
 from streammetrics.watch.events import EventReader
@@ -27,6 +25,7 @@ from streammetrics.watch.sources.pipes import Pipe, explain_repeat
 from streammetrics.watch.sources.source import Loss, record_loss
 
 _MAX_GONE = 10_000  # logs that are remembered after their files have gone
+_SAMPLES_AT_ONCE = 32
 _CLOCK_TICK = 0.1  # seconds within which a file may change again and keep its modification time
 
 
@@ -56,7 +55,6 @@ class Logs:
     ) -> None:
         self._roles = {name: role for name, role in roles.items() if not is_pipe(name)}
         self._state, self._settings, self._own, self._reader = state, settings, own, reader
-        self._has_times = reader.times_of(reader.parse(b"{}\n", False).rows) is not None
         # A lone source's position may have no path.
         lone = str(Path(next(iter(self._roles), "")).absolute())
         keys = [key for key in state["positions"] if not key.startswith(SCHEME)]
@@ -84,7 +82,7 @@ class Logs:
         """Open a pipe. Truths may come twice, since their IDs tell."""
         position = {"offset": 0, "line": 0, "path": name, "family": "", "is_truth": is_truth}
         may_repeat = not is_truth and bool(self._logs or self._gone)
-        find_events = functools.partial(self._find_events, is_truth)
+        find_events = functools.partial(self._reader.find_events, is_truth)
         find_earlier = self._find_repeated if may_repeat else None
         self.pipes.append(Pipe(name, position, self._settings, find_events, find_earlier))
         return self.pipes[-1]
@@ -92,23 +90,17 @@ class Logs:
     def _find_repeated(self, start: bytes, fingerprint: Fingerprint) -> State | None:
         return self._get_matcher().find_repeated(start, fingerprint)
 
-    def _find_events(self, is_truth: bool, lines: bytes) -> list[int]:
-        """Return the numbers of the lines that have any field that the run reads."""
-        rows = self._reader.parse(lines or b"\n", is_truth).rows
-        has_field = np.zeros(rows.size, bool)
-        for name in rows.columns if rows.size else ():
-            has_field |= rows.has(name)
-        numbers: list[int] = rows.places[has_field].tolist()
-        return numbers
-
-    def _fingerprint(self, sample: Sample) -> Fingerprint:
-        find_events = functools.partial(self._find_events, sample.file.is_truth)
-        return Fingerprint.compute(sample.start, find_events)
+    def _take_sample(self, file: LogFile) -> tuple[Sample, Fingerprint]:
+        sample, find_events = (
+            Sample(file),
+            functools.partial(self._reader.find_events, file.is_truth),
+        )
+        return sample, Fingerprint.compute(sample.start, find_events)
 
     def _get_matcher(self) -> Matcher:
         if self._matcher is None:
             logs, follow = (*self._gone, *self._logs), self._settings.follow
-            self._matcher = Matcher(logs, self._missing, self._has_times, follow)
+            self._matcher = Matcher(logs, self._missing, self._reader.has_times, follow)
         return self._matcher
 
     def with_lines(self) -> list[Log]:
@@ -132,26 +124,26 @@ class Logs:
         for log in self._logs:
             self._follow(log, listing, files, by_inode)
             yield
-        namesakes = {
-            file.key: file
-            for path in {log.position["path"] for log in self._missing}
-            for file in listing.find_namesakes(path)
-        }
+        paths = (log.position["path"] for log in self._missing)
+        namesakes = {file.key: file for file in listing.find_namesakes(paths)}
         for log in self._logs if namesakes else ():
             if log.file is not None:
                 namesakes.pop(log.file.key, None)
         rotated = sorted((x for x in files.values() if not x.is_current), key=lambda x: x.order)
         longest_first = sorted(namesakes.values(), key=lambda file: -file.size)
-        for file in (*rotated, *longest_first, *(x for x in files.values() if x.is_current)):
-            passed = self._passed.get(file.key)
-            if file.size and not (passed and passed.holds_for(file)):
+        others = [*rotated, *longest_first, *(x for x in files.values() if x.is_current)]
+        for start in range(0, len(others), _SAMPLES_AT_ONCE):
+            some = others[start : start + _SAMPLES_AT_ONCE]
+            samples = self._take_samples([*filter(self._is_unknown, some)])
+            for file in filter(self._is_unknown, some):  # which depends on the files before it
                 self._passed.pop(file.key, None)
-                yield from self._identify(file, listing)
+                yield from self._identify(file, listing, samples.get(file.key))
             yield
         self._report_problems(listing)
         self._retire_missing(listing)
+        if self._is_start:
+            self._known_sources |= {str(Path(name).absolute()) for name in self._roles}
         self._matcher, self._is_start = None, False
-        self._known_sources |= {str(Path(name).absolute()) for name in self._roles}
 
     def _require_files(self, listing: Listing) -> None:
         rotated = {listing.sources.get(file.family) for file in listing.files.values()}
@@ -220,7 +212,7 @@ class Logs:
             if log.has_no_events and is_listed:
                 return False
             with contextlib.suppress(OSError):
-                _extend_fingerprint(position, self._fingerprint(Sample(file)))
+                _extend_fingerprint(position, self._take_sample(file)[1])
         # A run that does not follow ends with the files as it first saw them, however they grow.
         has_grown = not is_unchanged and (self._settings.follow or log.is_stale)
         if log.file is None or has_grown or log.is_overdue(file):
@@ -229,11 +221,31 @@ class Logs:
             log.rename(file._replace(size=log.file.size))
         return True
 
-    def _identify(self, file: LogFile, listing: Listing) -> Iterator[None]:
+    def _is_unknown(self, file: LogFile) -> bool:
+        passed = self._passed.get(file.key)
+        return file.size > 0 and not (passed and passed.holds_for(file))
+
+    def _take_samples(self, files: list[LogFile]) -> dict[FileKey, tuple[Sample, Fingerprint]]:
+        """Fingerprint the files that can be read, in one parse for each role."""
+        by_role: dict[bool, list[Sample]] = {}
+        for file in files:
+            with contextlib.suppress(OSError):
+                sample = Sample(file)
+                by_role.setdefault(file.is_truth, []).append(sample)
+        found: dict[FileKey, tuple[Sample, Fingerprint]] = {}
+        for is_truth, samples in by_role.items():
+            find_events = functools.partial(self._reader.find_events, is_truth)
+            fingerprints = Fingerprint.compute_all([x.start for x in samples], find_events)
+            found |= {x.file.key: (x, y) for x, y in zip(samples, fingerprints, strict=True)}
+        return found
+
+    def _identify(
+        self, file: LogFile, listing: Listing, taken: tuple[Sample, Fingerprint] | None
+    ) -> Iterator[None]:
         if self._get_matcher().is_being_compressed(file):
             return
         try:
-            passed = yield from self._place(Sample(file), listing)
+            passed = yield from self._place(*(taken or self._take_sample(file)), listing)
         except FileNotFoundError:  # the next scan finds it under its new name
             return
         except OSError as error:
@@ -247,9 +259,11 @@ class Logs:
             is_sure = abs(file.quiet_seconds()) > _CLOCK_TICK
             self._passed[file.key] = passed._replace(stamp=file.stamp if is_sure else [])
 
-    def _place(self, sample: Sample, listing: Listing) -> Generator[None, None, _Passed | None]:
+    def _place(
+        self, sample: Sample, fingerprint: Fingerprint, listing: Listing
+    ) -> Generator[None, None, _Passed | None]:
         """Give a file to its log, or to a new one. Return why it is not read, if it is not."""
-        file, fingerprint = sample.file, self._fingerprint(sample)
+        file = sample.file
         relation, log = yield from self._get_matcher().match(sample, fingerprint)
         damage = _explain_damage(file) if sample.is_damaged else ""
         if relation == Relation.UNDECIDED:

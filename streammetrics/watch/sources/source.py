@@ -1,9 +1,12 @@
 """What all sources of events have in common."""
 
+import itertools
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from streammetrics.io.blocks import count_lines
 from streammetrics.state import State
 
 
@@ -12,6 +15,13 @@ class Block(NamedTuple):
 
     data: bytes = b""
     numbers: Sequence[int | str] = ()
+
+
+def join_lines(blocks: Sequence[bytes]) -> tuple[bytes, list[int]]:
+    """Return blocks as one, and the number of lines before each."""
+    *others, last = blocks
+    ended = [block if block.endswith(b"\n") else block + b"\n" for block in others]
+    return b"".join([*ended, last]), [0, *itertools.accumulate(map(count_lines, ended))]
 
 
 class Loss(NamedTuple):
@@ -33,6 +43,7 @@ class EventSource(ABC):
     position: State
     is_idle = False  # whether all that there is so far has been read
     is_done = False
+    read_limit = sys.maxsize  # about the most bytes that the next read should give
 
     @abstractmethod
     def read(self) -> Block:

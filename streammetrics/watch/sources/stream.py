@@ -10,16 +10,20 @@ from typing import NamedTuple
 
 from streammetrics.state import State
 from streammetrics.watch.events import EventReader
-from streammetrics.watch.sources.buffers import MicroBatch, SourceBuffer, next_micro_batch
+from streammetrics.watch.sources.buffers import JOINT_BYTES, MicroBatch, SourceBuffer, parse_blocks
 from streammetrics.watch.sources.follow import Log, ReadSettings
 from streammetrics.watch.sources.kafka import SCHEME, KafkaTopic
 from streammetrics.watch.sources.listing import is_pattern, is_pipe
 from streammetrics.watch.sources.logs import Logs
+from streammetrics.watch.sources.merge import Merge
 from streammetrics.watch.sources.source import EventSource, Loss
 
 _POLL_SECONDS = 0.05
 _LOOK_SHARE = 10  # looking for new files and lines takes at most one part in so many of the time
 _TURN_SECONDS = 0.2  # after which a turn ends, so that the caller can hear a signal
+_MERGE_SECONDS = 2.0  # after which a merge is made anew, so that the sources are looked at again
+_HELD_BYTES = 32 << 20  # which the blocks of the sources that are being merged share
+_LEAST_BYTES = 1 << 14  # of a block. It is all that a source holds until its time has come.
 _FEW_FILES = 3  # each file holds a block in memory, so more of them get smaller ones
 _MANY_IDS = 1_000_000  # in a join, which then needs the memory that long blocks would take
 
@@ -83,7 +87,9 @@ class Stream:
         self._later: list[tuple[float, int, SourceBuffer]] = []  # a heap, by their next time
         self._numbers = itertools.count()
         self._look: Iterator[None] | None = None  # for new files and lines, if under way
-        self._look_seconds = self._due = 0.0
+        self._merge: Merge | None = None  # if it has lines left
+        self._slowest: SourceBuffer | None = None  # which set the latest watermark
+        self._look_seconds = self._due = self._merge_end = 0.0
         try:
             for _ in self._logs.scan():
                 pass
@@ -94,9 +100,13 @@ class Stream:
             self.close()
             raise
 
+    @property
+    def _is_many(self) -> bool:
+        return len(self._buffers) > _FEW_FILES
+
     def _is_crowded(self) -> bool:
         """Return whether memory is needed for other things than long blocks."""
-        return len(self._buffers) > _FEW_FILES or self._n_ids() > _MANY_IDS
+        return self._is_many or self._n_ids() > _MANY_IDS
 
     def _add_sources(self, is_start: bool) -> None:
         for log in self._logs.with_lines():
@@ -131,31 +141,44 @@ class Stream:
         return not self._later and all(x.source.is_done and _is_empty(x) for x in self._active)
 
     def _next(self) -> MicroBatch:
+        if self._merge is None:
+            if (ready := self._prepare()) is None:
+                return MicroBatch([], {})
+            for buffer in ready:
+                if (removed := buffer.take_removed()) is not None:
+                    return MicroBatch([], {}, removed=removed)
+            ready, watermark = self._select_earliest(ready)
+            if not any(x.held for x in ready) or any(x.is_behind and x.is_timed for x in ready):
+                return MicroBatch([], {})
+            self._merge = Merge(ready, watermark, self._tick)
+            self._merge_end = time.monotonic() + _MERGE_SECONDS
+        micro_batch = self._merge.next_micro_batch()
+        if self._merge.is_finished or time.monotonic() > self._merge_end:
+            self._merge.commit()
+            self._merge = None
+        return micro_batch
+
+    def _prepare(self) -> list[SourceBuffer] | None:
+        """Read and look for lines. Return the buffers whose turn it is, or None if time is up."""
         deadline = time.monotonic() + _TURN_SECONDS
         if self._look is None:
-            if self._fill(deadline) is None:
-                return MicroBatch([], {})
+            if not self._fill(self._find_due(), deadline):
+                return None
             # Last, so that whatever was written before the lines that are held is seen in time.
             if time.monotonic() >= self._due:
                 self._look, self._look_seconds = self._look_for_lines(), 0.0
         if self._look is not None and not self._go_on_looking(self._look, deadline):
-            return MicroBatch([], {})
-        if (ready := self._fill(deadline, is_again=True)) is None:
-            return MicroBatch([], {})
-        for buffer in ready:
-            if (removed := buffer.take_removed()) is not None:
-                return MicroBatch([], {}, removed=removed)
-        return next_micro_batch(self._select_earliest(ready), self._tick)
+            return None
+        logs = [x for x in self._find_due() if isinstance(x.source, Log)]
+        return self._find_ready() if self._fill(logs, deadline) else None
 
     def _look_for_lines(self) -> Iterator[None]:
         yield from self._logs.scan()
         self._add_sources(is_start=False)
-        for buffer in self._active:
-            if buffer.source.is_idle and not buffer.held:
-                start = time.monotonic()
-                if buffer.fill(self._reader):
-                    self._look_seconds -= time.monotonic() - start  # which were not in vain
-                yield
+        idle, start = [x for x in self._active if x.source.is_idle and not x.held], time.monotonic()
+        self._fill(idle, math.inf)
+        if not all(map(_is_empty, idle)):
+            self._look_seconds -= time.monotonic() - start  # which were not in vain
 
     def _go_on_looking(self, look: Iterator[None], deadline: float) -> bool:
         """Look until the deadline, and return whether the look is complete."""
@@ -167,31 +190,60 @@ class Stream:
             self._due = time.monotonic() + min(_LOOK_SHARE * self._look_seconds, 5)
         return is_complete
 
-    def _fill(self, deadline: float, is_again: bool = False) -> list[SourceBuffer] | None:
-        """Read the sources that have more. Return those whose turn it is, or None if time is up."""
-        ready, families, has_read = [], set(), False
+    def _find_ready(self) -> list[SourceBuffer]:
+        """Return the buffers that need not wait for an earlier file of their log."""
+        ready, families = [], set()
         for buffer in self._active:
-            family = buffer.source.position.get("family")
-            # Without times to merge by, the files of a rotated log go one after the other.
-            if family and family in families:
+            if (family := buffer.source.position.get("family")) and family in families:
                 continue
-            is_due = isinstance(buffer.source, Log) or not (is_again or buffer.source.is_idle)
-            if is_due and not buffer.held and not _is_empty(buffer):
-                if has_read and time.monotonic() > deadline:
-                    return None
-                has_read |= buffer.fill(self._reader)
-            if not (buffer.is_timed or _is_empty(buffer)):
+            # Without times to merge by, the files of a rotated log go one after the other.
+            if not (buffer.is_timed or _is_read(buffer)):
                 families.add(family)
             ready.append(buffer)
         return ready
 
-    def _select_earliest(self, ready: list[SourceBuffer]) -> list[SourceBuffer]:
-        """Return the buffers for the next micro-batch, and put by those with only later lines."""
-        watermark = min((x.held.times[-1] for x in ready if x.held), default=math.inf)
+    def _find_due(self) -> list[SourceBuffer]:
+        """Return the buffers to fill.
+
+        A merge ends where the first buffer runs empty. Were each of many filled only then, a merge
+        of all sources would follow each read, so those that run low are filled with it.
+        """
+        return [
+            x
+            for x in self._find_ready()
+            if (self._is_many and x.is_low if x.held else not _is_empty(x))
+            and (isinstance(x.source, Log) or not x.source.is_idle)
+        ]
+
+    def _fill(self, buffers: list[SourceBuffer], deadline: float) -> bool:
+        """Read the next lines of these buffers, and return False if time is up before the last."""
+        n_begun = sum(x.has_begun for x in self._buffers.values()) if buffers else 0
+        share = max(_HELD_BYTES // max(n_begun, 1), _LEAST_BYTES)
+        start, n_bytes, has_read = 0, 0, False
+        for number, buffer in enumerate(buffers):
+            if has_read and time.monotonic() > deadline:
+                parse_blocks(buffers[start:number], self._reader)
+                return False
+            if buffer is self._slowest:  # whose lines may lie much closer than the others'
+                buffer.limit_reads(max(share, min(2 * buffer.source.read_limit, _HELD_BYTES)))
+            else:
+                buffer.limit_reads(
+                    _LEAST_BYTES if self._is_many and not buffer.has_begun else share
+                )
+            has_read |= buffer.fill(self._reader)
+            if (n_bytes := n_bytes + len(buffer.unparsed.data)) >= JOINT_BYTES:
+                parse_blocks(buffers[start : number + 1], self._reader)
+                start, n_bytes = number + 1, 0
+        parse_blocks(buffers[start:], self._reader)
+        return True
+
+    def _select_earliest(self, ready: list[SourceBuffer]) -> tuple[list[SourceBuffer], float]:
+        """Return the buffers to merge and the watermark, and put by those with only later lines."""
+        watermark = min((x.horizon for x in ready), default=math.inf)
         while self._later and self._later[0][0] <= watermark:
             ready.append(buffer := heapq.heappop(self._later)[2])
             self._active.append(buffer)
-            watermark = min(watermark, buffer.held.times[-1] if buffer.held else math.inf)
+            watermark = min(watermark, buffer.horizon)
         inactive = set()
         for buffer in ready:
             if buffer.held and buffer.held.times[0] > watermark:
@@ -200,7 +252,8 @@ class Stream:
             elif isinstance(buffer.source, Log) and _is_empty(buffer):
                 inactive.add(self._buffers.pop(buffer.source))
         self._active = sorted((x for x in self._active if x not in inactive), key=_order)
-        return sorted((x for x in ready if x not in inactive), key=_order)
+        self._slowest = next((x for x in ready if x.horizon == watermark < math.inf), None)
+        return sorted((x for x in ready if x not in inactive), key=_order), watermark
 
     def is_caught_up(self) -> bool:
         """Return whether all lines that the sources have so far were handed out."""
@@ -212,6 +265,8 @@ class Stream:
 
     def position(self) -> State:
         """Return where to go on after the micro-batches so far."""
+        if self._merge is not None:
+            self._merge.commit()
         now = {id(x.source.position): x.position() for x in self._buffers.values()}
         logs = self._logs.state()
         positions = (self._state["positions"] | logs["positions"]).items()
@@ -233,6 +288,11 @@ class Stream:
 def _is_empty(buffer: SourceBuffer) -> bool:
     """Return whether a buffer has given all the lines that its source is known to have."""
     return not (buffer.held or buffer.is_behind or "held" in buffer.source.position)
+
+
+def _is_read(buffer: SourceBuffer) -> bool:
+    """Return whether a buffer holds, or has given, all lines that its source is known to have."""
+    return buffer.horizon == math.inf if buffer.held else _is_empty(buffer)
 
 
 def _order(buffer: SourceBuffer) -> tuple[bool, tuple[bool, int, int]]:

@@ -9,12 +9,10 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from streammetrics.arrays import Array
 from streammetrics.errors import warn
 from streammetrics.state import State
 from streammetrics.watch.event_time import LineOrder
 from streammetrics.watch.events import EventReader
-from streammetrics.watch.rows import ParsedLines
 from streammetrics.watch.sources.buffers import EventGroup, HeldBlock, SourceBuffer
 from streammetrics.watch.sources.source import Block, EventSource, record_loss
 from streammetrics.watch.tables.changes import Poll
@@ -112,13 +110,12 @@ class TableBuffer(SourceBuffer):
             self.held = HeldBlock(Block(b"", block.places[start:]), parsed, times, order)
         return True
 
-    def take(self, places: Array) -> ParsedLines:
+    def advance(self, n_lines: int) -> None:
         assert self.held is not None
-        taken = self.held.take(places)
-        self._saved[self._key] += len(places)
+        self.held.advance(n_lines)
+        self._saved[self._key] += n_lines
         if not len(self.held.times):
             self._release()
-        return taken
 
     def take_removed(self) -> EventGroup | None:
         """Return rows that the table has lost, if those are next. They come before its new ones."""
