@@ -24,7 +24,9 @@ def normalize(location: FilePath) -> str:
         raise ValueError("The name of a file is empty.")
     if text.startswith("file://"):
         return unquote(redacted(text).removeprefix("file://").removeprefix("localhost"))
-    return text if is_url(text) else str(Path(text).expanduser())
+    # `Path` is slow beside the reading of a small file, and would leave a plain path as it is.
+    is_plain = not text.startswith("~") and os.path.normpath(text) == text
+    return text if is_plain or is_url(text) else str(Path(text).expanduser())
 
 
 def identify(location: FilePath) -> str:

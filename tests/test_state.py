@@ -139,3 +139,14 @@ def test_negative_counts_and_missing_fields_are_refused_by_name(name):
                 with pytest.raises(ValueError, match=f"cannot be loaded: it lacks '{key}'"):
                     from_bytes(rewritten(data, header))
             node[key] = value
+
+
+def test_the_quick_reader_of_archives_agrees_with_zipfile_or_declines():
+    for stored, *_ in examples().values():
+        data = stored.to_bytes()
+        assert state._plain_entries(data) == state._any_entries(data)
+    data = SMALL.to_bytes()
+    for at in range(len(data) - 64):  # as if the checksum had then been made to fit
+        flipped = (data[:at] + bytes([data[at] ^ bit]) + data[at + 1 :] for bit in (1, 128))
+        for hurt in (*flipped, data[:at] + data[at + 1 :], data[:at] + data[-64:]):
+            assert state._plain_entries(hurt) is None

@@ -16,7 +16,7 @@ from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export, Groups
 from streammetrics.core.kind import Feature, Kind
-from streammetrics.core.origins import Provenance
+from streammetrics.core.origins import Origin, Provenance
 from streammetrics.core.recorder import Recorder, holding
 from streammetrics.errors import show
 from streammetrics.inputs.labels import NamedLabels, checked, one
@@ -552,6 +552,15 @@ def fill_from_state(accumulator: A, state: State) -> A:
     recorder.add([Export.from_state(state, recorder.kind)])
     recorder.take_origins(state["origins"])
     return accumulator
+
+
+def merge_stored(accumulator: BaseAccumulator, states: list[tuple[State, list[Origin]]]) -> None:
+    """Merge states with the options of this accumulator, without making objects of them."""
+    recorder, parts = accumulator._sink, []
+    for state, origins in states:
+        export = Export.from_state(state, recorder.kind)
+        parts.append((export, Provenance(tuple(origins), len(origins), export.n_seen())))
+    recorder.merge(recorder.add, parts)
 
 
 def snapshot_of(accumulator: BaseAccumulator) -> Counts[Kind]:

@@ -1,6 +1,7 @@
 """An accumulator's contents, detached from it: what merging, saving and `groups` work on."""
 
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol, TypeVar
 
@@ -18,7 +19,7 @@ from streammetrics.state import State
 
 T = TypeVar("T")
 
-_FEW = 32  # with fewer labels, recoding is quicker than checking whether any code changes
+_FEW = 256  # numbers, with which Python's own loops are quicker than a call of NumPy
 
 
 Axis = Literal["label"] | range  # the codes of labels, or these numbers
@@ -46,11 +47,17 @@ class Export(NamedTuple):
     has_bfloat16: bool = False
     examples: Examples | None = None
 
-    def about_rows(self) -> float:
-        total = 0.0
+    def n_seen(self, dtype: type = np.int64) -> int:
+        """The number of rows, with the skipped ones."""
+        total = 0
         for name in self.tables.keys() & {"counts", "unanswered", "skipped"}:
-            total += np.add.reduce(self.tables[name].rows, dtype=float)
-        return float(total)
+            rows = self.tables[name].rows
+            total += sum(rows.tolist()) if len(rows) < _FEW else int(rows.sum(dtype=dtype))
+        return total
+
+    def about_rows(self) -> float:
+        """The same in a form that cannot overflow, for counts that have not been accepted yet."""
+        return float(self.n_seen(float))
 
     def has_rows(self, layer: str = "") -> bool:
         for name, cells in self.tables.items():
@@ -85,7 +92,7 @@ class Export(NamedTuple):
 
     def recoded(self, labels: Array, groups: Array) -> Iterator[tuple[str, Cells]]:
         """The tables, with each old code replaced by the new one at its place."""
-        recodes = len(labels) < _FEW or np.count_nonzero(labels != np.arange(len(labels)))
+        recodes = not _is_identity(labels)
         slots = np.concatenate([[0], groups + 1], dtype=np.int32) if len(groups) else None
         for name, cells in self.tables.items():
             coords = list(cells.coords)
@@ -198,16 +205,12 @@ class Export(NamedTuple):
             axes.insert(0, range((len(groups.codes) + 1) * layers.stride(name)))
             if layers.of(name) not in (layers.ALL if kind.slicing else ("", layers.BUCKETS)):
                 raise KeyError(name)
-            lows, highs = (f.reduce(coords, 1).tolist() for f in (np.minimum, np.maximum))
-            if coords.shape != (len(axes), len(rows)) or not all(
-                low in axis and high in axis
-                for axis, low, high in zip(axes, lows, highs, strict=True)
-            ):
+            if coords.shape != (len(axes), len(rows)) or not _fits(coords, table["coords"], axes):
                 raise ValueError(f"its table {name!r} does not match its labels and groups")
             weights = table.get("weights")
             if (
                 table["rows"].dtype.kind not in "iu"
-                or np.minimum.reduce(rows, None) < 0
+                or (not _is_unsigned(table["rows"]) and np.minimum.reduce(rows, None) < 0)
                 or not _are_weights(weights, rows)
             ):
                 raise ValueError(f"its table {name!r} has negative or broken counts")
@@ -233,6 +236,25 @@ class Export(NamedTuple):
                 coords[axis] = np.searchsorted(used, coords[axis])
             tables[name] = tables[name].at(*coords)
         return self._replace(labels=self.labels.take(used), tables=tables)
+
+
+def _is_identity(codes: Array) -> bool:
+    if len(codes) < _FEW:
+        return bool(codes.tolist() == list(range(len(codes))))
+    return not np.count_nonzero(codes != np.arange(len(codes)))
+
+
+def _is_unsigned(stored: Array) -> bool:
+    """Whether its type alone shows that no number is negative, even as an int64."""
+    return stored.dtype.kind == "u" and stored.itemsize < 8
+
+
+def _fits(coords: Array, stored: Array, axes: list[range]) -> bool:
+    lows = [0] * len(axes)
+    if not _is_unsigned(stored) or any(axis.start > 0 for axis in axes):
+        lows = np.minimum.reduce(coords, 1).tolist()
+    highs = np.maximum.reduce(coords, 1).tolist()
+    return all(map(operator.contains, axes * 2, lows + highs))
 
 
 def _are_weights(weights: Array | None, rows: Array) -> bool:

@@ -281,8 +281,12 @@ class Kind(ABC):
 
     def options(self) -> State:
         """The accumulator's keyword arguments, but for `labels`."""
-        names = (field.name for field in dataclasses.fields(self)[1:] if not field.kw_only)
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in self._option_names()}
+
+    @classmethod
+    @functools.cache  # each state that is loaded has a kind of its own
+    def _option_names(cls) -> list[str]:
+        return [field.name for field in dataclasses.fields(cls)[1:] if not field.kw_only]
 
     def notes(self) -> State:
         """What else a state holds of this kind. Counts merge and compare regardless of it."""
@@ -315,12 +319,17 @@ class Kind(ABC):
     def having(self, role: Role) -> list[Input]:
         return [of for of in self.inputs if of.role is role]
 
-    @functools.cached_property
+    @property
     def label_axes(self) -> dict[str, list[int]]:
         """For each table that has any, the places of the axes that hold the codes of labels."""
+        return self._label_axes()
+
+    @classmethod
+    @functools.cache
+    def _label_axes(cls) -> dict[str, list[int]]:
         places = {
             table: [place for place, axis in enumerate(axes, 1) if axis == "label"]
-            for table, axes in self.tables.items()
+            for table, axes in cls.tables.items()
         }
         return {layer + table: x for table, x in places.items() if x for layer in layers.ALL}
 

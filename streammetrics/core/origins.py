@@ -83,6 +83,8 @@ class Provenance(NamedTuple):
                 n_rows += part.n_rows
         if n_origins > MAX_ORIGINS:
             return Provenance((FORGOTTEN,), 1, n_rows)
+        if len(parts) == 1:  # or merging empty counts, as idle workers send, would deepen the tree
+            return parts[0]
         return Provenance(tuple(parts), n_origins, n_rows)
 
     def restrict(
@@ -174,7 +176,8 @@ def store_origins(origins: Sequence[Origin]) -> State:
     places: dict[str, int] = {}
     rows = []
     for origin in origins:
-        row = {name: x for name, x in origin._asdict().items() if x or name == "progress"}
+        fields = zip(Origin._fields, origin, strict=True)
+        row = {name: x for name, x in fields if x or name == "progress"}
         if origin.options:
             row["options"] = places.setdefault(json.dumps(origin.options), len(places))
         rows.append(row)

@@ -22,6 +22,7 @@ from streammetrics.errors import NotALabel, RowError, show
 
 TRUTH_FIRST = Advice(" The truth is the first argument.", "")
 T = TypeVar("T")
+_PLAIN = frozenset({str, int, bool})
 INT64 = range(-(2**63), 2**63)
 
 
@@ -38,7 +39,7 @@ def is_missing(value: object) -> bool:
 
 def plain(value: Any) -> Label | None:
     """A label as a built-in type, or None if it is missing. Raises TypeError if it is no label."""
-    if type(value) in (str, int, bool):
+    if type(value) in _PLAIN:
         return value  # type: ignore[no-any-return]
     if is_missing(value):
         return None
@@ -124,6 +125,8 @@ def checked(values: Any, argument: str) -> list[Label]:
     """An option that lists labels, in plain types."""
     if isinstance(values, str | bytes) or not hasattr(values, "__iter__"):
         raise ValueError(f"{argument} must be a list of labels, not {show(values)}.")
+    if type(values) is list and _PLAIN.issuperset(map(type, values)):
+        return values.copy()
     return [one(value, argument) for value in values]
 
 

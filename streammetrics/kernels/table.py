@@ -136,9 +136,17 @@ class Table:
             undo.add(self._index.truncate, self._index.size)
 
     def _add(self, cells: Cells, undo: Undo | None) -> None:
+        if self.dense is not None and self.rows.size and len(cells.rows) <= _FEW_CELLS:
+            try:  # one call finds the places, and checks that the table is large enough
+                places = np.ravel_multi_index(cells.coords, self.shape)
+            except ValueError:
+                pass
+            else:
+                self._add_at(places, cells, undo)
+                return
         needed = tuple([int(axis[axis.argmax()]) + 1 for axis in cells.coords])  # quicker than max
         if self._index is not None or any(map(int.__gt__, needed, self.shape)):
-            self._make_room(needed, int(cells.rows.sum()))
+            self._make_room(needed, cells.rows)
         if self._index is None or len(cells.rows) < max(4 * _MANY_CELLS, len(self.rows) // 8):
             self._scatter(cells, undo)
             return
@@ -213,14 +221,16 @@ class Table:
             twin._index = self._index.copy()  # noqa: SLF001
         return twin
 
-    def _make_room(self, needed: tuple[int, ...], incoming: int) -> None:
+    def _make_room(self, needed: tuple[int, ...], incoming: Array) -> None:
         # Growing an axis by a quarter keeps labels that arrive one at a time from being quadratic.
         shape = tuple(
             have if need <= have else max(need, have + have // 4)
             for need, have in zip(needed, self.shape, strict=True)
         )
-        n_rows = incoming + (int(self.rows.sum()) if self._index is None else self._n_rows)
-        size = math.prod(shape)
+        size, n_rows = math.prod(shape), 0
+        if size > ALWAYS_DENSE:
+            n_rows = int(self.rows.sum()) if self._index is None else self._n_rows
+            n_rows += int(incoming.sum())
         dense = size <= ALWAYS_DENSE or size <= min(DENSE_BUDGET, _CELLS_PER_ROW * n_rows)
         if dense or self._index is None:
             cells = self.unsummed() if len(self.rows) or self._listed else None
@@ -232,15 +242,16 @@ class Table:
         self.shape, self._n_rows = shape, n_rows
 
     def _scatter(self, cells: Cells, undo: Undo | None) -> None:
-        if self.weights is None and cells.weights is not None:
-            self.weights = self.rows.astype(np.float64)
         if self._index is None and len(cells.rows) > _MANY_CELLS and undo is None:
+            self._allow_weights(cells)
             coords = tuple(frozen(axis.astype(np.int32, copy=False)) for axis in cells.coords)
             _add(coords, self.shape, frozen(cells.rows), self.rows)
             if self.weights is not None:
                 _add(coords, self.shape, frozen(cells.amounts), self.weights)
             return
-        if self._index is None:
+        if self._index is None and len(cells.rows) <= _FEW_CELLS:
+            places = np.ravel_multi_index(cells.coords, self.shape)
+        elif self._index is None:
             places = cells.coords[0].astype(np.intp)
             for axis, size in zip(cells.coords[1:], self.shape[1:], strict=True):
                 places *= size
@@ -250,6 +261,14 @@ class Table:
             if (extra := len(self._index.store) - len(self.rows)) > 0:
                 self.rows = np.pad(self.rows, (0, extra))
                 self.weights = None if self.weights is None else np.pad(self.weights, (0, extra))
+        self._add_at(places, cells, undo)
+
+    def _allow_weights(self, cells: Cells) -> None:
+        if self.weights is None and cells.weights is not None:
+            self.weights = self.rows.astype(np.float64)
+
+    def _add_at(self, places: Array, cells: Cells, undo: Undo | None) -> None:
+        self._allow_weights(cells)
         if undo is not None:
             places = places.astype(np.intp, copy=False)  # or undoing would have to convert them
             for sums in (self.rows,) if self.weights is None else (self.rows, self.weights):

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from streammetrics import Accumulator, DropAlarm, combine, evaluate, load
-from streammetrics.combining import combine as combining
+from streammetrics.combining import parts as combining
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
 
