@@ -11,7 +11,8 @@ from streammetrics.monitor.calendars import DAY, HOUR, Calendar
 from streammetrics.monitor.history.baseline import WINDOW, Seasons
 from streammetrics.monitor.history.judge import Judge, Pane
 from streammetrics.monitor.history.learning import fit_baseline
-from streammetrics.monitor.history.signals import NO_OTHERS, Signals
+from streammetrics.monitor.history.readings import NO_OTHERS
+from streammetrics.monitor.history.signals import Signals
 from tests.traffic import DAYS, START
 
 METRICS = ["accuracy", "recall:0", "recall:1", "precision:0", "precision:1"]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from streammetrics import combine
-from streammetrics.monitor.history import signals
+from streammetrics.monitor.history import readings
 from streammetrics.watch import backlog
 from streammetrics.watch.alarm_trainer import AlarmTrainer
 from streammetrics.watch.join.joiner import Joiner
@@ -46,7 +46,7 @@ def test_ticks_that_wait_change_nothing(run, tmp_path, monkeypatch, sort):
 
     together = watch("together")
     monkeypatch.setattr(backlog, "_MANY_ROWS", 0)
-    monkeypatch.setattr(signals, "_MOST_PANES", 1)
+    monkeypatch.setattr(readings, "_MOST_PANES", 1)
     monkeypatch.setattr(AlarmTrainer, "is_routine", lambda *_: False)
     monkeypatch.setattr(Joiner, "holding", lambda *_: contextlib.nullcontext())
     np.testing.assert_equal(watch("apart"), together)

@@ -25,6 +25,7 @@ from streammetrics.monitor.history.incidents import Incident
 from streammetrics.monitor.history.judge import Judge
 from streammetrics.monitor.history.learning import fit_baseline
 from streammetrics.monitor.history.messages import Messages
+from streammetrics.monitor.history.readings import read_panes
 from streammetrics.monitor.history.signals import MIN_SIGNAL_DAYS, Signals
 from streammetrics.monitor.history.timeline import Timeline
 from streammetrics.monitor.time_windows import TimeWindow
@@ -128,7 +129,7 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
                 _require_known(next(iter(panes.values())))
             judge, last = Judge(sink.kind, calendar, signals, baseline, min_drop, every), max(panes)
             indices = [index for index in panes if index > last - 2 * WINDOW]
-            readings = [*signals.read(panes[index] for index in indices)]
+            readings = [*read_panes(signals, map(panes.__getitem__, indices))]
         latest = dict(zip(indices, judge.panes(indices, readings), strict=True))
         start = judge.start_after(last, 2 * WINDOW, latest.get, accepts_last_drop)
         self._start(history.empty(), Timeline(judge, start, Messages(bool(sink.kind.slicing))))
@@ -400,7 +401,8 @@ def _fit_baseline(
             f"{_MAX_VALUES:,} figures. Use a longer step, or fewer groups or metrics."
         )
     by_pane: Array = np.zeros(shape)
-    for index, reading in zip(panes, signals.read(panes.values(), with_others=False), strict=True):
+    readings = read_panes(signals, panes.values(), with_others=False)
+    for index, reading in zip(panes, readings, strict=True):
         by_pane[index - indices[0]] = reading.losses_and_cases
     seasons = Seasons.of(calendar, indices)
     if are_named:

@@ -24,7 +24,7 @@ from streammetrics.monitor.history.alarm import training_steps
 from streammetrics.monitor.history.baseline import Seasons
 from streammetrics.monitor.history.groups import can_share_rows, conditions_of
 from streammetrics.monitor.history.incidents import RESOLVED, IncidentRecord
-from streammetrics.monitor.history.signals import MAX_GROUPS
+from streammetrics.monitor.history.readings import panes_at_once, read_panes
 from streammetrics.monitor.history.timeline import PaneSource, Timeline
 from streammetrics.report.backtest import Reasons
 from streammetrics.stats.attribution.attribute import NoExplanation, attribute, describe_fault
@@ -106,15 +106,12 @@ class _Comparison:
     def _reference(self, steps: Sequence[int], key: Label | None) -> Iterator[Counts[Kind]]:
         """Yield the counts of the matching steps, without outliers, as the alarm left those out."""
         judge, state = self._judge, self._timeline.states[-1]
-        matches, size = (
-            self._matches(steps) if steps else [],
-            judge.signals.panes_at_once(MAX_GROUPS),
-        )
+        matches, size = self._matches(steps) if steps else [], panes_at_once(judge.signals)
         for start in range(0, len(matches), size):
             found = ((x, self._source.counts(x)) for x in matches[start : start + size])
             if some := [(index, counts) for index, counts in found if counts.n_samples()]:
                 indices, parts = zip(*some, strict=True)
-                panes = judge.panes(indices, [*judge.signals.read(parts)])
+                panes = judge.panes(indices, [*read_panes(judge.signals, parts)])
                 z_scores = judge.z_scores(state, panes, self._record._replace(group=key))
                 yield from itertools.compress(parts, z_scores < _OUTLIER_Z)
 

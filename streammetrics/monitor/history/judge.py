@@ -15,7 +15,8 @@ from streammetrics.monitor.history.baseline import WINDOW, SeasonalBaseline, Sea
 from streammetrics.monitor.history.drops import DropTests, Evidence, Signal
 from streammetrics.monitor.history.groups import FollowedGroups
 from streammetrics.monitor.history.incidents import OPENED, RESOLVED, WORSENED, IncidentRecord
-from streammetrics.monitor.history.signals import MAX_GROUPS, OtherGroups, Reading, Signals
+from streammetrics.monitor.history.readings import OtherGroups, Reading
+from streammetrics.monitor.history.signals import MAX_GROUPS, Signals
 from streammetrics.state import State
 
 _MIN_NEW_GROUP_ROWS = 30  # in the window, before a new group is followed
@@ -117,13 +118,13 @@ class Judge:
         self._groups = groups
 
     def panes(self, indices: Sequence[int], readings: Sequence[Reading]) -> list[Pane]:
-        """Add what the baseline expects to the results of `Signals.read`."""
+        """Add what the baseline expects to the figures of some panes."""
         if not indices:
             return []
         losses, cases = np.stack([x.losses_and_cases for x in readings], axis=1)
         levels = self.baseline.levels_at(Seasons.of(self.calendar, np.array(indices)))
         sums = np.stack([losses, levels * cases, cases], axis=1)
-        return [Pane(x, *reading[1:]) for x, reading in zip(sums, readings, strict=True)]
+        return [Pane(own, x.others, x.n_rows) for own, x in zip(sums, readings, strict=True)]
 
     def _usual_sums(self, state: JudgeState, panes: Sequence[Pane | None]) -> Array:
         """Return the stacked `Sums` of some panes. New groups expect what their references do."""

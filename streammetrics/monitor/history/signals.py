@@ -6,20 +6,19 @@ class's missed rows by its true rows, so that higher is always worse.
 """
 
 import functools
-import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
-from streammetrics.core.export import Export, Groups, side_by_side
+from streammetrics.core.export import Groups
 from streammetrics.core.kind import Feature, Kind
-from streammetrics.core.recorder import counts_of, holding
+from streammetrics.core.recorder import holding
 from streammetrics.errors import show
 from streammetrics.metrics import costs, rates, registry, totals
 from streammetrics.metrics.figures import Figures, place_of
@@ -31,7 +30,6 @@ from streammetrics.stats.subjects import decided
 MAX_GROUPS = 1000
 # A group with fewer rows or days in the history gets no baseline from it, and counts as new.
 _MIN_GROUP_ROWS, MIN_SIGNAL_DAYS = 100, 3
-_MOST_PANES, _MOST_VALUES = 512, 1 << 19  # that are read together
 _DEFAULT_CLASSES = 20  # By default, the alarm follows the rates of this many classes.
 # Those that come from each class's totals.
 _CLASS_RATES = (*rates.RATES, "npv", "false-positive-rate", "false-negative-rate")
@@ -43,29 +41,6 @@ def value_of(metric: str, loss: Loss) -> Loss:
     """Convert a loss to its metric's value. The same formula converts a value to its loss."""
     entry = METRICS[registry.parse(metric).metric]
     return entry.limits[1] - loss if entry.higher_is_better else loss
-
-
-class OtherGroups(NamedTuple):
-    """What one pane has of its largest groups that the history lacks."""
-
-    places: Mapping[Label, int]  # in the arrays, which end with an empty group
-    n_rows: Array
-    losses_and_cases: Array  # stacked, and then by group and ratio
-
-    def find(self, keys: Sequence[Label]) -> Array:
-        """Return the places of some groups, and that of the empty one for those that it lacks."""
-        return np.fromiter(map(self.places.get, keys, itertools.repeat(-1)), int, len(keys))
-
-
-NO_OTHERS = OtherGroups({}, np.zeros(1, int), np.zeros((2, 1, 1)))
-
-
-class Reading(NamedTuple):
-    """The figures of one pane."""
-
-    losses_and_cases: Array  # stacked, and then by followed group and ratio
-    others: OtherGroups
-    n_rows: int
 
 
 @dataclass(frozen=True)
@@ -127,69 +102,15 @@ class Signals:
         shares = [x.metric != own.metric or x.label is None for x in self._names]
         return np.repeat(shares, np.diff(self.starts))
 
-    def panes_at_once(self, n_others: int = 0) -> int:
-        """Return how many panes are handled together, if each has this many other groups."""
-        n_rows = 1 + len(self.groups) + min(n_others, MAX_GROUPS)
-        n_values = n_rows * max(int(self.starts[-1]), len(self.labels))
-        return min(max(_MOST_VALUES // n_values, 1), _MOST_PANES)
+    def split_metrics(self, kind: Kind) -> tuple[list[int], list[int]]:
+        """Return the places of the metrics that `read_ratios` reads, and those of the others."""
+        has_totals = Feature.CLASSES in kind.offers and Feature.AUDIT not in kind.offers
+        ratios, others = list[int](), list[int]()
+        for metric, name in enumerate(self._names):
+            (ratios if has_totals and _is_ratio_of_totals(name) else others).append(metric)
+        return ratios, others
 
-    def read(self, panes: Iterable[Counts[Kind]], with_others: bool = True) -> Iterator[Reading]:
-        """Yield the figures of each pane. Many panes together cost little more than one."""
-        for _, alike in itertools.groupby(panes, lambda x: Feature.AUDIT in x.kind.offers):
-            batch, n_groups = [], 0
-            for counts in alike:
-                batch.append(counts)
-                if (n_groups := max(n_groups, len(counts.groups))) == len(counts.groups):
-                    limit = self.panes_at_once(n_groups)
-                if len(batch) >= limit:
-                    yield from self._read_batch(batch, with_others)
-                    batch, n_groups = [], 0
-            yield from self._read_batch(batch, with_others) if batch else ()
-
-    def _read_batch(self, panes: Sequence[Counts[Kind]], with_others: bool) -> Iterator[Reading]:
-        """Fill one array with the followed groups of each pane in turn, and then the others."""
-        offers, n_known = panes[0].kind.offers, 1 + len(self.groups)
-        has_ratios = Feature.CLASSES in offers and Feature.AUDIT not in offers
-        views = [*map(decided, panes)] if has_ratios else panes
-        joined, owners = side_by_side([x.export() for x in views])
-        kind, keys = views[0].kind, joined.groups.tolist()
-        sizes = _rows_by_slot(joined.by_slice() if kind.slicing else joined, len(keys))
-        n_rows = np.bincount(owners, _rows_by_slot(joined, len(keys))).astype(int).tolist()
-        known = np.array([self._rows.get(key, -1) for key in keys])
-        rows, end = np.where(known < 0, -1, owners * n_known + known), len(panes) * n_known
-        others: dict[int, list[int]] = {}  # each pane's slots, the largest first
-        for slot in np.flatnonzero((known < 0) & (sizes > 0) & with_others).tolist():
-            if keys[slot] is not None:
-                others.setdefault(int(owners[slot]), []).append(slot)
-        for slots in others.values():
-            slots.sort(key=lambda slot: (-sizes[slot], keys[slot]))
-            del slots[MAX_GROUPS:]
-            rows[slots], end = end + np.arange(len(slots)), end + len(slots)
-
-        result = np.zeros((2, end + 1, self.starts[-1]))  # The last row stays empty.
-        ratios = [n for n, x in enumerate(self._names) if has_ratios and _is_ratio_of_totals(x)]
-        if ratios:
-            sums = self._totals(kind, joined, owners, rows, end)
-            self._read_ratios(sums, ratios, result[:, :-1])
-        if rest := [n for n in range(len(self.metrics)) if n not in ratios]:
-            firsts = owners.searchsorted(np.arange(len(panes) + 1))
-            for place, counts in enumerate(panes):
-                own = slice(*firsts[place : place + 2])
-                whole, groups = whole_and_groups(counts)
-                self._read_part(whole, rest, result[:, place * n_known])
-                for key, row in zip(keys[own], rows[own].tolist(), strict=True):
-                    if row >= 0:
-                        self._read_part(groups[key], rest, result[:, row])
-        for place in range(len(panes)):
-            found = NO_OTHERS
-            if slots := others.get(place, []):
-                places = {keys[slot]: n for n, slot in enumerate(slots)}
-                found = OtherGroups(
-                    places, np.append(sizes[slots], 0), result[:, [*rows[slots], -1]]
-                )
-            yield Reading(result[:, place * n_known : (place + 1) * n_known], found, n_rows[place])
-
-    def _read_ratios(self, sums: Array, metrics: list[int], result: Array) -> None:
+    def read_ratios(self, sums: Array, metrics: list[int], result: Array) -> None:
         """Fill in the metrics that are ratios of class totals, for all groups at once."""
         tp, actual, predicted = sums[:3, :, :-1]
         accuracy, by_class = sums[3:, :, :1], Totals(tp, actual, predicted, sums[4, :, :1])
@@ -199,7 +120,7 @@ class Signals:
             losses = (whole - part).clip(0) if METRICS[name.metric].higher_is_better else part
             result[:, :, self.starts[metric] : self.starts[metric + 1]] = losses, whole
 
-    def _read_part(self, part: Counts[Kind], metrics: list[int], result: Array) -> None:
+    def read_part(self, part: Counts[Kind], metrics: list[int], result: Array) -> None:
         """Fill in one group's metrics such as ROC AUC, as if each row had the group's loss."""
         if Feature.AUDIT in part.kind.offers:
             result[:] = self._read_audit(part)
@@ -260,37 +181,8 @@ class Signals:
         return part, whole
 
     @functools.cached_property
-    def _rows(self) -> dict[Label, int]:
+    def rows(self) -> dict[Label | None, int]:
         return {key: row for row, key in enumerate(self.groups, 1)}
-
-    def _totals(self, kind: Kind, joined: Export, owners: Array, rows: Array, size: int) -> Array:
-        """Return a class's tp, actual and predicted, and the correct and all rows, in each row.
-
-        Each slot of the `joined` panes adds to its place in `rows`, and to all rows of its owner.
-        A pane's weights are scaled to a mean of 1, so that totals can stand for numbers of cases.
-        """
-        # The last row collects the groups that are not followed, and the last column new classes.
-        sums, scales = np.zeros((size + 1, len(self.labels) + 1, 5)), np.ones(size + 1)
-        columns = {label: place for place, label in enumerate(self.labels)}
-        of_all_rows, has_groups = owners * (1 + len(self.groups)), bool((rows >= 0).any())
-        sources = [(joined.total(), [of_all_rows, *[rows] * (has_groups and not kind.slicing)])]
-        sources += [(joined.by_slice(), [rows])] if has_groups and kind.slicing else []
-        for export, targets in sources:
-            counts = counts_of(kind.unsliced, export.repartitioned(np.arange(-1, len(owners))))
-            origins = np.array([0, *counts.groups.contents("slots").tolist()])  # of its slots
-            places = np.array(
-                [columns.get(x, -1) for x in counts.labels.contents("").tolist()] + [-1]
-            )
-            slots, codes, by_class = totals.by_group_and_class(counts)
-            _, weight, right = totals.by_group(counts)
-            for target in (x[origins] for x in targets):
-                np.add.at(sums[:, 0, 3:], target, np.array([right, weight]).T)
-                np.add.at(sums[..., :3], (target[slots], places[codes]), np.array(by_class[:3]).T)
-            if targets[0] is of_all_rows and (cells := counts.answers()).weights is not None:
-                of_cells, n_panes = owners[origins[cells.coords[0]]], owners[-1] + 1
-                n_rows, amounts = (np.bincount(of_cells, x, n_panes) for x in cells[1:])
-                scales[of_all_rows] = scales[rows] = divide(n_rows, amounts, 0)[owners]
-        return np.asarray(np.moveaxis(sums[:-1], 2, 0) * scales[:-1, None])
 
 
 def whole_and_groups(counts: Counts[Kind]) -> tuple[Counts[Kind], Groups[Counts[Kind]]]:
@@ -321,14 +213,6 @@ def _labels_per_row(audit: Counts[Kind], places: Array) -> tuple[Array, Array, A
 
 def _by_group(counts: Counts[Kind]) -> Counts[Kind]:
     return counts.by_slice() if counts.kind.slicing else counts
-
-
-def _rows_by_slot(joined: Export, n_slots: int) -> Array:
-    """Return the counted rows in each slot of panes that lie side by side."""
-    found = np.zeros(n_slots + 1)
-    for name in joined.tables.keys() & {"counts", "unanswered"}:
-        found += np.bincount(joined.tables[name].coords[0], joined.tables[name].rows, len(found))
-    return found[1:].astype(int)
 
 
 def _rows_by_group(counts: Counts[Kind]) -> dict[Label, int]:

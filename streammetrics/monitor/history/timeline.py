@@ -14,6 +14,7 @@ from streammetrics.monitor.history.baseline import WINDOW
 from streammetrics.monitor.history.incidents import IncidentRecord
 from streammetrics.monitor.history.judge import Judge, JudgeState, Pane
 from streammetrics.monitor.history.messages import RECORDS_KEPT, Findings, Messages
+from streammetrics.monitor.history.readings import panes_at_once, read_panes
 from streammetrics.monitor.history.signals import MAX_GROUPS
 from streammetrics.state import State
 
@@ -121,9 +122,9 @@ class Timeline:
         A group that is not followed has no cases.
         """
         judge, state, found = self.judge, self.states[-1], []
-        readings, n_past = judge.signals.read(panes), bisect.bisect_left(indices, self.first)
+        readings, n_past = read_panes(judge.signals, panes), bisect.bisect_left(indices, self.first)
         past = state._replace(own_levels={}, accepted=())  # levels that hold only after the history
-        size = judge.signals.panes_at_once(len(state.new_groups))
+        size = panes_at_once(judge.signals, len(state.new_groups))
         for own, era in ((past, indices[:n_past]), (state, indices[n_past:])):
             for some in (era[start : start + size] for start in range(0, len(era), size)):
                 sums, followed = judge.sums(own, judge.panes(some, [next(readings) for _ in some]))
@@ -140,16 +141,9 @@ class Timeline:
             by_distance = sorted(cache, key=lambda index: max(start - index, index - stop))
             for index in by_distance[max(_PANES_CACHED, stop + 1 - start) :]:
                 del cache[index]
-        indices: list[int] = []
-
-        def with_rows() -> Iterator[Counts[Kind]]:
-            for index in missing:
-                if (counts := source.counts(index)).n_seen():
-                    indices.append(index)
-                    yield counts
-
-        readings = [*self.judge.signals.read(with_rows())]
-        cache.update(zip(indices, self.judge.panes(indices, readings), strict=True))
+        readings = read_panes(self.judge.signals, map(source.counts, missing))
+        found = {x: y for x, y in zip(missing, readings, strict=True) if y.n_rows or y.n_skipped}
+        cache.update(zip(found, self.judge.panes([*found], [*found.values()]), strict=True))
 
     def _go_back(self, index: int) -> int:
         """Take up the latest state before this pane, and return the first pane to judge again."""
@@ -164,7 +158,9 @@ class Timeline:
         state, first = self.states[-1], steps[0]
         newest = self.cache.get(state.pane)
         # Until a pane has shown how many other groups there are, there may be very many.
-        size = self.judge.signals.panes_at_once(len(newest.others.places) if newest else MAX_GROUPS)
+        size = panes_at_once(
+            self.judge.signals, len(newest.others.places) if newest else MAX_GROUPS
+        )
         last = steps[bisect.bisect_left(steps, first + size) - 1]
         self._screened = range(0)
         self._load(first - WINDOW, last + 1, source)
