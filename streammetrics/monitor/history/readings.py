@@ -11,6 +11,7 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export, side_by_side
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.core.recorder import counts_of
+from streammetrics.kernels.table import concatenate
 from streammetrics.metrics import totals
 from streammetrics.metrics.rates import divide
 from streammetrics.monitor.history.signals import MAX_GROUPS, Signals, whole_and_groups
@@ -55,19 +56,33 @@ def read_panes(
     signals: Signals, panes: Iterable[Counts[Kind]], with_others: bool = True
 ) -> Iterator[Reading]:
     """Yield the figures of each pane."""
+    for some in _split_into_batches(signals, panes):
+        ratios, rest = signals.split_metrics(some[0].kind)
+        views = [*map(decided, some)] if ratios else some
+        batch = _Batch(
+            signals, views[0].kind, *side_by_side([x.export() for x in views]), with_others
+        )
+        if ratios:
+            batch.read_ratios(ratios, _negative_class(signals, some))
+        if rest:
+            batch.read_each(rest, some)
+        yield from batch.readings()
+
+
+def _split_into_batches(
+    signals: Signals, panes: Iterable[Counts[Kind]]
+) -> Iterator[list[Counts[Kind]]]:
+    """The audits that stand for some panes have batches of their own."""
     for _, alike in itertools.groupby(panes, lambda x: Feature.AUDIT in x.kind.offers):
-        for first in alike:
-            n_more = panes_at_once(signals, len(first.groups)) - 1
-            some = [first, *itertools.islice(alike, n_more)]  # noqa: B031
-            ratios, rest = signals.split_metrics(first.kind)
-            views = [*map(decided, some)] if ratios else some
-            joined = side_by_side([x.export() for x in views])
-            batch = _Batch(signals, views[0].kind, *joined, with_others)
-            if ratios:
-                batch.read_ratios(ratios, _negative_class(signals, some))
-            if rest:
-                batch.read_each(rest, some)
-            yield from batch.readings()
+        some, load = [], 0.0
+        for counts in alike:
+            some.append(counts)
+            n_groups = len(counts.groups)
+            if (load := load + 1 / panes_at_once(signals, n_groups) + n_groups / _MOST_VALUES) >= 1:
+                yield some
+                some, load = [], 0.0
+        if some:
+            yield some
 
 
 def _negative_class(signals: Signals, panes: Sequence[Counts[Kind]]) -> int:
@@ -133,15 +148,9 @@ class _Batch:
             self._add_totals(sums, joined, all_rows >= 0, [all_rows, rows], unknown_class)
         counted = [joined.tables[name] for name in joined.tables.keys() & _COUNTED]
         if any(cells.weights is not None for cells in counted):
-            n_rows, amounts = np.sum(
-                [
-                    [
-                        np.bincount(owners[x.coords[0] - 1], y, self._n_panes)
-                        for y in (x.rows, x.amounts)
-                    ]
-                    for x in counted
-                ],
-                axis=0,
+            cells = concatenate([x.at(owners[x.coords[0] - 1]) for x in counted])
+            n_rows, amounts = (
+                np.bincount(cells.coords[0], x, self._n_panes) for x in (cells.rows, cells.amounts)
             )
             scales[all_rows] = scales[rows] = divide(n_rows, amounts, 0)[owners]
         scaled = np.moveaxis(sums[:-1], 2, 0) * scales[:-1, None]
