@@ -54,6 +54,9 @@ class _HistoryPanes:
     def counts(self, index: int) -> Counts[Kind]:
         return self.correction(index) or self._history.counts(index)
 
+    def stack(self, first: int, last: int) -> None:
+        """Each step has its own file, and perhaps its own correction."""
+
 
 class AlarmTrainer:
     """Trains an alarm on the first steps of a history, and has it judge each later step.

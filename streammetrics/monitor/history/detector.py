@@ -23,6 +23,7 @@ from streammetrics.monitor.history.messages import RECORDS_KEPT
 from streammetrics.monitor.history.signals import value_of
 from streammetrics.monitor.history.timeline import Timeline
 from streammetrics.monitor.panes import Panes
+from streammetrics.monitor.stacks import Stack
 from streammetrics.undo import Undo
 
 # Late rows make the alarm go back by up to two windows, and it then reads a window before that.
@@ -49,16 +50,19 @@ def incident_of(record: IncidentRecord, kind: Kind, calendar: Calendar) -> Incid
 
 
 class HeldPanes:
-    """The panes of a window, as a source for a timeline."""
+    """The panes of a window, as a source for a timeline until the window changes."""
 
     def __init__(self, window: Panes) -> None:
-        self._panes = window.panes
+        self._panes, self._steps = window.panes, sorted(window.panes)
 
     def steps(self) -> list[int]:
-        return sorted(self._panes)
+        return self._steps
 
     def counts(self, index: int) -> Counts[Kind]:
         return self._panes[index].counts
+
+    def stack(self, first: int, last: int) -> Stack:
+        return self._panes.between(first, last).stack()
 
 
 class SeasonalDetector(Panes):

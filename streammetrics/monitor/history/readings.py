@@ -15,6 +15,7 @@ from streammetrics.kernels.table import concatenate
 from streammetrics.metrics import totals
 from streammetrics.metrics.rates import divide
 from streammetrics.monitor.history.signals import MAX_GROUPS, Signals, whole_and_groups
+from streammetrics.monitor.stacks import Stack
 from streammetrics.stats.subjects import decided
 
 _MOST_PANES, _MOST_VALUES = 512, 1 << 19  # in one batch
@@ -67,6 +68,21 @@ def read_panes(
         if rest:
             batch.read_each(rest, some)
         yield from batch.readings()
+
+
+def can_read_stacks(signals: Signals, kind: Kind) -> bool:
+    """Return whether all signals come from the totals of labels that were counted as such."""
+    return (
+        not (signals.split_metrics(kind)[1] or Feature.CURVES in kind.offers)
+        and decided(empty := Counts(kind)) is empty
+    )
+
+
+def read_stack(signals: Signals, stack: Stack) -> Iterator[Reading]:
+    """Yield the same as `read_panes`, without taking each pane out of its stack."""
+    batch = _Batch(signals, stack.kind, *stack.side_by_side(), with_others=True)
+    batch.read_ratios(signals.split_metrics(stack.kind)[0])
+    return batch.readings()
 
 
 def _split_into_batches(

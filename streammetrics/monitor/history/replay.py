@@ -7,8 +7,6 @@ from itertools import dropwhile
 import numpy as np
 
 from streammetrics.accumulators.base import BaseAccumulator
-from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Kind
 from streammetrics.inputs import times
 from streammetrics.monitor.history.alarm import HistoryAlarm, training_steps
 from streammetrics.monitor.history.baseline import Sums
@@ -31,10 +29,8 @@ def replay(
     learn: Callable[[TimeWindow[BaseAccumulator]], HistoryAlarm],
 ) -> Backtest:
     """Learn from the last panes that end by `until`, as `watch` does, and judge the later ones."""
-    contents, calendar = window._sink.contents(), window._sink.calendar
-    panes = _from_first_rows(window._sink)
-    contents = contents._replace(panes=[x for x in contents.panes if panes and x[0] >= panes[0][0]])
-    first, indices = calendar.index(until), [index for index, _ in contents.panes]
+    sink, calendar = window._sink, window._sink.calendar
+    first, indices = calendar.index(until), _from_first_rows(sink)
     if not indices or not indices[0] < first <= indices[-1]:
         ends = times.as_datetime64([calendar.start(x) for x in indices[:1] + indices[-1:]])
         extent = " to ".join(np.datetime_as_string(ends, "m").tolist())
@@ -42,14 +38,14 @@ def replay(
             "--reference-until must leave steps on both sides. "
             + (f"They start from {extent} UTC." if indices else "There are no rows.")
         )
-    learned = {*training_steps(calendar, indices, first)}
-    history = window.empty()
-    history._sink.add([contents._replace(panes=[x for x in contents.panes if x[0] in learned])])
+    learned, history = training_steps(calendar, indices, first), window.empty()
+    panes = sink.panes.between(learned[0], learned[-1])
+    history._sink.add([sink.contents()._replace(panes=panes)])
     detector = learn(history)._sink
     timeline = detector.timeline
-    records = timeline.advance(indices[-1] + 1, source := HeldPanes(window._sink))
+    records = timeline.advance(indices[-1] + 1, source := HeldPanes(sink))
     incidents, end = list(map(detector.incident, records)), calendar.start(indices[-1] + 1)
-    edges = times.as_datetime64([calendar.start(min(learned)), calendar.start(first), end])
+    edges = times.as_datetime64([calendar.start(learned[0]), calendar.start(first), end])
     return Backtest(
         [x._replace(group=group_name(x.group))._asdict() for x in incidents],
         [explain_incident(x, timeline, source) for x in records],
@@ -61,9 +57,10 @@ def replay(
     )
 
 
-def _from_first_rows(sink: Panes) -> list[tuple[int, Counts[Kind]]]:
+def _from_first_rows(sink: Panes) -> list[int]:
     """Rows that were skipped before any had a time sit in a pane of 1970, which is no history."""
-    return list(dropwhile(lambda pane: not pane[1].n_samples(), sink.live(sink.end(None))))
+    indices = sink.within(sink.end(None)).indices
+    return list(dropwhile(lambda index: not sink.panes[index].counts.n_samples(), indices))
 
 
 def _read_series(
@@ -74,16 +71,19 @@ def _read_series(
 ) -> list[TimeSeries]:
     """Follow the first metric in all rows, and the signals that incidents name."""
     judge, sink = timeline.judge, window._sink
-    metrics, panes = judge.signals.metrics, _from_first_rows(sink)
+    metrics, panes = (
+        judge.signals.metrics,
+        {x: sink.panes[x].counts for x in _from_first_rows(sink)},
+    )
     shown = list(dict.fromkeys([(None, metrics[0]), *(x.signal for x in records)]))[:_CHARTS]
-    indices = np.array([index for index, _ in panes])
-    by_pane = timeline.sums_of(indices.tolist(), (x for _, x in panes), [key for key, _ in shown])
+    indices = np.array([*panes])
+    by_pane = timeline.sums_of([*panes], panes.values(), [key for key, _ in shown])
     points = (indices - indices[0]) // math.ceil((indices[-1] + 1 - indices[0]) / _POINTS)
     (firsts,) = np.diff(points, prepend=-1).nonzero()
     sums = Sums(*np.add.reduceat(by_pane, firsts, axis=1))
     found, expected, cases = sums.by_signal(judge.signals.starts)
     starts = times.as_datetime64([sink.calendar.start(x) for x in indices[firsts].tolist()])
-    sizes = np.add.reduceat([counts.n_samples() for _, counts in panes], firsts)
+    sizes = np.add.reduceat([counts.n_samples() for counts in panes.values()], firsts)
     series = []
     for place, (key, metric) in enumerate(shown):
         which = slice(None), place, metrics.index(metric)

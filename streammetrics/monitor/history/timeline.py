@@ -14,8 +14,14 @@ from streammetrics.monitor.history.baseline import WINDOW
 from streammetrics.monitor.history.incidents import IncidentRecord
 from streammetrics.monitor.history.judge import Judge, JudgeState, Pane
 from streammetrics.monitor.history.messages import RECORDS_KEPT, Findings, Messages
-from streammetrics.monitor.history.readings import panes_at_once, read_panes
+from streammetrics.monitor.history.readings import (
+    can_read_stacks,
+    panes_at_once,
+    read_panes,
+    read_stack,
+)
 from streammetrics.monitor.history.signals import MAX_GROUPS
+from streammetrics.monitor.stacks import Stack
 from streammetrics.state import State
 
 _PANES_CACHED = 3 * WINDOW
@@ -29,6 +35,9 @@ class PaneSource(Protocol):
 
     def counts(self, index: int) -> Counts[Kind]:
         """Return the counts of one of those panes."""
+
+    def stack(self, first: int, last: int) -> Stack | None:
+        """Return the panes from `first` to `last` in one table, if they are kept in that form."""
 
 
 def is_due(age: int, before: int, now: int) -> bool:
@@ -141,7 +150,12 @@ class Timeline:
             by_distance = sorted(cache, key=lambda index: max(start - index, index - stop))
             for index in by_distance[max(_PANES_CACHED, stop + 1 - start) :]:
                 del cache[index]
-        readings = read_panes(self.judge.signals, map(source.counts, missing))
+        signals = self.judge.signals
+        is_stackable = len(missing) > WINDOW and can_read_stacks(signals, self.judge.kind)
+        if is_stackable and (stack := source.stack(missing[0], missing[-1])):
+            missing, readings = stack.indices.tolist(), read_stack(signals, stack)
+        else:
+            readings = read_panes(signals, map(source.counts, missing))
         found = {x: y for x, y in zip(missing, readings, strict=True) if y.n_rows or y.n_skipped}
         cache.update(zip(found, self.judge.panes([*found], [*found.values()]), strict=True))
 
@@ -158,9 +172,8 @@ class Timeline:
         state, first = self.states[-1], steps[0]
         newest = self.cache.get(state.pane)
         # Until a pane has shown how many other groups there are, there may be very many.
-        size = panes_at_once(
-            self.judge.signals, len(newest.others.places) if newest else MAX_GROUPS
-        )
+        n_others = len(newest.others.places) if newest else MAX_GROUPS
+        size = panes_at_once(self.judge.signals, n_others)
         last = steps[bisect.bisect_left(steps, first + size) - 1]
         self._screened = range(0)
         self._load(first - WINDOW, last + 1, source)
