@@ -29,6 +29,7 @@ from streammetrics.storage import replace_files
 Steps = TimeWindow[BaseAccumulator]
 
 _NAME = "%Y-%m-%dT%H%M%SZ.state"
+_EPOCH = datetime.datetime(1970, 1, 1)
 _CLOSED = ".closed"
 
 
@@ -48,10 +49,8 @@ class StepFiles:
         self._imported = [path for path, index in found.items() if index is None]
 
     def path(self, index: int) -> Path:
-        start = datetime.datetime(1970, 1, 1) + datetime.timedelta(
-            seconds=self._calendar.start(index)
-        )
-        return self._folder / f"{start.year:04}{start.strftime(_NAME[2:])}"
+        start = _EPOCH + datetime.timedelta(seconds=self._calendar.start(index))
+        return self._folder / f"{start.isoformat(timespec='seconds').replace(':', '')}Z.state"
 
     def _index_of(self, path: Path) -> int | None:
         with contextlib.suppress(ValueError):
@@ -152,7 +151,7 @@ class StepFiles:
 
         def files() -> Iterator[tuple[Path, bytes]]:
             for index, counts in steps:
-                origin, path = self._next_revision(index), self.path(index)
+                origin = self._next_revision(index, path := self.path(index))
                 if counts.n_seen():
                     written.append(index)
                     yield path, self._to_bytes(index, counts, latest, origin)
@@ -168,9 +167,10 @@ class StepFiles:
         """Return the state of a window that has only this step."""
         sink = (step := self._one_step)._sink
         sink.clear()
-        sink.panes[index] = Recorder(sink.kind, counts)
-        sink.total = Recorder(sink.kind, total := copy.copy(counts))
-        total.examples = None  # They stay only in their step.
+        sink.total = sink.panes[index] = Recorder(sink.kind, counts)
+        if counts.examples is not None:  # They stay only in their step.
+            sink.total = Recorder(sink.kind, copy.copy(counts))
+            sink.total.counts.examples = None
         sink.latest = self._last_time(index, latest)
         sink.begin_writing(Provenance.of([origin]))
         return step.to_bytes()
@@ -194,16 +194,15 @@ class StepFiles:
             return []
         return [x for x, n in sizes.items() if x not in self.indices and written.get(str(x)) == n]
 
-    def _next_revision(self, index: int) -> Origin:
+    def _next_revision(self, index: int, path: Path) -> Origin:
         """Return the origin of a step's new file, which replaces any copy of its old one."""
         origin = Origin(self._id, 0, new_id(), ((PANE, (str(index),)),))
         try:
-            if self.path(index).exists():
+            if path.exists():
                 origin = next(self._load(index)._sink.provenance().origins(), origin)
         except FileNotFoundError:
             pass
         except ValueError:  # Whatever it holds is not ours to destroy.
-            path = self.path(index)
             aside = path.rename(path.with_suffix(f".{new_id()[:8]}.damaged"))
             warn(f"{path} could not be read, and is kept as {aside.name}.")
         source, revision, version, where, *_ = origin

@@ -72,10 +72,9 @@ def read_panes(
 
 def can_read_stacks(signals: Signals, kind: Kind) -> bool:
     """Return whether all signals come from the totals of labels that were counted as such."""
-    return (
-        not (signals.split_metrics(kind)[1] or Feature.CURVES in kind.offers)
-        and decided(empty := Counts(kind)) is empty
-    )
+    if signals.split_metrics(kind)[1] or Feature.CURVES in kind.offers:
+        return False
+    return decided(empty := Counts(kind)) is empty
 
 
 def read_stack(signals: Signals, stack: Stack) -> Iterator[Reading]:

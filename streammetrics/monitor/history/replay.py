@@ -71,10 +71,8 @@ def _read_series(
 ) -> list[TimeSeries]:
     """Follow the first metric in all rows, and the signals that incidents name."""
     judge, sink = timeline.judge, window._sink
-    metrics, panes = (
-        judge.signals.metrics,
-        {x: sink.panes[x].counts for x in _from_first_rows(sink)},
-    )
+    metrics = judge.signals.metrics
+    panes = {index: sink.panes[index].counts for index in _from_first_rows(sink)}
     shown = list(dict.fromkeys([(None, metrics[0]), *(x.signal for x in records)]))[:_CHARTS]
     indices = np.array([*panes])
     by_pane = timeline.sums_of([*panes], panes.values(), [key for key, _ in shown])
