@@ -216,14 +216,15 @@ class AuditKind(Kind):
     def mistakes(self, rows: Rows) -> Mistakes:
         return confused(*rows.parts[:2])  # Only the rows with a truth are known to be wrong.
 
-    def require_total(self, counts: Counts[Kind]) -> None:
-        # Slices overlap, so their total cannot allow for how each was labelled.
-        if (column := uneven_column(counts)) is not None:
-            raise ValueError(
-                f"Some values of {show(column)} were labelled more often than others, and an audit "
-                "of slices cannot correct for that. Group by this column alone, or choose one of "
-                "its values with --where."
-            )
+    def why_biased(self, counts: Counts[Kind], fixed: Sequence[str] = ()) -> str:
+        # Slices overlap, so neither their total nor another column's can allow for this one.
+        if (column := uneven_column(counts, fixed)) is None:
+            return ""
+        return (
+            f"Some values of {show(column)} were labelled more often than others, and an audit of "
+            "slices cannot correct for that. Group by this column alone, or choose one of its "
+            "values with --where."
+        )
 
     def before_pooling(self, export: Export) -> Export:
         tables = dict(export.tables)

@@ -188,6 +188,7 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         with self._sink.lock:
             export, provenance = self._contents()
             keys, known = self._sink.counts.groups.copy(), self._sink.counts.columns
+            bias = self._sink.kind.why_biased(self._sink.counts, names)
         if not 0 < len({*names}) == len(names) <= self._slicing.depth or (
             known and {*names} - {*known}
         ):
@@ -197,6 +198,8 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         found = self._slicing.in_order(export.groups.tolist(), names)
 
         def build(key: Label, part: Export) -> A:
+            if bias:  # The values can still be listed.
+                raise ValueError(bias)
             values = {f"(slice {name})": [value] for name, value in where(str(key)).items()}
             return self._part(part, provenance.restrict(values, has_groups=False))
 
@@ -372,6 +375,10 @@ class _ByValue(Mapping[Any, A]):
     def __getitem__(self, values: Any) -> A:
         try:
             given = map(plain, values if self._as_tuples else [values])
-            return self._groups[key_of(dict(zip(self._names, given, strict=True)))]
-        except (KeyError, TypeError, ValueError):
+            key = key_of(dict(zip(self._names, given, strict=True)))
+        except (TypeError, ValueError):
+            raise KeyError(values) from None
+        try:
+            return self._groups[key]
+        except KeyError:
             raise KeyError(values) from None

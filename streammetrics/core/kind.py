@@ -272,8 +272,13 @@ class Kind(ABC):
         """Say why these counts leave some figures unknown, if they do, and what would tell them."""
         return ""
 
-    def require_total(self, counts: "Counts[Kind]") -> None:  # noqa: B027
-        """Refuse counts of slices whose figures of all rows would be biased."""
+    def why_biased(self, counts: "Counts[Kind]", fixed: Sequence[str] = ()) -> str:
+        """Say why counts of slices give biased figures: of all rows, or by the `fixed` columns."""
+        return ""
+
+    def require_total(self, counts: "Counts[Kind]") -> None:
+        if self.slicing and (reason := self.why_biased(counts)):
+            raise ValueError(reason)
 
     def before_pooling(self, export: Export) -> Export:
         """Return counts that keep what its figures need of their groups, if those are joined."""

@@ -266,9 +266,7 @@ class Collector:
 
     def _gauges(self, recent: Counts[Kind]) -> Iterator["Metric"]:
         yield self._family("window_events", "Events in the window.", recent.n_samples())
-        try:
-            recent.kind.require_total(recent)
-        except ValueError:  # A scrape must go on, so the figures are NaN, as they are with no rows.
+        if recent.kind.why_biased(recent):  # The figures are then NaN, as they are with no rows.
             recent = Counts(recent.kind)
         is_estimate = Feature.ESTIMATES in recent.kind.offers
         qualifier = "estimated_" if is_estimate else ""

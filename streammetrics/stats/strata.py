@@ -6,6 +6,7 @@ prediction-powered inference with the best weight for the judge (Angelopoulos an
 With more, no count turns negative, and the judge's label is never taken for the truth.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -52,10 +53,10 @@ def weights_as_rows(parts: Array, n_truths: Array, weights: Array) -> Array:
     return scaled
 
 
-def uneven_column(counts: Counts[Kind]) -> str | None:
+def uneven_column(counts: Counts[Kind], ignored: Collection[str] = ()) -> str | None:
     """Return a column of an audit's slices whose values were labelled at different rates."""
     keys = counts.groups.contents("groups").tolist() if counts.columns else []
-    for column in counts.columns:
+    for column in (name for name in counts.columns if name not in ignored):
         slots = np.flatnonzero([[*where(key)] == [column] for key in keys]) + 1
         if _goes_by_group(counts.by_slice(), slots):
             return column

@@ -301,3 +301,15 @@ def test_macro_f1_from_300_labels_of_a_real_model(published):
     )
     assert low < 0.57045121 < high
     assert value == pytest.approx(0.57045121, abs=0.05)
+
+
+def test_slices_by_one_column_are_refused_if_the_labels_went_by_another():
+    """By device, the labelled rows would be 93% right, and all rows are 75%."""
+    group = {"area": (["EU"] * 3 + ["US"] * 3) * 2, "device": ["phone"] * 6 + ["tablet"] * 6}
+    count = [3800, 200, 16000, 110, 90, 19800] * 2
+    slices = Slices(AuditAccumulator()).update([1, 0, None] * 4, [1] * 12, group=group, count=count)
+    assert list(slices["device"]) == ["phone", "tablet"]
+    with pytest.raises(ValueError, match="'area' were labelled more often"):
+        slices["device"]["phone"]
+    for part in (slices["area"]["US"], slices["area", "device"]["US", "phone"]):
+        assert part.metrics("accuracy")["accuracy"] == pytest.approx(0.55)
