@@ -182,12 +182,17 @@ class PaneStore(MutableMapping[int, Recorder[Kind]]):
         later = list(itertools.accumulate(reversed(sizes), initial=0))[-2::-1]
         first = next((n for n, size in enumerate(sizes) if size <= later[n]), len(alike) - 1)
         if len(alike) - first > _MAX_LOOSE or later[first] > _LOOSE_CELLS:
-            joined = join_stacks(self.kind, [x.stack.select(x.is_held) for x in alike[first:]])
-            n_panes = sum(np.count_nonzero(x.is_held) for x in alike[first:])
-            # Cells can repeat only where panes do.
-            alike[first:] = [_Held.of(joined.summed() if len(joined.indices) < n_panes else joined)]
+            alike[first:] = [_Held.of(self._join(alike[first:]))]
         undo.keep(self, "_stacks")
         self._stacks = others + alike
+
+    def _join(self, some: list[_Held]) -> Stack:
+        stacks = [held.stack.select(held.is_held) for held in some]
+        joined = join_stacks(self.kind, stacks)
+        # Cells can repeat only where panes do. A few repeats cost less than summing all cells.
+        indices, times = np.unique(np.concatenate([x.indices for x in stacks]), return_counts=True)
+        is_repetitive = 8 * joined.n_cells_in(indices[times > 1]) > joined.n_cells
+        return joined.summed() if is_repetitive else joined
 
     def drop(self, indices: Iterable[int], undo: Undo) -> None:
         """Let these panes leave, as far as they are here."""

@@ -30,6 +30,9 @@ from streammetrics.kernels.table import Cells, concatenate
 from streammetrics.state import State
 from streammetrics.undo import Undo
 
+# Rows in one stack. If they are in order, fewer rows have fewer panes, whose table can be dense.
+_LONGEST = 1 << 21
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Stack:
@@ -94,6 +97,18 @@ class Stack:
         indices = self.indices[is_kept]
         examples = {x: self.examples[x] for x in self.examples.keys() & indices.tolist()}
         return Stack(self.kind, indices, self._with_only(tables), examples)
+
+    def with_rows(self) -> "Stack":
+        """Return the panes that have rows, other than skipped ones."""
+        has_rows = np.zeros(len(self.indices), bool)
+        for name in self.counts.tables.keys() & {"counts", "unanswered"}:
+            has_rows[self.counts.tables[name].coords[-1]] = True
+        return self.select(has_rows)
+
+    def n_cells_in(self, indices: Array) -> int:
+        """Return how many cells these panes have."""
+        is_wanted = np.isin(self.indices, indices)
+        return sum(int(is_wanted[x.coords[-1]].sum()) for x in self.counts.tables.values())
 
     def place(self, index: int) -> int:
         """Return the place of a pane, or -1."""
@@ -245,7 +260,7 @@ def count_stacks(kind: Kind, batch: Batch, indices: Array, places: Array) -> Ite
     n_slots = 1 if batch.group is None else len(keys) + 1
     parts = places if batch.group is None else places * np.int64(n_slots) + slots
     batch = batch._replace(group=ArrayColumn("group", parts), segment=None, times=None)
-    longest = batch.size if len(indices) * n_slots <= MAX_GROUPS else MAX_GROUPS
+    longest = _LONGEST if len(indices) * n_slots <= MAX_GROUPS else MAX_GROUPS
     for start in range(0, batch.size, longest):
         rows, scratch = slice(start, start + longest), Recorder(kind.unsliced)
         scratch.count_shaped(batch.take(rows), None)

@@ -10,11 +10,13 @@ import numpy as np
 from streammetrics.accumulators.base import MAKE_PARTS_ALIKE, in_order, like, require_alike
 from streammetrics.accumulators.paired import PairedAccumulator
 from streammetrics.arrays import Array, Columns
+from streammetrics.core.counts import Counts
+from streammetrics.core.kind import Kind
 from streammetrics.core.origins import Provenance
 from streammetrics.core.recorder import counts_of, holding
 from streammetrics.inputs import times
 from streammetrics.metrics.figures import PartFigures
-from streammetrics.metrics.registry import COST, class_totals, headline, named
+from streammetrics.metrics.registry import COST, headline, offered
 from streammetrics.monitor.calendars import DAY, Calendar, length_of
 from streammetrics.monitor.docstrings import documented
 from streammetrics.monitor.pane_store import PaneList
@@ -387,20 +389,20 @@ class TimeWindow(WindowByTime[A_co], kind="TimeWindow"):
             panes = sink.within(sink.end(now))
         if sink.kind.slicing:
             holding(sink.kind, panes.pooled()).read(sink.kind.require_total)
-        return self._timeline(panes)[1]
+        return self._timeline(*self._by_pane(panes))
 
-    def _timeline(self, panes: PaneList) -> tuple[Array, Columns]:
-        """Return the indices of the panes that have rows, and their figures."""
-        joined, places = (stack := panes.stack()).side_by_side()
-        by_pane = counts_of(
-            self._sink.kind.unsliced, joined.total().repartitioned(np.append(-1, places))
-        )
+    def _by_pane(self, panes: PaneList) -> tuple[Array, Counts[Kind]]:
+        """Return when the panes that have rows start, and counts in which each is a group."""
+        stack = panes.stack().with_rows()
+        joined, places = stack.side_by_side()
+        by_pane = joined.total().repartitioned(np.append(-1, places))
+        return self._sink.calendar.starts(stack.indices), counts_of(stack.kind.unsliced, by_pane)
+
+    @staticmethod
+    def _timeline(starts: Array, by_pane: Counts[Kind]) -> Columns:
         columns = {"n_samples": PartFigures(by_pane).n_rows("counts", "unanswered")}
         columns |= headline(by_pane, PartFigures)
-        (slots,) = columns["n_samples"].nonzero()
-        indices = stack.indices[slots - 1]
-        starts = times.as_datetime64(self._sink.calendar.starts(indices))
-        return indices, {"start": starts} | {name: x[slots] for name, x in columns.items()}
+        return {"start": times.as_datetime64(starts)} | {name: x[1:] for name, x in columns.items()}
 
     @overload  # The second form is for every other kind, which a type cannot say.
     def report(  # type: ignore[overload-overlap]
@@ -432,24 +434,22 @@ class TimeWindow(WindowByTime[A_co], kind="TimeWindow"):
         0.5
         """
         with (sink := self._sink).lock:
-            snapshot = self.snapshot(now)
-            indices, timeline = self._timeline(sink.within(sink.end(now)))
-            panes = [(index, sink.panes[index].counts) for index in indices.tolist()]
-            followed = panes if details.needs_totals(snapshot._sink.counts) else []
-            totals = [found for _, counts in followed if (found := class_totals(counts))]
+            snapshot, panes = self.snapshot(now), sink.within(sink.end(now))
         report: Report | Comparison = snapshot.report(**options)  # type: ignore[attr-defined]
         if not isinstance(report, Report):
             return report
-        zone = None
-        if (calendar := self._sink.calendar).has_days:
-            walls = [calendar.wall_clock(calendar.start(index)) for index, _ in panes]
-            timeline["start"] = times.as_datetime64(np.floor(np.array(walls) / DAY) * DAY)
-            zone = calendar.tz
-        by_step = details.of_timeline(report._summary, timeline, totals)
-        if report._summary.audit:
-            timeline |= details.known_precisions(timeline, totals)
+        starts, by_pane = self._by_pane(panes)
+        timeline, zone = self._timeline(starts, by_pane), None
+        if (calendar := sink.calendar).has_days:
+            walls = np.array(list(map(calendar.wall_clock, starts.tolist())))
+            timeline["start"], zone = times.as_datetime64(np.floor(walls / DAY) * DAY), calendar.tz
+        grouped = details.by_step(by_pane)
+        by_step = details.of_timeline(report._summary, timeline, grouped)
+        if report._summary.audit and grouped is not None:
+            timeline |= details.known_precisions(timeline, grouped)
         if COST in report._summary.figures:
-            timeline[COST] = np.array([named(counts, [COST])[COST] for _, counts in panes])
+            ((_, cost),) = offered(by_pane.kind.offers, (COST,))
+            timeline[COST] = np.asarray(cost.evaluate(PartFigures(by_pane)))[1:]
         steps = Breakdown(timeline, by_step, zone, calendar.step)
         return Report(report._summary._replace(timeline=steps))
 

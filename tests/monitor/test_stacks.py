@@ -107,6 +107,17 @@ def test_a_large_batch_gives_the_figures_of_each_hour():
     ]
 
 
+def test_a_report_has_the_counts_of_each_step_that_has_rows(stacking):
+    window = TimeWindow(Accumulator(missing="skip"), None, 1)
+    window.update([None, 1, 1, 0, 0, 1], [1, 1, 0, 0, 1, 1], time=[0, 2, 2, 2, 5, 7])
+    details = window.report(zero_division=0)._summary.timeline.details
+    assert [details[name].tolist() for name in ("hits", "actual", "predicted")] == [
+        [1, 0, 1],
+        [2, 0, 1],
+        [1, 1, 1],
+    ]
+
+
 def test_decayed_stacks_weigh_each_row_by_its_age(stacking):
     rows, times = CASES["binned"].rows(0, N), np.random.default_rng(0).uniform(0, 100, N)
     window = rows.into(DecayWindow(CASES["binned"].empty(), STEP), time=times)

@@ -1,10 +1,8 @@
 """The counts behind the rates of groups and of times, which only the page shows."""
 
-from collections import Counter, defaultdict
-
 import numpy as np
 
-from streammetrics.arrays import Array, Columns, Label
+from streammetrics.arrays import Columns, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.metrics.groups import Grouped
@@ -69,12 +67,16 @@ def of_groups(
     return details
 
 
+def _of_positives(summary: Summary, grouped: Grouped) -> Totals | None:
+    """Return each group's totals of the positive class, or else of all entities."""
+    if (positive := summary.classes.positive) is not None:
+        label = summary.classes.labels[positive]  # which no row may have
+        return grouped.of_class(grouped.labels.index(label) if label in grouped.labels else -1)
+    return grouped.of_class(None) if summary.task.entities else None
+
+
 def _of_groups(summary: Summary, kind: Kind, grouped: Grouped, confidence: float) -> Columns:
-    found = grouped.of_class(None) if summary.task.entities else None
-    if summary.classes.positive is not None:
-        found = grouped.of_class(
-            grouped.labels.index(summary.classes.labels[summary.classes.positive])
-        )
+    found = _of_positives(summary, grouped)
     rows = Shares.plain(grouped.right, grouped.weight)
     if Feature.MATRIX in kind.offers:
         hits, actual = grouped.totals.tp, grouped.totals.actual
@@ -82,48 +84,38 @@ def _of_groups(summary: Summary, kind: Kind, grouped: Grouped, confidence: float
     return _details(summary, rows, found, confidence)
 
 
-def needs_totals(counts: Counts[Kind]) -> bool:
-    """Whether the report of these counts follows its classes, or all entities, through time."""
-    return Feature.SETS not in counts.kind.offers or Feature.ENTITIES in counts.kind.offers
+def by_step(counts: Counts[Kind]) -> Grouped | None:
+    """Return counts whose groups are steps, if a report follows classes or entities in time."""
+    offers = counts.kind.offers
+    if Feature.PAIR in offers or Feature.CLASSES not in offers or not counts.n_samples():
+        return None
+    is_followed = Feature.SETS not in offers or Feature.ENTITIES in offers
+    return Grouped.of(counts.kind.decisions(counts)) if is_followed else None
 
 
-def known_precisions(timeline: Columns, panes: list[tuple[list[Label], Totals]]) -> Columns:
+def known_precisions(timeline: Columns, steps: Grouped) -> Columns:
     """Return a column for the classes whose precision is all that some steps of an audit tell."""
-    columns = defaultdict[Label, Array](lambda: np.full(len(panes), np.nan))
-    telling = Counter[Label]()
-    for step, (labels, pane) in enumerate(panes):
-        precisions = divide(pane.tp, pane.predicted, np.nan)
-        for place in np.flatnonzero(~np.isnan(precisions)).tolist():
-            columns[labels[place]][step] = precisions[place]
-            telling[labels[place]] += bool(np.isnan(timeline["accuracy"][step]))
-    return {f"precision:{x}": columns[x] for x, n in telling.most_common(_PRECISIONS) if n}
+    precisions = divide(steps.totals.tp, steps.totals.predicted, np.nan)
+    step, label, precisions = (
+        x[~np.isnan(precisions)] for x in (steps.group, steps.label, precisions)
+    )
+    places, firsts = np.unique(label, return_index=True)
+    n_telling = np.bincount(label, np.isnan(timeline["accuracy"])[step])[places]
+    columns = {}
+    for place in places[np.lexsort((firsts, -n_telling))][: min(_PRECISIONS, sum(n_telling > 0))]:
+        columns[f"precision:{steps.labels[place]}"] = column = np.full(len(steps.keys), np.nan)
+        column[step[label == place]] = precisions[label == place]
+    return columns
 
 
-def of_timeline(
-    summary: Summary, timeline: Columns, panes: list[tuple[list[Label], Totals]]
-) -> Columns:
-    """Return the details of a timeline, given each pane's classes and their totals."""
-    found = None
-    if panes and (summary.task.entities or summary.classes.positive is not None):
-        label = (
-            None
-            if summary.classes.positive is None
-            else summary.classes.labels[summary.classes.positive]
-        )
-        sums = np.zeros((3, len(panes)), np.result_type(summary.classes.support))
-        for step, (labels, pane) in enumerate(panes):
-            if label is None:
-                sums[:, step] = [amounts.sum() for amounts in pane[:3]]
-            elif label in labels:
-                sums[:, step] = [amounts[labels.index(label)] for amounts in pane[:3]]
-        found = Totals(sums[0], sums[1], sums[2], timeline["n_samples"])
+def of_timeline(summary: Summary, timeline: Columns, steps: Grouped | None) -> Columns:
+    """Return the details of a timeline."""
+    if (found := steps and _of_positives(summary, steps)) and not summary.audit:
+        found = Totals(*(x.astype(summary.classes.support.dtype) for x in found))
     n_rows = timeline["n_samples"]
     right = np.nan_to_num(timeline["accuracy"] * n_rows)
     rows = Shares.plain(right if summary.rows.weighted else np.rint(right), n_rows)
-    if panes and summary.confusion is not None:
-        codes: dict[Label, int] = {}
-        classes = [codes.setdefault(x, len(codes)) for labels, _ in panes for x in labels]
-        steps = np.repeat(np.arange(len(panes)), [len(labels) for labels, _ in panes])
-        hits, actual = (np.concatenate([pane[n] for _, pane in panes]) for n in (0, 1))
-        rows = Shares.by_class(steps, np.array(classes, np.int64), hits, actual, len(panes))
+    if steps is not None and summary.confusion is not None:
+        hits, actual = steps.totals.tp, steps.totals.actual
+        rows = Shares.by_class(steps.group, steps.label, hits, actual, len(steps.keys))
     return _details(summary, rows, found, summary.confidence)
