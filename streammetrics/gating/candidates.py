@@ -250,12 +250,13 @@ def _in_class_order(columns: Names, counts: Counts[Kind]) -> list[str]:
 
 def _with_joint_counts(comparison: ModelComparison, joint: Evaluation) -> ModelComparison:
     """Add the joint counts of the scores, unless they took columns for other classes."""
-    whole, parts = comparison.pairs[""], {"": joint.whole} | joint.described_groups()
+    whole, groups = comparison.pairs[""], joint.described_groups().items()
     own = [totals.accuracy(decided(side)) for side in (whole.a, whole.b)]
     if not np.allclose(own, ModelPair.of(joint.whole).values("accuracy"), rtol=1e-9, atol=0):
         return comparison
+    parts = {"": joint.whole} | {where: part.counts for where, part in groups}
     pairs = {where: x._replace(joint=parts.get(where)) for where, x in comparison.pairs.items()}
-    return comparison._replace(pairs=pairs)
+    return comparison._replace(pairs=pairs, parts={})
 
 
 def _way_of_naming(column: str) -> str:

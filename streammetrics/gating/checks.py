@@ -4,6 +4,7 @@ A gate fails closed: it passes only what it has judged.
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,9 +15,11 @@ from streammetrics.core.kind import Kind
 from streammetrics.errors import show
 from streammetrics.gating import small_groups, vanishing
 from streammetrics.gating.evaluations import Evaluation
+from streammetrics.gating.parts import GroupChanges, LazyMapping, Part
 from streammetrics.gating.reasons import explain_verdict
 from streammetrics.gating.rules import GROUP_UNDER, OVER, UNDER, WORSE, Gate, Rule
 from streammetrics.metrics import registry
+from streammetrics.metrics.operating_points import Task
 from streammetrics.report.outline import assumption
 from streammetrics.report.verdict import Change, Check, Status, Verdict
 from streammetrics.stats.attribution.result import Where
@@ -37,36 +40,44 @@ _OVERALL = ""  # in place of the description of a group
 class ModelComparison(NamedTuple):
     """An old model beside a new one, in all rows and in each group."""
 
-    pairs: dict[str, ModelPair]
+    pairs: Mapping[str, ModelPair]
     names: tuple[str, str]  # of the old model and the new
     is_paired_by_row: bool = False
     pairing_flag: str = "--id"  # what to advise for runs that are not paired
     n_candidates: int = 1  # new models that are judged alike, and share the risk
     sliced: ModelPair | None = None  # all rows with their slices, if there are any
     group_values: Mapping[str, Where] = {}  # under the same keys as `pairs`
+    parts: Mapping[str, tuple[Part, Part]] = {}  # the same, unless there are joint counts
+
+    def sides(self, where: str) -> tuple[Part, Part]:
+        if where in self.parts:
+            return self.parts[where]
+        return Part.of(self.pairs[where].a), Part.of(self.pairs[where].b)
 
     @classmethod
     def of_runs(
         cls, old: Evaluation, new: Evaluation, names: tuple[str, str], same_rows: bool = False
     ) -> "ModelComparison":
         """Match the groups of two runs. A group that one run lacks is empty there."""
-        pairs = {_OVERALL: ModelPair(old.whole, new.whole, None, same_rows)}
+        parts = {_OVERALL: (Part.of(old.whole), Part.of(new.whole))}
         if new.groups:
             before, now = old.described_groups([*new.groups]), new.described_groups()
-            no_old, no_new = Counts(old.whole.kind), Counts(new.whole.kind)
+            no_old, no_new = Part.of(Counts(old.whole.kind)), Part.of(Counts(new.whole.kind))
             for where in now | before:
-                sides = before.get(where, no_old), now.get(where, no_new)
-                pairs[where] = ModelPair(*sides, None, same_rows)
+                parts[where] = before.get(where, no_old), now.get(where, no_new)
+        pairs = LazyMapping(
+            parts, lambda x: ModelPair(parts[x][0].counts, parts[x][1].counts, None, same_rows)
+        )
         # With --truth, --id only joins the two tables.
         flag = "--cluster with the column of IDs" if new.options.get("is_joined") else "--id"
         sliced = old.sliced and new.sliced and ModelPair(old.sliced, new.sliced, None, same_rows)
         is_paired = old.is_paired_by_row or new.is_paired_by_row
-        return cls(pairs, names, is_paired, flag, sliced=sliced, group_values=new.group_values())
+        return cls(pairs, names, is_paired, flag, 1, sliced, new.group_values(), parts)
 
     @classmethod
     def of_joint_counts(cls, both: Evaluation, names: tuple[str, str]) -> "ModelComparison":
-        parts = {_OVERALL: both.whole} | both.described_groups()
-        pairs = {where: ModelPair.of(joint) for where, joint in parts.items()}
+        parts = {_OVERALL: Part.of(both.whole)} | both.described_groups()
+        pairs = {where: ModelPair.of(joint.counts) for where, joint in parts.items()}
         sliced = both.sliced and ModelPair.of(both.sliced)
         return cls(pairs, names, sliced=sliced, group_values=both.group_values())
 
@@ -74,41 +85,48 @@ class ModelComparison(NamedTuple):
 def judge(gate: Gate, run: Evaluation | ModelComparison) -> Verdict:
     """Apply all rules to a run, or to the new model of a comparison."""
     if isinstance(run, ModelComparison):
-        parts = {where: pair.b for where, pair in run.pairs.items() if pair.b.n_seen() or not where}
+        now = {where: run.sides(where)[1] for where in run.pairs}
+        parts = {where: part for where, part in now.items() if part.n_seen or not where}
     else:
-        parts = {_OVERALL: run.whole} | run.described_groups()
+        parts = {_OVERALL: Part.of(run.whole)} | run.described_groups()
     whole = parts.pop(_OVERALL)
-    gate.require_groups(bool(parts) or not whole.n_samples())
+    gate.require_groups(bool(parts) or not whole.n_samples)
     checks = [check_bound(rule, _OVERALL, whole) for rule in gate.having(UNDER, OVER)]
     for rule in gate.having(GROUP_UNDER):  # a run with no rows has no groups, and must still fail
         checks += [check_bound(rule, *part) for part in (parts or {_OVERALL: whole}).items()]
-    checks += _check_skipped_rows(gate, whole)
+    checks += _check_skipped_rows(gate, whole.counts)
     if not isinstance(run, ModelComparison):
         return Verdict(checks, is_gate=True)
     comparison = _Comparison(gate, run)
     checks += comparison.checks()
     verdict = Verdict(checks, bool(gate.rules), run.names, comparison.method())
-    pairs = run.pairs | ({_OVERALL: run.sliced} if run.sliced else {})
+    pairs = LazyMapping(run.pairs, lambda x: run.pairs[x] if x or not run.sliced else run.sliced)
     return explain_verdict(verdict, pairs, run.group_values, gate.confidence)
 
 
-def _value(counts: Counts[Kind], metric: str) -> float:
+def _value(part: Part, metric: str) -> float:
     """Return the figure. A rate with no cases at all is NaN, though reports show it as 0."""
+    if not math.isnan(value := part.known_value(metric)):
+        return value
+    counts = part.counts
     is_empty = not counts.n_samples() and registry.parse(metric).metric != "coverage"
     if is_empty or vanishing.n_cases(counts, metric) == 0:
         return math.nan
     return registry.named(counts, [metric])[metric]
 
 
-def _thresholds(counts: Counts[Kind], metric: str) -> dict[str, float] | None:
-    task = registry.point_task(counts, registry.parse(metric))
-    return task.thresholds() if task else None
+def _point_task(part: Part, metric: str) -> Task | None:
+    name = registry.parse(metric)
+    return registry.point_task(part.counts, name) if registry.is_point(name) else None
 
 
-def _certain_range(counts: Counts[Kind], metric: str, value: float) -> tuple[float, float]:
+def _thresholds(part: Part, metric: str) -> dict[str, float] | None:
+    return task.thresholds() if (task := _point_task(part, metric)) else None
+
+
+def _certain_range(part: Part, metric: str, value: float) -> tuple[float, float]:
     """Return what an operating point could be, had close scores not been put in one bin."""
-    task = registry.point_task(counts, registry.parse(metric))
-    return task.bounds() if task else (value, value)
+    return task.bounds() if (task := _point_task(part, metric)) else (value, value)
 
 
 def _why_unknown(counts: Counts[Kind]) -> str:
@@ -120,18 +138,18 @@ def _place(where: str) -> str:
     return f"where {where}" if where else "overall"
 
 
-def check_bound(rule: Rule, where: str, counts: Counts[Kind]) -> Check:
+def check_bound(rule: Rule, where: str, part: Part) -> Check:
     """Judge one figure against its bound. Only a check that fails has a message."""
 
     def holds(value: float) -> bool:
         return value <= rule.limit if rule.flag == OVER else value >= rule.limit
 
-    value = _value(counts, rule.metric)
+    value = _value(part, rule.metric)
     demand = f"at {'most' if rule.flag == OVER else 'least'} {rule.limit:.15g}"
-    check = Check(rule.metric, where, counts.n_samples(), value, demand, Status.IN_BOUNDS)
-    check = check._replace(thresholds=_thresholds(counts, rule.metric))
+    check = Check(rule.metric, where, part.n_samples, value, demand, Status.IN_BOUNDS)
+    check = check._replace(thresholds=_thresholds(part, rule.metric))
     place = f" where {where}" if where else ""
-    least, most = _certain_range(counts, rule.metric, value)
+    least, most = _certain_range(part, rule.metric, value)
     if holds(least) != holds(most):
         found = f"lies between {least:.6g} and {most:.6g}"
         message = f"{rule} {found}{place}, and must be {demand}. {_TOO_FEW_BINS}"
@@ -141,7 +159,7 @@ def check_bound(rule: Rule, where: str, counts: Counts[Kind]) -> Check:
     shown = f"{value:.6g}"
     shown = repr(value) if holds(float(shown)) else shown  # rounding would hide why it failed
     found = "has no rows" if math.isnan(value) else f"is {shown}"
-    if cause := _why_unknown(counts) if math.isnan(value) else "":
+    if cause := _why_unknown(part.counts) if math.isnan(value) else "":
         found = "is unknown"
     elif value == 0 and check.threshold == "none":
         cause = "No threshold that catches a positive row meets the target."
@@ -190,6 +208,8 @@ class _Comparison:
         self.whole = self.comparison.pairs[_OVERALL]
         self.margins = self.gate.having(WORSE)
         self.is_paired = self.whole.same_rows or self.whole.b.has_cluster_ids()
+        self._changes: dict[str, GroupChanges] = {}
+        self._signs: dict[str, int] = {}
 
     def _level(self, where: str, n_metrics: int) -> float:
         n_places = len(self.comparison.pairs) - 1 if where else 1
@@ -262,12 +282,16 @@ class _Comparison:
                 "give the baseline the new classes with relabel() in Python.",
             )
 
+    @functools.cached_property
+    def _all_rows(self) -> tuple[int, int]:
+        old, new, _, same_rows = self.whole
+        return old.n_seen() if same_rows else old.n_samples(), new.n_samples()
+
     def _check_vanished_group(self, where: str, level: float) -> Check | None:
-        old, new, _, same_rows = self.comparison.pairs[where]
+        (old, new), same_rows = self.comparison.sides(where), self.whole.same_rows
         # In one table both models have the same rows, and a group vanishes by being skipped.
-        rows_before = Counts.n_seen if same_rows else Counts.n_samples
-        before, now = rows_before(old), new.n_samples()
-        rows = before, now, rows_before(self.whole.a), self.whole.b.n_samples()
+        before, now = old.n_seen if same_rows else old.n_samples, new.n_samples
+        rows = before, now, *self._all_rows
         is_gone = self.comparison.is_paired_by_row and before and not now
         if not (is_gone or vanishing.group_has_vanished(rows, old, level)):
             return None
@@ -280,18 +304,34 @@ class _Comparison:
 
         The bounds are also NaN if the rows were not counted in a way that gives any.
         """
-        pair = self.comparison.pairs[where]
-        old, new = _value(pair.a, metric), _value(pair.b, metric)
+        before, now = self.comparison.sides(where)
+        old, new = _value(before, metric), _value(now, metric)
         found = Interval(new - old, math.nan, math.nan)
-        if not math.isnan(old + new):
+        if where and where in (changes := self._of_all_groups(metric, level)):
+            found = changes.interval(where)
+        elif not math.isnan(old + new):
+            pair = self.comparison.pairs[where]
             with contextlib.suppress(NoInterval):
                 found = pair.difference(metric, level)
             if found.reason and small_groups.has_few_clusters(pair):
                 found = small_groups.cautious_difference(pair, metric, level)
-        change = Change(old, found.low, found.high, Subject.named(pair.b, metric).sign)
+        if metric not in self._signs:
+            self._signs[metric] = Subject.named(self.whole.b, metric).sign
+        change = Change(old, found.low, found.high, self._signs[metric])
         message = f"{metric} has no interval. {found.reason}" if found.reason and not where else ""
-        check = Check(metric, where, pair.b.n_samples(), new, change=change, message=message)
-        return check._replace(thresholds=_thresholds(pair.b, metric)), found.reason
+        check = Check(metric, where, now.n_samples, new, change=change, message=message)
+        return check._replace(thresholds=_thresholds(now, metric)), found.reason
+
+    def _of_all_groups(self, metric: str, level: float) -> GroupChanges:
+        if metric not in self._changes:  # All groups have the same level.
+            parts, same_rows = self.comparison.parts, self.whole.same_rows
+            self._changes[metric] = GroupChanges(parts, metric, level, same_rows)
+        return self._changes[metric]
+
+    def _is_drop_confirmed(self, metric: str, where: str, level: float) -> bool:
+        if where in (changes := self._of_all_groups(metric, level)):
+            return changes.is_drop_confirmed(where)
+        return small_groups.is_drop_confirmed(self.comparison.pairs[where], metric, level)
 
     def _check_margin(self, rule: Rule, where: str, level: float) -> Check:
         (check, reason), margin = self._measure(rule.metric, where, level), rule.limit
@@ -332,8 +372,7 @@ class _Comparison:
             )
         bounds = f"between {change.low:+.4f} and {change.high:+.4f}"
         if least > margin:
-            pair = self.comparison.pairs[where]
-            if where and not small_groups.is_drop_confirmed(pair, rule.metric, level):
+            if where and not self._is_drop_confirmed(rule.metric, where, level):
                 message = f"{moved} So few rows can differ that much by chance."
                 return check._replace(status=Status.UNSURE, message=message)
             return check.failing(Status.WORSE, f"{moved} The change lies {bounds}.")
@@ -346,7 +385,7 @@ class _Comparison:
         """Return the drop of an operating point that binned scores cannot rule out."""
         if not check.thresholds:
             return 0.0
-        old, new, *_ = self.comparison.pairs[check.where]
+        old, new = self.comparison.sides(check.where)
         most = _certain_range(old, check.metric, baseline)[1]
         return most - _certain_range(new, check.metric, check.value)[0]
 

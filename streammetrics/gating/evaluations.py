@@ -1,7 +1,7 @@
 """The counts of one run as a gate sees them, and whether two runs can be compared."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from streammetrics.accumulators.base import BaseAccumulator, snapshot_of
@@ -10,11 +10,11 @@ from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind, Role, Values
 from streammetrics.core.origins import Options
-from streammetrics.core.recorder import holding
 from streammetrics.core.sink import HasSink
-from streammetrics.core.slicing import described
+from streammetrics.core.slicing import described, where
 from streammetrics.errors import show
 from streammetrics.gating.options import Setting
+from streammetrics.gating.parts import GroupedRun, Part
 from streammetrics.io.pieces import plain_name, plain_names
 from streammetrics.loading import load
 from streammetrics.metrics import registry
@@ -26,7 +26,7 @@ from streammetrics.stats.attribution.result import GROUP, Where
 _UNNAMED = "group"  # a column of groups whose name the state does not know
 _DATE = re.compile(r"\d{4}-\d\d(?!\d)|(19|20)\d\d[01]\d[0-3]\d$")  # as in 2024-05-15 or 20240515
 
-ByKey = dict[Label | None, Counts[Kind]]  # None is the key of the rows that are in no group
+ByKey = dict[Label | None, Part]  # None is the key of the rows that are in no group
 
 
 class Evaluation(NamedTuple):
@@ -46,10 +46,12 @@ class Evaluation(NamedTuple):
         sliced: Counts[Kind] | None = None
         if isinstance(source, Slices):
             sliced = source._sink.read(Counts.copy)
-            groups = {column: _snapshots(source[column]) for column in source.columns}
+            groups = _slices(sliced)
         elif len(whole.groups) or options.get("group"):
-            by_key = _snapshots(source.groups)
-            if (rest := holding(whole.kind, [whole.export().ungrouped()]).counts).n_seen():
+            run, order = GroupedRun(whole), whole.groups.order()
+            slots = zip(whole.groups.values(order), (order + 1).tolist(), strict=True)
+            by_key: ByKey = {key: run.part(key, slot) for key, slot in slots}
+            if (rest := run.part(None, 0)).n_seen:
                 by_key[None] = rest
             groups = {(options.get("group") or [_UNNAMED])[0]: by_key}
         return cls(whole, groups, options, source._sink.kind, sliced)
@@ -80,14 +82,14 @@ class Evaluation(NamedTuple):
             raise ValueError(f"{name} must hold the counts of one model, with some rows.")
         return baseline
 
-    def described_groups(self, columns: list[str] | None = None) -> dict[str, Counts[Kind]]:
+    def described_groups(self, columns: list[str] | None = None) -> dict[str, Part]:
         """Return each group under words such as "region is EU", with these names of columns."""
         names = sorted(columns or self.groups, key=plain_name)
         own = sorted(self.groups, key=plain_name)
         return {
-            described({name: value}): counts
+            described({name: value}): part
             for name, column in zip(names, own, strict=False)
-            for value, counts in self.groups[column].items()
+            for value, part in self.groups[column].items()
         }
 
     def group_values(self) -> dict[str, Where]:
@@ -108,8 +110,17 @@ def whole_of(counts: BaseAccumulator | Window[BaseAccumulator]) -> Counts[Kind]:
     return snapshot_of(counts.snapshot() if isinstance(counts, Window) else counts)
 
 
-def _snapshots(groups: Mapping[Label | None, BaseAccumulator]) -> ByKey:
-    return {key: part._sink.counts for key, part in groups.items()}
+def _slices(sliced: Counts[Kind]) -> dict[str, ByKey]:
+    """Return the slices of each single column."""
+    view, slicing = sliced.by_slice(), sliced.kind.slicing
+    assert slicing is not None
+    view.kind, view.is_clustered = sliced.kind.unsliced, sliced.is_clustered
+    run, groups, all_keys = GroupedRun(view), {}, sliced.groups.contents("groups").tolist()
+    for column in sorted(sliced.columns):
+        keys = slicing.in_order(all_keys, [column])
+        slots = zip(keys, (sliced.groups.find(keys) + 1).tolist(), strict=True)
+        groups[column] = {where(key)[column]: run.part(key, slot) for key, slot in slots}
+    return groups
 
 
 def has_row_ids(counts: HasSink) -> bool:

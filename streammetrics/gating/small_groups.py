@@ -6,6 +6,7 @@ interval says that it is worse must also pass a test that is exact or cautious a
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -32,11 +33,19 @@ def is_drop_confirmed(pair: ModelPair, metric: str, level: float) -> bool:
         if pair.joint is None:
             return _permutation_test(old, new, level)
         return _swap_test(pair.joint, metric, level)
-    if min(_n_cases(old), _n_cases(new)) >= _ENOUGH_CASES:
-        return True
-    _, low, high = cautious_difference(pair, metric, level)
+    n_cases = min(_n_cases(old), _n_cases(new))
+    return is_confirmed_by_cases(new, n_cases, lambda: cautious_difference(pair, metric, level))
+
+
+def is_confirmed_by_cases(
+    subject: Subject, n_cases: float, cautious: Callable[[], Interval[float] | Interval[Array]]
+) -> bool:
+    """Whether a drop rests on enough cases, or else shows in the cautious interval too."""
     # A loss has no upper limit, and so no cautious interval.
-    return bool(high < 0 if new.sign > 0 else low > 0) or not math.isfinite(new.limits[1])
+    if n_cases >= _ENOUGH_CASES or not math.isfinite(subject.limits[1]):
+        return True
+    _, low, high = cautious()
+    return bool(high < 0 if subject.sign > 0 else low > 0)
 
 
 def has_few_clusters(pair: ModelPair) -> bool:
@@ -47,7 +56,9 @@ def has_few_clusters(pair: ModelPair) -> bool:
 
 def cautious_difference(pair: ModelPair, metric: str, level: float) -> Interval[float]:
     sides = [Subject.named(side, metric) for side in (pair.a, pair.b)]
-    return differences.cautious_difference(sides, list(map(_n_cases, sides)), level)
+    values, n_cases = np.array([[[x.value(x.counts)], [_n_cases(x)]] for x in sides]).swapaxes(0, 1)
+    found = differences.cautious_difference(values, n_cases, sides[1].limits, level)
+    return Interval(*(float(x[0]) for x in found))
 
 
 def _n_cases(subject: Subject) -> float:

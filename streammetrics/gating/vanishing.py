@@ -11,6 +11,7 @@ import numpy as np
 from streammetrics.arrays import Array, Figure, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
+from streammetrics.gating.parts import Part
 from streammetrics.metrics import rates, registry
 from streammetrics.metrics.figures import place_of
 from streammetrics.stats import jackknife, variance
@@ -71,9 +72,12 @@ def _has_vanished(
     return bool(_is_beyond_chance(before, now, all_before, all_now, level))
 
 
-def group_has_vanished(rows: tuple[int, int, int, int], old: Counts[Kind], level: float) -> bool:
+def group_has_vanished(rows: tuple[int, int, int, int], old: Part, level: float) -> bool:
     """`rows` are the group's before and now, and all rows before and now."""
-    return _has_vanished(rows, old, None, level)
+    before, now, all_before, all_now = rows
+    if not has_shrunk(before * all_now, now * all_before):  # as for nearly all, so spare the test
+        return False
+    return _has_vanished(rows, old.counts, None, level)
 
 
 def _class_rows(counts: Counts[Kind]) -> tuple[list[Label], rates.Totals] | None:

@@ -7,8 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Array, Figure
-from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Kind
 from streammetrics.kernels.buckets import N_BUCKETS
 from streammetrics.metrics import registry, scores
 from streammetrics.metrics.agreement import Confusion
@@ -20,6 +18,7 @@ from streammetrics.stats.estimates import Level, interval_at
 from streammetrics.stats.intervals import (
     Interval,
     around,
+    as_arrays,
     as_floats,
     leaves_out_zero,
     tail,
@@ -30,7 +29,7 @@ from streammetrics.stats.jackknife import Jackknife
 from streammetrics.stats.small_samples import Correction, RowWeights
 from streammetrics.stats.subjects import Subject, has_own_intervals
 from streammetrics.stats.uncertainty import resampled_bounds, smoothed
-from streammetrics.stats.variance import LEAST_DOF, Variance
+from streammetrics.stats.variance import LEAST_DOF, Range, Variance
 
 _Z = 2.0  # at which the reach of unseen rows is measured
 _UNEVEN = 1.6  # the variance over the mean of the rows in a bucket, which single rows seldom reach
@@ -68,51 +67,60 @@ def _require_same_calibration(*models: scores.Scores) -> None:
 
 
 def cautious_difference(
-    subjects: Sequence[Subject], n_cases: Sequence[float], confidence: float
-) -> Interval[float]:
+    values: Sequence[Array], n_cases: Sequence[Array], limits: Range, confidence: float
+) -> Interval[Array]:
     """New minus old, for cases that are too few to show how much they vary.
 
     It takes the worst case, in which each case is wholly right or wholly wrong. A figure is then
-    a share of that many trials, and has Clopper and Pearson's bounds.
+    a share of that many trials, and has Clopper and Pearson's bounds. Each side is a vector.
     """
+    floor, ceiling = limits
 
-    def bounds(subject: Subject, trials: float) -> Interval[float]:
-        (floor, ceiling), value = subject.limits, float(subject.value(subject.counts))
-        if not math.isfinite(ceiling) or trials < 1:
+    def bounds(value: Array, trials: Array) -> Interval[Figure]:
+        if not math.isfinite(span := ceiling - floor):
             return Interval(value, floor, ceiling)
-        share, n = (value - floor) / (ceiling - floor), np.full(2, math.floor(trials + 1e-9))
-        hits_and_misses = np.ceil(np.array([share, 1 - share]) * n - 1e-9)
-        most_hits, most_misses = upper_bound(hits_and_misses, n, np.full(2, tail(confidence)))
-        span = ceiling - floor
+        share, n = (value - floor) / span, np.tile(np.floor(trials + 1e-9), 2)
+        hits_and_misses = np.ceil(np.concatenate([share, 1 - share]) * n - 1e-9)
+        most = upper_bound(hits_and_misses, n, np.full(len(n), tail(confidence)))
+        most_hits, most_misses = np.where(trials < 1, 1, most.reshape(2, -1))
         return Interval(value, ceiling - span * most_misses, floor + span * most_hits)
 
-    return as_floats(variance.newcombe_interval(*map(bounds, subjects, n_cases)))
+    return as_arrays(variance.newcombe_interval(*map(bounds, values, n_cases)))
 
 
 def plus_or_minus(gap: Array, margin: Array) -> Interval[Figure]:
     return variance.within(gap, margin, variance.ANY)
 
 
-def _one_row(counts: Counts[Kind], name: MetricSpec, weights: RowWeights) -> tuple[Array, str]:
+def one_row(figures: Figures, name: MetricSpec, weights: RowWeights) -> tuple[Array, str]:
     """Return about how far a figure moves if one row changes, or why it can have no bounds.
 
     That sets the least width of a difference, since a sample often has none of the few rows in
     which two models differ.
     """
-    value = np.asarray(name.evaluate(figures := Figures(counts)))
+    value = np.asarray(name.evaluate(figures))
     correct = Correction(figures, _Z, weights, of_seen_classes=True)
     found = correct(name, around(value, value, value))
     return np.asarray(found.high - found.low) / _Z**2, found.reason
 
 
-def cluster_share(counts: Counts[Kind]) -> float:
+def cluster_share(rows_by_bucket: Array) -> Array:
     """Return the share of the rows that a typical row's cluster has, or 0 if IDs are of rows.
 
     States hold no IDs, but clusters fill buckets less evenly than rows do, by their size.
     """
-    rows = jackknife.rows_by_bucket(counts)[:N_BUCKETS]
-    size = float(divide(rows.var(ddof=1), rows.mean(), 0))
-    return size / rows.sum() if size > _UNEVEN else 0.0
+    rows = rows_by_bucket[:N_BUCKETS]
+    size = divide(rows.var(axis=0, ddof=1), rows.mean(axis=0), 0)
+    return np.where(size > _UNEVEN, divide(size, rows.sum(axis=0), 0), 0.0)
+
+
+class Resampled(NamedTuple):
+    """A figure of one run with its jackknife. It may have a last axis of classes or of groups."""
+
+    value: Array
+    shifts: Array  # by bucket
+    rows: Array  # by bucket, and by group if there are any
+    step: Array | None  # from `one_row`, unless the figure is of scores
 
 
 class ClusteredDifference(NamedTuple):
@@ -120,39 +128,50 @@ class ClusteredDifference(NamedTuple):
 
     gap: Array
     spread: Variance
-    least_p_value: float  # that of the exact test, if few buckets make the difference
-    reason: str  # for having no bounds
+    least_p_value: Figure  # that of the exact test, if few buckets make the difference
+    reason: str = ""  # for having no bounds
 
     @classmethod
     def of(cls, old: Subject, new: Subject, same_rows: bool) -> "ClusteredDifference":
-        gap = np.asarray(new.value(new.counts) - old.value(old.counts))
         if reason := jackknife.reason_to_withhold(old.counts, new.counts):
+            gap = np.asarray(new.value(new.counts) - old.value(old.counts))
             return cls(gap, Variance(gap * np.nan, gap * np.nan), math.nan, reason)
-        a, b = (Jackknife.of(x.counts, x.sized(x.counts).value) for x in (old, new))
-        squares, dof = jackknife.of_difference(a, b, same_rows).with_least_dof()
-        if not registry.reads_scores(new.name):
-            sides = [_one_row(x.counts, x.name, RowWeights.of(x.counts)) for x in (old, new)]
-            step, reason = np.fmax(sides[0][0], sides[1][0]), sides[0][1] or sides[1][1]
+        sides = []
+        for subject in (old, new):
+            counts, step = subject.counts, None
+            if not registry.reads_scores(subject.name):
+                step, own_reason = one_row(Figures(counts), subject.name, RowWeights.of(counts))
+                reason = reason or own_reason
+            shifts = Jackknife.of(counts, subject.sized(counts).value).shifts
+            value = np.asarray(subject.value(counts))
+            sides.append(Resampled(value, shifts, jackknife.rows_by_bucket(counts), step))
+        is_custom = registry.METRICS[new.name.metric].is_custom
+        return cls.between(sides[0], sides[1], same_rows, is_custom)._replace(reason=reason)
+
+    @classmethod
+    def between(
+        cls, a: Resampled, b: Resampled, same_rows: bool, is_custom: bool = False
+    ) -> "ClusteredDifference":
+        gap = np.asarray(b.value - a.value)
+        spread = jackknife.of_shifts([a.shifts, b.shifts], [a.rows > 0, b.rows > 0], same_rows)
+        squares, dof = spread.with_least_dof()
+        if a.step is not None and b.step is not None:
+            step = np.fmax(a.step, b.step)
             # Where no bucket differs, nothing says that a whole cluster could not.
             is_still = squares < np.square(step / 100)
             # A row moves a share by 1 / n, and a custom metric by a step of its own.
-            is_custom = registry.METRICS[new.name.metric].is_custom
-            of_all_rows = step * new.counts.n_samples() if is_custom else 1
-            of_cluster = cluster_share(new.counts) * of_all_rows
-            step = np.where(is_still, np.maximum(step, of_cluster), step)
+            of_all_rows = step * b.rows.sum(axis=0) if is_custom else 1
+            step = np.where(is_still, np.maximum(step, cluster_share(b.rows) * of_all_rows), step)
             is_less = ~(squares > np.square(step))
-            squares, dof = (
-                np.where(is_less & np.isfinite(squares), step**2, squares),
-                dof * ~is_less,
-            )
-        p_value = 0.0
-        rows = [jackknife.rows_by_bucket(subject.counts) for subject in (old, new)]
-        if not gap.ndim and np.array_equal(rows[0], rows[1]):
-            shares = rows[0] / rows[0].sum()
-            p_value = exact_tests.sign_flip_test(
-                gap * shares - (b.shifts - a.shifts) * (1 - shares)
-            )
-        return cls(gap, Variance(squares, np.maximum(dof, LEAST_DOF)), p_value, reason)
+            squares = np.where(is_less & np.isfinite(squares), step**2, squares)
+            dof = np.where(is_less, LEAST_DOF, dof)
+        p_values = np.zeros(gap.shape)
+        if b.rows.shape == b.shifts.shape:  # Figures by class go without the exact test.
+            shares = b.rows / b.rows.sum(axis=0)
+            parts = gap * shares - (b.shifts - a.shifts) * (1 - shares)
+            for place in map(tuple, np.argwhere((a.rows == b.rows).all(axis=0))):
+                p_values[place] = exact_tests.sign_flip_test(parts[:, *place])
+        return cls(gap, Variance(squares, dof), p_values)
 
     def interval(self, z: float) -> Interval[Figure]:
         if self.reason:
@@ -164,7 +183,7 @@ class ClusteredDifference(NamedTuple):
         if self.reason:
             return math.nan
         by_student = 2 * variance.normal_tail(abs(self.spread.score(float(self.gap))))
-        return max(by_student, self.least_p_value)
+        return max(by_student, float(self.least_p_value))
 
 
 def of_joint_matrices(
@@ -182,7 +201,7 @@ def of_joint_matrices(
     estimate = of_b(b) - of_a(a)
     if not len(a.true):
         return around(estimate, estimate, estimate)
-    step, reason = _one_row(both.counts, both.name, RowWeights(heavy=2))
+    step, reason = one_row(Figures(both.counts), both.name, RowWeights(heavy=2))
     if reason:
         return withheld(estimate, reason)
     order = np.lexsort((b.pred, a.pred, a.true))

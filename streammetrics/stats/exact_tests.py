@@ -4,6 +4,7 @@ If the models are alike, their answers for a row or a cluster could as well have
 An interval's bounds are approximate, and with few rows that differ they leave out 0 too early.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -56,12 +57,17 @@ def swap_test(
     return np.asarray((np.concatenate(draws) >= observed).mean(axis=0))
 
 
+@functools.cache
+def _all_signs(n: int) -> Array:
+    return np.array(list(itertools.product((-1.0, 1.0), repeat=n)))
+
+
 def sign_flip_test(parts: Array) -> float:
     """Return the p-value of a sum of clusters' parts, or 0 if it is spread over many of them."""
     large = parts[np.abs(parts) > np.abs(parts).max() / 5]
     if len(large) > _MOST_FLIPPED or not np.square(large).sum() > 0.9 * np.square(parts).sum():
         return 0.0
-    sums = np.array(list(itertools.product((-1, 1), repeat=len(large)))) @ large
+    sums = _all_signs(len(large)) @ large
     return float(np.mean(np.abs(sums) >= abs(large.sum()) * (1 - _ROUNDING)))
 
 

@@ -111,7 +111,8 @@ def n_informative_buckets(counts: Counts[Kind], statistic: Statistic) -> int:
 def n_effective_clusters(counts: Counts[Kind], statistic: Statistic) -> float:
     """Kish's effective number of buckets, but no more than those in which the figure is defined."""
     rows = rows_by_bucket(counts).astype(float)
-    return min(rows.sum() ** 2 / np.square(rows).sum(), n_informative_buckets(counts, statistic))
+    kish = float(rows.sum() ** 2 / max(np.square(rows).sum(), 1))
+    return min(kish, n_informative_buckets(counts, statistic))
 
 
 def rows_by_bucket(counts: Counts[Kind], names: Sequence[str] = ("counts", "unanswered")) -> Array:
@@ -122,11 +123,20 @@ def rows_by_bucket(counts: Counts[Kind], names: Sequence[str] = ("counts", "unan
 
 
 def of_difference(a: Jackknife, b: Jackknife, same_rows: bool) -> Variance:
-    """Equal IDs share a bucket. Independent rows do so only if they were assigned together."""
-    shared = np.union1d(a.occupied, b.occupied)
-    shared = shared if same_rows else shared[shared < N_BUCKETS]
-    own = (x.shifts[np.setdiff1d(x.occupied, shared)] for x in (a, b))
-    return Variance.of_jackknife(np.concatenate([(b.shifts - a.shifts)[shared], *own]))
+    are_occupied = [np.isin(np.arange(layers.STRIDE), x.occupied) for x in (a, b)]
+    return of_shifts([a.shifts, b.shifts], are_occupied, same_rows)
+
+
+def of_shifts(shifts: Sequence[Array], are_occupied: Sequence[Array], same_rows: bool) -> Variance:
+    """Return the variance of a difference. The first axis of each side's arrays is the bucket.
+
+    Equal IDs share a bucket. Independent rows do so only if they were assigned together.
+    """
+    n_shared, (a, b) = layers.STRIDE if same_rows else N_BUCKETS, shifts
+    squares = np.square(np.concatenate([(b - a)[:n_shared], a[n_shared:], b[n_shared:]]))
+    n_terms = np.logical_or(*are_occupied)[:n_shared].sum(axis=0)
+    n_terms += sum(x[n_shared:].sum(axis=0) for x in are_occupied)
+    return Variance.of_sums(n_terms, squares.sum(axis=0), np.square(squares).sum(axis=0))
 
 
 def of_shares(

@@ -15,7 +15,7 @@ from streammetrics.errors import show
 from streammetrics.metrics import registry
 from streammetrics.metrics.figures import Figures, place_of
 from streammetrics.metrics.totals import has_weights
-from streammetrics.stats import differences, small_samples, variance
+from streammetrics.stats import differences, jackknife, small_samples, variance
 from streammetrics.stats.attribution import bounds
 from streammetrics.stats.attribution.causes import Candidates, CauseSearch
 from streammetrics.stats.attribution.drivers import Drivers, of_groups
@@ -127,7 +127,8 @@ def _infer(
         return [as_floats(withheld(part, reason)) for part in split.parts], causes
     if of_parts.variance[MODEL] <= (100 * split.rounding) ** 2:
         # Where no bucket differs, nothing says that a whole cluster could not.
-        weights *= [max(differences.cluster_share(x) * x.n_samples(), 1) for x in counts]
+        rows = np.stack(list(map(jackknife.rows_by_bucket, counts)), axis=1)
+        weights *= np.maximum(differences.cluster_share(rows) * rows.sum(axis=0), 1)
     quantiles = np.full(4, variance.normal_quantile(confidence))
     # The columns were chosen for their group mix.
     quantiles[GROUP_MIX] = variance.normal_quantile(1 - (1 - confidence) / n_choices)
