@@ -33,6 +33,12 @@ def frozen(array: Array) -> Array:
     return view
 
 
+def ranges(starts: Array, stops: Array) -> Array:
+    """Return all numbers of these ranges, end to end."""
+    sizes = stops - starts
+    return np.asarray(np.repeat(stops - np.cumsum(sizes), sizes) + np.arange(sizes.sum()))
+
+
 def sum_by(codes: Array, amounts: Array, size: int) -> Array:
     """Like `np.bincount` with weights, along the last axis. Integers stay exact integers."""
     sums = np.zeros((*amounts.shape[:-1], size), amounts.dtype)

@@ -4,32 +4,74 @@ import numpy as np
 
 from streammetrics.arrays import Array, frozen
 from streammetrics.kernels.jit import kernel
+from streammetrics.kernels.prefetch import prefetch
+
+_AHEAD = 16  # cells between the one that is added and the one whose pair is fetched
 
 
 @kernel
-def _remix(
-    starts: Array, pairs: Array, amounts: Array, totals: Array, sizes: Array, matrices: Array
+def _remix_draw(
+    groups: Array,
+    strata: Array,
+    pairs: Array,
+    amounts: Array,
+    volumes: Array,
+    weights: Array,
+    matrices: Array,
+    sizes: Array,
+    totals: Array,
 ) -> None:
-    for draw in range(len(amounts)):
-        for stratum in range(len(starts) - 1):
+    in_group, mixes = np.empty(2), np.empty(4)
+    for group in range(len(groups) - 1):
+        in_group[:] = 0
+        for stratum in range(groups[group], groups[group + 1]):
             for side in range(2):
-                source = side if totals[draw, side, stratum] > 0 else 1 - side
-                scale, size = 1 / totals[draw, source, stratum], sizes[draw, stratum]
-                for cell in range(starts[stratum], starts[stratum + 1]):
-                    share, pair = amounts[draw, source, cell] * scale, pairs[cell]
+                total = 0.0
+                for cell in range(strata[stratum], strata[stratum + 1]):
+                    total += amounts[side, cell]
+                totals[side, stratum] = total
+                in_group[side] += total
+        for stratum in range(groups[group], groups[group + 1]):
+            for mix in range(4):
+                of_groups, of_classes = mix >> 1, mix & 1
+                source = of_classes if in_group[of_classes] > 0 else 1 - of_classes
+                within = totals[source, stratum] / in_group[source]
+                mixes[mix] = in_group[of_groups] / volumes[of_groups] * within
+                sizes[stratum] += mixes[mix] * weights[of_groups, of_classes]
+            for side in range(2):
+                source = side if totals[side, stratum] > 0 else 1 - side
+                scale = 1 / totals[source, stratum]
+                for cell in range(strata[stratum], strata[stratum + 1]):
+                    prefetch(matrices, np.uint64(8 * pairs[min(cell + _AHEAD, len(pairs) - 1)]))
+                    share, first = amounts[source, cell] * scale, 8 * pairs[cell] + 4 * side
                     for mix in range(4):
-                        matrices[draw, side, pair, mix] += size[mix] * share
+                        matrices[np.uint64(first + mix)] += mixes[mix] * share
 
 
 def remix(
-    starts: Array, pairs: Array, n_pairs: int, amounts: Array, totals: Array, sizes: Array
-) -> Array:
-    """Scale each stratum to each of four sizes, and pool the strata, for both sides of each draw.
+    groups: Array,
+    strata: Array,
+    pairs: Array,
+    n_pairs: int,
+    amounts: Array,
+    volumes: Array,
+    weights: Array,
+) -> tuple[Array, Array, Array]:
+    """Scale each stratum to its size in each of four mixes, and pool the strata, for both sides.
 
-    `amounts` is by draw, side and cell, `totals` by draw, side and stratum, and `sizes` by draw,
-    stratum and mix. The result is by draw, side, pair and mix. A side that lacks a stratum takes
-    the other side's answers.
+    `groups` are the bounds between the strata of groups, and `strata` those between their cells.
+    `amounts` is by draw, side and cell. A side that lacks a group takes the other side's shares of
+    classes, and one that lacks a stratum takes its answers.
+
+    Returns the matrices by draw, the sides of the groups, the classes and the answers, and pair;
+    the sizes by draw and stratum, averaged with the `weights` of the mixes; and the totals by draw,
+    side and stratum.
     """
-    matrices = np.zeros((len(amounts), 2, n_pairs, 4))
-    _remix(frozen(starts), frozen(pairs), frozen(amounts), frozen(totals), frozen(sizes), matrices)
-    return matrices
+    n_draws, n_strata = len(amounts), len(strata) - 1
+    matrices = np.zeros((n_draws, n_pairs, 2, 2, 2))  # so that a pair fills one line of the cache
+    sizes, totals = np.zeros((n_draws, n_strata)), np.empty((n_draws, 2, n_strata))
+    layout = frozen(groups), frozen(strata), frozen(pairs)
+    amounts, volumes, weights = frozen(amounts), frozen(volumes), frozen(weights)
+    for draw, flat in enumerate(matrices.reshape(n_draws, -1)):
+        _remix_draw(*layout, amounts[draw], volumes[draw], weights, flat, sizes[draw], totals[draw])
+    return matrices.transpose(0, 3, 4, 2, 1), sizes, totals

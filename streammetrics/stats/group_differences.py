@@ -57,7 +57,7 @@ class GroupFigures:
 
     @functools.cached_property
     def _shifts(self) -> Array:
-        return self._jackknife.shifts(self.subject.name)
+        return np.concatenate([x[:, 0] for _, x in self._jackknife.shifts(self.subject.name)])
 
     @functools.cached_property
     def _steps(self) -> Array | None:
@@ -77,13 +77,12 @@ class GroupFigures:
         """As `jackknife.n_effective_clusters` counts them."""
         rows = self._jackknife.rows.astype(float)
         kish = self._by_group(rows) ** 2 / self._by_group(rows**2).clip(1)
-        return np.minimum(kish, self._by_group(self._jackknife.is_informative(self.subject.name)))
+        n_informative = self._jackknife.n_informative(self.subject.name, (len(kish), 1))
+        return np.asarray(np.minimum(kish, n_informative[:, 0]))
 
     def resampled(self, slots: Array) -> Resampled:
-        pairs, wanted = (
-            self._jackknife.pairs,
-            np.add.outer(np.arange(layers.STRIDE), slots * layers.STRIDE),
-        )
+        pairs = self._jackknife.pairs
+        wanted = np.add.outer(np.arange(layers.STRIDE), slots * layers.STRIDE)
         places = pairs.searchsorted(wanted.T).T.clip(max=len(pairs) - 1)
         shifts, rows = (
             np.where(pairs[places] == wanted, x[places], 0)

@@ -10,13 +10,14 @@ from typing import NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from streammetrics.arrays import Array, sum_by
+from streammetrics.arrays import Array, ranges, sum_by
 from streammetrics.core import layers
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.inputs.labels import Coded
 from streammetrics.kernels.bins import compacted
-from streammetrics.kernels.table import Cells, Store, concatenate
+from streammetrics.kernels.runs import run_bounds
+from streammetrics.kernels.table import Cells, concatenate
 from streammetrics.metrics.figures import PartFigures
 from streammetrics.metrics.registry import MetricSpec
 from streammetrics.stats.samples import SAMPLE_BINS
@@ -61,11 +62,10 @@ class _CellsBySlot:
     def gather(self, slots: Array) -> Cells:
         """Return these slots' cells, as the slots 1, 2 and on."""
         starts, stops = self._bounds(slots)
-        sizes = stops - starts
-        places = (stops - sizes.cumsum()).repeat(sizes) + np.arange(sizes.sum())
-        _, *coords = self._cells.coords
-        numbers = np.arange(1, len(slots) + 1, dtype=np.int32).repeat(sizes)
-        rows, weights = (x if x is None else x.take(places, 0) for x in self._cells[1:])
+        places, (_, *coords) = ranges(starts, stops), self._cells.coords
+        numbers = np.arange(1, len(slots) + 1, dtype=np.int32).repeat(stops - starts)
+        rows, weights = self._cells.rows.take(places, 0), self._cells.weights
+        weights = None if weights is None else weights.take(places, 0)
         return Cells((numbers, *(axis.take(places) for axis in coords)), rows, weights)
 
 
@@ -113,15 +113,20 @@ class PartJackknife:
         self.rows = sum_by(places, cells.rows, len(self.pairs))
         self.slots = self.pairs // layers.STRIDE
 
-    def shifts(self, name: MetricSpec) -> Array:
-        """Return how far each pair's group moves without its bucket."""
-        groups, places = np.unique(self.slots, return_inverse=True)
-        whole = self._evaluate(name, groups * layers.STRIDE, _Table.whole)
-        return np.asarray(self._evaluate(name, self.pairs, _Table.rest) - whole[places])
+    def shifts(self, name: MetricSpec) -> Iterator[tuple[Array, Array]]:
+        """Yield the slots of some pairs, and how far each group moves without the pair's bucket."""
+        for pairs in self._blocks(name):
+            groups, places = np.unique(slots := pairs // layers.STRIDE, return_inverse=True)
+            whole = self._evaluate(name, groups * layers.STRIDE, _Table.whole)
+            yield slots, self._evaluate(name, pairs, _Table.rest) - whole[places]
 
-    def is_informative(self, name: MetricSpec) -> Array:
-        """Return whether the figure is defined in each pair's own rows."""
-        return np.asarray(~np.isnan(self._evaluate(name, self.pairs, _Table.own, strict=True)))
+    def n_informative(self, name: MetricSpec, shape: tuple[int, ...]) -> Array:
+        """Return the number of buckets in which each slot's figures are defined."""
+        found = np.zeros(shape, np.int64)
+        for pairs in self._blocks(name):
+            is_defined = ~np.isnan(self._evaluate(name, pairs, _Table.own, strict=True))
+            add_by_slot(found, pairs // layers.STRIDE, is_defined)
+        return found
 
     def _evaluate(
         self,
@@ -130,19 +135,23 @@ class PartJackknife:
         rows_of: Callable[[_Table, Array], Cells],
         strict: bool = False,
     ) -> Array:
-        found = []
-        for block in self._blocks(pairs):
-            tables: dict[str, Store] = {
-                key: _FixedTable(rows_of(table, block)) for key, table in self._tables.items()
-            }
-            view = self._counts.holding(tables)
-            view.groups.encode(Coded("groups", np.arange(len(block))))
-            found.append(np.asarray(name.evaluate(PartFigures(view, strict)))[1:])
-        return np.concatenate(found) if found else np.zeros(0)
+        """Return the metric by pair, with a column for each class or else one."""
+        view = self._counts.holding(
+            {key: _FixedTable(rows_of(table, pairs)) for key, table in self._tables.items()}
+        )
+        view.groups.encode(Coded("groups", np.arange(len(pairs))))
+        return np.reshape(name.evaluate(PartFigures(view, strict)), (len(pairs) + 1, -1))[1:]
 
-    def _blocks(self, pairs: Array) -> Iterator[Array]:
-        """Divide the pairs so that the scratch tables stay small."""
-        sizes = (x.by_group.sizes(pairs // layers.STRIDE) for x in self._tables.values())
-        ends = sum(sizes, np.ones(len(pairs), np.int64)).cumsum()
-        cuts = np.flatnonzero(np.diff(ends // _BLOCK_CELLS, prepend=-1, append=-1))
-        return (pairs[start:stop] for start, stop in itertools.pairwise(cuts.tolist()))
+    def _blocks(self, name: MetricSpec) -> Iterator[Array]:
+        """Divide the pairs so that the scratch tables, and figures by class, stay small."""
+        n_figures = 1 if name.places is None else len(self._counts.labels)
+        sizes = (table.by_group.sizes(self.slots) for table in self._tables.values())
+        ends = sum(sizes, np.full(len(self.pairs), n_figures)).cumsum()
+        cuts = run_bounds(ends // _BLOCK_CELLS).tolist()
+        return (self.pairs[start:stop] for start, stop in itertools.pairwise(cuts))
+
+
+def add_by_slot(sums: Array, slots: Array, values: Array) -> None:
+    """Add rows of values to the sums of their slots, which are sorted."""
+    starts = run_bounds(slots)[:-1]
+    sums[slots[starts]] += np.add.reduceat(values, starts, dtype=sums.dtype)

@@ -6,14 +6,13 @@ tables. Each metric is then computed for all slots in one call.
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, NoReturn, Self
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from streammetrics.arrays import Array, Label
-from streammetrics.core import layers
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export, Groups, side_by_side
 from streammetrics.core.kind import Kind
@@ -21,14 +20,12 @@ from streammetrics.core.recorder import counts_of, holding
 from streammetrics.core.slicing import where
 from streammetrics.errors import show
 from streammetrics.inputs.times import as_datetime64
-from streammetrics.kernels.bins import compacted
-from streammetrics.kernels.table import Cells, Store
 from streammetrics.metrics import registry
 from streammetrics.metrics.figures import PartFigures
 from streammetrics.metrics.registry import MetricSpec
 from streammetrics.stats import estimates, jackknife, uncertainty, variance
 from streammetrics.stats.jackknife import MIN_BUCKETS
-from streammetrics.stats.samples import SAMPLE_BINS
+from streammetrics.stats.part_jackknife import PartJackknife, add_by_slot
 from streammetrics.stats.small_samples import Correction
 from streammetrics.stats.subjects import Subject, has_own_intervals
 from streammetrics.stats.variance import Variance
@@ -208,7 +205,8 @@ def _figures(
         return labels, _Block(*map(np.hstack, zip(*parts, strict=True)))
     if name.average in (None, "micro"):
         subject = subject._replace(name=name._replace(fill=math.nan))
-    value = _evaluate(subject, subject.counts)
+    figures = PartFigures(subject.counts)
+    value = np.reshape(subject.name.evaluate(figures), (figures.n_parts, -1))
     if z is None:
         value = value[slots]
         unknown = np.broadcast_to(np.nan, value.shape)
@@ -216,12 +214,6 @@ def _figures(
     block = _bounded(subject, value, slots, z)
     block.low[np.isnan(value)] = block.high[np.isnan(value)] = np.nan
     return labels, _Block(*(column[slots] for column in block))
-
-
-def _evaluate(subject: Subject, counts: Counts[Kind], strict: bool = False) -> Array:
-    """Return the metric by slot, with a column for each class or else one."""
-    figures = PartFigures(counts, strict)
-    return np.reshape(subject.name.evaluate(figures), (figures.n_parts, -1))
 
 
 def _bounded(subject: Subject, value: Array, slots: Array, z: float) -> _Block:
@@ -265,70 +257,24 @@ def _part_by_part(subject: Subject, block: _Block, slots: Array, z: float) -> _B
     return block
 
 
-class _FixedTable:
-    """Cells that are only read, and that may repeat or be empty."""
-
-    def __init__(self, cells: Cells) -> None:
-        self._cells = cells
-
-    def cells(self) -> Cells:
-        return self._cells
-
-    def n_rows(self) -> int:
-        return int(self._cells.rows.sum())
-
-    def add(self, *_: object) -> NoReturn:
-        raise NotImplementedError
-
-    def copy(self) -> Self:
-        return self
-
-
 def _by_jackknife(subject: Subject, block: _Block, z: float) -> _Block:
     """Leave each bucket of clusters out of all parts at once."""
     counts, value = subject.counts, block.value
-    tables = {
-        layers.plain(name): counts.cells(name)
-        for name in counts.tables
-        if layers.of(name) == layers.BUCKETS
-    }
-
-    def keeping(is_kept: Callable[[Array], Array]) -> Counts[Kind]:
-        # The other cells stay, with no rows, so that each part keeps its classes.
-        stores: dict[str, Store] = {}
-        for name, (coords, rows, weights) in tables.items():
-            slots, buckets = np.divmod(coords[0], layers.STRIDE)
-            mask = functools.partial(np.multiply, is_kept(buckets))
-            cells = Cells(
-                (slots, *coords[1:]), mask(rows.T).T, None if weights is None else mask(weights.T).T
-            )
-            stores[name] = _FixedTable(compacted(cells, SAMPLE_BINS) if rows.ndim == 2 else cells)
-        view = counts.holding(stores)
-        view.groups = counts.groups
-        return view
-
-    judged = (tables[name].coords[0] for name in tables.keys() & {"counts", "unanswered"})
-    slots, buckets = np.divmod(np.unique(np.concatenate([*judged])), layers.STRIDE)
-    n_buckets = np.bincount(slots, minlength=len(value))[:, None]
+    resamples = PartJackknife(counts)
+    n_buckets = np.bincount(resamples.slots, minlength=len(value))[:, None]
     # As in `Jackknife`, a rate that loses its last case in a resample counts as 0 there.
-    plain = subject._replace(name=subject.name._replace(fill=0.0))
-    whole = _evaluate(plain, keeping(lambda found: found >= 0))
-    sums = np.zeros((3, *value.shape))
-    for bucket in np.unique(buckets).tolist():
-        shift = _evaluate(plain, keeping(functools.partial(np.not_equal, bucket))) - whole
-        sums += shift, np.square(shift), shift**4
-
-    def n_clusters() -> Array:
-        alone = (keeping(functools.partial(np.equal, x)) for x in np.unique(buckets).tolist())
-        return np.asarray(sum(~np.isnan(_evaluate(plain, one, strict=True)) for one in alone))
-
+    name, sums = subject.name._replace(fill=0.0), np.zeros((3, *value.shape))
+    for slots, shifts in resamples.shifts(name):
+        for total, power in zip(sums, (1, 2, 4), strict=True):
+            add_by_slot(total, slots, shifts**power)
+    n_clusters = functools.partial(resamples.n_informative, name, value.shape)
     n_enough = np.where(n_buckets < MIN_BUCKETS, np.nan, n_buckets)
     spread = Variance.of_sums(n_enough, sums[1], sums[2])
     found = jackknife.bounds(
         value, spread, z, subject.limits, n_clusters if counts.has_cluster_ids() else None
     )
     bias = sums[0] * (n_enough - 1) / n_enough
-    found = Correction(PartFigures(counts), z)(plain.name, found, bias, np.sqrt(spread.variance))
+    found = Correction(PartFigures(counts), z)(name, found, bias, np.sqrt(spread.variance))
     block.low[:], block.high[:] = (np.where(np.isnan(n_enough), np.nan, x) for x in found[1:])
     block.reason[np.isnan(found.low) & ~np.isnan(value)] = found.reason
     block.reason[np.isnan(n_enough) & ~np.isnan(value)] = jackknife.too_few(counts)

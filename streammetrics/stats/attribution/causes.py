@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.arrays import Array, Label
+from streammetrics.arrays import Array, Label, ranges
 from streammetrics.metrics.figures import place_of
 from streammetrics.metrics.rates import divide
 from streammetrics.stats import variance
 from streammetrics.stats.attribution.noise import Noise
 from streammetrics.stats.attribution.result import Rise, Where
 from streammetrics.stats.attribution.split import Corners, Measure, Split
-from streammetrics.stats.attribution.tables import Tables, ranges
+from streammetrics.stats.attribution.tables import Tables
 from streammetrics.stats.intervals import Interval, around, as_floats
 from streammetrics.stats.variance import Variance
 

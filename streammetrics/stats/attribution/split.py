@@ -20,7 +20,6 @@ from streammetrics.arrays import Array, Label
 from streammetrics.kernels.mixing import remix
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.figures import MatrixFigures
-from streammetrics.metrics.rates import divide
 from streammetrics.metrics.registry import MetricSpec
 from streammetrics.stats.attribution.tables import Tables
 from streammetrics.stats.intervals import BLOCK_VALUES
@@ -41,15 +40,10 @@ class Corners(NamedTuple):
     @classmethod
     def of(cls, tables: Tables, amounts: Array) -> "Corners":
         """`amounts` is by draw, side and cell."""
-        totals = tables.by_stratum(amounts)
-        groups, volumes = tables.by_group(totals)[..., tables.group], totals.sum(axis=-1)
-        within = divide(totals, groups, 0)
-        within = np.where(groups > 0, within, within[:, ::-1])
-        sizes = (groups / volumes[..., None])[:, :, None] * within[:, None]
-        by_mix = sizes.reshape(len(amounts), 4, -1).transpose(0, 2, 1)
-        found = remix(tables.starts, tables.pair, len(tables.pair_true), amounts, totals, by_mix)
-        matrices = found.transpose(0, 3, 1, 2).reshape(len(amounts), 2, 2, 2, -1)
-        return cls(matrices, volumes, np.einsum("dijs,ij->ds", sizes, _SHAPLEY), totals)
+        volumes, bounds = amounts.sum(axis=-1), np.append(tables.group_starts, len(tables.group))
+        layout = bounds, tables.starts, tables.pair, len(tables.pair_true)
+        matrices, sizes, totals = remix(*layout, amounts, volumes, _SHAPLEY)
+        return cls(matrices, volumes, sizes, totals)
 
     def of_model(self) -> Array:
         """Return the matrices of the old and the new model on the average mix, by draw."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.arrays import Array, Label
+from streammetrics.arrays import Array, Label, ranges
 from streammetrics.core import layers, slicing
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
@@ -18,12 +18,6 @@ from streammetrics.stats.attribution.result import GROUP, Where
 from streammetrics.stats.numbering import Numbering
 
 Columns = tuple[str, ...]
-
-
-def ranges(starts: Array, stops: Array) -> Array:
-    """Return all numbers of these ranges, end to end."""
-    sizes = stops - starts
-    return np.asarray(np.repeat(stops - np.cumsum(sizes), sizes) + np.arange(sizes.sum()))
 
 
 class Grouping(NamedTuple):
