@@ -90,9 +90,9 @@ class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
         >>> audit.update(None, ["ham", "ham"]).n_samples, audit.n_labelled
         (4, 1)
         """
-        if sample_weight is group is count is cluster is example is None and not is_tracing():
+        if sample_weight is count is cluster is example is None and not is_tracing():
             with self._sink.lock:
-                if count_seen(self._sink.counts, y_true, y_pred, judge):
+                if count_seen(self._sink.counts, y_true, y_pred, judge, group):
                     return self
         self._sink.update(
             (y_true, y_pred, judge), sample_weight, group, count, cluster=cluster, example=example

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from streammetrics.accumulators.shortcuts import TALLY_FROM
+from streammetrics.accumulators.shortcuts import TALLY_FROM, is_like
 from streammetrics.accumulators.single import TRUE_LABEL
 from streammetrics.advice import Advice, option
 from streammetrics.arrays import Array, Figure, Label
@@ -50,7 +50,9 @@ _ONE_BY_ONE = 1 << 18  # rows of a batch, beyond which summing them first is qui
 _NONE_LABELLED = Table(6)  # It has no room, and so stays empty.
 
 
-def count_seen(counts: Counts[Kind], true: object, pred: object, judge: object) -> bool:
+def count_seen(
+    counts: Counts[Kind], true: object, pred: object, judge: object, group: object
+) -> bool:
     """Add a few labels that have all been seen before. One kernel call does, so it is atomic."""
     if not (
         type(true) is type(pred) is np.ndarray and true.dtype == float and pred.dtype in DIRECT
@@ -58,10 +60,9 @@ def count_seen(counts: Counts[Kind], true: object, pred: object, judge: object) 
         return False
     if true.ndim != 1 or true.shape != pred.shape or len(true) > _ONE_BY_ONE:
         return False
-    if judge is not None and not (
-        type(judge) is np.ndarray and judge.shape == true.shape and judge.dtype in DIRECT
-    ):
-        return False
+    for column in (judge, group):
+        if column is not None and not is_like(column, true, DIRECT):
+            return False
     every, some = counts.tables.get("counts"), counts.tables.get("labelled", _NONE_LABELLED)
     if type(every) is not Table or type(some) is not Table or counts.is_clustered:
         return False
@@ -69,7 +70,13 @@ def count_seen(counts: Counts[Kind], true: object, pred: object, judge: object) 
         return False
     index = counts.labels.index
     lookup = None if index is None or counts.labels.value_type is bool else index.lookup()
-    return lookup is not None and count_audited(true, pred, judge, lookup, every.dense, some.dense)
+    keys, codes = counts.groups.index, None
+    if isinstance(group, np.ndarray):
+        if keys is None or counts.groups.value_type is bool:
+            return False
+        codes = keys.find(group)
+    tables = every.dense, some.dense
+    return lookup is not None and count_audited(true, pred, judge, codes, lookup, *tables)
 
 
 def _in_place(recorder: Recorder[Kind], batch: Batch, outer: Undo | None) -> bool:

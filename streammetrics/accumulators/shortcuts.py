@@ -61,11 +61,11 @@ def count_seen(counts: Counts[Any], true: Array, pred: Array, weights: Any, grou
     groups = weighted = None
     if group is not None:
         keys = counts.groups.index
-        if keys is None or counts.groups.value_type is bool or not _like(group, true, DIRECT):
+        if keys is None or counts.groups.value_type is bool or not is_like(group, true, DIRECT):
             return False
         groups = group, keys.store, keys.slots
     if weights is not None or table.weights is not None:
-        if table.weights is None or not _like(weights, true, _FLOATS):
+        if table.weights is None or not is_like(weights, true, _FLOATS):
             return False
         weighted = weights, table.weights
     return count_known(true, pred, index.store, index.slots, ignored, table.dense, groups, weighted)
@@ -103,7 +103,7 @@ def no_column(width: int) -> str:
     return f"The columns of scores stand for 0 to {width - 1}; name others with {LABELS}.{padding}"
 
 
-def _like(array: object, column: Array, dtypes: frozenset[object]) -> bool:
+def is_like(array: object, column: Array, dtypes: frozenset[object]) -> bool:
     return type(array) is np.ndarray and array.shape == column.shape and array.dtype in dtypes
 
 

@@ -43,10 +43,17 @@ def present_rows(values: Array) -> Array:
 
 @kernel
 def count_audited(
-    true: Array, pred: Array, judge: Array | None, lookup: Array, every: Array, labelled: Array
+    true: Array,
+    pred: Array,
+    judge: Array | None,
+    groups: Array | None,
+    lookup: Array,
+    every: Array,
+    labelled: Array,
 ) -> bool:
     """Count rows in an audit's two dense tables, or none if some label has no place in them.
 
+    `groups` are the codes of the rows' keys, with -1 for a new one.
     As `count_plain` does, it counts as it goes, and goes over the same rows again to undo that.
     """
     last, has_judge = np.uint64(len(lookup) - 1), 0 if judge is None else 1
@@ -60,7 +67,8 @@ def count_audited(
             p = j = lookup[min(np.uint64(np.int64(pred[row])), last)]
             if judge is not None:
                 j = lookup[min(np.uint64(np.int64(judge[row])), last)]
-            if p >= n_pred or j >= n_judge:
+            g = 0 if groups is None else groups[row] + 1
+            if p >= n_pred or j >= n_judge or (groups is not None and not 0 < g < len(every)):
                 fits = False
                 break
             value = true[row]
@@ -68,11 +76,12 @@ def count_audited(
                 t = lookup[last]
                 if 0 <= value < last and value == np.floor(value):
                     t = lookup[np.int64(value)]
-                if p >= room[1] or j >= room[2] or has_judge >= room[3] or t >= room[5]:
+                has_room = g < room[0] and p < room[1] and j < room[2] and has_judge < room[3]
+                if not has_room or t >= room[5]:
                     fits = False
                     break
-                labelled[0, p, j, has_judge, 0, t] += step
-            every[0, p, j, has_judge, 0] += step
+                labelled[g, p, j, has_judge, 0, t] += step
+            every[g, p, j, has_judge, 0] += step
         if fits:
             break
     return fits
