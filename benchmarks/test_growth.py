@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+import streammetrics as sm
 from benchmarks import workloads as w
 from streammetrics import Accumulator, TimeWindow, from_bytes
 
@@ -68,6 +69,63 @@ def groups_with_intervals(n):
     return lambda: len(acc.table("accuracy", by="group", confidence=0.95))
 
 
+def groups_of_scores(n):
+    random, keys = np.random.default_rng(0), np.arange(100 * n) % n
+    t, scores = random.integers(0, 2, 100 * n), random.random(100 * n)
+    return lambda: len(sm.ScoreAccumulator().update(t, scores, group=keys).group_metrics()["f1"])
+
+
+def groups_with_clusters(n):
+    (t, p), users = w.labels(100 * n), np.arange(100 * n) // 2
+    acc = Accumulator().update(t, p, group=users % n, cluster=users)
+    return lambda: len(acc.table("macro-f1", by="group", confidence=0.95))
+
+
+def audited_groups(n):
+    """A tenth of the rows have a truth."""
+    (t, p), rows = w.labels(1000 * n), np.arange(1000 * n)
+    t, keys = np.where(rows % 10, np.nan, t), rows // 1000
+    return lambda: len(sm.AuditAccumulator().update(t, p, group=keys).table("macro-f1", by="group"))
+
+
+def in_batches(acc, *columns, **options):
+    for rows in (slice(start, start + 256) for start in range(0, len(columns[0]), 256)):
+        acc.update(*(x[rows] for x in columns), **{key: x[rows] for key, x in options.items()})
+    return acc.n_samples // 256
+
+
+def audited_batches_in_ten_groups(n):
+    """Batches of 256 rows, of which a hundredth have a truth."""
+    (t, p), keys = w.labels(256 * n), np.random.default_rng(1).integers(0, 10, 256 * n)
+    t = np.where(np.arange(256 * n) % 100, np.nan, t)
+    return lambda: in_batches(sm.AuditAccumulator(), t, p, group=keys)
+
+
+def batches_with_examples(n):
+    (t, p), ids = w.labels(256 * n), np.arange(256 * n)
+    return lambda: in_batches(Accumulator(), t, p, example=ids)
+
+
+def rows_with_examples_of_100_classes(n):
+    (t, p), ids = w.labels(n, 100), np.arange(n)
+    return lambda: Accumulator().update(t, p, example=ids).n_samples
+
+
+def groups_with_examples(n):
+    (t, p), ids = w.labels(100 * n), np.arange(100 * n)
+    return lambda: Accumulator().update(t, p, group=ids % n, example=ids).n_samples // 100
+
+
+def explained_groups_and_classes(n):
+    """The new model errs in 25% of the rows, and the old one in 20%."""
+    keys = np.random.default_rng(2).integers(0, n, 100 * n)
+    old, new = (
+        Accumulator().update(*w.labels(100 * n, n, seed=seed, error=error), group=keys)
+        for seed, error in enumerate((0.2, 0.25))
+    )
+    return lambda: n * (sm.explain(old, new, "macro-f1").change.high < 0)
+
+
 def merged_states(n):
     t, p = w.labels(100)
     parts = [Accumulator().update(t + 5 * i, p + 5 * i) for i in range(n)]
@@ -97,6 +155,14 @@ def combined_states(n):
         (passing_panes, 10**4),
         (panes_of_ten_groups, 10**3),
         (groups_with_intervals, 10**4),
+        (groups_of_scores, 10**4),
+        (groups_with_clusters, 300),
+        (audited_groups, 10**3),
+        (audited_batches_in_ten_groups, 10**3),
+        (batches_with_examples, 500),
+        (rows_with_examples_of_100_classes, 500_000),
+        (groups_with_examples, 10**3),
+        (explained_groups_and_classes, 800),
         (merged_states, 10**3),
         (combined_states, 10**4),
     ],

@@ -60,9 +60,8 @@ def count_seen(
         return False
     if true.ndim != 1 or true.shape != pred.shape or len(true) > _ONE_BY_ONE:
         return False
-    for column in (judge, group):
-        if column is not None and not is_like(column, true, DIRECT):
-            return False
+    if judge is not None and not is_like(judge, true, DIRECT):
+        return False
     every, some = counts.tables.get("counts"), counts.tables.get("labelled", _NONE_LABELLED)
     if type(every) is not Table or type(some) is not Table or counts.is_clustered:
         return False
@@ -71,8 +70,8 @@ def count_seen(
     index = counts.labels.index
     lookup = None if index is None or counts.labels.value_type is bool else index.lookup()
     keys, codes = counts.groups.index, None
-    if isinstance(group, np.ndarray):
-        if keys is None or counts.groups.value_type is bool:
+    if group is not None:
+        if keys is None or counts.groups.value_type is bool or not is_like(group, true, DIRECT):
             return False
         codes = keys.find(group)
     tables = every.dense, some.dense

@@ -1,7 +1,7 @@
 """The fast paths for columns of labels. Each counts all rows of a batch, or declines."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -103,7 +103,7 @@ def no_column(width: int) -> str:
     return f"The columns of scores stand for 0 to {width - 1}; name others with {LABELS}.{padding}"
 
 
-def is_like(array: object, column: Array, dtypes: frozenset[object]) -> bool:
+def is_like(array: object, column: Array, dtypes: frozenset[object]) -> TypeGuard[Array]:
     return type(array) is np.ndarray and array.shape == column.shape and array.dtype in dtypes
 
 

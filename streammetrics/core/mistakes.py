@@ -78,7 +78,18 @@ def _comparable(parts: Sequence[Coded]) -> list[Array]:
 
 
 def add_examples(held: Examples, kind: Kind, batch: Batch, undo: Undo) -> None:
-    for source, hashes, cells in _candidates(kind, batch):
+    if batch.size > _chunk_rows(kind, batch):
+        # Most values of an early chunk would be pushed out again, so first drop what cannot stay.
+        shortlist = [
+            places[smallest(cells.numbers, frozen(hashes), cells.size, PER_CELL)]
+            for places, _, hashes, cells in _candidates(kind, batch)
+        ]
+        if not shortlist:
+            return
+        is_listed = np.zeros(batch.size, bool)
+        is_listed[np.concatenate(shortlist)] = True
+        batch = batch.take(np.flatnonzero(is_listed))
+    for _, source, hashes, cells in _candidates(kind, batch):
         rows, cutoff = smallest(cells.numbers, frozen(hashes), cells.size, PER_CELL), held.cutoff
         if len(rows) > (most := examples.MAX_VALUES):
             cutoff = min(cutoff, int(np.partition(hashes[rows], most)[most]))
@@ -92,7 +103,7 @@ def add_examples(held: Examples, kind: Kind, batch: Batch, undo: Undo) -> None:
 
 
 def remove_examples(held: Examples, kind: Kind, batch: Batch, undo: Undo) -> None:
-    for source, hashes, cells in _candidates(kind, batch):
+    for _, source, hashes, cells in _candidates(kind, batch):
         rows = np.argsort(cells.numbers, kind="stable")
         held.remove(_samples(source, hashes, cells, rows), undo)
 
@@ -147,9 +158,13 @@ def _samples(
     return [(cell, tuple(itertools.islice(entries, size))) for cell, size in pairs]
 
 
-def _candidates(kind: Kind, batch: Batch) -> Iterator[tuple[Column, Array, _CellsOfRows]]:
-    """Yield the examples of mistakes, their hashes and their cells, for each set of columns."""
-    for chunk in batch.chunks(range(batch.size), min(kind.chunk_rows(batch), _CHUNK_ROWS)):
+def _chunk_rows(kind: Kind, batch: Batch) -> int:
+    return min(kind.chunk_rows(batch), _CHUNK_ROWS)
+
+
+def _candidates(kind: Kind, batch: Batch) -> Iterator[tuple[Array, Column, Array, _CellsOfRows]]:
+    """Yield the rows of mistakes, their examples, hashes and cells, for each set of columns."""
+    for chunk in batch.chunks(range(batch.size), _chunk_rows(kind, batch)):
         some = batch.take(slice(chunk.start, chunk.stop))
         rows, labels = _find(kind, some)
         if not len(rows) or some.examples is None:
@@ -159,7 +174,7 @@ def _candidates(kind: Kind, batch: Batch) -> Iterator[tuple[Column, Array, _Cell
         if (hashes == NO_HASH).all():
             continue
         for keys in _groupings(kind, some, rows):
-            yield source, hashes, _CellsOfRows(keys, labels)
+            yield chunk.start + rows, source, hashes, _CellsOfRows(keys, labels)
 
 
 def _find(kind: Kind, batch: Batch) -> Mistakes:

@@ -58,7 +58,8 @@ def cautious_difference(pair: ModelPair, metric: str, level: float) -> Interval[
     sides = [Subject.named(side, metric) for side in (pair.a, pair.b)]
     values, n_cases = np.array([[[x.value(x.counts)], [_n_cases(x)]] for x in sides]).swapaxes(0, 1)
     found = differences.cautious_difference(values, n_cases, sides[1].limits, level)
-    return Interval(*(float(x[0]) for x in found))
+    estimate, low, high = (float(x[0]) for x in found)
+    return Interval(estimate, low, high)
 
 
 def _n_cases(subject: Subject) -> float:

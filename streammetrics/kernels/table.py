@@ -76,15 +76,6 @@ def _add(coords: tuple[Array, ...], shape: tuple[int, ...], amounts: Array, tabl
         table[np.uint64(place)] += amounts[cell]
 
 
-def _summed(cells: Cells) -> Cells:
-    """Each cell once."""
-    places, coords = distinct(
-        tuple(frozen(axis.astype(np.int32, copy=False)) for axis in cells.coords)
-    )
-    weights = None if cells.weights is None else sum_by(places, cells.weights, len(coords[0]))
-    return Cells(coords, sum_by(places, cells.rows, len(coords[0])), weights)
-
-
 class Table:
     """Sums cells whose coordinates are small non-negative integers. Axes grow as needed."""
 
@@ -158,10 +149,26 @@ class Table:
     def _fold(self) -> None:
         """Sum all cells into one new list, so that an `Undo` can go back to the old arrays."""
         if self._listed and not (self._is_folded and not len(self.rows)):
-            listed = (_summed(self.unsummed()),)
+            listed = (self._summed(),)
             index = KeyIndex(len(self.shape), np.int32)
             empty = {"rows": np.zeros(0, np.int64), "weights": None, "_index": index}
             vars(self).update(empty, _listed=listed, _is_folded=True)
+
+    def _summed(self) -> Cells:
+        """Each cell once."""
+        parts = [self._held(), *self._listed]
+        if math.prod(self.shape) <= min(4 * sum(len(x.rows) for x in parts), 2**31):
+            # Such a table is hardly larger than the lists, and gives the cells back in order.
+            scratch = Table.of(np.zeros(self.shape, np.int64))
+            for part in parts:
+                scratch._scatter(part, None)  # noqa: SLF001
+            return scratch._held()  # noqa: SLF001
+        cells = self.unsummed()
+        places, coords = distinct(
+            tuple(frozen(axis.astype(np.int32, copy=False)) for axis in cells.coords)
+        )
+        weights = None if cells.weights is None else sum_by(places, cells.weights, len(coords[0]))
+        return Cells(coords, sum_by(places, cells.rows, len(coords[0])), weights)
 
     def n_rows(self) -> int:
         total = int(np.add.reduce(self.rows))  # quicker than `sum`, and every merge asks

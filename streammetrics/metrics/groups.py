@@ -40,8 +40,8 @@ class Grouped(NamedTuple):
     @classmethod
     def of(cls, counts: Counts[Kind], with_rest: bool = False) -> "Grouped":
         """With `with_rest`, the rows that are in no group come last, under the key None."""
+        rows, weight, right = totals.by_group(counts)  # first, as it sums a sparse table's cells
         slots, codes, found = totals.by_group_and_class(counts)
-        rows, weight, right = totals.by_group(counts)
         order, (class_place, size) = counts.groups.order(), counts.class_places()
         rest = [None] * bool(with_rest and rows[0])
         group = np.concatenate([[len(order) if rest else -1], np.argsort(order)])[slots]

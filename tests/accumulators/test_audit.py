@@ -313,3 +313,22 @@ def test_slices_by_one_column_are_refused_if_the_labels_went_by_another():
         slices["device"]["phone"]
     for part in (slices["area"]["US"], slices["area", "device"]["US", "phone"]):
         assert part.metrics("accuracy")["accuracy"] == pytest.approx(0.55)
+
+
+@pytest.mark.parametrize("has_judge", [False, True])
+def test_small_batches_with_groups_equal_one_batch(monkeypatch, has_judge):
+    random = np.random.default_rng(0)
+    true, pred, judge = random.integers(0, 3, (3, 1000))
+    # New keys arrive midway through batches, and the first groups get their labels late.
+    groups = random.integers(0, 1 + np.arange(1000) // 130) * -7
+    true = np.where((random.random(1000) < 0.2) & (np.arange(1000) > 300), true, np.nan)
+    columns, audit = (true, pred, judge)[: 2 + has_judge], AuditAccumulator()
+    for rows in np.split(np.arange(1000), 20):
+        audit.update(*(x[rows] for x in columns), group=groups[rows])
+    whole = AuditAccumulator().update(*columns, group=groups)
+    assert audit == whole
+    whole.update(*(x.tolist() for x in columns), group=groups.tolist())
+    with monkeypatch.context() as patch:
+        patch.setattr(audit._sink, "update", None)  # The general path is no longer needed.
+        audit.update(*columns, group=groups)
+    assert audit == whole

@@ -274,3 +274,16 @@ def test_a_corrected_row_leaves_its_mistake():
     )
     acc._sink.correct(old, new, Undo())
     assert kept(acc) == {(0, 1): ["b"], (2, 1): ["c"]}
+
+
+@pytest.mark.parametrize("sliced", [False, True])
+@pytest.mark.parametrize("most", [150, sketch.MAX_VALUES])
+def test_a_batch_of_many_chunks_keeps_the_sample_of_one_chunk(monkeypatch, sliced, most):
+    monkeypatch.setattr(sketch, "MAX_VALUES", most)
+    true, pred, shop, hour = np.random.default_rng(0).integers(0, 3, (4, 3000))
+    group = {"shop": shop, "hour": hour} if sliced else shop
+    blank, ids = Slices(Accumulator()) if sliced else Accumulator(), np.arange(3000) % 2000
+    whole = blank.empty().update(true, pred, group=group, example=ids)
+    monkeypatch.setattr("streammetrics.core.mistakes._CHUNK_ROWS", 700)
+    assert blank.empty().update(true, pred, group=group, example=ids) == whole
+    assert blank.empty().update(true, true, group=group, example=ids).n_samples == 3000

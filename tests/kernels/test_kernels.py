@@ -13,11 +13,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from streammetrics.inputs.containers import column
+from streammetrics.kernels import table
 from streammetrics.kernels.argmax import argmax
 from streammetrics.kernels.binary import tally_binary
 from streammetrics.kernels.edges import Edges
 from streammetrics.kernels.keys import KeyIndex
 from streammetrics.kernels.tally import tally
+from streammetrics.undo import Undo
 from tests.kinds import integers
 
 
@@ -171,3 +173,21 @@ if not (child := os.fork()):
 print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "7\n"
+
+
+@pytest.mark.parametrize("size", [50, 500])
+def test_the_long_lists_of_a_sparse_table_are_summed(monkeypatch, size):
+    """With 50 places on each axis they are summed in a dense table, and with 500 by hashing."""
+    monkeypatch.setattr(table, "DENSE_BUDGET", 0)
+    random, held = np.random.default_rng(0), table.Table(3)
+    coords, weights = random.integers(0, size, (3, 140_005)), random.random(140_005)
+    weights[:70_005] = 1
+    for rows, amounts in (np.s_[:5], None), (np.s_[5:70_005], None), (np.s_[70_005:], weights):
+        amounts = None if amounts is None else amounts[rows]
+        held.add(table.Cells.of_rows(tuple(coords[:, rows]), amounts), Undo())
+    cells = held.cells()
+    places, inverse = np.unique(np.ravel_multi_index(coords, [size] * 3), return_inverse=True)
+    order = np.argsort(found := np.ravel_multi_index(cells.coords, [size] * 3))
+    assert_array_equal(found[order], places)
+    assert_array_equal(cells.rows[order], np.bincount(inverse))
+    np.testing.assert_allclose(cells.weights[order], np.bincount(inverse, weights))

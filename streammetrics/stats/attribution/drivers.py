@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streammetrics.arrays import Array, Label
+from streammetrics.arrays import Array, Label, ranges
 from streammetrics.metrics.rates import divide
 from streammetrics.stats import variance
 from streammetrics.stats.attribution.causes import Evidence
 from streammetrics.stats.attribution.result import Driver
 from streammetrics.stats.attribution.split import CLASS_MIX, GROUP_MIX, MODEL, Split
-from streammetrics.stats.attribution.tables import Columns, ranges
+from streammetrics.stats.attribution.tables import Columns
 
 _TRIED = 12  # groups or classes: those that changed most clearly
 _GROWTH_FIRST = 1.25  # one that shrank is named only if it did so much more than any that grew
