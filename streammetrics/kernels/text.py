@@ -18,11 +18,11 @@ _HALF = np.uint64(32)
 _GUESS_BITS = 12
 _SHORT = 15  # bytes that fit a key beside their length
 _INLINE = 12  # bytes that an Arrow string view holds itself; the view is then its own key
-# For each length: the bits of two little-endian words that belong to the string, and the length
-# in the last byte. The last row stands for all longer strings, and matches no key.
-_MASKS = np.tril(np.full((_SHORT + 2, 16), 255, np.uint8), -1).view(np.uint64)
-_MASKS[-1] = 0
-_TAGS = np.arange(_SHORT + 2, dtype=np.uint64) << np.uint64(56)
+# For each length, two pairs of little-endian words: the bits that belong to the string, and the
+# length in the last byte.
+_FORMS = np.tril(np.full((_SHORT + 1, 32), 255, np.uint8), -1).view(np.uint64)
+_FORMS[:, 3] = np.arange(_SHORT + 1, dtype=np.uint64) << np.uint64(56)
+_FORMS_AT = _FORMS.ctypes.data  # an argument stays in a register, and a constant would not
 # A first word that no view has, and a last byte that no short string has.
 _NO_KEY, _LONG, _LONG_TAG = ~np.uint64(0), ~np.uint64(1), np.uint64(0xFF << 56)
 
@@ -44,17 +44,47 @@ def _loader(bits: int) -> Any:
 _load_word, _load_byte = _loader(64), _loader(8)
 
 
+def _load_pair(builder: Any, address: Any, ahead: int = 0) -> Any:
+    """Two words as one vector. The usual row is bound by its number of loads, which this halves."""
+    from llvmlite import ir
+
+    pointer = ir.VectorType(address.type, 2).as_pointer()
+    return builder.load(builder.inttoptr(builder.add(address, address.type(ahead)), pointer), align=1)
+
+
+@intrinsic
+def _short_key(_context: Any, address: Any, form: Any) -> Any:
+    """Reads 16 bytes, whatever the length. `form` is the address of its row of `_FORMS`."""
+    from numba import types
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kept = builder.and_(_load_pair(builder, args[0]), _load_pair(builder, args[1]))
+        key = builder.or_(kept, _load_pair(builder, args[1], 16))
+        words = [builder.extract_element(key, args[0].type(place)) for place in (0, 1)]
+        return context.make_tuple(builder, signature.return_type, words)
+
+    return types.UniTuple(types.uint64, 2)(types.int64, types.int64), generate
+
+
+@intrinsic
+def _holds_key(_context: Any, address: Any, first: Any, second: Any) -> Any:
+    """Whether these two words stand at an address."""
+    from llvmlite import ir
+    from numba import types
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        found, whole = _load_pair(builder, args[0]), ir.IntType(128)
+        key = found.type(None)
+        for place, word in enumerate(args[1:]):
+            key = builder.insert_element(key, word, word.type(place))
+        return builder.icmp_unsigned("==", builder.bitcast(builder.xor(key, found), whole), whole(0))
+
+    return types.boolean(types.int64, types.uint64, types.uint64), generate
+
+
 @inline
 def _home(first: np.uint64, second: np.uint64, shift: np.uint64) -> np.uint64:
-    return (first * np.uint64(5) + second) * _GOLDEN >> shift
-
-
-@inline
-def _short_key(address: np.int64, length: np.int64) -> tuple[np.uint64, np.uint64]:
-    """Reads 16 bytes, whatever the length."""
-    size = min(np.uint64(length), np.uint64(_SHORT + 1))
-    second = _load_word(address + 8) & _MASKS[size, 1] | _TAGS[size]
-    return _load_word(address) & _MASKS[size, 0], second
+    return (first + second * np.uint64(8)) * _GOLDEN >> shift
 
 
 @inline
@@ -97,6 +127,7 @@ def _glance(address: np.int64, length: np.int64) -> np.uint64:
 def _intern(
     index: Array,
     bases: Array,
+    forms: int,
     absent: Array | None,
     n_roomy: int,
     entries: Array,
@@ -113,16 +144,19 @@ def _intern(
     guesses = np.zeros(1 << _GUESS_BITS, np.uint32)
     views, keys, base = np.int64(index.ctypes.data), np.int64(entries.ctypes.data), bases[0]
     while row < n:
+        if index.ndim == 1:
+            end = np.int64(index[row])
         while row < np.uint64(n_roomy):  # the usual case: a known short string in its home slot
             if index.ndim == 1:
-                start = np.int64(index[row])
-                first, second = _short_key(base + start, np.int64(index[row + one]) - start)
+                start, end = end, np.int64(index[row + one])
+                if np.uint64(end - start) > np.uint64(_SHORT):
+                    break
+                first, second = _short_key(base + start, forms + 32 * (end - start))
             else:
                 view = views + 16 * np.int64(row)
                 first, second = _load_word(view), _load_word(view + 8)
             entry = np.uint64(slots[_home(first, second, shift)])
-            key = keys + 32 * np.int64(entry)
-            if _load_word(key) != first or _load_word(key + 8) != second:
+            if not _holds_key(keys + 32 * np.int64(entry), first, second):
                 break
             codes[row] = entry - one
             row += one
@@ -153,10 +187,10 @@ def _intern(
             first, second = _packed(address, length, 4)
             first |= np.uint64(length)
         elif row < np.uint64(n_roomy):
-            first, second = _short_key(address, length)
+            first, second = _short_key(address, forms + 32 * length)
         else:
             first, second = _packed(address, length, 0)
-            second |= _TAGS[length]
+            second |= _FORMS[length, 3]
         slot = _home(first, second, shift)
         while True:
             entry = np.uint64(slots[slot])
@@ -198,7 +232,7 @@ def intern_text(index: Array, bases: list[int], absent: Array | None) -> tuple[A
         entries[0] = _NO_KEY
         slot_bits = bits + (4 if bits < 16 else 1)
         slots, shift = np.zeros(1 << slot_bits, np.uint32), np.uint64(64 - slot_bits)
-        size = _intern(index, addresses, absent, n_roomy, entries, slots, shift, codes)
+        size = _intern(index, addresses, _FORMS_AT, absent, n_roomy, entries, slots, shift, codes)
         if size >= 0:
             lengths, starts = entries[1 : size + 1, 2:].T.tolist()
             return codes, list(map(ctypes.string_at, starts, lengths))
