@@ -30,6 +30,7 @@ from streammetrics.inputs.labels import Coded, NamedLabels
 from streammetrics.inputs.named_columns import Names, arranged
 from streammetrics.inputs.vocabulary import Vocabulary, listed
 from streammetrics.kernels.table import Cells, Store, Table
+from streammetrics.kernels.threads import thread_count
 from streammetrics.state import State
 
 JUDGE = "judge"  # the input that holds a second opinion, and that a call may leave out
@@ -222,6 +223,9 @@ class Kind(ABC):
 
     def chunk_rows(self, batch: Batch) -> int:
         """How many rows to convert at a time."""
+        if batch.size > _CHUNK_ROWS and all(column.is_stored_text() for column in batch.columns):
+            # Each chunk decodes its distinct strings anew, and its rows need only small codes.
+            return min(max(_CHUNK_ROWS, batch.size // (4 * thread_count())), 4 * _CHUNK_ROWS)
         widest = max(column.width or 1 for column in batch.columns)
         return max(256, min(_CHUNK_ROWS, _CHUNK_VALUES // widest))
 

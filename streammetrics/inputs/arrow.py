@@ -203,6 +203,9 @@ class ArrowColumn(Column):
     def rounded(self, number: float) -> float:
         return self.take(slice(1)).in_numpy().rounded(number)
 
+    def is_stored_text(self) -> bool:
+        return _is_text(self.data.type)
+
     def breaks(self) -> Sequence[int]:
         return list(itertools.accumulate(map(len, getattr(self.data, "chunks", ()))))
 

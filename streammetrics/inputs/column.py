@@ -72,6 +72,10 @@ class Column(ABC):
         """Lists of equal length as a matrix; anything else as it is."""
         return self
 
+    def is_stored_text(self) -> bool:
+        """Whether it is text that a kernel reads where it lies, with no object for each row."""
+        return False
+
     def is_float(self) -> bool:
         """Whether a matrix holds floats."""
         return False

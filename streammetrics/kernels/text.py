@@ -49,7 +49,9 @@ def _load_pair(builder: Any, address: Any, ahead: int = 0) -> Any:
     from llvmlite import ir
 
     pointer = ir.VectorType(address.type, 2).as_pointer()
-    return builder.load(builder.inttoptr(builder.add(address, address.type(ahead)), pointer), align=1)
+    return builder.load(
+        builder.inttoptr(builder.add(address, address.type(ahead)), pointer), align=1
+    )
 
 
 @intrinsic
@@ -77,7 +79,9 @@ def _holds_key(_context: Any, address: Any, first: Any, second: Any) -> Any:
         key = found.type(None)
         for place, word in enumerate(args[1:]):
             key = builder.insert_element(key, word, word.type(place))
-        return builder.icmp_unsigned("==", builder.bitcast(builder.xor(key, found), whole), whole(0))
+        return builder.icmp_unsigned(
+            "==", builder.bitcast(builder.xor(key, found), whole), whole(0)
+        )
 
     return types.boolean(types.int64, types.uint64, types.uint64), generate
 
