@@ -40,6 +40,7 @@ _BRANCHES = frozenset({list, dict})
 # The records of an entry, of its line in the directory, and of the end, as in PKWARE's APPNOTE.
 _ENTRY, _LISTING, _END = map(struct.Struct, ("<14x3I2H", "<6s26s6xII", "<4s4x2H2IH"))
 _PLAIN_ENTRY = _MAGIC + b"\x14\0\0\0\0\0"  # version 2.0, no flags and no compression
+_FIRST_DATE = b"\0\0\x21\0"  # midnight on 1 January 1980
 _LISTED, _MODE = b"PK\x01\x02\x14\x03", 0o600 << 16  # as `zipfile` writes them on Unix
 _NAME = re.compile(rb"[0-9]+\.npy|header\.json").fullmatch
 
@@ -153,27 +154,64 @@ def _same(a: object, b: object) -> bool:
 
 def _pack(root: Stored, state: State, classes: set[type]) -> bytes:
     classes.add(type(root))
+    entries: dict[str, tuple[bytes, memoryview]] = {}
+    seen: dict[int, tuple[Stored, State]] = {}  # A step of a history is also its own total.
+
+    def describe(part: Array | Stored) -> State:
+        if isinstance(part, Stored):
+            classes.add(type(part))
+            if id(part) not in seen:
+                seen[id(part)] = part, {"$kind": part._kind, "state": part._state()}
+            return seen[id(part)][1]
+        array, name = np.ascontiguousarray(part), f"{len(entries)}.npy"
+        entries[name] = _array_header(array.shape, array.dtype), array.ravel().view(np.uint8).data
+        return {"$array": name}
+
+    header = {"format": "streammetrics", "version": VERSION, "kind": root._kind, "state": state}
+    text = json.dumps(header, default=describe, separators=(",", ":"), allow_nan=False)
+    entries["header.json"] = text.encode(), memoryview(b"")
+    n_bytes = sum(len(start) + len(rest) for start, rest in entries.values())
+    is_plain = n_bytes < 1 << 30 and len(entries) < 0xFFFF
+    return _plain_archive(entries) if is_plain else _any_archive(entries)
+
+
+@functools.lru_cache(256)
+def _array_header(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> bytes:
+    stream, fields = io.BytesIO(), {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(stream, fields)
+    return stream.getvalue()
+
+
+def _any_archive(entries: dict[str, tuple[bytes, memoryview]]) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-
-        def describe(part: Array | Stored) -> State:
-            if isinstance(part, Stored):
-                classes.add(type(part))
-                return {"$kind": part._kind, "state": part._state()}
-            name = f"{len(archive.filelist)}.npy"
+        for name, (start, rest) in entries.items():
+            is_large = len(start) + len(rest) > 1 << 30
             # A bare ZipInfo has a fixed date, so equal states give equal bytes.
-            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=part.nbytes > 1 << 30) as f:
-                np.save(f, np.ascontiguousarray(part), allow_pickle=False)
-            return {"$array": name}
-
-        header = {"format": "streammetrics", "version": VERSION, "kind": root._kind}
-        header["state"] = state
-        text = json.dumps(header, default=describe, separators=(",", ":"), allow_nan=False)
-        archive.writestr(zipfile.ZipInfo("header.json"), text)
+            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=is_large) as file:
+                file.write(start)
+                file.write(rest)
         archive.comment = bytes(_DIGEST_BYTES)
     with buffer.getbuffer() as view:
         view[-_DIGEST_BYTES:] = _digest(view)
     return buffer.getvalue()
+
+
+def _plain_archive(entries: dict[str, tuple[bytes, memoryview]]) -> bytes:
+    """Return the same bytes as `_any_archive` ten times as fast, if they need no ZIP64 fields."""
+    pieces, listings, at = list[bytes | memoryview](), [], 0
+    for text, (start, rest) in entries.items():
+        name, size = text.encode(), len(start) + len(rest)
+        sizes = _ENTRY.pack(zlib.crc32(rest, zlib.crc32(start)), size, size, len(name), 0)
+        record = _PLAIN_ENTRY + _FIRST_DATE + sizes[len(_PLAIN_ENTRY + _FIRST_DATE) :]
+        listings.append(_LISTING.pack(_LISTED, record[4:], _MODE, at) + name)
+        pieces += record + name + start, rest
+        at += len(record) + len(name) + size
+    directory, n, digest = b"".join(listings), len(listings), hashlib.sha256()
+    pieces.append(directory + _END.pack(b"PK\x05\x06", n, n, len(directory), at, _DIGEST_BYTES))
+    for piece in pieces:
+        digest.update(piece)
+    return b"".join([*pieces, digest.hexdigest().encode()])
 
 
 def _digest(data: memoryview) -> bytes:

@@ -141,6 +141,18 @@ def test_negative_counts_and_missing_fields_are_refused_by_name(name):
             node[key] = value
 
 
+def test_the_quick_writer_of_archives_agrees_with_zipfile_and_numpy(monkeypatch):
+    arrays = [np.zeros((0, 3)), np.eye(3, dtype=bool).T, np.arange(9, dtype=">u2")[::2]]
+    written = state._any_entries(SMALL._bytes_with({"more": arrays}, None))
+    for name, array in zip([*written][-4:-1], arrays, strict=True):
+        np.save(expected := io.BytesIO(), np.ascontiguousarray(array))
+        assert written[name] == expected.getvalue()
+    every = [stored for stored, *_ in examples().values()]
+    quick = [stored.to_bytes() for stored in every]
+    monkeypatch.setattr(state, "_plain_archive", state._any_archive)
+    assert [stored.to_bytes() for stored in every] == quick
+
+
 def test_the_quick_reader_of_archives_agrees_with_zipfile_or_declines():
     for stored, *_ in examples().values():
         data = stored.to_bytes()
