@@ -99,7 +99,7 @@ class Stored(metaclass=ABCMeta):
     def _bytes_with(self, attached: State, origin: str | None) -> bytes:
         """The same with more fields, which `load` ignores and `Archive.attached` returns."""
         state = self._state() if origin is None else self._state_of_unit(origin)
-        return _pack(self, state | attached, set())
+        return pack(self, state | attached, set())
 
     def save(self, path: FilePath, origin: str | None = None) -> None:
         """Write the state to a file, for `load` or `combine`.
@@ -124,7 +124,7 @@ class Stored(metaclass=ABCMeta):
 
     def __reduce__(self) -> tuple[object, ...]:
         classes: set[type] = set()
-        data = _pack(self, self._state(), classes)
+        data = pack(self, self._state(), classes)
         # Naming a class from another package makes the receiver import, and so register, it.
         foreign = [cls for cls in classes if not cls.__module__.startswith("streammetrics.")]
         return (_from_bytes_with, (foreign, data)) if foreign else (from_bytes, (data,))
@@ -152,7 +152,8 @@ def _same(a: object, b: object) -> bool:
     return bool(a == b)
 
 
-def _pack(root: Stored, state: State, classes: set[type]) -> bytes:
+def pack(root: Stored, state: State, classes: set[type]) -> bytes:
+    """Return the bytes of a state of `root`, and add the classes of its objects to `classes`."""
     classes.add(type(root))
     entries: dict[str, tuple[bytes, memoryview]] = {}
     seen: dict[int, tuple[Stored, State]] = {}  # A step of a history is also its own total.
@@ -228,7 +229,7 @@ def _any_entries(data: bytes) -> dict[str, bytes]:
 
 
 def _plain_entries(data: bytes) -> dict[str, bytes] | None:
-    """Read an archive that is laid out as `_pack` does it, ten times as fast as `zipfile`.
+    """Read an archive that is laid out as `pack` does it, ten times as fast as `zipfile`.
 
     Its entries are uncompressed and lie end to end, and its directory is just the one that they
     call for. Any other archive gives None, so `zipfile` decides what is refused.

@@ -9,14 +9,14 @@ import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from streammetrics.accumulators.base import BaseAccumulator
+from streammetrics.accumulators.base import BaseAccumulator, like
 from streammetrics.combining.combine import combine, describe_history_overlap
 from streammetrics.combining.discovery import is_history_step
 from streammetrics.combining.policies import widen_policy
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Kind
-from streammetrics.core.origins import HISTORY, PANE, Options, Origin, Provenance, new_id
+from streammetrics.core.origins import HISTORY, PANE, Options, Origin, new_id, store_origins
 from streammetrics.core.recorder import Recorder
 from streammetrics.errors import warn
 from streammetrics.io.pieces import plain_names
@@ -24,6 +24,8 @@ from streammetrics.loading import load
 from streammetrics.monitor.calendars import Calendar
 from streammetrics.monitor.panes import Contents
 from streammetrics.monitor.time_windows import TimeWindow
+from streammetrics.monitor.window import as_part
+from streammetrics.state import Archive, pack
 from streammetrics.storage import replace_files
 
 Steps = TimeWindow[BaseAccumulator]
@@ -42,7 +44,7 @@ class StepFiles:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder, self._calendar, self._options = folder, calendar, options
         self.blank: Steps = TimeWindow(model, None, **calendar.options(), max_ahead=None)
-        self._one_step = self.blank.empty()
+        self._model, self._empty = model, Archive.parse(self.blank.to_bytes(), "").state
         found = {path: self._index_of(path) for path in sorted(folder.glob("*.state"))}
         self.indices = {index for index in found.values() if index is not None}
         self._id = HISTORY + new_id()  # until `read_newest` finds the one that the folder has
@@ -164,16 +166,14 @@ class StepFiles:
         self.indices.update(written)
 
     def _to_bytes(self, index: int, counts: Counts[Kind], latest: float, origin: Origin) -> bytes:
-        """Return the state of a window that has only this step."""
-        sink = (step := self._one_step)._sink
-        sink.clear()
-        sink.total = sink.panes[index] = Recorder(sink.kind, counts)
+        """Return the state of a window that has only this step, without building that window."""
+        kind = self.blank._sink.kind
+        total = pane = as_part(like(self._model, Recorder(kind, counts)))
         if counts.examples is not None:  # They stay only in their step.
-            sink.total = Recorder(sink.kind, copy.copy(counts))
-            sink.total.counts.examples = None
-        sink.latest = self._last_time(index, latest)
-        sink.begin_writing(Provenance.of([origin]))
-        return step.to_bytes()
+            total = as_part(like(self._model, Recorder(kind, copy.copy(counts))))
+            total._sink.counts.examples = None
+        own = {"total": total, "panes": [[index, pane]], "latest": self._last_time(index, latest)}
+        return pack(self.blank, self._empty | own | {"origins": store_origins([origin])}, set())
 
     def note_closed(self, sizes: dict[int, float]) -> None:
         """Record the numbers of rows of closed steps whose files have just been written.

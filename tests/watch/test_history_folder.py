@@ -1,13 +1,15 @@
 """The folder of a history holds each row once, whatever happens to it or to the checkpoint."""
 
 import json
+import operator
 import shutil
 import signal
 import subprocess
 
 import pytest
 
-from streammetrics import Accumulator, combine
+from streammetrics import Accumulator, combine, load
+from streammetrics.state import Archive
 from tests import stored
 from tests.command import EAGER, eventually
 from tests.watch.events import HOUR, START, append, halves, last, pair, traffic
@@ -60,6 +62,19 @@ def test_rows_that_the_logs_no_longer_hold_outlast_the_checkpoint(
         append(tmp_path / "log", *some)
         run(ONCE)
     assert kept("h") == one_pass(events)
+
+
+@pytest.mark.parametrize("flags", ["", "--id id", "--examples id"])
+def test_the_file_of_a_step_holds_what_its_window_would_save(run, tmp_path, flags):
+    append(tmp_path / "log", *spaced(40))
+    run(f"{ONCE} {flags}")
+    paths = [*(tmp_path / "h").rglob("*.state")]
+    for path in paths:
+        saved, again = (Archive.parse(x, "") for x in (path.read_bytes(), load(path).to_bytes()))
+        for field in saved.state.keys() | again.state.keys():
+            trees = (x._replace(state={"tree": {field: x.state[field]}}) for x in (saved, again))
+            assert operator.eq(*(x.attached("tree") for x in trees))
+    assert len(paths) == (4 if flags == "--id id" else 2)
 
 
 def test_a_recount_finds_late_rows_and_never_replaces_other_rows(run, tmp_path):

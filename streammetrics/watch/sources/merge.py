@@ -8,9 +8,9 @@ from streammetrics.arrays import Array
 from streammetrics.watch.rows import EventRows, ParsedLines, interleave
 from streammetrics.watch.sources.buffers import EventGroup, HeldBlock, MicroBatch, SourceBuffer
 
-# Each tick in a micro-batch takes milliseconds, however few lines it has, and a signal is heard
+# A tick in a micro-batch may take milliseconds, however few lines it has, and a signal is heard
 # only between micro-batches.
-_MAX_TICKS = 32
+_MAX_TICKS = 128
 _MAX_LINES = 1 << 17  # since a join makes several Python objects of each line
 
 
