@@ -210,9 +210,8 @@ class History:
         due = [x for x in held if x in self._unwritten or not self._files.path(x).exists()]
         self._files.write(((x, self.sink.panes[x].counts) for x in due), latest)
         self._unwritten.clear()
-        with self.sink.lock:
-            for index in held if is_last else closed:
-                del self.sink.panes[index]
+        with self.sink.lock, Undo() as undo:
+            self.sink.panes.drop(held if is_last else closed, undo)
             self._in_doubt.update(index for index in held if index not in self._files.indices)
         if closed:
             self._files.note_closed(closed)
