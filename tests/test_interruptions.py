@@ -24,6 +24,7 @@ from streammetrics import (
     from_bytes,
 )
 from streammetrics.kernels import table
+from streammetrics.monitor import pane_store
 from tests.command import ROOT
 from tests.kinds import CASES, integers
 
@@ -61,6 +62,11 @@ def of_windows(case):
     yield "time window", recent, timed(case, 2, 5, 140)
     yield "time window merge", recent, lambda window: window.merge(later)
     yield "time window reset", recent, TimeWindow.reset
+
+    def stacked():
+        return timed(case, 4, 100, 0)(TimeWindow(case.empty(), "10m", "10s"))
+
+    yield "time window of many panes", stacked, timed(case, 2, 30, 1800)
     yield "decay window", lambda: by_time(DecayWindow(case.empty(), "1m")), timed(case, 2, 4, 140)
     yield "count window", last, case.rows(2, 7).into
     yield "count window read", last, lambda window: (window.metrics(), window.to_bytes())
@@ -147,6 +153,7 @@ def is_with(frame):
 @pytest.mark.slow
 def test_an_error_at_any_line_leaves_the_state_before_or_after(start, call, monkeypatch):
     monkeypatch.setattr(table, "_FEW_CELLS", 8)  # so that small tables are undone both ways
+    monkeypatch.setattr(pane_store, "_MAX_LOOSE", 1)  # so that stacks are joined
     before, after, done = start(), start(), start()
     call(after)
     (whole := Fuse(10**9, MemoryError)).burn(call, done)

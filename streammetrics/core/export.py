@@ -93,7 +93,7 @@ class Export(NamedTuple):
     def recoded(self, labels: Array, groups: Array) -> Iterator[tuple[str, Cells]]:
         """The tables, with each old code replaced by the new one at its place."""
         recodes = not _is_identity(labels)
-        slots = np.concatenate([[0], groups + 1], dtype=np.int32) if len(groups) else None
+        slots = None if _is_identity(groups) else np.concatenate([[0], groups + 1], dtype=np.int32)
         for name, cells in self.tables.items():
             coords = list(cells.coords)
             if slots is not None:

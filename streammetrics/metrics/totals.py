@@ -61,7 +61,7 @@ def rows_by_group(counts: Counts[Kind], name: str) -> Array:
     table, size = counts.store(name), len(counts.groups) + 1
     if type(table) is Table and table.dense is not None and table.dense.size:
         return _by_slot(np.einsum("gc->g", table.dense.reshape(table.shape[0], -1)), size)
-    cells = table.cells()
+    cells = table.unsummed() if type(table) is Table else table.cells()
     return sum_by(cells.coords[0], cells.rows, size)
 
 

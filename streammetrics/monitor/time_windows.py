@@ -206,7 +206,7 @@ class WindowByTime(Window[A_co]):
         )
 
     def __radd__(self, zero: int) -> Self:
-        return self.copy() if isinstance(zero, int) and zero == 0 else NotImplemented
+        return self.empty().merge(self) if isinstance(zero, int) and zero == 0 else NotImplemented
 
     def __iadd__(self, other: Self) -> Self:
         return self.merge(other)
