@@ -188,12 +188,13 @@ class Window(Stored, Generic[A_co]):
         >>> window.table("accuracy", by="time")["value"].to_pylist()
         [1.0, 0.0]
         """
-        from streammetrics.stats.table import TIME, Timeline, axes_of, metric_table
+        from streammetrics.stats.table import CLASS, GROUP, Timeline, axes_of, metric_table
 
         axes = axes_of(by)
         with (sink := self._sink).lock:
             sink.flush()
-            steps = sink.steps() if TIME in axes and TIME not in sink.total.counts.columns else None
+            # Any other name is "time", or is refused with a list that should include it.
+            steps = sink.steps() if {*axes} - {CLASS, GROUP, *sink.total.counts.columns} else None
         if steps is None:
             counts, timeline = self.snapshot()._sink.counts, None
         else:

@@ -118,6 +118,11 @@ def test_a_report_has_the_counts_of_each_step_that_has_rows(stacking):
     ]
 
 
+def test_an_unknown_axis_is_refused_with_the_name_of_time():
+    with pytest.raises(ValueError, match=r"by takes \['class', 'group', 'time'\], not 'hour'"):
+        TimeWindow(Accumulator()).update([1], [1]).table(by="hour")
+
+
 def test_decayed_stacks_weigh_each_row_by_its_age(stacking):
     rows, times = CASES["binned"].rows(0, N), np.random.default_rng(0).uniform(0, 100, N)
     window = rows.into(DecayWindow(CASES["binned"].empty(), STEP), time=times)
