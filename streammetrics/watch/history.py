@@ -124,10 +124,10 @@ class History:
         return [*parts, self._given[index]] if index in self._given else parts
 
     def counts(self, index: int) -> Counts[Kind]:
-        """Return their sum, which is only to be read, and only until the next row is counted."""
+        """Return the sum of those parts."""
         with self.sink.lock:
             if index in self.sink.panes and index not in self._given:
-                return self.sink.panes[index].counts
+                return self.sink.panes[index].counts.copy()
         return holding(self.sink.kind, self.parts(index)).counts
 
     def note_changes(self, indices: Collection[int]) -> None:

@@ -32,6 +32,7 @@ Steps = TimeWindow[BaseAccumulator]
 
 _NAME = "%Y-%m-%dT%H%M%SZ.state"
 _EPOCH = datetime.datetime(1970, 1, 1)
+_DRAFTS = ".????-??-??T??????Z.state.*.tmp"
 _CLOSED = ".closed"
 
 
@@ -45,6 +46,8 @@ class StepFiles:
         self._folder, self._calendar, self._options = folder, calendar, options
         self.blank: Steps = TimeWindow(model, None, **calendar.options(), max_ahead=None)
         self._model, self._empty = model, Archive.parse(self.blank.to_bytes(), "").state
+        for draft in folder.glob(_DRAFTS):  # which a kill has left, of steps in the checkpoint
+            draft.unlink(missing_ok=True)
         found = {path: self._index_of(path) for path in sorted(folder.glob("*.state"))}
         self.indices = {index for index in found.values() if index is not None}
         self._id = HISTORY + new_id()  # until `read_newest` finds the one that the folder has

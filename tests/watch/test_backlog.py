@@ -31,9 +31,8 @@ def write_log(path, sort):
     append(path, *sorted(predictions + truths + changed, key=lambda x: x["at"]))
 
 
-@pytest.mark.parametrize(
-    "sort", ["joined", *(pytest.param(x, marks=pytest.mark.slow) for x in ("whole", "biased"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("sort", ["whole", "joined", "biased"])
 def test_ticks_that_wait_change_nothing(run, tmp_path, monkeypatch, sort):
     write_log(tmp_path / "log", sort)
 

@@ -5,6 +5,7 @@ import operator
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -75,6 +76,26 @@ def test_the_file_of_a_step_holds_what_its_window_would_save(run, tmp_path, flag
             trees = (x._replace(state={"tree": {field: x.state[field]}}) for x in (saved, again))
             assert operator.eq(*(x.attached("tree") for x in trees))
     assert len(paths) == (4 if flags == "--id id" else 2)
+
+
+def test_a_kill_among_the_files_of_a_checkpoint_loses_no_row(run, tmp_path, monkeypatch):
+    append(tmp_path / "log", *(events := spaced(200)))
+    n_left = iter(range(3))
+
+    def replace_or_stop(draft, target, replace=Path.replace):
+        if next(n_left, None) is None:
+            shutil.copytree(tmp_path / "h", tmp_path / "killed")
+            raise OSError
+        return replace(draft, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", replace_or_stop)
+        run(ONCE, code=2)
+    shutil.rmtree(tmp_path / "h")
+    folder = (tmp_path / "killed").rename(tmp_path / "h")
+    assert [len([*folder.glob(x)]) for x in ("*.state", ".*.tmp")] == [3, 4]
+    run(ONCE)
+    assert (kept("h"), [*folder.glob(".*.tmp")]) == (one_pass(events), [])
 
 
 def test_a_recount_finds_late_rows_and_never_replaces_other_rows(run, tmp_path):
