@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -47,3 +48,19 @@ def test_a_loop_in_python(note, best_time, paths, read):
 
     spent = best_time(name := f"`{read.__name__}` and `merge`, 2,000 states", job, 5)
     note(f"{name}: {1000 * spent / N_STATES:.2f} ms each (target: 2x a92e60e)")
+
+
+def test_a_total_of_ten_times_the_origins(note):
+    from streammetrics import combine  # which the first release lacks
+
+    part, found = Accumulator().update([1], [1]), []
+    for n in (5000, 50_000):
+        total = part.empty()
+        for _ in range(n):
+            total.merge(part.empty().update([1], [1]))
+        states = [total.to_bytes(), part.to_bytes()]
+        start = time.process_time()
+        assert combine(states).n_samples == n + 1
+        found.append(time.process_time() - start)
+    note(f"`combine` of a total of 5,000 and 50,000 origins: {found[0]:.2f} and {found[1]:.2f} s")
+    assert found[1] < 30 * found[0]

@@ -210,11 +210,12 @@ def _require_disjoint_rows(candidates: Sequence[Candidate], kept: list[int]) -> 
     """Refuse origins that may share rows: two versions of a file, or two filters on a source."""
     by_source: defaultdict[str, list[_Claim]] = defaultdict(list)
     for place in kept:
-        for origin in candidates[place].origins:
+        origins = candidates[place].origins
+        for origin in origins:
             conditions = dict(origin.where)
             # By naming them, the user says that two versions are other rows. And two files of
             # format version 1 count as given, even if they are equal.
-            is_alone = not (origin.file or origin.is_step or candidates[place].origins[1:])
+            is_alone = len(origins) == 1 and not (origin.file or origin.is_step)
             if origin.attempts or is_alone:
                 conditions["(version)"] = (origin.version,)
             by_source[origin.source].append((place, origin, conditions))
