@@ -7,7 +7,6 @@ from streammetrics.combining.biased_truths import Selector
 from streammetrics.combining.censuses import merge_with_census
 from streammetrics.combining.discovery import find_states
 from streammetrics.combining.parts import Part, choose_parts
-from streammetrics.combining.parts import describe_history_overlap as describe_history_overlap
 from streammetrics.combining.saved_census import HistoryCensus
 from streammetrics.errors import show, warn
 from streammetrics.io.run import Target

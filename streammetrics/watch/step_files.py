@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from streammetrics.accumulators.base import BaseAccumulator, like
-from streammetrics.combining.combine import combine, describe_history_overlap
+from streammetrics.combining.combine import combine
+from streammetrics.combining.parts import describe_history_overlap
 from streammetrics.combining.discovery import is_history_step
 from streammetrics.combining.policies import widen_policy
 from streammetrics.core.counts import Counts
