@@ -11,8 +11,8 @@ from pathlib import Path
 
 from streammetrics.accumulators.base import BaseAccumulator, like
 from streammetrics.combining.combine import combine
-from streammetrics.combining.parts import describe_history_overlap
 from streammetrics.combining.discovery import is_history_step
+from streammetrics.combining.parts import describe_history_overlap
 from streammetrics.combining.policies import widen_policy
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export
