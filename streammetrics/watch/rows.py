@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streammetrics.arrays import Array
-from streammetrics.inputs.arrow import indices, nulls
+from streammetrics.inputs.arrow import ArrowColumn, indices, nulls
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import ArrayColumn
 from streammetrics.io.cells import Columns, RawColumn
@@ -18,6 +18,7 @@ from streammetrics.io.pipeline import find_bad_rows
 # that it was compared with, and what pairs it with the other model's.
 IS_CHALLENGER, CHALLENGER_NUMBER, KEY = "\0is challenger", "\0challenger", "\0key"
 _VOID = "\0void"  # the rows that have this column count as no event
+_MANY = 1000  # rows
 
 
 def written(name: str) -> str:
@@ -69,6 +70,11 @@ class EventRows(NamedTuple):
         data = self.columns[name]
         if isinstance(data, list):
             return data
+        if not isinstance(data, np.ndarray) and data.type == pa.string() and len(data) > _MANY:
+            # Labels repeat, and one object for each is quicker to make, to look up and to free.
+            coded = data.combine_chunks().dictionary_encode(null_encoding="encode")
+            texts = np.array(coded.dictionary.to_pylist(), object)
+            data = texts[ArrowColumn(name, coded.indices).numbers().astype(int)]
         values: list[object] = data.tolist() if isinstance(data, np.ndarray) else data.to_pylist()
         return values
 

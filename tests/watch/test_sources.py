@@ -17,7 +17,7 @@ from streammetrics.monitor.calendars import Calendar
 from streammetrics.watch import events
 from streammetrics.watch.plan import Fields, WatchPlan
 from streammetrics.watch.sources import follow, merge, stream
-from streammetrics.watch.sources.identity import Fingerprint
+from streammetrics.watch.sources.identity import Fingerprint, LogIndex
 from streammetrics.watch.sources.stream import Names, Stream
 from tests.watch.events import append, last, pair, tallies
 from tests.watch.reader import Reader, event_reader, line, text, use_short_turns, write
@@ -287,6 +287,20 @@ def test_each_log_may_spell_times_in_its_own_way(tmp_path):
     with contextlib.closing(Stream(names, {}, [], event_reader())) as source:
         times = [time for turn in source for part in turn.parts for time in part.rows.times]
     assert times == [1_700_000_040 + n for n in range(50)]
+
+
+def test_logs_with_one_first_event_are_told_apart_without_a_look_at_each():
+    chance, index = random.Random(0), LogIndex(has_times=True)
+    logs = [b"\0" + chance.randbytes(chance.randrange(40)) for _ in range(200)]
+    for number, checksums in enumerate(logs):
+        index.add(number, Fingerprint(checksums, 9, "first", False).state())
+    for checksums in [
+        x[:n] + more for x in logs[::9] for n in (2, 7, 40) for more in (b"", b"new")
+    ]:
+        found = {*index.find(b"", Fingerprint(checksums, 9, "first", False))}
+        agree = {n for n, x in enumerate(logs) if x[: len(checksums)] == checksums[: len(x)]}
+        assert agree <= found
+        assert len(checksums) == 1 or len(found - agree) < 10
 
 
 def test_fingerprints_that_are_taken_together_are_those_taken_alone():

@@ -76,8 +76,11 @@ class JoinEntry:
         return 0 if self.truth is None else self.truth[3] if len(self.truth) > 3 else 1
 
 
-_stored_form = operator.attrgetter("id", "predictions", "truth", "since")
-_stored_since = operator.itemgetter(3)
+_stored_id, _stored_since = operator.itemgetter(0), operator.itemgetter(3)
+
+
+def _stored_forms(entries: list[JoinEntry]) -> list[_StoredEntry]:
+    return [(entry.id, entry.predictions, entry.truth, entry.since) for entry in entries]
 
 
 def as_id(value: object) -> str:
@@ -149,7 +152,7 @@ class _BlockLog:
     def append(self, entries: list[_StoredEntry]) -> None:
         if not entries:
             return
-        hashes = _hash_ids([entry[0] for entry in entries])
+        hashes = _hash_ids(map(_stored_id, entries))
         first = (self.index.last_serial // _BLOCK_SIZE + 1) * _BLOCK_SIZE
         rows = []
         for start in range(0, len(entries), _BLOCK_SIZE):
@@ -262,13 +265,13 @@ class EntryStore:
 
     def add(self, entries: Collection[JoinEntry]) -> None:
         self._add_waiting([entry for entry in entries if entry.is_waiting])
-        self._matched.append([_stored_form(entry) for entry in entries if not entry.is_waiting])
+        self._matched.append(_stored_forms([entry for entry in entries if not entry.is_waiting]))
 
     def _add_waiting(self, entries: list[JoinEntry]) -> None:
         hashes = _hash_ids([entry.id for entry in entries])
         serials = np.arange(len(entries)) + self._waiting.last_serial + 1
         times = [entry.since for entry in entries]
-        blobs = [pickle.dumps(_stored_form(entry), _PICKLE_PROTOCOL) for entry in entries]
+        blobs = [pickle.dumps(stored, _PICKLE_PROTOCOL) for stored in _stored_forms(entries)]
         rows = zip(serials.tolist(), hashes.tolist(), times, blobs, strict=True)
         self._database.executemany("insert into waiting values (?, ?, ?, ?)", rows)
         self._waiting.add(hashes, serials)

@@ -90,6 +90,8 @@ class Fingerprints:
         was_present = np.zeros(len(serials), bool)
         for run, rows in self._split_by_run(serials):
             keys = _pack_keys(hashes[rows], serials[rows], run.first)
+            order = keys.argsort()  # in which they are quicker to find
+            keys, rows = keys[order], rows[order]
             places = run.keys.searchsorted(keys)
             was_present[rows] = is_found = run.keys.take(places, mode="clip") == keys
             run.keys[places[is_found]] |= _TOMBSTONE

@@ -1,11 +1,14 @@
 """The join as the watcher sees it: rows of predictions and truths in, and rows of pairs out."""
 
+import functools
 import itertools
 import math
+import operator
 import sqlite3
 import time as clock
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 
@@ -148,17 +151,18 @@ class Joiner:
 
     def rows(self, pairs: Sequence[Pair]) -> EventRows:
         """Return pairs as rows, each at the time of its prediction."""
-        places, keys, truths, predictions = zip(*pairs, strict=True)
+        places, keys, truths, predictions = _transpose(pairs)
         # A prediction that was stored under another challenger may have fewer or more columns.
-        times, *values = itertools.zip_longest(*predictions)
+        if len(widths := {*map(len, predictions)}) > 1:
+            predictions = [[*x, *[None] * (max(widths) - len(x))] for x in predictions]
+        times, *values = _transpose(predictions)
         columns: dict[str, list[object]] = {
             name: [None] * len(pairs) for name in self._fields.of_challenger()
         }
         # If a name occurs twice, its first column holds.
-        for name, column in reversed([*zip(self._columns, values, strict=False)]):
-            columns[name] = list(column)
-        columns |= {KEY: list(keys), self._fields.truth_key: list(truths)}
-        return EventRows(columns, np.array(times, float), np.array(places))
+        columns.update(reversed([*zip(self._columns, values, strict=False)]))
+        columns |= {KEY: keys, self._fields.truth_key: truths}
+        return EventRows(columns, np.fromiter(times, float), np.fromiter(places, int))
 
     def tallies(self) -> dict[str, int]:
         """Return the tallies to show. Those of an unused option and of losses are hidden at 0."""
@@ -178,5 +182,11 @@ class Joiner:
         }
 
 
+def _transpose(rows: Sequence[Sequence[Any]]) -> list[list[Any]]:
+    """Return the columns of rows that have one length. This is much quicker than `zip`."""
+    cells, width = functools.reduce(operator.iadd, rows, list[Any]()), len(rows[0])
+    return [cells[number::width] for number in range(width)]
+
+
 def _times_of(pairs: list[Pair]) -> list[float]:
-    return [prediction[0] for _, _, _, prediction in pairs]
+    return [pair[3][0] for pair in pairs]

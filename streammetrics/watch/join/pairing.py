@@ -140,6 +140,7 @@ class Pairing:
         # recent figures would hold nothing else, so every pair then waits for all of `max_wait`.
         counts_at_once = self.rules.default is None
         n_pending = n_waiting = n_counted = 0  # the first in halves, and the others in lines
+        n_released = 0  # the predictions whose wait a truth has ended
         accepted = repeated = _NO_LINE  # the places of the last new and last repeated prediction
         for place, key, time, watermark, prediction, truth in halves:
             entry = entries.get(key)
@@ -164,7 +165,7 @@ class Pairing:
                 if entry.is_waiting and not entry.predictions:
                     entry.since = time  # which is certain, while the truth's may be a guess
                 entry.predictions.append(prediction)
-                accepted, n_lines = place, 1
+                accepted = place
             else:
                 n_lines = int(place != accepted)
                 if place == repeated:
@@ -182,31 +183,44 @@ class Pairing:
                     self._add_further_truth(entry, place, time, truth, n_lines, outcome)
                     continue
                 entry.truth = [truth, time, time, n_lines]
+                outcome.met_at.append(watermark)
+                outcome.was_truth_first = False
+                if not counts_at_once:
+                    n_pending += 1
+                    n_waiting += n_lines
+                    continue
+                entry.is_waiting, entry.since = False, watermark
+                n_counted += n_lines
+                for prediction in entry.predictions:
+                    outcome.matched.append((place, key, truth, prediction))
+                    outcome.matched_at.append(watermark)
+                    n_released += 1
+                continue
 
+            # What is left is a prediction for an ID that is known.
             if entry.truth is not None and (entry.is_waiting or not entry.has_default):
                 outcome.met_at.append(watermark)
-                outcome.was_truth_first = prediction is not None
+                outcome.was_truth_first = True
             if entry.truth is None or (entry.is_waiting and not counts_at_once):
                 n_pending += 1
-                n_waiting += n_lines
+                n_waiting += 1
             elif entry.is_waiting:
                 n_pending -= len(entry.predictions)
                 n_all = len(entry.predictions) + entry.n_truth_lines
-                n_waiting -= n_all - n_lines
+                n_waiting -= n_all - 1
                 n_counted += n_all
                 entry.is_waiting, entry.since = False, watermark
                 # A prediction that is written again finds its truth, which was not late for that.
-                is_rewritten = self.rules.may_rewrite and prediction is not None
                 for prediction in entry.predictions:
                     outcome.matched.append((place, key, entry.truth[0], prediction))
-                    outcome.matched_at.append(time if is_rewritten else watermark)
+                    outcome.matched_at.append(time if self.rules.may_rewrite else watermark)
             else:
                 self._count_further_model(entry, place, watermark, outcome)
         if self._held is None:
             self._entries.add(entries.values())
-        self.tallies["pending"] += n_pending
-        self._lines.n_waiting += n_waiting
-        self._lines.n_counted += n_counted
+        self.tallies["pending"] += n_pending - n_released
+        self._lines.n_waiting += n_waiting - n_released
+        self._lines.n_counted += n_counted + n_released
         self._finish(outcome)
         if n_late := self._entries.count_too_late(opened):
             self.tallies["too_late"] += n_late

@@ -32,6 +32,9 @@ _SPARE_LINES = 64  # among those events, such as a banner, with which a first lo
 _UNIQUE_BYTES = 24  # of compressed checksums, which about 22 events with times reach
 _CHANGED_SHARE = 1 / 16  # of the events, up to which a log is an edited copy of another
 _BANDS = ((0, 8), (8, 16), (16, 32), (32, 64), (64, 128), (128, 256))
+# Many hosts may begin with the same event. Only so many logs are found by that event alone.
+_MAX_ALIKE = 4
+_ENDS = "ends"  # marks the longest start that a log has
 
 FindEvents = Callable[[bytes], Array]  # gives the numbers of the lines that are events
 
@@ -150,7 +153,10 @@ class LogIndex(Generic[T]):
         if checksums := bytes.fromhex(position.get("events", "")):
             keys += _bands(checksums) if position["is_unique"] else ()
             if self._has_times or (not keys and (is_missing or position["is_unique"])):
-                keys.append(position["first"][1])
+                first = position["first"][1]
+                starts = _starts(first, checksums)
+                keys += [*starts, (starts[-1], _ENDS)]
+                keys += [first] * (len(self._items[first]) < _MAX_ALIKE)
         elif position["offset"]:
             keys.append(position["head"])
             self._head_sizes.add(min(position["offset"], MARK_BYTES))
@@ -162,8 +168,16 @@ class LogIndex(Generic[T]):
         ends = re.finditer(rb"[}\r\n]", start[:MARK_BYTES]) if self._head_sizes else ()
         sizes = self._head_sizes & {*(x.end() for x in ends), min(len(start), MARK_BYTES)}
         heads = (mark(start[:size]) for size in sorted(sizes))
-        keys = (fingerprint.first_mark, *_bands(fingerprint.checksums), *heads)
+        # The logs that agree with the file are shorter than it, or else go through its last start.
+        starts = _starts(fingerprint.first_mark, fingerprint.checksums)
+        agreeing = (*starts[-1:], *((x, _ENDS) for x in starts))
+        keys = (fingerprint.first_mark, *agreeing, *_bands(fingerprint.checksums), *heads)
         return list(dict.fromkeys(item for key in keys for item in self._items.get(key, ())))
+
+
+def _starts(first_mark: str, checksums: bytes) -> list[tuple[str, bytes]]:
+    """Return keys for a log's first event, its first two, its first four and so on."""
+    return [(first_mark, checksums[: 1 << n]) for n in range(len(checksums).bit_length())]
 
 
 def _bands(checksums: bytes) -> Iterator[tuple[int, bytes]]:
