@@ -162,8 +162,10 @@ class Bins:
 
     def add(self, cells: Cells, undo: Undo) -> None:
         most = max(len(self._held.rows) // 4, 1024)
-        if self._n_pending > most and self in undo.protected:  # parts of one batch, sorted together
-            most += self.max_bins * int(cells.coords[0].max())
+        if self._n_pending > most and (last_slot := int(cells.coords[0].max())):
+            # With groups there are many bins to sort again, so more cells wait. The parts of one
+            # batch, which come in one commit, are sorted together.
+            most = 4 * most + self.max_bins * last_slot * (self in undo.protected)
         # Before the new cells, so that `undo` need not keep the old histogram beside a new one.
         if self._n_pending > most:
             self.cells()
