@@ -287,3 +287,18 @@ def test_a_column_is_sought_past_empty_files_and_not_past_faults(tmp_path):
     for options in ({"group": "shop"}, {"where": {"shop": "x"}}):
         with pytest.raises(ValueError, match=r"t\.csv: 2 columns are named 'shop'"):
             evaluate(pred, truth=true, id="id", **options)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        (pl.Series([1, 2, 3]), pl.Series([1, 2, 4])),
+        (pl.Series([1, 2, None]), pl.Series([1, 2, None])),
+        (pl.Series([1, 2, -1], dtype=pl.Int32), pl.Series([1, 2, 2**32 - 1])),
+    ],
+)
+def test_tables_of_one_length_lose_no_row_whose_id_does_not_match(left, right):
+    predictions = pl.DataFrame({"id": left, "y_pred": [0, 1, 1]})
+    truth = pl.DataFrame({"id": right, "y_true": [0, 1, 1]})
+    with pytest.raises(ValueError, match="Rows of the predictions with no truth: 1,"):
+        evaluate(predictions, truth=truth, id="id")
