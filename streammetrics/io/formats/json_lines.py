@@ -25,10 +25,11 @@ from streammetrics.io.fields import MissingColumnError, arrow_field, is_index, j
 from streammetrics.io.formats import json_array, json_paths, json_scalars
 from streammetrics.io.formats.json_paths import JsonObject
 from streammetrics.io.inference import Evidence
-from streammetrics.io.pieces import JsonLines, Loaded, Piece, PieceError, Request
+from streammetrics.io.pieces import JsonLines, Loaded, Piece, PieceError, Request, plain_name
 from streammetrics.io.sources import Opened
 
 _SAMPLE = 1000  # lines that are searched for the names of fields
+_SEARCHED_BYTES = 1 << 19  # beyond which the sample is quicker than a search
 _MAX_DEPTH = 32  # of a wanted value. Code that reads values recurses, and the stack is finite.
 _TOO_DEEP = f"This line has a value that is nested more than {_MAX_DEPTH} deep."
 _ABSENT = object()
@@ -83,8 +84,10 @@ def _load(block: bytes, fields: dict[str, str], _: Evidence) -> Loaded:
 def _match_fields(head: bytes, request: Request) -> dict[str, str]:
     """The key, or path, that each wanted name has in these lines."""
     first = _parse_line(io.BytesIO(head).readline())
-    if isinstance(first, dict) and all(name in first for name in request.names):
-        return {name: name for name in request.names}  # no other line has a better match
+    if isinstance(first, dict):
+        others = [name for name in request.names if name not in first]
+        if all(name in request.optional and _surely_lacks(head, name) for name in others):
+            return {name: name for name in request.names if name in first}  # none matches better
     for n_lines in (_SAMPLE, len(head)):  # a field may first come much later
         if not (events := _sample(head, n_lines)):
             continue
@@ -100,6 +103,13 @@ def _match_fields(head: bytes, request: Request) -> dict[str, str]:
     if absent := [name for name in needed if name not in fields]:
         raise MissingColumnError.among(absent[0], json_paths.list_paths(events[:_SAMPLE]))
     return fields
+
+
+def _surely_lacks(head: bytes, name: str) -> bool:
+    """Whether a small file has no key that may stand for a name, such as that of its folder."""
+    if len(head) > _SEARCHED_BYTES or not head.isascii() or b"\\" in head:
+        return False
+    return re.split(r"[._]", plain_name(name))[0].encode(errors="ignore") not in head.lower()
 
 
 def _sample(block: bytes, n: int) -> list[JsonObject]:

@@ -132,3 +132,13 @@ def test_a_checkpoint_resumes_after_a_shared_batch(tmp_path, monkeypatch, suffix
                 evaluate(folder, group="day", checkpoint=state)
     assert 0 < load(state).counts.n_samples < expected.n_samples
     assert evaluate(folder, group="day", checkpoint=state) == expected
+
+
+@pytest.mark.parametrize("key", ["Shop-ID", "\\u0073hop_id"])
+def test_a_field_of_a_later_line_goes_before_the_name_of_its_folder(tmp_path, key):
+    (folder := tmp_path / "shop_id=x").mkdir()
+    (folder / "a.jsonl").write_text(GOOD)
+    (folder / "b.jsonl").write_text(GOOD + GOOD.replace("{", f'{{"{key}": "y", '))
+    true = ["a"] * 3
+    expected = Accumulator().update(true, true, group=["x", None, "y"])
+    assert evaluate(tmp_path, group="shop_id") == expected
