@@ -69,11 +69,8 @@ class FileChunk(Chunk):
 
     def load(self) -> None:
         loaded = self.piece.load(self.evidence)
-        self.extent, self.place_of, self.delimiter = (
-            loaded.extent,
-            loaded.place_of,
-            loaded.delimiter,
-        )
+        self.extent, self.place_of = loaded.extent, loaded.place_of
+        self.delimiter = loaded.delimiter
         self.n_rows = max([loaded.n_rows, *map(len, loaded.columns.values())])
         self.set_columns(loaded.columns, [self])
 
@@ -153,11 +150,8 @@ class FileScan:
 
     def _submit_pieces(self, process: Process | None, first: int, end: int) -> Iterator[_Task]:
         for file, source in list(enumerate(self._sources))[first:]:
-            constants, unit, request = (
-                _find_constants(source, self.request.names),
-                _LINES,
-                self.request,
-            )
+            unit, request = _LINES, self.request
+            constants = _find_constants(source, request.names)
             if constants or file == first:
                 request = request._replace(optional={*constants}, start=end * (file == first))
             is_small = source.remote is None and _is_small(source.size)
