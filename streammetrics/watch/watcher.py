@@ -232,6 +232,7 @@ class Watcher(Locked):
             earliest = float(rows.times[stretch].min())
             self._backlog.make_way(earliest, earliest)
             self._backlog.add(count, stretch, stretch.stop - stretch.start)
+        self._backlog.flush()  # since the caller needs the faults
 
     def _count_stretches(self, rows: EventRows, stretches: list[slice]) -> None:
         counters, set_aside = self._counters, self._faults.set_aside
