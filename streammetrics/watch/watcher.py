@@ -203,11 +203,11 @@ class Watcher(Locked):
 
         return self._counters.keep_valid(truths, Role.TRUTH, set_aside)
 
-    def _split_at_ticks(self, latest: Array) -> Iterator[slice]:
+    def _split_at_ticks(self, latest: Array, longest: int) -> Iterator[slice]:
         """Yield stretches of events within which no step can close, and advance event time."""
         ticks = latest.clip(-1e18) // self.tick if self.tick else latest[:0]
-        cuts = [0, *(np.flatnonzero(np.diff(ticks)) + 1).tolist(), len(latest)]
-        for start, stop in itertools.pairwise(cuts if len(latest) else ()):
+        cuts = {*(np.flatnonzero(np.diff(ticks)) + 1).tolist(), *range(0, len(latest), longest)}
+        for start, stop in itertools.pairwise([*sorted(cuts), len(latest)]):
             if self._is_tick(float(latest[start])):
                 self._advance(float(latest[start]))
             yield slice(start, stop)
@@ -226,9 +226,8 @@ class Watcher(Locked):
         if unlabelled is not None:
             self.census.add(unlabelled)
         count = functools.partial(self._count_stretches, rows)
-        for stretch in self._split_at_ticks(
-            np.maximum.accumulate(np.maximum(rows.times, self.now))
-        ):
+        latest = np.maximum.accumulate(np.maximum(rows.times, self.now))
+        for stretch in self._split_at_ticks(latest, rows.size + 1):
             earliest = float(rows.times[stretch].min())
             self._backlog.make_way(earliest, earliest)
             self._backlog.add(count, stretch, stretch.stop - stretch.start)
@@ -265,7 +264,8 @@ class Watcher(Locked):
         halves, latest = joiner.halves(predictions, truths, self.now, leads)
         met_at, was_truth_first = list[float](), False
         with joiner.holding(halves):
-            for stretch in self._split_at_ticks(latest):
+            # IDs are evicted between stretches, so a long read must not be a single one.
+            for stretch in self._split_at_ticks(latest, joiner.rules.max_pending):
                 self._take_outcome(joiner, outcome := joiner.take(halves[stretch]))
                 if outcome.met_at:
                     met_at += outcome.met_at
