@@ -119,6 +119,64 @@ def test_a_file_with_only_the_latest_days_keeps_the_earlier_counts(check, tmp_pa
         check(f"latest.csv {flags}", *days[4 - n_days : stop])
 
 
+@pytest.mark.parametrize("flags", ["", "--id id"])
+@pytest.mark.parametrize("partition_by", [None, "day"])
+def test_retention_that_cuts_through_a_day_keeps_its_counts(
+    check, tmp_path, needs, partition_by, flags
+):
+    deltalake = needs(module="deltalake")
+    days = [day_of(day).assign(day=day) for day in range(3)]
+    for part in (x for frame in days for x in (frame[:30], frame[30:])):
+        deltalake.write_deltalake(tmp_path / "p", part, mode="append", partition_by=partition_by)
+    table = deltalake.DeltaTable(tmp_path / "p")
+    for hours in (0, 5, 9, 9, 42):
+        table.delete(f"at < '{pd.Timestamp(START + hours * HOUR, unit='s')}'")
+        if hours > 5:
+            table.optimize.compact()
+        age(*(tmp_path / "p").rglob("*.parquet"))
+        check(f"p {flags}", *days)
+
+
+@pytest.mark.parametrize("flags", ["", "--id id"])
+def test_a_file_of_the_latest_hours_keeps_the_earlier_counts(check, tmp_path, flags):
+    rows = day_of(0, 240)
+    hours = (rows["at"] - pd.Timestamp(START, unit="s")) / pd.Timedelta(hours=1)
+    for start, stop in [(0, 12), (2, 14), (2, 15), (5, 17)]:
+        if flags and start == 5:  # With IDs, rows may change while the file moves on.
+            rows.loc[hours.between(5, 9), "y_true"] ^= 1
+        write(tmp_path / "latest.csv", rows[hours.between(start, stop)])
+        check(f"latest.csv {flags}", rows[hours <= stop])
+
+
+def test_a_folder_that_loses_no_row_in_one_export_keeps_what_it_lost_before(check, tmp_path):
+    rows = day_of(0, 8).sort_values("at").assign(shop=["app", "web", "web", "web"] * 2)
+    for start in range(3):
+        shutil.rmtree(tmp_path / "p", ignore_errors=True)
+        for shop, part in rows[start:].groupby("shop"):
+            write(tmp_path / f"p/{shop}/{start}.csv", part)
+        check("p", rows)
+
+
+def test_late_rows_with_only_a_date_are_not_taken_for_what_retention_left(check, tmp_path):
+    def delivery(day):
+        rows = pd.concat([day_of(day - 1, 20, seed=1, error=0.5), day_of(day, 100)])
+        return rows.assign(at=rows["at"].dt.floor("D"))
+
+    for day in (1, 2):
+        shutil.rmtree(tmp_path / "p", ignore_errors=True)
+        write(tmp_path / f"p/{day}.csv", delivery(day))
+        check(f"p {KEEP}", *map(delivery, range(1, day + 1)))
+
+
+def test_an_export_of_the_latest_days_that_cuts_through_a_file_doubles_no_row(check, tmp_path):
+    rows = pd.concat(map(day_of, range(8))).sort_values("at")
+    for start in (0, 100):
+        shutil.rmtree(tmp_path / "p", ignore_errors=True)
+        for at in range(start, start + 360, 120):
+            write(tmp_path / f"p/part-{at}.parquet", rows[at : at + 120])
+        check("p", rows[: start + 360])
+
+
 @pytest.mark.parametrize("answer", ["keep", "replace"])
 @pytest.mark.parametrize(
     ("old", "new", "flags"),

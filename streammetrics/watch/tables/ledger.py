@@ -31,6 +31,10 @@ class Partition(NamedTuple):
     def folder(self) -> str:
         return self.name.rpartition("/")[0]
 
+    def holds(self, time: float) -> bool:
+        """Whether a time lies within its span."""
+        return self.first is not None and self.last is not None and self.first <= time <= self.last
+
     def overlaps(self, other: "Partition") -> bool:
         if self.first is None or self.last is None or other.first is None or other.last is None:
             return False

@@ -20,6 +20,8 @@ from streammetrics.watch.tables.ledger import Partition
 _LONGEST_DAY = 26 * HOUR
 _FOLDER_OF_A_DAY = re.compile(r"/(day|date|dt|ds)=")
 
+RemainsFrom = Callable[[Partition, float, bool], bool]
+
 
 class Replacement:
     """Compares the new partitions of one poll with the `old` ones, which have changed or left.
@@ -68,13 +70,17 @@ class Replacement:
         unchanged: Sequence[Partition],
         has_ids: bool,
         has_moved: Callable[[Partition], bool],
+        remains_from: RemainsFrom,
         if_rewritten: IfRewritten | None,
     ) -> dict[Partition, float]:
         """Return the old partitions to compare with the new ones, each with a time.
 
         A row that is in no new partition is taken back, unless it is earlier than that time.
         `has_moved` tells whether the new partitions hold most of an old one's rows.
+        `remains_from` tells whether they hold all its rows from a time on, if need be changed.
         """
+        starts = (x.first for x in (*unchanged, *self._new) if x.first is not None)
+        start, found = min(starts, default=math.inf), {}
         names = {x.name for x in self._new}
         replaced = self._select(self._holds_successor | (2 * self._n_succeeding >= self._sizes))
         covered = self._select(self._holds_neighbour | (2 * self._n_covering >= self._sizes))
@@ -82,21 +88,23 @@ class Replacement:
         if self._is_database:
             replaced |= {x for x in self._old if x.name in names and x.version is not None}
         all_new = {x.folder for x in self._new} - {x.folder for x in unchanged}
-        whole = set() if self._is_database else self._find_rewritten_days(all_new, replaced)
+        trimmed, whole = set[Partition](), set[Partition]()
+        if not self._is_database:
+            trimmed = self._find_trimmed(start, replaced, remains_from)
+            replaced |= trimmed
+            whole = self._find_rewritten_days(all_new - {x.folder for x in trimmed}, replaced)
         unclear = (covered | self._find_displaced(unchanged, replaced)) - replaced - whole
         unclear = {x for x in unclear - {*unchanged} if x.first is not None}
         if unclear and if_rewritten is None:
             raise ValueError(_ask_about(min(unclear)))
         if if_rewritten is IfRewritten.take_back:
             whole |= unclear
-        starts = (x.first for x in (*unchanged, *self._new) if x.first is not None)
-        start, found = min(starts, default=math.inf), {}
         for old, n_covering in zip(self._old, self._n_covering, strict=True):
             if old in whole:
                 found[old] = -math.inf
             elif old in replaced:
                 # A table that holds a rolling stretch of time drops its oldest rows as it goes.
-                may_roll = self._is_database or _span([old]) > _LONGEST_DAY
+                may_roll = self._is_database or old in trimmed or _span([old]) > _LONGEST_DAY
                 found[old] = start if may_roll else -math.inf
             elif old.first is None:
                 if old.name in names or old.folder in all_new:
@@ -107,6 +115,28 @@ class Replacement:
 
     def _select(self, mask: Array) -> set[Partition]:
         return {self._old[place] for place in np.flatnonzero(mask).tolist()}
+
+    def _find_trimmed(
+        self, start: float, replaced: set[Partition], remains_from: RemainsFrom
+    ) -> set[Partition]:
+        """Return the old files that have lost only rows from before the table's new `start`.
+
+        That is what retention leaves if its limit, such as 30 days before now, lies within them.
+        """
+        found = set[Partition]()
+        for files in _by_folder(x for x in self._old if x.first is not None).values():
+            later = [x for x in files if x.version is not None and (x.last or 0) >= start]
+            begin = max(start, min((x.first or 0 for x in later), default=start))
+            reaching = [x for x in later if x.holds(begin)]
+            rolls_anyway = all(x in replaced and _span([x]) > _LONGEST_DAY for x in reaching)
+            if rolls_anyway or min(x.first or 0 for x in files) >= start:
+                continue
+            # A file that has moved on to later rows is no second try, so its rows may have changed.
+            end = max(x.last or 0 for x in reaching)
+            has_moved_on = any(x.holds(end) and x.last != end for x in self._new)
+            if all(remains_from(x, start, has_moved_on) for x in reaching):
+                found.update(reaching)
+        return found
 
     def _find_rewritten_days(self, all_new: set[str], replaced: set[Partition]) -> set[Partition]:
         """Return the old files of each folder that holds one day and was written again whole."""
