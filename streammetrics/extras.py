@@ -16,6 +16,9 @@ def require(module: str, extra: str) -> Any:
 
 
 def is_instance(value: object, module: str, *classes: str) -> bool:
-    """Like `isinstance`, without importing the module: if it is not loaded, it has no objects."""
+    """Like `isinstance`, without importing the module: if it is not loaded, it has no objects.
+
+    Nor has a class that it still lacks, as while Arrow imports pandas on another thread.
+    """
     loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(value, tuple(getattr(loaded, c) for c in classes))
+    return loaded is not None and isinstance(value, tuple(getattr(loaded, c, ()) for c in classes))

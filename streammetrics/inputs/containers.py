@@ -92,7 +92,8 @@ def require_aligned(arguments: Mapping[str, object]) -> None:
     """
     if (pandas := sys.modules.get("pandas")) is None:
         return
-    indexed = pandas.Series, pandas.DataFrame
+    # Another thread may still be importing it.
+    indexed = getattr(pandas, "Series", ()), getattr(pandas, "DataFrame", ())
     indexes = [(name, x.index) for name, x in arguments.items() if isinstance(x, indexed)]
     for (first, mine), (name, theirs) in itertools.combinations(indexes, 2):
         if len(mine) != len(theirs) or mine.nlevels != theirs.nlevels or mine.equals(theirs):

@@ -82,7 +82,9 @@ class Poll:
         unchanged += [x for x in old if x.name in unread and x.version is not None]
         old = sorted({*old} - {*unchanged})
         has_ids, if_rewritten = self._records.has_ids, self._records.if_rewritten
-        cuts = replacement.decide(unchanged, has_ids, self._has_moved, self._remains_from, if_rewritten)
+        cuts = replacement.decide(
+            unchanged, has_ids, self._has_moved, self._remains_from, if_rewritten
+        )
         self._outcome = old, {x: cuts[x] for x in old if x in cuts}, unchanged
 
     def _has_moved(self, old: Partition) -> bool:
