@@ -6,8 +6,8 @@ The data is scikit-learn's copy of "Optical Recognition of Handwritten Digits", 
 and C. Kaynak (1998), from the UCI Machine Learning Repository, under CC BY 4.0.
 """
 
+import argparse
 import csv
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -35,4 +35,6 @@ def main(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1] if len(sys.argv) > 1 else "digits.csv"))
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("path", nargs="?", type=Path, default="digits.csv")
+    main(parser.parse_args().path)

@@ -52,6 +52,7 @@ def watch(
     Where a flag takes a column (COL), give a field of the events, or a path such as out.label.
     """
     from streammetrics.cli import screens
+    from streammetrics.io.fields import suggest_truth_table
     from streammetrics.migrations.watch import upgrade_checkpoint
     from streammetrics.remote import redacted
     from streammetrics.watch.loop import LoopCallbacks, open_loop
@@ -68,7 +69,11 @@ def watch(
         "Only where": ", ".join(options.groups.where or ()),
         "Challenger": options.references.against,
     }
-    with _pace_warnings() as latest_warnings, open_loop(setup, upgrade_checkpoint) as loop:
+    with (
+        suggest_truth_table([] if truths else [options.predictions.true]),
+        _pace_warnings() as latest_warnings,
+        open_loop(setup, upgrade_checkpoint) as loop,
+    ):
         facts = {title: text for title, text in about.items() if text}
         if urls := loop.serve(facts, latest_warnings):
             say("Serving", " and ".join(urls))

@@ -5,7 +5,8 @@ key may itself hold dots. What follows is a step for each field, map key or posi
 """
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple, Self, TypeAlias
 
 import pyarrow as pa
@@ -19,6 +20,7 @@ _DEFAULTS = {
     "y_true": ("true labels", Advice("y_true=", "--true")),
     "y_pred": ("predictions", Advice("y_pred=", "--pred")),
 }
+IF_TRUTH_IS_APART = "If the true labels are stored apart, join them with --truth and --id."
 
 
 class MissingColumnError(ValueError):
@@ -33,6 +35,17 @@ class MissingColumnError(ValueError):
         if name in _DEFAULTS:
             hint = " Name the column of {} with {}.".format(*_DEFAULTS[name])
         return cls(f"There is no column {show(name)}. The columns are {listing}.{hint}")
+
+
+@contextmanager
+def suggest_truth_table(true_columns: Sequence[str]) -> Iterator[None]:
+    """Add --truth to a command's error that the table lacks one of these columns."""
+    try:
+        yield
+    except MissingColumnError as error:
+        if any(f"There is no column {show(name)}." in str(error) for name in true_columns):
+            raise MissingColumnError(f"{error} {IF_TRUTH_IS_APART}") from None
+        raise
 
 
 class FieldPath(NamedTuple):

@@ -14,6 +14,7 @@ from streammetrics.errors import MixedTypes, RowError, show
 from streammetrics.inputs.containers import column
 from streammetrics.inputs.times import require_believable
 from streammetrics.io.dialect import Dialect
+from streammetrics.io.fields import IF_TRUTH_IS_APART
 from streammetrics.io.filtering import FilterTally, RowFilter
 from streammetrics.io.formats import json_lines
 from streammetrics.io.instants import Zone, parse_times
@@ -242,8 +243,11 @@ class EventReader:
                 text = (
                     f"It has no {show(field)}. To name another field, use {fields.flag_of(name)}."
                 )
-                if name == fields.truth_key and fields.id is None and self._saved["n_with_truth"]:
-                    text += f" If only a few events have one, {USE_AUDIT}."
+                if name == fields.truth_key and fields.id is None:
+                    if self._saved["n_with_truth"]:
+                        text += f" If only a few events have one, {USE_AUDIT}."
+                    else:
+                        text += f" {IF_TRUTH_IS_APART}"
                 faults.add(rows.places[lacks], text)
                 is_whole &= ~lacks
         return rows.take(is_whole)

@@ -164,6 +164,37 @@ def test_natural_mistakes_on_a_file_of_pandas(run, tmp_path, flags, code, messag
     assert message in run(f"report a.csv {flags}", code).err
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "report p.csv",
+        "report p.jsonl --id id",
+        "watch p.csv --time at --id id --no-follow",
+        "watch p.jsonl --time at --no-follow",
+    ],
+)
+def test_a_forgotten_table_of_truths_is_suggested(run, tmp_path, line):
+    (tmp_path / "p.csv").write_text("id,at,y_pred\n1,2024-05-01,a\n")
+    (tmp_path / "p.jsonl").write_text('{"id": 1, "at": "2024-05-01", "y_pred": "a"}\n')
+    (tmp_path / "t.csv").write_text("id,label\n1,a\n")
+    for path in tmp_path.glob("*.csv"):
+        os.utime(path, (1e9, 1e9))  # watch waits for a file that has just changed
+    assert "join them with --truth and --id." in run(f"{line} --true label", 2).err
+    assert "--truth" not in run(f"{line} --true y_pred --pred nothing", 2).err
+    assert "stored apart" not in run(f"{line} --true nothing --truth t.csv --id id", 2).err
+
+
+def test_a_log_that_never_had_a_truth_names_the_flags(run, tmp_path):
+    events = [{"id": x, "at": f"2024-0{x}-01", "y_pred": "a"} for x in range(1, 5)]
+    line = "watch log --time at --id id --silent-after truth=1d --no-follow"
+    for first, is_named in (({}, True), ({"y_true": "a"}, False)):
+        rows = [events[0] | first, *events[1:]]
+        (tmp_path / "log").write_text("".join(json.dumps(x) + "\n" for x in rows))
+        printed = run(line).out
+        assert "Predictions are not getting their truths." in printed
+        assert ("check --truth, --true and --id" in printed) is is_named
+
+
 def test_a_missing_truth_leads_to_an_audit_in_python_too(tmp_path):
     with pytest.raises(ValueError, match=r"would bias the figures: use AuditAccumulator\.$"):
         Accumulator().update([1, None], [1, 0])

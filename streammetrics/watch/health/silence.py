@@ -237,7 +237,10 @@ class SilenceCheck:
         if self._fixed_limit is None and not self._is_pace_known:
             self.is_in_doubt, deadline = now > deadline, max(deadline, last + _LONG_WEEKEND)
         if now > deadline:
-            self._log.open(self._problem, _MESSAGES[self._problem][0], last, deadline)
+            detail = _MESSAGES[self._problem][0]
+            if self._problem is ProblemType.NO_TRUTH and not self.n_events:
+                detail += " None has had one yet, so check --truth, --true and --id too."
+            self._log.open(self._problem, detail, last, deadline)
         elif last < self._first + WEEK:
             self.is_in_doubt |= now - last > _GAP_FACTOR * self._rhythm.longest_gap()
 
