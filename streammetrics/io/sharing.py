@@ -15,7 +15,7 @@ from streammetrics.errors import RowError
 from streammetrics.io import blocks
 from streammetrics.io.cells import Columns
 from streammetrics.io.formats import json_lines
-from streammetrics.io.inference import Evidence
+from streammetrics.io.inference import Evidence, Topic
 from streammetrics.io.scan import FileChunk, Process, naming_source
 
 _MAX_PARTS = 256  # so that progress, checkpoints and Ctrl-C do not wait long
@@ -127,7 +127,9 @@ def _share(parts: Sequence[FileChunk], process: Process) -> SharedChunk | None:
         process(shared)
         # Some questions, such as which mark is the decimal one, have an answer for each file.
         is_of_one_file = any(file == _SEVERAL_FILES for _, file, _ in shared.evidence.found)
-        if shared.error is None and not is_of_one_file:
+        # Among sets of labels, a file of indicators would pass for sets of 0 and 1.
+        has_sets = any(not seen.answer for _, seen in shared.evidence.on(Topic.FORM))
+        if shared.error is None and not (is_of_one_file or has_sets):
             return shared
     return None
 

@@ -106,6 +106,14 @@ def test_a_fault_that_shows_at_the_end_names_its_own_file_and_line(tmp_path, suf
         evaluate(tmp_path, where={"keep": 1})
 
 
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_a_file_of_indicators_among_files_of_sets_is_refused(tmp_path, suffix):
+    for name, lists in {"a": [[0, 1, 1], [1, 0, 0]], "b": [[2], [0, 2]]}.items():
+        WRITERS[suffix](pa.table({"y_true": lists, "y_pred": lists}), tmp_path / f"{name}.{suffix}")
+    with pytest.raises(ValueError, match=rf"b\.{suffix}, .* Write all in one form"):
+        evaluate(tmp_path)
+
+
 def test_each_file_keeps_its_own_decimal_mark(tmp_path):
     (tmp_path / "a.csv").write_text('y_true,y_pred,w\na,a,"1,5"\n')
     (tmp_path / "b.csv").write_text('y_true,y_pred,w\na,b,"1,234"\n')
