@@ -7,15 +7,10 @@ ZIP archive, entries stored uncompressed
 """
 
 import functools
-import hashlib
 import importlib
 import io
 import json
 import math
-import re
-import struct
-import zipfile
-import zlib
 from abc import ABCMeta, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +18,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar, overload
 
 import numpy as np
 
+from streammetrics import zips
 from streammetrics.advice import Advice
 from streammetrics.arrays import Array
 from streammetrics.docstrings import documented
@@ -33,16 +29,7 @@ from streammetrics.storage import FilePath, identify, normalize, open_for_readin
 
 VERSION = 2
 MAX_BYTES = 16 << 30
-_DIGEST_BYTES = 64
-_MAGIC = b"PK\x03\x04"
 _BRANCHES = frozenset({list, dict})
-
-# The records of an entry, of its line in the directory, and of the end, as in PKWARE's APPNOTE.
-_ENTRY, _LISTING, _END = map(struct.Struct, ("<14x3I2H", "<6s26s6xII", "<4s4x2H2IH"))
-_PLAIN_ENTRY = _MAGIC + b"\x14\0\0\0\0\0"  # version 2.0, no flags and no compression
-_FIRST_DATE = b"\0\0\x21\0"  # midnight on 1 January 1980
-_LISTED, _MODE = b"PK\x01\x02\x14\x03", 0o600 << 16  # as `zipfile` writes them on Unix
-_NAME = re.compile(rb"[0-9]+\.npy|header\.json").fullmatch
 
 State = dict[str, Any]
 
@@ -155,7 +142,7 @@ def _same(a: object, b: object) -> bool:
 def pack(root: Stored, state: State, classes: set[type]) -> bytes:
     """Return the bytes of a state of `root`, and add the classes of its objects to `classes`."""
     classes.add(type(root))
-    entries: dict[str, tuple[bytes, memoryview]] = {}
+    entries: zips.Entries = {}
     seen: dict[int, tuple[Stored, State]] = {}  # A step of a history is also its own total.
 
     def describe(part: Array | Stored) -> State:
@@ -171,9 +158,7 @@ def pack(root: Stored, state: State, classes: set[type]) -> bytes:
     header = {"format": "streammetrics", "version": VERSION, "kind": root._kind, "state": state}
     text = json.dumps(header, default=describe, separators=(",", ":"), allow_nan=False)
     entries["header.json"] = text.encode(), memoryview(b"")
-    n_bytes = sum(len(start) + len(rest) for start, rest in entries.values())
-    is_plain = n_bytes < 1 << 30 and len(entries) < 0xFFFF
-    return _plain_archive(entries) if is_plain else _any_archive(entries)
+    return zips.write_archive(entries)
 
 
 @functools.lru_cache(256)
@@ -181,73 +166,6 @@ def _array_header(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> bytes:
     stream, fields = io.BytesIO(), {"descr": dtype.str, "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(stream, fields)
     return stream.getvalue()
-
-
-def _any_archive(entries: dict[str, tuple[bytes, memoryview]]) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, (start, rest) in entries.items():
-            is_large = len(start) + len(rest) > 1 << 30
-            # A bare ZipInfo has a fixed date, so equal states give equal bytes.
-            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=is_large) as file:
-                file.write(start)
-                file.write(rest)
-        archive.comment = bytes(_DIGEST_BYTES)
-    with buffer.getbuffer() as view:
-        view[-_DIGEST_BYTES:] = _digest(view)
-    return buffer.getvalue()
-
-
-def _plain_archive(entries: dict[str, tuple[bytes, memoryview]]) -> bytes:
-    """Return the same bytes as `_any_archive` ten times as fast, if they need no ZIP64 fields."""
-    pieces, listings, at = list[bytes | memoryview](), [], 0
-    for text, (start, rest) in entries.items():
-        name, size = text.encode(), len(start) + len(rest)
-        sizes = _ENTRY.pack(zlib.crc32(rest, zlib.crc32(start)), size, size, len(name), 0)
-        record = _PLAIN_ENTRY + _FIRST_DATE + sizes[len(_PLAIN_ENTRY + _FIRST_DATE) :]
-        listings.append(_LISTING.pack(_LISTED, record[4:], _MODE, at) + name)
-        pieces += record + name + start, rest
-        at += len(record) + len(name) + size
-    directory, n, digest = b"".join(listings), len(listings), hashlib.sha256()
-    pieces.append(directory + _END.pack(b"PK\x05\x06", n, n, len(directory), at, _DIGEST_BYTES))
-    for piece in pieces:
-        digest.update(piece)
-    return b"".join([*pieces, digest.hexdigest().encode()])
-
-
-def _digest(data: memoryview) -> bytes:
-    # ZIP's own checksums cover the entries but not the directory.
-    return hashlib.sha256(data[:-_DIGEST_BYTES]).hexdigest().encode()
-
-
-def _any_entries(data: bytes) -> dict[str, bytes]:
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        # Compressed or overlapping entries could unpack to any size.
-        if sum(entry.file_size for entry in archive.filelist) > len(data):
-            raise ValueError("it claims more data than it holds")
-        return {entry.filename: archive.read(entry) for entry in archive.filelist}
-
-
-def _plain_entries(data: bytes) -> dict[str, bytes] | None:
-    """Read an archive that is laid out as `pack` does it, ten times as fast as `zipfile`.
-
-    Its entries are uncompressed and lie end to end, and its directory is just the one that they
-    call for. Any other archive gives None, so `zipfile` decides what is refused.
-    """
-    entries, at, listings = {}, 0, []
-    while data.startswith(_PLAIN_ENTRY, at) and at + _ENTRY.size < len(data) < 1 << 31:
-        crc, n_packed, n_bytes, n_name, n_extra = _ENTRY.unpack_from(data, at)
-        start = at + _ENTRY.size + n_name
-        name, contents = data[start - n_name : start], data[start : start + n_bytes]
-        if n_packed != n_bytes or n_extra or zlib.crc32(contents) != crc or not _NAME(name):
-            return None
-        listings.append(_LISTING.pack(_LISTED, data[at + 4 : at + _ENTRY.size], _MODE, at) + name)
-        entries[name.decode()], at = contents, start + n_bytes
-    if (n := len(listings)) > 0xFFFF or at > len(data):
-        return None
-    directory = b"".join(listings)
-    end = _END.pack(b"PK\x05\x06", n, n, len(directory), at, _DIGEST_BYTES)
-    return entries if data[at:-_DIGEST_BYTES] == directory + end else None
 
 
 class Archive(NamedTuple):
@@ -265,8 +183,8 @@ class Archive(NamedTuple):
         name = redacted(normalize(path))
         with open_for_reading(path) as (file, size):
             is_too_large = (size or 0) > MAX_BYTES
-            data = b"" if is_too_large else file.read(len(_MAGIC))
-            if data == _MAGIC:
+            data = b"" if is_too_large else file.read(len(zips.MAGIC))
+            if data == zips.MAGIC:
                 data += file.read()
         if is_too_large:
             raise ValueError(f"{name} is larger than a state can be ({MAX_BYTES >> 30} GiB).")
@@ -274,17 +192,17 @@ class Archive(NamedTuple):
 
     @classmethod
     def parse(cls, data: bytes, name: str, path: FilePath | None = None) -> "Archive":
-        if not data.startswith(_MAGIC):
+        if not data.startswith(zips.MAGIC):
             saved = Advice("save() or to_bytes()", "report --save")
             raise ValueError(
                 f"{name} is not a streammetrics state. A state is the counts that {saved} writes."
             )
-        if (checksum := data[-_DIGEST_BYTES:]) != _digest(memoryview(data)):
+        if (checksum := zips.verified_checksum(data)) is None:
             raise ValueError(
                 f"{name} is damaged, or is no streammetrics state: its checksum is wrong."
             )
         with explain_damage(name):
-            entries = _plain_entries(data) or _any_entries(data)
+            entries = zips.read_entries(data)
             header = json.loads(entries.pop("header.json"))
             if header["version"] > VERSION:
                 raise ValueError(

@@ -103,7 +103,14 @@ def examples_since_version_2():
     sampled = sm.Accumulator(missing="wrong").update(
         TRUE * 12, ["b", None, *PRED[2:]] * 12, group=[7, 7, 8] * 24, example=range(72)
     )
+    stacked = sm.TimeWindow(sm.Accumulator(), None, "1m")  # Its weighted steps are a second stack.
+    stacked.update(TRUE, PRED, time=TIMES, group=EXTRAS["group"], example=range(6))
+    stacked.update(TRUE, PRED, time=range(600, 780, 30), **EXTRAS)
     return {
+        "TimeWindow-stacks": (
+            stacked,
+            lambda window: window.update(TRUE, PRED, time=TIMES, group=8, example=range(6, 12)),
+        ),
         "AuditAccumulator": (audit, lambda acc: acc.update_one(None, "a")),
         "ConfidenceAccumulator": (
             ConfidenceAccumulator().update(BINARY, BINARY[::-1], SCORES, **EXTRAS),

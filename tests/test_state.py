@@ -9,8 +9,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from streammetrics import Accumulator, from_bytes, load, state
-from tests.stored import examples
+from streammetrics import Accumulator, from_bytes, load, state, zips
+from tests.stored import FIXTURES, examples
 
 SMALL = Accumulator().update([*"aab"], [*"abb"])
 
@@ -141,24 +141,32 @@ def test_negative_counts_and_missing_fields_are_refused_by_name(name):
             node[key] = value
 
 
+def test_a_fixture_holds_stacks_of_steps_with_weights_and_examples():
+    with zipfile.ZipFile(FIXTURES / "v2/TimeWindow-stacks.state") as archive:
+        panes = json.loads(archive.read("header.json"))["state"]["panes"]
+    assert [[*numbers] for numbers, _ in panes] == [["$array"]] * 2
+    forms = {("weights" in x["tables"]["counts"], bool(x["samples"])) for _, x in panes}
+    assert forms == {(False, True), (True, False)}
+
+
 def test_the_quick_writer_of_archives_agrees_with_zipfile_and_numpy(monkeypatch):
     arrays = [np.zeros((0, 3)), np.eye(3, dtype=bool).T, np.arange(9, dtype=">u2")[::2]]
-    written = state._any_entries(SMALL._bytes_with({"more": arrays}, None))
+    written = zips._any_entries(SMALL._bytes_with({"more": arrays}, None))
     for name, array in zip([*written][-4:-1], arrays, strict=True):
         np.save(expected := io.BytesIO(), np.ascontiguousarray(array))
         assert written[name] == expected.getvalue()
     every = [stored for stored, *_ in examples().values()]
     quick = [stored.to_bytes() for stored in every]
-    monkeypatch.setattr(state, "_plain_archive", state._any_archive)
+    monkeypatch.setattr(zips, "_plain_archive", zips._any_archive)
     assert [stored.to_bytes() for stored in every] == quick
 
 
 def test_the_quick_reader_of_archives_agrees_with_zipfile_or_declines():
     for stored, *_ in examples().values():
         data = stored.to_bytes()
-        assert state._plain_entries(data) == state._any_entries(data)
+        assert zips._plain_entries(data) == zips._any_entries(data)
     data = SMALL.to_bytes()
     for at in range(len(data) - 64):  # as if the checksum had then been made to fit
         flipped = (data[:at] + bytes([data[at] ^ bit]) + data[at + 1 :] for bit in (1, 128))
         for hurt in (*flipped, data[:at] + data[at + 1 :], data[:at] + data[-64:]):
-            assert state._plain_entries(hurt) is None
+            assert zips._plain_entries(hurt) is None

@@ -20,9 +20,9 @@ from streammetrics.io.origins import conditions_of
 from streammetrics.io.pieces import plain_name
 from streammetrics.io.run import Target
 from streammetrics.monitor.time_windows import WindowByTime
+from streammetrics.stats.attribution.result import GROUP
 
 Key = Label | None
-_UNNAMED = "group"  # a column of groups whose name the state does not know
 _LISTED = 8  # values in a message
 
 
@@ -99,7 +99,7 @@ class _GroupSubset:
     def __init__(self, whole: BaseAccumulator, wanted: Mapping[str, Sequence[str | None]]) -> None:
         self.blank, keys = whole.empty(), list[Key](whole.groups)
         recorded = {tuple(x.option("group") or ()) for x in whole._sink.provenance().origins()}
-        names = [x[0] for x in recorded if len(x) == 1] or [_UNNAMED] * bool(keys)
+        names = [x[0] for x in recorded if len(x) == 1] or [GROUP] * bool(keys)
         if whole._sink.counts.export().ungrouped().has_rows():
             keys.append(None)
         self.chosen = _choose(wanted, dict.fromkeys(sorted(names)[:1], keys))

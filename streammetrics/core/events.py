@@ -22,7 +22,7 @@ from streammetrics.inputs import clusters
 from streammetrics.inputs.amounts import is_weight
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import ArrayColumn
-from streammetrics.inputs.examples import as_text
+from streammetrics.inputs.examples import example_text
 from streammetrics.inputs.labels import is_missing, plain
 from streammetrics.inputs.lists import are_tags
 from streammetrics.kernels.keys import KeyIndex
@@ -205,7 +205,7 @@ class EventLog:
             if cluster is not None:
                 event.bucket = int(clusters.of_argument(_label(cluster), 1)[0])
             if example is not None:
-                event.example = as_text(example)
+                event.example = example_text(example)
             return event
         except TypeError:
             return None

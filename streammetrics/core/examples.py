@@ -15,7 +15,7 @@ from typing import Self
 import numpy as np
 
 from streammetrics.arrays import Label
-from streammetrics.inputs.examples import as_text, hashes_of_texts
+from streammetrics.inputs.examples import example_text, hashes_of_texts
 from streammetrics.kernels.examples import NO_HASH
 from streammetrics.state import State
 from streammetrics.undo import Undo
@@ -147,7 +147,7 @@ class Examples:
     def from_state(cls, state: State) -> Self:
         cutoff = NO_HASH if state["cutoff"] is None else int(state["cutoff"])
         texts = [text for _, _, some in state["cells"] for text in some]
-        is_sound = 0 <= cutoff <= NO_HASH and all(x and x == as_text(x) for x in texts)
+        is_sound = 0 <= cutoff <= NO_HASH and all(x and x == example_text(x) for x in texts)
         hashes = iter(hashes_of_texts(texts).tolist() if is_sound else ())
         samples = []
         for group, mistake, some in state["cells"] if is_sound else ():

@@ -14,6 +14,7 @@ from streammetrics.core.slicing import Slicing
 from streammetrics.inputs.labels import Coded, checked, factorize, one
 from streammetrics.inputs.named_columns import Names
 from streammetrics.inputs.vocabulary import Vocabulary, listed
+from streammetrics.kernels.numbering import renumber
 from streammetrics.kernels.table import Cells, concatenate
 from streammetrics.state import State
 
@@ -221,20 +222,19 @@ class Export(NamedTuple):
 
     def trimmed(self) -> "Export":
         """Without the labels that no cell uses. The columns of a matrix are labels regardless."""
-        axes = [
-            cells.coords[axis]
-            for name, cells in self.tables.items()
-            for axis in self.label_axes.get(name, ())
-        ]
-        if (self.width or 0) > 1 or not axes:
+        if (self.width or 0) > 1 or self.tables.keys().isdisjoint(self.label_axes):
             return self
-        used = np.unique(np.concatenate(axes))
+        return self.with_used_labels()
+
+    def with_used_labels(self) -> "Export":
+        """With only the labels that some cell uses, whatever the form of the rows."""
         tables = dict(self.tables)
-        for name in tables.keys() & self.label_axes:
-            coords = list(tables[name].coords)
-            for axis in self.label_axes[name]:
-                coords[axis] = np.searchsorted(used, coords[axis])
-            tables[name] = tables[name].at(*coords)
+        axes = [(name, axis) for name in tables for axis in self.label_axes.get(name, ())]
+        columns = [tables[name].coords[axis] for name, axis in axes]
+        used, codes = renumber(columns, len(self.labels.codes))
+        for (name, axis), new in zip(axes, codes, strict=True):
+            coords = tables[name].coords
+            tables[name] = tables[name].at(*coords[:axis], new, *coords[axis + 1 :])
         return self._replace(labels=self.labels.take(used), tables=tables)
 
 

@@ -25,6 +25,7 @@ from streammetrics.inputs.examples import read_hashes, read_texts
 from streammetrics.inputs.labels import Coded
 from streammetrics.kernels.examples import NO_HASH, smallest
 from streammetrics.kernels.keys import KeyIndex
+from streammetrics.kernels.runs import run_bounds
 from streammetrics.kernels.sets import EXTRA, MISSED
 from streammetrics.undo import Undo
 
@@ -140,10 +141,8 @@ def _plain_labels(labels: Coded) -> list[Label | None]:
 
 def _runs(numbers: Array) -> tuple[Array, Array]:
     """Return where each run of equal numbers starts, and its length."""
-    is_edge = np.ones(len(numbers) + 1, bool)
-    is_edge[1:-1] = numbers[1:] != numbers[:-1]
-    (edges,) = is_edge.nonzero()
-    return edges[:-1], edges[1:] - edges[:-1]
+    bounds = run_bounds(numbers)
+    return bounds[:-1], bounds[1:] - bounds[:-1]
 
 
 def _samples(

@@ -56,7 +56,7 @@ def _accumulate(
     return acc
 
 
-def _count_somehow(
+def _count_any_size(
     y_true: Any, y_pred: Any, sample_weight: Any, labels: Any
 ) -> SmallCounts | Counts[Kind]:
     # Arrays are tried before any column is made, which would take longer than counting them does.
@@ -69,7 +69,7 @@ def _count_somehow(
 
 
 def _count(y_true: Any, y_pred: Any, sample_weight: Any, labels: Any = None) -> Counts[Kind]:
-    found = _count_somehow(y_true, y_pred, sample_weight, labels)
+    found = _count_any_size(y_true, y_pred, sample_weight, labels)
     return found.counts() if isinstance(found, SmallCounts) else found
 
 
@@ -77,7 +77,7 @@ def _count_classes(
     y_true: Any, y_pred: Any, sample_weight: Any, labels: Any
 ) -> tuple[Counts[Kind], Totals]:
     """The two things that `classes.rate` reads."""
-    found = _count_somehow(y_true, y_pred, sample_weight, labels)
+    found = _count_any_size(y_true, y_pred, sample_weight, labels)
     if isinstance(found, SmallCounts):
         return found.classes, found.totals()
     return found, totals.by_class(found)

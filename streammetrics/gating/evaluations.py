@@ -23,7 +23,6 @@ from streammetrics.monitor.window import Window
 from streammetrics.remote import redacted
 from streammetrics.stats.attribution.result import GROUP, Where
 
-_UNNAMED = "group"  # a column of groups whose name the state does not know
 _DATE = re.compile(r"\d{4}-\d\d(?!\d)|(19|20)\d\d[01]\d[0-3]\d$")  # as in 2024-05-15 or 20240515
 
 ByKey = dict[Label | None, Part]  # None is the key of the rows that are in no group
@@ -53,7 +52,7 @@ class Evaluation(NamedTuple):
             by_key: ByKey = {key: run.part(key, slot) for key, slot in slots}
             if (rest := run.part(None, 0)).n_seen:
                 by_key[None] = rest
-            groups = {(options.get("group") or [_UNNAMED])[0]: by_key}
+            groups = {(options.get("group") or [GROUP])[0]: by_key}
         return cls(whole, groups, options, source._sink.kind, sliced)
 
     @classmethod
@@ -151,7 +150,7 @@ def _settings(run: Evaluation) -> dict[str, object]:
     cluster = options.get("cluster", counts.has_cluster_ids() if has_rows else _UNKNOWN)
     is_binary = kind.takes(Values.SCORES) and counts.width == 1
     return {
-        "--by": True if [*run.groups] == [_UNNAMED] else sorted(run.groups, key=plain_name),
+        "--by": True if [*run.groups] == [GROUP] else sorted(run.groups, key=plain_name),
         "--bins": kind.slicing and kind.slicing.bins,
         "--weight": options.get("sample_weight", _UNKNOWN if weighted is None else weighted),
         # Independent rows are dealt into buckets too, which `True` stands for.

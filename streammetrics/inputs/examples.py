@@ -35,7 +35,7 @@ def example_column(data: Any) -> Column:
     return source
 
 
-def as_text(value: object) -> str:
+def example_text(value: object) -> str:
     """Return a value as it is kept, or "" if it is missing. Raises TypeError if it has no text."""
     if type(value) is not str:
         try:
@@ -53,13 +53,13 @@ def as_text(value: object) -> str:
 def read_texts(source: Column) -> list[str]:
     values: list[Any] = source.tolist()
     if (types := set(map(type, values))) == {int} and max(map(abs, values)) < 2**64:
-        return list(map(str, values))  # IDs, which need no call of `as_text` for each
+        return list(map(str, values))  # IDs, which need no call of `example_text` for each
     if float in types and source.rounded(0.1) != 0.1:
         # A float32's 0.1 must not have seventeen digits.
         values = [x if x is None or x % 1 == 0 else np.float32(x) for x in values]
     texts: list[str] = []
     try:
-        texts.extend(map(as_text, values))
+        texts.extend(map(example_text, values))
     except TypeError:
         problem = f"the value {show(values[len(texts)])}"
         raise RowError(source.name, problem, len(texts), _ONE_EACH) from None

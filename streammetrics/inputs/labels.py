@@ -67,6 +67,11 @@ def plain(value: Any) -> Label | None:
     raise TypeError
 
 
+def as_text(value: object) -> str:
+    """Spell a label or an ID from a typed source as a CSV would hold it, so 7.0 is "7"."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def _as_float(number: int) -> float:
     """An integer that no float holds stays one."""
     return float(number) if float(number) == number else number

@@ -10,9 +10,8 @@ from streammetrics.errors import show
 from streammetrics.inputs.arrow import ArrowColumn
 from streammetrics.inputs.column import CodedColumn, Column
 from streammetrics.inputs.containers import column
-from streammetrics.inputs.labels import is_missing, plain
+from streammetrics.inputs.labels import as_text, is_missing, plain
 from streammetrics.io.fields import ArrowArray
-from streammetrics.io.spelling import as_text
 
 # An Arrow array, a list or a `Column` from a file, or whatever holds a column of a user's frame.
 RawColumn: TypeAlias = Any

@@ -15,7 +15,7 @@ from streammetrics.errors import RowError, renumbered
 from streammetrics.inputs.arrow import ArrowColumn
 from streammetrics.inputs.batch import Batch, same_length
 from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column
-from streammetrics.inputs.labels import Coded
+from streammetrics.inputs.labels import Coded, as_text
 from streammetrics.inputs.lists import SetColumn, has_lists, rows_of
 from streammetrics.inputs.named_columns import TableColumn, titled
 from streammetrics.io import list_forms, spelling
@@ -56,7 +56,7 @@ class Speller:
     def __call__(self, value: Label) -> Label | None:
         if not (self._makes_text or isinstance(value, str)):
             return value
-        text: str | None = spelling.as_text(value)
+        text: str | None = as_text(value)
         if text is not None and self._trims:
             text = spelling.trim(text)
         if text is not None and self._ignores_case:

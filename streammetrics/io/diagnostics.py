@@ -11,6 +11,7 @@ from streammetrics.arrays import Label, objects
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind, Role, Values
 from streammetrics.errors import show, warn
+from streammetrics.inputs.labels import as_text
 from streammetrics.inputs.lists import are_tags
 from streammetrics.io import spelling
 from streammetrics.io.decoding import Decoder
@@ -48,7 +49,7 @@ def check_lines(
         if file not in quoted:
             raise ValueError(seen.fault)
     check_epoch(evidence)
-    names = functools.cache(lambda: {plain_name(spelling.as_text(label)) for label in labels})
+    names = functools.cache(lambda: {plain_name(as_text(label)) for label in labels})
     for _, seen in evidence.on(Topic.PASSED_OVER):
         if all(names().intersection(line.split("\0")) for line in seen.texts):
             raise ValueError(seen.fault)

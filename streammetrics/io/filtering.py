@@ -16,7 +16,7 @@ from streammetrics.core.where import Where, as_number
 from streammetrics.errors import show, warn
 from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column
 from streammetrics.inputs.containers import column
-from streammetrics.inputs.labels import Coded
+from streammetrics.inputs.labels import Coded, as_text
 from streammetrics.inputs.lists import has_lists
 from streammetrics.io import spelling
 from streammetrics.io.cells import Columns, RawColumn, as_cells, as_column, take_rows
@@ -83,7 +83,7 @@ class Condition:
 
     def _normalize_cell(self, value: Label | None) -> str | None:
         """Give one text to all spellings that would be one label."""
-        if value is None or (text := spelling.trim(spelling.as_text(value))) is None:
+        if value is None or (text := spelling.trim(as_text(value))) is None:
             return None
         # Fractions stay as they are written: the versions 1.1 and 1.10 differ.
         if not self._dialect.text_labels and isinstance(meant := spelling.literal(text), int):

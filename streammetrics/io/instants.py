@@ -14,10 +14,10 @@ from streammetrics.errors import RowError, show_number
 from streammetrics.inputs import times
 from streammetrics.inputs.arrow import ArrowColumn
 from streammetrics.inputs.column import ArrayColumn, Column
-from streammetrics.inputs.labels import Coded
+from streammetrics.inputs.labels import Coded, as_text
 from streammetrics.io.inference import Evidence, Topic
 from streammetrics.io.numbers import as_arrow_text, parse_number, try_cast
-from streammetrics.io.spelling import NOTHING, as_text, measurement, trim
+from streammetrics.io.spelling import NOTHING, measurement, trim
 
 _NAME_THE_FORMAT = advise(
     "That is no time, or could be read in two ways. Name its spelling, as in {} if the day is "

@@ -10,6 +10,7 @@ from streammetrics.arrays import Label
 from streammetrics.errors import RowError, show
 from streammetrics.inputs.column import Column
 from streammetrics.inputs.containers import column
+from streammetrics.inputs.labels import as_text
 from streammetrics.io import spelling
 from streammetrics.io.numbers import as_arrow_text
 
@@ -31,7 +32,7 @@ def parse_lists(source: Column) -> Column:
     if as_arrow_text(source) is None:
         return source
     coded = source.labels()
-    texts = [spelling.as_text(x).strip() if x is not None else "" for x in coded.values or ()]
+    texts = [as_text(x).strip() if x is not None else "" for x in coded.values or ()]
     if not any(map(_LIST.fullmatch, texts)):
         return source
     lists: list[list[Label] | None] = []

@@ -8,6 +8,7 @@ from streammetrics.accumulators.respelling import Renames, read_mapping
 from streammetrics.advice import Advice, option
 from streammetrics.arrays import Label
 from streammetrics.errors import show
+from streammetrics.inputs.labels import as_text
 from streammetrics.inputs.named_columns import class_names, classes_of
 from streammetrics.io import spelling
 
@@ -110,14 +111,14 @@ class Relabeler:
 
     def _key(self, label: Label) -> Label:
         """Give one value to all spellings that count as one label, such as 1, "1.0" and True."""
-        text = spelling.trim(spelling.as_text(label)) or ""
+        text = spelling.trim(as_text(label)) or ""
         if self._parses_text and isinstance(whole := spelling.literal(text), int):
             return whole
         return text.lower() if self._ignores_case else text
 
     def __call__(self, label: Label) -> Label | None:
         if self._pattern is not None:
-            if not (match := self._pattern.search(spelling.trim(spelling.as_text(label)) or "")):
+            if not (match := self._pattern.search(spelling.trim(as_text(label)) or "")):
                 return None
             # Of several groups, as in "is (A)|\((B)\)", only one takes part in a match.
             if not (label := next(filter(None, match.groups() or [match[0]]), "").strip()):

@@ -20,6 +20,7 @@ from streammetrics.core.kind import JUDGE, Input, Kind, Role, Values
 from streammetrics.core.slicing import where
 from streammetrics.errors import MixedTypes, RowError, show, warn
 from streammetrics.inputs.batch import Batch
+from streammetrics.inputs.labels import as_text
 from streammetrics.inputs.lists import has_lists
 from streammetrics.io import diagnostics, spelling, unlabelled
 from streammetrics.io.decoding import Decoder
@@ -200,7 +201,7 @@ class PipelineRun:
                 new = relabel(label) if relabel else label
                 new = None if new is None else decoder.labels(new)
                 if new is None or kind.declared is None:
-                    return spelling.as_text(new) if new is not None and self._is_mixed else new
+                    return as_text(new) if new is not None and self._is_mixed else new
                 return None if may_miss and not kind.declared.holds(new) else new
 
             return respell
@@ -258,10 +259,10 @@ class PipelineRun:
         """Whether the last cell of a file, as a plain name, is a label that nothing else backs."""
         decoder = self.pipeline.decoder
         backed = [*(counts.kind.declared_labels or self._known), *decoder.dialect.renames]
-        if decoder.dialect.extract or cell in {plain_name(spelling.as_text(x)) for x in backed}:
+        if decoder.dialect.extract or cell in {plain_name(as_text(x)) for x in backed}:
             return False
         labels = counts.labels.contents("").tolist()
-        codes = [code for code, x in enumerate(labels) if plain_name(spelling.as_text(x)) == cell]
+        codes = [code for code, x in enumerate(labels) if plain_name(as_text(x)) == cell]
         cells, axes = counts.cells("counts"), counts.kind.label_axes.get("counts", ())
         rows = np.minimum(cells.rows, 1) if self.spec.count else cells.rows
         return bool(sum(rows[np.isin(cells.coords[axis], codes)].sum() for axis in axes) <= 1)
@@ -316,7 +317,7 @@ class PipelineRun:
 
 
 def _with_text_labels(counts: Target) -> Target:
-    return recount(counts, counts, [spelling.as_text] * len(counts._sink.kind.inputs), {})
+    return recount(counts, counts, [as_text] * len(counts._sink.kind.inputs), {})
 
 
 def _group_texts(counts: Counts[Kind], spec: ColumnSpec) -> dict[str, list[str]]:

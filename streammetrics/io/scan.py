@@ -12,7 +12,7 @@ import pyarrow as pa
 from streammetrics.core.kind import Kind, Values
 from streammetrics.errors import RowError
 from streammetrics.inputs.column import CodedColumn
-from streammetrics.inputs.labels import Coded
+from streammetrics.inputs.labels import Coded, as_text
 from streammetrics.io import blocks
 from streammetrics.io.blocks import NAME_THE_ENCODING, count_lines
 from streammetrics.io.cells import Columns
@@ -32,7 +32,6 @@ from streammetrics.io.pieces import Piece, PieceError, Request, plain_name
 from streammetrics.io.pipeline import Chunk
 from streammetrics.io.sources import Opened, Source, Unit
 from streammetrics.io.spec import ColumnSpec
-from streammetrics.io.spelling import as_text
 from streammetrics.kernels.threads import submit, thread_count
 
 _READERS = {

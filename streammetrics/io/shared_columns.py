@@ -12,7 +12,7 @@ import pyarrow as pa
 from streammetrics.advice import option
 from streammetrics.core.kind import Kind, Values
 from streammetrics.errors import show
-from streammetrics.inputs.labels import is_missing
+from streammetrics.inputs.labels import as_text, is_missing
 from streammetrics.io import spelling
 from streammetrics.io.cells import as_column
 from streammetrics.io.dialect import Dialect
@@ -77,10 +77,10 @@ class SharedColumn(NamedTuple):
                 # Lists of 0 and 1 may be the rows of a matrix, whose order matters.
                 is_ordered = kind.takes(Values.TAGS) or {*items} <= {0, 1}
                 return items if is_ordered else frozenset(items)
-            label = None if is_missing(value) else spelling.trim(spelling.as_text(value))
+            label = None if is_missing(value) else spelling.trim(as_text(value))
             if label is None or (new := relabel(label) if relabel else label) is None:
                 return None
-            text = spelling.as_text(new).lower() if dialect.ignore_case else spelling.as_text(new)
+            text = as_text(new).lower() if dialect.ignore_case else as_text(new)
             return text if dialect.text_labels else spelling.literal(text)
 
         def values(cells: pa.Array) -> list[object]:

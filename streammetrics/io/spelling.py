@@ -57,11 +57,6 @@ def literal(text: str) -> Label:
     return _BOOLEANS.get(text.lower(), text) if value is None else value
 
 
-def as_text(label: object) -> str:
-    """Spell a label from a typed source as a CSV would hold it."""
-    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
-
-
 def is_number(text: str) -> bool:
     """Whether a text spells a number or a boolean."""
     return bool(_ANY_NUMBER.fullmatch(text)) or text.lower() in _BOOLEANS

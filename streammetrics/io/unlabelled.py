@@ -17,8 +17,8 @@ from streammetrics.errors import show
 from streammetrics.inputs.amounts import read_counts
 from streammetrics.inputs.batch import Batch, Numbers, read_keys
 from streammetrics.inputs.column import Column
-from streammetrics.inputs.labels import Coded
-from streammetrics.io.spelling import Respell, as_text
+from streammetrics.inputs.labels import Coded, as_text
+from streammetrics.io.spelling import Respell
 from streammetrics.state import State
 from streammetrics.stats.strata import biased_parts, weights_as_rows
 

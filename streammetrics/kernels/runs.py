@@ -1,4 +1,7 @@
-"""Running sums that start again in each run of a vector."""
+"""Runs of equal keys in a vector: their bounds, their rows and running sums within them."""
+
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -16,8 +19,21 @@ def _accumulate(values: Array, bounds: Array, sums: Array) -> None:
 
 def run_bounds(keys: Array) -> Array:
     """Return where each run of equal keys starts, and then where the last one ends."""
-    changes = np.flatnonzero(keys[1:] != keys[:-1]) + 1
-    return np.concatenate([[0], changes, [len(keys)]]) if len(keys) else np.zeros(1, np.int64)
+    is_bound = np.ones(len(keys) + 1, bool)
+    is_bound[1:-1] = keys[1:] != keys[:-1]
+    return is_bound.nonzero()[0]
+
+
+def rows_by_key(keys: Array, n_keys: int) -> Iterator[tuple[int, Array | slice]]:
+    """Yield each key that occurs, with its rows in order. Keys lie from 0 to under `n_keys`."""
+    order = None
+    if (keys[1:] < keys[:-1]).any():
+        narrow = keys.astype(np.min_scalar_type(n_keys))  # which NumPy sorts by radix
+        keys = keys[order := np.argsort(narrow, kind="stable")]
+    starts = keys.searchsorted(np.arange(n_keys + 1, dtype=keys.dtype)).tolist()
+    for key, (start, stop) in enumerate(itertools.pairwise(starts)):
+        if start < stop:
+            yield key, slice(start, stop) if order is None else order[start:stop]
 
 
 def running_sums(values: Array, bounds: Array) -> Array:

@@ -15,6 +15,7 @@ from streammetrics.arrays import Array, Figure, Label
 from streammetrics.core.kind import Feature
 from streammetrics.errors import show
 from streammetrics.inputs.batch import choice
+from streammetrics.kernels.runs import rows_by_key
 from streammetrics.metrics import registry
 from streammetrics.metrics.agreement import MAX_MATRIX_BYTES, Confusion
 from streammetrics.metrics.figures import Figures, PartFigures
@@ -211,11 +212,10 @@ class _UserFunction:
 def _parts(figures: PartFigures) -> Iterator[tuple[int, Confusion, list[Label]]]:
     """Yield each part that has rows, with the matrix and the classes that it would have alone."""
     parts, (size, true, pred, amounts) = figures.cells
-    order = np.argsort(parts, kind="stable")
-    for mine in np.split(order, np.flatnonzero(np.diff(parts[order])) + 1) if len(order) else ():
+    for part, mine in rows_by_key(parts, figures.n_parts):
         own = np.arange(size)
         if not figures.has_all_classes:
             own = np.setdiff1d(np.append(true[mine], pred[mine]), size)
         rows, columns = own.searchsorted(true[mine]), own.searchsorted(pred[mine])
         cells = Confusion(len(own), rows, columns, amounts[mine])
-        yield int(parts[mine[0]]), cells, [figures.classes[place] for place in own.tolist()]
+        yield part, cells, [figures.classes[place] for place in own.tolist()]

@@ -114,7 +114,8 @@ def by_group_and_class(counts: Counts[Kind]) -> tuple[Array, Array, Totals]:
         return _of_cube(cube)
     pairs = KeyIndex(2, np.int32)
     if (cells := counts.kind.outcomes(counts, by_group=True)) is not None:
-        totals = _of_outcomes(pairs.intern(*cells.coords[:2]), pairs.size, cells, np.zeros(1))
+        no_total = np.zeros(1, cells.amounts.dtype)  # Each group has its own, from `by_group`.
+        totals = _of_outcomes(pairs.intern(*cells.coords[:2]), pairs.size, cells, no_total)
     else:
         cells = _unsummed(counts)
         slots, true, pred = cells.coords

@@ -10,14 +10,10 @@ import numpy as np
 
 from streammetrics.errors import RowError, show
 from streammetrics.inputs.column import Column
+from streammetrics.inputs.labels import as_text
 
 RowId = int | str
 _FLOAT_REMEDY = "It may have lost digits. Store IDs as integers or text."
-
-
-def id_text(value: object) -> str:
-    """Return the text by which an ID is matched."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def normalize_ids(values: Sequence[object]) -> list[RowId]:
@@ -28,7 +24,7 @@ def normalize_ids(values: Sequence[object]) -> list[RowId]:
     numbers: list[RowId] = [
         int(value) for value in values if isinstance(value, int | float) and type(value) is not bool
     ]
-    return numbers if len(numbers) == len(values) else list(map(id_text, values))
+    return numbers if len(numbers) == len(values) else list(map(as_text, values))
 
 
 def require_exact_ids(argument: str, values: Sequence[object], precision: int = 53) -> None:

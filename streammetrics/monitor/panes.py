@@ -1,6 +1,5 @@
 """Panes of event time."""
 
-import itertools
 import math
 import time as clock
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,6 +19,7 @@ from streammetrics.inputs import times
 from streammetrics.inputs.amounts import read_counts
 from streammetrics.inputs.batch import Batch, Numbers
 from streammetrics.inputs.column import ArrayColumn, Column
+from streammetrics.kernels.runs import rows_by_key
 from streammetrics.monitor.calendars import Calendar
 from streammetrics.monitor.pane_store import Pane, PaneList, PaneStore
 from streammetrics.monitor.stacks import Stack, count_stacks, join_alike
@@ -137,7 +137,7 @@ class Panes(Recent):
         if batch.examples is not None or len(indices) <= _FEW_PANES + batch.size // large:
             return sum(
                 self._count_in(int(indices[place]), batch.take(rows), undo)
-                for place, rows in _rows_by_place(places, len(indices))
+                for place, rows in rows_by_key(places, len(indices))
             )
         return self._add_stacks(count_stacks(self.kind, batch, indices, places), undo)
 
@@ -262,15 +262,3 @@ class Panes(Recent):
             self.panes.open(index, undo).add([pane], undo)
             n_keys += len(pane.groups.codes)
         self.limit_groups(n_keys, undo)
-
-
-def _rows_by_place(places: Array, n_places: int) -> Iterator[tuple[int, Array | slice]]:
-    """Yield each place that occurs, with its rows."""
-    order = None
-    if (places[1:] < places[:-1]).any():
-        narrow = places.astype(np.min_scalar_type(n_places))  # which NumPy sorts by radix
-        places = places[order := np.argsort(narrow, kind="stable")]
-    starts = places.searchsorted(np.arange(n_places + 1, dtype=places.dtype)).tolist()
-    for place, (start, stop) in enumerate(itertools.pairwise(starts)):
-        if start < stop:
-            yield place, slice(start, stop) if order is None else order[start:stop]

@@ -26,6 +26,7 @@ from streammetrics.inputs.column import ArrayColumn
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.vocabulary import Vocabulary, listed
 from streammetrics.kernels.keys import KeyIndex
+from streammetrics.kernels.numbering import renumber
 from streammetrics.kernels.table import Cells, concatenate
 from streammetrics.state import State
 from streammetrics.undo import Undo
@@ -143,20 +144,17 @@ class Stack:
             counts = counts._replace(width=None)
         if len(counts.groups.codes):
             slots = [x.coords[0] // layers.stride(name) for name, x in tables.items()]
-            used, (_, *slots) = _renumber([np.zeros(1, np.int32), *slots], counts.groups)
+            n_slots = len(counts.groups.codes) + 1
+            used, (_, *slots) = renumber([np.zeros(1, np.int32), *slots], n_slots)
             for (name, x), new in zip(tables.items(), slots, strict=True):
                 stride = layers.stride(name)
                 tables[name] = x.at(new * stride + x.coords[0] % stride, *x.coords[1:])
-            counts = counts._replace(groups=_take(counts.groups, used[1:] - 1))
+            counts = counts._replace(groups=_detach(counts.groups.take(used[1:] - 1)))
         width = counts.width or 0
         if kind.labels is not None or width > 1 or (width and kind.takes(Values.SETS)):
             return counts  # Declared labels and the columns of a matrix are labels regardless.
-        axes = [(name, axis) for name in tables for axis in kind.label_axes.get(name, ())]
-        used, codes = _renumber([tables[name].coords[axis] for name, axis in axes], counts.labels)
-        for (name, axis), new in zip(axes, codes, strict=True):
-            coords = tables[name].coords
-            tables[name] = tables[name].at(*coords[:axis], new, *coords[axis + 1 :])
-        return counts._replace(labels=_take(counts.labels, used))
+        counts = counts.with_used_labels()
+        return counts._replace(labels=_detach(counts.labels))
 
     def side_by_side(self) -> tuple[Export, Array]:
         """Return counts with a group for each group of each pane, and the places of those panes.
@@ -273,7 +271,7 @@ def count_stacks(kind: Kind, batch: Batch, indices: Array, places: Array) -> Ite
         their_slots = their_slots + (slots[0] if n_slots == 1 else 0)
         used_slots, new_slots = np.unique(np.append(0, their_slots), return_inverse=True)
         tables = _Parts(counts.tables, used.searchsorted(found), new_slots[1:]).stacked()
-        groups = _take(keys.contents("groups"), used_slots[1:] - 1)
+        groups = _detach(keys.contents("groups").take(used_slots[1:] - 1))
         counts = counts._replace(groups=groups, tables=tables)
         if kind.slicing:
             yield Stack(kind, indices[used], sliced(counts, kind.slicing)).summed()
@@ -325,19 +323,6 @@ def _with_keys(counts: Counts[Kind], export: Export) -> Export:
     return export._replace(labels=labels, groups=groups)
 
 
-def _take(keys: Coded, which: Array) -> Coded:
+def _detach(keys: Coded) -> Coded:
     """Return some labels or keys, without the list of all the others."""
-    some = keys.take(which)
-    return some if some.values is None else listed(keys.name, some.tolist())
-
-
-def _renumber(columns: list[Array], keys: Coded) -> tuple[Array, list[Array]]:
-    """Return the codes or slots that occur in some columns, and the columns as places in those."""
-    if len(keys.codes) > 1024 + sum(map(len, columns)):  # as for one pane among many
-        used = np.unique(np.concatenate([np.zeros(0, np.int32), *columns]))
-        return used, [used.searchsorted(column) for column in columns]
-    is_used = np.zeros(len(keys.codes) + 1, bool)
-    for column in columns:
-        is_used[column] = True
-    places = is_used.cumsum(dtype=np.int32) - 1
-    return is_used.nonzero()[0], [places[column] for column in columns]
+    return keys if keys.values is None else listed(keys.name, keys.tolist())

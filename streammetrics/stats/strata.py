@@ -15,9 +15,9 @@ from streammetrics.arrays import Array, sum_by
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.core.slicing import where
+from streammetrics.kernels.numbering import number_rows
 from streammetrics.kernels.table import Cells
 from streammetrics.metrics.rates import divide
-from streammetrics.stats.numbering import number_rows
 from streammetrics.stats.variance import g_test
 
 # A part stands alone if a fair sample gives it this many labels, and so seldom none.

@@ -12,12 +12,15 @@ from streammetrics import (
     Accumulator,
     CountWindow,
     DecayWindow,
+    MultilabelAccumulator,
     PairedAccumulator,
     ScoreAccumulator,
     Slices,
+    SpanAccumulator,
     TimeWindow,
 )
 from streammetrics.metrics import registry
+from streammetrics.metrics.groups import Grouped
 from streammetrics.stats import table as tables
 from tests.kinds import CASES
 
@@ -88,6 +91,13 @@ def test_figures_by_group_and_class_equal_scikit_learns(labels):
     assert values(table) == pytest.approx(expected, nan_ok=True)
     assert table["class"].to_pylist() == [*classes, None, None] * 3
     assert table["value"][2].as_py() is None
+
+
+def test_unweighted_sets_and_entities_have_whole_totals_by_group():
+    large = 2**53 + 1  # which no float holds
+    for acc, rows in (MultilabelAccumulator(), [{"x"}]), (SpanAccumulator(), [["B-x"]]):
+        acc.update(rows, rows, group=["a"], count=[large])
+        assert Grouped.of(acc._sink.counts).totals.actual.tolist() == [large]
 
 
 def test_roc_auc_by_group_equals_scikit_learns():

@@ -14,7 +14,7 @@ import pytest
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 
 from streammetrics import Accumulator, DelayedTruth, ScoreAccumulator, Slices, load
-from streammetrics.monitor.ids import id_text
+from streammetrics.inputs.labels import as_text
 from streammetrics.watch.join import entries, fingerprints
 from streammetrics.watch.join.entries import EntryStore
 from streammetrics.watch.join.pairing import JoinRules, Pairing
@@ -109,7 +109,7 @@ def test_watch_and_delayed_truth_agree_on_the_same_events(run, tmp_path, seed):
     for now in range(START, START + 600):
         key = chance.choice(spellings)(chance.randrange(8))
         field = chance.choice(["y_true", "y_pred"])
-        label = random.Random(field + id_text(key)).choice("ab")  # so that repeats are exact
+        label = random.Random(field + as_text(key)).choice("ab")  # so that repeats are exact
         events.append({"id": key, "at": now - chance.randrange(5), field: label})
         add = join.add_truth if field == "y_true" else join.add_predictions
         add([key], [label], time=events[-1]["at"])

@@ -24,6 +24,7 @@ from streammetrics.io.cells import as_mask
 from streammetrics.io.inference import Evidence
 from streammetrics.io.pieces import Loaded, Piece, PieceError, Request, is_position, plain_name
 from streammetrics.io.sources import Opened
+from streammetrics.kernels.runs import run_bounds
 
 _SPACE = ""  # as a delimiter: any run of spaces and tabs
 _PADDING = ' \t"'
@@ -192,8 +193,8 @@ def _load(block: bytes, layout: _TokenLayout, _: Evidence) -> Loaded:
         raise PieceError(line, f"{message} If tokens hold spaces, separate the cells with tabs.")
 
     (tokens,) = is_token.nonzero()
-    (starts,) = np.diff(np.cumsum(is_break)[tokens], prepend=-1).nonzero()
-    bounds, columns = np.append(starts, len(tokens)), dict[str, Column]()
+    bounds = run_bounds(np.cumsum(is_break)[tokens])
+    starts, columns = bounds[:-1], dict[str, Column]()
     for name, values in coded.items():
         if name in layout.tags:
             columns[name] = SetColumn(name, Sets(bounds, CodedColumn(values.take(tokens))))

@@ -19,7 +19,7 @@ _TRUE, _FALSE, _NULL = (np.frombuffer(word, np.uint8) for word in (b"true", b"fa
 _MAX_DEPTH = 32
 _MAX_DIGITS = 400  # Python may be set to refuse an integer of over 640
 
-# What a value is. Those of a column are joined by `|`.
+# The type of a value. Those of a column are joined by `|`.
 _NOTHING, _TEXT, _INTEGER, _FRACTION, _BOOLEAN = 0, 1, 2, 4, 8
 _TYPES = {
     **dict.fromkeys((_NOTHING, _TEXT), pa.string()),
@@ -91,15 +91,15 @@ def _skip_text(text: Array, at: int) -> tuple[int, bool]:
 
 @inline
 def _skip_number(text: Array, at: int) -> tuple[int, int]:
-    """Return the end of a number, and its sort."""
+    """Return the end of a number, and its type."""
     at += _byte(text, at) == _MINUS
-    at, sort = at + 1 if _byte(text, at) == _ZERO else _skip_digits(text, at), _INTEGER
+    at, json_type = at + 1 if _byte(text, at) == _ZERO else _skip_digits(text, at), _INTEGER
     if at != _FAILED and _byte(text, at) == _POINT:
-        at, sort = _skip_digits(text, at + 1), _FRACTION
+        at, json_type = _skip_digits(text, at + 1), _FRACTION
     if at != _FAILED and _byte(text, at) | 32 == _E:
         at += 1 + (_byte(text, at + 1) == _PLUS or _byte(text, at + 1) == _MINUS)
-        at, sort = _skip_digits(text, at), _FRACTION
-    return at, sort
+        at, json_type = _skip_digits(text, at), _FRACTION
+    return at, json_type
 
 
 @inline
@@ -115,7 +115,7 @@ def _find_key(text: Array, start: int, end: int, keys: Array, sizes: Array) -> i
 
 
 @kernel
-def _locate(text: Array, keys: Array, sizes: Array, spans: Array, sorts: Array) -> bool:
+def _locate(text: Array, keys: Array, sizes: Array, spans: Array, json_types: Array) -> bool:
     """Check that each line is one object, and note where its wanted values start and end.
 
     `spans` is all zeros at first, which stands for a field that is absent. A null ends at 0.
@@ -143,7 +143,7 @@ def _locate(text: Array, keys: Array, sizes: Array, spans: Array, sorts: Array) 
             start, first = at, _byte(text, at)
             if first == _QUOTE:
                 start += 1
-                end, sort = _skip_text(text, start)[0], _TEXT
+                end, json_type = _skip_text(text, start)[0], _TEXT
             elif first | 32 == _OPEN_OBJECT:  # or a list
                 if column != _FAILED or depth == _MAX_DEPTH:
                     return False
@@ -151,23 +151,23 @@ def _locate(text: Array, keys: Array, sizes: Array, spans: Array, sorts: Array) 
                 if _byte(text, at) != first + 2:  # its closing bracket
                     depth, objects = depth + 1, objects << 1 | (first == _OPEN_OBJECT)
                     continue
-                end, sort = at + 1, _NOTHING
+                end, json_type = at + 1, _NOTHING
             elif first == _N:
-                end, sort = _skip_word(text, at, _NULL), _NOTHING
+                end, json_type = _skip_word(text, at, _NULL), _NOTHING
             elif first == _T:
-                end, sort = _skip_word(text, at, _TRUE), _BOOLEAN
+                end, json_type = _skip_word(text, at, _TRUE), _BOOLEAN
             elif first == _F:
-                end, sort = _skip_word(text, at, _FALSE), _BOOLEAN
+                end, json_type = _skip_word(text, at, _FALSE), _BOOLEAN
             else:
-                end, sort = _skip_number(text, at)
+                end, json_type = _skip_number(text, at)
             if end == _FAILED:
                 return False
             if column != _FAILED:
                 if spans[column, row, 0]:  # a key that stands twice
                     return False
-                spans[column, row, 0], spans[column, row, 1] = start, end if sort else 0
-                sorts[column] |= sort
-            at = _skip_space(text, end + (sort == _TEXT))
+                spans[column, row, 0], spans[column, row, 1] = start, end if json_type else 0
+                json_types[column] |= json_type
+            at = _skip_space(text, end + (json_type == _TEXT))
             while depth and _byte(text, at) == (_CLOSE_OBJECT if objects & 1 else _CLOSE_LIST):
                 at, depth, objects = _skip_space(text, at + 1), depth - 1, objects >> 1
             if not depth:
@@ -235,10 +235,10 @@ def read_scalars(block: bytes, keys: tuple[str, ...]) -> dict[str, pa.ChunkedArr
     """
     text, n_keys = np.frombuffer(block, np.uint8), len(keys)
     n_lines = int(np.count_nonzero(text == _LF))
-    spans, sorts = np.zeros((n_keys, n_lines, 2), np.int32), np.zeros(n_keys, np.uint8)
-    if not _locate(text, *_encode_keys(keys), spans, sorts):
+    spans, json_types = np.zeros((n_keys, n_lines, 2), np.int32), np.zeros(n_keys, np.uint8)
+    if not _locate(text, *_encode_keys(keys), spans, json_types):
         return None
-    types = [_TYPES.get(sort) for sort in sorts.tolist()]
+    types = [_TYPES.get(json_type) for json_type in json_types.tolist()]
     offsets, data = np.empty((n_keys, n_lines + 1), np.int32), np.empty(len(block), np.uint8)
     present = np.zeros((n_keys, n_lines + 7 >> 3), np.uint8)
     if None in types or not _copy_values(text, spans, offsets, present, data):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streammetrics.arrays import Array
+from streammetrics.kernels.runs import rows_by_key, run_bounds
 from streammetrics.metrics.rates import divide
 from streammetrics.monitor.history.baseline import SPANS, SeasonalBaseline, Seasons, Sums
 
@@ -52,10 +53,8 @@ def fit_baseline(panes: Array, seasons: Seasons, starts: Array) -> SeasonalBasel
 
 def _sum_by(values: Array, keys: Array, n_keys: int) -> Array:
     sums = np.zeros((n_keys, *values.shape[1:]))
-    order = np.argsort(keys, kind="stable")
-    (firsts,) = np.diff(keys[order], prepend=-1).nonzero()
-    for places in np.split(order, firsts[1:]):
-        sums[keys[places[0]]] = values[places].sum(axis=0)
+    for key, rows in rows_by_key(keys, n_keys):
+        sums[key] = values[rows].sum(axis=0)
     return sums
 
 
@@ -182,7 +181,7 @@ def _estimate_variance(sums: Sums, cycles: Array, span: int) -> tuple[Array, Arr
     weights = np.minimum(divide(cases, usual_cases, 0), 1)
     squares = divide((observed - expected) ** 2, expected, 0) * weights
     variance = divide(squares.sum(axis=0), n_spans, np.inf)
-    (cycle_starts,) = np.diff(cycles, prepend=-1).nonzero()
+    cycle_starts = run_bounds(cycles)[:-1]
     deviations = squares - np.nan_to_num(variance, posinf=0) * (cases > 0)
     by_cycle = np.add.reduceat(deviations, cycle_starts, axis=0)
     satterthwaite = divide(2 * squares.sum(axis=0) ** 2, np.square(by_cycle).sum(axis=0), np.inf)

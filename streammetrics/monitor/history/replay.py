@@ -8,6 +8,7 @@ import numpy as np
 
 from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.inputs import times
+from streammetrics.kernels.runs import run_bounds
 from streammetrics.monitor.history.alarm import HistoryAlarm, training_steps
 from streammetrics.monitor.history.baseline import Sums
 from streammetrics.monitor.history.causes import explain_incident
@@ -77,7 +78,7 @@ def _read_series(
     indices = np.array([*panes])
     by_pane = timeline.sums_of([*panes], panes.values(), [key for key, _ in shown])
     points = (indices - indices[0]) // math.ceil((indices[-1] + 1 - indices[0]) / _POINTS)
-    (firsts,) = np.diff(points, prepend=-1).nonzero()
+    firsts = run_bounds(points)[:-1]
     sums = Sums(*np.add.reduceat(by_pane, firsts, axis=1))
     found, expected, cases = sums.by_signal(judge.signals.starts)
     starts = times.as_datetime64([sink.calendar.start(x) for x in indices[firsts].tolist()])

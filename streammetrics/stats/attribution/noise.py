@@ -15,13 +15,13 @@ from streammetrics.advice import Advice, advise
 from streammetrics.arrays import Array, sum_by
 from streammetrics.core import layers
 from streammetrics.kernels.buckets import N_BUCKETS
+from streammetrics.kernels.numbering import Numbering
 from streammetrics.kernels.table import Cells
 from streammetrics.metrics.rates import divide
 from streammetrics.metrics.totals import has_weights
 from streammetrics.stats import jackknife
 from streammetrics.stats.attribution.tables import Reader, Tables
 from streammetrics.stats.intervals import blocks
-from streammetrics.stats.numbering import Numbering
 from streammetrics.stats.variance import Variance
 
 _STEP = 0.1  # of a cell's standard error

@@ -13,9 +13,9 @@ from streammetrics.arrays import Array, Label, ranges
 from streammetrics.core import layers, slicing
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
+from streammetrics.kernels.numbering import Numbering
 from streammetrics.kernels.table import Cells
 from streammetrics.stats.attribution.result import GROUP, Where
-from streammetrics.stats.numbering import Numbering
 
 Columns = tuple[str, ...]
 

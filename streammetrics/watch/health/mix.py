@@ -8,6 +8,7 @@ import numpy as np
 from streammetrics.arrays import Array, Label
 from streammetrics.errors import show
 from streammetrics.inputs.labels import Coded
+from streammetrics.kernels.runs import run_bounds
 from streammetrics.monitor.calendars import HOUR
 from streammetrics.report.wording import percent
 from streammetrics.state import State
@@ -38,8 +39,7 @@ class PredictionMixCheck:
     def add(self, times: Array, answers: Coded) -> None:
         """Take new predictions, in the order in which they were read."""
         hours = np.maximum.accumulate(times // HOUR).clip(self._hour or -np.inf)
-        cuts = [0, *(np.flatnonzero(np.diff(hours)) + 1).tolist(), len(times)]
-        for start, stop in itertools.pairwise(cuts):
+        for start, stop in itertools.pairwise(run_bounds(hours).tolist()):
             hour = float(hours[start])
             if self._hour is not None and hour > self._hour:
                 self._judge((self._hour + 1) * HOUR)

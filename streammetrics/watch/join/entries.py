@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from streammetrics.arrays import Array
-from streammetrics.monitor.ids import id_text
+from streammetrics.inputs.labels import as_text
 from streammetrics.watch.join.fingerprints import Fingerprints
 
 _TABLES = (
@@ -85,7 +85,7 @@ def _stored_forms(entries: list[JoinEntry]) -> list[_StoredEntry]:
 
 def as_id(value: object) -> str:
     """Return an ID as it is stored: its text, with whatever UTF-8 cannot encode escaped."""
-    return id_text(value).encode(errors="backslashreplace").decode()
+    return as_text(value).encode(errors="backslashreplace").decode()
 
 
 def _hash_ids(ids: Iterable[str]) -> Array:

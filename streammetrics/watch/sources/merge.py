@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from streammetrics.arrays import Array
+from streammetrics.kernels.runs import run_bounds
 from streammetrics.watch.rows import EventRows, ParsedLines, interleave
 from streammetrics.watch.sources.buffers import EventGroup, HeldBlock, MicroBatch, SourceBuffer
 
@@ -38,7 +39,8 @@ class Merge:
         self._is_truth = np.array([buffer.is_truth for buffer in self._buffers])
         self._faults: dict[int, str] = {}
         self._groups = self._gather(blocks, sizes)
-        self._tick_starts = _tick_starts(times[self._order], tick) if tick else sizes[:0]
+        ticks = np.floor(times[self._order] / tick) if tick else times[:0]
+        self._tick_starts = run_bounds(ticks)[1:-1]
         self._n_given = self._n_committed = 0
 
     def _gather(self, blocks: list[HeldBlock], sizes: Array) -> list[EventGroup]:
@@ -109,9 +111,3 @@ def _select(
         rows._replace(places=places[rows.places + shifts.repeat(n_rows)]),
         dict(zip(places[lines + shifts[runs]].tolist(), texts, strict=True)),
     )
-
-
-def _tick_starts(times: Array, tick: float) -> Array:
-    """Return the places at which these rising times enter another tick."""
-    ticks = np.floor(times / tick)
-    return np.flatnonzero(ticks[1:] != ticks[:-1]) + 1

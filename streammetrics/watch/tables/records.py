@@ -16,12 +16,12 @@ import pyarrow as pa
 
 from streammetrics.core.kind import Role
 from streammetrics.errors import RowError, show
+from streammetrics.inputs.labels import as_text
 from streammetrics.io import spelling
 from streammetrics.io.cells import RawColumn, as_column, is_text
 from streammetrics.io.inference import Evidence
 from streammetrics.io.numbers import parse_numbers
 from streammetrics.io.spec import ColumnSpec
-from streammetrics.monitor.ids import id_text
 from streammetrics.state import State
 from streammetrics.watch.events import EventReader, Faults
 from streammetrics.watch.options import IfRewritten
@@ -109,7 +109,7 @@ class RecordFormat:
         ids: list[str | None] = [None] * len(rows)
         blanks = [False] * len(rows)
         if (place := self._id) is not None:
-            ids = [None if row[2 + place] is None else id_text(row[2 + place]) for row in rows]
+            ids = [None if row[2 + place] is None else as_text(row[2 + place]) for row in rows]
         if (place := self._truth) is not None:
             blanks = [row[2 + place] is None for row in rows]
         return list(map(Record._make, zip((x[0] for x in rows), ids, blanks, texts, strict=True)))
@@ -149,8 +149,8 @@ class RecordFormat:
         if kind.declared_labels:  # whose type the decoder applies
             return columns
         texts = {x for values in columns.values() for x in values if isinstance(x, str)}
-        renamed = {spelling.as_text(old): new for old, new in dialect.renames.items()}
-        seen = {spelling.as_text(renamed.get(x, x)) for x in texts if renamed.get(x, x) is not None}
+        renamed = {as_text(old): new for old, new in dialect.renames.items()}
+        seen = {as_text(renamed.get(x, x)) for x in texts if renamed.get(x, x) is not None}
         if seen and "are_numbers" not in self._shared:
             numbers = seen - spelling.missing_marks(seen)
             self._shared["are_numbers"] = spelling.common_type(numbers) is not str

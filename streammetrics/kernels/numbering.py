@@ -4,6 +4,8 @@
 trace, so sums and seeded draws over the numbers are the same for any split of the rows.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from streammetrics.arrays import Array
@@ -12,23 +14,40 @@ _LOOKUP_PER_KEY = 8  # up to so many possible keys for each given one, a table b
 _SMALL_LOOKUP = 1 << 12
 
 
+def _build_lookup(columns: Sequence[Array], n_possible: int) -> tuple[Array, Array] | None:
+    """Return the keys that occur and a table of their numbers, or None if a sort is quicker."""
+    if n_possible > max(_LOOKUP_PER_KEY * sum(map(len, columns)), _SMALL_LOOKUP):
+        return None
+    is_used = np.zeros(n_possible, bool)
+    for column in columns:
+        is_used[column] = True
+    return is_used.nonzero()[0], is_used.cumsum(dtype=np.int32) - 1
+
+
 class Numbering:
     """Numbers the distinct keys in rising order. Keys lie from 0 to under `n_possible`."""
 
     def __init__(self, keys: Array, n_possible: int) -> None:
         self._lookup: Array | None = None
-        if n_possible > max(_LOOKUP_PER_KEY * len(keys), _SMALL_LOOKUP):
+        if found := _build_lookup([keys], n_possible):
+            self.keys, self._lookup = found
+            self.places = self.find(keys)
+        else:
             self.keys, self.places = np.unique(keys, return_inverse=True)
-            return
-        is_used = np.zeros(n_possible, bool)
-        is_used[keys] = True
-        self._lookup = np.cumsum(is_used, dtype=np.int32) - 1
-        self.keys, self.places = np.flatnonzero(is_used), self.find(keys)
 
     def find(self, keys: Array) -> Array:
         """Return the places of keys that are known to be there."""
         found = self.keys.searchsorted(keys) if self._lookup is None else self._lookup[keys]
         return np.asarray(found, np.int64)
+
+
+def renumber(columns: Sequence[Array], n_possible: int) -> tuple[Array, list[Array]]:
+    """Return the keys that occur in any of some columns, and the columns as places among those."""
+    if found := _build_lookup(columns, n_possible):
+        used, lookup = found
+        return used, [lookup[column] for column in columns]
+    used = np.unique(np.concatenate([np.zeros(0, np.int32), *columns]))
+    return used, [used.searchsorted(column) for column in columns]
 
 
 def number_rows(*columns: Array) -> tuple[Array, Array]:
