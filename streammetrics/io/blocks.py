@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
@@ -28,6 +29,15 @@ def line_end(text: bytes) -> int:
 def count_lines(block: bytes) -> int:
     feeds = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
     return feeds + (block.count(b"\r") - block.count(b"\r\n") if b"\r" in block else 0)
+
+
+def first_lines(block: bytes, n_lines: int) -> list[bytes]:
+    head = b"".join(itertools.islice(io.BytesIO(block), n_lines))
+    return head.splitlines(keepends=True)[:n_lines]  # some may end in a carriage return
+
+
+def end_last_line(block: bytes) -> bytes:
+    return block if block.endswith(b"\n") else block + b"\n"
 
 
 def is_ascii(block: bytes) -> bool:

@@ -17,6 +17,7 @@ from streammetrics.io.blocks import (
     Text,
     count_lines,
     decode_utf8,
+    first_lines,
     is_ascii,
     line_end,
     strip_byte_order_marks,
@@ -88,7 +89,7 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
     text = Text(file, request)
     if not text.held.strip():
         return
-    head = _first_lines(text.held, _TITLE_LINES + _HEADER_LINES)
+    head = first_lines(text.held, _TITLE_LINES + _HEADER_LINES)
     layout, start, stop = _find_header(head, request, _BY_SUFFIX.get(file.suffix))
     if not request.start:
         load = functools.partial(_load_head, b"".join(head[:start]), stop, layout)
@@ -102,13 +103,6 @@ def pieces(file: Opened, request: Request) -> Iterator[Piece]:
     for block in text.blocks(boundary, f"Is a quote left open? {_NO_QUOTES}"):
         load = functools.partial(_load, block, layout)
         yield Piece(load, text.offset, file.position(), len(block))
-
-
-def _first_lines(text: bytes, n_lines: int) -> list[bytes]:
-    size = 64 * n_lines
-    while len(lines := text[:size].splitlines(keepends=True)) <= n_lines and size < len(text):
-        size *= 4
-    return lines[:n_lines]
 
 
 def _texts(records: Records, place: int) -> list[str]:

@@ -17,6 +17,7 @@ from streammetrics.io.blocks import (
     NAME_THE_ENCODING,
     Text,
     count_lines,
+    end_last_line,
     is_ascii,
     strip_byte_order_marks,
 )
@@ -65,12 +66,8 @@ def _pieces_of_array(text: Text, file: Opened, request: Request) -> Iterator[Pie
 
 
 def _piece_of(block: bytes, fields: dict[str, str], end: int, progress: int) -> Piece:
-    lines = JsonLines(_end_last_line(block), fields)
+    lines = JsonLines(end_last_line(block), fields)
     return Piece(functools.partial(_load, *lines), end, progress, len(block), lines)
-
-
-def _end_last_line(block: bytes) -> bytes:
-    return block if block.endswith(b"\n") else block + b"\n"
 
 
 def _load(block: bytes, fields: dict[str, str], _: Evidence) -> Loaded:
@@ -209,7 +206,7 @@ def _is_utf8(block: bytes) -> bool:
 def _parse_with_kernel(block: bytes, keys: tuple[str, ...]) -> Columns | None:
     if not keys or any("." in key for key in keys):
         return None
-    return json_scalars.read_scalars(_end_last_line(block), keys)
+    return json_scalars.read_scalars(end_last_line(block), keys)
 
 
 def _parse_with_arrow(block: bytes, keys: set[str], n_threads: int) -> Columns | None:

@@ -8,7 +8,6 @@ first events, which says how much a match is worth: logs of a few labels often s
 
 import codecs
 import hashlib
-import io
 import itertools
 import re
 import zlib
@@ -19,6 +18,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from streammetrics.arrays import Array
+from streammetrics.io.blocks import first_lines
 from streammetrics.state import State
 from streammetrics.watch.sources.source import join_lines
 
@@ -52,11 +52,6 @@ def has_start(start: bytes, position: State) -> bool:
     return not 0 < size <= len(start) or mark(start[:size]) == position["head"]
 
 
-def _first_lines(start: bytes, n_lines: int) -> list[bytes]:
-    head = b"".join(itertools.islice(io.BytesIO(start[:START_BYTES]), n_lines))
-    return head.splitlines(keepends=True)[:n_lines]  # some may end in a carriage return
-
-
 class Fingerprint(NamedTuple):
     """The first events of a log. Banners and other lines play no part in `checksums`."""
 
@@ -67,14 +62,14 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def compute(cls, start: bytes, find_events: FindEvents) -> "Fingerprint":
-        lines = _first_lines(start, _START_LINES)
+        lines = first_lines(start[:START_BYTES], _START_LINES)
         numbers = find_events(b"".join(lines).removeprefix(codecs.BOM_UTF8))
         return cls._of_events(start, lines, numbers[:_N_EVENTS].tolist())
 
     @classmethod
     def compute_all(cls, starts: list[bytes], find_events: FindEvents) -> Iterator["Fingerprint"]:
         """Do the work of `compute` for many logs in one parse. Most lines of a log are events."""
-        heads = [_first_lines(start, _N_EVENTS + _SPARE_LINES) for start in starts]
+        heads = [first_lines(start[:START_BYTES], _N_EVENTS + _SPARE_LINES) for start in starts]
         data, firsts = join_lines([b"".join(x).removeprefix(codecs.BOM_UTF8) for x in heads])
         found = find_events(data)
         parts = np.split(found, found.searchsorted(firsts[1:]))

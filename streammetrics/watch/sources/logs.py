@@ -91,10 +91,8 @@ class Logs:
         return self._get_matcher().find_repeated(start, fingerprint)
 
     def _take_sample(self, file: LogFile) -> tuple[Sample, Fingerprint]:
-        sample, find_events = (
-            Sample(file),
-            functools.partial(self._reader.find_events, file.is_truth),
-        )
+        sample = Sample(file)
+        find_events = functools.partial(self._reader.find_events, file.is_truth)
         return sample, Fingerprint.compute(sample.start, find_events)
 
     def _get_matcher(self) -> Matcher:

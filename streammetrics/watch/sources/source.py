@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from streammetrics.io.blocks import count_lines
+from streammetrics.io.blocks import count_lines, end_last_line
 from streammetrics.state import State
 
 
@@ -20,7 +20,7 @@ class Block(NamedTuple):
 def join_lines(blocks: Sequence[bytes]) -> tuple[bytes, list[int]]:
     """Return blocks as one, and the number of lines before each."""
     *others, last = blocks
-    ended = [block if block.endswith(b"\n") else block + b"\n" for block in others]
+    ended = [*map(end_last_line, others)]
     return b"".join([*ended, last]), [0, *itertools.accumulate(map(count_lines, ended))]
 
 
