@@ -17,6 +17,7 @@ from streammetrics.errors import show, warn
 from streammetrics.io.iceberg import METADATA
 from streammetrics.io.sources import (
     FORMATS,
+    READ_STATES,
     STDIN,
     LogEntry,
     Source,
@@ -121,7 +122,8 @@ def _check_unread(others: list[Source], data: list[Source], pattern: str) -> Non
             f"{remedy}. To leave it out, name the files with a pattern such as *.csv."
         )
     names = show(sorted(PurePath(other.path).name for other in others))
-    warn(f"In {pattern}, these are not read, since their type is unknown: {names}.")
+    hint = f" {READ_STATES}" * any(str(other.path).endswith(".state") for other in others)
+    warn(f"In {pattern}, these are not read, since their type is unknown: {names}.{hint}")
 
 
 def _start_of(source: Source) -> bytes:

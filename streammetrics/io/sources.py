@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from streammetrics.advice import advise, option
+from streammetrics.advice import Advice, advise, option
 from streammetrics.remote import Remote
 from streammetrics.storage import FilePath
 
@@ -36,10 +36,13 @@ _MAGIC = {rb"PAR1\x15": "parquet", rb"ARROW1\0": "arrow", rb"\xff{4}": "arrow"}
 _AS_TABLE = "Save its rows as CSV or Parquet."
 _NAME_A_TABLE = advise("Give it alone, and name one of its tables with {}.", option("table"))
 _AS_WORKBOOK = f"A workbook is read from a file named .xlsx, .xls or .ods. Else: {_AS_TABLE}"
+READ_STATES = Advice("To open a saved state, use load().", "To report on saved states, use merge.")
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _BUFFER_BYTES, _REQUEST_BYTES = 1 << 16, 1 << 22
 _UNREAD = {
-    rb"PK\x03\x04": f"a spreadsheet, a ZIP or NumPy archive, or a state. {_AS_WORKBOOK}",
+    rb"PK\x03\x04": advise(
+        "a state, a spreadsheet, or a ZIP or NumPy archive. {} " + _AS_WORKBOOK, READ_STATES
+    ),
     rb"\xd0\xcf\x11\xe0": f"an Excel workbook. {_AS_WORKBOOK}",
     rb"\x93NUMPY": "a NumPy array (.npy). Load it with np.load, and pass it to update.",
     rb"SQLite format 3\0": advise("a SQLite database. {}", _NAME_A_TABLE),

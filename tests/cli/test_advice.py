@@ -195,6 +195,14 @@ def test_a_log_that_never_had_a_truth_names_the_flags(run, tmp_path):
         assert ("check --truth, --true and --id" in printed) is is_named
 
 
+@pytest.mark.parametrize("source", ["history", "history/a.state"])
+def test_a_report_on_states_leads_to_merge(run, tmp_path, source):
+    (tmp_path / "history").mkdir()
+    Accumulator().update([0, 1], [0, 0]).save(tmp_path / "history/a.state")
+    assert "To report on saved states, use merge." in run(f"report {source}", 2).err
+    assert json.loads(run(f"merge {source} --format json").out)["accuracy"] == 0.5
+
+
 def test_a_missing_truth_leads_to_an_audit_in_python_too(tmp_path):
     with pytest.raises(ValueError, match=r"would bias the figures: use AuditAccumulator\.$"):
         Accumulator().update([1, None], [1, 0])
