@@ -19,6 +19,7 @@ from streammetrics.advice import (
 )
 from streammetrics.arrays import Array, Label
 from streammetrics.errors import NotALabel, RowError, show
+from streammetrics.extras import is_instance
 
 TRUTH_FIRST = Advice(" The truth is the first argument.", "")
 T = TypeVar("T")
@@ -29,8 +30,8 @@ INT64 = range(-(2**63), 2**63)
 def is_missing(value: object) -> bool:
     if isinstance(value, float | np.floating | decimal.Decimal):
         return math.isnan(value)
-    pandas = sys.modules.get("pandas")
-    if pandas and (value is pandas.NA or value is pandas.NaT):
+    pandas = sys.modules.get("pandas")  # which another thread may still be importing
+    if pandas and (value is getattr(pandas, "NA", None) or value is getattr(pandas, "NaT", None)):
         return True
     if isinstance(value, np.ndarray):  # a row of a matrix is not missing for lacking one value
         return value.ndim == 0 and np.ma.is_masked(value)
@@ -103,12 +104,7 @@ def _time_text(value: Any) -> str | None:
 
 
 def _is_named_by_text(value: object) -> bool:
-    # No such value can exist before its module is imported.
-    uuid, pandas = sys.modules.get("uuid"), sys.modules.get("pandas")
-    return bool(
-        (uuid and isinstance(value, uuid.UUID))
-        or (pandas and isinstance(value, pandas.Period | pandas.Interval))
-    )
+    return is_instance(value, "uuid", "UUID") or is_instance(value, "pandas", "Period", "Interval")
 
 
 def no_label(argument: str, value: object, row: SupportsInt) -> RowError:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pandas as pd
@@ -208,3 +209,11 @@ def test_one_hot_masks_are_not_sent_to_flatten():
     assert "flatten" not in str(refusal.value)
     with pytest.raises(ValueError, match=r"use MultilabelAccumulator .* class_axis=1"):
         Accumulator().update(np.ones_like(one_hot), one_hot)
+
+
+def test_a_library_that_another_thread_is_still_importing_does_no_harm(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", types.ModuleType("pandas"))
+    acc = Accumulator(missing="skip").update(iter(["a", None, "b"]), ["a", "a", "a"])
+    assert (acc.n_samples, acc.n_skipped) == (2, 1)
+    with pytest.raises(ValueError, match="y_true"):
+        acc.update([object()], ["a"])
