@@ -58,6 +58,7 @@ def leaves(tree, path=""):
         yield from leaves(part, f"{path}/{key}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 @pytest.mark.parametrize("flags", ["--by shop", "--id id", "--id id --truth truth"])
 def test_a_rewritten_partition_replaces_what_it_gave(check, tmp_path, suffix, flags):
@@ -142,7 +143,9 @@ def test_a_file_of_the_latest_hours_keeps_the_earlier_counts(check, tmp_path, fl
     rows = day_of(0, 240)
     hours = (rows["at"] - pd.Timestamp(START, unit="s")) / pd.Timedelta(hours=1)
     for start, stop in [(0, 12), (2, 14), (2, 15), (5, 17)]:
-        if flags and start == 5:  # With IDs, rows may change while the file moves on.
+        if start == 5:  # Rows may change and go while the file moves on.
+            is_kept = ~hours.between(10, 11)
+            rows, hours = rows[is_kept].copy(), hours[is_kept]
             rows.loc[hours.between(5, 9), "y_true"] ^= 1
         write(tmp_path / "latest.csv", rows[hours.between(start, stop)])
         check(f"latest.csv {flags}", rows[hours <= stop])
@@ -177,6 +180,7 @@ def test_an_export_of_the_latest_days_that_cuts_through_a_file_doubles_no_row(ch
         check("p", rows[: start + 360])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", ["keep", "replace"])
 @pytest.mark.parametrize(
     ("old", "new", "flags"),
@@ -292,6 +296,7 @@ def test_a_fresh_file_without_a_last_line_break_is_counted(check, tmp_path):
     check("p.csv", rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "name"),
     [
@@ -315,7 +320,7 @@ def test_a_run_fails_while_a_source_is_gone_and_loses_nothing(check, tmp_path, l
     (tmp_path / name).rename(tmp_path / "away")
     for _ in range(2):
         printed = check(line, days[0], code=2)
-        assert "Error: A table cannot be read" in printed.err
+        assert "Error: A table cannot be counted" in printed.err
         assert "unusable-lines" in last(printed.out)["problems"]
     (tmp_path / "away").rename(tmp_path / name)
     assert "unusable-lines" not in last(check(line, *days).out)["problems"]
@@ -471,6 +476,7 @@ def test_a_bad_row_is_set_aside_by_its_place_and_can_be_mended(run, check, tmp_p
     check("p.csv --labels 0,1", rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [
@@ -594,6 +600,7 @@ def test_the_newest_step_and_rewritten_ones_are_judged_at_once(run, tmp_path, se
     assert incidents() == []
 
 
+@pytest.mark.slow
 def test_truths_that_are_a_week_late_are_healthy_until_they_stop(run, tmp_path, set_clock):
     def status_after(days, has_truths=True):
         for day in days:

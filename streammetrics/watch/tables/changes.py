@@ -90,29 +90,29 @@ class Poll:
     def _has_moved(self, old: Partition) -> bool:
         """Whether the new partitions hold most rows of an old one, judging by a sample of them."""
         texts = [x for block in self._ledger.read(old.id) for x in block[:: 1 + len(block) // 100]]
-        found = self._are_staged(self._records.restore(texts))
-        return 2 * sum(found) >= len(found)
+        key = "id" if self._records.has_ids else "text"
+        return 2 * self._count_staged(self._records.restore(texts), key) >= len(texts)
 
     def _remains_from(self, old: Partition, start: float, may_change: bool) -> bool:
-        """Whether they hold all its rows from `start` on. A changed row keeps its ID and time."""
-        n_rows = 0
+        """Whether they hold its rows from `start` on: all unchanged, or else most by their times."""
+        keys = ["id"] * self._records.has_ids + ["time" if may_change else "text"]
+        n_rows = n_found = 0
         for texts in self._ledger.read(old.id):
             rows = [x for x in self._records.restore(texts) if x.time is None or x.time >= start]
-            if not all(self._are_staged(rows, "time" if may_change else "text")):
-                return False
-            n_rows += len(rows)
+            n_rows, n_found = n_rows + len(rows), n_found + self._count_staged(rows, *keys)
         # Rows with only a date and no ID are much alike, so a few could stand for all the others.
         query = "select count(*) from {staged} where time is null or time between ? and ?"
-        return bool(self._execute(query, start, old.last).fetchone()[0] >= n_rows)
+        n_found = min(n_found, self._execute(query, start, old.last).fetchone()[0])
+        return 2 * n_found > n_rows if may_change else n_found == n_rows
 
-    def _are_staged(self, records: list[Record], *same: str) -> list[bool]:
-        """Look for each record by its ID, or else its text. The fields `same` must be equal too."""
-        key = "id" if self._records.has_ids else "text"
-        self._execute(f"create index if not exists temp.{{staged}}_by_key on {{staged}} ({key})")
-        tests = " and ".join([f"{key} = ?", *(f"{name} is ?" for name in same)])
+    def _count_staged(self, records: list[Record], *keys: str) -> int:
+        """Return how many of these records agree with a staged one in the fields `keys`."""
+        key = keys[0]
+        self._execute(f"create index if not exists temp.{{staged}}_by_{key} on {{staged}} ({key})")
+        tests = " and ".join(f"{name} is ?" for name in keys)
         query = self._name_tables(f"select 1 from {{staged}} where {tests} limit 1")
-        values = ([getattr(x, name) for name in (key, *same)] for x in records)
-        return [bool(self._database.execute(query, x).fetchall()) for x in values]
+        values = ([getattr(x, name) for name in keys] for x in records)
+        return sum(len(self._database.execute(query, x).fetchall()) for x in values)
 
     def _stage_new(
         self, partition: Partition, parts: Iterator[Cells], replacement: Replacement

@@ -73,7 +73,7 @@ class TableFeed(EventSource):
         self.failure = ""
         if errors:
             others = f" {len(errors) - 1:,} more files cannot be read either." * (len(errors) > 1)
-            self.failure = f"A table cannot be read in full. {errors[0]}{others}"
+            self.failure = f"A table cannot be counted in full. {errors[0]}{others}"
             if self._pause is not None:  # a run that polls once ends with it as an error
                 warn(self.failure)
         for loss in poll.losses:

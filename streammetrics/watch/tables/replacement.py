@@ -77,7 +77,7 @@ class Replacement:
 
         A row that is in no new partition is taken back, unless it is earlier than that time.
         `has_moved` tells whether the new partitions hold most of an old one's rows.
-        `remains_from` tells whether they hold all its rows from a time on, if need be changed.
+        `remains_from` tells whether they hold its rows from a time on, which may have changed.
         """
         starts = (x.first for x in (*unchanged, *self._new) if x.first is not None)
         start, found = min(starts, default=math.inf), {}
