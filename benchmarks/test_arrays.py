@@ -105,7 +105,7 @@ def test_strings(race, holder):
         "polars": lambda: polars(frame),
         "DuckDB": lambda: duck(table),
     }
-    race(f"{holder} strings, 10 classes", N, lambda: w.matrix(t, p), peers, 2.5)
+    race(f"{holder} strings, 10 classes", N, lambda: w.matrix(t, p), peers, 2)
 
 
 def test_categoricals(race):

@@ -290,6 +290,7 @@ def test_really_running_out_of_memory_changes_nothing(monkeypatch):
     subprocess.run([sys.executable, "-c", RUNNING_OUT], cwd=ROOT, check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_time", [True, False])
 def test_a_window_refuses_more_groups_than_its_snapshot_holds(by_time):
     ones, keys = np.ones(600_000, int), np.arange(600_000)

@@ -81,6 +81,7 @@ def test_a_child_forked_during_threaded_updates_works(four_threads):
         busy.join()
 
 
+@pytest.mark.slow
 def test_an_install_with_nowhere_to_cache_works(tmp_path):
     package = tmp_path / "streammetrics"
     shutil.copytree(

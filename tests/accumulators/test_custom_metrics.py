@@ -238,6 +238,7 @@ def test_a_script_that_registers_a_metric_can_gate_on_it(tmp_path):
     assert "profit is 195, and must be at least 200" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_gate_finds_the_group_whose_profit_fell(run):
     (true, pred), region = rows(), np.arange(3000) % 10
     worse = np.where((region == 3) & (true == "fraud"), "ok", pred)

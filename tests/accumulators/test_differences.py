@@ -29,6 +29,7 @@ def write_rows(path, *columns):
     path.write_text("\n".join(["id,y_true,old,new", *lines, ""]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_lost", "is_worse"), [(4, False), (5, False), (6, True), (9, True)])
 def test_every_verdict_agrees_with_the_exact_test(run, tmp_path, n_lost, is_worse):
     write_rows(tmp_path / "rows.csv", *models(n_lost))
@@ -81,6 +82,7 @@ def test_a_whole_user_may_differ_though_none_of_these_does():
     assert -0.05 < low < -0.02 < 0.02 < high < 0.05  # 3 of 100 users
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_expected", [1, 3, 4.5, 8])
 def test_few_rows_that_differ_are_covered(n_expected):
     """The number of lost rows is binomial, so coverage is a sum and needs no draws."""

@@ -52,6 +52,7 @@ def plain_reference(random, n, **options):
     return ScoreAccumulator().update(*shifted_scores(random, n, **options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reference", "n"),
     [(plain_reference, 400), (clustered_reference, 4000), (weighted_reference, 700)],

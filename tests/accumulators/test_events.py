@@ -77,6 +77,7 @@ def outcome(target, feed):
     return repr((counts.labels, list(counts.groups), counts.n_samples))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda acc: acc, CountWindow, TimeWindow])
 @pytest.mark.parametrize("kind", ROWS)
 @pytest.mark.parametrize("as_group", [False, True])

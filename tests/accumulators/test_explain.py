@@ -408,6 +408,7 @@ def test_the_result_pickles_and_keeps_labels_as_text():
     assert (again.to_json(), causes) == (why.to_json(), why.causes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", ex.DESIGNS)
 def test_a_planted_cause_comes_first_and_noise_has_none(design):
     """A slice of benchmarks/test_explanations.py."""

@@ -49,6 +49,7 @@ def coverage(rates, sizes, n_runs):
     return np.mean([not (x.low > truth or x.high < truth) for x in found])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rates", [[0.3] * 4, [0.1, 0.3, 0.3, 0.6]])
 def test_the_interval_of_a_ratio_holds(rates):
     assert coverage(rates, [60, 400, 150, 900], 150) >= 0.92  # 0.95, less the noise of 150 runs

@@ -80,6 +80,7 @@ def mistakes_in(acc):
     return [(names[t], names[p]) for t, p in zip(true, pred, strict=True) if t != p]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(set(CASES) - {"estimate", "estimates", "toy", "no truth"}))
 def test_every_kind_keeps_the_rows_that_it_counted_as_mistakes(name):
     case, expected = CASES[name], defaultdict(list)
@@ -246,6 +247,7 @@ def test_masks_and_sequences_take_one_example_for_each_image_or_sentence():
     assert (spans.examples("x", None), spans.examples(None, "x")) == (["lost"], ["made"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("one_by_one", [False, True])
 @pytest.mark.parametrize("sliced", [False, True])
 def test_examples_leave_a_window_with_their_rows(one_by_one, sliced):

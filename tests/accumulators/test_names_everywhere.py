@@ -90,6 +90,7 @@ def near(wanted):
     return pytest.approx(wanted, rel=1e-6, abs=1e-9)
 
 
+@pytest.mark.slow
 @every_name
 @pytest.mark.usefixtures("_with_cost")
 def test_in_tables_intervals_and_paired_comparisons(name):
@@ -122,6 +123,7 @@ def test_in_pairs_of_labels_and_explanations(name):
         assert found.low < found.estimate < found.high
 
 
+@pytest.mark.slow
 @every_name
 @pytest.mark.usefixtures("_with_cost")
 def test_in_slices(name):
@@ -145,6 +147,7 @@ def test_in_slices(name):
     assert found == [({"region": "US"}, near(bad), near(good))] * (name != "coverage")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("of_sets", [False, True])
 def test_in_gates_and_their_page(run, of_sets):
     names = [name for name in NAMES if has_sets(name) == of_sets]
@@ -185,6 +188,7 @@ def history(of_sets):
     return window.update(true[drawn], scores[drawn], time=days * DAY)
 
 
+@pytest.mark.slow
 @every_name
 @pytest.mark.usefixtures("_with_cost")
 def test_in_alarms(name):

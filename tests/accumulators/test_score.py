@@ -22,6 +22,7 @@ def scored(draw, scores=probabilities):
     return t, s.astype(float), {"sample_weight": w if draw(st.booleans()) else None}
 
 
+@pytest.mark.slow
 @given(scored())
 def test_binary_metrics_are_exact_while_the_scores_fit(rows):
     t, s, weights = rows

@@ -53,6 +53,7 @@ def part(group, which):
     return {name: column[which] for name, column in group.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("few", [0, crossing._FEW])
 @pytest.mark.parametrize("clustered", [False, True])
 def test_each_slice_equals_its_rows_alone(case, few, clustered, monkeypatch):
@@ -69,6 +70,7 @@ def test_each_slice_equals_its_rows_alone(case, few, clustered, monkeypatch):
             assert found == rows.take(np.array([x == key for x in keys])).into(case.empty())
 
 
+@pytest.mark.slow
 def test_splits_merges_events_and_stored_states_agree(case):
     rows, group = case.rows(0, N), columns(N)
     whole = rows.into(blank(case), group=group)

@@ -33,6 +33,7 @@ def malformed(seed, prefixes, types=("-A", "-B-c")):
     return [row.tolist() for row in true], [row.tolist() for row in pred]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("name", "is_strict"),

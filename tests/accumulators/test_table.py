@@ -57,21 +57,19 @@ def values(table):
 def test_every_metric_of_every_kind_equals_that_of_each_group(case):
     rows = case._replace(grouped=False).rows(0, 90)
     acc = rows.into(case.empty(), group=np.minimum(random.geometric(0.3, 90), 12))
+    parts = {None: acc} | dict(acc.groups)
     for name in names_for(acc):
-        parts = {None: acc} | dict(acc.groups)
+        found = acc.table(name).to_pylist() + acc.table(name, by="group").to_pylist()
         for key, part in parts.items():
-            table = acc.table(name, by=[] if key is None else "group").to_pandas()
-            table = table if key is None else table[table.group == key]
             for text, expected in part.metrics(name).items():
-                (row,) = table[table.metric == text].itertuples()
-                assert row.n_samples == part.n_samples
+                (row,) = (x for x in found if (x.get("group"), x["metric"]) == (key, text))
+                assert row["n_samples"] == part.n_samples
+                value = math.nan if row["value"] is None else row["value"]
                 is_of_one = ":" in name or name.startswith("micro")
                 # A table has null for 0/0, and a figure for a class that only other groups have.
-                if is_of_one and (
-                    math.isnan(expected) or (expected == 0 and math.isnan(row.value))
-                ):
+                if is_of_one and (math.isnan(expected) or (expected == 0 and math.isnan(value))):
                     continue
-                assert row.value == pytest.approx(expected, nan_ok=True, abs=1e-9), (name, key)
+                assert value == pytest.approx(expected, nan_ok=True, abs=1e-9), (name, key)
 
 
 @pytest.mark.parametrize("labels", [None, range(6)])

@@ -36,6 +36,7 @@ def found(weak, metric="accuracy", group=GROUP, **more):
     return slices.worst(metric)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["accuracy", "macro-f1", "recall:1", "false-positive-rate:1"])
 @pytest.mark.parametrize("cluster", [None, True])
 def test_a_finding_is_told_once_and_equal_slices_never(metric, cluster):
@@ -76,6 +77,7 @@ def test_small_slices_of_many_classes_are_not_weak_for_being_small():
     assert slices.worst("macro-f1") == []
 
 
+@pytest.mark.slow
 def test_scores_sets_entities_weights_and_pairs():
     pred, where = predicted(PAIR), [{"a": 1, "b": 2}]
     scores = 1 / (1 + np.exp(-NOISE - (2 * TRUE - 1) * np.where(PAIR, 0.3, 1)))

@@ -39,6 +39,7 @@ def test_a_row_of_weight_0_adds_no_class():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("blank", "columns", "names"),
     [

@@ -18,6 +18,7 @@ def files(run, needs):
         rows.sample(frac=1, random_state=seed).to_csv(f"{model}.csv", index=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gate", "code"), [("", 0), ("--fail-if-worse macro-f1=0.01", 1)])
 def test_files_are_explained_as_columns_are(run, gate, code):
     ROWS.to_csv("t.csv", index=False)

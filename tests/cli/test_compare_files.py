@@ -86,6 +86,7 @@ def test_models_are_ranked_with_the_figures_of_a_pandas_merge(run, models):
     assert reported == pytest.approx([2 * p_values[0], p_values[1]], rel=1e-6, abs=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [
@@ -121,6 +122,7 @@ def test_weighted_intervals_do_not_depend_on_the_order_of_rows(run, models):
     assert result(run, f"{ALL} --weight w") == first
 
 
+@pytest.mark.slow
 def test_the_published_accuracies_on_mmlu_pro(run, published):
     files = [published / f"mmlu_pro_llama2_{size}.jsonl.gz" for size in ("7b", "13b")]
     line = f"{files[0]} {files[1]} --id question_id --true answer --pred pred --missing wrong"
@@ -143,6 +145,7 @@ def test_ids_and_labels_match_across_writers_and_formats(run, models):
         assert values[0] == pytest.approx(values[1])
 
 
+@pytest.mark.slow
 def test_the_truth_may_be_apart_or_in_the_baseline_alone(run, models):
     expected = result(run, f"{ALL} --by region --where region=EU")
     models["a"].rename(columns={"id": "key"}).drop(columns="y_pred").to_parquet("gold.parquet")

@@ -64,6 +64,7 @@ def test_the_width_is_paired_delongs(run, tmp_path, options, digits):
     assert found["log loss"] == pytest.approx(mean_width(losses[1] - losses[0]), rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--by shop", "--by shop --by till"])
 def test_the_order_of_the_rows_makes_no_difference(run, tmp_path, flags):
     rows = two_models().assign(till=np.arange(N) % 3)

@@ -30,6 +30,7 @@ def figures(printed):
     return [text.replace(f"{Path.cwd()}/", "") for text in printed]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "text"),
     [
@@ -68,6 +69,7 @@ def test_keys_do_what_their_flags_do(run, configured, line, text):
     assert figures(found) == figures(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [command.__name__ for command in COMMANDS])
 def test_every_flag_and_argument_is_a_key(configured, name):
     command = typer.main.get_command(build_app([name])).commands[name]
@@ -119,6 +121,7 @@ def test_the_folder_of_the_file_is_no_pattern(run, tmp_path, name):
     assert "right" in run("report --config v[1]/c.toml").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -66,6 +66,7 @@ def test_every_format_shows_it(run, rows, form):
     assert f"{rows.cost.mean():.2f}"[:3] in out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", ["", "--weight w"])
 def test_the_cheapest_threshold_is_that_of_a_search_over_all(run, rows, extra):
     def cost_at(threshold):
@@ -222,6 +223,7 @@ def test_an_alarm_on_the_cost_learns_again_when_prices_change(run, tmp_path):
     assert (found["metric"], found["expected"]) == ("cost", pytest.approx(6.25, rel=0.1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rows", [300, 1000])
 def test_the_interval_holds_when_a_few_dear_mistakes_make_the_cost(n_rows):
     shares, random, n_held = np.array([0.05, 0.005, 0.03, 0.915]), np.random.default_rng(0), 0

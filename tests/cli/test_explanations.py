@@ -157,6 +157,7 @@ def test_a_fault_in_an_explanation_changes_nothing_else(run, monkeypatch):
     assert found == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "code", "where"),
     [

@@ -51,6 +51,7 @@ def test_a_drop_in_one_group_fails_although_the_whole_is_as_good(run, flags):
     assert f"Failed: accuracy fell by {-expected[0]:.4f} where region is EU" in run(line, 1).err
 
 
+@pytest.mark.slow
 def test_the_verdict_is_in_every_format_and_names_stay_text(run):
     run("report t.csv --pred old --by region --by y_true --cluster user --save old.state")
     run("report t.csv --pred new --by region --by y_true --cluster user --save new.state")
@@ -121,6 +122,7 @@ def test_what_cannot_be_judged_is_refused(run, saved, flags, message):
     assert message in run(f"report t.csv --pred new {flags}", 2).err
 
 
+@pytest.mark.slow
 def test_repeated_by_gives_slices(run):
     line = "report t.csv --pred new --by region --bins age=30,50 --cluster user"
     found = tree(run, f"{line} --save s.state")

@@ -223,6 +223,7 @@ def test_a_class_that_is_gone_fails(gate):
     assert failed(gate(old, old[old.y_true < 2], rule=rule)) == [("the truth is 2", "vanished")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rule", ["precision:1=0.05", "f1:1=0.05", "false-positive-rate:0=0.05", "roc-auc=0.05"]
 )
@@ -250,6 +251,7 @@ def test_a_model_cannot_pass_by_skipping_rows(run, tmp_path):
     assert "coverage is 0.01, and must be at least 0.5" in check(10, "--fail-under coverage=0.5", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "metric"),
     [
@@ -325,6 +327,7 @@ def test_a_model_is_not_compared_with_itself(run, tmp_path, flags):
     run(f"compare a.jsonl --truth b.jsonl --id row --against y_pred {flags}", 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bound", [0.5, 0.95])
 @pytest.mark.parametrize(
     "command",

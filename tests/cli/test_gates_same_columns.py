@@ -21,6 +21,7 @@ def table(run):
     pd.DataFrame(columns | {"p": 0.1 + 0.8 * columns["old"]}).to_csv("t.csv", index=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "now", "setting"),
     [

@@ -135,6 +135,7 @@ def test_confidences_are_refused_in_rows_that_are_read_once():
         assert found.roc_auc() == pytest.approx(sk.roc_auc_score(table.y_true, table.p))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--pred y_pred"])
 def test_watch_is_blind_while_its_scores_seem_to_be_confidences(run, tmp_path, flags):
     _, rows = export()

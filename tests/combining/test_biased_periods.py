@@ -87,6 +87,7 @@ def test_the_correction_keeps_the_examples_of_missing_answers(run):
     assert {int(x) % 10 for x in found["examples"]} == {0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command", [JOINED, f"{JOINED} --score p --pos-label fraud", f"{WHOLE} --task audit"]
 )

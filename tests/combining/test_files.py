@@ -268,6 +268,7 @@ def others_files():
     return ["a.csv", "p.db", "rows.parquet", "rows.xlsx", "arrays.npz", "alarm.state", "cut.state"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [

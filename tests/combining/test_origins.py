@@ -125,6 +125,7 @@ def test_any_pile_counts_each_row_once_or_is_refused():
     assert n_with_repeats > 100
 
 
+@pytest.mark.slow
 def test_totals_of_any_parts_are_chosen_so_that_they_do_not_overlap():
     parts = [counted(n) for n in range(6)]
     for seed in range(200):
@@ -135,6 +136,7 @@ def test_totals_of_any_parts_are_chosen_so_that_they_do_not_overlap():
         assert found == Counter(wanted) if can_be_covered(pile, wanted) else "overlap" in found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 @pytest.mark.parametrize("window", [None, TimeWindow, DecayWindow])
 def test_every_kind_keeps_its_origins(case, window):

@@ -177,6 +177,7 @@ def test_a_saved_past_and_a_second_history_count_too(run, rows):
 TWO, THREE = "--by region --by os", "--by region --by os --bins age=40"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("by", "where", "query", "depth"),
     [

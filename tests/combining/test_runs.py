@@ -27,6 +27,7 @@ def outcome_of_both_ways(states):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [x for x, (y, *_) in examples().items() if hasattr(y, "relabel")])
 def test_every_kind(name):
     states = []

@@ -33,6 +33,7 @@ def alarm_after(random, share):
     return HistoryAlarm(history.update(**steps(random, range(28), share)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("before", "after"), [(0.05, 0.05), (1, 0.02), (0.02, 1)])
 def test_an_alarm_keeps_its_rate_of_false_incidents_whoever_is_labelled(before, after):
     random = np.random.default_rng(0)

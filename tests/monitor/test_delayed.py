@@ -68,6 +68,7 @@ def test_tallies_equal_those_of_a_naive_join(calls):
     assert join.target.n_samples == matched
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grouped", [False, True])
 @pytest.mark.parametrize(
     "target",

@@ -35,6 +35,7 @@ def require_each_verdict_is_told_once(rows, n_past):
     assert changes(told) == changes(verdicts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_groups", [False, True])
 def test_with_no_late_rows_each_verdict_is_told_once_and_at_once(has_groups):
     rows = {name: x for name, x in rough_year(0).items() if has_groups or name != "group"}

@@ -40,6 +40,7 @@ def test_a_pair_that_comes_again_after_a_million_others_counts_once():
     assert tallies(join.add_predictions([0], [1]).add_truth([0], [1])) == (1_100_000, 0, 0, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 def test_a_call_is_refused_whole_and_only_if_it_would_pass_a_limit(small_limits, seed):
     chance, join, now, causes = random.Random(seed), DelayedTruth(Accumulator(), 8), 0, set()

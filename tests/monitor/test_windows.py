@@ -47,6 +47,7 @@ def recount(case, rows, which):
     return plain.into(case.empty())
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(**splits)
 def test_a_time_window_equals_a_recount(case, seed, cuts):
@@ -72,6 +73,7 @@ def test_a_decay_window_equals_a_recount_with_weights(case, seed, cuts):
     assert workers.snapshot(now=NOON + 200) == recount(case, rows, slice(None))
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(**splits, size=st.sampled_from([1, 7, 40, 200]))
 def test_a_count_window_equals_a_recount(case, seed, cuts, size):

@@ -39,6 +39,7 @@ def ends(row, name):
     return pytest.approx([row[name], row[f"{name}_low"], row[f"{name}_high"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weights", [None, 1 + random.random(N)])
 @pytest.mark.parametrize("kind", KINDS)
 def test_they_are_those_of_each_metric_alone(kind, weights):

@@ -172,6 +172,7 @@ def test_the_weak_class_is_not_a_rare_one_that_was_unlucky():
     assert "It took 60 for “a”." in found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.02, 0.5, 0.9, 0.999])
 @pytest.mark.parametrize(("n_groups", "size"), [(2, 20), (2, 5000), (30, 5), (300, 200)])
 def test_noise_is_seldom_a_finding(n_groups, size, share):

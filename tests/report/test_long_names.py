@@ -39,6 +39,7 @@ def test_two_long_labels_among_5000_classes_give_reports_of_ordinary_size():
     assert {*LONG} <= report.to_dict().keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["text", "markdown", "html"])
 @pytest.mark.parametrize(
     "line",

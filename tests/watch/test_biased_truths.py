@@ -65,6 +65,7 @@ def problems(printed):
     return [(x["problem"], x["state"]) for x in records(printed, "health")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -173,6 +174,7 @@ def test_labels_that_are_no_text_keep_their_type(run, labels, flags):
         assert window["accuracy"] == pytest.approx(np.mean(true == pred), abs=0.04)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("share", "flags", "failure"),
     [
@@ -190,6 +192,7 @@ def test_bounds_judge_the_corrected_figure(run, share, flags, failure):
     assert failure in printed.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--history h --every 10m"])
 def test_the_page_and_prometheus_show_the_corrected_figures(run, monkeypatch, flags):
     rows, seen, as_tree = Traffic.of(), [], LiveFigures.as_tree
@@ -233,6 +236,7 @@ def test_the_alarm_of_a_reference_says_that_it_is_off(run):
 ALARM = "--history h --every 12h --window 1d"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("before", "after"), [(1, 0.1)])
 def test_a_change_in_who_gets_labelled_is_no_incident(run, before, after):
     rows = Traffic.of(24_000, 20 * DAY)
@@ -246,6 +250,7 @@ def test_a_change_in_who_gets_labelled_is_no_incident(run, before, after):
     assert replay["incidents"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--task audit"])
 def test_a_drop_that_the_labelled_rows_hide_is_an_incident(run, flags):
     rows = Traffic.of(24_000, 20 * DAY, recall=lambda at: np.where(at < 15 * DAY, 0.8, 0.4))
@@ -318,6 +323,7 @@ def with_small_group(rows, share=1.0):
     return shop, np.where(shop, rows.reviewed(0), rows.chance < share)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "share"),
     [(f"{JOINED} --by shop", 1), (f"{WHOLE} --by shop", 0.9), (f"{JOINED} --by shop --by app", 1)],
@@ -347,6 +353,7 @@ def test_the_history_shows_the_bias_of_a_group_that_the_window_is_too_small_for(
     assert window["n_labelled"] < window["n_samples"] < 300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--by app", "--score p --pos-label fraud"])
 def test_report_refuses_a_small_biased_group_and_takes_fair_ones(run, flags):
     rows = Traffic.of()
@@ -369,6 +376,7 @@ def test_many_fair_groups_are_seldom_called_biased():
     assert sum(found) <= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("command", "where"), [(JOINED, ""), (WHOLE, "--where shop=1")])
 def test_an_archive_of_a_fair_sample_keeps_its_weight_beside_biased_steps(run, command, where):
     rows = Traffic.of(span=4 * DAY)

@@ -38,6 +38,7 @@ def test_an_event_stamped_far_ahead_is_set_aside(run, tmp_path, reads, odd, lead
     assert f"line {odd + 1}: 'at' is " in printed.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("odd", [0, 50, 199])
 @pytest.mark.parametrize("side", ["prediction", "truth"])
 def test_it_holds_back_no_source_and_expires_no_pair(run, tmp_path, reads, side, odd):

@@ -35,6 +35,7 @@ def spaced(seconds, n=120):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seconds", [0, 10, 200], ids=["one time", "one step", "seven steps"])
 @pytest.mark.parametrize("flags", ["", "--id id"])
 def test_the_checkpoint_may_be_deleted_as_an_error_advises(run, tmp_path, seconds, flags):
@@ -49,6 +50,7 @@ def test_the_checkpoint_may_be_deleted_as_an_error_advises(run, tmp_path, second
         assert kept("h") == one_pass(events)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rotated", [70, 65, 30])
 @pytest.mark.parametrize("seconds", [10, 200])
 def test_rows_that_the_logs_no_longer_hold_outlast_the_checkpoint(

@@ -58,6 +58,7 @@ def naive(events, rules):
     return {number: final for numbers, final in finals if final for number in numbers}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 7, 500])
 @pytest.mark.parametrize(
     "rules",

@@ -120,6 +120,7 @@ def test_settings_reach_the_client_and_no_message_shows_a_password(
     assert "does not answer" in run(f"watch kafka://127.0.0.1:{free_port()}/x", code=2).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_events", "n_partitions"), [(8, 4), (40, 4), (200, 4), (200, 2)])
 def test_a_topic_that_was_made_anew_is_read_from_its_start(run, kafka, n_events, n_partitions):
     kafka.send("events", numbered(40))

@@ -110,6 +110,7 @@ RUNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
 @pytest.mark.parametrize("flags", RUNS)
 def test_lines_have_the_fates_of_a_naive_model_across_restarts(

@@ -37,6 +37,7 @@ def agree(a, b):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("odd", ODD)
 @pytest.mark.parametrize("place", [0, 1])
 @pytest.mark.parametrize("n_alone", [0, 3], ids=["in one read", "line by line"])
@@ -83,6 +84,7 @@ def test_an_odd_truth_does_not_use_up_its_prediction(run, tmp_path):
     assert tallies(run(line).out, "events", "malformed") == [131, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("field", ["y_true", "y_pred", "shop", "id", "at", "model", "unused"])
 @pytest.mark.parametrize("nesting", [("[", "]"), ('{"a":', "}")], ids=["lists", "objects"])
 @pytest.mark.parametrize("depth", [600, 100_000])

@@ -74,6 +74,7 @@ def test_an_empty_log_does_not_hide_a_new_archive(count, log):
     assert count() == count() == 110
 
 
+@pytest.mark.slow
 @each_source
 @pytest.mark.parametrize("banner", ["Starting\n", '{"message": "Starting"}\n', f"# {0:400}\n" * 4])
 def test_a_banner_does_not_hide_an_archive_that_starts_with_it(run, count, log, source, banner):
@@ -88,6 +89,7 @@ def test_a_banner_does_not_hide_an_archive_that_starts_with_it(run, count, log, 
     assert count(source) == 111
 
 
+@pytest.mark.slow
 @each_source
 @pytest.mark.parametrize("suffix", COMPRESSORS)
 @pytest.mark.parametrize("n_new", [0, 100], ids=["no new file", "a new file"])

@@ -166,6 +166,7 @@ def play(folder, seed, source, has_times):
     assert reader.losses == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_times", [True, False], ids=["times", "no times"])
 @pytest.mark.parametrize("source", ["", "e.log", "*.log"], ids=["folder", "name", "glob"])
 @pytest.mark.parametrize(

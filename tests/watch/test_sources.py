@@ -141,6 +141,7 @@ def test_workers_with_the_same_lines_are_both_counted_and_faults_name_their_file
     assert "b.jsonl, line 3: This line is not JSON" in printed.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [200, 1 << 20])
 def test_sources_whose_fields_differ_in_type_give_what_one_file_gives(
     run, tmp_path, monkeypatch, size

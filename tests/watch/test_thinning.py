@@ -54,6 +54,7 @@ def test_a_running_watcher_goes_on_judging(cli, run, tmp_path):
     assert n_rows("archive.state", "h") == len(EVENTS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n_days", "flags"), [(20, ""), (20, "--min-drop 0.02"), (35, "--min-drop 0.02")]
 )

@@ -26,6 +26,7 @@ def without(times, start, stop):
     return times[(times < START + start) | (times >= START + stop)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
 def test_healthy_traffic_opens_a_problem_in_under_one_month_of_ten(shape):
     runs = [changes(SHAPES[shape](np.random.default_rng(seed), 90)) for seed in range(12)]
