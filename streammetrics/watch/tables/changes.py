@@ -94,7 +94,7 @@ class Poll:
         return 2 * self._count_staged(self._records.restore(texts), key) >= len(texts)
 
     def _remains_from(self, old: Partition, start: float, may_change: bool) -> bool:
-        """Whether they hold its rows from `start` on: all unchanged, or else most by their times."""
+        """Whether they hold its rows from `start` on: all unchanged, or else most by time."""
         keys = ["id"] * self._records.has_ids + ["time" if may_change else "text"]
         n_rows = n_found = 0
         for texts in self._ledger.read(old.id):
