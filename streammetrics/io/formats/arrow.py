@@ -38,9 +38,8 @@ def _from_file(opener: Callable[[], pa.NativeFile], request: Request) -> Iterato
         numbers = iter(range(n := reader.num_record_batches))
         for batch, row in columnar.slice_batches(map(reader.get_batch, numbers), 0, request.start):
             progress = native.size() * (n - operator.length_hint(numbers)) // n
-            yield Piece(
-                functools.partial(_load, batch, schema, places), row, progress, batch.nbytes
-            )
+            size = batch.get_total_buffer_size()  # `nbytes` fails on string views in pyarrow 21
+            yield Piece(functools.partial(_load, batch, schema, places), row, progress, size)
 
 
 def _load(
@@ -99,7 +98,7 @@ def _from_streams(file: Opened, request: Request) -> Iterator[Piece]:
         for whole in reader:
             for batch, end in columnar.slice_batches([whole], row, request.start):
                 load = functools.partial(_load, batch, reader.schema, places)
-                yield Piece(load, end, file.position(), batch.nbytes)
+                yield Piece(load, end, file.position(), batch.get_total_buffer_size())
             row += len(whole)
         if source.exhausted:  # and not the mark with which a writer closes a stream
             raise ValueError("The stream is cut off: it lacks its end. Close it, or copy it again.")
