@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, ranges
 from streammetrics.inputs.labels import as_text
 from streammetrics.watch.join.fingerprints import Fingerprints
 
@@ -123,7 +123,7 @@ def _keys_of_blocks(rows: list[tuple[int, bytes]]) -> tuple[Array, Array]:
     """Return the hashes and the serial numbers of all IDs in rows of blocks."""
     firsts, blocks = zip(*rows, strict=True)
     hashes, sizes = np.frombuffer(b"".join(blocks), "<u4"), np.fromiter(map(len, blocks), int) // 4
-    return hashes, np.arange(len(hashes)) + np.repeat(firsts - (sizes.cumsum() - sizes), sizes)
+    return hashes, ranges(np.array(firsts), firsts + sizes)
 
 
 class _BlockLog:

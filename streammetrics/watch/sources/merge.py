@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, ranges
 from streammetrics.kernels.runs import run_bounds
 from streammetrics.watch.rows import EventRows, ParsedLines, interleave
 from streammetrics.watch.sources.buffers import EventGroup, HeldBlock, MicroBatch, SourceBuffer
@@ -100,8 +100,7 @@ def _select(
     rows, shifts = parsed.rows, firsts - starts
     first_rows = rows.places.searchsorted(starts)
     n_rows = rows.places.searchsorted(starts + sizes) - first_rows
-    gaps = first_rows - (n_rows.cumsum() - n_rows)
-    rows = rows.take(np.arange(n_rows.sum()) + gaps.repeat(n_rows))
+    rows = rows.take(ranges(first_rows, first_rows + n_rows))
     lines = np.fromiter(parsed.faults, int)
     runs = starts.searchsorted(lines, "right") - 1
     is_in_run = (runs >= 0) & (lines < (starts + sizes)[runs])
