@@ -15,7 +15,7 @@ import pytest
 from benchmarks import workloads as w
 from streammetrics import evaluate
 from streammetrics.cli import main
-from tests.conftest import needs  # noqa: F401
+from tests.external import needs  # noqa: F401
 from tests.io.tables.conftest import pg, postgres  # noqa: F401
 
 GROUP_BY = "SELECT y_true, y_pred, count(*) FROM t GROUP BY 1, 2"
