@@ -200,7 +200,7 @@ class Job:
             # Truths with no prediction are misses or skipped rows. A run over another shard of
             # the predictions would count them again, so two such runs must not share their truth.
             if join.has_unanswered:
-                where = conditions_of(join.truth_conditions)
+                where = conditions_of(join.truth_conditions, self.dialect.ignore_case)
                 origins += [origin._replace(where=where) for origin in of_truths]
         self.check_scores(counts_of(counts))
         record_origins(counts, options, origins)

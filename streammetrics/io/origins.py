@@ -17,6 +17,7 @@ from streammetrics.core.origins import (
 )
 from streammetrics.core.sink import HasSink
 from streammetrics.core.where import Where, as_number
+from streammetrics.io import spelling
 from streammetrics.io.pieces import plain_name, plain_names
 from streammetrics.io.sources import Source
 from streammetrics.io.spec import ColumnSpec
@@ -28,21 +29,26 @@ _to_json = json.JSONEncoder(check_circular=False).encode
 def options_of(spec: ColumnSpec, **others: object) -> Options:
     """Return what a state records of a run: its columns, and the `others`."""
     stored = spec.stored()
-    where = _spell_conditions(spec.where)
+    where = _spell_conditions(spec.where, bool(others.get("ignore_case")))
     return stored | others | {"group": sorted(stored["group"], key=plain_name), "where": where}
 
 
-def conditions_of(where: Where) -> Conditions:
+def conditions_of(where: Where, ignore_case: bool = False) -> Conditions:
     """Return a filter in the form that an origin holds."""
-    return as_conditions(_spell_conditions(where))
+    return as_conditions(_spell_conditions(where, ignore_case))
 
 
-def _spell_conditions(where: Where) -> dict[str, list[str]]:
-    return {plain_name(str(name)): list(map(_spell, values)) for name, values in where}
+def _spell_conditions(where: Where, ignore_case: bool) -> dict[str, list[str]]:
+    return {plain_name(str(name)): [_spell(x, ignore_case) for x in xs] for name, xs in where}
 
 
-def _spell(value: Label | None) -> str:
-    """Write alike the values that match the same cells, such as 1, 1.0 and "true"."""
+def _spell(value: Label | None, ignore_case: bool) -> str:
+    """Write alike the values that match the same cells, such as 1, 1.0 and "true".
+
+    Two filters that are written differently pass for disjoint, and their rows are added up.
+    """
+    if isinstance(value, str):
+        value = spelling.literal(spelling.trim(value.lower() if ignore_case else value) or "")
     number = as_number(value)
     if not isinstance(number, int | float):
         return "" if value is None else str(value)

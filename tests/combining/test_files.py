@@ -321,3 +321,11 @@ def test_a_state_says_what_it_was_counted_with_and_keeps_folders_to_itself(run, 
     (options,), (origin,) = header["state"]["origins"].values()
     assert (options["group"], options["sample_weight"]) == (["shop"], "w")
     assert (origin["file"], origin["where"]) == ("a.csv", [["y_true", ["1"]]])
+
+
+@pytest.mark.parametrize("again", ["r=eu", "'r= EU '"])
+def test_one_filter_in_two_spellings_counts_once(run, merged, again):
+    Path("r.csv").write_text("y_true,y_pred,r\na,a,EU\nb,b,eu\nb,b,US\n")
+    for number, where in enumerate(["r=EU", again, "r=us"]):
+        run(f"report r.csv --where {where} --ignore-case --save {number}.state")
+    assert merged(".").n_samples == 3
