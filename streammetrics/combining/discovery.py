@@ -10,14 +10,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePath
 
+from streammetrics.io.sources import HISTORY_STEP
 from streammetrics.io.stores import Bucket
 from streammetrics.remote import is_url, is_web, redacted
 from streammetrics.storage import FilePath, normalize, open_for_reading
 
 DOWNLOADS = 16  # at a time
 
-# The layout of a history, which `watch` writes.
-_STEP = re.compile(r"\d{4}-\d\d-\d\dT\d{6}Z\.state")
 # The folders of a history that hold a census: of all predictions, if truths are joined to them
 # later, and otherwise of the lines that had no truth.
 ALL_PREDICTIONS, UNLABELLED = "predictions", "unlabelled"
@@ -25,7 +24,7 @@ _SIDE_FOLDER = re.compile(rf"scores|{ALL_PREDICTIONS}|{UNLABELLED}|estimates-[0-
 
 
 def is_history_step(location: str) -> bool:
-    return _STEP.fullmatch(PurePath(location).name) is not None
+    return HISTORY_STEP.fullmatch(PurePath(location).name) is not None
 
 
 def find_states(location: FilePath) -> list[str]:

@@ -13,10 +13,12 @@ from pathlib import Path, PurePath, PurePosixPath
 
 import pyarrow as pa
 
+from streammetrics.advice import Advice
 from streammetrics.errors import show, warn
 from streammetrics.io.iceberg import METADATA
 from streammetrics.io.sources import (
     FORMATS,
+    HISTORY_STEP,
     READ_STATES,
     STDIN,
     LogEntry,
@@ -38,6 +40,10 @@ _SUFFIXES = "|".join(map(re.escape, FORMATS))
 _UNREAD_DATA = re.compile(
     rf"(?i)(\.(avro|orc)|(/[^./]+|{_SUFFIXES})\.(xz|snappy|deflate|lzo|br|z)"
     rf"|({_SUFFIXES})\.(zip|7z|tar|tar\.\w+))$"
+)
+_READ_HISTORY = Advice(
+    "To add up its steps, use combine().",
+    "To report on it, use merge. To replay its alarm, use backtest without --time.",
 )
 _BACKUP = re.compile(r"(~|\.(bak|old|orig))$")
 _SAMPLED_FILES = 20  # of data, and of each unknown type, whose starts are compared
@@ -98,10 +104,20 @@ def _data_among(
         is_data = path in matched or entry.columns or (is_named_as_data(path) and is_file)
         (data if is_data else others).append(source)
     if others:
+        _refuse_history(others, pattern)
         _check_unread(others, data, pattern)
     if not data and len(live) == len(files):
         raise ValueError(f"{pattern} {_NO_DATA}")
     return data
+
+
+def _refuse_history(others: list[Source], folder: str) -> None:
+    """Refuse the folder of a history, whose checkpoint and JSON files would be taken for rows."""
+    paths = (PurePath(other.path) for other in others)
+    if any(HISTORY_STEP.fullmatch(x.name) and x.parent == PurePath(folder) for x in paths):
+        raise ValueError(
+            f"{folder} is a history of watch, which holds counts and no rows. {_READ_HISTORY}"
+        )
 
 
 def _check_unread(others: list[Source], data: list[Source], pattern: str) -> None:

@@ -1,9 +1,12 @@
 """Any table to an accumulator."""
 
+import difflib
+import functools
+import inspect
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
-from typing import Any, TypedDict, TypeVar, Unpack, get_args, overload
+from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, get_args, overload
 
 from streammetrics import docstrings
 from streammetrics.accumulators.base import BaseAccumulator
@@ -20,6 +23,7 @@ from streammetrics.monitor.time_windows import WindowByTime
 from streammetrics.storage import FilePath
 
 T = TypeVar("T", bound=Target)
+P = ParamSpec("P")
 Column = str | int  # a name or a position
 
 # The help of a flag also describes its argument of `evaluate`, unless it names other flags.
@@ -29,6 +33,36 @@ documented = docstrings.documented.extended(
         for field in (*fields(ColumnOptions), *fields(TextOptions))
     }
 )
+
+
+# What takes the place of the command's flags that are no arguments of `evaluate`.
+_FOR_FLAGS = {
+    "by": "group=",
+    "true": "y_true=",
+    "pred": "y_pred=",
+    "weight": "sample_weight=",
+    "score": "y_pred= with into=ScoreAccumulator()",
+    "bins": "into=Slices(Accumulator(), bins=...)",
+    "skip_missing": 'into=Accumulator(missing="skip")',
+    **{x: f"into=Accumulator({x}=...)" for x in ("labels", "missing")},
+    **{x: f"into=ScoreAccumulator({x}=...)" for x in ("pos_label", "logits", "threshold")},
+    **dict.fromkeys(("every", "tz"), "into=TimeWindow(...)"),
+}
+
+
+def _suggesting_arguments(function: Callable[P, T]) -> Callable[P, T]:
+    """Refuse an unknown keyword with the argument that was likely meant."""
+    known = inspect.signature(function).parameters
+
+    @functools.wraps(function)
+    def checked(*arguments: P.args, **keywords: P.kwargs) -> T:
+        for name in (name for name in keywords if name not in known):
+            nearest = "".join(f"{x}=" for x in difflib.get_close_matches(name, known, 1))
+            hint = f" Use {meant}." if (meant := _FOR_FLAGS.get(name, nearest)) else ""
+            raise TypeError(f"{function.__name__}() has no argument {show(name)}.{hint}")
+        return function(*arguments, **keywords)
+
+    return checked
 
 
 class _EvaluateKeywords(TypedDict, total=False):
@@ -90,6 +124,7 @@ def evaluate(
     group: Column | list[Any] | None = None,
     **options: Unpack[_EvaluateKeywords],
 ) -> T: ...
+@_suggesting_arguments
 @documented
 def evaluate(
     paths: Any,

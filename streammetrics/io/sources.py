@@ -37,6 +37,7 @@ _AS_TABLE = "Save its rows as CSV or Parquet."
 _NAME_A_TABLE = advise("Give it alone, and name one of its tables with {}.", option("table"))
 _AS_WORKBOOK = f"A workbook is read from a file named .xlsx, .xls or .ods. Else: {_AS_TABLE}"
 READ_STATES = Advice("To open a saved state, use load().", "To report on saved states, use merge.")
+HISTORY_STEP = re.compile(r"\d{4}-\d\d-\d\dT\d{6}Z\.state")  # the name that `watch` gives one
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _BUFFER_BYTES, _REQUEST_BYTES = 1 << 16, 1 << 22
 _UNREAD = {

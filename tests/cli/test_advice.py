@@ -212,3 +212,11 @@ def test_a_missing_truth_leads_to_an_audit_in_python_too(tmp_path):
     with pytest.raises(ValueError, match="AuditAccumulator") as refusal:
         evaluate(tmp_path / "a.csv")
     assert str(refusal.value).count("AuditAccumulator") == 1
+
+
+def test_the_folder_of_a_history_is_sent_to_merge(run, tmp_path):
+    (tmp_path / "e.jsonl").write_text('{"at": "2024-05-01", "y_true": "a", "y_pred": "a"}\n')
+    run("watch e.jsonl --time at --history quality --no-follow")
+    assert "quality is a history of watch" in (error := run("report quality", 2).err)
+    assert "use merge" in error
+    assert json.loads(run("merge quality --format json").out)["n_samples"] == 1

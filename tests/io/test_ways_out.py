@@ -34,3 +34,12 @@ def test_a_miss_that_is_only_a_spelling_is_pointed_out():
     with pytest.warns(UserWarning, match="'Yes' is none of the labels.*ignore_case=True"):
         assert evaluate(table, into=empty.empty()).accuracy() == 1 / 3
     assert evaluate(table, into=empty, ignore_case=True).accuracy() == 2 / 3
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [("by", "group="), ("labels", r"into=Accumulator\(labels="), ("examples", "example=")],
+)
+def test_a_flag_that_is_no_argument_names_the_right_one(name, meant):
+    with pytest.raises(TypeError, match=f"no argument '{name}'. Use {meant}"):
+        evaluate({"y_true": [1], "y_pred": [1]}, **{name: "y_true"})
