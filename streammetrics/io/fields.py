@@ -20,21 +20,36 @@ _DEFAULTS = {
     "y_true": ("true labels", Advice("y_true=", "--true")),
     "y_pred": ("predictions", Advice("y_pred=", "--pred")),
 }
+_NAME_EACH = Advice("Give several names as a list.", "Name one at a time; --by may be repeated.")
 IF_TRUTH_IS_APART = "If the true labels are stored apart, join them with --truth and --id."
 
 
 class MissingColumnError(ValueError):
-    """A table lacks a wanted column."""
+    """A table lacks the wanted `column`."""
+
+    def __init__(self, message: str, column: str) -> None:
+        super().__init__(message, column)  # both, so that it can be sent from a worker
+        self.message, self.column = message, column
+
+    def __str__(self) -> str:
+        return self.message
 
     @classmethod
     def among(cls, name: str, present: Sequence[str]) -> Self:
         """Build the error with a list of the columns that the table has."""
         listing = ", ".join(map(show, present[:50])) + ", ..." * (len(present) > 50)
         is_list = isinstance(name, str) and {part.strip() for part in name.split(",")} <= {*present}
-        hint = " Name one at a time; --by may be repeated." * (is_list and "," in name)
+        hint = f" {_NAME_EACH}" * (is_list and "," in name)
         if name in _DEFAULTS:
             hint = " Name the column of {} with {}.".format(*_DEFAULTS[name])
-        return cls(f"There is no column {show(name)}. The columns are {listing}.{hint}")
+        return cls(f"There is no column {show(name)}. The columns are {listing}.{hint}", name)
+
+
+def with_message(error: Exception, message: str) -> ValueError:
+    """Return an error with a new message, which still says which column is missing, if one is."""
+    if isinstance(error, MissingColumnError):
+        return MissingColumnError(message, error.column)
+    return ValueError(message)
 
 
 @contextmanager
@@ -43,8 +58,8 @@ def suggest_truth_table(true_columns: Sequence[str]) -> Iterator[None]:
     try:
         yield
     except MissingColumnError as error:
-        if any(f"There is no column {show(name)}." in str(error) for name in true_columns):
-            raise MissingColumnError(f"{error} {IF_TRUTH_IS_APART}") from None
+        if error.column in true_columns:
+            raise with_message(error, f"{error} {IF_TRUTH_IS_APART}") from None
         raise
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,7 +11,7 @@ from streammetrics.advice import IF_FEW_TRUTHS, option, remedy_for_missing
 from streammetrics.core.kind import Feature, Kind, Role
 from streammetrics.core.where import Where
 from streammetrics.errors import show, warn
-from streammetrics.io.fields import MissingColumnError
+from streammetrics.io.fields import MissingColumnError, with_message
 from streammetrics.io.join_views import (
     BATCH_ROWS,
     ROWS,
@@ -119,10 +119,10 @@ def spool_truths(
     try:
         return truths.spool(key, names, where, stem, keeps_all)
     except MissingColumnError as error:
-        if replace(truths, spec=ColumnSpec({})).has(key):
+        if error.column != key:
             raise
         hint = f"If the truth has another name for the IDs, give it as {option('truth_id')}."
-        raise MissingColumnError(f"{error} {hint}") from None
+        raise with_message(error, f"{error} {hint}") from None
 
 
 class _JoinQuery:

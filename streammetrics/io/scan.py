@@ -17,7 +17,7 @@ from streammetrics.io import blocks
 from streammetrics.io.blocks import NAME_THE_ENCODING, count_lines
 from streammetrics.io.cells import Columns
 from streammetrics.io.dialect import Dialect
-from streammetrics.io.fields import FieldPath, MissingColumnError
+from streammetrics.io.fields import FieldPath, with_message
 from streammetrics.io.formats import (
     arrow,
     columnar,
@@ -239,5 +239,4 @@ def naming_source(
 
 def _name_source(error: Exception, source: Source, unit: Unit, start: int) -> ValueError:
     place = f", {unit.named(start + error.place)}" if isinstance(error, PieceError) else ""
-    error_class = MissingColumnError if isinstance(error, MissingColumnError) else ValueError
-    return error_class(f"{source}{place}: {error}")
+    return with_message(error, f"{source}{place}: {error}")

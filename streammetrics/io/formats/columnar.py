@@ -30,7 +30,7 @@ def locate_columns(schema: pa.Schema, request: Request) -> Places:
             if steps:
                 arrow_field(pa.nulls(0, schema.field(place).type), steps)
         except ValueError as error:
-            raise MissingColumnError(f"There is no column {show(name)}. {error}") from None
+            raise MissingColumnError(f"There is no column {show(name)}. {error}", name) from None
     return places
 
 

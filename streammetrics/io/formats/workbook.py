@@ -13,7 +13,7 @@ import numpy as np
 
 from streammetrics.errors import show
 from streammetrics.extras import require
-from streammetrics.io.fields import MissingColumnError
+from streammetrics.io.fields import MissingColumnError, with_message
 from streammetrics.io.pieces import Piece, Request
 from streammetrics.io.sources import Opened, Unit, as_stream
 
@@ -40,9 +40,9 @@ def sheet_as_text(
             "count as a file of its own."
         )
     if faults and not fitting:
-        lacks_column = any(isinstance(error, MissingColumnError) for error in faults.values())
-        error_class = MissingColumnError if lacks_column else ValueError
-        raise error_class(" ".join(f"Sheet {show(name)}: {faults[name]}" for name in [*faults][:5]))
+        cause = max(faults.values(), key=lambda error: isinstance(error, MissingColumnError))
+        listing = (f"Sheet {show(name)}: {faults[name]}" for name in [*faults][:5])
+        raise with_message(cause, " ".join(listing))
     return next(iter(fitting.values()), file._replace(format="csv", stream=as_stream())), request
 
 
