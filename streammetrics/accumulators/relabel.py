@@ -1,7 +1,5 @@
 """`relabel`: the options and the counts that the same rows would give under other labels."""
 
-import difflib
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,7 +7,12 @@ import numpy as np
 
 from streammetrics.accumulators.confidence import ConfidenceKind, is_one
 from streammetrics.accumulators.estimate_kind import EstimateKind
-from streammetrics.accumulators.respelling import Renames, can_join_labels, respell_export
+from streammetrics.accumulators.respelling import (
+    Renames,
+    can_join_labels,
+    respell_export,
+    warn_of_misspelling,
+)
 from streammetrics.accumulators.score_kind import ScoreKind
 from streammetrics.accumulators.span import SpanKind
 from streammetrics.arrays import Label, Respell, sum_by
@@ -17,12 +20,11 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Feature, Kind, Values
 from streammetrics.core.recorder import Recorder, holding
-from streammetrics.errors import show, warn
+from streammetrics.errors import show
 from streammetrics.inputs import schemes
 from streammetrics.inputs.labels import NamedLabels
 from streammetrics.stats import variance
 
-_MOST_COMPARED = 20_000  # pairs of labels, in the search for a misspelt one
 _RECOUNT = "Count the relabelled rows again."
 _UNEVEN_FROM = 3.0  # standard errors between the shares of an audit's rows that have a truth
 
@@ -32,7 +34,7 @@ def relabel_counts(counts: Counts[Kind], renames: Renames) -> Recorder[Kind]:
     kind, export, known = counts.kind, counts.export(), _known_labels(counts)
     _require_keys(counts, known, renames)
     _require_ignored_stays(counts, renames)
-    _warn_of_misspelling(known, renames)
+    warn_of_misspelling(known, renames)
     moves = {label: renames.get(label, label) for label in known}
     if all(old == new and type(old) is type(new) for old, new in moves.items()):
         return Recorder(kind, counts.copy())
@@ -117,23 +119,6 @@ def _require_keys(counts: Counts[Kind], known: list[Label], renames: Renames) ->
             raise ValueError(
                 f"relabel has {show(old)}, which is none of the labels, {show(known[:20])}."
             )
-
-
-def _warn_of_misspelling(known: list[Label], renames: Renames) -> None:
-    """Point out a key that no row has, if it looks like a label that the mapping does not name.
-
-    It is no error, since one part of the rows may lack a label that the others have.
-    """
-    labels, named = {*known}, {*renames, *renames.values()}
-    absent = [old for old in renames if isinstance(old, str) and old not in labels]
-    if len(absent) * len(known) > _MOST_COMPARED:
-        return
-    for old in absent:
-        stem = re.sub(r"\d+", "", old)  # class_7 is no misspelling of class_1
-        others = (str(x) for x in known if x not in named and re.sub(r"\d+", "", str(x)) != stem)
-        by_case = {label.casefold(): label for label in others}
-        for near in difflib.get_close_matches(old.casefold(), by_case, 1, 0.8):
-            warn(f"relabel has {show(old)}, which no row has. Did you mean {show(by_case[near])}?")
 
 
 def _require_ignored_stays(counts: Counts[Kind], renames: Renames) -> None:

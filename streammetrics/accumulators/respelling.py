@@ -1,5 +1,7 @@
 """Counts as they would be, had their rows spelled labels or groups otherwise."""
 
+import difflib
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
@@ -11,11 +13,12 @@ from streammetrics.core import layers
 from streammetrics.core.examples import Cell, Mistake, cell_key
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Feature, Kind
-from streammetrics.errors import show
+from streammetrics.errors import show, warn
 from streammetrics.inputs.labels import Coded, is_missing, one
 from streammetrics.inputs.vocabulary import listed
 from streammetrics.kernels.table import Cells, concatenate
 
+_MOST_COMPARED = 20_000  # pairs of labels, in the search for a misspelt one
 Renames = dict[Label, Label | None]  # None makes a label a missing value
 # Makes the error for a label, in the input at this place, that may not become a missing value.
 Refusal = Callable[[int, Label], ValueError]
@@ -124,3 +127,20 @@ def _respell_rows(
     tables = {name: concatenate(cells) for name, cells in filled.items() if cells}
     labels = [*new_codes] if tables.keys() & export.label_axes else []
     return export._replace(labels=listed("labels", labels), tables=tables).trimmed()
+
+
+def warn_of_misspelling(known: Sequence[Label], renames: Renames) -> None:
+    """Point out a key that no row has, if it looks like a label that the mapping does not name.
+
+    It is no error, since one part of the rows may lack a label that the others have.
+    """
+    labels, named = {*known}, {*renames, *renames.values()}
+    absent = [old for old in renames if isinstance(old, str) and old not in labels]
+    if len(absent) * len(known) > _MOST_COMPARED:
+        return
+    for old in absent:
+        stem = re.sub(r"\d+", "", old)  # class_7 is no misspelling of class_1
+        others = (str(x) for x in known if x not in named and re.sub(r"\d+", "", str(x)) != stem)
+        by_case = {label.casefold(): label for label in others}
+        for near in difflib.get_close_matches(old.casefold(), by_case, 1, 0.8):
+            warn(f"relabel has {show(old)}, which no row has. Did you mean {show(by_case[near])}?")

@@ -26,7 +26,7 @@ from streammetrics.io.instants import Zone, parse_times
 from streammetrics.io.list_cells import parse_lists
 from streammetrics.io.numbers import parse_integers, parse_numbers
 from streammetrics.io.pieces import is_position
-from streammetrics.io.relabeling import relabel_columns
+from streammetrics.io.relabeling import Relabeler, relabel_columns
 from streammetrics.io.spec import ColumnSpec
 from streammetrics.io.spelling import Respell
 
@@ -75,10 +75,8 @@ class Speller:
         """Tell from a column's type alone whether any of its values could be respelled."""
         changes_text = self._trims or self._ignores_case or self._parses_text
         if isinstance(source, ArrowColumn):
-            holds_text, holds_numbers = (
-                is_text(source.data),
-                pa.types.is_primitive(source.data.type),
-            )
+            holds_text = is_text(source.data)
+            holds_numbers = pa.types.is_primitive(source.data.type)
         elif isinstance(source, ArrayColumn):
             holds_text, holds_numbers = (source.values.dtype.kind in x for x in ("UT", "biuf"))
         else:
@@ -94,7 +92,7 @@ class Decoder:
     dialect: Dialect
     kind: Kind  # the one that counts if the truth holds lists
     labels: Speller
-    relabelers: dict[Input, Respell]  # of the inputs that `extract` or `relabel` rewrite
+    relabelers: dict[Input, Relabeler]  # of the inputs that `extract` or `relabel` rewrite
     groups: dict[str, Speller]  # by column
     is_text: bool  # whether cells are spelled as in a text file, and so may be padded
     infers_lists: bool  # whether lists are taken for sets of labels without the user saying so
@@ -126,7 +124,7 @@ class Decoder:
         declared = model.kind.declared_labels if model.kind.missing != "raise" else None
         is_tidy = label_type is str and all(x == spelling.trim(str(x)) for x in declared or [""])
         labels = Speller(label_type, dialect, is_text or is_tidy, defers_labels, known)
-        relabelers: dict[Input, Respell] = {}
+        relabelers: dict[Input, Relabeler] = {}
         for of, (name, *more) in spec.inputs.items():
             is_answer = of.role is Role.PREDICTION and of.name not in (JUDGE, CONFIDENCE.name)
             found = dialect.relabeler(name, is_answer, of.values is not Values.SCORES)
@@ -163,7 +161,7 @@ class Decoder:
         def read_keys(argument: str, name: str) -> Column:
             source = as_column(argument, columns[name])
             if relabeler := self.dialect.relabeler(name, extracts=False, has_labels=False):
-                source = _map_distinct(source, relabeler)
+                source = _relabel(source, relabeler, evidence)
             return self._spell(source, self.groups[name])
 
         def read_input(of: Input, names: tuple[str, ...]) -> Column:
@@ -175,7 +173,7 @@ class Decoder:
                 takes_lists = of.values is not Values.LABELS
                 return parse_lists(source) if takes_lists else source
             if of in self.relabelers:
-                source = _map_distinct(source, self.relabelers[of])
+                source = _relabel(source, self.relabelers[of], evidence)
             try:
                 return read_numbers(source, names[0])
             except RowError:  # looking for lists any earlier would slow every file of scores
@@ -189,7 +187,7 @@ class Decoder:
             # The columns of a matrix stand for 0, 1, 2 and on, unless labels are declared.
             speller = Speller(int, self.dialect, self.is_text, is_deferred=False)
         pairs = zip(spec.inputs, inputs, strict=True)
-        batch = Batch(tuple(self._interpret(of, source, speller) for of, source in pairs))
+        batch = Batch(tuple(self._interpret(*pair, speller, evidence) for pair in pairs))
         if JUDGE in self.kind.names and any(of.role is Role.PREDICTION for of in spec.inputs):
             batch = batch.completed([*dict.fromkeys([*(of.name for of in spec.inputs), JUDGE])])
         if spec.count is not None:
@@ -227,7 +225,7 @@ class Decoder:
             return list_forms.infer_forms(inputs, self.kind, evidence, self.infers_lists)
         return [source.as_matrix() for source in inputs]
 
-    def _interpret(self, of: Input, source: Column, speller: Speller) -> Column:
+    def _interpret(self, of: Input, source: Column, speller: Speller, evidence: Evidence) -> Column:
         """Spell labels as the accumulator counts them. Scores get the names of their columns."""
         names = self.spec.inputs[of]
         if len(names) > 1 and not self.spec.positions.intersection(names):
@@ -238,7 +236,7 @@ class Decoder:
             new = None if is_position(title := str(names[0])) else self._relabeled(names)
             return titled(source, f"{title} (class {new[0]})" if new else title)
         if relabeler := self.relabelers.get(of):
-            source = _map_labels(source, lambda labels: _map_distinct(labels, relabeler))
+            source = _map_labels(source, lambda labels: _relabel(labels, relabeler, evidence))
         return source if of.values is Values.TAGS else self._spell(source, speller)
 
     def _relabeled(self, names: tuple[str, ...]) -> list[str] | None:
@@ -305,6 +303,10 @@ def _map_labels(source: Column, convert: Callable[[Column], Column]) -> Column:
     with renumbered(rows_of(source.sets.offsets)):
         items = _map_labels(source.sets.items, convert)
     return SetColumn(source.name, source.sets._replace(items=items))
+
+
+def _relabel(source: Column, relabeler: Relabeler, evidence: Evidence) -> Column:
+    return _map_distinct(source, lambda label: relabeler(label, evidence))
 
 
 def _map_distinct(source: Column, respell: Respell) -> CodedColumn:

@@ -10,6 +10,7 @@ from typing import Self
 
 from streammetrics.accumulators.respelling import Renames
 from streammetrics.advice import option
+from streammetrics.arrays import Label
 from streammetrics.errors import show
 from streammetrics.inputs.batch import choice
 from streammetrics.io.options import TextOptions, options_class
@@ -54,16 +55,20 @@ class Dialect(TextOptions):
     def renames(self) -> Renames:
         return {} if self.relabel is None else read_renames(self.relabel, self.text_labels)
 
-    def relabeler(self, column: str, extracts: bool, has_labels: bool = True) -> Relabeler | None:
-        """Return what applies `extract` and `relabel` to a column, if they have work there.
+    def renames_in(self, column: str, has_labels: bool = True) -> list[tuple[Label, Label | None]]:
+        """Return the pairs of `relabel` that apply to a column.
 
         A name such as `y_pred:2` renames 2 in that column only, which may also hold groups.
         """
-        prefix, pattern = f"{column}:", self.extract if extracts else None
-        pairs = [*self.renames.items()] if has_labels else []
+        prefix, pairs = f"{column}:", [*self.renames.items()] if has_labels else []
         for old, new in self.renames.items():
             if isinstance(old, str) and old.startswith(prefix):
                 pairs.append((old.removeprefix(prefix), new))
+        return pairs
+
+    def relabeler(self, column: str, extracts: bool, has_labels: bool = True) -> Relabeler | None:
+        """Return what applies `extract` and `relabel` to a column, if they have work there."""
+        pattern, pairs = self.extract if extracts else None, self.renames_in(column, has_labels)
         if not pairs and pattern is None:
             return None
         return Relabeler(pattern, pairs, ignore_case=self.ignore_case, text_labels=self.text_labels)

@@ -32,6 +32,7 @@ class Topic(enum.StrEnum):
     EPOCH = "epoch"  # not all times of a chunk look like that
     CUT = "cut"  # the last cell of a file that ends with no line break
     FRACTION = "fraction"  # a label is a fractional number
+    RENAMED = "renamed"  # a row has the subject as a label, and `relabel` renames it
 
 
 _OF_ONE_FILE = {Topic.SWALLOWED, Topic.QUOTED, Topic.MARK, Topic.DECIMAL}
@@ -77,10 +78,8 @@ class Evidence:
         fault: ValueError | None = None,
     ) -> None:
         """Keep the first observation on a question. Raise `fault` if that has another answer."""
-        if (
-            self.found.setdefault(self._question(topic, subject), Observation(answer, fault))[0]
-            != answer
-        ):
+        first = self.found.setdefault(self._question(topic, subject), Observation(answer, fault))
+        if first.answer != answer:
             raise fault or ValueError(f"The rows disagree about {topic}.")
 
     def merge(self, other: "Evidence", explain: Callable[[ValueError], ValueError]) -> None:
@@ -101,6 +100,9 @@ class Evidence:
         return (
             (file, observation) for (of, file, _), observation in self.found.items() if of == topic
         )
+
+    def subjects(self, topic: Topic) -> set[str]:
+        return {subject for of, _, subject in self.found if of == topic}
 
     def stored(self) -> list[list[object]]:
         return [[*question, *observation] for question, observation in self.found.items()]

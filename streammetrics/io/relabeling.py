@@ -11,6 +11,7 @@ from streammetrics.errors import show
 from streammetrics.inputs.labels import as_text
 from streammetrics.inputs.named_columns import class_names, classes_of
 from streammetrics.io import spelling
+from streammetrics.io.inference import Evidence, Topic
 
 # OLD=NEW and a comma. OLD may hold commas, since it ends at the equals sign.
 _PAIR = re.compile(r"((?:\\.|[^\\=])+)=((?:\\.|[^\\=,])*)(?:,\s*|$)", re.DOTALL)
@@ -107,7 +108,7 @@ class Relabeler:
     ) -> None:
         self._pattern = None if pattern is None else re.compile(pattern)
         self._ignores_case, self._parses_text = ignore_case, not text_labels
-        self._renames = {self._key(old): new for old, new in renames}
+        self._renames = {self._key(old): (old, new) for old, new in renames}
 
     def _key(self, label: Label) -> Label:
         """Give one value to all spellings that count as one label, such as 1, "1.0" and True."""
@@ -116,11 +117,15 @@ class Relabeler:
             return whole
         return text.lower() if self._ignores_case else text
 
-    def __call__(self, label: Label) -> Label | None:
+    def __call__(self, label: Label, evidence: Evidence | None = None) -> Label | None:
+        """Rewrite a value, and note in `evidence` which of the old labels it had."""
         if self._pattern is not None:
             if not (match := self._pattern.search(spelling.trim(as_text(label)) or "")):
                 return None
             # Of several groups, as in "is (A)|\((B)\)", only one takes part in a match.
             if not (label := next(filter(None, match.groups() or [match[0]]), "").strip()):
                 return None
-        return self._renames.get(self._key(label), label)
+        old, new = self._renames.get(self._key(label), (None, label))
+        if evidence is not None and old is not None:
+            evidence.note(Topic.RENAMED, str(old))
+        return new

@@ -7,13 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from streammetrics.accumulators.respelling import can_join_labels
-from streammetrics.advice import (
-    SKIP_MISSING,
-    missing_in_table,
-    option,
-    remedy_for_missing,
-)
+from streammetrics.accumulators.respelling import can_join_labels, warn_of_misspelling
+from streammetrics.advice import SKIP_MISSING, missing_in_table, option, remedy_for_missing
 from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import JUDGE, Input, Kind, Role, Values
@@ -172,10 +167,8 @@ class PipelineRun:
         """Name the ways out that tables have, and `update` has not."""
         kind, dialect = self._blank._sink.kind, self.pipeline.decoder.dialect
         is_answer = any(of.name == error.argument for of in kind.having(Role.PREDICTION))
-        may_be_wrong, as_misses = (
-            is_answer and "unanswered" in kind.tables,
-            missing_in_table("wrong"),
-        )
+        may_be_wrong = is_answer and "unanswered" in kind.tables
+        as_misses = missing_in_table("wrong")
         is_undeclared = kind.declared is not None and error.remedy is kind.declared.remedy
         if (is_undeclared or isinstance(error, MixedTypes)) and error.argument in kind.names:
             error.remedy = f"{error.remedy} To rename labels, pass {option('relabel')}."
@@ -198,7 +191,7 @@ class PipelineRun:
             may_miss = of.role is Role.PREDICTION and kind.missing == "wrong"
 
             def respell(label: Label) -> Label | None:
-                new = relabel(label) if relabel else label
+                new = relabel(label, self.evidence) if relabel else label
                 new = None if new is None else decoder.labels(new)
                 if new is None or kind.declared is None:
                     return as_text(new) if new is not None and self._is_mixed else new
@@ -225,6 +218,8 @@ class PipelineRun:
         target = self._blank.empty() if self.counts is None else self.counts
         counts, dialect = counts_of(target), self.pipeline.decoder.dialect
         self.tally.warn_of_misses()
+        if dialect.renames:
+            self._check_renames(counts)
         if self.evidence.found:
             labels = [*counts.classes(), *dialect.renames]
             diagnostics.check_lines(self.evidence, labels, lambda x: self._is_lone(counts, x))
@@ -254,6 +249,19 @@ class PipelineRun:
             ]
             unlabelled.require_fair_sample(counts, respelled)
         return target
+
+    def _check_renames(self, counts: Counts[Kind]) -> None:
+        """Warn of an old label in `relabel` that no row has, if it looks misspelt."""
+        dialect, renamed = self.pipeline.decoder.dialect, self.evidence.subjects(Topic.RENAMED)
+
+        def check(found: Iterable[Label], pairs: Iterable[tuple[Label, Label | None]]) -> None:
+            if renames := dict(pairs):
+                warn_of_misspelling([*found, *renamed.intersection(renames)], renames)
+
+        columns = [names[0] for names in self.spec.inputs.values()]
+        check(counts.classes(), (pair for name in columns for pair in dialect.renames_in(name)))
+        for name, texts in _group_texts(counts, self.spec).items():
+            check(texts, dialect.renames_in(name, has_labels=False))
 
     def _is_lone(self, counts: Counts[Kind], cell: str) -> bool:
         """Whether the last cell of a file, as a plain name, is a label that nothing else backs."""

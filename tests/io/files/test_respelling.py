@@ -302,3 +302,23 @@ def test_score_columns_go_by_their_names_and_only_positions_by_their_order(write
     path = write("a,b,t / 0.25,0.75,1 / 0.75,0.25,2")
     assert evaluate(path, "t", [2, 1], into=blank.empty()).roc_auc() == 1
     assert evaluate(path, "t", [1, 2], into=ScoreAccumulator([2, 1])).roc_auc() == 1
+
+
+PETS = {"y_true": ["cat", "kitten", "mitten"], "y_pred": ["cat"] * 3, "g": ["north", "south", "x"]}
+
+
+@pytest.mark.parametrize(
+    ("old", "near"), [("kiten", "kitten"), ("y_true:Kitten", "kitten"), ("g:nort", "north")]
+)
+def test_a_misspelt_old_label_is_pointed_out(tmp_path, old, near):
+    pd.DataFrame(PETS).to_csv(path := tmp_path / "pets.csv")
+    for table in (PETS, path):
+        with pytest.warns(UserWarning, match=f"which no row has. Did you mean '{near}'"):
+            evaluate(table, group="g", relabel={old: "cat"})
+
+
+def test_an_old_label_that_was_renamed_is_no_misspelling(tmp_path):
+    pd.DataFrame(PETS).to_csv(path := tmp_path / "pets.csv")
+    options = {"relabel": {"kitten": "cat", "puppy": "dog"}, "checkpoint": tmp_path / "progress"}
+    for _ in range(2):  # The second run reads no row.
+        assert evaluate(path, **options).labels == ["cat", "mitten"]
