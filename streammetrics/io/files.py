@@ -44,12 +44,12 @@ class FileRun:
         run = self._start_run()
         job = self._describe_job(run) if self.checkpoint else {}
         state: Checkpoint[Target] = Checkpoint.resumed(self.checkpoint, job, _can_respell)
+        at = state.position = state.position or {"file": 0, "end": 0, "place": 0, "clues": []}
+        run.evidence, run.tally = Evidence.restored(at["clues"]), FilterTally(self.spec.where, at)
+        run.unlabelled = unlabelled.from_state(at)
         if state.job != job:
             return self._finish_refused(state, run)
-        at = state.position = state.position or {"file": 0, "end": 0, "place": 0, "clues": []}
-        run.counts, run.evidence = state.counts, Evidence.restored(at["clues"])
-        run.tally = FilterTally(self.spec.where, at)
-        run.unlabelled = unlabelled.from_state(at)
+        run.counts = state.counts
         scan = FileScan(self.sources, self.spec, self.target._sink.kind, self.dialect)
         scanned = scan.chunks(run.pipeline.process, at["file"], at["end"], at["place"])
         chunks = share_batches(scanned, run.pipeline.process)
@@ -76,9 +76,6 @@ class FileRun:
 
     def _finish_refused(self, state: Checkpoint[Target], run: PipelineRun) -> Target:
         """Apply new options to the counts of a refused run, whose checkpoint stays as it is."""
-        at = state.position
-        run.evidence, run.tally = Evidence.restored(at["clues"]), FilterTally(self.spec.where, at)
-        run.unlabelled = unlabelled.from_state(at)
         assert state.counts is not None
         run.adopt(state.counts, is_extracted="extract" in state.job["options"][1])
         self.n_filtered = run.tally.n_dropped

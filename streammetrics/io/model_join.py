@@ -36,7 +36,7 @@ _TRUTH = "t"  # the name of its view
 
 
 class AbsentIds(NamedTuple):
-    """The IDs that a model's file lacks."""
+    """The IDs that a file lacks."""
 
     total: int = 0
     examples: str = ""
@@ -203,10 +203,8 @@ class ModelJoin:
         any_model = "(" + " OR ".join(f"has_{view} NOTNULL" for view in self._views) + ")"
         labelled = f"has_{_TRUTH} NOTNULL" if self.job.truth else "true"
         self.n_unjudgeable = count(f"NOT ({any_model} AND {labelled})")
-        if (no_truth := find(f"NOT {labelled}"))[0]:
-            fault = "IDs that {} lacks: {:,}, such as {}.".format(
-                self._sides[_TRUTH].name, *no_truth
-            )
+        if (no_truth := AbsentIds(*find(f"NOT {labelled}"))).total:
+            fault = no_truth.sentence(self._sides[_TRUTH].name)
             if self._kind.missing != "skip":
                 raise ValueError(f"{fault} Pass {missing_in_table('skip')} to drop such rows.")
             warn(f"{fault} They have no truth, and are skipped.")

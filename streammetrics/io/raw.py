@@ -44,12 +44,8 @@ def raw_tables(
     Cells of text files are untrimmed text, and the items of lists keep their types. `where` is
     not applied. Some refusals come only once the last table has been taken.
     """
-    scan, evidence, labels = (
-        FileScan(sources, spec, kind, dialect, others),
-        Evidence(),
-        set[str | None](),
-    )
-    of_labels = scan.request.of_labels
+    scan = FileScan(sources, spec, kind, dialect, others)
+    evidence, labels, of_labels = Evidence(), set[str | None](), scan.request.of_labels
 
     def read_chunks() -> Iterator[FileChunk]:
         for chunk in scan.chunks():

@@ -29,9 +29,7 @@ class ColumnSpec(NamedTuple):
     random_buckets: bool = False  # whether rows are independent, and go to buckets at random
     keys: tuple[str, ...] = ()  # the columns of slices, in place of a group
     slicing: Slicing | None = None
-    random_buckets_if_lists: bool = (
-        False  # `random_buckets`, but only if the truth turns out to hold lists
-    )
+    random_buckets_if_lists: bool = False  # whether they do if the truth turns out to hold lists
     time: str | None = None
     examples: str | None = None
     positions: frozenset[str] = frozenset()  # those columns of matrices that have no name

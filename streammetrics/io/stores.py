@@ -1,4 +1,8 @@
-"""The few things that finding files needs of a disk, or of the store behind a URL."""
+"""The few things that finding files needs of a disk, or of the store behind a URL.
+
+`Disk` splits, joins and resolves paths by itself. With `os.path.realpath`, finding 1,000 files
+takes three times as long, and with `os.path.split` and `join` a fifth longer.
+"""
 
 import contextlib
 import os
@@ -18,7 +22,7 @@ Listings = dict[tuple[object, PurePath], list[Info]]
 
 
 def split_path(path: str) -> tuple[str, str]:
-    """Split a path that a `Path` has spelled. This is `os.path.split`, at a fifth of its cost."""
+    """Split a path that a `Path` has spelled. The result is that of `os.path.split`."""
     folder, _, name = path.rpartition(os.sep)
     return (folder, name) if os.sep in folder[1:] else os.path.split(path)
 
