@@ -13,7 +13,7 @@ from streammetrics.core.kind import Additions, Kind, Rows, Shortcut
 from streammetrics.core.recorder import Recorder
 from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs.batch import Batch
-from streammetrics.inputs.column import DIRECT, ArrayColumn, Column
+from streammetrics.inputs.column import DIRECT, FLOATS, ArrayColumn, Column
 from streammetrics.inputs.grids import GridColumn
 from streammetrics.inputs.labels import INT64, Coded
 from streammetrics.kernels.argmax import argmax
@@ -27,7 +27,6 @@ TALLY_FROM = 1 << 13  # rows; fewer are quicker to add as they are
 _SMALL = 1 << 14  # rows of a batch, or cells of a table
 _FEW_SCORES = 1 << 19
 _FUSED_CLASSES = 1 << 9
-_FLOATS = frozenset(np.dtype(code) for code in ("f4", "f8"))
 
 
 def count_seen(counts: Counts[Any], true: Array, pred: Array, weights: Any, group: Any) -> bool:
@@ -41,7 +40,7 @@ def count_seen(counts: Counts[Any], true: Array, pred: Array, weights: Any, grou
         return False
     lookup = index.lookup()
     if are_scores := pred.ndim == 2:
-        is_few = pred.dtype in _FLOATS and 0 < pred.size <= _FEW_SCORES
+        is_few = pred.dtype in FLOATS and 0 < pred.size <= _FEW_SCORES
         if not (is_few and _labels_are_columns(counts.kind, pred.shape[1])):
             return False
         if counts.kind.labels is None and (lookup is None or len(lookup) > pred.shape[1] + 1):
@@ -65,7 +64,7 @@ def count_seen(counts: Counts[Any], true: Array, pred: Array, weights: Any, grou
             return False
         groups = group, keys.store, keys.slots
     if weights is not None or table.weights is not None:
-        if table.weights is None or not is_like(weights, true, _FLOATS):
+        if table.weights is None or not is_like(weights, true, FLOATS):
             return False
         weighted = weights, table.weights
     return count_known(true, pred, index.store, index.slots, ignored, table.dense, groups, weighted)

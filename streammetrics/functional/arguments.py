@@ -9,7 +9,7 @@ from streammetrics.arrays import Array, Label
 from streammetrics.errors import RowError, show, warn
 from streammetrics.inputs.amounts import read_weights
 from streammetrics.inputs.batch import Batch, Numbers
-from streammetrics.inputs.column import ArrayColumn, Column, from_objects
+from streammetrics.inputs.column import ArrayColumn, Column
 from streammetrics.inputs.indicators import Indicators, read_indicators
 from streammetrics.inputs.labels import checked
 from streammetrics.inputs.lists import rows_of
@@ -53,7 +53,7 @@ class Scored(NamedTuple):
         batch = Batch.of({"y_true": y_true, name: scores}, sample_weight)
         if not batch.size:
             raise ValueError(f"y_true and {name} need at least one row.")
-        source = _typed(batch.columns[1])
+        source = batch.columns[1].in_numpy().typed()
         if source.width == 0:
             raise ValueError(f"{name} has no columns. Give each row a score.")
         numbers = Numbers.of(source)
@@ -135,19 +135,13 @@ class Scored(NamedTuple):
         return RowError(self.source.name, f"a sum of {sums[off.argmax()]}", off.argmax(), remedy)
 
 
-def _typed(source: Column) -> ArrayColumn:
-    held = source.in_numpy()
-    is_list = held.values.dtype == object and held.width is None and held.absent is None
-    return from_objects(held.name, held.values) if is_list else held
-
-
 def _require_present(name: str, absent: Array | None) -> None:
     if absent is not None and absent.any():
         raise RowError(name, "a missing value", absent.argmax(), "Drop such rows first.")
 
 
 def _weights(source: Column) -> Array:
-    weights = read_weights(_typed(source))
+    weights = read_weights(source.in_numpy().typed())
     _require_present(weights.name, weights.absent)
     if not weights.high:
         raise ValueError("sample_weight is zero for every row.")

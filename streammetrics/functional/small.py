@@ -13,7 +13,7 @@ from streammetrics.arrays import Array
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.functional.exact import Ranked, merged
-from streammetrics.inputs.column import DIRECT, ArrayColumn, Column, from_objects
+from streammetrics.inputs.column import DIRECT, FLOATS, ArrayColumn, Column
 from streammetrics.inputs.dynamo import is_tracing
 from streammetrics.inputs.labels import Coded
 from streammetrics.kernels.jit import tiered_kernel
@@ -23,7 +23,6 @@ from streammetrics.metrics.rates import Totals
 
 MAX_ROWS = 1 << 16  # from which the general path's kernels and threads make up for its set-up
 _MAX_SPAN = 128  # from the lowest label to the highest
-_FLOATS = frozenset(map(np.dtype, ("f4", "f8")))
 _LABELS, _TP, _ACTUAL, _PREDICTED, _TOTAL, _MATRIX = range(6)  # the rows of a summary
 
 
@@ -44,8 +43,8 @@ def plain_arrays(first: Column, second: Column) -> tuple[Array, Array] | None:
     for column in (first, second):
         if type(column) is not ArrayColumn or not 0 < len(column) <= MAX_ROWS:
             return None
-        if column.absent is None and type(column.values[0]) in (int, bool):  # as in a list
-            column = from_objects(column.name, column.values)
+        if type(column.values[0]) in (int, bool):  # as in a list
+            column = column.typed()
         if column.absent is not None:
             return None
         arrays.append(column.values)
@@ -154,7 +153,7 @@ class SmallScores(NamedTuple):
 
     @classmethod
     def of(cls, true: Array, scores: Array) -> "SmallScores | None":
-        if not (are_small(true, scores) and scores.dtype in _FLOATS):
+        if not (are_small(true, scores) and scores.dtype in FLOATS):
             return None
         sides = np.empty(len(scores), scores.dtype)
         if not 0 < (n := _split(true.astype(np.int64, copy=False), scores, sides)) < len(sides):

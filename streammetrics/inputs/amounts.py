@@ -4,12 +4,10 @@ import sys
 
 import numpy as np
 
-from streammetrics.advice import (
-    Advice,
-)
+from streammetrics.advice import Advice
 from streammetrics.errors import RowError, show_number
 from streammetrics.inputs.batch import Numbers
-from streammetrics.inputs.column import Column, from_objects
+from streammetrics.inputs.column import Column
 
 MAX_ROWS = 9 * 10**18  # under 2^63 by more than any stream could add without a count
 TOO_MANY_ROWS = f"That would make more than {MAX_ROWS:.0e} rows, which 64 bits cannot count."
@@ -30,8 +28,7 @@ def read_weights(source: Column) -> Numbers:
 
 def read_counts(source: Column) -> Numbers:
     """Whole numbers of rows as int64, with 1 where a count is missing."""
-    held = source.in_numpy()
-    held = from_objects(held.name, held.values) if held.values.dtype == object else held
+    held = source.in_numpy().typed()
     numbers = Numbers.of(held)
     # Integers stay integers, since a float has too few digits for the largest.
     values = held.values if held.values.dtype.kind in "iu" else numbers.values

@@ -13,7 +13,7 @@ from streammetrics.arrays import Array, objects
 from streammetrics.inputs.column import ArrayColumn, Column, from_objects
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.lists import SetColumn, Sets, rows_of
-from streammetrics.inputs.named_columns import side_by_side
+from streammetrics.inputs.named_columns import from_fields
 from streammetrics.kernels.text import intern_text
 
 _OFFSETS = {
@@ -52,7 +52,7 @@ def from_arrow(name: str, data: Any) -> Column:
         if kind.names == _MLLIB_VECTOR:
             return _from_vectors(name, _joined(data))
         fields = [from_arrow(name, field) for field in data.flatten()]
-        return side_by_side(name, list(zip(kind.names, fields, strict=True)), not is_table)
+        return from_fields(name, list(zip(kind.names, fields, strict=True)), not is_table)
     elif isinstance(kind, _LISTS) and not pa.types.is_map(kind):
         # Numbers in rows of one declared length are a matrix, never sets.
         fixed = isinstance(kind, pa.FixedSizeListType) and pa.types.is_primitive(kind.value_type)

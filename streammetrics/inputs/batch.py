@@ -6,9 +6,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from streammetrics.advice import (
-    Advice,
-)
+from streammetrics.advice import Advice
 from streammetrics.arrays import Array
 from streammetrics.errors import RowError, show, show_number
 from streammetrics.inputs import clusters

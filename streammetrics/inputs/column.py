@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.advice import (
-    USE_MULTILABEL,
-)
+from streammetrics.advice import USE_MULTILABEL
 from streammetrics.arrays import Array, Figure, frozen, objects
 from streammetrics.errors import RowError, show
 from streammetrics.inputs.labels import TRUTH_FIRST, Coded, factorize, is_missing, no_label
@@ -112,6 +110,13 @@ class ArrayColumn(Column):
     def in_numpy(self) -> "ArrayColumn":
         return self
 
+    def typed(self) -> "ArrayColumn":
+        """A vector of Python's numbers as an array of their type; anything else as it is."""
+        if self.values.dtype != object or self.width is not None:
+            return self
+        values = self.values if self.absent is None else np.where(self.absent, _NONE, self.values)
+        return from_objects(self.name, values)
+
     def in_place(self) -> Coded | None:
         values = self.values
         direct = values.ndim == 1 and values.flags.c_contiguous and values.dtype in DIRECT
@@ -126,7 +131,7 @@ class ArrayColumn(Column):
             return None
         if self.absent is not None:
             return np.flatnonzero(~self.absent)
-        return present_rows(self.values) if self.values.dtype in (np.float32, np.float64) else None
+        return present_rows(self.values) if self.values.dtype in FLOATS else None
 
     def instants(self) -> Array | None:
         native = self.values.dtype.kind in "Miuf" and self.absent is None
@@ -194,7 +199,7 @@ class ArrayColumn(Column):
         values = self.values
         if values.dtype.kind not in "biuf" and not _is_foreign(values.dtype):
             values = self._parsed()
-        elif values.dtype not in (np.float32, np.float64):
+        elif values.dtype not in FLOATS:
             values = values.astype(np.float32 if self.is_float() and values.itemsize < 8 else float)
         return values if self.absent is None else np.where(self.absent, np.nan, values)
 
@@ -225,8 +230,10 @@ class ArrayColumn(Column):
 
 # What kernels read in place. uint64 is left out: half of its range needs more than an int64.
 DIRECT = frozenset(np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4"))
+FLOATS = frozenset(np.dtype(code) for code in ("f4", "f8"))
 # Any byte but 0 is true. Pillow's masks, for one, hold 255.
 _TRUTH_OF_BYTES = (False, *[True] * 255)
+_NONE = np.array(None)
 _NO_NUMBERS = (str, bytes, np.datetime64, np.timedelta64, np.complexfloating)
 
 
@@ -267,7 +274,8 @@ def from_objects(name: str, values: Array) -> ArrayColumn:
         return ArrayColumn(name, values)
     known = values if absent is None else values[~absent]
     typed = np.array(known.tolist())
-    if len(kinds) > 1 and not (typed.astype(object) == known).all():  # a large integer was rounded
+    may_round = len(kinds) > 1 or (int in kinds and typed.dtype.kind == "f")  # as 1 beside 2**63
+    if may_round and not (typed.astype(object) == known).all():
         return ArrayColumn(name, values)
     if absent is None or not absent.any():
         return ArrayColumn(name, typed)

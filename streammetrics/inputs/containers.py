@@ -15,7 +15,7 @@ from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column, from_o
 from streammetrics.inputs.labels import Coded, is_missing
 from streammetrics.inputs.lists import SetColumn, Sets
 from streammetrics.inputs.masks import shape_advice
-from streammetrics.inputs.named_columns import TableColumn, side_by_side, titled
+from streammetrics.inputs.named_columns import TableColumn, from_fields, titled
 from streammetrics.inputs.tensors import TensorColumn, dense, is_tensor, on_host, stays_in_torch
 
 _QUERY_ENGINES = {"duckdb", "_duckdb", "ibis", "datafusion"}
@@ -45,7 +45,7 @@ def column(name: str, data: Any) -> Column:
     ):
         return titled(_from_pandas(name, getattr(data, "array", data)), getattr(data, "name", None))
     if is_instance(data, "polars", "DataFrame"):
-        return side_by_side(name, [(s.name, column(name, s)) for s in data.get_columns()])
+        return from_fields(name, [(s.name, column(name, s)) for s in data.get_columns()])
     if is_instance(data, "polars", "Series") and re.search("Object|Int128", str(data.dtype)):
         return column(name, data.to_list())  # Arrow has no such types, and would get addresses
     if is_instance(data, "scipy.sparse", "sparray", "spmatrix"):
@@ -128,7 +128,7 @@ def _from_numpy(name: str, array: Array) -> Column:
     values, absent = np.asarray(array), np.ma.getmaskarray(array) if masked else None
     if values.dtype.names:
         fields = [(field, _from_numpy(name, array[field])) for field in values.dtype.names]
-        return side_by_side(name, fields, is_record=True)
+        return from_fields(name, fields, is_record=True)
     found = ArrayColumn(name, values, absent)
     if values.dtype == object and found.width is None and absent is None:
         return _from_objects(name, found.values)
@@ -223,7 +223,7 @@ def _from_frame(name: str, frame: Any) -> Column:
         return TableColumn(name, frame.to_numpy(np.result_type(*dtypes)), frame.columns)
     if frame.shape[1] > 1 and dtypes in ({np.dtype("f2")}, {np.dtype("f4")}, {np.dtype("f8")}):
         return TableColumn(name, frame.to_numpy(), frame.columns)
-    return side_by_side(name, [(key, column(name, series)) for key, series in frame.items()])
+    return from_fields(name, [(key, column(name, series)) for key, series in frame.items()])
 
 
 def _from_sparse(name: str, matrix: Any) -> Column:

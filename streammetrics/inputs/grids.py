@@ -7,7 +7,7 @@ import numpy as np
 
 from streammetrics.arrays import Array
 from streammetrics.inputs import tensors
-from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column, from_objects
+from streammetrics.inputs.column import ArrayColumn, CodedColumn, Column
 from streammetrics.inputs.containers import column
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.lists import SetColumn, Sets
@@ -27,12 +27,7 @@ def as_array(name: str, data: Any) -> Any:
             )
         items = as_array(name, source.sets.items)
         return items.reshape(len(source), length, *items.shape[1:])
-    held = source.in_numpy()
-    held = (
-        from_objects(name, held.values)
-        if held.values.ndim == 1 and held.values.dtype == object
-        else held
-    )
+    held = source.in_numpy().typed()
     return held.values if held.absent is None else np.ma.array(held.values, mask=held.absent)
 
 

@@ -4,15 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.advice import (
-    Advice,
-)
+from streammetrics.advice import Advice
 from streammetrics.arrays import Array, Figure
-from streammetrics.errors import RowError, renumbered, show_number
+from streammetrics.errors import RowError, show_number
 from streammetrics.inputs.batch import Numbers
-from streammetrics.inputs.column import ArrayColumn, Column, as_held, from_objects
+from streammetrics.inputs.column import ArrayColumn, Column, as_held
 from streammetrics.inputs.labels import Coded
-from streammetrics.inputs.lists import FLATTEN, SetColumn, Sets, rows_of
+from streammetrics.inputs.lists import FLATTEN, SetColumn, Sets, errors_by_row, rows_of
 from streammetrics.inputs.thresholds import Thresholds, require_width
 
 _FOR_SCORES = Advice(
@@ -120,21 +118,15 @@ def _read_sets(source: SetColumn, threshold: float | Thresholds | None) -> Label
         remedy = f"As sets they would hide every misplaced tag. {FLATTEN} {_AS_SETS}"
         is_sequence = np.isin(np.arange(len(source)), rows)
         raise RowError(source.name, "lists that look like sequences of tags", is_sequence, remedy)
-    try:
-        flags = None
-        if (amounts := source.amounts) is not None:
-            cuts: Figure | None = (
-                _of_items(threshold, coded, amounts) if isinstance(threshold, tuple) else threshold
-            )
+    flags, unknown = None, coded.absent
+    if (amounts := source.amounts) is not None:
+        cuts = _of_items(threshold, coded, amounts) if isinstance(threshold, tuple) else threshold
+        with errors_by_row(offsets):
             flags = _flags(source.name, amounts, cuts)
-        if threshold is not None and source.amounts is not None and len(source.amounts):
-            _require_scale(Numbers.of(ArrayColumn(source.name, source.amounts)), threshold)
-    except RowError:
-        with renumbered(rows_of(offsets)):
-            raise
-    unknown = coded.absent
-    if source.amounts is not None and source.amounts.dtype.kind == "f":
-        unknown = np.isnan(source.amounts)
+            if threshold is not None and len(amounts):
+                _require_scale(Numbers.of(ArrayColumn(source.name, amounts)), threshold)
+        if amounts.dtype.kind == "f":
+            unknown = np.isnan(amounts)
     if unknown is not None and unknown.any():
         absent = np.zeros(len(source), bool) if absent is None else absent.copy()
         absent[rows_of(offsets)[unknown]] = True
@@ -175,9 +167,7 @@ def is_matrix(source: Column, has_threshold: bool) -> bool | None:
     sample = items.take(slice(64)).tolist()
     if any(isinstance(value, str | bytes) for value in sample):
         return False
-    flat = items.in_numpy()
-    flat = from_objects(source.name, flat.values) if flat.values.dtype == object else flat
-    kind = flat.values.dtype.kind
+    kind = items.in_numpy().typed().values.dtype.kind
     if kind == "f" and even and has_threshold:
         return True
     try:

@@ -13,10 +13,7 @@ from typing import Any, NamedTuple, SupportsInt, TypeVar
 
 import numpy as np
 
-from streammetrics.advice import (
-    SCORES,
-    Advice,
-)
+from streammetrics.advice import SCORES, Advice
 from streammetrics.arrays import Array, Label
 from streammetrics.errors import NotALabel, RowError, show
 from streammetrics.extras import is_instance
@@ -162,7 +159,7 @@ class Coded(NamedTuple):
     @classmethod
     def of(cls, name: str, codes: Array, raw: Sequence[Any], absent: Array | None) -> "Coded":
         """Codes into values that are not yet checked. A value that no row uses may be anything."""
-        if set(map(type, raw)) <= {str, int, bool}:
+        if set(map(type, raw)) <= _PLAIN:
             return cls(name, codes, raw, absent)
         values: list[Label | None] = []
         bad = np.zeros(len(raw), bool)

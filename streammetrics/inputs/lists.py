@@ -1,19 +1,16 @@
 """Columns with a list in each row: a set of labels, a row of a matrix, or a sequence of tags."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.advice import (
-    USE_MULTILABEL,
-    USE_SPANS,
-    advise,
-)
+from streammetrics.advice import USE_MULTILABEL, USE_SPANS, advise
 from streammetrics.arrays import Array
 from streammetrics.errors import RowError, renumbered
-from streammetrics.inputs.column import ArrayColumn, Column, from_objects
+from streammetrics.inputs.column import ArrayColumn, Column
 from streammetrics.inputs.labels import Coded
 from streammetrics.kernels.keys import KeyIndex
 
@@ -33,6 +30,16 @@ class Sets(NamedTuple):
 def rows_of(offsets: Array) -> Array:
     """The row of each item."""
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
+@contextmanager
+def errors_by_row(offsets: Array) -> Iterator[None]:
+    """Turn the place of an item in an error into the row that holds the item."""
+    try:
+        yield
+    except RowError:
+        with renumbered(rows_of(offsets)):
+            raise
 
 
 def are_tags(labels: Iterable[object]) -> bool:
@@ -93,29 +100,22 @@ class SetColumn(Column):
             return self
         if width == 1 and absent is None:
             return items
-        flat = items.in_numpy()
-        if flat.values.dtype == object:
-            flat = from_objects(self.name, flat.values)
+        flat = items.in_numpy().typed()
         if width > 1 and flat.values.dtype == object and {str, bytes} & {*map(type, flat.values)}:
             return self
         values = flat.values.reshape(-1, width)
         holes = None if flat.absent is None else flat.absent.reshape(-1, width)
         if absent is None:
             return ArrayColumn(self.name, values, holes)
-        matrix, missing = (
-            np.zeros((len(self), width), values.dtype),
-            np.ones((len(self), width), bool),
-        )
+        matrix = np.zeros((len(self), width), values.dtype)
+        missing = np.ones(matrix.shape, bool)
         matrix[~absent], missing[~absent] = values, False if holes is None else holes
         return ArrayColumn(self.name, matrix, missing)
 
     def item_labels(self) -> Coded:
         """The labels of all lists, one after another."""
-        try:
+        with errors_by_row(self.sets.offsets):
             return self.sets.items.labels()
-        except RowError:
-            with renumbered(rows_of(self.sets.offsets)):
-                raise
 
     def repeating(self, items: Coded) -> Array:
         """The rows, in order, that list one of `items` twice, which no set does."""

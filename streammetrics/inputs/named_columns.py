@@ -27,7 +27,7 @@ _SCORE_WORD = re.compile(
 _MAX_ABBREVIATED = 100  # classes; each name is compared with all of them
 
 
-def side_by_side(
+def from_fields(
     name: str, fields: Sequence[tuple[object, Column]], is_record: bool = False
 ) -> Column:
     """The columns of a table, or the fields of a record, as a matrix of numbers.
@@ -37,17 +37,24 @@ def side_by_side(
     """
     if len(fields) == 1:
         return titled(fields[0][1], fields[0][0])
+    names = [field for field, _ in fields]
     refusal = ValueError(
-        f"{name} has the fields {show([field for field, _ in fields])}, which are not a score for "
-        "each class. Pass only the field that holds the label, or only scores, all as floats."
+        f"{name} has the fields {show(names)}, which are not a score for each class. Pass only "
+        "the field that holds the label, or only scores, all as floats."
     )
     try:
         vectors = [field.in_numpy() for _, field in fields]
         matrix = np.stack([vector.numbers().reshape(len(vector)) for vector in vectors], axis=1)
     except ValueError:
         raise refusal from None
-    table = TableColumn(name, matrix, [field for field, _ in fields])
-    if len({vector.is_float() for vector in vectors}) > 1:
+    are_floats = [vector.is_float() for vector in vectors]
+    if not any(are_floats):  # indicators, or several columns of labels, must not pass for scores
+        integers = np.stack([vector.values for vector in vectors], axis=1)
+        return TableColumn(
+            name, integers, names, gaps if (gaps := np.isnan(matrix)).any() else None
+        )
+    table = TableColumn(name, matrix, names)
+    if not all(are_floats):
         if is_record:
             raise refusal
         known = matrix[~np.isnan(matrix).any(axis=1)]
@@ -61,8 +68,10 @@ class TableColumn(ArrayColumn):
 
     refusal: ValueError | None = None  # of reading it as classes; multilabel scores need no sum
 
-    def __init__(self, name: str, values: Array, fields: Iterable[object]) -> None:
-        super().__init__(name, values)
+    def __init__(
+        self, name: str, values: Array, fields: Iterable[object], absent: Array | None = None
+    ) -> None:
+        super().__init__(name, values, absent)
         self.fields = list(map(str, fields))
 
     def as_matrix(self) -> Column:
@@ -79,7 +88,7 @@ def titled(vector: Column, title: object) -> Column:
 
 def unnamed(column: Column) -> Column:
     """Return a table as a plain matrix, whose columns go by their position."""
-    return ArrayColumn(column.name, column.values) if isinstance(column, TableColumn) else column
+    return column.take(slice(None)) if isinstance(column, TableColumn) else column
 
 
 def class_names(columns: Sequence[str]) -> list[str]:
@@ -242,8 +251,9 @@ def _reordered(table: Column, order: list[int]) -> Column:
     matrix = table if isinstance(table, TableColumn) else table.as_matrix()
     if not isinstance(matrix, ArrayColumn) or matrix.width != len(order):
         return table  # a list of labels that only happens to have names
-    values = matrix.values if matrix.absent is None else matrix.numbers()
-    moved = TableColumn(table.name, values.take(order, 1), [table.fields[n] for n in order])
+    fields = [table.fields[n] for n in order]
+    absent = None if matrix.absent is None else matrix.absent.take(order, 1)
+    moved = TableColumn(table.name, matrix.values.take(order, 1), fields, absent)
     moved.refusal = table.refusal if isinstance(table, TableColumn) else None
     return moved
 

@@ -184,12 +184,8 @@ def require_believable(times: Array, max_ahead: float | None) -> None:
         return
     row = int(odd.argmax())
     if not EARLIEST <= times[row] <= LATEST:
-        raise RowError(
-            "time",
-            f"the value {times[row]:g}",
-            odd,
-            "Numbers are epoch seconds; divide milliseconds by 1000.",
-        )
+        advice = "Numbers are epoch seconds; divide milliseconds by 1000."
+        raise RowError("time", f"the value {times[row]:g}", odd, advice)
     limit = Advice("max_ahead", "--max-ahead")
     remedy = f"That is over {max_ahead:g} s ahead of the clock. Check its zone, or raise {limit}."
     raise RowError("time", f"the value {as_datetime64(times[row]).astype('M8[s]')}Z", odd, remedy)

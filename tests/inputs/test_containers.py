@@ -217,3 +217,34 @@ def test_a_library_that_another_thread_is_still_importing_does_no_harm(monkeypat
     assert (acc.n_samples, acc.n_skipped) == (2, 1)
     with pytest.raises(ValueError, match="y_true"):
         acc.update([object()], ["a"])
+
+
+@pytest.mark.parametrize(
+    "table", [pd.DataFrame, lambda x: pd.DataFrame(x, dtype="Int64"), pl.DataFrame, pa.table]
+)
+def test_a_table_of_integers_holds_no_scores_in_any_library(table):
+    with pytest.raises(ValueError, match="y_pred is a matrix of integers"):
+        Accumulator().update([0, 1, 1], table({"first": [0, 1, 1], "second": [2, 0, 1]}))
+    flags = table({"a": [0, 1, 1], "b": [1, 0, 1]})
+    assert MultilabelAccumulator(threshold=0).update(flags, flags).accuracy() == 1
+
+
+def test_a_table_of_integers_keeps_its_gaps_when_its_columns_are_reordered():
+    true = pa.table({"a": [1, 0, 1], "b": [0, 1, 1]})
+    pred = pa.table({"b": [0, None, 0], "a": [1, 0, 1]})
+    acc = MultilabelAccumulator(["a", "b"], missing="skip").update(true, pred)
+    assert (acc.n_skipped, acc.recall().tolist()) == (1, [1.0, 0.0])
+
+
+def test_flattened_lists_keep_integers_of_64_bits_apart():
+    ids = [1, 2**63 + 1, 2**63 + 2]
+    assert Accumulator().update([ids], [[1, ids[2], ids[1]]], flatten=True).accuracy() == 1 / 3
+    assert (
+        list(Accumulator().update([[0, 1]] * 3, [[0, 1]] * 3, group=ids, flatten=True).groups)
+        == ids
+    )
+
+
+def test_a_masked_count_is_missing_whatever_its_type():
+    count = np.ma.array([2, 3], object, mask=[False, True])
+    assert Accumulator(missing="skip").update([0, 1], [0, 1], count=count).n_samples == 2
