@@ -94,9 +94,7 @@ class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
             with self._sink.lock:
                 if count_seen(self._sink.counts, y_true, y_pred, judge, group):
                     return self
-        self._sink.update(
-            (y_true, y_pred, judge), sample_weight, group, count, cluster=cluster, example=example
-        )
+        self._sink.update((y_true, y_pred, judge), sample_weight, group, count, cluster, example)
         return self
 
     def update_one(
@@ -142,7 +140,7 @@ class AuditAccumulator(BaseAccumulator, kind="AuditAccumulator"):
                 if alike and len(events := log.events) < MAX_LOG:
                     events.append(event)
                     return self
-        self._sink.feed_one((y_true, y_pred, judge), sample_weight, group, None, cluster, example)
+        self._sink.feed_one((y_true, y_pred, judge), sample_weight, group, cluster, example)
         return self
 
     def confusion_matrix(self, labels: Labels = None) -> Array:

@@ -9,13 +9,11 @@ import numpy as np
 
 from streammetrics.accumulators import signatures
 from streammetrics.accumulators.glossary import documented
-from streammetrics.advice import (
-    Advice,
-)
+from streammetrics.advice import Advice
 from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export, Groups
-from streammetrics.core.kind import Feature, Kind
+from streammetrics.core.kind import JUDGE, Feature, Kind
 from streammetrics.core.origins import Origin, Provenance
 from streammetrics.core.recorder import Recorder, holding
 from streammetrics.errors import show
@@ -559,7 +557,7 @@ def merge_stored(accumulator: BaseAccumulator, states: list[tuple[State, list[Or
     recorder, parts = accumulator._sink, []
     for state, origins in states:
         export = Export.from_state(state, recorder.kind)
-        parts.append((export, Provenance(tuple(origins), len(origins), export.n_seen())))
+        parts.append((export, Provenance.of(origins, export.n_seen())))
     recorder.merge(recorder.add, parts)
 
 
@@ -644,8 +642,7 @@ def in_order(
     if len(given) == len(names) and not named:
         return given
     rest = names[len(given) :]
-    # An audit's judge may be left out.
-    if len(given) > len(names) or not {*rest} - {"judge"} <= named.keys() <= {*rest}:
+    if len(given) > len(names) or not {*rest} - {JUDGE} <= named.keys() <= {*rest}:
         raise TypeError(f"This takes the arguments {', '.join(names)}.")
     return (*given, *map(named.get, rest))
 

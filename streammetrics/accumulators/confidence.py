@@ -189,7 +189,7 @@ class ConfidenceAccumulator(ScoreAccumulator, kind="ConfidenceAccumulator"):
     ) -> Self:
         """Count rows of a true label, a predicted label and that prediction's probability."""
         row = y_true, y_pred, confidence
-        self._sink.update(row, sample_weight, group, count, cluster=cluster, example=example)
+        self._sink.update(row, sample_weight, group, count, cluster, example)
         return self
 
     def update_one(  # type: ignore[override]
@@ -205,7 +205,7 @@ class ConfidenceAccumulator(ScoreAccumulator, kind="ConfidenceAccumulator"):
     ) -> Self:
         """Count one such row."""
         row = y_true, y_pred, confidence
-        self._sink.feed_one(row, sample_weight, group, None, cluster, example)
+        self._sink.feed_one(row, sample_weight, group, cluster, example)
         return self
 
     def _read(

@@ -3,11 +3,7 @@
 import dataclasses
 from typing import Any, Self
 
-from streammetrics.accumulators.base import (
-    BaseAccumulator,
-    fill_from_state,
-    snapshot_of,
-)
+from streammetrics.accumulators.base import BaseAccumulator, fill_from_state, snapshot_of
 from streammetrics.accumulators.estimate_kind import EstimateKind
 from streammetrics.accumulators.glossary import documented
 from streammetrics.accumulators.score import ScoreAccumulator
@@ -210,8 +206,7 @@ class EstimateAccumulator(BaseAccumulator, kind="EstimateAccumulator"):
 
     @classmethod
     def _restore(cls, state: State) -> Self:
-        names = (field.name for field in dataclasses.fields(EstimateKind)[1:] if not field.kw_only)
-        options = {name: state["options"][name] for name in names}
+        options = {name: state["options"][name] for name in EstimateKind.option_names()}
         kind = EstimateKind(state["labels"][: state["declared"]], **options).with_notes(state)
         BaseAccumulator.__init__(restored := object.__new__(cls), kind)
         return fill_from_state(restored, state)

@@ -1,4 +1,4 @@
-"""How an estimate counts scores, and splits them into expected hits and misses."""
+"""How an estimate counts scores, and splits them into rows expected to be right and wrong."""
 
 import dataclasses
 import functools

@@ -9,10 +9,7 @@ import numpy as np
 from streammetrics.accumulators.base import declared
 from streammetrics.accumulators.glossary import documented
 from streammetrics.accumulators.rates import ClassRates
-from streammetrics.advice import (
-    LABELS,
-    Advice,
-)
+from streammetrics.advice import LABELS, Advice
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import MAX_LABELS, Counts
 from streammetrics.core.kind import (
@@ -28,12 +25,12 @@ from streammetrics.core.kind import (
 )
 from streammetrics.core.mistakes import missed_and_extra, of_outcomes
 from streammetrics.core.recorder import keep_width
-from streammetrics.errors import RowError, renumbered
+from streammetrics.errors import RowError
 from streammetrics.inputs.batch import Batch
 from streammetrics.inputs.column import Column, reaching
 from streammetrics.inputs.indicators import Indicators, LabelSets, is_matrix, read_indicators
 from streammetrics.inputs.labels import Coded, is_missing
-from streammetrics.inputs.lists import SetColumn, rows_of
+from streammetrics.inputs.lists import SetColumn, errors_by_row
 from streammetrics.inputs.thresholds import Threshold, Thresholds, split_threshold
 from streammetrics.inputs.vocabulary import listed
 from streammetrics.kernels.sets import EXTRA, MISSED, compare_dense, compare_sparse
@@ -170,11 +167,8 @@ class SetKind(Kind):
     def _encoded(self, rows: Rows, sets: LabelSets) -> tuple[Array, Array]:
         if sets.width is not None:
             return sets.offsets, self._column_codes(rows, sets.name, sets.width)[sets.items.codes]
-        try:
+        with errors_by_row(sets.offsets):
             return sets.offsets, rows.codes(sets.items)
-        except RowError:
-            with renumbered(rows_of(sets.offsets)):
-                raise
 
 
 def _has_items(column: Column) -> bool:
@@ -267,13 +261,7 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
         [1.0, 0.5]
         """
         self._sink.update(
-            (y_true, y_pred),
-            sample_weight,
-            group,
-            count,
-            class_axis,
-            cluster=cluster,
-            example=example,
+            (y_true, y_pred), sample_weight, group, count, cluster, example, class_axis
         )
         return self
 
@@ -306,7 +294,7 @@ class MultilabelAccumulator(ClassRates, kind="MultilabelAccumulator"):
         >>> MultilabelAccumulator().update_one({"news", "sport"}, {"news"}).recall("micro")
         0.5
         """
-        self._sink.feed_one((y_true, y_pred), sample_weight, group, None, cluster, example)
+        self._sink.feed_one((y_true, y_pred), sample_weight, group, cluster, example)
         return self
 
     def accuracy(self) -> float:

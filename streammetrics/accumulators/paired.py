@@ -14,14 +14,7 @@ from streammetrics.arrays import Columns, Label
 from streammetrics.core import layers
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export
-from streammetrics.core.kind import (
-    Axis,
-    Feature,
-    Input,
-    Kind,
-    Role,
-    Values,
-)
+from streammetrics.core.kind import Axis, Feature, Input, Kind, Role, Values
 from streammetrics.core.recorder import Recorder, counts_of
 from streammetrics.kernels.table import Cells, concatenate
 from streammetrics.metrics import groups, totals
@@ -149,10 +142,10 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
             sample_weight,
             group,
             count,
+            cluster,
+            example,
             class_axis,
             flatten,
-            cluster=cluster,
-            example=example,
         )
         return self
 
@@ -186,9 +179,7 @@ class PairedAccumulator(BaseAccumulator, kind="PairedAccumulator"):
         >>> PairedAccumulator().update_one("cat", "dog", "cat").metrics("accuracy")
         {'a/accuracy': 0.0, 'b/accuracy': 1.0}
         """
-        self._sink.feed_one(
-            (y_true, y_pred_a, y_pred_b), sample_weight, group, None, cluster, example
-        )
+        self._sink.feed_one((y_true, y_pred_a, y_pred_b), sample_weight, group, cluster, example)
         return self
 
     def _side(self, model: str) -> Accumulator:

@@ -192,15 +192,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         1.0
         """
         self._sink.update(
-            (y_true, y_score),
-            sample_weight,
-            group,
-            count,
-            class_axis,
-            flatten,
-            None,
-            cluster,
-            example,
+            (y_true, y_score), sample_weight, group, count, cluster, example, class_axis, flatten
         )
         return self
 
@@ -233,7 +225,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         >>> ScoreAccumulator().update_one(1, 0.9).update_one(0, 0.2).roc_auc()
         1.0
         """
-        self._sink.feed_one((y_true, y_score), sample_weight, group, None, cluster, example)
+        self._sink.feed_one((y_true, y_score), sample_weight, group, cluster, example)
         return self
 
     @untraced

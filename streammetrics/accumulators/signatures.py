@@ -16,7 +16,7 @@ from streammetrics.stats.intervals import Interval
 Floats = NDArray[np.float64]
 
 
-class Rate(Protocol):
+class RateMethod(Protocol):
     """A bound method such as `f1`."""
 
     @overload
@@ -37,7 +37,7 @@ class Rate(Protocol):
     ) -> float: ...
 
 
-class Ranking(Protocol):
+class RankingMethod(Protocol):
     """A bound method such as `roc_auc`. A single column gives a float in any case."""
 
     @overload
@@ -46,7 +46,7 @@ class Ranking(Protocol):
     def __call__(self, average: None) -> Floats | float: ...
 
 
-class Bounds(Protocol):
+class IntervalMethod(Protocol):
     """A bound method such as `interval`."""
 
     @overload
@@ -64,13 +64,13 @@ class Bounds(Protocol):
     ) -> Interval[Floats]: ...
 
 
-def rate(method: Callable[..., object]) -> Rate:
-    return cast(Rate, method)
+def rate(method: Callable[..., object]) -> RateMethod:
+    return cast(RateMethod, method)
 
 
-def ranking(method: Callable[..., object]) -> Ranking:
-    return cast(Ranking, method)
+def ranking(method: Callable[..., object]) -> RankingMethod:
+    return cast(RankingMethod, method)
 
 
-def bounds(method: Callable[..., object]) -> Bounds:
-    return cast(Bounds, method)
+def bounds(method: Callable[..., object]) -> IntervalMethod:
+    return cast(IntervalMethod, method)

@@ -12,10 +12,7 @@ from streammetrics.accumulators.glossary import documented
 from streammetrics.accumulators.rates import ClassRates
 from streammetrics.accumulators.shortcuts import count_seen
 from streammetrics.accumulators.signatures import Floats
-from streammetrics.advice import (
-    LABELS,
-    USE_MULTILABEL,
-)
+from streammetrics.advice import LABELS, USE_MULTILABEL
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.events import MAX_LOG
@@ -266,13 +263,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
         1.0
         """
         recorder = self._sink
-        if (
-            count is None
-            and cluster is None
-            and example is None
-            and not flatten
-            and not is_tracing()
-        ):
+        if count is cluster is example is None and not flatten and not is_tracing():
             # The first fast path, before any column is made: that would take longer than it does.
             true, pred = y_true, y_pred
             if type(true) is not np.ndarray:
@@ -285,15 +276,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
                     if count_seen(recorder.counts, true, pred, sample_weight, group):
                         return self
         recorder.update(
-            (y_true, y_pred),
-            sample_weight,
-            group,
-            count,
-            class_axis,
-            flatten,
-            None,
-            cluster,
-            example,
+            (y_true, y_pred), sample_weight, group, count, cluster, example, class_axis, flatten
         )
         return self
 
@@ -339,7 +322,7 @@ class Accumulator(ClassRates, kind="Accumulator"):
                 if alike and len(events := log.events) < MAX_LOG:
                     events.append(event)
                     return self
-        self._sink.feed_one((y_true, y_pred), sample_weight, group, None, cluster, example)
+        self._sink.feed_one((y_true, y_pred), sample_weight, group, cluster, example)
         return self
 
     def _start(self) -> Running | None:

@@ -6,13 +6,7 @@ from typing import Any, Generic, NoReturn, Self
 
 import numpy as np
 
-from streammetrics.accumulators.base import (
-    A,
-    BaseAccumulator,
-    fill_from_state,
-    in_order,
-    like,
-)
+from streammetrics.accumulators.base import A, BaseAccumulator, fill_from_state, in_order, like
 from streammetrics.accumulators.glossary import documented
 from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
@@ -117,7 +111,7 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         """
         arguments = in_order(self._sink.kind.names, columns, named)
         self._sink.update(
-            arguments, sample_weight, group, count, class_axis, flatten, None, cluster, example
+            arguments, sample_weight, group, count, cluster, example, class_axis, flatten
         )
         return self
 
@@ -154,7 +148,7 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
         ['os', 'region']
         """
         row = in_order(self._sink.kind.names, values, named)
-        self._sink.feed_one(row, sample_weight, group, None, cluster, example)
+        self._sink.feed_one(row, sample_weight, group, cluster, example)
         return self
 
     def _around(self, recorder: Recorder[Kind], inherited: Provenance) -> Self:

@@ -349,13 +349,7 @@ class SpanAccumulator(ClassRates, kind="SpanAccumulator"):
         1.0
         """
         self._sink.update(
-            (y_true, y_pred),
-            sample_weight,
-            group,
-            count,
-            class_axis,
-            cluster=cluster,
-            example=example,
+            (y_true, y_pred), sample_weight, group, count, cluster, example, class_axis
         )
         return self
 
@@ -388,7 +382,7 @@ class SpanAccumulator(ClassRates, kind="SpanAccumulator"):
         >>> SpanAccumulator().update_one(["B-PER", "B-LOC"], ["B-PER", "O"]).recall("micro")
         0.5
         """
-        self._sink.feed_one((y_true, y_pred), sample_weight, group, None, cluster, example)
+        self._sink.feed_one((y_true, y_pred), sample_weight, group, cluster, example)
         return self
 
     def accuracy(self) -> float:

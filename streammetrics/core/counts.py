@@ -5,9 +5,7 @@ from typing import Generic, Protocol, Self, TypeVar, final
 
 import numpy as np
 
-from streammetrics.advice import (
-    Advice,
-)
+from streammetrics.advice import Advice
 from streammetrics.arrays import Array, Label
 from streammetrics.core import layers
 from streammetrics.core.examples import Examples

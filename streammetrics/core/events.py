@@ -21,7 +21,7 @@ from streammetrics.core.running import Running
 from streammetrics.inputs import clusters
 from streammetrics.inputs.amounts import is_weight
 from streammetrics.inputs.batch import Batch
-from streammetrics.inputs.column import ArrayColumn
+from streammetrics.inputs.column import FLOATS, ArrayColumn
 from streammetrics.inputs.examples import example_text
 from streammetrics.inputs.labels import is_missing, plain
 from streammetrics.inputs.lists import are_tags
@@ -85,7 +85,8 @@ def _label_or_none(value: object) -> Label | None:
 def _scores(value: Any) -> float | tuple[float, ...]:
     if isinstance(value, _FLOATS):
         return float(value)
-    row = value.tolist() if type(value) is np.ndarray and value.ndim == 1 else value
+    # A float16 row is left to the batch path, where it reaches a threshold as its type holds that.
+    row = value.tolist() if type(value) is np.ndarray and value.dtype in FLOATS else value
     if type(row) not in (list, tuple) or len(row) < 2 or {*map(type, row)} != {float}:
         raise TypeError
     return tuple(row)
@@ -289,15 +290,15 @@ def batch_of(kind: Kind, events: Sequence[Event], in_order: bool) -> Batch:
     return batch._replace(times=np.array([e.time for e in events], float)) if timed else batch
 
 
-def unbundled(kind: Kind, events: Sequence[Event]) -> Iterator[Batch]:
-    """Bundles and single events as few batches. Arrays are joined only with those of their type."""
+def batches_of(kind: Kind, events: Sequence[Event]) -> Iterator[Batch]:
+    """Logged batches and events as few batches. Only arrays of the same type are joined."""
 
     def sort(event: Event) -> list[np.dtype[np.generic]]:
         return [array.dtype for array in event.values] if type(event) is LoggedBatch else []
 
     for dtypes, run in itertools.groupby(events, sort):
         if dtypes:
-            arrays = map(np.concatenate, zip(*(bundle.values for bundle in run), strict=True))
+            arrays = map(np.concatenate, zip(*(logged.values for logged in run), strict=True))
             yield Batch(tuple(map(ArrayColumn, kind.names, arrays)))
         else:
             yield batch_of(kind, list(run), in_order=True)

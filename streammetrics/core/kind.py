@@ -11,10 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from streammetrics.advice import (
-    Advice,
-    option,
-)
+from streammetrics.advice import Advice, option
 from streammetrics.arrays import Array, Label
 from streammetrics.core import layers
 from streammetrics.core.counts import MAX_LABELS, Counts
@@ -290,11 +287,11 @@ class Kind(ABC):
 
     def options(self) -> State:
         """The accumulator's keyword arguments, but for `labels`."""
-        return {name: getattr(self, name) for name in self._option_names()}
+        return {name: getattr(self, name) for name in self.option_names()}
 
     @classmethod
     @functools.cache  # each state that is loaded has a kind of its own
-    def _option_names(cls) -> list[str]:
+    def option_names(cls) -> list[str]:
         return [field.name for field in dataclasses.fields(cls)[1:] if not field.kw_only]
 
     def notes(self) -> State:

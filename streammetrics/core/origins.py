@@ -70,8 +70,8 @@ class Provenance(NamedTuple):
     has_groups: bool = True  # whether the groups that the parts were counted by are still there
 
     @classmethod
-    def of(cls, origins: Sequence[Origin]) -> "Provenance":
-        return cls(tuple(origins), len(origins))
+    def of(cls, origins: Sequence[Origin], n_rows: int = 0) -> "Provenance":
+        return cls(tuple(origins), len(origins), n_rows)
 
     def plus(self, others: Sequence["Provenance"]) -> "Provenance":
         """Return the provenance of the sum. An origin that two parts share stands in it twice."""

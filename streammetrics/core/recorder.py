@@ -28,6 +28,7 @@ from streammetrics.kernels.threads import shares, spread
 from streammetrics.undo import Undo
 
 _WAITING_VALUES, _WAITING_BATCHES = 1 << 16, 128
+_SET_IN_COMMITS = "width", "about_rows", "is_clustered", "columns", "fields", "has_bfloat16"
 _AS_ONE_TYPE = Advice(
     "Numbers and text do not mix; convert them all to one type.",
     "Numbers and text do not mix; make the states with --text-labels.",
@@ -68,14 +69,14 @@ class Recorder(Sink, Generic[K]):
         width = self.counts.width
         if width == (batch.columns[-1].width or 1) and 0 < batch.size * width <= _WAITING_VALUES:
             with self.lock:
-                if (bundle := self._bundled(batch)) is not None:
-                    self.log.events.append(bundle)
+                if (logged := self._logged(batch)) is not None:
+                    self.log.events.append(logged)
                     if len(self.log.events) >= _WAITING_BATCHES:
                         self.flush()
                     return
         self.feed(batch)
 
-    def _bundled(self, batch: Batch) -> LoggedBatch | None:
+    def _logged(self, batch: Batch) -> LoggedBatch | None:
         """A copy of plain arrays, if they are sure to be accepted later."""
         kind, counts, given = self.kind, self.counts, batch.given()
         arrays = [c.values for c in given if type(c) is ArrayColumn and c.absent is None]
@@ -93,11 +94,12 @@ class Recorder(Sink, Generic[K]):
             return None
         if any(part.absent is not None for part in parts):
             return None
-        if isinstance(truth := parts[0], Coded):
-            ignored = kind.ignored(truth)
-            codes = truth.codes if ignored is None else truth.codes[~ignored]
-            if truth.values is not None or not counts.labels.holds_all(codes):
-                return None
+        for part in parts:
+            if isinstance(part, Coded):
+                ignored = kind.ignored(parts[0])
+                codes = part.codes if ignored is None else part.codes[~ignored]
+                if part.values is not None or not counts.labels.holds_all(codes):
+                    return None
         return LoggedBatch(tuple(array.copy() for array in arrays))
 
     def feed(self, batch: Batch, outer: Undo | None = None) -> None:
@@ -244,15 +246,7 @@ class Recorder(Sink, Generic[K]):
             if counts.about_rows + n_rows > MAX_ROWS:
                 raise ValueError(TOO_MANY_ROWS)
             with Undo(outer) as undo:
-                undo.keep(
-                    counts,
-                    "width",
-                    "about_rows",
-                    "is_clustered",
-                    "columns",
-                    "fields",
-                    "has_bfloat16",
-                )
+                undo.keep(counts, *_SET_IN_COMMITS)
                 undo.add(counts.labels.restore, counts.labels.mark())
                 undo.add(counts.groups.restore, counts.groups.mark())
                 counts.about_rows += n_rows

@@ -15,7 +15,7 @@ from streammetrics.core.events import (
     EventLog,
     LoggedBatch,
     batch_of,
-    unbundled,
+    batches_of,
 )
 from streammetrics.core.kind import Input, Kind, Values
 from streammetrics.core.origins import Provenance, Writer, restore_origins, store_origins
@@ -103,8 +103,8 @@ class Sink(Locked):
     def take_origins(self, stored: State | None) -> None:
         """Go on from a state whose counts have been restored into this new sink."""
         if stored is not None and self.writer is not None:
-            origins, n_rows = tuple(restore_origins(stored)), self.model.counts.n_seen()
-            self.writer.inherited = Provenance(origins, len(origins), n_rows)
+            n_rows = self.model.counts.n_seen()
+            self.writer.inherited = Provenance.of(restore_origins(stored), n_rows)
 
     def before_fork(self) -> None:
         if self.writer is not None:
@@ -122,11 +122,11 @@ class Sink(Locked):
         weight: Any,
         group: Any,
         count: Any,
+        cluster: Any = None,
+        example: Any = None,
         class_axis: int | None = None,
         flatten: bool = False,
         time: Any = None,
-        cluster: Any = None,
-        example: Any = None,
     ) -> None:
         """Feed the arguments of a public `update`, in whatever holds them."""
         names, flat, slicing = self.kind.names, None, self.kind.slicing
@@ -179,9 +179,9 @@ class Sink(Locked):
         values: tuple[Any, ...],
         weight: Any,
         group: Any,
-        time: float | None = None,
         cluster: Any = None,
         example: Any = None,
+        time: float | None = None,
     ) -> None:
         """Count one event, later if it is sure to be accepted then."""
         if self.kind.slicing:
@@ -200,7 +200,7 @@ class Sink(Locked):
             elif self.can_wait(event):
                 log.running = log.running if weight is None else None
                 log.events.append(event)
-                if is_bare:
+                if is_bare and self._may_repeat(values[0]):
                     log.remember(event, values, group)
             else:
                 self.flush()
@@ -208,6 +208,11 @@ class Sink(Locked):
                     self.count_events([event], undo)
             if len(log.events) >= (MAX_LOG if log.repeats else MAX_UNLIKE):
                 self.flush()
+
+    def _may_repeat(self, truth: object) -> bool:
+        """Whether an event stays acceptable. Ignored rows alone do not rule out clusters."""
+        is_ignored = truth is not None and truth == self.kind.non_class()
+        return not is_ignored or "counts" in self.model.counts.tables
 
     def can_wait(self, event: Event) -> bool:
         """Whether an event may be counted later."""
@@ -221,7 +226,7 @@ class Sink(Locked):
 
     def count_events(self, events: list[Event], undo: Undo) -> None:
         if not self.log.repeats and LoggedBatch in set(map(type, events)):
-            for batch in unbundled(self.kind, events):
+            for batch in batches_of(self.kind, events):
                 self.count(batch, undo)
             return
         in_order = not self.log.repeats or events[0].time is not None

@@ -65,7 +65,9 @@ def update(
             truth, output, sample_weight=weight, group=group, class_axis=axis, flatten=flatten
         )
     else:
-        accumulator._sink.update((truth, output), weight, group, None, axis, flatten)
+        accumulator._sink.update(
+            (truth, output), weight, group, None, class_axis=axis, flatten=flatten
+        )
 
 
 def _require_labels(

@@ -249,7 +249,7 @@ class CountWindow(Window[A_co], kind="CountWindow"):
         """
         arguments = in_order(self._sink.kind.names, columns, named)
         self._sink.update(
-            arguments, sample_weight, group, count, class_axis, flatten, None, cluster, example
+            arguments, sample_weight, group, count, cluster, example, class_axis, flatten
         )
         return self
 
@@ -296,12 +296,7 @@ class CountWindow(Window[A_co], kind="CountWindow"):
                     log.events.append(event)
                     return self
         self._sink.feed_one(
-            in_order(self._sink.kind.names, values, named),
-            sample_weight,
-            group,
-            None,
-            cluster,
-            example,
+            in_order(self._sink.kind.names, values, named), sample_weight, group, cluster, example
         )
         return self
 

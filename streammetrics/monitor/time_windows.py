@@ -98,7 +98,7 @@ class WindowByTime(Window[A_co]):
         """
         arguments = in_order(self._sink.kind.names, columns, named)
         self._sink.update(
-            arguments, sample_weight, group, count, class_axis, flatten, time, cluster, example
+            arguments, sample_weight, group, count, cluster, example, class_axis, flatten, time
         )
         return self
 
@@ -137,7 +137,7 @@ class WindowByTime(Window[A_co]):
         if (
             at := clock.time() if time is None and self._sink.clocked else times.usual(time)
         ) is not None:
-            self._sink.feed_one(row, sample_weight, group, at, cluster, example)
+            self._sink.feed_one(row, sample_weight, group, cluster, example, at)
             return self
         weight = None if sample_weight is None else [sample_weight]
         key = group if group is None or self._sink.kind.slicing else [group]

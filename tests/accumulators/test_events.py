@@ -15,6 +15,7 @@ from streammetrics import (
     ScoreAccumulator,
     TimeWindow,
 )
+from streammetrics.accumulators.confidence import ConfidenceAccumulator
 from streammetrics.core import sink
 from streammetrics.inputs.containers import column
 from tests.kinds import CASES
@@ -158,3 +159,28 @@ def test_a_long_log_of_repeats_and_of_weighted_events_equals_one_batch():
     for t, p, weight in zip(true.tolist(), pred.tolist(), weights.tolist(), strict=True):
         acc.update_one(t, p, sample_weight=None if weight == 1 else weight)
     assert acc == Accumulator().update(true, pred, sample_weight=weights)
+
+
+@pytest.mark.parametrize("threshold", [0.1, [0.1, 0.5]])
+def test_a_row_of_float16_reaches_a_threshold_in_every_event(threshold):
+    acc = ScoreAccumulator(multilabel=True, threshold=threshold)
+    for _ in range(4):  # The later ones could wait.
+        acc.update_one({0, 1}, np.array([0.1, 0.9], np.float16))
+    assert acc.metrics("micro-recall") == {"micro-recall": 1.0}
+
+
+def test_a_small_batch_does_not_wait_with_a_prediction_that_will_be_refused():
+    true, confidence = np.array([0, 1]), np.array([0.9, 0.8])
+    acc = ConfidenceAccumulator([0, 1]).update(true, true, confidence)
+    with pytest.raises(ValueError, match="y_pred has the new value 7 at row 1"):
+        acc.update(true, np.array([0, 7]), confidence)
+    assert acc.update(true, true, confidence).n_samples == 4
+
+
+@pytest.mark.parametrize("wrap", [lambda acc: acc, lambda acc: CountWindow(acc, 10)])
+def test_an_ignored_event_does_not_wait_once_rows_need_clusters(wrap):
+    target = wrap(Accumulator([0, 1], ignore_index=-1)).update_one(-1, 0)
+    target.update([0], [0], cluster=["ann"])
+    with pytest.raises(ValueError, match="with and without clusters"):
+        target.update_one(-1, 0)
+    assert target.metrics("accuracy") == {"accuracy": 1.0}

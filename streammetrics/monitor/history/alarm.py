@@ -260,7 +260,7 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
         """
         row = in_order(self._sink.kind.names, values, named)
         at = clock.time() if time is None else self._sink.calendar.read_time(time, "time")
-        return self._raised_by(lambda: self._sink.feed_one(row, sample_weight, group, at))
+        return self._raised_by(lambda: self._sink.feed_one(row, sample_weight, group, time=at))
 
     def _state(self) -> State:
         with (sink := self._sink).lock:
