@@ -134,11 +134,6 @@ def _outcomes(bins: Histogram, axis: Dense | Runs) -> Outcomes:
     return Outcomes(tp, fp, axis.last(tp) - tp, axis.last(fp) - fp)
 
 
-def _can_cut(bins: Histogram) -> Array:
-    # Probabilities of nearly 1 may rank apart and yet be one float, which no threshold divides.
-    return np.asarray(np.diff(bins.edges, append=-np.inf) != 0)
-
-
 class Curve(NamedTuple):
     """The thresholds that can be applied to some scores, with the outcomes of each."""
 
@@ -150,7 +145,7 @@ class Curve(NamedTuple):
     def of(cls, counts: Scores, columns: Sequence[int]) -> "Curve":
         """Pool these columns."""
         bins = scores.histogram_of(counts, *columns)
-        is_cut = _can_cut(bins)
+        is_cut = bins.can_cut()
         outcomes = Outcomes(*(x[is_cut] for x in _outcomes(bins, DENSE)))
         return cls(bins.edges[is_cut], outcomes, bins.exact)
 
@@ -184,7 +179,7 @@ class Target(NamedTuple):
     def values(self, bins: Histogram, parts: Runs) -> Array:
         """Return the figure of each part."""
         values, merits = self.point.rule(_outcomes(bins, parts), self.number)
-        is_cut, starts = _can_cut(bins), parts.bounds[:-1]
+        is_cut, starts = bins.can_cut(), parts.bounds[:-1]
         is_cut[parts.bounds[1:] - 1] = True
         best = np.fmax.reduceat(merits * is_cut, starts)
         (are_best,) = (is_cut & (merits >= parts.expand(best - _ROUNDING))).nonzero()

@@ -44,6 +44,13 @@ class Histogram(NamedTuple):
     positives: Array
     exact: bool  # whether each bin holds a single score
 
+    def can_cut(self) -> Array:
+        """Return which edges are thresholds that divide their bin from the next.
+
+        Probabilities of nearly 1 may rank apart and yet be one float, which no threshold divides.
+        """
+        return np.asarray(np.diff(self.edges, append=-np.inf) != 0)
+
     def roc_auc_bounds(self) -> tuple[float, float, float]:
         """The low bound, estimate and high bound. Only pairs that share a bin are in doubt."""
         pairs = self.positives.sum() * self.negatives.sum()

@@ -327,8 +327,7 @@ def best_threshold(
     """Of equally good thresholds, the highest."""
     if not len((found := histogram(counts, label)).edges):
         return math.nan
-    # Probabilities of nearly 1 may rank apart and yet be one float, which no threshold divides.
-    confusions, allowed = found.confusions(), np.diff(found.edges, append=-np.inf) != 0
+    confusions, allowed = found.confusions(), found.can_cut()
     for other, least in bounds:
         allowed &= other(confusions) >= least
     values = np.nan_to_num(measure(confusions), nan=-np.inf)[allowed]

@@ -130,6 +130,15 @@ def test_each_threshold_gives_what_its_row_says(dtype, multilabel):
         assert best == pytest.approx(acc.best_threshold("f1"), abs=0.01)
 
 
+def test_no_threshold_is_listed_between_probabilities_that_are_one_float():
+    logits = np.linspace(-3, 60, 600)
+    true, probabilities = logits > 50, 1 / (1 + np.exp(-logits))
+    acc = ScoreAccumulator(logits=True).update(true.astype(int), np.c_[0 * logits, logits])
+    listed = [row for name, row in rows(acc.report(), "cuts").items() if name.split()[0] == "1"]
+    assert [int(row["caught"]) for row in listed] == [true.sum()]
+    assert int(listed[0]["false alarms"]) == ((probabilities == 1) & ~true).sum()
+
+
 def test_each_class_has_its_roc_auc():
     random = np.random.default_rng(0)
     true, scores = random.integers(0, 3, 200), random.dirichlet([1] * 3, 200)

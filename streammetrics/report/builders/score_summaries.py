@@ -179,8 +179,7 @@ def _curves(counts: Scores, columns: list[int]) -> dict[str, list[Curve]]:
     for column in columns:
         found, name = scores.histogram_of(counts, column), str(names[column])
         precision, recall, _ = found.precision_recall_curve()
-        # Probabilities of nearly 1 may rank apart and yet be one float, which no threshold divides.
-        edges = np.where(np.diff(found.edges, append=-np.inf) != 0, found.edges, np.nan)
+        edges = np.where(found.can_cut(), found.edges, np.nan)
         curves["roc"].append(Curve(name, *found.roc_curve()[:2], np.append(np.nan, edges)))
         # In steps, as average precision sums it: a straight line would overstate it.
         steps = np.repeat(recall, 2)[1:], np.repeat(precision, 2)[:-1]

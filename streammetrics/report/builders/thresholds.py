@@ -49,7 +49,8 @@ def of_points(curve: Curve, points: Array) -> list[str]:
 
 def notable(found: Histogram) -> list[tuple[float, float, float, str]]:
     """The threshold with the best F1, and those that just meet usual aims."""
-    hits, predicted = _running(found)[:, 1:]
+    is_cut = found.can_cut()
+    edges, (hits, predicted) = found.edges[is_cut], _running(found)[:, 1:][:, is_cut]
     actual, precisions = hits[-1], divide(hits, predicted, 0)
     places = [(int(divide(hits, actual + predicted, 0).argmax()), BEST_F1)]
     for aim in _RECALLS:
@@ -57,7 +58,7 @@ def notable(found: Histogram) -> list[tuple[float, float, float, str]]:
     for aim in _PRECISIONS:
         if (met := precisions >= aim).any():
             places.append((int(np.where(met, hits, -1).argmax()), f"precision of {aim:.0%}"))
-    return [(shortest(found.edges, at), hits[at], predicted[at], why) for at, why in places]
+    return [(shortest(edges, at), hits[at], predicted[at], why) for at, why in places]
 
 
 def table(
