@@ -50,9 +50,14 @@ def where(key: str) -> dict[str, Any]:
 
 
 def described(values: Mapping[str, Label | None]) -> str:
-    """A slice in words. The text "missing" is quoted, to keep it apart from missing values."""
-    words: dict[Label | None, str] = {None: "missing", "missing": "'missing'"}
-    return " and ".join(f"{name} is {words.get(x, x)}" for name, x in values.items())
+    """A slice in words, which gates use as its key. Text that reads as "missing" is quoted."""
+
+    def word(value: Label | None) -> str:
+        if value is None:
+            return "missing"
+        return repr(value) if str(value).strip("'\"\\") == "missing" else str(value)
+
+    return " and ".join(f"{name} is {word(value)}" for name, value in values.items())
 
 
 def key_of(values: Mapping[str, Label | None]) -> str:

@@ -11,15 +11,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from streammetrics.core.counts import Counts
-from streammetrics.core.kind import Kind
 from streammetrics.errors import show
-from streammetrics.gating import small_groups, vanishing
+from streammetrics.gating import bounds, small_groups, vanishing
+from streammetrics.gating.bounds import OVERALL, TOO_FEW_BINS, check_bound
 from streammetrics.gating.evaluations import Evaluation
 from streammetrics.gating.parts import GroupChanges, LazyMapping, Part
 from streammetrics.gating.reasons import explain_verdict
 from streammetrics.gating.rules import GROUP_UNDER, OVER, UNDER, WORSE, Gate, Rule
-from streammetrics.metrics import registry
-from streammetrics.metrics.operating_points import Task
 from streammetrics.report.outline import assumption
 from streammetrics.report.verdict import Change, Check, Status, Verdict
 from streammetrics.stats.attribution.result import Where
@@ -28,13 +26,7 @@ from streammetrics.stats.intervals import Interval
 from streammetrics.stats.subjects import Subject
 from streammetrics.stats.uncertainty import NoInterval
 
-_LEAST_COVERAGE = 0.99
 _ROUNDING = 1e-12  # 0.90 - 0.89 is a little over 0.01 in floats
-_TOO_FEW_BINS = (
-    "Close scores share a bin, which leaves that open. To settle it, count with a larger "
-    "--max-bins."
-)
-_OVERALL = ""  # in place of the description of a group
 
 
 class ModelComparison(NamedTuple):
@@ -59,7 +51,7 @@ class ModelComparison(NamedTuple):
         cls, old: Evaluation, new: Evaluation, names: tuple[str, str], same_rows: bool = False
     ) -> "ModelComparison":
         """Match the groups of two runs. A group that one run lacks is empty there."""
-        parts = {_OVERALL: (Part.of(old.whole), Part.of(new.whole))}
+        parts = {OVERALL: (Part.of(old.whole), Part.of(new.whole))}
         if new.groups:
             before, now = old.described_groups([*new.groups]), new.described_groups()
             no_old, no_new = Part.of(Counts(old.whole.kind)), Part.of(Counts(new.whole.kind))
@@ -76,7 +68,7 @@ class ModelComparison(NamedTuple):
 
     @classmethod
     def of_joint_counts(cls, both: Evaluation, names: tuple[str, str]) -> "ModelComparison":
-        parts = {_OVERALL: Part.of(both.whole)} | both.described_groups()
+        parts = {OVERALL: Part.of(both.whole)} | both.described_groups()
         pairs = {where: ModelPair.of(joint.counts) for where, joint in parts.items()}
         sliced = both.sliced and ModelPair.of(both.sliced)
         return cls(pairs, names, sliced=sliced, group_values=both.group_values())
@@ -88,104 +80,20 @@ def judge(gate: Gate, run: Evaluation | ModelComparison) -> Verdict:
         now = {where: run.sides(where)[1] for where in run.pairs}
         parts = {where: part for where, part in now.items() if part.n_seen or not where}
     else:
-        parts = {_OVERALL: Part.of(run.whole)} | run.described_groups()
-    whole = parts.pop(_OVERALL)
+        parts = {OVERALL: Part.of(run.whole)} | run.described_groups()
+    whole = parts.pop(OVERALL)
     gate.require_groups(bool(parts) or not whole.n_samples)
-    checks = [check_bound(rule, _OVERALL, whole) for rule in gate.having(UNDER, OVER)]
+    checks = [check_bound(rule, OVERALL, whole) for rule in gate.having(UNDER, OVER)]
     for rule in gate.having(GROUP_UNDER):  # a run with no rows has no groups, and must still fail
-        checks += [check_bound(rule, *part) for part in (parts or {_OVERALL: whole}).items()]
-    checks += _check_skipped_rows(gate, whole.counts)
+        checks += [check_bound(rule, *part) for part in (parts or {OVERALL: whole}).items()]
+    checks += bounds.check_skipped_rows(gate, whole, parts)
     if not isinstance(run, ModelComparison):
         return Verdict(checks, is_gate=True)
-    comparison = _Comparison(gate, run)
+    comparison = _ChangeChecks(gate, run)
     checks += comparison.checks()
     verdict = Verdict(checks, bool(gate.rules), run.names, comparison.method())
     pairs = LazyMapping(run.pairs, lambda x: run.pairs[x] if x or not run.sliced else run.sliced)
     return explain_verdict(verdict, pairs, run.group_values, gate.confidence)
-
-
-def _value(part: Part, metric: str) -> float:
-    """Return the figure. A rate with no cases at all is NaN, though reports show it as 0."""
-    if not math.isnan(value := part.known_value(metric)):
-        return value
-    counts = part.counts
-    is_empty = not counts.n_samples() and registry.parse(metric).metric != "coverage"
-    if is_empty or vanishing.n_cases(counts, metric) == 0:
-        return math.nan
-    return registry.named(counts, [metric])[metric]
-
-
-def _point_task(part: Part, metric: str) -> Task | None:
-    name = registry.parse(metric)
-    return registry.point_task(part.counts, name) if registry.is_point(name) else None
-
-
-def _thresholds(part: Part, metric: str) -> dict[str, float] | None:
-    return task.thresholds() if (task := _point_task(part, metric)) else None
-
-
-def _certain_range(part: Part, metric: str, value: float) -> tuple[float, float]:
-    """Return what an operating point could be, had close scores not been put in one bin."""
-    return task.bounds() if (task := _point_task(part, metric)) else (value, value)
-
-
-def _why_unknown(counts: Counts[Kind]) -> str:
-    """Return why a figure is NaN although there are rows, if the kind can say."""
-    return counts.kind.why_unknown(counts) if counts.n_samples() else ""
-
-
-def _place(where: str) -> str:
-    return f"where {where}" if where else "overall"
-
-
-def check_bound(rule: Rule, where: str, part: Part) -> Check:
-    """Judge one figure against its bound. Only a check that fails has a message."""
-
-    def holds(value: float) -> bool:
-        return value <= rule.limit if rule.flag == OVER else value >= rule.limit
-
-    value = _value(part, rule.metric)
-    demand = f"at {'most' if rule.flag == OVER else 'least'} {rule.limit:.15g}"
-    check = Check(rule.metric, where, part.n_samples, value, demand, Status.IN_BOUNDS)
-    check = check._replace(thresholds=_thresholds(part, rule.metric))
-    place = f" where {where}" if where else ""
-    least, most = _certain_range(part, rule.metric, value)
-    if holds(least) != holds(most):
-        found = f"lies between {least:.6g} and {most:.6g}"
-        message = f"{rule} {found}{place}, and must be {demand}. {_TOO_FEW_BINS}"
-        return check.failing(Status.UNSURE, message)
-    if holds(value):
-        return check
-    shown = f"{value:.6g}"
-    shown = repr(value) if holds(float(shown)) else shown  # rounding would hide why it failed
-    found = "has no rows" if math.isnan(value) else f"is {shown}"
-    if cause := _why_unknown(part.counts) if math.isnan(value) else "":
-        found = "is unknown"
-    elif value == 0 and check.threshold == "none":
-        cause = "No threshold that catches a positive row meets the target."
-    message = f"{rule} {found}{place}, and must be {demand}. {cause}".rstrip()
-    return check.failing(Status.UNDEFINED if math.isnan(value) else Status.OUT_OF_BOUNDS, message)
-
-
-def _check_skipped_rows(gate: Gate, counts: Counts[Kind]) -> Iterator[Check]:
-    """A model must not pass by answering only the easy rows."""
-    if not gate.rules or not counts.n_skipped() or gate.bounds_coverage:
-        return
-    judged, seen = counts.n_samples(), counts.n_seen()
-    demand = f"at least {_LEAST_COVERAGE:g}"
-    check = Check("rows judged", _OVERALL, judged, judged / seen, demand, Status.IN_BOUNDS)
-    message = (
-        f"The gate judged only {judged:,} of {seen:,} rows, since {seen - judged:,} were skipped "
-        "for a missing value."
-    )
-    if check.value >= _LEAST_COVERAGE:
-        yield check._replace(message=message)
-        return
-    remedy = (
-        "If it is predictions that are missing, count them as misses with --missing wrong. To "
-        f"allow for skipped rows, set a bound such as {UNDER} coverage=0.9."
-    )
-    yield check.failing(Status.OUT_OF_BOUNDS, f"{message} {remedy}")
 
 
 def missing_rows(where: str, n_rows: int, message: str) -> Check:
@@ -193,8 +101,12 @@ def missing_rows(where: str, n_rows: int, message: str) -> Check:
     return Check("rows", where, n_rows, math.nan, "none missing").failing(Status.VANISHED, message)
 
 
+def _place(where: str) -> str:
+    return f"where {where}" if where else "overall"
+
+
 @dataclass
-class _Comparison:
+class _ChangeChecks:
     """The checks of a new model against an old one.
 
     The overall checks share one risk, and those of the groups share another, each by Bonferroni's
@@ -205,7 +117,7 @@ class _Comparison:
     comparison: ModelComparison
 
     def __post_init__(self) -> None:
-        self.whole = self.comparison.pairs[_OVERALL]
+        self.whole = self.comparison.pairs[OVERALL]
         self.margins = self.gate.having(WORSE)
         self.is_paired = self.whole.same_rows or self.whole.b.has_cluster_ids()
         self._changes: dict[str, GroupChanges] = {}
@@ -259,13 +171,13 @@ class _Comparison:
         # With clusters, a run may have other users than the baseline. Some bucket then gains rows.
         if lost and (self.comparison.is_paired_by_row or not gained):
             missing = f"At least {lost:,} of the baseline's {before:,} rows are missing"
-            yield missing_rows(_OVERALL, now, f"{missing} from this run. {remedy}")
+            yield missing_rows(OVERALL, now, f"{missing} from this run. {remedy}")
         elif gained and self.comparison.is_paired_by_row:
             extra = f"This run has at least {gained:,} rows that the baseline lacks"
-            yield missing_rows(_OVERALL, now, f"{extra}, which could hide missing ones. {remedy}")
+            yield missing_rows(OVERALL, now, f"{extra}, which could hide missing ones. {remedy}")
         elif self.gate.fails_if_unsure and vanishing.has_shrunk(before, now):
             yield missing_rows(
-                _OVERALL,
+                OVERALL,
                 now,
                 f"This run has {now:,} rows, and the baseline has {before:,}. If it is meant to be "
                 "so small a sample, pass --if-unsure pass.",
@@ -305,7 +217,7 @@ class _Comparison:
         The bounds are also NaN if the rows were not counted in a way that gives any.
         """
         before, now = self.comparison.sides(where)
-        old, new = _value(before, metric), _value(now, metric)
+        old, new = bounds.value_of(before, metric), bounds.value_of(now, metric)
         found = Interval(new - old, math.nan, math.nan)
         if where and where in (changes := self._of_all_groups(metric, level)):
             found = changes.interval(where)
@@ -320,7 +232,7 @@ class _Comparison:
         change = Change(old, found.low, found.high, self._signs[metric])
         message = f"{metric} has no interval. {found.reason}" if found.reason and not where else ""
         check = Check(metric, where, now.n_samples, new, change=change, message=message)
-        return check._replace(thresholds=_thresholds(now, metric)), found.reason
+        return check._replace(thresholds=bounds.thresholds_of(now, metric)), found.reason
 
     def _of_all_groups(self, metric: str, level: float) -> GroupChanges:
         if metric not in self._changes:  # All groups have the same level.
@@ -346,7 +258,7 @@ class _Comparison:
         if harm <= margin + _ROUNDING:
             if (at_most := self._greatest_drop(check, change.baseline)) > margin + _ROUNDING:
                 fell = f"{rule.metric} may have fallen by up to {at_most:.4g} {_place(where)}"
-                message = f"{fell}, which is beyond the margin of {margin:g}. {_TOO_FEW_BINS}"
+                message = f"{fell}, which is beyond the margin of {margin:g}. {TOO_FEW_BINS}"
                 return self._unsure(check, message)
             doubt = check.message
             if most > margin and not where:
@@ -370,13 +282,13 @@ class _Comparison:
                 f"{moved} These counts do not say how much of that is noise. To settle it, pass "
                 f"{self.comparison.pairing_flag} to both runs.",
             )
-        bounds = f"between {change.low:+.4f} and {change.high:+.4f}"
+        interval = f"between {change.low:+.4f} and {change.high:+.4f}"
         if least > margin:
             if where and not self._is_drop_confirmed(rule.metric, where, level):
                 message = f"{moved} So few rows can differ that much by chance."
                 return check._replace(status=Status.UNSURE, message=message)
-            return check.failing(Status.WORSE, f"{moved} The change lies {bounds}.")
-        message = f"{moved} The data are too few to confirm it: the change lies {bounds}."
+            return check.failing(Status.WORSE, f"{moved} The change lies {interval}.")
+        message = f"{moved} The data are too few to confirm it: the change lies {interval}."
         if not where:
             message += f" {self._what_would_settle((harm - least) / (harm - margin))}"
         return self._unsure(check, message)
@@ -386,8 +298,8 @@ class _Comparison:
         if not check.thresholds:
             return 0.0
         old, new = self.comparison.sides(check.where)
-        most = _certain_range(old, check.metric, baseline)[1]
-        return most - _certain_range(new, check.metric, check.value)[0]
+        most = bounds.certain_range(old, check.metric, baseline)[1]
+        return most - bounds.certain_range(new, check.metric, check.value)[0]
 
     def _unsure(self, check: Check, message: str) -> Check:
         """Judge a drop that the data cannot confirm. Among many groups, some fall by chance."""
@@ -416,7 +328,7 @@ class _Comparison:
         assert check.change is not None
         was_defined = not math.isnan(check.change.baseline)
         side = "now" if math.isnan(check.value) else "in the baseline"
-        cause = _why_unknown(new if math.isnan(check.value) else old)
+        cause = bounds.why_unknown(new if math.isnan(check.value) else old)
         message = (
             f"{check.metric} {'is unknown' if cause else 'has no rows to be computed from'} {side}"
         )

@@ -251,6 +251,27 @@ def test_a_model_cannot_pass_by_skipping_rows(run, tmp_path):
     assert "coverage is 0.01, and must be at least 0.5" in check(10, "--fail-under coverage=0.5", 1)
 
 
+@pytest.mark.parametrize("command", ["report", "compare --pred y_true --against y_pred"])
+def test_a_group_cannot_reach_its_floor_by_skipping_rows(run, tmp_path, command):
+    text = "y_true,y_pred,shop\n" + "1,1,usual\n" * 9920 + "1,1,rare\n" * 20 + "1,,rare\n" * 60
+    (tmp_path / "a.csv").write_text(text)
+    line = f"{command} a.csv --skip-missing --by shop"
+    run(f"{line} --fail-under accuracy=0.8")
+    line += " --fail-group-under accuracy=0.8"
+    for flags in ("", "--fail-under coverage=0.9"):
+        assert "only 20 of 80 rows where shop is rare" in run(f"{line} {flags}", 1).err
+    run(f"{line} --fail-group-under coverage=0.25")
+
+
+def test_groups_whose_names_read_alike_are_each_judged(run, tmp_path):
+    shops = ["\"'missing'\"", "'missing'", "missing", "other"]
+    for bad in shops:
+        table = pd.DataFrame({"y_true": 1, "y_pred": [int(x != bad) for x in shops], "shop": shops})
+        table.to_parquet(tmp_path / "a.parquet")
+        printed = run("report a.parquet --by shop --fail-group-under accuracy=0.5", 1)
+        assert "failed 1 of 4 checks" in printed.out
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "metric"),
