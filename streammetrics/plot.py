@@ -201,26 +201,16 @@ def class_metrics(
     """
     choice("metric", metric, METRICS)
     summary = _summary(source)
-    values = summary.classes.rates[metric]
-    places = np.argsort(np.where(summary.classes.support > 0, values, np.inf), kind="stable")[
-        :max_classes
-    ]
+    classes = summary.classes
+    values, support = classes.rates[metric], classes.support
+    places = np.argsort(np.where(support > 0, values, np.inf), kind="stable")[:max_classes]
     bounds = summary.intervals.classes[metric] if summary.intervals else None
-    is_plain = (
-        isinstance(source, Accumulator | ScoreAccumulator)
-        and summary.classes.support.dtype.kind == "i"
-    )
-    if confidence and is_plain and summary.confusion is not None:
-        bounds = source.interval(metric, None, confidence)  # type: ignore[union-attr]
+    is_plain = support.dtype.kind == "i" and summary.confusion is not None
+    if confidence and is_plain and isinstance(source, Accumulator | ScoreAccumulator):
+        bounds = source.interval(metric, None, confidence)
     level = summary.intervals.confidence if summary.intervals else confidence
     ends = None if bounds is None else (bounds.low[places], bounds.high[places])
-    ax = _bars(
-        ax,
-        list(map(summary.classes.name, places)),
-        values[places],
-        summary.classes.support[places],
-        ends,
-    )
+    ax = _bars(ax, list(map(classes.name, places)), values[places], support[places], ends)
     name = capital(heading(metric))
     ax.set_xlabel(name + (f", with {100 * level:g}% intervals" if ends and level else ""))
     note = (
@@ -306,11 +296,8 @@ def _curves(source: Source, ax: Any, kind: str, figure: str) -> Any:
         raise ValueError(
             "Curves need scores. Count them with ScoreAccumulator, and max_bins above 0."
         )
-    ax, curves, (title, x_name, y_name) = (
-        _axes(ax, 5.2, 5.6),
-        summary.scores.curves[kind],
-        CURVE_TITLES[kind],
-    )
+    curves, (title, x_name, y_name) = summary.scores.curves[kind], CURVE_TITLES[kind]
+    ax = _axes(ax, 5.2, 5.6)
     if kind != "precision_recall":
         ax.plot([0, 1], [0, 1], color="0.75", linewidth=1)
     marker = "o" if kind == "calibration" else None
@@ -323,11 +310,9 @@ def _curves(source: Source, ax: Any, kind: str, figure: str) -> Any:
         _label_thresholds(ax, curves[-1])
     ax.set(xlabel=x_name, ylabel=y_name, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     ax.grid(alpha=0.3)
-    some = 1 < len(curves) < len(summary.classes.labels)
-    note = (
-        f"The {len(curves)} of {len(summary.classes.labels):,} classes with the lowest ROC AUC"
-        * some
-    )
+    n_classes, note = len(summary.classes.labels), ""
+    if 1 < len(curves) < n_classes:
+        note = f"The {len(curves)} of {n_classes:,} classes with the lowest ROC AUC"
     mean = "macro " * (len(curves) > 1)
     name = FIGURE_TITLES[figure] if figure == "roc_auc" else FIGURE_TITLES[figure].lower()
     _title(ax, f"{title} ({mean}{name} {summary.figures[figure]:.3f})", note)

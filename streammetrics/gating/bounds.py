@@ -9,7 +9,7 @@ from streammetrics.gating import vanishing
 from streammetrics.gating.parts import Part
 from streammetrics.gating.rules import GROUP_UNDER, OVER, UNDER, Gate, Rule
 from streammetrics.metrics import registry
-from streammetrics.metrics.operating_points import Task
+from streammetrics.metrics.operating_points import PointTask
 from streammetrics.report.verdict import Check, Status
 
 _LEAST_COVERAGE = 0.99
@@ -31,7 +31,7 @@ def value_of(part: Part, metric: str) -> float:
     return registry.named(counts, [metric])[metric]
 
 
-def _point_task(part: Part, metric: str) -> Task | None:
+def _point_task(part: Part, metric: str) -> PointTask | None:
     name = registry.parse(metric)
     return registry.point_task(part.counts, name) if registry.is_point(name) else None
 

@@ -103,13 +103,8 @@ class PairedComparison:
     ) -> JobPlan | None:
         """Plan the pass over the old model's scores and those of `plan`, if it is of any use."""
         is_plain = {Feature.CURVES, Feature.MATRIX} <= old.kind.offers and plan.independent_rows
-        if (
-            not is_plain
-            or old.n_skipped()
-            or new.n_skipped()
-            or not old.n_samples()
-            or old.width != new.width
-        ):
+        has_same_rows = old.n_samples() and not (old.n_skipped() or new.n_skipped())
+        if not (is_plain and has_same_rows and old.width == new.width):
             return None
         columns = [*_in_class_order(self._passes[0].pred, old), *_in_class_order(plan.pred, new)]
         kind = (ScorePairKind if len(columns) == 2 else StackedScorePairKind).of(old, new)

@@ -13,7 +13,7 @@ from streammetrics.core.origins import Options
 from streammetrics.core.sink import HasSink
 from streammetrics.core.slicing import described, where
 from streammetrics.errors import show
-from streammetrics.gating.options import Setting
+from streammetrics.gating.options import ChangedFlag
 from streammetrics.gating.parts import GroupedRun, Part
 from streammetrics.io.pieces import plain_name, plain_names
 from streammetrics.loading import load
@@ -199,7 +199,7 @@ def require_comparable(old: Evaluation, new: Evaluation, name: str, is_gate: boo
 
 
 def require_same_columns(
-    old: Evaluation, new: Evaluation, name: str, allowed: Collection[Setting]
+    old: Evaluation, new: Evaluation, name: str, allowed: Collection[ChangedFlag]
 ) -> None:
     """Refuse another truth, count or filter. These can be meant, so each can be `allowed`."""
     for setting, was, given in _changed_columns(old, new):
@@ -214,21 +214,23 @@ def require_same_columns(
             )
 
 
-def _changed_columns(old: Evaluation, new: Evaluation) -> Iterator[tuple[Setting, object, object]]:
+def _changed_columns(
+    old: Evaluation, new: Evaluation
+) -> Iterator[tuple[ChangedFlag, object, object]]:
     """Yield each setting that both runs record and that differs, with its old and new value."""
     known = old.options.keys() & new.options.keys()
     if "inputs" in known and all(run.kind.having(Role.TRUTH) for run in (old, new)):
         was, given = (run.options["inputs"][0] for run in (old, new))
         if sorted(plain_names(was)) != sorted(plain_names(given)):
-            yield Setting.true, was, given
+            yield ChangedFlag.true, was, given
     if "count" in known:
         was, given = (run.options["count"] for run in (old, new))
         if bool(was) != bool(given) or plain_names(was) != plain_names(given):
-            yield Setting.row_count, was, given
+            yield ChangedFlag.row_count, was, given
     if "where" in known:
         was, given = (run.options["where"] for run in (old, new))
         if not all(_selects_alike(was.get(x, []), given.get(x, [])) for x in was | given):
-            yield Setting.where, _as_flags(was), _as_flags(given)
+            yield ChangedFlag.where, _as_flags(was), _as_flags(given)
 
 
 def _selects_alike(was: list[str], given: list[str]) -> bool:

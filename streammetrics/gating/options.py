@@ -13,7 +13,7 @@ class IfUnsure(enum.StrEnum):
     accept = "pass"
 
 
-class Setting(enum.StrEnum):
+class ChangedFlag(enum.StrEnum):
     """A flag in which a run may differ from its baseline on purpose."""
 
     true = "true"
@@ -54,7 +54,7 @@ class GateOptions:
         ),
     ] = None
     allow_change: Annotated[
-        list[Setting] | None,
+        list[ChangedFlag] | None,
         Flag(
             "<true|count|where>",
             "Accept that this run has another --true, --count or --where than its baseline.",

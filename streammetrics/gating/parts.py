@@ -25,7 +25,7 @@ class GroupedRun:
 
     def __init__(self, counts: Counts[Kind]) -> None:
         self.counts, figures = counts, PartFigures(counts)
-        self.n_samples: list[int] = figures.n_rows("counts", "unanswered").tolist()
+        self.n_samples: list[int] = figures.n_samples().tolist()
         self.n_skipped: list[int] = figures.n_rows("skipped").tolist()
         self._figures: dict[str, GroupFigures | None] = {}
 

@@ -4,9 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.advice import (
-    Advice,
-)
+from streammetrics.advice import Advice
 from streammetrics.arrays import Array, sum_by
 from streammetrics.metrics.axes import DENSE, Axis
 from streammetrics.metrics.rates import Totals, divide, mean, unless_unknown

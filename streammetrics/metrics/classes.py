@@ -6,10 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from streammetrics.advice import (
-    LABELS,
-    Advice,
-)
+from streammetrics.advice import LABELS, Advice
 from streammetrics.arrays import Array, Figure, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
@@ -53,7 +50,7 @@ def require_beta(beta: object) -> float:
     return float(beta)
 
 
-def warn_undefined(name: str, things: str) -> None:
+def _warn_undefined(name: str, things: str) -> None:
     why = _WHY_UNDEFINED.get(name, "neither true cases nor predictions")
     message = f"Some {things} have {why}, so their {name} is 0/0 and counts as 0."
     remedy = Advice(" Set zero_division to choose its value.", "")
@@ -192,7 +189,7 @@ def rate_of(
             return float(np.add.reduce(above / below)) / len(below)
         is_undefined = n_defined < len(below) and not (average == "micro" and n_defined)
         if is_undefined and zero_division == "warn":
-            warn_undefined(name, "classes")
+            _warn_undefined(name, "classes")
     values = rates.rate(name, totals, "macro" if average == "binary" else average, fill, beta)
     return values if average is None else float(values)
 
@@ -212,6 +209,6 @@ def sample_rate(
     totals = Totals(tp, tp + fn, tp + fp, total)
     above, below = rates.fraction(name, totals, beta)
     if zero_division == "warn" and not below.all():
-        warn_undefined(name, "rows")
+        _warn_undefined(name, "rows")
     mean = rates.mean(rates.divide(above, below, fill), cells.amounts, over(slots, n_parts))
     return float(mean) if n_parts is None else mean

@@ -79,6 +79,14 @@ class Figures:
     def n_rows(self, *tables: str) -> Array | int:
         return sum(map(self.counts.n_rows, tables))
 
+    def n_samples(self) -> Array:
+        """Return the number of rows that were judged."""
+        return np.asarray(self.n_rows("counts", "unanswered"))
+
+    def n_seen(self) -> Array:
+        """Return the same with the skipped rows."""
+        return np.asarray(self.n_rows("counts", "unanswered", "skipped"))
+
     def n_classes(self) -> Array | None:
         """Return each part's number of classes, if there are parts."""
         return None

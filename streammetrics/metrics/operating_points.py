@@ -134,7 +134,7 @@ def _outcomes(bins: Histogram, axis: Dense | Runs) -> Outcomes:
     return Outcomes(tp, fp, axis.last(tp) - tp, axis.last(fp) - fp)
 
 
-class Curve(NamedTuple):
+class ThresholdCurve(NamedTuple):
     """The thresholds that can be applied to some scores, with the outcomes of each."""
 
     thresholds: Array
@@ -142,7 +142,7 @@ class Curve(NamedTuple):
     is_exact: bool  # whether no bin holds more than one score
 
     @classmethod
-    def of(cls, counts: Scores, columns: Sequence[int]) -> "Curve":
+    def of(cls, counts: Scores, columns: Sequence[int]) -> "ThresholdCurve":
         """Pool these columns."""
         bins = scores.histogram_of(counts, *columns)
         is_cut = bins.can_cut()
@@ -173,7 +173,7 @@ class Target(NamedTuple):
         sign = math.copysign(1, (at.recall - at.fpr)[self.choose(at)[1]])
         return Target(self.point._replace(rule=_one_sided_ks), sign)
 
-    def value(self, curve: Curve) -> float:
+    def value(self, curve: ThresholdCurve) -> float:
         return float(self.choose(curve.outcomes)[0]) if len(curve.thresholds) else math.nan
 
     def values(self, bins: Histogram, parts: Runs) -> Array:
@@ -186,7 +186,7 @@ class Target(NamedTuple):
         places = np.append(are_best, len(values))[are_best.searchsorted(starts)]
         return np.where(places < parts.bounds[1:], values.take(places, mode="clip"), np.nan)
 
-    def threshold(self, curve: Curve) -> float:
+    def threshold(self, curve: ThresholdCurve) -> float:
         """Return NaN if the figure is undefined, or if it is best to flag nothing."""
         if math.isnan(self.value(curve)):
             return math.nan
@@ -194,7 +194,7 @@ class Target(NamedTuple):
         has_merit = self.point.rule(curve.outcomes, self.number)[1][place] > _ROUNDING
         return float(curve.thresholds[place]) if has_merit else math.nan
 
-    def bounds(self, curve: Curve) -> tuple[float, float]:
+    def bounds(self, curve: ThresholdCurve) -> tuple[float, float]:
         """Return two values between which the figure of the exact scores is certain to lie.
 
         At best all positives of a bin score above its negatives, and at worst all score below.
@@ -215,7 +215,7 @@ class Target(NamedTuple):
         return value, max(float(figures.max()), value)
 
 
-class Task(NamedTuple):
+class PointTask(NamedTuple):
     """An operating point of one class, or its average over classes that each have a threshold."""
 
     counts: Scores
@@ -224,7 +224,9 @@ class Task(NamedTuple):
     columns: list[list[int]]  # those that share a threshold stand together
 
     @classmethod
-    def of(cls, counts: Scores, target: Target, average: str | None, label: Label | None) -> "Task":
+    def of(
+        cls, counts: Scores, target: Target, average: str | None, label: Label | None
+    ) -> "PointTask":
         columns = scores.averaged_columns(counts)
         if label is not None:
             columns = [scores.column_of(counts, label)]
@@ -240,10 +242,10 @@ class Task(NamedTuple):
             counts, target, average, [columns] if average == "micro" else [[x] for x in columns]
         )
 
-    def curves(self) -> list[Curve]:
-        return [Curve.of(self.counts, columns) for columns in self.columns]
+    def curves(self) -> list[ThresholdCurve]:
+        return [ThresholdCurve.of(self.counts, columns) for columns in self.columns]
 
-    def mean(self, figures: Sequence[float | Array], curves: Sequence[Curve]) -> Array:
+    def mean(self, figures: Sequence[float | Array], curves: Sequence[ThresholdCurve]) -> Array:
         """Average one figure, or one array, for each curve."""
         values = np.array(figures)
         positives = np.reshape([x.positives for x in curves], (-1, *[1] * (values.ndim - 1)))

@@ -57,8 +57,8 @@ class Histogram(NamedTuple):
         if not pairs:
             return np.nan, np.nan, np.nan
         half = (self.negatives * self.positives).sum() / pairs / 2
-        estimate, doubt = self.roc_auc(), 0 if self.exact else half + _ROUNDING
-        return float(max(estimate - doubt, 0)), float(estimate), float(min(estimate + doubt, 1))
+        estimate, gap = self.roc_auc(), 0 if self.exact else half + _ROUNDING
+        return float(max(estimate - gap, 0)), float(estimate), float(min(estimate + gap, 1))
 
     def roc_auc(self) -> float:
         return float(roc_auc(self.negatives, self.positives))
@@ -86,8 +86,8 @@ class Histogram(NamedTuple):
         return fpr, tpr, np.r_[np.inf, self.edges]
 
     def precision_recall_curve(self) -> tuple[Array, Array, Array]:
-        hits = np.cumsum(self.positives)
-        recall = divide(hits, self.positives.sum(), 1)
+        tp = np.cumsum(self.positives)
+        recall = divide(tp, self.positives.sum(), 1)
         return (
             np.r_[_precisions(self.negatives, self.positives)[::-1], 1],
             np.r_[recall[::-1], 0],
@@ -96,8 +96,8 @@ class Histogram(NamedTuple):
 
     def confusions(self) -> Confusion:
         """The 2 by 2 matrix that each edge gives as a threshold."""
-        extra, hits = np.cumsum(self.negatives), np.cumsum(self.positives)
-        amounts = np.stack([extra[-1] - extra, extra, hits[-1] - hits, hits], axis=1)
+        fp, tp = np.cumsum(self.negatives), np.cumsum(self.positives)
+        amounts = np.stack([fp[-1] - fp, fp, tp[-1] - tp, tp], axis=1)
         return Confusion(2, np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1]), amounts)
 
 

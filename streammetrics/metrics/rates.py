@@ -49,20 +49,20 @@ class Totals(NamedTuple):
         if isinstance(places, slice):
             return self
         vectors = [np.concatenate([v, np.zeros_like(self.total)], axis=-1) for v in self[:3]]
-        hits, actual, predicted = (v[..., places] for v in vectors)
-        return Totals(hits, actual, predicted, self.total)
+        tp, actual, predicted = (v[..., places] for v in vectors)
+        return Totals(tp, actual, predicted, self.total)
 
 
 def fraction(name: str, totals: Totals, beta: float = 1.0) -> tuple[Array, Array]:
     """The numerator and denominator of a rate. Both are sums, so the micro average adds them."""
-    (hits, actual, predicted, _), name = totals, name.replace("-", "_")
+    (tp, actual, predicted, _), name = totals, name.replace("-", "_")
     if name == "precision" or (name == "fbeta" and beta == 0):
-        return hits, predicted
+        return tp, predicted
     if name == "recall" or (name == "fbeta" and beta == np.inf):
-        return hits, actual
+        return tp, actual
     if name == "jaccard":
         # The sum may wrap past 2^63. The union cannot, so subtracting wraps it back.
-        return hits, actual + predicted - hits
+        return tp, actual + predicted - tp
     if name == "selection_rate":
         return predicted, np.broadcast_to(totals.total, predicted.shape)
     if name == "false_positive_rate":
@@ -74,8 +74,8 @@ def fraction(name: str, totals: Totals, beta: float = 1.0) -> tuple[Array, Array
     if name == "specificity":
         return totals.tn, totals.negatives
     if beta == 1:
-        return 2.0 * hits, np.add(actual, predicted, dtype=float)  # twice the rows can pass 2^63
-    return (1 + beta**2) * hits, beta**2 * actual + predicted
+        return 2.0 * tp, np.add(actual, predicted, dtype=float)  # twice the rows can pass 2^63
+    return (1 + beta**2) * tp, beta**2 * actual + predicted
 
 
 def divide(numerator: Array | float, denominator: Array, fill: float) -> Array:

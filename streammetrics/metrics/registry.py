@@ -12,10 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streammetrics.advice import (
-    SCORES,
-    Advice,
-)
+from streammetrics.advice import SCORES, Advice
 from streammetrics.arrays import Array, Figure, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
@@ -25,7 +22,7 @@ from streammetrics.inputs.labels import NamedLabels
 from streammetrics.metrics import agreement, classes, operating_points, ranking, rates, scores
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.figures import Figures, MatrixFigures, Places, place_of, places_of
-from streammetrics.metrics.operating_points import POINTS, Target, Task
+from streammetrics.metrics.operating_points import POINTS, PointTask, Target
 from streammetrics.metrics.rates import Totals
 
 # The methods of accumulators that are functions of a confusion matrix.
@@ -112,7 +109,7 @@ def _accuracy(figures: Figures, _: MetricSpec) -> Figure:
 
 
 def _rate(figures: Figures, name: MetricSpec) -> Figure:
-    metric, average = name.metric.replace("-", "_"), name.average
+    metric, average = name.metric, name.average
     if average == "samples":
         return classes.sample_rate(
             figures.decided, metric, name.fill, name.number, figures.n_classes()
@@ -163,7 +160,7 @@ def _of_ranking(formula: ranking.Formula) -> Callable[[Figures, MetricSpec], Fig
     return function
 
 
-def point_task(counts: Counts[Kind], name: MetricSpec) -> Task | None:
+def point_task(counts: Counts[Kind], name: MetricSpec) -> PointTask | None:
     """Return the curves and the target of an operating point, or None for any other metric.
 
     It is also None if the class has not come yet.
@@ -171,7 +168,7 @@ def point_task(counts: Counts[Kind], name: MetricSpec) -> Task | None:
     label = None if name.label is None else label_of(counts, name.label)
     if not is_point(name) or (label is None and name.label is not None):
         return None
-    return Task.of(counts, Target(POINTS[name.metric], name.number), name.average, label)
+    return PointTask.of(counts, Target(POINTS[name.metric], name.number), name.average, label)
 
 
 def _of_point(figures: Figures, name: MetricSpec) -> Figure:
@@ -186,8 +183,7 @@ def hamming_loss(figures: Figures, _: MetricSpec | None = None) -> Figure:
 
 
 def _coverage(figures: Figures, _: MetricSpec) -> Figure:
-    seen = np.asarray(figures.n_rows("counts", "unanswered", "skipped"))
-    return rates.divide(figures.n_rows("counts"), seen, np.nan)
+    return rates.divide(figures.n_rows("counts"), figures.n_seen(), np.nan)
 
 
 _CLASSES, _NEGATIVES, _MATRIX = {Feature.CLASSES}, {Feature.NEGATIVES}, {Feature.MATRIX}

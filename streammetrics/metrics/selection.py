@@ -93,7 +93,7 @@ def _require_groups(counts: Counts[Kind]) -> None:
             'An audit takes no per="group", since groups with few labels would bias the mean. '
             'Use table(name, by="group").'
         )
-    if n_outside := PartFigures(counts).n_rows("counts", "unanswered")[0]:
+    if n_outside := PartFigures(counts).n_samples()[0]:
         raise ValueError(
             f'per="group" needs a group for every row, and {n_outside:,} of {counts.n_samples():,} '
             "have none. Pass each row's image or user to update(), as group=."

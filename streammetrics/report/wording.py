@@ -90,6 +90,12 @@ def class_words(summary: Summary) -> tuple[str, str]:
     return ("label", "labels") if summary.is_multilabel else ("class", "classes")
 
 
+def positive_name(summary: Summary) -> str:
+    """Return the name of the positive class in quotes. It is empty if there is none."""
+    place = summary.classes.positive
+    return "" if place is None else quoted(summary.classes.name(place))
+
+
 def accuracy_name(summary: Summary) -> str:
     if summary.task.entities:
         return "token accuracy"
@@ -137,12 +143,8 @@ def threshold(summary: Summary) -> str | None:
         return None
     if (summary.task.score_columns or 1) > 1 and not summary.is_multilabel:
         return "None: the class with the highest score is predicted"
-    what = "its label" if summary.is_multilabel else "the positive class"
-    what = (
-        what
-        if summary.classes.positive is None
-        else quoted(summary.classes.name(summary.classes.positive))
-    )
+    unnamed = "its label" if summary.is_multilabel else "the positive class"
+    what = positive_name(summary) or unnamed
     if summary.task.threshold is not None:
         return f"A score of {summary.task.threshold:g} or more predicts {what}"
     return f"A score above {0 if summary.task.logits else 0.5}, the default, predicts {what}"
@@ -151,13 +153,12 @@ def threshold(summary: Summary) -> str | None:
 def facts(summary: Summary) -> list[tuple[str, str]]:
     """What was judged."""
     found = [*summary.annotations.about.items(), ("Kind", kind(summary))]
-    rows = (
-        f"{summary.n_samples:,}"
-        + ", weighted: counts below are sums of weights" * summary.rows.weighted
-    )
+    rows = f"{summary.n_samples:,}"
+    if summary.rows.weighted:
+        rows += ", weighted: counts below are sums of weights"
     classes = f"{len(summary.classes.labels):,}"
-    if (positive := summary.classes.positive) is not None:
-        classes += f", with {quoted(summary.classes.name(positive))} taken as the positive one"
+    if positive := positive_name(summary):
+        classes += f", with {positive} taken as the positive one"
     found += [(f"{row_word(summary).title()}s", rows), (class_words(summary)[1].title(), classes)]
     return found + ([("Threshold", rule)] if (rule := threshold(summary)) else [])
 

@@ -10,8 +10,8 @@ from streammetrics.advice import Advice
 from streammetrics.arrays import Array, Figure
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
-from streammetrics.metrics import scores
-from streammetrics.metrics.figures import Figures, place_of
+from streammetrics.metrics import registry, scores
+from streammetrics.metrics.figures import Figures
 from streammetrics.metrics.ranking import Histogram
 from streammetrics.metrics.registry import METRICS, IntervalMethod, MetricSpec, is_point, point_task
 from streammetrics.stats import jackknife, point_bounds, uncertainty, variance
@@ -150,8 +150,7 @@ def _delong(subject: Subject, z: float) -> Interval[Figure]:
     if name.label is None:
         error = scores.ranked(counts, of_class, name.average or "macro", quiet=True)
     else:
-        label = counts.classes()[place_of(name.label, counts.classes())]
-        error = of_class(scores.histogram(counts, label))
+        error = of_class(scores.histogram(counts, registry.label_of(counts, name.label)))
     if error == 0:  # as when no row ranks wrongly; the correction gives these bounds their width
         return around(area, area, area)
     return variance.within(area, np.asarray(z * error), variance.SHARE)

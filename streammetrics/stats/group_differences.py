@@ -45,7 +45,7 @@ class GroupFigures:
     def values(self) -> Array:
         name, figures = self.subject.name, self._figures
         values = np.asarray(name.evaluate(figures))
-        is_known = (values != 0) & (figures.n_rows("counts", "unanswered") > 0)  # 0 may be 0/0
+        is_known = (values != 0) & (figures.n_samples() > 0)  # 0 may be 0/0
         if name.label is not None:
             totals = registry.one_class(figures, name)
             is_known &= (totals.actual + totals.predicted).sum(axis=-1) > 0

@@ -21,7 +21,7 @@ from streammetrics.core import layers
 from streammetrics.kernels.bins import scores_of
 from streammetrics.kernels.buckets import N_BUCKETS
 from streammetrics.kernels.table import concatenate
-from streammetrics.metrics.operating_points import Curve, Outcomes, Target, Task
+from streammetrics.metrics.operating_points import Outcomes, PointTask, Target, ThresholdCurve
 from streammetrics.metrics.rates import divide
 from streammetrics.metrics.totals import has_weights
 from streammetrics.stats.intervals import Interval, around
@@ -48,7 +48,7 @@ class _Noise(NamedTuple):
     residuals: Array | None = None  # of each bucket, in standard errors of each outcome
 
     @classmethod
-    def of_buckets(cls, task: Task, columns: list[int], threshold: float) -> "_Noise":
+    def of_buckets(cls, task: PointTask, columns: list[int], threshold: float) -> "_Noise":
         counts = task.counts
         cells = concatenate([counts.cells(f"{layers.BUCKETS}bins{x}") for x in columns])
         is_below = scores_of(cells.coords[2], counts.kind.bins_hold_logits(counts)) < threshold
@@ -103,7 +103,9 @@ def _optimism(target: Target, at: Outcomes, noise: _Noise, z: float, low: float)
     return _OPTIMISM * math.sqrt(length * (1 + length / _LONG))
 
 
-def _of_curve(task: Task, columns: list[int], curve: Curve, z: float) -> tuple[Array, Array]:
+def _of_curve(
+    task: PointTask, columns: list[int], curve: ThresholdCurve, z: float
+) -> tuple[Array, Array]:
     """Return one curve's figure with its bounds, and the influence of each bucket."""
     target, counts, influences = task.target, task.counts, np.zeros(layers.STRIDE)
     if math.isnan(value := target.value(curve)):
@@ -151,7 +153,7 @@ def _of_curve(task: Task, columns: list[int], curve: Curve, z: float) -> tuple[A
     return np.array([value, max(low + least - value, 0), high]), influences
 
 
-def estimate(task: Task, z: float) -> Estimate:
+def estimate(task: PointTask, z: float) -> Estimate:
     """Counts do not say how classes vary together, so an average takes the worst case: in step."""
     curves = task.curves()
     found = [_of_curve(task, *pair, z) for pair in zip(task.columns, curves, strict=True)]
@@ -160,7 +162,7 @@ def estimate(task: Task, z: float) -> Estimate:
     return Estimate(interval, influences)
 
 
-def difference(old: Task, new: Task, z: float, same_rows: bool) -> Interval[Figure]:
+def difference(old: PointTask, new: PointTask, z: float, same_rows: bool) -> Interval[Figure]:
     """Return new minus old, by Newcombe's method for paired estimates.
 
     Equal IDs share a bucket, so buckets show how far the two figures rise and fall together.

@@ -108,7 +108,7 @@ def metric_table(
     for place, name in enumerate(("value", "low", "high")):
         values = np.hstack([np.empty((len(partition.slots), 0)), *(x[place] for *_, x in blocks)])
         table[name] = pa.array(values.ravel(), from_pandas=True)  # NaN becomes null
-    rows = PartFigures(partition.counts).n_rows("counts", "unanswered")
+    rows = PartFigures(partition.counts).n_samples()
     table["n_samples"] = rows[partition.slots][part]
     if z is not None:
         reasons = np.hstack([np.empty((len(partition.slots), 0)), *(x.reason for *_, x in blocks)])
@@ -176,7 +176,7 @@ def _partition(
 
 def _without_empty_parts(partition: _Partition) -> _Partition:
     counts, slots, keys = partition
-    has_rows = PartFigures(counts).n_rows("counts", "unanswered", "skipped")[slots] > 0
+    has_rows = PartFigures(counts).n_seen()[slots] > 0
     return _Partition(
         counts, slots[has_rows], {name: x.filter(has_rows) for name, x in keys.items()}
     )

@@ -5,10 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streammetrics.advice import (
-    Advice,
-    option,
-)
+from streammetrics.advice import Advice, option
 from streammetrics.arrays import Array, Figure
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
@@ -54,16 +51,11 @@ def proportion(figures: Figures, name: MetricSpec) -> tuple[Array, Array] | None
 
     For the F1 of a class, they are those of its Jaccard index, of which F1 is a rising function.
     """
-    metric = name.metric.replace("-", "_")
+    metric = name.metric
     if not registry.is_rate(name):
         if metric != "accuracy" and METRICS[name.metric].interval is not IntervalMethod.WILSON:
             return None
-        tables = (
-            ("counts", "unanswered", "skipped")
-            if metric == "coverage"
-            else ("counts", "unanswered")
-        )
-        trials = np.asarray(figures.n_rows(*tables))
+        trials = figures.n_seen() if metric == "coverage" else figures.n_samples()
         share = np.fmax(name.evaluate(figures), 0)  # which turns the NaN of no rows into 0
         return np.rint(share * trials), trials
     if name.average == "micro":
@@ -73,7 +65,7 @@ def proportion(figures: Figures, name: MetricSpec) -> tuple[Array, Array] | None
         is_complete = not isinstance(name.places, np.ndarray) and np.array_equal(actual, predicted)
         if is_complete and metric in ("f1", "fbeta"):
             return tp, actual
-        is_share = metric in ("precision", "recall", "false_negative_rate")
+        is_share = metric in ("precision", "recall", "false-negative-rate")
         return rates.pooled(*rates.fraction(metric, totals), axis) if is_share else None
     if metric == "fbeta" or name.average not in (None, "binary"):
         return None

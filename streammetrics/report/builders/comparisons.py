@@ -9,12 +9,12 @@ import numpy as np
 from streammetrics.arrays import Columns, objects
 from streammetrics.metrics import classes, registry
 from streammetrics.report.builders import mistakes
-from streammetrics.report.comparison import Comparison, ComparisonSummary
+from streammetrics.report.comparison import Comparison, ComparisonSummary, is_gain
 from streammetrics.stats import pairs, variance
 from streammetrics.stats.attribution.attribute import attribute_or_reason, with_change
 from streammetrics.stats.attribution.result import Attribution
 from streammetrics.stats.comparison import ModelPair, holm_intervals
-from streammetrics.stats.intervals import Interval
+from streammetrics.stats.intervals import Interval, leaves_out_zero
 from streammetrics.stats.subjects import decided
 
 
@@ -54,7 +54,7 @@ def _explain(
 ) -> Attribution | None:
     """Explain the first metric of predicted labels that got worse by more than noise."""
     for metric, change in changes.items():
-        is_worse = change.low > 0 if metric == registry.COST else change.high < 0
+        is_worse = leaves_out_zero(change) and not is_gain(registry.title_of(metric), change)
         why = attribute_or_reason(pair, metric, confidence) if is_worse else None
         if isinstance(why, Attribution):
             return with_change(why, change)

@@ -10,7 +10,7 @@ from streammetrics.core.kind import Feature, Kind
 from streammetrics.metrics import costs, scores
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.figures import Figures, PartFigures
-from streammetrics.metrics.operating_points import Curve
+from streammetrics.metrics.operating_points import ThresholdCurve
 from streammetrics.metrics.registry import COST, MetricSpec
 from streammetrics.metrics.scores import Scores
 from streammetrics.report.builders import thresholds
@@ -75,7 +75,7 @@ def with_cheapest_threshold(summary: Summary, counts: Scores) -> Summary:
     if column is None or (counts.width or 1) > 2:
         return summary
     negative = [label for label in summary.classes.labels if label != positive]
-    cuts, at, is_exact = Curve.of(counts, [column])
+    cuts, at, is_exact = ThresholdCurve.of(counts, [column])
     if not negative or not (total := at.total[:1].sum()):
         return summary
     cells = Confusion(2, np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1]), np.ones(4))

@@ -21,9 +21,8 @@ def usual_positive(classes: list[Label], summary: Summary) -> int | None:
     """The place of the class to lead with, of two: 1 beside 0 or -1, and else the rarer."""
     if len(classes) != 2:
         return None
-    if not (
-        places := [place for place, label in enumerate(summary.classes.labels) if label in classes]
-    ):
+    places = [place for place, label in enumerate(summary.classes.labels) if label in classes]
+    if not places:
         return None
     if set(classes) in ({0, 1}, {-1, 1}) and 1 in summary.classes.labels:
         return summary.classes.labels.index(1)
@@ -32,9 +31,9 @@ def usual_positive(classes: list[Label], summary: Summary) -> int | None:
 
 def _details(summary: Summary, rows: Shares, found: Totals | None, confidence: float) -> Columns:
     """The parts and wholes of SHARES, with intervals that take each case as independent."""
-    details = {} if found is None else dict(zip(_TOTALS, found, strict=False))
     if summary.audit:
         return {}
+    details = {} if found is None else dict(zip(_TOTALS, found, strict=False))
     if summary.task.is_estimate:
         return details
     if not summary.task.entities:  # whose accuracy is of tokens, which are far from independent

@@ -10,7 +10,7 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.errors import show
 from streammetrics.metrics import registry
-from streammetrics.metrics.operating_points import POINTS, Outcomes, Task
+from streammetrics.metrics.operating_points import POINTS, Outcomes, PointTask
 from streammetrics.metrics.registry import MetricSpec
 from streammetrics.report.summary import Summary
 from streammetrics.stats import estimates
@@ -56,7 +56,7 @@ def with_points(summary: Summary, counts: Counts[Kind], names: Sequence[str]) ->
 
 def _with_classes(
     counts: Counts[Kind], text: str, name: MetricSpec
-) -> Iterator[tuple[Subject, Task]]:
+) -> Iterator[tuple[Subject, PointTask]]:
     name = registry.resolved(counts, name)
     if (task := registry.point_task(counts, name)) is None:
         raise ValueError(f"{show(text)} names none of the classes {show(counts.classes())}.")
@@ -67,7 +67,7 @@ def _with_classes(
         yield from _with_classes(counts, own, name._replace(average=None, label=label))
 
 
-def _at_threshold(task: Task) -> list[float]:
+def _at_threshold(task: PointTask) -> list[float]:
     """Return the figures under `_OF_THRESHOLD`, which are NaN if there is no one threshold."""
     if len(task.columns) > 1 or math.isnan(threshold := task.thresholds()[""]):
         return [math.nan] * len(_OF_THRESHOLD)

@@ -111,10 +111,8 @@ def _with_rankings(summary: Summary, counts: Scores) -> Summary:
         by_class = by_class._replace(details=by_class.details | of_classes)
     if groups:
         slots = np.append(counts.groups.order() + 1, 0)[: len(groups.table["group"])]
-        of_groups = scores.mean_ranking(counts, roc_auc, "macro", columns, len(counts.groups) + 1)[
-            slots
-        ]
-        groups = groups._replace(table=groups.table | {"roc_auc": of_groups})
+        of_groups = scores.mean_ranking(counts, roc_auc, "macro", columns, len(counts.groups) + 1)
+        groups = groups._replace(table=groups.table | {"roc_auc": of_groups[slots]})
 
     if summary.task.label_thresholds:  # The table compares thresholds that all labels share.
         table: Columns | None = None

@@ -42,7 +42,7 @@ def named(summary: Summary, breakdown: Breakdown) -> Columns:
     return found | {name: table[name] for name in ("log_loss", "cost") if name in table}
 
 
-def lead(summary: Summary, columns: Columns) -> str:
+def _lead(summary: Summary, columns: Columns) -> str:
     """The heading of the rate by which the rows of a `named` table are ranked and drawn."""
     return wording.lead_name(summary, "recall" if "caught" in columns else "accuracy")
 
@@ -67,7 +67,7 @@ def _table(columns: Columns, digits: int, note: str) -> DataTable:
 
 def groups(summary: Summary, breakdown: Breakdown) -> DataTable:
     columns = named(summary, breakdown)
-    by, total = lead(summary, columns), len(columns["group"])
+    by, total = _lead(summary, columns), len(columns["group"])
     if total <= LONG_TABLE:
         order = tables.natural_order(columns["group"].tolist())
         return _table(take_rows(columns, order), summary.digits, "")
@@ -87,7 +87,7 @@ def worst_groups(summary: Summary, breakdown: Breakdown, most: int) -> DataTable
 
 
 def timeline(summary: Summary, columns: Columns) -> DataTable:
-    by, total = lead(summary, columns), len(columns["start"])
+    by, total = _lead(summary, columns), len(columns["start"])
     note = f"The {MAX_ROWS:,} steps with the lowest {by}, of {total:,}." * (total > MAX_ROWS)
     shown = take_rows(columns, np.sort(_worst_first(columns, by)[:MAX_ROWS]))
     starts = zip(wording.times(shown["start"]), shown.pop("is_partial").tolist(), strict=True)

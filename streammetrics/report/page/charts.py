@@ -61,9 +61,8 @@ def _read_points(curve: Curve) -> Array:
     (known,) = is_known.nonzero()
     if len(known) and curve.x[known[0]] > curve.x[known[-1]]:
         known = known[::-1]
-    squares = np.round(curve.x[known] * _SQUARES) * 2 * _SQUARES + np.round(
-        curve.y[known] * _SQUARES
-    )
+    column, row = (np.round(axis[known] * _SQUARES) for axis in (curve.x, curve.y))
+    squares = column * 2 * _SQUARES + row
     return np.asarray(known[np.sort(np.unique(squares, return_index=True)[1])])
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from streammetrics.arrays import Array
 from streammetrics.metrics.rates import divide
 from streammetrics.report.summary import Summary
-from streammetrics.report.wording import amount, counted, percent, quoted
+from streammetrics.report.wording import amount, counted, percent, positive_name
 
 
 def out_of(part: float, whole: float, things: str = "") -> str:
@@ -14,11 +14,7 @@ def out_of(part: float, whole: float, things: str = "") -> str:
 
 def outcome(summary: Summary, share: str, part: float, whole: float) -> str:
     """What the model did, as in "caught 0 of 58 cases of fraud"."""
-    name = (
-        None
-        if summary.classes.positive is None
-        else quoted(summary.classes.name(summary.classes.positive))
-    )
+    name = positive_name(summary)
     if share == "recall":
         return f"caught {out_of(part, whole, f'cases of {name}' if name else 'entities')}"
     if share == "precision":

@@ -11,6 +11,7 @@ import numpy as np
 
 from streammetrics.arrays import Array, Columns
 from streammetrics.metrics.rates import divide
+from streammetrics.report import wording
 from streammetrics.report.document import Finding
 from streammetrics.report.page import evidence
 from streammetrics.report.page.sentences import also, out_of, outcome, untested
@@ -168,13 +169,12 @@ def _differs_in_mix(
 
 
 def _mix(summary: Summary, details: Columns, inside: Array) -> str:
-    if summary.classes.positive is None:
+    if not (name := wording.positive_name(summary)):
         return "More of its rows there are of classes that it finds hard everywhere."
     own, rest = (
         percent(details["actual"][x].sum(dtype=float) / details["n_samples"][x].sum(dtype=float))
         for x in (inside, ~inside)
     )
-    name = quoted(summary.classes.name(summary.classes.positive))
     return f"But {name} is {own} of the rows there, and {rest} elsewhere."
 
 

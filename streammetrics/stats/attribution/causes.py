@@ -31,7 +31,7 @@ _RISES_ELSEWHERE = 2.0  # standard errors
 _LEAST_RISK = 0.025
 
 
-class Evidence(NamedTuple):
+class CaseCounts(NamedTuple):
     """The cases of some outcome on both sides, as sums over strata. They count rows."""
 
     cases: Array
@@ -42,13 +42,13 @@ class Evidence(NamedTuple):
     weight: Array  # the excess of new cases that a rise in the rate from 0 to 1 would give
 
     @classmethod
-    def of_cells(cls, tables: Tables, cells: Array) -> "Evidence":
+    def of_cells(cls, tables: Tables, cells: Array) -> "CaseCounts":
         strata = tables.stratum[cells]
         rates = divide(tables.amounts[:, cells], tables.stratum_amounts[:, strata], 0)
         return cls.of_rates(rates, tables.stratum_rows[:, strata])
 
     @classmethod
-    def of_rates(cls, rates: Array, rows: Array) -> "Evidence":
+    def of_rates(cls, rates: Array, rows: Array) -> "CaseCounts":
         (old, new), n = rates * rows, rows.sum(axis=0)
         cases, share = old + new, rows[1] / n
         weight = rows[0] * share
@@ -56,11 +56,11 @@ class Evidence(NamedTuple):
         seen = weight**2 * (rates * (1 - rates) / rows).sum(axis=0)
         return cls(cases, new, cases * share, spread, seen, weight)
 
-    def take(self, which: Array) -> "Evidence":
-        return Evidence(*(x[which] for x in self))
+    def take(self, which: Array) -> "CaseCounts":
+        return CaseCounts(*(x[which] for x in self))
 
-    def summed(self, keys: Array, size: int) -> "Evidence":
-        return Evidence(*(np.bincount(keys, x, size) for x in self))
+    def summed(self, keys: Array, size: int) -> "CaseCounts":
+        return CaseCounts(*(np.bincount(keys, x, size) for x in self))
 
     def can_tell(self) -> Array:
         """Whether the cases are enough for a discovery, were they all new (Tarone, 1990)."""
@@ -92,7 +92,7 @@ class Candidates:
             place = place_of(label, measure.labels)
             is_tested &= (tables.pair_true == place) | (tables.pair_pred == place)
         (cells,) = (is_tested[tables.pair] & tables.is_matched[tables.stratum]).nonzero()
-        in_groups = Evidence.of_cells(tables, cells)
+        in_groups = CaseCounts.of_cells(tables, cells)
         pooled = in_groups.summed(tables.pair[cells], len(is_tested))
         # A stratum in which neither side has this confusion has no cell, but it has weight.
         weights = tables.stratum_rows.prod(axis=0) / tables.stratum_rows.sum(axis=0)
@@ -103,7 +103,7 @@ class Candidates:
         self.n_tests = len(pairs) + len(own)
 
         both = zip(pooled.take(pairs), in_groups.take(own), strict=True)
-        evidence = Evidence(*map(np.concatenate, both))
+        evidence = CaseCounts(*map(np.concatenate, both))
         most = np.clip(_MEASURED_VALUES // len(is_tested), _FEWEST_CANDIDATES, MAX_CANDIDATES)
         (rising,) = (evidence.rough_scores() > 0).nonzero()
         scores = evidence.take(rising).scores()
@@ -274,7 +274,7 @@ class CauseSearch(NamedTuple):
             (strata,) = (is_matched & (tables.true == tables.pair_true[pair])).nonzero()
             strata = strata[np.isin(tables.group[strata], groups_of[value])]
             cells = ranges(tables.starts[strata], tables.starts[strata + 1])
-            evidence = Evidence.of_cells(tables, cells := cells[tables.pair[cells] == pair])
+            evidence = CaseCounts.of_cells(tables, cells := cells[tables.pair[cells] == pair])
             is_other = ~np.isin(cells, found.cells[parts])
             excess = (evidence.new_cases - evidence.expected)[is_other].sum()
             excess *= (all_scores[parts] / np.maximum(found.scores[parts], 1)).min()

@@ -7,7 +7,7 @@ import numpy as np
 from streammetrics.arrays import Array, Label, ranges
 from streammetrics.metrics.rates import divide
 from streammetrics.stats import variance
-from streammetrics.stats.attribution.causes import Evidence
+from streammetrics.stats.attribution.causes import CaseCounts
 from streammetrics.stats.attribution.result import Driver
 from streammetrics.stats.attribution.split import CLASS_MIX, GROUP_MIX, MODEL, Split
 from streammetrics.stats.attribution.tables import Columns
@@ -40,11 +40,8 @@ class Drivers:
             wheres = map(tables.where, range(len(tables.groups)))
             places: dict[tuple[Label | None, ...], int] = {}
             keys = [places.setdefault(tuple(map(x.get, columns)), len(places)) for x in wheres]
-            self._keys, self._size, self._values = (
-                np.array(keys)[tables.group],
-                len(places),
-                [*places],
-            )
+            self._keys, self._size = np.array(keys)[tables.group], len(places)
+            self._values = [*places]
 
     def _sum(self, of_strata: Array) -> Array:
         return np.array([np.bincount(self._keys, x, self._size) for x in of_strata])
@@ -108,7 +105,7 @@ class Drivers:
         is_right = tables.pred == tables.true[tables.stratum]
         right, (strata,) = tables.by_stratum(tables.amounts * is_right), tables.is_matched.nonzero()
         wrong = (1 - right[:, strata] / tables.stratum_amounts[:, strata]).clip(0)
-        evidence = Evidence.of_rates(wrong, tables.stratum_rows[:, strata])
+        evidence = CaseCounts.of_rates(wrong, tables.stratum_rows[:, strata])
         scores = evidence.summed(self._keys[strata], self._size).scores()
         least = variance.normal_quantile(1 - risk / self._size) if risk < 1 else 0
         keys = np.argsort(-scores, kind="stable")[: min(_TRIED, int((scores > least).sum()))]
