@@ -125,7 +125,8 @@ class DropDetector(Sink):
             label: index for index, label in enumerate(self._classes)
         }
         self.n_events = 0
-        self.records: list[_AlertRecord] = []
+        self.records: list[_AlertRecord] = []  # the last ones
+        self._latest: dict[int, _AlertRecord] = {}  # of each stream, however long ago it came
 
     @property
     def model(self) -> Recorder[Kind]:
@@ -184,7 +185,7 @@ class DropDetector(Sink):
     def _scan(self, true: Array, pred: Array, times: Array, outer: Undo | None) -> list[Alert]:
         records, n_done = list[_AlertRecord](), 0
         with self.lock, Undo(outer) as undo:
-            undo.keep(self, "n_events", "records")
+            undo.keep(self, "n_events", "records", "_latest")
             self.detectors.protect(true, pred, undo)
             while n_done < len(true):
                 n_fed = self.detectors.scan(
@@ -194,8 +195,18 @@ class DropDetector(Sink):
                 for stream, drop in self.detectors.take_raised():
                     records.append(self._record_drop(stream, drop, times[n_done - 1]))
             if records:
-                self.records = (self.records + records)[-_ALERTS_KEPT:]
+                self.keep(records)
             return [self.alert(record) for record in records]
+
+    def keep(self, records: list[_AlertRecord]) -> None:
+        self.records = (self.records + records)[-_ALERTS_KEPT:]
+        self._latest = self._latest | {record.stream: record for record in records}
+
+    def unrecovered(self) -> list[_AlertRecord]:
+        """Return the alerts whose metric has not recovered, oldest first."""
+        states = self.detectors.states
+        found = (x for stream, x in self._latest.items() if states[stream] != detector.QUIET)
+        return sorted(found, key=lambda record: (record.event, record.stream))
 
     def _record_drop(self, stream: int, drop: Array, time: float) -> _AlertRecord:
         """Describe the drop that the latest event revealed, and start its moving average."""
@@ -208,12 +219,8 @@ class DropDetector(Sink):
     def active(self) -> list[tuple[Alert, float]]:
         """Return the alerts that have not recovered, each with its metric's recent value."""
         with self.lock:
-            latest = {record.stream: record for record in self.records}
-            return [
-                (self.alert(record), float(self.detectors.recent_values[stream]))
-                for stream, record in latest.items()
-                if self.detectors.states[stream] != detector.QUIET
-            ]
+            values = self.detectors.recent_values
+            return [(self.alert(x), float(values[x.stream])) for x in self.unrecovered()]
 
     def alert(self, record: _AlertRecord) -> Alert:
         """Return a stored record as users see it."""
@@ -299,7 +306,7 @@ class DropAlarm(Stored, kind="DropAlarm"):
 
     @property
     def active(self) -> list[Alert]:
-        """The list of alerts whose metric has not recovered.
+        """The list of alerts whose metric has not recovered, oldest first.
 
         A metric raises no further alert until it has recovered.
 
@@ -380,13 +387,15 @@ class DropAlarm(Stored, kind="DropAlarm"):
 
     def _state(self) -> State:
         with (sink := self._sink).lock:
+            records = dict.fromkeys(sink.records)
+            older = [record for record in sink.unrecovered() if record not in records]
             return {
                 "reference": self._reference,
                 "false_alarm_every": sink.detectors.threshold,
                 "n_events": sink.n_events,
                 "figures": sink.detectors.statistics.copy(),
                 "states": sink.detectors.states.copy(),
-                "alerts": list(map(list, sink.records)),
+                "alerts": list(map(list, [*older, *records])),
             }
 
     @classmethod
@@ -397,8 +406,8 @@ class DropAlarm(Stored, kind="DropAlarm"):
         if not np.isin(detectors.states, [detector.QUIET, *range(len(detector.ODDS_RATIOS))]).all():
             raise ValueError("its detectors are in no known state")
         sink.n_events = tally_in(state, "n_events")
-        sink.records = [_AlertRecord(*fields) for fields in state["alerts"]]
-        for record in sink.records:  # Moving averages are not stored, and start from the alert.
+        sink.keep(records := [_AlertRecord(*fields) for fields in state["alerts"]])
+        for record in records:  # Moving averages are not stored, and start from the alert.
             detectors.recent_values[record.stream] = record.after
         return alarm
 

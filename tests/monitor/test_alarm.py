@@ -72,6 +72,16 @@ def test_a_drop_alerts_once_until_it_has_recovered(reference):
         assert ("accuracy" in [alert.metric for alert in alarm.active]) == (error > 0.1)
 
 
+def test_a_drop_stays_active_after_a_thousand_later_alerts():
+    labels = np.tile(np.arange(600), 100)
+    alarm = DropAlarm(Accumulator().update(labels, labels), 1000)
+    alerts = alarm.update(labels[:12_000], (labels[:12_000] + 1) % 600)
+    assert len(alerts) == 1 + 2 * 600
+    for same in (alarm, restored := from_bytes(alarm.to_bytes())):
+        assert (same.active, same.alerts) == (alerts, alerts[-1000:])
+    assert restored == alarm
+
+
 def test_batches_single_events_and_restarts_give_the_same_alerts(reference):
     true, pred = stream(1, 900, error=0.3)
     whole, alarm, found = DropAlarm(reference), DropAlarm(reference), []
