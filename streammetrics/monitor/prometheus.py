@@ -46,7 +46,7 @@ JOIN_SERIES_HELP = {
 
 Collectable = JoinTarget | DelayedTruth[JoinTarget]
 LabelledValues = list[tuple[dict[str, str], float]]  # the samples of one metric family
-_CounterKey = tuple[str, frozenset[tuple[str, str]]]  # a family's name, and a sample's labels
+_SeriesKey = frozenset[tuple[str, str]]  # a sample's labels
 
 
 def _label_value(value: Label) -> str:
@@ -66,6 +66,35 @@ def metric_family(name: str, help_text: str, series: LabelledValues | float) -> 
     for labels, value in series if isinstance(series, list) else [({}, series)]:
         family.add_sample(name, labels, float(value))
     return family
+
+
+class CounterHold:
+    """Adjusts counters from scrape to scrape, so that Prometheus' `increase` is right.
+
+    `increase` takes any fall for a restart. So after rounding, or rows that were corrected or taken
+    back, a counter stands still until its count catches up. It also misses the value that a series
+    starts with, so with `starts_at_zero`, a new series of a known family is 0 at its first scrape.
+    """
+
+    def __init__(self, starts_at_zero: bool) -> None:
+        self._starts_at_zero = starts_at_zero
+        self._highest: dict[str, dict[_SeriesKey, float]] = {}  # by family
+
+    def apply(self, family: "Metric") -> "Metric":
+        """Change the samples of a family if it is a counter, and return it."""
+        if family.type == "counter":
+            hides_new = self._starts_at_zero and family.name in self._highest
+            highest = self._highest.setdefault(family.name, {})
+            for place, sample in enumerate(family.samples):
+                key = frozenset(sample.labels.items())
+                is_hidden = hides_new and key not in highest
+                highest[key] = 0.0 if is_hidden else max(highest.get(key, 0.0), sample.value)
+                family.samples[place] = sample._replace(value=highest[key])
+        return family
+
+    def release(self) -> None:
+        """Let every counter fall."""
+        self._highest = {name: dict.fromkeys(keys, 0.0) for name, keys in self._highest.items()}
 
 
 def _alert_labels(alert: Alert) -> dict[str, str]:
@@ -131,7 +160,7 @@ class Collector:
         self._max_classes, self._max_groups = max_classes, max_groups
         # A class never loses its series, or the shared counter would jump.
         self._class_labels: dict[Label, dict[str, str]] = {}
-        self._exported: dict[_CounterKey, float] | None = None  # the counters at the last scrape
+        self._hold = CounterHold(starts_at_zero=True)
         self._n_events = 0  # at the last scrape
         self._lock = threading.Lock()
 
@@ -230,8 +259,9 @@ class Collector:
             self._class_labels.setdefault(labels[place], {"class": _label_value(labels[place])})
         if total.kind.offers & {Feature.ESTIMATES, Feature.AUDIT}:
             return  # Estimated counts may fall, which a counter must not.
-        exported: dict[_CounterKey, float] = {}
-        is_reset, self._n_events = total.n_samples() < self._n_events, total.n_samples()
+        if total.n_samples() < self._n_events:  # The source was reset, which is a restart.
+            self._hold.release()
+        self._n_events = total.n_samples()
         others = np.array([label not in self._class_labels for label in labels], bool)
         for name, amounts in (
             ("true_positives", totals.tp),
@@ -239,26 +269,9 @@ class Collector:
             ("false_negatives", totals.fn),
         ):
             shared = [({"other": "true"}, amounts[others].sum())] if others.any() else []
-            series = []
-            for tags, value in self._by_class(labels, amounts, 0) + shared:
-                key = name, frozenset(tags.items())
-                exported[key] = self._next_value(key, value, is_reset)
-                series.append((tags, exported[key]))
-            yield self._family(f"{name}_total", f"The {name.replace('_', ' ')} of a class.", series)
-        self._exported = exported
-
-    def _next_value(self, key: _CounterKey, value: float, is_reset: bool) -> float:
-        """Return the value to export for a counter, so that Prometheus' `increase` is right.
-
-        `increase` misses the value that a series starts with, so a new series starts at 0. It also
-        takes any fall for a restart, so after rounding or a corrected truth, a counter stands still
-        until its count catches up.
-        """
-        if self._exported is None:
-            return value
-        if (last := self._exported.get(key)) is None:
-            return 0
-        return value if is_reset else max(last, value)
+            series = self._by_class(labels, amounts, 0) + shared
+            help_text = f"The {name.replace('_', ' ')} of a class."
+            yield self._hold.apply(self._family(f"{name}_total", help_text, series))
 
     def _by_class(self, labels: list[Label], values: Array, default: float) -> LabelledValues:
         known = dict(zip(labels, values.tolist(), strict=True))

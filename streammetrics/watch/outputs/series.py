@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from streammetrics.metrics import costs
-from streammetrics.monitor.prometheus import JOIN_SERIES_HELP, Collector, metric_family
+from streammetrics.monitor.prometheus import JOIN_SERIES_HELP, Collector, CounterHold, metric_family
 from streammetrics.watch.health.problems import ProblemType, Status
 from streammetrics.watch.outputs.figures import LiveFigures
 from streammetrics.watch.outputs.heartbeat import Condition
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
-    from prometheus_client.samples import Sample
 
 _PREFIX = "streammetrics_"
 _TALLY_HELP = JOIN_SERIES_HELP | {
@@ -61,19 +60,10 @@ class WatchCollector:
         self._figures, watcher = figures, figures.watcher
         sources = [*(track.window for track in watcher.tracks.values()), watcher.drops]
         self._collectors = [Collector(source) for source in sources if source is not None]
-        self._highest: dict[tuple[str, frozenset[tuple[str, str]]], float] = {}
+        self._hold = CounterHold(starts_at_zero=False)  # Rows that are taken back are no restart.
 
     def collect(self) -> Iterator["Metric"]:
-        for family in self._families():
-            if family.type == "counter":
-                family.samples = [self._hold(sample) for sample in family.samples]
-            yield family
-
-    def _hold(self, sample: "Sample") -> "Sample":
-        """Keep a counter from falling when rows are taken back, which would look like a restart."""
-        key = sample.name, frozenset(sample.labels.items())
-        value = self._highest[key] = max(self._highest.get(key, 0), sample.value)
-        return sample._replace(value=value)
+        return map(self._hold.apply, self._families())
 
     def _families(self) -> Iterator["Metric"]:
         yield from _status_families(condition := self._figures.condition())
