@@ -38,8 +38,9 @@ class Seasons(NamedTuple):
         if calendar.step > DAY:
             return cls(indices, np.zeros_like(indices), 1, indices, np.zeros_like(indices))
         period, width = (WEEK, DAY) if calendar.step == DAY else (DAY, max(calendar.step, HOUR))
-        starts = map(calendar.start, indices.tolist())
-        middles = np.array([calendar.wall_clock(start + calendar.step / 2) for start in starts])
+        middles = calendar.starts(indices) + calendar.step / 2
+        if calendar.tz is not None:
+            middles = np.array([*map(calendar.wall_clock, middles.tolist())])
         cycles, slots, days = (
             x.astype(int) for x in (middles // period, middles % period // width, middles // DAY)
         )
@@ -55,11 +56,11 @@ class Sums(NamedTuple):
 
     def last(self, n_panes: int) -> "Sums":
         """Return the latest panes."""
-        return Sums(*(x[-n_panes:] for x in self))
+        return Sums(self.observed[-n_panes:], self.expected[-n_panes:], self.cases[-n_panes:])
 
     def total(self) -> "Sums":
         """Add up the panes."""
-        return Sums(*(x.sum(axis=0) for x in self))
+        return Sums(*map(np.add.reduce, self))
 
     def by_signal(self, starts: Array) -> "Sums":
         """Return each signal's mean loss per case, and its effective number of cases.
@@ -67,6 +68,8 @@ class Sums(NamedTuple):
         The mean is over the signal's ratios that have cases. `starts` is `Signals.starts`.
         """
         per_case = divide(1, self.cases, 0)
+        if starts[-1] == len(starts) - 1:  # each signal is one ratio
+            return Sums(self.observed * per_case, self.expected * per_case, self.cases)
         n_ratios = np.add.reduceat(self.cases > 0, starts[:-1], axis=-1, dtype=float)
         observed, expected, inverse_cases = (
             divide(np.add.reduceat(x * per_case, starts[:-1], axis=-1), n_ratios, 0)
@@ -118,7 +121,7 @@ class SeasonalBaseline(NamedTuple):
         """Return the variance of each mean loss if all variation of single panes were sampling."""
         _, expected, cases = sums
         # A dispersion is a variance per unit of expected loss. That of a binomial share is 1 - p.
-        least = np.where(is_share, np.clip(1 - expected, 0.1, 1), _MIN_DISPERSION)
+        least = np.where(is_share, np.maximum(1 - np.maximum(expected, 0), 0.1), _MIN_DISPERSION)
         learned = self.variance[0] * self.usual_cases[0]
         # A small group's history may happen to lack the bursts that show in that of all rows.
         of_all_rows = np.minimum(learned[:1], 2 * least)
@@ -145,7 +148,7 @@ def deviance(observed: Array, expected: Array, sampling: Array, variance: Array)
         shape = expected**2 / np.maximum(variance - sampling, 1e-6 * sampling)
         log_ratio = np.where(count > 0, count * np.log(count / mean), 0)
         log_ratio -= (count + shape) * np.log1p((count - mean) / (mean + shape))
-    return np.asarray(np.nan_to_num(2 * log_ratio, posinf=0).clip(0))
+    return np.where((log_ratio > 0) & (log_ratio < np.inf), 2 * log_ratio, 0)
 
 
 def winsorize(panes: Sums, starts: Array) -> Sums:

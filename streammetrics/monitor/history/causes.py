@@ -24,8 +24,8 @@ from streammetrics.monitor.history.alarm import training_steps
 from streammetrics.monitor.history.baseline import Seasons
 from streammetrics.monitor.history.groups import can_share_rows, conditions_of
 from streammetrics.monitor.history.incidents import RESOLVED, IncidentRecord
-from streammetrics.monitor.history.readings import panes_at_once, read_panes
-from streammetrics.monitor.history.timeline import PaneSource, Timeline
+from streammetrics.monitor.history.readings import PaneSource, panes_at_once, read_panes
+from streammetrics.monitor.history.timeline import Timeline
 from streammetrics.report.backtest import Reasons
 from streammetrics.stats.attribution.attribute import NoExplanation, attribute, describe_fault
 from streammetrics.stats.comparison import ModelPair
@@ -43,7 +43,7 @@ def explain_incident(
         return None
     try:
         with np.errstate(all="ignore"):
-            return _Comparison(record, timeline, source).explain()
+            return _MatchedSteps(record, timeline, source).explain()
     except NoExplanation:
         return None
     except Exception as error:  # such as a step's file that is damaged
@@ -51,7 +51,7 @@ def explain_incident(
         return None
 
 
-class _Comparison:
+class _MatchedSteps:
     """The steps behind an incident's figures, and the normal steps that match them."""
 
     def __init__(self, record: IncidentRecord, timeline: Timeline, source: PaneSource) -> None:

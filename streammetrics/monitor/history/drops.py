@@ -45,7 +45,7 @@ class Signal(NamedTuple):
     metric: int
 
 
-class Evidence(NamedTuple):
+class PaneEvidence(NamedTuple):
     """What the tests of one pane go by."""
 
     panes: Sums  # the window, oldest first
@@ -117,7 +117,7 @@ class DropTests:
         # The margin is for rounding, which may depend on the number of windows.
         return np.asarray((sums.observed - sums.expected >= limit * (1 - 1e-9)).any(axis=(2, 3)))
 
-    def find_drop(self, evidence: Evidence) -> tuple[Signal, int] | None:
+    def find_drop(self, evidence: PaneEvidence) -> tuple[Signal, int] | None:
         """Return the signal that explains the clearest drop best, and for how many panes."""
         highest, strongest = 1.0, None
         for span_index in np.flatnonzero(self.suspect_spans(evidence.panes)).tolist():
@@ -163,16 +163,18 @@ class DropTests:
 
     def _touched_by(self, incidents: Sequence[Signal]) -> Array:
         """Return for each group whether it shares rows with any of the incidents."""
-        overlaps = (self.groups.relatives(x.row).overlaps for x in incidents)
-        return np.asarray(np.any([np.zeros(len(self.groups.keys), bool), *overlaps], axis=0))
+        is_touched = np.zeros(len(self.groups.keys), bool)
+        for incident in incidents:
+            is_touched |= self.groups.relatives(incident.row).overlaps
+        return is_touched
 
-    def _learning_inflation(self, total: Sums, evidence: Evidence) -> Array | float:
+    def _learning_inflation(self, total: Sums, evidence: PaneEvidence) -> Array | float:
         """Return the factor by which the error of a newly learned level inflates the variance."""
         if evidence.learned_cases is None:
             return 1
         return 1 + divide(total.by_signal(self.signals.starts).cases, evidence.learned_cases, 1e12)
 
-    def _expect_incidents(self, span: Sums, evidence: Evidence) -> tuple[Sums, Array | float]:
+    def _expect_incidents(self, span: Sums, evidence: PaneEvidence) -> tuple[Sums, Array | float]:
         """Raise a span's expected losses to what the open incidents explain.
 
         The second result is the factor by which estimated levels inflate the variance.
@@ -200,7 +202,9 @@ class DropTests:
         That level is itself an estimate. The second result is the factor by which this inflates
         the variance, as in a two-sample test.
         """
-        earlier = Sums(*((a - b).round(6).clip(0) for a, b in zip(whole, recent, strict=True)))
+        earlier = Sums(
+            *(np.maximum((a - b).round(6), 0) for a, b in zip(whole, recent, strict=True))
+        )
         factor = np.maximum(divide(earlier.observed, earlier.expected, 1), 1)
         now, before = (x.by_signal(self.signals.starts).cases for x in (recent, earlier))
         return factor, 1 + divide(now, before, 1e12)
@@ -227,7 +231,11 @@ class DropTests:
         return np.asarray(deviances * (sums.observed - sums.expected >= self.min_drop))
 
     def _likeliest_signal(
-        self, span: Sums, exceedance: Array, variance_inflation: Array | float, evidence: Evidence
+        self,
+        span: Sums,
+        exceedance: Array,
+        variance_inflation: Array | float,
+        evidence: PaneEvidence,
     ) -> Signal:
         """Return the signal with the highest penalized likelihood of explaining a drop.
 
@@ -243,7 +251,7 @@ class DropTests:
         return Signal(*map(int, np.unravel_index(scores.argmax(), scores.shape)))
 
     def find_recovery(
-        self, evidence: Evidence, signal: Signal, n_usable: int, n_at_level: int
+        self, evidence: PaneEvidence, signal: Signal, n_usable: int, n_at_level: int
     ) -> int | None:
         """Return for how many of the latest `n_usable` panes a signal is back near its baseline.
 

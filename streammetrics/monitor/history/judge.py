@@ -12,7 +12,7 @@ from streammetrics.core.kind import Kind
 from streammetrics.metrics.rates import divide
 from streammetrics.monitor.calendars import DAY, WEEK, Calendar
 from streammetrics.monitor.history.baseline import WINDOW, SeasonalBaseline, Seasons, Sums
-from streammetrics.monitor.history.drops import DropTests, Evidence, Signal
+from streammetrics.monitor.history.drops import DropTests, PaneEvidence, Signal
 from streammetrics.monitor.history.groups import FollowedGroups
 from streammetrics.monitor.history.incidents import OPENED, RESOLVED, WORSENED, IncidentRecord
 from streammetrics.monitor.history.readings import OtherGroups, Reading
@@ -256,7 +256,9 @@ class Judge:
         own_levels = {key: x for key, x in state.own_levels.items() if key not in gone}
         return state._replace(new_groups=new_groups, level_sums=level_sums, own_levels=own_levels)
 
-    def _evidence(self, state: JudgeState, window: Sums, learned_cases: Array | None) -> Evidence:
+    def _evidence(
+        self, state: JudgeState, window: Sums, learned_cases: Array | None
+    ) -> PaneEvidence:
         n_usable = np.full(len(self._groups.keys), WINDOW)
         for record in state.recent:
             # A recovery may leave a part of its group broken, which its panes then show at once.
@@ -266,7 +268,9 @@ class Judge:
         if state.open:
             total = np.array(window.last(state.pane + 1 - state.level_since).total())
             level = Sums(*(total if state.level_sums is None else total + state.level_sums))
-        return Evidence(window, n_usable, learned_cases, [*map(self._signal, state.open)], level)
+        return PaneEvidence(
+            window, n_usable, learned_cases, [*map(self._signal, state.open)], level
+        )
 
     def _note_drop(
         self, state: JudgeState, signal: Signal, n_panes: int, window: Sums
@@ -294,7 +298,7 @@ class Judge:
         )
 
     def _test_recovery(
-        self, state: JudgeState, record: IncidentRecord, evidence: Evidence
+        self, state: JudgeState, record: IncidentRecord, evidence: PaneEvidence
     ) -> JudgeState:
         """Resolve an open incident, or else bring its figures up to date."""
         index, window = state.pane, evidence.panes
@@ -343,7 +347,7 @@ class Judge:
     def _end_accepted_drops(self, state: JudgeState, usual: Sums) -> JudgeState:
         """Expect the old level again where an accepted drop has recovered."""
         for record in state.accepted:
-            evidence = Evidence(usual, np.zeros(0), None, (), None)
+            evidence = PaneEvidence(usual, np.zeros(0), None, (), None)
             if self._tests.find_recovery(evidence, self._signal(record), WINDOW, WINDOW):
                 others = tuple(x for x in state.accepted if x is not record)
                 has_ended = self._overlaps(record).copy()

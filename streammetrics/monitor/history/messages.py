@@ -58,7 +58,7 @@ class OpenIncident(NamedTuple):
     held_end: int | None  # the pane of a recovery that waits
 
 
-class Findings(NamedTuple):
+class Verdicts(NamedTuple):
     """What the alarm has found in the panes up to `now`."""
 
     now: int
@@ -93,7 +93,7 @@ class Messages:
             "n_opened": self.n_opened,
         }
 
-    def update(self, found: Findings, first: int, is_afresh: bool = False) -> list[IncidentRecord]:
+    def update(self, found: Verdicts, first: int, is_afresh: bool = False) -> list[IncidentRecord]:
         """Return the news, now that the panes from `first` on have been judged.
 
         After a change of settings, `is_afresh`, incidents that are over already are no news.
@@ -179,7 +179,7 @@ class Messages:
         return untold
 
     def _announce(
-        self, episode: Episode, found: Findings, is_afresh: bool
+        self, episode: Episode, found: Verdicts, is_afresh: bool
     ) -> tuple[OpenIncident | None, list[IncidentRecord]]:
         opening = episode.records[0]._replace(state=OPENED)
         age = found.now - max(opening.pane, min(episode.end, found.now) - WINDOW)
@@ -189,7 +189,7 @@ class Messages:
         return kept, [opening, *told]
 
     def _follow(
-        self, incident: OpenIncident, matches: list[Episode], found: Findings, is_afresh: bool
+        self, incident: OpenIncident, matches: list[Episode], found: Verdicts, is_afresh: bool
     ) -> tuple[OpenIncident | None, list[IncidentRecord]]:
         """Return an open incident as it now stands, or None if it is over, and its messages."""
         latest, now = incident.latest, found.now

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,12 +14,26 @@ from streammetrics.core.recorder import counts_of
 from streammetrics.kernels.table import concatenate
 from streammetrics.metrics import totals
 from streammetrics.metrics.rates import divide
+from streammetrics.monitor.history.baseline import WINDOW
 from streammetrics.monitor.history.signals import MAX_GROUPS, Signals, whole_and_groups
 from streammetrics.monitor.stacks import Stack
 from streammetrics.stats.subjects import decided
 
 _MOST_PANES, _MOST_VALUES = 512, 1 << 19  # in one batch
 _COUNTED = {"counts", "unanswered"}
+
+
+class PaneSource(Protocol):
+    """The panes that an alarm judges."""
+
+    def steps(self) -> Sequence[int]:
+        """Return the indices of the panes that have rows, in order."""
+
+    def counts(self, index: int) -> Counts[Kind]:
+        """Return the counts of one of those panes."""
+
+    def stack(self, first: int, last: int) -> Stack | None:
+        """Return the panes from `first` to `last` in one table, if they are kept in that form."""
 
 
 class OtherGroups(NamedTuple):
@@ -70,18 +84,29 @@ def read_panes(
         yield from batch.readings()
 
 
-def can_read_stacks(signals: Signals, kind: Kind) -> bool:
+def read_steps(
+    signals: Signals, kind: Kind, source: PaneSource, steps: Sequence[int], with_others: bool = True
+) -> dict[int, Reading]:
+    """Return the figures of a batch of panes by index. Many are read straight from their stack."""
+    if (
+        len(steps) > WINDOW
+        and _can_read_stacks(signals, kind)
+        and (stack := source.stack(steps[0], steps[-1]))
+    ):
+        batch = _Batch(signals, stack.kind, *stack.side_by_side(), with_others)
+        batch.read_ratios(signals.split_metrics(stack.kind)[0])
+        found = dict(zip(stack.indices.tolist(), batch.readings(), strict=True))
+        return {index: found[index] for index in steps if index in found}
+    return dict(
+        zip(steps, read_panes(signals, map(source.counts, steps), with_others), strict=True)
+    )
+
+
+def _can_read_stacks(signals: Signals, kind: Kind) -> bool:
     """Return whether all signals come from the totals of labels that were counted as such."""
     if signals.split_metrics(kind)[1] or Feature.CURVES in kind.offers:
         return False
     return decided(empty := Counts(kind)) is empty
-
-
-def read_stack(signals: Signals, stack: Stack) -> Iterator[Reading]:
-    """Yield the same as `read_panes`, without taking each pane out of its stack."""
-    batch = _Batch(signals, stack.kind, *stack.side_by_side(), with_others=True)
-    batch.read_ratios(signals.split_metrics(stack.kind)[0])
-    return batch.readings()
 
 
 def _split_into_batches(

@@ -2,8 +2,9 @@
 
 import bisect
 import copy
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
 
@@ -13,31 +14,13 @@ from streammetrics.core.kind import Kind
 from streammetrics.monitor.history.baseline import WINDOW
 from streammetrics.monitor.history.incidents import IncidentRecord
 from streammetrics.monitor.history.judge import Judge, JudgeState, Pane
-from streammetrics.monitor.history.messages import RECORDS_KEPT, Findings, Messages
-from streammetrics.monitor.history.readings import (
-    can_read_stacks,
-    panes_at_once,
-    read_panes,
-    read_stack,
-)
+from streammetrics.monitor.history.messages import RECORDS_KEPT, Messages, Verdicts
+from streammetrics.monitor.history.readings import PaneSource, panes_at_once, read_panes, read_steps
 from streammetrics.monitor.history.signals import MAX_GROUPS
-from streammetrics.monitor.stacks import Stack
 from streammetrics.state import State
 
 _PANES_CACHED = 3 * WINDOW
-
-
-class PaneSource(Protocol):
-    """The panes that an alarm judges."""
-
-    def steps(self) -> Sequence[int]:
-        """Return the indices of the panes that have rows, in order."""
-
-    def counts(self, index: int) -> Counts[Kind]:
-        """Return the counts of one of those panes."""
-
-    def stack(self, first: int, last: int) -> Stack | None:
-        """Return the panes from `first` to `last` in one table, if they are kept in that form."""
+_MOST_STATES = 64  # beyond which they are thinned out before the last pane is judged
 
 
 def is_due(age: int, before: int, now: int) -> bool:
@@ -150,13 +133,8 @@ class Timeline:
             by_distance = sorted(cache, key=lambda index: max(start - index, index - stop))
             for index in by_distance[max(_PANES_CACHED, stop + 1 - start) :]:
                 del cache[index]
-        signals = self.judge.signals
-        is_stackable = len(missing) > WINDOW and can_read_stacks(signals, self.judge.kind)
-        if is_stackable and (stack := source.stack(missing[0], missing[-1])):
-            missing, readings = stack.indices.tolist(), read_stack(signals, stack)
-        else:
-            readings = read_panes(signals, map(source.counts, missing))
-        found = {x: y for x, y in zip(missing, readings, strict=True) if y.n_rows or y.n_skipped}
+        readings = read_steps(self.judge.signals, self.judge.kind, source, missing)
+        found = {index: x for index, x in readings.items() if x.n_rows or x.n_skipped}
         cache.update(zip(found, self.judge.panes([*found], [*found.values()]), strict=True))
 
     def _go_back(self, index: int) -> int:
@@ -198,23 +176,25 @@ class Timeline:
                 state, records = self.judge.step(state, index, panes.get)
                 if records:
                     self._found = [*self._found, *records][-RECORDS_KEPT:]
-            self._keep(state)
+            self.states = [*self.states, state]
+            if len(self.states) > _MOST_STATES:
+                self._thin_states()
             yield index
+        self._thin_states()
 
     def _window(self, last: int, source: PaneSource) -> dict[int, Pane]:
         """Return the panes of the window that ends with this one."""
         self._load(first := last + 1 - WINDOW, last + 1, source)
         return {x: self.cache[x] for x in range(first, last + 1) if x in self.cache}
 
-    def _keep(self, state: JudgeState) -> None:
+    def _thin_states(self) -> None:
         """An earlier state stays if it is the last in a stretch about half as long as its age."""
-        kept, later = [state], state.pane
-        for earlier in self.states[:0:-1]:
-            shift = ((state.pane - earlier.pane) >> 2).bit_length()
-            if later >> shift > earlier.pane >> shift:
+        now, kept = self.states[-1].pane, self.states[:1]
+        for earlier, later in itertools.pairwise(self.states[1:]):
+            shift = ((now - earlier.pane) >> 2).bit_length()
+            if later.pane >> shift > earlier.pane >> shift:
                 kept.append(earlier)
-            later = earlier.pane
-        self.states = [self.states[0], *reversed(kept)]
+        self.states = kept + self.states[1:][-1:]
 
     def _tell(
         self, first: int, source: PaneSource, is_afresh: bool = False
@@ -227,8 +207,8 @@ class Timeline:
             is_followed = record.group in groups.rows and record.metric in judge.signals.metrics
             return judge.with_figures(record, window, index) if is_followed else None
 
-        findings = Findings(state.pane, first < self.stop, self._found, state.open, measure)
-        return self.messages.update(findings, first, is_afresh)
+        verdicts = Verdicts(state.pane, first < self.stop, self._found, state.open, measure)
+        return self.messages.update(verdicts, first, is_afresh)
 
     def state(self) -> State:
         return {
