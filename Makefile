@@ -57,6 +57,8 @@ race: $(VENV)/bench.installed
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
+# pip would compile on one core, and the packages' own tests too. Like pip, this passes over files that do not compile.
 $(VENV)/%.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
+	$(BIN)/python -W ignore -m compileall -qq -j0 -x 'site-packages/.*/tests/' $(VENV)/lib || true
 	touch $@
