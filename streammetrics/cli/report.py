@@ -61,8 +61,8 @@ def report(
     if table.columns.weight and needs_intervals:
         say("Note", "A row is one draw. If its weight is a number of rows, pass it as --count.")
     plan = plan_report(table, timeline, saving.checkpoint, needs_intervals)
-    for target in plan.targets[:1]:  # before any row is read
-        point_table.checked(target._sink.kind, output.operating_point or ())
+    # An operating point that these counts cannot give is refused before any row is read.
+    point_table.checked(plan.targets[0]._sink.kind, output.operating_point or ())
     with open_tables(files, table.sources) as (rows, truth):
         job = build_job(plan, rows, truth)
         gate.check_plan(plan.targets, job.options())

@@ -19,7 +19,7 @@ from streammetrics.combining.discovery import (
     find_censuses,
     find_neighbours,
 )
-from streammetrics.combining.parts import Part, add_counts, choose_parts, merge_parts
+from streammetrics.combining.parts import StoredPart, add_counts, choose_parts, merge_parts
 from streammetrics.combining.saved_census import HistoryCensus
 from streammetrics.core.kind import Feature
 from streammetrics.io.run import Target
@@ -29,7 +29,7 @@ from streammetrics.state import Archive
 
 
 def merge_with_census(
-    parts: list[Part], left_out: list[Part], select: Selector | None
+    parts: list[StoredPart], left_out: list[StoredPart], select: Selector | None
 ) -> tuple[Target, HistoryCensus | None]:
     """Return the sum, as an audit if need be, and otherwise its census if all of that is known."""
     # Steps have their census beside them, and an archive from `merge --save` carries its own.
@@ -60,7 +60,9 @@ def merge_with_census(
     return audit.window(), None
 
 
-def _find_steps_of(archives: list[Part], spare: list[Part]) -> tuple[list[Part], list[Part]]:
+def _find_steps_of(
+    archives: list[StoredPart], spare: list[StoredPart]
+) -> tuple[list[StoredPart], list[StoredPart]]:
     """An archive that Python saved has no census, but the steps that it holds may be given too.
 
     Returns those of the spare steps, and the archives that hold any step that was not given.
@@ -68,13 +70,13 @@ def _find_steps_of(archives: list[Part], spare: list[Part]) -> tuple[list[Part],
     held = {x.key for part in archives for x in part.origins if x.is_step}
     lost = held - {x.key for part in spare for x in part.origins}
 
-    def holding(parts: list[Part], keys: set[Key]) -> list[Part]:
+    def holding(parts: list[StoredPart], keys: set[Key]) -> list[StoredPart]:
         return [part for part in parts if any(x.key in keys for x in part.origins)]
 
     return holding(spare, held), holding(archives, lost)
 
 
-def _as_audit(total: Target, parts: list[Part]) -> Target:
+def _as_audit(total: Target, parts: list[StoredPart]) -> Target:
     """Weigh the sum of some parts by their census, if they have one."""
     audit = _with_census(total, _read_censuses(parts))
     return audit.window() if audit else total
@@ -84,12 +86,12 @@ def _is_audit(counts: Target) -> bool:
     return Feature.AUDIT in counts._sink.kind.offers
 
 
-def _locations(parts: list[Part]) -> list[str]:
+def _locations(parts: list[StoredPart]) -> list[str]:
     """Return where those parts lie that are steps of a history."""
     return [str(part.location) for part in parts if part.is_step]
 
 
-def _read_censuses(parts: list[Part]) -> dict[str, TimeWindow[BaseAccumulator]]:
+def _read_censuses(parts: list[StoredPart]) -> dict[str, TimeWindow[BaseAccumulator]]:
     """Add up the census that lies beside steps and the one that archives carry, for each side."""
     found = defaultdict[str, list[str | Archive]](list)
     for side, steps in find_censuses(_locations(parts)).items():
@@ -101,7 +103,7 @@ def _read_censuses(parts: list[Part]) -> dict[str, TimeWindow[BaseAccumulator]]:
     return cast("dict[str, TimeWindow[BaseAccumulator]]", totals)
 
 
-def _read_slow_classes(parts: list[Part]) -> list[Label]:
+def _read_slow_classes(parts: list[StoredPart]) -> list[Label]:
     files = {beside(step, f"{ALL_PREDICTIONS}/{SLOW_CLASSES}") for step in _locations(parts)}
     lists = [*map(read_slow_classes, files), *(part.census.slow for part in parts if part.census)]
     return sorted({label for labels in lists for label in labels}, key=str)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from streammetrics.combining.biased_truths import Selector
 from streammetrics.combining.censuses import merge_with_census
 from streammetrics.combining.discovery import find_states
-from streammetrics.combining.parts import Part, choose_parts
+from streammetrics.combining.parts import StoredPart, choose_parts
 from streammetrics.combining.saved_census import HistoryCensus
 from streammetrics.errors import show, warn
 from streammetrics.io.run import Target
@@ -98,7 +98,7 @@ def _expand(states: StateSource | Iterable[StateSource]) -> Iterator[str | Archi
             )
 
 
-def _warn_of(left_out: list[tuple[Part, str]], kept: list[Part]) -> None:
+def _warn_of(left_out: list[tuple[StoredPart, str]], kept: list[StoredPart]) -> None:
     for part, reason in left_out[:_NAMED]:
         warn(f"{part.name} is left out, since {reason}.")
     if len(left_out) > _NAMED:

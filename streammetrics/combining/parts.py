@@ -36,7 +36,7 @@ _MUST_MATCH = {
 
 
 @dataclass
-class Part:
+class StoredPart:
     """A state whose origins have been read. Its counts are restored when they are needed."""
 
     name: str
@@ -61,13 +61,13 @@ class Part:
         assert isinstance(found, BaseAccumulator | WindowByTime)  # only these have origins
         return found
 
-    def has_counts_of(self, other: "Part") -> bool:
+    def has_counts_of(self, other: "StoredPart") -> bool:
         return self.checksum == other.checksum or self.restore() == other.restore()
 
 
 def choose_parts(
     states: Sequence[str | Archive],
-) -> tuple[list[Part], list[tuple[Part, str]]]:
+) -> tuple[list[StoredPart], list[tuple[StoredPart, str]]]:
     """Return the parts that count each row once, and the others with why each is left out."""
     parts = _read_all([*states])
     parts, repeats = _drop_reruns(parts)
@@ -88,7 +88,7 @@ def choose_parts(
     return chosen, left_out
 
 
-def _read_all(states: list[str | Archive]) -> list[Part]:
+def _read_all(states: list[str | Archive]) -> list[StoredPart]:
     if not states:
         raise ValueError("There are no states to combine.")
 
@@ -105,7 +105,9 @@ def _read_all(states: list[str | Archive]) -> list[Part]:
                 n_bytes += archive.n_bytes
                 held = archive if location is None or n_bytes <= _MEMORY_BYTES else None
                 origins, census = _origins_in(archive), SavedCensus.of(archive)
-                parts.append(Part(archive.name, location, origins, archive.checksum, held, census))
+                parts.append(
+                    StoredPart(archive.name, location, origins, archive.checksum, held, census)
+                )
     return parts
 
 
@@ -119,17 +121,17 @@ def _origins_in(archive: Archive) -> list[Origin]:
         return restore_origins(archive.state["origins"])
 
 
-def _drop_reruns(parts: list[Part]) -> tuple[list[Part], list[tuple[Part, str]]]:
+def _drop_reruns(parts: list[StoredPart]) -> tuple[list[StoredPart], list[tuple[StoredPart, str]]]:
     """Keep the first of the runs that differ only in when their files were written.
 
     A retry often writes or downloads its input again. It is the same work if the files have the
     same paths, sizes and first bytes, and give the same counts.
     """
 
-    def versions(part: Part) -> list[str]:
+    def versions(part: StoredPart) -> list[str]:
         return sorted(origin.version for origin in part.origins)
 
-    by_work: defaultdict[object, list[Part]] = defaultdict(list)
+    by_work: defaultdict[object, list[StoredPart]] = defaultdict(list)
     for part in parts:
         if part.origins and all(origin.file for origin in part.origins):
             work = (
@@ -146,7 +148,7 @@ def _drop_reruns(parts: list[Part]) -> tuple[list[Part], list[tuple[Part, str]]]
     return [part for part in parts if id(part) not in dropped], repeats
 
 
-def _require_same_options(parts: Sequence[Part]) -> None:
+def _require_same_options(parts: Sequence[StoredPart]) -> None:
     first: dict[str, tuple[object, str]] = {}
     for part in parts:
         for origin in part.origins:
@@ -162,7 +164,7 @@ def _require_same_options(parts: Sequence[Part]) -> None:
                     )
 
 
-def _require_one_model(parts: Sequence[Part]) -> None:
+def _require_one_model(parts: Sequence[StoredPart]) -> None:
     """Refuse states whose truth or predictions came from different columns.
 
     Columns that one state already holds together are known to be of one model. So are those in the
@@ -195,7 +197,7 @@ def _describe(value: object) -> str:
     return "none" if not value else "set" if value is True else show(value)
 
 
-def merge_parts(parts: list[Part]) -> Target:
+def merge_parts(parts: list[StoredPart]) -> Target:
     """Return the sum of the parts, as a new object."""
     total: Target | None = None
     by_weights: dict[bool | None, str] = {}
@@ -214,7 +216,7 @@ def merge_parts(parts: list[Part]) -> Target:
     return total
 
 
-def _restore_in_runs(parts: list[Part]) -> Iterator[tuple[Part, Target]]:
+def _restore_in_runs(parts: list[StoredPart]) -> Iterator[tuple[StoredPart, Target]]:
     """Yield the counts of each part, or for a run of alike parts their sum under the first one.
 
     Building an object takes twice as long as reading a small state, so a run builds only one.
@@ -232,7 +234,7 @@ def _restore_in_runs(parts: list[Part]) -> Iterator[tuple[Part, Target]]:
             yield from ((part, part.restore()) for part in others)
 
 
-def _form(part: Part) -> str | None:
+def _form(part: StoredPart) -> str | None:
     """What the small states of plain accumulators share, if they differ only in their rows."""
     if (archive := part.archive) is None or archive.n_bytes > _SMALL_BYTES:
         return None
@@ -277,7 +279,7 @@ class _HistoryFolders:
     def __init__(self) -> None:
         self._names: dict[tuple[PurePath, int, bool], str] = {}
 
-    def add(self, part: Part, counts: Target) -> None:
+    def add(self, part: StoredPart, counts: Target) -> None:
         if part.location is None or not isinstance(counts, WindowByTime):
             return
         folder, is_step = PurePath(part.name).parent, part.is_step

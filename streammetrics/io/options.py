@@ -276,6 +276,13 @@ class GroupOptions:
     ] = None
 
 
+TRUTH_TABLE = Flag(
+    "NAME",
+    "Read the true labels from this table. It is in the database that --truth names, or else in "
+    "the same one as the predictions.",
+)
+
+
 @options_class
 class SourceOptions:
     """The tables to read, beyond the files that a command names."""
@@ -294,14 +301,7 @@ class SourceOptions:
             "needs the join extra.",
         ),
     ] = None
-    truth_table: Annotated[
-        str | None,
-        Flag(
-            "NAME",
-            "Read the true labels from this table. It is in the database that --truth names, or "
-            "else in the same one as the predictions.",
-        ),
-    ] = None
+    truth_table: Annotated[str | None, TRUTH_TABLE] = None
 
 
 @options_class

@@ -4,6 +4,7 @@ import enum
 from typing import Annotated, ClassVar
 
 from streammetrics.io.options import (
+    TRUTH_TABLE,
     ColumnOptions,
     Flag,
     GroupOptions,
@@ -54,14 +55,7 @@ class StreamOptions:
         str | None,
         Flag("NAME", "Read this table, when SOURCE is a database file or the URL of a database."),
     ] = None
-    truth_table: Annotated[
-        str | None,
-        Flag(
-            "NAME",
-            "Read the true labels from this table. It is in the database that --truth names, or "
-            "else in the same one as the predictions.",
-        ),
-    ] = None
+    truth_table: Annotated[str | None, TRUTH_TABLE] = None
     poll_every: Annotated[
         str, Flag("SPAN", "While following, look for changes in tables this often.")
     ] = "1m"

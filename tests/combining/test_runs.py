@@ -40,8 +40,10 @@ def test_every_kind(name):
 
 
 def test_a_run_restores_one_state(monkeypatch):
-    restored, restore = [], parts.Part.restore
-    monkeypatch.setattr(parts.Part, "restore", lambda x: restored.append(x.name) or restore(x))
+    restored, restore = [], parts.StoredPart.restore
+    monkeypatch.setattr(
+        parts.StoredPart, "restore", lambda x: restored.append(x.name) or restore(x)
+    )
     workers = [Accumulator(missing="skip").update([n, None], [0, 0], group=n) for n in range(5)]
     total = combine([worker.to_bytes() for worker in workers])
     assert restored == ["state 1"]
