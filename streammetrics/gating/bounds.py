@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.gating import vanishing
-from streammetrics.gating.parts import Part
+from streammetrics.gating.parts import RunPart
 from streammetrics.gating.rules import GROUP_UNDER, OVER, UNDER, Gate, Rule
 from streammetrics.metrics import registry
 from streammetrics.metrics.operating_points import PointTask
@@ -20,7 +20,7 @@ TOO_FEW_BINS = (
 OVERALL = ""  # in place of the description of a group
 
 
-def value_of(part: Part, metric: str) -> float:
+def value_of(part: RunPart, metric: str) -> float:
     """Return the figure. A rate with no cases at all is NaN, though reports show it as 0."""
     if not math.isnan(value := part.known_value(metric)):
         return value
@@ -31,16 +31,16 @@ def value_of(part: Part, metric: str) -> float:
     return registry.named(counts, [metric])[metric]
 
 
-def _point_task(part: Part, metric: str) -> PointTask | None:
+def _point_task(part: RunPart, metric: str) -> PointTask | None:
     name = registry.parse(metric)
     return registry.point_task(part.counts, name) if registry.is_point(name) else None
 
 
-def thresholds_of(part: Part, metric: str) -> dict[str, float] | None:
+def thresholds_of(part: RunPart, metric: str) -> dict[str, float] | None:
     return task.thresholds() if (task := _point_task(part, metric)) else None
 
 
-def certain_range(part: Part, metric: str, value: float) -> tuple[float, float]:
+def certain_range(part: RunPart, metric: str, value: float) -> tuple[float, float]:
     """Return what an operating point could be, had close scores not been put in one bin."""
     return task.bounds() if (task := _point_task(part, metric)) else (value, value)
 
@@ -50,7 +50,7 @@ def why_unknown(counts: Counts[Kind]) -> str:
     return counts.kind.why_unknown(counts) if counts.n_samples() else ""
 
 
-def check_bound(rule: Rule, where: str, part: Part) -> Check:
+def check_bound(rule: Rule, where: str, part: RunPart) -> Check:
     """Judge one figure against its bound. Only a check that fails has a message."""
 
     def holds(value: float) -> bool:
@@ -79,7 +79,9 @@ def check_bound(rule: Rule, where: str, part: Part) -> Check:
     return check.failing(Status.UNDEFINED if math.isnan(value) else Status.OUT_OF_BOUNDS, message)
 
 
-def check_skipped_rows(gate: Gate, whole: Part, groups: Mapping[str, Part]) -> Iterator[Check]:
+def check_skipped_rows(
+    gate: Gate, whole: RunPart, groups: Mapping[str, RunPart]
+) -> Iterator[Check]:
     """A model must not pass by answering only the easy rows, of all or of a group with a floor."""
     floors = gate.having(GROUP_UNDER)
     flag = GROUP_UNDER if floors else UNDER
@@ -93,7 +95,7 @@ def check_skipped_rows(gate: Gate, whole: Part, groups: Mapping[str, Part]) -> I
                 yield _check_coverage(where, part, flag)
 
 
-def _check_coverage(where: str, part: Part, flag: str) -> Check:
+def _check_coverage(where: str, part: RunPart, flag: str) -> Check:
     judged, seen = part.n_samples, part.n_seen
     demand = f"at least {_LEAST_COVERAGE:g}"
     check = Check("rows judged", where, judged, judged / seen, demand, Status.IN_BOUNDS)

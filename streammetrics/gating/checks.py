@@ -15,7 +15,7 @@ from streammetrics.errors import show
 from streammetrics.gating import bounds, small_groups, vanishing
 from streammetrics.gating.bounds import OVERALL, TOO_FEW_BINS, check_bound
 from streammetrics.gating.evaluations import Evaluation
-from streammetrics.gating.parts import GroupChanges, LazyMapping, Part
+from streammetrics.gating.parts import GroupChanges, LazyMapping, RunPart
 from streammetrics.gating.reasons import explain_verdict
 from streammetrics.gating.rules import GROUP_UNDER, OVER, UNDER, WORSE, Gate, Rule
 from streammetrics.report.outline import assumption
@@ -39,22 +39,22 @@ class ModelComparison(NamedTuple):
     n_candidates: int = 1  # new models that are judged alike, and share the risk
     sliced: ModelPair | None = None  # all rows with their slices, if there are any
     group_values: Mapping[str, Where] = {}  # under the same keys as `pairs`
-    parts: Mapping[str, tuple[Part, Part]] = {}  # the same, unless there are joint counts
+    parts: Mapping[str, tuple[RunPart, RunPart]] = {}  # the same, unless there are joint counts
 
-    def sides(self, where: str) -> tuple[Part, Part]:
+    def sides(self, where: str) -> tuple[RunPart, RunPart]:
         if where in self.parts:
             return self.parts[where]
-        return Part.of(self.pairs[where].a), Part.of(self.pairs[where].b)
+        return RunPart.of(self.pairs[where].a), RunPart.of(self.pairs[where].b)
 
     @classmethod
     def of_runs(
         cls, old: Evaluation, new: Evaluation, names: tuple[str, str], same_rows: bool = False
     ) -> "ModelComparison":
         """Match the groups of two runs. A group that one run lacks is empty there."""
-        parts = {OVERALL: (Part.of(old.whole), Part.of(new.whole))}
+        parts = {OVERALL: (RunPart.of(old.whole), RunPart.of(new.whole))}
         if new.groups:
             before, now = old.described_groups([*new.groups]), new.described_groups()
-            no_old, no_new = Part.of(Counts(old.whole.kind)), Part.of(Counts(new.whole.kind))
+            no_old, no_new = RunPart.of(Counts(old.whole.kind)), RunPart.of(Counts(new.whole.kind))
             for where in now | before:
                 parts[where] = before.get(where, no_old), now.get(where, no_new)
         pairs = LazyMapping(
@@ -68,7 +68,7 @@ class ModelComparison(NamedTuple):
 
     @classmethod
     def of_joint_counts(cls, both: Evaluation, names: tuple[str, str]) -> "ModelComparison":
-        parts = {OVERALL: Part.of(both.whole)} | both.described_groups()
+        parts = {OVERALL: RunPart.of(both.whole)} | both.described_groups()
         pairs = {where: ModelPair.of(joint.counts) for where, joint in parts.items()}
         sliced = both.sliced and ModelPair.of(both.sliced)
         return cls(pairs, names, sliced=sliced, group_values=both.group_values())
@@ -80,7 +80,7 @@ def judge(gate: Gate, run: Evaluation | ModelComparison) -> Verdict:
         now = {where: run.sides(where)[1] for where in run.pairs}
         parts = {where: part for where, part in now.items() if part.n_seen or not where}
     else:
-        parts = {OVERALL: Part.of(run.whole)} | run.described_groups()
+        parts = {OVERALL: RunPart.of(run.whole)} | run.described_groups()
     whole = parts.pop(OVERALL)
     gate.require_groups(bool(parts) or not whole.n_samples)
     checks = [check_bound(rule, OVERALL, whole) for rule in gate.having(UNDER, OVER)]

@@ -14,7 +14,7 @@ from streammetrics.core.sink import HasSink
 from streammetrics.core.slicing import described, where
 from streammetrics.errors import show
 from streammetrics.gating.options import ChangedFlag
-from streammetrics.gating.parts import GroupedRun, Part
+from streammetrics.gating.parts import GroupedRun, RunPart
 from streammetrics.io.pieces import plain_name, plain_names
 from streammetrics.loading import load
 from streammetrics.metrics import registry
@@ -25,7 +25,7 @@ from streammetrics.stats.attribution.result import GROUP, Where
 
 _DATE = re.compile(r"\d{4}-\d\d(?!\d)|(19|20)\d\d[01]\d[0-3]\d$")  # as in 2024-05-15 or 20240515
 
-ByKey = dict[Label | None, Part]  # None is the key of the rows that are in no group
+ByKey = dict[Label | None, RunPart]  # None is the key of the rows that are in no group
 
 
 class Evaluation(NamedTuple):
@@ -81,7 +81,7 @@ class Evaluation(NamedTuple):
             raise ValueError(f"{name} must hold the counts of one model, with some rows.")
         return baseline
 
-    def described_groups(self, columns: list[str] | None = None) -> dict[str, Part]:
+    def described_groups(self, columns: list[str] | None = None) -> dict[str, RunPart]:
         """Return each group under words such as "region is EU", with these names of columns."""
         names = sorted(columns or self.groups, key=plain_name)
         own = sorted(self.groups, key=plain_name)

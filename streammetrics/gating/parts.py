@@ -39,7 +39,7 @@ class GroupedRun:
         counts = self.counts
         return Groups(counts.export(), counts.groups, lambda _, x: holding(counts.kind, [x]).counts)
 
-    def part(self, key: Label | None, slot: int) -> "Part":
+    def part(self, key: Label | None, slot: int) -> "RunPart":
         """Return the group with this key and slot. None stands for the rows in no group."""
 
         def build() -> Counts[Kind]:
@@ -47,10 +47,10 @@ class GroupedRun:
                 return holding(self.counts.kind, [self.counts.export().ungrouped()]).counts
             return self._groups[key]
 
-        return Part(self.n_samples[slot], self.n_skipped[slot], build, self, slot)
+        return RunPart(self.n_samples[slot], self.n_skipped[slot], build, self, slot)
 
 
-class Part:
+class RunPart:
     """All rows of a run, or those of one group."""
 
     def __init__(
@@ -65,7 +65,7 @@ class Part:
         self._build, self.run, self.slot = build, run, slot
 
     @classmethod
-    def of(cls, counts: Counts[Kind]) -> "Part":
+    def of(cls, counts: Counts[Kind]) -> "RunPart":
         return cls(counts.n_samples(), counts.n_skipped(), lambda: counts)
 
     @functools.cached_property
@@ -82,7 +82,11 @@ class GroupChanges:
     """The intervals of one metric, in those groups of two runs that can be compared all at once."""
 
     def __init__(
-        self, parts: Mapping[str, tuple[Part, Part]], metric: str, level: float, same_rows: bool
+        self,
+        parts: Mapping[str, tuple[RunPart, RunPart]],
+        metric: str,
+        level: float,
+        same_rows: bool,
     ) -> None:
         self._places: dict[str, int] = {}
         in_both = {where: sides for where, sides in parts.items() if sides[0].run and sides[1].run}

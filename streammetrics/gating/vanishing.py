@@ -11,7 +11,7 @@ import numpy as np
 from streammetrics.arrays import Array, Figure, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
-from streammetrics.gating.parts import Part
+from streammetrics.gating.parts import RunPart
 from streammetrics.metrics import rates, registry
 from streammetrics.metrics.figures import place_of
 from streammetrics.stats import jackknife, variance
@@ -72,7 +72,7 @@ def _has_vanished(
     return bool(_is_beyond_chance(before, now, all_before, all_now, level))
 
 
-def group_has_vanished(rows: tuple[int, int, int, int], old: Part, level: float) -> bool:
+def group_has_vanished(rows: tuple[int, int, int, int], old: RunPart, level: float) -> bool:
     """`rows` are the group's before and now, and all rows before and now."""
     before, now, all_before, all_now = rows
     if not has_shrunk(before * all_now, now * all_before):  # as for nearly all, so spare the test

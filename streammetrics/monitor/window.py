@@ -188,7 +188,7 @@ class Window(Stored, Generic[A_co]):
         >>> window.table("accuracy", by="time")["value"].to_pylist()
         [1.0, 0.0]
         """
-        from streammetrics.stats.table import CLASS, GROUP, Timeline, axes_of, metric_table
+        from streammetrics.stats.table import CLASS, GROUP, PaneTable, axes_of, metric_table
 
         axes = axes_of(by)
         with (sink := self._sink).lock:
@@ -200,7 +200,7 @@ class Window(Stored, Generic[A_co]):
         else:
             starts, zone, stack = steps
             counts = holding(sink.kind, stack.pooled()[:1]).counts
-            timeline = Timeline.of(starts, zone, *stack.side_by_side())
+            timeline = PaneTable.of(starts, zone, *stack.side_by_side())
         return metric_table(counts, checked_names(names), axes, confidence, timeline)
 
     def _named(self, names: tuple[str, ...]) -> dict[str, float]:

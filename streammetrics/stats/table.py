@@ -34,7 +34,7 @@ MAX_TABLE_ROWS = 50_000_000
 CLASS, GROUP, TIME = "class", "group", "time"
 
 
-class Timeline(NamedTuple):
+class PaneTable(NamedTuple):
     """The panes of a window, as one table in which each group of each pane has a slot."""
 
     starts: pa.Array  # of each pane
@@ -42,7 +42,7 @@ class Timeline(NamedTuple):
     pane_numbers: Array  # of each group of `joined`
 
     @classmethod
-    def of(cls, seconds: Array, zone: str | None, joined: Export, numbers: Array) -> "Timeline":
+    def of(cls, seconds: Array, zone: str | None, joined: Export, numbers: Array) -> "PaneTable":
         starts = pa.array(as_datetime64(seconds)).cast(pa.timestamp("us", zone or "UTC"))
         return cls(starts, joined, numbers)
 
@@ -82,7 +82,7 @@ def metric_table(
     names: Sequence[str],
     by: list[str],
     confidence: float | None,
-    timeline: Timeline | None = None,
+    timeline: PaneTable | None = None,
 ) -> pa.Table:
     """Return a row for each figure. With `timeline`, `counts` is the sum of its panes."""
     z = None if confidence is None else variance.normal_quantile(confidence)
@@ -116,7 +116,7 @@ def metric_table(
     return pa.table(table)
 
 
-def _require_axes(counts: Counts[Kind], names: list[str], timeline: Timeline | None) -> None:
+def _require_axes(counts: Counts[Kind], names: list[str], timeline: PaneTable | None) -> None:
     known = [CLASS, *(counts.columns if counts.kind.slicing else [GROUP])]
     for name in names:
         if name == TIME and timeline is None:
@@ -137,7 +137,7 @@ def _metrics(kind: Kind, names: Sequence[str], by_class: bool) -> Iterator[tuple
 
 
 def _partition(
-    counts: Counts[Kind], columns: list[str], by_group: bool, timeline: Timeline | None
+    counts: Counts[Kind], columns: list[str], by_group: bool, timeline: PaneTable | None
 ) -> _Partition:
     """Arrange the rows by the columns of slices or by group, and by pane."""
     slicing, kind = counts.kind.slicing, counts.kind.unsliced

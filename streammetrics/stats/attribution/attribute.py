@@ -32,7 +32,7 @@ from streammetrics.stats.attribution.split import (
 )
 from streammetrics.stats.attribution.tables import (
     POOLED,
-    Grouping,
+    ColumnGroups,
     Reader,
     Tables,
     groupings,
@@ -229,7 +229,7 @@ def _require_comparable(old: Counts[Kind], new: Counts[Kind]) -> None:
 class _Choice(NamedTuple):
     """How much a grouping explains."""
 
-    grouping: Grouping
+    grouping: ColumnGroups
     is_fit: bool  # whether the model can be compared in most of its rows
     group_mix: float  # its size
     gain: float  # from locating a confusion
@@ -253,7 +253,7 @@ class _Sides:
         label = self.name.label
         self.probes = bounds.probes(sizes, -1 if label is None else place_of(label, self.labels))
 
-    def split(self, grouping: Grouping) -> Split:
+    def split(self, grouping: ColumnGroups) -> Split:
         tables = Tables(self.readers, grouping, len(self.labels), self.probes)
         return Split(Measure(self.name, self.labels, tables, self._declared), tables.amounts)
 
@@ -286,7 +286,7 @@ class _Sides:
             )
         return split, max(len(ways), 1)
 
-    def _best(self, ways: Sequence[Grouping]) -> Grouping:
+    def _best(self, ways: Sequence[ColumnGroups]) -> ColumnGroups:
         """Prefer the largest group mix, since a column that misses it would blame the model.
 
         Of those that come near it, take the one that locates a confusion best, or the simplest.

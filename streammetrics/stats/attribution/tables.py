@@ -20,7 +20,7 @@ from streammetrics.stats.attribution.result import GROUP, Where
 Columns = tuple[str, ...]
 
 
-class Grouping(NamedTuple):
+class ColumnGroups(NamedTuple):
     """One way to divide the rows into groups. With no columns, all rows are one group."""
 
     columns: Columns
@@ -30,7 +30,7 @@ class Grouping(NamedTuple):
         return dict(zip(self.columns, self.values[group], strict=True))
 
 
-POOLED = Grouping((), [()])
+POOLED = ColumnGroups((), [()])
 
 
 class Reader:
@@ -68,7 +68,7 @@ class Reader:
             )
         return self._layers[layer]
 
-    def cells(self, grouping: Grouping, by_bucket: bool = False) -> Cells:
+    def cells(self, grouping: ColumnGroups, by_bucket: bool = False) -> Cells:
         """Return cells by bucket, group, truth and each prediction. They may repeat."""
         is_sliced = bool(grouping.columns and self.counts.kind.slicing)
         layer = layers.BUCKETS * by_bucket + layers.SLICES * is_sliced
@@ -87,11 +87,11 @@ class Reader:
         return cells.at(buckets, of_cells, *cells.coords[1:])
 
 
-def groupings(old: Reader, new: Reader) -> Iterator[Grouping]:
+def groupings(old: Reader, new: Reader) -> Iterator[ColumnGroups]:
     """Yield each set of columns that both sides have, the smallest first."""
     for columns in sorted(old.slots.keys() & new.slots.keys(), key=lambda x: (len(x), x)):
         values = {*old.slots[columns], *new.slots[columns]}
-        yield Grouping(columns, sorted(values, key=lambda x: [*map(_rank, x)]))
+        yield ColumnGroups(columns, sorted(values, key=lambda x: [*map(_rank, x)]))
 
 
 def _rank(value: Label | None) -> tuple[bool, bool, Label]:
@@ -112,7 +112,7 @@ class Tables:
     """
 
     def __init__(
-        self, readers: Sequence[Reader], grouping: Grouping, n_classes: int, extra: Array
+        self, readers: Sequence[Reader], grouping: ColumnGroups, n_classes: int, extra: Array
     ) -> None:
         self.grouping, self.n_classes = grouping, n_classes
         sides = [reader.cells(grouping) for reader in readers]

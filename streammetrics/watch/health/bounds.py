@@ -10,7 +10,7 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.gating import vanishing
 from streammetrics.gating.bounds import check_bound
-from streammetrics.gating.parts import Part
+from streammetrics.gating.parts import RunPart
 from streammetrics.gating.rules import Rule
 from streammetrics.io.confidences import why_untrusted
 from streammetrics.metrics import costs, registry, scores, totals
@@ -93,7 +93,7 @@ class BoundCheck:
             return math.nan, f"cost is unknown. {problem}"
         if doubt := self._doubt():
             return math.nan, f"{self._rule.metric} is unknown. {doubt}"
-        check = check_bound(self._rule, "", Part.of(counts))
+        check = check_bound(self._rule, "", RunPart.of(counts))
         return check.value, check.message
 
     def _decide(self, accumulator: BaseAccumulator, now: float, is_tick: bool) -> bool:
