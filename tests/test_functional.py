@@ -152,3 +152,12 @@ def test_functions_work_as_scorers():
 
 def test_pickles_that_name_the_package_load():
     assert pickle.loads(b"cstreammetrics.functional\nf1_score\n.") is functional.f1_score
+
+
+def test_samplewise_matrices_take_weights_in_a_column():
+    true, pred, options = np.eye(3), np.eye(3)[::-1], {"samplewise": True}
+    wanted = sk.multilabel_confusion_matrix(true, pred, sample_weight=[1, 2, 3], **options)
+    found = functional.multilabel_confusion_matrix(
+        true, pred, sample_weight=[[1], [2], [3]], **options
+    )
+    assert found.tolist() == wanted.tolist()

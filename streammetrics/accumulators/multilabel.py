@@ -27,10 +27,11 @@ from streammetrics.core.mistakes import missed_and_extra, of_outcomes
 from streammetrics.core.recorder import keep_width
 from streammetrics.errors import RowError
 from streammetrics.inputs.batch import Batch
-from streammetrics.inputs.column import Column, reaching
+from streammetrics.inputs.column import ArrayColumn, Column, reaching
 from streammetrics.inputs.indicators import Indicators, LabelSets, is_matrix, read_indicators
 from streammetrics.inputs.labels import Coded, is_missing
 from streammetrics.inputs.lists import SetColumn, errors_by_row
+from streammetrics.inputs.named_columns import unnamed
 from streammetrics.inputs.thresholds import Threshold, Thresholds, split_threshold
 from streammetrics.inputs.vocabulary import listed
 from streammetrics.kernels.sets import EXTRA, MISSED, compare_dense, compare_sparse
@@ -119,7 +120,16 @@ class SetKind(Kind):
         return read_indicators(column, self.threshold_of(of))
 
     def widened(self, of: Input, column: Column) -> Column:
-        return reaching(super().widened(of, column), self.threshold_of(of))
+        column = unnamed(super().widened(of, column))
+        if (cuts := self.threshold_of(of)) is None:
+            return column
+        matrix = column.as_matrix()
+        if isinstance(matrix, SetColumn) or matrix.is_float() or not is_matrix(column, True):
+            return reaching(column, cuts)
+        # Indicators will come back as floats, so each is put on its own side of the threshold.
+        flags = matrix.numbers()
+        scores = np.where(flags == 1, cuts, np.nextafter(cuts, -np.inf))
+        return ArrayColumn(column.name, np.where(np.isnan(flags), np.nan, scores))
 
     def cells(self, rows: Rows) -> Additions:
         true, pred = rows.parts

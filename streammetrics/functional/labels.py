@@ -195,7 +195,9 @@ def multilabel_confusion_matrix(
     tp, fn, fp = compare_sparse(*sets, width)[0].astype(np.int64)
     matrices = Totals(tp, tp + fn, tp + fp, np.array([width])).matrices()
     return (
-        matrices if sample_weight is None else matrices * np.asarray(sample_weight)[:, None, None]
+        matrices
+        if sample_weight is None
+        else matrices * np.asarray(sample_weight).reshape(-1, 1, 1)
     )
 
 

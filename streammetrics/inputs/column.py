@@ -111,11 +111,13 @@ class ArrayColumn(Column):
         return self
 
     def typed(self) -> "ArrayColumn":
-        """A vector of Python's numbers as an array of their type; anything else as it is."""
-        if self.values.dtype != object or self.width is not None:
+        """Python's numbers as an array of their type; anything else as it is."""
+        if self.values.dtype != object:
             return self
         values = self.values if self.absent is None else np.where(self.absent, _NONE, self.values)
-        return from_objects(self.name, values)
+        flat = from_objects(self.name, values.ravel())
+        absent = None if flat.absent is None else flat.absent.reshape(values.shape)
+        return ArrayColumn(self.name, flat.values.reshape(values.shape), absent)
 
     def in_place(self) -> Coded | None:
         values = self.values

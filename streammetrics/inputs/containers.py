@@ -132,7 +132,7 @@ def _from_numpy(name: str, array: Array) -> Column:
     found = ArrayColumn(name, values, absent)
     if values.dtype == object and found.width is None and absent is None:
         return _from_objects(name, found.values)
-    return found
+    return found if found.width is None else found.typed()
 
 
 def _is_nested(value: Any) -> bool:

@@ -43,7 +43,7 @@ def from_fields(
         "the field that holds the label, or only scores, all as floats."
     )
     try:
-        vectors = [field.in_numpy() for _, field in fields]
+        vectors = [field.in_numpy().typed() for _, field in fields]
         matrix = np.stack([vector.numbers().reshape(len(vector)) for vector in vectors], axis=1)
     except ValueError:
         raise refusal from None

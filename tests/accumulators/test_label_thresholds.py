@@ -9,7 +9,14 @@ import pytest
 from scipy import sparse
 from sklearn import metrics as sk
 
-from streammetrics import MultilabelAccumulator, ScoreAccumulator, Slices, from_bytes, load
+from streammetrics import (
+    DelayedTruth,
+    MultilabelAccumulator,
+    ScoreAccumulator,
+    Slices,
+    from_bytes,
+    load,
+)
 
 LABELS, CUTS = ["news", "arts", "sport"], [0.3, 0.7, 0.55]
 BY_NAME = {"sport": 0.55, "news": 0.3, "arts": 0.7}
@@ -139,3 +146,12 @@ def test_the_command_takes_them_by_position_by_name_and_from_a_config(run, tmp_p
     assert "0.3, 0.7, 0.55" in run(f"{line} --baseline a.state", 2).err
     assert "--threshold takes" in run(f"{line} --threshold 0.3,arts=0.7", 2).err
     assert "multilabel" in run("report a.csv --true news --score p_news --threshold 0.3,0.4", 2).err
+
+
+@pytest.mark.parametrize("threshold", [0, 2, 0.5, [0, 0.5, 1]])
+@pytest.mark.parametrize("hold", [np.array, lambda rows: np.array(rows, bool), list])
+def test_indicators_that_wait_for_their_truth_are_not_taken_for_scores(threshold, hold):
+    rows = [[0, 1, 0], [1, 0, 1]]
+    delayed = DelayedTruth(MultilabelAccumulator(threshold=threshold))
+    delayed.add_predictions([1, 2], hold(rows)).add_truth([1, 2], np.array(rows))
+    assert delayed.target.accuracy() == 1

@@ -220,7 +220,15 @@ def test_a_library_that_another_thread_is_still_importing_does_no_harm(monkeypat
 
 
 @pytest.mark.parametrize(
-    "table", [pd.DataFrame, lambda x: pd.DataFrame(x, dtype="Int64"), pl.DataFrame, pa.table]
+    "table",
+    [
+        pd.DataFrame,
+        lambda columns: pd.DataFrame(columns, dtype="Int64"),
+        lambda columns: pd.DataFrame(columns, dtype=object),
+        lambda columns: pd.DataFrame(columns).to_numpy(object),
+        pl.DataFrame,
+        pa.table,
+    ],
 )
 def test_a_table_of_integers_holds_no_scores_in_any_library(table):
     with pytest.raises(ValueError, match="y_pred is a matrix of integers"):
