@@ -14,7 +14,7 @@ from streammetrics.core import examples
 from streammetrics.core.counts import Counts
 from streammetrics.core.examples import PER_CELL, Cell, Examples, Sample, cell_key
 from streammetrics.core.kind import Kind, Mistakes, Rows
-from streammetrics.core.rows import screen
+from streammetrics.core.missing import screen
 from streammetrics.core.slicing import keys_in
 from streammetrics.errors import renumbered
 from streammetrics.inputs import clusters

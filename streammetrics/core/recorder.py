@@ -13,8 +13,8 @@ from streammetrics.core.events import MAX_LOG, Event, EventLog, LoggedBatch
 from streammetrics.core.examples import Examples
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Additions, Input, Kind, Rows, Values
+from streammetrics.core.missing import screen
 from streammetrics.core.mistakes import add_examples, remove_examples
-from streammetrics.core.rows import screen
 from streammetrics.core.sink import Sink
 from streammetrics.errors import MixedTypes, RowError, renumbered, show_number
 from streammetrics.inputs import clusters

@@ -12,7 +12,7 @@ from streammetrics.advice import option, remedy_for_missing
 from streammetrics.arrays import Label, Respell
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export
-from streammetrics.core.rows import ONLY_PREDICTIONS
+from streammetrics.core.missing import ONLY_PREDICTIONS
 from streammetrics.core.slicing import key_of, where
 from streammetrics.errors import show
 from streammetrics.io.diagnostics import LabelError

@@ -9,8 +9,8 @@ import numpy as np
 from streammetrics.accumulators.single import Accumulator
 from streammetrics.arrays import Array, Label
 from streammetrics.core.kind import Kind
+from streammetrics.core.missing import screen
 from streammetrics.core.recorder import Recorder
-from streammetrics.core.rows import screen
 from streammetrics.core.sink import Sink
 from streammetrics.errors import show
 from streammetrics.inputs.amounts import read_counts

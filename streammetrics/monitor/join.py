@@ -14,7 +14,7 @@ import numpy as np
 from streammetrics.arrays import Array
 from streammetrics.core.events import MAX_UNLIKE, Event
 from streammetrics.core.kind import Role, Values
-from streammetrics.core.rows import screen
+from streammetrics.core.missing import screen
 from streammetrics.core.sink import Sink
 from streammetrics.errors import RowError, renumbered
 from streammetrics.inputs import times

@@ -13,7 +13,7 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.events import MAX_LOG, Event
 from streammetrics.core.export import Export
 from streammetrics.core.kind import Kind
-from streammetrics.core.rows import screen
+from streammetrics.core.missing import screen
 from streammetrics.errors import renumbered
 from streammetrics.inputs import times
 from streammetrics.inputs.amounts import read_counts

@@ -13,8 +13,8 @@ from streammetrics.arrays import Array
 from streammetrics.combining.policies import widen_policy
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import JUDGE, Input, Kind, Role, Values
+from streammetrics.core.missing import screen
 from streammetrics.core.recorder import Recorder
-from streammetrics.core.rows import screen
 from streammetrics.core.sink import Sink
 from streammetrics.core.slicing import keys_in
 from streammetrics.errors import RowError, show

@@ -1,4 +1,4 @@
-"""The screening of missing values."""
+"""Rows with a missing value: which are counted, which are skipped, and which are refused."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
