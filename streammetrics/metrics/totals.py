@@ -19,6 +19,8 @@ from streammetrics.metrics.rates import Totals
 
 def has_weights(counts: Counts[Kind]) -> bool | None:
     """Whether rows came with weights. None if that makes no difference: no rows, or all ones."""
+    if _cube(counts) is not None:
+        return False if counts.n_samples() else None
     cells = counts.answers()
     if cells.weights is None:
         return False if len(cells.rows) else None
@@ -31,29 +33,29 @@ def _unsummed(counts: Counts[Kind]) -> Cells:
     return table.unsummed() if type(table) is Table else counts.answers()
 
 
-def square(counts: Counts[Kind]) -> Array | None:
-    """A view of single labels' counts by true and predicted code, if they lie in memory so."""
-    table = None if "unanswered" in counts.tables else counts.tables.get("counts")
-    if type(table) is not Table or table.dense is None or min(table.shape[1:]) < len(counts.labels):
-        return None
-    if Feature.AUDIT in counts.kind.offers:
-        return None
-    cube = table.dense if table.weights is None else table.weights.reshape(table.shape)
-    found: Array = cube[0] if len(cube) == 1 else cube.sum(axis=0)
-    return found
-
-
-def _cube(counts: Counts[Kind]) -> Array | None:
-    """A view of unweighted single labels' counts by slot and codes, if they lie in memory so.
+def _cube(counts: Counts[Kind], allows_weights: bool = False) -> Array | None:
+    """A view of single labels' amounts by slot, true and predicted code, if they lie in memory so.
 
     Summing along its axes is several times as quick as listing its cells. An axis may be shorter
     or longer than its vocabulary.
     """
     table, offers = counts.tables.get("counts"), counts.kind.offers
-    if type(table) is not Table or table.weights is not None or "unanswered" in counts.tables:
+    if type(table) is not Table or table.dense is None or "unanswered" in counts.tables:
         return None
-    is_plain = Feature.MATRIX in offers and Feature.AUDIT not in offers and len(table.shape) == 3
-    return table.dense if is_plain else None
+    if len(table.shape) != 3 or Feature.MATRIX not in offers or Feature.AUDIT in offers:
+        return None
+    if table.weights is None:
+        return table.dense
+    return table.weights.reshape(table.shape) if allows_weights else None
+
+
+def square(counts: Counts[Kind]) -> Array | None:
+    """The same over all groups, with a row and a column for each label. It is only to be read."""
+    cube, n = _cube(counts, allows_weights=True), len(counts.labels)
+    if cube is None or min(cube.shape[1:]) < n:
+        return None
+    found: Array = cube[0, :n, :n] if len(cube) == 1 else cube.sum(axis=0)[:n, :n]
+    return found
 
 
 def rows_by_group(counts: Counts[Kind], name: str) -> Array:

@@ -58,6 +58,14 @@ def test_many_classes_that_are_mostly_wrong_are_counted_in_pieces():
     assert (Accumulator().update(t, p).confusion_matrix() == sk.confusion_matrix(t, p)).all()
 
 
+@pytest.mark.parametrize("group", [None, "EU"])
+def test_the_two_axes_of_labels_may_have_grown_to_different_lengths(group):
+    t, p = np.r_[0:8, 0, 0:10], np.r_[0:9, 0:10]
+    acc = Accumulator().update(t[:9], p[:9], group=group).update(t[9:], p[9:], group=group)
+    assert acc._sink.counts.tables["counts"].shape[1:] == (10, 11)
+    assert acc.f1("macro") == pytest.approx(sk.f1_score(t, p, average="macro"))
+
+
 def test_a_table_may_turn_sparse_and_dense_again():
     t, p = kinds.integers(np.random.default_rng(0), 60_000, 600)
     acc, storages = Accumulator(), []
