@@ -1,6 +1,7 @@
 """Time and memory at one size and at ten times that."""
 
 import json
+import timeit
 import tracemalloc
 
 import numpy as np
@@ -180,6 +181,29 @@ def test_ten_times_the_job(note, best_time, job, size):
         )
         tracemalloc.stop()
     note(f"{job.__name__.replace('_', ' ')}: {'; '.join(found)}")
+
+
+@pytest.mark.parametrize(
+    ("job", "sizes"),
+    [
+        (groups, (10_000, 30_000, 100_000, 300_000)),
+        (groups_of_scores, (3000, 10_000, 50_000, 150_000)),
+        (groups_with_intervals, (10_000, 30_000, 100_000, 300_000)),
+        (panes_of_ten_groups, (1000, 3000, 10_000, 30_000)),
+        (stored_panes, (10_000, 30_000, 100_000, 300_000)),
+        (explained_groups_and_classes, (800, 2400, 8000, 24_000)),
+    ],
+)
+def test_both_sides_of_a_step(note, job, sizes):
+    """A job gets dearer once, where its tables leave the cache or become sparse, and no more."""
+    job(sizes[0])()
+    costs = []
+    for n in sizes:
+        run = job(n)
+        costs.append(min(timeit.repeat(run, number=1, repeat=1 if n == sizes[-1] else 2)) / n)
+    found = "; ".join(f"{n:,}: {1e6 * cost:.3g}" for n, cost in zip(sizes, costs, strict=True))
+    note(f"{job.__name__.replace('_', ' ')}, in us for each: {found}")
+    assert costs[3] < 1.5 * costs[2]
 
 
 @pytest.mark.parametrize("rounds", [100, 1000])

@@ -44,14 +44,14 @@ from streammetrics.inputs.vocabulary import listed
 from streammetrics.kernels import losses
 from streammetrics.kernels.argmax import argmax
 from streammetrics.kernels.bins import Bins
-from streammetrics.kernels.keys import KeyIndex
+from streammetrics.kernels.keys import distinct
 from streammetrics.kernels.losses import CALIBRATION_BINS, MAX_RANK
 from streammetrics.kernels.table import Cells, Store
 from streammetrics.metrics.scores import BRIER_SUM, LOSS_SUM, bfloat16, is_matrix, side_labels
 from streammetrics.state import State
 
 MAX_COLUMNS, _MAX_CURVES = 1_000_000, 100_000
-_CELLS = 2, CALIBRATION_BINS, 2  # prediction, bin and side
+_CELLS = np.indices((2, CALIBRATION_BINS, 2), np.int32).reshape(3, -1)  # prediction, bin and side
 _FINITE = float(np.finfo(np.float64).max)
 _CHUNK_ROWS = 1 << 20
 _SCRATCH_UP_TO = 32  # columns; wider histograms are too large to hold once more per thread
@@ -411,9 +411,7 @@ class ScoreKind(Kind):
             codes = slots * np.int32(per_group) + codes
             groups, cells = np.indices((n_slots, per_group), np.int32).reshape(2, -1)
         else:
-            pairs = KeyIndex(2, np.int32)
-            codes = pairs.intern(slots, codes)
-            groups, cells = pairs.keys.T
+            codes, (groups, cells) = distinct((slots, codes))
         amounts = rows.weights
         if amounts is None and rows.counts is not None:
             amounts = rows.counts.astype(np.float64)
@@ -426,8 +424,8 @@ class ScoreKind(Kind):
         n_rows = sums[:, losses.ROWS].astype(np.int64)
         n_rows = n_rows if rows.counts is None else sum_by(codes, rows.counts, len(cells))
 
-        used = n_rows > 0
-        sums, (above, bins, sides) = sums[used].T, np.unravel_index(cells[used], _CELLS)
+        used = slice(None) if n_rows.all() else n_rows > 0
+        sums, (above, bins, sides) = sums[used].T, _CELLS.take(cells[used], 1)
         if self.threshold is None:  # the bins tell, without another pass
             above = (bins >= CALIBRATION_BINS // 2).astype(np.int32)
         weights = None if rows.weights is None else sums[losses.WEIGHT]

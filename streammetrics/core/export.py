@@ -14,7 +14,7 @@ from streammetrics.core.slicing import Slicing
 from streammetrics.inputs.labels import Coded, checked, factorize, one
 from streammetrics.inputs.named_columns import Names
 from streammetrics.inputs.vocabulary import Vocabulary, listed
-from streammetrics.kernels.numbering import renumber
+from streammetrics.kernels.numbering import lexical_order, renumber
 from streammetrics.kernels.table import Cells, concatenate
 from streammetrics.state import State
 
@@ -177,10 +177,10 @@ class Export(NamedTuple):
         """The stored form, in which the order of arrival has left no trace."""
         tables = {}
         for name, cells in self.recoded(np.argsort(label_order), np.argsort(group_order)):
-            cells = cells.take(np.lexsort(cells.coords[::-1]))
-            tables[name] = {"coords": _narrow(np.stack(cells.coords)), "rows": _narrow(cells.rows)}
+            order = lexical_order(coords := _narrow(np.stack(cells.coords)))
+            tables[name] = {"coords": coords.take(order, 1), "rows": _narrow(cells.rows)[order]}
             if cells.weights is not None:
-                tables[name]["weights"] = cells.weights
+                tables[name]["weights"] = cells.weights[order]
         return {
             "labels": self.labels.take(label_order).tolist(),
             "groups": self.groups.take(group_order).tolist(),
@@ -262,8 +262,8 @@ def _are_weights(weights: Array | None, rows: Array) -> bool:
 
 
 def _narrow(integers: Array) -> Array:
-    fits = integers.min() >= 0 and integers.max() < 2**32
-    return integers.astype(np.min_scalar_type(integers.max()) if fits else np.int64)
+    fits = (highest := integers.max()) < 2**32 and integers.min() >= 0
+    return integers.astype(np.min_scalar_type(highest) if fits else np.int64)
 
 
 class Groups(Mapping[Label, T]):

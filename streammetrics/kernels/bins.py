@@ -159,13 +159,17 @@ class Bins:
         self._held = Cells((nothing, nothing, nothing), nothing.reshape(0, 2))
         self._pending: tuple[Cells, ...] = ()  # not yet sorted in
         self._n_pending = 0
+        self._is_growing = False  # whether the last sort left most cells a bin of their own
 
     def add(self, cells: Cells, undo: Undo) -> None:
         most = max(len(self._held.rows) // 4, 1024)
         if self._n_pending > most and (last_slot := int(cells.coords[0].max())):
             # With groups there are many bins to sort again, so more cells wait. The parts of one
-            # batch, which come in one commit, are sorted together.
-            most = 4 * most + self.max_bins * last_slot * (self in undo.protected)
+            # batch, which come in one commit, are sorted together. While sorting saves no memory,
+            # it waits longer still.
+            room = self.max_bins * last_slot
+            most = max(4 * most, min(32 * most, room) * self._is_growing)
+            most += room * (self in undo.protected)
         # Before the new cells, so that `undo` need not keep the old histogram beside a new one.
         if self._n_pending > most:
             self.cells()
@@ -177,7 +181,8 @@ class Bins:
 
     def cells(self) -> Cells:
         if self._pending:  # `_held` is replaced, never changed, so it can be shared
-            held = compacted(self.unsummed(), self.max_bins)
+            held = compacted(cells := self.unsummed(), self.max_bins)
+            self._is_growing = 4 * len(held.rows) > 3 * len(cells.rows)
             self._held, self._pending, self._n_pending = held, (), 0
         return self._held
 

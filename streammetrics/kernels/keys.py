@@ -207,7 +207,8 @@ class KeyIndex:
 
 
 def distinct(columns: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
-    """Each row's number among the distinct rows of some int32 columns, and those rows."""
+    """Each row's number among the distinct rows of some columns of int32, and those rows."""
+    columns = tuple(frozen(column.astype(np.int32, copy=False)) for column in columns)
     if (found := _numbered(columns)) is not None:
         return found[0], tuple(column.take(found[1]) for column in columns)
     (index := KeyIndex(len(columns), np.int32)).reserve(len(columns[0]) // 2)

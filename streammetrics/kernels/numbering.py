@@ -12,6 +12,7 @@ from streammetrics.arrays import Array
 
 _LOOKUP_PER_KEY = 8  # up to so many possible keys for each given one, a table beats a sort
 _SMALL_LOOKUP = 1 << 12
+_PACK_FROM = 1 << 10  # rows
 
 
 def _build_lookup(columns: Sequence[Array], n_possible: int) -> tuple[Array, Array] | None:
@@ -60,3 +61,22 @@ def number_rows(*columns: Array) -> tuple[Array, Array]:
     members = np.empty(size, np.int64)
     members[numbers] = np.arange(len(numbers))
     return numbers, members
+
+
+def lexical_order(columns: Sequence[Array] | Array) -> Array:
+    """Return the stable order of rows of integers, by the first column and then by the others.
+
+    `np.lexsort` sorts once for each column, and jumps around in memory. Where a row and its place
+    fit in one integer, a single sort of those is many times as quick.
+    """
+    if (n := len(columns[0])) >= _PACK_FROM and all(column.min() >= 0 for column in columns):
+        widths = [*(int(column.max()).bit_length() for column in columns), n.bit_length()]
+        if sum(widths) < 64:
+            packed = np.zeros(n, np.int64)
+            for column, width in zip([*columns, np.arange(n)], widths, strict=True):
+                packed <<= width
+                packed |= column
+            packed.sort()
+            packed &= (1 << widths[-1]) - 1
+            return packed
+    return np.asarray(np.lexsort(columns[::-1]))

@@ -12,10 +12,12 @@ from streammetrics.kernels.keys import KeyIndex, distinct
 from streammetrics.undo import Undo
 
 ALWAYS_DENSE = 1 << 14  # cells
-DENSE_BUDGET = 1 << 23  # cells: 64 MiB of counts
+DENSE_BUDGET = 1 << 23  # cells: 64 MiB of counts, beyond which a dense table must be well filled
 _FEW_CELLS, _MANY_CELLS = 1 << 10, 1 << 14  # below and above which other loops are quicker
-_LISTED_CELLS = 1 << 22
-_CELLS_PER_ROW = 32  # a table over ALWAYS_DENSE is dense only with rows enough to pay for it
+_LISTED_CELLS = 1 << 22  # that may always wait to be summed
+_CELLS_PER_ROW = 32  # within the budget, a table is dense if it has rows enough to pay for it
+_CELLS_PER_OCCUPIED = 7  # an entry of a hash table takes 28 to 56 bytes, and a dense cell 8
+_MAX_DENSE = 2**31 - 1  # cells, so that a place is an int32
 
 
 class Cells(NamedTuple):
@@ -74,6 +76,18 @@ def _add(coords: tuple[Array, ...], shape: tuple[int, ...], amounts: Array, tabl
         for axis in range(len(coords)):
             place = place * shape[axis] + coords[axis][cell]
         table[np.uint64(place)] += amounts[cell]
+
+
+def _suits_dense(size: int, n_occupied: int | np.integer) -> bool:
+    """Tell whether a dense table takes no more memory than a hash table that has just grown."""
+    return bool(size <= min(_CELLS_PER_OCCUPIED * n_occupied, _MAX_DENSE))
+
+
+def _summed(cells: Cells) -> Cells:
+    """Return each cell once."""
+    places, coords = distinct(cells.coords)
+    weights = None if cells.weights is None else sum_by(places, cells.weights, len(coords[0]))
+    return Cells(coords, sum_by(places, cells.rows, len(coords[0])), weights)
 
 
 class Table:
@@ -138,6 +152,9 @@ class Table:
         needed = tuple([int(axis[axis.argmax()]) + 1 for axis in cells.coords])  # quicker than max
         if self._index is not None or any(map(int.__gt__, needed, self.shape)):
             self._make_room(needed, cells.rows)
+        self._scatter_or_list(cells, undo)
+
+    def _scatter_or_list(self, cells: Cells, undo: Undo | None) -> None:
         if self._index is None or len(cells.rows) < max(4 * _MANY_CELLS, len(self.rows) // 8):
             self._scatter(cells, undo)
             return
@@ -145,30 +162,30 @@ class Table:
         weights = None if cells.weights is None else cells.weights.astype(np.float64)
         self._is_folded = False
         self._listed += (Cells(coords, cells.rows.astype(np.int64), weights),)
+        # The table may have become dense. If it has not, its lists must double for the next try.
+        if _suits_dense(math.prod(self.shape), self._n_listed() // 2):
+            self._fold()
+
+    def _n_listed(self) -> int:
+        return sum(len(x.rows) for x in self._listed)
 
     def _fold(self) -> None:
-        """Sum all cells into one new list, so that an `Undo` can go back to the old arrays."""
-        if self._listed and not (self._is_folded and not len(self.rows)):
-            listed = (self._summed(),)
-            index = KeyIndex(len(self.shape), np.int32)
-            empty = {"rows": np.zeros(0, np.int64), "weights": None, "_index": index}
-            vars(self).update(empty, _listed=listed, _is_folded=True)
-
-    def _summed(self) -> Cells:
-        """Each cell once."""
-        parts = [self._held(), *self._listed]
-        if math.prod(self.shape) <= min(4 * sum(len(x.rows) for x in parts), 2**31):
-            # Such a table is hardly larger than the lists, and gives the cells back in order.
+        """Sum the lists into new arrays, so that an `Undo` can go back to the old ones."""
+        if not self._listed or (self._is_folded and not len(self.rows)):
+            return
+        if _suits_dense(math.prod(self.shape), self._n_listed()):
             scratch = Table.of(np.zeros(self.shape, np.int64))
-            for part in parts:
+            for part in (self._held(), *self._listed):
                 scratch._scatter(part, None)  # noqa: SLF001
-            return scratch._held()  # noqa: SLF001
-        cells = self.unsummed()
-        places, coords = distinct(
-            tuple(frozen(axis.astype(np.int32, copy=False)) for axis in cells.coords)
-        )
-        weights = None if cells.weights is None else sum_by(places, cells.weights, len(coords[0]))
-        return Cells(coords, sum_by(places, cells.rows, len(coords[0])), weights)
+            if _suits_dense(scratch.rows.size, np.count_nonzero(scratch.rows)):
+                vars(self).update(vars(scratch))
+                return
+            summed = scratch._held()  # noqa: SLF001
+        else:
+            summed = _summed(self.unsummed())
+        index = KeyIndex(len(self.shape), np.int32)
+        empty = {"rows": np.zeros(0, np.int64), "weights": None, "_index": index}
+        vars(self).update(empty, _listed=(summed,), _is_folded=True)
 
     def n_rows(self) -> int:
         total = int(np.add.reduce(self.rows))  # quicker than `sum`, and every merge asks
@@ -235,18 +252,21 @@ class Table:
             for need, have in zip(needed, self.shape, strict=True)
         )
         size, n_rows = math.prod(shape), 0
-        if size > ALWAYS_DENSE:
+        if not (dense := size <= ALWAYS_DENSE):
             n_rows = int(self.rows.sum()) if self._index is None else self._n_rows
             n_rows += int(incoming.sum())
-        dense = size <= ALWAYS_DENSE or size <= min(DENSE_BUDGET, _CELLS_PER_ROW * n_rows)
-        if dense or self._index is None:
-            cells = self.unsummed() if len(self.rows) or self._listed else None
-            self.shape, self.rows, self.weights = shape, np.zeros(size * dense, np.int64), None
-            self.dense, self._listed = self.rows.reshape(shape) if dense else None, ()
-            self._index = None if dense else KeyIndex(len(shape), np.int32)
-            if cells is not None:
-                self._scatter(cells, None)
+            dense = size <= min(DENSE_BUDGET, _CELLS_PER_ROW * n_rows) or _suits_dense(
+                size, np.count_nonzero(self.rows) if self._index is None else self._index.size
+            )
+        is_moved = dense or self._index is None
+        cells = self.unsummed() if is_moved and (len(self.rows) or self._listed) else None
         self.shape, self._n_rows = shape, n_rows
+        if is_moved:
+            self.rows, self.weights, self._listed = np.zeros(size * dense, np.int64), None, ()
+            self.dense = self.rows.reshape(shape) if dense else None
+            self._index = None if dense else KeyIndex(len(shape), np.int32)
+        if cells is not None:
+            self._scatter_or_list(cells, None)
 
     def _scatter(self, cells: Cells, undo: Undo | None) -> None:
         if self._index is None and len(cells.rows) > _MANY_CELLS and undo is None:

@@ -11,6 +11,7 @@ from streammetrics.core.kind import Kind
 from streammetrics.inputs.batch import choice
 from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.vocabulary import Vocabulary
+from streammetrics.kernels.numbering import lexical_order
 from streammetrics.kernels.table import Table
 from streammetrics.metrics import classes, rates, totals
 from streammetrics.metrics.rates import Totals
@@ -47,7 +48,7 @@ class Grouped(NamedTuple):
         group = np.concatenate([[len(order) if rest else -1], np.argsort(order)])[slots]
         label = class_place[codes]
         (kept,) = ((group >= 0) & (label < size)).nonzero()
-        kept = kept[np.lexsort((label[kept], group[kept]))]
+        kept = kept[lexical_order((group[kept], label[kept]))]
         shown = np.append(order + 1, 0) if rest else order + 1
         return cls(
             objects([*counts.groups.values(order), *rest]),

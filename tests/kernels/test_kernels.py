@@ -175,9 +175,9 @@ print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "7\n"
 
 
-@pytest.mark.parametrize("size", [50, 500])
+@pytest.mark.parametrize("size", [50, 98, 500])
 def test_the_long_lists_of_a_sparse_table_are_summed(monkeypatch, size):
-    """With 50 places on each axis they are summed in a dense table, and with 500 by hashing."""
+    """As the axes grow: in a table that stays dense, in a scratch table, and by hashing."""
     monkeypatch.setattr(table, "DENSE_BUDGET", 0)
     random, held = np.random.default_rng(0), table.Table(3)
     coords, weights = random.integers(0, size, (3, 140_005)), random.random(140_005)
@@ -191,3 +191,26 @@ def test_the_long_lists_of_a_sparse_table_are_summed(monkeypatch, size):
     assert_array_equal(found[order], places)
     assert_array_equal(cells.rows[order], np.bincount(inverse))
     np.testing.assert_allclose(cells.weights[order], np.bincount(inverse, weights))
+    assert (held.dense is not None) == (size == 50)
+
+
+@pytest.mark.parametrize("batch", [5000, 70_000])
+def test_a_table_is_dense_while_it_is_well_filled_and_each_change_can_be_undone(monkeypatch, batch):
+    def contents():
+        coords, rows, _ = held.copy().cells()
+        return np.bincount(coords[0] * 10 + coords[1], rows, len(expected))
+
+    monkeypatch.setattr(table, "DENSE_BUDGET", 0)
+    random, held, forms = np.random.default_rng(0), table.Table(2), []
+    expected = np.zeros(50 * batch)
+    for n_slots in (batch, batch, batch, batch + 1, 5 * batch):
+        coords = np.append(n_slots - 1, random.integers(0, n_slots, batch - 1))
+        cells = table.Cells.of_rows((coords, random.integers(0, 10, batch)), None)
+        held.add(cells, undo := Undo())
+        undo.roll_back()
+        assert_array_equal(contents(), expected)
+        held.add(cells, Undo())
+        np.add.at(expected, coords * 10 + cells.coords[1], 1)
+        forms.append(held.dense is not None)
+    assert_array_equal(contents(), expected)
+    assert forms == [False, False, True, True, False]

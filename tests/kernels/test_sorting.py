@@ -8,6 +8,7 @@ from sklearn import metrics
 from streammetrics import Accumulator, ScoreAccumulator
 from streammetrics.accumulators import score_kind
 from streammetrics.kernels import sorting
+from streammetrics.kernels.numbering import lexical_order
 from streammetrics.metrics import scores
 
 N = 20_000
@@ -18,6 +19,14 @@ KEYS = {
     "every scale": lambda random: random.integers(2**62, size=N) >> random.integers(62, size=N),
     "falling": lambda random: -np.arange(N),
 }
+
+
+@pytest.mark.parametrize(("low", "bits"), [(0, 0), (0, 3), (0, 44), (0, 45), (0, 62), (-1, 3)])
+def test_the_lexical_order_is_that_of_lexsort(low, bits):
+    """With 44 bits a row and its place just fit in one integer."""
+    random = np.random.default_rng(0)
+    columns = random.integers(0, 4, N, np.uint8), random.integers(low, 2**bits, N), np.arange(N) % 3
+    assert_array_equal(lexical_order(columns), np.lexsort(columns[::-1]))
 
 
 @pytest.mark.parametrize("keys", KEYS)
