@@ -11,7 +11,7 @@ import numpy as np
 
 from streammetrics.accumulators.base import BaseAccumulator, checked_names, in_order
 from streammetrics.advice import Advice
-from streammetrics.arrays import Array, Label
+from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.errors import show
@@ -19,21 +19,20 @@ from streammetrics.inputs import times
 from streammetrics.metrics import registry
 from streammetrics.monitor.calendars import DAY, Calendar
 from streammetrics.monitor.docstrings import documented
-from streammetrics.monitor.history.baseline import WINDOW, SeasonalBaseline, Seasons
+from streammetrics.monitor.history.baseline import WINDOW, SeasonalBaseline
 from streammetrics.monitor.history.detector import SeasonalDetector
 from streammetrics.monitor.history.incidents import Incident
 from streammetrics.monitor.history.judge import Judge
-from streammetrics.monitor.history.learning import fit_baseline
 from streammetrics.monitor.history.messages import Messages
 from streammetrics.monitor.history.readings import read_panes
-from streammetrics.monitor.history.signals import MIN_SIGNAL_DAYS, Signals
+from streammetrics.monitor.history.signals import Signals
 from streammetrics.monitor.history.timeline import Timeline
+from streammetrics.monitor.history.training import TrainingPanes, require_known
 from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.state import State, Stored
 
 MIN_PANES, _MIN_DAYS = 28, 7  # the shortest history
 _TRAINING_DAYS = 14  # The commands wait for this much history, and use up to twice as much.
-_MAX_VALUES = 20_000_000  # the largest history, as panes times groups times ratios
 # A metric's name with a bound after it, as in recall:fraud=0.8. A class may be named "<=50K".
 _WITH_BOUND = re.compile(r"([^:<>=]+|[^:]+:\s*[^<>=\s].*?)\s*[<>=]=?\s*(\d*\.?\d+%?)\s*")
 _USE_A_BOUND = Advice(
@@ -119,17 +118,15 @@ class HistoryAlarm(Stored, kind="HistoryAlarm"):
             names, min_drop, every = validate_options(
                 metrics, min_drop, false_alarm_every, sink.step, whole.classes()
             )
-            panes = {**dict(sink.live(sink.end(None))), **(replaced or {})}
-            panes = {index: x for index, x in panes.items() if x.n_samples()}
-            _require_enough_history(calendar, list(panes))
-            days = Seasons.of(calendar, np.array([*panes])).days
-            signals = Signals.of(list(panes.values()), days, whole, names)
-            baseline = _fit_baseline(signals, calendar, panes, are_named=bool(names))
+            panes = TrainingPanes(sink, replaced or {})
+            _require_enough_history(calendar, steps := panes.steps())
+            signals = Signals.of(panes.parts, calendar, whole, names)
+            baseline = panes.fit_baseline(signals, are_named=bool(names))
             if replaced is None and not names and not baseline.usual_cases[0, 0, 0]:
-                _require_known(next(iter(panes.values())))
-            judge, last = Judge(sink.kind, calendar, signals, baseline, min_drop, every), max(panes)
-            indices = [index for index in panes if index > last - 2 * WINDOW]
-            readings = [*read_panes(signals, map(panes.__getitem__, indices))]
+                require_known(panes.counts(steps[0]))
+            judge, last = Judge(sink.kind, calendar, signals, baseline, min_drop, every), steps[-1]
+            indices = [index for index in steps if index > last - 2 * WINDOW]
+            readings = [*read_panes(signals, map(panes.counts, indices))]
         latest = dict(zip(indices, judge.panes(indices, readings), strict=True))
         start = judge.start_after(last, 2 * WINDOW, latest.get, accepts_last_drop)
         self._start(history.empty(), Timeline(judge, start, Messages(bool(sink.kind.slicing))))
@@ -380,43 +377,3 @@ def _require_enough_history(calendar: Calendar, indices: list[int]) -> None:
             f"The history has rows in {len(indices):,} steps, over {days:.3g} days. It needs "
             f"{MIN_PANES} steps and {needed:,} days, and twice as long is better."
         )
-
-
-def _require_known(pane: Counts[Kind]) -> None:
-    if cause := pane.kind.why_unknown(pane):
-        raise ValueError(
-            f"The steps of the history have too few labels to learn from. {cause} Or use a longer "
-            "step, or follow only the precision of a class."
-        )
-
-
-def _fit_baseline(
-    signals: Signals, calendar: Calendar, panes: dict[int, Counts[Kind]], are_named: bool
-) -> SeasonalBaseline:
-    indices = np.arange(min(panes), max(panes) + 1)
-    shape = len(indices), 2, 1 + len(signals.groups), int(signals.starts[-1])
-    if math.prod(shape) > 2 * _MAX_VALUES:
-        raise ValueError(
-            f"{shape[0]:,} steps of {shape[2]:,} groups and {shape[3]:,} rates are more than "
-            f"{_MAX_VALUES:,} figures. Use a longer step, or fewer groups or metrics."
-        )
-    by_pane: Array = np.zeros(shape)
-    readings = read_panes(signals, panes.values(), with_others=False)
-    for index, reading in zip(panes, readings, strict=True):
-        by_pane[index - indices[0]] = reading.losses_and_cases
-    seasons = Seasons.of(calendar, indices)
-    if are_named:
-        _require_cases(signals, by_pane[:, 1, 0], seasons.days)
-    return fit_baseline(by_pane, seasons, signals.starts)
-
-
-def _require_cases(signals: Signals, cases: Array, days: Array) -> None:
-    """Refuse a metric of which history cannot tell how it varies, given its ratios' cases."""
-    has_cases = np.add.reduceat(cases, signals.starts[:-1], axis=1) > 0
-    for name, is_defined in zip(signals.metrics, has_cases.T, strict=True):
-        if (n_days := len(np.unique(days[is_defined]))) < MIN_SIGNAL_DAYS:
-            raise ValueError(
-                f"{show(name)} is defined on {n_days} of the history's days, and it takes "
-                f"{MIN_SIGNAL_DAYS} to learn what is usual. Follow another metric, or learn from "
-                "steps that have its class."
-            )

@@ -10,6 +10,7 @@ from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export, side_by_side
 from streammetrics.core.kind import Feature, Kind
+from streammetrics.core.layers import COUNTED
 from streammetrics.core.recorder import counts_of
 from streammetrics.kernels.table import concatenate
 from streammetrics.metrics import totals
@@ -20,7 +21,6 @@ from streammetrics.monitor.stacks import Stack
 from streammetrics.stats.subjects import decided
 
 _MOST_PANES, _MOST_VALUES = 512, 1 << 19  # in one batch
-_COUNTED = {"counts", "unanswered"}
 
 
 class PaneSource(Protocol):
@@ -150,7 +150,7 @@ class _Batch:
         self._signals, self._kind, self._joined, self._owners = signals, kind, joined, owners
         self._keys = keys = joined.groups.tolist()
         self._n_panes, self._n_known = int(owners.max()) + 1, 1 + len(signals.groups)
-        self._sizes = sizes = self._by_slot(joined.by_slice() if kind.slicing else joined, _COUNTED)
+        self._sizes = sizes = self._by_slot(joined.by_slice() if kind.slicing else joined, COUNTED)
         known = np.fromiter(map(signals.rows.get, keys, itertools.repeat(-1)), int, len(keys))
         self._rows = np.where(known < 0, -1, owners * self._n_known + known)  # of each slot
         self._others: dict[int, list[int]] = {}  # each pane's slots, the largest first
@@ -164,7 +164,7 @@ class _Batch:
             self._rows[slots], end = end + np.arange(len(slots)), end + len(slots)
         self._result = np.zeros((2, end + 1, signals.starts[-1]))
 
-    def _by_slot(self, counts: Export, tables: set[str]) -> Array:
+    def _by_slot(self, counts: Export, tables: Sequence[str]) -> Array:
         """Return the number of rows that each slot has in some tables."""
         found = np.zeros(len(self._keys) + 1)
         for cells in map(counts.tables.__getitem__, counts.tables.keys() & tables):
@@ -186,7 +186,7 @@ class _Batch:
             self._add_totals(sums, joined.by_slice(), rows >= 0, [rows], unknown_class)
         else:
             self._add_totals(sums, joined, all_rows >= 0, [all_rows, rows], unknown_class)
-        counted = [joined.tables[name] for name in joined.tables.keys() & _COUNTED]
+        counted = [joined.tables[name] for name in joined.tables.keys() & COUNTED]
         if any(cells.weights is not None for cells in counted):
             cells = concatenate([x.at(owners[x.coords[0] - 1]) for x in counted])
             n_rows, amounts = (
@@ -228,7 +228,7 @@ class _Batch:
     def readings(self) -> Iterator[Reading]:
         n_rows, n_skipped = (
             np.bincount(self._owners, self._by_slot(self._joined, tables)).astype(int).tolist()
-            for tables in (_COUNTED, {"skipped"})
+            for tables in (COUNTED, ["skipped"])
         )
         for place in range(self._n_panes):
             others, first = NO_OTHERS, place * self._n_known

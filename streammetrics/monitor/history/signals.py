@@ -7,23 +7,28 @@ class's missed rows by its true rows, so that higher is always worse.
 
 import functools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
-from streammetrics.arrays import Array, Label
+from streammetrics.arrays import Array, Label, sum_by
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Groups
 from streammetrics.core.kind import Feature, Kind
+from streammetrics.core.layers import COUNTED
 from streammetrics.core.recorder import holding
 from streammetrics.errors import show
+from streammetrics.kernels.numbering import number_rows
 from streammetrics.metrics import costs, rates, registry, totals
 from streammetrics.metrics.figures import Figures, place_of
 from streammetrics.metrics.rates import Totals, divide
 from streammetrics.metrics.registry import METRICS, MetricSpec
+from streammetrics.monitor.calendars import Calendar
+from streammetrics.monitor.history.baseline import Seasons
+from streammetrics.monitor.stacks import Stack
 from streammetrics.stats.strata import Strata
 from streammetrics.stats.subjects import decided
 
@@ -56,18 +61,11 @@ class Signals:
 
     @classmethod
     def of(
-        cls, panes: Sequence[Counts[Kind]], days: Array, whole: Counts[Kind], names: Sequence[str]
+        cls, stacks: Sequence[Stack], calendar: Calendar, whole: Counts[Kind], names: Sequence[str]
     ) -> "Signals":
-        """Choose the signals from a history's panes, the day of each, and their total."""
+        """Choose the signals from a history's panes and their total."""
         if Feature.PAIR in whole.kind.offers:
             raise ValueError("An alarm follows one model, not a pair.")
-        sizes, n_days, last_day = Counter[Label](), Counter[Label](), dict[Label, int]()
-        for pane, day in zip(panes, days.tolist(), strict=True):
-            sizes.update(rows := _rows_by_group(pane))
-            n_days.update(key for key in rows if last_day.get(key) != day)
-            last_day |= dict.fromkeys(rows, day)
-        known = (x for x in sizes if sizes[x] >= _MIN_GROUP_ROWS and n_days[x] >= MIN_SIGNAL_DAYS)
-        groups = sorted(sorted(known, key=lambda key: (-sizes[key], key))[:MAX_GROUPS])
         labels = decided(whole).classes()
         metrics = list(dict.fromkeys(names or _default_metrics(whole, labels)))
         for text, name in registry.offered(whole.kind.offers, tuple(metrics)):
@@ -75,7 +73,7 @@ class Signals:
                 raise ValueError(f"{show(text)} names none of the classes {show(labels)}.")
             if problem := costs.mismatch(text, labels):
                 raise ValueError(problem)
-        return cls(metrics, groups, labels)
+        return cls(metrics, _known_groups(stacks, calendar), labels)
 
     @functools.cached_property
     def _names(self) -> list[MetricSpec]:
@@ -189,7 +187,7 @@ def whole_and_groups(counts: Counts[Kind]) -> tuple[Counts[Kind], Groups[Counts[
     """Return the counts of all rows, and those of each group or slice, without their slicing."""
     kind = counts.kind.unsliced
     whole = holding(kind, [counts.export().total()]).counts if counts.kind.slicing else counts
-    by_group = _by_group(counts).export()
+    by_group = (counts.by_slice() if counts.kind.slicing else counts).export()
     return whole, Groups(by_group, counts.groups, lambda _, part: holding(kind, [part]).counts)
 
 
@@ -211,18 +209,22 @@ def _labels_per_row(audit: Counts[Kind], places: Array) -> tuple[Array, Array, A
     return share(*own), share(*(whole - own)), share(*whole)
 
 
-def _by_group(counts: Counts[Kind]) -> Counts[Kind]:
-    return counts.by_slice() if counts.kind.slicing else counts
-
-
-def _rows_by_group(counts: Counts[Kind]) -> dict[Label, int]:
-    if not len(counts.groups):
-        return {}
-    cells = _by_group(counts).answers()
-    rows = np.bincount(cells.coords[0], cells.rows, len(counts.groups) + 1)[1:].astype(int).tolist()
-    return {
-        key: n for key, n in zip(counts.groups.contents("groups").tolist(), rows, strict=True) if n
-    }
+def _known_groups(stacks: Sequence[Stack], calendar: Calendar) -> list[Label]:
+    """Return the largest groups that have enough rows and days to learn from, in order."""
+    sizes, days = Counter[Label](), defaultdict[Label, set[int]](set)
+    for stack in stacks:
+        counts = stack.counts.by_slice() if stack.kind.slicing else stack.counts
+        keys, day_of_pane = counts.groups.tolist(), Seasons.of(calendar, stack.indices).days
+        for name in counts.tables.keys() & COUNTED:
+            cells = counts.tables[name].take(counts.tables[name].coords[0] > 0)
+            codes, own_days = cells.coords[0] - 1, day_of_pane[cells.coords[-1]]
+            pairs, members = number_rows(codes, own_days - day_of_pane[:1])
+            columns = codes[members], own_days[members], sum_by(pairs, cells.rows, len(members))
+            for code, day, n_rows in zip(*(x.tolist() for x in columns), strict=True):
+                sizes[keys[code]] += n_rows
+                days[keys[code]].add(day)
+    known = (x for x in sizes if sizes[x] >= _MIN_GROUP_ROWS and len(days[x]) >= MIN_SIGNAL_DAYS)
+    return sorted(sorted(known, key=lambda key: (-sizes[key], key))[:MAX_GROUPS])
 
 
 def _is_ratio_of_totals(name: MetricSpec) -> bool:
