@@ -121,9 +121,9 @@ def arrow_field(array: ArrowArray, steps: Sequence[str]) -> ArrowArray:
     A null on the way, or a list that is too short, gives a null. A path that the array's type
     cannot have raises ValueError.
     """
-    import pyarrow.compute as pc
-
     for step in steps:
+        import pyarrow.compute as pc  # which is slow, and most columns have no steps
+
         kind = array.type
         if pa.types.is_struct(kind) and kind.get_field_index(step) >= 0:
             array = pc.struct_field(array, [kind.get_field_index(step)])
