@@ -8,12 +8,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from streammetrics.arrays import Array, frozen
-from streammetrics.kernels.jit import inline, kernel
+from streammetrics.kernels.jit import inline, intrinsic, kernel
 
 _QUOTE, _SPACE, _TAB, _LF, _CR = b'" \t\n\r'
 _FEW = 1024  # odd bytes, or places of a name, that a block is expected to have at most
@@ -30,6 +27,9 @@ _IN_WORD = (_FOLDED != 0) & (np.arange(256) != _SPACE)
 
 
 def _matcher(_context: Any, text: Any, at: Any, byte: Any) -> Any:
+    from llvmlite import ir
+    from numba import types
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, args[0]).data
         vector = ir.VectorType(ir.IntType(8), 64)
@@ -52,6 +52,9 @@ def _bit_counter(instruction: str) -> Any:
     """Return an intrinsic that counts the zeros at one end of 64 bits, by LLVM's instruction."""
 
     def typer(_context: Any, bits: Any) -> Any:
+        from llvmlite import ir
+        from numba import types
+
         def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
             return getattr(builder, instruction)(args[0], ir.IntType(1)(0))
 
