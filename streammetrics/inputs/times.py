@@ -35,6 +35,9 @@ _DATES = [
         rf"{_WEEKDAY}{_NAMED_MONTH} {_DAY},? {_YEAR}",
     )
 ]
+# What `fromisoformat` accepts and misreads: the epoch seconds 1701011234 as a day in 1701, the
+# offset in 2024-05-01+02:00 as a time of day, and the time 12.30 as 0.3 seconds after noon.
+_MISREAD = re.compile(r"\d{9}|\d{8}..?$|[\d-]{8,10}(?:\+|\D\d\d(?::?\d\d)?[.,])")
 _FORMS = "Use datetimes, ISO 8601 text or epoch seconds."
 
 
@@ -103,6 +106,8 @@ def from_text(text: str) -> datetime.date:
 
     It is a datetime if the text has a time of day.
     """
+    if _MISREAD.match(text):
+        raise ValueError
     if len(text) <= len("2024-05-01"):
         with contextlib.suppress(ValueError):
             return datetime.date.fromisoformat(text)
@@ -119,7 +124,9 @@ def from_text(text: str) -> datetime.date:
     day = f"{date['year']}-{int(month):02}-{int(date['day']):02}"
     if not clock:
         return datetime.date.fromisoformat(day)
-    return datetime.datetime.fromisoformat(f"{day}T{clock}")
+    if _MISREAD.match(text := f"{day}T{clock}"):
+        raise ValueError
+    return datetime.datetime.fromisoformat(text)
 
 
 def _from_datetime64(values: Array) -> Array:

@@ -22,6 +22,7 @@ from streammetrics import (
     MultilabelAccumulator,
     PairedAccumulator,
     ScoreAccumulator,
+    TimeWindow,
     from_bytes,
 )
 
@@ -295,3 +296,21 @@ def test_dask_series_are_refused_and_its_arrays_keep_their_order(needs):
 def test_a_large_integer_beside_floats_is_stored_whole():
     acc = Accumulator().update([2**53 + 1], [2**53]).update([1.0], [1.0])
     assert from_bytes(acc.to_bytes()).labels == [1, 2**53, 2**53 + 1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1701011234",
+        "1701011231234",
+        "20240501T1",
+        "2024-05-01+02:00",
+        "2024-05-01 12.30",
+        "1 May 2024 12.30",
+    ],
+)
+def test_text_that_only_resembles_iso_8601_is_no_time(text):
+    window = TimeWindow(Accumulator(), None, "1h").update([1], [1], time="20240501T123045.5")
+    with pytest.raises(ValueError, match="Use datetimes, ISO 8601 text or epoch seconds"):
+        window.update([1], [1], time=[text])
+    assert window.snapshot().n_samples == 1
