@@ -76,7 +76,7 @@ class ConfidenceKind(ScoreKind):
 
     @functools.cached_property
     def offers(self) -> frozenset[Feature]:
-        return LabelKind.offers | self.of_scores()
+        return LabelKind.offers | self.score_features()
 
     def named_labels(self) -> list[Label]:
         return [self.pos_label] if self.has_pos_label else []

@@ -9,13 +9,7 @@ import numpy as np
 
 from streammetrics.accumulators.shortcuts import no_column
 from streammetrics.accumulators.single import LabelKind
-from streammetrics.advice import (
-    LABELS,
-    MULTILABEL,
-    Advice,
-    advise,
-    option,
-)
+from streammetrics.advice import LABELS, MULTILABEL, Advice, advise, option
 from streammetrics.arrays import Array, Label, sum_by
 from streammetrics.core.counts import Counts
 from streammetrics.core.examples import Examples, cell_key
@@ -35,11 +29,12 @@ from streammetrics.core.mistakes import confused
 from streammetrics.core.recorder import counts_of, keep_width
 from streammetrics.errors import RowError, renumbered, show
 from streammetrics.inputs.batch import Batch, Numbers, Part, Rounding
-from streammetrics.inputs.column import Column, reaching
+from streammetrics.inputs.column import Column, as_held, reaching
 from streammetrics.inputs.indicators import ROUNDING
 from streammetrics.inputs.labels import INT64, TRUTH_FIRST, Coded
 from streammetrics.inputs.lists import SetColumn
-from streammetrics.inputs.named_columns import classes_of, is_of_negatives, subject
+from streammetrics.inputs.named_columns import classes_of, is_of_negatives, subject, unnamed
+from streammetrics.inputs.thresholds import Thresholds
 from streammetrics.inputs.vocabulary import listed
 from streammetrics.kernels import losses
 from streammetrics.kernels.argmax import argmax
@@ -97,10 +92,11 @@ class ScoreKind(Kind):
     @functools.cached_property
     def offers(self) -> frozenset[Feature]:
         return frozenset(
-            {Feature.CLASSES, Feature.NEGATIVES, Feature.MATRIX, Feature.RANKS} | self.of_scores()
+            {Feature.CLASSES, Feature.NEGATIVES, Feature.MATRIX, Feature.RANKS}
+            | self.score_features()
         )
 
-    def of_scores(self) -> set[Feature]:
+    def score_features(self) -> set[Feature]:
         return {Feature.LOSSES, Feature.CURVES} if self.max_bins else {Feature.LOSSES}
 
     def why_lacking(self, counts: Counts[Kind], needs_positive: bool) -> str:
@@ -371,21 +367,29 @@ class ScoreKind(Kind):
         if self.max_bins:
             yield self.binned(rows, 0, rows.slots(), scores, positive)
 
+    @property
+    def cuts(self) -> float | Thresholds | None:
+        """The threshold or, if the labels have their own, one for each column."""
+        return self.threshold
+
     def predicts(self, scores: Array, rounded: Rounding = float) -> Array:
         """Which scores predict the positive class: those that reach the threshold, or pass 0.5.
 
         A narrow float reaches the threshold as its own type holds it, which `rounded` gives.
         """
-        if self.threshold is None:
+        if (cuts := self.cuts) is None:
             return scores > (0 if self.logits else 0.5)
-        lowest = np.float64(min(self.threshold, rounded(self.threshold)))
+        lowest = np.minimum(cuts, as_held(rounded, cuts))
         with np.errstate(over="ignore"):  # float32's 0.7 reaches 0.7, also once it is widened
-            return np.asarray((scores >= lowest) | (scores == np.float32(self.threshold)))
+            return np.asarray((scores >= lowest) | (scores == np.array(cuts, np.float32)))
 
     def widened(self, of: Input, column: Column) -> Column:
         column = super().widened(of, column)
-        is_narrow = of.role is Role.PREDICTION and column.is_float() and has_16_bits(column)
-        return reaching(column, self.threshold) if is_narrow else column
+        if of.role is Role.TRUTH or self.cuts is None:
+            return column
+        matrix = unnamed(column).as_matrix()
+        has_16_bits = matrix.is_float() and abs(matrix.rounded(0.7) - 0.7) > 1e-6
+        return reaching(matrix, self.cuts) if has_16_bits else column
 
     def note_form(self, counts: Counts[Kind], scores: Numbers) -> None:
         """Within a commit: keep what the scores' values alone would not tell a later reader."""
@@ -438,10 +442,6 @@ class ScoreKind(Kind):
         bins = rows.into.store(name := f"bins{column}")
         assert isinstance(bins, Bins)
         return name, bins.binned(slots, scores, positive, rows.weights, rows.counts)
-
-
-def has_16_bits(scores: Column) -> bool:
-    return abs(scores.rounded(0.7) - 0.7) > 1e-6
 
 
 def _texts_in(true: Coded) -> list[str]:

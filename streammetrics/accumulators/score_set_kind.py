@@ -9,10 +9,8 @@ from typing import ClassVar
 import numpy as np
 
 from streammetrics.accumulators.multilabel import SetKind
-from streammetrics.accumulators.score_kind import ScoreKind, calibration, has_16_bits
-from streammetrics.advice import (
-    MULTILABEL,
-)
+from streammetrics.accumulators.score_kind import ScoreKind, calibration
+from streammetrics.advice import MULTILABEL
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export
@@ -28,11 +26,10 @@ from streammetrics.core.kind import (
     Values,
 )
 from streammetrics.core.recorder import counts_of
-from streammetrics.errors import RowError, renumbered
-from streammetrics.inputs.batch import Batch, Part, Rounding
-from streammetrics.inputs.column import ArrayColumn, Column, as_held, reaching
+from streammetrics.inputs.batch import Batch, Part
+from streammetrics.inputs.column import ArrayColumn, Column
 from streammetrics.inputs.indicators import Indicators, LabelSets, read_indicators
-from streammetrics.inputs.lists import SetColumn, rows_of
+from streammetrics.inputs.lists import SetColumn, errors_by_row, rows_of
 from streammetrics.inputs.named_columns import unnamed
 from streammetrics.inputs.thresholds import Thresholds, require_width
 from streammetrics.state import State
@@ -59,7 +56,7 @@ class ScoreSetKind(ScoreKind):
     def offers(self) -> frozenset[Feature]:
         # Sets do not record which of a row's other labels were ignored.
         lacking = set() if self.ignore_index is None else {Feature.NEGATIVES}
-        return frozenset(self.of_decisions.offers - lacking | self.of_scores())
+        return frozenset(self.of_decisions.offers - lacking | self.score_features())
 
     def decisions(self, counts: Counts[Kind], wanted: Sequence[str] = ("",)) -> Counts[Kind]:
         sets = self.of_decisions
@@ -73,20 +70,9 @@ class ScoreSetKind(ScoreKind):
         own = {"threshold": [*self.thresholds]} if self.thresholds else {}
         return super().options() | {"multilabel": True} | own
 
-    def predicts(self, scores: Array, rounded: Rounding = float) -> Array:
-        if not self.thresholds:
-            return super().predicts(scores, rounded)
-        lowest = np.minimum(self.thresholds, as_held(rounded, self.thresholds))
-        with np.errstate(over="ignore"):
-            return np.asarray(
-                (scores >= lowest) | (scores == np.array(self.thresholds, np.float32))
-            )
-
-    def widened(self, of: Input, column: Column) -> Column:
-        column = super().widened(of, column)
-        if self.thresholds and of.role is Role.PREDICTION and column.is_float():
-            return reaching(column, self.thresholds) if has_16_bits(column) else column
-        return column
+    @property
+    def cuts(self) -> float | Thresholds | None:
+        return self.thresholds or self.threshold
 
     def named_labels(self) -> list[Label]:
         return []
@@ -171,12 +157,8 @@ class ScoreSetKind(ScoreKind):
 
     def _marks(self, rows: Rows, sets: LabelSets, width: int) -> Array:
         """Sets as a matrix."""
-        owners, columns = rows_of(sets.offsets), sets.items.codes
-        try:
-            columns = columns if sets.width else self.true_columns(rows, sets.items, width)
-        except RowError:
-            with renumbered(owners):
-                raise
+        with errors_by_row(sets.offsets):
+            columns = sets.items.codes if sets.width else self.true_columns(rows, sets.items, width)
         marks = np.zeros((rows.size, width), bool)
-        marks[owners, columns] = True
+        marks[rows_of(sets.offsets), columns] = True
         return marks

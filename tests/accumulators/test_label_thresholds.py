@@ -155,3 +155,12 @@ def test_indicators_that_wait_for_their_truth_are_not_taken_for_scores(threshold
     delayed = DelayedTruth(MultilabelAccumulator(threshold=threshold))
     delayed.add_predictions([1, 2], hold(rows)).add_truth([1, 2], np.array(rows))
     assert delayed.target.accuracy() == 1
+
+
+@each_kind
+@pytest.mark.parametrize("threshold", [0.1, [0.1, 0.5]])
+def test_a_list_of_float16_rows_reaches_a_threshold_after_it_has_waited(kind, threshold):
+    rows = list(np.array([[0.1, 0.9], [0.1, 0.7]], np.float16))
+    delayed = DelayedTruth(kind(threshold=threshold))
+    delayed.add_predictions([1, 2], rows).add_truth([1, 2], np.ones((2, 2), int))
+    assert delayed.target.metrics("micro-recall") == {"micro-recall": 1.0}
