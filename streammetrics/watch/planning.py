@@ -295,7 +295,9 @@ def _adopt_score_options(
         raise ValueError(
             "The reference holds scores, for estimates. Name their field with --score."
         )
-    if options.pos_label not in (None, "1", str(kind.pos_label)) or options.logits > kind.logits:
+    named = options.pos_label
+    is_other = named is not None and kind.pos_label not in (named, spelling.literal(named))
+    if is_other or options.logits > kind.logits:
         raise ValueError("Save the reference with the same --pos-label and --logits as this run.")
     threshold = options.threshold or (None if kind.threshold is None else repr(kind.threshold))
     return replace(options, pos_label=str(kind.pos_label), logits=kind.logits, threshold=threshold)

@@ -12,6 +12,7 @@ from pathlib import Path
 from streammetrics.io.checkpoint import Checkpoint
 from streammetrics.state import VERSION, State, from_bytes
 from streammetrics.watch.plan import WatchPlan
+from streammetrics.watch.sources.source import rewind
 
 _APPLICATION_ID = int.from_bytes(b"smWt")
 _DATABASE_MAGIC = b"SQLite format 3\0"
@@ -102,8 +103,9 @@ class CheckpointStore:
         self.found: Checkpoint[State] = Checkpoint(job)
         for (data,) in self.database.execute("select state from checkpoint"):
             found = from_bytes(data)
-            counts = found.counts if isinstance(found, Checkpoint) else None
-            if not _has_used_no_line(counts or {}):
+            if isinstance(found, Checkpoint) and _has_used_no_line(found.counts or {}):
+                self.found = Checkpoint(job, rewind(found.position))
+            else:
                 self.found = Checkpoint.checked(found, path or "", job)
         if lock is not None and plan.history is not None and path is not None:
             _claim_history(lock, plan.history, path, is_new=self.found.counts is None)
@@ -114,7 +116,7 @@ class CheckpointStore:
 
 
 def _has_used_no_line(counts: State) -> bool:
-    """Such a checkpoint is that of a run with a wrong flag, and must not hinder the next try."""
+    """Such a run may have had a wrong flag, and must not hinder the next try."""
     return "lines" in counts and counts["lines"]["n_lines"] == counts["n_malformed"]
 
 

@@ -120,6 +120,14 @@ def test_settings_reach_the_client_and_no_message_shows_a_password(
     assert "does not answer" in run(f"watch kafka://127.0.0.1:{free_port()}/x", code=2).err
 
 
+def test_only_the_first_run_starts_at_the_newest_message_even_if_it_got_none(run, kafka, tmp_path):
+    (tmp_path / "client").write_text("auto.offset.reset=latest")
+    line = f"watch {kafka.url}/events --no-follow --kafka-config client --checkpoint state"
+    for n_events in (0, 8):
+        kafka.send("events", numbered(8))
+        assert last(run(line).out)["n_events"] == n_events
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("n_events", "n_partitions"), [(8, 4), (40, 4), (200, 4), (200, 2)])
 def test_a_topic_that_was_made_anew_is_read_from_its_start(run, kafka, n_events, n_partitions):

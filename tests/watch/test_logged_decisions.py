@@ -39,6 +39,13 @@ def test_decisions_at_a_threshold_of_0_9(run, tmp_path, flags):
     assert_near(found, true, pred, [0, 1])
 
 
+def test_a_positive_class_other_than_that_of_the_reference_is_refused(run, tmp_path):
+    ScoreAccumulator(pos_label=0).update([0, 1], [0.9, 0.2]).save(tmp_path / "reference")
+    append(tmp_path / "log", {"at": 0, "pred": 1, "s": 0.9})
+    assert "same --pos-label" in run(f"{LINE} --score s --pos-label 1", code=2).err
+    assert last(run(f"{LINE} --score s --pos-label 0").out)["n_estimated"] == 1
+
+
 @pytest.mark.parametrize("missing", ["wrong", "skip"])
 def test_a_missing_decision_counts_as_it_is_measured(run, tmp_path, missing):
     random, names = np.random.default_rng(0), np.array(["ham", "eggs"], object)

@@ -106,6 +106,19 @@ def test_unread_lines_are_found_in_the_archive_of_a_rotation(
     assert combine(tmp_path / "h").snapshot().n_samples == 200 + n_new
 
 
+@pytest.mark.parametrize(("first", "code"), [("", 0), ("Starting up\n", 2)])
+def test_a_run_that_could_use_no_line_still_tells_later_rotations_from_earlier_ones(
+    run, count, log, first, code
+):
+    log.with_name("e.log.2").write_text(rows(0, 30))
+    log.write_text(first)
+    run(f"watch logs/e.log {FLAGS}", code)
+    log.write_text(first + rows(100, 200))
+    log.rename(log.with_name("e.log.1"))
+    log.write_text(rows(200, 250))
+    assert count("logs/e.log") == 150
+
+
 def test_a_name_does_not_give_the_files_that_were_rotated_before_it_was_watched(count, log):
     log.with_name("e.log.1").write_text(rows(0, 100))
     log.write_text(rows(100, 110))

@@ -171,6 +171,14 @@ def test_late_rows_with_only_a_date_are_not_taken_for_what_retention_left(check,
         check(f"p {KEEP}", *map(delivery, range(1, day + 1)))
 
 
+def test_a_file_of_the_latest_rows_may_keep_a_few_of_many_rows_that_are_alike(check, tmp_path):
+    rows = pd.concat(map(day_of, range(6)))
+    rows["at"] = rows["at"].dt.floor("D")
+    for start, stop in ((0, 180), (175, 360)):
+        write(tmp_path / "latest.csv", rows[start:stop])
+        check(f"latest.csv {KEEP}", rows[:stop])
+
+
 def test_an_export_of_the_latest_days_that_cuts_through_a_file_doubles_no_row(check, tmp_path):
     rows = pd.concat(map(day_of, range(8))).sort_values("at")
     for start in (0, 100):
@@ -274,19 +282,24 @@ def test_a_file_of_the_latest_truths_withdraws_none(check, tmp_path):
         check("p.csv --id id --truth t", rows[:stop])
 
 
-def test_a_day_that_leaves_a_database_before_older_ones_is_not_taken_for_retention(check, tmp_path):
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y"])
+def test_a_day_that_leaves_a_database_before_older_ones_is_not_taken_for_retention(
+    check, tmp_path, form
+):
     def put(*days):
+        rows = pd.concat(days)
+        rows["at"] = rows["at"].dt.strftime(f"{form}T%H:%M:%S")
         with closing(sqlite3.connect(tmp_path / "p.db")) as database:
-            pd.concat(days).to_sql("p", database, index=False, if_exists="replace")
+            rows.to_sql("p", database, index=False, if_exists="replace")
         return days
 
-    days = put(*map(day_of, range(4)))
-    check("p.db --table p", *days)
+    line, days = f"p.db --table p --time-format {form}T%H:%M:%S", put(*map(day_of, range(4)))
+    check(line, *days)
     put(*days[1:])
-    check("p.db --table p", *days)
+    check(line, *days)
     put(days[1], days[3], again := day_of(5))
-    check("p.db --table p", *days, code=2)
-    check("p.db --table p --if-rewritten replace", *days[:2], days[3], again)
+    check(line, *days, code=2)
+    check(f"{line} --if-rewritten replace", *days[:2], days[3], again)
 
 
 def test_a_fresh_file_without_a_last_line_break_is_counted(check, tmp_path):

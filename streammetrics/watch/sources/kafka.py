@@ -115,14 +115,20 @@ class KafkaTopic:
             position["offset"] = 0
             for name in ("cluster_id", "topic_id", "timestamp"):
                 position.pop(name, None)
+        starts = self._first_ends(topic, ranges) if self._skips_past and not positions else {}
         for number, offsets in ranges.items():
-            start = offsets.stop if self._skips_past and not positions else offsets.start
             position = self._state["positions"].setdefault(
-                f"{self._prefix}{number}", {"offset": start}
+                f"{self._prefix}{number}", {"offset": starts.get(str(number), offsets.start)}
             )
             if "topic_id" not in position:
                 self._client.require_within(number, position["offset"], offsets)
             position.update(topic.ids())
+
+    def _first_ends(self, topic: Description, ranges: dict[int, range]) -> State:
+        """Return where the partitions ended when the topic was first seen, before any `rewind`."""
+        ends = {str(number): offsets.stop for number, offsets in ranges.items()}
+        starts: dict[str, State] = self._state.setdefault("starts", {})
+        return starts.setdefault(f"{self._prefix}{topic.topic_id}", ends)
 
     def _require_no_copy(self, stale: list[State], topic: Description) -> None:
         """Refuse a mirror in another cluster, which keeps the timestamps and not the offsets."""

@@ -55,10 +55,12 @@ class Logs:
     ) -> None:
         self._roles = {name: role for name, role in roles.items() if not is_pipe(name)}
         self._state, self._settings, self._own, self._reader = state, settings, own, reader
-        # A lone source's position may have no path.
+        # In format version 1, a lone source's position has no path, and "rotated" is the time up to
+        # which rotated files are old.
         lone = str(Path(next(iter(self._roles), "")).absolute())
         keys = [key for key in state["positions"] if not key.startswith(SCHEME)]
         positions = [{"path": key or lone} | state["positions"].pop(key) for key in keys]
+        self._old_until = max((x.pop("rotated", 0) for x in positions), default=0) or math.inf
         self._logs = dict.fromkeys(self._restore(positions))
         self._gone = dict.fromkeys(self._restore(state.pop("left")))
         self._missing: dict[Log, int] = {}  # with the number of scans that did not find them
@@ -69,7 +71,6 @@ class Logs:
         # Rotated files from before a source was first watched are not read, unless it names them.
         self._old: set[str] = {*state.get("old", ())}
         self._known_sources: set[str] = {*state.get("sources", ())}
-        self._old_until = max((x.pop("rotated", 0) for x in positions), default=0) or math.inf
         self._reported: set[int] = {*state.get("reported", ())}  # the inodes of files with problems
         self.pipes: list[Pipe] = []
 

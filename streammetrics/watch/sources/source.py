@@ -36,6 +36,14 @@ def record_loss(stream_state: State, loss: Loss) -> None:
     stream_state.setdefault("losses", []).append(list(loss))
 
 
+def rewind(stream_state: State) -> State:
+    """Return the state from which a stream gives all its lines again, and none from before it.
+
+    Only the first run of a source passes over its rotated files or its old messages.
+    """
+    return {name: x for name, x in stream_state.items() if name in ("sources", "old", "starts")}
+
+
 class EventSource(ABC):
     """Lines in order. `position` is always just after the last block, and can be saved."""
 

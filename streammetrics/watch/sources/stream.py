@@ -65,7 +65,7 @@ class Stream:
         tables: Sequence[SourceBuffer] = (),
     ) -> None:
         self._names, self._reader, self._n_ids, self._tick = names, reader, n_ids, tick
-        self._state: State = position or {"left": [], "positions": {}}
+        self._state: State = {"left": [], "positions": {}} | position
         # Truths first, so that a glob of events does not take their file too.
         self._roles = dict.fromkeys(names.truths, True) | dict.fromkeys(names.events, False)
         if len(self._roles) < len({*names.truths}) + len({*names.events}):

@@ -196,7 +196,8 @@ class Poll:
         """Queue the records that were removed, and return the table of those that were added."""
         self._execute("""
             create temp table {net} as
-            select time, id, is_blank, text, max(number) number, partition, sum(sign) n,
+            select time, id, is_blank, text, max(number) number, sum(sign) n,
+                max(partition * (sign = -1)) old_partition,
                 sum(sign = -1 and not is_kept) n_removable
             from {staged} where sign != 0 group by text having n != 0""")
         self._execute("create index temp.{net}_by_id on {net} (id)")
@@ -219,8 +220,8 @@ class Poll:
     def _keep_departed(self, names: dict[int, str]) -> None:
         """Remember, by day, the rows that keep their counts, in case they are written again."""
         rows = self._execute("""
-            select partition, time, text, -n - n_removable from {net}
-            where -n > n_removable and time not null order by partition, time""")
+            select old_partition, time, text, -n - n_removable from {net}
+            where -n > n_removable and time not null order by old_partition, time""")
         copies = (row[:3] for row in rows for _ in range(row[3]))
         for (number, _), some in itertools.groupby(copies, lambda x: (x[0], x[1] // DAY)):
             day = Partition(self._ledger.new_id(), names[number], None)

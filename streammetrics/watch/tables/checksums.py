@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import urllib.parse
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -50,8 +51,12 @@ class _DatabasePartitions:
         self._table, sums = table, _sum_partitions(self._rows, [*roots], number is not None)
         if sums is None or len(sums) > _MAX_PARTITIONS:
             self._rows, sums = self._rows.mutate(_partition=ibis.literal("all")), {"all": ""}
-        self._keys = {f"{table}/{key}": key for key in sorted(sums)}
+        self._keys = {self._name_of(key): key for key in sorted(sums)}
         self.versions = {name: sums[key] for name, key in self._keys.items()}
+
+    def _name_of(self, key: object) -> str:
+        """The table is the folder of all its partitions, even if their dates have slashes."""
+        return f"{self._table}/{urllib.parse.quote(str(key), safe=' :')}"
 
     def read(self, names: Sequence[str]) -> Iterator[tuple[str, Iterator[Cells]]]:
         from streammetrics.io.frames import read_columns
@@ -63,7 +68,7 @@ class _DatabasePartitions:
             rows = rows.filter(rows["_partition"].isin([self._keys[x] for x in names]))
         tables = read_columns(rows.order_by("_partition", "_order"), [*self._names, "_partition"])
         parts = itertools.chain.from_iterable(map(_split, tables))
-        for name, some in itertools.groupby(parts, lambda part: f"{self._table}/{part[0]}"):
+        for name, some in itertools.groupby(parts, lambda part: self._name_of(part[0])):
             del unread[name]
             yield name, (cells for _, cells in some)
         yield from ((name, iter(())) for name in unread)
