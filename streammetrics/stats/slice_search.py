@@ -15,13 +15,20 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
 from streammetrics.core.slicing import where
 from streammetrics.errors import UndefinedMetricWarning, show, warn
-from streammetrics.metrics.figures import Figures, place_of
+from streammetrics.metrics.figures import Figures, PartFigures, place_of
 from streammetrics.metrics.rates import divide
 from streammetrics.metrics.registry import METRICS, is_point
 from streammetrics.public import public
 from streammetrics.stats import jackknife, small_samples, uncertainty, variance
 from streammetrics.stats.estimates import no_interval
-from streammetrics.stats.intervals import Interval, around, as_floats, withheld
+from streammetrics.stats.intervals import (
+    Interval,
+    around,
+    as_arrays,
+    as_floats,
+    wilson_at,
+    withheld,
+)
 from streammetrics.stats.jackknife import MIN_BUCKETS, Jackknife
 from streammetrics.stats.samples import Sample, Samples
 from streammetrics.stats.small_samples import Correction, RowWeights
@@ -106,6 +113,23 @@ class SliceMetric:
     def share(self, rows: Sample) -> tuple[Array, Array]:
         return self.subject.share(self.samples.counts(rows.whole))
 
+    @functools.cached_property
+    def _by_slot(self) -> PartFigures:
+        return PartFigures(self.counts.by_slice(), strict=True)
+
+    @functools.cached_property
+    def _shares(self) -> Array:
+        """The same two numbers, of all rows and then of every slice."""
+        found = np.array(uncertainty.proportion(self._by_slot, self.subject.name), float)
+        found[:, 0] = self.share(self.samples[0])
+        return found
+
+    def values(self, slots: Array) -> Array:
+        """Return the value of each of these slices."""
+        if self.is_share and len(slots):
+            return np.asarray(self.subject.name.evaluate(self._by_slot))[slots]
+        return np.array([self.value(self.samples[slot]) for slot in slots])
+
     def jackknife(self, rows: Sample, seed: int = 0) -> Jackknife | None:
         if not self.counts.is_clustered:
             rows = rows.in_random_buckets(np.random.default_rng([self.n_samples(rows), seed]))
@@ -116,11 +140,16 @@ class SliceMetric:
             subject = subject.sized(self.samples.counts(rows.whole))
         return Jackknife(self.samples, rows, lambda counts, _: subject.value(counts, True))
 
-    def bounds(self, rows: Sample, *levels: float) -> list[Interval[float]]:
-        """The interval at each of these numbers of standard errors."""
-        counts, limits = self.samples.counts(rows.whole), self.subject.limits
+    def bounds(self, slots: Array, *levels: float) -> list[Interval[Array]]:
+        """Return the intervals of some slices, at each of these numbers of standard errors."""
         if self.is_share and not self.counts.is_clustered:
-            return [as_floats(self.subject.wilson(counts, z)) for z in levels]
+            values, (hits, trials) = self.values(slots), self._shares[:, slots]
+            return [as_arrays(around(values, *wilson_at(hits, trials, z))) for z in levels]
+        found = np.array([self._jackknife_bounds(self.samples[slot], levels) for slot in slots])
+        return [Interval(*found[:, level].T) for level in range(len(levels))]
+
+    def _jackknife_bounds(self, rows: Sample, levels: Sequence[float]) -> list[Interval[float]]:
+        counts, limits = self.samples.counts(rows.whole), self.subject.limits
         name, found = self.subject.name, self.jackknife(rows)
         if found is None or small_samples.reason_to_withhold(counts, name):
             unknown = variance.within(np.asarray(self.value(rows)), np.asarray(np.nan), limits)
@@ -182,9 +211,7 @@ class _Search(SliceMetric):
         everything = range(len(self.keys) + 1)
         parts, wholes = np.array([(s, w) for s in everything[1:] for w in self.wholes(s)]).T
         if self.is_share:
-            hits, sizes = self._successes(
-                *np.array([self.share(self.samples[s]) for s in everything], float).T
-            )
+            hits, sizes = self._successes(*self._shares)
             scores = variance.g_test(hits[parts], sizes[parts], hits[wholes], sizes[wholes])
         else:
             rows = map(self.samples.__getitem__, everything)
@@ -300,7 +327,8 @@ def worst(counts: Counts[Kind], metric: str, n: int, fdr: float) -> list[Slice]:
     found, z = [], variance.normal_quantile(0.95)
     for slot in [slot for slot in slots if scores[slot] >= least and slot in {*kept}][:n]:
         rows = search.samples[slot]
-        (bounds,), rest = search.bounds(rows, z), search.value(search.samples[0] - rows)
+        bounds = (x.item() for x in search.bounds(np.array([slot]), z)[0])
+        rest = search.value(search.samples[0] - rows)
         found.append(Slice(where(search.keys[slot - 1]), search.n_samples(rows), *bounds, rest))
     return found
 
@@ -314,13 +342,13 @@ class Gap(NamedTuple):
     undefined: list[Label]
 
 
-def _groups_of(metric: SliceMetric, columns: Sequence[str]) -> dict[Label, Sample]:
-    """Return the rows of each value of a column, or of each combination, which is named in text."""
+def _groups_of(metric: SliceMetric, columns: Sequence[str]) -> dict[Label, int]:
+    """Return the slot of each value of a column, or of each combination, which is named in text."""
     groups = {}
     for key in sorted(x for x in metric.keys if x.count("\n") == len(columns) - 1):
         first, *others = values = tuple(map(where(key).get, columns))
         if first is not None and None not in others:
-            groups[repr(values) if others else first] = metric.samples[metric.slots[key]]
+            groups[repr(values) if others else first] = metric.slots[key]
     return groups
 
 
@@ -334,15 +362,14 @@ def gap(
             "ratio=True to get the difference."
         )
     groups = _groups_of(metric, [columns] if isinstance(columns, str) else columns)
-    undefined = [key for key, rows in groups.items() if math.isnan(metric.value(rows))]
+    undefined = [*itertools.compress(groups, np.isnan(metric.values(np.array([*groups.values()]))))]
     names = sorted(groups.keys() - undefined)
     if len(names) < 2:
         return Gap(Interval(math.nan, math.nan, math.nan), None, None, undefined)
     # The extremes were picked from all pairs, which share the risk that the low bound is too high.
     n_pairs = math.comb(len(names), 2)
     z_one, z_all = map(variance.normal_quantile, (confidence, 1 - (1 - confidence) / n_pairs))
-    found = np.array([metric.bounds(groups[key], z_all, z_one) for key in names])
-    wide, plain = (Interval(*found[:, level].T) for level in (0, 1))
+    wide, plain = metric.bounds(np.array([groups[key] for key in names]), z_all, z_one)
     values, limits = plain.estimate, metric.subject.limits
     if ratio:
         bounds = _least_ratio(wide, plain)
