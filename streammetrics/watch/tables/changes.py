@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,13 +12,13 @@ from streammetrics.errors import show, warn
 from streammetrics.monitor.calendars import DAY
 from streammetrics.watch.sources.source import Loss
 from streammetrics.watch.tables.ledger import BLOCK_ROWS, Ledger, Partition
-from streammetrics.watch.tables.records import Record, RecordFormat
-from streammetrics.watch.tables.replacement import Replacement
+from streammetrics.watch.tables.records import RecordFormat
+from streammetrics.watch.tables.replacement import TAKE_ALL, Overlaps, Replacement
 from streammetrics.watch.tables.scans import READ_ERRORS, Cells, Scan, StillWritingError
+from streammetrics.watch.tables.staging import Staging
 
 # What a staged record is: one of a new partition, of an old one, or of one that has not changed.
 _NEW, _OLD, _UNCHANGED = 1, -1, 0
-_SCRATCH = ("staged", "net", "removed", "added")
 # Rows of one time are shuffled, since a file that is sorted by label would look like a drop.
 _SHUFFLED = "iif(time is null, number, rowid * 2654435761 % 4294967296)"
 
@@ -32,26 +32,15 @@ class Poll:
     def __init__(
         self, database: sqlite3.Connection, records: RecordFormat, is_database: bool
     ) -> None:
-        self._database, self._records, self._is_database = database, records, is_database
+        self._records, self._is_database = records, is_database
         self._ledger = Ledger(database, records.is_truth)
-        # The polls of predictions and of truths may overlap, so each has its own scratch tables.
-        self._prefix = "truth_" * records.is_truth
+        self._staging = Staging(database, self._ledger, records)
         self._new: list[Partition] = []
         self._starts = [1]  # the number of each new partition's first record, and of the next's
         self._outcome: tuple[list[Partition], dict[Partition, float], list[Partition]] | None = None
         self._is_ordered = False
         self.errors: list[Exception] = []  # of the partitions that could not be read
         self.losses: list[Loss] = []
-
-    def _execute(self, query: str, *values: object) -> sqlite3.Cursor:
-        return self._database.execute(self._name_tables(query), values)
-
-    def _name_tables(self, query: str) -> str:
-        return query.format(**{name: self._prefix + name for name in _SCRATCH})
-
-    def _drop_scratch(self) -> None:
-        for name in _SCRATCH:
-            self._execute(f"drop table if exists temp.{{{name}}}")
 
     def read(self, scan: Scan) -> Iterator[None]:
         """Stage the new partitions, in steps. One that cannot be read keeps what it gave before."""
@@ -62,88 +51,49 @@ class Poll:
         names = [name for name in scan.versions if name not in current]
         if not names and all(x.version is None for x in old):
             return
-        self._drop_scratch()
+        self._staging.drop()
         columns = "time, id, is_blank, text, number, sign, partition, is_kept"
-        self._execute(f"create temp table {{staged}} ({columns})")
-        replacement = Replacement(old, self._is_database)
+        self._staging.run(f"create temp table {{staged}} ({columns})")
+        overlaps = Overlaps(old)
+        self._new = overlaps.new  # which grows as they are staged
         for name, cells in scan.read(names):
             partition = Partition(self._ledger.new_id(), name, scan.versions[name])
             try:
-                yield from self._stage_new(partition, cells, replacement)
+                yield from self._stage_new(partition, cells, overlaps)
             except BaseException as error:
                 self._ledger.delete(partition.id)
                 if self._is_database or not isinstance(error, READ_ERRORS):
                     raise
-                self._execute("delete from {staged} where rowid >= ?", self._starts[-1])
+                self._staging.run("delete from {staged} where rowid >= ?", self._starts[-1])
                 self.errors.append(error)
                 if isinstance(error, StillWritingError):
                     warn(f"{error} It is left for the next run.")
         unread = {*names} - {x.name for x in self._new}
         unchanged += [x for x in old if x.name in unread and x.version is not None]
         old = sorted({*old} - {*unchanged})
-        has_ids, if_rewritten = self._records.has_ids, self._records.if_rewritten
-        cuts = replacement.decide(
-            unchanged, has_ids, self._has_moved, self._remains_from, if_rewritten
-        )
+        replacement = Replacement(overlaps, unchanged, self._staging, self._is_database)
+        cuts = replacement.decide(self._records.if_rewritten)
         self._outcome = old, {x: cuts[x] for x in old if x in cuts}, unchanged
 
-    def _has_moved(self, old: Partition) -> bool:
-        """Whether the new partitions hold most rows of an old one, judging by a sample of them."""
-        texts = [x for block in self._ledger.read(old.id) for x in block[:: 1 + len(block) // 100]]
-        key = "id" if self._records.has_ids else "text"
-        return 2 * self._count_staged(self._records.restore(texts), key) >= len(texts)
-
-    def _remains_from(self, old: Partition, start: float, may_change: bool) -> bool:
-        """Whether they hold its rows from `start` on: all unchanged, or else most by time."""
-        keys = ["id"] * self._records.has_ids + ["time" if may_change else "text"]
-        n_rows = n_found = 0
-        for texts in self._ledger.read(old.id):
-            rows = [x for x in self._records.restore(texts) if x.time is None or x.time >= start]
-            n_rows, n_found = n_rows + len(rows), n_found + self._count_staged(rows, *keys)
-        # Rows with only a date and no ID are much alike, so a few could stand for all the others.
-        query = "select count(*) from {staged} where time is null or time between ? and ?"
-        n_found = min(n_found, self._execute(query, start, old.last).fetchone()[0])
-        return 2 * n_found > n_rows if may_change else n_found == n_rows
-
-    def _count_staged(self, records: list[Record], *keys: str) -> int:
-        """Return how many of these records agree with a staged one in the fields `keys`."""
-        key = keys[0]
-        self._execute(f"create index if not exists temp.{{staged}}_by_{key} on {{staged}} ({key})")
-        tests = " and ".join(f"{name} is ?" for name in keys)
-        query = self._name_tables(f"select 1 from {{staged}} where {tests} limit 1")
-        values = ([getattr(x, name) for name in keys] for x in records)
-        return sum(len(self._database.execute(query, x).fetchall()) for x in values)
-
     def _stage_new(
-        self, partition: Partition, parts: Iterator[Cells], replacement: Replacement
+        self, partition: Partition, parts: Iterator[Cells], overlaps: Overlaps
     ) -> Iterator[None]:
-        n_rows, span, n_within = 0, np.full(2, np.nan), replacement.count_within(np.empty(0))
+        n_rows, span, n_within = 0, np.full(2, np.nan), overlaps.count_within(np.empty(0))
         for cells in itertools.chain.from_iterable(map(_in_blocks, parts)):
             try:
                 records = self._records.encode(cells)
             except ValueError as error:
                 raise ValueError(f"{partition.name}: {error}") from None
             self._ledger.append(partition.id, [x.text for x in records])
-            self._stage(records, _NEW, partition.id, itertools.count(self._starts[-1] + n_rows))
+            numbers = itertools.count(self._starts[-1] + n_rows)
+            self._staging.add(records, _NEW, partition.id, numbers)
             times = np.array([x.time for x in records], float)
             span = np.array([x.reduce(np.append(times, span)) for x in (np.fmin, np.fmax)])
-            n_rows, n_within = n_rows + len(records), n_within + replacement.count_within(times)
+            n_rows, n_within = n_rows + len(records), n_within + overlaps.count_within(times)
             yield
         first, last = (None if math.isnan(x) else x for x in span.tolist())
-        self._new.append(partition._replace(n_rows=n_rows, first=first, last=last))
+        overlaps.add(partition._replace(n_rows=n_rows, first=first, last=last), n_within)
         self._starts.append(self._starts[-1] + n_rows)
-        replacement.add(self._new[-1], n_within)
-
-    def _stage(
-        self, records: list[Record], sign: int, partition: int, numbers: Iterable[int]
-    ) -> None:
-        query = f"insert into {{staged}} values (?, ?, ?, ?, ?, {sign}, {partition}, 0)"
-        rows = ((*record, number) for record, number in zip(records, numbers, strict=False))
-        self._database.executemany(self._name_tables(query), rows)
-
-    def _stage_known(self, partition: Partition, sign: int) -> None:
-        for texts in self._ledger.read(partition.id):
-            self._stage(self._records.restore(texts), sign, partition.id, itertools.repeat(0))
 
     def finish(self) -> None:
         """Queue the changes, and put the new partitions in place of the old ones."""
@@ -160,7 +110,7 @@ class Poll:
             if x.folder in folders and any(x.folder == y.folder and x.overlaps(y) for y in leaving)
         ]
         for partition in beside:
-            self._stage_known(partition, _UNCHANGED)
+            self._staging.add_known(partition, _UNCHANGED)
         for partition in leaving:
             if partition in cuts or any(map(partition.overlaps, beside)):
                 self._stage_old(partition, cuts)
@@ -174,43 +124,43 @@ class Poll:
                 self._ledger.put(partition._replace(version=None))
         for partition in self._new:
             self._ledger.put(partition)
-        self._drop_scratch()
+        self._staging.drop()
 
     def _stage_old(self, partition: Partition, cuts: dict[Partition, float]) -> None:
         """Stage an old partition. A deleted one stays only if it was a copy of rows that remain."""
-        (start,) = self._execute("select coalesce(max(rowid), 0) from {staged}").fetchone()
-        self._stage_known(partition, _OLD)
+        (start,) = self._staging.run("select coalesce(max(rowid), 0) from {staged}").fetchone()
+        self._staging.add_known(partition, _OLD)
         if partition not in cuts:
             lone = """
                 select 1 from {staged} where sign != -1 or rowid > ?
                 group by text having sum(sign = -1) > sum(sign != -1) limit 1"""
-            if self._execute(lone, start).fetchall():
-                self._execute("delete from {staged} where rowid > ?", start)
+            if self._staging.run(lone, start).fetchall():
+                self._staging.run("delete from {staged} where rowid > ?", start)
                 return
-            cuts[partition] = -math.inf
-        if (cut := cuts[partition]) > -math.inf:
+            cuts[partition] = TAKE_ALL
+        if (cut := cuts[partition]) > TAKE_ALL:
             keep = "update {staged} set is_kept = 1 where rowid > ? and (time is null or time < ?)"
-            self._execute(keep, start, cut)
+            self._staging.run(keep, start, cut)
 
     def _subtract(self, cuts: dict[Partition, float]) -> str:
         """Queue the records that were removed, and return the table of those that were added."""
-        self._execute("""
+        self._staging.run("""
             create temp table {net} as
             select time, id, is_blank, text, max(number) number, sum(sign) n,
                 max(partition * (sign = -1)) old_partition,
                 sum(sign = -1 and not is_kept) n_removable
             from {staged} where sign != 0 group by text having n != 0""")
-        self._execute("create index temp.{net}_by_id on {net} (id)")
+        self._staging.run("create index temp.{net}_by_id on {net} (id)")
         test = "n_removable > 0"
         if self._records.is_truth:
             # A blank label withdraws a truth. Another label corrects it, unless that is older.
             successor = "select 1 from {net} b where b.id = a.id and b.n > 0 and"
             test = f"""not is_blank and ({test} or exists ({successor} b.is_blank))
                 and not exists ({successor} not b.is_blank and coalesce(b.time >= a.time, 1))"""
-        self._execute(f"""
+        self._staging.run(f"""
             create temp table {{removed}} as select id, text, max(min(-n, n_removable), 1) n
             from {{net}} a where n < 0 and {test}""")
-        removed = self._execute("select text, n from {removed} order by id")
+        removed = self._staging.run("select text, n from {removed} order by id")
         copies = (x for text, n in removed for x in [text] * (1 if self._records.has_ids else n))
         while texts := list(itertools.islice(copies, BLOCK_ROWS)):
             self._ledger.push(True, texts, [])
@@ -219,7 +169,7 @@ class Poll:
 
     def _keep_departed(self, names: dict[int, str]) -> None:
         """Remember, by day, the rows that keep their counts, in case they are written again."""
-        rows = self._execute("""
+        rows = self._staging.run("""
             select old_partition, time, text, -n - n_removable from {net}
             where -n > n_removable and time not null order by old_partition, time""")
         copies = (row[:3] for row in rows for _ in range(row[3]))
@@ -232,22 +182,21 @@ class Poll:
             self._ledger.put(day)
 
     def _collect_additions(self) -> str:
-        self._execute("create temp table {added} (time, is_blank, text, number, sign)")
+        self._staging.run("create temp table {added} (time, is_blank, text, number, sign)")
         # The join had set aside the repeats of a removed row's ID, so they are offered again.
-        self._execute("""
+        self._staging.run("""
             insert into {added} select time, is_blank, text, number, 1 from {staged}
             where sign != -1 and id in (select id from {removed})""")
-        rows = self._execute("""
+        rows = self._staging.run("""
             select time, is_blank, text, number, n from {net} where n > 0
             and (id is null or id not in (select id from {removed} where id not null))""")
         copies = (row[:4] for row in rows for _ in range(row[4]))
-        query = self._name_tables("insert into {added} values (?, ?, ?, ?, 1)")
-        self._database.executemany(query, copies)
+        self._staging.run_many("insert into {added} values (?, ?, ?, ?, 1)", copies)
         return "added"
 
     def _queue_additions(self, table: str) -> None:
         order = "number" if self._records.is_truth else _SHUFFLED  # the last truth of an ID holds
-        rows = self._execute(
+        rows = self._staging.run(
             f"select text, number from {{{table}}} where sign = 1 and not is_blank "
             f"order by time, {order}"
         )
@@ -262,7 +211,7 @@ class Poll:
 
     def _find_conflicts(self) -> None:
         """Report IDs that have two labels in one file, with no times that say which is later."""
-        n_ids, example, number = self._execute("""
+        n_ids, example, number = self._staging.run("""
             select count(*), min(id), number from (
                 select id, number from {staged} where sign = 1 and not is_blank and id not null
                 group by id, partition, time having min(text) != max(text))""").fetchone()

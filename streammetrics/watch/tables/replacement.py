@@ -8,7 +8,7 @@ they may be a second try at the same rows or the next delivery, and only the use
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -16,22 +16,24 @@ from streammetrics.arrays import Array
 from streammetrics.monitor.calendars import HOUR
 from streammetrics.watch.options import IfRewritten
 from streammetrics.watch.tables.ledger import Partition
+from streammetrics.watch.tables.staging import Staging
 
 _LONGEST_DAY = 26 * HOUR
 _FOLDER_OF_A_DAY = re.compile(r"/(day|date|dt|ds)=")
 
-RemainsFrom = Callable[[Partition, float, bool], bool]
+# The cuts at which all of an old partition's vanished rows are taken back, and at which none is.
+TAKE_ALL, TAKE_NONE = -math.inf, math.inf
 
 
-class Replacement:
-    """Compares the new partitions of one poll with the `old` ones, which have changed or left.
+class Overlaps:
+    """How the rows of one poll's `new` partitions lie within the times of the `old` ones.
 
-    An old partition is live if the previous poll still saw it. A new partition is its successor if
-    it has the same name, or a new name in the same folder.
+    An old partition has changed or left, and is live if the previous poll still saw it. A new
+    partition is its successor if it has the same name, or a new name in the same folder.
     """
 
-    def __init__(self, old: Sequence[Partition], is_database: bool) -> None:
-        self._old, self._is_database = old, is_database
+    def __init__(self, old: Sequence[Partition]) -> None:
+        self.old, self.new = old, list[Partition]()
         spans = np.array([(x.first, x.last) for x in old], float).reshape(-1, 2)
         self._firsts, self._lasts = spans.T
         self._sizes = np.array([x.n_rows for x in old]).clip(1)
@@ -44,7 +46,6 @@ class Replacement:
         self._n_succeeding = np.zeros(len(old), int)  # those of them that its successors hold
         self._holds_successor = np.zeros(len(old), bool)  # most of whose rows lie within that time
         self._holds_neighbour = np.zeros(len(old), bool)  # the same, of any new file in its folder
-        self._new: list[Partition] = []
 
     def count_within(self, times: Array) -> Array:
         """Return how many of these times lie within the time of each old partition."""
@@ -55,7 +56,7 @@ class Replacement:
 
     def add(self, new: Partition, n_within: Array) -> None:
         """Take a partition that was read whole, with the sum of `count_within` over its rows."""
-        self._new.append(new)
+        self.new.append(new)
         is_neighbour, is_succeeded = self._folders == new.folder, self._names == new.name
         if new.name not in self._live_names:
             is_succeeded |= is_neighbour & self._may_be_renamed
@@ -65,103 +66,118 @@ class Replacement:
         self._holds_successor |= holds_most & is_succeeded
         self._holds_neighbour |= holds_most & is_neighbour
 
-    def decide(
-        self,
-        unchanged: Sequence[Partition],
-        has_ids: bool,
-        has_moved: Callable[[Partition], bool],
-        remains_from: RemainsFrom,
-        if_rewritten: IfRewritten | None,
-    ) -> dict[Partition, float]:
-        """Return the old partitions to compare with the new ones, each with a time.
+    def touched(self) -> set[Partition]:
+        """Return the old partitions whose time holds any new row."""
+        return self._select(self._n_covering > 0)
 
-        A row that is in no new partition is taken back, unless it is earlier than that time.
-        `has_moved` tells whether the new partitions hold most of an old one's rows.
-        `remains_from` tells whether they hold its rows from a time on, which may have changed.
+    def covered(self) -> set[Partition]:
+        """Return those whose time holds half as many new rows, or most of a file beside them."""
+        return self._select(self._holds_neighbour | (2 * self._n_covering >= self._sizes))
+
+    def succeeded(self) -> set[Partition]:
+        """Return those that their own successors cover."""
+        return self._select(self._holds_successor | (2 * self._n_succeeding >= self._sizes))
+
+    def _select(self, mask: Array) -> set[Partition]:
+        return {self.old[place] for place in np.flatnonzero(mask).tolist()}
+
+
+class Replacement:
+    """Sorts the old partitions of a poll by their fate. `staging` holds the rows of the new."""
+
+    def __init__(
+        self,
+        overlaps: Overlaps,
+        unchanged: Sequence[Partition],
+        staging: Staging,
+        is_database: bool,
+    ) -> None:
+        self._overlaps, self._old, self._new = overlaps, overlaps.old, overlaps.new
+        self._unchanged, self._staging, self._is_database = unchanged, staging, is_database
+        self._start = _first_time([*unchanged, *self._new])  # of the table as it is now
+        self._new_names = {x.name for x in self._new}
+        self._renewed_folders = {x.folder for x in self._new} - {x.folder for x in unchanged}
+
+    def decide(self, if_rewritten: IfRewritten | None) -> dict[Partition, float]:
+        """Return the old partitions to compare with the new ones, each with a time, its cut.
+
+        A row that is in no new partition is taken back, unless it is earlier than the cut.
         """
-        starts = (x.first for x in (*unchanged, *self._new) if x.first is not None)
-        start, found = min(starts, default=math.inf), {}
-        names = {x.name for x in self._new}
-        replaced = self._select(self._holds_successor | (2 * self._n_succeeding >= self._sizes))
-        covered = self._select(self._holds_neighbour | (2 * self._n_covering >= self._sizes))
-        replaced |= {x for x in covered - replaced if has_moved(x)}
-        if self._is_database:
-            replaced |= {x for x in self._old if x.name in names and x.version is not None}
-        all_new = {x.folder for x in self._new} - {x.folder for x in unchanged}
-        trimmed, whole = set[Partition](), set[Partition]()
+        replaced, trimmed, whole = self._find_replaced(), set[Partition](), set[Partition]()
         if not self._is_database:
-            trimmed = self._find_trimmed(start, replaced, remains_from)
-            replaced |= trimmed
-            whole = self._find_rewritten_days(all_new - {x.folder for x in trimmed}, replaced)
-        unclear = (covered | self._find_displaced(unchanged, replaced)) - replaced - whole
-        unclear = {x for x in unclear - {*unchanged} if x.first is not None}
+            trimmed = self._find_trimmed(replaced)
+            whole = self._find_rewritten_days(replaced, trimmed)
+        unclear = self._find_unclear(replaced | trimmed) - whole
         if unclear and if_rewritten is None:
             raise ValueError(_ask_about(min(unclear)))
         if if_rewritten is IfRewritten.take_back:
             whole |= unclear
-        for old, n_covering in zip(self._old, self._n_covering, strict=True):
-            if old in whole:
-                found[old] = -math.inf
-            elif old in replaced:
-                # A table that holds a rolling stretch of time drops its oldest rows as it goes.
-                may_roll = self._is_database or old in trimmed or _span([old]) > _LONGEST_DAY
-                found[old] = start if may_roll else -math.inf
-            elif old.first is None:
-                if old.name in names or old.folder in all_new:
-                    found[old] = math.inf
-            elif n_covering and (has_ids or old.name in names):
-                found[old] = math.inf  # so that the rows which it shares with them count once
-        return found
+        return (  # Where a partition is in several of these, the last one holds.
+            dict.fromkeys(self._find_repeated(), TAKE_NONE)
+            | {x: self._start if self._may_roll(x) else TAKE_ALL for x in replaced}
+            | dict.fromkeys(trimmed, self._start)
+            | dict.fromkeys(whole, TAKE_ALL)
+        )
 
-    def _select(self, mask: Array) -> set[Partition]:
-        return {self._old[place] for place in np.flatnonzero(mask).tolist()}
+    def _may_roll(self, old: Partition) -> bool:
+        """Whether it may hold a rolling stretch of time, and so drop its oldest rows as it goes."""
+        return self._is_database or _span([old]) > _LONGEST_DAY
 
-    def _find_trimmed(
-        self, start: float, replaced: set[Partition], remains_from: RemainsFrom
-    ) -> set[Partition]:
-        """Return the old files that have lost only rows from before the table's new `start`.
+    def _find_replaced(self) -> set[Partition]:
+        """Return the old partitions whose time their successors cover, or whose rows have moved."""
+        found = self._overlaps.succeeded()
+        if self._is_database:  # where a name stands for a day
+            found |= {x for x in self._old if x.name in self._new_names and x.version is not None}
+        return found | {x for x in self._overlaps.covered() - found if self._staging.has_most_of(x)}
+
+    def _find_trimmed(self, replaced: set[Partition]) -> set[Partition]:
+        """Return the old files that have lost only rows from before the table's new start.
 
         That is what retention leaves if its limit, such as 30 days before now, lies within them.
         """
-        found = set[Partition]()
+        found, start = set[Partition](), self._start
         for files in _by_folder(x for x in self._old if x.first is not None).values():
             later = [x for x in files if x.version is not None and (x.last or 0) >= start]
-            begin = max(start, min((x.first or 0 for x in later), default=start))
-            reaching = [x for x in later if x.holds(begin)]
-            rolls_anyway = all(x in replaced and _span([x]) > _LONGEST_DAY for x in reaching)
-            if rolls_anyway or min(x.first or 0 for x in files) >= start:
+            reaching = [x for x in later if x.holds(max(start, _first_time(later)))]
+            rolls_anyway = all(x in replaced and self._may_roll(x) for x in reaching)
+            if rolls_anyway or _first_time(files) >= start:
                 continue
             # A file that has moved on to later rows is no second try, so its rows may have changed.
             end = max(x.last or 0 for x in reaching)
             has_moved_on = any(x.holds(end) and x.last != end for x in self._new)
-            if all(remains_from(x, start, has_moved_on) for x in reaching):
+            if all(self._staging.has_rest_of(x, start, has_moved_on) for x in reaching):
                 found.update(reaching)
         return found
 
-    def _find_rewritten_days(self, all_new: set[str], replaced: set[Partition]) -> set[Partition]:
+    def _find_rewritten_days(
+        self, replaced: set[Partition], trimmed: set[Partition]
+    ) -> set[Partition]:
         """Return the old files of each folder that holds one day and was written again whole."""
         found, old, new = set[Partition](), _by_folder(self._old), _by_folder(self._new)
-        for folder in all_new:
+        for folder in self._renewed_folders - {x.folder for x in trimmed}:
             has_no_times = all(x.first is None and _is_daily(x) for x in new[folder])
             is_rewritten = has_no_times or not replaced.isdisjoint(old[folder])
             if is_rewritten and _span(old[folder]) <= _LONGEST_DAY:
                 found.update(old[folder])
         return found
 
-    def _find_displaced(
-        self, unchanged: Sequence[Partition], replaced: set[Partition]
-    ) -> set[Partition]:
+    def _find_unclear(self, replaced: set[Partition]) -> set[Partition]:
+        """Return the old partitions of which only the user knows whether they were replaced."""
+        found = (self._overlaps.covered() | self._find_displaced(replaced)) - replaced
+        return {x for x in found - {*self._unchanged} if x.first is not None}
+
+    def _find_displaced(self, replaced: set[Partition]) -> set[Partition]:
         """Return the old partitions that gave way to others, in a way that retention would not."""
         by_age = sorted(self._old, key=lambda x: (x.version is not None, x.last or 0))
         latest = {x.name: x for x in by_age}
-        found = {latest.pop(x.name) for x in self._new if x.name in latest}
-        staying, new = _by_folder([*unchanged, *replaced]), _by_folder(self._new)
+        found = {latest.pop(name) for name in self._new_names & latest.keys()}
+        staying, new = _by_folder([*self._unchanged, *replaced]), _by_folder(self._new)
         live_folders = {x.folder for x in self._old if x.version is not None}
         for folder, gone in _by_folder(latest.values()).items():
             others = staying[folder]
             if not (new[folder] or (self._is_database and others)):
                 continue
-            start = min((x.first for x in others if x.first is not None), default=math.inf)
+            start = _first_time(others)
             for old in gone:
                 if old.version is None:
                     is_displaced = _is_daily(old) and not others and folder not in live_folders
@@ -172,6 +188,13 @@ class Replacement:
                 if is_displaced:
                     found.add(old)
         return found
+
+    def _find_repeated(self) -> set[Partition]:
+        """Return the old partitions that may share rows with new ones, which must count once."""
+        names, folders = self._new_names, self._renewed_folders
+        timed = {x for x in self._overlaps.touched() if self._staging.has_ids or x.name in names}
+        untimed = (x for x in self._old if x.first is None)
+        return timed | {x for x in untimed if x.name in names or x.folder in folders}
 
 
 def _ask_about(old: Partition) -> str:
@@ -193,6 +216,10 @@ def _by_folder(partitions: Iterable[Partition]) -> dict[str, list[Partition]]:
     for partition in partitions:
         found[partition.folder].append(partition)
     return found
+
+
+def _first_time(partitions: Iterable[Partition]) -> float:
+    return min((x.first for x in partitions if x.first is not None), default=math.inf)
 
 
 def _span(partitions: Sequence[Partition]) -> float:
