@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import gc
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -20,7 +19,7 @@ from streammetrics.watch.outputs.webhook import Webhook, payload
 from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.planning import WatchSetup
 from streammetrics.watch.sources.buffers import MicroBatch
-from streammetrics.watch.sources.source import Loss
+from streammetrics.watch.sources.source import take_losses
 from streammetrics.watch.sources.stream import Stream
 from streammetrics.watch.store import CheckpointStore, explain_errors
 from streammetrics.watch.tables.sources import open_feeds, split_sources
@@ -112,6 +111,8 @@ class WatchLoop:
         if self._has_ended:
             self._require_readable_tables()
             self._require_usable_lines()
+        elif not self._setup.sources.follow:  # A signal is the normal end only of following.
+            raise KeyboardInterrupt
 
     def _count(
         self, callbacks: LoopCallbacks, saver: Saver, signals: list[int], shows_at_once: bool
@@ -163,8 +164,8 @@ class WatchLoop:
 
     def _check_health(self, batch: MicroBatch, is_due: bool) -> list[Problem]:
         """Run the checks that depend on the sources and the clock, and return all changes."""
-        health, losses = self._watcher.health, self._stream.take_losses()
-        losses += [Loss(*fields) for fields in self._table_state.pop("losses", ())]
+        health = self._watcher.health
+        losses = self._stream.take_losses() + take_losses(self._table_state)
         for loss in losses:
             warn(loss.reason)
         is_live = self._setup.sources.follow and not self._has_ended
@@ -201,11 +202,11 @@ class WatchLoop:
 
     def _require_usable_lines(self) -> None:
         """Refuse an input of which no line could be used, unless it is a trace among older ones."""
-        health, tracks = self._watcher.health, self._watcher.tracks.values()
+        health = self._watcher.health
         is_open = any(x.problem is ProblemType.UNUSABLE_LINES for x in health.problems)
         is_trace = health.n_predictions > 0 and not is_open
         # Lines may also wait in vain, because all their partners are unusable.
-        is_in_vain = is_open and all(track.sink.latest == -math.inf for track in tracks)
+        is_in_vain = is_open and not self.figures.has_rows()
         if self._first_fault and (is_in_vain or (self._n_usable <= 0 and not is_trace)):
             raise ValueError(f"No line could be used. This is the first cause: {self._first_fault}")
 

@@ -149,7 +149,7 @@ def test_a_signal_ends_a_sparse_replay_after_a_few_steps(run, tmp_path, monkeypa
 
     with monkeypatch.context() as patch:
         patch.setattr(Watcher, "_advance", advance_and_signal)
-        assert 50 <= last(run(line).out)["n_matched"] <= 70
+        assert 50 <= last(run(line, code=130).out)["n_matched"] <= 70
     printed = run(line).out
     assert tallies(printed, "lines", "counted", "matched") == [600, 600, 300]
     assert last(printed)["window"]["accuracy"] == 0.75

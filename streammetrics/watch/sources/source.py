@@ -36,6 +36,10 @@ def record_loss(stream_state: State, loss: Loss) -> None:
     stream_state.setdefault("losses", []).append(list(loss))
 
 
+def take_losses(stream_state: State) -> list[Loss]:
+    return [Loss(*fields) for fields in stream_state.pop("losses", ())]
+
+
 def rewind(stream_state: State) -> State:
     """Return the state from which a stream gives all its lines again, and none from before it.
 
