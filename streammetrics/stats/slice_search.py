@@ -327,13 +327,13 @@ def worst(counts: Counts[Kind], metric: str, n: int, fdr: float) -> list[Slice]:
     found, z = [], variance.normal_quantile(0.95)
     for slot in [slot for slot in slots if scores[slot] >= least and slot in {*kept}][:n]:
         rows = search.samples[slot]
-        bounds = (x.item() for x in search.bounds(np.array([slot]), z)[0])
-        rest = search.value(search.samples[0] - rows)
-        found.append(Slice(where(search.keys[slot - 1]), search.n_samples(rows), *bounds, rest))
+        value, low, high = (x.item() for x in search.bounds(np.array([slot]), z)[0])
+        figures = value, low, high, search.value(search.samples[0] - rows)
+        found.append(Slice(where(search.keys[slot - 1]), search.n_samples(rows), *figures))
     return found
 
 
-class Gap(NamedTuple):
+class MetricGap(NamedTuple):
     """The groups with the highest and the lowest value, and those that have none."""
 
     interval: Interval[float]
@@ -354,7 +354,7 @@ def _groups_of(metric: SliceMetric, columns: Sequence[str]) -> dict[Label, int]:
 
 def gap(
     metric: SliceMetric, columns: str | Sequence[str], confidence: float, ratio: bool = False
-) -> Gap:
+) -> MetricGap:
     """Return the highest value minus the lowest or, with `ratio`, the lowest over the highest."""
     if ratio and metric.subject.limits[0] < 0:
         raise ValueError(
@@ -365,7 +365,7 @@ def gap(
     undefined = [*itertools.compress(groups, np.isnan(metric.values(np.array([*groups.values()]))))]
     names = sorted(groups.keys() - undefined)
     if len(names) < 2:
-        return Gap(Interval(math.nan, math.nan, math.nan), None, None, undefined)
+        return MetricGap(Interval(math.nan, math.nan, math.nan), None, None, undefined)
     # The extremes were picked from all pairs, which share the risk that the low bound is too high.
     n_pairs = math.comb(len(names), 2)
     z_one, z_all = map(variance.normal_quantile, (confidence, 1 - (1 - confidence) / n_pairs))
@@ -376,7 +376,7 @@ def gap(
     else:
         low, high = _greatest_low(wide), _greatest_high(plain)
         bounds = around(np.ptp(values), max(low, 0), min(high, limits[1] - limits[0]))
-    return Gap(as_floats(bounds), names[values.argmax()], names[values.argmin()], undefined)
+    return MetricGap(as_floats(bounds), names[values.argmax()], names[values.argmin()], undefined)
 
 
 def _least_ratio(wide: Interval[Array], plain: Interval[Array]) -> Interval[Figure]:
@@ -439,7 +439,7 @@ def listing(names: list[Label], spell: Callable[[Label], str]) -> str:
     return ", ".join(map(spell, names[:_NAMED])) + more
 
 
-def warn_of_undefined(found: Gap, metric: str, columns: Sequence[str]) -> None:
+def warn_of_undefined(found: MetricGap, metric: str, columns: Sequence[str]) -> None:
     if names := listing(found.undefined, show if len(columns) == 1 else str):
         column = show(columns[0] if len(columns) == 1 else tuple(columns))
         message = f"{metric} is undefined where {column} is {names}. The gap leaves that out."

@@ -25,7 +25,7 @@ from streammetrics.watch.census import Census
 from streammetrics.watch.challenger import Challenger
 from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import CHALLENGER_NUMBER, IS_CHALLENGER, KEY, EventRows, SetAside
-from streammetrics.watch.sample import VOTING_ROWS, Count, Sample
+from streammetrics.watch.sample import VOTING_ROWS, Count, FirstRows
 from streammetrics.watch.track import Track
 
 
@@ -59,14 +59,14 @@ class Counters:
         self._n_withdrawn = 0
         self.are_drops_paused = False  # since the truths are a biased sample
 
-    def _resume_samples(self, saved: State) -> dict[str, Sample]:
+    def _resume_samples(self, saved: State) -> dict[str, FirstRows]:
         """Return the first rows of each track whose form neither rows nor a reference settled."""
         samples = {}
         for name in self.tracks.keys() & {"measured", "estimated"} if self.drops is None else ():
             stored, history = saved.get("samples", {}).get(name, {}), self.tracks[name].history
             is_empty = not self.tracks[name].sink.model.counts.n_seen()
             if (stored or is_empty) and not (history and history.has_past):
-                samples[name] = Sample(self._plan.fields, stored)
+                samples[name] = FirstRows(self._plan.fields, stored)
         return samples
 
     def add_pairing_keys(self, rows: EventRows) -> EventRows:

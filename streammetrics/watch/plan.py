@@ -43,7 +43,7 @@ class Fields(NamedTuple):
     examples: str | None = None
 
     def answers(self) -> list[str]:
-        return [*[self.pred or ""] * (self.pred is not None), *self.score]
+        return [name for name in (self.pred, *self.score) if name is not None]
 
     def groups(self) -> list[str]:
         return [self.group] if isinstance(self.group, str) else [*(self.group or ())]

@@ -90,6 +90,8 @@ def set_up_watch(sources: list[str], options: WatchOptions) -> WatchSetup:
     elif any(map(is_database, truths)) and not any(map(is_database, sources)):
         tables = None, stream.table  # as in report, where only the truth is a database
     names = Names(sources or ["-"], truths, kafka.settings_in(settings), stream.follow)
+    if {*names.events} & {*truths} and tables[0] == tables[1]:
+        raise ValueError("A source is also its own --truth. Leave that out, and keep --id.")
     _warn_of_idle_options(options, plan.drops is not None, names.has_kafka)
     checkpoint = checkpoint or (plan.history and plan.history / "checkpoint")
     if plan.history and checkpoint and not checkpoint.exists() and names.events != ["-"]:

@@ -21,7 +21,7 @@ VOTING_ROWS = 1000  # of one micro-batch
 Count = Callable[[EventRows, SetAside], Array]  # counts what it can, and returns the mask of that
 
 
-class Sample:
+class FirstRows:
     """`saved` is a state of this class, or empty for a track that has no rows yet."""
 
     def __init__(self, fields: Fields, saved: State) -> None:

@@ -310,13 +310,13 @@ def test_partitions_that_are_ahead_are_paused_and_lose_nothing(run, kafka, monke
     monkeypatch.setattr(kafka_fetcher, "_BUFFER_BYTES", 40_000)
     monkeypatch.setattr(kafka_fetcher, "_MESSAGES", 100)
     monkeypatch.setattr(kafka_fetcher, "_TAKE_BYTES", 1)
-    held, read = [], kafka_fetcher.Partition.read
+    held, read = [], kafka_fetcher.KafkaPartition.read
 
     def measured_read(partition):
         held.append(sum(x.n_bytes for x in partition._supply.partitions.values()))
         return read(partition)
 
-    monkeypatch.setattr(kafka_fetcher.Partition, "read", measured_read)
+    monkeypatch.setattr(kafka_fetcher.KafkaPartition, "read", measured_read)
     # Each partition has a stretch of time to itself, the last one the earliest.
     events = [event | {"id": 3 - event["id"] // 1200} for event in traffic(1, per_hour=200)]
     for start in range(0, len(events), 300):

@@ -105,7 +105,7 @@ class Content:
         self._file.close()
 
 
-class Sample:
+class FileStart:
     """The start of a file whose log is not known yet."""
 
     def __init__(self, file: LogFile) -> None:

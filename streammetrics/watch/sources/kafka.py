@@ -13,7 +13,7 @@ from streammetrics.errors import show
 from streammetrics.state import State
 from streammetrics.watch.sources.kafka_client import Description, KafkaClient
 from streammetrics.watch.sources.kafka_fetcher import Fetcher
-from streammetrics.watch.sources.kafka_partition import Partition
+from streammetrics.watch.sources.kafka_partition import KafkaPartition
 from streammetrics.watch.sources.source import Loss, record_loss
 
 SCHEME = "kafka://"
@@ -51,7 +51,7 @@ class KafkaTopic:
         self._prefix = f"{SCHEME}{self.name}/"  # of the positions' keys; brokers come and go
         self._due = 0.0
 
-    def new(self, is_start: bool) -> Iterator[Partition]:
+    def new(self, is_start: bool) -> Iterator[KafkaPartition]:
         """Yield the partitions that were not yielded before."""
         if not is_start and (time.monotonic() < self._due or not self._follow):
             return

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from streammetrics.errors import show, warn
 from streammetrics.state import State
 from streammetrics.watch.sources.kafka_client import Description, KafkaClient
-from streammetrics.watch.sources.kafka_partition import Chunk, Partition
+from streammetrics.watch.sources.kafka_partition import KafkaPartition, MessageChunk
 from streammetrics.watch.sources.source import Loss, record_loss
 
 if TYPE_CHECKING:
@@ -32,14 +32,14 @@ class Fetcher:
 
     def __init__(self, client: KafkaClient, state: State, follow: bool) -> None:
         self._client, self._state, self._follow = client, state, follow
-        self.partitions: dict[int, Partition] = {}  # also those that only an old topic had
+        self.partitions: dict[int, KafkaPartition] = {}  # also those that only an old topic had
         self.numbers: set[int] = set()  # of the partitions that are read from the present topic
         self._assigned: set[int] = set()  # those that are neither paused nor at their end
         self._ids: dict[str, str] = {}  # of the present topic
         self._old_ids: set[str | None] = set()  # of topics, which a broker that lags may still give
         self._consumer: Consumer | None = None
         # What was taken from the client, and is not yet known to be of this topic.
-        self._unconfirmed: list[tuple[Partition, Chunk] | Message] = []
+        self._unconfirmed: list[tuple[KafkaPartition, MessageChunk] | Message] = []
         self._last_take = self._last_confirmed = self._next_recovery = 0.0
         self._has_fetched = self._has_warned = False
 
@@ -66,10 +66,10 @@ class Fetcher:
             partition.is_out_of_range = False
             partition.set_caught_up(True)
 
-    def partition(self, number: int, position: State) -> Partition:
+    def partition(self, number: int, position: State) -> KafkaPartition:
         """Return a partition. Until it is opened, it has nothing to fetch."""
         if number not in self.partitions:
-            partition = Partition(self._client.topic, number, position, self)
+            partition = KafkaPartition(self._client.topic, number, position, self)
             partition.end = None if self._follow else position["offset"]
             partition.set_caught_up(True)
             self.partitions[number] = partition
@@ -94,7 +94,7 @@ class Fetcher:
         """The bytes that may wait in one partition."""
         return _BUFFER_BYTES // max(len(self.numbers), 1)
 
-    def pause_or_resume(self, partition: Partition) -> None:
+    def pause_or_resume(self, partition: KafkaPartition) -> None:
         """Pause a partition that is full, and resume it when half of that was read.
 
         The client's own `resume` takes up to a second to wake the fetcher, and its `pause` may
@@ -114,7 +114,7 @@ class Fetcher:
         self._assigned ^= {partition.number}
         partition.set_caught_up(False)
 
-    def refill(self, partition: Partition) -> None:
+    def refill(self, partition: KafkaPartition) -> None:
         """Fetch for a partition that has run empty. The others get their messages too."""
         try:
             if partition.is_out_of_range:
@@ -144,7 +144,9 @@ class Fetcher:
         for number in self.numbers:
             self.pause_or_resume(self.partitions[number])
 
-    def _consume(self, consumer: "Consumer") -> Iterator["tuple[Partition, Chunk] | Message"]:
+    def _consume(
+        self, consumer: "Consumer"
+    ) -> Iterator["tuple[KafkaPartition, MessageChunk] | Message"]:
         """Yield what the client has: the messages as chunks of lines, and its events between."""
         kind, n_bytes = self._client.kafka.Message, 0
         while n_bytes < _TAKE_BYTES and (messages := consumer.consume(_MESSAGES, 0)):
@@ -172,7 +174,9 @@ class Fetcher:
             return False
         return True
 
-    def _hand_out(self, partition: Partition, chunk: Chunk, consumer: "Consumer") -> None:
+    def _hand_out(
+        self, partition: KafkaPartition, chunk: MessageChunk, consumer: "Consumer"
+    ) -> None:
         partition.add(chunk)
         # The client signals the end only when a fetch finds nothing, which on a busy topic may be
         # never. The high watermark of the latest fetch tells it too.
@@ -200,7 +204,7 @@ class Fetcher:
         elif error.name() != "GROUP_AUTHORIZATION_FAILED":  # reading needs no group
             self.note(error)
 
-    def _recover(self, partition: Partition) -> None:
+    def _recover(self, partition: KafkaPartition) -> None:
         """Go on in a partition that does not have the next offset, and record what is lost."""
         if time.monotonic() < self._next_recovery:
             return

@@ -17,7 +17,7 @@ _ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
 _HEADER_BYTES = {0: 5, 1: 17}
 
 
-class Chunk(NamedTuple):
+class MessageChunk(NamedTuple):
     """The lines of consecutive messages."""
 
     data: bytes
@@ -32,12 +32,12 @@ class Chunk(NamedTuple):
 class MessageSupply(Protocol):
     """What a partition needs of the consumer that it shares with the others."""
 
-    def refill(self, partition: "Partition") -> None: ...
-    def pause_or_resume(self, partition: "Partition") -> None: ...
+    def refill(self, partition: "KafkaPartition") -> None: ...
+    def pause_or_resume(self, partition: "KafkaPartition") -> None: ...
     def close(self) -> None: ...
 
 
-class Partition(EventSource):
+class KafkaPartition(EventSource):
     """Its position is after the lines that were read. Those that wait can be fetched again."""
 
     def __init__(self, topic: str, number: int, position: State, supply: MessageSupply) -> None:
@@ -49,7 +49,7 @@ class Partition(EventSource):
         self.last_undecodable: int | None = None  # where a damaged batch was last reported
         self.n_bytes = 0  # that wait to be read
         self.is_out_of_range = self._is_caught_up = False
-        self._chunks: deque[Chunk] = deque()
+        self._chunks: deque[MessageChunk] = deque()
 
     @property
     def is_empty(self) -> bool:
@@ -61,16 +61,16 @@ class Partition(EventSource):
 
     def make_chunk(
         self, values: Sequence[bytes | None], offsets: Sequence[int], timestamp: int
-    ) -> Chunk:
+    ) -> MessageChunk:
         """Turn messages into lines, up to the end. `timestamp` is that of the last message."""
         numbers = np.array(offsets)
         # Compaction and transactions leave gaps, so no message need be just before the end.
         stop = offsets[-1] + 1 if self.end is None else min(offsets[-1] + 1, self.end)
         kept = slice(*numbers.searchsorted([self.next_offset, stop]))
         data, numbers = _as_lines(values[kept], numbers[kept])
-        return Chunk(data, numbers, {"offset": stop, "timestamp": timestamp})
+        return MessageChunk(data, numbers, {"offset": stop, "timestamp": timestamp})
 
-    def add(self, chunk: Chunk) -> None:
+    def add(self, chunk: MessageChunk) -> None:
         if chunk.position["offset"] > self.next_offset:
             self._chunks.append(chunk)
             self.next_offset = chunk.position["offset"]
@@ -79,7 +79,7 @@ class Partition(EventSource):
     def skip_to(self, offset: int) -> None:
         """Pass over offsets that hold no messages, such as the markers of transactions."""
         offset = offset if self.end is None else min(offset, self.end)
-        self.add(Chunk(b"", np.zeros(0, int), {"offset": offset}))
+        self.add(MessageChunk(b"", np.zeros(0, int), {"offset": offset}))
 
     def restart_at(self, offset: int) -> None:
         """Go on from another offset. Nothing may be waiting to be read."""

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from streammetrics.errors import warn
 from streammetrics.state import State
 from streammetrics.watch.events import EventReader
-from streammetrics.watch.sources.content import Sample
+from streammetrics.watch.sources.content import FileStart
 from streammetrics.watch.sources.follow import QUIET_SECONDS, Log, ReadSettings
 from streammetrics.watch.sources.identity import Fingerprint, mark
 from streammetrics.watch.sources.kafka import SCHEME
@@ -91,8 +91,8 @@ class Logs:
     def _find_repeated(self, start: bytes, fingerprint: Fingerprint) -> State | None:
         return self._get_matcher().find_repeated(start, fingerprint)
 
-    def _take_sample(self, file: LogFile) -> tuple[Sample, Fingerprint]:
-        sample = Sample(file)
+    def _take_sample(self, file: LogFile) -> tuple[FileStart, Fingerprint]:
+        sample = FileStart(file)
         find_events = functools.partial(self._reader.find_events, file.is_truth)
         return sample, Fingerprint.compute(sample.start, find_events)
 
@@ -224,14 +224,14 @@ class Logs:
         passed = self._passed.get(file.key)
         return file.size > 0 and not (passed and passed.holds_for(file))
 
-    def _take_samples(self, files: list[LogFile]) -> dict[FileKey, tuple[Sample, Fingerprint]]:
+    def _take_samples(self, files: list[LogFile]) -> dict[FileKey, tuple[FileStart, Fingerprint]]:
         """Fingerprint the files that can be read, in one parse for each role."""
-        by_role: dict[bool, list[Sample]] = {}
+        by_role: dict[bool, list[FileStart]] = {}
         for file in files:
             with contextlib.suppress(OSError):
-                sample = Sample(file)
+                sample = FileStart(file)
                 by_role.setdefault(file.is_truth, []).append(sample)
-        found: dict[FileKey, tuple[Sample, Fingerprint]] = {}
+        found: dict[FileKey, tuple[FileStart, Fingerprint]] = {}
         for is_truth, samples in by_role.items():
             find_events = functools.partial(self._reader.find_events, is_truth)
             fingerprints = Fingerprint.compute_all([x.start for x in samples], find_events)
@@ -239,7 +239,7 @@ class Logs:
         return found
 
     def _identify(
-        self, file: LogFile, listing: Listing, taken: tuple[Sample, Fingerprint] | None
+        self, file: LogFile, listing: Listing, taken: tuple[FileStart, Fingerprint] | None
     ) -> Iterator[None]:
         if self._get_matcher().is_being_compressed(file):
             return
@@ -259,7 +259,7 @@ class Logs:
             self._passed[file.key] = passed._replace(stamp=file.stamp if is_sure else [])
 
     def _place(
-        self, sample: Sample, fingerprint: Fingerprint, listing: Listing
+        self, sample: FileStart, fingerprint: Fingerprint, listing: Listing
     ) -> Generator[None, None, _Passed | None]:
         """Give a file to its log, or to a new one. Return why it is not read, if it is not."""
         file = sample.file
@@ -299,7 +299,7 @@ class Logs:
         self._attach(Log(position, self._settings), sample, True)
         return None
 
-    def _attach(self, log: Log, sample: Sample, has_more: bool) -> None:
+    def _attach(self, log: Log, sample: FileStart, has_more: bool) -> None:
         log.attach(sample.file, sample.is_compressed, has_more)
         self._missing.pop(log, None)
         self._gone.pop(log, None)

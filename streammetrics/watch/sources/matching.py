@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streammetrics.state import State
-from streammetrics.watch.sources.content import Overlap, Sample
+from streammetrics.watch.sources.content import FileStart, Overlap
 from streammetrics.watch.sources.follow import Lines, Log
 from streammetrics.watch.sources.identity import Fingerprint, Likeness, LogIndex
 from streammetrics.watch.sources.listing import LogFile, without_compression
@@ -60,7 +60,7 @@ class Matcher:
         has_original = log is not None and log not in self._missing and name != file.path
         return has_original and self._follow and 0 <= file.quiet_seconds() < SETTLE_SECONDS
 
-    def _awaits_truncation(self, sample: Sample) -> bool:
+    def _awaits_truncation(self, sample: FileStart) -> bool:
         """Return whether a file may be the copy of a log that is about to be truncated."""
         file = sample.file
         if not self._follow or file.path == file.family:
@@ -71,7 +71,7 @@ class Matcher:
             return is_fresh and current.read(len(sample.start)) == sample.start
         return False
 
-    def match(self, sample: Sample, fingerprint: Fingerprint) -> Generator[None, None, Match]:
+    def match(self, sample: FileStart, fingerprint: Fingerprint) -> Generator[None, None, Match]:
         """Find the log of a file. It yields while it decompresses."""
         file = sample.file
         named = (self._by_name.get(without_compression(file.path)), self._by_inode.get(file.key[1]))
@@ -95,7 +95,7 @@ class Matcher:
         return found
 
     def _relate(
-        self, sample: Sample, fingerprint: Fingerprint, log: Log
+        self, sample: FileStart, fingerprint: Fingerprint, log: Log
     ) -> Generator[None, None, Relation]:
         file, position, is_missing = sample.file, log.position, log in self._missing
         has_file = log.file is not None and not is_missing

@@ -16,14 +16,16 @@ from streammetrics.watch.sources.kafka import SCHEME, KafkaTopic
 from streammetrics.watch.sources.listing import is_pattern, is_pipe
 from streammetrics.watch.sources.logs import Logs
 from streammetrics.watch.sources.merge import Merge
-from streammetrics.watch.sources.source import EventSource, Loss
+from streammetrics.watch.sources.source import EventSource, Loss, take_losses
 
 _POLL_SECONDS = 0.05
 _LOOK_SHARE = 10  # looking for new files and lines takes at most one part in so many of the time
 _TURN_SECONDS = 0.2  # after which a turn ends, so that the caller can hear a signal
 _MERGE_SECONDS = 2.0  # after which a merge is made anew, so that the sources are looked at again
 _HELD_BYTES = 32 << 20  # which the blocks of the sources that are being merged share
-_LEAST_BYTES = 1 << 14  # of a block. It is all that a source holds until its time has come.
+# The least that is read, since each block also has a fixed cost. It is all that a source holds
+# until its time has come.
+_LEAST_BYTES = 1 << 15
 _FEW_FILES = 3  # each file holds a block in memory, so more of them get smaller ones
 _MANY_IDS = 1_000_000  # in a join, which then needs the memory that long blocks would take
 
@@ -68,8 +70,6 @@ class Stream:
         self._state: State = {"left": [], "positions": {}} | position
         # Truths first, so that a glob of events does not take their file too.
         self._roles = dict.fromkeys(names.truths, True) | dict.fromkeys(names.events, False)
-        if len(self._roles) < len({*names.truths}) + len({*names.events}):
-            raise ValueError("A source is also its own --truth. Leave that out, and keep --id.")
         self._topics = {
             name: KafkaTopic(name, names.kafka, self._state, names.follow)
             for name in self._roles
@@ -261,7 +261,7 @@ class Stream:
 
     def take_losses(self) -> list[Loss]:
         """Return the losses that the sources have found since the last call."""
-        return [Loss(*fields) for fields in self._state.pop("losses", ())]
+        return take_losses(self._state)
 
     def position(self) -> State:
         """Return where to go on after the micro-batches so far."""

@@ -14,7 +14,7 @@ from streammetrics.watch.sources.source import Loss
 from streammetrics.watch.tables.ledger import BLOCK_ROWS, Ledger, Partition
 from streammetrics.watch.tables.records import RecordFormat
 from streammetrics.watch.tables.replacement import TAKE_ALL, Overlaps, Replacement
-from streammetrics.watch.tables.scans import READ_ERRORS, Cells, Scan, StillWritingError
+from streammetrics.watch.tables.scans import READ_ERRORS, RawRows, Scan, StillWritingError
 from streammetrics.watch.tables.staging import Staging
 
 # What a staged record is: one of a new partition, of an old one, or of one that has not changed.
@@ -76,7 +76,7 @@ class Poll:
         self._outcome = old, {x: cuts[x] for x in old if x in cuts}, unchanged
 
     def _stage_new(
-        self, partition: Partition, parts: Iterator[Cells], overlaps: Overlaps
+        self, partition: Partition, parts: Iterator[RawRows], overlaps: Overlaps
     ) -> Iterator[None]:
         n_rows, span, n_within = 0, np.full(2, np.nan), overlaps.count_within(np.empty(0))
         for cells in itertools.chain.from_iterable(map(_in_blocks, parts)):
@@ -224,7 +224,7 @@ class Poll:
             self.losses.append(Loss(n_ids, reason))
 
 
-def _in_blocks(cells: Cells) -> Iterator[Cells]:
+def _in_blocks(cells: RawRows) -> Iterator[RawRows]:
     columns: dict[str, Sequence[object]] = cells.columns
     for start in range(0, len(next(iter(columns.values()))), BLOCK_ROWS):
         yield cells._replace(columns={x: y[start : start + BLOCK_ROWS] for x, y in columns.items()})

@@ -13,7 +13,7 @@ from streammetrics.io import databases
 from streammetrics.io.cells import Columns
 from streammetrics.io.fields import FieldPath
 from streammetrics.monitor.calendars import DAY
-from streammetrics.watch.tables.scans import Cells, Scan, Wanted
+from streammetrics.watch.tables.scans import RawRows, Scan, Wanted
 
 if TYPE_CHECKING:
     import ibis
@@ -58,7 +58,7 @@ class _DatabasePartitions:
         """The table is the folder of all its partitions, even if their dates have slashes."""
         return f"{self._table}/{urllib.parse.quote(str(key), safe=' :')}"
 
-    def read(self, names: Sequence[str]) -> Iterator[tuple[str, Iterator[Cells]]]:
+    def read(self, names: Sequence[str]) -> Iterator[tuple[str, Iterator[RawRows]]]:
         from streammetrics.io.frames import read_columns
 
         rows, unread = self._rows, dict.fromkeys(names)
@@ -74,11 +74,11 @@ class _DatabasePartitions:
         yield from ((name, iter(())) for name in unread)
 
 
-def _split(columns: Columns) -> Iterator[tuple[object, Cells]]:
+def _split(columns: Columns) -> Iterator[tuple[object, RawRows]]:
     names, start = columns.pop("_partition"), 0
     for name, rows in itertools.groupby(names if isinstance(names, tuple) else names.to_pylist()):
         stop = start + sum(1 for _ in rows)
-        yield name, Cells({key: data[start:stop] for key, data in columns.items()})
+        yield name, RawRows({key: data[start:stop] for key, data in columns.items()})
         start = stop
 
 

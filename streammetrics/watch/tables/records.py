@@ -27,7 +27,7 @@ from streammetrics.watch.events import EventReader, Faults
 from streammetrics.watch.options import IfRewritten
 from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import EventRows, ParsedLines, written
-from streammetrics.watch.tables.scans import Cells, Wanted
+from streammetrics.watch.tables.scans import RawRows, Wanted
 
 # pandas writes 7 as 7.0 if its column has a gap. Up to 15 digits, none can have been lost.
 _WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9]\d{0,14}))\.0+")
@@ -90,7 +90,7 @@ class RecordFormat:
         key = None if fields.id is None else self._paths[fields.id]
         return Wanted(ColumnSpec(spec.inputs), others, optional, kind, dialect, fields.time, key)
 
-    def encode(self, cells: Cells) -> list[Record]:
+    def encode(self, cells: RawRows) -> list[Record]:
         """Return the records of some rows."""
         size = len(next(iter(cells.columns.values())))
         data = {name: cells.columns.get(path, [None] * size) for name, path in self._paths.items()}
@@ -123,7 +123,7 @@ class RecordFormat:
         times, _ = self._reader.parse_times(rows, faults)
         return _without_nan(times.tolist()), faults
 
-    def _read_values(self, name: str, data: RawColumn, cells: Cells) -> list[object]:
+    def _read_values(self, name: str, data: RawColumn, cells: RawRows) -> list[object]:
         """Return a column's values. In text, padding is dropped and an empty cell is missing."""
         if isinstance(data, list | tuple):
             return list(data)

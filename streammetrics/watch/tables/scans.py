@@ -38,7 +38,7 @@ class Wanted(NamedTuple):
     id: str | None
 
 
-class Cells(NamedTuple):
+class RawRows(NamedTuple):
     """Some rows of a partition, by column."""
 
     columns: Columns
@@ -56,7 +56,7 @@ class Scan(Protocol):
     versions: dict[str, str]  # by partition, oldest first; "" if only reading can tell
     is_ordered: bool  # whether the rows of a partition come oldest first
 
-    def read(self, names: Sequence[str]) -> Iterator[tuple[str, Iterator[Cells]]]:
+    def read(self, names: Sequence[str]) -> Iterator[tuple[str, Iterator[RawRows]]]:
         """Yield these partitions. The rows of one may raise a ValueError that spoils no other."""
 
 
@@ -80,11 +80,11 @@ class FilePartitions:
         self.versions = {name: version for _, name, version in sorted(found)}
         self._changed = {name: changed for changed, name, _ in found}
 
-    def read(self, names: Sequence[str]) -> Iterator[tuple[str, Iterator[Cells]]]:
+    def read(self, names: Sequence[str]) -> Iterator[tuple[str, Iterator[RawRows]]]:
         _wait_after(max((self._changed[name] for name in names), default=0), _QUIET_SECONDS)
         return ((name, self._read_whole(name)) for name in names)
 
-    def _read_whole(self, name: str) -> Iterator[Cells]:
+    def _read_whole(self, name: str) -> Iterator[RawRows]:
         source, is_young = self._sources[name], time.time() - self._changed[name] < _WRITING_SECONDS
         may_be_cut = False
         try:
@@ -115,7 +115,7 @@ class FilePartitions:
                 return
         raise StillWritingError(f"{self._sources[name]} is still being written.")
 
-    def _read_cells(self, source: Source) -> Iterator[Cells]:
+    def _read_cells(self, source: Source) -> Iterator[RawRows]:
         spec, others, optional, kind, dialect, *_ = self._wanted
         tables = raw_tables([source], spec, kind, dialect, [*others, *filter(None, [optional])])
         try:
@@ -126,7 +126,7 @@ class FilePartitions:
         has_text = bool(source.partitions().keys() & spec.names())
         for raw in itertools.chain(first, tables):
             columns = dict(zip(raw.table.column_names, raw.table.columns, strict=True))
-            yield Cells(columns, raw.is_text or has_text, raw.delimiter)
+            yield RawRows(columns, raw.is_text or has_text, raw.delimiter)
 
 
 def _wait_after(changed: float, seconds: float) -> None:

@@ -40,8 +40,6 @@ def split_sources(
     """Return the sources that are logs, the tables of predictions and the tables of truths."""
     predictions = _find_tables(names.events, tables[0], "--table", saved)
     truths = _find_tables(names.truths, tables[1], "--truth-table", saved)
-    if {*predictions.names} & {*truths.names} and predictions.table == truths.table:
-        raise ValueError("A source is also its own --truth. Leave that out, and keep --id.")
     logs = names._replace(
         events=[name for name in names.events if name not in predictions.names],
         truths=[name for name in names.truths if name not in truths.names],
