@@ -6,13 +6,14 @@ becomes a group of its own, so that the kind's kernels and fast paths serve all 
 
 import dataclasses
 import functools
+import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from streammetrics.arrays import Array
+from streammetrics.arrays import Array, Label
 from streammetrics.core import layers
 from streammetrics.core.counts import MAX_GROUPS, TOO_MANY_GROUPS, Counts
 from streammetrics.core.crossing import sliced
@@ -27,6 +28,7 @@ from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.vocabulary import Vocabulary, listed
 from streammetrics.kernels.keys import KeyIndex
 from streammetrics.kernels.numbering import renumber
+from streammetrics.kernels.runs import rows_by_key
 from streammetrics.kernels.table import Cells, concatenate
 from streammetrics.state import State
 from streammetrics.undo import Undo
@@ -111,6 +113,13 @@ class Stack:
         is_wanted = np.isin(self.indices, indices)
         return sum(int(is_wanted[x.coords[-1]].sum()) for x in self.counts.tables.values())
 
+    def sizes(self) -> Array:
+        """Return each pane's number of rows, with the skipped ones."""
+        sizes = np.zeros(len(self.indices), np.int64)
+        for name in self.counts.tables.keys() & {"counts", "unanswered", "skipped"}:
+            np.add.at(sizes, self.counts.tables[name].coords[-1], self.counts.tables[name].rows)
+        return sizes
+
     def place(self, index: int) -> int:
         """Return the place of a pane, or -1."""
         place = int(self.indices.searchsorted(index))
@@ -137,11 +146,8 @@ class Stack:
 
     def _with_only(self, tables: dict[str, Cells]) -> Export:
         """Return some of its cells, without the labels and the keys that only the others have."""
-        counts, kind = self.counts, self.kind
         tables = {name: cells for name, cells in tables.items() if len(cells.rows)}
-        counts = counts._replace(tables=tables)
-        if not any(layers.plain(name) != "skipped" for name in tables):
-            counts = counts._replace(width=None)
+        counts = self.counts._replace(tables=tables, width=self._width_of(tables))
         if len(counts.groups.codes):
             slots = [x.coords[0] // layers.stride(name) for name, x in tables.items()]
             n_slots = len(counts.groups.codes) + 1
@@ -150,11 +156,18 @@ class Stack:
                 stride = layers.stride(name)
                 tables[name] = x.at(new * stride + x.coords[0] % stride, *x.coords[1:])
             counts = counts._replace(groups=_detach(counts.groups.take(used[1:] - 1)))
-        width = counts.width or 0
-        if kind.labels is not None or width > 1 or (width and kind.takes(Values.SETS)):
-            return counts  # Declared labels and the columns of a matrix are labels regardless.
+        if self._has_fixed_labels(counts.width):
+            return counts
         counts = counts.with_used_labels()
         return counts._replace(labels=_detach(counts.labels))
+
+    def _width_of(self, tables: Iterable[str]) -> int | None:
+        return self.counts.width if any(layers.plain(x) != "skipped" for x in tables) else None
+
+    def _has_fixed_labels(self, width: int | None) -> bool:
+        """Declared labels and the columns of a matrix are labels even if no cell uses them."""
+        is_matrix = (width or 0) > (0 if self.kind.takes(Values.SETS) else 1)
+        return self.kind.labels is not None or is_matrix
 
     def side_by_side(self) -> tuple[Export, Array]:
         """Return counts with a group for each group of each pane, and the places of those panes.
@@ -200,6 +213,43 @@ class Stack:
         state = counts.canonical(vocabularies.labels.order(), vocabularies.groups.order())
         examples = [[index, self.examples[index].stored()] for index in sorted(self.examples)]
         return state | counts.notes() | {"samples": examples}
+
+    def pane_states(self) -> Iterator[State]:
+        """Yield the stored form of each pane by itself. All are sorted and coded in one pass."""
+        whole, n_panes = self.state(), len(self.indices)
+        coords = {name: x["coords"].astype(np.int64) for name, x in whole["tables"].items()}
+        labels = self._recode_labels(whole["labels"], coords)
+        groups = self._recode_groups(whole["groups"], coords)
+        tables: list[State] = [{} for _ in range(n_panes)]
+        for name, table in whole["tables"].items():
+            cells = coords[name][:-1].astype(table.pop("coords").dtype)
+            for place, rows in rows_by_key(coords[name][-1], n_panes):
+                amounts = {key: x[rows] for key, x in table.items()}
+                tables[place][name] = {"coords": cells[:, rows]} | amounts
+        notes, examples = self.counts.notes(), dict(whole["samples"])
+        for place, index in enumerate(self.indices.tolist()):
+            width = self._width_of(tables[place])
+            has_labels = width == whole["width"] or self.kind.labels is not None
+            state = {"labels": labels[place] if has_labels else [], "groups": groups[place]}
+            state |= {"width": width, "tables": tables[place]} | notes
+            yield state | ({"examples": examples[index]} if index in examples else {})
+
+    def _recode_labels(self, labels: list[Label], coords: dict[str, Array]) -> list[list[Label]]:
+        """Return the labels of each pane, and make the coordinates refer to those."""
+        if self._has_fixed_labels(self.counts.width):
+            return [labels] * len(self.indices)
+        axes = self.counts.label_axes
+        codes = [(x[-1], x[axis]) for name, x in coords.items() for axis in axes.get(name, ())]
+        return _recode_by_pane(labels, codes, len(self.indices))
+
+    def _recode_groups(self, keys: list[Label], coords: dict[str, Array]) -> list[list[Label]]:
+        """The same for the keys of groups. Slot 0, of the rows in no group, stays in each pane."""
+        slots = [(x[-1], x[0] // layers.stride(name)) for name, x in coords.items()]
+        no_group = np.arange(n_panes := len(self.indices)), np.zeros(n_panes, np.int64)
+        found = _recode_by_pane(["", *keys], [no_group, *slots], n_panes)
+        for (name, x), (_, new) in zip(coords.items(), slots, strict=True):
+            x[0] = new * layers.stride(name) + x[0] % layers.stride(name)
+        return [own[1:] for own in found]
 
     @classmethod
     def from_state(cls, kind: Kind, indices: Array, state: State) -> "Stack":
@@ -305,6 +355,22 @@ def join_alike(kind: Kind, stacks: Sequence[Stack]) -> list[Stack]:
     for stack in stacks:
         by_form[stack.form].append(stack)
     return [join_stacks(kind, alike) for alike in by_form.values()]
+
+
+def _recode_by_pane(
+    keys: list[Label], columns: list[tuple[Array, Array]], n_panes: int
+) -> list[list[Label]]:
+    """Return the keys that each pane uses, and change each code to its key's place among those.
+
+    Each column gives the panes of some cells, and their codes in `keys`.
+    """
+    size = max(len(keys), 1)
+    used, places = renumber([panes * size + codes for panes, codes in columns], n_panes * size)
+    starts = used.searchsorted(np.arange(n_panes + 1) * size)
+    for (panes, codes), new in zip(columns, places, strict=True):
+        codes[:] = new - starts[panes]
+    found = [keys[code] for code in (used % size).tolist()]
+    return [found[start:stop] for start, stop in itertools.pairwise(starts.tolist())]
 
 
 def _joined(first: Examples, second: Examples) -> Examples:

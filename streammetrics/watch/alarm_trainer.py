@@ -27,6 +27,7 @@ from streammetrics.monitor.history.incidents import Incident, IncidentRecord, wi
 from streammetrics.monitor.history.messages import Messages
 from streammetrics.monitor.history.signals import value_of
 from streammetrics.monitor.history.timeline import is_due
+from streammetrics.monitor.stacks import Stack
 from streammetrics.report.backtest import Reasons
 from streammetrics.state import State
 from streammetrics.watch.history import History
@@ -54,8 +55,9 @@ class _HistoryPanes:
     def counts(self, index: int) -> Counts[Kind]:
         return self.correction(index) or self._history.counts(index)
 
-    def stack(self, first: int, last: int) -> None:
-        """Each step has its own file, and perhaps its own correction."""
+    def stack(self, first: int, last: int) -> Stack | None:
+        is_corrected = any(map(self.correction, self._history.between(first, last)))
+        return None if is_corrected else self._history.stack(first, last)
 
 
 class AlarmTrainer:

@@ -28,6 +28,7 @@ from streammetrics.errors import renumbered, warn
 from streammetrics.inputs.batch import Batch
 from streammetrics.monitor.calendars import Calendar
 from streammetrics.monitor.panes import Panes
+from streammetrics.monitor.stacks import Stack
 from streammetrics.state import State
 from streammetrics.undo import Undo
 from streammetrics.watch.step_files import StepFiles, Steps
@@ -51,7 +52,7 @@ class History:
         self.sink = self._open._sink
         if not saved:
             files.note_closed({})
-        for index in files.find_deleted(self._sizes(self.sink.panes)):
+        for index in files.find_deleted(_sizes(self.sink.panes.between().stack())):
             del self.sink.panes[index]
         self._given = files.read_imported(files.indices | self.sink.panes.keys())
         # The last step that `watch` wrote before this checkpoint, and the latest row in that step.
@@ -114,6 +115,11 @@ class History:
                     steps[place] = [index] * exists
             return self._steps
 
+    def between(self, first: int, last: int) -> list[int]:
+        """Return those from `first` to `last`."""
+        steps = self.steps()
+        return steps[bisect.bisect_left(steps, first) : bisect.bisect(steps, last)]
+
     def parts(self, index: int) -> list[Export]:
         """Return the counts of a step. There are none if its file was lost."""
         with self.sink.lock:
@@ -129,6 +135,14 @@ class History:
             if index in self.sink.panes and index not in self._given:
                 return self.sink.panes[index].counts.copy()
         return holding(self.sink.kind, self.parts(index)).counts
+
+    def stack(self, first: int, last: int) -> Stack | None:
+        """Return the steps from `first` to `last` in one table, if all of them are in memory."""
+        with self.sink.lock:
+            steps = self.between(first, last)
+            if all(x in self.sink.panes and x not in self._given for x in steps):
+                return self.sink.panes.between(first, last).stack()
+        return None
 
     def note_changes(self, indices: Collection[int]) -> None:
         """Have the alarm and the charts read these steps again."""
@@ -203,21 +217,17 @@ class History:
         latest = self.sink.latest
         if self._floor is not None:
             latest = max(latest, min(self._repeats_end(), self._files.end_of(self._floor)))
-        closed = self._sizes(
-            x for x in self.sink.panes if self.closed is not None and x < self.closed
-        )
-        held = sorted(self.sink.panes)
-        due = [x for x in held if x in self._unwritten or not self._files.path(x).exists()]
-        self._files.write(((x, self.sink.panes[x].counts) for x in due), latest)
+        stack = self.sink.panes.between().stack()
+        held, first_open = stack.indices.tolist(), -math.inf if self.closed is None else self.closed
+        closed = {index: size for index, size in _sizes(stack).items() if index < first_open}
+        is_due = [x in self._unwritten or not self._files.path(x).exists() for x in held]
+        self._files.write(stack.select(np.array(is_due, bool)), latest)
         self._unwritten.clear()
         with self.sink.lock, Undo() as undo:
             self.sink.panes.drop(held if is_last else closed, undo)
             self._in_doubt.update(index for index in held if index not in self._files.indices)
         if closed:
             self._files.note_closed(closed)
-
-    def _sizes(self, indices: Iterable[int]) -> dict[int, float]:
-        return {index: float(self.sink.panes[index].counts.n_seen()) for index in indices}
 
     def _adopt_recounts(self, is_last: bool) -> None:
         recount = self._recount._sink
@@ -250,6 +260,10 @@ class History:
             return state
         recounted = sorted(self._recounted)
         return state | {"cutoff": self._cutoff, "recount": self._recount, "recounted": recounted}
+
+
+def _sizes(steps: Stack) -> dict[int, int]:
+    return dict(zip(steps.indices.tolist(), steps.sizes().tolist(), strict=True))
 
 
 def _includes(kind: Kind, whole: Export, parts: list[Export]) -> bool:

@@ -1,7 +1,6 @@
 """The files in the folder of a history. One that is deleted or damaged stops nothing."""
 
 import contextlib
-import copy
 import datetime
 import hashlib
 import json
@@ -9,24 +8,21 @@ import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from streammetrics.accumulators.base import BaseAccumulator, like
+from streammetrics.accumulators.base import BaseAccumulator
 from streammetrics.combining.combine import combine
 from streammetrics.combining.discovery import is_history_step
 from streammetrics.combining.parts import describe_history_overlap
 from streammetrics.combining.policies import widen_policy
-from streammetrics.core.counts import Counts
 from streammetrics.core.export import Export
-from streammetrics.core.kind import Kind
 from streammetrics.core.origins import HISTORY, PANE, Options, Origin, new_id, store_origins
-from streammetrics.core.recorder import Recorder
 from streammetrics.errors import warn
 from streammetrics.io.pieces import plain_names
 from streammetrics.loading import load
 from streammetrics.monitor.calendars import Calendar
 from streammetrics.monitor.panes import Contents
+from streammetrics.monitor.stacks import Stack
 from streammetrics.monitor.time_windows import TimeWindow
-from streammetrics.monitor.window import as_part
-from streammetrics.state import Archive, pack
+from streammetrics.state import Archive, State, pack
 from streammetrics.storage import replace_files
 
 Steps = TimeWindow[BaseAccumulator]
@@ -46,7 +42,10 @@ class StepFiles:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder, self._calendar, self._options = folder, calendar, options
         self.blank: Steps = TimeWindow(model, None, **calendar.options(), max_ahead=None)
-        self._model, self._empty = model, Archive.parse(self.blank.to_bytes(), "").state
+        # The fields of a step's state, and of the accumulator in it, before there are any rows.
+        empty = Archive.parse(self.blank.to_bytes(), "")
+        self._empty = empty.state
+        self._empty_part = empty._replace(state=empty.state["total"]["state"]).fields()
         for draft in folder.glob(_DRAFTS):  # which a kill has left, of steps in the checkpoint
             draft.unlink(missing_ok=True)
         found = {path: self._index_of(path) for path in sorted(folder.glob("*.state"))}
@@ -151,14 +150,15 @@ class StepFiles:
     def _last_time(self, index: int, latest: float) -> float:
         return min(max(latest, self._calendar.start(index)), self.end_of(index))
 
-    def write(self, steps: Iterable[tuple[int, Counts[Kind]]], latest: float) -> None:
+    def write(self, steps: Stack, latest: float) -> None:
         """Replace the files of some steps. A step with no rows has none."""
         written = []
 
         def files() -> Iterator[tuple[Path, bytes]]:
-            for index, counts in steps:
+            indices, sizes = steps.indices.tolist(), steps.sizes().tolist()
+            for index, n_rows, counts in zip(indices, sizes, steps.pane_states(), strict=True):
                 origin = self._next_revision(index, path := self.path(index))
-                if counts.n_seen():
+                if n_rows:
                     written.append(index)
                     yield path, self._to_bytes(index, counts, latest, origin)
                 else:
@@ -169,17 +169,15 @@ class StepFiles:
         replace_files(files())
         self.indices.update(written)
 
-    def _to_bytes(self, index: int, counts: Counts[Kind], latest: float, origin: Origin) -> bytes:
+    def _to_bytes(self, index: int, counts: State, latest: float, origin: Origin) -> bytes:
         """Return the state of a window that has only this step, without building that window."""
-        kind = self.blank._sink.kind
-        total = pane = as_part(like(self._model, Recorder(kind, counts)))
-        if counts.examples is not None:  # They stay only in their step.
-            total = as_part(like(self._model, Recorder(kind, copy.copy(counts))))
-            total._sink.counts.examples = None
+        total = pane = self._empty["total"] | {"state": self._empty_part | counts}
+        if "examples" in counts:  # They stay only in their step.
+            total = pane | {"state": {k: x for k, x in pane["state"].items() if k != "examples"}}
         own = {"total": total, "panes": [[index, pane]], "latest": self._last_time(index, latest)}
         return pack(self.blank, self._empty | own | {"origins": store_origins([origin])}, set())
 
-    def note_closed(self, sizes: dict[int, float]) -> None:
+    def note_closed(self, sizes: dict[int, int]) -> None:
         """Record the numbers of rows of closed steps whose files have just been written.
 
         The checkpoint holds these steps until its next commit. Without this note, a restart could
@@ -190,7 +188,7 @@ class StepFiles:
         else:
             (self._folder / _CLOSED).unlink(missing_ok=True)
 
-    def find_deleted(self, sizes: dict[int, float]) -> list[int]:
+    def find_deleted(self, sizes: dict[int, int]) -> list[int]:
         """Return the steps that were written with these numbers of rows, and have no file now."""
         try:
             written = json.loads((self._folder / _CLOSED).read_text())

@@ -17,6 +17,7 @@ from streammetrics import (
 )
 from streammetrics.inputs.batch import Batch
 from streammetrics.monitor import pane_store, panes, stacks
+from streammetrics.state import _same
 from streammetrics.undo import Undo
 from tests.kinds import CASES, Case, Rows, integers, scores
 
@@ -78,6 +79,24 @@ def test_each_pane_equals_an_accumulator_of_its_rows(stacking, name):
         assert window.snapshot(now=index * STEP) == feed(
             case.empty(), rows, is_held & (indices <= index)
         )
+
+
+@pytest.mark.parametrize(
+    "name", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in KINDS]
+)
+def test_the_states_of_a_stack_are_those_of_its_panes(stacking, name):
+    case, extras = KINDS[name]
+    rows = case.rows(0, N)
+    rows = Rows(rows.columns, rows.keywords | extras)
+    times = np.random.default_rng(1).exponential(5 * STEP, N)  # so that some panes have one row
+    window = TimeWindow(case.empty(), None, STEP)
+    for part in (slice(0, 100), slice(100, N)):
+        feed(window, rows, part, time=times[part])
+    held, blank = window._sink.panes, case.empty()._counts_state()
+    stack = held.between().stack()
+    assert stack.sizes().tolist() == [x.counts.n_seen() for x in held.values()]
+    for recorder, state in zip(held.values(), stack.pane_states(), strict=True):
+        assert _same(blank | state, window._stored(recorder)._counts_state())
 
 
 @pytest.mark.parametrize("by", [["time"], ["time", "group"], ["group", "time", "class"]])
