@@ -1,11 +1,11 @@
 """Read and replace whole files, at a local path or at a URL."""
 
-import functools
 import itertools
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -73,10 +73,9 @@ def draft_beside(path: Path) -> Path:
 
 def replace_files(files: Iterable[tuple[Path, bytes]]) -> None:
     """Like `replace_file`, for many local files. Each folder is synced only once."""
-    folders, resolve = set(), functools.cache(Path.resolve)
-    files = iter(files)
+    folders, files = set(), iter(files)
     while some := [*itertools.islice(files, _OPEN_DRAFTS)]:
-        folders |= _replace_together(some, resolve)
+        folders |= _replace_together(some)
     # Syncing the folder makes the rename durable. Windows and some network shares cannot do it.
     for path in folders:
         with suppress(OSError):
@@ -87,16 +86,16 @@ def replace_files(files: Iterable[tuple[Path, bytes]]) -> None:
                 os.close(folder)
 
 
-def _replace_together(
-    files: list[tuple[Path, bytes]], resolve: Callable[[Path], Path]
-) -> set[Path]:
+def _replace_together(files: list[tuple[Path, bytes]]) -> set[Path]:
     """Write all drafts before syncing any, so that they share a commit of the disk's journal."""
     drafts: list[tuple[Path, Path, Path, BinaryIO]] = []
     n_replaced = 0
     try:
         for path, data in files:
-            target = path.resolve() if path.is_symlink() else resolve(path.parent) / path.name
-            if (exists := target.exists()) and not target.is_file():
+            is_taken = os.path.lexists(path)
+            target = path.resolve() if is_taken else path
+            exists = is_taken and target.exists()
+            if exists and not target.is_file():
                 raise ValueError(
                     f"{path} is not a regular file. Save the state under another name."
                 )
@@ -104,6 +103,8 @@ def _replace_together(
             drafts.append((path, target, draft, file))
             file.write(data)
             file.flush()
+            if len(files) > 1:
+                _begin_writeback(file)
             if exists:
                 with suppress(OSError):  # Some network shares have no modes.
                     shutil.copymode(target, draft)
@@ -121,3 +122,10 @@ def _replace_together(
                 file.close()
             draft.unlink(missing_ok=True)
     return {target.parent for _, target, _, _ in drafts}
+
+
+def _begin_writeback(file: BinaryIO) -> None:
+    """Linux gives a file its blocks only as it writes it out, and each sync would commit anew."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
