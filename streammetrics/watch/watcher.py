@@ -16,6 +16,7 @@ from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Role
 from streammetrics.errors import RowError, show, warn
 from streammetrics.io.checkpoint import Checkpoint
+from streammetrics.kernels.runs import run_bounds
 from streammetrics.locks import Locked
 from streammetrics.monitor.alarm import Alert
 from streammetrics.monitor.calendars import HOUR
@@ -206,8 +207,8 @@ class Watcher(Locked):
     def _split_at_ticks(self, latest: Array, longest: int) -> Iterator[slice]:
         """Yield stretches of events within which no step can close, and advance event time."""
         ticks = latest.clip(-1e18) // self.tick if self.tick else latest[:0]
-        cuts = {*(np.flatnonzero(np.diff(ticks)) + 1).tolist(), *range(0, len(latest), longest)}
-        for start, stop in itertools.pairwise([*sorted(cuts), len(latest)]):
+        cuts = {*run_bounds(ticks).tolist(), *range(0, len(latest), longest), len(latest)}
+        for start, stop in itertools.pairwise(sorted(cuts)):
             if self._is_tick(float(latest[start])):
                 self._advance(float(latest[start]))
             yield slice(start, stop)

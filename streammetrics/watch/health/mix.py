@@ -39,14 +39,17 @@ class PredictionMixCheck:
     def add(self, times: Array, answers: Coded) -> None:
         """Take new predictions, in the order in which they were read."""
         hours = np.maximum.accumulate(times // HOUR).clip(self._hour or -np.inf)
+        uncounted = 0  # Rows from here on are counted only when their sample is judged.
         for start, stop in itertools.pairwise(run_bounds(hours).tolist()):
             hour = float(hours[start])
-            if self._hour is not None and hour > self._hour:
+            if self._hour is not None and hour > self._hour and self._size >= _SMALLEST_SAMPLE:
+                self._count(answers.take(slice(uncounted, start)))
+                uncounted = start
                 self._judge((self._hour + 1) * HOUR)
             if not self._size:
                 self._since = hour * HOUR
             self._hour, self._size = hour, self._size + stop - start
-            self._count(answers.take(slice(start, stop)))
+        self._count(answers.take(slice(uncounted, None)))
 
     def _count(self, answers: Coded) -> None:
         codes = answers.codes if answers.absent is None else answers.codes[~answers.absent]
@@ -59,8 +62,6 @@ class PredictionMixCheck:
 
     def _judge(self, now: float) -> None:
         """Judge the sample and begin a new one, unless it is still too small."""
-        if self._size < _SMALLEST_SAMPLE:
-            return
         ((top, n_top),) = self._sample.most_common(1)
         n_others = self._size - n_top
         share, lowest = n_others / self._size, self._lowest_share.get(top, 0.5)

@@ -64,14 +64,14 @@ class Rhythm:
 
     def learn(self, gap: Gap, mean_gap: float) -> None:
         """Take a gap as normal."""
-        day = int(gap.start // DAY)
+        day, oldest = int(gap.start // DAY), gap.start - _WEEKS_KEPT * WEEK
         if gap.length >= max(_SHORTEST_BREAK, _MEAN_GAPS_IN_A_BREAK * mean_gap):
             self._breaks.append(gap)
         else:
             self._longest_by_day[day] = max(gap.length, self._longest_by_day.get(day, 0))
-        oldest = gap.start - _WEEKS_KEPT * WEEK
         self._breaks = [x for x in self._breaks if x.end >= oldest]
-        self._longest_by_day = {x: y for x, y in self._longest_by_day.items() if x >= oldest // DAY}
+        while (first := min(self._longest_by_day, default=day)) < oldest // DAY:
+            del self._longest_by_day[first]
 
     def add_outage(self, gap: Gap, mean_gap: float) -> None:
         """Remember a gap that was too long. One that recurs is the feed's new schedule."""

@@ -30,17 +30,17 @@ class TruthShareCheck:
             return
         stop = self._coverage.calendar.index(now - 2 * delay)
         steps, rows = self._coverage.before(stop)
-        steps, rows = steps[has_truth := rows[:, MATCHED] != 0], rows[has_truth][::-1]
-        if len(steps) < 2 * _MIN_STEPS:
+        places = np.flatnonzero(rows[:, MATCHED])[::-1]  # the latest first
+        if len(places) < 2 * _MIN_STEPS:
             return
-        sizes, matches = rows[:, PREDICTED], rows[:, MATCHED]
-        shares = (matches / sizes.clip(1))[_MIN_STEPS:]
+        sizes, matches = rows[:, PREDICTED][places], rows[:, MATCHED][places]
+        shares = (matches / np.maximum(sizes, 1))[_MIN_STEPS:]
         order = np.argsort(shares)
         weights = sizes[_MIN_STEPS:][order].cumsum()
         usual = float(shares[order[weights.searchsorted(_LOW_QUANTILE * weights[-1])]])
         usual, opened_at = self._opened or (usual, now)
         n_steps = max(_MIN_STEPS, 1 + int((usual * sizes.cumsum()).searchsorted(_MIN_EXPECTED)))
-        if n_steps > len(steps) // 2:
+        if n_steps > len(places) // 2:
             return
         share = float(matches[:n_steps].sum() / sizes[:n_steps].sum())
         found = f"{percent(share)} of recent predictions got their truth"
@@ -49,7 +49,7 @@ class TruthShareCheck:
             detail = (
                 f"Only {found}, where {percent(usual)} is usual. Check the truths' feed and IDs."
             )
-            since = self._coverage.calendar.start(int(steps[-n_steps]))
+            since = self._coverage.calendar.start(steps[places[n_steps - 1]])
             self._log.open(ProblemType.NO_TRUTH, detail, since, now, _SUBJECT)
         elif self._opened and (share >= 0.75 * usual or now - opened_at >= _ACCEPTED_AFTER):
             self._opened = None

@@ -1,8 +1,8 @@
 """How many predictions of each time step have their truth, and how long truths take."""
 
 import bisect
-import itertools
 import math
+from array import array
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -18,6 +18,7 @@ _STEPS_KEPT = 720  # of those that are closed
 _COMPLETE_SHARE = 0.95  # of the truths that a step can expect
 _BINS_PER_DOUBLING, _N_BINS = 16, 16 * 32  # of delays in seconds, which are rounded up by 4%
 _DELAY_DAYS = 7
+_LONGEST_IN_BIN = 2 ** (np.arange(_N_BINS) / _BINS_PER_DOUBLING) - 1
 _FEW_TIMES = 32  # for which Python is quicker than NumPy
 # The usual share of truths is that of the worst tenth of the closed steps, if these have enough
 # predictions. Until then, all predictions are expected to get a truth.
@@ -30,18 +31,20 @@ class Delays:
     """A histogram of how long truths took, for each of the latest days on which any came."""
 
     def __init__(self, saved: Sequence[tuple[int, Array]]) -> None:
-        self._days = {day: np.array(counts) for day, counts in saved}
+        self._days = {day: np.array(counts, np.int64) for day, counts in saved}
         self._totals: Array | None = None  # cumulative, over all those days
 
     def add(self, predicted_at: Sequence[float], matched_at: Sequence[float]) -> None:
         """Count matches, by the times of their predictions and their own."""
         matched = np.array(matched_at)
-        bins = np.ceil(np.log2(1 + np.maximum(matched - predicted_at, 0)) * _BINS_PER_DOUBLING)
-        bins, days = np.minimum(bins, _N_BINS - 1).astype(int), np.floor(matched / DAY)
+        bins, days = _LONGEST_IN_BIN[:-1].searchsorted(matched - predicted_at), matched // DAY
         for day in sorted({*days.tolist()})[-_DELAY_DAYS:]:
-            counts = np.bincount(bins[days == day], minlength=_N_BINS)
-            self._days[int(day)] = self._days.get(int(day), 0) + counts
-        self._days, self._totals = dict(sorted(self._days.items())[-_DELAY_DAYS:]), None
+            if day not in self._days:
+                self._days[int(day)] = np.zeros(_N_BINS, np.int64)
+            self._days[day] += np.bincount(bins[days == day], minlength=_N_BINS)
+        for day in sorted(self._days)[:-_DELAY_DAYS]:
+            del self._days[day]
+        self._totals = None
 
     def quantile(self, share: float) -> float | None:
         """Return the seconds within which this share of the truths came, or None if none has."""
@@ -49,10 +52,10 @@ class Delays:
             return None
         if (totals := self._totals) is None:
             totals = self._totals = np.add.reduce(list(self._days.values())).cumsum()
-        return float(2 ** (totals.searchsorted(share * totals[-1]) / _BINS_PER_DOUBLING) - 1)
+        return float(_LONGEST_IN_BIN[totals.searchsorted(math.ceil(share * totals.item(-1)))])
 
     def state(self) -> list[list[object]]:
-        return [[day, counts] for day, counts in self._days.items()]
+        return [[day, self._days[day].copy()] for day in sorted(self._days)]
 
 
 class Coverage:
@@ -68,7 +71,9 @@ class Coverage:
         self.calendar, self._rules = calendar, rules
         self.delays = Delays((saved or {}).get("delays", ()))
         saved = saved if saved and saved["calendar"] == calendar.options() else {}
-        self.steps: dict[int, list[int]] = {step: rest for step, *rest in saved.get("steps", ())}
+        self.steps: dict[int, array[int]] = {
+            step: array("q", row) for step, *row in saved.get("steps", ())
+        }
         self._order = sorted(self.steps)
         self._first_open: int | None = saved.get("ripe")
 
@@ -81,7 +86,7 @@ class Coverage:
             found = [(self.calendar.index(time), 1) for time in seconds]
         for step, count in found:
             if step not in self.steps and column == PREDICTED and sign > 0:
-                self.steps[step] = [0, 0, 0]
+                self.steps[step] = array("q", [0, 0, 0])
                 bisect.insort(self._order, step)
             if step in self.steps:
                 self.steps[step][column] += sign * count
@@ -91,11 +96,11 @@ class Coverage:
         order = self._order
         return order[bisect.bisect_left(order, start) : bisect.bisect_left(order, stop)]
 
-    def before(self, stop: int) -> tuple[Array, Array]:
+    def before(self, stop: int) -> tuple[list[int], Array]:
         """Return the steps before `stop` that have predictions, in order, and a row for each."""
         steps = self._order[: bisect.bisect_left(self._order, stop)]
-        rows = itertools.chain.from_iterable(map(self.steps.__getitem__, steps))
-        return np.array(steps, int), np.fromiter(rows, int, 3 * len(steps)).reshape(-1, 3)
+        rows = b"".join(map(self.steps.__getitem__, steps))
+        return steps, np.frombuffer(rows, np.int64).reshape(-1, 3)
 
     def _usual_delay(self) -> float | None:
         if self._rules.default is not None:  # so every pair counts at the end of its wait
@@ -110,9 +115,9 @@ class Coverage:
 
     def first_open_window(self, watermark: float) -> int:
         """Close the steps that are complete or have waited too long, and return the next one."""
-        stop, delay = self.calendar.index(watermark), self._usual_delay() or 0
+        stop = self.calendar.index(watermark)
         for step, age in self._open_steps(watermark):
-            if step >= stop or age < min(self._wait_of(step, age, delay), self._rules.max_wait):
+            if step >= stop or age < min(self._wait_of(step, age), self._rules.max_wait):
                 stop = min(step, stop)
                 break
         if self._first_open is None or stop > self._first_open:
@@ -123,11 +128,12 @@ class Coverage:
             del self._order[:n_old]
         return self._first_open
 
-    def _wait_of(self, step: int, age: float, delay: float) -> float:
+    def _wait_of(self, step: int, age: float) -> float:
         """Return how long after its end a step must stay open, as far as is known at this age."""
         predicted, matched, expired = self.steps[step]
         if matched + expired >= _COMPLETE_SHARE * predicted:
             return 0
+        delay = self._usual_delay() or 0
         if age < delay or matched >= (needed := self._least_usual_matches(step)):
             return delay
         return delay + (_GRACE if matched >= needed / 2 else _LONG_GRACE)
@@ -151,7 +157,7 @@ class Coverage:
             return None
         until = watermark - delay
         for step, age in self._open_steps(watermark):
-            if age >= delay and self._wait_of(step, age, delay) > delay:
+            if age >= delay and self._wait_of(step, age) > delay:
                 until = self.calendar.start(step)
                 break
         # Steps close in the end even if the truths have stopped.
