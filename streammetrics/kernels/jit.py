@@ -22,8 +22,10 @@ Function = Callable[..., Any]
 # The rows that each tiered kernel may go through as Python, which is quicker than importing Numba.
 INTERPRETED_ROWS = 1 << 13
 _ROWS_PER_CALL = 64  # the least that a call is charged
+_SMALL_JOB = 16  # times as many rows, which all stand-ins for kernels may take together
 
 _loading = threading.RLock()
+_rows_without_numba = 0
 
 
 def _compiler_locks() -> Iterator[threading.RLock]:
@@ -34,6 +36,13 @@ def _compiler_locks() -> Iterator[threading.RLock]:
 
 
 hold_across_fork(_compiler_locks)
+
+
+def is_small_job(n_rows: int) -> bool:
+    """Return whether to give these rows to a kernel's slower stand-in, and so not import Numba."""
+    global _rows_without_numba
+    _rows_without_numba += max(n_rows, _ROWS_PER_CALL)
+    return _rows_without_numba <= _SMALL_JOB * INTERPRETED_ROWS and "numba" not in sys.modules
 
 
 class Kernel:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streammetrics.arrays import Array, frozen
-from streammetrics.kernels.jit import inline, intrinsic, kernel
+from streammetrics.kernels.jit import inline, intrinsic, is_small_job, kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _SILVER = np.uint64(0xC2B2AE3D27D4EB4F)
@@ -221,6 +221,15 @@ def _intern(
     return size - 1
 
 
+def _intern_in_python(offsets: Array, base: int, absent: Array | None) -> tuple[Array, list[bytes]]:
+    rows = slice(None) if absent is None else ~absent
+    starts = offsets[:-1][rows].astype(np.int64) + base
+    texts = map(ctypes.string_at, starts.tolist(), np.diff(offsets)[rows].tolist())
+    codes, known = np.zeros(len(offsets) - 1, np.int32), dict[bytes, int]()
+    codes[rows] = [known.setdefault(text, len(known)) for text in texts]
+    return codes, [*known]
+
+
 def intern_text(index: Array, bases: list[int], absent: Array | None) -> tuple[Array, list[bytes]]:
     """Each row's code, and the bytes that each code stands for.
 
@@ -228,6 +237,8 @@ def intern_text(index: Array, bases: list[int], absent: Array | None) -> tuple[A
     into the buffers at `bases`. The caller keeps those buffers alive.
     """
     codes = np.empty(len(index) - (index.ndim == 1), np.int32)
+    if index.ndim == 1 and is_small_job(len(codes)):
+        return _intern_in_python(index, bases[0], absent)
     index, addresses = frozen(index), np.array([*bases, 0], np.int64)
     n_roomy = len(codes) if index.ndim == 2 else int(index.searchsorted(index[-1] - 16, "right"))
     bits = 10

@@ -28,9 +28,11 @@ from streammetrics.io.formats.json_paths import JsonObject
 from streammetrics.io.inference import Evidence
 from streammetrics.io.pieces import JsonLines, Loaded, Piece, PieceError, Request, plain_name
 from streammetrics.io.sources import Opened
+from streammetrics.kernels.jit import is_small_job
 
 _SAMPLE = 1000  # lines that are searched for the names of fields
 _SEARCHED_BYTES = 1 << 19  # beyond which the sample is quicker than a search
+_BYTES_PER_ROW = 64  # which Arrow parses while a stand-in for a kernel takes one row
 _MAX_DEPTH = 32  # of a wanted value. Code that reads values recurses, and the stack is finite.
 _TOO_DEEP = f"This line has a value that is nested more than {_MAX_DEPTH} deep."
 _ABSENT = object()
@@ -204,7 +206,7 @@ def _is_utf8(block: bytes) -> bool:
 
 
 def _parse_with_kernel(block: bytes, keys: tuple[str, ...]) -> Columns | None:
-    if not keys or any("." in key for key in keys):
+    if not keys or any("." in key for key in keys) or is_small_job(len(block) // _BYTES_PER_ROW):
         return None
     return json_scalars.read_scalars(end_last_line(block), keys)
 
