@@ -230,8 +230,8 @@ class Stack:
         for place, index in enumerate(self.indices.tolist()):
             width = self._width_of(tables[place])
             has_labels = width == whole["width"] or self.kind.labels is not None
-            state = {"labels": labels[place] if has_labels else [], "groups": groups[place]}
-            state |= {"width": width, "tables": tables[place]} | notes
+            state: State = {"labels": labels[place] if has_labels else []}
+            state |= {"groups": groups[place], "width": width, "tables": tables[place]} | notes
             yield state | ({"examples": examples[index]} if index in examples else {})
 
     def _recode_labels(self, labels: list[Label], coords: dict[str, Array]) -> list[list[Label]]:
