@@ -57,7 +57,7 @@ Selector = Callable[[BaseAccumulator], BaseAccumulator | None]
 ClassInPart = tuple[Label] | tuple[Label, Label | None]
 
 
-class Shares(NamedTuple):
+class TruthShares(NamedTuple):
     """By predicted class and part: all rows, those that have a truth, and the weight of those."""
 
     rows: Counter[ClassInPart]
@@ -65,7 +65,7 @@ class Shares(NamedTuple):
     weight: Counter[ClassInPart]
 
     @classmethod
-    def of(cls, audit: Export, no_answer: Label | None) -> "Shares":
+    def of(cls, audit: Export, no_answer: Label | None) -> "TruthShares":
         labels, keys = audit.labels.tolist(), [None, *audit.groups.tolist()]
         is_sliced = layers.SLICES + "counts" in audit.tables
 
@@ -86,7 +86,7 @@ class Shares(NamedTuple):
         return cls(tally("counts"), tally("labelled"), tally("labelled", by_weight=True))
 
     @classmethod
-    def sum(cls, parts: Sequence["Shares"]) -> "Shares":
+    def sum(cls, parts: Sequence["TruthShares"]) -> "TruthShares":
         total = cls(Counter(), Counter(), Counter())
         for part in parts:
             for mine, theirs in zip(total, part, strict=True):
@@ -123,26 +123,28 @@ class Shares(NamedTuple):
         is_uneven &= (of_part(is_unexplained) > 0) | biased_parts(parts, *others, _RISK)
         return bool(is_uneven.any())
 
-    def only(self, *, groups: bool) -> "Shares":
+    def only(self, *, groups: bool) -> "TruthShares":
         """Return either the shares of the groups, or those of all rows."""
         kept = ({x: n for x, n in tally.items() if (len(x) > 1) == groups} for tally in self)
-        return Shares._make(map(Counter, kept))
+        return TruthShares._make(map(Counter, kept))
 
-    def needs_correction(self, lately: "Shares", slow: Collection[Label]) -> bool:
+    def needs_correction(self, lately: "TruthShares", slow: Collection[Label]) -> bool:
         """Whether these rows are biased. If they are too few to show it, more rows may."""
         return self.is_biased(slow) or (not self.is_complete() and lately.is_biased(slow))
 
 
-class Sample(NamedTuple):
+class AuditSample(NamedTuple):
     """Some rows, as the exports of two audits: the rows that have a truth, and the others."""
 
     kind: AuditKind
     labelled: Export
     unlabelled: Export
 
-    def shares(self) -> Shares:
+    def shares(self) -> TruthShares:
         no_answer = self.kind.no_answer
-        return Shares.sum([Shares.of(x, no_answer) for x in (self.labelled, self.unlabelled)])
+        return TruthShares.sum(
+            [TruthShares.of(x, no_answer) for x in (self.labelled, self.unlabelled)]
+        )
 
     def counts(self) -> Counts[Kind]:
         """Return the audit of all rows."""
@@ -178,7 +180,7 @@ class Auditor:
         measured: Sequence[Export],
         predictions: Sequence[Export] = (),
         unlabelled: Sequence[Export] = (),
-    ) -> Sample:
+    ) -> AuditSample:
         """Join the counts of labelled rows with a census of all predictions, or of the others."""
         kind = self.kind
         labelled = holding(kind, [self._as_audit(x) for x in measured]).counts.export()
@@ -189,7 +191,7 @@ class Auditor:
             rest = holding(kind, [*map(self._of_census, predictions), minus]).counts.export()
             # A census lacks the rows from before it began, so a difference may be negative.
             parts.append(rest._replace(tables={n: _positive(x) for n, x in rest.tables.items()}))
-        sample = Sample(kind, labelled, holding(kind, parts).counts.export())
+        sample = AuditSample(kind, labelled, holding(kind, parts).counts.export())
         return sample if kind.no_answer is None else _without_trace(sample, kind.no_answer)
 
     def _as_audit(self, export: Export) -> Export:
@@ -243,7 +245,7 @@ def _positive(cells: Cells) -> Cells:
     return cells if cells.weights is None else cells._replace(weights=cells.weights.clip(0))
 
 
-def _without_trace(sample: Sample, no_answer: Label) -> Sample:
+def _without_trace(sample: AuditSample, no_answer: Label) -> AuditSample:
     """Report the rows without an answer as skipped, if they are very few and none has a truth."""
     _, labelled, rest = sample
 
@@ -349,15 +351,15 @@ class HistoryAudit:
         parts = [part for _, *both in self._samples.values() for part in both]
         self._total = holding(self._kind, parts).counts
 
-    def shares(self, select: Selector | None = None) -> Shares:
+    def shares(self, select: Selector | None = None) -> TruthShares:
         """Return the shares of all rows, or of those that `select` takes."""
         counts = self._total
         if select is not None:
             whole = like(audit_of(counts), Recorder(self._kind, counts), self._provenance)
             if (part := select(whole)) is None:
-                return Shares.sum([])
+                return TruthShares.sum([])
             counts = part._sink.counts
-        return Shares.of(counts.export(), self._kind.no_answer)
+        return TruthShares.of(counts.export(), self._kind.no_answer)
 
     def window(self) -> TimeWindow[BaseAccumulator]:
         """Return the steps as an audit of all rows."""

@@ -9,7 +9,7 @@ from streammetrics.combining.biased_truths import (
     SLOW_CLASSES,
     HistoryAudit,
     Selector,
-    Shares,
+    TruthShares,
     read_slow_classes,
 )
 from streammetrics.combining.cover import Key
@@ -120,7 +120,7 @@ def _needs_correction(
 ) -> bool:
     """Whether the truths are biased. A short period may be too small to show it by itself."""
 
-    def shares_of(rows: HistoryAudit, chosen: Selector | None) -> Shares:
+    def shares_of(rows: HistoryAudit, chosen: Selector | None) -> TruthShares:
         """The bias of a group says nothing of the others that `select` takes."""
         found = rows.shares(chosen)
         return found if chosen is select else found.only(groups=False)
@@ -137,5 +137,5 @@ def _needs_correction(
     except (OSError, ValueError):  # A damaged step that nobody asked for refuses nothing.
         return False
     return nearby is not None and any(
-        Shares.sum([shares[x], shares_of(nearby, x)]).is_biased(slow) for x in selectors
+        TruthShares.sum([shares[x], shares_of(nearby, x)]).is_biased(slow) for x in selectors
     )

@@ -21,8 +21,8 @@ from streammetrics.arrays import Array, Label
 from streammetrics.combining.biased_truths import (
     SLOW_CLASSES,
     Auditor,
-    Sample,
-    Shares,
+    AuditSample,
+    TruthShares,
     audit_of,
 )
 from streammetrics.combining.discovery import ALL_PREDICTIONS, UNLABELLED
@@ -102,7 +102,7 @@ class Census:
         self._waiting: list[EventRows] = []
         self._pairs: list[tuple[EventRows, Array]] = []  # with the delays of their truths
         self._n_refused = self._n_kept = 0  # the latter in rows, after the last pruning
-        self._shares: dict[int, tuple[int, Shares]] = {}  # by step, with the step's version
+        self._shares: dict[int, tuple[int, TruthShares]] = {}  # by step, with the step's version
         self._told_slow: list[Label] | None = None
         self._history: History | None = None
         self._folder = plan.history and plan.history / (
@@ -265,12 +265,12 @@ class Census:
         labels = (x.counts.labels.contents("").tolist() for x in (self._recent, self._past))
         auditor = Auditor(self._total(), itertools.chain(*labels))
 
-        def sample(measured: Sequence[Export], census: Sequence[Export]) -> Sample:
+        def sample(measured: Sequence[Export], census: Sequence[Export]) -> AuditSample:
             return auditor.sample(measured, *((census, ()) if self._is_of_all else ((), census)))
 
         return sample
 
-    def _lifetime(self, sampler: "Sampler", recent: Sequence[Export]) -> Sample:
+    def _lifetime(self, sampler: "Sampler", recent: Sequence[Export]) -> AuditSample:
         census = [self._past.counts.export(), *(_ungrouped(self._untimed(x)) for x in recent)]
         return sampler([_ungrouped(self._total().export())], census)
 
@@ -285,18 +285,18 @@ class Census:
         if not self._is_audit:
             lately = self._lifetime(sampler, [before, within]).shares()
             if not (shares := sample.shares()).is_complete():
-                lately = Shares.sum([lately, self._recent_shares_of_groups()])
+                lately = TruthShares.sum([lately, self._recent_shares_of_groups()])
             if not shares.needs_correction(lately, self.lateness.slow_classes()):
                 return None
         return audit_of(sample.counts())
 
-    def _recent_shares_of_groups(self) -> Shares:
+    def _recent_shares_of_groups(self) -> TruthShares:
         """Only the history remembers the groups of the rows that have left the window."""
         sink = self._main.sink
         if self._history is None or not len(sink.total.counts.groups) or sink.latest == -math.inf:
-            return Shares.sum([])
+            return TruthShares.sum([])
         last = self._plan.calendar.index(sink.latest)
-        return Shares.sum([self._shares_of(last - x) for x in range(WINDOW)]).only(groups=True)
+        return TruthShares.sum([self._shares_of(last - x) for x in range(WINDOW)]).only(groups=True)
 
     def audit_of_all(self) -> Counts[Kind] | None:
         """Return the same for all rows up to the window's end, in no groups."""
@@ -349,17 +349,17 @@ class Census:
         if not self._is_audit:
             if (shares := self._shares_of(index)).is_complete():
                 return None
-            lately = Shares.sum([self._shares_of(index - age) for age in range(WINDOW)])
+            lately = TruthShares.sum([self._shares_of(index - age) for age in range(WINDOW)])
             if not shares.needs_correction(lately, self.lateness.slow_classes()):
                 return None
         return self._sample_of(index).counts()
 
-    def _sample_of(self, index: int) -> Sample:
+    def _sample_of(self, index: int) -> AuditSample:
         assert self._main.history is not None
         assert self._history is not None
         return self._sampler()(self._main.history.parts(index), self._history.parts(index))
 
-    def _shares_of(self, index: int) -> Shares:
+    def _shares_of(self, index: int) -> TruthShares:
         assert self._main.history is not None
         version = self._main.history.versions[index]
         if index not in self._shares or self._shares[index][0] != version:
@@ -391,7 +391,7 @@ class Census:
             self._told_slow = slow
 
 
-Sampler = Callable[[Sequence[Export], Sequence[Export]], Sample]
+Sampler = Callable[[Sequence[Export], Sequence[Export]], AuditSample]
 
 
 def _ungrouped(export: Export) -> Export:
