@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 FileSystem: TypeAlias = Any
 Info: TypeAlias = dict[str, Any]
 
+_SCHEME = re.compile(r"[A-Za-z][\w+.:-]+://")
 # On the web all that follows a ? is a query. Elsewhere it may be a wildcard.
 _QUERY = re.compile(r"(?s)(?:(?i:https?)://[^?#]*[?#]|[^?]*\?(?=[^/?=]+=))(.*)")
 _USER = re.compile(r"://([^/?]*|[^/:[]*:(?![0-9]+[/?])[^@]*)@")
@@ -30,7 +31,7 @@ _MAX_RETRY_SECONDS = 30
 
 
 def is_url(text: object) -> bool:
-    return isinstance(text, str) and re.match(r"[A-Za-z][\w+.:-]+://", text) is not None
+    return isinstance(text, str) and "://" in text and _SCHEME.match(text) is not None
 
 
 def is_web(url: str) -> bool:

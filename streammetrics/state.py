@@ -276,18 +276,17 @@ def _rebuild(node: Any, arrays: dict[str, bytes]) -> Any:
 def _read_array(data: bytes) -> Array:
     # np.load would allocate whatever shape the entry claims before reading it.
     start = 10 + int.from_bytes(data[8:10], "little")  # after the magic, the length and the header
-    shape, dtype = _array_layout(data[:start])
+    shape, is_fortran, dtype = _array_layout(data[:start])
     if dtype.kind not in "biuf" or math.prod(shape) * dtype.itemsize != len(data) - start:
         raise ValueError(f"an array is not the {dtype} of shape {shape} that it claims to be")
-    return np.ndarray(shape, dtype, data, start)
+    return np.ndarray(shape, dtype, data, start, None, "F" if is_fortran else "C")
 
 
 @functools.lru_cache(256)  # parsing is slow, and the states of workers and panes are much alike
-def _array_layout(header: bytes) -> tuple[tuple[int, ...], np.dtype[np.generic]]:
+def _array_layout(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:
     stream = io.BytesIO(header)
     np.lib.format.read_magic(stream)
-    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
-    return shape, dtype
+    return np.lib.format.read_array_header_1_0(stream)
 
 
 def _revive(kind: str, state: State) -> Stored:

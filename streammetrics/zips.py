@@ -1,4 +1,9 @@
-"""The container of a state: an uncompressed ZIP archive whose comment is its SHA-256."""
+"""The container of a state: an uncompressed ZIP archive whose comment is its SHA-256.
+
+`zipfile` defines the format. For a small state it takes about ten times as long as the few records
+that are packed and read here, so that `combine` would take 1.7 times as long. It still handles
+every archive that is not plain, and the tests require both ways to give the same bytes.
+"""
 
 import hashlib
 import io
@@ -52,7 +57,7 @@ def _any_archive(entries: Entries) -> bytes:
 
 
 def _plain_archive(entries: Entries) -> bytes:
-    """Return the same bytes as `_any_archive` ten times as fast, if they need no ZIP64 fields."""
+    """Return the same bytes as `_any_archive`, if they need no ZIP64 fields."""
     pieces, listings, at = list[bytes | memoryview](), [], 0
     for text, (start, rest) in entries.items():
         name, size = text.encode(), len(start) + len(rest)
@@ -82,7 +87,7 @@ def _any_entries(data: bytes) -> dict[str, bytes]:
 
 
 def _plain_entries(data: bytes) -> dict[str, bytes] | None:
-    """Read an archive that is laid out as `write_archive` does it, ten times as fast as `zipfile`.
+    """Read an archive that is laid out as `write_archive` does it.
 
     Its entries are uncompressed and lie end to end, and its directory is just the one that they
     call for. Any other archive gives None, so `zipfile` decides what is refused.

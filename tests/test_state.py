@@ -161,6 +161,11 @@ def test_the_quick_writer_of_archives_agrees_with_zipfile_and_numpy(monkeypatch)
     assert [stored.to_bytes() for stored in every] == quick
 
 
+def test_an_array_that_another_tool_wrote_by_column_is_not_scrambled():
+    np.save(written := io.BytesIO(), array := np.arange(6).reshape(2, 3).T)
+    assert state._read_array(written.getvalue()).tolist() == array.tolist()
+
+
 def test_the_quick_reader_of_archives_agrees_with_zipfile_or_declines():
     for stored, *_ in examples().values():
         data = stored.to_bytes()

@@ -20,7 +20,7 @@ from streammetrics.inputs.labels import Coded
 from streammetrics.inputs.named_columns import Names
 from streammetrics.kernels import losses
 from streammetrics.kernels.edges import Edges
-from streammetrics.kernels.sets import EXTRA, HIT, MISSED
+from streammetrics.kernels.sets import FN, FP, TP
 from streammetrics.kernels.table import Cells, concatenate
 from streammetrics.kernels.tally import tally
 from streammetrics.metrics.figures import Figures
@@ -219,9 +219,9 @@ class EstimateKind(Kind):
         cells, scores = self.outcomes(counts), counts.cells("scores")
         unanswered = scores.take((scores.coords[1] == 0) & (scores.coords[3] == _UNANSWERED))
         slots, codes, *_ = unanswered.coords
-        misses = unanswered.at(slots, codes, codes * 0 + MISSED)
-        cells = concatenate([cells.take(cells.coords[2] != MISSED), misses])
-        return cells, cells.coords[2] == HIT
+        misses = unanswered.at(slots, codes, codes * 0 + FN)
+        cells = concatenate([cells.take(cells.coords[2] != FN), misses])
+        return cells, cells.coords[2] == TP
 
     def outcomes(self, counts: Counts[Kind], by_group: bool = True) -> Cells:
         """Expected amounts by group, class and outcome, as sets of labels have them."""
@@ -238,8 +238,8 @@ class EstimateKind(Kind):
             sides.append((1 - codes, decision == _OTHER, absent, present))
         parts = []
         for code, is_predicted, true, false in sides:
-            outcome = np.where(is_predicted, HIT, MISSED)
-            extra = Cells((slots, code, np.full(len(slots), EXTRA)), cells.rows, false)
+            outcome = np.where(is_predicted, TP, FN)
+            extra = Cells((slots, code, np.full(len(slots), FP)), cells.rows, false)
             parts += [Cells((slots, code, outcome), cells.rows, true), extra.take(is_predicted)]
         return concatenate(parts)
 

@@ -34,7 +34,7 @@ from streammetrics.inputs.lists import SetColumn, errors_by_row
 from streammetrics.inputs.named_columns import unnamed
 from streammetrics.inputs.thresholds import Threshold, Thresholds, split_threshold
 from streammetrics.inputs.vocabulary import listed
-from streammetrics.kernels.sets import EXTRA, MISSED, compare_dense, compare_sparse
+from streammetrics.kernels.sets import FN, FP, compare_dense, compare_sparse
 from streammetrics.kernels.table import Cells
 from streammetrics.kernels.tally import tally
 from streammetrics.metrics import classes, totals
@@ -69,7 +69,7 @@ class SetKind(Kind):
 
     def correct(self, counts: Counts[Kind]) -> tuple[Cells, Array]:
         coords = (cells := counts.cells("counts")).coords
-        return cells, (coords[1 + MISSED] == 0) & (coords[1 + EXTRA] == 0)
+        return cells, (coords[1 + FN] == 0) & (coords[1 + FP] == 0)
 
     def threshold_of(self, of: Input) -> float | Thresholds | None:
         return (self.thresholds or self.threshold) if of.role is Role.PREDICTION else None

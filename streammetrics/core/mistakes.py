@@ -26,7 +26,7 @@ from streammetrics.inputs.labels import Coded
 from streammetrics.kernels.examples import NO_HASH, smallest
 from streammetrics.kernels.keys import KeyIndex
 from streammetrics.kernels.runs import run_bounds
-from streammetrics.kernels.sets import EXTRA, MISSED
+from streammetrics.kernels.sets import FN, FP
 from streammetrics.undo import Undo
 
 _CHUNK_ROWS = 1 << 19
@@ -56,10 +56,10 @@ def of_outcomes(kind: Kind, rows: Rows) -> Mistakes:
     """Return the mistakes in a kind's table "labels", by counting each row as its own group."""
     alone = rows._replace(group=Coded("group", np.arange(rows.size)))
     slots, codes, outcomes = dict(kind.cells(alone))["labels"].coords
-    wrong = np.flatnonzero((outcomes == MISSED) | (outcomes == EXTRA))
+    wrong = np.flatnonzero((outcomes == FN) | (outcomes == FP))
     places = rows.into.groups.contents("group").codes[slots[wrong] - 1]
     labels = rows.into.labels.contents("labels").take(codes[wrong])
-    return missed_and_extra(places, labels, outcomes[wrong] == MISSED)
+    return missed_and_extra(places, labels, outcomes[wrong] == FN)
 
 
 def _comparable(parts: Sequence[Coded]) -> list[Array]:

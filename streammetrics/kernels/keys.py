@@ -18,6 +18,7 @@ _LOOKUP_KEYS = 1 << 14
 _STRIDE = 1 << 14  # slots that are emptied at a time, so that it takes no memory to speak of
 _MANY_KEYS = 1 << 16  # from which a hash table outgrows the nearer caches
 _NO_LIMIT = 2**31 - 1
+_FREE_SLOTS = np.full(_MIN_SLOTS, -1, np.int32)  # to copy, which is quicker than filling
 
 
 @inline
@@ -124,7 +125,7 @@ class KeyIndex:
     def __init__(self, width: int = 1, dtype: type[np.int32 | np.int64] = np.int64) -> None:
         self.size = 0
         self.store: Array = np.empty((_MIN_SLOTS // 8, width), dtype)
-        self.slots: Array = np.full(_MIN_SLOTS, -1, np.int32)
+        self.slots: Array = _FREE_SLOTS.copy()
 
     @property
     def keys(self) -> Array:
@@ -138,11 +139,9 @@ class KeyIndex:
             return self._probe(columns, limit)
         numbers, firsts = found
         self.reserve(min(len(firsts), limit))
-        is_new, codes = (
-            not self.size,
-            self._probe(tuple(frozen(x.take(firsts)) for x in columns), limit),
-        )
-        return numbers if is_new else codes.take(numbers)
+        was_empty = not self.size  # in which case the numbers are the codes
+        codes = self._probe(tuple(frozen(x.take(firsts)) for x in columns), limit)
+        return numbers if was_empty else codes.take(numbers)
 
     def _probe(self, columns: tuple[Array, ...], limit: int) -> Array:
         codes = np.empty(len(columns[0]), np.int32)

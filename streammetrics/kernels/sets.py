@@ -5,7 +5,7 @@ import numpy as np
 from streammetrics.arrays import Array, frozen
 from streammetrics.kernels.jit import kernel
 
-HIT, MISSED, EXTRA = 0, 1, 2
+TP, FN, FP = 0, 1, 2  # the outcomes of a label, as states store them
 _BLOCK = 255  # rows that a byte can count
 
 
@@ -13,11 +13,8 @@ _BLOCK = 255  # rows that a byte can count
 def _compare_dense(true: Array, pred: Array, by_row: Array, by_label: Array) -> None:
     n_rows, width = true.shape
     # Byte counters, so that one instruction adds many labels; they are emptied before they wrap.
-    both, in_true, in_pred = (
-        np.empty(width, np.uint8),
-        np.empty(width, np.uint8),
-        np.empty(width, np.uint8),
-    )
+    both = np.empty(width, np.uint8)
+    in_true, in_pred = both.copy(), both.copy()
     for start in range(0, n_rows, _BLOCK):
         both[:], in_true[:], in_pred[:] = 0, 0, 0
         for row in range(start, min(start + _BLOCK, n_rows)):
@@ -29,12 +26,12 @@ def _compare_dense(true: Array, pred: Array, by_row: Array, by_label: Array) -> 
                 in_pred[label] += p
                 n_both, n_true = np.int32(n_both + (t & p)), np.int32(n_true + t)
                 n_pred = np.int32(n_pred + p)
-            by_row[HIT, row] = n_both
-            by_row[MISSED, row], by_row[EXTRA, row] = n_true - n_both, n_pred - n_both
+            by_row[TP, row] = n_both
+            by_row[FN, row], by_row[FP, row] = n_true - n_both, n_pred - n_both
         for label in range(width):
-            by_label[label, HIT] += both[label]
-            by_label[label, MISSED] += in_true[label] - both[label]
-            by_label[label, EXTRA] += in_pred[label] - both[label]
+            by_label[label, TP] += both[label]
+            by_label[label, FN] += in_true[label] - both[label]
+            by_label[label, FP] += in_pred[label] - both[label]
 
 
 def compare_dense(true: Array, pred: Array) -> tuple[Array, Array]:
@@ -65,7 +62,7 @@ def _compare_sparse(
             labels, ends = (pred, pred_ends) if side == 0 else (true, true_ends)
             for label in labels[ends[row] : ends[row + 1]]:
                 if seen[label] != done:
-                    outcome = MISSED if side else HIT if seen[label] == wanted else EXTRA
+                    outcome = FN if side else TP if seen[label] == wanted else FP
                     seen[label] = done
                     by_row[outcome, row] += 1
                     items[0, found], items[1, found], items[2, found] = row, label, outcome

@@ -4,7 +4,7 @@ import numpy as np
 
 from streammetrics.arrays import Array, frozen
 from streammetrics.kernels.jit import inline, kernel
-from streammetrics.kernels.sets import EXTRA, HIT, MISSED
+from streammetrics.kernels.sets import FN, FP, TP
 
 VOID = -1  # the code of a position that is passed over
 # Between two tags: the open entity counts; it stays open; or, unless it does, a new one opens.
@@ -63,9 +63,9 @@ def _compare(ends: Array, true: Side, pred: Side, moves: Array, tokens: Array, f
             type_t, type_p = last_t >> PREFIX_BITS, last_p >> PREFIX_BITS
             is_hit = (ended_t == ended_p) & (type_t == type_p)
             # Both are written in any case, which costs less than branches that cannot be predicted.
-            found[np.uint64(n_found)] = row << 32 | 3 * type_t + (HIT if is_hit else MISSED)
+            found[np.uint64(n_found)] = row << 32 | 3 * type_t + (TP if is_hit else FN)
             n_found += ended_t >= 0
-            found[np.uint64(n_found)] = row << 32 | 3 * type_p + EXTRA
+            found[np.uint64(n_found)] = row << 32 | 3 * type_p + FP
             n_found += (ended_p >= 0) & ~is_hit
             last_t, last_p = t, p
         tokens[0, row], tokens[1, row] = n_tags - n_right, n_right

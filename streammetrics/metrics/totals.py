@@ -10,7 +10,7 @@ from streammetrics.core import layers
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.kernels.keys import KeyIndex
-from streammetrics.kernels.sets import EXTRA, HIT, MISSED
+from streammetrics.kernels.sets import FN, FP, TP
 from streammetrics.kernels.table import Cells, Table
 from streammetrics.metrics import agreement, rates
 from streammetrics.metrics.agreement import Confusion
@@ -158,8 +158,8 @@ def _of_audit(counts: Counts[Kind], by_group: bool) -> tuple[Array, Array, Total
 
 def _of_outcomes(codes: Array, size: int, cells: Cells, total: Array) -> Totals:
     sums = sum_by(3 * codes.astype(np.intp) + cells.coords[2], cells.amounts, 3 * size)
-    hits = sums[HIT::3]
-    return Totals(hits, hits + sums[MISSED::3], hits + sums[EXTRA::3], total)
+    hits = sums[TP::3]
+    return Totals(hits, hits + sums[FN::3], hits + sums[FP::3], total)
 
 
 def by_group(counts: Counts[Kind]) -> tuple[Array, Array, Array]:
@@ -172,11 +172,8 @@ def by_group(counts: Counts[Kind]) -> tuple[Array, Array, Array]:
     if (cube := _cube(counts)) is not None:
         n_rows = rows_by_group(counts, "counts")
         return n_rows, n_rows.copy(), _by_slot(cube.trace(0, 1, 2), len(n_rows))
-    rows, (cells, is_right), size = (
-        counts.answers(),
-        counts.kind.correct(counts),
-        len(counts.groups) + 1,
-    )
+    rows, size = counts.answers(), len(counts.groups) + 1
+    cells, is_right = counts.kind.correct(counts)
     weight, right = (sum_by(cells.coords[0], cells.amounts * x, size) for x in (1, is_right))
     return sum_by(rows.coords[0], rows.rows, size), weight, right
 

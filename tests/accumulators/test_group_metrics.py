@@ -116,3 +116,9 @@ def test_a_pair_gives_each_models_own_figures(average):
 @pytest.mark.parametrize("make", [Accumulator, ScoreAccumulator, PairedAccumulator])
 def test_no_groups_give_empty_columns(make, average):
     assert {len(column) for column in make().group_metrics(average).values()} == {0}
+
+
+def test_the_support_of_unweighted_sets_is_whole_in_each_group():
+    acc = MultilabelAccumulator().update([{"a"}, {"b"}], [{"a"}, {"a"}], group=["x", "y"])
+    support = acc.group_metrics(None)["support"]
+    assert (support.tolist(), support.dtype.kind) == ([1, 0, 1], "i")

@@ -9,7 +9,7 @@ from streammetrics.arrays import Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.examples import Examples, Mistake
 from streammetrics.core.kind import Feature, Kind
-from streammetrics.kernels.sets import EXTRA, MISSED
+from streammetrics.kernels.sets import FN, FP
 from streammetrics.kernels.table import Cells
 from streammetrics.report.examples import SampledMistake
 from streammetrics.stats.comparison import ModelPair
@@ -30,7 +30,7 @@ def of_model(counts: Counts[Kind], labels: Collection[Label] | None = None) -> l
         cells = (cells := decided.answers()).at(*cells.coords[1:])
     else:
         _, codes, outcomes = (cells := decided.cells("labels")).coords
-        sides = (np.where(outcomes == x, len(decided.labels), codes) for x in (EXTRA, MISSED))
+        sides = (np.where(outcomes == x, len(decided.labels), codes) for x in (FP, FN))
         cells = cells.at(*sides)
     found, wanted = _ranked(decided, cells, examples), None if labels is None else set(labels)
     return [
