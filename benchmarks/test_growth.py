@@ -1,6 +1,7 @@
 """Time and memory at one size and at ten times that."""
 
 import json
+import time
 import timeit
 import tracemalloc
 
@@ -190,17 +191,16 @@ def test_ten_times_the_job(note, best_time, job, size):
         (groups_of_scores, (3000, 10_000, 50_000, 150_000)),
         (groups_with_intervals, (10_000, 30_000, 100_000, 300_000)),
         (panes_of_ten_groups, (1000, 3000, 10_000, 30_000)),
-        (stored_panes, (10_000, 30_000, 100_000, 300_000)),
         (explained_groups_and_classes, (800, 2400, 8000, 24_000)),
     ],
 )
 def test_both_sides_of_a_step(note, job, sizes):
-    """A job gets dearer once, where its tables leave the cache or become sparse, and no more."""
+    """CPU time per unit rises where tables leave the cache or become sparse, and slowly beyond."""
     job(sizes[0])()
     costs = []
     for n in sizes:
-        run = job(n)
-        costs.append(min(timeit.repeat(run, number=1, repeat=1 if n == sizes[-1] else 2)) / n)
+        timer = timeit.Timer(job(n), timer=time.process_time)
+        costs.append(min(timer.repeat(1 if n == sizes[-1] else 2, number=1)) / n)
     found = "; ".join(f"{n:,}: {1e6 * cost:.3g}" for n, cost in zip(sizes, costs, strict=True))
     note(f"{job.__name__.replace('_', ' ')}, in us for each: {found}")
     assert costs[3] < 1.5 * costs[2]

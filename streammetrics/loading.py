@@ -110,4 +110,5 @@ def from_bytes(data: bytes, expected: type[Stored] | None = None) -> Stored:
     >>> from_bytes(Accumulator().update([1, 0], [1, 1]).to_bytes())
     <Accumulator: 2 rows, 2 labels>
     """
-    return Archive.parse(bytes(memoryview(data)), "The data").restore(expected)
+    data = data if type(data) is bytes else bytes(memoryview(data))
+    return Archive.parse(data, "The data").restore(expected)

@@ -39,10 +39,10 @@ def _cube(counts: Counts[Kind], allows_weights: bool = False) -> Array | None:
     Summing along its axes is several times as quick as listing its cells. An axis may be shorter
     or longer than its vocabulary.
     """
-    table, offers = counts.tables.get("counts"), counts.kind.offers
+    table = counts.tables.get("counts")
     if type(table) is not Table or table.dense is None or "unanswered" in counts.tables:
         return None
-    if len(table.shape) != 3 or Feature.MATRIX not in offers or Feature.AUDIT in offers:
+    if len(table.shape) != 3 or Feature.MATRIX not in counts.kind.offers:  # an audit has more axes
         return None
     if table.weights is None:
         return table.dense
@@ -51,10 +51,12 @@ def _cube(counts: Counts[Kind], allows_weights: bool = False) -> Array | None:
 
 def square(counts: Counts[Kind]) -> Array | None:
     """The same over all groups, with a row and a column for each label. It is only to be read."""
-    cube, n = _cube(counts, allows_weights=True), len(counts.labels)
-    if cube is None or min(cube.shape[1:]) < n:
+    if (cube := _cube(counts, allows_weights=True)) is None:
         return None
-    found: Array = cube[0, :n, :n] if len(cube) == 1 else cube.sum(axis=0)[:n, :n]
+    (n_slots, n_true, n_pred), n = cube.shape, len(counts.labels)
+    if n_true < n or n_pred < n:
+        return None
+    found: Array = cube[0, :n, :n] if n_slots == 1 else cube.sum(axis=0)[:n, :n]
     return found
 
 
