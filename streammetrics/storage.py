@@ -46,7 +46,7 @@ def require_local(location: FilePath, what: str) -> Path:
 def open_for_reading(location: FilePath) -> Iterator[tuple[BinaryIO, int | None]]:
     """Open a file, and give its size where that is known."""
     if not is_url(text := normalize(location)):
-        with Path(text).open("rb") as file:
+        with open(text, "rb") as file:  # noqa: PTH123
             yield file, os.fstat(file.fileno()).st_size
         return
     with guarded(text, f"{redacted(text)}: "):
