@@ -23,6 +23,8 @@ Function = Callable[..., Any]
 INTERPRETED_ROWS = 1 << 13
 _ROWS_PER_CALL = 64  # the least that a call is charged
 _SMALL_JOB = 16  # times as many rows, which all stand-ins for kernels may take together
+_NUMPY_SPEEDUP = 128  # NumPy gets through about this many rows while Python takes one
+_LONGEST_FOR_NUMPY = 1 << 20  # rows in one call, which bounds its intermediate arrays
 
 _loading = threading.RLock()
 _rows_without_numba = 0
@@ -43,6 +45,11 @@ def is_small_job(n_rows: int) -> bool:
     global _rows_without_numba
     _rows_without_numba += max(n_rows, _ROWS_PER_CALL)
     return _rows_without_numba <= _SMALL_JOB * INTERPRETED_ROWS and "numba" not in sys.modules
+
+
+def numpy_suffices(n_rows: int) -> bool:
+    """The same for a stand-in that works on whole arrays. It must give the kernel's very bits."""
+    return n_rows <= _LONGEST_FOR_NUMPY and is_small_job(n_rows // _NUMPY_SPEEDUP)
 
 
 class Kernel:
@@ -132,6 +139,11 @@ def summing_kernel(function: F) -> F:
 def inline(function: F) -> F:
     """A helper for kernels."""
     return cast(F, Kernel(lambda: _jit(function, False, forceinline=True), function))
+
+
+def with_array_helpers(function: F) -> F:
+    """NumPy code that calls the `inline` helpers above it, on whole arrays."""
+    return cast(F, _linked(function, Kernel.interpreted))
 
 
 def intrinsic(definition: Function, python: Function | None = None) -> Function:

@@ -1,12 +1,19 @@
 """A hash index from integer keys to consecutive codes, and the kernels that probe it."""
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from streammetrics.arrays import Array, frozen
-from streammetrics.kernels.jit import brief_kernel, inline, kernel, tiered_kernel
+from streammetrics.kernels.jit import (
+    brief_kernel,
+    inline,
+    kernel,
+    numpy_suffices,
+    tiered_kernel,
+    with_array_helpers,
+)
 from streammetrics.kernels.prefetch import prefetch
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -22,7 +29,7 @@ _FREE_SLOTS = np.full(_MIN_SLOTS, -1, np.int32)  # to copy, which is quicker tha
 
 
 @inline
-def _hashed(columns: tuple[Array, ...], row: int | np.uint64) -> np.uint64:
+def _hashed(columns: tuple[Array, ...], row: int | np.uint64 | slice) -> np.uint64:
     hashed = np.uint64(0)
     for axis in range(len(columns)):
         hashed = ((hashed ^ (hashed >> _HALF)) + np.uint64(columns[axis][row])) * _GOLDEN
@@ -77,6 +84,39 @@ def _intern(
             slot = _next_slot(slot, hashed, slots)
         codes[row] = code
     return len(codes), size
+
+
+@with_array_helpers
+def _place_in_numpy(keys: Array, first: int, slots: Array) -> None:
+    """Give distinct new keys, with codes from `first` on, the slots that `_intern` would.
+
+    Where keys meet, the earliest takes the slot and the others probe on: deferred acceptance.
+    """
+    hashed: Any = _hashed(tuple(keys.T), slice(None))
+    places: Any = _first_slot(hashed, slots)
+    codes, holders = np.arange(first, first + len(keys), dtype=np.uint32), slots.view(np.uint32)
+    moving = np.arange(len(keys))
+    while len(moving):
+        np.minimum.at(holders, places[moving], codes[moving])  # An empty slot holds the most.
+        (moving,) = (holders.take(places.view(np.int64)) != codes).nonzero()
+        places[moving] = _next_slot(places[moving], hashed[moving], slots)
+
+
+def _number_in_numpy(columns: list[Array]) -> tuple[Array, Array] | None:
+    """Each row's number and each number's first row, if keys lie close together."""
+    n, lows = len(columns[0]), [int(column.min()) for column in columns]
+    spans = [int(column.max()) - low + 1 for column, low in zip(columns, lows, strict=True)]
+    if math.prod(spans) > max(8 * n, _MANY_KEYS):
+        return None
+    places = np.subtract(columns[0], lows[0], dtype=np.intp)
+    for column, low, span in zip(columns[1:], lows[1:], spans[1:], strict=True):
+        places *= span
+        places += column - low
+    memo = np.full(math.prod(spans), n, np.int32)
+    np.minimum.at(memo, places, np.arange(n, dtype=np.int32))
+    firsts = np.sort(memo[memo < n])
+    memo[places[firsts]] = np.arange(len(firsts))
+    return memo.take(places), firsts
 
 
 @kernel
@@ -135,6 +175,12 @@ class KeyIndex:
     def intern(self, *columns: Array, limit: int = _NO_LIMIT) -> Array:
         """The code of each row. Raises OverflowError rather than hold over `limit` keys."""
         columns = tuple(frozen(column.astype(self.store.dtype, copy=False)) for column in columns)
+        if len(columns[0]) and numpy_suffices(self.size + len(columns[0])):
+            held_first = [np.concatenate(x) for x in zip(self.keys.T, columns, strict=True)]
+            if found := _number_in_numpy(held_first):
+                numbers, firsts = (x[self.size :] for x in found)
+                self._append([x.take(firsts) for x in held_first], limit)
+                return numbers
         if (found := _numbered(columns)) is None:
             return self._probe(columns, limit)
         numbers, firsts = found
@@ -142,6 +188,22 @@ class KeyIndex:
         was_empty = not self.size  # in which case the numbers are the codes
         codes = self._probe(tuple(frozen(x.take(firsts)) for x in columns), limit)
         return numbers if was_empty else codes.take(numbers)
+
+    def _append(self, columns: list[Array], limit: int) -> None:
+        """Add keys that are distinct and new."""
+        before, size = self.size, self.size + len(columns[0])
+        if size == before:
+            return
+        if size > limit:
+            raise OverflowError
+        self.reserve(size)
+        try:
+            self.store[before:size] = np.transpose(columns)
+            _place_in_numpy(self.store[before:size], before, self.slots)
+            self.size = size
+        except BaseException:
+            self.truncate(before)
+            raise
 
     def _probe(self, columns: tuple[Array, ...], limit: int) -> Array:
         codes = np.empty(len(columns[0]), np.int32)
@@ -196,7 +258,11 @@ class KeyIndex:
         kept = tuple(frozen(column) for column in self.keys.T)
         store = np.empty((capacity, len(kept)), self.store.dtype)
         slots = np.full(max(2 * capacity, n_slots), -1, np.int32)
-        _intern(kept, 0, store, slots, 0, capacity, np.empty(self.size, np.int32))
+        if numpy_suffices(self.size):
+            store[: self.size] = self.keys
+            _place_in_numpy(self.keys, 0, slots)
+        else:
+            _intern(kept, 0, store, slots, 0, capacity, np.empty(self.size, np.int32))
         self.store, self.slots = store, slots
 
     def copy(self) -> Self:

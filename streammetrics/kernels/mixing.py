@@ -3,7 +3,7 @@
 import numpy as np
 
 from streammetrics.arrays import Array, frozen
-from streammetrics.kernels.jit import kernel
+from streammetrics.kernels.jit import kernel, numpy_suffices
 from streammetrics.kernels.prefetch import prefetch
 
 _AHEAD = 16  # cells between the one that is added and the one whose pair is fetched
@@ -48,6 +48,34 @@ def _remix_draw(
                         matrices[np.uint64(first + mix)] += mixes[mix] * share
 
 
+def _remix_in_numpy(
+    groups: Array,
+    strata: Array,
+    pairs: Array,
+    amounts: Array,
+    volumes: Array,
+    weights: Array,
+    matrices: Array,
+    sizes: Array,
+    totals: Array,
+) -> None:
+    """Do what `_remix_draw` does, for all draws, and add in the same order."""
+    group, stratum = (np.repeat(np.arange(len(x) - 1), np.diff(x)) for x in (groups, strata))
+    in_groups, totals[:] = np.zeros((len(amounts), 2, len(groups) - 1)), 0
+    np.add.at(totals.T, stratum, amounts.T)
+    np.add.at(in_groups.T, group, totals.T)
+    in_group = in_groups[..., group]
+    with np.errstate(all="ignore"):
+        within, shares = totals / in_group, amounts * (1 / totals)[..., stratum]
+        within = np.where(in_group > 0, within, within[:, ::-1])
+        shares = np.where(totals[..., stratum] > 0, shares, shares[:, ::-1])
+        mixes = (in_group / volumes[..., None])[:, :, None] * within[:, None]
+    for mix in np.ndindex(2, 2):
+        sizes += mixes[:, *mix] * weights[mix]
+    parts = mixes[:, None, :, :, stratum] * shares[:, :, None, None]
+    np.add.at(matrices.swapaxes(0, 1), pairs, np.moveaxis(parts, -1, 0))
+
+
 def remix(
     groups: Array,
     strata: Array,
@@ -72,6 +100,9 @@ def remix(
     sizes, totals = np.zeros((n_draws, n_strata)), np.empty((n_draws, 2, n_strata))
     layout = frozen(groups), frozen(strata), frozen(pairs)
     amounts, volumes, weights = frozen(amounts), frozen(volumes), frozen(weights)
-    for draw, flat in enumerate(matrices.reshape(n_draws, -1)):
-        _remix_draw(*layout, amounts[draw], volumes[draw], weights, flat, sizes[draw], totals[draw])
+    if numpy_suffices(16 * amounts.size):  # Each amount is added to four cells, and slowly.
+        _remix_in_numpy(*layout, amounts, volumes, weights, matrices, sizes, totals)
+    else:
+        for n, flat in enumerate(matrices.reshape(n_draws, -1)):
+            _remix_draw(*layout, amounts[n], volumes[n], weights, flat, sizes[n], totals[n])
     return matrices.transpose(0, 3, 4, 2, 1), sizes, totals

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from streammetrics.arrays import Array, frozen, sum_by
-from streammetrics.kernels.jit import kernel
+from streammetrics.kernels.jit import kernel, numpy_suffices
 from streammetrics.kernels.keys import KeyIndex, distinct
 from streammetrics.undo import Undo
 
@@ -269,7 +269,8 @@ class Table:
             self._scatter_or_list(cells, None)
 
     def _scatter(self, cells: Cells, undo: Undo | None) -> None:
-        if self._index is None and len(cells.rows) > _MANY_CELLS and undo is None:
+        is_large = self._index is None and len(cells.rows) > _MANY_CELLS and undo is None
+        if is_large and not numpy_suffices(len(cells.rows)):
             self._allow_weights(cells)
             coords = tuple(frozen(axis.astype(np.int32, copy=False)) for axis in cells.coords)
             _add(coords, self.shape, frozen(cells.rows), self.rows)

@@ -17,7 +17,7 @@ import numpy as np
 from streammetrics.arrays import Array, frozen
 from streammetrics.kernels.binary import tally_binary
 from streammetrics.kernels.diagonal import tally_diagonal
-from streammetrics.kernels.jit import inline, kernel
+from streammetrics.kernels.jit import inline, kernel, numpy_suffices
 from streammetrics.kernels.prefetch import prefetch
 from streammetrics.kernels.table import Cells
 from streammetrics.kernels.threads import shares, spread
@@ -152,6 +152,11 @@ class _Layout(NamedTuple):
     def n_cells(self) -> int:
         return 1 << self.bits[0] + sum(self.bits)
 
+    def values(self, offsets: Array) -> tuple[Array, ...]:
+        """Return the columns that lie so far above their lowest values."""
+        axes = zip(offsets, (self.lows[0], *self.lows), strict=False)
+        return tuple(axis + np.int64(low) if low else axis for axis, low in axes)
+
 
 def tally(columns: list[Array], weights: Array | None) -> Cells | None:
     """Sum two to four integer columns, of which the first two mostly agree.
@@ -171,7 +176,10 @@ def tally(columns: list[Array], weights: Array | None) -> Cells | None:
                 return None
             return tally_diagonal(columns[0], columns[1], layout.lows[0], 1 << layout.bits[0])
         binary = weights is None and layout == ([0, 0, 0], [1, 0, 0])
-        cells = (binary and tally_binary(*columns)) or _scatter(columns, weights, layout)
+        if weights is None and numpy_suffices(n):  # It would add weights in another order.
+            cells = _scatter_in_numpy(columns, layout)
+        else:
+            cells = (binary and tally_binary(*columns)) or _scatter(columns, weights, layout)
         if cells:
             return cells
     return None
@@ -223,6 +231,23 @@ def _scatter(columns: list[Array], weights: Array | None, layout: _Layout) -> Ce
         rows,
         totals,
     )
-    axes = zip(coords[:, :found], (layout.lows[0], *layout.lows), strict=False)
-    values = tuple(axis + np.int64(low) if low else axis for axis, low in axes)
+    values = layout.values(coords[:, :found])
     return Cells(values, rows[:found], None if weights is None else totals[:found])
+
+
+def _scatter_in_numpy(columns: list[Array], layout: _Layout) -> Cells | None:
+    offsets, widths = list[Array](), [layout.bits[0], *layout.bits[: len(columns) - 1]]
+    for column, low, width in zip(columns, (layout.lows[0], *layout.lows), widths, strict=False):
+        if int(column.min()) < low or int(column.max()) - low >> width:
+            return None
+        offsets.append((column.astype(np.int64) - low if low else column).astype(np.int32))
+    true, pred, *others = offsets
+    cells: Array = true ^ pred
+    widths = [*widths[1:], widths[0]]
+    for field, width in zip([*others, true], widths[1:], strict=True):
+        cells <<= width
+        cells |= field
+    (occupied,) = (rows := np.bincount(cells)).nonzero()
+    differing, *rest, truths = np.unravel_index(occupied, [1 << width for width in widths])
+    coords = np.array([truths, truths ^ differing, *rest], np.int32)
+    return Cells(layout.values(coords), rows[occupied])
