@@ -51,7 +51,7 @@ class Export(NamedTuple):
     def n_seen(self, dtype: type = np.int64) -> int:
         """The number of rows, with the skipped ones."""
         total = 0
-        for name in self.tables.keys() & {"counts", "unanswered", "skipped"}:
+        for name in self.tables.keys() & layers.SEEN:
             rows = self.tables[name].rows
             total += sum(rows.tolist()) if len(rows) < _FEW else int(rows.sum(dtype=dtype))
         return total
@@ -103,13 +103,13 @@ class Export(NamedTuple):
                 coords[axis] = labels[coords[axis]]
             yield name, cells.at(*coords)
 
-    def scaled(self, factor: float) -> "Export":
-        tables = {
-            name: cells
-            if name.endswith("skipped")
-            else cells._replace(weights=cells.amounts * factor)
-            for name, cells in self.tables.items()
-        }
+    def scaled(self, factor: float | Array) -> "Export":
+        """Multiply the weights by one factor, or by one for each place on the last axis."""
+        tables = dict(self.tables)
+        for name, cells in self.tables.items():
+            if layers.plain(name) != "skipped":
+                own = factor[cells.coords[-1]] if isinstance(factor, np.ndarray) else factor
+                tables[name] = cells._replace(weights=(cells.amounts.T * own).T)
         return self._replace(tables=tables)
 
     def negated(self) -> "Export":

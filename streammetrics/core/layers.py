@@ -16,6 +16,7 @@ from streammetrics.kernels.buckets import N_BUCKETS
 SLICES, BUCKETS = "slices/", "buckets/"
 ALL = ("", SLICES, BUCKETS, BUCKETS + SLICES)
 COUNTED = ("counts", "unanswered")  # the tables that hold each row once, unless it was skipped
+SEEN = (*COUNTED, "skipped")
 STRIDE = 2 * N_BUCKETS  # those of IDs, and those of independent rows
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from streammetrics.arrays import Array, Label
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
+from streammetrics.core.layers import COUNTED, SEEN
 from streammetrics.metrics import agreement, rates
 from streammetrics.metrics import totals as read
 from streammetrics.metrics.agreement import Confusion
@@ -81,11 +82,11 @@ class Figures:
 
     def n_samples(self) -> Array:
         """Return the number of rows that were judged."""
-        return np.asarray(self.n_rows("counts", "unanswered"))
+        return np.asarray(self.n_rows(*COUNTED))
 
     def n_seen(self) -> Array:
         """Return the same with the skipped rows."""
-        return np.asarray(self.n_rows("counts", "unanswered", "skipped"))
+        return np.asarray(self.n_rows(*SEEN))
 
     def n_classes(self) -> Array | None:
         """Return each part's number of classes, if there are parts."""

@@ -81,13 +81,7 @@ class Stack:
 
     def scaled(self, factors: Array) -> "Stack":
         """Return it with the weights of each pane multiplied by its factor."""
-        tables = {
-            name: x
-            if name.endswith("skipped")
-            else x._replace(weights=(x.amounts.T * factors[x.coords[-1]]).T)
-            for name, x in self.counts.tables.items()
-        }
-        return dataclasses.replace(self, counts=self.counts._replace(tables=tables))
+        return dataclasses.replace(self, counts=self.counts.scaled(factors))
 
     def select(self, is_kept: Array) -> "Stack":
         """Return only some of the panes."""
@@ -104,7 +98,7 @@ class Stack:
     def with_rows(self) -> "Stack":
         """Return the panes that have rows, other than skipped ones."""
         has_rows = np.zeros(len(self.indices), bool)
-        for name in self.counts.tables.keys() & {"counts", "unanswered"}:
+        for name in self.counts.tables.keys() & layers.COUNTED:
             has_rows[self.counts.tables[name].coords[-1]] = True
         return self.select(has_rows)
 
@@ -116,7 +110,7 @@ class Stack:
     def sizes(self) -> Array:
         """Return each pane's number of rows, with the skipped ones."""
         sizes = np.zeros(len(self.indices), np.int64)
-        for name in self.counts.tables.keys() & {"counts", "unanswered", "skipped"}:
+        for name in self.counts.tables.keys() & layers.SEEN:
             np.add.at(sizes, self.counts.tables[name].coords[-1], self.counts.tables[name].rows)
         return sizes
 

@@ -400,7 +400,7 @@ class TimeWindow(WindowByTime[A_co], kind="TimeWindow"):
 
     @staticmethod
     def _timeline(starts: Array, by_pane: Counts[Kind]) -> Columns:
-        columns = {"n_samples": PartFigures(by_pane).n_rows("counts", "unanswered")}
+        columns = {"n_samples": PartFigures(by_pane).n_samples()}
         columns |= headline(by_pane, PartFigures)
         return {"start": times.as_datetime64(starts)} | {name: x[1:] for name, x in columns.items()}
 

@@ -115,7 +115,7 @@ def n_effective_clusters(counts: Counts[Kind], statistic: Statistic) -> float:
     return min(kish, n_informative_buckets(counts, statistic))
 
 
-def rows_by_bucket(counts: Counts[Kind], names: Sequence[str] = ("counts", "unanswered")) -> Array:
+def rows_by_bucket(counts: Counts[Kind], names: Sequence[str] = layers.COUNTED) -> Array:
     """The rows of these tables in each bucket, over all groups."""
     tables = (counts.cells(layers.BUCKETS + name) for name in names if name in counts.tables)
     sums = (sum_by(cells.coords[0] % layers.STRIDE, cells.rows, layers.STRIDE) for cells in tables)

@@ -105,7 +105,7 @@ class PartJackknife:
             else:
                 whole = counts.cells(plain)
             self._tables[plain] = _Table(_CellsBySlot(whole), _CellsBySlot(by_bucket))
-            if plain in ("counts", "unanswered"):
+            if plain in layers.COUNTED:
                 judged.append(by_bucket.at(by_bucket.coords[0]))
         cells = concatenate(judged)
         # Each pair of a group and a bucket that holds rows, as a slot of the layer of buckets.

@@ -122,7 +122,7 @@ class Samples:
         order = np.argsort(slots, kind="stable")
         self._slots, self._places, self._amounts = slots[order], spots[order], amounts[:, order]
         self._judged = np.zeros(size, bool)
-        for name in self._tables.keys() & {"counts", "unanswered"}:
+        for name in self._tables.keys() & layers.COUNTED:
             self._judged[self._tables[name][1]] = True
 
     def _numbered(self, name: str, cells: Cells) -> tuple[Array, tuple[Array, ...]]:
