@@ -187,7 +187,11 @@ class Bins:
         return self._held
 
     def unsummed(self) -> Cells:
-        return concatenate([x for x in (self._held, *self._pending) if len(x.rows)] or [self._held])
+        held = self._held
+        # Single rows wait as bytes, and would all be widened to the type of a few held bins.
+        if 0 < len(held.rows) < self._n_pending // 2 and not (held.rows >> 8).any():
+            held = held._replace(rows=held.rows.astype(np.uint8))
+        return concatenate([x for x in (held, *self._pending) if len(x.rows)] or [held])
 
     def n_rows(self) -> int:
         return int(self.cells().rows.sum())

@@ -60,6 +60,17 @@ def test_threads_and_chunks_leave_the_state_of_small_batches(monkeypatch, max_bi
     assert whole == small
 
 
+@pytest.mark.parametrize("n_tied", [255, 256])
+def test_a_held_bin_keeps_its_rows_beside_many_that_wait(n_tied):
+    random = np.random.default_rng(0)
+    true = np.append(np.ones(n_tied, int), random.integers(0, 2, 2000))
+    found = np.append(np.full(n_tied, 0.9), random.random(2000))
+    acc = ScoreAccumulator().update(true[:300], found[:300])
+    for stop in (300, len(true)):
+        acc.update(true[300:stop], found[300:stop])
+        assert acc.roc_auc() == pytest.approx(metrics.roc_auc_score(true[:stop], found[:stop]))
+
+
 def test_a_heavy_group_leaves_the_figures_of_a_light_one_exact():
     random = np.random.default_rng(0)
     true, found, groups = random.integers(0, 2, 300), random.random(300), np.arange(300) // 100
