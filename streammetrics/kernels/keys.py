@@ -103,16 +103,19 @@ def _place_in_numpy(keys: Array, first: int, slots: Array) -> None:
 
 
 def _number_in_numpy(columns: list[Array]) -> tuple[Array, Array] | None:
-    """Each row's number and each number's first row, if keys lie close together."""
+    """Each row's number and each number's first row, if keys are few or lie close together."""
     n, lows = len(columns[0]), [int(column.min()) for column in columns]
     spans = [int(column.max()) - low + 1 for column, low in zip(columns, lows, strict=True)]
-    if math.prod(spans) > max(8 * n, _MANY_KEYS):
+    is_sparse = (size := math.prod(spans)) > max(8 * n, _MANY_KEYS)
+    if is_sparse and (size >= 2**63 or not numpy_suffices(8 * n)):  # as a sort takes longer
         return None
     places = np.subtract(columns[0], lows[0], dtype=np.intp)
     for column, low, span in zip(columns[1:], lows[1:], spans[1:], strict=True):
         places *= span
-        places += column - low
-    memo = np.full(math.prod(spans), n, np.int32)
+        places += np.subtract(column, low, dtype=np.intp)
+    if is_sparse:
+        size, places = n, np.unique(places, return_inverse=True)[1]
+    memo = np.full(size, n, np.int32)
     np.minimum.at(memo, places, np.arange(n, dtype=np.int32))
     firsts = np.sort(memo[memo < n])
     memo[places[firsts]] = np.arange(len(firsts))

@@ -5,6 +5,7 @@ import operator
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -205,3 +206,15 @@ def test_a_damaged_newest_file_does_not_prevent_a_start(run, tmp_path):
     (tmp_path / "h/checkpoint").unlink()
     run(ONCE)
     assert kept("h") == one_pass(events)
+
+
+@pytest.mark.slow
+def test_a_small_replay_does_not_import_numba(tmp_path):
+    names = [x | {"y_pred": "ab"[x["y_pred"]], "y_true": "a"} for x in spaced(50 * HOUR, 300)]
+    predictions, truths = halves(names, lambda _: HOUR)
+    append(tmp_path / "log", *sorted(predictions + truths, key=lambda x: x["at"]))
+    command = [sys.executable, "-X", "importtime", "-m", "streammetrics", *ONCE.split()]
+    done = subprocess.run([*command, "--id", "id"], cwd=tmp_path, capture_output=True, check=True)
+    assert kept(tmp_path / "h") == one_pass(names)
+    assert b" numpy\n" in done.stderr
+    assert b" numba\n" not in done.stderr
