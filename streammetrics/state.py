@@ -143,17 +143,19 @@ def pack(root: Stored, state: State, classes: set[type]) -> bytes:
     """Return the bytes of a state of `root`, and add the classes of its objects to `classes`."""
     classes.add(type(root))
     entries: zips.Entries = {}
-    seen: dict[int, tuple[Stored, State]] = {}  # A step of a history is also its own total.
+    # A step of a history is also its own total, so an array that comes twice is stored once.
+    seen: dict[int, tuple[Array, State]] = {}
 
     def describe(part: Array | Stored) -> State:
         if isinstance(part, Stored):
             classes.add(type(part))
-            if id(part) not in seen:
-                seen[id(part)] = part, {"$kind": part._kind, "state": part._state()}
-            return seen[id(part)][1]
-        array, name = np.ascontiguousarray(part), f"{len(entries)}.npy"
-        entries[name] = _array_header(array.shape, array.dtype), array.ravel().view(np.uint8).data
-        return {"$array": name}
+            return {"$kind": part._kind, "state": part._state()}
+        if id(part) not in seen:
+            array, name = np.ascontiguousarray(part), f"{len(entries)}.npy"
+            data = array.ravel().view(np.uint8).data
+            entries[name] = _array_header(array.shape, array.dtype), data
+            seen[id(part)] = part, {"$array": name}
+        return seen[id(part)][1]
 
     header = {"format": "streammetrics", "version": VERSION, "kind": root._kind, "state": state}
     text = json.dumps(header, default=describe, separators=(",", ":"), allow_nan=False)

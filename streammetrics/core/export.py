@@ -177,8 +177,8 @@ class Export(NamedTuple):
         """The stored form, in which the order of arrival has left no trace."""
         tables = {}
         for name, cells in self.recoded(np.argsort(label_order), np.argsort(group_order)):
-            order = lexical_order(coords := _narrow(np.stack(cells.coords)))
-            tables[name] = {"coords": coords.take(order, 1), "rows": _narrow(cells.rows)[order]}
+            order = lexical_order(coords := narrow(np.stack(cells.coords)))
+            tables[name] = {"coords": coords.take(order, 1), "rows": narrow(cells.rows)[order]}
             if cells.weights is not None:
                 tables[name]["weights"] = cells.weights[order]
         return {
@@ -261,7 +261,8 @@ def _are_weights(weights: Array | None, rows: Array) -> bool:
     return weights is None or (weights.shape == rows.shape and bool((weights >= 0).all()))
 
 
-def _narrow(integers: Array) -> Array:
+def narrow(integers: Array) -> Array:
+    """Return some integers in the smallest type that holds them, as a state stores them."""
     fits = (highest := integers.max()) < 2**32 and integers.min() >= 0
     return integers.astype(np.min_scalar_type(highest) if fits else np.int64)
 

@@ -18,7 +18,7 @@ from streammetrics.core import layers
 from streammetrics.core.counts import MAX_GROUPS, TOO_MANY_GROUPS, Counts
 from streammetrics.core.crossing import sliced
 from streammetrics.core.examples import Examples
-from streammetrics.core.export import Axis, Export
+from streammetrics.core.export import Axis, Export, narrow
 from streammetrics.core.kind import Kind, Values
 from streammetrics.core.recorder import Recorder, holding
 from streammetrics.core.slicing import Slicing
@@ -216,9 +216,9 @@ class Stack:
         groups = self._recode_groups(whole["groups"], coords)
         tables: list[State] = [{} for _ in range(n_panes)]
         for name, table in whole["tables"].items():
-            cells = coords[name][:-1].astype(table.pop("coords").dtype)
+            cells = narrow(coords[name][:-1])
             for place, rows in rows_by_key(coords[name][-1], n_panes):
-                amounts = {key: x[rows] for key, x in table.items()}
+                amounts = {key: x[rows] for key, x in table.items() if key != "coords"}
                 tables[place][name] = {"coords": cells[:, rows]} | amounts
         notes, examples = self.counts.notes(), dict(whole["samples"])
         for place, index in enumerate(self.indices.tolist()):
