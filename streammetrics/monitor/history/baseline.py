@@ -98,17 +98,17 @@ class SeasonalBaseline(NamedTuple):
         return np.asarray(levels if factors is None else levels * factors[seasons.weekdays])
 
     def z_scores(
-        self, span_index: int, sums: Sums, is_share: Array, variance_inflation: Array | float = 1
+        self, spans: int | slice, sums: Sums, is_share: Array, variance_inflation: Array | float = 1
     ) -> Array:
         """Return each signal's excess loss over a span as a standard normal deviate, or else 0."""
         observed, expected, cases = sums
-        sampling, variance = self.variances(span_index, sums, is_share)
+        sampling, variance = self.variances(spans, sums, is_share)
         # A count gets a continuity correction of half a case.
         corrected = np.maximum(observed - divide(0.5 * is_share, cases, 0), expected)
         t_squared = deviance(
             corrected, expected, sampling * variance_inflation, variance * variance_inflation
         )
-        return _t_to_normal(t_squared, self.degrees_of_freedom[span_index])
+        return _t_to_normal(t_squared, self.degrees_of_freedom[spans])
 
     def variances(self, spans: int | slice, sums: Sums, is_share: Array) -> tuple[Array, Array]:
         """Return the sampling variance and the whole variance of each mean loss."""

@@ -101,32 +101,38 @@ class DropTests:
         """For each length of span, which panes of the window it has."""
         return np.array([np.arange(WINDOW) >= WINDOW - n for n in self.baseline.spans], float)
 
-    def suspect_spans(self, panes: Sums) -> Array:
-        """Return for each whole window among consecutive panes which spans may hold a drop.
+    def _span_totals(self, window: Sums) -> Sums:
+        """Return the totals of a window's spans, by their length."""
+        totals = (self._panes_of_spans @ x.reshape(WINDOW, -1) for x in window)
+        return Sums(*(x.reshape(len(x), *window.cases.shape[1:]) for x in totals))
 
-        The test is Pearson's residual, which is a bound on the z-score.
-        """
+    def suspect_windows(self, panes: Sums) -> Array:
+        """Return for each whole window among consecutive panes whether it may hold a drop."""
         n_windows, shape = len(panes.cases) + 1 - WINDOW, panes.cases.shape[1:]
-        windows = (x.reshape(len(x), -1) for x in panes)
-        if n_windows > 1:
-            windows = (sliding_window_view(x, WINDOW, axis=0).swapaxes(1, 2) for x in windows)
-        totals = ((self._panes_of_spans @ x).reshape(n_windows, -1, *shape) for x in windows)
-        sums = Sums(*totals).by_signal(self.signals.starts)
+        windows = (sliding_window_view(x.reshape(len(x), -1), WINDOW, axis=0) for x in panes)
+        totals = (self._panes_of_spans @ x.swapaxes(1, 2) for x in windows)
+        by_window = Sums(*(x.reshape(n_windows, -1, *shape) for x in totals))
+        return np.asarray(self._suspect_spans(by_window).any(axis=1))
+
+    def _suspect_spans(self, totals: Sums) -> Array:
+        """Return which spans may hold a drop, by Pearson's residual, a bound on the z-score."""
+        sums = totals.by_signal(self.signals.starts)
         _, variance = self.baseline.variances(slice(None), sums, self.is_share)
         limit = np.maximum(self._critical_values * np.sqrt(variance), self.min_drop)
         # The margin is for rounding, which may depend on the number of windows.
-        return np.asarray((sums.observed - sums.expected >= limit * (1 - 1e-9)).any(axis=(2, 3)))
+        return np.asarray((sums.observed - sums.expected >= limit * (1 - 1e-9)).any(axis=(-2, -1)))
 
     def find_drop(self, evidence: PaneEvidence) -> tuple[Signal, int] | None:
         """Return the signal that explains the clearest drop best, and for how many panes."""
-        highest, strongest = 1.0, None
-        for span_index in np.flatnonzero(self.suspect_spans(evidence.panes)).tolist():
+        highest, strongest, totals = 1.0, None, self._span_totals(evidence.panes)
+        factors, inflations = self._expect_incidents(totals, evidence)
+        is_suspect = self._suspect_spans(totals._replace(expected=totals.expected * factors))
+        for span_index in np.flatnonzero(is_suspect).tolist():
             is_usable = evidence.n_usable[:, None] >= (n_panes := self.baseline.spans[span_index])
             if not is_usable.any():
                 break
-            span, variance_inflation = self._expect_incidents(
-                evidence.panes.last(n_panes), evidence
-            )
+            span, variance_inflation = evidence.panes.last(n_panes), inflations[span_index]
+            span = span._replace(expected=span.expected * factors[span_index])
             sums = winsorize(span, self.signals.starts)
             z_scores = self.baseline.z_scores(span_index, sums, self.is_share, variance_inflation)
             exceedance = z_scores / self._critical_values[span_index]
@@ -168,32 +174,25 @@ class DropTests:
             is_touched |= self.groups.relatives(incident.row).overlaps
         return is_touched
 
-    def _learning_inflation(self, total: Sums, evidence: PaneEvidence) -> Array | float:
-        """Return the factor by which the error of a newly learned level inflates the variance."""
-        if evidence.learned_cases is None:
-            return 1
-        return 1 + divide(total.by_signal(self.signals.starts).cases, evidence.learned_cases, 1e12)
-
-    def _expect_incidents(self, span: Sums, evidence: PaneEvidence) -> tuple[Sums, Array | float]:
-        """Raise a span's expected losses to what the open incidents explain.
+    def _expect_incidents(self, totals: Sums, evidence: PaneEvidence) -> tuple[Array, Array]:
+        """Return for each span the factor by which the open incidents raise its expected losses.
 
         The second result is the factor by which estimated levels inflate the variance.
         """
-        total = span.total()
-        variance_inflation = self._learning_inflation(total, evidence)
+        ones: Array = np.ones((len(totals.cases), 1, 1))
+        inflation = ones
+        if evidence.learned_cases is not None:
+            cases = totals.by_signal(self.signals.starts).cases
+            inflation = 1 + divide(cases, evidence.learned_cases, 1e12)
         if evidence.level is None:
-            return span, variance_inflation
-        factor, level_inflation = self._earlier_level(total, evidence.level)
-        spill = np.zeros_like(total.expected)
-        for incident in evidence.incidents:
-            spill += self._spill(total, incident)
-        factor = np.maximum(factor, 1 + divide(spill, total.expected, 0))
+            return ones, inflation
+        factor, level_inflation = self._earlier_level(totals, evidence.level)
+        spill = sum(self._spill(totals, incident) for incident in evidence.incidents)
+        factor = np.maximum(factor, 1 + divide(spill, totals.expected, 0))
         is_touched = self._touched_by(evidence.incidents)[:, None]
         return (
-            span._replace(expected=span.expected * np.where(is_touched, factor, 1)),
-            np.where(
-                is_touched, np.maximum(level_inflation, variance_inflation), variance_inflation
-            ),
+            np.where(is_touched, factor, 1),
+            np.where(is_touched, np.maximum(level_inflation, inflation), inflation),
         )
 
     def _earlier_level(self, recent: Sums, whole: Sums) -> tuple[Array, Array]:
@@ -209,18 +208,18 @@ class DropTests:
         now, before = (x.by_signal(self.signals.starts).cases for x in (recent, earlier))
         return factor, 1 + divide(now, before, 1e12)
 
-    def _spill(self, total: Sums, incident: Signal) -> Array:
+    def _spill(self, totals: Sums, incident: Signal) -> Array:
         """Return the most that an incident's excess losses can add to other groups and ratios.
 
         Its share of the traffic may vary over the day, and with it the level of all rows.
         """
-        excess = (total.observed - total.expected)[incident.row].clip(0)
-        overlaps = self.groups.relatives(incident.row).overlaps
-        spill = np.outer(overlaps, excess * (incident.row > 0))
-        spill[incident.row] = 0
+        excess = np.maximum((totals.observed - totals.expected)[:, [incident.row]], 0)
+        overlaps = self.groups.relatives(incident.row).overlaps[:, None]
+        spill: Array = overlaps * excess * (incident.row > 0)
+        spill[:, incident.row] = 0
         if (reached := self.signals.ratios_sharing_losses(incident.metric)) is not None:
-            own = excess[self.signals.starts[incident.metric]]
-            spill = np.maximum(spill, np.outer(overlaps, reached * own))
+            own = excess[..., [self.signals.starts[incident.metric]]]
+            spill = np.maximum(spill, overlaps * reached * own)
         return spill
 
     def _drop_deviance(self, total: Sums) -> Array:
@@ -231,11 +230,7 @@ class DropTests:
         return np.asarray(deviances * (sums.observed - sums.expected >= self.min_drop))
 
     def _likeliest_signal(
-        self,
-        span: Sums,
-        exceedance: Array,
-        variance_inflation: Array | float,
-        evidence: PaneEvidence,
+        self, span: Sums, exceedance: Array, variance_inflation: Array, evidence: PaneEvidence
     ) -> Signal:
         """Return the signal with the highest penalized likelihood of explaining a drop.
 
@@ -259,18 +254,19 @@ class DropTests:
         have stayed near the baseline for the longest span, with at least half of the usual traffic.
         """
         baseline, starts = self.baseline, self.signals.starts
-        at_level = evidence.panes.last(n_at_level).total()
+        totals = self._span_totals(evidence.panes)
+        by_span = self._expect_others(totals, signal, evidence.incidents).by_signal(starts)
+        z_scores = baseline.z_scores(slice(None), by_span, self.is_share)[:, *signal]
         for span_index, n_panes in enumerate(baseline.spans):
             is_longest = span_index == len(baseline.spans) - 1
             if n_panes > n_usable or (n_panes == 1 and not is_longest):
                 continue  # a single good pane is not enough
-            total = evidence.panes.last(n_panes).total()
-            sums = self._expect_others(total, signal, evidence.incidents).by_signal(starts)
-            observed, expected, cases = (x[signal] for x in sums)
-            z_score = baseline.z_scores(span_index, sums, self.is_share)[signal]
-            is_near = z_score < _Z_NEAR_BASELINE or observed - expected < self.min_drop / 2
-            if not (cases and is_near):
+            observed, expected, cases = (x[span_index, *signal] for x in by_span)
+            is_near = z_scores[span_index] < _Z_NEAR_BASELINE
+            if not (cases and (is_near or observed - expected < self.min_drop / 2)):
                 continue
+            total, sums = (Sums(*(x[span_index] for x in each)) for each in (totals, by_span))
+            at_level = evidence.panes.last(n_at_level).total()
             # The roles are swapped here: the incident's level is tested against the present one.
             factor, variance_inflation = self._earlier_level(total, at_level)
             level = total._replace(expected=total.expected * factor).by_signal(starts).expected
@@ -283,10 +279,10 @@ class DropTests:
                 return n_panes
         return None
 
-    def _expect_others(self, total: Sums, signal: Signal, incidents: Sequence[Signal]) -> Sums:
+    def _expect_others(self, totals: Sums, signal: Signal, incidents: Sequence[Signal]) -> Sums:
         """Raise one group's expected losses by what other incidents inside or around it add."""
-        row, (observed, usual, _) = signal.row, total
-        relatives = self.groups.relatives(row)
+        row, relatives = signal.row, self.groups.relatives(signal.row)
+        observed, usual = totals.observed.swapaxes(0, 1), totals.expected.swapaxes(0, 1)  # by group
         added, factor = np.zeros_like(usual[row]), np.ones_like(usual[row])
         for other in {x.row for x in incidents}:
             if relatives.is_inside[other]:
@@ -294,9 +290,9 @@ class DropTests:
             elif relatives.is_around[other]:  # the rest of that group shows its level
                 rest = divide(observed[other] - observed[row], usual[other] - usual[row], 1)
                 factor = np.maximum(factor, rest)
-        expected = usual.copy()
-        expected[row] = usual[row] * factor + added
-        return total._replace(expected=expected)
+        expected = totals.expected.copy()
+        expected[:, row] = usual[row] * factor + added
+        return totals._replace(expected=expected)
 
 
 def _upper_quantiles(alphas: Array) -> Array:

@@ -180,7 +180,7 @@ class Judge:
         """Return the panes from `first` to `last` that leave a state as it is, if it `is_plain`."""
         panes = [*map(read, range(first + 1 - WINDOW, last + 1))]
         usual = Sums(*self._usual_sums(JudgeState(first), panes))
-        is_suspect = np.any(self._tests.suspect_spans(usual), axis=1)
+        is_suspect = self._tests.suspect_windows(usual)
         has_others = np.array([bool(x and x.others.places) for x in panes[WINDOW - 1 :]])
         return {*(first + np.flatnonzero(~(is_suspect | has_others))).tolist()}
 

@@ -178,8 +178,8 @@ class _Batch:
         """
         joined, owners, rows = self._joined, self._owners, self._rows
         # The last row collects the groups that are not followed, and the last column new classes.
-        sums = np.zeros((self._result.shape[1], len(self._signals.labels) + 1, 5))
-        all_rows, scales = owners * self._n_known, np.ones(len(sums))
+        sums = np.zeros((5, self._result.shape[1], len(self._signals.labels) + 1))
+        all_rows, scales = owners * self._n_known, np.ones(sums.shape[1])
         if self._kind.slicing:
             has_no_key = np.array([key is None for key in self._keys])
             self._add_totals(sums, joined.total(), has_no_key, [all_rows], unknown_class)
@@ -193,7 +193,7 @@ class _Batch:
                 np.bincount(cells.coords[0], x, self._n_panes) for x in (cells.rows, cells.amounts)
             )
             scales[all_rows] = scales[rows] = divide(n_rows, amounts, 0)[owners]
-        scaled = np.moveaxis(sums[:-1], 2, 0) * scales[:-1, None]
+        scaled = sums[:, :-1] * scales[:-1, None]
         self._signals.read_ratios(scaled, metrics, self._result[:, :-1])
 
     def _add_totals(
@@ -211,9 +211,11 @@ class _Batch:
         places = np.array([*(columns.get(x, unknown_class) for x in labels), -1])
         slots, codes, by_class = totals.by_group_and_class(counts)
         _, weight, right = totals.by_group(counts)
-        for rows in (target[origins] for target in targets):
-            np.add.at(sums[:, 0, 3:], rows, np.array([right, weight]).T)
-            np.add.at(sums[..., :3], (rows[slots], places[codes]), np.array(by_class[:3]).T)
+        width = sums.shape[2]
+        for firsts in (target[origins] * width for target in targets):
+            cells = [*[firsts[slots] + places[codes] % width] * 3, firsts, firsts]
+            for total, at, amounts in zip(sums, cells, (*by_class[:3], right, weight), strict=True):
+                np.add.at(total.ravel(), at, amounts.astype(float))  # It is quick only on one axis.
 
     def read_each(self, metrics: list[int], panes: Sequence[Counts[Kind]]) -> None:
         """Fill in the metrics that need the counts of each group by themselves."""
