@@ -152,10 +152,10 @@ def test_a_time_with_no_zone_is_read_as_the_rows_were(run, naive):
 
 def test_only_the_files_of_the_period_are_read(run, rows, monkeypatch):
     run(f"watch {COUNT} --history h --no-follow")
-    steps, opened, open_file = sorted(Path("h").glob("*.state")), set(), Path.open
-    monkeypatch.setattr(Path, "open", lambda x, *a, **k: opened.add(x) or open_file(x, *a, **k))
+    steps, opened, open_file = sorted(Path("h").glob("*.state")), set(), open
+    monkeypatch.setattr("builtins.open", lambda x, *a, **k: opened.add(x) or open_file(x, *a, **k))
     run(f"merge h {SECOND}")
-    assert {x for x in opened if x.suffix == ".state"} == {*steps[7:14]}
+    assert {Path(x) for x in opened if str(x).endswith(".state")} == {*steps[7:14]}
     steps[10].write_text("damaged")
     run(f"merge h {FIRST}")
     assert steps[10].name in run(f"merge h {SECOND}", code=2).err
