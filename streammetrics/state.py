@@ -160,7 +160,17 @@ def pack(root: Stored, state: State, classes: set[type]) -> bytes:
     header = {"format": "streammetrics", "version": VERSION, "kind": root._kind, "state": state}
     text = json.dumps(header, default=describe, separators=(",", ":"), allow_nan=False)
     entries["header.json"] = text.encode(), memoryview(b"")
-    return zips.write_archive(entries)
+    _require_loadable(zips.size_of(entries))  # before that much is copied
+    _require_loadable(len(archive := zips.write_archive(entries)))
+    return archive
+
+
+def _require_loadable(n_bytes: int) -> None:
+    if n_bytes > MAX_BYTES:
+        raise ValueError(
+            f"These counts are larger than a state can be ({MAX_BYTES >> 30} GiB). Count fewer "
+            "groups or steps, or count the groups in several accumulators and save each."
+        )
 
 
 @functools.lru_cache(256)

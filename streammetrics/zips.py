@@ -25,9 +25,12 @@ _NAME = re.compile(rb"[0-9]+\.npy|header\.json").fullmatch
 Entries = dict[str, tuple[bytes, memoryview]]  # each in two parts, so that no array is copied
 
 
+def size_of(entries: Entries) -> int:
+    return sum(len(start) + len(rest) for start, rest in entries.values())
+
+
 def write_archive(entries: Entries) -> bytes:
-    n_bytes = sum(len(start) + len(rest) for start, rest in entries.values())
-    is_plain = n_bytes < 1 << 30 and len(entries) < 0xFFFF
+    is_plain = size_of(entries) < 1 << 30 and len(entries) < 0xFFFF
     return _plain_archive(entries) if is_plain else _any_archive(entries)
 
 

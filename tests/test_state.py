@@ -175,3 +175,17 @@ def test_the_quick_reader_of_archives_agrees_with_zipfile_or_declines():
         flipped = (data[:at] + bytes([data[at] ^ bit]) + data[at + 1 :] for bit in (1, 128))
         for hurt in (*flipped, data[:at] + data[at + 1 :], data[:at] + data[-64:]):
             assert zips._plain_entries(hurt) is None
+
+
+@pytest.mark.parametrize("excess", [1, 500])  # with and without the records of the archive
+def test_what_could_not_be_loaded_is_not_saved(tmp_path, monkeypatch, excess):
+    acc, path = Accumulator().update([1, 0], [1, 1]), tmp_path / "counts"
+    monkeypatch.setattr(state, "MAX_BYTES", len(acc.to_bytes()))
+    acc.save(path)
+    assert load(path) == acc
+    saved = path.read_bytes()
+    monkeypatch.setattr(state, "MAX_BYTES", len(saved) - excess)
+    for store in (acc.to_bytes, lambda: acc.save(path)):
+        with pytest.raises(ValueError, match="larger than a state can be"):
+            store()
+    assert path.read_bytes() == saved

@@ -569,9 +569,8 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         with self._sink.lock:
             counts, used = self._read(scores.at_threshold, threshold, label)
             inherited = self._sink.provenance().restrict({"(class)": [label]})
-        result = like(Accumulator(), Recorder(counts.kind, counts), inherited)
-        result.threshold = used
-        return result
+        inherited = inherited._replace(threshold=used)
+        return like(Accumulator(), Recorder(counts.kind, counts), inherited)
 
     def group_metrics(
         self,

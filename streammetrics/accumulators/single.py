@@ -189,11 +189,6 @@ class Accumulator(ClassRates, kind="Accumulator"):
     ----------
     {label_options}
 
-    Attributes
-    ----------
-    threshold : float
-        The threshold that was applied. Only a result of `ScoreAccumulator.at_threshold` has it.
-
     See Also
     --------
     ScoreAccumulator : For probabilities or logits: ROC AUC, log loss and calibration.
@@ -211,8 +206,6 @@ class Accumulator(ClassRates, kind="Accumulator"):
     (['cat', 'dog'], [1.0, 0.5])
     """
 
-    threshold: float  # only on what `ScoreAccumulator.at_threshold` returns
-
     def __init__(
         self,
         labels: Iterable[Label] | None = None,
@@ -222,6 +215,16 @@ class Accumulator(ClassRates, kind="Accumulator"):
         missing: str = "raise",
     ) -> None:
         super().__init__(LabelKind(*label_options(labels, num_classes, ignore_index, missing)))
+
+    @property
+    def threshold(self) -> float:
+        """The threshold that `ScoreAccumulator.at_threshold` applied to all of these rows.
+
+        Other counts lack this attribute, as do a sum of two thresholds' counts and a loaded state.
+        """
+        if (found := self._sink.provenance().common_threshold()) is None:
+            raise AttributeError("Only counts from at_threshold, at one value, have a threshold.")
+        return found
 
     def update(
         self,

@@ -8,10 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, NoReturn
 
-from streammetrics.core.origins import FORGOTTEN, MAX_ORIGINS, Attempt, Conditions, Origin
+from streammetrics.core.origins import FORGOTTEN, MAX_ORIGINS, Attempt, Key, Origin
 from streammetrics.errors import show
 
-Key = tuple[str, str, Conditions]
 # Exact cover is hard in general. The search may look at each origin about this many times.
 _EFFORT = 100
 _ADD_ANYWAY = "To add them as they are, use merge() in Python."
@@ -240,6 +239,12 @@ def _require_disjoint_rows(candidates: Sequence[Candidate], kept: list[int]) -> 
                 f"{names} both counted {origin.file}, which changed in between. If one replaces "
                 "the other, leave the older out. If they hold different rows, save each under an "
                 "origin of its own: streammetrics merge A.state --save A.state --origin A."
+            )
+        if origin.where == other.where:
+            raise ValueError(
+                f"{names} hold {_rows_of(origin)} where {origin.filter}, and where {other.filter}. "
+                "A state does not tell whether those are the same rows. Count them in one run, "
+                f"with --where for each value, or leave one out. {_ADD_ANYWAY}"
             )
         raise ValueError(
             f"{names} may overlap: they hold parts of {_rows_of(origin)}, chosen by conditions "

@@ -135,7 +135,8 @@ def _drop_reruns(parts: list[StoredPart]) -> tuple[list[StoredPart], list[tuple[
     for part in parts:
         if part.origins and all(origin.file for origin in part.origins):
             work = (
-                (x.source, x.where, x.version.partition("/")[0], x.attempts) for x in part.origins
+                (x.source, x.where, x.filter, x.version.partition("/")[0], x.attempts)
+                for x in part.origins
             )
             by_work[tuple(sorted(work))].append(part)
     repeats = []

@@ -23,6 +23,7 @@ from streammetrics.monitor.time_windows import WindowByTime
 from streammetrics.stats.attribution.result import GROUP
 
 Key = Label | None
+_NO_KEY = "\0"  # in an origin, where None would be written like the key "None"
 _LISTED = 8  # values in a message
 
 
@@ -36,7 +37,11 @@ def select_groups(counts: Target, wanted: Mapping[str, Sequence[str | None]]) ->
     if not (export := subset.take(whole._sink.counts.export())).has_rows():
         listed = described({x: " or ".join(map(str, keys)) for x, keys in subset.chosen.items()})
         raise ValueError(f"There are no rows in which {listed}.")
-    provenance = provenance.restrict(subset.conditions(), subset.has_groups)
+    tested = {
+        name: [_NO_KEY if key is None else key for key in keys]
+        for name, keys in subset.conditions().items()
+    }
+    provenance = provenance.restrict(tested, subset.has_groups)
     inherited = Provenance.of([_with_filter(x, subset.chosen) for x in provenance.origins()])
     blank = subset.blank
     if not isinstance(counts, WindowByTime):

@@ -104,12 +104,8 @@ def _by_group(batch: Batch, count: Count) -> Export:
         codes = keys.slots(read_keys(batch.group))
         export, (slots,) = _crossed(batch, [codes], [len(keys) + 1], count)
     used, places = np.unique(np.append(0, slots), return_inverse=True)
-    tables = {name: _moved(name, cells, places) for name, cells in export.tables.items()}
+    tables = export.moved(places)
     return export._replace(groups=keys.contents("group").take(used[1:] - 1), tables=tables)
-
-
-def _moved(name: str, cells: Cells, to: Array) -> Cells:
-    return cells.at(layers.moved(name, cells.coords[0], to), *cells.coords[1:])
 
 
 def _passes(ways: list[Way], sizes: list[int]) -> list[Way]:
@@ -190,10 +186,8 @@ class _Sums:
             labels.encode(first.labels)
             codes = labels.encode(export.labels), np.arange(len(slots) - 1)
             export = export._replace(tables=dict(export.recoded(*codes)))
-        for name, cells in export.tables.items():
-            self._tables[layers.of(name) + layer + layers.plain(name)].append(
-                _moved(name, cells, slots)
-            )
+        for name, cells in export.moved(slots).items():
+            self._tables[layers.of(name) + layer + layers.plain(name)].append(cells)
 
     def _slots(self, columns: Sequence[Keys]) -> Array:
         index, before = KeyIndex(len(columns), np.int32), len(self._keys)

@@ -148,15 +148,21 @@ class Export(NamedTuple):
             examples=examples,
         )
 
+    def moved(self, to: Array) -> dict[str, Cells]:
+        """The tables, with each slot's rows at its place in `to`, or dropped if that is -1."""
+        tables, keeps_all = {}, to.min(initial=0) >= 0
+        for name, cells in self.tables.items():
+            slots = layers.moved(name, cells.coords[0], to)
+            cells = cells.at(slots, *cells.coords[1:])
+            tables[name] = cells if keeps_all else cells.take(slots >= 0)
+        return tables
+
     def regrouped(self, kept: Array, keys: Coded) -> "Export":
         """Only the groups with the codes `kept`, each under its new key, or under none."""
         keyed = np.ones(len(kept), bool) if keys.absent is None else ~keys.absent
         slots = np.full(len(self.groups.codes) + 1, -1)
         slots[kept + 1] = np.cumsum(keyed) * keyed
-        tables = {}
-        for name, cells in self.tables.items():
-            moved = layers.moved(name, cells.coords[0], slots)
-            tables[name] = cells.at(moved, *cells.coords[1:]).take(moved >= 0)
+        tables = self.moved(slots)
         examples = self.examples and self.examples.regrouped(
             dict(zip(self.groups.take(kept).tolist(), map(cell_key, keys.tolist()), strict=True))
         )
@@ -166,11 +172,7 @@ class Export(NamedTuple):
         """Each slot's rows as the group with its number in `keys`, or dropped if that is -1."""
         is_kept = keys >= 0
         slots = np.where(is_kept, np.cumsum(is_kept), -1).astype(np.int32)
-        tables = {}
-        for name, cells in self.tables.items():
-            moved = layers.moved(name, cells.coords[0], slots)
-            cells = cells.at(moved, *cells.coords[1:])
-            tables[name] = cells if is_kept.all() else cells.take(moved >= 0)
+        tables = self.moved(slots)
         return self._replace(groups=Coded("groups", keys[is_kept]), tables=tables, examples=None)
 
     def canonical(self, label_order: Array, group_order: Array) -> State:

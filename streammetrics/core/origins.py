@@ -20,6 +20,7 @@ PANE = "(pane)"  # the condition on the numbers of a window's steps
 
 # Columns, each with the values that a row may hold in it. Both are sorted text.
 Conditions = tuple[tuple[str, tuple[str, ...]], ...]
+Key = tuple[str, str, Conditions, str]
 Options = State
 
 
@@ -42,10 +43,12 @@ class Origin(NamedTuple):
     options: Options | None = None  # what the rows were counted with, where that is known
     attempts: tuple[Attempt, ...] = ()
     is_assumed: bool = False  # whether it stands for a state that did not record its origins
+    # A file's filter in words. `where` is equal if filters may share rows, and this if they must.
+    filter: str = ""
 
     @property
-    def key(self) -> tuple[str, str, Conditions]:
-        return self.source, self.version, self.where
+    def key(self) -> Key:
+        return self.source, self.version, self.where, self.filter
 
     @property
     def is_step(self) -> bool:
@@ -68,6 +71,7 @@ class Provenance(NamedTuple):
     n_rows: int = 0  # including skipped rows
     where: Conditions = ()  # applies to all of the parts
     has_groups: bool = True  # whether the groups that the parts were counted by are still there
+    threshold: float | None = None  # that turned the scores of all parts into labels
 
     @classmethod
     def of(cls, origins: Sequence[Origin], n_rows: int = 0) -> "Provenance":
@@ -92,6 +96,18 @@ class Provenance(NamedTuple):
     ) -> "Provenance":
         """Return the provenance of a part of the rows, such as one group."""
         return Provenance((self,), self.n_origins, 0, as_conditions(where), has_groups)
+
+    def common_threshold(self) -> float | None:
+        """Return the threshold that decided all of the rows, if there is one."""
+        found, stack = set[float](), list[Provenance | Origin]([self])
+        while stack:
+            if isinstance(node := stack.pop(), Origin):
+                return None
+            if node.threshold is None:
+                stack += node.parts
+            else:
+                found.add(node.threshold)
+        return found.pop() if len(found) == 1 else None
 
     def origins(self) -> Iterator[Origin]:
         # The tree is as deep as the number of merges, which rules out recursion.

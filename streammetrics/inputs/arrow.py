@@ -229,7 +229,9 @@ class ArrowColumn(Column):
             values = _fixed(array, f"i{array.type.bit_width // 8}").astype(f"M8[{unit}]")
             values[nulls(array) if array.null_count else slice(0)] = np.datetime64("NaT", unit)
             return values.astype("M8[D]") if pa.types.is_date(array.type) else values
-        return None if _numeric(array) is None else self.numbers()
+        return (
+            None if pa.types.is_boolean(array.type) or _numeric(array) is None else self.numbers()
+        )
 
     def utf8(self) -> tuple[Array, Array, Array | None] | None:
         array = _joined(_takeable(self.data))

@@ -33,7 +33,8 @@ def from_fields(
     """The columns of a table, or the fields of a record, as a matrix of numbers.
 
     A label beside its score is no row of scores, so integers may not stand beside floats. In a
-    table, whose reader may have taken a column of zeros for integers, the values decide.
+    table, whose reader may have taken a column of zeros for integers, they may if every row
+    adds up to 1.
     """
     if len(fields) == 1:
         return titled(fields[0][1], fields[0][0])
@@ -58,7 +59,7 @@ def from_fields(
         if is_record:
             raise refusal
         known = matrix[~np.isnan(matrix).any(axis=1)]
-        if (known % 1).any() and not np.allclose(known.sum(axis=1), 1, atol=0.02):
+        if not np.allclose(known.sum(axis=1), 1, atol=0.02):
             table.refusal = refusal
     return table
 

@@ -83,7 +83,7 @@ class FileRun:
 
     def _start_run(self) -> PipelineRun:
         """One text file makes all columns text. Without one, only the names of folders are text."""
-        is_text = any(map(_holds_text, self.sources))
+        is_text = any(map(holds_text, self.sources))
         folders = {plain_name(key) for source in self.sources for key in source.partitions()}
         untyped = {name for name in self.spec.names() if is_text or plain_name(name) in folders}
         return PipelineRun(
@@ -181,6 +181,6 @@ def _only_settles_labels(old: Target, new: Target) -> bool:
     return is_alike and was.labels is None and was.missing in ("raise", now.missing)
 
 
-def _holds_text(source: Source) -> bool:
+def holds_text(source: Source) -> bool:
     with naming_source(source):
         return source.holds_text()

@@ -41,6 +41,12 @@ class Condition:
         self._cells = set(map(self._normalize_cell, wanted))
         self._looks = {spelling.look(value) for value in given if isinstance(value, str)}
 
+    def describe(self, is_text: bool) -> str:
+        """Return words that are equal only for conditions that match the same rows."""
+        values = self._cells if is_text else {*self._texts, *{None}.intersection(self.wanted)}
+        words = sorted("missing" if value is None else repr(value) for value in values)
+        return f"{self.name!r} is {' or '.join(words)}"
+
     def literals(self, value_type: type) -> list[Label | datetime.date]:
         """Return the only values of this type that can match, or none if that is not known."""
         if value_type is str:

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from streammetrics.advice import Advice, advise, option
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind, Role
-from streammetrics.core.origins import Options
+from streammetrics.core.origins import Options, Origin
+from streammetrics.core.where import Where
 from streammetrics.io import databases
 from streammetrics.io.confidences import check_scores
 from streammetrics.io.dialect import Dialect
 from streammetrics.io.discovery import find_sources, identity_of
-from streammetrics.io.files import FileRun
+from streammetrics.io.files import FileRun, holds_text
+from streammetrics.io.filtering import Condition
 from streammetrics.io.origins import conditions_of, file_origins, options_of, record_origins
 from streammetrics.io.run import PipelineRun, Target, counts_of
 from streammetrics.io.sources import Source
@@ -192,6 +194,7 @@ class Job:
         options, truths = self.options(), self.truth.files if self.truth else ()
         is_of_files = self.truth is None or bool(truths)
         origins = file_origins(self.table.files, truths, options) if is_of_files else []
+        origins = self._filtered(origins, self.spec.where)
         if self.truth is None:
             counts = self._count()
         else:
@@ -200,11 +203,22 @@ class Job:
             # Truths with no prediction are misses or skipped rows. A run over another shard of
             # the predictions would count them again, so two such runs must not share their truth.
             if join.has_unanswered:
-                where = conditions_of(join.truth_conditions, self.dialect.ignore_case)
-                origins += [origin._replace(where=where) for origin in of_truths]
+                origins += self._filtered(of_truths, join.truth_conditions)
         self.check_scores(counts_of(counts))
         record_origins(counts, options, origins)
         return counts
+
+    def _filtered(self, origins: list[Origin], where: Where) -> list[Origin]:
+        """Return the origins of the rows of these files that meet some conditions."""
+        if not (origins and where):
+            return origins
+        is_text = all(
+            holds_text(x) for side in (self.table, self.truth) if side for x in side.files
+        )
+        words = (Condition(*tested, self.dialect).describe(is_text) for tested in where)
+        text = " and ".join(sorted(words))
+        conditions = conditions_of(where, self.dialect.ignore_case)
+        return [origin._replace(where=conditions, filter=text) for origin in origins]
 
     def check_scores(self, counts: Counts[Kind]) -> None:
         """Refuse counts of this table that took confidences for scores, or the reverse."""

@@ -43,7 +43,7 @@ def _spell_conditions(where: Where, ignore_case: bool) -> dict[str, list[str]]:
 
 
 def _spell(value: Label | None, ignore_case: bool) -> str:
-    """Write alike the values that match the same cells, such as 1, 1.0 and "true".
+    """Write alike the values that may match the same cells, such as 1, 1.0 and "true".
 
     Two filters that are written differently pass for disjoint, and their rows are added up.
     """
@@ -69,14 +69,14 @@ def file_origins(
     shared = _digest([plain_names(options["inputs"]), [path for (path, *_), _ in of_truths]])
     truth_contents = [(size, start) for (_, size, _), start in of_truths]
     truth_times = "".join(f"/{changed}" for (*_, changed), _ in of_truths)
-    where, origins = as_conditions(options["where"]), []
+    origins = []
     for source in files:
         path, size, changed = source.fingerprint()
         contents = _digest([size, _first_bytes(source), truth_contents])
         version = f"{contents}/{changed}{truth_times}"
         name = os.path.basename(str(path))
         origins.append(
-            Origin(_digest([path, shared]), source.size or 0, version, where, name, options)
+            Origin(_digest([path, shared]), source.size or 0, version, (), name, options)
         )
     return origins
 

@@ -1,5 +1,6 @@
 """`extract` and `relabel`, which rewrite labels before anything else reads them."""
 
+import difflib
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from streammetrics.accumulators.respelling import Renames, read_mapping
 from streammetrics.advice import Advice, option
 from streammetrics.arrays import Label
-from streammetrics.errors import show
+from streammetrics.errors import show, warn
 from streammetrics.inputs.labels import as_text
 from streammetrics.inputs.named_columns import class_names, classes_of
 from streammetrics.io import spelling
@@ -93,6 +94,30 @@ def relabel_columns(columns: Sequence[str], renames: Renames, truth: str) -> lis
             f"{show(list(columns))}. Add up their probabilities in one column first."
         )
     return classes
+
+
+def warn_of_misspelt_column(columns: Sequence[str], olds: Sequence[str]) -> None:
+    """Point out a `COLUMN:OLD` whose column is none of these, but looks like one of them."""
+    for old in olds:
+        given, colon, label = old.partition(":")
+        if not colon or any(old.startswith(f"{name}:") for name in columns):
+            continue
+        others = {
+            name.casefold(): name
+            for name in columns
+            if f"{name}:{label}" not in olds and not _are_siblings(given, name)
+        }
+        for near in difflib.get_close_matches(given.casefold(), others, 1, 0.8):
+            warn(
+                f"relabel has {show(old)}, but no column {show(given)} is read. "
+                f"Did you mean {show(others[near])}?"
+            )
+
+
+def _are_siblings(*names: str) -> bool:
+    """Whether two names may be those of two models, as pred_a and pred_b, or pred and pred_new."""
+    short, long = sorted((re.sub(r"\d+|_[A-Za-z]$", "", name) + "_" for name in names), key=len)
+    return long.startswith(short)
 
 
 class Relabeler:

@@ -26,6 +26,7 @@ from streammetrics.io.pieces import plain_name
 from streammetrics.io.pipeline import Chunk, Pipeline
 from streammetrics.io.recounting import Target as Target
 from streammetrics.io.recounting import recount
+from streammetrics.io.relabeling import warn_of_misspelt_column
 from streammetrics.io.spec import ColumnSpec
 from streammetrics.io.spelling import Respell
 from streammetrics.monitor.time_windows import WindowByTime
@@ -219,7 +220,7 @@ class PipelineRun:
         counts, dialect = counts_of(target), self.pipeline.decoder.dialect
         self.tally.warn_of_misses()
         if dialect.renames:
-            self._check_renames(counts)
+            check_renames(self.pipeline.decoder, counts, self.evidence.subjects(Topic.RENAMED))
         if self.evidence.found:
             labels = [*counts.classes(), *dialect.renames]
             diagnostics.check_lines(self.evidence, labels, lambda x: self._is_lone(counts, x))
@@ -249,19 +250,6 @@ class PipelineRun:
             ]
             unlabelled.require_fair_sample(counts, respelled)
         return target
-
-    def _check_renames(self, counts: Counts[Kind]) -> None:
-        """Warn of an old label in `relabel` that no row has, if it looks misspelt."""
-        dialect, renamed = self.pipeline.decoder.dialect, self.evidence.subjects(Topic.RENAMED)
-
-        def check(found: Iterable[Label], pairs: Iterable[tuple[Label, Label | None]]) -> None:
-            if renames := dict(pairs):
-                warn_of_misspelling([*found, *renamed.intersection(renames)], renames)
-
-        columns = [names[0] for names in self.spec.inputs.values()]
-        check(counts.classes(), (pair for name in columns for pair in dialect.renames_in(name)))
-        for name, texts in _group_texts(counts, self.spec).items():
-            check(texts, dialect.renames_in(name, has_labels=False))
 
     def _is_lone(self, counts: Counts[Kind], cell: str) -> bool:
         """Whether the last cell of a file, as a plain name, is a label that nothing else backs."""
@@ -326,6 +314,22 @@ class PipelineRun:
 
 def _with_text_labels(counts: Target) -> Target:
     return recount(counts, counts, [as_text] * len(counts._sink.kind.inputs), {})
+
+
+def check_renames(decoder: Decoder, counts: Counts[Kind], renamed: set[str]) -> None:
+    """Warn of an old label in `relabel` that is not among those `renamed`, if it looks misspelt."""
+    dialect, spec = decoder.dialect, decoder.spec
+
+    def check(found: Iterable[Label], pairs: Iterable[tuple[Label, Label | None]]) -> None:
+        if renames := dict(pairs):
+            warn_of_misspelling([*found, *renamed.intersection(renames)], renames)
+
+    columns = [names[0] for names in spec.inputs.values()]
+    check(counts.classes(), (pair for name in columns for pair in dialect.renames_in(name)))
+    for name, texts in _group_texts(counts, spec).items():
+        check(texts, dialect.renames_in(name, has_labels=False))
+    unused = [old for old in dialect.renames if isinstance(old, str) and old not in renamed]
+    warn_of_misspelt_column([*map(str, [*columns, *spec.group_columns()])], unused)
 
 
 def _group_texts(counts: Counts[Kind], spec: ColumnSpec) -> dict[str, list[str]]:

@@ -23,7 +23,9 @@ from streammetrics.inputs.batch import Batch, Part, read_keys
 from streammetrics.inputs.column import CodedColumn, Column
 from streammetrics.inputs.labels import Coded
 from streammetrics.io.decoding import Decoder
+from streammetrics.io.inference import Evidence, Topic
 from streammetrics.io.origins import options_of
+from streammetrics.io.run import check_renames
 from streammetrics.io.spec import ColumnSpec
 from streammetrics.metrics import registry
 from streammetrics.monitor.history.incidents import Incident
@@ -94,6 +96,8 @@ class Track:
         self.sink.clocked |= plan.fields.time is None and plan.rules is None
         spec = plan.fields.column_spec(self.kind)
         self._decoder = event_decoder(plan, name, spec)
+        self._renamed, self._n_decoded = set[str](), 0  # in this run
+        self._checked_with: tuple[int, int] | None = None
         self._side_decoders = {role: event_decoder(plan, name, spec.only(role)) for role in Role}
         self._label_type = _model_of(plan, name).label_type()
         has_decisions = name == "estimated" and "scores" in plan.models
@@ -129,7 +133,9 @@ class Track:
             self.history.clear()
 
     def batch(self, rows: EventRows) -> Batch:
-        batch = self._decoder.decode(rows.columns)._replace(times=rows.times)
+        batch = self._decoder.decode(rows.columns, seen := Evidence())._replace(times=rows.times)
+        self._renamed |= seen.subjects(Topic.RENAMED)
+        self._n_decoded += rows.size
         if self._examples:
             batch = batch.with_examples(self._examples.read(rows))
         if self._decisions:
@@ -137,6 +143,17 @@ class Track:
         for sink in self.sinks():
             batch = fold_new_groups(batch, sink.model.counts, self._groups)
         return rows.weigh(batch)
+
+    def check_renames(self, enough: int) -> None:
+        """After `enough` rows, warn of a misspelt `--relabel`, and again if new labels come."""
+        if self._decoder.dialect.renames and self._n_decoded >= enough:
+            with self.sink.lock:
+                counts = self.sink.model.counts
+                # Groups may keep coming, so they call for another look only when they have doubled.
+                sizes = len(counts.labels), len(counts.groups).bit_length()
+                if sizes != self._checked_with:
+                    self._checked_with = sizes
+                    check_renames(self._decoder, counts, self._renamed)
 
     def predictions(self, rows: EventRows) -> Column:
         return self._side_decoders[Role.PREDICTION].decode(rows.columns).columns[0]

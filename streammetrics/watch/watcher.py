@@ -346,6 +346,7 @@ class Watcher(Locked):
             tally.state["said"] = True
         if challenger and challenger.n_offered >= enough and not challenger.sides[1].n_samples:
             warn(f"No event so far has an answer of the challenger, {challenger.name}.")
+        self._counters.main.check_renames(enough)
         counts = self._counters.main.sink.model.counts
         n_predictions = self.health.n_predictions
         n_lone = min(n_predictions, self._lines.n_waiting - n_predictions)

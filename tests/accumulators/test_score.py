@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -222,3 +224,15 @@ def test_a_bad_event_is_refused_at_once_and_loses_none_that_wait(dtype):
     assert acc.reset().update_one(t[0], [0.5, 0.5]).n_samples == 1
     with pytest.raises(ValueError, match="columns"):
         acc.update_one(t[0], 0.5)
+
+
+def test_counts_name_a_threshold_only_if_it_decided_all_of_their_rows():
+    scores = ScoreAccumulator().update([0, 1, 1], [0.25, 0.5, 0.75], group=["a", "a", "b"])
+    low, high = scores.at_threshold(0.5), scores.at_threshold(0.75)
+    for same in (low.copy(), low.groups["a"], low + low, high.empty() + low, low + high.empty()):
+        assert same.threshold == 0.5
+        assert json.loads(same.report().to_json())["threshold"] == 0.5
+    updated = low.copy().update_one(1, 0)
+    for other in (low.empty(), low.copy().reset(), low + high, updated, updated.copy()):
+        assert not hasattr(other, "threshold")
+    assert "threshold" not in (low + high).report().to_json()

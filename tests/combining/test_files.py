@@ -329,3 +329,28 @@ def test_one_filter_in_two_spellings_counts_once(run, merged, again):
     for number, where in enumerate(["r=EU", again, "r=us"]):
         run(f"report r.csv --where {where} --ignore-case --save {number}.state")
     assert merged(".").n_samples == 3
+
+
+@pytest.mark.parametrize(
+    ("file", "values"),
+    [("r.csv", ["007", "7"]), ("r.csv", ["1.1", "1.10"]), ("r.parquet", ["EU", "EU "])],
+)
+def test_filters_that_may_be_one_are_refused_and_neither_is_dropped(run, merged, file, values):
+    rows = pd.DataFrame({"y_true": 1, "y_pred": 1, "r": values})
+    rows.to_csv("r.csv", index=False)
+    rows.to_parquet("r.parquet")
+    for number, value in enumerate([*values, values[0]]):
+        run(f"report {file} --where 'r={value}' --save {number}.state")
+    assert f"is {values[0]!r}" in run("merge 0.state 1.state", 2).err
+    assert merged("0.state 2.state").n_samples == 1
+    run(f"report {file} --where 'r={values[0]}' --where 'r={values[1]}' --save both.state")
+    assert load("both.state").n_samples == 2  # as the message advises
+
+
+@pytest.mark.parametrize("by", ["r", "r --by y_true"])
+def test_a_group_named_none_is_not_the_rows_of_no_group(run, merged, by):
+    Path("r.csv").write_text("y_true,y_pred,r\n1,1,None\n1,1,\n")
+    run(f"report r.csv --by {by} --save all.state")
+    for number, where in enumerate(["r=None", "r="]):
+        run(f"merge all.state --where {where} --save {number}.state")
+    assert merged("0.state 1.state").n_samples == 2

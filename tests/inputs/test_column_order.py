@@ -168,3 +168,10 @@ def test_flattened_tables_are_held_only_to_each_other(table):
     with pytest.raises(ValueError, match="Put them in the order"):
         Accumulator().update(truth, table({"0": [0, 1], "1": [1, 0]}), flatten=True)
     assert Accumulator().update(truth, truth, flatten=True).accuracy() == 1
+
+
+@each_table
+def test_a_label_beside_whole_scores_is_no_row_of_scores(table):
+    with pytest.raises(ValueError, match="not a score for each class"):
+        Accumulator().update([0, 1], table({"label": [0, 1], "confidence": [1.0, 1.0]}))
+    assert Accumulator().update([0, 1], table({"p0": [1, 0], "p1": [0.0, 1.0]})).accuracy() == 1

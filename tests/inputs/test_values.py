@@ -314,3 +314,9 @@ def test_text_that_only_resembles_iso_8601_is_no_time(text):
     with pytest.raises(ValueError, match="Use datetimes, ISO 8601 text or epoch seconds"):
         window.update([1], [1], time=[text])
     assert window.snapshot().n_samples == 1
+
+
+@pytest.mark.parametrize("hold", [np.array, pa.array, pl.Series])
+def test_booleans_are_no_times(hold):
+    with pytest.raises(ValueError, match="time has the value True"):
+        TimeWindow(Accumulator(), "1h").update([1], [1], time=hold([True]))

@@ -25,3 +25,13 @@ def test_times_with_no_zone_are_set_aside_until_they_are_placed(run, tmp_path):
     run(f"{line} --history placed --naive-times local")
     (start,) = combine(tmp_path / "placed").timeline()["start"]
     assert str(start).startswith("2024-05-01T04:00")
+
+
+def test_a_misspelt_relabel_is_pointed_out_once(run, tmp_path):
+    events = [{"y_true": x, "y_pred": "cat"} for x in ("kitten", "mitten")]
+    write(tmp_path / "a.jsonl", *events * 600)
+    line = "watch a.jsonl --no-follow --relabel"
+    assert run(f"{line} kiten=cat").err.count("Did you mean 'kitten'?") == 1
+    assert run(f"{line} y_tru:kitten=cat").err.count("Did you mean 'y_true'?") == 1
+    for _ in range(2):  # The second run reads no row.
+        assert "Did you mean" not in run(f"{line} kitten=cat --checkpoint saved").err

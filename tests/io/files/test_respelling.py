@@ -322,3 +322,12 @@ def test_an_old_label_that_was_renamed_is_no_misspelling(tmp_path):
     options = {"relabel": {"kitten": "cat", "puppy": "dog"}, "checkpoint": tmp_path / "progress"}
     for _ in range(2):  # The second run reads no row.
         assert evaluate(path, **options).labels == ["cat", "mitten"]
+
+
+def test_a_misspelt_column_is_pointed_out():
+    with pytest.warns(UserWarning, match="no column 'y_tru' is read. Did you mean 'y_true'"):
+        evaluate(PETS, relabel={"y_tru:kitten": "cat"})
+    # A label may have a colon, and a mapping may serve the columns of several models.
+    table = {"y_true": ["y_tru:x"], "model_a": ["cat"]}
+    renames = {"y_tru:x": "cat", "model_b:x": "cat", "model_a_tuned:x": "cat"}
+    assert evaluate(table, "y_true", "model_a", relabel=renames).accuracy() == 1
