@@ -12,7 +12,6 @@ from streammetrics.combining.biased_truths import (
     TruthShares,
     read_slow_classes,
 )
-from streammetrics.combining.cover import Key
 from streammetrics.combining.discovery import (
     ALL_PREDICTIONS,
     beside,
@@ -22,6 +21,7 @@ from streammetrics.combining.discovery import (
 from streammetrics.combining.parts import StoredPart, add_counts, choose_parts, merge_parts
 from streammetrics.combining.saved_census import HistoryCensus
 from streammetrics.core.kind import Feature
+from streammetrics.core.origins import Key
 from streammetrics.io.run import Target
 from streammetrics.monitor.history.baseline import WINDOW
 from streammetrics.monitor.time_windows import TimeWindow

@@ -28,6 +28,7 @@ from streammetrics.io.join_views import (
     connect,
     scratch_folder,
 )
+from streammetrics.io.relabeling import warn_of_misspelt_column
 from streammetrics.io.shared_columns import SharedColumn
 from streammetrics.io.sides import JoinSide, SpooledSide
 from streammetrics.io.spec import ColumnSpec
@@ -59,6 +60,10 @@ class ModelJoin:
         self._views = [f"m{n}_" for n in range(len(self.models))]
         self._pred = list(dict.fromkeys(input_columns(job.spec, Role.PREDICTION)))
         self._true = input_columns(job.spec, Role.TRUTH)
+        # The runs know the predicted columns only by their aliases.
+        names = job.spec.names()
+        olds = [old for old in job.dialect.renames if isinstance(old, str)]
+        warn_of_misspelt_column(self._pred, [x for x in olds if x.partition(":")[0] not in names])
         self._truth_id = job.truth_id or self.id
         self._id_names = {self.id, self._truth_id}
         self._is_summed = can_be_summed(job.spec)

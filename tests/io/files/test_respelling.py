@@ -331,3 +331,11 @@ def test_a_misspelt_column_is_pointed_out():
     table = {"y_true": ["y_tru:x"], "model_a": ["cat"]}
     renames = {"y_tru:x": "cat", "model_b:x": "cat", "model_a_tuned:x": "cat"}
     assert evaluate(table, "y_true", "model_a", relabel=renames).accuracy() == 1
+
+
+@pytest.mark.parametrize(("column", "n_warnings"), [("y_pred", 0), ("y_prd", 1), ("y_tru", 1)])
+def test_a_misspelt_column_of_compared_files_is_pointed_out(run, tmp_path, column, n_warnings):
+    for name in ("old.csv", "new.csv"):
+        pd.DataFrame(PETS).to_csv(tmp_path / name, index_label="id")
+    said = run(f"compare old.csv new.csv --id id --relabel {column}:kitten=cat").err
+    assert said.count("Did you mean") == n_warnings
