@@ -46,7 +46,7 @@ class RankingMethod(Protocol):
     def __call__(self, average: None) -> Floats | float: ...
 
 
-class IntervalMethod(Protocol):
+class BoundsMethod(Protocol):
     """A bound method such as `interval`."""
 
     @overload
@@ -72,5 +72,5 @@ def ranking(method: Callable[..., object]) -> RankingMethod:
     return cast(RankingMethod, method)
 
 
-def bounds(method: Callable[..., object]) -> IntervalMethod:
-    return cast(IntervalMethod, method)
+def bounds(method: Callable[..., object]) -> BoundsMethod:
+    return cast(BoundsMethod, method)

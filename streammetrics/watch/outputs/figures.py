@@ -22,7 +22,7 @@ from streammetrics.stats import drift
 from streammetrics.watch.challenger import ChallengerResult
 from streammetrics.watch.health.bounds import cost_mismatch
 from streammetrics.watch.health.problems import Problem, Status
-from streammetrics.watch.outputs.heartbeat import Condition, Heartbeat
+from streammetrics.watch.outputs.heartbeat import HealthSnapshot, Heartbeat
 from streammetrics.watch.watcher import Watcher
 
 T = TypeVar("T")
@@ -65,7 +65,7 @@ class LiveFigures:
         """Publish the status, at each turn of the loop."""
         self._heartbeat.beat(is_behind)
 
-    def condition(self) -> Condition:
+    def condition(self) -> HealthSnapshot:
         """Return the status and all that is open, without waiting for the loop."""
         return self._heartbeat.condition()
 

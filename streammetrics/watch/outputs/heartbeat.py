@@ -20,7 +20,7 @@ _STALLED = (
 _BEHIND = "The watcher is far behind its sources, and has not yet seen their newest events."
 
 
-class Condition(NamedTuple):
+class HealthSnapshot(NamedTuple):
     """The status and all that is open, as they were at one moment."""
 
     status: Status
@@ -41,7 +41,7 @@ class Condition(NamedTuple):
 class _Beat(NamedTuple):
     """Its times are those of the monotonic clock."""
 
-    condition: Condition
+    condition: HealthSnapshot
     at: float
     caught_up_at: float
 
@@ -53,9 +53,9 @@ class Heartbeat:
         self._watcher, now = watcher, time.monotonic()
         self._latest = _Beat(self._read(), now, now)
 
-    def _read(self) -> Condition:
+    def _read(self) -> HealthSnapshot:
         with (watcher := self._watcher).lock:
-            return Condition(
+            return HealthSnapshot(
                 watcher.health.status(),
                 watcher.health.problems,
                 [incident for trainer in watcher.trainers for incident in trainer.active()],
@@ -70,7 +70,7 @@ class Heartbeat:
         is_behind &= abs(lag) > _PATIENCE_SECONDS
         self._latest = _Beat(self._read(), now, self._latest.caught_up_at if is_behind else now)
 
-    def condition(self) -> Condition:
+    def condition(self) -> HealthSnapshot:
         """Return the latest condition, which is blind if the loop has stalled or fallen behind."""
         latest, now = self._latest, time.monotonic()
         is_stalled = now - latest.at > _PATIENCE_SECONDS

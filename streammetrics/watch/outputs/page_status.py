@@ -22,7 +22,7 @@ from streammetrics.report.document import (
 )
 from streammetrics.watch.health.problems import ProblemType, Status
 from streammetrics.watch.outputs.figures import LINE_TALLIES, LiveFigures, describe_tallies
-from streammetrics.watch.outputs.heartbeat import Condition
+from streammetrics.watch.outputs.heartbeat import HealthSnapshot
 
 _IF_SILENT = Banner(
     "No answer", "The watcher does not answer. These are the last figures that it gave.", "unknown"
@@ -62,7 +62,7 @@ class LocalTimes:
         return incident._replace(since_time=since, time=at)
 
 
-def banner(condition: Condition, figures: LiveFigures) -> Banner:
+def banner(condition: HealthSnapshot, figures: LiveFigures) -> Banner:
     """Say the status and what it means. A blind one needs none of the watcher's locks."""
     word = wording.capital(condition.status)
     match condition.status:
@@ -88,7 +88,7 @@ def _why_learning(figures: LiveFigures) -> str:
     )
 
 
-def open_items(condition: Condition, has_alarm: bool, local: LocalTimes) -> Findings:
+def open_items(condition: HealthSnapshot, has_alarm: bool, local: LocalTimes) -> Findings:
     """List all that is open, beginning with what keeps the watcher from seeing."""
     items = [("Not keeping up:", condition.hindrance)] * bool(condition.hindrance)
     for problem in sorted(condition.problems, key=lambda x: not x.problem.is_blinding):

@@ -10,7 +10,7 @@ from streammetrics.metrics import costs
 from streammetrics.monitor.prometheus import JOIN_SERIES_HELP, Collector, CounterHold, metric_family
 from streammetrics.watch.health.problems import ProblemType, Status
 from streammetrics.watch.outputs.figures import LiveFigures
-from streammetrics.watch.outputs.heartbeat import Condition
+from streammetrics.watch.outputs.heartbeat import HealthSnapshot
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -36,7 +36,7 @@ _LINE_SERIES = {
 }
 
 
-def _status_families(condition: Condition) -> Iterator["Metric"]:
+def _status_families(condition: HealthSnapshot) -> Iterator["Metric"]:
     """Every status and type of problem always has its series, so that a rule can test for 0."""
     statuses = [({"status": str(x)}, float(x is condition.status)) for x in Status]
     yield metric_family(f"{_PREFIX}status", "1 for the present status.", statuses)

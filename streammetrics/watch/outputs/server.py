@@ -13,7 +13,7 @@ from streammetrics.extras import require
 from streammetrics.report import grids, wording
 from streammetrics.watch.health.problems import Status
 from streammetrics.watch.outputs.figures import LiveFigures
-from streammetrics.watch.outputs.heartbeat import Condition
+from streammetrics.watch.outputs.heartbeat import HealthSnapshot
 
 
 class _QuietHandler(simple_server.WSGIRequestHandler):
@@ -60,7 +60,7 @@ def _metrics_application(figures: LiveFigures) -> WSGIApplication | ImportError:
     return application
 
 
-def _health_report(condition: Condition) -> str:
+def _health_report(condition: HealthSnapshot) -> str:
     """Return the status, and then a line for each thing that is wrong."""
     lines = [condition.status, condition.hindrance]
     lines += [f"{x.problem}: {x.detail}" for x in condition.problems]
