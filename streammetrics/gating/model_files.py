@@ -25,7 +25,7 @@ from streammetrics.io.planning import open_tables
 from streammetrics.io.run import Target
 from streammetrics.metrics import registry
 from streammetrics.remote import redacted
-from streammetrics.report.comparison import ComparisonSummary, is_gain
+from streammetrics.report.comparison import ComparisonSummary
 from streammetrics.report.ranking import Outcome, RankedModel, Ranking, Standing
 from streammetrics.report.verdict import Check, Verdict
 from streammetrics.stats.comparison import ModelPair
@@ -171,7 +171,7 @@ class FileComparison(PairedComparison):
         for title, (_, value, change) in summary.metrics.items():
             outcome = Outcome.NO_INTERVAL if math.isnan(change.low) else Outcome.NOISE
             if leaves_out_zero(change):
-                outcome = Outcome.BETTER if is_gain(title, change) else Outcome.WORSE
+                outcome = Outcome.BETTER if summary.is_gain(title) else Outcome.WORSE
             # Absent rows that count as misses cannot raise the accuracy, but can raise an F1.
             may_have_gained = new.n_answered and title != "accuracy" and outcome != Outcome.WORSE
             if may_have_gained or not is_fair:

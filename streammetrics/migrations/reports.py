@@ -60,6 +60,7 @@ class _OldComparison:
             "clustered": fields.get("_clustered", False),
             "n_candidates": fields.get("_n_rivals", 1),
             "verdict": None,
+            "losses": ["log loss"],  # the only one that version 1 compared
         }
         _become(self, restore("Comparison", 2, stored))
 

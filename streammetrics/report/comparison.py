@@ -46,6 +46,11 @@ class ComparisonSummary(NamedTuple):
     explanation: Attribution | None = None  # of a drop, unless the verdict has its own
     mistakes: Sequence[examples.SampledMistake] = ()  # of b, which a is not known to make too
     mistakes_are_new: bool = False  # whether each row's two predictions were counted together
+    losses: Sequence[str] = ()  # those of `metrics` in which lower is better
+
+    def is_gain(self, title: str) -> bool:
+        """Whether the change in one of `metrics` is for the better."""
+        return (self.metrics[title][2].estimate > 0) != (title in self.losses)
 
     def outline(self) -> Document:
         why = outline.why_blocks(self.explanation, self.names)
@@ -125,7 +130,7 @@ class ComparisonSummary(NamedTuple):
         bounds = f"{100 * self.confidence:g}% interval {change.low:+.4f} to {change.high:+.4f}"
         if not leaves_out_zero(change):
             return f"On {metric}, the difference is not distinguishable from noise ({bounds})."
-        word = "better" if is_gain(metric, change) else "worse"
+        word = "better" if self.is_gain(metric) else "worse"
         finding = f"{b} is {word} than {a} by {abs(change.estimate):.4f}"
         return f"On {metric}, {finding}, beyond noise ({bounds})."
 
@@ -140,11 +145,6 @@ class ComparisonSummary(NamedTuple):
             f"Of {self.n_samples:,} rows{skipped}, only {a} got {self.only[0]:,} right and only "
             f"{b} got {self.only[1]:,}.{result}"
         )
-
-
-def is_gain(title: str, change: Interval[float]) -> bool:
-    """Whether a change is for the better, in one of the metrics that comparisons show."""
-    return (change.estimate > 0) != title.endswith(("loss", "cost"))
 
 
 @documented

@@ -9,7 +9,7 @@ import numpy as np
 from streammetrics.arrays import Columns, objects
 from streammetrics.metrics import classes, registry
 from streammetrics.report.builders import mistakes
-from streammetrics.report.comparison import Comparison, ComparisonSummary, is_gain
+from streammetrics.report.comparison import Comparison, ComparisonSummary
 from streammetrics.stats import pairs, variance
 from streammetrics.stats.attribution.attribute import attribute_or_reason, with_change
 from streammetrics.stats.attribution.result import Attribution
@@ -42,6 +42,7 @@ def comparisons(candidates: Sequence[ModelPair], confidence: float) -> list[Comp
             n_candidates=len(candidates),
             mistakes=mistakes.of_new_model(pair),
             mistakes_are_new=pair.joint is not None and not pair.of_scores,
+            losses=[registry.title_of(x) for x in changes if _is_loss(x)],
             explanation=_explain(pair, {x: changes[x][place] for x in changes}, confidence),
         )
         for place, pair in enumerate(candidates)
@@ -49,12 +50,16 @@ def comparisons(candidates: Sequence[ModelPair], confidence: float) -> list[Comp
     return list(map(Comparison, summaries))
 
 
+def _is_loss(metric: str) -> bool:
+    return registry.METRICS[registry.parse(metric).metric].higher_is_better is False
+
+
 def _explain(
     pair: ModelPair, changes: Mapping[str, Interval[float]], confidence: float
 ) -> Attribution | None:
     """Explain the first metric of predicted labels that got worse by more than noise."""
     for metric, change in changes.items():
-        is_worse = leaves_out_zero(change) and not is_gain(registry.title_of(metric), change)
+        is_worse = leaves_out_zero(change) and (change.estimate > 0) == _is_loss(metric)
         why = attribute_or_reason(pair, metric, confidence) if is_worse else None
         if isinstance(why, Attribution):
             return with_change(why, change)
