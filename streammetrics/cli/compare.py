@@ -102,7 +102,7 @@ def compare(
         raise ValueError("--format csv is for models in separate files. With --against, use json.")
     else:
         comparison = PairedComparison(table, options.against, gates, options.confidence, saving)
-    counted = comparison.count(files, lambda job: count_and_save(job, saving))
+    counted = comparison.count(files, count_and_save)
     if comparison.n_filtered:
         say("Note", f"Rows that --where left out: {comparison.n_filtered:,}.")
     results = comparison.judge(counted)

@@ -1,18 +1,18 @@
 """The checks of one model by itself: its figures against their bounds, and its skipped rows."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
-from streammetrics.gating import vanishing
+from streammetrics.gating import skipping, vanishing
 from streammetrics.gating.parts import RunPart
 from streammetrics.gating.rules import GROUP_UNDER, OVER, UNDER, Gate, Rule
 from streammetrics.metrics import registry
 from streammetrics.metrics.operating_points import PointTask
-from streammetrics.report.verdict import Check, Status
+from streammetrics.report.verdict import Check, Status, in_group
 
-_LEAST_COVERAGE = 0.99
+ROUNDING = 1e-12  # 0.90 - 0.89 is a little over 0.01 in floats
 TOO_FEW_BINS = (
     "Close scores share a bin, which leaves that open. To settle it, count with a larger "
     "--max-bins."
@@ -60,7 +60,7 @@ def check_bound(rule: Rule, where: str, part: RunPart) -> Check:
     demand = f"at {'most' if rule.flag == OVER else 'least'} {rule.limit:.15g}"
     check = Check(rule.metric, where, part.n_samples, value, demand, Status.IN_BOUNDS)
     check = check._replace(thresholds=thresholds_of(part, rule.metric))
-    place = _in_group(where)
+    place = in_group(where)
     least, most = certain_range(part, rule.metric, value)
     if holds(least) != holds(most):
         found = f"lies between {least:.6g} and {most:.6g}"
@@ -79,38 +79,28 @@ def check_bound(rule: Rule, where: str, part: RunPart) -> Check:
     return check.failing(Status.UNDEFINED if math.isnan(value) else Status.OUT_OF_BOUNDS, message)
 
 
-def check_skipped_rows(
-    gate: Gate, whole: RunPart, groups: Mapping[str, RunPart]
-) -> Iterator[Check]:
-    """A model must not pass by answering only the easy rows, of all or of a group with a floor."""
-    floors = gate.having(GROUP_UNDER)
-    flag = GROUP_UNDER if floors else UNDER
-    if gate.rules and whole.n_seen > whole.n_samples and not gate.bounds_coverage:
-        yield (overall := _check_coverage(OVERALL, whole, flag))
-        if not overall.passed:
-            return
-    if floors and not any(rule.is_of_coverage for rule in floors):
-        for where, part in groups.items():  # One with no judged rows fails its floor already.
-            if 0 < part.n_samples / max(part.n_seen, 1) < _LEAST_COVERAGE:
-                yield _check_coverage(where, part, flag)
+def check_coverage(gate: Gate, whole: RunPart) -> Iterator[Check]:
+    """Unless a rule allows more, at most 1% of all rows may be skipped."""
+    if not (gate.rules and whole.n_skipped) or gate.bounds_coverage():
+        return
+    coverage, message = whole.n_samples / whole.n_seen, skipping.describe(OVERALL, whole)
+    demand = f"at least {skipping.LEAST_COVERAGE:g}"
+    check = Check("rows judged", OVERALL, whole.n_samples, coverage, demand, Status.IN_BOUNDS)
+    if coverage >= skipping.LEAST_COVERAGE:
+        yield check._replace(message=message)
+    else:
+        remedy = skipping.remedy(GROUP_UNDER if gate.having(GROUP_UNDER) else UNDER)
+        yield check.failing(Status.OUT_OF_BOUNDS, f"{message} {remedy}")
 
 
-def _check_coverage(where: str, part: RunPart, flag: str) -> Check:
-    judged, seen = part.n_samples, part.n_seen
-    demand = f"at least {_LEAST_COVERAGE:g}"
-    check = Check("rows judged", where, judged, judged / seen, demand, Status.IN_BOUNDS)
-    message = (
-        f"The gate judged only {judged:,} of {seen:,} rows{_in_group(where)}, since "
-        f"{seen - judged:,} were skipped for a missing value."
-    )
-    if check.value >= _LEAST_COVERAGE:
-        return check._replace(message=message)
-    remedy = (
-        "If it is predictions that are missing, count them as misses with --missing wrong. To "
-        f"allow for skipped rows, set a bound such as {flag} coverage=0.9."
-    )
-    return check.failing(Status.OUT_OF_BOUNDS, f"{message} {remedy}")
-
-
-def _in_group(where: str) -> str:
-    return f" where {where}" if where else ""
+def with_skipped_rows(check: Check, rule: Rule, part: RunPart, whole: RunPart) -> Check:
+    """Fail a bound that holds, unless it would hold with every skipped row wrong too."""
+    if not (check.passed and part.n_skipped):
+        return check
+    drop = skipping.hidden_drop(part.counts, rule.metric, check.value, part.n_skipped, whole.counts)
+    if drop <= abs(check.value - rule.limit) + ROUNDING:
+        return check
+    remedy = skipping.remedy(GROUP_UNDER if check.where else UNDER)
+    doubt = f"With those rows, {rule} might not be {check.rule}."
+    message = f"{skipping.describe(check.where, part)} {doubt} {remedy}"
+    return check.failing(Status.VANISHED, message)

@@ -25,7 +25,7 @@ from streammetrics.gating.options import GateOptions
 from streammetrics.gating.rules import WORSE
 from streammetrics.gating.runs import parse_gate
 from streammetrics.io.choices import choose_accumulators, declared_classes
-from streammetrics.io.job import Job, TableSource
+from streammetrics.io.job import Job
 from streammetrics.io.job_plan import JobPlan, build_job
 from streammetrics.io.options import PredictionOptions, SaveOptions, TableOptions, split_names
 from streammetrics.io.pieces import is_position, plain_name
@@ -42,6 +42,7 @@ from streammetrics.stats.subjects import decided
 
 # Makes the job of a pass over these models, of which 0 is the old one.
 JobBuilder = Callable[[JobPlan, Sequence[int]], Job]
+JobRunner = Callable[[Job, SaveOptions], Target]
 
 
 class CandidateResults(NamedTuple):
@@ -68,6 +69,8 @@ class PairedComparison:
         self._has_groups = bool(Grouping.parse(options.groups).columns)
         self.n_filtered: int | None = None  # the rows that --where left out, once they are counted
         self._n_skipped_by_all = 0  # rows that are known to be skipped for every model
+        self._saving, self._reads_pipe = saving, False
+        self._skipped_by_old: dict[str, int] = {}  # by group, if a gate needs to know
         self._old_name = self._name_old_model()
         self._gate.require_groups(self._has_groups)
         self._passes = self._plan_passes(saving.checkpoint)
@@ -75,7 +78,7 @@ class PairedComparison:
         if len(self._passes) > 1 and (saving.save or saving.checkpoint):
             raise ValueError("--save and --checkpoint take labels, and one --against.")
 
-    def count(self, files: list[str], run: Callable[[Job], Target]) -> list[Evaluation]:
+    def count(self, files: list[str], run: JobRunner) -> list[Evaluation]:
         """Have `run` count the job of each pass."""
         with self._open(files) as build:
             return self._count(build, run)
@@ -83,20 +86,45 @@ class PairedComparison:
     @contextlib.contextmanager
     def _open(self, files: list[str]) -> Iterator[JobBuilder]:
         with open_tables(files, self._options.sources) as (rows, truth):
-            if len(self._passes) > 1:
-                _require_rereadable(rows, truth)
+            sources = [*rows.files, *(truth.files if truth else ())]
+            self._reads_pipe = any(source.size is None for source in sources)
+            if self._reads_pipe and len(self._passes) > 1:
+                raise ValueError(
+                    "This comparison reads the rows once for each model. Give it a file, not a "
+                    "pipe."
+                )
             yield lambda plan, models: build_job(plan, rows, truth)
 
-    def _count(self, build: JobBuilder, run: Callable[[Job], Target]) -> list[Evaluation]:
+    def _count(self, build: JobBuilder, run: JobRunner) -> list[Evaluation]:
         counted = []
         for place, plan in enumerate(self._passes):
             job = build(plan, [0, place + 1] if self._counts_pairs else [place])
-            counted.append(Evaluation.of(run(job)))
+            counted.append(Evaluation.of(run(job, self._saving)))
             self.n_filtered = job.n_filtered
         for place, plan in enumerate(self._passes[1:], 1):
             if joint := self._plan_joint_scores(plan, counted[0].whole, counted[place].whole):
-                counted.append(Evaluation.of(run(build(joint, [0, place]))))
+                counted.append(Evaluation.of(run(build(joint, [0, place]), SaveOptions())))
+        if (
+            self._counts_pairs
+            and self._gate.having(WORSE)
+            and any(x.whole.n_skipped() for x in counted)
+        ):
+            self._skipped_by_old = self._count_skipped_by_old(build, run)
         return counted
+
+    def _count_skipped_by_old(self, build: JobBuilder, run: JobRunner) -> dict[str, int]:
+        """A pipe cannot be read again, so all its skipped rows count against the new model."""
+        if self._reads_pipe:
+            return {}
+        alone = self._count_alone(0, build, run)
+        groups = {where: part.n_skipped for where, part in alone.described_groups().items()}
+        return {"": alone.whole.n_skipped()} | groups
+
+    def _count_alone(self, model: int, build: JobBuilder, run: JobRunner) -> Evaluation:
+        """Pair a model with itself, so that only the rows that it lacks are skipped."""
+        plan = self._passes[max(model - 1, 0)]
+        plan = replace(plan, pred=[plan.pred[min(model, 1)]] * 2, checkpoint=None)
+        return Evaluation.of(run(build(plan, [model, model]), SaveOptions()))
 
     def _plan_joint_scores(
         self, plan: JobPlan, old: Counts[Kind], new: Counts[Kind]
@@ -235,7 +263,10 @@ class PairedComparison:
             ]
             if len(joints := counted[len(self._passes) :]) == len(compared):
                 compared = list(map(_with_joint_counts, compared, joints))
-        return [comparison._replace(n_candidates=len(names)) for comparison in compared]
+        return [
+            x._replace(n_candidates=len(names), skipped_by_old=self._skipped_by_old)
+            for x in compared
+        ]
 
 
 def _in_class_order(columns: Names, counts: Counts[Kind]) -> list[str]:
@@ -264,10 +295,3 @@ def _is_reordered(old: Sequence[Label], new: Sequence[Label]) -> bool:
     """Whether a class has another place. Numbers may just be shifted, as p0,p1 beside q1,q2."""
     moved = [y for x, y in zip(old, new, strict=False) if x != y and y in old]
     return bool(moved) and (isinstance(moved[0], str) or {*old} == {*new})
-
-
-def _require_rereadable(*tables: TableSource | None) -> None:
-    if any(source.size is None for table in tables if table for source in table.files):
-        raise ValueError(
-            "This comparison reads the rows once for each model. Give it a file, not a pipe."
-        )

@@ -6,27 +6,26 @@ A gate fails closed: it passes only what it has judged.
 import contextlib
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from streammetrics.core.counts import Counts
 from streammetrics.errors import show
-from streammetrics.gating import bounds, small_groups, vanishing
-from streammetrics.gating.bounds import OVERALL, TOO_FEW_BINS, check_bound
+from streammetrics.gating import bounds, skipping, small_groups, vanishing
+from streammetrics.gating.bounds import OVERALL, ROUNDING, TOO_FEW_BINS, check_bound
 from streammetrics.gating.evaluations import Evaluation
 from streammetrics.gating.parts import GroupChanges, LazyMapping, RunPart
 from streammetrics.gating.reasons import explain_verdict
 from streammetrics.gating.rules import GROUP_UNDER, OVER, UNDER, WORSE, Gate, Rule
+from streammetrics.report.document import abbreviate
 from streammetrics.report.outline import assumption
-from streammetrics.report.verdict import Change, Check, Status, Verdict
+from streammetrics.report.verdict import Change, Check, Status, Verdict, in_group
 from streammetrics.stats.attribution.result import Where
 from streammetrics.stats.comparison import ModelPair
 from streammetrics.stats.intervals import Interval
 from streammetrics.stats.subjects import Subject
 from streammetrics.stats.uncertainty import NoInterval
-
-_ROUNDING = 1e-12  # 0.90 - 0.89 is a little over 0.01 in floats
 
 
 class ModelComparison(NamedTuple):
@@ -40,11 +39,20 @@ class ModelComparison(NamedTuple):
     sliced: ModelPair | None = None  # all rows with their slices, if there are any
     group_values: Mapping[str, Where] = {}  # under the same keys as `pairs`
     parts: Mapping[str, tuple[RunPart, RunPart]] = {}  # the same, unless there are joint counts
+    # Joint counts skip a row for both models. These are the rows that the old one skips by itself.
+    skipped_by_old: Mapping[str, int] = {}
 
     def sides(self, where: str) -> tuple[RunPart, RunPart]:
         if where in self.parts:
             return self.parts[where]
         return RunPart.of(self.pairs[where].a), RunPart.of(self.pairs[where].b)
+
+    def n_newly_skipped(self, where: str) -> float:
+        """Return how many rows were skipped for the new model, and not for the old one too."""
+        old, new = self.sides(where)
+        if self.parts:
+            return skipping.n_newly_skipped(old, new, self.is_paired_by_row)
+        return new.n_skipped - self.skipped_by_old.get(where, 0)
 
     @classmethod
     def of_runs(
@@ -83,13 +91,25 @@ def judge(gate: Gate, run: Evaluation | ModelComparison) -> Verdict:
         parts = {OVERALL: RunPart.of(run.whole)} | run.described_groups()
     whole = parts.pop(OVERALL)
     gate.require_groups(bool(parts) or not whole.n_samples)
-    checks = [check_bound(rule, OVERALL, whole) for rule in gate.having(UNDER, OVER)]
+    coverage = [*bounds.check_coverage(gate, whole)]
+    is_covered = all(check.passed for check in coverage)
+
+    def minds_skipped_rows(where: str) -> bool:
+        return is_covered and not gate.bounds_coverage(of_groups=bool(where))
+
+    def check(rule: Rule, where: str, part: RunPart) -> Check:
+        found = check_bound(rule, where, part)
+        if part.n_skipped and minds_skipped_rows(where):
+            return bounds.with_skipped_rows(found, rule, part, whole)
+        return found
+
+    checks = [check(rule, OVERALL, whole) for rule in gate.having(UNDER, OVER)]
     for rule in gate.having(GROUP_UNDER):  # a run with no rows has no groups, and must still fail
-        checks += [check_bound(rule, *part) for part in (parts or {OVERALL: whole}).items()]
-    checks += bounds.check_skipped_rows(gate, whole, parts)
+        checks += [check(rule, *part) for part in (parts or {OVERALL: whole}).items()]
+    checks += coverage
     if not isinstance(run, ModelComparison):
         return Verdict(checks, is_gate=True)
-    comparison = _ChangeChecks(gate, run)
+    comparison = _ChangeChecks(gate, run, minds_skipped_rows)
     checks += comparison.checks()
     verdict = Verdict(checks, bool(gate.rules), run.names, comparison.method())
     pairs = LazyMapping(run.pairs, lambda x: run.pairs[x] if x or not run.sliced else run.sliced)
@@ -102,7 +122,13 @@ def missing_rows(where: str, n_rows: int, message: str) -> Check:
 
 
 def _place(where: str) -> str:
-    return f"where {where}" if where else "overall"
+    return in_group(where) or " overall"
+
+
+def _harm(value: float, change: Change) -> tuple[float, float, float]:
+    """Return a change and its two bounds, with the sign that makes a drop positive."""
+    least, most = sorted((-change.sign * change.low, -change.sign * change.high))
+    return change.sign * (change.baseline - value), least, most
 
 
 @dataclass
@@ -115,6 +141,7 @@ class _ChangeChecks:
 
     gate: Gate
     comparison: ModelComparison
+    minds_skipped_rows: Callable[[str], bool]  # in a group, or overall
 
     def __post_init__(self) -> None:
         self.whole = self.comparison.pairs[OVERALL]
@@ -194,21 +221,26 @@ class _ChangeChecks:
                 "give the baseline the new classes with relabel() in Python.",
             )
 
+    def _rows_of(self, where: str) -> tuple[int, int]:
+        """Return the rows that each model answered. Joint counts hold fewer of the old model's."""
+        old, new = self.comparison.sides(where)
+        only_old = self.comparison.n_newly_skipped(where) if self.whole.same_rows else 0
+        return old.n_samples + round(only_old), new.n_samples
+
     @functools.cached_property
     def _all_rows(self) -> tuple[int, int]:
-        old, new, _, same_rows = self.whole
-        return old.n_seen() if same_rows else old.n_samples(), new.n_samples()
+        return self._rows_of(OVERALL)
 
     def _check_vanished_group(self, where: str, level: float) -> Check | None:
-        (old, new), same_rows = self.comparison.sides(where), self.whole.same_rows
-        # In one table both models have the same rows, and a group vanishes by being skipped.
-        before, now = old.n_seen if same_rows else old.n_samples, new.n_samples
+        old, (before, now) = self.comparison.sides(where)[0], self._rows_of(where)
         rows = before, now, *self._all_rows
         is_gone = self.comparison.is_paired_by_row and before and not now
         if not (is_gone or vanishing.group_has_vanished(rows, old, level)):
             return None
-        had = "The table has" if same_rows else "The baseline has"
-        message = f"{had} {before:,} rows where {where}, and the new model was judged on {now:,}."
+        had = "The table has" if self.whole.same_rows else "The baseline has"
+        message = (
+            f"{had} {before:,} rows{in_group(where)}, and the new model was judged on {now:,}."
+        )
         return missing_rows(where, now, message)
 
     def _measure(self, metric: str, where: str, level: float) -> tuple[Check, str]:
@@ -230,7 +262,8 @@ class _ChangeChecks:
         if metric not in self._signs:
             self._signs[metric] = Subject.named(self.whole.b, metric).sign
         change = Change(old, found.low, found.high, self._signs[metric])
-        message = f"{metric} has no interval. {found.reason}" if found.reason and not where else ""
+        has_message = found.reason and not where
+        message = f"{abbreviate(metric)} has no interval. {found.reason}" if has_message else ""
         check = Check(metric, where, now.n_samples, new, change=change, message=message)
         return check._replace(thresholds=bounds.thresholds_of(now, metric)), found.reason
 
@@ -247,30 +280,67 @@ class _ChangeChecks:
 
     def _check_margin(self, rule: Rule, where: str, level: float) -> Check:
         (check, reason), margin = self._measure(rule.metric, where, level), rule.limit
-        change = check.change
-        assert change is not None
-        check = check._replace(rule=f"margin {margin:g}", change=change._replace(margin=margin))
+        assert check.change is not None
+        change = check.change._replace(margin=margin)
+        check = check._replace(rule=f"margin {margin:g}", change=change)
         if math.isnan(check.value + change.baseline):
             return self._judge_undefined(check, level)
-        # From here on, a positive number is a change for the worse.
-        harm = change.sign * (change.baseline - check.value)
-        least, most = sorted((-change.sign * change.low, -change.sign * change.high))
-        if harm <= margin + _ROUNDING:
-            if (at_most := self._greatest_drop(check, change.baseline)) > margin + _ROUNDING:
-                fell = f"{rule.metric} may have fallen by up to {at_most:.4g} {_place(where)}"
+        check = self._judge_drop(check, change, margin, reason, level)
+        if check.passed and (n_skipped := self.comparison.n_newly_skipped(where)) > 0:
+            return self._judge_skipped_rows(check, change, margin, n_skipped, level)
+        return check
+
+    def _judge_skipped_rows(
+        self, check: Check, change: Change, margin: float, n_skipped: float, level: float
+    ) -> Check:
+        """Judge the drop that there would be if the newly skipped rows were all wrong."""
+        where, (old, new) = check.where, self.comparison.sides(check.where)
+        if not self.minds_skipped_rows(where):
+            return check
+        hidden = skipping.hidden_drop(
+            new.counts, check.metric, check.value, n_skipped, self.whole.b
+        )
+        if hidden and self.whole.same_rows:  # The old model lost them too, and may have been right.
+            room = 1 - change.baseline
+            hidden += skipping.hidden_drop(old.counts, check.metric, room, n_skipped, self.whole.a)
+        harm, least, _ = _harm(check.value, change)
+        if not hidden or harm + hidden <= margin + ROUNDING:
+            return check
+        message = (
+            f"{skipping.describe(where, new)} Those that the old model would have answered could "
+            f"hide a drop in {abbreviate(check.metric)} beyond the margin of {margin:g}. "
+            f"{skipping.remedy(GROUP_UNDER if where else UNDER)}"
+        )
+        # On a fresh sample the number of extra skips is noisy, which the interval does not allow
+        # for. So there it confirms only a known harm, in a group where the baseline skipped none.
+        has_same_rows = self.whole.same_rows or self.comparison.is_paired_by_row
+        is_exact = has_same_rows or (math.isfinite(hidden) and not old.n_skipped)
+        is_confirmed = is_exact and least + hidden > margin
+        if is_confirmed or skipping.is_beyond_chance(n_skipped, old, new, level):
+            return check.failing(Status.VANISHED, message)
+        return self._unsure(check, message)
+
+    def _judge_drop(
+        self, check: Check, change: Change, margin: float, reason: str, level: float
+    ) -> Check:
+        where, metric = check.where, abbreviate(check.metric)
+        harm, least, most = _harm(check.value, change)
+        if harm <= margin + ROUNDING:
+            if (at_most := self._greatest_drop(check, change.baseline)) > margin + ROUNDING:
+                fell = f"{metric} may have fallen by up to {at_most:.4g}{_place(where)}"
                 message = f"{fell}, which is beyond the margin of {margin:g}. {TOO_FEW_BINS}"
                 return self._unsure(check, message)
             doubt = check.message
             if most > margin and not where:
                 doubt = (
-                    f"{rule.metric} is within its margin, but these rows cannot rule out that it "
+                    f"{metric} is within its margin, but these rows cannot rule out that it "
                     f"is worse by up to {most:.4f}."
                 )
             return check._replace(
                 status=Status.BETTER if most < 0 else Status.WITHIN, message=doubt
             )
         moved = (
-            f"{rule.metric} {'fell' if change.sign > 0 else 'rose'} by {harm:.4f} {_place(where)}, "
+            f"{metric} {'fell' if change.sign > 0 else 'rose'} by {harm:.4f}{_place(where)}, "
             f"from {change.baseline:.4f} to {check.value:.4f}, which is beyond the margin of "
             f"{margin:g}."
         )
@@ -284,7 +354,7 @@ class _ChangeChecks:
             )
         interval = f"between {change.low:+.4f} and {change.high:+.4f}"
         if least > margin:
-            if where and not self._is_drop_confirmed(rule.metric, where, level):
+            if where and not self._is_drop_confirmed(check.metric, where, level):
                 message = f"{moved} So few rows can differ that much by chance."
                 return check._replace(status=Status.UNSURE, message=message)
             return check.failing(Status.WORSE, f"{moved} The change lies {interval}.")
@@ -329,9 +399,8 @@ class _ChangeChecks:
         was_defined = not math.isnan(check.change.baseline)
         side = "now" if math.isnan(check.value) else "in the baseline"
         cause = bounds.why_unknown(new if math.isnan(check.value) else old)
-        message = (
-            f"{check.metric} {'is unknown' if cause else 'has no rows to be computed from'} {side}"
-        )
+        found = "is unknown" if cause else "has no rows to be computed from"
+        message = f"{abbreviate(check.metric)} {found} {side}{in_group(check.where)}"
         if not check.where:  # a misspelled class has no figure, and must not pass for that
             return check.failing(Status.UNDEFINED, f"{message}. {cause}".rstrip())
         has_rows = new.n_samples() > 0  # or else the group as a whole has been judged
@@ -340,7 +409,7 @@ class _ChangeChecks:
             and has_rows
             and vanishing.figure_has_vanished(old, new, check.metric, level)
         ):
-            message += f" where {check.where}. It was {check.change.baseline:.4f}."
+            message += f". It was {check.change.baseline:.4f}."
             return check.failing(Status.VANISHED, message)
-        message += f" where {check.where}, so that group is not judged. {cause}"
+        message += f", so that group is not judged. {cause}"
         return check._replace(status=Status.UNDEFINED, message=message.rstrip())

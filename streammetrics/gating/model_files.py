@@ -8,21 +8,25 @@ import contextlib
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from streammetrics.gating.candidates import CandidateResults, JobBuilder, PairedComparison
+from streammetrics.gating.candidates import (
+    CandidateResults,
+    JobBuilder,
+    JobRunner,
+    PairedComparison,
+)
 from streammetrics.gating.checks import ModelComparison, missing_rows
 from streammetrics.gating.evaluations import Evaluation
 from streammetrics.gating.options import GateOptions
 from streammetrics.gating.rules import UNDER, WORSE
-from streammetrics.io.job import Job, open_sources
+from streammetrics.io.job import open_sources
 from streammetrics.io.job_plan import build_job
 from streammetrics.io.model_join import ModelJoin
 from streammetrics.io.options import PredictionOptions, SaveOptions, TableOptions
 from streammetrics.io.planning import open_tables
-from streammetrics.io.run import Target
 from streammetrics.metrics import registry
 from streammetrics.remote import redacted
 from streammetrics.report.comparison import ComparisonSummary
@@ -86,7 +90,7 @@ class FileComparison(PairedComparison):
             stack.enter_context(join.opened())
             yield lambda plan, models: join.job_for(build_job(plan, first, truth), models)
 
-    def _count(self, build: JobBuilder, run: Callable[[Job], Target]) -> list[Evaluation]:
+    def _count(self, build: JobBuilder, run: JobRunner) -> list[Evaluation]:
         counted = super()._count(build, run)
         if not self._counts_pairs:  # Only each model's own file has its predicted labels.
             for table, own in zip(self._tables, counted, strict=False):
@@ -94,7 +98,7 @@ class FileComparison(PairedComparison):
         self.n_filtered, self._n_skipped_by_all = self._join.n_filtered, self._join.n_unjudgeable
         if self._counts_pairs and any(pair.whole.n_skipped() for pair in counted):
             for model in range(len(self._names)):
-                pair = ModelPair.of(Evaluation.of(run(build(self._passes[0], [model] * 2))).whole)
+                pair = ModelPair.of(self._count_alone(model, build, run).whole)
                 figures = {registry.title_of(x): pair.values(x)[0] for x in pair.usual_metrics()}
                 self._own.append(_OwnRows(pair.a.n_samples(), figures))
         return counted
@@ -111,7 +115,7 @@ class FileComparison(PairedComparison):
         is_skipped, n_rows = self._old.missing_policy == "skip", comparison.pairs[""].b.n_samples()
         allow = f"set a bound such as {UNDER} coverage=0.9"
         doubts = {}
-        if is_skipped and not gate.bounds_coverage:
+        if is_skipped and not gate.bounds_coverage():
             doubts[old] = doubts[new] = (
                 f"The gate did not judge those rows. Complete the file or, to allow that, {allow}."
             )
@@ -121,7 +125,7 @@ class FileComparison(PairedComparison):
                 f"pass --skip-missing and {allow}."
             )
         exposed = [rule for rule in gate.rules if _may_gain_from_no_answer(rule.metric)]
-        if not is_skipped and exposed and not gate.bounds_coverage:
+        if not is_skipped and exposed and not gate.bounds_coverage():
             doubts[new] = (
                 f"A model can raise its {exposed[0]} by leaving out rows that it gets wrong. "
                 f"Complete the file or, to allow that, {allow}."

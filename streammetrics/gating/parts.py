@@ -61,7 +61,7 @@ class RunPart:
         run: GroupedRun | None = None,
         slot: int = 0,
     ) -> None:
-        self.n_samples, self.n_seen = n_samples, n_samples + n_skipped
+        self.n_samples, self.n_skipped, self.n_seen = n_samples, n_skipped, n_samples + n_skipped
         self._build, self.run, self.slot = build, run, slot
 
     @classmethod

@@ -87,10 +87,10 @@ class Gate(NamedTuple):
     def having(self, *flags: str) -> list[Rule]:
         return [rule for rule in self.rules if rule.flag in flags]
 
-    @property
-    def bounds_coverage(self) -> bool:
-        """Whether a rule says how many rows may be skipped."""
-        return any(rule.is_of_coverage for rule in self.having(UNDER, GROUP_UNDER))
+    def bounds_coverage(self, of_groups: bool = False) -> bool:
+        """Whether a rule says how many rows may be skipped, of all rows or of each group."""
+        flags = [GROUP_UNDER] if of_groups else [UNDER, GROUP_UNDER]
+        return any(rule.is_of_coverage for rule in self.having(*flags))
 
     def require_metrics_of(self, *kinds: Kind) -> None:
         """Refuse a rule whose metric none of these kinds has."""

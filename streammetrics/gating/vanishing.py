@@ -80,7 +80,7 @@ def group_has_vanished(rows: tuple[int, int, int, int], old: RunPart, level: flo
     return _has_vanished(rows, old.counts, None, level)
 
 
-def _class_rows(counts: Counts[Kind]) -> tuple[list[Label], rates.Totals] | None:
+def class_rows(counts: Counts[Kind]) -> tuple[list[Label], rates.Totals] | None:
     """Return each class's totals, scaled so that weights add up to the number of rows."""
     if (found := registry.class_totals(counts)) is None or not found[1].total[0]:
         return None
@@ -94,7 +94,7 @@ def vanished_classes(
     old: Counts[Kind], new: Counts[Kind], confidence: float
 ) -> Iterator[tuple[Label, int, int]]:
     """Yield each class whose true rows have vanished, with their numbers before and now."""
-    if (earlier := _class_rows(old)) is None or (later := _class_rows(new)) is None:
+    if (earlier := class_rows(old)) is None or (later := class_rows(new)) is None:
         return
     (labels, totals), actual = earlier, dict(zip(later[0], later[1].actual.tolist(), strict=True))
     before, now = totals.actual, np.array([actual.get(label, 0) for label in labels])
@@ -110,7 +110,7 @@ def n_cases(counts: Counts[Kind], metric: str) -> float | None:
     name = registry.parse(metric)
     if not registry.is_rate(name) or name.average == "samples":
         return None
-    if (found := _class_rows(counts)) is None:
+    if (found := class_rows(counts)) is None:
         return 0.0
     labels, totals = found
     if name.label is not None:

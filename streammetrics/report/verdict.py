@@ -25,6 +25,11 @@ class Status(enum.StrEnum):
     IN_BOUNDS = "within bounds"
 
 
+def in_group(where: str) -> str:
+    """Return the words that end a message about a group. A very long name is cut as in tables."""
+    return f" where {abbreviate(where)}" if where else ""
+
+
 class Change(NamedTuple):
     """The old model's figure, and the interval of the new one minus the old."""
 
@@ -52,12 +57,6 @@ class Check(NamedTuple):
 
     def failing(self, status: Status, message: str) -> "Check":
         return self._replace(status=status, message=message, passed=False)
-
-    @property
-    def sentence(self) -> str:
-        """The message, in which a very long name is cut as in the table of checks."""
-        message = self.message.replace(self.where, abbreviate(self.where))
-        return message.replace(self.metric, abbreviate(self.metric))
 
     @property
     def threshold(self) -> str:
@@ -114,15 +113,15 @@ class Verdict(NamedTuple):
         return sorted(self.checks, key=rank)
 
     def failures(self) -> list[str]:
-        return [check.sentence for check in self.ranked() if not check.passed]
+        return [check.message for check in self.ranked() if not check.passed]
 
     def doubts(self) -> list[str]:
         """Return what the checks that passed leave open. One group speaks for all."""
         unsure = [check for check in self.ranked() if check.passed and check.message]
-        in_groups = [check.sentence for check in unsure if check.where]
+        in_groups = [check.message for check in unsure if check.where]
         if len(in_groups) > 1:
             in_groups[0] += f" Other checks of groups that are left open: {len(in_groups) - 1:,}."
-        return [check.sentence for check in unsure if not check.where] + in_groups[:1]
+        return [check.message for check in unsure if not check.where] + in_groups[:1]
 
     def headline(self) -> str:
         if not self.is_gate:

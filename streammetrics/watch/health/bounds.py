@@ -9,7 +9,7 @@ from streammetrics.combining.biased_truths import regroup_if_uneven
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Feature, Kind
 from streammetrics.gating import vanishing
-from streammetrics.gating.bounds import check_bound
+from streammetrics.gating.bounds import check_bound, with_skipped_rows
 from streammetrics.gating.parts import RunPart
 from streammetrics.gating.rules import Rule
 from streammetrics.io.confidences import why_untrusted
@@ -43,8 +43,10 @@ class BoundCheck:
         census: Census,
         log: ProblemLog,
         saved: State,
+        minds_skipped_rows: bool,
     ) -> None:
         self._rule, self._window, self._log = rule, window, log
+        self._minds_skipped_rows = minds_skipped_rows
         self._census = None if rule.is_of_coverage else census
         self.name = f"{rule.flag} {rule.metric}={rule.limit:.15g}"
         saved = saved.get(self.name, {})
@@ -93,7 +95,9 @@ class BoundCheck:
             return math.nan, f"cost is unknown. {problem}"
         if doubt := self._doubt():
             return math.nan, f"{self._rule.metric} is unknown. {doubt}"
-        check = check_bound(self._rule, "", RunPart.of(counts))
+        check = check_bound(self._rule, "", part := RunPart.of(counts))
+        if self._minds_skipped_rows and counts.kind.missing == "skip":
+            check = with_skipped_rows(check, self._rule, part, part)
         return check.value, check.message
 
     def _decide(self, accumulator: BaseAccumulator, now: float, is_tick: bool) -> bool:

@@ -91,7 +91,14 @@ class Health:
         """Make the check of each bound, and resolve the problems of bounds that are gone."""
         log, census = self._log, self._counters.census
         bounds = [
-            BoundCheck(rule, self._track_of(rule.metric).window, census, log, saved)
+            BoundCheck(
+                rule,
+                self._track_of(rule.metric).window,
+                census,
+                log,
+                saved,
+                self._minds_skipped_rows,
+            )
             for rule in self._plan.health.bounds
         ]
         for problem, _, name, *_ in log.active:
@@ -196,9 +203,13 @@ class Health:
         else:
             self._log.resolve(problem, "The scores can be used.", now, "--score")
 
+    @property
+    def _minds_skipped_rows(self) -> bool:
+        return not any(rule.is_of_coverage for rule in self._plan.health.bounds)
+
     def _check_skipped_rows(self) -> None:
         """As in a gate, a model must not look well by answering only the easy rows."""
-        if not any(rule.is_of_coverage for rule in self._plan.health.bounds):
+        if self._minds_skipped_rows:
             before, self._n_skipped = self._n_skipped, self._count_skipped()
             self.add_dropped(max(self._n_skipped - before, 0), _SKIPPED)
 
