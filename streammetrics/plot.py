@@ -24,7 +24,7 @@ from streammetrics.monitor.time_windows import TimeWindow
 from streammetrics.report.builders import thresholds
 from streammetrics.report.grids import short_amount, short_names
 from streammetrics.report.report import Report
-from streammetrics.report.summary import IOU, METRICS, Curve, Summary, partial_steps
+from streammetrics.report.summary import IOU, USUAL_RATES, Curve, Summary, partial_steps
 from streammetrics.report.wording import CURVE_TITLES, FIGURE_TITLES, capital, heading
 
 __all__ = [
@@ -199,7 +199,7 @@ def class_metrics(
     >>> plot.class_metrics(acc, metric="recall").get_xlabel()
     'Recall, with 95% intervals'
     """
-    choice("metric", metric, METRICS)
+    choice("metric", metric, USUAL_RATES)
     summary = _summary(source)
     classes = summary.classes
     values, support = classes.rates[metric], classes.support
@@ -257,7 +257,7 @@ def group_metrics(
         ax, table["group"][places].tolist(), table[metric][places], table["n_samples"][places]
     )
     name = capital(heading(metric))
-    ax.set_xlabel(name + f", {summary.average} average" * (metric in (*METRICS, IOU)))
+    ax.set_xlabel(name + f", {summary.average} average" * (metric in (*USUAL_RATES, IOU)))
     note = f"The lowest {len(places)} of {total:,} groups" if len(places) < total else ""
     _title(ax, f"{name} by group (rows in brackets)", note)
     return ax

@@ -12,13 +12,13 @@ from streammetrics.arrays import Columns, Label
 from streammetrics.core.kind import Feature
 from streammetrics.errors import show
 from streammetrics.inputs.labels import NamedLabels
-from streammetrics.metrics import scores
+from streammetrics.metrics import scores, totals
 from streammetrics.metrics.classes import stand_in
 from streammetrics.metrics.groups import GroupAverage
 from streammetrics.report.builders import summaries
 from streammetrics.report.report import Report
 from streammetrics.state import State
-from streammetrics.stats import drift, uncertainty
+from streammetrics.stats import drift
 from streammetrics.stats.drift import Drift
 
 _MOST_MISCALIBRATION = 0.03  # beyond which several columns err by over 0.01
@@ -80,7 +80,7 @@ class EstimateAccumulator(BaseAccumulator, kind="EstimateAccumulator"):
             if threshold is None
             else scores.checked_threshold(threshold, kind.logits)
         )
-        is_plain = not (uncertainty.is_weighted(counts) or counts.has_cluster_ids())
+        is_plain = not (totals.has_weights(counts) or counts.has_cluster_ids())
         scales = [list(drift.scale_of(counts, column)) for column in range(width)]
         options = kind.pos_label, kind.logits, cut, counts.n_samples() * is_plain, scales
         labels = kind.labels if isinstance(kind.labels, NamedLabels) else counts.classes()

@@ -27,7 +27,7 @@ from streammetrics.monitor.history.incidents import Incident, group_name
 from streammetrics.monitor.time_windows import WindowByTime
 from streammetrics.monitor.window import Window
 from streammetrics.report.builders import summaries
-from streammetrics.report.summary import METRICS
+from streammetrics.report.summary import USUAL_RATES
 from streammetrics.stats import drift
 
 if TYPE_CHECKING:
@@ -291,7 +291,7 @@ class Collector:
             distance = drift.drift(recent).distance
             yield self._family("window_drift", "How far scores lie from the reference's.", distance)
         elif (found := registry.class_totals(recent)) is not None:
-            for name in METRICS:
+            for name in USUAL_RATES:
                 series = self._by_class(found[0], rates.rate(name, found[1], None, np.nan), np.nan)
                 yield self._family(f"window_class_{name}", f"{name} of a class.", series)
         if len(recent.groups) and registry.class_totals(recent) is not None:

@@ -17,7 +17,7 @@ from streammetrics.report.examples import SampledMistake
 from streammetrics.report.verdict import Verdict
 from streammetrics.stats.intervals import USUAL_CONFIDENCE, Interval
 
-METRICS = ("precision", "recall", "f1")
+USUAL_RATES = ("precision", "recall", "f1")
 IOU = "jaccard"  # A report has it only if asked.
 
 # The rates that are plain shares, with the columns of details that hold their part and their whole.
@@ -66,7 +66,7 @@ class ClassFigures(NamedTuple):
 
     labels: list[Label]
     names: list[str]  # One for each label, except in a report that version 1 pickled.
-    rates: Columns  # an array for each of METRICS, and perhaps for IOU
+    rates: Columns  # an array for each of USUAL_RATES, and perhaps for IOU
     support: Array
     averages: Mapping[str, Mapping[str, float]]
     fill: float  # what a rate of 0/0 counts as

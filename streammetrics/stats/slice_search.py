@@ -18,6 +18,7 @@ from streammetrics.errors import UndefinedMetricWarning, show, warn
 from streammetrics.metrics.figures import Figures, PartFigures, place_of
 from streammetrics.metrics.rates import divide
 from streammetrics.metrics.registry import METRICS, is_point
+from streammetrics.metrics.totals import has_weights
 from streammetrics.public import public
 from streammetrics.stats import jackknife, small_samples, uncertainty, variance
 from streammetrics.stats.estimates import no_interval
@@ -99,7 +100,7 @@ class SliceMetric:
             uncertainty.require_unweighted(counts)
             if not subject.reads_whole_rows:
                 raise no_interval(metric)
-        self.is_share = subject.is_share and not uncertainty.is_weighted(counts)
+        self.is_share = subject.is_share and not has_weights(counts)
         self.samples = Samples(counts)
         self.keys = list(map(str, counts.groups.values(np.arange(len(counts.groups)))))
         self.slots = {key: slot for slot, key in enumerate(self.keys, 1)}

@@ -20,7 +20,7 @@ from streammetrics.core.recorder import counts_of, holding
 from streammetrics.core.slicing import where
 from streammetrics.errors import show
 from streammetrics.inputs.times import as_datetime64
-from streammetrics.metrics import registry
+from streammetrics.metrics import registry, totals
 from streammetrics.metrics.figures import PartFigures
 from streammetrics.metrics.registry import MetricSpec
 from streammetrics.stats import estimates, jackknife, uncertainty, variance
@@ -223,7 +223,7 @@ def _bounded(subject: Subject, value: Array, slots: Array, z: float) -> _Block:
     is_custom = registry.METRICS[subject.name.metric].is_custom
     if has_own_intervals(counts) or registry.is_point(subject.name) or is_custom:
         return _part_by_part(subject, block, slots, z)
-    if counts.is_clustered and uncertainty.is_weighted(counts):  # each part has its own weights
+    if counts.is_clustered and totals.has_weights(counts):  # each part has its own weights
         return _part_by_part(subject, block, slots, z)
     if counts.is_clustered:
         return _by_jackknife(subject, block, z)

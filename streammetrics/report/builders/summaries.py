@@ -17,7 +17,7 @@ from streammetrics.metrics.groups import Grouped, positive_place, rate_names
 from streammetrics.metrics.registry import hamming_loss
 from streammetrics.report.builders import cost_figures, details, mistakes, report_bounds
 from streammetrics.report.summary import Breakdown, ClassFigures, RowFacts, Summary, TaskFacts
-from streammetrics.stats import drift, uncertainty
+from streammetrics.stats import drift
 from streammetrics.stats.intervals import USUAL_CONFIDENCE
 
 
@@ -143,7 +143,7 @@ def _summarize_classes(counts: Counts[Kind], options: ReportOptions) -> Summary:
     rows = RowFacts(
         n_skipped=counts.n_skipped(),
         n_unanswered=counts.n_rows("unanswered") if counts.kind.missing == "wrong" else None,
-        weighted=found.actual.dtype.kind == "f" and uncertainty.is_weighted(counts),
+        weighted=found.actual.dtype.kind == "f" and bool(totals.has_weights(counts)),
         clustered=counts.has_cluster_ids(),
     )
     scheme = None

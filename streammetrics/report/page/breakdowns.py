@@ -8,7 +8,7 @@ from streammetrics.report import wording
 from streammetrics.report.document import LONG_TABLE, Cell, DataTable
 from streammetrics.report.page import tables
 from streammetrics.report.page.tables import MAX_ROWS
-from streammetrics.report.summary import IN_USE, IOU, METRICS, Breakdown, Summary
+from streammetrics.report.summary import IN_USE, IOU, USUAL_RATES, Breakdown, Summary
 
 
 def named(summary: Summary, breakdown: Breakdown) -> Columns:
@@ -25,7 +25,7 @@ def named(summary: Summary, breakdown: Breakdown) -> Columns:
         for end in ("low", "high") if f"{share}_low" in details else ():
             found[f"{heading}_{end}"] = details[f"{share}_{end}"]
 
-    averaged = [name for name in (*METRICS, IOU) if name in table]
+    averaged = [name for name in (*USUAL_RATES, IOU) if name in table]
     if "hits" in details:
         hits, actual, predicted = (details[name] for name in ("hits", "actual", "predicted"))
         found["caught"], found["support"] = hits, actual
@@ -166,7 +166,7 @@ def thresholds(summary: Summary, found: Columns) -> DataTable:
         "missed": np.maximum(actual - hits, 0),
         "false_alarms": np.maximum(predicted - hits, 0),
     }
-    headings = {name: wording.lead_name(summary, name) for name in METRICS}
+    headings = {name: wording.lead_name(summary, name) for name in USUAL_RATES}
     note = (
         "Scores are kept in bins, so other thresholds' counts are near, not exact."
         * summary.scores.binned
