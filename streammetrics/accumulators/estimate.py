@@ -12,7 +12,7 @@ from streammetrics.arrays import Columns, Label
 from streammetrics.core.kind import Feature
 from streammetrics.errors import show
 from streammetrics.inputs.labels import NamedLabels
-from streammetrics.metrics import scores, totals
+from streammetrics.metrics import scores, thresholding, totals
 from streammetrics.metrics.classes import stand_in
 from streammetrics.metrics.groups import GroupAverage
 from streammetrics.report.builders import summaries
@@ -78,7 +78,7 @@ class EstimateAccumulator(BaseAccumulator, kind="EstimateAccumulator"):
         cut = (
             kind.threshold
             if threshold is None
-            else scores.checked_threshold(threshold, kind.logits)
+            else thresholding.checked_threshold(threshold, kind.logits)
         )
         is_plain = not (totals.has_weights(counts) or counts.has_cluster_ids())
         scales = [list(drift.scale_of(counts, column)) for column in range(width)]

@@ -21,7 +21,7 @@ from streammetrics.errors import show
 from streammetrics.inputs.dynamo import untraced
 from streammetrics.inputs.labels import one
 from streammetrics.inputs.thresholds import Threshold, Thresholds, split_threshold
-from streammetrics.metrics import group_scores, registry, scores
+from streammetrics.metrics import group_scores, registry, scores, thresholding
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.classes import Labels, ZeroDivision, stand_in
 from streammetrics.metrics.groups import GroupAverage
@@ -72,7 +72,7 @@ def _threshold_of_custom(
         true, pred = places[confusion.true], places[confusion.pred]
         return sign * name(confusion._replace(true=true, pred=pred))
 
-    return scores.best_threshold(counts, measure, bounds, label)
+    return thresholding.best_threshold(counts, measure, bounds, label)
 
 
 @documented
@@ -145,12 +145,14 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
             threshold, own = split_threshold(threshold, known)
         elif isinstance(threshold, list | tuple | Mapping):
             raise ValueError(f"A threshold for each label needs {MULTILABEL}. Give one number.")
-        threshold = None if threshold is None else scores.checked_threshold(threshold, bool(logits))
+        threshold = (
+            None if threshold is None else thresholding.checked_threshold(threshold, bool(logits))
+        )
         cuts = own if threshold is None else (threshold,)
         for cut in own:
-            scores.checked_threshold(cut, bool(logits))
+            thresholding.checked_threshold(cut, bool(logits))
         if logits and cuts and all(0 < cut < 1 for cut in cuts):
-            scores.warn_of_logits(cuts[0])
+            thresholding.warn_of_logits(cuts[0])
         options = positive, bool(logits), int(max_bins), ignored, threshold
         kind = functools.partial(ScoreSetKind, thresholds=own) if multilabel else ScoreKind
         super().__init__(kind(known, missing, *options, has_pos_label=pos_label is not None))
@@ -542,7 +544,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         bounds = [(measure(name, {}), least) for name, least in (at_least or {}).items()]
         if named and registry.METRICS[named.metric].is_custom and not options:
             return self._read(_threshold_of_custom, named, bounds, label)
-        return self._read(scores.best_threshold, measure(metric, options), bounds, label)
+        return self._read(thresholding.best_threshold, measure(metric, options), bounds, label)
 
     def at_threshold(self, threshold: float, label: Label | None = None) -> Accumulator:
         """Return the counts of predicting positive wherever the score reaches a threshold.
@@ -567,7 +569,7 @@ class ScoreAccumulator(BaseAccumulator, kind="ScoreAccumulator"):
         (0.35, 0.8)
         """
         with self._sink.lock:
-            counts, used = self._read(scores.at_threshold, threshold, label)
+            counts, used = self._read(thresholding.at_threshold, threshold, label)
             inherited = self._sink.provenance().restrict({"(class)": [label]})
         inherited = inherited._replace(threshold=used)
         return like(Accumulator(), Recorder(counts.kind, counts), inherited)

@@ -42,7 +42,8 @@ from streammetrics.kernels.bins import Bins
 from streammetrics.kernels.keys import distinct
 from streammetrics.kernels.losses import CALIBRATION_BINS, MAX_RANK
 from streammetrics.kernels.table import Cells, Store
-from streammetrics.metrics.scores import BRIER_SUM, LOSS_SUM, bfloat16, is_matrix, side_labels
+from streammetrics.metrics.scores import BRIER_SUM, LOSS_SUM, is_matrix, side_labels
+from streammetrics.metrics.thresholding import bfloat16
 from streammetrics.state import State
 
 MAX_COLUMNS, _MAX_CURVES = 1_000_000, 100_000

@@ -21,7 +21,7 @@ from streammetrics.report.builders import slice_reports
 from streammetrics.report.report import Report
 from streammetrics.report.wording import counted
 from streammetrics.state import State
-from streammetrics.stats import slice_search as read
+from streammetrics.stats import gaps, slice_search
 from streammetrics.stats.intervals import Interval, tail
 from streammetrics.stats.slice_search import Slice
 
@@ -232,7 +232,7 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
             raise ValueError(f"n must be a whole number of at least 0, not {show(n)}.")
         if not isinstance(fdr, float) or not 0 < fdr < 1:
             raise ValueError(f"fdr must be between 0 and 1, as in 0.05, not {show(fdr)}.")
-        return read.worst(self._sink.read(Counts.copy), metric, int(n), fdr)
+        return slice_search.worst(self._sink.read(Counts.copy), metric, int(n), fdr)
 
     def gap(
         self,
@@ -288,8 +288,8 @@ class Slices(BaseAccumulator, Generic[A], kind="Slices"):
                 f"These slices combine at most {counted(depth, 'column')}. To cross {show(names)}, "
                 f"count with Slices(..., depth={len(names)})."
             )
-        found = read.gap(read.SliceMetric(counts, metric), names, confidence, bool(ratio))
-        read.warn_of_undefined(found, metric, names)
+        found = gaps.gap(slice_search.SliceMetric(counts, metric), names, confidence, bool(ratio))
+        gaps.warn_of_undefined(found, metric, names)
         return found.interval
 
     def report(self, *args: object, **options: object) -> Report:

@@ -9,7 +9,8 @@ from streammetrics.advice import Advice, option
 from streammetrics.arrays import Array, Figure
 from streammetrics.core.counts import Counts
 from streammetrics.core.kind import Kind
-from streammetrics.metrics import rates, registry, totals
+from streammetrics.metrics import rates, registry
+from streammetrics.metrics import totals as read
 from streammetrics.metrics.agreement import Confusion
 from streammetrics.metrics.figures import Figures, MatrixFigures
 from streammetrics.metrics.registry import METRICS, IntervalMethod, MetricSpec
@@ -27,7 +28,7 @@ class NoInterval(ValueError):
 
 
 def require_unweighted(counts: Counts[Kind]) -> None:
-    if totals.has_weights(counts):
+    if read.has_weights(counts):
         raise NoInterval(
             "Intervals and tests need plain counts of independent rows. These counts are weighted "
             "or decayed, so their sums do not say how much evidence there is. Count the rows with "
@@ -38,7 +39,7 @@ def require_unweighted(counts: Counts[Kind]) -> None:
 
 def unweighted(counts: Counts[Kind]) -> Confusion:
     require_unweighted(counts)
-    return totals.confusion(counts)
+    return read.confusion(counts)
 
 
 def proportion(figures: Figures, name: MetricSpec) -> tuple[Array, Array] | None:

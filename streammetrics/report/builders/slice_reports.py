@@ -13,7 +13,7 @@ from streammetrics.metrics.groups import Grouped
 from streammetrics.metrics.rates import divide
 from streammetrics.report.builders import cost_figures, details, slice_mix
 from streammetrics.report.summary import IOU, SliceFigures, Summary
-from streammetrics.stats import slice_search
+from streammetrics.stats import gaps, slice_search
 from streammetrics.stats.subjects import decided
 
 _FDR = 0.05  # which the metrics that are searched share
@@ -32,13 +32,13 @@ def with_slices(summary: Summary, counts: Counts[Kind]) -> Summary:
     if summary.classes.positive is not None:
         label = summary.classes.labels[summary.classes.positive]
         searched, compared = [f"recall:{label}", "accuracy"], [f"{x}:{label}" for x in _OF_FAIRNESS]
-    weak = gaps = None
+    weak = gap_table = None
     try:
         weak = _weak(counts, searched)
-        gaps = _gaps(counts, compared, summary.confidence)
+        gap_table = _gaps(counts, compared, summary.confidence)
     except ValueError as error:  # the figures of the slices hold all the same
         warn(f"The slices are not tested. {error}")
-    figures = SliceFigures(_by_value(summary, counts), weak, gaps)
+    figures = SliceFigures(_by_value(summary, counts), weak, gap_table)
     return summary._replace(slices=slice_mix.rank_by_harm(summary, counts, figures))
 
 
@@ -63,11 +63,9 @@ def _gaps(counts: Counts[Kind], metrics: list[str], confidence: float) -> Column
     by_name, rows = {metric: slice_search.SliceMetric(counts, metric) for metric in metrics}, []
     for column in counts.columns:
         for metric, slice_metric in by_name.items():
-            gap = slice_search.gap(slice_metric, column, confidence)
+            gap = gaps.gap(slice_metric, column, confidence)
             ends = ("" if name is None else name for name in (gap.highest, gap.lowest))
-            rows.append(
-                (column, metric, *ends, *gap.interval, slice_search.listing(gap.undefined, str))
-            )
+            rows.append((column, metric, *ends, *gap.interval, gaps.listing(gap.undefined, str)))
     texts = dict.fromkeys(("column", "metric", "highest", "lowest"), object)
     figures = dict.fromkeys(("gap", "gap_low", "gap_high"), float)
     table = _table(rows, **texts, **figures, undefined_in=object)
