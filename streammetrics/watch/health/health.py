@@ -15,7 +15,7 @@ from streammetrics.watch.counters import Counters
 from streammetrics.watch.health.bounds import BoundCheck, doubt_of_scores
 from streammetrics.watch.health.freshness import FreshnessCheck
 from streammetrics.watch.health.mix import PredictionMixCheck
-from streammetrics.watch.health.problems import Problem, ProblemLog, ProblemType, Status
+from streammetrics.watch.health.problems import MonitorStatus, Problem, ProblemLog, ProblemType
 from streammetrics.watch.health.settings import PREDICTIONS, TRUTH
 from streammetrics.watch.health.silence import SilenceCheck
 from streammetrics.watch.health.truth_share import TruthShareCheck
@@ -279,15 +279,15 @@ class Health:
     def n_predictions(self) -> int:
         return self._predictions.n_events
 
-    def status(self) -> Status:
+    def status(self) -> MonitorStatus:
         """Return the worst that is true, where being blind is worse than an incident."""
         counters, problems = self._counters, self.problems
         trainers = counters.trainers
         if any(problem.problem.is_blinding for problem in problems):
-            return Status.BLIND
+            return MonitorStatus.BLIND
         alarms = [counters.drops, *(trainer.alarm for trainer in trainers)]
         if problems or any(alarm.active for alarm in alarms if alarm is not None):
-            return Status.INCIDENT
+            return MonitorStatus.INCIDENT
         tracks = counters.tracks.values()
         is_learning = (
             all(track.sink.latest == -math.inf for track in tracks)
@@ -299,7 +299,7 @@ class Health:
             # After one delivery, truths that are days behind may be late or may have stopped.
             or (self._truths.n_events == 1 and (self._met_at or math.inf) < self._now - DAY)
         )
-        return Status.LEARNING if is_learning else Status.HEALTHY
+        return MonitorStatus.LEARNING if is_learning else MonitorStatus.HEALTHY
 
     def state(self) -> State:
         return {

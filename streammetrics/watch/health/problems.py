@@ -11,7 +11,7 @@ from streammetrics.state import State
 _TIME_FORMAT = "%Y-%m-%d %H:%M UTC"
 
 
-class Status(enum.StrEnum):
+class MonitorStatus(enum.StrEnum):
     """The monitor's verdict in one word, which all its outputs share."""
 
     LEARNING = "learning"  # nothing is known to be wrong, but not all checks can judge yet

@@ -21,7 +21,7 @@ from streammetrics.report.summary import Summary
 from streammetrics.stats import drift
 from streammetrics.watch.challenger import ChallengerResult
 from streammetrics.watch.health.bounds import cost_mismatch
-from streammetrics.watch.health.problems import Problem, Status
+from streammetrics.watch.health.problems import MonitorStatus, Problem
 from streammetrics.watch.outputs.heartbeat import HealthSnapshot, Heartbeat
 from streammetrics.watch.watcher import Watcher
 
@@ -143,7 +143,7 @@ class LiveFigures:
         parts = {"scores": self.of_scores, "estimated": self.estimates}
         return {name: read() for name, read in parts.items() if name in self.watcher.tracks}
 
-    def status(self) -> Status:
+    def status(self) -> MonitorStatus:
         return self.condition().status
 
     def problems(self) -> Sequence[Problem]:

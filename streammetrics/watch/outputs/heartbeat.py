@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from streammetrics.monitor.history.incidents import Incident
-from streammetrics.watch.health.problems import Problem, Status
+from streammetrics.watch.health.problems import MonitorStatus, Problem
 from streammetrics.watch.watcher import Watcher
 
 _PATIENCE_SECONDS = 60.0  # for which the loop may be stalled or behind, before it counts as blind
@@ -23,7 +23,7 @@ _BEHIND = "The watcher is far behind its sources, and has not yet seen their new
 class HealthSnapshot(NamedTuple):
     """The status and all that is open, as they were at one moment."""
 
-    status: Status
+    status: MonitorStatus
     problems: Sequence[Problem]
     incidents: Sequence[Incident]
     drops: Sequence[str]  # those of a `DropAlarm` that have not recovered, in words
@@ -78,4 +78,4 @@ class Heartbeat:
             is_stalled=is_stalled,
             seconds_behind=(now if is_stalled else latest.at) - latest.caught_up_at,
         )
-        return found._replace(status=Status.BLIND) if found.hindrance else found
+        return found._replace(status=MonitorStatus.BLIND) if found.hindrance else found

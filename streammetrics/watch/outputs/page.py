@@ -27,7 +27,7 @@ from streammetrics.report.page import breakdowns, classes, tables
 from streammetrics.report.summary import Summary
 from streammetrics.report.writers import html
 from streammetrics.watch.challenger import ChallengerResult
-from streammetrics.watch.health.problems import Status
+from streammetrics.watch.health.problems import MonitorStatus
 from streammetrics.watch.outputs import page_charts, page_status
 from streammetrics.watch.outputs.figures import LiveFigures, Throttled
 from streammetrics.watch.outputs.page_status import LocalTimes
@@ -124,7 +124,7 @@ class Page:
         )
         self._body: _Body | None = None
         self._reader, self._reader_lock = threading.Thread(), threading.Lock()
-        self._shown: tuple[Status, int] | None = None  # the status, and the number of incidents
+        self._shown: tuple[MonitorStatus, int] | None = None  # with the number of incidents
 
     def _latest_body(self) -> _Body:
         """Return the figures, or the ones before if reading them takes long."""

@@ -20,7 +20,7 @@ from streammetrics.report.document import (
     Section,
     note,
 )
-from streammetrics.watch.health.problems import ProblemType, Status
+from streammetrics.watch.health.problems import MonitorStatus, ProblemType
 from streammetrics.watch.outputs.figures import LINE_TALLIES, LiveFigures, describe_tallies
 from streammetrics.watch.outputs.heartbeat import HealthSnapshot
 
@@ -66,12 +66,12 @@ def banner(condition: HealthSnapshot, figures: LiveFigures) -> Banner:
     """Say the status and what it means. A blind one needs none of the watcher's locks."""
     word = wording.capital(condition.status)
     match condition.status:
-        case Status.BLIND:
+        case MonitorStatus.BLIND:
             text = "The watcher cannot tell how the model is doing now."
             return Banner(word, text, "unknown", _IF_SILENT)
-        case Status.INCIDENT:
+        case MonitorStatus.INCIDENT:
             return Banner(word, "A figure is worse than it should be.", "bad", _IF_SILENT)
-        case Status.LEARNING:
+        case MonitorStatus.LEARNING:
             text = f"It is too early to say whether all is well. {_why_learning(figures)}"
             return Banner(word, text, "neutral", _IF_SILENT)
     if not figures.has_alarm():

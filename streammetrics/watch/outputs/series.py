@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from streammetrics.metrics import costs
 from streammetrics.monitor.prometheus import JOIN_SERIES_HELP, Collector, CounterHold, metric_family
-from streammetrics.watch.health.problems import ProblemType, Status
+from streammetrics.watch.health.problems import MonitorStatus, ProblemType
 from streammetrics.watch.outputs.figures import LiveFigures
 from streammetrics.watch.outputs.heartbeat import HealthSnapshot
 
@@ -38,7 +38,7 @@ _LINE_SERIES = {
 
 def _status_families(condition: HealthSnapshot) -> Iterator["Metric"]:
     """Every status and type of problem always has its series, so that a rule can test for 0."""
-    statuses = [({"status": str(x)}, float(x is condition.status)) for x in Status]
+    statuses = [({"status": str(x)}, float(x is condition.status)) for x in MonitorStatus]
     yield metric_family(f"{_PREFIX}status", "1 for the present status.", statuses)
     n_open = Counter(x.problem for x in condition.problems)
     problems = [({"problem": str(x)}, float(n_open[x])) for x in ProblemType]

@@ -11,7 +11,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from streammetrics.extras import require
 from streammetrics.report import grids, wording
-from streammetrics.watch.health.problems import Status
+from streammetrics.watch.health.problems import MonitorStatus
 from streammetrics.watch.outputs.figures import LiveFigures
 from streammetrics.watch.outputs.heartbeat import HealthSnapshot
 
@@ -92,7 +92,7 @@ def serve(
             status, text = "405 Method Not Allowed", "The page is read-only."
         elif path == "/healthz":
             text = _health_report(condition := figures.condition())
-            if condition.status is Status.BLIND:
+            if condition.status is MonitorStatus.BLIND:
                 status = "503 Service Unavailable"
         else:
             query = dict(urllib.parse.parse_qsl(request.get("QUERY_STRING", "")))
