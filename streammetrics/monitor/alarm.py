@@ -33,6 +33,7 @@ _REFERENCE_ALPHA = 0.05  # the chance that any true error rate is above the refe
 _MAX_CLASSES = 100_000
 _MAX_BATCH_EVENTS = 10_000_000  # that the rows of one batch may stand for, with `count`
 _ALERTS_KEPT = 1000
+_SET_BY_EVENTS = "n_events", "records", "_latest"
 _NO_TIME = np.array([math.nan])
 
 
@@ -185,7 +186,7 @@ class DropDetector(Sink):
     def _scan(self, true: Array, pred: Array, times: Array, outer: Undo | None) -> list[Alert]:
         records, n_done = list[_AlertRecord](), 0
         with self.lock, Undo(outer) as undo:
-            undo.keep(self, "n_events", "records", "_latest")
+            undo.keep(self, *_SET_BY_EVENTS)
             self.detectors.protect(true, pred, undo)
             while n_done < len(true):
                 n_fed = self.detectors.scan(
@@ -197,6 +198,14 @@ class DropDetector(Sink):
             if records:
                 self.keep(records)
             return [self.alert(record) for record in records]
+
+    def progress(self) -> State:
+        """Return all that events have changed. It is shared, and not copied."""
+        return {name: getattr(self, name) for name in ("detectors", *_SET_BY_EVENTS)}
+
+    def resume(self, progress: State) -> None:
+        with self.lock:
+            vars(self).update(progress)
 
     def keep(self, records: list[_AlertRecord]) -> None:
         self.records = (self.records + records)[-_ALERTS_KEPT:]

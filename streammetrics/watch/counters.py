@@ -189,12 +189,11 @@ class Counters:
             yield
             return
         sink = self.drops._sink
-        before = copy.deepcopy((sink.detectors, sink.records, sink.n_events))
+        before = copy.deepcopy(sink.progress())
         yield
         self.are_drops_paused = self.census.audit_of_window() is not None
         if self.are_drops_paused:
-            with sink.lock:
-                sink.detectors, sink.records, sink.n_events = before
+            sink.resume(before)
             raised[:] = [x for x in raised if not isinstance(x, Alert)]
 
     def take_withdrawn(self) -> int:
@@ -334,5 +333,5 @@ def _resume_alarm(
         reference = widen_policy(like(Accumulator(), was._sink.model.copy()), sink.kind.missing)
         if DropAlarm(reference, sink.detectors.threshold) == new:
             old.detectors.threshold = sink.detectors.threshold
-            sink.detectors, sink.records, sink.n_events = old.detectors, old.records, old.n_events
+            sink.resume(old.progress())
     return alarm
