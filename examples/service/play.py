@@ -46,9 +46,12 @@ ACTS = [
 ]
 PER_HOUR, PAUSE_SECONDS = 200, 15
 SCANNERS = np.array(["front desk", "mail room", "mobile", "depot"])
+# An hour is played at once, so its truths may be read an hour after its predictions. Whether `watch`
+# sees such gaps in its first week, and learns them, is up to chance. So the limit is given.
 WATCH = f"""watch logs --truth truth.jsonl --id request.id --time at
     --true odd --pred answer.odd --score answer.score --threshold {THRESHOLD} --by request.scanner
-    --correct-within 6h --reference reference.state --history history --window 6h --port 0"""
+    --correct-within 6h --reference reference.state --history history --window 6h --port 0
+    --silent-after truth=4h"""
 
 pixels, is_odd = digits.data[TRAINED_ON:], digits.target[TRAINED_ON:] % 2 == 1
 direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
