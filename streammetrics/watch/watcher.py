@@ -294,7 +294,7 @@ class Watcher(Locked):
         outcome = JoinOutcome.sum(outcomes)
         has_census = joiner.rules.default is None  # or else every prediction gets a truth
         if outcome.predicted and (has_census or counters.estimated):
-            counters.estimate(predicted := joiner.rows(outcome.predicted), set_aside)
+            counters.estimate(predicted := joiner.new_predictions(outcome), set_aside)
             if has_census:
                 self.census.add(predicted)
         n_faults = len(self._faults)

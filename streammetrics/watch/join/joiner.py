@@ -48,6 +48,7 @@ class Joiner:
         self.entries, tallies = EntryStore(database), saved.get("tallies", {})
         self._pairing = Pairing(self.entries, plan.rules, self.repeats, lines, tallies)
         self.coverage = Coverage(plan.calendar, plan.rules, saved.get("coverage"))
+        self._predictions: EventRows | None = None  # of the latest halves
 
     def halves(
         self,
@@ -60,6 +61,7 @@ class Joiner:
 
         A truth that leads its source keeps its own time, which does not move the watermark.
         """
+        self._predictions = predictions
         sides = [rows for rows in (predictions, truths) if rows is not None]
         places = np.concatenate([rows.places for rows in sides])
         times = np.concatenate([rows.times for rows in sides])
@@ -148,6 +150,12 @@ class Joiner:
             self.coverage.delays.add(times, outcome.matched_at)
         self.coverage.add(EXPIRED, _times_of(outcome.defaulted))
         self.coverage.add(EXPIRED, [prediction[0] for prediction in outcome.expired])
+
+    def new_predictions(self, outcome: JoinOutcome) -> EventRows:
+        """Return an outcome's new predictions as they were read, which is quicker than `rows`."""
+        assert self._predictions is not None
+        places = np.fromiter(map(operator.itemgetter(0), outcome.predicted), int)
+        return self._predictions.take(self._predictions.places.searchsorted(places))
 
     def rows(self, pairs: Sequence[Pair]) -> EventRows:
         """Return pairs as rows, each at the time of its prediction."""

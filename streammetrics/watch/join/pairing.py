@@ -15,6 +15,7 @@ A line that holds both halves shares the fate of its prediction, unless that is 
 
 import contextlib
 import math
+import operator
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -125,7 +126,7 @@ class Pairing:
         if self.rules.max_wait < math.inf or not has_room:
             yield
             return
-        self._held = self._entries.take({half[1]: None for half in halves})
+        self._held = self._entries.take(_ids_of(halves))
         yield
         self._entries.add(self._held.values())
         self._held = None
@@ -133,7 +134,7 @@ class Pairing:
     def add(self, halves: list[Half]) -> JoinOutcome:
         """Apply halves in order. The usual cases are inline, because they run once per event."""
         if (entries := self._held) is None:
-            entries = self._entries.take({half[1]: None for half in halves})
+            entries = self._entries.take(_ids_of(halves))
         outcome, opened = JoinOutcome(), []
         max_wait, reuse_after, retention = self.rules.max_wait, self._reuse_after, self._retention
         # With a default truth, only positives get a truth of their own. If those counted at once,
@@ -359,3 +360,7 @@ class Pairing:
                 outcome.dropped[_EVICTED] += n_early
             self._finish(outcome)
             yield outcome
+
+
+def _ids_of(halves: list[Half]) -> dict[str, None]:
+    return dict.fromkeys(map(operator.itemgetter(1), halves))
