@@ -103,8 +103,9 @@ class BaseAccumulator(Stored):
     def _contents(self) -> tuple[Export, Provenance]:
         """Return the counts and their origins, as of the same moment."""
         with (sink := self._sink).lock:
-            provenance = sink.provenance()  # which also counts the events that wait
-            return sink.counts.export(), provenance
+            assert sink.writer is not None
+            sink.flush()
+            return (export := sink.counts.export()), sink.writer.provenance(export.n_seen())
 
     def metrics(
         self,
