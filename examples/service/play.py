@@ -46,8 +46,8 @@ ACTS = [
 ]
 PER_HOUR, PAUSE_SECONDS = 200, 15
 SCANNERS = np.array(["front desk", "mail room", "mobile", "depot"])
-# An hour is played at once, so its truths may be read an hour after its predictions. Whether `watch`
-# sees such gaps in its first week, and learns them, is up to chance. So the limit is given.
+# An hour is played at once, so its truths may be read an hour after its predictions. Only by chance
+# would `watch` see such gaps in its first week and learn them, so it is given a limit.
 WATCH = f"""watch logs --truth truth.jsonl --id request.id --time at
     --true odd --pred answer.odd --score answer.score --threshold {THRESHOLD} --by request.scanner
     --correct-within 6h --reference reference.state --history history --window 6h --port 0
