@@ -8,6 +8,7 @@ import functools
 import itertools
 import json
 import math
+import sqlite3
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -44,12 +45,12 @@ from streammetrics.watch.history import History
 from streammetrics.watch.join.coverage import MATCHED, PREDICTED, Coverage
 from streammetrics.watch.join.lateness import Lateness
 from streammetrics.watch.overflow import fold_new_groups
+from streammetrics.watch.parking import N_PANES, ParkedCells
 from streammetrics.watch.plan import WatchPlan
 from streammetrics.watch.rows import IS_CHALLENGER, EventRows, concatenate
 from streammetrics.watch.sample import SAMPLE_ROWS
 from streammetrics.watch.track import Track
 
-_N_PANES = 1 << 30  # after which their numbers begin again
 _STEPS_CACHED = 4096
 
 
@@ -64,8 +65,8 @@ class _TimedKind(AuditKind):
     inputs = (*AuditKind.inputs[1:], Input("pane", Role.PREDICTION, Values.SCORES))
     optional_inputs = frozenset(x.name for x in AuditKind.inputs[1:])
     tables: ClassVar[dict[str, tuple[Axis, ...]]] = {
-        "counts": (*AuditKind.tables["counts"], range(_N_PANES)),
-        "absent": (range(_N_PANES),),
+        "counts": (*AuditKind.tables["counts"], range(N_PANES)),
+        "absent": (range(N_PANES),),
     }
     shortcuts = ()
 
@@ -87,7 +88,9 @@ class Census:
     Rows wait until `flush`, which comes before any read. All calls hold the watcher's lock.
     """
 
-    def __init__(self, plan: WatchPlan, main: Track, saved: State) -> None:
+    def __init__(
+        self, plan: WatchPlan, main: Track, database: sqlite3.Connection, saved: State
+    ) -> None:
         self._plan, self._main, self._is_of_all = plan, main, plan.rules is not None
         self._is_audit = Feature.AUDIT in main.kind.offers
         labels = None if isinstance(main.kind, ScoreKind) else main.kind.labels
@@ -97,6 +100,7 @@ class Census:
         for name, recorder in (("recent", self._recent), ("past", self._past)):
             if name in saved:
                 recorder.add([Export.from_state(saved[name], recorder.kind)])
+        self._parked = ParkedCells(database, self._recent.kind, is_new=not saved)
         self.lateness = Lateness(saved.get("lateness", ()))
         self.coverage: Coverage | None = None  # of the join, which spares reading complete steps
         self._waiting: list[EventRows] = []
@@ -130,6 +134,10 @@ class Census:
         (waiting, self._waiting), (pairs, self._pairs) = (self._waiting, []), (self._pairs, [])
         if waiting:
             self._count_all(concatenate(waiting))
+        if self._parked and (latest := self._main.sink.latest) > -math.inf:
+            for block in self._parked.take_until(self._main.sink.calendar.index(latest)):
+                self._recent.add([block])
+                self._prune_if_grown()
         if pairs:
             rows, main = concatenate([x for x, _ in pairs]), self._main
             seconds = np.concatenate([x for _, x in pairs])
@@ -146,7 +154,7 @@ class Census:
         is_good = rows.try_all(self._count, lambda *_: None)
         self._n_refused += int(np.count_nonzero(~is_good))
         n_counted = self._recent.counts.about_rows + self._past.counts.about_rows
-        has_past = self._history is not None and self._history.has_past
+        has_past = bool(self._parked) or (self._history is not None and self._history.has_past)
         if n_counted < min(self._n_refused, SAMPLE_ROWS) and not has_past:
             # As in the tracks, the first rows must not settle the type of labels against most.
             self._n_refused = 0
@@ -155,6 +163,9 @@ class Census:
             if self._history is not None:
                 self._history.clear()
             rows.take(~is_good).try_all(self._count, lambda *_: None)
+        self._prune_if_grown()
+
+    def _prune_if_grown(self) -> None:
         if self._recent.counts.about_rows > 2 * self._n_kept + 100_000:
             self._prune()
 
@@ -162,7 +173,7 @@ class Census:
         """Return rows as a history takes them, and with the pane of each as one more input."""
         batch = rows.weigh(self._main.census_batch(rows))
         batch = fold_new_groups(batch, self._recent.counts, self._plan.fields.groups(), False)
-        panes = self._main.sink.calendar.indices(rows.times) % _N_PANES
+        panes = self._main.sink.calendar.indices(rows.times) % N_PANES
         return batch, Batch((*batch.columns[1:], ArrayColumn("pane", 1.0 * panes)), *batch[1:5])
 
     def remove(self, rows: EventRows) -> None:
@@ -182,6 +193,9 @@ class Census:
                     with self._history.sink.lock:
                         self._history.correct(old, new, undo)
 
+        if rows.size:
+            for block in self._parked.take_until(sink.calendar.index(float(rows.times.max()))):
+                self._recent.add([block])
         first = -math.inf if sink.latest == -math.inf else sink.calendar.index(sink.latest)
         is_past = sink.calendar.indices(rows.times) <= first - sink.length
         for flag in (True, False):
@@ -213,8 +227,8 @@ class Census:
                 continue
             part = np.full(len(cells.rows), 2)
             if end > -math.inf:
-                age = (sink.calendar.index(end) - cells.coords[-1].astype(np.int64)) % _N_PANES
-                part = np.where(age < sink.length, 1, 2 * (age >= _N_PANES // 2))
+                age = (sink.calendar.index(end) - cells.coords[-1].astype(np.int64)) % N_PANES
+                part = np.where(age < sink.length, 1, 2 * (age >= N_PANES // 2))
             for number, tables in enumerate(parts):
                 if (is_mine := part == number).any():
                     tables[name] = cells.take(is_mine)
@@ -229,11 +243,14 @@ class Census:
         return export._replace(tables=tables, label_axes=self._kind.label_axes)
 
     def _prune(self) -> None:
-        before, *rest = self._split()
+        before, within, after = self._split()
+        near = self._parked.park(after)
         if before.tables:
             self._past.add([_ungrouped(self._untimed(before))])
-            kept = holding(self._recent.kind, rest).counts.export()
-            if not self._kind.slicing:  # keys may come and go for ever
+        if before.tables or near is not after:
+            kept = holding(self._recent.kind, [within, near]).counts.export()
+            # Keys may come and go for ever. Those of parked cells must keep their room.
+            if not (self._kind.slicing or self._parked):
                 slots = np.concatenate([[0], *(x.coords[0] for x in kept.tables.values())])
                 used = np.unique(slots)[1:] - 1
                 keys = factorize("groups", [None, *kept.groups.take(used).tolist()])
@@ -315,7 +332,7 @@ class Census:
         with (sink := self._main.sink).lock:
             for index, counts in sink.live(sink.end(None)):
                 tables = {
-                    name: cells.take(cells.coords[-1] == index % _N_PANES)
+                    name: cells.take(cells.coords[-1] == index % N_PANES)
                     for name, cells in within.tables.items()
                 }
                 census = self._untimed(within._replace(tables=tables))

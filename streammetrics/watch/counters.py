@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator
 
@@ -32,7 +33,13 @@ from streammetrics.watch.track import Track
 class Counters:
     """A row goes to all that measure it, or to none. `reference` is the alarm as it first was."""
 
-    def __init__(self, plan: WatchPlan, saved: State, reference: DropAlarm | None) -> None:
+    def __init__(
+        self,
+        plan: WatchPlan,
+        database: sqlite3.Connection,
+        saved: State,
+        reference: DropAlarm | None,
+    ) -> None:
         self._plan = plan
         states: dict[str, State] = saved.get("tracks", {})
         if "history" in states.get("measured", ()) and plan.history is None:
@@ -43,7 +50,7 @@ class Counters:
         self.main, self.estimated = self.tracks["measured"], self.tracks.get("estimated")
         self._measured = [x for x in self.tracks.values() if x is not self.estimated]
         self.trainers = [track.trainer for track in self.tracks.values() if track.trainer]
-        self.census = Census(plan, self.main, saved.get("census", {}))
+        self.census = Census(plan, self.main, database, saved.get("census", {}))
         for track in self._measured:
             if track.trainer is not None:
                 track.trainer.read_through(functools.partial(self.census.step_of, track))

@@ -49,7 +49,8 @@ class Watcher(Locked):
     def __init__(self, plan: WatchPlan, store: CheckpointStore) -> None:
         super().__init__()
         self.plan, self._store, saved = plan, store, store.found.counts or {}
-        counters = self._counters = Counters(plan, saved, store.found.job.get("reference"))
+        reference = store.found.job.get("reference")
+        counters = self._counters = Counters(plan, store.database, saved, reference)
         self.tracks, self.trainers, self.drops = counters.tracks, counters.trainers, counters.drops
         self.challenger, self.joiner, self.census = counters.challenger, None, counters.census
         self._lines = LineCounts(**saved.get("lines", {}))

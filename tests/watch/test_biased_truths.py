@@ -3,7 +3,9 @@
 import http.server
 import json
 import shutil
+import sqlite3
 import threading
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ from sklearn.metrics import accuracy_score, precision_score, recall_score
 
 from streammetrics import AuditAccumulator, combine
 from streammetrics.stats.strata import biased_parts
+from streammetrics.watch import parking
 from streammetrics.watch.outputs.figures import LiveFigures
 from streammetrics.watch.outputs.page import Page
 from streammetrics.watch.outputs.series import WatchCollector
@@ -103,6 +106,31 @@ def test_recall_is_unknown_from_flagged_rows_and_right_with_an_audit(run, comman
     merged = json.loads(run("merge h --format json").out)
     for found in (window, merged):
         assert fraud(found)["recall"] == pytest.approx(*audit.metrics("recall:fraud").values())
+
+
+@pytest.mark.parametrize("by", ["", "--by shop", "--by shop --by app"])
+def test_predictions_far_ahead_of_their_truths_wait_on_disk_and_count_once(run, monkeypatch, by):
+    monkeypatch.setattr(parking, "BLOCK_CELLS", 50)
+    rows = Traffic.of(6000, span=6 * HOUR)
+    ids, labelled = np.arange(len(rows.at)), rows.reviewed(0.1)
+    n_blocks = []
+    for hours in (0, 1.5, 1.7, 4, 6):  # of predictions whose truths have come, at each restart
+        has_truth = labelled & (rows.at < hours * HOUR)
+        rows.write(has_truth, 7 * HOUR, shop=ids % 3, app=ids % 2)
+        line = last(run(f"{JOINED} {by} --window 1h --checkpoint run").out)
+        with closing(sqlite3.connect("run")) as database:
+            n_blocks += database.execute("select count(*) from parked").fetchone()
+        if hours:
+            minutes = (START + rows.at) // 60
+            age = minutes[has_truth].max() - minutes
+            is_in = (age >= 0) & (age < 60)
+            true = np.where(has_truth, rows.true, None)[is_in]
+            shops = ids[is_in] % 3 if by == "--by shop" else None  # Slices are no strata.
+            audit = AuditAccumulator().update(true, rows.pred[is_in], group=shops)
+            (recall,) = audit.metrics("recall:fraud").values()
+            assert line["window"]["n_samples"] == is_in.sum()
+            assert fraud(line["window"])["recall"] == pytest.approx(recall)
+    assert n_blocks[0] > n_blocks[3] > n_blocks[4] == 0
 
 
 @pytest.mark.parametrize("share", [1, 0.1])
