@@ -17,6 +17,7 @@ import pytest
 from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 
 from streammetrics import ScoreAccumulator, combine
+from streammetrics.watch import parking
 from tests.command import eventually
 from tests.watch.events import DAY, HOUR, START, address, append, fetch, last, records
 from tests.watch.tables import JOB, age, counted, day_of, expected, write
@@ -530,6 +531,23 @@ def test_a_rewrite_leaves_all_figures_as_a_first_reading_gives_them(run, tmp_pat
     if "--score" in flags:
         found = combine([tmp_path / "old/scores"]).snapshot().metrics("roc-auc")["roc-auc"]
         assert found == pytest.approx(roc_auc_score(rows.y_true, rows.p, sample_weight=rows.w))
+
+
+def test_a_rewrite_reaches_predictions_whose_counts_wait_on_disk(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(parking, "BLOCK_CELLS", 4)
+    line = "watch p --id id --truth t.csv --task audit --time at --window 1d --no-follow"
+    days = [day_of(day) for day in range(4)]
+    for last_day, n_labelled in ((days[3], 1), (day_of(3, 150, 1), 1), (day_of(3, 150, 1), 4)):
+        days[3] = last_day
+        for day, frame in enumerate(days):
+            write(tmp_path / f"p/day={day}/a.parquet", without_truth(frame))
+        truths = pd.concat(days[:n_labelled])[["id", "y_true"]][::2]
+        write(tmp_path / "t.csv", truths)
+        window = last(run(f"{line} --checkpoint run").out)["window"]
+    rows = pd.concat(days)
+    panes = (rows["at"] - pd.Timestamp(0)) // pd.Timedelta(minutes=24)
+    n_back = panes[rows.id.isin(truths.id)].max() - panes
+    assert window["n_samples"] == n_back.between(0, 59).sum()
 
 
 @pytest.mark.parametrize(
