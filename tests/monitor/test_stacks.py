@@ -51,13 +51,20 @@ def feed(target, rows, which, **extra):
     return rows.take(which).into(target, **extra)
 
 
-@pytest.mark.parametrize(
+each_kind = pytest.mark.parametrize(
     "name", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in KINDS]
 )
-def test_each_pane_equals_an_accumulator_of_its_rows(stacking, name):
+
+
+def case_and_rows(name):
     case, extras = KINDS[name]
     rows = case.rows(0, N)
-    rows = Rows(rows.columns, rows.keywords | extras)
+    return case, Rows(rows.columns, rows.keywords | extras)
+
+
+@each_kind
+def test_each_pane_equals_an_accumulator_of_its_rows(stacking, name):
+    case, rows = case_and_rows(name)
     times = np.arange(N) + np.random.default_rng(1).uniform(0, 40, N)
     times[-1] = N + 39
     window, other = (TimeWindow(case.empty(), 7 * STEP, STEP) for _ in range(2))
@@ -81,13 +88,9 @@ def test_each_pane_equals_an_accumulator_of_its_rows(stacking, name):
         )
 
 
-@pytest.mark.parametrize(
-    "name", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in KINDS]
-)
+@each_kind
 def test_the_states_of_a_stack_are_those_of_its_panes(stacking, name):
-    case, extras = KINDS[name]
-    rows = case.rows(0, N)
-    rows = Rows(rows.columns, rows.keywords | extras)
+    case, rows = case_and_rows(name)
     times = np.random.default_rng(1).exponential(5 * STEP, N)  # so that some panes have one row
     window = TimeWindow(case.empty(), None, STEP)
     for part in (slice(0, 100), slice(100, N)):
