@@ -16,6 +16,7 @@ from streammetrics.inputs.vocabulary import Vocabulary
 from streammetrics.kernels.bins import Bins
 from streammetrics.kernels.buckets import N_BUCKETS
 from streammetrics.kernels.table import Cells, Store, Table, concatenate
+from streammetrics.state import State
 
 
 class Schema(Layout, Protocol):
@@ -193,6 +194,10 @@ class Counts(Generic[K]):
         """Return the examples within their limit. They are only to be read."""
         self.examples = self.examples and self.examples.bounded()
         return self.examples
+
+    def canonical(self) -> State:
+        """Return the labels, groups and tables in the sorted form that a state stores."""
+        return self.export().canonical(self.labels.order(), self.groups.order())
 
     def export(self, summed: bool = True) -> Export:
         """Unless `summed`, cells may repeat, and are fit only to be added to other counts."""

@@ -390,7 +390,7 @@ class Census:
         self._prune()
         state: State = {"lateness": self.lateness.state()}
         for name, counts in (("recent", self._recent.counts), ("past", self._past.counts)):
-            state[name] = counts.export().canonical(counts.labels.order(), counts.groups.order())
+            state[name] = counts.canonical()
         return state | ({"history": self._history.state()} if self._history else {})
 
     def write(self, is_last: bool) -> None:

@@ -60,8 +60,7 @@ class ParkedCells:
         return between(starts[0], stops[0])
 
     def _store(self, first_pane: int, block: Export) -> None:
-        counts = holding(self._kind, [block]).counts
-        state = counts.export().canonical(counts.labels.order(), counts.groups.order())
+        state = holding(self._kind, [block]).counts.canonical()
         serial = max(self._first_panes, default=0) + 1
         row = serial, first_pane, Checkpoint[State]({}, counts=state).to_bytes()
         self._database.execute("insert into parked values (?, ?, ?)", row)
